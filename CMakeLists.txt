@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+project(lacuna VERSION 0.1.0 LANGUAGES CXX)
+
+option(LACUNA_BUILD_TOOLS "Build the lacuna and lacuna-bench commands" ${PROJECT_IS_TOP_LEVEL})
+option(LACUNA_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(cmake/targets.cmake)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+
+add_subdirectory(graph)
+add_subdirectory(ops)
+add_subdirectory(autodiff)
+add_subdirectory(optim)
+add_subdirectory(io)
+
+lacuna_publish_headers(lacuna.h)
+add_library(lacuna INTERFACE)
+add_library(lacuna::lacuna ALIAS lacuna)
+target_link_libraries(lacuna INTERFACE lacuna::optim lacuna::io)
+
+if(LACUNA_BUILD_TOOLS OR LACUNA_BUILD_TESTS)
+  add_subdirectory(tools)
+endif()
+if(LACUNA_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,45 @@
+# How the project's targets are declared.
+#
+# A public header is included as <lacuna/graph/graph.h> and a private one as "graph/node.h". Only the public ones are
+# linked into the build's include folder, so a program that links lacuna::lacuna can reach no other.
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
+
+function(lacuna_publish_headers)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  foreach(header IN LISTS ARGN)
+    set(link ${PROJECT_BINARY_DIR}/include/lacuna/${folder}/${header})
+    cmake_path(GET link PARENT_PATH parent)
+    file(MAKE_DIRECTORY ${parent})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${header} ${link} SYMBOLIC)
+  endforeach()
+endfunction()
+
+# Lets a target of this project use private headers.
+function(lacuna_use_private_headers target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+endfunction()
+
+# The library of one folder, as lacuna::NAME. SIMD sources are compiled once for each of Highway's targets.
+function(lacuna_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC_HEADERS;SOURCES;SIMD_SOURCES;USES;LINKS")
+  set(target lacuna_${name})
+  add_library(${target} STATIC ${arg_SOURCES} ${arg_SIMD_SOURCES})
+  add_library(lacuna::${name} ALIAS ${target})
+  lacuna_publish_headers(${arg_PUBLIC_HEADERS})
+  lacuna_use_private_headers(${target})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC ${PROJECT_BINARY_DIR}/include)
+  target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE ${arg_LINKS})
+  if(arg_SIMD_SOURCES)
+    find_package(hwy REQUIRED)
+    target_link_libraries(${target} PRIVATE hwy::hwy)
+    # Contraction is off so that an element is rounded the same way in a full vector and in a row's tail.
+    set_source_files_properties(${arg_SIMD_SOURCES} PROPERTIES
+      SKIP_UNITY_BUILD_INCLUSION ON
+      COMPILE_OPTIONS -ffp-contract=off
+      COMPILE_DEFINITIONS HWY_DISABLED_TARGETS=HWY_SSSE3)
+  endif()
+endfunction()

@@ -1,0 +1,61 @@
+// The base of the library's own ops: what the passes and the planner may ask of them beyond the public interface.
+#pragma once
+
+#include <lacuna/graph/op.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <typeinfo>
+#include <vector>
+
+namespace lacuna::detail {
+
+/// The concrete shapes of a node's inputs and output.
+struct Extents {
+  std::vector<std::span<const int64_t>> inputs;
+  std::span<const int64_t> output;
+};
+
+enum class Overwrite {
+  NEVER,
+  /// If no reader of the input has to be waited for on that account.
+  IF_FREE,
+  /// Even at the price of waiting for the input's other readers.
+  ALWAYS
+};
+
+/// Pure unless it says otherwise. Its `attributes` spell out all its settings, which is what makes two ops equal.
+class Builtin : public Op {
+ public:
+  bool is_random() const override { return false; }
+  bool equals(const Op& other) const override { return typeid(*this) == typeid(other); }
+
+  /// True if in this mode the output is input 0, so that compiling drops the node.
+  virtual bool is_identity(bool /*training*/) const { return false; }
+  /// True if the output is the memory of input 0. `run` is still called, and may check it.
+  virtual bool is_view() const { return false; }
+  /// Whether the output may take the memory of this input. The kernel must also work when it does not.
+  virtual Overwrite overwrites(size_t /*input*/, const Type& /*input_type*/, const Type& /*output_type*/) const {
+    return Overwrite::NEVER;
+  }
+  /// The dimensions that the kernel evaluates, beyond the shapes of its inputs and output.
+  virtual Shape dims_read() const { return {}; }
+  /// Working memory for one run. It must not shrink when a shape grows.
+  virtual int64_t scratch_bytes(const Extents& /*extents*/) const { return 0; }
+};
+
+/// An op that changes no value and is gone from the compiled graph.
+class Identity : public Builtin {
+ public:
+  Type infer(Inference& in) const override { return in.type(0); }
+  void run(Kernel& /*kernel*/) const override {}
+  bool is_identity(bool /*training*/) const override { return true; }
+  bool is_view() const override { return true; }
+};
+
+/// True if every input and the output have the examples, if at all, along their first axis only. An op that works
+/// along its last `working_axes` axes needs those to be other axes.
+bool examples_lead(Inference& in, const Type& output, size_t working_axes = 0);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,56 @@
+// Dimensions as polynomials in the graph's symbols. Coefficients are positive, so a dimension never shrinks when a
+// symbol grows: memory planned for a capacity holds every smaller batch.
+#pragma once
+
+#include <lacuna/graph/type.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace lacuna::detail {
+
+/// The value of each symbol.
+using Bindings = std::map<std::string, int64_t, std::less<>>;
+
+/// The most elements in one value: 2^40.
+inline constexpr int64_t kMaxElements = int64_t{1} << 40;
+inline constexpr size_t kMaxRank = 8;
+
+struct Polynomial {
+  /// From the sorted symbols of a product to its coefficient. The constant term is the empty product.
+  std::map<std::vector<std::string>, int64_t> terms;
+};
+
+struct DimAlgebra {
+  /// Of a dimension that is not constant.
+  static const Polynomial& terms(const Dim& dim) { return *dim.terms_; }
+  static Polynomial expand(const Dim& dim);
+  static Dim collect(Polynomial polynomial);
+};
+
+int64_t evaluate(const Dim& dim, const Bindings& bindings);
+std::vector<int64_t> evaluate(const Shape& shape, const Bindings& bindings);
+
+/// Sorted, each once.
+std::vector<std::string> symbols_in(const Dim& dim);
+/// The symbol, if the dimension is one symbol and nothing else.
+std::optional<std::string> as_symbol(const Dim& dim);
+bool depends_on_batch(const Dim& dim);
+bool depends_on_batch(const Shape& shape);
+bool is_constant(const Shape& shape);
+
+/// a / b, if b is a single product that divides a exactly.
+std::optional<Dim> quotient(const Dim& a, const Dim& b);
+/// a - b, if that has no negative coefficient, which proves a >= b.
+std::optional<Dim> difference(const Dim& a, const Dim& b);
+
+Dim element_count(std::span<const Dim> shape);
+/// Throws past kMaxElements.
+int64_t element_count(std::span<const int64_t> shape);
+
+}  // namespace lacuna::detail

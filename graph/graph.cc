@@ -1,0 +1,165 @@
+#include <fmt/format.h>
+#include <lacuna/graph/graph.h>
+
+#include <algorithm>
+
+#include "graph/dim_algebra.h"
+#include "graph/node.h"
+#include "graph/sources.h"
+
+namespace lacuna {
+namespace {
+
+using detail::Access;
+
+/// Users look feeds and variables up by name, in checkpoints above all, so theirs are never numbered to be unique.
+Value add_source(const Graph& graph, std::string_view function, std::string_view name, std::shared_ptr<const Op> op,
+                 SourceLocation where) {
+  const detail::Nodes& nodes = Access::nodes(graph);
+  const std::string full_name = nodes.context.scope + std::string(name);
+  if (name.empty()) nodes.fail(where, function, "the name is empty");
+  if (nodes.has_name(full_name)) {
+    nodes.fail(where, function, fmt::format("the name \"{}\" is taken; pick another, or use a NameScope", full_name));
+  }
+  return detail::add_named(graph, std::move(op), {}, full_name, where);
+}
+
+Value add_feed(const Graph& graph, std::string_view function, std::string_view name, Type type, SourceLocation where) {
+  for (const Dim& dim : type.shape) {
+    if (dim.is_constant() || detail::as_symbol(dim)) continue;
+    Access::nodes(graph).fail(where, function,
+                              fmt::format("a feed's dimension is a constant or one symbol, not {}", to_string(dim)));
+  }
+  return add_source(graph, function, name, std::make_shared<detail::Placeholder>(std::move(type)), where);
+}
+
+Shape per_example(Shape shape) {
+  shape.insert(shape.begin(), Dim::batch());
+  return shape;
+}
+
+const Shape& shared(const Graph& graph, std::string_view function, const Shape& shape, SourceLocation where) {
+  if (detail::depends_on_batch(shape)) {
+    Access::nodes(graph).fail(where, function, "a shared feed has no batch axis; use Graph::input or Graph::ids");
+  }
+  return shape;
+}
+
+/// The lengths of a shape that must be known now, and that must fit `size` values if that is given.
+std::vector<int64_t> fixed_lengths(const Graph& graph, std::string_view function, const Shape& shape,
+                                   std::optional<int64_t> size, SourceLocation where) {
+  const auto fail = [&](std::string_view problem) {
+    Access::nodes(graph).fail(where, function, fmt::format("the shape {} {}", to_string(shape), problem));
+  };
+  if (!detail::is_constant(shape)) fail("must be constant");
+  std::vector<int64_t> lengths = detail::evaluate(shape, {});
+  double elements = 1;
+  for (const int64_t length : lengths) {
+    if (length < 0) fail("has a negative length");
+    elements *= static_cast<double>(length);
+  }
+  if (elements > static_cast<double>(detail::kMaxElements)) fail("is past the limit of 2^40 elements");
+  if (size && elements != static_cast<double>(*size))
+    fail(fmt::format("holds {} values, not the {} given", elements, *size));
+  return lengths;
+}
+
+detail::Role role_of(VariableOptions options) {
+  return options.trainable ? detail::Role::TRAINABLE : detail::Role::FROZEN;
+}
+
+}  // namespace
+
+Graph Value::graph() const { return Access::graph(*this); }
+const std::string& Value::name() const { return Access::node(*this).name; }
+const Type& Value::type() const { return Access::node(*this).type; }
+
+void Value::refuse_cast(std::string_view wanted, SourceLocation where) const {
+  nodes_->fail(where, "as", fmt::format("{}, which is not {}", detail::describe(Access::node(*this)), wanted));
+}
+
+bool Parameter::accepts(const Value& value) { return value.is<Dense>() && detail::as_variable(value) != nullptr; }
+
+int64_t Table::rows() const { return detail::as_variable(*this)->shape[0]; }
+int64_t Table::row_width() const { return shape()[0].value(); }
+
+Update::Update(std::initializer_list<Update> parts) {
+  for (const Update& part : parts) writes_.insert(writes_.end(), part.writes_.begin(), part.writes_.end());
+}
+
+NameScope::NameScope(const Graph& graph, std::string_view name)
+    : nodes_(Access::share(graph)), outer_(nodes_->context.scope) {
+  nodes_->context.scope += fmt::format("{}/", name);
+}
+
+NameScope::~NameScope() { nodes_->context.scope = std::move(outer_); }
+
+Graph::Graph() : nodes_(std::make_shared<detail::Nodes>()) {}
+
+Dense Graph::input(std::string_view name, const Shape& example_shape, SourceLocation where) {
+  return add_feed(*this, "input", name, Type::dense(per_example(example_shape)), where).as<Dense>();
+}
+
+Ids Graph::ids(std::string_view name, const Shape& example_shape, SourceLocation where) {
+  return add_feed(*this, "ids", name, Type::ids(per_example(example_shape)), where).as<Ids>();
+}
+
+Bags Graph::bags(std::string_view name, BagsOptions options, SourceLocation where) {
+  const Dim id_count = Dim::symbol(fmt::format("{}{}.ids", nodes_->context.scope, name));
+  const Type type{.kind = Kind::BAGS, .shape = {Dim::batch(), id_count}, .weighted = options.weighted};
+  return add_feed(*this, "bags", name, type, where).as<Bags>();
+}
+
+Dense Graph::shared_input(std::string_view name, const Shape& shape, SourceLocation where) {
+  const Type type = Type::dense(shared(*this, "shared_input", shape, where));
+  return add_feed(*this, "shared_input", name, type, where).as<Dense>();
+}
+
+Ids Graph::shared_ids(std::string_view name, const Shape& shape, SourceLocation where) {
+  return add_feed(*this, "shared_ids", name, Type::ids(shared(*this, "shared_ids", shape, where)), where).as<Ids>();
+}
+
+Parameter Graph::parameter(std::string_view name, const Shape& shape, const Initializer& initializer,
+                           VariableOptions options, SourceLocation where) {
+  auto lengths = fixed_lengths(*this, "parameter", shape, initializer.values_->size, where);
+  auto op = std::make_shared<detail::Variable>(Type::dense(shape), lengths, initializer.values_, role_of(options));
+  return add_source(*this, "parameter", name, std::move(op), where).as<Parameter>();
+}
+
+Table Graph::table(std::string_view name, int64_t rows, int64_t row_width, const Initializer& initializer,
+                   VariableOptions options, SourceLocation where) {
+  auto lengths = fixed_lengths(*this, "table", {rows, row_width}, initializer.values_->size, where);
+  if (row_width == 0) nodes_->fail(where, "table", "the row width must be at least 1");
+  const Type type{.kind = Kind::TABLE, .shape = {row_width}};
+  auto op = std::make_shared<detail::Variable>(type, lengths, initializer.values_, role_of(options));
+  return add_source(*this, "table", name, std::move(op), where).as<Table>();
+}
+
+Dense Graph::constant(double scalar, SourceLocation where) {
+  return constant(Shape{}, {static_cast<float>(scalar)}, where);
+}
+
+Dense Graph::constant(const Shape& shape, std::vector<float> row_major, SourceLocation where) {
+  fixed_lengths(*this, "constant", shape, std::ssize(row_major), where);
+  return add(std::make_shared<detail::Constant>(Type::dense(shape), std::move(row_major)), {}, where).as<Dense>();
+}
+
+Value Graph::add(std::shared_ptr<const Op> op, const std::vector<Value>& inputs, SourceLocation where) {
+  if (!op) nodes_->fail(where, "add", "the op is null");
+  const std::string name = nodes_->context.scope + std::string(op->name());
+  return detail::add_named(*this, std::move(op), inputs, name, where);
+}
+
+std::vector<Value> Graph::variables() const {
+  std::vector<Value> found;
+  for (detail::NodeId id = 0; id < nodes_->size(); ++id) {
+    const auto* variable = (*nodes_)[id].op_as<detail::Variable>();
+    if (variable != nullptr && variable->role != detail::Role::OPTIMIZER_STATE)
+      found.push_back(Access::value(*this, id));
+  }
+  return found;
+}
+
+size_t Graph::size() const { return nodes_->size(); }
+
+}  // namespace lacuna

@@ -1,0 +1,183 @@
+// A dataflow graph, and the handles that name its values.
+#pragma once
+
+#include <lacuna/graph/error.h>
+#include <lacuna/graph/init.h>
+#include <lacuna/graph/type.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lacuna {
+
+class Graph;
+class Op;
+
+namespace detail {
+class Nodes;
+struct Access;
+}  // namespace detail
+
+/// A handle to one node's output, of any kind. Cheap to copy, and it keeps its graph alive.
+/// A default-made handle names nothing, and using it is an Error.
+class Value {
+ public:
+  Value() = default;
+  explicit operator bool() const { return nodes_ != nullptr; }
+
+  Graph graph() const;
+  /// Unique in its graph.
+  const std::string& name() const;
+  const Type& type() const;
+  const Shape& shape() const { return type().shape; }
+
+  template <class Handle>
+  bool is() const {
+    return Handle::accepts(*this);
+  }
+  /// The typed handle. Throws if the value is of another kind.
+  template <class Handle>
+  Handle as(SourceLocation where = {}) const {
+    if (!is<Handle>()) refuse_cast(Handle::kName, where);
+    Handle handle;
+    static_cast<Value&>(handle) = *this;
+    return handle;
+  }
+
+  /// True for two handles to one node. To compare elements, see `equal`.
+  bool same_node(const Value& other) const { return nodes_ == other.nodes_ && index_ == other.index_; }
+
+ private:
+  friend struct detail::Access;
+  static constexpr std::string_view kName = "Value";
+  static bool accepts(const Value& /*value*/) { return true; }
+  [[noreturn]] void refuse_cast(std::string_view wanted, SourceLocation where) const;
+
+  std::shared_ptr<detail::Nodes> nodes_;
+  int32_t index_ = 0;
+};
+
+/// A float32 tensor.
+class Dense : public Value {
+  friend class Value;
+  static constexpr std::string_view kName = "Dense";
+  static bool accepts(const Value& value) { return value.type().kind == Kind::DENSE; }
+};
+
+/// A float32 tensor that the Runtime stores and an optimizer changes.
+class Parameter : public Dense {
+  friend class Value;
+  static constexpr std::string_view kName = "Parameter";
+  static bool accepts(const Value& value);
+};
+
+/// An int64 tensor: rows of a table, class labels, positions.
+class Ids : public Value {
+  friend class Value;
+  static constexpr std::string_view kName = "Ids";
+  static bool accepts(const Value& value) { return value.type().kind == Kind::IDS; }
+};
+
+/// A list of ids for each example, each list of its own length.
+class Bags : public Value {
+  friend class Value;
+  static constexpr std::string_view kName = "Bags";
+  static bool accepts(const Value& value) { return value.type().kind == Kind::BAGS; }
+};
+
+/// Rows of equal width that the Runtime stores. A step costs the rows that it touches, whatever the table's size.
+class Table : public Value {
+ public:
+  int64_t rows() const;
+  int64_t row_width() const;
+
+ private:
+  friend class Value;
+  static constexpr std::string_view kName = "Table";
+  static bool accepts(const Value& value) { return value.type().kind == Kind::TABLE; }
+};
+
+/// Some rows of a table-shaped matrix whose other rows are zero: the gradient of a lookup.
+class IndexedSlices : public Value {
+  friend class Value;
+  static constexpr std::string_view kName = "IndexedSlices";
+  static bool accepts(const Value& value) { return value.type().kind == Kind::INDEXED_SLICES; }
+};
+
+/// Changes to parameters and tables, made by an optimizer. `Update{a, b}` makes both in one step.
+class Update {
+ public:
+  Update() = default;
+  Update(std::initializer_list<Update> parts);
+
+ private:
+  friend struct detail::Access;
+  std::vector<Value> writes_;
+};
+
+struct VariableOptions {
+  /// False freezes the parameter or table: no optimizer changes it.
+  bool trainable = true;
+};
+
+struct BagsOptions {
+  bool weighted = false;
+};
+
+/// While it lives, the names of new nodes start with "name/". Scopes nest.
+class [[nodiscard]] NameScope {
+ public:
+  NameScope(const Graph& graph, std::string_view name);
+  NameScope(const NameScope&) = delete;
+  NameScope& operator=(const NameScope&) = delete;
+  ~NameScope();
+
+ private:
+  std::shared_ptr<detail::Nodes> nodes_;
+  std::string outer_;
+};
+
+/// Describes a computation and holds no weights; a Runtime does. Nodes are only ever added. A Graph is itself a handle:
+/// its copies are the same graph. One thread at a time may use it.
+class Graph {
+ public:
+  Graph();
+
+  /// Feeds with a value for each example: the shape is [batch] followed by `example_shape`.
+  Dense input(std::string_view name, const Shape& example_shape = {}, SourceLocation where = {});
+  Ids ids(std::string_view name, const Shape& example_shape = {}, SourceLocation where = {});
+  Bags bags(std::string_view name, BagsOptions options = {}, SourceLocation where = {});
+
+  /// Feeds that all examples share, such as sampled negatives: the shape is exactly `shape`.
+  Dense shared_input(std::string_view name, const Shape& shape = {}, SourceLocation where = {});
+  Ids shared_ids(std::string_view name, const Shape& shape = {}, SourceLocation where = {});
+
+  Parameter parameter(std::string_view name, const Shape& shape, const Initializer& initializer,
+                      VariableOptions options = {}, SourceLocation where = {});
+  Table table(std::string_view name, int64_t rows, int64_t row_width, const Initializer& initializer,
+              VariableOptions options = {}, SourceLocation where = {});
+
+  Dense constant(double scalar, SourceLocation where = {});
+  Dense constant(const Shape& shape, std::vector<float> row_major, SourceLocation where = {});
+
+  /// Adds a node, or throws if the op refuses its inputs' types. See also `make_node`.
+  Value add(std::shared_ptr<const Op> op, const std::vector<Value>& inputs, SourceLocation where = {});
+
+  /// The parameters and tables, frozen ones too, in the order they were made. Optimizer state is not among them.
+  std::vector<Value> variables() const;
+  /// The number of nodes.
+  size_t size() const;
+
+ private:
+  friend struct detail::Access;
+  explicit Graph(std::shared_ptr<detail::Nodes> nodes) : nodes_(std::move(nodes)) {}
+
+  std::shared_ptr<detail::Nodes> nodes_;
+};
+
+}  // namespace lacuna

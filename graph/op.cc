@@ -1,0 +1,88 @@
+// The build-time half of the Op interface. Kernel is in runtime/frame.cc.
+#include <fmt/format.h>
+#include <lacuna/graph/op.h>
+
+#include <algorithm>
+
+#include "graph/builtin.h"
+#include "graph/dim_algebra.h"
+#include "graph/node.h"
+#include "graph/sweep.h"
+
+namespace lacuna {
+
+size_t Inference::input_count() const { return node_.inputs.size(); }
+
+const Type& Inference::type(size_t input) const {
+  if (input >= input_count()) fail(fmt::format("there is no input {}", input));
+  return nodes_[node_.inputs[input]].type;
+}
+
+const Type& Inference::dense(size_t input) const {
+  if (type(input).kind != Kind::DENSE) fail(fmt::format("input {} must be Dense", input));
+  return type(input);
+}
+
+const Type& Inference::ids(size_t input) const {
+  if (type(input).kind != Kind::IDS) fail(fmt::format("input {} must be Ids", input));
+  return type(input);
+}
+
+void Inference::fail(std::string_view problem) const {
+  std::string message(problem);
+  for (size_t i = 0; i < input_count(); ++i) {
+    message += (i == 0 ? ": " : ", ") + detail::describe(nodes_[node_.inputs[i]]);
+  }
+  throw Error(detail::located(node_, message));
+}
+
+size_t Backward::input_count() const { return detail::Access::node(sweep_.output).inputs.size(); }
+
+Value Backward::input_value(size_t index) const {
+  const detail::Node& node = detail::Access::node(sweep_.output);
+  if (index >= input_count()) throw Error(detail::located(node, fmt::format("there is no input {}", index)));
+  return detail::Access::value(sweep_.output.graph(), node.inputs[index]);
+}
+
+Dense Backward::output() const { return sweep_.output.as<Dense>(); }
+
+Dense Backward::output_gradient() const { return sweep_.output_gradient; }
+
+bool Backward::needs(size_t input) const { return sweep_.needed[detail::Access::id(input_value(input))]; }
+
+void Backward::add(size_t input, const Value& term) {
+  const Value target = input_value(input);
+  detail::graph_of({target, term}, "gradient", detail::Access::node(sweep_.output).where);
+  // The gradient of a table, or of slices, is a matrix with rows of that width.
+  const bool fits = target.is<Dense>()
+                        ? term.type() == target.type()
+                        : !target.is<Ids>() && term.shape().size() == 2 && term.shape().back() == target.shape().back();
+  if (!fits) {
+    throw Error(detail::located(detail::Access::node(sweep_.output),
+                                fmt::format("the gradient for input {} is {}, but {}", input, to_string(term.type()),
+                                            detail::describe(detail::Access::node(target)))));
+  }
+  if (needs(input)) sweep_.terms[detail::Access::id(target)].push_back(term);
+}
+
+void Op::gradient(Backward& back) const {
+  const detail::Node& node = detail::Access::node(detail::Access::sweep(back).output);
+  throw Error(
+      detail::located(node, fmt::format("{} has no gradient; give its op one, or use stop_gradient", node.name)));
+}
+
+namespace detail {
+
+bool examples_lead(Inference& in, const Type& output, size_t working_axes) {
+  const auto leads = [](const Shape& shape, size_t reserved) {
+    if (!depends_on_batch(shape)) return true;
+    return shape.size() > reserved && !depends_on_batch(Shape(shape.begin() + 1, shape.end()));
+  };
+  for (size_t i = 0; i < in.input_count(); ++i) {
+    if (!leads(in.type(i).shape, i == 0 ? working_axes : 0)) return false;
+  }
+  return leads(output.shape, 0);
+}
+
+}  // namespace detail
+}  // namespace lacuna

@@ -1,0 +1,150 @@
+// What an op is: a type rule, a kernel and a gradient in one class. Ops of your own take and make Dense and Ids values.
+#pragma once
+
+#include <lacuna/graph/graph.h>
+#include <lacuna/graph/tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lacuna {
+
+namespace detail {
+struct Node;
+struct Frame;
+struct Sweep;
+Graph graph_of(const std::vector<Value>& inputs, std::string_view op, SourceLocation where);
+}  // namespace detail
+
+/// The types of a node's inputs, as its op's type rule sees them.
+class Inference {
+ public:
+  Inference(const detail::Nodes& nodes, const detail::Node& node) : nodes_(nodes), node_(node) {}
+
+  size_t input_count() const;
+  const Type& type(size_t input) const;
+  /// The input's type, or a failure if it is of another kind.
+  const Type& dense(size_t input) const;
+  const Type& ids(size_t input) const;
+
+  /// Throws "file:line: op: problem: a is f32[...], b is f32[...]", naming each input and its type.
+  [[noreturn]] void fail(std::string_view problem) const;
+
+ private:
+  const detail::Nodes& nodes_;
+  const detail::Node& node_;
+};
+
+/// One execution of one node. The views last until `Op::run` returns.
+class Kernel {
+ public:
+  explicit Kernel(const detail::Frame& frame) : frame_(frame) {}
+
+  TensorView<const float> input(size_t index) const;
+  TensorView<const int64_t> input_ids(size_t index) const;
+  /// Holds garbage at first: write every element. It never overlaps an input of an op of your own.
+  TensorView<float> output() const;
+  TensorView<int64_t> output_ids() const;
+
+  /// Calls `body(begin, end)` on each piece [0, grain), [grain, 2 grain)... of [0, count), on any thread and in any
+  /// order. The pieces do not depend on the number of threads.
+  template <class Body>
+  void parallel_for(int64_t count, int64_t grain, const Body& body) const {
+    run_pieces(count, grain, &body,
+               [](const void* erased, int64_t begin, int64_t end) { (*static_cast<const Body*>(erased))(begin, end); });
+  }
+
+  /// Sets each element of the output to `function` of that element of input 0, in parallel.
+  template <class Function>
+  void map(const Function& function) const {
+    const std::span<const float> from = input(0).values;
+    const std::span<float> to = output().values;
+    if (from.size() != to.size()) fail("map needs an output of the size of input 0");
+    parallel_for(std::ssize(to), kMapGrain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) to[i] = function(from[i]);
+    });
+  }
+
+  // An op that uses either of these two must be random.
+  /// True in a step that has an update.
+  bool training() const;
+  /// Uniform in [0, 1), and a function of the seed, the node's name, the step and the element of the output.
+  float uniform(int64_t element) const;
+
+  /// Ends the step, with nothing written, by throwing "file:line: op: problem".
+  [[noreturn]] void fail(std::string_view problem) const;
+
+ private:
+  friend struct detail::Access;
+  static constexpr int64_t kMapGrain = 8192;
+  void run_pieces(int64_t count, int64_t grain, const void* body, void (*call)(const void*, int64_t, int64_t)) const;
+
+  const detail::Frame& frame_;
+};
+
+/// One node's turn in the reverse sweep.
+class Backward {
+ public:
+  explicit Backward(detail::Sweep& sweep) : sweep_(sweep) {}
+
+  size_t input_count() const;
+  template <class Handle = Dense>
+  Handle input(size_t index) const {
+    return input_value(index).as<Handle>();
+  }
+  Dense output() const;
+  /// The gradient of the loss with respect to the output.
+  Dense output_gradient() const;
+
+  /// False if nothing uses this input's gradient. Adding it all the same is harmless.
+  bool needs(size_t input) const;
+  /// Adds a term, of the input's shape, to that input's gradient. An input that gets no term has a zero gradient.
+  void add(size_t input, const Value& term);
+
+ private:
+  friend struct detail::Access;
+  Value input_value(size_t index) const;
+
+  detail::Sweep& sweep_;
+};
+
+/// Immutable: one op may serve many nodes, and `run` may be called on several threads at once.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual std::string_view name() const = 0;
+  /// The op's settings as they should read in a dump of the graph, such as "axis=1".
+  virtual std::string attributes() const { return {}; }
+
+  /// The output's type. Calls `in.fail` for inputs that the op cannot take.
+  virtual Type infer(Inference& in) const = 0;
+  virtual void run(Kernel& kernel) const = 0;
+  /// Builds the inputs' gradients out of other ops. By default, differentiating the op is an Error.
+  virtual void gradient(Backward& back) const;
+
+  // What passes may assume. The defaults allow nothing.
+
+  /// False promises that the output depends on the inputs alone, so that the node may be precomputed or merged.
+  virtual bool is_random() const { return true; }
+  /// True promises that each example's part of the output needs no other example or, if the output has no example
+  /// axis, that it is a sum of one term for each example. The batch may then be split.
+  virtual bool separates_examples(Inference& /*in*/) const { return false; }
+  /// True if `other` computes the same function. It is asked only of ops with the same name and attributes.
+  virtual bool equals(const Op& /*other*/) const { return false; }
+};
+
+/// Adds a node to the graph that its inputs, of which there is at least one, belong to.
+template <class Handle = Dense, class ConcreteOp>
+Handle make_node(ConcreteOp op, const std::vector<Value>& inputs, SourceLocation where = {}) {
+  Graph graph = detail::graph_of(inputs, op.name(), where);
+  return graph.add(std::make_shared<const ConcreteOp>(std::move(op)), inputs, where).template as<Handle>(where);
+}
+
+}  // namespace lacuna

@@ -1,0 +1,20 @@
+// The passes that run on every program. Each leaves its argument as it was, and its dead nodes behind.
+#pragma once
+
+#include "graph/passes/program.h"
+
+namespace lacuna::detail {
+
+/// Bypasses the nodes that do nothing in the program's mode: stop_gradient, gradient markers, dropout in evaluation.
+Program remove_identities(const Program& program);
+
+/// Computes now what depends on constants alone, unless the result is large and larger than its inputs.
+Program fold_constants(const Program& program);
+
+/// Merges nodes that have equal ops, none of them random, and the same inputs.
+Program merge_common_subexpressions(const Program& program);
+
+/// Updates run side by side, so one whose gradient is itself a variable's memory is given a copy.
+Program isolate_updates(const Program& program);
+
+}  // namespace lacuna::detail

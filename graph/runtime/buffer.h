@@ -1,0 +1,32 @@
+// Raw memory for tensors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+namespace lacuna::detail {
+
+inline constexpr int64_t kCacheLine = 64;
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+/// Uninitialised, aligned to a cache line, and on huge pages if it is large enough.
+class Buffer {
+ public:
+  Buffer() = default;
+  /// Throws, naming `purpose`, if the machine does not have that much memory.
+  Buffer(int64_t bytes, std::string_view purpose);
+
+  std::byte* data() const { return data_.get(); }
+
+ private:
+  struct Free {
+    void operator()(std::byte* data) const;
+  };
+  std::unique_ptr<std::byte, Free> data_;
+};
+
+}  // namespace lacuna::detail

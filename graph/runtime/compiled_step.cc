@@ -1,0 +1,198 @@
+#include "graph/runtime/compiled_step.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "graph/runtime/feeds.h"
+#include "graph/sources.h"
+
+namespace lacuna::detail {
+
+CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches)
+    : state_(std::move(state)),
+      program_(std::move(program)),
+      fetches_(std::move(fetches)),
+      environment_{.seed = state_->options.seed, .training = program_.training, .threads = state_->threads.count()},
+      slots_(program_.nodes().size()) {
+  const Nodes& nodes = program_.nodes();
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    slots_[id] = nodes[id].op_as<Constant>() != nullptr ? constant_slot(nodes[id]) : Slot{.node = &nodes[id]};
+    for (const NodeId input : nodes[id].inputs) frame_inputs_.push_back(&slots_[input]);
+    if (nodes[id].op_as<Placeholder>() == nullptr) continue;
+    feed_nodes_.emplace(nodes[id].op.get(), id);
+    required_feeds_.push_back(id);
+  }
+  std::span<const Slot* const> inputs = frame_inputs_;
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    const auto* builtin = nodes[id].op_as<Builtin>();
+    frames_.push_back({.inputs = inputs.first(nodes[id].inputs.size()),
+                       .output = &slots_[id],
+                       .environment = &environment_,
+                       .is_view = builtin != nullptr && builtin->is_view()});
+    inputs = inputs.subspan(nodes[id].inputs.size());
+  }
+  attach_variables();
+  group_shapes();
+}
+
+void CompiledStep::attach_variables() {
+  std::unordered_map<const Op*, Slot*> wanted;
+  for (Slot& slot : slots_) {
+    if (slot.node->op_as<Variable>() != nullptr) wanted.emplace(slot.node->op.get(), &slot);
+  }
+  const Nodes& source = Access::nodes(state_->graph);
+  for (NodeId id = 0; id < source.size(); ++id) {
+    const auto found = wanted.find(source[id].op.get());
+    if (found == wanted.end()) continue;
+    const Storage& storage = state_->storage(id);
+    Slot& slot = *found->second;
+    slot.set_shape(storage.shape);
+    slot.floats = reinterpret_cast<float*>(storage.bytes.data());
+    slot.ints = reinterpret_cast<int64_t*>(storage.bytes.data());
+  }
+}
+
+void CompiledStep::group_shapes() {
+  std::unordered_map<std::string, size_t> groups;
+  std::set<std::string> symbols;
+  for (NodeId id = 0; id < std::ssize(slots_); ++id) {
+    const Node& node = *slots_[id].node;
+    if (node.op_as<Variable>() != nullptr) continue;
+    const auto [group, is_new] = groups.emplace(to_string(node.type.shape), shapes_.size());
+    if (is_new) shapes_.push_back({.shape = &node.type.shape});
+    shapes_[group->second].members.push_back(id);
+    const auto* builtin = node.op_as<Builtin>();
+    for (const Shape& dims :
+         {is_new ? node.type.shape : Shape{}, builtin != nullptr ? builtin->dims_read() : Shape{}}) {
+      for (const Dim& dim : dims) {
+        for (std::string& symbol : symbols_in(dim)) symbols.insert(std::move(symbol));
+      }
+    }
+  }
+  symbols_.assign(symbols.begin(), symbols.end());
+}
+
+void CompiledStep::attach_feeds(std::span<const Feed> feeds) {
+  fed_.clear();
+  for (const Feed& feed : feeds) {
+    const Op* op = fed_.emplace_back(Access::node(FeedAccess::handle(feed)).op.get());
+    const auto found = feed_nodes_.find(op);
+    if (found == feed_nodes_.end()) continue;
+    // The planner never lets an output take a feed's memory.
+    const BagsView& data = FeedAccess::data(feed);
+    slots_[found->second].floats = const_cast<float*>(data.weights.data());
+    slots_[found->second].ints = const_cast<int64_t*>(data.ids.data());
+    slots_[found->second].offsets = data.offsets.data();
+  }
+  std::ranges::sort(fed_);
+  if (const auto twice = std::ranges::adjacent_find(fed_); twice != fed_.end()) {
+    const auto op_of = [](const Feed& feed) { return Access::node(FeedAccess::handle(feed)).op.get(); };
+    throw Error(fmt::format("feed \"{}\" was given twice",
+                            FeedAccess::handle(*std::ranges::find(feeds, *twice, op_of)).name()));
+  }
+  for (const NodeId id : required_feeds_) {
+    const Node& node = *slots_[id].node;
+    if (std::ranges::binary_search(fed_, node.op.get())) continue;
+    throw Error(fmt::format("this step needs feed \"{}\", which is {}", node.name, to_string(node.type)));
+  }
+}
+
+void CompiledStep::resize(Bindings bindings) {
+  if (sized_ && bindings == environment_.bindings) return;
+  sized_ = false;
+  Bindings capacity = capacity_;
+  for (const std::string& symbol : symbols_) {
+    const auto bound = bindings.find(symbol);
+    if (bound == bindings.end()) {
+      throw Error(fmt::format("this step needs the length \"{}\"; give it a feed that has such an axis", symbol));
+    }
+    // A length that has grown once will grow again, as the ids in a batch of bags do: leave it some room.
+    int64_t& planned = capacity[symbol];
+    if (bound->second > planned) planned = std::max(bound->second, planned + planned / 4);
+  }
+  if (!planned_ || capacity != capacity_) replan(std::move(capacity));
+  for (ShapeGroup& group : shapes_) {
+    group.lengths = evaluate(*group.shape, bindings);
+    for (const NodeId id : group.members) slots_[id].set_shape(group.lengths);
+  }
+  environment_.bindings = std::move(bindings);
+  sized_ = true;
+}
+
+void CompiledStep::replan(Bindings capacity) {
+  const bool serial = state_->options.serial;
+  const std::vector<Demand> demands = measure(program_, capacity);
+  std::vector<NodeId> order;
+  if (serial) {
+    for (NodeId id = 0; id < std::ssize(demands); ++id) {
+      if (demands[id].runs && slots_[id].node->type.kind != Kind::UPDATE) order.push_back(id);
+    }
+  } else {
+    order = order_nodes(program_, demands);
+  }
+  const MemoryPlan plan = plan_memory(program_, demands, order, !serial);
+
+  // The new buffer's pages are not touched until the old one is gone.
+  memory_ = Buffer(plan.bytes, "a step's intermediate values");
+  for (const NodeId id : order) {
+    slots_[id].floats = reinterpret_cast<float*>(memory_.data() + plan.offsets[id][FLOATS]);
+    slots_[id].ints = reinterpret_cast<int64_t*>(memory_.data() + plan.offsets[id][INTS]);
+    frames_[id].scratch = memory_.data() + plan.offsets[id][SCRATCH];
+  }
+  compute_ = Scheduler(std::move(order), demands, plan.waits_for);
+  write_ = Scheduler(program_.writes, demands, plan.waits_for);
+  planned_bytes_ = plan.bytes;
+  capacity_ = std::move(capacity);
+  planned_ = true;
+}
+
+Result CompiledStep::collect() const {
+  Result result;
+  result.values_.reserve(fetches_.size());
+  for (size_t i = 0; i < fetches_.size(); ++i) {
+    const Slot& slot = slots_[program_.fetches[i]];
+    std::vector<int64_t> shape(slot.shape.begin(), slot.shape.end());
+    if (slot.node->type.kind == Kind::DENSE) {
+      result.values_.emplace_back(fetches_[i], Tensor<float>{std::move(shape), {slot.floats, slot.floats + slot.size}});
+    } else if (slot.node->type.kind == Kind::IDS) {
+      result.values_.emplace_back(fetches_[i], Tensor<int64_t>{std::move(shape), {slot.ints, slot.ints + slot.size}});
+    } else {
+      shape[0] = slot.row_count;
+      Tensor<float> rows{std::move(shape), {slot.floats, slot.floats + slot.float_count()}};
+      result.values_.emplace_back(fetches_[i], SlicesTensor{{slot.ints, slot.ints + slot.row_count}, std::move(rows)});
+    }
+  }
+  return result;
+}
+
+Result CompiledStep::run(std::span<const Feed> feeds) {
+  const std::lock_guard lock(state_->mutex);
+  Bindings bindings = bind_symbols(state_->graph, feeds);
+  attach_feeds(feeds);
+  resize(std::move(bindings));
+  environment_.step = state_->step_count;
+
+  Result result;
+  const bool parallel = environment_.threads > 1;
+  const auto both_stages = [&] {
+    compute_.run(frames_, parallel);
+    result = collect();
+    write_.run(frames_, parallel);
+  };
+  if (parallel) {
+    state_->threads.execute(std::cref(both_stages));
+  } else {
+    both_stages();
+  }
+  if (program_.training) ++state_->step_count;
+  return result;
+}
+
+int64_t CompiledStep::planned_bytes() const {
+  const std::lock_guard lock(state_->mutex);
+  return planned_bytes_;
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,71 @@
+// A program made ready to run against a Runtime's variables.
+#pragma once
+
+#include <lacuna/graph/runtime/runtime.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/runtime/buffer.h"
+#include "graph/runtime/frame.h"
+#include "graph/runtime/scheduler.h"
+#include "graph/runtime/state.h"
+
+namespace lacuna::detail {
+
+/// A step has two stages. The first computes everything and is the only one that can fail; the second makes the
+/// writes. So an update waits for every reader of its variable, and a refused step changes nothing.
+class CompiledStep {
+ public:
+  /// `fetches` are the user's handles for the program's. The caller holds the state's mutex.
+  CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches);
+
+  Result run(std::span<const Feed> feeds);
+
+  const Graph& graph() const { return program_.graph; }
+  int64_t planned_bytes() const;
+
+ private:
+  /// The nodes of one symbolic shape, and its lengths in this step.
+  struct ShapeGroup {
+    const Shape* shape = nullptr;
+    std::vector<int64_t> lengths{};
+    std::vector<NodeId> members{};
+  };
+
+  void attach_variables();
+  void group_shapes();
+  void attach_feeds(std::span<const Feed> feeds);
+  void resize(Bindings bindings);
+  void replan(Bindings capacity);
+  Result collect() const;
+
+  std::shared_ptr<State> state_;
+  Program program_;
+  std::vector<Value> fetches_;
+  /// From the op of each feed that the program reads to its node.
+  std::unordered_map<const Op*, NodeId> feed_nodes_;
+  std::vector<NodeId> required_feeds_;
+  std::vector<ShapeGroup> shapes_;
+  std::vector<std::string> symbols_;
+
+  Environment environment_;
+  std::vector<Slot> slots_;
+  std::vector<const Slot*> frame_inputs_;
+  std::vector<Frame> frames_;
+
+  bool planned_ = false;
+  bool sized_ = false;
+  Bindings capacity_;
+  int64_t planned_bytes_ = 0;
+  Buffer memory_;
+  Scheduler compute_;
+  Scheduler write_;
+  /// Reused by each call: which feeds it has been given.
+  std::vector<const Op*> fed_;
+};
+
+}  // namespace lacuna::detail

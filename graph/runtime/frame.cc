@@ -1,0 +1,98 @@
+#include "graph/runtime/frame.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "graph/runtime/buffer.h"
+#include "graph/runtime/threads.h"
+#include "graph/sources.h"
+
+namespace lacuna {
+namespace {
+
+const detail::Slot& checked_input(const Kernel& kernel, size_t index, Kind kind) {
+  const detail::Frame& frame = detail::frame_of(kernel);
+  if (index >= frame.inputs.size()) kernel.fail(fmt::format("there is no input {}", index));
+  const detail::Slot& slot = frame.input(index);
+  if (slot.node->type.kind != kind) {
+    kernel.fail(fmt::format("input {} was read as another kind, but {}", index, detail::describe(*slot.node)));
+  }
+  return slot;
+}
+
+const detail::Slot& checked_output(const Kernel& kernel, Kind kind) {
+  const detail::Slot& slot = *detail::frame_of(kernel).output;
+  if (slot.node->type.kind != kind) {
+    kernel.fail(fmt::format("the output was written as another kind, but {}", detail::describe(*slot.node)));
+  }
+  return slot;
+}
+
+}  // namespace
+
+TensorView<const float> Kernel::input(size_t index) const {
+  const detail::Slot& slot = checked_input(*this, index, Kind::DENSE);
+  return {slot.shape, {slot.floats, static_cast<size_t>(slot.size)}};
+}
+
+TensorView<const int64_t> Kernel::input_ids(size_t index) const {
+  const detail::Slot& slot = checked_input(*this, index, Kind::IDS);
+  return {slot.shape, {slot.ints, static_cast<size_t>(slot.size)}};
+}
+
+TensorView<float> Kernel::output() const {
+  const detail::Slot& slot = checked_output(*this, Kind::DENSE);
+  return {slot.shape, {slot.floats, static_cast<size_t>(slot.size)}};
+}
+
+TensorView<int64_t> Kernel::output_ids() const {
+  const detail::Slot& slot = checked_output(*this, Kind::IDS);
+  return {slot.shape, {slot.ints, static_cast<size_t>(slot.size)}};
+}
+
+void Kernel::run_pieces(int64_t count, int64_t grain, const void* body,
+                        void (*call)(const void*, int64_t, int64_t)) const {
+  if (grain < 1) fail(fmt::format("parallel_for needs a grain of at least 1, not {}", grain));
+  if (count <= grain) {
+    if (count > 0) call(body, 0, count);
+    return;
+  }
+  const int64_t pieces = detail::ceil_div(count, grain);
+  const auto run_piece = [&](int64_t piece) { call(body, piece * grain, std::min(count, (piece + 1) * grain)); };
+  if (frame_.environment->threads > 1) return detail::for_each_in_parallel(pieces, std::cref(run_piece));
+  for (int64_t piece = 0; piece < pieces; ++piece) run_piece(piece);
+}
+
+bool Kernel::training() const {
+  if (!frame_.output->node->op->is_random()) fail("an op that asks for the mode must be random");
+  return frame_.environment->training;
+}
+
+float Kernel::uniform(int64_t element) const {
+  if (!frame_.output->node->op->is_random()) fail("an op that draws random numbers must be random");
+  return frame_.random(frame_.output->node->name).uniform(element);
+}
+
+void Kernel::fail(std::string_view problem) const { throw Error(detail::located(*frame_.output->node, problem)); }
+
+namespace detail {
+
+Slot constant_slot(const Node& node) {
+  // Slots serve inputs and outputs alike. The planner never lets an output take a constant's memory.
+  auto* constant = const_cast<Constant*>(node.op_as<Constant>());
+  return {.node = &node, .floats = constant->floats.data(), .ints = constant->ids.data()};
+}
+
+void run_node(const Frame& frame) {
+  if (frame.is_view) {
+    frame.output->floats = frame.input(0).floats;
+    frame.output->ints = frame.input(0).ints;
+    frame.output->row_count = frame.input(0).row_count;
+  }
+  Kernel kernel(frame);
+  frame.output->node->op->run(kernel);
+}
+
+}  // namespace detail
+}  // namespace lacuna

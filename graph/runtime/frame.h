@@ -1,0 +1,76 @@
+// What a kernel sees of a running step. The library's ops use this where the public Kernel is not enough.
+#pragma once
+
+#include <lacuna/graph/op.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "graph/dim_algebra.h"
+#include "graph/node.h"
+#include "graph/random.h"
+
+namespace lacuna::detail {
+
+/// Where one value is during a step.
+///
+///   kind            floats     ints       shape
+///   Dense           elements              its own
+///   Ids                        elements   its own
+///   Bags            weights    ids        [bags, ids]
+///   Table           rows                  [rows, row width]
+///   IndexedSlices   rows       indices    [most rows, row width], of which the first `row_count` are in use
+struct Slot {
+  void set_shape(std::span<const int64_t> lengths) {
+    shape = lengths;
+    size = element_count(lengths);
+  }
+  /// The length of the last axis; 1 for a scalar.
+  int64_t width() const { return shape.empty() ? 1 : shape.back(); }
+  /// The rows along the last axis.
+  int64_t rows() const { return shape.empty() ? 1 : element_count(shape.first(shape.size() - 1)); }
+  /// The floats in use, of a Dense or an IndexedSlices.
+  int64_t float_count() const { return node->type.kind == Kind::INDEXED_SLICES ? row_count * width() : size; }
+
+  const Node* node = nullptr;
+  float* floats = nullptr;
+  int64_t* ints = nullptr;
+  const int64_t* offsets = nullptr;
+  std::span<const int64_t> shape{};
+  int64_t size = 0;
+  int64_t row_count = 0;
+};
+
+/// What is the same for all the nodes of a step.
+struct Environment {
+  uint64_t seed = 0;
+  int64_t step = 0;
+  bool training = false;
+  /// For dividing work whose result does not depend on how it is divided.
+  int threads = 1;
+  Bindings bindings{};
+};
+
+struct Frame {
+  const Slot& input(size_t index) const { return *inputs[index]; }
+  /// The random numbers that go by `name` in this step.
+  RandomStream random(std::string_view name) const { return {environment->seed, name, environment->step}; }
+
+  std::span<const Slot* const> inputs{};
+  Slot* output = nullptr;
+  /// `Builtin::scratch_bytes` of garbage.
+  std::byte* scratch = nullptr;
+  const Environment* environment = nullptr;
+  /// The output is input 0.
+  bool is_view = false;
+};
+
+inline const Frame& frame_of(const Kernel& kernel) { return Access::frame(kernel); }
+
+/// The slot of a Constant node, but for its shape.
+Slot constant_slot(const Node& node);
+
+void run_node(const Frame& frame);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,132 @@
+// Measures the nodes and puts them in order.
+#include <algorithm>
+
+#include "graph/builtin.h"
+#include "graph/runtime/buffer.h"
+#include "graph/runtime/plan.h"
+#include "graph/sources.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// Computes a value only when a result needs it, depth first, which keeps one branch alive at a time. But a node
+/// that frees at least as much as it makes runs as soon as it can.
+class Orderer {
+ public:
+  Orderer(const Program& program, const std::vector<Demand>& demands)
+      : nodes_(program.nodes()),
+        demands_(demands),
+        readers_(nodes_.size()),
+        unread_(nodes_.size()),
+        waiting_(nodes_.size()),
+        placed_(nodes_.size()) {
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      placed_[id] = !demands[id].runs || nodes_[id].type.kind == Kind::UPDATE;
+      for (const NodeId input : nodes_[id].inputs) {
+        readers_[input].push_back(id);
+        ++unread_[input];
+        waiting_[id] += demands[input].runs ? 1 : 0;
+      }
+    }
+    for (const NodeId id : program.fetches) ++unread_[id];
+  }
+
+  void demand(NodeId root) {
+    std::vector<std::pair<NodeId, size_t>> path{{root, 0}};
+    while (!path.empty()) {
+      const NodeId id = path.back().first;
+      const size_t next = path.back().second++;
+      if (!placed_[id] && next < nodes_[id].inputs.size()) {
+        path.emplace_back(nodes_[id].inputs[next], 0);
+        continue;
+      }
+      path.pop_back();
+      if (!placed_[id]) place_with_followers(id);
+    }
+  }
+
+  std::vector<NodeId> order;
+
+ private:
+  void place_with_followers(NodeId first) {
+    std::vector<NodeId> candidates;
+    place(first, candidates);
+    while (!candidates.empty()) {
+      const NodeId id = candidates.back();
+      candidates.pop_back();
+      if (!placed_[id] && waiting_[id] == 0 && costs_no_memory(id)) place(id, candidates);
+    }
+  }
+
+  void place(NodeId id, std::vector<NodeId>& candidates) {
+    placed_[id] = true;
+    order.push_back(id);
+    for (const NodeId reader : readers_[id]) {
+      if (--waiting_[reader] == 0) candidates.push_back(reader);
+    }
+    for (const NodeId input : nodes_[id].inputs) {
+      if (--unread_[input] == 1) candidates.insert(candidates.end(), readers_[input].begin(), readers_[input].end());
+    }
+  }
+
+  bool costs_no_memory(NodeId id) const {
+    int64_t freed = kCacheLine;
+    for (const NodeId input : nodes_[id].inputs) {
+      if (unread_[input] == 1) freed += demands_[demands_[input].owner].output_bytes();
+    }
+    return demands_[id].output_bytes() <= freed;
+  }
+
+  const Nodes& nodes_;
+  const std::vector<Demand>& demands_;
+  std::vector<std::vector<NodeId>> readers_;
+  /// Readers that are not placed yet, and inputs that are not.
+  std::vector<int32_t> unread_;
+  std::vector<int32_t> waiting_;
+  std::vector<bool> placed_;
+};
+
+}  // namespace
+
+std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
+  const Nodes& nodes = program.nodes();
+  std::vector<Demand> demands(nodes.size());
+  std::vector<std::vector<int64_t>> shapes(nodes.size());
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    const Node& node = nodes[id];
+    const auto* builtin = node.op_as<Builtin>();
+    Demand& demand = demands[id];
+    shapes[id] = evaluate(node.type.shape, capacity);
+    demand.runs = node.op_as<Source>() == nullptr;
+    demand.owner = builtin != nullptr && builtin->is_view() ? demands[node.inputs[0]].owner : id;
+    if (!demand.runs) continue;
+
+    const int64_t size = element_count(shapes[id]);
+    Extents extents{{}, shapes[id]};
+    demand.cost = size;
+    for (const NodeId input : node.inputs) {
+      extents.inputs.emplace_back(shapes[input]);
+      demand.cost +=
+          nodes[input].type.kind == Kind::BAGS ? shapes[input][1] * shapes[id].back() : element_count(shapes[input]);
+    }
+    if (builtin != nullptr) demand.bytes[SCRATCH] = builtin->scratch_bytes(extents);
+    if (demand.owner != id) continue;
+    const Kind kind = node.type.kind;
+    if (kind == Kind::DENSE || kind == Kind::INDEXED_SLICES) demand.bytes[FLOATS] = size * int64_t{sizeof(float)};
+    if (kind == Kind::IDS) demand.bytes[INTS] = size * int64_t{sizeof(int64_t)};
+    if (kind == Kind::INDEXED_SLICES) demand.bytes[INTS] = shapes[id][0] * int64_t{sizeof(int64_t)};
+  }
+  return demands;
+}
+
+std::vector<NodeId> order_nodes(const Program& program, const std::vector<Demand>& demands) {
+  std::vector<NodeId> roots = program.fetches;
+  for (const NodeId write : program.writes) roots.push_back(program.nodes()[write].inputs[1]);
+  // Shallow results first: the last layer's gradient is ready, and frees its activations, before the first layer's.
+  std::ranges::stable_sort(roots, {}, [&](NodeId id) { return program.nodes()[id].depth; });
+  Orderer orderer(program, demands);
+  for (const NodeId root : roots) orderer.demand(root);
+  return std::move(orderer.order);
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,128 @@
+// Running a graph: a Runtime holds the weights and compiles Steps, which take Feeds and return Results.
+#pragma once
+
+#include <lacuna/graph/graph.h>
+#include <lacuna/graph/tensor.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace lacuna {
+
+class Runtime;
+
+namespace detail {
+class State;
+class CompiledStep;
+struct FeedAccess;
+State& state_of(const Runtime& runtime);
+}  // namespace detail
+
+/// Data for one feed of one step, in row-major order. It is borrowed, not copied, and must outlive the step.
+/// The lengths of symbolic axes are worked out from the sizes of the feeds; where that is ambiguous, give the shape.
+class Feed {
+ public:
+  Feed(Dense feed, std::span<const float> values);
+  Feed(Dense feed, std::span<const float> values, std::vector<int64_t> shape);
+  Feed(Ids feed, std::span<const int64_t> ids);
+  Feed(Ids feed, std::span<const int64_t> ids, std::vector<int64_t> shape);
+  Feed(Bags feed, BagsView bags);
+
+ private:
+  friend struct detail::FeedAccess;
+  Value feed_;
+  BagsView data_;
+  std::optional<std::vector<int64_t>> shape_;
+};
+
+/// Owns the values that a step fetched. All were computed from the weights as they were before the step's update.
+class Result {
+ public:
+  /// The value of a fetch with exactly one element.
+  float scalar(const Dense& fetch) const;
+
+  // On a temporary Result these return a copy, so that nothing dangles.
+  const Tensor<float>& tensor(const Dense& fetch) const&;
+  const Tensor<int64_t>& tensor(const Ids& fetch) const&;
+  const SlicesTensor& tensor(const IndexedSlices& fetch) const&;
+  template <class Handle>
+  auto tensor(const Handle& fetch) && {
+    return std::as_const(*this).tensor(fetch);
+  }
+
+ private:
+  friend class detail::CompiledStep;
+  using Data = std::variant<Tensor<float>, Tensor<int64_t>, SlicesTensor>;
+  const Data& find(const Value& fetch) const;
+
+  std::vector<std::pair<Value, Data>> values_;
+};
+
+/// A compiled computation. It shares its Runtime's weights and keeps them alive; its copies are the same step.
+/// Calls from several threads on one Runtime take turns.
+class Step {
+ public:
+  /// Computes the fetches and then applies the update. A step that throws has changed nothing.
+  /// Feeds of the graph that this step does not need are checked and otherwise ignored.
+  Result operator()(std::span<const Feed> feeds = {}) const;
+  Result operator()(std::initializer_list<Feed> feeds) const { return (*this)(std::span(feeds.begin(), feeds.end())); }
+
+  /// The graph that runs, after all passes: for `to_text` and `to_dot`.
+  Graph graph() const;
+  /// The memory for intermediate values, planned for the largest feeds so far. Zero before the first call.
+  int64_t planned_bytes() const;
+
+ private:
+  friend class Runtime;
+  explicit Step(std::shared_ptr<detail::CompiledStep> compiled) : compiled_(std::move(compiled)) {}
+
+  std::shared_ptr<detail::CompiledStep> compiled_;
+};
+
+struct RuntimeOptions {
+  /// Decides every random number. The same seed gives the same bytes on any number of threads.
+  uint64_t seed = 0;
+  /// At most 1,024. Zero means one for each core that the process may use.
+  int threads = 0;
+  /// False keeps common subexpressions and constant expressions as they were written.
+  bool simplify = true;
+  /// True runs one node at a time on the calling thread, each value in memory of its own: the scheduler's reference.
+  bool serial = false;
+};
+
+/// Holds a graph's parameters, tables and optimizer state, each initialised when first used. The graph may go on
+/// growing after its Runtime is made.
+class Runtime {
+ public:
+  explicit Runtime(const Graph& graph, const RuntimeOptions& options = {});
+  Runtime(Runtime&&) = default;
+  Runtime& operator=(Runtime&&) = default;
+
+  /// A step in evaluation mode: dropout is off and nothing changes. Dense, Ids and IndexedSlices can be fetched.
+  Step compile(const std::vector<Value>& fetches);
+  /// A step in training mode. It counts as a step even if the Update is empty.
+  Step compile(const std::vector<Value>& fetches, const Update& update);
+
+  /// The number of training steps that have finished. It drives schedules and random numbers.
+  int64_t step_count() const;
+
+  // Copies out of and into the weights. Without `rows`, the whole table.
+  Tensor<float> read(const Parameter& parameter) const;
+  void write(const Parameter& parameter, std::span<const float> values);
+  Tensor<float> read_rows(const Table& table) const;
+  Tensor<float> read_rows(const Table& table, const std::vector<int64_t>& rows) const;
+  void write_rows(const Table& table, std::span<const float> values);
+  void write_rows(const Table& table, const std::vector<int64_t>& rows, std::span<const float> values);
+
+ private:
+  friend detail::State& detail::state_of(const Runtime& runtime);
+  std::shared_ptr<detail::State> state_;
+};
+
+}  // namespace lacuna

@@ -1,0 +1,39 @@
+// Runs nodes on oneTBB, each once those that it waits for have finished.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "graph/runtime/frame.h"
+#include "graph/runtime/plan.h"
+
+namespace lacuna::detail {
+
+class Scheduler {
+ public:
+  Scheduler() = default;
+  /// Cuts `order` into tasks: one for each large node, and one for each run of tiny ones.
+  Scheduler(std::vector<NodeId> order, const std::vector<Demand>& demands,
+            const std::vector<std::vector<NodeId>>& waits_for);
+
+  /// `frames` has one for each node of the graph. With `parallel`, call it inside `Threads::execute`. If nodes throw,
+  /// it rethrows the exception of the first in order, whatever the timing, once nothing is running.
+  void run(const std::vector<Frame>& frames, bool parallel);
+
+ private:
+  struct Task {
+    /// A range of `order_`.
+    size_t begin = 0;
+    size_t end = 0;
+    int32_t predecessors = 0;
+    std::vector<int32_t> successors{};
+  };
+  struct Run;
+
+  std::vector<NodeId> order_;
+  std::vector<Task> tasks_;
+  std::vector<std::atomic<int32_t>> pending_;
+};
+
+}  // namespace lacuna::detail

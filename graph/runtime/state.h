@@ -1,0 +1,56 @@
+// What a Runtime and its Steps share: the variables' storage, the step count and the threads.
+#pragma once
+
+#include <lacuna/graph/runtime/runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/runtime/buffer.h"
+#include "graph/runtime/threads.h"
+
+namespace lacuna::detail {
+
+/// The storage of a parameter, a table or a piece of optimizer state.
+struct Storage {
+  std::string name;
+  /// A table's is [rows, row width].
+  std::vector<int64_t> shape;
+  /// True for a counter, whose elements are int64; all others are float32.
+  bool is_integer = false;
+  bool is_optimizer_state = false;
+  /// Row-major, with no gaps.
+  std::span<std::byte> bytes;
+};
+
+/// `state_of(runtime)` gives a Runtime's.
+class State {
+ public:
+  State(Graph source, const RuntimeOptions& runtime_options);
+
+  /// The storage of the graph's variable with this node index, initialised if this is its first use.
+  const Storage& storage(int32_t node);
+  /// That of every variable of the graph, in the order they were made.
+  std::vector<Storage> all_storage();
+
+  const Graph graph;
+  const RuntimeOptions options;
+  Threads threads;
+  /// Held while using `storage`, `all_storage` or `step_count`.
+  std::mutex mutex;
+  int64_t step_count = 0;
+
+ private:
+  struct Owned {
+    Buffer buffer;
+    Storage storage;
+  };
+  std::map<int32_t, Owned> variables_;
+};
+
+}  // namespace lacuna::detail

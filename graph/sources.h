@@ -1,0 +1,79 @@
+// The nodes that have no kernel, because their values are given: feeds, variables and constants.
+#pragma once
+
+#include <lacuna/graph/init.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/builtin.h"
+#include "graph/node.h"
+#include "graph/random.h"
+
+namespace lacuna::detail {
+
+struct InitialValues {
+  using Fill = void(const RandomStream& random, std::span<const int64_t> shape, int64_t first, std::span<float> values);
+
+  std::string description{};
+  /// Sets the elements from `first` on.
+  std::function<Fill> fill{};
+  /// The size that the variable must have, if any.
+  std::optional<int64_t> size{};
+};
+
+std::shared_ptr<const InitialValues> constant_values(double value);
+
+class Source : public Builtin {
+ public:
+  explicit Source(Type type) : type_(std::move(type)) {}
+  Type infer(Inference& /*in*/) const override { return type_; }
+  void run(Kernel& /*kernel*/) const override {}
+  void gradient(Backward& /*back*/) const override {}
+  bool equals(const Op& /*other*/) const override { return false; }
+
+ private:
+  Type type_;
+};
+
+struct Placeholder final : Source {
+  using Source::Source;
+  std::string_view name() const override { return "feed"; }
+};
+
+enum class Role { TRAINABLE, FROZEN, OPTIMIZER_STATE };
+
+/// A parameter, a table, or (as Ids, starting at zero) a counter.
+struct Variable final : Source {
+  Variable(Type type, std::vector<int64_t> lengths, std::shared_ptr<const InitialValues> first_values, Role use)
+      : Source(std::move(type)), shape(std::move(lengths)), initial(std::move(first_values)), role(use) {}
+  std::string_view name() const override { return "variable"; }
+  std::string attributes() const override;
+
+  /// A table's is [rows, row width].
+  std::vector<int64_t> shape;
+  std::shared_ptr<const InitialValues> initial;
+  Role role;
+};
+
+/// Holds floats if it is Dense, and ids if it is Ids.
+struct Constant final : Source {
+  Constant(Type type, std::vector<float> dense_values, std::vector<int64_t> id_values = {})
+      : Source(std::move(type)), floats(std::move(dense_values)), ids(std::move(id_values)) {}
+  std::string_view name() const override { return "constant"; }
+  std::string attributes() const override;
+  bool equals(const Op& other) const override;
+
+  std::vector<float> floats;
+  std::vector<int64_t> ids;
+};
+
+/// The op of a Parameter or a Table; null for any other value.
+inline const Variable* as_variable(const Value& value) { return Access::node(value).op_as<Variable>(); }
+
+}  // namespace lacuna::detail

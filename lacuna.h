@@ -1,0 +1,17 @@
+// All of Lacuna's public interface. Names in `lacuna::detail` are not part of it.
+#pragma once
+
+#include <lacuna/autodiff/gradient_check.h>
+#include <lacuna/autodiff/gradients.h>
+#include <lacuna/graph/graph.h>
+#include <lacuna/graph/op.h>
+#include <lacuna/graph/print.h>
+#include <lacuna/graph/runtime/runtime.h>
+#include <lacuna/io/checkpoint.h>
+#include <lacuna/ops/embedding.h>
+#include <lacuna/ops/layers.h>
+#include <lacuna/ops/losses.h>
+#include <lacuna/ops/math.h>
+#include <lacuna/ops/shape.h>
+#include <lacuna/optim/metrics.h>
+#include <lacuna/optim/optimizers.h>
