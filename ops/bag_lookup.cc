@@ -1,0 +1,110 @@
+#include <fmt/format.h>
+#include <lacuna/ops/embedding.h>
+
+#include <cmath>
+
+#include "graph/builtin.h"
+#include "ops/ids.h"
+#include "ops/rows.h"
+#include "ops/slices.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+/// Input 1 is the bags.
+struct OnBags : Builtin {
+  explicit OnBags(BagLookupOptions settings) : options(settings) {}
+
+  std::string attributes() const override {
+    const char* combiner = options.combiner == Combiner::SUM    ? "sum"
+                           : options.combiner == Combiner::MEAN ? "mean"
+                                                                : "sqrt_n";
+    return options.padding_id ? fmt::format("{}, padding_id={}", combiner, *options.padding_id) : combiner;
+  }
+  bool separates_examples(Inference& /*in*/) const override { return true; }
+
+  /// Null if they are all 1.
+  static const float* weights_of(const Slot& bags) { return bags.node->type.weighted ? bags.floats : nullptr; }
+
+  /// What the bag's weighted sum is multiplied by.
+  float factor(const Slot& bags, int64_t bag) const {
+    if (options.combiner == Combiner::SUM) return 1;
+    const float* weights = weights_of(bags);
+    double total = 0;
+    for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
+      if (bags.ints[i] == options.padding_id) continue;
+      const double weight = weights != nullptr ? weights[i] : 1;
+      total += options.combiner == Combiner::MEAN ? weight : weight * weight;
+    }
+    if (total == 0) return 0;
+    return static_cast<float>(1 / (options.combiner == Combiner::MEAN ? total : std::sqrt(total)));
+  }
+
+  BagLookupOptions options;
+};
+
+/// From the bags' gradient to one row for each id.
+struct BagGradient final : OnBags {
+  using OnBags::OnBags;
+  std::string_view name() const override { return "bag_lookup_gradient"; }
+  Type infer(Inference& in) const override { return slices_type(in.type(1).shape[1], in.dense(0).shape[1]); }
+  int64_t scratch_bytes(const Extents& extents) const override {
+    return extents.output[0] * int64_t{sizeof(int64_t) + sizeof(float)};
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& bags = frame.input(1);
+    const float* weights = weights_of(bags);
+    Slot& out = *frame.output;
+    auto* owners = reinterpret_cast<int64_t*>(frame.scratch);
+    auto* scales = reinterpret_cast<float*>(owners + out.shape[0]);
+    int64_t count = 0;
+    for (int64_t bag = 0; bag < bags.shape[0]; ++bag) {
+      const float bag_factor = factor(bags, bag);
+      for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
+        if (bags.ints[i] == options.padding_id) continue;
+        out.ints[count] = bags.ints[i];
+        owners[count] = bag;
+        scales[count++] = weights != nullptr ? weights[i] * bag_factor : bag_factor;
+      }
+    }
+    out.row_count = count;
+    parallel_gather(kernel, {frame.input(0).floats, out.width(), std::span(owners, count), scales}, out.floats);
+  }
+};
+
+struct BagLookup final : OnBags {
+  using OnBags::OnBags;
+  std::string_view name() const override { return "bag_lookup"; }
+  Type infer(Inference& in) const override { return Type::dense({in.type(1).shape[0], in.type(0).shape[0]}); }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& table = frame.input(0);
+    const Slot& bags = frame.input(1);
+    check_rows(kernel, bags, table, options.padding_id);
+    const PickedRows picked{table.floats, table.width(), ids_of(bags), weights_of(bags), options.padding_id};
+    const int64_t ids_in_bag = bags.shape[1] / std::max<int64_t>(1, bags.shape[0]) + 1;
+    kernel.parallel_for(bags.shape[0], row_grain(ids_in_bag * (picked.width + 8)), [&](int64_t begin, int64_t end) {
+      for (int64_t bag = begin; bag < end; ++bag) {
+        sum_rows(picked, bags.offsets[bag], bags.offsets[bag + 1], factor(bags, bag),
+                 frame.output->floats + bag * picked.width);
+      }
+    });
+  }
+
+  void gradient(Backward& back) const override {
+    back.add(0, make_node<IndexedSlices>(BagGradient(options), {back.output_gradient(), back.input<Bags>(1)}));
+  }
+};
+
+}  // namespace
+}  // namespace detail
+
+Dense bag_lookup(Table table, Bags bags, BagLookupOptions options, SourceLocation where) {
+  return detail::read_table(std::make_shared<detail::BagLookup>(options), {table, bags}, where);
+}
+
+}  // namespace lacuna

@@ -1,0 +1,45 @@
+#include "ops/ids.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace lacuna::detail {
+
+std::span<const int64_t> ids_of(const Slot& slot) {
+  const Kind kind = slot.node->type.kind;
+  return std::span(slot.ints, kind == Kind::IDS ? slot.size : kind == Kind::BAGS ? slot.shape[1] : slot.row_count);
+}
+
+std::string element_name(const Slot& slot, int64_t position) {
+  std::vector<int64_t> index{position};
+  if (slot.node->type.kind == Kind::BAGS) {
+    const int64_t bag = std::upper_bound(slot.offsets, slot.offsets + slot.shape[0], position) - slot.offsets - 1;
+    index = {bag, position - slot.offsets[bag]};
+  } else if (slot.node->type.kind != Kind::INDEXED_SLICES) {
+    index.resize(slot.shape.size());
+    for (size_t axis = index.size(); axis-- > 0; position /= slot.shape[axis])
+      index[axis] = position % slot.shape[axis];
+  }
+  return fmt::format("{}[{}]", slot.node->name, fmt::join(index, ", "));
+}
+
+void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::optional<int64_t> padding,
+               const std::function<std::string()>& range) {
+  const std::span<const int64_t> values = ids_of(ids);
+  const auto bad = std::ranges::find_if(
+      values, [&](int64_t id) { return static_cast<uint64_t>(id) >= static_cast<uint64_t>(limit) && id != padding; });
+  if (bad == values.end()) return;
+  kernel.fail(fmt::format("id {} at {} is outside {}{}", *bad, element_name(ids, bad - values.begin()), range(),
+                          *bad == limit ? "; are the ids 1-based?" : ""));
+}
+
+void check_rows(const Kernel& kernel, const Slot& ids, const Slot& matrix, std::optional<int64_t> padding) {
+  check_ids(kernel, ids, matrix.shape[0], padding, [&] {
+    const bool is_table = matrix.node->type.kind == Kind::TABLE;
+    return fmt::format("{}\"{}\" ({} rows)", is_table ? "table " : "", matrix.node->name, matrix.shape[0]);
+  });
+}
+
+}  // namespace lacuna::detail

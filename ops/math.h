@@ -1,0 +1,90 @@
+// Arithmetic, comparisons, reductions and products. A negative axis counts from the last.
+#pragma once
+
+#include <lacuna/graph/graph.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace lacuna {
+
+/// A Dense or a number, with the line that it was written on: operators can take no `where` of their own.
+/// It is made by conversion; there is no need to name it.
+struct Operand {
+  Operand(Dense dense, SourceLocation line = {}) : value(std::move(dense)), where(line) {}
+  Operand(double scalar, SourceLocation line = {}) : number(scalar), is_number(true), where(line) {}
+
+  Dense value;
+  double number = 0;
+  bool is_number = false;
+  SourceLocation where;
+};
+
+// Operands broadcast as in NumPy, with one exception: [batch, 1] against [batch] is refused, since the [batch, batch]
+// that it would make is nearly always a mistake. To mean it, reshape the second to [1, batch].
+Dense operator+(const Operand& a, const Operand& b);
+Dense operator-(const Operand& a, const Operand& b);
+Dense operator*(const Operand& a, const Operand& b);
+Dense operator/(const Operand& a, const Operand& b);
+Dense operator-(const Operand& x);
+
+/// The sum of terms of one shape, in one pass.
+Dense add_n(const std::vector<Dense>& terms, SourceLocation where = {});
+
+// 1 where the comparison holds and 0 elsewhere. They broadcast, and pass no gradient.
+Dense less(const Operand& a, const Operand& b);
+Dense greater(const Operand& a, const Operand& b);
+Dense equal(const Operand& a, const Operand& b);
+Dense equal(Ids a, Ids b, SourceLocation where = {});
+Dense equal(Ids ids, int64_t id, SourceLocation where = {});
+Dense not_equal(Ids ids, int64_t id, SourceLocation where = {});
+
+/// `if_true` where `condition` is not zero and `if_false` elsewhere. All three broadcast.
+Dense where(Dense condition, const Operand& if_true, const Operand& if_false);
+
+Dense relu(Dense x, SourceLocation where = {});
+Dense sigmoid(Dense x, SourceLocation where = {});
+Dense tanh(Dense x, SourceLocation where = {});
+Dense softplus(Dense x, SourceLocation where = {});
+Dense exp(Dense x, SourceLocation where = {});
+Dense log(Dense x, SourceLocation where = {});
+Dense sqrt(Dense x, SourceLocation where = {});
+Dense square(Dense x, SourceLocation where = {});
+
+/// The value of `x`, through which no gradient passes.
+Dense stop_gradient(Dense x, SourceLocation where = {});
+
+struct ReduceOptions {
+  /// True leaves the reduced axis in place, with length 1.
+  bool keep_axis = false;
+};
+
+// Over all elements, or over one axis. Of no elements, the sum and the mean are 0 and the maximum is -infinity.
+// Elements that tie for the maximum share its gradient equally.
+Dense sum(Dense x, SourceLocation where = {});
+Dense sum(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
+Dense mean(Dense x, SourceLocation where = {});
+Dense mean(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
+Dense max(Dense x, SourceLocation where = {});
+Dense max(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
+
+/// Dot products along the last axis, which goes. The other axes broadcast.
+Dense dot(Dense a, Dense b, SourceLocation where = {});
+
+struct MatmulOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+};
+
+/// Matrix products over the last two axes. Any axes before those are equal in both operands, or absent from one.
+Dense matmul(Dense a, Dense b, MatmulOptions options = {}, SourceLocation where = {});
+
+struct TopK {
+  Dense values;
+  Ids indices;
+};
+
+/// The k largest along the last axis, largest first. Ties go to the lower index, and NaN counts as largest.
+TopK top_k(Dense x, int64_t k, SourceLocation where = {});
+
+}  // namespace lacuna

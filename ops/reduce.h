@@ -1,0 +1,30 @@
+// Reductions as other ops use them.
+#pragma once
+
+#include <lacuna/graph/graph.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace lacuna::detail {
+
+/// Sums over the axes [begin, end), which go.
+Dense sum_axes(Dense x, size_t begin, size_t end);
+
+/// A tensor as [outer, length, inner], around the axes that an op works along.
+struct Folded {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+};
+
+template <class Lengths>
+Folded fold(const Lengths& shape, size_t begin, size_t end) {
+  Folded folded;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    (axis < begin ? folded.outer : axis < end ? folded.length : folded.inner) *= shape[axis];
+  }
+  return folded;
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,45 @@
+#include "ops/rows.h"
+
+#include <algorithm>
+#include <string>
+
+#include "graph/runtime/frame.h"
+
+namespace lacuna::detail {
+
+Dense read_table(const std::shared_ptr<const Op>& op, const std::vector<Value>& inputs, SourceLocation where) {
+  const Graph graph = graph_of(inputs, op->name(), where);
+  return add_named(graph, op, inputs, inputs.front().name() + "/" + std::string(op->name()), where).as<Dense>();
+}
+
+void parallel_gather(const Kernel& kernel, const PickedRows& picked, float* out) {
+  // A narrow row costs a cache miss all the same.
+  kernel.parallel_for(std::ssize(picked.rows), row_grain(picked.width + 8), [&](int64_t begin, int64_t end) {
+    PickedRows part = picked;
+    part.rows = picked.rows.subspan(begin, end - begin);
+    if (part.scales != nullptr) part.scales += begin;
+    gather_rows(part, out + begin * picked.width);
+  });
+}
+
+void parallel_scatter_add(const Kernel& kernel, const float* values, int64_t width, std::span<const int64_t> targets,
+                          float* matrix) {
+  // Each share reads all the targets, which pays only while a row costs more than skipping the others' rows.
+  const int64_t worthwhile = std::min(std::ssize(targets) * width / (2 * kGrain), width / 8);
+  const auto shares = static_cast<int>(std::clamp<int64_t>(worthwhile, 1, frame_of(kernel).environment->threads));
+  kernel.parallel_for(shares, 1, [&](int64_t share, int64_t /*end*/) {
+    scatter_add_rows(values, width, targets, static_cast<int>(share), shares, matrix);
+  });
+}
+
+void parallel_zero(const Kernel& kernel, float* out, int64_t count) {
+  kernel.parallel_for(count, 4 * kGrain, [&](int64_t begin, int64_t end) { std::fill(out + begin, out + end, 0.0F); });
+}
+
+void parallel_copy(const Kernel& kernel, const float* from, int64_t count, float* to) {
+  if (from == to) return;
+  kernel.parallel_for(count, 4 * kGrain,
+                      [&](int64_t begin, int64_t end) { std::copy(from + begin, from + end, to + begin); });
+}
+
+}  // namespace lacuna::detail

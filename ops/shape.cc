@@ -1,0 +1,267 @@
+#include <fmt/format.h>
+#include <lacuna/ops/shape.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/runtime/frame.h"
+#include "ops/broadcast.h"
+#include "ops/reduce.h"
+#include "ops/simd/rows.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+struct Reshape final : Builtin {
+  explicit Reshape(Shape target) : shape(std::move(target)) {}
+  std::string_view name() const override { return "reshape"; }
+  std::string attributes() const override { return to_string(shape); }
+  Type infer(Inference& in) const override {
+    if (element_count(shape) != element_count(in.type(0).shape)) in.fail("the elements do not fit " + to_string(shape));
+    return {in.type(0).kind, shape};
+  }
+  bool is_view() const override { return true; }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  void run(Kernel& /*kernel*/) const override {}
+  void gradient(Backward& back) const override { back.add(0, reshape(back.output_gradient(), back.input(0).shape())); }
+
+  Shape shape;
+};
+
+template <class Handle>
+Handle reshape_any(Handle x, Shape shape, SourceLocation where) {
+  const Composite call("reshape", {x}, where);
+  if (std::ranges::count(shape, Dim(-1)) > 1) call.fail("only one dimension may be -1");
+  if (const auto open = std::ranges::find(shape, Dim(-1)); open != shape.end()) {
+    const std::string asked = to_string(shape);
+    *open = 1;
+    const std::optional<Dim> length = quotient(element_count(x.shape()), element_count(shape));
+    if (!length) call.fail("the elements do not fit " + asked);
+    *open = *length;
+  }
+  return shape == x.shape() ? x : make_node<Handle>(Reshape(shape), {x});
+}
+
+struct Transpose final : Builtin {
+  explicit Transpose(std::vector<int> order) : axes(std::move(order)) {}
+  std::string_view name() const override { return "transpose"; }
+  std::string attributes() const override { return fmt::format("axes={}", fmt::join(axes, " ")); }
+  Type infer(Inference& in) const override {
+    Shape shape(axes.size());
+    std::ranges::transform(axes, shape.begin(), [&](int axis) { return in.dense(0).shape[axis]; });
+    return Type::dense(shape);
+  }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+
+  void run(Kernel& kernel) const override {
+    const TensorView<const float> x = kernel.input(0);
+    const std::span<float> out = kernel.output().values;
+    Steps steps{};
+    for (size_t i = 0; i < axes.size(); ++i) steps[i] = fold(x.shape, axes[i], axes[i] + 1).inner;
+    const auto copy = [&](const Block& block) {
+      // A strip of columns at a time, so that each cache line that is read is used up.
+      constexpr int64_t kStrip = 32;
+      const Block::Operand& from = block.operands[0];
+      for (int64_t strip = 0; strip < block.columns; strip += kStrip) {
+        for (int64_t row = 0; row < block.rows; ++row) {
+          for (int64_t column = strip; column < std::min(block.columns, strip + kStrip); ++column) {
+            out[block.offset + row * block.columns + column] = x.values[from.at(row) + column * from.column_step];
+          }
+        }
+      }
+    };
+    for_each_block(kernel, std::span(&steps, 1), std::cref(copy));
+  }
+
+  void gradient(Backward& back) const override {
+    std::vector<int> inverse(axes.size());
+    for (int i = 0; i < std::ssize(axes); ++i) inverse[axes[i]] = i;
+    back.add(0, transpose(back.output_gradient(), inverse));
+  }
+
+  std::vector<int> axes;
+};
+
+/// An op that works along one axis, and so keeps examples apart unless they lie along that one.
+struct AlongAxis : Builtin {
+  explicit AlongAxis(size_t along) : axis(along) {}
+  bool separates_examples(Inference& in) const override {
+    const Type output = infer(in);
+    const bool cuts_examples = depends_on_batch(in.type(0).shape[axis]) || depends_on_batch(output.shape[axis]);
+    return !cuts_examples && examples_lead(in, output);
+  }
+  Folded folded(const Slot& slot) const { return fold(slot.shape, axis, axis + 1); }
+
+  size_t axis;
+};
+
+struct Concat final : AlongAxis {
+  using AlongAxis::AlongAxis;
+  std::string_view name() const override { return "concat"; }
+  std::string attributes() const override { return fmt::format("axis={}", axis); }
+
+  Type infer(Inference& in) const override {
+    Shape shape = in.dense(0).shape;
+    for (size_t i = 1; i < in.input_count(); ++i) {
+      Shape part = in.dense(i).shape;
+      if (part.size() != shape.size()) in.fail("the parts differ in their number of axes");
+      shape[axis] = part[axis] = shape[axis] + part[axis];
+      if (part != shape) in.fail(fmt::format("the parts differ on an axis other than {}", axis));
+    }
+    return Type::dense(shape);
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Folded whole = folded(*frame.output);
+    const int64_t width = whole.length * whole.inner;
+    kernel.parallel_for(whole.outer, row_grain(width), [&](int64_t begin, int64_t end) {
+      float* out = frame.output->floats + begin * width;
+      for (int64_t row = begin; row < end; ++row) {
+        for (const Slot* part : frame.inputs) {
+          const int64_t count = part->shape[axis] * whole.inner;
+          out = std::copy_n(part->floats + row * count, count, out);
+        }
+      }
+    });
+  }
+
+  void gradient(Backward& back) const override {
+    Dim begin = 0;
+    for (size_t i = 0; i < back.input_count(); ++i) {
+      const Dim length = back.input(i).shape()[axis];
+      if (back.needs(i)) back.add(i, slice(back.output_gradient(), static_cast<int>(axis), begin, length));
+      begin = begin + length;
+    }
+  }
+};
+
+/// Slice and Pad, each the other's gradient: the output has `length` along the axis, and the shorter of input and
+/// output starts at `begin` in the longer.
+struct Window : AlongAxis {
+  Window(size_t along, Dim first, Dim output_length)
+      : AlongAxis(along), begin(std::move(first)), length(std::move(output_length)) {}
+  std::string attributes() const override {
+    return fmt::format("axis={}, begin={}, length={}", axis, to_string(begin), to_string(length));
+  }
+  Shape dims_read() const override { return {begin}; }
+  Type infer(Inference& in) const override {
+    Shape shape = in.dense(0).shape;
+    shape[axis] = length;
+    return Type::dense(shape);
+  }
+
+  /// Calls `body(part's row, whole's row, elements before the part)` for each outer row.
+  template <class Body>
+  void for_each_row(const Kernel& kernel, const Slot& part, const Slot& whole, const Body& body) const {
+    const int64_t first = evaluate(begin, frame_of(kernel).environment->bindings);
+    const Folded shape = folded(whole);
+    if (first + part.shape[axis] > shape.length) {
+      kernel.fail(fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], first, shape.length));
+    }
+    const int64_t part_width = part.shape[axis] * shape.inner;
+    const int64_t whole_width = shape.length * shape.inner;
+    kernel.parallel_for(shape.outer, row_grain(whole_width), [&](int64_t first_row, int64_t last_row) {
+      for (int64_t row = first_row; row < last_row; ++row) {
+        const std::span whole_row(whole.floats + row * whole_width, whole_width);
+        body(std::span(part.floats + row * part_width, part_width), whole_row, first * shape.inner);
+      }
+    });
+  }
+
+  Dim begin;
+  Dim length;
+};
+
+struct Pad final : Window {
+  using Window::Window;
+  std::string_view name() const override { return "pad"; }
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    for_each_row(kernel, frame.input(0), *frame.output, [](auto part, auto whole, int64_t offset) {
+      std::ranges::fill(whole, 0.0F);
+      std::ranges::copy(part, whole.begin() + offset);
+    });
+  }
+  void gradient(Backward& back) const override {
+    back.add(0, slice(back.output_gradient(), static_cast<int>(axis), begin, back.input(0).shape()[axis]));
+  }
+};
+
+struct Slice final : Window {
+  using Window::Window;
+  std::string_view name() const override { return "slice"; }
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    for_each_row(kernel, *frame.output, frame.input(0), [](auto part, auto whole, int64_t offset) {
+      std::ranges::copy(whole.subspan(offset, part.size()), part.begin());
+    });
+  }
+  void gradient(Backward& back) const override {
+    back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));
+  }
+};
+
+struct Positions final : Builtin {
+  explicit Positions(Dim count) : length(std::move(count)) {}
+  std::string_view name() const override { return "positions"; }
+  std::string attributes() const override { return to_string(length); }
+  Type infer(Inference& /*in*/) const override { return Type::ids({length}); }
+  void run(Kernel& kernel) const override {
+    const std::span<int64_t> out = kernel.output_ids().values;
+    std::iota(out.begin(), out.end(), int64_t{0});
+  }
+
+  Dim length;
+};
+
+}  // namespace
+}  // namespace detail
+
+Dense reshape(Dense x, const Shape& shape, SourceLocation where) { return detail::reshape_any(x, shape, where); }
+Ids reshape(Ids ids, const Shape& shape, SourceLocation where) { return detail::reshape_any(ids, shape, where); }
+
+Dense transpose(Dense x, SourceLocation where) {
+  const detail::Composite call("transpose", {x}, where);
+  std::vector<int> axes(x.shape().size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[call.axis(-2)], axes[call.axis(-1)]);
+  return transpose(x, axes);
+}
+
+Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where) {
+  const detail::Composite call("transpose", {x}, where);
+  std::vector<int> order(axes.size());
+  std::ranges::transform(axes, order.begin(), [&](int axis) { return static_cast<int>(call.axis(axis)); });
+  std::vector<int> every(x.shape().size());
+  std::iota(every.begin(), every.end(), 0);
+  if (!std::ranges::is_permutation(order, every))
+    call.fail(fmt::format("the axes {} are not each axis once", fmt::join(axes, ", ")));
+  return make_node(detail::Transpose(order), {x});
+}
+
+Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where) {
+  const std::vector<Value> inputs(parts.begin(), parts.end());
+  const detail::Composite call("concat", inputs, where);
+  return make_node(detail::Concat(call.axis(axis)), inputs);
+}
+
+Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
+  const detail::Composite call("slice", {x}, where);
+  const Dim& whole = x.shape()[call.axis(axis)];
+  const bool negative = (begin.is_constant() && begin.value() < 0) || (length.is_constant() && length.value() < 0);
+  // With symbols, a slice that is not sure to overrun is checked when it runs.
+  if (negative || detail::difference(begin + length, whole + 1)) {
+    call.fail(fmt::format("{} positions from {} do not fit axis {}", to_string(length), to_string(begin), axis));
+  }
+  return make_node(detail::Slice(call.axis(axis), begin, length), {x});
+}
+
+Ids positions(const Value& x, int axis, SourceLocation where) {
+  const detail::Composite call("positions", {x}, where);
+  if (!x.is<Dense>() && !x.is<Ids>()) call.fail("only Dense and Ids have axes");
+  return x.graph().add(std::make_shared<detail::Positions>(x.shape()[call.axis(axis)]), {}).as<Ids>();
+}
+
+}  // namespace lacuna

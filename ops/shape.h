@@ -1,0 +1,28 @@
+// Ops that rearrange elements. A negative axis counts from the last.
+#pragma once
+
+#include <lacuna/graph/graph.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace lacuna {
+
+/// The same elements in the same order; nothing is copied. One dimension may be -1, which is worked out.
+Dense reshape(Dense x, const Shape& shape, SourceLocation where = {});
+Ids reshape(Ids ids, const Shape& shape, SourceLocation where = {});
+
+/// Swaps the last two axes.
+Dense transpose(Dense x, SourceLocation where = {});
+/// Axis i of the result is axis `axes[i]` of `x`.
+Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where = {});
+
+Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where = {});
+
+/// `length` positions along `axis`, from `begin`.
+Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where = {});
+
+/// 0, 1, 2... for the positions along an axis of `x`. As labels, they pick the diagonal of a square matrix of scores.
+Ids positions(const Value& x, int axis, SourceLocation where = {});
+
+}  // namespace lacuna

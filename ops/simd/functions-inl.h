@@ -1,0 +1,59 @@
+// Highway's transcendental functions, extended from the ranges that it documents to every float, NaN included.
+#if defined(LACUNA_OPS_SIMD_FUNCTIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LACUNA_OPS_SIMD_FUNCTIONS_INL_H
+#undef LACUNA_OPS_SIMD_FUNCTIONS_INL_H
+#else
+#define LACUNA_OPS_SIMD_FUNCTIONS_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "ops/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lacuna::detail::HWY_NAMESPACE {
+
+template <class D, class V>
+HWY_INLINE V vector_exp(D d, V x) {
+  // Beyond these the result is zero or infinite already.
+  const V clamped = hn::Max(hn::Min(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, 100.0F)), hn::Set(d, -105.0F));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, clamped));
+}
+
+template <class D, class V>
+HWY_INLINE V vector_log(D d, V x) {
+  const auto in_range = hn::And(hn::Gt(x, hn::Zero(d)), hn::IsFinite(x));
+  // The square root is NaN for a negative number or a NaN, and infinite for infinity, as the logarithm is.
+  const V edge = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, -kInfinity), hn::Sqrt(x));
+  return hn::IfThenElse(in_range, hn::Log(d, hn::IfThenElse(in_range, x, hn::Set(d, 1.0F))), edge);
+}
+
+template <class D, class V>
+HWY_INLINE V vector_tanh(D d, V x) {
+  const V clamped = hn::Max(hn::Min(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, 20.0F)), hn::Set(d, -20.0F));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, clamped));
+}
+
+/// Unlike Max, it keeps a NaN.
+template <class D, class V>
+HWY_INLINE V vector_relu(D d, V x) {
+  return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);
+}
+
+template <class D, class V>
+HWY_INLINE V vector_sigmoid(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V small = vector_exp(d, hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
+}
+
+/// log(1 + exp(-|x|)): what softplus adds to relu.
+template <class D, class V>
+HWY_INLINE V softplus_excess(D d, V x) {
+  return hn::Log1p(d, vector_exp(d, hn::Neg(hn::Abs(hn::IfThenZeroElse(hn::IsNaN(x), x)))));
+}
+
+}  // namespace lacuna::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

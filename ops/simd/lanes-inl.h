@@ -1,0 +1,77 @@
+// Loops and functions for Highway kernels. Like Highway's own -inl.h headers, it is read once for each target.
+#if defined(LACUNA_OPS_SIMD_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LACUNA_OPS_SIMD_LANES_INL_H
+#undef LACUNA_OPS_SIMD_LANES_INL_H
+#else
+#define LACUNA_OPS_SIMD_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+HWY_BEFORE_NAMESPACE();
+namespace lacuna::detail::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Full = hn::ScalableTag<float>;
+using Quad = hn::CappedTag<float, 4>;
+using Single = hn::CappedTag<float, 1>;
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+/// Covers [0, count) with calls of `body(tag, position)`: full vectors, then fours, then single lanes. Nothing is read
+/// past the end, and an element gets the same arithmetic wherever it falls.
+template <class Body>
+HWY_INLINE void for_lanes(int64_t count, const Body& body) {
+  const auto full = static_cast<int64_t>(hn::Lanes(Full()));
+  int64_t i = 0;
+  for (; i + full <= count; i += full) body(Full(), i);
+  if constexpr (hn::MaxLanes(Full()) > 4) {
+    for (; i + 4 <= count; i += 4) body(Quad(), i);
+  }
+  if constexpr (hn::MaxLanes(Full()) > 1) {
+    for (; i < count; ++i) body(Single(), i);
+  }
+}
+
+/// The sum of the vectors `term(tag, position)` over [0, count), in an order that depends on `count` alone.
+template <class Term>
+HWY_INLINE float sum_lanes(int64_t count, const Term& term) {
+  const auto full = static_cast<int64_t>(hn::Lanes(Full()));
+  auto sums = hn::Zero(Full());
+  int64_t i = 0;
+  for (; i + full <= count; i += full) sums = hn::Add(sums, term(Full(), i));
+  float total = i > 0 ? hn::GetLane(hn::SumOfLanes(Full(), sums)) : 0;
+  for (; i < count; ++i) total += hn::GetLane(term(Single(), i));
+  return total;
+}
+
+/// -infinity for an empty row. A NaN may be passed over.
+HWY_INLINE float row_maximum(const float* row, int64_t count) {
+  const auto full = static_cast<int64_t>(hn::Lanes(Full()));
+  auto maxima = hn::Set(Full(), -kInfinity);
+  int64_t i = 0;
+  for (; i + full <= count; i += full) maxima = hn::Max(maxima, hn::LoadU(Full(), row + i));
+  float maximum = hn::GetLane(hn::MaxOfLanes(Full(), maxima));
+  for (; i < count; ++i) maximum = std::max(maximum, row[i]);
+  return maximum;
+}
+
+/// Asks for a row that will be needed soon.
+HWY_INLINE void prefetch_row(const float* row, int64_t width) {
+  constexpr int64_t kFloatsInLine = 16;
+  constexpr int64_t kMostFloats = 128;
+  for (int64_t i = 0; i < std::min(width, kMostFloats); i += kFloatsInLine) __builtin_prefetch(row + i);
+}
+
+/// How many rows ahead to prefetch.
+inline constexpr int64_t kLookAhead = 12;
+
+}  // namespace lacuna::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

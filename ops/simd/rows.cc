@@ -1,0 +1,135 @@
+#include "ops/simd/rows.h"
+
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/simd/rows.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lacuna::detail::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE void prefetch_picked(const PickedRows& picked, int64_t i) {
+  if (i >= std::ssize(picked.rows) || picked.rows[i] == picked.padding) return;
+  prefetch_row(picked.matrix + picked.rows[i] * picked.width, picked.width);
+}
+
+void scale(const float* x, float factor, int64_t count, float* out) {
+  for_lanes(count, [&](auto d, int64_t i)
+                       HWY_ATTR { hn::StoreU(hn::Mul(hn::LoadU(d, x + i), hn::Set(d, factor)), d, out + i); });
+}
+
+void add(const float* a, const float* b, int64_t count, float* out) {
+  for_lanes(count, [&](auto d, int64_t i)
+                       HWY_ATTR { hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, out + i); });
+}
+
+HWY_FLATTEN void gather(const PickedRows& picked, float* out) {
+  const int64_t width = picked.width;
+  for (int64_t i = 0; i < std::ssize(picked.rows); ++i, out += width) {
+    prefetch_picked(picked, i + kLookAhead);
+    if (picked.rows[i] == picked.padding) {
+      std::fill_n(out, width, 0.0F);
+    } else {
+      scale(picked.matrix + picked.rows[i] * width, picked.scales != nullptr ? picked.scales[i] : 1, width, out);
+    }
+  }
+}
+
+HWY_FLATTEN void sum(const PickedRows& picked, int64_t begin, int64_t end, float factor, float* out) {
+  const int64_t width = picked.width;
+  std::fill_n(out, width, 0.0F);
+  for (int64_t i = begin; i < end; ++i) {
+    prefetch_picked(picked, i + kLookAhead);
+    if (picked.rows[i] == picked.padding) continue;
+    const float* row = picked.matrix + picked.rows[i] * width;
+    const float weight = picked.scales != nullptr ? picked.scales[i] : 1;
+    for_lanes(width, [&](auto d, int64_t k) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(hn::LoadU(d, row + k), hn::Set(d, weight), hn::LoadU(d, out + k)), d, out + k);
+    });
+  }
+  if (factor != 1) scale(out, factor, width, out);
+}
+
+HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const int64_t> targets, int share,
+                             int shares, float* matrix) {
+  for (const int64_t target : targets) {
+    // Neighbouring rows stay in one share, so that two threads do not write to one cache line.
+    if (shares == 1 || static_cast<uint32_t>(target >> 3) % shares == static_cast<uint32_t>(share)) {
+      add(matrix + target * width, values, width, matrix + target * width);
+    }
+    values += width;
+  }
+}
+
+float magnitude(const float* x, int64_t count) {
+  // As integers, the magnitudes of floats keep their order, and NaN comes above infinity.
+  const hn::RebindToSigned<Full> integers;
+  const auto full = static_cast<int64_t>(hn::Lanes(Full()));
+  auto largest = hn::Zero(integers);
+  int64_t i = 0;
+  for (; i + full <= count; i += full)
+    largest = hn::Max(largest, hn::BitCast(integers, hn::Abs(hn::LoadU(Full(), x + i))));
+  float result = hn::GetLane(hn::BitCast(Full(), hn::MaxOfLanes(integers, largest)));
+  for (; i < count; ++i) result = std::isnan(x[i]) ? x[i] : std::max(result, std::abs(x[i]));
+  return result;
+}
+
+double squares(const float* x, int64_t count) {
+  const hn::ScalableTag<double> doubles;
+  const hn::Rebind<float, decltype(doubles)> floats;
+  const auto full = static_cast<int64_t>(hn::Lanes(doubles));
+  auto sums = hn::Zero(doubles);
+  int64_t i = 0;
+  for (; i + full <= count; i += full) {
+    const auto wide = hn::PromoteTo(doubles, hn::LoadU(floats, x + i));
+    sums = hn::MulAdd(wide, wide, sums);
+  }
+  double total = hn::GetLane(hn::SumOfLanes(doubles, sums));
+  for (; i < count; ++i) total += static_cast<double>(x[i]) * x[i];
+  return total;
+}
+
+}  // namespace
+}  // namespace lacuna::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lacuna::detail {
+
+HWY_EXPORT(gather);
+HWY_EXPORT(sum);
+HWY_EXPORT(scatter_add);
+HWY_EXPORT(add);
+HWY_EXPORT(scale);
+HWY_EXPORT(magnitude);
+HWY_EXPORT(squares);
+
+void gather_rows(const PickedRows& picked, float* out) { HWY_DYNAMIC_DISPATCH(gather)(picked, out); }
+
+void sum_rows(const PickedRows& picked, int64_t begin, int64_t end, float factor, float* out) {
+  HWY_DYNAMIC_DISPATCH(sum)(picked, begin, end, factor, out);
+}
+
+void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int share, int shares,
+                      float* matrix) {
+  HWY_DYNAMIC_DISPATCH(scatter_add)(values, width, targets, share, shares, matrix);
+}
+
+void add_floats(const float* a, const float* b, int64_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(add)(a, b, count, out);
+}
+
+void scale_floats(const float* x, float factor, int64_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(scale)(x, factor, count, out);
+}
+
+float largest_magnitude(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(magnitude)(x, count); }
+
+double sum_of_squares(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(squares)(x, count); }
+
+}  // namespace lacuna::detail
+#endif

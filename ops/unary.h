@@ -1,0 +1,23 @@
+// Activations, for an op that applies one as part of its own kernel.
+#pragma once
+
+#include <lacuna/ops/layers.h>
+
+#include <cstdint>
+#include <string_view>
+
+namespace lacuna::detail {
+
+/// One function of one float.
+struct UnaryFunction {
+  std::string_view name;
+  /// `y` may be `x`.
+  void (*apply)(const float* x, int64_t count, float* y);
+  /// The gradient of x from that of y. An activation's uses y and not x.
+  Dense (*gradient)(Dense y_gradient, Dense x, Dense y);
+};
+
+/// Null for Activation::NONE.
+const UnaryFunction* activation_function(Activation activation);
+
+}  // namespace lacuna::detail
