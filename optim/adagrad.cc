@@ -1,0 +1,79 @@
+// Adagrad and RowWiseAdagrad.
+#include <cmath>
+
+#include "optim/rule.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "optim/adagrad.cc"
+#include <hwy/foreach_target.h>
+
+#include "optim/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lacuna::detail::HWY_NAMESPACE {
+namespace {
+
+void adagrad_rows(const RowsToUpdate& rows, float epsilon) {
+  update_weights<1>(rows, [&](auto d, auto w, auto g, auto& accumulator, auto&) HWY_ATTR {
+    accumulator = hn::MulAdd(g, g, accumulator);
+    return descend(d, rows, w, ratio_or_zero(d, g, hn::Add(hn::Sqrt(accumulator), hn::Set(d, epsilon))));
+  });
+}
+
+void row_wise_rows(const RowsToUpdate& rows, float epsilon) {
+  const float share = 1 / static_cast<float>(rows.width);
+  for_each_row<0>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
+    rows.state[0][row] += sum_lanes(rows.width, [&](auto d, int64_t i) HWY_ATTR {
+      const auto g = hn::LoadU(d, gradient + i);
+      return hn::Mul(hn::Mul(g, hn::Set(d, share)), g);
+    });
+    const float root = std::sqrt(rows.state[0][row]) + epsilon;
+    const float factor = root == 0 ? 0 : 1 / root;
+    float* weights = rows.weights + row * rows.width;
+    for_lanes(rows.width, [&](auto d, int64_t i) HWY_ATTR {
+      const auto direction = hn::Mul(hn::LoadU(d, gradient + i), hn::Set(d, factor));
+      hn::StoreU(descend(d, rows, hn::LoadU(d, weights + i), direction), d, weights + i);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace lacuna::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lacuna::detail {
+namespace {
+
+HWY_EXPORT(adagrad_rows);
+HWY_EXPORT(row_wise_rows);
+
+struct AdagradRule final : Rule {
+  AdagradRule(const optim::AdagradOptions& options, bool one_for_each_row) {
+    name = one_for_each_row ? "row_wise_adagrad" : "adagrad";
+    row_wise = one_for_each_row;
+    squares_gradients = true;
+    setting(*this, "initial_accumulator", options.initial_accumulator, Range::NOT_NEGATIVE);
+    state = {{"accumulator", options.initial_accumulator}};
+    epsilon = setting(*this, "epsilon", options.epsilon, Range::NOT_NEGATIVE);
+  }
+  void apply(const RowsToUpdate& rows) const override {
+    (row_wise ? HWY_DYNAMIC_DISPATCH(row_wise_rows) : HWY_DYNAMIC_DISPATCH(adagrad_rows))(rows, epsilon);
+  }
+
+  float epsilon;
+};
+
+}  // namespace
+}  // namespace lacuna::detail
+
+namespace lacuna::optim {
+
+Adagrad::Adagrad(const AdagradOptions& options)
+    : Optimizer(detail::make_optimizer(detail::AdagradRule(options, false), options)) {}
+
+RowWiseAdagrad::RowWiseAdagrad(const RowWiseAdagradOptions& options)
+    : Optimizer(detail::make_optimizer(detail::AdagradRule(options, true), options)) {}
+
+}  // namespace lacuna::optim
+#endif

@@ -1,0 +1,105 @@
+#include <fmt/format.h>
+#include <lacuna/ops/embedding.h>
+#include <lacuna/ops/math.h>
+#include <lacuna/optim/optimizers.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/builtin.h"
+#include "graph/runtime/buffer.h"
+#include "graph/runtime/frame.h"
+#include "ops/simd/rows.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+/// Of Dense values and coalesced slices: their norm or, given `max_norm`, the factor that clips them to it. The sum
+/// is in double precision, in which no float32's square overflows.
+struct GlobalNorm final : Builtin {
+  explicit GlobalNorm(std::optional<double> limit) : max_norm(limit) {}
+  std::string_view name() const override { return max_norm ? "clip_factor" : "global_norm"; }
+  std::string attributes() const override { return max_norm ? fmt::format("max_norm={}", *max_norm) : ""; }
+  Type infer(Inference& in) const override {
+    for (size_t i = 0; i < in.input_count(); ++i) {
+      if (!in.type(i).coalesced) in.dense(i);
+    }
+    return Type::dense({});
+  }
+  int64_t scratch_bytes(const Extents& extents) const override {
+    int64_t pieces = 0;
+    for (const auto shape : extents.inputs) pieces = std::max(pieces, ceil_div(element_count(shape), kGrain));
+    return pieces * int64_t{sizeof(double)};
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    auto* partial = reinterpret_cast<double*>(frame.scratch);
+    double total = 0;
+    for (const Slot* input : frame.inputs) {
+      const int64_t size = input->float_count();
+      kernel.parallel_for(size, kGrain, [&](int64_t begin, int64_t end) {
+        partial[begin / kGrain] = sum_of_squares(input->floats + begin, end - begin);
+      });
+      total = std::accumulate(partial, partial + ceil_div(size, kGrain), total);
+    }
+    double result = std::sqrt(total);
+    // A non-finite gradient passes as it is, so that the update's check names it and not a bystander.
+    if (max_norm) result = std::isfinite(result) && result > *max_norm ? *max_norm / result : 1;
+    kernel.output().values[0] = static_cast<float>(result);
+  }
+
+  std::optional<double> max_norm;
+};
+
+std::vector<Value> values_of(const std::vector<optim::Gradient>& gradients) {
+  std::vector<Value> values(gradients.size());
+  std::ranges::transform(gradients, values.begin(), &optim::Gradient::value);
+  return values;
+}
+
+std::vector<Value> merged(std::vector<Value> values) {
+  for (Value& value : values) {
+    if (value.is<IndexedSlices>()) value = coalesce(value.as<IndexedSlices>());
+  }
+  return values;
+}
+
+Context in_update_phase(const Graph& graph) {
+  Context context = Access::nodes(graph).context;
+  context.phase = Phase::UPDATE;
+  return context;
+}
+
+}  // namespace
+}  // namespace detail
+
+namespace optim {
+
+Dense global_norm(const std::vector<Gradient>& gradients, SourceLocation where) {
+  const std::vector<Value> values = detail::values_of(gradients);
+  const detail::Composite call("global_norm", values, where);
+  const detail::ContextGuard context(call.graph(), detail::in_update_phase(call.graph()));
+  return make_node(detail::GlobalNorm(std::nullopt), detail::merged(values));
+}
+
+std::vector<Gradient> clip_by_global_norm(const std::vector<Gradient>& gradients, double max_norm,
+                                          SourceLocation where) {
+  std::vector<Value> values = detail::values_of(gradients);
+  const detail::Composite call("clip_by_global_norm", values, where);
+  if (!(max_norm > 0)) call.fail(fmt::format("max_norm must be above 0, not {}", max_norm));
+  const detail::ContextGuard context(call.graph(), detail::in_update_phase(call.graph()));
+  values = detail::merged(values);
+  const Dense factor = make_node(detail::GlobalNorm(max_norm), values);
+  std::vector<Gradient> clipped = gradients;
+  for (size_t i = 0; i < values.size(); ++i) {
+    clipped[i].value =
+        values[i].is<Dense>() ? Value(values[i].as<Dense>() * factor) : scale(values[i].as<IndexedSlices>(), factor);
+  }
+  return clipped;
+}
+
+}  // namespace optim
+}  // namespace lacuna

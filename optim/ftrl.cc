@@ -1,0 +1,61 @@
+#include "optim/rule.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "optim/ftrl.cc"
+#include <hwy/foreach_target.h>
+
+#include "optim/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lacuna::detail::HWY_NAMESPACE {
+namespace {
+
+void ftrl_rows(const RowsToUpdate& rows, float l1, float l2) {
+  // The rule divides by the rate. At zero, where a schedule may end, nothing moves.
+  if (rows.rate == 0) return;
+  update_weights<2>(rows, [&](auto d, auto w, auto g, auto& accumulator, auto& z) HWY_ATTR {
+    const auto rate = hn::Set(d, rows.rate);
+    const auto old_root = hn::Sqrt(accumulator);
+    accumulator = hn::MulAdd(g, g, accumulator);
+    const auto root = hn::Sqrt(accumulator);
+    const auto pull = hn::Sub(hn::Set(d, rows.weight_decay), hn::Div(hn::Sub(root, old_root), rate));
+    z = hn::Add(z, hn::MulAdd(pull, w, g));
+    const auto shrunk = hn::Sub(hn::Max(hn::Min(z, hn::Set(d, l1)), hn::Set(d, -l1)), z);
+    return ratio_or_zero(d, shrunk, hn::Add(hn::Div(root, rate), hn::Set(d, 2 * l2)));
+  });
+}
+
+}  // namespace
+}  // namespace lacuna::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lacuna::detail {
+namespace {
+
+HWY_EXPORT(ftrl_rows);
+
+struct FtrlRule final : Rule {
+  explicit FtrlRule(const optim::FtrlOptions& options) {
+    name = "ftrl";
+    squares_gradients = true;
+    setting(*this, "initial_accumulator", options.initial_accumulator, Range::NOT_NEGATIVE);
+    state = {{"accumulator", options.initial_accumulator}, {"linear"}};
+    l1 = setting(*this, "l1", options.l1, Range::NOT_NEGATIVE);
+    l2 = setting(*this, "l2", options.l2, Range::NOT_NEGATIVE);
+  }
+  void apply(const RowsToUpdate& rows) const override { HWY_DYNAMIC_DISPATCH(ftrl_rows)(rows, l1, l2); }
+
+  float l1;
+  float l2;
+};
+
+}  // namespace
+}  // namespace lacuna::detail
+
+namespace lacuna::optim {
+
+Ftrl::Ftrl(const FtrlOptions& options) : Optimizer(detail::make_optimizer(detail::FtrlRule(options), options)) {}
+
+}  // namespace lacuna::optim
+#endif
