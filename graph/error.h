@@ -20,7 +20,10 @@ class NonFiniteError : public Error {
 /// A line of source. As a defaulted last parameter, `SourceLocation where = {}` is the caller's line.
 /// (Clang 14 has no std::source_location.)
 struct SourceLocation {
-  SourceLocation(const char* file_name = __builtin_FILE(), int line_number = __builtin_LINE())
+  /// Keeps a list of numbers, such as the axes {0, 1}, from being taken for a location.
+  struct Here {};
+
+  SourceLocation(Here /*tag*/ = {}, const char* file_name = __builtin_FILE(), int line_number = __builtin_LINE())
       : file(file_name), line(line_number) {}
 
   const char* file;

@@ -1,0 +1,396 @@
+#include "tests/ops/op_cases.h"
+
+#include <algorithm>
+
+namespace lacuna::test {
+namespace {
+
+using In = const Symbolic&;
+using Ref = const Numeric&;
+using Term = std::function<double(int64_t)>;
+using Cases = std::vector<OpCase>;
+
+constexpr bool kKinks = true;
+/// A full vector, a four and singles, on every target.
+constexpr int64_t kWide = 23;
+
+double total(int64_t count, const Term& term) {
+  double result = 0;
+  for (int64_t n = 0; n < count; ++n) result += term(n);
+  return result;
+}
+
+double average(int64_t count, const Term& term) {
+  return count == 0 ? 0 : total(count, term) / static_cast<double>(count);
+}
+
+double nth_largest(int64_t count, int64_t rank, const Term& term) {
+  std::vector<double> terms(count + 1, -kInf);
+  for (int64_t n = 0; n < count; ++n) terms[n] = term(n);
+  std::sort(terms.rbegin(), terms.rend());
+  return terms[rank];
+}
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+Cases elementwise_cases(const Dim& b) {
+  const Shape wide{b, kWide};
+  const auto unary = [&](const char* name, Dense (*op)(Dense, SourceLocation), double (*function)(double)) {
+    return OpCase{
+        name, {wide}, wide, [op](In x) { return op(x.a, {}); }, [function](Ref x, At at) { return function(x.a(at)); }};
+  };
+  return {
+      unary("relu", relu, [](double x) { return std::max(x, 0.0); }),
+      unary("sigmoid", sigmoid, logistic),
+      unary("tanh", tanh, [](double x) { return std::tanh(x); }),
+      unary("softplus", softplus, [](double x) { return std::log(1 + std::exp(x)); }),
+      unary("exp", exp, [](double x) { return std::exp(x); }),
+      unary("square", square, [](double x) { return x * x; }),
+      {"log", {wide}, wide, [](In x) { return log(x.a + 3); }, [](Ref x, At at) { return std::log(x.a(at) + 3); }},
+      {"sqrt", {wide}, wide, [](In x) { return sqrt(3 + x.a); }, [](Ref x, At at) { return std::sqrt(x.a(at) + 3); }},
+      {"negate", {wide}, wide, [](In x) { return -x.a; }, [](Ref x, At at) { return -x.a(at); }},
+      {"add", {wide, wide}, wide, [](In x) { return x.a + x.b; }, [](Ref x, At at) { return x.a(at) + x.b(at); }},
+      {"subtract_row",
+       {wide, {kWide}},
+       wide,
+       [](In x) { return x.a - x.b; },
+       [](Ref x, At at) { return x.a(at) - x.b(at.j); }},
+      {"multiply_column",
+       {{b, 1}, wide},
+       wide,
+       [](In x) { return x.a * x.b; },
+       [](Ref x, At at) { return x.a(at.i) * x.b(at); }},
+      {"divide", {wide, wide}, wide, [](In x) { return x.a / x.b; }, [](Ref x, At at) { return x.a(at) / x.b(at); }},
+      {"divide_by_scalar",
+       {wide, {}},
+       wide,
+       [](In x) { return x.a / x.b; },
+       [](Ref x, At at) { return x.a(at) / x.b(); }},
+      {"multiply_interleaved_axes",
+       {{b, 1, 3, 1}, {4, 1, 5}},
+       {b, 4, 3, 5},
+       [](In x) { return x.a * x.b; },
+       [](Ref x, At at) { return x.a(at.i, 0, at.k) * x.b(at.j, 0, at.l); }},
+      {"add_n",
+       {wide, wide, wide},
+       wide,
+       [](In x) {
+         return add_n({x.a, x.b, x.c, x.a});
+       },
+       [](Ref x, At at) { return 2 * x.a(at) + x.b(at) + x.c(at); }},
+      {"where_less",
+       {wide, {kWide}, {b, 1}},
+       wide,
+       [](In x) { return where(less(x.a, 0), x.b, x.c); },
+       [](Ref x, At at) { return x.a(at) < 0 ? x.b(at.j) : x.c(at.i); }},
+      {"where_greater",
+       {wide},
+       wide,
+       [](In x) { return where(greater(x.a, 0), 7, x.a); },
+       [](Ref x, At at) { return x.a(at) > 0 ? 7 : x.a(at); }},
+      {"equal",
+       {wide},
+       wide,
+       [](In x) { return equal(relu(x.a), x.a) * x.a; },
+       [](Ref x, At at) { return std::max(0.0, x.a(at)); }},
+      {"not_equal_id",
+       {{b}},
+       {b},
+       [](In x) { return not_equal(x.ids, 3) * x.a; },
+       [](Ref x, At at) { return id_at(at.i) != 3 ? x.a(at) : 0; }},
+      {"equal_ids",
+       {{b, 6}},
+       {b, 6},
+       [b](In x) {
+         return equal(reshape(x.ids, {b, 1}), positions(x.a, 1)) * x.a;
+       },
+       [](Ref x, At at) { return id_at(at.i) == at.j ? x.a(at) : 0; }},
+  };
+}
+
+Cases reduction_cases(const Dim& b) {
+  const Shape cube{b, 3, 7};
+  const auto flat = [](Ref x) { return [&x](int64_t n) -> double { return x.a.values[n]; }; };
+  return {
+      {"sum_all", {cube}, {}, [](In x) { return sum(x.a); }, [=](Ref x, At) { return total(x.batch * 21, flat(x)); }},
+      {"sum_examples",
+       {cube},
+       {3, 7},
+       [](In x) { return sum(x.a, 0); },
+       [](Ref x, At at) { return total(x.batch, [&](int64_t n) { return x.a(n, at.i, at.j); }); }},
+      {"sum_middle_kept",
+       {cube},
+       {b, 1, 7},
+       [](In x) { return sum(x.a, 1, {.keep_axis = true}); },
+       [](Ref x, At at) { return total(3, [&](int64_t n) { return x.a(at.i, n, at.k); }); }},
+      {"mean_all",
+       {cube},
+       {},
+       [](In x) { return mean(x.a); },
+       [=](Ref x, At) { return average(x.batch * 21, flat(x)); }},
+      {"mean_examples",
+       {{b, 2}},
+       {2},
+       [](In x) { return mean(x.a, 0); },
+       [](Ref x, At at) { return average(x.batch, [&](int64_t n) { return x.a(n, at.i); }); }},
+      {"mean_last",
+       {{b, kWide}},
+       {b},
+       [](In x) { return mean(x.a, -1); },
+       [](Ref x, At at) { return average(kWide, [&](int64_t n) { return x.a(at.i, n); }); }},
+      {"max_all",
+       {{b, 9}},
+       {},
+       [](In x) { return max(x.a); },
+       [=](Ref x, At) { return nth_largest(x.batch * 9, 0, flat(x)); },
+       kKinks},
+      {"max_examples",
+       {{b, 9}},
+       {9},
+       [](In x) { return max(x.a, 0); },
+       [](Ref x, At at) { return nth_largest(x.batch, 0, [&](int64_t n) { return x.a(n, at.i); }); },
+       kKinks},
+      {"max_last",
+       {{b, kWide}},
+       {b},
+       [](In x) { return max(x.a, 1); },
+       [](Ref x, At at) { return nth_largest(kWide, 0, [&](int64_t n) { return x.a(at.i, n); }); },
+       kKinks},
+      {"top_k",
+       {{b, kWide}},
+       {b, 4},
+       [](In x) { return top_k(x.a, 4).values; },
+       [](Ref x, At at) { return nth_largest(kWide, at.j, [&](int64_t n) { return x.a(at.i, n); }); },
+       kKinks},
+      {"dot",
+       {{b, kWide}, {b, kWide}},
+       {b},
+       [](In x) { return dot(x.a, x.b); },
+       [](Ref x, At at) { return total(kWide, [&](int64_t n) { return x.a(at.i, n) * x.b(at.i, n); }); }},
+      {"dot_broadcast",
+       {cube, {b, 1, 7}},
+       {b, 3},
+       [](In x) { return dot(x.a, x.b); },
+       [](Ref x, At at) { return total(7, [&](int64_t n) { return x.a(at.i, at.j, n) * x.b(at.i, 0, n); }); }},
+  };
+}
+
+/// [2, 4] times [4, 3], with each operand transposed or not, and with a batch axis or not.
+OpCase matmul_case(const Dim& b, bool ta, bool tb, bool batch_a, bool batch_b) {
+  const auto shape = [&](bool batched, bool transposed, int64_t rows, int64_t columns) {
+    Shape matrix = transposed ? Shape{columns, rows} : Shape{rows, columns};
+    if (batched) matrix.insert(matrix.begin(), b);
+    return matrix;
+  };
+  const auto element = [](const Array& x, bool batched, bool transposed, At at) {
+    if (transposed) std::swap(at.j, at.k);
+    return batched ? x(at) : x(at.j, at.k);
+  };
+  return {std::string("matmul_") + (batch_a ? "batched" : "shared") + (ta ? "T_" : "_") +
+              (batch_b ? "batched" : "shared") + (tb ? "T" : ""),
+          {shape(batch_a, ta, 2, 4), shape(batch_b, tb, 4, 3)},
+          {b, 2, 3},
+          [=](In x) {
+            return matmul(x.a, x.b, {ta, tb});
+          },
+          [=](Ref x, At at) {
+            return total(4, [&](int64_t n) {
+              return element(x.a, batch_a, ta, {at.i, at.j, n}) * element(x.b, batch_b, tb, {at.i, n, at.k});
+            });
+          }};
+}
+
+Cases product_cases(const Dim& b) {
+  const auto layer = [&](const char* name, int64_t units, Activation activation, double (*function)(double)) {
+    return OpCase{name,
+                  {{b, 3}, {3, units}, {units}},
+                  {b, units},
+                  [=](In x) { return dense(x.a, x.b, x.c, {activation}); },
+                  [=](Ref x, At at) {
+                    return function(x.c(at.j) + total(3, [&](int64_t n) { return x.a(at.i, n) * x.b(n, at.j); }));
+                  },
+                  activation == Activation::RELU};
+  };
+  Cases cases{
+      layer("dense_one_unit", 1, Activation::NONE, [](double x) { return x; }),
+      layer("dense_relu", 2, Activation::RELU, [](double x) { return std::max(x, 0.0); }),
+      layer("dense_sigmoid", 5, Activation::SIGMOID, logistic),
+      layer("dense_tanh_in_several_tiles", 260, Activation::TANH, [](double x) { return std::tanh(x); }),
+      {"dense_on_sequences",
+       {{b, 2, 3}, {3, 4}, {4}},
+       {b, 2, 4},
+       [](In x) { return dense(x.a, x.b, x.c); },
+       [](Ref x, At at) { return x.c(at.k) + total(3, [&](int64_t n) { return x.a(at.i, at.j, n) * x.b(n, at.k); }); }},
+      {"matmul_over_examples",
+       {{b, 3}, {b, 4}},
+       {3, 4},
+       [](In x) { return matmul(x.a, x.b, {.transpose_a = true}); },
+       [](Ref x, At at) { return total(x.batch, [&](int64_t n) { return x.a(n, at.i) * x.b(n, at.j); }); }},
+      {"matmul_both_transposed_in_several_tiles",
+       {{2, 270}, {b, 2}},
+       {270, b},
+       [](In x) {
+         return matmul(x.a, x.b, {true, true});
+       },
+       [](Ref x, At at) { return total(2, [&](int64_t n) { return x.a(n, at.i) * x.b(at.j, n); }); }},
+  };
+  for (int bits = 4; bits < 16; ++bits) cases.push_back(matmul_case(b, bits & 1, bits & 2, bits & 4, bits & 8));
+  return cases;
+}
+
+Cases movement_cases(const Dim& b) {
+  const auto scattered = [](Ref x, At at) {
+    return total(x.batch, [&](int64_t n) { return id_at(n) == at.i ? x.a(n, at.j) : 0; });
+  };
+  return {
+      {"reshape",
+       {{b, 3, 4}},
+       {b * 6, 2},
+       [](In x) {
+         return reshape(x.a, {-1, 2});
+       },
+       [](Ref x, At at) { return x.a.values[at.i * 2 + at.j]; }},
+      {"transpose",
+       {{b, 40}},
+       {40, b},
+       [](In x) { return transpose(x.a); },
+       [](Ref x, At at) { return x.a(at.j, at.i); }},
+      {"transpose_axes",
+       {{b, 2, 3, 4}},
+       {3, b, 4, 2},
+       [](In x) {
+         return transpose(x.a, {2, 0, -1, 1});
+       },
+       [](Ref x, At at) { return x.a(at.j, at.l, at.i, at.k); }},
+      {"concat_middle",
+       {{b, 2, 9}, {b, 1, 9}},
+       {b, 3, 9},
+       [](In x) {
+         return concat({x.a, x.b}, 1);
+       },
+       [](Ref x, At at) { return at.j < 2 ? x.a(at) : x.b(at.i, 0, at.k); }},
+      {"concat_examples",
+       {{b, 3}, {2, 3}},
+       {b + 2, 3},
+       [](In x) {
+         return concat({x.a, x.b}, 0);
+       },
+       [](Ref x, At at) { return at.i < x.batch ? x.a(at) : x.b(at.i - x.batch, at.j); }},
+      {"slice",
+       {{b, 7, 5}},
+       {b, 4, 5},
+       [](In x) { return slice(x.a, -2, 2, 4); },
+       [](Ref x, At at) { return x.a(at.i, at.j + 2, at.k); }},
+      {"gather",
+       {{kIdLimit, kWide}},
+       {b, kWide},
+       [](In x) { return gather(x.a, x.ids); },
+       [](Ref x, At at) { return x.a(id_at(at.i), at.j); }},
+      {"to_dense",
+       {{b, 100}},
+       {kIdLimit, 100},
+       [](In x) { return to_dense(indexed_slices(x.ids, x.a), kIdLimit); },
+       scattered},
+      {"coalesce",
+       {{b, 100}},
+       {kIdLimit, 100},
+       [](In x) { return to_dense(coalesce(indexed_slices(x.ids, x.a)), kIdLimit); },
+       scattered},
+      {"scale",
+       {{b, kWide}, {}},
+       {kIdLimit, kWide},
+       [](In x) { return to_dense(scale(indexed_slices(x.ids, x.a), x.b), kIdLimit); },
+       [=](Ref x, At at) { return scattered(x, at) * x.b(); }},
+  };
+}
+
+Cases layer_and_loss_cases(const Dim& b) {
+  const Shape wide{b, kWide};
+  const auto partition = [](Ref x, int64_t row) {
+    return total(kWide, [&](int64_t n) { return std::exp(x.a(row, n)); });
+  };
+  const auto cross_entropy = [=](Ref x, int64_t row) { return std::log(partition(x, row)) - x.a(row, id_at(row)); };
+  const auto log_loss = [](double logit, double label) {
+    return -label * std::log(logistic(logit)) - (1 - label) * std::log(1 - logistic(logit));
+  };
+  return {
+      {"softmax",
+       {wide},
+       wide,
+       [](In x) { return softmax(x.a); },
+       [=](Ref x, At at) { return std::exp(x.a(at)) / partition(x, at.i); }},
+      {"softmax_masked",
+       {wide, {kWide}},
+       wide,
+       [](In x) { return softmax(x.a, {.mask = greater(x.b, 0)}); },
+       [](Ref x, At at) {
+         const auto weight = [&](int64_t n) { return x.b(n) > 0 ? std::exp(x.a(at.i, n)) : 0; };
+         return weight(at.j) / total(kWide, weight);
+       }},
+      {"l2_normalize",
+       {wide},
+       wide,
+       [](In x) { return l2_normalize(x.a); },
+       [](Ref x, At at) {
+         return x.a(at) / std::sqrt(total(kWide, [&](int64_t n) { return std::pow(x.a(at.i, n), 2); }));
+       }},
+      {"layer_norm",
+       {wide, {kWide}, {kWide}},
+       wide,
+       [](In x) { return layer_norm(x.a, x.b, x.c, {.epsilon = 0.5}); },
+       [](Ref x, At at) {
+         const double centre = average(kWide, [&](int64_t n) { return x.a(at.i, n); });
+         const double variance = average(kWide, [&](int64_t n) { return std::pow(x.a(at.i, n) - centre, 2); });
+         return (x.a(at) - centre) / std::sqrt(variance + 0.5) * x.b(at.j) + x.c(at.j);
+       }},
+      {"dropout_in_evaluation",
+       {wide},
+       wide,
+       [](In x) { return dropout(x.a, 0.3); },
+       [](Ref x, At at) { return x.a(at); }},
+      {"logistic_loss",
+       {wide, wide},
+       wide,
+       [](In x) { return logistic_loss(x.a, sigmoid(x.b), {.reduction = Reduction::NONE}); },
+       [=](Ref x, At at) { return log_loss(x.a(at), logistic(x.b(at))); }},
+      {"logistic_loss_weighted",
+       {{b}, {b}},
+       {},
+       [](In x) { return logistic_loss(x.a, equal(x.ids, 3), {.weights = square(x.b)}); },
+       [=](Ref x, At) {
+         const auto weight = [&](int64_t n) { return x.b(n) * x.b(n); };
+         const double weighted =
+             total(x.batch, [&](int64_t n) { return weight(n) * log_loss(x.a(n), id_at(n) == 3 ? 1 : 0); });
+         return x.batch == 0 ? 0 : weighted / total(x.batch, weight);
+       }},
+      {"softmax_cross_entropy",
+       {wide},
+       {},
+       [](In x) { return softmax_cross_entropy(x.a, x.ids); },
+       [=](Ref x, At) { return average(x.batch, [&](int64_t n) { return cross_entropy(x, n); }); }},
+      {"softmax_cross_entropy_weighted",
+       {wide, {b}},
+       {b},
+       [](In x) { return softmax_cross_entropy(x.a, x.ids, {.weights = x.b, .reduction = Reduction::NONE}); },
+       [=](Ref x, At at) { return cross_entropy(x, at.i) * x.b(at.i); }},
+      {"squared_loss_with_a_weight_for_each_row",
+       {{b, 2}, {b, 2}, {b}},
+       {},
+       [](In x) { return squared_loss(x.a, x.b, {.weights = x.c, .reduction = Reduction::SUM}); },
+       [](Ref x, At) {
+         return total(x.batch * 2, [&](int64_t n) { return x.c(n / 2) * std::pow(x.a.values[n] - x.b.values[n], 2); });
+       }},
+  };
+}
+
+}  // namespace
+
+std::vector<OpCase> op_cases() {
+  Cases all;
+  for (const auto family : {elementwise_cases, reduction_cases, product_cases, movement_cases, layer_and_loss_cases}) {
+    for (OpCase& op : family(Dim::batch())) all.push_back(std::move(op));
+  }
+  return all;
+}
+
+}  // namespace lacuna::test
