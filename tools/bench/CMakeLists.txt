@@ -1,0 +1,7 @@
+find_package(CLI11 REQUIRED)
+
+add_executable(lacuna-bench aggregation.cc chain.cc main.cc output.cc)
+lacuna_use_private_headers(lacuna-bench)
+target_link_libraries(lacuna-bench PRIVATE lacuna::lacuna CLI11::CLI11)
+# CLI11 is slow to optimise, and parsing flags is not measured.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

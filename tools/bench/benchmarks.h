@@ -1,0 +1,42 @@
+// The benchmarks of `lacuna-bench`, and how they print.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace lacuna::bench {
+
+struct Settings {
+  int threads = 0;
+  bool json = false;
+};
+
+/// Names and words are the benchmark's own, and hold nothing that JSON would need escaped.
+struct Field {
+  std::string name;
+  std::variant<std::string, int64_t, double> value;
+};
+using Line = std::vector<Field>;
+
+/// As a table or, with `json`, as one object a line.
+void print(const std::vector<Line>& lines, const Settings& settings);
+
+template <class Work>
+double milliseconds(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> values);
+
+/// The time and planned memory of each aggregation method, on 64 terms of 4 MiB.
+std::vector<Line> aggregation(const Settings& settings);
+
+/// The time to differentiate, compile and run chains of growing length.
+std::vector<Line> chain(const Settings& settings);
+
+}  // namespace lacuna::bench

@@ -1,0 +1,29 @@
+#include <CLI/CLI.hpp>
+#include <exception>
+#include <iostream>
+
+#include "tools/bench/benchmarks.h"
+
+int main(int argc, char** argv) try {
+  namespace bench = lacuna::bench;
+  bench::Settings settings;
+  CLI::App app("Lacuna's benchmarks.", "lacuna-bench");
+  app.require_subcommand(1);
+  const auto add = [&](const char* name, const char* description, auto benchmark) {
+    CLI::App* command = app.add_subcommand(name, description);
+    command->add_option("--threads", settings.threads, "Threads; by default one a core")->check(CLI::Range(1, 1024));
+    command->add_flag("--json", settings.json, "Print one JSON object a line");
+    command->callback([&settings, benchmark] { bench::print(benchmark(settings), settings); });
+  };
+  add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
+  add("chain", "Time to differentiate, compile and run chains of up to 200,000 nodes", bench::chain);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "lacuna-bench: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,43 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "tools/bench/benchmarks.h"
+
+namespace lacuna::bench {
+namespace {
+
+std::string text_of(const Field& field, bool quoted) {
+  if (const auto* word = std::get_if<std::string>(&field.value)) return quoted ? '"' + *word + '"' : *word;
+  if (const auto* whole = std::get_if<int64_t>(&field.value)) return fmt::to_string(*whole);
+  return fmt::format("{:.3f}", std::get<double>(field.value));
+}
+
+}  // namespace
+
+void print(const std::vector<Line>& lines, const Settings& settings) {
+  if (settings.json) {
+    for (const Line& line : lines) {
+      std::vector<std::string> members;
+      for (const Field& field : line) members.push_back(fmt::format("\"{}\": {}", field.name, text_of(field, true)));
+      fmt::print("{{{}}}\n", fmt::join(members, ", "));
+    }
+    return;
+  }
+  std::vector<std::string> rows(lines.size() + 1);
+  for (size_t column = 0; column < lines.front().size(); ++column) {
+    std::vector<std::string> cells{lines.front()[column].name};
+    for (const Line& line : lines) cells.push_back(text_of(line[column], false));
+    const size_t width = std::ranges::max(cells, {}, &std::string::size).size();
+    for (size_t row = 0; row < rows.size(); ++row)
+      rows[row] += fmt::format("{:>{}}", cells[row], width + (column > 0 ? 2 : 0));
+  }
+  fmt::print("{}\n", fmt::join(rows, "\n"));
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace lacuna::bench

@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Installing packages and building, for the scripts that source this file.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# oneDNN's CMake package needs OpenCL's headers, although libdnnl-dev does not depend on them.
+build_packages=(
+  cmake fonts-dejavu-core g++ libcli11-dev libcsv-dev libdnnl-dev libfmt-dev libgmock-dev libgraphviz-dev
+  libgtest-dev libhwy-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev ocl-icd-opencl-dev pkgconf
+)
+
+# install_missing PACKAGE...
+install_missing() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. The build needs what Debian calls: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "There is no sudo here. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build PRESET [TARGET...]
+build() {
+  local preset=$1
+  install_missing "${build_packages[@]}"
+  (cd "$root" && cmake --preset "$preset" --log-level=WARNING >/dev/null &&
+    cmake --build --preset "$preset" --parallel "$(nproc)" ${2+--target} "${@:2}" >&2)
+}
