@@ -1,6 +1,7 @@
 #include "autodiff/aggregation.h"
 
 #include <algorithm>
+#include <functional>
 #include <span>
 
 #include "graph/dim_algebra.h"
@@ -45,7 +46,7 @@ Value aggregate(std::vector<Value> terms, AggregationMethod method) {
   if (method == AggregationMethod::EXPERIMENTAL_TREE) return running_sum(std::move(terms));
   if (method == AggregationMethod::ADD_N) return sum_terms(std::move(terms), false);
   // With like terms side by side, slices merge with slices and are scattered into a dense sum only near the root.
-  std::ranges::stable_partition(terms, &Value::is<Dense>);
+  std::stable_partition(terms.begin(), terms.end(), std::mem_fn(&Value::is<Dense>));
   return balanced_sum(terms);
 }
 

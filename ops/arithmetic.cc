@@ -157,7 +157,7 @@ struct Divide final : Elementwise {
   std::string_view name() const override { return "divide"; }
   void run(Kernel& kernel) const override { run_binary(kernel, HWY_DYNAMIC_DISPATCH(divide_block)); }
   void gradient(Backward& back) const override {
-    const Dense scaled = back.output_gradient() / back.input(1);
+    Dense scaled = back.output_gradient() / back.input(1);
     add_unbroadcast(back, 0, [&] { return scaled; });
     add_unbroadcast(back, 1, [&] { return -(scaled * back.output()); });
   }

@@ -79,7 +79,7 @@ Dense reduce_losses(Dense losses, const LossOptions& options) {
   }
   shape.resize(losses.shape().size(), 1);
   const Dense weights = broadcast_to(reshape(options.weights, shape), losses.shape());
-  const Dense weighted = losses * weights;
+  Dense weighted = losses * weights;
   if (options.reduction == Reduction::NONE) return weighted;
   if (options.reduction == Reduction::SUM) return sum(weighted);
   const Dense total_weight = sum(weights);

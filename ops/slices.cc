@@ -5,6 +5,7 @@
 #include <lacuna/ops/math.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "graph/builtin.h"
 #include "ops/ids.h"
@@ -129,7 +130,7 @@ IndexedSlices empty_slices(Graph graph, int64_t row_width) {
 }
 
 Value sum_terms(std::vector<Value> terms, bool running) {
-  std::ranges::stable_partition(terms, &Value::is<Dense>);
+  std::stable_partition(terms.begin(), terms.end(), std::mem_fn(&Value::is<Dense>));
   if (terms.front().is<Dense>()) return make_node(AddN(running), terms);
   return merge(terms, running);
 }

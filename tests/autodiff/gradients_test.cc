@@ -74,7 +74,7 @@ TEST(Gradients, ReachIntermediateValuesAndAreZeroWhereThereIsNoPath) {
 TEST(Gradients, CanBeDifferentiatedAgain) {
   Graph graph;
   const Dense w = graph.parameter("w", {}, init::constant(2));
-  const Dense slope = gradients(square(w) * w, {w}).front().as<Dense>();
+  const auto slope = gradients(square(w) * w, {w}).front().as<Dense>();
   EXPECT_EQ(evaluate(gradients(slope, {w}).front().as<Dense>()), Floats{12});
 }
 

@@ -114,7 +114,7 @@ TEST(Runtime, ADeepChainNeedsNeitherStackNorMemoryForEachLink) {
   const Parameter w = graph.parameter("w", {}, init::constant(3));
   Dense y = w;
   for (int i = 0; i < kLinks; ++i) y = -y;
-  const Dense slope = gradients(y, {w}).front().as<Dense>();
+  const auto slope = gradients(y, {w}).front().as<Dense>();
   const Step step = Runtime(graph, {.simplify = false}).compile({y, slope});
   const Result result = step();
   EXPECT_EQ(result.scalar(y), 3);

@@ -117,7 +117,7 @@ TEST(StopGradient, KeepsTheValueAndBlocksTheGradient) {
   Graph graph;
   const Dense x = graph.input("x");
   const Dense y = x * stop_gradient(x);
-  const Dense gradient = gradients(sum(y), {x}).front().as<Dense>();
+  const auto gradient = gradients(sum(y), {x}).front().as<Dense>();
   EXPECT_EQ(evaluate(y, {{x, Floats{2, 3}}}), (Floats{4, 9}));
   EXPECT_EQ(evaluate(gradient, {{x, Floats{2, 3}}}), (Floats{2, 3}));
   EXPECT_EQ(evaluate(gradient, {{x, Floats{}}}), Floats{});
@@ -128,7 +128,7 @@ TEST(Dropout, DrawsAnewForEachStepNodeAndSeedButNotForEachTarget) {
   const Dense x = graph.input("x");
   const Dense first = dropout(x, 0.25);
   const Dense second = dropout(x, 0.25);
-  const Dense gradient = gradients(sum(first), {x}).front().as<Dense>();
+  const auto gradient = gradients(sum(first), {x}).front().as<Dense>();
   const Floats ones(40'003, 1);
   const auto step_for = [&](uint64_t seed) {
     return Runtime(graph, {.seed = seed}).compile({first, second, gradient}, {});
