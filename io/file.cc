@@ -1,0 +1,164 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+namespace lacuna::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string last_cause() { return std::generic_category().message(errno); }
+
+/// Where a write to `path` lands, even through a link whose target does not exist yet.
+fs::path write_target(const std::string& path) {
+  constexpr int kMaxLinks = 40;
+  std::error_code error;
+  fs::path target = fs::absolute(path, error);
+  for (int links = 0; links < kMaxLinks && fs::is_symlink(target, error); ++links) {
+    target = target.parent_path() / fs::read_symlink(target, error);
+  }
+  const fs::path canonical = fs::weakly_canonical(target, error);
+  return error ? target : canonical;
+}
+
+bool is_pipe_or_device(const std::string& path) {
+  std::error_code error;
+  return fs::is_other(path, error);
+}
+
+}  // namespace
+
+void Descriptor::reset(int number) {
+  if (number_ >= 0) ::close(number_);
+  number_ = number;
+}
+
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (!descriptor_) fail("cannot open: " + last_cause());
+}
+
+uint64_t InputFile::size() const {
+  struct stat status {};
+  if (::fstat(descriptor_.get(), &status) != 0) fail("cannot read: " + last_cause());
+  if (!S_ISREG(status.st_mode)) fail("not a regular file");
+  return status.st_size;
+}
+
+size_t InputFile::read(std::span<std::byte> out) {
+  size_t done = 0;
+  while (done < out.size()) {
+    const ssize_t count = ::read(descriptor_.get(), out.data() + done, out.size() - done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail("cannot read: " + last_cause());
+    if (count > 0) done += count;
+  }
+  return done;
+}
+
+void InputFile::read_at(uint64_t offset, std::span<std::byte> out) const {
+  for (size_t done = 0; done < out.size();) {
+    const ssize_t count = ::pread(descriptor_.get(), out.data() + done, out.size() - done, offset + done);
+    if (count == 0) fail("the file is truncated");
+    if (count < 0 && errno != EINTR) fail("cannot read: " + last_cause());
+    if (count > 0) done += count;
+  }
+}
+
+void InputFile::fail(std::string_view problem) const { throw Error(fmt::format("{}: {}", path_, problem)); }
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+  if (path_.empty()) throw Error("cannot write a file whose name is empty");
+  struct stat old {};
+  const bool exists = ::stat(path_.c_str(), &old) == 0;
+  check(exists || errno == ENOENT);
+  if (exists && !S_ISREG(old.st_mode)) {
+    descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    check(descriptor_.get() >= 0);
+    return;
+  }
+  // Renaming would get round a read-only file's protection.
+  if (exists) check(::access(path_.c_str(), W_OK) == 0);
+  const fs::path target = write_target(path_);
+  target_ = target;
+  folder_ = target.parent_path();
+  open_temporary();
+  // Not checked: some file systems have no permissions to keep.
+  if (exists) ::fchmod(descriptor_.get(), old.st_mode & ACCESSPERMS);
+}
+
+AtomicFile::~AtomicFile() {
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+template <class Create>
+void AtomicFile::name_temporary(const Create& create) {
+  for (int attempt = 0; temporary_.empty(); ++attempt) {
+    const std::string name = fmt::format("{}/.lacuna-{}-{}.tmp", folder_, ::getpid(), attempt);
+    if (create(name.c_str())) {
+      temporary_ = name;
+    } else {
+      check(errno == EEXIST);
+    }
+  }
+}
+
+void AtomicFile::open_temporary() {
+  // A file without a name vanishes even if the process is killed. Naming it later takes /proc.
+  if (::access("/proc/self/fd", X_OK) == 0) {
+    descriptor_.reset(::open(folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE));
+  }
+  if (descriptor_) return;
+  name_temporary([&](const char* name) {
+    descriptor_.reset(::open(name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DEFFILEMODE));
+    return descriptor_.get() >= 0;
+  });
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    check(count >= 0 || errno == EINTR);
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
+void AtomicFile::commit() {
+  if (target_.empty()) return;
+  check(::fsync(descriptor_.get()) == 0);
+  const std::string unnamed = fmt::format("/proc/self/fd/{}", descriptor_.get());
+  name_temporary(
+      [&](const char* name) { return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
+  check(::rename(temporary_.c_str(), target_.c_str()) == 0);
+  temporary_.clear();
+  // A folder may be writable but not readable, and some file systems cannot sync one.
+  const Descriptor folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder) check(::fsync(folder.get()) == 0 || errno == EINVAL);
+}
+
+void AtomicFile::check(bool succeeded) const {
+  if (!succeeded) throw Error(fmt::format("{}: cannot write: {}", path_, last_cause()));
+}
+
+void check_writable(const std::string& path) {
+  // Opening and closing a pipe would tell its reader that the output has ended.
+  if (is_pipe_or_device(path) && ::access(path.c_str(), W_OK) == 0) return;
+  const AtomicFile trial(path);
+}
+
+bool same_file(const std::string& a, const std::string& b) {
+  if (is_pipe_or_device(a) || is_pipe_or_device(b)) return false;
+  std::error_code error;
+  return fs::equivalent(a, b, error) || write_target(a) == write_target(b);
+}
+
+}  // namespace lacuna::io

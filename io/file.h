@@ -1,0 +1,85 @@
+// Files that name themselves in every error, and that are replaced whole or not at all.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lacuna::io {
+
+/// Owns a POSIX file descriptor; a negative one is none.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { reset(-1); }
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+  void reset(int number);
+
+ private:
+  int number_;
+};
+
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+
+  const std::string& path() const { return path_; }
+  /// Throws for a pipe or a device.
+  uint64_t size() const;
+  /// Fills `out` with the next bytes and returns how many there were: fewer only at the end. Works on a pipe.
+  size_t read(std::span<std::byte> out);
+  /// Throws if the file ends first.
+  void read_at(uint64_t offset, std::span<std::byte> out) const;
+
+  /// Throws "path: problem".
+  [[noreturn]] void fail(std::string_view problem) const;
+
+ private:
+  std::string path_;
+  Descriptor descriptor_;
+};
+
+/// Nothing at `path` changes until `commit` puts the whole new file there. A symbolic link is followed, and the old
+/// file's permissions are kept. A pipe or a device cannot be replaced, so it is written directly.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::string path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Returns once the file and its name are on the disk.
+  void commit();
+
+ private:
+  void open_temporary();
+  /// Calls `create` with unused names in the target's folder until it succeeds.
+  template <class Create>
+  void name_temporary(const Create& create);
+  /// Throws, with errno's cause, unless `succeeded`.
+  void check(bool succeeded) const;
+
+  std::string path_;
+  /// Empty when writing directly.
+  std::string target_;
+  std::string folder_;
+  /// Empty while the new file has no name.
+  std::string temporary_;
+  Descriptor descriptor_;
+};
+
+/// Throws what an AtomicFile would at its start, and leaves nothing behind.
+void check_writable(const std::string& path);
+
+/// True if writing to one would replace the other, whatever links or spellings lead to them.
+bool same_file(const std::string& a, const std::string& b);
+
+}  // namespace lacuna::io

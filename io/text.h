@@ -1,0 +1,36 @@
+// Small helpers for text that came from a user's file, and so may hold any bytes.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lacuna::io {
+
+/// For messages: in double quotes, with control characters escaped, and cut short if it is long.
+std::string quote(std::string_view text);
+/// The first few, quoted, with commas between them.
+std::string quote_list(std::span<const std::string> texts);
+/// "1 row", "2 rows".
+std::string counted(int64_t count, std::string_view noun);
+
+/// Without the spaces, tabs and no-break spaces at either end.
+std::string_view trim(std::string_view text);
+/// Compares in any letter case; `words` are in lower case.
+bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
+
+/// The number that is the whole of `text`, if it is one that fits.
+template <class Number>
+std::optional<Number> parse(std::string_view text) {
+  Number number{};
+  const char* const end = text.data() + text.size();
+  const std::from_chars_result result = std::from_chars(text.data(), end, number);
+  if (result.ec != std::errc{} || result.ptr != end) return std::nullopt;
+  return number;
+}
+
+}  // namespace lacuna::io

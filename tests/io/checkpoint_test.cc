@@ -1,0 +1,232 @@
+#include <lacuna/lacuna.h>
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "io/archive.h"
+#include "tests/io/scratch.h"
+
+namespace lacuna::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+using AtomicFile = InScratchFolder;
+using Safetensors = InScratchFolder;
+using Checkpoint = InScratchFolder;
+
+TEST_F(AtomicFile, LeavesTheOldFileAloneUntilCommitted) {
+  write_file("f", "old");
+  {
+    io::AtomicFile file("f");
+    file.write("new");
+    EXPECT_EQ(read_file("f"), "old");
+  }
+  EXPECT_EQ(read_file("f"), "old");
+  EXPECT_THAT(files_here(), ElementsAre("f"));
+}
+
+TEST_F(AtomicFile, WritesThroughALinkAndKeepsPermissions) {
+  constexpr fs::perms kPrivate = fs::perms::owner_read | fs::perms::owner_write;
+  write_file("f", "old");
+  fs::permissions("f", kPrivate);
+  fs::create_symlink("f", "link");
+  io::AtomicFile file("link");
+  file.write("new");
+  file.commit();
+  EXPECT_EQ(read_file("f"), "new");
+  EXPECT_TRUE(fs::is_symlink("link"));
+  EXPECT_EQ(fs::status("f").permissions(), kPrivate);
+  EXPECT_THAT(files_here(), ElementsAre("f", "link"));
+}
+
+std::string framed(const std::string& header, const std::string& data) {
+  std::string length(8, '\0');
+  for (size_t i = 0; i < length.size(); ++i) length[i] = static_cast<char>(header.size() >> (8 * i));
+  return length + header + data;
+}
+
+TEST_F(Safetensors, AreLaidOutAsTheSpecificationSays) {
+  const std::string text = "xyz";
+  const float one = 1;
+  io::write_safetensors("f", {.metadata = {{"k", "a\"b"}},
+                              .tensors = {{"a", {{"U8", {3}}, std::as_bytes(std::span(text))}},
+                                          {"b", {{"F32", {}}, std::as_bytes(std::span(&one, 1))}}}});
+  std::string header = R"({"__metadata__":{"k":"a\"b"},"a":{"data_offsets":[4,7],"dtype":"U8","shape":[3]},)"
+                       R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[]}})";
+  while (header.size() % 8 != 0) header += ' ';
+  EXPECT_EQ(read_file("f"), framed(header, std::string("\0\0\x80\x3f", 4) + "xyz"));
+}
+
+TEST_F(Safetensors, ThatBreakTheSpecificationAreRefused) {
+  const std::string a = R"("a":{"dtype":"U8","shape":[4],"data_offsets":[0,4]})";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"{" + a + "}", "not Lacuna's"},
+      {"{" + a + "," + a + "}", "\"a\" appears twice"},
+      {R"({"__metadata__":{"k":"1","k":"2"},)" + a + "}", "\"k\" appears twice"},
+      {R"({"__metadata__":{"k":1},)" + a + "}", "wrong type"},
+      {"{" + a + R"(,"b":{"dtype":"U8","shape":[2],"data_offsets":[2,4]}})", "overlap"},
+      {R"({"a":{"dtype":"U8","shape":[3],"data_offsets":[1,4]}})", "gap"},
+      {R"({"a":{"dtype":"U8","shape":[3],"data_offsets":[0,3]}})", "corrupted"},
+      {R"({"a":{"dtype":"F32","shape":[4],"data_offsets":[0,4]}})", "do not fit F32[4]"},
+      {R"({"a":{"dtype":"F32","shape":[4611686018427387905],"data_offsets":[0,4]}})", "do not fit"},
+      {R"({"a":{"dtype":"U8","shape":[1000000000000],"data_offsets":[0,1000000000000]}})", "truncated"},
+      {R"({"a":{"dtype":"U8","shape":[-4],"data_offsets":[0,4]}})", "bad shape"},
+      {R"({"a":{"dtype":"F128","shape":[4],"data_offsets":[0,4]}})", "unknown type"},
+      {R"({"a":{"dtype":"U8"}})", "missing"},
+      {R"({"a":)" + std::string(1000, '['), "nested too deeply"},
+      {"{" + a, "not JSON"},
+      {"clicked,user", "not a safetensors file"}};
+  for (const auto& [header, cause] : cases) {
+    write_file("f", framed(header, "1234"));
+    EXPECT_THAT(failure_of([] { io::Archive("f"); }), AllOf(::testing::StartsWith("f: "), HasSubstr(cause))) << header;
+  }
+}
+
+/// Least squares on a table and a parameter, with dropout, so that the step count matters too.
+struct Regression {
+  explicit Regression(optim::Optimizer optimizer, uint64_t seed = 1)
+      : runtime(graph, {.seed = seed}), step(runtime.compile({loss}, optimizer.minimize(loss))) {}
+
+  void train(int64_t first, int64_t last, float x = 1) {
+    for (int64_t i = first; i < last; ++i) {
+      const std::vector<int64_t> rows{i % 3, 2, 2};
+      const std::vector<float> xs{x, 2, -1};
+      step({{ids, rows}, {inputs, xs}});
+    }
+  }
+
+  Graph graph;
+  Ids ids = graph.ids("ids");
+  Dense inputs = graph.input("x");
+  Table table = graph.table("table", 3, 4, init::normal(0.5));
+  Parameter slope = graph.parameter("slope", {}, init::constant(1));
+  Dense loss = mean(square(sum(dropout(lookup(table, ids), 0.25), 1) + slope * inputs - 1));
+  Runtime runtime;
+  Step step;
+};
+
+optim::Optimizer optimizer_named(const std::string& name) {
+  const std::map<std::string, optim::Optimizer> all{
+      {"sgd", optim::Sgd({.learning_rate = optim::linear_decay(0.1, 0.01, 4)})},
+      {"momentum", optim::Momentum()},
+      {"nesterov", optim::Momentum({.nesterov = true})},
+      {"adagrad", optim::Adagrad()},
+      {"row_wise_adagrad", optim::RowWiseAdagrad()},
+      {"adam", optim::Adam({.update_all_rows = true})},
+      {"lazy_adam", optim::LazyAdam()},
+      {"ftrl", optim::Ftrl()}};
+  return all.at(name);
+}
+
+TEST_F(Checkpoint, ResumedRunGivesTheBytesOfAnUnbrokenOneForEveryOptimizer) {
+  for (const char* name : {"sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"}) {
+    Regression unbroken(optimizer_named(name));
+    unbroken.train(0, 2);
+    io::save_checkpoint(unbroken.runtime, "half");
+    unbroken.train(2, 4);
+    io::save_checkpoint(unbroken.runtime, "unbroken");
+
+    Regression resumed(optimizer_named(name));
+    io::load_checkpoint(resumed.runtime, "half");
+    resumed.train(2, 4);
+    io::save_checkpoint(resumed.runtime, "resumed");
+    EXPECT_EQ(resumed.runtime.step_count(), 4) << name;
+    EXPECT_NE(read_file("resumed"), read_file("half")) << name;
+    EXPECT_EQ(read_file("resumed"), read_file("unbroken")) << name;
+  }
+}
+
+TEST_F(Checkpoint, OutlivesARunThatDivergesAndNamesItsStep) {
+  Regression run{optim::Sgd()};
+  run.train(0, 2);
+  io::save_checkpoint(run.runtime, "good");
+  const Tensor<float> good = run.runtime.read_rows(run.table);
+  EXPECT_THAT(failure_of<NonFiniteError>([&] { run.train(2, 3, 1e20F); }), HasSubstr("step 3"));
+
+  Regression fresh(optim::Sgd(), 2);
+  io::load_checkpoint(fresh.runtime, "good");
+  EXPECT_EQ(fresh.runtime.read_rows(fresh.table), good);
+}
+
+/// Parameters "a" and `second`, each filled with `value`.
+struct TwoParameters {
+  explicit TwoParameters(double value, const std::string& second = "b", int64_t length = 2)
+      : a(graph.parameter("a", {2}, init::constant(value))),
+        b(graph.parameter(second, {length}, init::constant(value))) {}
+
+  std::string load(const std::string& path) {
+    return failure_of([&] { io::load_checkpoint(runtime, path); });
+  }
+
+  Graph graph;
+  Parameter a;
+  Parameter b;
+  Runtime runtime{graph};
+};
+
+TEST_F(Checkpoint, WithAnyByteChangedOrCutOffIsRefusedAndChangesNothing) {
+  io::save_checkpoint(TwoParameters(1).runtime, "whole");
+  const std::string whole = read_file("whole");
+  TwoParameters target(7);
+  for (size_t i = 0; i < whole.size(); ++i) {
+    std::string changed = whole;
+    changed[i] ^= 1;
+    write_file("changed", changed);
+    EXPECT_THAT(target.load("changed"), ::testing::StartsWith("changed: ")) << i;
+    write_file("cut", whole.substr(0, i));
+    EXPECT_THAT(target.load("cut"), AllOf(::testing::StartsWith("cut: "), HasSubstr("truncated"))) << i;
+  }
+  EXPECT_THAT(target.runtime.read(target.a).values, ElementsAre(7, 7));
+  EXPECT_THAT(target.runtime.read(target.b).values, ElementsAre(7, 7));
+}
+
+TEST_F(Checkpoint, OfANewerVersionIsRefusedAsSuch) {
+  io::write_safetensors("new", {.metadata = {{"lacuna.format_version", "2"}}});
+  EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 2 needs a newer Lacuna"));
+}
+
+TEST_F(Checkpoint, ThatLacksAVariableOrItsShapeChangesNothing) {
+  io::save_checkpoint(TwoParameters(1).runtime, "f");
+  TwoParameters renamed(7, "c");
+  EXPECT_THAT(renamed.load("f"), HasSubstr("no tensor \"c\""));
+  EXPECT_THAT(renamed.runtime.read(renamed.a).values, ElementsAre(7, 7));
+  EXPECT_THAT(TwoParameters(7, "b", 3).load("f"), HasSubstr("\"b\" is F32[2], but F32[3] is needed"));
+}
+
+TEST_F(Checkpoint, OfTrainingLoadsIntoAGraphWithoutAnOptimizer) {
+  Regression run{optim::Adagrad()};
+  run.train(0, 2);
+  io::save_checkpoint(run.runtime, "f");
+  Graph graph;
+  const Table table = graph.table("table", 3, 4, init::zeros());
+  Runtime runtime(graph);
+  io::load_checkpoint(runtime, "f");
+  EXPECT_EQ(runtime.read_rows(table), run.runtime.read_rows(run.table));
+}
+
+TEST_F(Checkpoint, HoldsVariablesWhoseNamesMeanSomethingToTheFormat) {
+  for (const char* name : {"__metadata__", "__lacuna__/label/name", "a\",\n\"b"}) {
+    io::save_checkpoint(TwoParameters(1, name).runtime, "f");
+    TwoParameters target(7, name);
+    io::load_checkpoint(target.runtime, "f");
+    EXPECT_THAT(target.runtime.read(target.b).values, ElementsAre(1, 1)) << name;
+  }
+}
+
+TEST_F(Checkpoint, ThatRunsOutOfSpaceLeavesTheOldOneAndNoLitter) {
+  io::save_checkpoint(TwoParameters(1).runtime, "f");
+  const std::string old = read_file("f");
+  const std::string message = failure_of([] {
+    const FileSizeLimit limit(4096);
+    io::save_checkpoint(TwoParameters(2, "b", 10'000).runtime, "f");
+  });
+  EXPECT_THAT(message, HasSubstr("f: cannot write"));
+  EXPECT_EQ(read_file("f"), old);
+  EXPECT_THAT(files_here(), ElementsAre("f"));
+}
+
+}  // namespace
+}  // namespace lacuna::test
