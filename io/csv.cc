@@ -46,6 +46,11 @@ CsvReader::CsvReader(const std::string& path, CsvLimits limits)
 
 size_t CsvReader::column(const std::string& name) const {
   if (const auto found = positions_.find(name); found != positions_.end()) return found->second;
+  for (const std::string& other : header_) {
+    if (name.empty() || !is_one_of(other, {name})) continue;
+    fail(header_line_,
+         fmt::format("there is no column {}, but there is {}; letter case matters", quote(name), quote(other)));
+  }
   fail(header_line_,
        fmt::format("there is no column {}; the header has {} ({}; cells are split at commas, tabs or semicolons)",
                    quote(name), quote_list(header_), kHeaderAdvice));

@@ -42,10 +42,9 @@ std::string_view trim(std::string_view text) {
 }
 
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
-  const auto same_letter = [](char any, char lower) {
-    return (any >= 'A' && any <= 'Z' ? any - 'A' + 'a' : any) == lower;
-  };
-  return std::ranges::any_of(words, [&](std::string_view word) { return std::ranges::equal(text, word, same_letter); });
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return std::ranges::equal(text, word, {}, lower, lower); });
 }
 
 }  // namespace lacuna::io

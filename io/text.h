@@ -20,7 +20,7 @@ std::string counted(int64_t count, std::string_view noun);
 
 /// Without the spaces, tabs and no-break spaces at either end.
 std::string_view trim(std::string_view text);
-/// Compares in any letter case; `words` are in lower case.
+/// Compares ASCII letters in either case.
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
 
 /// The number that is the whole of `text`, if it is one that fits.

@@ -1,0 +1,105 @@
+#include <lacuna/lacuna.h>
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "io/archive.h"
+#include "tests/end_to_end/command.h"
+
+namespace lacuna::test {
+namespace {
+
+using Predict = InScratchFolder;
+
+void train_on_two_categories() {
+  write_file("train.csv", "y,x\n1,a\n0,b\n");
+  succeed("train train.csv --label y --out model");
+}
+
+TEST_F(Predict, LeavesOutAndCountsAValueThatTrainingNeverSaw) {
+  train_on_two_categories();
+  write_file("new.csv", "x\na\nc\nb\n");
+  const std::vector<double> known = predictions("model", "train.csv");
+  ASSERT_THAT(known, ElementsAre(::testing::Gt(0.6), ::testing::Lt(0.4)));
+  EXPECT_THAT(predictions("model", "new.csv"), ElementsAre(known[0], ::testing::DoubleNear(0.5, 0.1), known[1]));
+  EXPECT_THAT(succeed("predict model new.csv").err, HasSubstr("1 value not seen in training: 1 in \"x\""));
+}
+
+TEST_F(Predict, MatchesColumnsByNameInAnyDialect) {
+  write_file("train.csv", "y,a,b\n1,p,0.5\n0,q,1.5\n1,q,0.5\n");
+  succeed("train train.csv --label y --cross --out model");
+  write_file("other.csv",
+             "\xEF\xBB\xBF"
+             "b;extra;a\r\n0,5;1;p\r\n;;\r\n1,5;2;q\r\n0,5;3;q");
+  EXPECT_EQ(predictions("model", "other.csv"), predictions("model", "train.csv"));
+  EXPECT_THAT(succeed("predict model other.csv").err, HasSubstr("skipped 1 row"));
+  write_file("none.csv", "a,b\n");
+  EXPECT_EQ(succeed("predict model none.csv").out, "prediction\n");
+}
+
+TEST_F(Predict, RefusesWhatItCannotReadOrWrite) {
+  train_on_two_categories();
+  write_file("cut", read_file("model").substr(0, read_file("model").size() - 1));
+  write_file("narrow.csv", "z\na\n");
+  io::save_checkpoint(Runtime(Graph()), "checkpoint");
+  expect_refusal("predict cut train.csv", 1, "cut: the file is truncated");
+  expect_refusal("predict train.csv model", 1, "train.csv: not a safetensors file");
+  expect_refusal("predict checkpoint train.csv", 1, "not a model made by `lacuna train`");
+  expect_refusal("predict model narrow.csv", 1, "narrow.csv:1: there is no column \"x\"");
+  expect_refusal("predict model train.csv >&-", 1, "cannot write to standard output");
+}
+
+// Version 1 must open for ever, so the fixture is never made again. It came from
+//   lacuna train picnics.csv --label went --model fm --dim 2 --cross --epochs 3 --out version_1.safetensors
+// and the numbers from its tensors, by NumPy.
+TEST_F(Predict, ModelOfFormatVersionOneStillGivesItsNumbers) {
+  EXPECT_THAT(
+      predictions(LACUNA_FIXTURES "/version_1.safetensors", LACUNA_FIXTURES "/new_picnics.csv"),
+      ::testing::Pointwise(::testing::DoubleNear(1e-6), {0.7569120, 0.1873083, 0.4817043, 0.4080174, 0.3455111}));
+}
+
+template <class Element>
+io::TensorBytes tensor_of(const std::string& dtype, std::vector<int64_t> shape, const std::vector<Element>& elements) {
+  return {{dtype, std::move(shape)}, std::as_bytes(std::span(elements))};
+}
+
+// The file is put together from docs/file-formats.md, not by `lacuna train`.
+TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
+  const std::vector<float> bias{0.5};
+  const std::vector<float> weights{1, 2};
+  const std::vector<float> factors{1, 2, 3, 4};
+  const std::vector<std::vector<char>> names{{'a'}, {'b'}};
+  const std::vector<char> value{'1'};
+  const std::vector<int64_t> offsets{0, 1};
+  io::SafetensorsContents file{.metadata = {{"lacuna.model", "fm"},
+                                            {"lacuna.task", "binary"},
+                                            {"lacuna.dim", "2"},
+                                            {"lacuna.step", "0"},
+                                            {"lacuna.columns", "2"},
+                                            {"lacuna.crosses", "0"},
+                                            {"a later field", "is ignored"}},
+                               .tensors = {{"bias", tensor_of("F32", {}, bias)},
+                                           {"weights", tensor_of("F32", {2, 1}, weights)},
+                                           {"factors", tensor_of("F32", {2, 2}, factors)}}};
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string column = "__lacuna__/columns/" + std::to_string(i);
+    file.metadata["lacuna.columns." + std::to_string(i) + ".encoding"] = "vocabulary";
+    file.tensors[column + "/name"] = tensor_of("U8", {1}, names[i]);
+    file.tensors[column + "/bytes"] = tensor_of("U8", {1}, value);
+    file.tensors[column + "/offsets"] = tensor_of("I64", {2}, offsets);
+  }
+  io::write_archive("model", file);
+  write_file("x.csv", "a,b\n1,1\n1,unseen\n");
+  const std::vector<double> p = predictions("model", "x.csv");
+  ASSERT_EQ(p.size(), 2);
+  EXPECT_NEAR(std::log(p[0] / (1 - p[0])), 0.5 + 1 + 2 + (1 * 3 + 2 * 4), 0.002);
+  EXPECT_NEAR(std::log(p[1] / (1 - p[1])), 0.5 + 1, 1e-6);
+
+  file.metadata["lacuna.task"] = "ranking";
+  io::write_archive("model", file);
+  expect_refusal("predict model x.csv", 1, "lacuna.task is \"ranking\", which needs a newer Lacuna");
+}
+
+}  // namespace
+}  // namespace lacuna::test

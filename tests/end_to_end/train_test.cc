@@ -1,0 +1,207 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/end_to_end/command.h"
+
+namespace lacuna::test {
+namespace {
+
+using Json = nlohmann::json;
+
+/// Has generated logs in train.csv and test.csv.
+class Train : public InScratchFolder {
+ protected:
+  void SetUp() override {
+    InScratchFolder::SetUp();
+    ASSERT_EQ(run_program(LACUNA_CLICK_LOG, "2000 1 >train.csv").status, 0);
+    ASSERT_EQ(run_program(LACUNA_CLICK_LOG, "1000 2 >test.csv").status, 0);
+  }
+
+  static std::string on_log(const std::string& flags) { return "train train.csv --label clicked " + flags; }
+  static Json report_of(const std::string& arguments) {
+    succeed(arguments + " --report report.json");
+    return Json::parse(read_file("report.json"));
+  }
+  static double test_auc(const std::string& arguments) {
+    return report_of(arguments + " --test test.csv")["test"]["auc"];
+  }
+  static std::string model_of(const std::string& flags) {
+    succeed(on_log(flags + " --out model"));
+    return read_file("model");
+  }
+};
+
+TEST_F(Train, ReportsTheScoresOfTheModelThatItSaves) {
+  Json report = report_of(on_log("--test test.csv --out model --epochs 3 --batch-size 300"));
+  EXPECT_EQ(report["status"], "ok");
+  EXPECT_EQ(report["train"]["examples"], 2000);
+  EXPECT_EQ(report["test"]["examples"], 1000);
+  EXPECT_EQ(report["steps"], 3 * 7);
+  EXPECT_EQ(report["ranks"], Json::parse(R"([{"examples": 6000, "bytes_sent": 0}])"));
+  EXPECT_TRUE(report["seconds"].is_number());
+
+  std::vector<double> positives;
+  std::vector<double> negatives;
+  std::ifstream rows("test.csv");
+  std::string row;
+  std::getline(rows, row);
+  double loss = 0;
+  for (const double p : predictions("model", "test.csv")) {
+    std::getline(rows, row);
+    (row[0] == '1' ? positives : negatives).push_back(p);
+    loss -= std::log(row[0] == '1' ? p : 1 - p);
+  }
+  double wins = 0;
+  for (const double positive : positives) {
+    for (const double negative : negatives) wins += positive > negative ? 1 : positive == negative ? 0.5 : 0;
+  }
+  EXPECT_NEAR(report["test"]["auc"], wins / positives.size() / negatives.size(), 1e-5);
+  EXPECT_NEAR(report["test"]["log_loss"], loss / 1000, 1e-5);
+}
+
+TEST_F(Train, EveryOptimizerLearnsAtItsDefaultRate) {
+  for (const std::string name :
+       {"sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"}) {
+    EXPECT_GT(test_auc(on_log("--epochs 4 --optimizer " + name)), 0.65) << name;
+  }
+}
+
+TEST_F(Train, OnlyCrossesAndFactorsLearnExclusiveOr) {
+  std::string table = "y,a,b\n";
+  for (int i = 0; i < 50; ++i) table += "0,p,p\n1,p,q\n1,q,p\n0,q,q\n";
+  write_file("test.csv", table);
+  EXPECT_LE(test_auc("train test.csv --label y"), 0.75);
+  EXPECT_EQ(test_auc("train test.csv --label y --cross"), 1);
+  EXPECT_EQ(test_auc("train test.csv --label y --model fm --dim 4 --epochs 5"), 1);
+}
+
+TEST_F(Train, SameSeedGivesTheSameBytesOnAnyNumberOfThreads) {
+  const std::string flags = "--model fm --cross --dim 16 --batch-size 1000 --epochs 2 ";
+  const std::string model = model_of(flags + "--seed 5 --threads 1");
+  EXPECT_TRUE(model_of(flags + "--seed 5 --threads 2") == model);
+  EXPECT_TRUE(model_of(flags + "--seed 5 --threads 4") == model);
+  EXPECT_FALSE(model_of(flags + "--seed 6 --threads 1") == model);
+}
+
+TEST_F(Train, FinalModelLearnsFromEveryRowAndNotFromTheTestFile) {
+  const int epochs = report_of(on_log("--test test.csv --out stopped"))["epochs"];
+  EXPECT_LT(epochs, 100);
+  EXPECT_TRUE(model_of("--epochs " + std::to_string(epochs)) == read_file("stopped"));
+  EXPECT_TRUE(model_of("") == read_file("stopped"));
+}
+
+TEST_F(Train, AggregationMethodsAgree) {
+  const auto loss = [](const std::string& method) -> double {
+    return report_of(on_log("--model fm --epochs 1 --aggregation-method " + method))["train"]["log_loss"];
+  };
+  const double expected = loss("default");
+  for (const char* method : {"add_n", "tree", "experimental_tree"}) EXPECT_NEAR(loss(method), expected, 1e-5) << method;
+}
+
+TEST_F(Train, PrintsTheSchemaThatItsColumnFlagsGive) {
+  write_file("t.csv", ",y,id,age,version,price\n0,1,a,30,1.1,\"0,5\"\n1,0,b,40,1.10,\n");
+  const std::string guessed = succeed("train t.csv --label y --columns price,age").err;
+  EXPECT_THAT(guessed, AllOf(HasSubstr("\"age\"    categorical  2 values"), HasSubstr("\"price\"  numeric"),
+                             HasSubstr("1 column with no name"), Not(HasSubstr("version"))));
+  const std::string told = succeed("train t.csv --label y --ignore id,price --numeric age --categorical version").err;
+  EXPECT_THAT(told,
+              AllOf(HasSubstr("\"age\"      numeric"), HasSubstr("\"version\"  categorical"), Not(HasSubstr("price"))));
+}
+
+TEST_F(Train, DrawsTheStepInTheFormatOfTheFileName) {
+  for (const std::string name : {"g.dot", "g.svg", "g.png"}) succeed(on_log("--epochs 1 --graph " + name));
+  EXPECT_THAT(read_file("g.dot"), AllOf(::testing::StartsWith("digraph"), HasSubstr("lookup")));
+  EXPECT_THAT(read_file("g.svg"), AllOf(HasSubstr("<svg"), HasSubstr(">weights<")));
+  EXPECT_EQ(read_file("g.png").substr(0, 4), "\x89PNG");
+}
+
+TEST_F(Train, DivergenceNamesTheStepAndKeepsThePreviousModel) {
+  const std::string previous = model_of("--epochs 1");
+  const Outcome outcome = expect_refusal(
+      on_log("--model fm --optimizer sgd --learning-rate 1e30 --out model --report r.json"), 1, "diverged");
+  EXPECT_THAT(outcome.err, ::testing::ContainsRegex("step [1-9]"));
+  EXPECT_TRUE(read_file("model") == previous);
+  EXPECT_EQ(Json::parse(read_file("r.json"))["status"], "failed");
+}
+
+TEST_F(Train, FullDiskKeepsThePreviousModel) {
+  write_file("model", "previous");
+  const FileSizeLimit limit(4096);
+  expect_refusal(on_log("--epochs 1 --out model"), 1, "model: cannot write");
+  EXPECT_EQ(read_file("model"), "previous");
+  EXPECT_THAT(files_here(), ElementsAre("model", "test.csv", "train.csv"));
+}
+
+TEST_F(Train, BadFilesFailBeforeTrainingAndTheReportSaysWhy) {
+  const std::string header = "clicked,user,ad,site,country,device\n";
+  write_file("title.csv", "Clicks in May\n" + header + "1,a,b,c,d,e\n");
+  write_file("narrow.csv", "clicked,user\n1,a\n0,b\n");
+  write_file("label.csv", header + "1,a,b,c,d,e\n\"\"\"\xFF\",a,b,c,d,e\n");
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"--test absent.csv", "absent.csv: cannot open"},
+      {"--test title.csv", "no title above it"},
+      {"--test narrow.csv", "narrow.csv:1: there is no column \"ad\""},
+      {"--test label.csv", "label.csv:3: column \"clicked\""},
+      {"--ignore usr", "train.csv:1: there is no column \"usr\""},
+      {"--ignore USER", "but there is \"user\"; letter case matters"},
+      {"--numeric ad", "train.csv:2: column \"ad\""},
+      {"--out absent/model", "absent/model: cannot write"},
+      {"--out .", ".: cannot write"},
+      {"--graph absent/g.svg", "absent/g.svg: cannot write"}};
+  for (const auto& [flags, cause] : cases) {
+    EXPECT_THAT(expect_refusal(on_log(flags + " --report r.json"), 1, cause).err, Not(HasSubstr("epoch")));
+    Json report = Json::parse(read_file("r.json"));
+    EXPECT_EQ(report["status"], "failed");
+    EXPECT_THAT(report["error"].get<std::string>(), HasSubstr(cause));
+  }
+  EXPECT_THAT(expect_refusal(on_log("--report absent/r.json"), 1, "absent/r.json: cannot write").err,
+              Not(HasSubstr("epoch")));
+}
+
+TEST_F(Train, BadUsageExitsWithTwoAndTouchesNothing) {
+  const std::string data = read_file("train.csv");
+  std::filesystem::create_symlink("train.csv", "link");
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"--out link", "--out link would overwrite DATA"},
+      {"--test test.csv --report ./test.csv", "would overwrite --test"},
+      {"--out new --report ./new", "would overwrite --out"},
+      {"--out ''", "--out is empty"},
+      {"--graph g.pdf", ".svg, .png or .dot"},
+      {"--epochs 0", "--epochs"},
+      {"--seed -1", "--seed"},
+      {"--learning-rate nan", "--learning-rate"},
+      {"--optimizer lion", "lazy_adam"},
+      {"--dim 4", "--dim needs --model fm"},
+      {"--columns clicked,ad", "both --label and --columns"},
+      {"--numeric ad --categorical ad", "both --numeric and --categorical"},
+      {"--verbose", "--verbose"}};
+  for (const auto& [flags, cause] : cases) expect_refusal(on_log(flags), 2, cause);
+  expect_refusal("train train.csv", 2, "--label");
+  expect_refusal("", 2, "train or predict");
+  EXPECT_THAT(succeed("train --help").out, HasSubstr("--aggregation-method"));
+  EXPECT_TRUE(read_file("train.csv") == data);
+  EXPECT_THAT(files_here(), ElementsAre("link", "test.csv", "train.csv"));
+}
+
+// scikit-learn's logistic regression on the same features and split reaches 0.870.
+TEST_F(Train, ReachesTheTargetOnAmazonAccessWithDefaultSettings) {
+  const char* const folder = std::getenv("LACUNA_DATA");
+  if (folder == nullptr || *folder == '\0')
+    GTEST_SKIP() << "set LACUNA_DATA to the folder that holds amazon-access/access.csv";
+  std::ifstream all(std::string(folder) + "/amazon-access/access.csv");
+  std::string line;
+  ASSERT_TRUE(std::getline(all, line)) << "amazon-access/access.csv is not in " << folder
+                                       << ", which must be an absolute path";
+  std::string train = line + '\n';
+  std::string test = train;
+  for (int row = 1; std::getline(all, line); ++row) (row % 5 == 0 ? test : train) += line + '\n';
+  write_file("train.csv", train);
+  write_file("test.csv", test);
+  EXPECT_GE(test_auc("train train.csv --label ACTION --cross"), 0.865);
+}
+
+}  // namespace
+}  // namespace lacuna::test

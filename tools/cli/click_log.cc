@@ -1,0 +1,97 @@
+// lacuna-click-log ROWS [SEED] prints a generated click log as CSV. The seed decides which rows are drawn, not who
+// likes what, so logs with different seeds can serve as training and test files.
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <iterator>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/random.h"
+#include "io/text.h"
+#include "tools/cli/console.h"
+
+namespace lacuna::cli {
+namespace {
+
+struct LogColumn {
+  std::string_view name;
+  int64_t values;
+  /// Each value adds its own amount, within this far of zero, to the log-odds of a click.
+  double effect;
+};
+
+constexpr std::array<LogColumn, 5> kLogColumns{
+    {{"user", 5000, 1.0}, {"ad", 500, 2.5}, {"site", 100, 2.0}, {"country", 20, 1.0}, {"device", 4, 0.5}}};
+constexpr double kBaseLogOdds = -1.5;
+/// Some ads suit some devices: a part of the signal that only --cross or --model fm can learn.
+constexpr size_t kAd = 1;
+constexpr size_t kDevice = 4;
+constexpr double kPairEffect = 1.5;
+
+/// From -1 to 1, and the same for every seed.
+double planted(std::string_view name, int64_t value) { return 2.0 * detail::RandomStream(0, name).uniform(value) - 1; }
+
+void append_row(std::string& out, uint64_t seed, int64_t row) {
+  const detail::RandomStream random(seed, "row", row);
+  std::array<int64_t, kLogColumns.size()> values{};
+  double log_odds = kBaseLogOdds;
+  for (size_t i = 0; i < values.size(); ++i) {
+    // Value k, from 1, comes with a chance of about 1/k: Zipf's law.
+    values[i] = static_cast<int64_t>(std::pow(kLogColumns[i].values + 1, random.uniform(i)));
+    log_odds += kLogColumns[i].effect * planted(kLogColumns[i].name, values[i]);
+  }
+  log_odds += kPairEffect * planted("ad by device", values[kAd]) * (values[kDevice] % 2 == 0 ? 1 : -1);
+  out += random.uniform(values.size()) < 1 / (1 + std::exp(-log_odds)) ? '1' : '0';
+  for (size_t i = 0; i < values.size(); ++i)
+    fmt::format_to(std::back_inserter(out), ",{}{}", kLogColumns[i].name, values[i]);
+  out += '\n';
+}
+
+void print_log(int64_t rows, uint64_t seed) {
+  constexpr size_t kFlushBytes = 1 << 16;
+  std::string out = "clicked";
+  for (const LogColumn& column : kLogColumns) out += fmt::format(",{}", column.name);
+  out += '\n';
+  for (int64_t row = 0; row < rows; ++row) {
+    append_row(out, seed, row);
+    if (out.size() < kFlushBytes) continue;
+    print_result(out);
+    out.clear();
+  }
+  print_result(out);
+}
+
+int run_click_log(const std::vector<std::string_view>& arguments) {
+  const std::string usage =
+      "Usage: lacuna-click-log ROWS [SEED]\nPrints a generated click log as CSV, with the label column \"clicked\".";
+  if (arguments.size() == 1 && io::is_one_of(arguments[0], {"--help", "-h"})) {
+    print_result(usage + '\n');
+    return 0;
+  }
+  const int64_t rows = arguments.empty() ? -1 : io::parse<int64_t>(arguments[0]).value_or(-1);
+  const std::optional<uint64_t> seed = io::parse<uint64_t>(arguments.size() > 1 ? arguments[1] : "0");
+  if (rows < 0 || !seed || arguments.size() > 2) {
+    print_progress(usage);
+    return kExitUsage;
+  }
+  print_log(rows, *seed);
+  return 0;
+}
+
+}  // namespace
+}  // namespace lacuna::cli
+
+int main(int argc, char** argv) {
+  using namespace lacuna::cli;
+  try {
+    return run_click_log({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    print_progress(fmt::format("lacuna-click-log: {}", cause_of(error)));
+    return kExitFailure;
+  }
+}

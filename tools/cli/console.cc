@@ -1,0 +1,27 @@
+#include "tools/cli/console.h"
+
+#include <lacuna/graph/error.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <new>
+#include <string>
+#include <system_error>
+
+namespace lacuna::cli {
+
+void print_result(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  throw Error("cannot write to standard output: " + std::generic_category().message(errno));
+}
+
+void print_progress(std::string_view line) {
+  const std::string text = std::string(line) + '\n';
+  std::fwrite(text.data(), 1, text.size(), stderr);
+}
+
+const char* cause_of(const std::exception& error) {
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+}
+
+}  // namespace lacuna::cli

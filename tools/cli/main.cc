@@ -1,0 +1,161 @@
+// The `lacuna` command: its flags, and its exit status.
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <limits>
+#include <map>
+
+#include "io/text.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+#include "tools/cli/model.h"
+#include "tools/cli/optimizers.h"
+
+namespace lacuna::cli {
+namespace {
+
+using FlagValue = const std::string&;
+
+/// CLI11's own conversions read 010 as 8, wrap -1 round and let NaN through a range.
+template <class Number, class Target>
+void add_number(CLI::App& command, const std::string& flag, Target& target, Number low, Number high,
+                const std::string& help) {
+  const auto store = [=, &target](FlagValue text) {
+    const std::optional<Number> number = io::parse<Number>(text);
+    if (!(number >= low && number <= high)) {
+      throw UsageError(fmt::format("{}: {} is not a {}number from {} to {}", flag, io::quote(text),
+                                   std::is_integral_v<Number> ? "whole " : "", low, high));
+    }
+    target = *number;
+  };
+  command.add_option_function<std::string>(flag, store, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
+}
+
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, const std::vector<std::string>& choices,
+                        const std::function<void(FlagValue)>& choose, const std::string& help) {
+  const std::string list = fmt::format("{}", fmt::join(choices, ", "));
+  const auto store = [=](FlagValue text) {
+    if (std::ranges::count(choices, text) == 0)
+      throw UsageError(fmt::format("{}: {} is not one of {}", flag, io::quote(text), list));
+    choose(text);
+  };
+  return command.add_option_function<std::string>(flag, store, help + list)->type_name("NAME");
+}
+
+/// An empty value is nearly always a shell variable that was not set.
+CLI::Option* add_text(CLI::App& command, const std::string& flag, std::string& target, const std::string& type,
+                      const std::string& help) {
+  const auto store = [flag, &target](FlagValue text) {
+    if (text.empty()) throw UsageError(flag + " is empty");
+    target = text;
+  };
+  return command.add_option_function<std::string>(flag, store, help)->type_name(type);
+}
+
+void add_names(CLI::App& command, const std::string& flag, std::vector<std::string>& target, const std::string& help) {
+  const auto store = [&target](FlagValue text) {
+    for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(io::trim(name));
+  };
+  command.add_option(flag, help)->type_name("A,B")->take_all()->each(store);
+}
+
+void add_training_flags(CLI::App& command, TrainOptions& options) {
+  constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
+  constexpr int kMaxThreads = 1024;
+  const std::map<std::string, AggregationMethod> methods{{"default", AggregationMethod::DEFAULT},
+                                                         {"add_n", AggregationMethod::ADD_N},
+                                                         {"tree", AggregationMethod::TREE},
+                                                         {"experimental_tree", AggregationMethod::EXPERIMENTAL_TREE}};
+  std::vector<std::string> method_names(methods.size());
+  std::ranges::transform(methods, method_names.begin(), [](const auto& method) { return method.first; });
+
+  command.option_defaults()->group("Training");
+  add_choice(
+      command, "--optimizer", optimizer_names(), [&](FlagValue name) { options.optimizer = name; },
+      "adagrad by default; one of ");
+  add_number(command, "--learning-rate", options.learning_rate, 1e-30, 1e38,
+             "By default, chosen for the optimizer and the number of features");
+  add_number<int64_t>(command, "--epochs", options.epochs, 1, kMaxCount,
+                      "By default, chosen on a held-out part of DATA");
+  add_number<int64_t>(command, "--batch-size", options.batch_size, 1, kMaxCount,
+                      "256 by default, and less for a small file");
+  add_number<uint64_t>(command, "--seed", options.seed, 0, std::numeric_limits<uint64_t>::max(),
+                       "0 by default; the same seed gives the same model");
+  add_number(command, "--threads", options.threads, 1, kMaxThreads, "One for each core by default");
+  add_choice(
+      command, "--aggregation-method", method_names,
+      [methods, &options](FlagValue name) { options.aggregation_method = methods.at(name); },
+      "How gradient terms are summed: ");
+}
+
+CLI::App* add_train(CLI::App& app, TrainOptions& options) {
+  CLI::App& command = *app.add_subcommand("train", "Train a model of a yes-or-no column of a CSV file");
+  command.footer(
+      "Example:\n  lacuna train clicks.csv --label clicked --cross --test later.csv --out model.safetensors");
+  add_text(command, "DATA", options.data, "FILE", "Comma-, tab- or semicolon-separated, with a header")->required();
+  add_text(command, "--label", options.label, "COLUMN", "The column to predict: 0/1, -1/+1, false/true or no/yes")
+      ->required();
+  add_text(command, "--test", options.test, "FILE", "Rows to measure the model on; they never steer training");
+  add_text(command, "--out", options.out, "MODEL", "Save the model, as safetensors");
+  add_text(command, "--report", options.report, "FILE", "Write the outcome as JSON");
+  add_text(command, "--graph", options.graph, "FILE", "Draw the training step as .svg, .png or .dot");
+
+  command.option_defaults()->group("Model");
+  add_choice(
+      command, "--model", model_names(), [&](FlagValue name) { options.model = name; }, "linear by default; one of ");
+  add_number<int64_t>(command, "--dim", options.dim, 1, kMaxDim,
+                      fmt::format("The width of fm's factors; {} by default", kDefaultDim));
+  command.add_flag("--cross", options.cross, "Add a feature for every pair of columns");
+  add_names(command, "--columns", options.columns, "Learn from these columns only");
+  add_names(command, "--ignore", options.ignore, "Leave these columns out");
+  add_names(command, "--numeric", options.numeric, "Read these columns as amounts");
+  add_names(command, "--categorical", options.categorical, "Read these columns as categories");
+  add_training_flags(command, options);
+  return &command;
+}
+
+void run_command(int argc, char** argv) {
+  CLI::App app("Trains embedding-heavy models on CPUs.", "lacuna");
+  app.require_subcommand(0, 1);
+  TrainOptions options;
+  const CLI::App* const train_command = add_train(app, options);
+
+  std::string model_path;
+  std::string data_path;
+  CLI::App& predict_command = *app.add_subcommand("predict", "Print a model's probability for each row of a CSV file");
+  predict_command.footer("Example:\n  lacuna predict model.safetensors new.csv > predictions.csv");
+  add_text(predict_command, "MODEL", model_path, "FILE", "Saved by lacuna train --out")->required();
+  add_text(predict_command, "DATA", data_path, "FILE", "Has the model's columns, in any order")->required();
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return print_result(app.help());
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (train_command->parsed()) return train(options);
+  if (predict_command.parsed()) return predict(model_path, data_path);
+  throw UsageError("a command is needed: train or predict");
+}
+
+}  // namespace
+}  // namespace lacuna::cli
+
+int main(int argc, char** argv) {
+  using namespace lacuna::cli;
+  // Past a file size limit, a write then fails with a message instead of ending the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    run_command(argc, argv);
+    return 0;
+  } catch (const UsageError& error) {
+    print_progress(fmt::format("lacuna: {}\nRun with --help for the usage.", error.what()));
+    return kExitUsage;
+  } catch (const std::exception& error) {
+    print_progress(fmt::format("lacuna: {}", cause_of(error)));
+    return kExitFailure;
+  }
+}

@@ -1,0 +1,27 @@
+// What a training run did, as the JSON of --report.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "tools/cli/scoring.h"
+
+namespace lacuna::cli {
+
+/// A run that fails has only the parts that it reached.
+struct Report {
+  /// The cause, if the run failed.
+  std::optional<std::string> error{};
+  std::optional<Scores> train{};
+  std::optional<Scores> test{};
+  // Of the final model, not of the trial that chose the number of epochs.
+  int64_t epochs = 0;
+  int64_t steps = 0;
+  int64_t examples_processed = 0;
+  double seconds = 0;
+};
+
+void write_report(const std::string& path, const Report& report);
+
+}  // namespace lacuna::cli
