@@ -30,9 +30,10 @@ fs::path write_target(const std::string& path) {
   return error ? target : canonical;
 }
 
-bool is_pipe_or_device(const std::string& path) {
+/// A pipe, a device or one of the process's own outputs, which the shell may be appending to a file.
+bool is_stream(const std::string& path) {
   std::error_code error;
-  return fs::is_other(path, error);
+  return fs::is_other(path, error) || path == "/dev/stdout" || path == "/dev/stderr";
 }
 
 }  // namespace
@@ -81,8 +82,8 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   struct stat old {};
   const bool exists = ::stat(path_.c_str(), &old) == 0;
   check(exists || errno == ENOENT);
-  if (exists && !S_ISREG(old.st_mode)) {
-    descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+  if (exists && (!S_ISREG(old.st_mode) || is_stream(path_))) {
+    descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
     check(descriptor_.get() >= 0);
     return;
   }
@@ -151,12 +152,12 @@ void AtomicFile::check(bool succeeded) const {
 
 void check_writable(const std::string& path) {
   // Opening and closing a pipe would tell its reader that the output has ended.
-  if (is_pipe_or_device(path) && ::access(path.c_str(), W_OK) == 0) return;
+  if (is_stream(path) && ::access(path.c_str(), W_OK) == 0) return;
   const AtomicFile trial(path);
 }
 
 bool same_file(const std::string& a, const std::string& b) {
-  if (is_pipe_or_device(a) || is_pipe_or_device(b)) return false;
+  if (is_stream(a) || is_stream(b)) return false;
   std::error_code error;
   return fs::equivalent(a, b, error) || write_target(a) == write_target(b);
 }

@@ -112,10 +112,21 @@ TEST_F(Train, PrintsTheSchemaThatItsColumnFlagsGive) {
 }
 
 TEST_F(Train, DrawsTheStepInTheFormatOfTheFileName) {
-  for (const std::string name : {"g.dot", "g.svg", "g.png"}) succeed(on_log("--epochs 1 --graph " + name));
+  // These libraries never free their configuration, which LeakSanitizer would hold against the command.
+  write_file("leaks", "leak:libgvc\nleak:libfontconfig\n");
+  for (const std::string name : {"g.dot", "g.svg", "g.png"}) {
+    const Outcome outcome = run_program(
+        "env", "LSAN_OPTIONS=suppressions=leaks '" LACUNA_COMMAND "' " + on_log("--epochs 1 --graph " + name));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+  }
   EXPECT_THAT(read_file("g.dot"), AllOf(::testing::StartsWith("digraph"), HasSubstr("lookup")));
   EXPECT_THAT(read_file("g.svg"), AllOf(HasSubstr("<svg"), HasSubstr(">weights<")));
   EXPECT_EQ(read_file("g.png").substr(0, 4), "\x89PNG");
+}
+
+TEST_F(Train, ReportOnStandardOutputFollowsTheResults) {
+  EXPECT_THAT(succeed(on_log("--epochs 1 --report /dev/stdout")).out,
+              AllOf(::testing::StartsWith("train: 2000 rows"), HasSubstr(R"("status": "ok")")));
 }
 
 TEST_F(Train, DivergenceNamesTheStepAndKeepsThePreviousModel) {

@@ -110,7 +110,7 @@ void train(const TrainOptions& options) {
   try {
     run_training(options, report);
   } catch (const NonFiniteError& error) {
-    report.error = fmt::format("training diverged: {}; try a lower --learning-rate", error.what());
+    report.error = fmt::format("training diverged: {}", error.what());
   } catch (const std::exception& error) {
     report.error = cause_of(error);
   }

@@ -68,7 +68,8 @@ double Trainer::run_epoch(const Examples& examples, std::vector<int32_t> rows) {
     const std::vector<float> labels = gather_labels(examples.labels, batch);
     const double loss = step_({{model_.ids, ids}, {labels_, labels}}).scalar(loss_);
     if (!std::isfinite(loss))
-      throw NonFiniteError(fmt::format("step {}: the loss is not finite", runtime_.step_count()));
+      throw NonFiniteError(
+          fmt::format("step {}: the loss is not finite; lower the learning rate", runtime_.step_count()));
     total += loss * batch.size();
   }
   return total / rows.size();
@@ -78,7 +79,8 @@ Scores Trainer::evaluate(const Examples& examples, std::span<const int32_t> rows
   try {
     return score(compute_logits(runtime_, model_, examples.features, rows), gather_labels(examples.labels, rows));
   } catch (const NonFiniteError& error) {
-    throw NonFiniteError(fmt::format("after step {}: {}", runtime_.step_count(), error.what()));
+    throw NonFiniteError(
+        fmt::format("after step {}: {}; lower the learning rate", runtime_.step_count(), error.what()));
   }
 }
 
