@@ -23,6 +23,7 @@ struct ProbeWeights final : detail::Builtin {
   std::string_view name() const override { return "probe_weights"; }
   Type infer(Inference& in) const override { return in.dense(0); }
   bool is_random() const override { return true; }
+  bool equals(const Op& /*other*/) const override { return false; }
   void run(Kernel& kernel) const override {
     const std::span<float> out = kernel.output().values;
     for (int64_t i = 0; i < std::ssize(out); ++i) {
@@ -48,6 +49,7 @@ std::map<int64_t, double> nonzero_elements(const Result& result, const Value& gr
   for (int64_t i = 0; i < std::ssize(slices.values.values); ++i) {
     elements[slices.indices[i / width] * width + i % width] += slices.values.values[i];
   }
+  std::erase_if(elements, [](const auto& element) { return element.second == 0; });
   return elements;
 }
 
@@ -103,7 +105,11 @@ class Checker {
     }
   }
 
-  GradientCheck verdict() const { return {worst_ <= 1, message_}; }
+  GradientCheck verdict() const {
+    if (worst_ <= 1 && !output_moved_)
+      return {false, "the output did not change with any element tried, so nothing was checked"};
+    return {worst_ <= 1, message_};
+  }
 
  private:
   struct Trial {
@@ -136,6 +142,7 @@ class Checker {
     for (size_t i = 0; i < weights.size(); ++i) {
       if (std::isfinite(highs[i])) largest_output = std::max<double>(largest_output, std::abs(highs[i]));
       if (highs[i] == lows[i]) continue;
+      output_moved_ = true;
       trial.measured += weights[i] * (static_cast<double>(highs[i]) - lows[i]);
       trial.rounding = std::hypot(trial.rounding, highs[i]);
     }
@@ -152,6 +159,7 @@ class Checker {
   Runtime runtime_;
   Step forward_;
   double worst_ = -1;
+  bool output_moved_ = false;
   std::string message_;
 };
 

@@ -25,7 +25,8 @@ enum class Overwrite {
   ALWAYS
 };
 
-/// Pure unless it says otherwise. Its `attributes` spell out all its settings, which is what makes two ops equal.
+/// Pure unless it says otherwise. Its `attributes` spell out all its settings, which is what makes two ops equal;
+/// a random one overrides `equals` to say whether two draw the same numbers.
 class Builtin : public Op {
  public:
   bool is_random() const override { return false; }

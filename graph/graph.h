@@ -110,7 +110,7 @@ class IndexedSlices : public Value {
 };
 
 /// Changes to parameters and tables, made by an optimizer. `Update{a, b}` makes both in one step.
-class Update {
+class [[nodiscard]] Update {
  public:
   Update() = default;
   Update(std::initializer_list<Update> parts);

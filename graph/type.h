@@ -1,6 +1,7 @@
 // What is known of a value when the graph is built.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -20,6 +21,8 @@ struct DimAlgebra;
 class Dim {
  public:
   Dim(int64_t constant = 0) : constant_(constant) {}
+  template <std::floating_point Number>
+  Dim(Number) = delete;
   static Dim symbol(std::string_view name);
   /// The number of examples in a step: the symbol "batch".
   static Dim batch();

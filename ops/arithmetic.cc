@@ -216,6 +216,13 @@ Dense on_operands(ConcreteOp op, std::initializer_list<Operand> operands, Source
   return make_node(std::move(op), inputs, where);
 }
 
+/// `a` where it beats `b` or is NaN, and otherwise `b`.
+Dense pick(std::string_view function, const Operand& a, const Operand& b,
+           Dense (*beats)(const Operand&, const Operand&)) {
+  const Composite call(function, {a.is_number ? b.value : a.value}, a.where);
+  return where(beats(a, b), a, a.is_number ? b : where(equal(a, a), b, a));
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -230,6 +237,9 @@ Dense less(const Operand& a, const Operand& b) { return on_operands(detail::Less
 Dense equal(const Operand& a, const Operand& b) { return on_operands(detail::Equal(), {a, b}, a.where); }
 
 Dense greater(const Operand& a, const Operand& b) { return on_operands(detail::Less(), {b, a}, a.where); }
+
+Dense maximum(const Operand& a, const Operand& b) { return detail::pick("maximum", a, b, greater); }
+Dense minimum(const Operand& a, const Operand& b) { return detail::pick("minimum", a, b, less); }
 
 Dense equal(Ids a, Ids b, SourceLocation where) { return make_node(detail::EqualIds(), {a, b}, where); }
 

@@ -11,8 +11,11 @@
 namespace lacuna::detail {
 namespace {
 
-int64_t example_axes(const Shape& shape) {
-  return std::ranges::count_if(shape, [](const Dim& dim) { return depends_on_batch(dim); });
+/// The most axes of the shape that have one and the same symbolic length.
+int64_t most_alike_axes(const Shape& shape) {
+  int64_t most = 0;
+  for (const Dim& dim : shape) most = std::max<int64_t>(most, dim.is_constant() ? 0 : std::ranges::count(shape, dim));
+  return most;
 }
 
 /// The output's axes, innermost first, with those of length 1 dropped and those that every operand walks as one joined.
@@ -85,15 +88,15 @@ struct BroadcastTo final : Builtin {
 
 Shape broadcast_shape(Inference& in) {
   Shape shape;
-  int64_t most_example_axes = 0;
+  int64_t alike_in_operands = 0;
   bool gained_axes = false;
   for (size_t i = 0; i < in.input_count(); ++i) {
     if (shape.size() < in.type(i).shape.size()) shape.resize(in.type(i).shape.size(), 1);
   }
   for (size_t i = 0; i < in.input_count(); ++i) {
     const Shape& operand = in.type(i).shape;
-    most_example_axes = std::max(most_example_axes, example_axes(operand));
-    gained_axes = gained_axes || (operand.size() < shape.size() && depends_on_batch(operand));
+    alike_in_operands = std::max(alike_in_operands, most_alike_axes(operand));
+    gained_axes = gained_axes || (operand.size() < shape.size() && !is_constant(operand));
     auto out = shape.end() - std::ssize(operand);
     for (const Dim& dim : operand) {
       if (*out == 1) *out = dim;
@@ -101,8 +104,9 @@ Shape broadcast_shape(Inference& in) {
       ++out;
     }
   }
-  if (gained_axes && example_axes(shape) > most_example_axes) {
-    in.fail("broadcasting would pair every example with every other; reshape one operand to match the other");
+  if (gained_axes && most_alike_axes(shape) > alike_in_operands) {
+    in.fail(
+        "broadcasting would pair every position of an axis with every other; reshape one operand to match the other");
   }
   return shape;
 }

@@ -59,6 +59,7 @@ struct Dropout final : Elementwise {
     return fmt::format("rate={}{}{}", rate, stream.empty() ? "" : ", as=", stream);
   }
   bool is_random() const override { return true; }
+  bool equals(const Op& other) const override { return !stream.empty() && Elementwise::equals(other); }
   bool is_identity(bool training) const override { return !training || rate == 0; }
 
   void run(Kernel& kernel) const override {

@@ -43,6 +43,6 @@ Dense layer_norm(Dense x, Dense gain, Dense bias, LayerNormOptions options = {},
 Dense layer_norm(std::string_view name, Dense x, LayerNormOptions options = {}, SourceLocation where = {});
 
 /// In training, zeroes each element with probability `rate` and divides the rest by 1 - rate. In evaluation, `x`.
-Dense dropout(Dense x, double rate, SourceLocation where = {});
+[[nodiscard]] Dense dropout(Dense x, double rate, SourceLocation where = {});
 
 }  // namespace lacuna

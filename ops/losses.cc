@@ -39,17 +39,22 @@ namespace {
 
 HWY_EXPORT(logistic_losses);
 
+/// Fails unless each element of the input is from 0 to `highest`.
+void require_within(const Kernel& kernel, size_t input, std::string_view what, float highest,
+                    std::string_view problem) {
+  const std::span<const float> values = kernel.input(input).values;
+  const auto bad = std::ranges::find_if_not(values, [&](float value) { return value >= 0 && value <= highest; });
+  if (bad == values.end()) return;
+  kernel.fail(fmt::format("{} {} at {} {}", what, *bad,
+                          element_name(frame_of(kernel).input(input), bad - values.begin()), problem));
+}
+
 struct LogisticLoss final : Elementwise {
   std::string_view name() const override { return "logistic_loss"; }
 
   void run(Kernel& kernel) const override {
     const std::span<const float> labels = kernel.input(1).values;
-    const auto bad = std::ranges::find_if_not(labels, [](float label) { return label >= 0 && label <= 1; });
-    if (bad != labels.end()) {
-      kernel.fail(fmt::format("label {} at {} is outside [0, 1]{}", *bad,
-                              element_name(frame_of(kernel).input(1), bad - labels.begin()),
-                              *bad == -1 ? "; write -1 as 0" : ""));
-    }
+    require_within(kernel, 1, "label", 1, "is outside [0, 1]");
     const float* logits = kernel.input(0).values.data();
     float* out = kernel.output().values.data();
     kernel.parallel_for(std::ssize(labels), kGrain / 4, [&](int64_t begin, int64_t end) {
@@ -61,6 +66,17 @@ struct LogisticLoss final : Elementwise {
     if (back.needs(0)) back.add(0, (sigmoid(back.input(0)) - back.input(1)) * back.output_gradient());
     if (back.needs(1)) back.add(1, -back.input(0) * back.output_gradient());
   }
+};
+
+struct CheckWeights final : Builtin {
+  std::string_view name() const override { return "check_weights"; }
+  Type infer(Inference& in) const override { return in.dense(0); }
+  bool is_view() const override { return true; }
+  bool separates_examples(Inference& /*in*/) const override { return true; }
+  void run(Kernel& kernel) const override {
+    require_within(kernel, 0, "weight", std::numeric_limits<float>::max(), "is negative or not finite");
+  }
+  void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
 };
 
 void require_same_shape(const Composite& call, const Dense& outputs, const Dense& labels) {
@@ -78,12 +94,14 @@ Dense reduce_losses(Dense losses, const LossOptions& options) {
     call.fail("the weights must have the labels' shape, or a leading part of it");
   }
   shape.resize(losses.shape().size(), 1);
-  const Dense weights = broadcast_to(reshape(options.weights, shape), losses.shape());
-  Dense weighted = losses * weights;
+  const Dense weights = broadcast_to(reshape(make_node(CheckWeights(), {options.weights}), shape), losses.shape());
+  // An example of no weight is left out even if its loss is infinite.
+  constexpr double kInfinite = std::numeric_limits<double>::infinity();
+  Dense weighted = where(weights + less(losses, kInfinite), losses, 0) * weights;
   if (options.reduction == Reduction::NONE) return weighted;
   if (options.reduction == Reduction::SUM) return sum(weighted);
   const Dense total_weight = sum(weights);
-  return sum(weighted) / where(total_weight, total_weight, std::numeric_limits<double>::infinity());
+  return sum(weighted) / where(total_weight, total_weight, kInfinite);
 }
 
 }  // namespace

@@ -14,7 +14,8 @@ enum class Reduction {
 };
 
 struct LossOptions {
-  /// One for each label, or one for each example: the labels' shape, or a leading part of it.
+  /// One for each label, or one for each example: the labels' shape, or a leading part of it. A negative or
+  /// non-finite one fails the step.
   Dense weights{};
   Reduction reduction = Reduction::MEAN;
 };

@@ -42,6 +42,10 @@ Dense not_equal(Ids ids, int64_t id, SourceLocation where = {});
 /// `if_true` where `condition` is not zero and `if_false` elsewhere. All three broadcast.
 Dense where(Dense condition, const Operand& if_true, const Operand& if_false);
 
+// Element by element, broadcasting. A NaN wins, and a tie gives its gradient to `b`.
+Dense maximum(const Operand& a, const Operand& b);
+Dense minimum(const Operand& a, const Operand& b);
+
 Dense relu(Dense x, SourceLocation where = {});
 Dense sigmoid(Dense x, SourceLocation where = {});
 Dense tanh(Dense x, SourceLocation where = {});
@@ -65,8 +69,9 @@ Dense sum(Dense x, SourceLocation where = {});
 Dense sum(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
 Dense mean(Dense x, SourceLocation where = {});
 Dense mean(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
-Dense max(Dense x, SourceLocation where = {});
-Dense max(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
+// Not `max`, since max(x, 0) would read as a relu and yet compile.
+Dense reduce_max(Dense x, SourceLocation where = {});
+Dense reduce_max(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
 
 /// Dot products along the last axis, which goes. The other axes broadcast.
 Dense dot(Dense a, Dense b, SourceLocation where = {});

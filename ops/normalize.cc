@@ -16,6 +16,7 @@ Dense l2_normalize(Dense x, L2NormalizeOptions options, SourceLocation where) {
 Dense layer_norm(Dense x, Dense gain, Dense bias, LayerNormOptions options, SourceLocation where) {
   const detail::Composite call("layer_norm", {x, gain, bias}, where);
   const Shape row{x.shape()[call.axis(-1)]};
+  if (row[0] == 1) call.fail("over a last axis of 1 the result is constant; reshape that axis away");
   if (gain.shape() != row || bias.shape() != row) call.fail("gain and bias must be as long as the last axis");
   if (!(options.epsilon >= 0)) call.fail("epsilon must not be negative");
   const Dense centred = x - mean(x, -1, {.keep_axis = true});

@@ -151,7 +151,7 @@ struct Sum final : Reduce {
 
 struct Max final : Reduce {
   using Reduce::Reduce;
-  std::string_view name() const override { return "max"; }
+  std::string_view name() const override { return "reduce_max"; }
   bool separates_examples(Inference& in) const override {
     return examples_lead(in, infer(in), in.type(0).shape.size() - begin);
   }
@@ -249,13 +249,13 @@ Dense mean(Dense x, int axis, ReduceOptions options, SourceLocation where) {
   return detail::divide_by_count(sum(x, axis, options), x.shape()[call.axis(axis)]);
 }
 
-Dense max(Dense x, SourceLocation where) {
-  const detail::Composite call("max", {x}, where);
+Dense reduce_max(Dense x, SourceLocation where) {
+  const detail::Composite call("reduce_max", {x}, where);
   return detail::over_all<detail::Max>(x);
 }
 
-Dense max(Dense x, int axis, ReduceOptions options, SourceLocation where) {
-  const detail::Composite call("max", {x}, where);
+Dense reduce_max(Dense x, int axis, ReduceOptions options, SourceLocation where) {
+  const detail::Composite call("reduce_max", {x}, where);
   return detail::over_axis<detail::Max>(x, call.axis(axis), options);
 }
 

@@ -36,7 +36,17 @@ Handle reshape_any(Handle x, Shape shape, SourceLocation where) {
   if (const auto open = std::ranges::find(shape, Dim(-1)); open != shape.end()) {
     const std::string asked = to_string(shape);
     *open = 1;
-    const std::optional<Dim> length = quotient(element_count(x.shape()), element_count(shape));
+    // A dimension that both shapes have cancels, even if it is a sum.
+    Shape rest = x.shape();
+    Dim divisor = 1;
+    for (const Dim& dim : shape) {
+      const auto same = std::ranges::find(rest, dim);
+      if (same == rest.end())
+        divisor = divisor * dim;
+      else
+        *same = 1;
+    }
+    const std::optional<Dim> length = quotient(element_count(rest), divisor);
     if (!length) call.fail("the elements do not fit " + asked);
     *open = *length;
   }
@@ -155,10 +165,11 @@ struct Window : AlongAxis {
   /// Calls `body(part's row, whole's row, elements before the part)` for each outer row.
   template <class Body>
   void for_each_row(const Kernel& kernel, const Slot& part, const Slot& whole, const Body& body) const {
-    const int64_t first = evaluate(begin, frame_of(kernel).environment->bindings);
     const Folded shape = folded(whole);
-    if (first + part.shape[axis] > shape.length) {
-      kernel.fail(fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], first, shape.length));
+    const int64_t given = evaluate(begin, frame_of(kernel).environment->bindings);
+    const int64_t first = given < 0 ? given + shape.length : given;
+    if (first < 0 || first + part.shape[axis] > shape.length) {
+      kernel.fail(fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], given, shape.length));
     }
     const int64_t part_width = part.shape[axis] * shape.inner;
     const int64_t whole_width = shape.length * shape.inner;
@@ -250,9 +261,11 @@ Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where) {
 Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
   const detail::Composite call("slice", {x}, where);
   const Dim& whole = x.shape()[call.axis(axis)];
-  const bool negative = (begin.is_constant() && begin.value() < 0) || (length.is_constant() && length.value() < 0);
   // With symbols, a slice that is not sure to overrun is checked when it runs.
-  if (negative || detail::difference(begin + length, whole + 1)) {
+  const bool from_end = begin.is_constant() && begin.value() < 0;
+  const auto exceeds = [](const Dim& a, const Dim& b) { return detail::difference(a, b + 1).has_value(); };
+  if (exceeds(0, length) ||
+      (from_end ? exceeds(-1 * begin, whole) || exceeds(length, -1 * begin) : exceeds(begin + length, whole))) {
     call.fail(fmt::format("{} positions from {} do not fit axis {}", to_string(length), to_string(begin), axis));
   }
   return make_node(detail::Slice(call.axis(axis), begin, length), {x});

@@ -19,7 +19,7 @@ Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where = {}
 
 Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where = {});
 
-/// `length` positions along `axis`, from `begin`.
+/// `length` positions along `axis`, from `begin`, which counts from the end if it is negative.
 Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where = {});
 
 /// 0, 1, 2... for the positions along an axis of `x`. As labels, they pick the diagonal of a square matrix of scores.

@@ -76,6 +76,7 @@ void check_labels(const Kernel& kernel) {
 struct OnLogits : Builtin {
   Type infer(Inference& in) const override {
     if (in.dense(0).shape.empty()) in.fail("the logits need an axis of classes");
+    if (in.dense(0).shape.back() == 1) in.fail("over a last axis of 1 the result is constant; reshape that axis away");
     return in.dense(0);
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in), 1); }

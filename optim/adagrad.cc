@@ -49,10 +49,10 @@ HWY_EXPORT(adagrad_rows);
 HWY_EXPORT(row_wise_rows);
 
 struct AdagradRule final : Rule {
-  AdagradRule(const optim::AdagradOptions& options, bool one_for_each_row) {
+  template <class Options>
+  AdagradRule(const Options& options, bool one_for_each_row) {
     name = one_for_each_row ? "row_wise_adagrad" : "adagrad";
     row_wise = one_for_each_row;
-    squares_gradients = true;
     setting(*this, "initial_accumulator", options.initial_accumulator, Range::NOT_NEGATIVE);
     state = {{"accumulator", options.initial_accumulator}};
     epsilon = setting(*this, "epsilon", options.epsilon, Range::NOT_NEGATIVE);

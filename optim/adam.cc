@@ -43,7 +43,7 @@ struct AdamRule final : Rule {
     name = given_slices == Slices::UPDATE_TOUCHED_ROWS ? "lazy_adam" : "adam";
     slices = given_slices;
     state = {{"first_moment"}, {"second_moment"}};
-    counts_updates = squares_gradients = true;
+    counts_updates = true;
     setting(*this, "beta1", beta1, Range::BELOW_ONE);
     setting(*this, "beta2", beta2, Range::BELOW_ONE);
     epsilon = setting(*this, "epsilon", options.epsilon, Range::NOT_NEGATIVE);

@@ -10,18 +10,17 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
+// z is kept multiplied by the rate. As usually written, w would shrink along with a decaying rate.
 void ftrl_rows(const RowsToUpdate& rows, float l1, float l2) {
-  // The rule divides by the rate. At zero, where a schedule may end, nothing moves.
-  if (rows.rate == 0) return;
   update_weights<2>(rows, [&](auto d, auto w, auto g, auto& accumulator, auto& z) HWY_ATTR {
-    const auto rate = hn::Set(d, rows.rate);
     const auto old_root = hn::Sqrt(accumulator);
     accumulator = hn::MulAdd(g, g, accumulator);
     const auto root = hn::Sqrt(accumulator);
-    const auto pull = hn::Sub(hn::Set(d, rows.weight_decay), hn::Div(hn::Sub(root, old_root), rate));
-    z = hn::Add(z, hn::MulAdd(pull, w, g));
-    const auto shrunk = hn::Sub(hn::Max(hn::Min(z, hn::Set(d, l1)), hn::Set(d, -l1)), z);
-    return ratio_or_zero(d, shrunk, hn::Add(hn::Div(root, rate), hn::Set(d, 2 * l2)));
+    const auto pull = hn::Sub(hn::Set(d, rows.rate * rows.weight_decay), hn::Sub(root, old_root));
+    z = hn::Add(z, hn::MulAdd(pull, w, hn::Mul(hn::Set(d, rows.rate), g)));
+    const auto threshold = hn::Set(d, rows.rate * l1);
+    const auto shrunk = hn::Sub(hn::Max(hn::Min(z, threshold), hn::Neg(threshold)), z);
+    return ratio_or_zero(d, shrunk, hn::Add(root, hn::Set(d, 2 * rows.rate * l2)));
   });
 }
 
@@ -38,7 +37,6 @@ HWY_EXPORT(ftrl_rows);
 struct FtrlRule final : Rule {
   explicit FtrlRule(const optim::FtrlOptions& options) {
     name = "ftrl";
-    squares_gradients = true;
     setting(*this, "initial_accumulator", options.initial_accumulator, Range::NOT_NEGATIVE);
     state = {{"accumulator", options.initial_accumulator}, {"linear"}};
     l1 = setting(*this, "l1", options.l1, Range::NOT_NEGATIVE);

@@ -103,7 +103,14 @@ class Adagrad : public Optimizer {
   explicit Adagrad(const AdagradOptions& options = {});
 };
 
-using RowWiseAdagradOptions = AdagradOptions;
+struct RowWiseAdagradOptions {
+  Schedule learning_rate = 0.05;
+  double initial_accumulator = 1e-6;
+  double epsilon = 1e-10;
+  double weight_decay = 0;
+  std::optional<double> clip_norm{};
+  AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+};
 
 /// Adagrad with one accumulator for each row, which gains the mean of the row's g^2. A parameter's rows lie along its
 /// first axis.
@@ -152,15 +159,15 @@ struct FtrlOptions {
   double initial_accumulator = 1e-6;
   double l1 = 0;
   double l2 = 0;
-  /// FTRL solves for w afresh in each step, so here decay adds weight_decay * w to z.
+  /// FTRL solves for w afresh in each step, so here decay adds rate * weight_decay * w to z.
   double weight_decay = 0;
   std::optional<double> clip_norm{};
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
 };
 
-/// FTRL-Proximal, as in TensorFlow:  a' = a + g^2;  z += g - (sqrt(a') - sqrt(a)) w / rate;
-/// w = (clamp(z, -l1, l1) - z) / (sqrt(a') / rate + 2 l2).  A weight forgets its initial value to the extent that
-/// `initial_accumulator` outweighs its first g^2.
+/// FTRL-Proximal:  a' = a + g^2;  z += rate g - (sqrt(a') - sqrt(a)) w;
+/// w = (clamp(z, -rate l1, rate l1) - z) / (sqrt(a') + 2 rate l2).  A weight forgets its initial value to the extent
+/// that `initial_accumulator` outweighs its first g^2.
 class Ftrl : public Optimizer {
  public:
   explicit Ftrl(const FtrlOptions& options = {});

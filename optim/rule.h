@@ -49,7 +49,6 @@ struct Rule {
   /// The state has one value for each row, and not one for each weight.
   bool row_wise = false;
   bool counts_updates = false;
-  bool squares_gradients = false;
   /// What it does with IndexedSlices.
   enum class Slices { UPDATE_TOUCHED_ROWS, UPDATE_ALL_ROWS, REFUSE } slices = Slices::UPDATE_TOUCHED_ROWS;
 };

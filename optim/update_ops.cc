@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <cmath>
-#include <limits>
 
 #include "graph/builtin.h"
 #include "ops/ids.h"
@@ -29,9 +28,8 @@ struct CheckGradient final : Builtin {
     const Slot& gradient = frame.input(0);
     if (is_slices(gradient)) check_rows(kernel, gradient, frame.input(1));
     const double rate = method.learning_rate(frame.environment->step);
-    // A finite gradient can still overflow when it is squared or multiplied by the rate.
-    constexpr double kLargest = std::numeric_limits<float>::max() / 16;
-    const double limit = method.rule->squares_gradients ? std::sqrt(kLargest) : kLargest / std::max(1.0, rate);
+    // Below this, neither a gradient's square nor any number of steps along it overflows a float.
+    const double limit = 1e18 / std::max(1.0, rate);
 
     const int64_t size = gradient.float_count();
     std::atomic<bool> within_limit = true;
@@ -44,7 +42,7 @@ struct CheckGradient final : Builtin {
         fmt::format("step {}: the gradient of \"{}\" {} ({}), so nothing was updated; check the inputs' scale, or "
                     "lower the learning rate",
                     frame.environment->step + 1, frame.input(1).node->name,
-                    std::isfinite(largest) ? "would make the update non-finite" : "is non-finite", std::abs(largest)));
+                    std::isfinite(largest) ? "is too large to apply" : "is non-finite", std::abs(largest)));
   }
 
   Method method;

@@ -19,6 +19,7 @@ bool is_foldable(const Nodes& nodes, const Node& node) {
   constexpr int64_t kAlwaysSmallEnough = 1024;
   const bool is_tensor = node.type.kind == Kind::DENSE || node.type.kind == Kind::IDS;
   if (!is_tensor || node.op->is_random() || node.inputs.empty() || !is_constant(node.type.shape)) return false;
+  if (node.op_as<Builtin>() != nullptr && !is_constant(node.op_as<Builtin>()->dims_read())) return false;
   int64_t budget = kAlwaysSmallEnough;
   for (const NodeId input : node.inputs) {
     if (nodes[input].op_as<Constant>() == nullptr) return false;
@@ -87,8 +88,9 @@ Program fold_constants(const Program& program) {
 Program merge_common_subexpressions(const Program& program) {
   std::unordered_map<std::string, std::vector<NodeId>> seen;
   return rewrite(program, "merge_common_subexpressions", [&](const Graph& graph, Node node) {
+    const bool draws_by_its_name = node.op->is_random() && node.op_as<Builtin>() == nullptr;
     // An op that is not even equal to itself would only lengthen the lists.
-    if (node.op->is_random() || !node.op->equals(*node.op)) return keep(graph, std::move(node));
+    if (draws_by_its_name || !node.op->equals(*node.op)) return keep(graph, std::move(node));
     std::vector<NodeId>& alike = seen[fmt::format("{}({}){{{}}}{}", node.op->name(), fmt::join(node.inputs, ","),
                                                   node.op->attributes(), to_string(node.type))];
     for (const NodeId earlier : alike) {

@@ -11,7 +11,7 @@ Program remove_identities(const Program& program);
 /// Computes now what depends on constants alone, unless the result is large and larger than its inputs.
 Program fold_constants(const Program& program);
 
-/// Merges nodes that have equal ops, none of them random, and the same inputs.
+/// Merges nodes that have equal ops and the same inputs, but never random ops of the user's.
 Program merge_common_subexpressions(const Program& program);
 
 /// Updates run side by side, so one whose gradient is itself a variable's memory is given a copy.

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <set>
 
 #include "graph/runtime/feeds.h"
@@ -14,7 +16,7 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::v
     : state_(std::move(state)),
       program_(std::move(program)),
       fetches_(std::move(fetches)),
-      environment_{.seed = state_->options.seed, .training = program_.training, .threads = state_->threads.count()},
+      environment_{.training = program_.training, .threads = state_->threads.count()},
       slots_(program_.nodes().size()) {
   const Nodes& nodes = program_.nodes();
   for (NodeId id = 0; id < nodes.size(); ++id) {
@@ -112,7 +114,7 @@ void CompiledStep::resize(Bindings bindings) {
     int64_t& planned = capacity[symbol];
     if (bound->second > planned) planned = std::max(bound->second, planned + planned / 4);
   }
-  if (!planned_ || capacity != capacity_) replan(std::move(capacity));
+  if (!planned_ || capacity != capacity_) replan(std::move(capacity), bindings);
   for (ShapeGroup& group : shapes_) {
     group.lengths = evaluate(*group.shape, bindings);
     for (const NodeId id : group.members) slots_[id].set_shape(group.lengths);
@@ -121,9 +123,20 @@ void CompiledStep::resize(Bindings bindings) {
   sized_ = true;
 }
 
-void CompiledStep::replan(Bindings capacity) {
+void CompiledStep::replan(Bindings capacity, const Bindings& needed) {
+  const auto total_bytes = [](const std::vector<Demand>& all) {
+    return std::transform_reduce(all.begin(), all.end(), 0.0, std::plus(), std::mem_fn(&Demand::output_bytes));
+  };
+  std::vector<Demand> demands = measure(program_, capacity);
+  // Many short examples and then a few long ones must not be planned for as many long ones.
+  if (planned_ && symbols_.size() > 1) {
+    std::vector<Demand> alone = measure(program_, needed);
+    if (total_bytes(demands) > 2 * (total_bytes(alone) + demanded_bytes_)) {
+      demands = std::move(alone);
+      capacity = needed;
+    }
+  }
   const bool serial = state_->options.serial;
-  const std::vector<Demand> demands = measure(program_, capacity);
   std::vector<NodeId> order;
   if (serial) {
     for (NodeId id = 0; id < std::ssize(demands); ++id) {
@@ -144,6 +157,7 @@ void CompiledStep::replan(Bindings capacity) {
   compute_ = Scheduler(std::move(order), demands, plan.waits_for);
   write_ = Scheduler(program_.writes, demands, plan.waits_for);
   planned_bytes_ = plan.bytes;
+  demanded_bytes_ = total_bytes(demands);
   capacity_ = std::move(capacity);
   planned_ = true;
 }
@@ -172,6 +186,7 @@ Result CompiledStep::run(std::span<const Feed> feeds) {
   Bindings bindings = bind_symbols(state_->graph, feeds);
   attach_feeds(feeds);
   resize(std::move(bindings));
+  environment_.seed = state_->seed;
   environment_.step = state_->step_count;
 
   Result result;

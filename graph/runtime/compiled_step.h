@@ -40,7 +40,7 @@ class CompiledStep {
   void group_shapes();
   void attach_feeds(std::span<const Feed> feeds);
   void resize(Bindings bindings);
-  void replan(Bindings capacity);
+  void replan(Bindings capacity, const Bindings& needed);
   Result collect() const;
 
   std::shared_ptr<State> state_;
@@ -61,6 +61,8 @@ class CompiledStep {
   bool sized_ = false;
   Bindings capacity_;
   int64_t planned_bytes_ = 0;
+  /// The bytes of all the values at the capacity, were none to share memory.
+  double demanded_bytes_ = 0;
   Buffer memory_;
   Scheduler compute_;
   Scheduler write_;

@@ -9,15 +9,19 @@
 
 namespace lacuna {
 
-Feed::Feed(Dense feed, std::span<const float> values) : feed_(std::move(feed)), data_{.weights = values} {}
+Feed::Feed(Dense feed, const FeedValues<float>& values)
+    : feed_(std::move(feed)), data_{.weights = values.values}, kept_(values.kept) {}
 
-Feed::Feed(Dense feed, std::span<const float> values, std::vector<int64_t> shape)
-    : feed_(std::move(feed)), data_{.weights = values}, shape_(std::move(shape)) {}
+Feed::Feed(Dense feed, const FeedValues<float>& values, std::vector<int64_t> shape) : Feed(std::move(feed), values) {
+  shape_ = std::move(shape);
+}
 
-Feed::Feed(Ids feed, std::span<const int64_t> ids) : feed_(std::move(feed)), data_{.ids = ids} {}
+Feed::Feed(Ids feed, const FeedValues<int64_t>& ids)
+    : feed_(std::move(feed)), data_{.ids = ids.values}, kept_(ids.kept) {}
 
-Feed::Feed(Ids feed, std::span<const int64_t> ids, std::vector<int64_t> shape)
-    : feed_(std::move(feed)), data_{.ids = ids}, shape_(std::move(shape)) {}
+Feed::Feed(Ids feed, const FeedValues<int64_t>& ids, std::vector<int64_t> shape) : Feed(std::move(feed), ids) {
+  shape_ = std::move(shape);
+}
 
 Feed::Feed(Bags feed, BagsView bags) : feed_(std::move(feed)), data_(bags) {}
 

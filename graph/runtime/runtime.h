@@ -4,6 +4,7 @@
 #include <lacuna/graph/graph.h>
 #include <lacuna/graph/tensor.h>
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -24,20 +25,34 @@ struct FeedAccess;
 State& state_of(const Runtime& runtime);
 }  // namespace detail
 
-/// Data for one feed of one step, in row-major order. It is borrowed, not copied, and must outlive the step.
-/// The lengths of symbolic axes are worked out from the sizes of the feeds; where that is ambiguous, give the shape.
+/// Any contiguous range of T, made by conversion. A temporary vector is kept; anything else is borrowed, and must
+/// outlive the step.
+template <class T>
+struct FeedValues {
+  template <std::convertible_to<std::span<const T>> Range>
+  FeedValues(const Range& range) : values(range) {}
+  FeedValues(std::vector<T>&& temporary)
+      : kept(std::make_shared<const std::vector<T>>(std::move(temporary))), values(*kept) {}
+
+  std::shared_ptr<const std::vector<T>> kept;
+  std::span<const T> values;
+};
+
+/// Data for one feed of one step, in row-major order. The lengths of symbolic axes are worked out from the sizes of the
+/// feeds; where that is ambiguous, give the shape.
 class Feed {
  public:
-  Feed(Dense feed, std::span<const float> values);
-  Feed(Dense feed, std::span<const float> values, std::vector<int64_t> shape);
-  Feed(Ids feed, std::span<const int64_t> ids);
-  Feed(Ids feed, std::span<const int64_t> ids, std::vector<int64_t> shape);
+  Feed(Dense feed, const FeedValues<float>& values);
+  Feed(Dense feed, const FeedValues<float>& values, std::vector<int64_t> shape);
+  Feed(Ids feed, const FeedValues<int64_t>& ids);
+  Feed(Ids feed, const FeedValues<int64_t>& ids, std::vector<int64_t> shape);
   Feed(Bags feed, BagsView bags);
 
  private:
   friend struct detail::FeedAccess;
   Value feed_;
   BagsView data_;
+  std::shared_ptr<const void> kept_;
   std::optional<std::vector<int64_t>> shape_;
 };
 
@@ -75,7 +90,7 @@ class Step {
 
   /// The graph that runs, after all passes: for `to_text` and `to_dot`.
   Graph graph() const;
-  /// The memory for intermediate values, planned for the largest feeds so far. Zero before the first call.
+  /// The memory for intermediate values, as planned for the feeds so far. Zero before the first call.
   int64_t planned_bytes() const;
 
  private:

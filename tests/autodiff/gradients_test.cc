@@ -38,6 +38,12 @@ TEST(GradientCheck, PassesTheRightRuleAndCatchesWrongOnes) {
   EXPECT_FALSE(check_cube([](Dense x, Dense g) { return log(-x) * g; }));
 }
 
+TEST(GradientCheck, DoesNotPassWhenThereWasNothingToCheck) {
+  Graph graph;
+  const Parameter used = graph.parameter("used", {}, init::zeros());
+  EXPECT_FALSE(check_gradients(2 * used, {graph.parameter("unused", {}, init::zeros())}));
+}
+
 TEST(GradientCheck, FindsTheFewTouchedRowsOfALargeTable) {
   Graph graph;
   const Ids ids = graph.ids("ids");

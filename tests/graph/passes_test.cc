@@ -55,6 +55,22 @@ TEST(Passes, FoldConstants) {
   EXPECT_THAT(compiled_text(large), HasSubstr("= multiply("));
 }
 
+TEST(Passes, DoNotFoldWhatReadsASymbol) {
+  Graph graph;
+  const Dense x = graph.input("x");
+  EXPECT_EQ(evaluate(slice(graph.constant({3}, {5, 6, 7}), 0, Dim::batch(), 1), {{x, Floats{0, 0}}}), Floats{7});
+}
+
+TEST(Passes, LetTwoOptimizersShareOneBackwardPassThroughDropout) {
+  Graph graph;
+  const Parameter a = graph.parameter("a", {4}, init::zeros());
+  const Parameter b = graph.parameter("b", {4}, init::zeros());
+  const Dense loss = sum(dropout(a + b, 0.5));
+  const Step step =
+      Runtime(graph).compile({loss}, {optim::Sgd().minimize(loss, {a}), optim::Adam().minimize(loss, {b})});
+  EXPECT_EQ(occurrences(to_text(step.graph()), "= dropout("), 2);
+}
+
 TEST(Passes, TouchAnOpOfTheUsersOnlyAsFarAsItAllows) {
   Graph graph;
   const Dense x = graph.input("x");

@@ -43,6 +43,13 @@ TEST(Feeds, BindSymbolsInAnyOrderOrByAnExplicitShape) {
   EXPECT_ERROR(step({{history, six}}), "give the shape too");
 }
 
+TEST(Feeds, KeepATemporaryVector) {
+  Graph graph;
+  const Dense x = graph.input("x");
+  const std::vector<Feed> feeds{{x, Floats{1, 2, 3}}};
+  EXPECT_EQ(evaluate(sum(x), feeds), Floats{6});
+}
+
 TEST(Feeds, ASharedFeedHasALengthOfItsOwn) {
   Graph graph;
   const Ids item = graph.ids("item");
@@ -93,6 +100,17 @@ TEST(Runtime, ReplansOnlyForALargerBatch) {
   EXPECT_EQ(planned_for(10), for_thousand);
   EXPECT_GT(planned_for(100'000), 400'000);
   EXPECT_EQ(planned_for(1000), planned_for(100'000));
+}
+
+TEST(Runtime, ManyShortExamplesAndThenOneLongOneNeedNoMoreMemoryThanEither) {
+  Graph graph;
+  const Dense x = graph.input("x", {Dim::symbol("length")});
+  const Dense total = sum(x * 2);
+  const Step step = Runtime(graph).compile({total});
+  for (const int64_t batch : {10'000, 1, 10'000}) {
+    EXPECT_EQ(step({{x, Floats(10'000, 1), {batch, 10'000 / batch}}}).scalar(total), 20'000);
+    EXPECT_LT(step.planned_bytes(), 100'000);
+  }
 }
 
 TEST(Runtime, PlannedMemoryDoesNotDependOnTheSizeOfATable) {

@@ -69,6 +69,21 @@ TEST(Numerics, AWeightedMeanWithNoWeightIsZero) {
   EXPECT_EQ(gradient_of(loss, x), (Floats{0, 0}));
 }
 
+TEST(Numerics, AZeroWeightHidesAnInfiniteLossAndANegativeOneIsRefused) {
+  Graph graph;
+  const Dense weights = graph.shared_input("weights", {2});
+  const Dense loss = squared_loss(vector_of(graph, {3, kInf}), vector_of(graph, {0, 0}), {.weights = weights});
+  EXPECT_EQ(evaluate(loss, {{weights, Floats{2, 0}}}), Floats{9});
+  EXPECT_ERROR(evaluate(loss, {{weights, Floats{1, -1}}}), "weight -1 at weights[1] is negative");
+}
+
+TEST(Numerics, MaximumAndMinimumKeepANanOnEitherSide) {
+  Graph graph;
+  const Dense a = vector_of(graph, {kNan, 1, 2});
+  const Dense b = vector_of(graph, {1, kNan, 3});
+  EXPECT_THAT(evaluate(concat({maximum(a, b), minimum(a, b)}, 0)), near({kNan, kNan, 3, kNan, kNan, 2}));
+}
+
 TEST(Numerics, AMaskHidesAnyLogitAndAWhollyMaskedRowIsZero) {
   Graph graph;
   const Dense logits = graph.constant({2, 3}, {kNan, 5, 5, 1, kInf, 3});
@@ -91,13 +106,13 @@ TEST(Numerics, MaxKeepsANanAndSharesTheGradientOfATie) {
       Graph graph;
       Floats values(38, 1);
       values[at] = kNan;
-      EXPECT_THAT(evaluate(max(vector_of(graph, values))), near({kNan}));
-      EXPECT_TRUE(std::isnan(evaluate(max(graph.constant({2, 19}, values), 0))[at % 19]));
+      EXPECT_THAT(evaluate(reduce_max(vector_of(graph, values))), near({kNan}));
+      EXPECT_TRUE(std::isnan(evaluate(reduce_max(graph.constant({2, 19}, values), 0))[at % 19]));
     }
   });
   Graph graph;
   const Dense x = vector_of(graph, {3, 1, 3});
-  EXPECT_EQ(gradient_of(max(x), x), (Floats{0.5, 0, 0.5}));
+  EXPECT_EQ(gradient_of(reduce_max(x), x), (Floats{0.5, 0, 0.5}));
 }
 
 TEST(Numerics, ALongSumKeepsItsAccuracy) {

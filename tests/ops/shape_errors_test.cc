@@ -27,7 +27,12 @@ TEST_F(ShapeErrors, NameTheLineTheOpAndBothOperands) {
 }
 
 TEST_F(ShapeErrors, AColumnDoesNotSilentlyBroadcastAgainstAVectorOfLabels) {
-  EXPECT_ERROR_HERE(column - label, "subtract: broadcasting would pair every example with every other");
+  EXPECT_ERROR_HERE(column - label, "subtract: broadcasting would pair every position of an axis with every other");
+  const Dense shared = graph.shared_input("shared", {Dim::symbol("k")});
+  EXPECT_ERROR_HERE(reshape(shared, {-1, 1}) - shared, "subtract: broadcasting would pair");
+  EXPECT_EQ(to_string((column - shared).type()), "f32[batch, k]");
+  EXPECT_EQ(to_string(reshape(concat({label, shared}, 0), {Dim::batch() + Dim::symbol("k"), -1}).type()),
+            "f32[batch + k, 1]");
   EXPECT_ERROR_HERE(logistic_loss(column, label), "logistic_loss: shapes differ");
   EXPECT_ERROR_HERE(squared_loss(column, label), "squared_loss: shapes differ");
   EXPECT_EQ(to_string((column - reshape(label, {1, -1})).type()), "f32[batch, batch]");
@@ -51,8 +56,10 @@ TEST_F(ShapeErrors, ComeWhenTheNodeIsMade) {
   EXPECT_ERROR_HERE(concat({x, y}, 0), "concat: the parts differ on an axis other than 0");
   EXPECT_ERROR_HERE(concat({}, 0), "concat: needs at least one input");
   EXPECT_ERROR_HERE(slice(x, 1, 2, 2), "slice: 2 positions from 2 do not fit axis 1");
-  EXPECT_ERROR_HERE(slice(x, 1, -1, 1), "slice: 1 positions from -1 do not fit axis 1");
+  EXPECT_ERROR_HERE(slice(x, 1, -1, 2), "slice: 2 positions from -1 do not fit axis 1");
   EXPECT_ERROR_HERE(top_k(x, 4), "top_k: k must be from 1 to the length of the last axis, not 4");
+  EXPECT_ERROR_HERE(softmax(column), "softmax: over a last axis of 1");
+  EXPECT_ERROR_HERE(layer_norm("norm", column), "layer_norm: over a last axis of 1");
   EXPECT_ERROR_HERE(dropout(x, 1), "dropout: the rate must be at least 0 and less than 1");
   EXPECT_ERROR_HERE(softmax_cross_entropy(label, id), "softmax_cross_entropy: the labels must have");
   EXPECT_ERROR_HERE(indexed_slices(id, label), "indexed_slices: the values must have");
@@ -73,12 +80,12 @@ TEST_F(ShapeErrors, OpsKnowWhetherTheyKeepExamplesApart) {
     return node.op->separates_examples(inference);
   };
   for (const Value& value :
-       std::vector<Value>{x * column, sum(x, 0), max(x, 1), softmax(x), concat({x, y}, 1), dense("layer", x, 2),
+       std::vector<Value>{x * column, sum(x, 0), reduce_max(x, 1), softmax(x), concat({x, y}, 1), dense("layer", x, 2),
                           reshape(x, {-1}), matmul(x, y, {.transpose_a = true}), top_k(x, 1).indices}) {
     EXPECT_TRUE(separates(value)) << value.name();
   }
   for (const Value& value :
-       std::vector<Value>{max(x, 0), softmax(label), concat({x, x}, 0), slice(x, 0, 0, 1), gather(x, id),
+       std::vector<Value>{reduce_max(x, 0), softmax(label), concat({x, x}, 0), slice(x, 0, 0, 1), gather(x, id),
                           reshape(x, {3, -1}), matmul(x, x, {.transpose_b = true}), top_k(label, 1).indices}) {
     EXPECT_FALSE(separates(value)) << value.name();
   }

@@ -70,10 +70,10 @@ TEST(Optimizers, AdamsFirstStepIsTheRateWhateverTheBetas) {
 }
 
 TEST(Optimizers, AZeroGradientWithNoHistoryMovesNothing) {
-  const optim::AdagradOptions bare{.initial_accumulator = 0, .epsilon = 0};
   for (const optim::Optimizer& optimizer :
-       std::vector<optim::Optimizer>{optim::Adagrad(bare), optim::RowWiseAdagrad(bare), optim::LazyAdam({.epsilon = 0}),
-                                     optim::Ftrl({.initial_accumulator = 0})}) {
+       std::vector<optim::Optimizer>{optim::Adagrad({.initial_accumulator = 0, .epsilon = 0}),
+                                     optim::RowWiseAdagrad({.initial_accumulator = 0, .epsilon = 0}),
+                                     optim::LazyAdam({.epsilon = 0}), optim::Ftrl({.initial_accumulator = 0})}) {
     EXPECT_EQ(Column(optimizer, {0}).apply({0}, {0}), Floats{0});
   }
 }
@@ -239,6 +239,20 @@ TEST(Schedules, FollowTheirFormulas) {
   EXPECT_DOUBLE_EQ(optim::cosine_decay(1, 0, 3)(1), 0.75);
   EXPECT_DOUBLE_EQ(optim::cosine_decay(1, 0, 3)(7), 0);
   EXPECT_ERROR(optim::cosine_decay(1, 0, 0), "steps must be at least 1");
+}
+
+TEST(Schedules, ARateThatDecaysToZeroLeavesEveryOptimizerAtTheOptimum) {
+  const optim::Schedule rate = optim::cosine_decay(0.5, 0, 1000);
+  for (optim::Optimizer& optimizer :
+       std::vector<optim::Optimizer>{optim::Sgd({rate}), optim::Momentum({rate}), optim::Adagrad({rate}),
+                                     optim::Adam({rate}), optim::Ftrl({rate})}) {
+    Graph graph;
+    const Parameter w = graph.parameter("w", {}, init::zeros());
+    Runtime runtime(graph);
+    const Step step = runtime.compile({}, optimizer.minimize(logistic_loss(w, graph.constant(0.9))));
+    while (runtime.step_count() <= 1000) step();
+    EXPECT_THAT(runtime.read(w).values, near({std::log(9.0F)}, 1e-2F));
+  }
 }
 
 TEST(Schedules, SetTheRateOfEachStep) {

@@ -31,7 +31,7 @@ struct RandomModel {
           [&] { return mean(lookup(table, pairs), 1); },
           [&] { return bag_lookup(table, bags, {.combiner = Combiner::MEAN}); },
           [&] { return dense(x, matrix, bias, {Activation::TANH}); },
-          [&] { return softmax(x) * y; },
+          [&] { return width > 1 ? softmax(x) * y : y; },
           [&] { return dropout(x, 0.2); },
           [&] {
             return slice(concat({x, y}, 1), 1, width / 2, width);

@@ -35,7 +35,7 @@ std::string error_of(const Action& action) {
 }
 
 #define EXPECT_ERROR(statement, text) \
-  EXPECT_THAT(::lacuna::test::error_of([&] { statement; }), ::testing::HasSubstr(text))
+  EXPECT_THAT(::lacuna::test::error_of([&] { static_cast<void>(statement); }), ::testing::HasSubstr(text))
 
 inline testing::Matcher<const Floats&> near(const Floats& expected, float tolerance = 1e-5F) {
   return testing::Pointwise(testing::NanSensitiveFloatNear(tolerance), expected);
