@@ -128,6 +128,12 @@ const TensorExtent& Archive::extent(const std::string& name) const {
   return found->second;
 }
 
+std::set<std::string> Archive::tensor_names() const {
+  std::set<std::string> names;
+  for (const auto& tensor : header_.tensors) names.insert(tensor.first);
+  return names;
+}
+
 void Archive::expect(const std::string& name, const TensorType& type) const {
   const TensorType& found = extent(name).type;
   if (found != type)

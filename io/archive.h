@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,6 +32,7 @@ class Archive {
   /// A field that holds a whole number, zero or more.
   int64_t count_field(const std::string& key) const;
 
+  std::set<std::string> tensor_names() const;
   /// Throws unless the tensor is there and has this type.
   void expect(const std::string& name, const TensorType& type) const;
   /// `out` has the size of the type that `expect` accepted.

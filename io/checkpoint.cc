@@ -1,16 +1,19 @@
 #include <lacuna/io/checkpoint.h>
 
+#include <functional>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "graph/runtime/state.h"
+#include "io/text.h"
 #include "io/variables.h"
 
 namespace lacuna::io {
 namespace {
 
 constexpr const char* kStepKey = "lacuna.step";
+constexpr const char* kSeedKey = "lacuna.seed";
 
 TensorType stored_type(const detail::Storage& storage) { return {storage.is_integer ? "I64" : "F32", storage.shape}; }
 
@@ -23,22 +26,38 @@ void save_variables(const Runtime& runtime, const std::string& path, Safetensors
     extras.tensors[variable_tensor_name(storage.name)] = {stored_type(storage), storage.bytes};
   }
   extras.metadata[kStepKey] = std::to_string(state.step_count);
+  extras.metadata[kSeedKey] = std::to_string(state.seed);
   write_archive(path, std::move(extras));
 }
 
-void load_variables(Runtime& runtime, const Archive& archive) {
-  const int64_t step_count = archive.count_field(kStepKey);
+void load_variables(Runtime& runtime, const Archive& archive, LoadOptions options) {
   detail::State& state = detail::state_of(runtime);
   const std::lock_guard lock(state.mutex);
-  const std::vector<detail::Storage> variables = state.all_storage();
-  for (const detail::Storage& storage : variables)
-    archive.expect(variable_tensor_name(storage.name), stored_type(storage));
+  const int64_t step_count = options.weights_only ? state.step_count : archive.count_field(kStepKey);
+  const std::optional<uint64_t> seed = options.weights_only ? state.seed : parse<uint64_t>(archive.field(kSeedKey));
+  if (!seed) archive.refuse_unknown(kSeedKey);
+  state.not_restored.clear();
+  std::vector<detail::Storage> variables = state.all_storage();
+  if (options.weights_only) std::erase_if(variables, std::mem_fn(&detail::Storage::is_optimizer_state));
+  std::set<std::string> stored = archive.tensor_names();
+  for (const detail::Storage& storage : variables) {
+    const std::string name = variable_tensor_name(storage.name);
+    if (storage.is_optimizer_state && !stored.contains(name)) {
+      archive.fail("it has no optimizer state " + quote(name) +
+                   "; to go on with another optimizer, load with {.weights_only = true}");
+    }
+    archive.expect(name, stored_type(storage));
+  }
   for (const detail::Storage& storage : variables) archive.read(variable_tensor_name(storage.name), storage.bytes);
+  state.seed = *seed;
   state.step_count = step_count;
+  if (!options.weights_only) state.not_restored = std::move(stored);
 }
 
 void save_checkpoint(const Runtime& runtime, const std::string& path) { save_variables(runtime, path, {}); }
 
-void load_checkpoint(Runtime& runtime, const std::string& path) { load_variables(runtime, Archive(path)); }
+void load_checkpoint(Runtime& runtime, const std::string& path, LoadOptions options) {
+  load_variables(runtime, Archive(path), options);
+}
 
 }  // namespace lacuna::io

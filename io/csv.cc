@@ -42,6 +42,7 @@ CsvReader::CsvReader(const std::string& path, CsvLimits limits)
   for (size_t i = 0; i < cell_ends_.size(); ++i) header_.emplace_back(cell(i));
   index_header();
   empty_rows_ = 0;
+  line_after_row_ = line_;
 }
 
 size_t CsvReader::column(const std::string& name) const {
@@ -57,7 +58,15 @@ size_t CsvReader::column(const std::string& name) const {
 }
 
 bool CsvReader::next() {
+  const int64_t empty_before = empty_rows_;
   if (!read_row_with_text()) return false;
+  const bool follows_gap = header_.size() == 1 ? row_line_ > line_after_row_ : empty_rows_ > empty_before;
+  if (follows_gap && first_gap_ == 0) first_gap_ = line_after_row_;
+  line_after_row_ = line_;
+  if (const int64_t breaks = std::ranges::count(cells_, '\n');
+      breaks > 0 && first_suspect_quote_ == 0 && header_.size() > 1) {
+    if (std::ranges::count(cells_, delimiter_) >= breaks * (std::ssize(header_) - 1)) first_suspect_quote_ = row_line_;
+  }
   if (cell_ends_.size() != header_.size()) {
     fail(row_line_, fmt::format("the row has {}, but the header on line {} has {}; {}",
                                 counted(cell_ends_.size(), "cell"), header_line_, header_.size(),

@@ -42,6 +42,11 @@ class CsvReader {
   int64_t line() const { return row_line_; }
   /// How many skipped rows had delimiters or quotes, and so may have been meant as rows.
   int64_t empty_rows() const { return empty_rows_; }
+  /// The line of the first skipped row, with others after it, that could be a row of missing values; or 0. With one
+  /// column, a blank line is such a row.
+  int64_t first_gap() const { return first_gap_; }
+  /// The line of the first row with a quoted cell that looks like whole rows, as two stray quotes make; or 0.
+  int64_t first_suspect_quote() const { return first_suspect_quote_; }
 
  private:
   struct FreeParser {
@@ -69,6 +74,8 @@ class CsvReader {
   std::map<std::string, size_t> positions_;
   int64_t header_line_ = 0;
   int64_t empty_rows_ = 0;
+  int64_t first_gap_ = 0;
+  int64_t first_suspect_quote_ = 0;
 
   /// Bytes read; those from `position_` on have not been parsed.
   std::string buffer_;
@@ -80,6 +87,7 @@ class CsvReader {
   std::string cells_;
   std::vector<size_t> cell_ends_;
   int64_t row_line_ = 0;
+  int64_t line_after_row_ = 0;
   bool row_ended_ = false;
 };
 

@@ -1,7 +1,7 @@
 // A checkpoint as part of a larger file, such as a model that also holds its vocabularies.
 #pragma once
 
-#include <lacuna/graph/runtime/runtime.h>
+#include <lacuna/io/checkpoint.h>
 
 #include <string>
 
@@ -13,6 +13,6 @@ namespace lacuna::io {
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras);
 
 /// As `load_checkpoint`.
-void load_variables(Runtime& runtime, const Archive& archive);
+void load_variables(Runtime& runtime, const Archive& archive, LoadOptions options);
 
 }  // namespace lacuna::io

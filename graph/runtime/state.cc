@@ -10,12 +10,21 @@
 namespace lacuna::detail {
 
 State::State(Graph source, const RuntimeOptions& runtime_options)
-    : graph(std::move(source)), options(runtime_options), threads(options.serial ? 1 : options.threads) {}
+    : graph(std::move(source)),
+      options(runtime_options),
+      threads(options.serial ? 1 : options.threads),
+      seed(options.seed) {}
 
 const Storage& State::storage(int32_t node) {
   if (const auto found = variables_.find(node); found != variables_.end()) return found->second.storage;
 
   const Node& source = Access::nodes(graph)[node];
+  if (not_restored.contains(source.name)) {
+    throw Error(
+        fmt::format("\"{}\" was made after the checkpoint that holds it was loaded; load once the graph is whole, "
+                    "optimizers included",
+                    source.name));
+  }
   const Variable& variable = *source.op_as<Variable>();
   const bool is_integer = source.type.kind == Kind::IDS;
   const int64_t size = element_count(variable.shape);
@@ -25,7 +34,7 @@ const Storage& State::storage(int32_t node) {
     std::fill_n(buffer.data(), bytes, std::byte{0});
   } else {
     constexpr int64_t kPiece = 1 << 19;
-    const RandomStream random(options.seed, source.name);
+    const RandomStream random(seed, source.name);
     const std::span values(reinterpret_cast<float*>(buffer.data()), size);
     threads.execute([&] {
       for_each_in_parallel(ceil_div(size, kPiece), [&](int64_t piece) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -41,9 +42,14 @@ class State {
   const Graph graph;
   const RuntimeOptions options;
   Threads threads;
-  /// Held while using `storage`, `all_storage` or `step_count`.
+  /// Held while using `storage`, `all_storage` or the members below.
   std::mutex mutex;
+  /// The options' seed, until a checkpoint brings its own.
+  uint64_t seed;
   int64_t step_count = 0;
+  /// What the last checkpoint held for variables that the graph did not have yet. Starting one of those afresh would
+  /// pass for resuming.
+  std::set<std::string> not_restored;
 
  private:
   struct Owned {

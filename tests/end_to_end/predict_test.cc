@@ -31,7 +31,7 @@ TEST_F(Predict, MatchesColumnsByNameInAnyDialect) {
   succeed("train train.csv --label y --cross --out model");
   write_file("other.csv",
              "\xEF\xBB\xBF"
-             "b;extra;a\r\n0,5;1;p\r\n;;\r\n1,5;2;q\r\n0,5;3;q");
+             "b;extra;a\r\n0,5;1;p\r\n\r\n1,5;2;q\r\n0,5;3;q\r\n;;");
   EXPECT_EQ(predictions("model", "other.csv"), predictions("model", "train.csv"));
   EXPECT_THAT(succeed("predict model other.csv").err, HasSubstr("skipped 1 row"));
   write_file("none.csv", "a,b\n");
@@ -99,6 +99,25 @@ TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
   file.metadata["lacuna.task"] = "ranking";
   io::write_archive("model", file);
   expect_refusal("predict model x.csv", 1, "lacuna.task is \"ranking\", which needs a newer Lacuna");
+}
+
+TEST_F(Predict, AnEmptyRowNeverShiftsThePredictionsAfterIt) {
+  write_file("train.csv", "y,c\n1,a\n0,b\n");
+  succeed("train train.csv --label y --out model");
+  write_file("cells.csv", "c,other\na,1\n,\nb,2\n");
+  expect_refusal("predict model cells.csv", 1, "cells.csv:3: an empty row");
+  write_file("line.csv", "c\r\na\r\n\r\nb\r\n");
+  expect_refusal("predict model line.csv", 1, "line.csv:3: an empty row");
+  for (const char* harmless : {"c,other\na,1\n\nb,2\n,\n", "c\r\na\r\nb\r\n\r\n"}) {
+    write_file("fine.csv", harmless);
+    EXPECT_EQ(predictions("model", "fine.csv").size(), 2);
+  }
+}
+
+TEST_F(Predict, StrayQuotesThatSwallowRowsAreReported) {
+  write_file("train.tsv", "y\tc\n1\t\"big\n0\tb\n1\tdisk 5\"\n0\tb\n");
+  EXPECT_THAT(succeed("train train.tsv --label y").err,
+              HasSubstr("train.tsv:2: a quoted cell holds what look like whole rows"));
 }
 
 }  // namespace

@@ -228,5 +228,37 @@ TEST_F(Checkpoint, ThatRunsOutOfSpaceLeavesTheOldOneAndNoLitter) {
   EXPECT_THAT(files_here(), ElementsAre("f"));
 }
 
+TEST_F(Checkpoint, ResumesWithTheSavedSeedAndFineTunesWithoutItsState) {
+  struct Model {
+    Graph graph;
+    Parameter w = graph.parameter("w", {64}, init::constant(1));
+    Dense loss = sum(square(dropout(w, 0.5)));
+  };
+  const Model first;
+  Runtime trained(first.graph, {.seed = 7});
+  const Step step = trained.compile({}, optim::Momentum().minimize(first.loss));
+  step();
+  io::save_checkpoint(trained, "f");
+  const Tensor<float> saved = trained.read(first.w);
+  step();
+
+  const Model second;
+  Runtime resumed(second.graph);
+  io::load_checkpoint(resumed, "f");
+  const Update update = optim::Momentum().minimize(second.loss);
+  EXPECT_THAT(failure_of([&] { resumed.compile({}, update); }), HasSubstr("was made after the checkpoint"));
+  io::load_checkpoint(resumed, "f");
+  resumed.compile({}, update)();
+  EXPECT_TRUE(resumed.read(second.w) == trained.read(first.w));
+
+  const Model third;
+  Runtime tuned(third.graph);
+  tuned.compile({}, optim::Adam().minimize(third.loss));
+  EXPECT_THAT(failure_of([&] { io::load_checkpoint(tuned, "f"); }), HasSubstr("weights_only"));
+  io::load_checkpoint(tuned, "f", {.weights_only = true});
+  EXPECT_TRUE(tuned.read(third.w) == saved);
+  EXPECT_EQ(tuned.step_count(), 0);
+}
+
 }  // namespace
 }  // namespace lacuna::test

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "io/cell_values.h"
@@ -39,6 +40,11 @@ io::TextTable read_columns(io::CsvReader& reader, const std::vector<std::string>
     print_progress(
         fmt::format("note: {}: skipped {} with every cell empty", table.path, io::counted(reader.empty_rows(), "row")));
   }
+  if (reader.first_suspect_quote() > 0) {
+    print_progress(
+        fmt::format("warning: {}:{}: a quoted cell holds what look like whole rows; is its quote a stray one?",
+                    table.path, reader.first_suspect_quote()));
+  }
   return table;
 }
 
@@ -54,8 +60,11 @@ io::TextTable read_labelled(io::CsvReader& reader, std::vector<std::string> name
 
 std::string describe_column(const io::ColumnFeature& feature, const io::TextColumn& column) {
   if (feature.encoding == io::Encoding::BUCKETS) {
-    return fmt::format("numeric      {}{}", io::counted(std::ssize(feature.edges) + 1, "bucket"),
-                       feature.has_missing_row ? " and one for missing" : "");
+    const bool may_be_ids = feature.edges.size() > 1 &&
+                            std::ranges::all_of(feature.edges, [](double edge) { return edge == std::floor(edge); });
+    return fmt::format("numeric      {}{}{}", io::counted(std::ssize(feature.edges) + 1, "bucket"),
+                       feature.has_missing_row ? " and one for missing" : "",
+                       may_be_ids ? " (if these are ids, use --categorical)" : "");
   }
   constexpr int64_t kManyValues = 20;
   const bool may_be_amounts = feature.size() > kManyValues && io::guess_content(column) == io::Content::WHOLE_NUMBERS;
@@ -118,7 +127,15 @@ Examples read_test_set(const std::string& path, const std::string& label, const 
 
 io::EncodedRows read_unlabelled(const std::string& path, const io::Schema& schema) {
   io::CsvReader reader(path);
-  return encode_noting_unseen(schema, read_columns(reader, schema.column_names()));
+  const io::TextTable table = read_columns(reader, schema.column_names());
+  // Whichever was meant, a wrong guess would pair every later prediction with the wrong row.
+  if (reader.first_gap() > 0) {
+    throw Error(
+        fmt::format("{}:{}: an empty row, which may be a gap or a row of missing values; remove it, or add a column "
+                    "that is never empty",
+                    path, reader.first_gap()));
+  }
+  return encode_noting_unseen(schema, table);
 }
 
 }  // namespace lacuna::cli

@@ -44,7 +44,7 @@ LoadedModel load_model(const std::string& path) {
   io::check_model_size(path, spec.table_rows, 1 + spec.dim);
   const Model model(spec);
   Runtime runtime(model.graph);
-  io::load_variables(runtime, archive);
+  io::load_variables(runtime, archive, {.weights_only = true});
   return {std::move(schema), model, std::move(runtime)};
 }
 
