@@ -68,32 +68,59 @@ HWY_EXPORT(map_sigmoid);
 HWY_EXPORT(map_tanh);
 HWY_EXPORT(map_softplus);
 
-constexpr UnaryFunction kNegate{"negate", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_negate)
-                                                             (span...); },
+constexpr UnaryFunction kNegate{"negate",
+                                [](auto... span) {
+                                  HWY_DYNAMIC_DISPATCH(map_negate)
+                                  (span...);
+                                },
                                 [](Dense g, Dense, Dense) { return -g; }};
-constexpr UnaryFunction kSquare{"square", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_square)
-                                                             (span...); },
+constexpr UnaryFunction kSquare{"square",
+                                [](auto... span) {
+                                  HWY_DYNAMIC_DISPATCH(map_square)
+                                  (span...);
+                                },
                                 [](Dense g, Dense x, Dense) { return 2 * g * x; }};
-constexpr UnaryFunction kSqrt{"sqrt", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_sqrt)
-                                                         (span...); },
+constexpr UnaryFunction kSqrt{"sqrt",
+                              [](auto... span) {
+                                HWY_DYNAMIC_DISPATCH(map_sqrt)
+                                (span...);
+                              },
                               [](Dense g, Dense, Dense y) { return 0.5 * g / y; }};
-constexpr UnaryFunction kExp{"exp", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_exp)
-                                                       (span...); },
+constexpr UnaryFunction kExp{"exp",
+                             [](auto... span) {
+                               HWY_DYNAMIC_DISPATCH(map_exp)
+                               (span...);
+                             },
                              [](Dense g, Dense, Dense y) { return g * y; }};
-constexpr UnaryFunction kLog{"log", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_log)
-                                                       (span...); },
+constexpr UnaryFunction kLog{"log",
+                             [](auto... span) {
+                               HWY_DYNAMIC_DISPATCH(map_log)
+                               (span...);
+                             },
                              [](Dense g, Dense x, Dense) { return g / x; }};
-constexpr UnaryFunction kRelu{"relu", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_relu)
-                                                         (span...); },
+constexpr UnaryFunction kRelu{"relu",
+                              [](auto... span) {
+                                HWY_DYNAMIC_DISPATCH(map_relu)
+                                (span...);
+                              },
                               [](Dense g, Dense, Dense y) { return where(y, g, 0); }};
-constexpr UnaryFunction kSigmoid{"sigmoid", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_sigmoid)
-                                                               (span...); },
+constexpr UnaryFunction kSigmoid{"sigmoid",
+                                 [](auto... span) {
+                                   HWY_DYNAMIC_DISPATCH(map_sigmoid)
+                                   (span...);
+                                 },
                                  [](Dense g, Dense, Dense y) { return (1 - y) * y * g; }};
-constexpr UnaryFunction kTanh{"tanh", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_tanh)
-                                                         (span...); },
+constexpr UnaryFunction kTanh{"tanh",
+                              [](auto... span) {
+                                HWY_DYNAMIC_DISPATCH(map_tanh)
+                                (span...);
+                              },
                               [](Dense g, Dense, Dense y) { return (1 - square(y)) * g; }};
-constexpr UnaryFunction kSoftplus{"softplus", [](auto... span) { HWY_DYNAMIC_DISPATCH(map_softplus)
-                                                                 (span...); },
+constexpr UnaryFunction kSoftplus{"softplus",
+                                  [](auto... span) {
+                                    HWY_DYNAMIC_DISPATCH(map_softplus)
+                                    (span...);
+                                  },
                                   [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
 
 struct Unary final : Elementwise {
