@@ -40,6 +40,10 @@ class Builtin : public Op {
   virtual Overwrite overwrites(size_t /*input*/, const Type& /*input_type*/, const Type& /*output_type*/) const {
     return Overwrite::NEVER;
   }
+  /// True if summing each input over the ranks and then applying the op is applying it and then summing.
+  virtual bool is_additive() const { return false; }
+  /// True if it talks to other ranks. It then runs on the communication thread, and must not use `parallel_for`.
+  virtual bool is_collective() const { return false; }
   /// The dimensions that the kernel evaluates, beyond the shapes of its inputs and output.
   virtual Shape dims_read() const { return {}; }
   /// Working memory for one run. It must not shrink when a shape grows.

@@ -17,6 +17,8 @@ namespace lacuna::detail {
 /// The value of each symbol.
 using Bindings = std::map<std::string, int64_t, std::less<>>;
 
+inline constexpr const char* kBatch = "batch";
+
 /// The most elements in one value: 2^40.
 inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 inline constexpr size_t kMaxRank = 8;
@@ -33,6 +35,8 @@ struct DimAlgebra {
   static Dim collect(Polynomial polynomial);
 };
 
+/// These throw for a symbol that is not bound.
+int64_t bound_value(const std::string& symbol, const Bindings& bindings);
 int64_t evaluate(const Dim& dim, const Bindings& bindings);
 std::vector<int64_t> evaluate(const Shape& shape, const Bindings& bindings);
 

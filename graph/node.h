@@ -17,7 +17,7 @@ namespace lacuna::detail {
 
 using NodeId = int32_t;
 
-enum class Phase { FORWARD, BACKWARD, UPDATE };
+enum class Phase { FORWARD, BACKWARD, COMMUNICATION, UPDATE };
 
 struct Node {
   /// The op as a `ConcreteOp`, or null if it is another.

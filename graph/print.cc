@@ -54,6 +54,7 @@ std::string_view dot_style(const detail::Node& node) {
   switch (node.phase) {
     case detail::Phase::FORWARD: return R"(fillcolor="#cfe2f3")";
     case detail::Phase::BACKWARD: return R"(fillcolor="#fce5cd")";
+    case detail::Phase::COMMUNICATION: return R"(fillcolor="#f4a6a6")";
     case detail::Phase::UPDATE: break;
   }
   return R"(fillcolor="#d9d2e9")";

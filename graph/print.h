@@ -10,8 +10,8 @@ namespace lacuna {
 /// One line a node: `%name: type = op(%inputs) {attributes}`.
 std::string to_text(const Graph& graph);
 
-/// Graphviz's DOT. Colours tell feeds, variables and forward, backward and update nodes apart; edges carry their type,
-/// and sparse ones are dashed.
+/// Graphviz's DOT. Colours tell feeds, variables and forward, backward, communication and update nodes apart; edges
+/// carry their type, and sparse ones are dashed.
 std::string to_dot(const Graph& graph);
 
 }  // namespace lacuna

@@ -10,8 +10,6 @@
 namespace lacuna {
 namespace {
 
-constexpr std::string_view kBatch = "batch";
-
 int64_t checked_product(int64_t a, int64_t b) {
   int64_t product = 0;
   if (__builtin_mul_overflow(a, b, &product)) throw Error(fmt::format("a size of {} x {} overflows 64 bits", a, b));
@@ -47,12 +45,18 @@ Dim DimAlgebra::collect(Polynomial polynomial) {
   return dim;
 }
 
+int64_t bound_value(const std::string& symbol, const Bindings& bindings) {
+  const auto bound = bindings.find(symbol);
+  if (bound != bindings.end()) return bound->second;
+  throw Error(fmt::format("this step needs the length \"{}\"; give it a feed that has such an axis", symbol));
+}
+
 int64_t evaluate(const Dim& dim, const Bindings& bindings) {
   if (dim.is_constant()) return dim.value();
   int64_t total = 0;
   for (const auto& [symbols, coefficient] : DimAlgebra::terms(dim).terms) {
     int64_t product = coefficient;
-    for (const std::string& symbol : symbols) product = checked_product(product, bindings.at(symbol));
+    for (const std::string& symbol : symbols) product = checked_product(product, bound_value(symbol, bindings));
     total = checked_sum(total, product);
   }
   return total;
@@ -139,7 +143,7 @@ Dim Dim::symbol(std::string_view name) {
 }
 
 Dim Dim::batch() {
-  static const Dim batch = symbol(kBatch);
+  static const Dim batch = symbol(detail::kBatch);
   return batch;
 }
 

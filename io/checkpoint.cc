@@ -49,6 +49,7 @@ void load_variables(Runtime& runtime, const Archive& archive, LoadOptions option
     archive.expect(name, stored_type(storage));
   }
   for (const detail::Storage& storage : variables) archive.read(variable_tensor_name(storage.name), storage.bytes);
+  ++state.edits;
   state.seed = *seed;
   state.step_count = step_count;
   if (!options.weights_only) state.not_restored = std::move(stored);

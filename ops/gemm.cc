@@ -63,8 +63,8 @@ void run_tile(const Kernel& kernel, const Gemm& gemm, const Tile& tile) {
     if (status != dnnl_success) kernel.fail("dnnl_sgemm failed with status " + std::to_string(status));
   }
   if (gemm.activation == nullptr) return;
-  if (tile.columns == gemm.columns) return gemm.activation->apply(out, tile.rows * tile.columns, out);
-  for (int64_t row = 0; row < tile.rows; ++row, out += gemm.columns) gemm.activation->apply(out, tile.columns, out);
+  if (tile.columns == gemm.columns) return gemm.activation->kernel()(out, tile.rows * tile.columns, out);
+  for (int64_t row = 0; row < tile.rows; ++row, out += gemm.columns) gemm.activation->kernel()(out, tile.columns, out);
 }
 
 }  // namespace

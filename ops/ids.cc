@@ -12,7 +12,7 @@ std::span<const int64_t> ids_of(const Slot& slot) {
   return std::span(slot.ints, kind == Kind::IDS ? slot.size : kind == Kind::BAGS ? slot.shape[1] : slot.row_count);
 }
 
-std::string element_name(const Slot& slot, int64_t position) {
+std::string element_name(const Kernel& kernel, const Slot& slot, int64_t position) {
   std::vector<int64_t> index{position};
   if (slot.node->type.kind == Kind::BAGS) {
     const int64_t bag = std::upper_bound(slot.offsets, slot.offsets + slot.shape[0], position) - slot.offsets - 1;
@@ -22,6 +22,10 @@ std::string element_name(const Slot& slot, int64_t position) {
     for (size_t axis = index.size(); axis-- > 0; position /= slot.shape[axis])
       index[axis] = position % slot.shape[axis];
   }
+  const BatchShare& share = frame_of(kernel).environment->share;
+  const Type& type = slot.node->type;
+  if (!share.whole.empty() && type.kind != Kind::INDEXED_SLICES && type.example_axis() == 0)
+    index[0] += share.first_example;
   return fmt::format("{}[{}]", slot.node->name, fmt::join(index, ", "));
 }
 
@@ -31,7 +35,7 @@ void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::option
   const auto bad = std::ranges::find_if(
       values, [&](int64_t id) { return static_cast<uint64_t>(id) >= static_cast<uint64_t>(limit) && id != padding; });
   if (bad == values.end()) return;
-  kernel.fail(fmt::format("id {} at {} is outside {}{}", *bad, element_name(ids, bad - values.begin()), range(),
+  kernel.fail(fmt::format("id {} at {} is outside {}{}", *bad, element_name(kernel, ids, bad - values.begin()), range(),
                           *bad == limit ? "; are the ids 1-based?" : ""));
 }
 

@@ -16,8 +16,8 @@ namespace lacuna::detail {
 /// The ids of an Ids, Bags or IndexedSlices value.
 std::span<const int64_t> ids_of(const Slot& slot);
 
-/// "history[17, 3]", for an element or an id of the value.
-std::string element_name(const Slot& slot, int64_t position);
+/// "history[17, 3]", for an element or an id of the value. Examples are counted in the batch as it was fed.
+std::string element_name(const Kernel& kernel, const Slot& slot, int64_t position);
 
 /// Fails, naming the first culprit, unless each of the value's ids is `padding` or from 0 to `limit` - 1. `range` says
 /// what they are ids of.

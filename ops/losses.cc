@@ -46,7 +46,7 @@ void require_within(const Kernel& kernel, size_t input, std::string_view what, f
   const auto bad = std::ranges::find_if_not(values, [&](float value) { return value >= 0 && value <= highest; });
   if (bad == values.end()) return;
   kernel.fail(fmt::format("{} {} at {} {}", what, *bad,
-                          element_name(frame_of(kernel).input(input), bad - values.begin()), problem));
+                          element_name(kernel, frame_of(kernel).input(input), bad - values.begin()), problem));
 }
 
 struct LogisticLoss final : Elementwise {

@@ -142,6 +142,7 @@ struct Reduce : Builtin {
 struct Sum final : Reduce {
   using Reduce::Reduce;
   std::string_view name() const override { return "sum"; }
+  bool is_additive() const override { return true; }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
   void run(Kernel& kernel) const override { reduce(kernel, HWY_DYNAMIC_DISPATCH(sum_chunks), 0); }
   void gradient(Backward& back) const override {
@@ -164,7 +165,8 @@ struct Max final : Reduce {
   }
 };
 
-/// What a mean divides by: a symbolic number of elements, or 1 if there are none.
+/// What a mean divides by: a symbolic number of elements, over all the ranks that share the batch, or 1 if there are
+/// none.
 struct Count final : Builtin {
   explicit Count(Dim elements) : dim(std::move(elements)) {}
   std::string_view name() const override { return "count"; }
@@ -172,8 +174,10 @@ struct Count final : Builtin {
   Type infer(Inference& /*in*/) const override { return Type::dense({}); }
   Shape dims_read() const override { return {dim}; }
   void run(Kernel& kernel) const override {
-    kernel.output().values[0] =
-        static_cast<float>(std::max<int64_t>(1, evaluate(dim, frame_of(kernel).environment->bindings)));
+    const Environment& environment = *frame_of(kernel).environment;
+    const int64_t count =
+        evaluate(dim, environment.share.whole.empty() ? environment.bindings : environment.share.whole);
+    kernel.output().values[0] = static_cast<float>(std::max<int64_t>(1, count));
   }
 
   Dim dim;
@@ -190,9 +194,9 @@ struct Dot final : Builtin {
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const int64_t width = frame.input(0).width();
+    const auto apply = HWY_DYNAMIC_DISPATCH(dot_rows);
     kernel.parallel_for(frame.output->size, row_grain(width), [&](int64_t begin, int64_t end) {
-      HWY_DYNAMIC_DISPATCH(dot_rows)
-      (frame.input(0).floats, frame.input(1).floats, width, begin, end, frame.output->floats);
+      apply(frame.input(0).floats, frame.input(1).floats, width, begin, end, frame.output->floats);
     });
   }
 

@@ -16,6 +16,7 @@ namespace {
 struct Reshape final : Builtin {
   explicit Reshape(Shape target) : shape(std::move(target)) {}
   std::string_view name() const override { return "reshape"; }
+  bool is_additive() const override { return true; }
   std::string attributes() const override { return to_string(shape); }
   Type infer(Inference& in) const override {
     if (element_count(shape) != element_count(in.type(0).shape)) in.fail("the elements do not fit " + to_string(shape));
@@ -56,6 +57,7 @@ Handle reshape_any(Handle x, Shape shape, SourceLocation where) {
 struct Transpose final : Builtin {
   explicit Transpose(std::vector<int> order) : axes(std::move(order)) {}
   std::string_view name() const override { return "transpose"; }
+  bool is_additive() const override { return true; }
   std::string attributes() const override { return fmt::format("axes={}", fmt::join(axes, " ")); }
   Type infer(Inference& in) const override {
     Shape shape(axes.size());
@@ -156,6 +158,7 @@ struct Window : AlongAxis {
     return fmt::format("axis={}, begin={}, length={}", axis, to_string(begin), to_string(length));
   }
   Shape dims_read() const override { return {begin}; }
+  bool is_additive() const override { return true; }
   Type infer(Inference& in) const override {
     Shape shape = in.dense(0).shape;
     shape[axis] = length;

@@ -81,6 +81,7 @@ struct ToDense final : Builtin {
 struct AddN final : Builtin {
   explicit AddN(bool is_running) : running(is_running) {}
   std::string_view name() const override { return running ? "running_sum" : "add_n"; }
+  bool is_additive() const override { return true; }
 
   Type infer(Inference& in) const override {
     const Type& first = in.dense(0);

@@ -68,59 +68,23 @@ HWY_EXPORT(map_sigmoid);
 HWY_EXPORT(map_tanh);
 HWY_EXPORT(map_softplus);
 
-constexpr UnaryFunction kNegate{"negate",
-                                [](auto... span) {
-                                  HWY_DYNAMIC_DISPATCH(map_negate)
-                                  (span...);
-                                },
+constexpr UnaryFunction kNegate{"negate", [] { return HWY_DYNAMIC_DISPATCH(map_negate); },
                                 [](Dense g, Dense, Dense) { return -g; }};
-constexpr UnaryFunction kSquare{"square",
-                                [](auto... span) {
-                                  HWY_DYNAMIC_DISPATCH(map_square)
-                                  (span...);
-                                },
+constexpr UnaryFunction kSquare{"square", [] { return HWY_DYNAMIC_DISPATCH(map_square); },
                                 [](Dense g, Dense x, Dense) { return 2 * g * x; }};
-constexpr UnaryFunction kSqrt{"sqrt",
-                              [](auto... span) {
-                                HWY_DYNAMIC_DISPATCH(map_sqrt)
-                                (span...);
-                              },
+constexpr UnaryFunction kSqrt{"sqrt", [] { return HWY_DYNAMIC_DISPATCH(map_sqrt); },
                               [](Dense g, Dense, Dense y) { return 0.5 * g / y; }};
-constexpr UnaryFunction kExp{"exp",
-                             [](auto... span) {
-                               HWY_DYNAMIC_DISPATCH(map_exp)
-                               (span...);
-                             },
+constexpr UnaryFunction kExp{"exp", [] { return HWY_DYNAMIC_DISPATCH(map_exp); },
                              [](Dense g, Dense, Dense y) { return g * y; }};
-constexpr UnaryFunction kLog{"log",
-                             [](auto... span) {
-                               HWY_DYNAMIC_DISPATCH(map_log)
-                               (span...);
-                             },
+constexpr UnaryFunction kLog{"log", [] { return HWY_DYNAMIC_DISPATCH(map_log); },
                              [](Dense g, Dense x, Dense) { return g / x; }};
-constexpr UnaryFunction kRelu{"relu",
-                              [](auto... span) {
-                                HWY_DYNAMIC_DISPATCH(map_relu)
-                                (span...);
-                              },
+constexpr UnaryFunction kRelu{"relu", [] { return HWY_DYNAMIC_DISPATCH(map_relu); },
                               [](Dense g, Dense, Dense y) { return where(y, g, 0); }};
-constexpr UnaryFunction kSigmoid{"sigmoid",
-                                 [](auto... span) {
-                                   HWY_DYNAMIC_DISPATCH(map_sigmoid)
-                                   (span...);
-                                 },
+constexpr UnaryFunction kSigmoid{"sigmoid", [] { return HWY_DYNAMIC_DISPATCH(map_sigmoid); },
                                  [](Dense g, Dense, Dense y) { return (1 - y) * y * g; }};
-constexpr UnaryFunction kTanh{"tanh",
-                              [](auto... span) {
-                                HWY_DYNAMIC_DISPATCH(map_tanh)
-                                (span...);
-                              },
+constexpr UnaryFunction kTanh{"tanh", [] { return HWY_DYNAMIC_DISPATCH(map_tanh); },
                               [](Dense g, Dense, Dense y) { return (1 - square(y)) * g; }};
-constexpr UnaryFunction kSoftplus{"softplus",
-                                  [](auto... span) {
-                                    HWY_DYNAMIC_DISPATCH(map_softplus)
-                                    (span...);
-                                  },
+constexpr UnaryFunction kSoftplus{"softplus", [] { return HWY_DYNAMIC_DISPATCH(map_softplus); },
                                   [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
 
 struct Unary final : Elementwise {
@@ -131,7 +95,7 @@ struct Unary final : Elementwise {
     const float* x = kernel.input(0).values.data();
     const std::span<float> y = kernel.output().values;
     kernel.parallel_for(std::ssize(y), kGrain,
-                        [&](int64_t begin, int64_t end) { function.apply(x + begin, end - begin, &y[begin]); });
+                        [&](int64_t begin, int64_t end) { function.kernel()(x + begin, end - begin, &y[begin]); });
   }
 
   void gradient(Backward& back) const override {

@@ -10,9 +10,12 @@ namespace lacuna::detail {
 
 /// One function of one float.
 struct UnaryFunction {
-  std::string_view name;
   /// `y` may be `x`.
-  void (*apply)(const float* x, int64_t count, float* y);
+  using Map = void (*)(const float* x, int64_t count, float* y);
+
+  std::string_view name;
+  /// The kernel for this machine's SIMD target.
+  Map (*kernel)();
   /// The gradient of x from that of y. An activation's uses y and not x.
   Dense (*gradient)(Dense y_gradient, Dense x, Dense y);
 };

@@ -11,12 +11,19 @@
 #include "graph/sources.h"
 
 namespace lacuna::detail {
+namespace {
 
-CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches)
+const Op* op_of(const Feed& feed) { return Access::node(FeedAccess::handle(feed)).op.get(); }
+
+}  // namespace
+
+CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches,
+                           std::unique_ptr<DistributedStep> distributed)
     : state_(std::move(state)),
       program_(std::move(program)),
       fetches_(std::move(fetches)),
-      environment_{.training = program_.training, .threads = state_->threads.count()},
+      distributed_(std::move(distributed)),
+      environment_{.training = program_.training},
       slots_(program_.nodes().size()) {
   const Nodes& nodes = program_.nodes();
   for (NodeId id = 0; id < nodes.size(); ++id) {
@@ -77,10 +84,8 @@ void CompiledStep::group_shapes() {
 }
 
 void CompiledStep::attach_feeds(std::span<const Feed> feeds) {
-  fed_.clear();
   for (const Feed& feed : feeds) {
-    const Op* op = fed_.emplace_back(Access::node(FeedAccess::handle(feed)).op.get());
-    const auto found = feed_nodes_.find(op);
+    const auto found = feed_nodes_.find(op_of(feed));
     if (found == feed_nodes_.end()) continue;
     // The planner never lets an output take a feed's memory.
     const BagsView& data = FeedAccess::data(feed);
@@ -88,9 +93,13 @@ void CompiledStep::attach_feeds(std::span<const Feed> feeds) {
     slots_[found->second].ints = const_cast<int64_t*>(data.ids.data());
     slots_[found->second].offsets = data.offsets.data();
   }
+}
+
+void CompiledStep::require_feeds(std::span<const Feed> feeds) {
+  fed_.resize(feeds.size());
+  std::ranges::transform(feeds, fed_.begin(), op_of);
   std::ranges::sort(fed_);
   if (const auto twice = std::ranges::adjacent_find(fed_); twice != fed_.end()) {
-    const auto op_of = [](const Feed& feed) { return Access::node(FeedAccess::handle(feed)).op.get(); };
     throw Error(fmt::format("feed \"{}\" was given twice",
                             FeedAccess::handle(*std::ranges::find(feeds, *twice, op_of)).name()));
   }
@@ -106,13 +115,10 @@ void CompiledStep::resize(Bindings bindings) {
   sized_ = false;
   Bindings capacity = capacity_;
   for (const std::string& symbol : symbols_) {
-    const auto bound = bindings.find(symbol);
-    if (bound == bindings.end()) {
-      throw Error(fmt::format("this step needs the length \"{}\"; give it a feed that has such an axis", symbol));
-    }
+    const int64_t length = bound_value(symbol, bindings);
     // A length that has grown once will grow again, as the ids in a batch of bags do: leave it some room.
     int64_t& planned = capacity[symbol];
-    if (bound->second > planned) planned = std::max(bound->second, planned + planned / 4);
+    if (length > planned) planned = std::max(length, planned + planned / 4);
   }
   if (!planned_ || capacity != capacity_) replan(std::move(capacity), bindings);
   for (ShapeGroup& group : shapes_) {
@@ -183,18 +189,29 @@ Result CompiledStep::collect() const {
 
 Result CompiledStep::run(std::span<const Feed> feeds) {
   const std::lock_guard lock(state_->mutex);
+  try {
+    return run_locked(feeds);
+  } catch (const std::exception& error) {
+    if (distributed_) distributed_->fail(error);
+    throw;
+  }
+}
+
+Result CompiledStep::run_locked(std::span<const Feed> feeds) {
   Bindings bindings = bind_symbols(state_->graph, feeds);
-  attach_feeds(feeds);
+  require_feeds(feeds);
+  attach_feeds(distributed_ ? distributed_->begin(feeds, bindings, environment_.share) : feeds);
   resize(std::move(bindings));
+  environment_.threads = state_->threads.count();
   environment_.seed = state_->seed;
   environment_.step = state_->step_count;
 
   Result result;
-  const bool parallel = environment_.threads > 1;
+  const bool parallel = environment_.threads > 1 || (distributed_ && !state_->options.serial);
   const auto both_stages = [&] {
-    compute_.run(frames_, parallel);
+    compute_.run(frames_, parallel, distributed_.get());
     result = collect();
-    write_.run(frames_, parallel);
+    write_.run(frames_, environment_.threads > 1, nullptr);
   };
   if (parallel) {
     state_->threads.execute(std::cref(both_stages));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "graph/runtime/buffer.h"
+#include "graph/runtime/distribution.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/scheduler.h"
 #include "graph/runtime/state.h"
@@ -21,7 +22,8 @@ namespace lacuna::detail {
 class CompiledStep {
  public:
   /// `fetches` are the user's handles for the program's. The caller holds the state's mutex.
-  CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches);
+  CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches,
+               std::unique_ptr<DistributedStep> distributed);
 
   Result run(std::span<const Feed> feeds);
 
@@ -38,6 +40,8 @@ class CompiledStep {
 
   void attach_variables();
   void group_shapes();
+  Result run_locked(std::span<const Feed> feeds);
+  void require_feeds(std::span<const Feed> feeds);
   void attach_feeds(std::span<const Feed> feeds);
   void resize(Bindings bindings);
   void replan(Bindings capacity, const Bindings& needed);
@@ -46,6 +50,8 @@ class CompiledStep {
   std::shared_ptr<State> state_;
   Program program_;
   std::vector<Value> fetches_;
+  /// Null without a strategy.
+  std::unique_ptr<DistributedStep> distributed_;
   /// From the op of each feed that the program reads to its node.
   std::unordered_map<const Op*, NodeId> feed_nodes_;
   std::vector<NodeId> required_feeds_;

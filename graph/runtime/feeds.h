@@ -13,6 +13,7 @@ struct FeedAccess {
   static const Value& handle(const Feed& feed) { return feed.feed_; }
   /// A Dense feed's values are in `weights`, and an Ids feed's in `ids`.
   static const BagsView& data(const Feed& feed) { return feed.data_; }
+  static BagsView& data(Feed& feed) { return feed.data_; }
   static const std::optional<std::vector<int64_t>>& shape(const Feed& feed) { return feed.shape_; }
 };
 

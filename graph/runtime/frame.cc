@@ -71,12 +71,21 @@ bool Kernel::training() const {
 
 float Kernel::uniform(int64_t element) const {
   if (!frame_.output->node->op->is_random()) fail("an op that draws random numbers must be random");
-  return frame_.random(frame_.output->node->name).uniform(element);
+  return frame_.random(frame_.output->node->name).uniform(frame_.elements_before(*frame_.output) + element);
 }
 
 void Kernel::fail(std::string_view problem) const { throw Error(detail::located(*frame_.output->node, problem)); }
 
 namespace detail {
+
+int64_t Frame::elements_before(const Slot& slot) const {
+  const int64_t first_example = environment->share.first_example;
+  const Shape& shape = slot.node->type.shape;
+  // Kernel::uniform asks for every element, so the usual shape is told quickly.
+  if (first_example == 0 || slot.size == 0 || (shape.empty() || (shape[0] != Dim::batch() && !depends_on_batch(shape))))
+    return 0;
+  return slot.size / std::max<int64_t>(1, bound_value(kBatch, environment->bindings)) * first_example;
+}
 
 Slot constant_slot(const Node& node) {
   // Slots serve inputs and outputs alike. The planner never lets an output take a constant's memory.

@@ -42,6 +42,13 @@ struct Slot {
   int64_t row_count = 0;
 };
 
+/// Where this rank's examples stand among those of all ranks.
+struct BatchShare {
+  int64_t first_example = 0;
+  /// If the ranks share one batch, the symbols as they are for the whole of it. Otherwise empty.
+  Bindings whole{};
+};
+
 /// What is the same for all the nodes of a step.
 struct Environment {
   uint64_t seed = 0;
@@ -50,12 +57,16 @@ struct Environment {
   /// For dividing work whose result does not depend on how it is divided.
   int threads = 1;
   Bindings bindings{};
+  BatchShare share{};
 };
 
 struct Frame {
   const Slot& input(size_t index) const { return *inputs[index]; }
   /// The random numbers that go by `name` in this step.
   RandomStream random(std::string_view name) const { return {environment->seed, name, environment->step}; }
+  /// How many elements of this value belong to the examples of lower ranks. Random numbers go by the position among
+  /// all, so that they do not depend on how the batch is split.
+  int64_t elements_before(const Slot& slot) const;
 
   std::span<const Slot* const> inputs{};
   Slot* output = nullptr;

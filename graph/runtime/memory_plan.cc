@@ -29,7 +29,8 @@ class Planner {
       : nodes_(program.nodes()), demands_(demands), reuse_(reuse), states_(nodes_.size()) {
     plan_.waits_for.resize(nodes_.size());
     for (NodeId id = 0; id < nodes_.size(); ++id) {
-      for (const NodeId input : nodes_[id].inputs) ++owner_state(input).unread;
+      // What is sent stays for good: taking its memory would mean waiting for the other ranks.
+      for (const NodeId input : nodes_[id].inputs) owner_state(input).unread += demands[id].is_collective ? 2 : 1;
     }
     // Fetches are read after all the nodes have run. So are gradients, whose writes are never placed.
     for (const NodeId id : program.fetches) ++owner_state(id).unread;

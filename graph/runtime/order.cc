@@ -109,6 +109,7 @@ std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
       demand.cost +=
           nodes[input].type.kind == Kind::BAGS ? shapes[input][1] * shapes[id].back() : element_count(shapes[input]);
     }
+    demand.is_collective = builtin != nullptr && builtin->is_collective();
     if (builtin != nullptr) demand.bytes[SCRATCH] = builtin->scratch_bytes(extents);
     if (demand.owner != id) continue;
     const Kind kind = node.type.kind;

@@ -24,6 +24,7 @@ struct Demand {
   NodeId owner = kNoNode;
   /// False for feeds, variables and constants.
   bool runs = false;
+  bool is_collective = false;
 };
 
 std::vector<Demand> measure(const Program& program, const Bindings& capacity);

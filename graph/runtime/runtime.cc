@@ -42,16 +42,22 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
                                                    const std::vector<Value>& fetches, const Update& update,
                                                    bool training) {
   const std::lock_guard lock(state->mutex);
-  detail::Program program = detail::remove_identities(program_for(*state, fetches, update, training));
+  detail::Program program = program_for(*state, fetches, update, training);
+  std::unique_ptr<detail::DistributedStep> distributed;
+  if (training && state->distribution) distributed = state->distribution->distribute(program, *state);
+  state->has_training_step = state->has_training_step || training;
+  program = detail::remove_identities(program);
   if (state->options.simplify) program = detail::merge_common_subexpressions(detail::fold_constants(program));
   // Every pass leaves dead nodes out, so this last one also removes those that the others made.
-  return std::make_shared<detail::CompiledStep>(state, detail::isolate_updates(program), fetches);
+  return std::make_shared<detail::CompiledStep>(state, detail::isolate_updates(program), fetches,
+                                                std::move(distributed));
 }
 
 /// A variable's values, with the state's mutex held for as long as this lives.
 struct LockedValues {
   LockedValues(detail::State& state, const Value& variable)
       : lock(state.mutex),
+        edits(state.edits),
         storage(state.storage(own_node(state, variable))),
         values(reinterpret_cast<float*>(storage.bytes.data()), storage.bytes.size() / sizeof(float)) {}
 
@@ -65,6 +71,7 @@ struct LockedValues {
   void assign(std::span<const float> given) const {
     check_size(given.size(), values.size());
     std::ranges::copy(given, values.begin());
+    ++edits;
   }
 
   std::span<float> row(int64_t index) const {
@@ -75,6 +82,7 @@ struct LockedValues {
   }
 
   std::lock_guard<std::mutex> lock;
+  int64_t& edits;
   const detail::Storage& storage;
   std::span<float> values;
 };
@@ -85,6 +93,16 @@ detail::State& detail::state_of(const Runtime& runtime) { return *runtime.state_
 
 Runtime::Runtime(const Graph& graph, const RuntimeOptions& options)
     : state_(std::make_shared<detail::State>(graph, options)) {}
+
+void Runtime::use(const Strategy& strategy) {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->distribution) throw Error("use: this Runtime has a strategy already");
+  if (state_->has_training_step)
+    throw Error("use: a training step was compiled already, and would not be distributed; call use first");
+  state_->distribution = strategy.distribution_;
+  if (state_->options.threads == 0 && !state_->options.serial)
+    state_->threads = detail::Threads(state_->distribution->share_of_cores());
+}
 
 Step Runtime::compile(const std::vector<Value>& fetches) { return Step(compile_step(state_, fetches, {}, false)); }
 
@@ -125,6 +143,7 @@ void Runtime::write_rows(const Table& table, const std::vector<int64_t>& rows, s
   std::vector<std::span<float>> targets(rows.size());
   std::ranges::transform(rows, targets.begin(), [&](int64_t row) { return stored.row(row); });
   for (size_t i = 0; i < rows.size(); ++i) std::ranges::copy(values.subspan(i * width, width), targets[i].begin());
+  ++stored.edits;
 }
 
 Result Step::operator()(std::span<const Feed> feeds) const { return compiled_->run(feeds); }

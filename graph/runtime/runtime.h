@@ -21,6 +21,7 @@ class Runtime;
 namespace detail {
 class State;
 class CompiledStep;
+class Distribution;
 struct FeedAccess;
 State& state_of(const Runtime& runtime);
 }  // namespace detail
@@ -100,10 +101,22 @@ class Step {
   std::shared_ptr<detail::CompiledStep> compiled_;
 };
 
+/// How several processes train together. Made by the functions in `distributed`.
+class Strategy {
+ public:
+  explicit Strategy(std::shared_ptr<const detail::Distribution> distribution)
+      : distribution_(std::move(distribution)) {}
+
+ private:
+  friend class Runtime;
+  std::shared_ptr<const detail::Distribution> distribution_;
+};
+
 struct RuntimeOptions {
   /// Decides every random number. The same seed gives the same bytes on any number of threads.
   uint64_t seed = 0;
-  /// At most 1,024. Zero means one for each core that the process may use.
+  /// At most 1,024. Zero means one for each core that the process may use or, after `use`, for each of this rank's
+  /// share of them.
   int threads = 0;
   /// False keeps common subexpressions and constant expressions as they were written.
   bool simplify = true;
@@ -118,6 +131,9 @@ class Runtime {
   explicit Runtime(const Graph& graph, const RuntimeOptions& options = {});
   Runtime(Runtime&&) = default;
   Runtime& operator=(Runtime&&) = default;
+
+  /// Distributes the training steps. Call it once, before compiling any.
+  void use(const Strategy& strategy);
 
   /// A step in evaluation mode: dropout is off and nothing changes. Dense, Ids and IndexedSlices can be fetched.
   Step compile(const std::vector<Value>& fetches);

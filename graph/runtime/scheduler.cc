@@ -2,8 +2,11 @@
 
 #include <tbb/task_group.h>
 
+#include <algorithm>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <utility>
 
 namespace lacuna::detail {
 namespace {
@@ -19,12 +22,18 @@ Scheduler::Scheduler(std::vector<NodeId> order, const std::vector<Demand>& deman
     : order_(std::move(order)) {
   // A task is a stretch of a topological order, so the tasks cannot wait for one another in a circle.
   std::vector<int32_t> task_of(demands.size(), -1);
+  // For each node, how many collectives it waits for. A task's nodes wait for the same, so that none waits needlessly.
+  std::vector<int32_t> collectives(demands.size());
   int64_t cost = 0;
   for (size_t position = 0; position < order_.size(); ++position) {
     const NodeId id = order_[position];
     cost += demands[id].cost + kNodeOverhead;
-    if (tasks_.empty() || cost > kTaskCost) {
-      tasks_.push_back({.begin = position});
+    for (const NodeId earlier : waits_for[id]) {
+      collectives[id] = std::max(collectives[id], collectives[earlier] + (demands[earlier].is_collective ? 1 : 0));
+    }
+    if (tasks_.empty() || cost > kTaskCost || demands[id].is_collective || tasks_.back().is_collective ||
+        collectives[id] != collectives[order_[position - 1]]) {
+      tasks_.push_back({.begin = position, .is_collective = demands[id].is_collective});
       cost = demands[id].cost + kNodeOverhead;
     }
     const auto task = static_cast<int32_t>(tasks_.size() - 1);
@@ -42,44 +51,93 @@ Scheduler::Scheduler(std::vector<NodeId> order, const std::vector<Demand>& deman
 }
 
 struct Scheduler::Run {
-  /// Runs a task, then one of the tasks that it makes ready, and so on; the others are left for any thread.
-  void follow(int32_t next) {
-    while (next >= 0) {
-      const Task& task = scheduler.tasks_[next];
-      try {
-        for (size_t i = task.begin; i < task.end; ++i) run_node(frames[scheduler.order_[i]]);
-      } catch (...) {
-        const std::lock_guard lock(mutex);
-        if (!failure || next < failed_task) failure = std::current_exception(), failed_task = next;
-        return;
-      }
-      next = -1;
-      for (const int32_t successor : task.successors) {
-        if (scheduler.pending_[successor].fetch_sub(1, std::memory_order_acq_rel) != 1) continue;
-        if (next < 0) {
-          next = successor;
-        } else {
-          spawn(successor);
-        }
-      }
+  /// False if the task failed.
+  bool execute(int32_t index) {
+    const Task& task = scheduler.tasks_[index];
+    try {
+      for (size_t i = task.begin; i < task.end; ++i) run_node(frames[scheduler.order_[i]]);
+      return true;
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (!failure || index < failed_task) failure = std::current_exception(), failed_task = index;
+      return false;
     }
   }
 
-  void spawn(int32_t task) {
-    group.run([this, task] { follow(task); });
+  /// Starts the tasks that `done` makes ready, but for one, which it returns for this thread to run; or -1.
+  int32_t release(int32_t done) {
+    int32_t kept = -1;
+    for (const int32_t successor : scheduler.tasks_[done].successors) {
+      if (scheduler.pending_[successor].fetch_sub(1, std::memory_order_acq_rel) != 1) continue;
+      if (kept < 0 && !scheduler.tasks_[successor].is_collective) {
+        kept = successor;
+      } else {
+        start(successor);
+      }
+    }
+    return kept;
+  }
+
+  /// Runs a task, then one of the tasks that it makes ready, and so on.
+  void follow(int32_t next) {
+    while (next >= 0 && execute(next)) {
+      next = release(next);
+      if (has_returned.load(std::memory_order_relaxed)) resume_after_collectives();
+    }
+  }
+
+  void start(int32_t task) {
+    if (!scheduler.tasks_[task].is_collective) return group.run([this, task] { follow(task); });
+    ++collectives_away;
+    distributed->post([this, task] {
+      const bool succeeded = execute(task);
+      const std::lock_guard lock(mutex);
+      returned.push_back(succeeded ? task : -1);
+      has_returned = true;
+      collective_returned.notify_one();
+    });
+  }
+
+  void resume_after_collectives() {
+    std::unique_lock lock(mutex);
+    const std::vector<int32_t> done = std::exchange(returned, {});
+    has_returned = false;
+    lock.unlock();
+    for (const int32_t task : done) {
+      if (const int32_t next = task < 0 ? -1 : release(task); next >= 0) start(next);
+      --collectives_away;
+    }
+  }
+
+  /// The calling thread sleeps only when all that is left waits for other ranks.
+  void finish() {
+    for (group.wait(); collectives_away > 0; group.wait()) {
+      std::unique_lock lock(mutex);
+      collective_returned.wait(lock, [this] { return !returned.empty(); });
+      lock.unlock();
+      resume_after_collectives();
+    }
+    if (failure) std::rethrow_exception(failure);
   }
 
   Scheduler& scheduler;
   const std::vector<Frame>& frames;
+  DistributedStep* distributed;
   /// Isolated, so that cancelling a TBB algorithm of the caller's cannot end a step half way.
   tbb::task_group_context context{tbb::task_group_context::isolated};
   tbb::task_group group{context};
+  std::atomic<int32_t> collectives_away = 0;
+  std::atomic<bool> has_returned = false;
+
   std::mutex mutex{};
+  std::condition_variable collective_returned{};
+  /// Collective tasks that have finished and whose successors have not been told; -1 for one that failed.
+  std::vector<int32_t> returned{};
   std::exception_ptr failure{};
   int32_t failed_task = 0;
 };
 
-void Scheduler::run(const std::vector<Frame>& frames, bool parallel) {
+void Scheduler::run(const std::vector<Frame>& frames, bool parallel, DistributedStep* distributed) {
   if (!parallel || tasks_.size() <= 1) {
     for (const NodeId id : order_) run_node(frames[id]);
     return;
@@ -87,13 +145,16 @@ void Scheduler::run(const std::vector<Frame>& frames, bool parallel) {
   for (size_t task = 0; task < tasks_.size(); ++task) {
     pending_[task].store(tasks_[task].predecessors, std::memory_order_relaxed);
   }
-  Run run{*this, frames};
+  Run run{*this, frames, distributed};
   for (auto task = static_cast<int32_t>(tasks_.size() - 1); task > 0; --task) {
-    if (tasks_[task].predecessors == 0) run.spawn(task);
+    if (tasks_[task].predecessors == 0) run.start(task);
   }
-  run.follow(0);
-  run.group.wait();
-  if (run.failure) std::rethrow_exception(run.failure);
+  if (tasks_[0].is_collective) {
+    run.start(0);
+  } else {
+    run.follow(0);
+  }
+  run.finish();
 }
 
 }  // namespace lacuna::detail

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "graph/runtime/distribution.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/plan.h"
 
@@ -13,19 +14,21 @@ namespace lacuna::detail {
 class Scheduler {
  public:
   Scheduler() = default;
-  /// Cuts `order` into tasks: one for each large node, and one for each run of tiny ones.
+  /// Cuts `order` into tasks: one for each large or collective node, and one for each run of tiny ones.
   Scheduler(std::vector<NodeId> order, const std::vector<Demand>& demands,
             const std::vector<std::vector<NodeId>>& waits_for);
 
   /// `frames` has one for each node of the graph. With `parallel`, call it inside `Threads::execute`. If nodes throw,
-  /// it rethrows the exception of the first in order, whatever the timing, once nothing is running.
-  void run(const std::vector<Frame>& frames, bool parallel);
+  /// it rethrows the exception of the first in order, whatever the timing, once nothing is running. Collective nodes
+  /// are handed to `distributed`, and the threads go on with whatever does not wait for them.
+  void run(const std::vector<Frame>& frames, bool parallel, DistributedStep* distributed);
 
  private:
   struct Task {
     /// A range of `order_`.
     size_t begin = 0;
     size_t end = 0;
+    bool is_collective = false;
     int32_t predecessors = 0;
     std::vector<int32_t> successors{};
   };

@@ -50,6 +50,10 @@ class State {
   /// What the last checkpoint held for variables that the graph did not have yet. Starting one of those afresh would
   /// pass for resuming.
   std::set<std::string> not_restored;
+  /// Counts the changes to variables that steps did not make, after each of which ranks must compare their replicas.
+  int64_t edits = 0;
+  std::shared_ptr<const Distribution> distribution;
+  bool has_training_step = false;
 
  private:
   struct Owned {

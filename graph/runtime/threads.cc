@@ -29,6 +29,7 @@ Threads::Threads(int count)
   arena_->arena.initialize(count_);
 }
 
+Threads& Threads::operator=(Threads&&) noexcept = default;
 Threads::~Threads() = default;
 
 void Threads::execute(const std::function<void()>& work) const { arena_->arena.execute(work); }

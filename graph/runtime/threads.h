@@ -11,6 +11,7 @@ class Threads {
  public:
   /// Zero means one for each core that the process may use.
   explicit Threads(int count);
+  Threads& operator=(Threads&&) noexcept;
   ~Threads();
 
   int count() const { return count_; }

@@ -65,6 +65,21 @@ HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const
   }
 }
 
+HWY_FLATTEN int64_t accumulate(const float* values, int64_t width, std::span<const int64_t> targets, int64_t started,
+                               float* matrix) {
+  for (const int64_t target : targets) {
+    float* row = matrix + target * width;
+    if (target == started) {
+      scale(values, 1, width, row);
+      ++started;
+    } else {
+      add(row, values, width, row);
+    }
+    values += width;
+  }
+  return started;
+}
+
 float magnitude(const float* x, int64_t count) {
   // As integers, the magnitudes of floats keep their order, and NaN comes above infinity.
   const hn::RebindToSigned<Full> integers;
@@ -103,6 +118,7 @@ namespace lacuna::detail {
 HWY_EXPORT(gather);
 HWY_EXPORT(sum);
 HWY_EXPORT(scatter_add);
+HWY_EXPORT(accumulate);
 HWY_EXPORT(add);
 HWY_EXPORT(scale);
 HWY_EXPORT(magnitude);
@@ -117,6 +133,11 @@ void sum_rows(const PickedRows& picked, int64_t begin, int64_t end, float factor
 void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int share, int shares,
                       float* matrix) {
   HWY_DYNAMIC_DISPATCH(scatter_add)(values, width, targets, share, shares, matrix);
+}
+
+int64_t accumulate_rows(const float* values, int64_t width, std::span<const int64_t> targets, int64_t started,
+                        float* matrix) {
+  return HWY_DYNAMIC_DISPATCH(accumulate)(values, width, targets, started, matrix);
 }
 
 void add_floats(const float* a, const float* b, int64_t count, float* out) {

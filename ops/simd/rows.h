@@ -35,6 +35,11 @@ void sum_rows(const PickedRows& picked, int64_t begin, int64_t end, float factor
 void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int share, int shares,
                       float* matrix);
 
+/// The same on one thread, for targets that are numbered as they first appear, of which `started` have appeared before:
+/// a row's first term is copied, so `matrix` need not be zeroed. Returns how many have appeared now.
+int64_t accumulate_rows(const float* values, int64_t width, std::span<const int64_t> targets, int64_t started,
+                        float* matrix);
+
 // `out` may be an input.
 void add_floats(const float* a, const float* b, int64_t count, float* out);
 void scale_floats(const float* x, float factor, int64_t count, float* out);

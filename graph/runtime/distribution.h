@@ -1,0 +1,40 @@
+// How a Strategy takes part in compiling and running training steps. distributed/ implements it.
+#pragma once
+
+#include <lacuna/graph/runtime/runtime.h>
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "graph/passes/program.h"
+#include "graph/runtime/frame.h"
+
+namespace lacuna::detail {
+
+/// Goes with one compiled step. Its calls come with the State's mutex held.
+class DistributedStep {
+ public:
+  virtual ~DistributedStep() = default;
+
+  /// Starts a call. Returns the feeds that this rank works on, which last until the next call, and changes `bindings`
+  /// and `share` to match.
+  virtual std::span<const Feed> begin(std::span<const Feed> feeds, Bindings& bindings, BatchShare& share) = 0;
+  /// Runs a collective node on the communication thread.
+  virtual void post(std::function<void()> work) = 0;
+  /// The call has failed on this rank. It may throw another error in its place.
+  virtual void fail(const std::exception& error) = 0;
+};
+
+class Distribution {
+ public:
+  virtual ~Distribution() = default;
+
+  /// The threads that this rank should use unless the user says; 0 for one a core.
+  virtual int share_of_cores() const = 0;
+  /// Rewrites a training program.
+  virtual std::unique_ptr<DistributedStep> distribute(Program& program, State& state) const = 0;
+};
+
+}  // namespace lacuna::detail
