@@ -6,7 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # oneDNN's CMake package needs OpenCL's headers, although libdnnl-dev does not depend on them.
 build_packages=(
   cmake fonts-dejavu-core g++ libcli11-dev libcsv-dev libdnnl-dev libfmt-dev libgmock-dev libgraphviz-dev
-  libgtest-dev libhwy-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev ocl-icd-opencl-dev pkgconf
+  libgtest-dev libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev ocl-icd-opencl-dev
+  openmpi-bin pkgconf
 )
 
 # install_missing PACKAGE...

@@ -1,0 +1,61 @@
+// Summing gradients across ranks: on its own, or as part of every training step.
+#pragma once
+
+#include <lacuna/distributed/world.h>
+#include <lacuna/graph/runtime/runtime.h>
+#include <lacuna/graph/tensor.h>
+
+namespace lacuna::distributed {
+
+/// How row-sparse values are summed. All give the same rows and, to rounding, the same values.
+enum class Algorithm {
+  /// The cheapest of the others, judged afresh in each call from counts that all ranks share.
+  AUTO,
+  /// Every rank sends its rows to every other.
+  ALLGATHER,
+  /// Ranks merge with partners at distance 1, 2, 4...
+  DOUBLING,
+  /// Each row is summed by one rank, picked by a hash of its id, and then sent to all.
+  PARTITION,
+  /// As a dense matrix, up to the highest row that any rank has.
+  DENSE
+};
+
+/// How the values of sparse rows travel. Sums are always made in float32.
+enum class WireFormat {
+  FLOAT32,
+  /// Half the bytes, and 8 bits of precision.
+  BFLOAT16
+};
+
+struct SparseAllreduceOptions {
+  Algorithm algorithm = Algorithm::AUTO;
+  WireFormat wire_format = WireFormat::FLOAT32;
+  /// Divides the sum by the number of ranks.
+  bool average = false;
+};
+
+/// Replaces `slices`, in which rows may repeat, with the sum of all ranks' slices: the same bytes on every rank, and
+/// each row that any rank has exactly once, in no promised order. `slices.values.shape` is [rows, row width], even with
+/// no rows. Collective. If it throws, `slices` may hold anything.
+void sparse_allreduce(const World& world, SlicesTensor& slices, const SparseAllreduceOptions& options = {});
+
+enum class Batches {
+  /// Every rank is fed the same batch and works on its share. The step equals one process's, up to rounding.
+  GLOBAL,
+  /// Every rank is fed rows of its own. Gradients and fetched scalars are averaged over the ranks; other fetches are
+  /// the rank's own. This serves losses in which examples meet, such as in-batch negatives.
+  PER_RANK
+};
+
+struct AllreduceOptions {
+  Algorithm algorithm = Algorithm::AUTO;
+  WireFormat wire_format = WireFormat::FLOAT32;
+  Batches batches = Batches::GLOBAL;
+};
+
+/// For `Runtime::use`. Each call of a training step becomes collective, and leaves the same bytes in every rank's
+/// weights, starting from rank 0's. Evaluation steps stay local, so any rank may run them alone.
+Strategy allreduce(const World& world, const AllreduceOptions& options = {});
+
+}  // namespace lacuna::distributed

@@ -1,0 +1,89 @@
+// One rank's side of a collective: rounds of whole messages, of any length, with a deadline.
+#pragma once
+
+#include <lacuna/distributed/world.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "distributed/liveness.h"
+#include "distributed/message.h"
+#include "distributed/transport.h"
+
+namespace lacuna::detail {
+
+struct LinkOptions {
+  double timeout_seconds = 0;
+  /// Longer messages go in pieces: MPI counts bytes in an int.
+  int64_t chunk_bytes = 256 << 20;
+};
+
+/// What ranks must agree on for their messages to belong together. Every message starts with it.
+struct Purpose {
+  /// The kind of collective, and its settings.
+  uint64_t operation = 0;
+  /// The batch that it is for.
+  uint64_t batch = 0;
+};
+
+class Link {
+ public:
+  /// With no transport, the rank is alone.
+  Link(std::unique_ptr<Transport> transport, const LinkOptions& options);
+  ~Link();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  /// Starts a collective.
+  void begin(const Purpose& purpose);
+
+  /// Adds something that the ranks have since worked out, and must also agree on.
+  void refine_purpose(uint64_t decision) { purpose_.operation += decision; }
+
+  /// Starts this round's message for each rank, this one included.
+  std::vector<Message*> write_to_each();
+  /// Starts this round's one message for every rank that gets one. It is also this rank's message to itself.
+  Message& write() { return write_to(rank_); }
+
+  // Each of these is a round, and returns when all its messages have gone and come.
+  /// Sends `write()`'s message to the ranks `to`, and receives from the ranks `from`.
+  void exchange(std::span<const int> to, std::span<const int> from) { run_round(to, from, false); }
+  /// Sends `write()`'s message to every rank.
+  void share_with_all() { run_round(others_, others_, false); }
+  /// Sends each rank its message from `write_to_each`.
+  void all_to_all() { run_round(others_, others_, true); }
+
+  /// What a rank sent in the last round. This rank's own lasts until the next `write`.
+  Reader read(int from) const;
+  /// From every rank, by rank.
+  std::vector<Reader> read_all() const;
+
+  const std::vector<int>& others() const { return others_; }
+  Liveness& liveness() { return liveness_; }
+  void leave() { liveness_.leave(operations_); }
+
+  distributed::Statistics statistics;
+
+ private:
+  struct Transfer;
+  Message& write_to(int rank);
+  void run_round(std::span<const int> to, std::span<const int> from, bool personal);
+  bool advance(Transfer& transfer);
+  void check_purpose(int from) const;
+
+  std::unique_ptr<Transport> transport_;
+  LinkOptions options_;
+  int rank_;
+  int size_;
+  std::vector<int> others_;
+  Liveness liveness_;
+  std::vector<Message> outbox_;
+  std::vector<Message> inbox_;
+  Purpose purpose_;
+  int64_t operations_ = 0;
+};
+
+}  // namespace lacuna::detail

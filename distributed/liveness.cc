@@ -1,0 +1,122 @@
+#include "distributed/liveness.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace lacuna::detail {
+namespace {
+
+/// Short enough that MPI sends it at once, with no handshake that a stopped rank would leave unfinished.
+constexpr size_t kLongestNotice = 2000;
+constexpr double kRollCallSeconds = 1;
+
+std::string ranks_text(const std::vector<int>& ranks) {
+  return fmt::format("rank{} {}", ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "));
+}
+
+/// -1 for text that is not a number.
+int64_t number_in(std::string_view text) {
+  int64_t number = -1;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+}  // namespace
+
+Liveness::Liveness(Transport* transport, double timeout_seconds)
+    : transport_(transport),
+      timeout_seconds_(timeout_seconds),
+      goodbyes_(transport != nullptr ? transport->size() : 1),
+      present_(goodbyes_.size()),
+      silent_(goodbyes_.size()) {}
+
+void Liveness::tell(int rank, Notice notice, std::string_view text) {
+  const std::string& kept = sent_.emplace_back(static_cast<char>(notice) + std::string(text.substr(0, kLongestNotice)));
+  sending_.emplace_back(rank, transport_->send(rank, Tag::NOTICE, std::as_bytes(std::span(kept))));
+}
+
+void Liveness::tell_all(Notice notice, std::string_view text) {
+  for (int rank = 0; transport_ != nullptr && rank < transport_->size(); ++rank) {
+    if (rank != transport_->rank()) tell(rank, notice, text);
+  }
+}
+
+void Liveness::announce_failure(std::string_view cause) {
+  poll();
+  if (failure_) return;
+  failure_ = goodbyes_.size() == 1 ? std::string(cause) : fmt::format("rank {}: {}", transport_->rank(), cause);
+  tell_all(Notice::FAILED, *failure_);
+}
+
+void Liveness::poll() {
+  if (transport_ == nullptr) return;
+  std::erase_if(sending_, [&](const auto& send) { return transport_->finished(send.second); });
+  while (const std::optional<Transport::Arrival> arrival = transport_->probe(kAnyRank, Tag::NOTICE)) {
+    std::string text(arrival->bytes, '\0');
+    const Transport::Request request =
+        transport_->receive(arrival->from, Tag::NOTICE, std::as_writable_bytes(std::span(text)));
+    while (!transport_->finished(request)) transport_->idle({});
+    if (!text.empty()) take(arrival->from, static_cast<Notice>(text[0]), std::string_view(text).substr(1));
+  }
+}
+
+void Liveness::take(int from, Notice notice, std::string_view text) {
+  present_[from] = true;
+  if (notice == Notice::FAILED && !failure_) failure_ = text;
+  if (notice == Notice::ROLL_CALL) tell(from, Notice::PRESENT);
+  if (notice == Notice::GOODBYE) goodbyes_[from] = number_in(text);
+  if (notice == Notice::SILENT && number_in(text) >= 0 && number_in(text) < std::ssize(silent_))
+    silent_[number_in(text)] = true;
+}
+
+void Liveness::check(int64_t operation) {
+  poll();
+  if (failure_) throw Error(*failure_);
+  for (size_t rank = 0; rank < goodbyes_.size(); ++rank) {
+    if (goodbyes_[rank].value_or(operation) >= operation) continue;
+    throw Error(fmt::format("rank {} has finished while this one goes on; every rank must run the same steps", rank));
+  }
+}
+
+template <class Awaited>
+std::vector<int> Liveness::wait_for(double seconds, const Awaited& awaited) {
+  for (const auto start = Clock::now();; transport_->idle(Clock::now() - start)) {
+    poll();
+    std::vector<int> missing;
+    for (int rank = 0; rank < transport_->size(); ++rank) {
+      if (rank != transport_->rank() && awaited(rank)) missing.push_back(rank);
+    }
+    if (missing.empty() || std::chrono::duration<double>(Clock::now() - start).count() > seconds) return missing;
+  }
+}
+
+std::string Liveness::blame(int awaited) {
+  present_.assign(present_.size(), false);
+  tell_all(Notice::ROLL_CALL);
+  const std::vector<int> absent = wait_for(kRollCallSeconds, [&](int rank) { return !failure_ && !present_[rank]; });
+  for (const int rank : absent) {
+    silent_[rank] = true;
+    tell_all(Notice::SILENT, std::to_string(rank));
+  }
+  if (absent.empty())
+    return fmt::format("waited {} seconds for a message from {}", timeout_seconds_, ranks_text({awaited}));
+  return fmt::format("{} stayed silent past the timeout of {} seconds", ranks_text(absent), timeout_seconds_);
+}
+
+void Liveness::leave(int64_t operations) {
+  if (transport_ == nullptr || has_left(transport_->rank())) return;
+  goodbyes_[transport_->rank()] = operations;
+  tell_all(Notice::GOODBYE, std::to_string(operations));
+  const std::vector<int> missing = wait_for(timeout_seconds_, [&](int rank) {
+    const bool still_sending = std::ranges::any_of(sending_, [&](const auto& send) { return send.first == rank; });
+    return !silent_[rank] && (!has_left(rank) || still_sending);
+  });
+  if (!missing.empty())
+    announce_failure(
+        fmt::format("{} did not finish within the timeout of {} seconds", ranks_text(missing), timeout_seconds_));
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,64 @@
+// How ranks tell each other that they have failed, are still there, or are leaving.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "distributed/transport.h"
+
+namespace lacuna::detail {
+
+class Liveness {
+ public:
+  /// The transport is null for a rank that is alone.
+  Liveness(Transport* transport, double timeout_seconds);
+
+  /// "rank 2: the cause", once this rank has failed or has heard that another has.
+  const std::optional<std::string>& failure() const { return failure_; }
+  /// Tells every other rank, unless a failure is known already.
+  void announce_failure(std::string_view cause);
+
+  /// Takes in notices and answers roll calls. Throws if a failure is known, or if a rank has left without taking part
+  /// in this rank's `operation`-th collective.
+  void check(int64_t operation);
+
+  bool is_past_timeout(Clock::duration quiet) const {
+    return std::chrono::duration<double>(quiet).count() > timeout_seconds_;
+  }
+  /// After a timeout, finds out who is silent: the rank that was waited for may itself be waiting for another.
+  std::string blame(int awaited);
+
+  /// Says goodbye after `operations` collectives, and waits for the goodbyes of all but the silent.
+  void leave(int64_t operations);
+  bool has_left(int rank) const { return goodbyes_[rank].has_value(); }
+
+  /// The memory of the notices that were sent.
+  std::deque<std::string> release_buffers() { return std::move(sent_); }
+
+ private:
+  enum class Notice : char { FAILED = 'F', SILENT = 'S', ROLL_CALL = '?', PRESENT = '!', GOODBYE = 'G' };
+
+  void tell(int rank, Notice notice, std::string_view text = {});
+  void tell_all(Notice notice, std::string_view text = {});
+  void poll();
+  void take(int from, Notice notice, std::string_view text);
+  /// Polls until no other rank is `awaited`, or for `seconds`. Returns those that still are.
+  template <class Awaited>
+  std::vector<int> wait_for(double seconds, const Awaited& awaited);
+
+  Transport* transport_;
+  double timeout_seconds_;
+  std::optional<std::string> failure_;
+  /// For each rank that has left, the collectives that it took part in.
+  std::vector<std::optional<int64_t>> goodbyes_;
+  std::vector<bool> present_;
+  std::vector<bool> silent_;
+  std::deque<std::string> sent_;
+  std::vector<std::pair<int, Transport::Request>> sending_;
+};
+
+}  // namespace lacuna::detail

@@ -1,0 +1,161 @@
+// The only code that calls MPI.
+#include "distributed/mpi_transport.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+#include <mpi.h>
+
+#include <array>
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+namespace lacuna::detail {
+namespace {
+
+void check_mpi(int status, const char* call) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(status, text.data(), &length);
+  throw Error(fmt::format("{} failed: {}", call, text.data()));
+}
+
+bool mpi_says(int (*question)(int*)) {
+  int answer = 0;
+  question(&answer);
+  return answer != 0;
+}
+
+/// MPI starts and ends once in a process, however many Worlds there are.
+struct MpiLifetime {
+  static MpiLifetime& instance() {
+    static MpiLifetime lifetime;
+    return lifetime;
+  }
+
+  // MPI_Finalize would wait for a rank that may never come. Leaving without it makes mpirun end the job as failed.
+  ~MpiLifetime() {
+    if (started_here && abandoned.empty() && !mpi_says(MPI_Finalized)) MPI_Finalize();
+  }
+
+  bool started_here = false;
+  std::vector<std::shared_ptr<void>> abandoned;
+};
+
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport(MPI_Comm source, double timeout_seconds) {
+    MPI_Request duplicated = MPI_REQUEST_NULL;
+    check_mpi(MPI_Comm_idup(source, &communicator_, &duplicated), "MPI_Comm_idup");
+    const Request request = MPI_Request_c2f(duplicated);
+    for (const auto start = Clock::now(); !finished(request); idle(Clock::now() - start)) {
+      if (std::chrono::duration<double>(Clock::now() - start).count() < timeout_seconds) continue;
+      MpiLifetime::instance().abandoned.emplace_back();
+      throw Error(fmt::format("not every rank made its World within {} seconds", timeout_seconds));
+    }
+    MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(communicator_, &rank_);
+    MPI_Comm_size(communicator_, &size_);
+  }
+
+  ~MpiTransport() override {
+    if (!abandoned_ && !mpi_says(MPI_Finalized)) MPI_Comm_free(&communicator_);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  Request send(int to, Tag tag, std::span<const std::byte> bytes) override {
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, static_cast<int>(tag), usable(),
+                        &request),
+              "MPI_Isend");
+    return MPI_Request_c2f(request);
+  }
+
+  std::optional<Arrival> probe(int from, Tag tag) override {
+    int found = 0;
+    MPI_Status status;
+    check_mpi(MPI_Iprobe(from == kAnyRank ? MPI_ANY_SOURCE : from, static_cast<int>(tag), usable(), &found, &status),
+              "MPI_Iprobe");
+    if (found == 0) return std::nullopt;
+    int bytes = 0;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    return Arrival{status.MPI_SOURCE, bytes};
+  }
+
+  Request receive(int from, Tag tag, std::span<std::byte> bytes) override {
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, static_cast<int>(tag), usable(),
+                        &request),
+              "MPI_Irecv");
+    return MPI_Request_c2f(request);
+  }
+
+  bool finished(Request handle) override {
+    MPI_Request request = MPI_Request_f2c(static_cast<MPI_Fint>(handle));
+    int done = 0;
+    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    return done != 0;
+  }
+
+  // MPI moves data only while it is called, so there is no waiting but polling. A short wait stays awake; a long one
+  // leaves the core to the threads and ranks that have work.
+  void idle(Clock::duration quiet) override {
+    if (quiet < std::chrono::milliseconds(1)) return std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+
+  void abandon(std::shared_ptr<void> buffers) override {
+    abandoned_ = true;
+    MpiLifetime::instance().abandoned.push_back(std::move(buffers));
+  }
+
+ private:
+  MPI_Comm usable() const {
+    if (mpi_says(MPI_Finalized)) throw Error("MPI was finalised while a World was still alive");
+    return communicator_;
+  }
+
+  MPI_Comm communicator_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int size_ = 0;
+  bool abandoned_ = false;
+};
+
+void require_running_mpi() {
+  if (!mpi_says(MPI_Initialized) || mpi_says(MPI_Finalized))
+    throw Error("a World needs MPI to be initialised, and not yet finalised");
+  int level = 0;
+  MPI_Query_thread(&level);
+  if (level < MPI_THREAD_SERIALIZED) {
+    throw Error(
+        "Lacuna calls MPI from a thread of its own; in place of MPI_Init, call MPI_Init_thread with "
+        "MPI_THREAD_SERIALIZED");
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Transport> job_transport(double timeout_seconds) {
+  if (!mpi_says(MPI_Initialized)) {
+    // Launchers tell their processes through PMIx or PMI.
+    if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) return nullptr;
+    int level = 0;
+    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level), "MPI_Init_thread");
+    MpiLifetime::instance().started_here = true;
+  }
+  require_running_mpi();
+  return std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
+}
+
+std::unique_ptr<Transport> communicator_transport(int communicator, double timeout_seconds) {
+  require_running_mpi();
+  MPI_Comm source = MPI_Comm_f2c(communicator);
+  if (source == MPI_COMM_NULL || source == MPI_Comm{})
+    throw Error("that is not a communicator; pass MPI_Comm_c2f(communicator)");
+  return std::make_unique<MpiTransport>(source, timeout_seconds);
+}
+
+}  // namespace lacuna::detail

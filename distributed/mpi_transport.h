@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "distributed/transport.h"
+
+namespace lacuna::detail {
+
+/// Over all the ranks of the job, or null for a process that was started alone and has not initialised MPI: starting
+/// MPI takes a third of a second.
+std::unique_ptr<Transport> job_transport(double timeout_seconds);
+
+/// `communicator` is a Fortran handle.
+std::unique_ptr<Transport> communicator_transport(int communicator, double timeout_seconds);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,173 @@
+#include "distributed/pass/placement.h"
+
+#include <fmt/format.h>
+#include <lacuna/ops/embedding.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "graph/dim_algebra.h"
+#include "graph/marker.h"
+#include "graph/runtime/frame.h"
+#include "graph/sources.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// How what a rank holds stands to the value in one process.
+enum class Holding {
+  /// All of it, the same on every rank.
+  WHOLE,
+  /// The part for its own examples.
+  OWN_EXAMPLES,
+  /// A term: the value is the sum over the ranks.
+  TERM
+};
+
+/// Turns a whole value into a term, so that a sum over the ranks counts it once.
+struct OnFirstRank final : Builtin {
+  explicit OnFirstRank(bool is_first_rank) : is_first(is_first_rank) {}
+  std::string_view name() const override { return "on_rank_0"; }
+  Type infer(Inference& in) const override { return in.type(0); }
+  void run(Kernel& kernel) const override {
+    const Slot& whole = frame_of(kernel).input(0);
+    Slot& out = *frame_of(kernel).output;
+    out.row_count = is_first ? whole.row_count : 0;
+    std::copy_n(whole.ints, out.row_count, out.ints);
+    if (is_first) {
+      std::copy_n(whole.floats, out.float_count(), out.floats);
+    } else {
+      std::fill_n(out.floats, out.float_count(), 0.0F);
+    }
+  }
+
+  bool is_first;
+};
+
+bool is_tensor(const Type& type) { return type.kind == Kind::DENSE || type.kind == Kind::IDS; }
+
+class Placer {
+ public:
+  explicit Placer(int rank) : rank_(rank) {}
+
+  /// Every rank has a share of one batch.
+  NodeId place_in_global_batch(const Graph& graph, Node node) {
+    const bool has_examples = node.type.kind != Kind::INDEXED_SLICES && depends_on_batch(node.type.shape);
+    if (node.op_as<Source>() != nullptr) {
+      if (has_examples && depends_on_batch(Shape(node.type.shape.begin() + 1, node.type.shape.end()))) refuse(node);
+      return add(graph, node, has_examples ? Holding::OWN_EXAMPLES : Holding::WHOLE);
+    }
+    if (has_examples || count(node, Holding::OWN_EXAMPLES) > 0) {
+      Inference inference(Access::nodes(graph), node);
+      if (!node.op->separates_examples(inference) || (!has_examples && node.type.kind == Kind::IDS)) refuse(node);
+      for (NodeId& input : node.inputs) input = summed(graph, input);
+      return add(graph, node, has_examples ? Holding::OWN_EXAMPLES : Holding::TERM);
+    }
+    // Terms stay terms through sums and rearrangements, so that a gradient with many parts crosses ranks once.
+    const auto* builtin = node.op_as<Builtin>();
+    const bool stays_term = count(node, Holding::TERM) > 0 && builtin != nullptr && builtin->is_additive();
+    for (NodeId& input : node.inputs) input = stays_term ? as_term(graph, input) : summed(graph, input);
+    return add(graph, node, stays_term ? Holding::TERM : Holding::WHOLE);
+  }
+
+  /// Every rank has a batch of its own, and only marked gradients cross ranks.
+  NodeId place_in_own_batch(const Graph& graph, const Node& node) {
+    const auto* builtin = node.op_as<Builtin>();
+    const bool reads_lengths = (is_tensor(node.type) && !is_constant(node.type.shape)) ||
+                               (builtin != nullptr && !is_constant(builtin->dims_read()));
+    if (node.op_as<Placeholder>() == nullptr && !reads_lengths && count(node, Holding::OWN_EXAMPLES) == 0) {
+      return add(graph, node, Holding::WHOLE);
+    }
+    if (node.op_as<GradientMarker>() != nullptr) return exchanged(graph, node.inputs[0], sum_kind(node.type));
+    if (node.type.kind == Kind::UPDATE) {
+      throw Error(located(node, fmt::format("the gradient of \"{}\" would differ between ranks; with Batches::PER_RANK "
+                                            "it must come from compute_gradients, and depend on no feed after that",
+                                            Access::nodes(graph)[node.inputs[0]].name)));
+    }
+    return add(graph, node, Holding::OWN_EXAMPLES);
+  }
+
+  NodeId fetched(const Graph& graph, NodeId id, distributed::Batches batches) {
+    if (holdings_.at(id) != Holding::OWN_EXAMPLES) return summed(graph, id);
+    if (batches == distributed::Batches::GLOBAL) return exchanged(graph, id, Exchanged::EXAMPLES);
+    return Access::nodes(graph)[id].type == Type::dense({}) ? exchanged(graph, id, Exchanged::DENSE_SUM) : id;
+  }
+
+  std::vector<GlobalLength> lengths;
+
+ private:
+  static Exchanged sum_kind(const Type& type) {
+    return type.kind == Kind::DENSE ? Exchanged::DENSE_SUM : Exchanged::SPARSE_SUM;
+  }
+
+  [[noreturn]] static void refuse(const Node& node) {
+    throw Error(located(
+        node, fmt::format("{}, and does not treat examples separately, so the batch cannot be split across ranks; feed "
+                          "each rank its own rows with Batches::PER_RANK{}",
+                          describe(node), node.op_as<Builtin>() == nullptr ? ", or override separates_examples" : "")));
+  }
+
+  int64_t count(const Node& node, Holding holding) const {
+    return std::ranges::count_if(node.inputs, [&](NodeId input) { return holdings_.at(input) == holding; });
+  }
+
+  /// Types are inferred again, since summed slices have more rows.
+  NodeId add(const Graph& graph, const Node& node, Holding holding) {
+    const ContextGuard context(graph, {.phase = node.phase, .part_of = node.part_of});
+    const NodeId id = Access::nodes(graph).add(node.op, node.inputs, node.name, node.where);
+    holdings_[id] = holding;
+    return id;
+  }
+
+  NodeId add_after(const Graph& graph, NodeId input, std::shared_ptr<const Op> op, Holding holding) {
+    const Node& source = Access::nodes(graph)[input];
+    const std::string name = fmt::format("{}/{}", source.name, op->name());
+    return add(graph,
+               {.op = std::move(op), .inputs = {input}, .name = name, .where = source.where, .phase = source.phase},
+               holding);
+  }
+
+  NodeId as_term(const Graph& graph, NodeId id) {
+    return holdings_.at(id) == Holding::TERM
+               ? id
+               : add_after(graph, id, std::make_shared<OnFirstRank>(rank_ == 0), Holding::TERM);
+  }
+
+  NodeId summed(const Graph& graph, NodeId id) {
+    return holdings_.at(id) == Holding::TERM ? exchanged(graph, id, sum_kind(Access::nodes(graph)[id].type)) : id;
+  }
+
+  NodeId exchanged(const Graph& graph, NodeId id, Exchanged kind) {
+    if (const auto done = exchanged_.find(id); done != exchanged_.end()) return done->second;
+    const Node& source = Access::nodes(graph)[id];
+    NodeId sent = id;
+    if (kind == Exchanged::SPARSE_SUM) {
+      const ContextGuard context(graph, {.scope = source.name + "/", .phase = source.phase, .where = source.where});
+      sent = Access::id(coalesce(Access::value(graph, id).as<IndexedSlices>()));
+    }
+    Type type = Access::nodes(graph)[sent].type;
+    if (kind != Exchanged::DENSE_SUM) {
+      const std::string symbol = fmt::format("all_ranks.rows_{}", lengths.size());
+      lengths.push_back({symbol, std::exchange(type.shape[0], Dim::symbol(symbol))});
+    }
+    return exchanged_[id] = add_after(graph, sent, std::make_shared<Pending>(kind, type), Holding::WHOLE);
+  }
+
+  int rank_;
+  std::unordered_map<NodeId, Holding> holdings_;
+  std::unordered_map<NodeId, NodeId> exchanged_;
+};
+
+}  // namespace
+
+PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, int rank) {
+  Placer placer(rank);
+  Program placed = rewrite(program, "place_exchanges", [&](const Graph& graph, Node node) {
+    return batches == distributed::Batches::GLOBAL ? placer.place_in_global_batch(graph, std::move(node))
+                                                   : placer.place_in_own_batch(graph, node);
+  });
+  for (NodeId& fetch : placed.fetches) fetch = placer.fetched(placed.graph, fetch, batches);
+  return {std::move(placed), std::move(placer.lengths)};
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,42 @@
+// The first half of the allreduce pass: where values must cross ranks for a step to be exact.
+#pragma once
+
+#include <lacuna/distributed/allreduce.h>
+
+#include <string>
+#include <vector>
+
+#include "graph/builtin.h"
+#include "graph/passes/program.h"
+
+namespace lacuna::detail {
+
+enum class Exchanged { DENSE_SUM, SPARSE_SUM, EXAMPLES };
+
+/// A value that must cross ranks. It never runs: `bundle_exchanges` replaces it.
+struct Pending final : Builtin {
+  Pending(Exchanged what, Type result) : kind(what), type(std::move(result)) {}
+  std::string_view name() const override { return "pending_exchange"; }
+  Type infer(Inference& /*in*/) const override { return type; }
+  void run(Kernel& kernel) const override { kernel.fail("the exchange was never scheduled"); }
+
+  Exchanged kind;
+  Type type;
+};
+
+/// A length that spans all ranks, such as the most rows of a summed gradient: a new symbol, and the dimension that
+/// it has in one process.
+struct GlobalLength {
+  std::string symbol;
+  Dim alone;
+};
+
+struct PlacedProgram {
+  Program program;
+  std::vector<GlobalLength> lengths;
+};
+
+/// Throws, naming the node, for what it cannot make exact.
+PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, int rank);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,78 @@
+// What a World is: a link that one thread at a time may use, and the thread that uses it during steps.
+#pragma once
+
+#include <lacuna/distributed/world.h>
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "distributed/link.h"
+#include "distributed/sparse/rows.h"
+
+namespace lacuna::detail {
+
+class Peers {
+ public:
+  /// Collective. It settles which SIMD target the ranks use, and how they share their hosts' cores.
+  Peers(std::unique_ptr<Transport> transport, const LinkOptions& options);
+  ~Peers();
+
+  int rank() const { return link_.rank(); }
+  int size() const { return link_.size(); }
+  int share_of_cores() const { return share_of_cores_; }
+
+  /// Runs a collective on the calling thread. If it throws, the World has failed.
+  void run(const Purpose& purpose, const std::function<void(Link&)>& collective);
+  /// For use inside `run`.
+  RowMerger& merger() { return merger_; }
+
+  /// Hands work, which must not throw, to the communication thread.
+  void post(std::function<void()> work);
+
+  [[noreturn]] void fail(std::string_view cause);
+  distributed::Statistics statistics();
+  void count_examples(int64_t examples);
+
+  struct Parting {
+    std::optional<std::string> failure;
+    bool rank_0_has_left = false;
+  };
+  /// Says goodbye now, and not when destroyed.
+  Parting leave();
+
+ private:
+  void agree_on_hardware(Link& link);
+  void serve();
+
+  std::mutex link_mutex_;
+  Link link_;
+  RowMerger merger_;
+  int share_of_cores_ = 0;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+
+  std::mutex queue_mutex_;
+  std::condition_variable queue_changed_;
+  /// An empty function ends the thread.
+  std::deque<std::function<void()>> queue_;
+  std::thread thread_;
+};
+
+struct WorldAccess {
+  static const std::shared_ptr<Peers>& peers(const distributed::World& world) { return world.peers_; }
+  static distributed::World make(std::unique_ptr<Transport> transport, const LinkOptions& options) {
+    return distributed::World(std::make_shared<Peers>(std::move(transport), options));
+  }
+};
+
+/// Every rank's statistics, less its own `since`, by rank. Collective.
+std::vector<distributed::Statistics> gather_statistics(const distributed::World& world,
+                                                       const distributed::Statistics& since = {});
+
+}  // namespace lacuna::detail

@@ -1,0 +1,48 @@
+// Moving bytes between ranks. Everything above it is the same for MPI and for the ranks-as-threads of the tests.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+namespace lacuna::detail {
+
+using Clock = std::chrono::steady_clock;
+
+/// Messages between two ranks keep their order within a tag.
+enum class Tag { DATA, NOTICE };
+
+inline constexpr int kAnyRank = -1;
+
+/// No call blocks but `idle`. One thread at a time uses it.
+class Transport {
+ public:
+  using Request = uint64_t;
+  struct Arrival {
+    int from = 0;
+    int64_t bytes = 0;
+  };
+
+  virtual ~Transport() = default;
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  /// Fewer than 2^31 bytes, which must stay as they are until the request has finished.
+  virtual Request send(int to, Tag tag, std::span<const std::byte> bytes) = 0;
+  /// The next message from that rank, if it has begun to arrive.
+  virtual std::optional<Arrival> probe(int from, Tag tag) = 0;
+  /// Takes the message that `probe` has just found.
+  virtual Request receive(int from, Tag tag, std::span<std::byte> bytes) = 0;
+  /// True once, after which the request is gone.
+  virtual bool finished(Request request) = 0;
+
+  /// Gives the core away for a moment. Nothing has happened for `quiet`.
+  virtual void idle(Clock::duration quiet) = 0;
+  /// After a failure: requests may never finish, and their memory is in `buffers`.
+  virtual void abandon(std::shared_ptr<void> buffers) = 0;
+};
+
+}  // namespace lacuna::detail

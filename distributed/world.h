@@ -1,0 +1,59 @@
+// The processes that train together.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+namespace lacuna::detail {
+class Peers;
+struct WorldAccess;
+}  // namespace lacuna::detail
+
+namespace lacuna::distributed {
+
+struct WorldOptions {
+  /// A rank that keeps another waiting for this long, with nothing arriving, fails the job.
+  double timeout_seconds = 300;
+};
+
+/// One rank's totals since its World was made.
+struct Statistics {
+  /// Its shares of the batches of distributed steps.
+  int64_t examples = 0;
+  int64_t bytes_sent = 0;
+  int64_t bytes_received = 0;
+  /// With messages under way. Within a step, this overlaps computation.
+  double seconds_waiting = 0;
+};
+
+/// A handle: its copies are the same World. Every rank makes one, and then makes the same collective calls in the same
+/// order. When the last copy goes, the rank waits for the others to finish.
+///
+/// Once any rank has failed, every collective call on every rank throws an Error that names that rank and the cause.
+class World {
+ public:
+  /// Under mpirun or srun, all the job's ranks; MPI is started if need be, and finalised at exit. Otherwise one rank,
+  /// without MPI.
+  explicit World(const WorldOptions& options = {});
+
+  /// The ranks of a communicator of your own, passed as `MPI_Comm_c2f(communicator)`; it is duplicated. MPI must have
+  /// been initialised with MPI_THREAD_SERIALIZED or more, and be finalised only when the World and its Runtimes are
+  /// gone.
+  static World from_communicator(int communicator, const WorldOptions& options = {});
+
+  int rank() const;
+  int size() const;
+  Statistics statistics() const;
+
+  /// Tells the other ranks that this one cannot go on, and throws the Error that they will throw.
+  [[noreturn]] void fail(std::string_view cause) const;
+
+ private:
+  friend struct detail::WorldAccess;
+  explicit World(std::shared_ptr<detail::Peers> peers) : peers_(std::move(peers)) {}
+
+  std::shared_ptr<detail::Peers> peers_;
+};
+
+}  // namespace lacuna::distributed
