@@ -1,5 +1,5 @@
 // Matrix factorisation: learns ratings as dot products of user and item vectors, then recommends ten items to a user.
-// The ratings are generated, from tastes and traits that the model is not shown.
+// The ratings are generated, from tastes and traits that the model is not shown. It also runs under mpirun.
 #include <lacuna/lacuna.h>
 
 #include <array>
@@ -19,9 +19,9 @@ struct Ratings {
   std::vector<float> rating;
 };
 
-class World {
+class Audience {
  public:
-  World() {
+  Audience() {
     for (auto& vector : hidden_) vector = {normal_(random_), normal_(random_), normal_(random_)};
   }
 
@@ -61,16 +61,19 @@ int main() {
   optim::Adagrad optimizer({.learning_rate = 0.05, .aggregation_method = AggregationMethod::TREE});
   Update update = optimizer.minimize(loss);
 
-  World world;
+  Audience audience;
+  distributed::World world;
   Runtime runtime(graph, {.seed = 1});
+  runtime.use(distributed::allreduce(world));
   Step step = runtime.compile({loss}, update);
   for (int i = 0; i < 1000; ++i) {
-    const Ratings batch = world.sample(256);
+    const Ratings batch = audience.sample(256);
     Result result = step({{user, batch.user}, {item, batch.item}, {rating, batch.rating}});
-    if (i % 200 == 0) std::cout << "step " << i << ": loss " << result.scalar(loss) << '\n';
+    if (i % 200 == 0 && world.rank() == 0) std::cout << "step " << i << ": loss " << result.scalar(loss) << '\n';
   }
 
-  const Ratings fresh = world.sample(2000);
+  if (world.rank() != 0) return 0;
+  const Ratings fresh = audience.sample(2000);
   Result test = runtime.compile({predicted})({{user, fresh.user}, {item, fresh.item}});
   std::cout << "rmse " << metrics::rmse(test.tensor(predicted).values, fresh.rating) << " (the noise alone is 0.1)\n";
 
@@ -83,7 +86,8 @@ int main() {
   for (const int64_t choice : recommended.tensor(best.indices).values) {
     std::cout << ' ' << choice;
     int better = 0;
-    for (int64_t other = 0; other < kItems; ++other) better += world.liking(7, other) > world.liking(7, choice) ? 1 : 0;
+    for (int64_t other = 0; other < kItems; ++other)
+      better += audience.liking(7, other) > audience.liking(7, choice) ? 1 : 0;
     in_true_top_10 += better < 10 ? 1 : 0;
   }
   std::cout << "\nprecision@10 " << in_true_top_10 / 10.0 << '\n';

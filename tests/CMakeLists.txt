@@ -1,7 +1,13 @@
 find_package(GTest REQUIRED)
+find_package(MPI REQUIRED COMPONENTS CXX)
 include(GoogleTest)
 
-# One GoogleTest program, NAME_test, each of whose tests is known to ctest.
+# Open MPI refuses root, and more ranks than cores, unless told. All traffic stays on loopback. It never frees what it
+# allocates at start, so there is no leak check under it.
+set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -x ASAN_OPTIONS=detect_leaks=0
+  --mca pml ob1 --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo)
+
+# One GoogleTest program, NAME_test, each of whose tests is known to ctest, but for those that need mpirun.
 function(lacuna_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
   add_executable(${name}_test ${arg_SOURCES})
@@ -10,7 +16,7 @@ function(lacuna_test name)
   target_compile_options(${name}_test PRIVATE -O0)
   lacuna_use_private_headers(${name}_test)
   target_link_libraries(${name}_test PRIVATE lacuna::lacuna GTest::gmock_main ${arg_LINKS})
-  gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name}_test TEST_FILTER -UnderMpirun* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
 
 find_package(hwy REQUIRED)
@@ -22,5 +28,6 @@ lacuna_test(optim SOURCES optim/metrics_test.cc optim/optimizers_test.cc optim/r
 lacuna_test(examples SOURCES examples/examples_test.cc)
 target_compile_definitions(examples_test PRIVATE LACUNA_EXAMPLES="${PROJECT_BINARY_DIR}/examples")
 add_dependencies(examples_test custom_op matrix_factorisation two_tower)
+add_subdirectory(distributed)
 add_subdirectory(io)
 add_subdirectory(end_to_end)

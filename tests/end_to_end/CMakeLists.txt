@@ -1,8 +1,10 @@
 find_package(nlohmann_json REQUIRED)
 
-lacuna_test(end_to_end SOURCES predict_test.cc train_test.cc LINKS nlohmann_json::nlohmann_json)
+lacuna_test(end_to_end SOURCES mpirun_test.cc predict_test.cc train_test.cc LINKS nlohmann_json::nlohmann_json)
 add_dependencies(end_to_end_test lacuna_cli lacuna-click-log)
+list(JOIN mpirun " " mpirun_command)
 target_compile_definitions(end_to_end_test PRIVATE
+  LACUNA_MPIRUN="${mpirun_command}"
   LACUNA_COMMAND="$<TARGET_FILE:lacuna_cli>"
   LACUNA_CLICK_LOG="$<TARGET_FILE:lacuna-click-log>"
   LACUNA_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -40,7 +40,8 @@ TEST_F(Train, ReportsTheScoresOfTheModelThatItSaves) {
   EXPECT_EQ(report["train"]["examples"], 2000);
   EXPECT_EQ(report["test"]["examples"], 1000);
   EXPECT_EQ(report["steps"], 3 * 7);
-  EXPECT_EQ(report["ranks"], Json::parse(R"([{"examples": 6000, "bytes_sent": 0}])"));
+  EXPECT_EQ(report["ranks"],
+            Json::parse(R"([{"examples": 6000, "bytes_sent": 0, "bytes_received": 0, "seconds_waiting": 0}])"));
   EXPECT_TRUE(report["seconds"].is_number());
 
   std::vector<double> positives;

@@ -1,7 +1,9 @@
 find_package(CLI11 REQUIRED)
+# For the raw allgather that the sparse allreduce is measured against.
+find_package(MPI REQUIRED COMPONENTS CXX)
 
-add_executable(lacuna-bench aggregation.cc chain.cc main.cc output.cc)
+add_executable(lacuna-bench aggregation.cc allreduce.cc chain.cc main.cc output.cc)
 lacuna_use_private_headers(lacuna-bench)
-target_link_libraries(lacuna-bench PRIVATE lacuna::lacuna CLI11::CLI11)
+target_link_libraries(lacuna-bench PRIVATE lacuna::lacuna CLI11::CLI11 MPI::MPI_CXX)
 # CLI11 is slow to optimise, and parsing flags is not measured.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

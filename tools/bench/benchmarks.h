@@ -12,6 +12,7 @@ namespace lacuna::bench {
 struct Settings {
   int threads = 0;
   bool json = false;
+  bool sweep = false;
 };
 
 /// Names and words are the benchmark's own, and hold nothing that JSON would need escaped.
@@ -35,6 +36,9 @@ double median(std::vector<double> values);
 
 /// The time and planned memory of each aggregation method, on 64 terms of 4 MiB.
 std::vector<Line> aggregation(const Settings& settings);
+
+/// Each sparse allreduce, and a raw allgather, on the ranks of this job. Only rank 0 gets the lines.
+std::vector<Line> allreduce(const Settings& settings);
 
 /// The time to differentiate, compile and run chains of growing length.
 std::vector<Line> chain(const Settings& settings);

@@ -14,8 +14,11 @@ int main(int argc, char** argv) try {
     command->add_option("--threads", settings.threads, "Threads; by default one a core")->check(CLI::Range(1, 1024));
     command->add_flag("--json", settings.json, "Print one JSON object a line");
     command->callback([&settings, benchmark] { bench::print(benchmark(settings), settings); });
+    return command;
   };
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
+  add("allreduce", "Under mpirun: each sparse allreduce, and a raw allgather", bench::allreduce)
+      ->add_flag("--sweep", settings.sweep, "Over a range of sizes and densities");
   add("chain", "Time to differentiate, compile and run chains of up to 200,000 nodes", bench::chain);
   try {
     app.parse(argc, argv);

@@ -16,6 +16,7 @@ std::string text_of(const Field& field, bool quoted) {
 }  // namespace
 
 void print(const std::vector<Line>& lines, const Settings& settings) {
+  if (lines.empty()) return;
   if (settings.json) {
     for (const Line& line : lines) {
       std::vector<std::string> members;

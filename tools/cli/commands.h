@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lacuna/autodiff/gradients.h>
+#include <lacuna/distributed/allreduce.h>
 #include <lacuna/graph/error.h>
 
 #include <cstdint>
@@ -41,9 +42,13 @@ struct TrainOptions {
   uint64_t seed = 0;
   int threads = 0;
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+
+  distributed::AllreduceOptions allreduce;
+  distributed::WorldOptions world;
 };
 
-void train(const TrainOptions& options);
+/// Returns the exit status, having printed the cause of a failed run: under mpirun, one rank prints for all.
+int train(const TrainOptions& options);
 void predict(const std::string& model_path, const std::string& data_path);
 
 }  // namespace lacuna::cli

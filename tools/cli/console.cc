@@ -9,13 +9,22 @@
 #include <system_error>
 
 namespace lacuna::cli {
+namespace {
+
+/// Like the stream that it governs, it belongs to the process.
+bool progress_is_muted = false;
+
+}  // namespace
 
 void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
   throw Error("cannot write to standard output: " + std::generic_category().message(errno));
 }
 
+void mute_progress(bool muted) { progress_is_muted = muted; }
+
 void print_progress(std::string_view line) {
+  if (progress_is_muted) return;
   const std::string text = std::string(line) + '\n';
   std::fwrite(text.data(), 1, text.size(), stderr);
 }

@@ -13,6 +13,8 @@ inline constexpr int kExitUsage = 2;
 void print_result(std::string_view text);
 /// One line. A failure is ignored, since there is nowhere left to tell of it.
 void print_progress(std::string_view line);
+/// Under mpirun, every rank but one mutes its progress.
+void mute_progress(bool muted);
 
 /// The message, in words that a user can act on.
 const char* cause_of(const std::exception& error);

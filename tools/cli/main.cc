@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 
+#include "distributed/sparse/algorithms.h"
 #include "io/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
@@ -90,6 +91,20 @@ void add_training_flags(CLI::App& command, TrainOptions& options) {
       "How gradient terms are summed: ");
 }
 
+void add_distributed_flags(CLI::App& command, TrainOptions& options) {
+  command.option_defaults()->group("Under mpirun");
+  std::vector<std::string> names(detail::kAlgorithmNames.begin(), detail::kAlgorithmNames.end());
+  add_choice(
+      command, "--allreduce", names,
+      [names, &options](FlagValue name) {
+        options.allreduce.algorithm =
+            static_cast<distributed::Algorithm>(std::ranges::find(names, name) - names.begin());
+      },
+      "How sparse gradients are summed across ranks: ");
+  add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
+             "Seconds to wait for a silent rank; 300 by default");
+}
+
 CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   CLI::App& command = *app.add_subcommand("train", "Train a model of a yes-or-no column of a CSV file");
   command.footer(
@@ -113,10 +128,11 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   add_names(command, "--numeric", options.numeric, "Read these columns as amounts");
   add_names(command, "--categorical", options.categorical, "Read these columns as categories");
   add_training_flags(command, options);
+  add_distributed_flags(command, options);
   return &command;
 }
 
-void run_command(int argc, char** argv) {
+int run_command(int argc, char** argv) {
   CLI::App app("Trains embedding-heavy models on CPUs.", "lacuna");
   app.require_subcommand(0, 1);
   TrainOptions options;
@@ -132,13 +148,15 @@ void run_command(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
-    return print_result(app.help());
+    print_result(app.help());
+    return 0;
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what());
   }
   if (train_command->parsed()) return train(options);
-  if (predict_command.parsed()) return predict(model_path, data_path);
-  throw UsageError("a command is needed: train or predict");
+  if (!predict_command.parsed()) throw UsageError("a command is needed: train or predict");
+  predict(model_path, data_path);
+  return 0;
 }
 
 }  // namespace
@@ -149,8 +167,7 @@ int main(int argc, char** argv) {
   // Past a file size limit, a write then fails with a message instead of ending the process.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    run_command(argc, argv);
-    return 0;
+    return run_command(argc, argv);
   } catch (const UsageError& error) {
     print_progress(fmt::format("lacuna: {}\nRun with --help for the usage.", error.what()));
     return kExitUsage;

@@ -14,8 +14,13 @@ void write_report(const std::string& path, const Report& report) {
   Json json = {{"status", report.error ? "failed" : "ok"},
                {"epochs", report.epochs},
                {"steps", report.steps},
-               {"seconds", report.seconds},
-               {"ranks", Json::array({Json{{"examples", report.examples_processed}, {"bytes_sent", 0}}})}};
+               {"seconds", report.seconds}};
+  for (const distributed::Statistics& rank : report.ranks) {
+    json["ranks"].push_back({{"examples", rank.examples},
+                             {"bytes_sent", rank.bytes_sent},
+                             {"bytes_received", rank.bytes_received},
+                             {"seconds_waiting", rank.seconds_waiting}});
+  }
   if (report.error) json["error"] = *report.error;
   if (report.train) json["train"] = scores_json(*report.train);
   if (report.test) json["test"] = scores_json(*report.test);

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <exception>
 
+#include "distributed/peers.h"
 #include "io/file.h"
 #include "io/text.h"
 #include "tools/cli/commands.h"
@@ -23,7 +24,8 @@ double positive_share(const Examples& examples) {
   return static_cast<double>(std::ranges::count(examples.labels, 1)) / examples.labels.size();
 }
 
-TrainerSettings settings_for(const TrainOptions& options, int64_t dim, const TrainingSet& set) {
+TrainerSettings settings_for(const TrainOptions& options, int64_t dim, const TrainingSet& set,
+                             const distributed::World& world) {
   const int64_t rows = set.examples.features.size();
   const int64_t features = set.schema.feature_count();
   const double share = positive_share(set.examples);
@@ -39,7 +41,8 @@ TrainerSettings settings_for(const TrainOptions& options, int64_t dim, const Tra
                     .learning_rate = options.learning_rate.value_or(default_learning_rate(options.optimizer, features)),
                     .batch_size = batch_size,
                     .aggregation_method = options.aggregation_method},
-      .runtime = {.seed = options.seed, .threads = options.threads}};
+      .runtime = {.seed = options.seed, .threads = options.threads},
+      .strategy = distributed::allreduce(world, options.allreduce)};
 }
 
 /// A rate that is far too high often leaves the weights finite, and useless.
@@ -57,31 +60,35 @@ std::string result_line(std::string_view part, const Scores& scores) {
                      scores.log_loss);
 }
 
-/// Fills in the report as it goes, so that a failed run's tells how far it came.
-void run_training(const TrainOptions& options, Report& report) {
-  for (const std::string& path : {options.out, options.graph}) {
-    if (!path.empty()) io::check_writable(path);
+/// Fills in the report as it goes, so that a failed run's tells how far it came. Every rank reads the same rows and
+/// holds the same weights, so all come to the same decisions; only rank 0 writes anything.
+void run_training(const TrainOptions& options, const distributed::World& world, Report& report) {
+  const bool writes = world.rank() == 0;
+  for (const std::string& path : {options.out, options.graph, options.report}) {
+    if (writes && !path.empty()) io::check_writable(path);
   }
   const int64_t dim = has_factors(options.model) ? options.dim.value_or(kDefaultDim) : 0;
   const TrainingSet set = read_training_set(options, 1 + dim);
   const Examples test = options.test.empty() ? Examples{} : read_test_set(options.test, options.label, set.schema);
 
-  const TrainerSettings settings = settings_for(options, dim, set);
+  const TrainerSettings settings = settings_for(options, dim, set, world);
   print_progress(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", options.model,
                              io::counted(1 + settings.model.table_rows * (1 + dim), "weight"), options.optimizer,
                              settings.optimizer.learning_rate, settings.optimizer.batch_size));
+  if (world.size() > 1) print_progress(fmt::format("{} ranks share each batch", world.size()));
   // This takes no memory for its weights until its first step, when the trial's have been freed.
   Trainer trainer(settings);
-  if (!options.graph.empty()) write_picture(options.graph, trainer.step_graph());
+  if (writes && !options.graph.empty()) write_picture(options.graph, trainer.step_graph());
   const int64_t epochs = options.epochs ? *options.epochs : choose_epochs(settings, set.examples);
 
   const std::vector<int32_t> rows = all_rows(set.examples.features);
   print_progress(fmt::format("training for {} on every row", io::counted(epochs, "epoch")));
+  const distributed::Statistics before = world.statistics();
   while (report.epochs < epochs) {
     const double loss = trainer.run_epoch(set.examples, rows);
     ++report.epochs;
     report.steps = trainer.runtime().step_count();
-    report.examples_processed += std::ssize(rows);
+    report.ranks[0].examples = world.statistics().examples - before.examples;
     print_progress(fmt::format("  epoch {}: loss {:.4f}", report.epochs, loss));
   }
 
@@ -89,6 +96,8 @@ void run_training(const TrainOptions& options, Report& report) {
   report.train = trainer.evaluate(set.examples, rows);
   warn_if_nothing_was_learned(*report.train, positive_share(set.examples));
   if (!options.test.empty()) report.test = trainer.evaluate(test, all_rows(test.features));
+  report.ranks = detail::gather_statistics(world, before);
+  if (!writes) return;
   if (options.out.empty()) {
     print_progress("note: the model is not saved; use --out to keep it");
   } else {
@@ -97,30 +106,50 @@ void run_training(const TrainOptions& options, Report& report) {
   print_result(result_line("train", *report.train) + (report.test ? result_line("test", *report.test) : ""));
 }
 
+/// Tells the other ranks of this one's failure. Returns the first cause that any rank gave.
+std::string share_failure(const distributed::World& world, const std::string& cause) {
+  try {
+    world.fail(cause);
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 }  // namespace
 
-void train(const TrainOptions& options) {
+int train(const TrainOptions& options) {
   check_usage(options);
-  if (!options.report.empty()) io::check_writable(options.report);
   // A reader of the progress that goes away must not cost the model or the report.
   std::signal(SIGPIPE, SIG_IGN);
-
   const auto start = std::chrono::steady_clock::now();
+  const distributed::World world(options.world);
+  mute_progress(world.rank() != 0);
+
   Report report;
   try {
-    run_training(options, report);
+    run_training(options, world, report);
   } catch (const NonFiniteError& error) {
-    report.error = fmt::format("training diverged: {}", error.what());
+    report.error = share_failure(world, fmt::format("training diverged: {}", error.what()));
   } catch (const std::exception& error) {
-    report.error = cause_of(error);
+    report.error = share_failure(world, cause_of(error));
   }
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   try {
-    if (!options.report.empty()) write_report(options.report, report);
+    if (world.rank() == 0 && !options.report.empty()) write_report(options.report, report);
   } catch (const Error& error) {
-    report.error = report.error ? fmt::format("{}; also {}", *report.error, error.what()) : error.what();
+    const bool is_news = report.error && !report.error->ends_with(error.what());
+    report.error =
+        is_news ? fmt::format("{}; also {}", *report.error, error.what()) : share_failure(world, error.what());
   }
-  if (report.error) throw Error(*report.error);
+  // Before leaving: mpirun ends every rank as soon as one has failed and gone.
+  if (report.error) print_progress("lacuna: " + *report.error);
+
+  const detail::Peers::Parting parting = detail::WorldAccess::peers(world)->leave();
+  if (!parting.failure) return 0;
+  // The others speak only if rank 0 is the one that went silent.
+  mute_progress(world.rank() == 0 ? report.error.has_value() : parting.rank_0_has_left);
+  print_progress("lacuna: " + *parting.failure);
+  return kExitFailure;
 }
 
 }  // namespace lacuna::cli

@@ -45,6 +45,11 @@ Split split_rows(const Examples& examples, uint64_t seed) {
   return split;
 }
 
+Step compile_training(Runtime& runtime, const Dense& loss, const TrainerSettings& settings) {
+  runtime.use(settings.strategy);
+  return runtime.compile({loss}, make_optimizer(settings.optimizer).minimize(loss));
+}
+
 }  // namespace
 
 Trainer::Trainer(const TrainerSettings& settings)
@@ -54,7 +59,7 @@ Trainer::Trainer(const TrainerSettings& settings)
       labels_(model_.graph.input("labels")),
       loss_(logistic_loss(model_.logits, labels_)),
       runtime_(model_.graph, settings.runtime),
-      step_(runtime_.compile({loss_}, make_optimizer(settings.optimizer).minimize(loss_))) {}
+      step_(compile_training(runtime_, loss_, settings)) {}
 
 double Trainer::run_epoch(const Examples& examples, std::vector<int32_t> rows) {
   shuffle_rows(rows, {seed_, "epoch", epochs_done_++});

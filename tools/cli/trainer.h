@@ -17,6 +17,7 @@ struct TrainerSettings {
   ModelSpec model{};
   OptimizerSettings optimizer{};
   RuntimeOptions runtime{};
+  Strategy strategy;
 };
 
 /// One model, from its initial weights. The batches depend only on the seed, the epoch and the rows given, so any two

@@ -1,0 +1,15 @@
+lacuna_test(distributed SOURCES failures_test.cc sparse_allreduce_test.cc training_test.cc LINKS MPI::MPI_CXX)
+
+function(lacuna_mpirun_test suite ranks medium)
+  add_test(NAME ${suite}.${ranks}Ranks.${medium}
+    COMMAND ${mpirun} --mca btl self,${medium} -np ${ranks} $<TARGET_FILE:distributed_test> --gtest_filter=${suite}.*)
+  set_tests_properties(${suite}.${ranks}Ranks.${medium} PROPERTIES TIMEOUT 300)
+endfunction()
+
+# vader is Open MPI's shared memory.
+foreach(medium vader tcp)
+  foreach(ranks 2 3 4)
+    lacuna_mpirun_test(UnderMpirun ${ranks} ${medium})
+  endforeach()
+endforeach()
+lacuna_mpirun_test(UnderMpirunWithItsOwnMpi 4 vader)

@@ -1,0 +1,131 @@
+#include <atomic>
+#include <cstring>
+
+#include "tests/distributed/ranks.h"
+
+namespace lacuna::test {
+namespace {
+
+using testing::AllOf;
+using testing::Each;
+
+struct Trainer {
+  explicit Trainer(const World& world, double rate = 1, const distributed::AllreduceOptions& options = {})
+      : step((runtime.use(distributed::allreduce(world, options)),
+              runtime.compile({loss}, optim::Sgd({.learning_rate = rate}).minimize(loss)))) {}
+
+  void train(const Ints& batch, float scale = 1) const { step({{ids, batch}, {factor, Floats{scale}}}); }
+
+  Graph graph;
+  Ids ids = graph.ids("ids");
+  Dense factor = graph.shared_input("factor");
+  Table table = graph.table("table", 3, 1, init::zeros());
+  Dense loss = sum(lookup(table, ids) * factor);
+  Runtime runtime{graph, {.threads = 1}};
+  Step step;
+};
+
+TEST(Failures, RanksWithAnotherGraphOrOptionsAreNamed) {
+  const auto named = Each(HasSubstr("rank 2 has another graph, or other options"));
+  EXPECT_THAT(errors_on_ranks(4, [](const World& world) { Trainer(world, world.rank() == 2 ? 0.5 : 1).train({0}); }),
+              named);
+  EXPECT_THAT(
+      errors_on_ranks(
+          4, [](const World& world) { Trainer(world, 1, {kAlgorithms[world.rank() == 2 ? 1 : 0]}).train({0}); }),
+      named);
+}
+
+TEST(Failures, RanksFedAnotherBatchAreNotSilentlyMixed) {
+  EXPECT_THAT(errors_on_ranks(3,
+                              [](const World& world) {
+                                Trainer(world).train({0, world.rank() == 1 ? 2 : 1});
+                              }),
+              Each(AllOf(HasSubstr("rank 1"), HasSubstr("was fed another batch"))));
+}
+
+TEST(Failures, ABadIdOnOneRankReachesAllAndChangesNothing) {
+  on_ranks(3, [](const World& world) {
+    const Trainer trainer(world);
+    const auto cause =
+        AllOf(testing::StartsWith("rank 2: "), HasSubstr("id 9 at ids[4]"), HasSubstr("table \"table\""));
+    EXPECT_THAT(error_of([&] { trainer.train({0, 1, 2, 0, 9}); }), cause);
+    EXPECT_THAT(error_of([&] { trainer.train({0}); }), cause);
+    EXPECT_THAT(trainer.runtime.read_rows(trainer.table).values, Each(0));
+  });
+}
+
+TEST(Failures, ANonFiniteGradientIsRefusedByAllRanksWhichMayThenGoOn) {
+  on_ranks(3, [](const World& world) {
+    const Trainer trainer(world);
+    EXPECT_THROW(trainer.train({1}, kInf), NonFiniteError);
+    trainer.train({1, 1});
+    EXPECT_EQ(trainer.runtime.read_rows(trainer.table).values, (Floats{0, -2, 0}));
+  });
+}
+
+TEST(Failures, ARankThatFailsThrowsOrLeavesEarlyIsNamed) {
+  const auto rank_1_does = [](const std::function<void(const World&)>& action) {
+    return errors_on_ranks(
+        3, [&](const World& world) { world.rank() == 1 ? action(world) : Trainer(world).train({0}); })[2];
+  };
+  EXPECT_EQ(rank_1_does([](const World& world) { world.fail("no such file"); }), "rank 1: no such file");
+  EXPECT_THAT(rank_1_does([](const World&) { throw Error("mine"); }),
+              HasSubstr("rank 1: it is leaving because of an exception"));
+  EXPECT_THAT(rank_1_does([](const World&) {}), HasSubstr("rank 1 has finished while this one goes on"));
+  const auto other_call = [](const World& world) {
+    SlicesTensor slices = column_of({}, {});
+    distributed::sparse_allreduce(world, slices);
+  };
+  EXPECT_THAT(rank_1_does(other_call), HasSubstr("is in another collective call"));
+}
+
+TEST(Failures, ASilentRankIsNamedEvenByThoseThatWereWaitingForAnother) {
+  std::atomic<int> gave_up = 0;
+  const auto body = [&](const World& world) {
+    while (world.rank() == 5 && gave_up < 7) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    SlicesTensor slices = column_of({1}, {1});
+    EXPECT_ERROR(distributed::sparse_allreduce(world, slices), "rank 5 stayed silent past the timeout of 1 seconds");
+    ++gave_up;
+  };
+  on_ranks(8, body, {.link = {.timeout_seconds = 1}});
+}
+
+TEST(Failures, BadSlicesOnOneRankFailAll) {
+  const auto rank_1_has = [](const SlicesTensor& bad, Algorithm algorithm = Algorithm::AUTO) {
+    return errors_on_ranks(2, [&](const World& world) {
+      SlicesTensor slices = world.rank() == 1 ? bad : column_of({0}, {1});
+      distributed::sparse_allreduce(world, slices, {algorithm});
+    });
+  };
+  EXPECT_THAT(rank_1_has(column_of({-4}, {1})), Each("rank 1: -4 cannot be the id of a row"));
+  EXPECT_THAT(rank_1_has(column_of({1, 2}, {1})), Each(HasSubstr("rank 1: sparse_allreduce: the shape must be")));
+  EXPECT_THAT(rank_1_has({{1}, {{1, 2}, {1, 1}}}), Each(HasSubstr("another width")));
+  EXPECT_THAT(rank_1_has(column_of({1LL << 50}, {1}), Algorithm::DENSE), Each(HasSubstr("at most 2^32 values")));
+}
+
+TEST(Failures, ADamagedMessageIsRefusedAndNeverReadPastItsEnd) {
+  const std::vector<std::function<void(Bytes&)>> damages{
+      [](Bytes& message) { message.resize(3); }, [](Bytes& message) { message.resize(message.size() - 8); },
+      [](Bytes& message) { message.resize(message.size() + 8); },
+      // Past the purpose come a width, a count or a bitmap.
+      [](Bytes& message) { std::memset(&message[16], 0xFF, message.size() - 16); }};
+  for (const Algorithm algorithm : kAlgorithms) {
+    for (const auto& damage : damages) {
+      // Rank 0's second message to rank 1 is its census, and its third holds rows.
+      for (const int victim : {2, 3}) {
+        int sent = 0;
+        const auto tamper = [&](int from, int, Bytes& message) {
+          if (from == 0 && ++sent == victim) damage(message);
+        };
+        const auto body = [&](const World& world) {
+          SlicesTensor slices = column_of({1, 5, 9}, {1, 2, 3});
+          distributed::sparse_allreduce(world, slices, {algorithm});
+        };
+        EXPECT_THAT(errors_on_ranks(2, body, {.on_send = tamper})[1], HasSubstr("a message from rank 0 is malformed"));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lacuna::test
