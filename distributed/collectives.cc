@@ -61,6 +61,11 @@ void butterfly(Link& link, const std::function<void(Message&)>& write,
   merge_with(rank);
 }
 
+void barrier(Link& link) {
+  butterfly(
+      link, [](Message& /*empty*/) {}, finish_all);
+}
+
 void dense_allreduce(Link& link, std::span<float> values) {
   if (std::ssize(values) <= kLatencyBoundFloats || link.size() == 2) {
     const auto merge = [&](std::span<Reader> readers) {

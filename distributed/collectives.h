@@ -30,6 +30,9 @@ std::vector<T> all_gather(Link& link, const T& own) {
 void butterfly(Link& link, const std::function<void(Message&)>& write,
                const std::function<void(std::span<Reader>)>& merge);
 
+/// Returns once every rank has called it.
+void barrier(Link& link);
+
 void dense_allreduce(Link& link, std::span<float> values);
 
 /// Rank 0's bytes, down a binomial tree.

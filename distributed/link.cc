@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 namespace lacuna::detail {
 
@@ -31,9 +32,10 @@ Link::Link(std::unique_ptr<Transport> transport, const LinkOptions& options)
   for (int distance = 1; distance < size_; ++distance) others_.push_back((rank_ + distance) % size_);
 }
 
-Link::~Link() {
-  if (!transport_ || !liveness_.failure()) return;
-  auto buffers = std::tuple(std::move(outbox_), std::move(inbox_), liveness_.release_buffers());
+void Link::leave() {
+  liveness_.leave(operations_);
+  if (!transport_ || !liveness_.failure() || outbox_.empty()) return;
+  auto buffers = std::tuple(std::exchange(outbox_, {}), std::exchange(inbox_, {}), liveness_.release_buffers());
   transport_->abandon(std::make_shared<decltype(buffers)>(std::move(buffers)));
 }
 
@@ -76,6 +78,10 @@ void Link::check_purpose(int from) const {
                     "the same calls, and write weights at the same points",
                     from));
   }
+  if (theirs.rates != purpose_.rates) {
+    throw Error(
+        fmt::format("rank {} has another learning rate in this step; a Schedule must give every rank the same", from));
+  }
   if (theirs.batch != purpose_.batch) {
     throw Error(
         fmt::format("rank {} was fed another batch; feed every rank the same one, or use Batches::PER_RANK", from));
@@ -116,8 +122,7 @@ void Link::run_round(std::span<const int> to, std::span<const int> from, bool pe
     inbox_[peer].clear();
     transfers.push_back({peer});
   }
-  const Clock::time_point start = Clock::now();
-  Clock::time_point last_progress = start;
+  Clock::time_point last_progress = Clock::now();
   while (!transfers.empty()) {
     bool progress = false;
     for (Transfer& transfer : transfers) {
@@ -133,7 +138,6 @@ void Link::run_round(std::span<const int> to, std::span<const int> from, bool pe
     if (liveness_.is_past_timeout(quiet)) throw Error(liveness_.blame(transfers.front().peer));
     transport_->idle(quiet);
   }
-  statistics.seconds_waiting += std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 }  // namespace lacuna::detail

@@ -26,14 +26,14 @@ struct Purpose {
   uint64_t operation = 0;
   /// The batch that it is for.
   uint64_t batch = 0;
+  /// The learning rates of that step.
+  uint64_t rates = 0;
 };
 
 class Link {
  public:
   /// With no transport, the rank is alone.
   Link(std::unique_ptr<Transport> transport, const LinkOptions& options);
-  ~Link();
-
   int rank() const { return rank_; }
   int size() const { return size_; }
 
@@ -63,7 +63,8 @@ class Link {
 
   const std::vector<int>& others() const { return others_; }
   Liveness& liveness() { return liveness_; }
-  void leave() { liveness_.leave(operations_); }
+  /// Says goodbye. It must be called before the link is destroyed, and may be called again.
+  void leave();
 
   distributed::Statistics statistics;
 

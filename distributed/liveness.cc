@@ -89,7 +89,7 @@ std::vector<int> Liveness::wait_for(double seconds, const Awaited& awaited) {
     for (int rank = 0; rank < transport_->size(); ++rank) {
       if (rank != transport_->rank() && awaited(rank)) missing.push_back(rank);
     }
-    if (missing.empty() || std::chrono::duration<double>(Clock::now() - start).count() > seconds) return missing;
+    if (missing.empty() || seconds_since(start) > seconds) return missing;
   }
 }
 

@@ -5,8 +5,13 @@
 #include <lacuna/graph/error.h>
 #include <mpi.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstdlib>
+#include <functional>
+#include <future>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -27,6 +32,22 @@ bool mpi_says(int (*question)(int*)) {
   return answer != 0;
 }
 
+/// Starting and ending MPI wait for every rank, and cannot be interrupted. All that a deadline can do is end the
+/// process.
+void within_timeout(double seconds, const char* what, const std::function<void()>& call) {
+  std::promise<void> returned;
+  const std::jthread watchdog([&, done = returned.get_future()] {
+    constexpr double kStartUpSeconds = 5;
+    constexpr double kYear = 3e7;
+    const std::chrono::duration<double> limit(std::min(seconds + kStartUpSeconds, kYear));
+    if (done.wait_for(limit) == std::future_status::ready) return;
+    std::fprintf(stderr, "lacuna: not every rank %s within the timeout of %g seconds\n", what, seconds);
+    std::_Exit(1);
+  });
+  call();
+  returned.set_value();
+}
+
 /// MPI starts and ends once in a process, however many Worlds there are.
 struct MpiLifetime {
   static MpiLifetime& instance() {
@@ -36,21 +57,26 @@ struct MpiLifetime {
 
   // MPI_Finalize would wait for a rank that may never come. Leaving without it makes mpirun end the job as failed.
   ~MpiLifetime() {
-    if (started_here && abandoned.empty() && !mpi_says(MPI_Finalized)) MPI_Finalize();
+    if (!started_here || !abandoned.empty() || mpi_says(MPI_Finalized)) return;
+    within_timeout(timeout_seconds, "exited", MPI_Finalize);
   }
 
   bool started_here = false;
+  double timeout_seconds = 0;
+  /// Several Worlds may be in use on several threads, and MPI takes one call at a time.
+  std::recursive_mutex calls;
   std::vector<std::shared_ptr<void>> abandoned;
 };
 
 class MpiTransport final : public Transport {
  public:
   MpiTransport(MPI_Comm source, double timeout_seconds) {
+    const std::lock_guard lock(calls_);
     MPI_Request duplicated = MPI_REQUEST_NULL;
     check_mpi(MPI_Comm_idup(source, &communicator_, &duplicated), "MPI_Comm_idup");
     const Request request = MPI_Request_c2f(duplicated);
     for (const auto start = Clock::now(); !finished(request); idle(Clock::now() - start)) {
-      if (std::chrono::duration<double>(Clock::now() - start).count() < timeout_seconds) continue;
+      if (seconds_since(start) < timeout_seconds) continue;
       MpiLifetime::instance().abandoned.emplace_back();
       throw Error(fmt::format("not every rank made its World within {} seconds", timeout_seconds));
     }
@@ -60,6 +86,7 @@ class MpiTransport final : public Transport {
   }
 
   ~MpiTransport() override {
+    const std::lock_guard lock(calls_);
     if (!abandoned_ && !mpi_says(MPI_Finalized)) MPI_Comm_free(&communicator_);
   }
 
@@ -67,6 +94,7 @@ class MpiTransport final : public Transport {
   int size() const override { return size_; }
 
   Request send(int to, Tag tag, std::span<const std::byte> bytes) override {
+    const std::lock_guard lock(calls_);
     MPI_Request request = MPI_REQUEST_NULL;
     check_mpi(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, static_cast<int>(tag), usable(),
                         &request),
@@ -75,6 +103,7 @@ class MpiTransport final : public Transport {
   }
 
   std::optional<Arrival> probe(int from, Tag tag) override {
+    const std::lock_guard lock(calls_);
     int found = 0;
     MPI_Status status;
     check_mpi(MPI_Iprobe(from == kAnyRank ? MPI_ANY_SOURCE : from, static_cast<int>(tag), usable(), &found, &status),
@@ -86,6 +115,7 @@ class MpiTransport final : public Transport {
   }
 
   Request receive(int from, Tag tag, std::span<std::byte> bytes) override {
+    const std::lock_guard lock(calls_);
     MPI_Request request = MPI_REQUEST_NULL;
     check_mpi(MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, static_cast<int>(tag), usable(),
                         &request),
@@ -94,6 +124,7 @@ class MpiTransport final : public Transport {
   }
 
   bool finished(Request handle) override {
+    const std::lock_guard lock(calls_);
     MPI_Request request = MPI_Request_f2c(static_cast<MPI_Fint>(handle));
     int done = 0;
     check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
@@ -108,6 +139,7 @@ class MpiTransport final : public Transport {
   }
 
   void abandon(std::shared_ptr<void> buffers) override {
+    const std::lock_guard lock(calls_);
     abandoned_ = true;
     MpiLifetime::instance().abandoned.push_back(std::move(buffers));
   }
@@ -118,6 +150,7 @@ class MpiTransport final : public Transport {
     return communicator_;
   }
 
+  std::recursive_mutex& calls_ = MpiLifetime::instance().calls;
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 0;
@@ -143,8 +176,10 @@ std::unique_ptr<Transport> job_transport(double timeout_seconds) {
     // Launchers tell their processes through PMIx or PMI.
     if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) return nullptr;
     int level = 0;
-    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level), "MPI_Init_thread");
+    within_timeout(timeout_seconds, "made its World",
+                   [&] { MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level); });
     MpiLifetime::instance().started_here = true;
+    MpiLifetime::instance().timeout_seconds = timeout_seconds;
   }
   require_running_mpi();
   return std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);

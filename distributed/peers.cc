@@ -16,6 +16,8 @@ namespace lacuna {
 namespace detail {
 namespace {
 
+thread_local bool is_communication_thread = false;
+
 struct Hardware {
   uint64_t host;
   int64_t simd_targets;
@@ -38,8 +40,37 @@ double checked_timeout(const distributed::WorldOptions& options) {
 
 }  // namespace
 
+/// `exit` destroys no local World, and the other ranks would wait for its goodbye until the timeout.
+class Peers::Registry {
+ public:
+  static Registry& instance() {
+    static Registry registry;
+    return registry;
+  }
+  ~Registry() {
+    for (Peers* peers : alive_) peers->leave_for_good();
+  }
+
+  void set_alive(Peers* peers, bool is_alive) {
+    const std::lock_guard lock(mutex_);
+    std::erase(alive_, peers);
+    if (is_alive) alive_.push_back(peers);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Peers*> alive_;
+};
+
 Peers::Peers(std::unique_ptr<Transport> transport, const LinkOptions& options) : link_(std::move(transport), options) {
-  if (size() > 1) run({digest("hardware")}, [this](Link& link) { agree_on_hardware(link); });
+  if (size() == 1) return;
+  try {
+    run({digest("hardware")}, [this](Link& link) { agree_on_hardware(link); });
+  } catch (const Error&) {
+    leave_for_good();
+    throw;
+  }
+  Registry::instance().set_alive(this, true);
 }
 
 Peers::~Peers() {
@@ -47,13 +78,19 @@ Peers::~Peers() {
     post({});
     thread_.join();
   }
+  if (size() == 1) return;
+  Registry::instance().set_alive(this, false);
+  leave_for_good();
+}
+
+void Peers::leave_for_good() noexcept {
   try {
     if (std::uncaught_exceptions() > exceptions_at_start_) {
       link_.liveness().announce_failure("it is leaving because of an exception; World::fail would tell its cause");
     }
     const bool was_known = link_.liveness().failure().has_value();
-    leave();
-    if (!was_known && link_.liveness().failure()) throw Error(*link_.liveness().failure());
+    const Parting parting = leave();
+    if (!was_known && parting.failure) throw Error(*parting.failure);
   } catch (const std::exception& error) {
     // There is no caller left to throw to.
     std::fprintf(stderr, "lacuna: %s\n", error.what());
@@ -77,8 +114,11 @@ void Peers::agree_on_hardware(Link& link) {
 void Peers::run(const Purpose& purpose, const std::function<void(Link&)>& collective) {
   const std::lock_guard lock(link_mutex_);
   try {
+    const Clock::time_point start = Clock::now();
     link_.begin(purpose);
     collective(link_);
+    // The communication thread holds no one up by itself: the scheduler counts what a step has to wait for it.
+    if (!is_communication_thread) link_.statistics.seconds_waiting += seconds_since(start);
   } catch (const std::exception& error) {
     link_.liveness().announce_failure(error.what());
     throw Error(*link_.liveness().failure());
@@ -101,6 +141,11 @@ void Peers::count_examples(int64_t examples) {
   link_.statistics.examples += examples;
 }
 
+void Peers::count_wait(double seconds) {
+  const std::lock_guard lock(link_mutex_);
+  link_.statistics.seconds_waiting += seconds;
+}
+
 Peers::Parting Peers::leave() {
   const std::lock_guard lock(link_mutex_);
   link_.leave();
@@ -115,6 +160,7 @@ void Peers::post(std::function<void()> work) {
 }
 
 void Peers::serve() {
+  is_communication_thread = true;
   while (true) {
     std::unique_lock lock(queue_mutex_);
     queue_changed_.wait(lock, [this] { return !queue_.empty(); });
@@ -154,6 +200,7 @@ World World::from_communicator(int communicator, const WorldOptions& options) {
 int World::rank() const { return peers_->rank(); }
 int World::size() const { return peers_->size(); }
 Statistics World::statistics() const { return peers_->statistics(); }
+void World::barrier() const { peers_->run({detail::digest("barrier")}, detail::barrier); }
 void World::fail(std::string_view cause) const { peers_->fail(cause); }
 
 }  // namespace distributed

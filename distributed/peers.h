@@ -39,6 +39,7 @@ class Peers {
   [[noreturn]] void fail(std::string_view cause);
   distributed::Statistics statistics();
   void count_examples(int64_t examples);
+  void count_wait(double seconds);
 
   struct Parting {
     std::optional<std::string> failure;
@@ -48,7 +49,9 @@ class Peers {
   Parting leave();
 
  private:
+  class Registry;
   void agree_on_hardware(Link& link);
+  void leave_for_good() noexcept;
   void serve();
 
   std::mutex link_mutex_;

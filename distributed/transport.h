@@ -12,6 +12,10 @@ namespace lacuna::detail {
 
 using Clock = std::chrono::steady_clock;
 
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
 /// Messages between two ranks keep their order within a tag.
 enum class Tag { DATA, NOTICE };
 

@@ -23,12 +23,12 @@ struct Statistics {
   int64_t examples = 0;
   int64_t bytes_sent = 0;
   int64_t bytes_received = 0;
-  /// With messages under way. Within a step, this overlaps computation.
+  /// The time for which it had nothing to do but exchange with other ranks. What overlapped computation is left out.
   double seconds_waiting = 0;
 };
 
 /// A handle: its copies are the same World. Every rank makes one, and then makes the same collective calls in the same
-/// order. When the last copy goes, the rank waits for the others to finish.
+/// order. When the last copy goes, or the process exits, the rank waits for the others to finish.
 ///
 /// Once any rank has failed, every collective call on every rank throws an Error that names that rank and the cause.
 class World {
@@ -45,6 +45,9 @@ class World {
   int rank() const;
   int size() const;
   Statistics statistics() const;
+
+  /// Returns once every rank has called it: between saving a checkpoint on one rank and loading it on all, say.
+  void barrier() const;
 
   /// Tells the other ranks that this one cannot go on, and throws the Error that they will throw.
   [[noreturn]] void fail(std::string_view cause) const;

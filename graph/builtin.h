@@ -44,6 +44,8 @@ class Builtin : public Op {
   virtual bool is_additive() const { return false; }
   /// True if it talks to other ranks. It then runs on the communication thread, and must not use `parallel_for`.
   virtual bool is_collective() const { return false; }
+  /// An update's learning rate in this step, which ranks must agree on.
+  virtual float rate_at(int64_t /*step*/) const { return 0; }
   /// The dimensions that the kernel evaluates, beyond the shapes of its inputs and output.
   virtual Shape dims_read() const { return {}; }
   /// Working memory for one run. It must not shrink when a shape grows.

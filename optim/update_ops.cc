@@ -56,6 +56,7 @@ struct ApplyRule final : Builtin {
     return fmt::format("learning_rate={}{}", method.learning_rate.description(), method.rule->settings);
   }
   Type infer(Inference& /*in*/) const override { return {Kind::UPDATE}; }
+  float rate_at(int64_t step) const override { return static_cast<float>(method.learning_rate(step)); }
   bool equals(const Op& /*other*/) const override { return false; }
 
   void run(Kernel& kernel) const override {
@@ -65,7 +66,7 @@ struct ApplyRule final : Builtin {
     const Slot& gradient = frame.input(1);
     RowsToUpdate all{.gradient = gradient.floats,
                      .weights = variable.floats,
-                     .rate = static_cast<float>(method.learning_rate(frame.environment->step)),
+                     .rate = rate_at(frame.environment->step),
                      .weight_decay = method.weight_decay,
                      .update_number = rule.counts_updates ? ++*frame.inputs.back()->ints : 0};
     for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).floats;

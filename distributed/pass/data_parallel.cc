@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "distributed/collectives.h"
 #include "distributed/pass/agreement.h"
@@ -17,7 +18,8 @@ namespace detail {
 namespace {
 
 template <class T>
-uint64_t digest_of_sample(std::span<const T> values) {
+uint64_t digest_of_values(std::span<const T> values, bool sampled) {
+  if (!sampled) return digest(std::as_bytes(values));
   constexpr size_t kSampled = 64;
   uint64_t result = values.size();
   for (size_t i = 0; i < values.size(); i += values.size() / kSampled + 1) {
@@ -26,13 +28,16 @@ uint64_t digest_of_sample(std::span<const T> values) {
   return result;
 }
 
-/// Of the sizes and a sample of the values: it catches ranks that shuffle differently without reading all of a batch
-/// that may be a thousand times this rank's share.
+/// A shared feed counts in full, since a difference in it would make the replicas drift. Of the examples a sample will
+/// do: it catches ranks that shuffle differently without reading a batch that may be a thousand times this rank's
+/// share.
 uint64_t digest_of_batch(std::span<const Feed> feeds) {
   uint64_t sum = 0;
   for (const Feed& feed : feeds) {
     const BagsView& data = FeedAccess::data(feed);
-    const std::array parts{digest_of_sample(data.ids), digest_of_sample(data.offsets), digest_of_sample(data.weights)};
+    const bool sampled = FeedAccess::handle(feed).type().example_axis().has_value();
+    const std::array parts{digest_of_values(data.ids, sampled), digest_of_values(data.offsets, sampled),
+                           digest_of_values(data.weights, sampled)};
     sum += digest(std::as_bytes(std::span(parts)), digest(FeedAccess::handle(feed).name()));
   }
   return sum;
@@ -53,6 +58,7 @@ class LoneStep final : public DistributedStep {
     return feeds;
   }
   void post(std::function<void()> work) override { work(); }
+  void count_wait(double /*seconds*/) override {}
   void fail(const std::exception& /*error*/) override {}
 
  private:
@@ -67,23 +73,33 @@ class DataParallelStep final : public DistributedStep {
         context_(std::move(context)),
         peers_(*context_->peers),
         lengths_(std::move(lengths)),
-        step_(digest(to_text(program.graph), static_cast<uint64_t>(context_->options.batches))) {}
+        step_(digest(to_text(program.graph), static_cast<uint64_t>(context_->options.batches))) {
+    for (const NodeId write : program.writes)
+      updates_.push_back(std::static_pointer_cast<const Builtin>(program.nodes()[write].op));
+  }
 
   std::span<const Feed> begin(std::span<const Feed> feeds, Bindings& bindings, BatchShare& share) override {
     if (agreed_at_edit_ != state_.edits) agree_on_replicas(peers_, state_, step_);
     agreed_at_edit_ = state_.edits;
     context_->purpose = {.operation = step_ + state_.step_count};
+    for (const auto& update : updates_) {
+      context_->purpose.rates =
+          mix(context_->purpose.rates + std::bit_cast<uint32_t>(update->rate_at(state_.step_count)));
+    }
     context_->exchanges_done = 0;
     if (context_->options.batches == distributed::Batches::PER_RANK) {
       count_all_batches(bindings, share);
       return feeds;
     }
     context_->purpose.batch = digest_of_batch(feeds);
+    // Ranks compare their purposes only when they send something.
+    if (context_->exchanges == 0) peers_.run(context_->purpose, barrier);
     share_batch(feeds, bindings, share);
     return own_feeds_;
   }
 
   void post(std::function<void()> work) override { peers_.post(std::move(work)); }
+  void count_wait(double seconds) override { peers_.count_wait(seconds); }
 
   void fail(const std::exception& error) override {
     // Summed gradients are the same everywhere, so all ranks refuse the step together and may go on.
@@ -149,6 +165,7 @@ class DataParallelStep final : public DistributedStep {
   Peers& peers_;
   std::vector<GlobalLength> lengths_;
   uint64_t step_;
+  std::vector<std::shared_ptr<const Builtin>> updates_;
   int64_t agreed_at_edit_ = -1;
   std::vector<Feed> own_feeds_;
   std::vector<std::vector<int64_t>> own_offsets_;

@@ -23,6 +23,8 @@ class DistributedStep {
   virtual std::span<const Feed> begin(std::span<const Feed> feeds, Bindings& bindings, BatchShare& share) = 0;
   /// Runs a collective node on the communication thread.
   virtual void post(std::function<void()> work) = 0;
+  /// The call had nothing to do for this long but wait for collective nodes.
+  virtual void count_wait(double seconds) = 0;
   /// The call has failed on this rank. It may throw another error in its place.
   virtual void fail(const std::exception& error) = 0;
 };

@@ -3,17 +3,56 @@
 #include <tbb/task_group.h>
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <utility>
 
 namespace lacuna::detail {
+
+/// Of the nodes that have thrown, the first in order.
+class FirstFailure {
+ public:
+  void note_current_exception(size_t position) {
+    const std::lock_guard lock(mutex_);
+    if (exception_ && position_ < position) return;
+    exception_ = std::current_exception();
+    position_ = position;
+  }
+  void rethrow() const {
+    if (exception_) std::rethrow_exception(exception_);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::exception_ptr exception_;
+  size_t position_ = 0;
+};
+
 namespace {
 
 /// A task costs TBB about a microsecond, in which a kernel gets through a few thousand elements.
 constexpr int64_t kTaskCost = 16384;
 constexpr int64_t kNodeOverhead = 128;
+
+/// False if it had to stop. It goes on past a gradient that fails its check, whose value is there all the same: other
+/// ranks count on the collectives that are still to come.
+bool run_nodes(const std::vector<NodeId>& order, size_t begin, size_t end, const std::vector<Frame>& frames,
+               FirstFailure& failure) {
+  for (size_t i = begin; i < end; ++i) {
+    try {
+      run_node(frames[order[i]]);
+    } catch (const NonFiniteError&) {
+      failure.note_current_exception(i);
+      if (!frames[order[i]].is_view) return false;
+    } catch (...) {
+      failure.note_current_exception(i);
+      return false;
+    }
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -51,17 +90,9 @@ Scheduler::Scheduler(std::vector<NodeId> order, const std::vector<Demand>& deman
 }
 
 struct Scheduler::Run {
-  /// False if the task failed.
+  /// False if what waits for the task cannot run.
   bool execute(int32_t index) {
-    const Task& task = scheduler.tasks_[index];
-    try {
-      for (size_t i = task.begin; i < task.end; ++i) run_node(frames[scheduler.order_[i]]);
-      return true;
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      if (!failure || index < failed_task) failure = std::current_exception(), failed_task = index;
-      return false;
-    }
+    return run_nodes(scheduler.order_, scheduler.tasks_[index].begin, scheduler.tasks_[index].end, frames, failure);
   }
 
   /// Starts the tasks that `done` makes ready, but for one, which it returns for this thread to run; or -1.
@@ -111,13 +142,17 @@ struct Scheduler::Run {
 
   /// The calling thread sleeps only when all that is left waits for other ranks.
   void finish() {
+    std::chrono::duration<double> asleep{};
     for (group.wait(); collectives_away > 0; group.wait()) {
+      const auto start = std::chrono::steady_clock::now();
       std::unique_lock lock(mutex);
       collective_returned.wait(lock, [this] { return !returned.empty(); });
       lock.unlock();
+      asleep += std::chrono::steady_clock::now() - start;
       resume_after_collectives();
     }
-    if (failure) std::rethrow_exception(failure);
+    if (distributed != nullptr) distributed->count_wait(asleep.count());
+    failure.rethrow();
   }
 
   Scheduler& scheduler;
@@ -133,14 +168,14 @@ struct Scheduler::Run {
   std::condition_variable collective_returned{};
   /// Collective tasks that have finished and whose successors have not been told; -1 for one that failed.
   std::vector<int32_t> returned{};
-  std::exception_ptr failure{};
-  int32_t failed_task = 0;
+  FirstFailure failure{};
 };
 
 void Scheduler::run(const std::vector<Frame>& frames, bool parallel, DistributedStep* distributed) {
   if (!parallel || tasks_.size() <= 1) {
-    for (const NodeId id : order_) run_node(frames[id]);
-    return;
+    FirstFailure failure;
+    run_nodes(order_, 0, order_.size(), frames, failure);
+    return failure.rethrow();
   }
   for (size_t task = 0; task < tasks_.size(); ++task) {
     pending_[task].store(tasks_[task].predecessors, std::memory_order_relaxed);

@@ -43,6 +43,44 @@ TEST(Failures, RanksFedAnotherBatchAreNotSilentlyMixed) {
               Each(AllOf(HasSubstr("rank 1"), HasSubstr("was fed another batch"))));
 }
 
+TEST(Failures, WhatWouldMakeReplicasDriftIsRefusedEvenInAStepThatSumsNothing) {
+  const auto rank_1_has = [](float element, double rate) {
+    return errors_on_ranks(2, [=](const World& world) {
+      Graph graph;
+      const Dense mask = graph.shared_input("mask", {400});
+      const Dense loss = sum(graph.parameter("w", {400}, init::zeros()) * mask);
+      const optim::Schedule schedule("mine", [&](int64_t) { return world.rank() == 1 ? rate : 1; });
+      Floats values(400, 1);
+      if (world.rank() == 1) values[201] = element;
+      Runtime runtime(graph, {.threads = 1});
+      runtime.use(distributed::allreduce(world));
+      runtime.compile({}, optim::Sgd({schedule}).minimize(loss))({{mask, values}});
+    });
+  };
+  EXPECT_THAT(rank_1_has(1, 1), Each(""));
+  EXPECT_THAT(rank_1_has(0, 1), Each(HasSubstr("was fed another batch")));
+  EXPECT_THAT(rank_1_has(1, 0.5), Each(HasSubstr("has another learning rate")));
+}
+
+TEST(Failures, ANonFiniteGradientDoesNotStopTheExchangesThatFollowIt) {
+  on_ranks(2, [](const World& world) {
+    Graph graph;
+    const Dense x = graph.input("x", {2});
+    const Ids negatives = graph.shared_ids("negatives", {1});
+    const Dense rows = lookup(graph.table("table", 3, 2, init::constant(1)), negatives);
+    const Dense loss = sum(matmul(dense("layer", x, 2), rows, {.transpose_b = true})) * sum(x);
+    for (const bool serial : {false, true}) {
+      Runtime runtime(graph, {.threads = 1, .serial = serial});
+      runtime.use(distributed::allreduce(world));
+      const Dense gradient_norm = optim::global_norm(optim::Sgd().compute_gradients(loss));
+      const Step step = runtime.compile({square(gradient_norm) * sum(x * gradient_norm)}, optim::Sgd().minimize(loss));
+      EXPECT_THROW(step({{x, Floats{1, kNan, 1, 1}}, {negatives, Ints{0}}}), NonFiniteError);
+      step({{x, Floats{1, 1, 1, 1}}, {negatives, Ints{0}}});
+      EXPECT_EQ(runtime.step_count(), 1);
+    }
+  });
+}
+
 TEST(Failures, ABadIdOnOneRankReachesAllAndChangesNothing) {
   on_ranks(3, [](const World& world) {
     const Trainer trainer(world);
@@ -108,7 +146,9 @@ TEST(Failures, ADamagedMessageIsRefusedAndNeverReadPastItsEnd) {
       [](Bytes& message) { message.resize(3); }, [](Bytes& message) { message.resize(message.size() - 8); },
       [](Bytes& message) { message.resize(message.size() + 8); },
       // Past the purpose come a width, a count or a bitmap.
-      [](Bytes& message) { std::memset(&message[16], 0xFF, message.size() - 16); }};
+      [](Bytes& message) {
+        std::memset(&message[sizeof(detail::Purpose)], 0xFF, message.size() - sizeof(detail::Purpose));
+      }};
   for (const Algorithm algorithm : kAlgorithms) {
     for (const auto& damage : damages) {
       // Rank 0's second message to rank 1 is its census, and its third holds rows.

@@ -101,6 +101,22 @@ TEST(UnderMpirun, TrainingEqualsOneProcessAndKeepsReplicasIdentical) {
   expect_training_equals_one_process(world);
 }
 
+TEST(UnderMpirunWithExit, ARankThatCallsExitStillSaysGoodbye) {
+  const World world({.timeout_seconds = 20});
+  world.barrier();
+  if (world.rank() == 0) std::exit(0);
+}
+
+TEST(DataParallel, ABarrierWaitsForEveryRank) {
+  std::atomic<int> arrived = 0;
+  on_ranks(6, [&](const World& world) {
+    if (world.rank() == 5) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    ++arrived;
+    world.barrier();
+    EXPECT_EQ(arrived, 6);
+  });
+}
+
 TEST(UnderMpirunWithItsOwnMpi, EachHalfOfTheJobSumsOverItsOwnCommunicator) {
   int level = 0;
   int rank = 0;

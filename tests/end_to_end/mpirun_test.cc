@@ -43,6 +43,8 @@ TEST_F(Mpirun, TrainsTheModelOfOneProcessAndSpeaksOnce) {
   EXPECT_THAT(predictions("model", "test.csv"),
               testing::Pointwise(testing::DoubleNear(1e-5), predictions("alone", "test.csv")));
 
+  EXPECT_EQ(launch(" -np 2 '" LACUNA_COMMAND "' predict model test.csv").out, succeed("predict model test.csv").out);
+
   const nlohmann::json json = report();
   EXPECT_EQ(json["test"]["examples"], 333);
   EXPECT_EQ(json["steps"], report("alone.json")["steps"]);

@@ -9,6 +9,8 @@ add_executable(lacuna_cli
 set_target_properties(lacuna_cli PROPERTIES OUTPUT_NAME lacuna)
 lacuna_use_private_headers(lacuna_cli)
 target_link_libraries(lacuna_cli PRIVATE lacuna::lacuna CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::graphviz)
+# CLI11 is slow to optimise, and parsing flags takes no time.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
 # Graphviz's headers define macros with everyday names.
 set_source_files_properties(picture.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -11,6 +11,8 @@
 namespace lacuna::cli {
 
 void predict(const std::string& model_path, const std::string& data_path) {
+  // Under mpirun, each prediction is still printed once.
+  if (distributed::World().rank() != 0) return;
   LoadedModel loaded = load_model(model_path);
   const io::EncodedRows features = read_unlabelled(data_path, loaded.schema);
   std::string lines = "prediction\n";
