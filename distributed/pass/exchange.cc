@@ -75,7 +75,7 @@ struct Exchange final : Builtin {
   }
   std::string attributes() const override {
     if (kind == Exchanged::EXAMPLES) return "";
-    const std::string text = averages() ? "average" : "sum";
+    std::string text = averages() ? "average" : "sum";
     if (kind == Exchanged::DENSE_SUM) return text;
     const bool halves = context->options.wire_format == distributed::WireFormat::BFLOAT16;
     return fmt::format("{}, {}{}", text, name_of(context->options.algorithm), halves ? ", bfloat16" : "");

@@ -12,7 +12,7 @@ enum class Pattern { EMPTY, DISJOINT, IDENTICAL, SKEWED };
 SlicesTensor slices_of_rank(Pattern pattern, int rank, int64_t width) {
   std::mt19937 random(rank);
   Ints ids;
-  if (pattern == Pattern::DISJOINT) ids = {3 * rank + 2, 3 * rank, 3 * rank};
+  if (pattern == Pattern::DISJOINT) ids = {3L * rank + 2, 3L * rank, 3L * rank};
   if (pattern == Pattern::IDENTICAL) ids = {300, 0, 7, 64};
   // A few ranks hold most of the rows, some hold none, and low ids are common.
   for (int i = 0; pattern == Pattern::SKEWED && i < 60 / (1 + rank * rank % 7 * 12); ++i) {
