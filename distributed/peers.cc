@@ -67,8 +67,7 @@ Peers::Peers(std::unique_ptr<Transport> transport, const LinkOptions& options) :
   try {
     run({digest("hardware")}, [this](Link& link) { agree_on_hardware(link); });
   } catch (const Error&) {
-    leave_for_good();
-    throw;
+    // The failure is on record. The first collective call throws it, where the caller has a World to report it with.
   }
   Registry::instance().set_alive(this, true);
 }
