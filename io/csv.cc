@@ -47,11 +47,10 @@ CsvReader::CsvReader(const std::string& path, CsvLimits limits)
 
 size_t CsvReader::column(const std::string& name) const {
   if (const auto found = positions_.find(name); found != positions_.end()) return found->second;
-  for (const std::string& other : header_) {
-    if (name.empty() || !is_one_of(other, {name})) continue;
-    fail(header_line_,
-         fmt::format("there is no column {}, but there is {}; letter case matters", quote(name), quote(other)));
-  }
+  const auto is_alike = [&](const std::string& other) { return !name.empty() && is_one_of(other, {name}); };
+  const int64_t alike = std::ranges::count_if(header_, is_alike);
+  if (alike == 1) return std::ranges::find_if(header_, is_alike) - header_.begin();
+  if (alike > 1) fail(header_line_, fmt::format("{} columns differ from {} in letter case alone", alike, quote(name)));
   fail(header_line_,
        fmt::format("there is no column {}; the header has {} ({}; cells are split at commas, tabs or semicolons)",
                    quote(name), quote_list(header_), kHeaderAdvice));

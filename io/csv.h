@@ -31,7 +31,8 @@ class CsvReader {
   const std::string& path() const { return file_.path(); }
   char delimiter() const { return delimiter_; }
   const std::vector<std::string>& header() const { return header_; }
-  /// The position of the column with this name. Throws, listing the header, if there is none.
+  /// The position of the column with this name or, failing that, of the only one with it in another letter case.
+  /// Throws, listing the header, if there is none.
   size_t column(const std::string& name) const;
 
   /// Moves to the next row; false at the end of the file.

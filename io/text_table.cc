@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "io/text.h"
 
@@ -26,8 +27,13 @@ TextTable read_text_table(CsvReader& reader, const std::vector<std::string>& nam
   constexpr int64_t kMaxRows = std::numeric_limits<int32_t>::max();
   TextTable table{.path = reader.path(), .delimiter = reader.delimiter()};
   std::vector<size_t> positions;
+  std::vector<const std::string*> read_as(reader.header().size());
   for (const std::string& name : names) {
     positions.push_back(reader.column(name));
+    if (const std::string* other = std::exchange(read_as[positions.back()], &name)) {
+      throw Error(
+          fmt::format("{}: one column cannot stand for both {} and {}", table.path, quote(*other), quote(name)));
+    }
     table.columns.push_back({.name = name});
   }
   while (reader.next()) {

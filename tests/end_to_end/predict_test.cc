@@ -101,6 +101,16 @@ TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
   expect_refusal("predict model x.csv", 1, "lacuna.task is \"ranking\", which needs a newer Lacuna");
 }
 
+TEST_F(Predict, MatchesAColumnInAnotherLetterCaseUnlessThatIsAmbiguous) {
+  train_on_two_categories();
+  write_file("upper.csv", "Y,X\n1,a\n0,b\n");
+  succeed("train upper.csv --label y --out upper");
+  EXPECT_EQ(predictions("upper", "train.csv"), predictions("model", "upper.csv"));
+  write_file("both.csv", "y,x,X\n1,a,p\n0,b,q\n");
+  succeed("train both.csv --label y --out both");
+  expect_refusal("predict both train.csv", 1, "one column cannot stand for both");
+}
+
 TEST_F(Predict, AnEmptyRowNeverShiftsThePredictionsAfterIt) {
   write_file("train.csv", "y,c\n1,a\n0,b\n");
   succeed("train train.csv --label y --out model");

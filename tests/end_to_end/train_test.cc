@@ -158,7 +158,6 @@ TEST_F(Train, BadFilesFailBeforeTrainingAndTheReportSaysWhy) {
       {"--test narrow.csv", "narrow.csv:1: there is no column \"ad\""},
       {"--test label.csv", "label.csv:3: column \"clicked\""},
       {"--ignore usr", "train.csv:1: there is no column \"usr\""},
-      {"--ignore USER", "but there is \"user\"; letter case matters"},
       {"--numeric ad", "train.csv:2: column \"ad\""},
       {"--out absent/model", "absent/model: cannot write"},
       {"--out .", ".: cannot write"},

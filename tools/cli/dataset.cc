@@ -9,16 +9,23 @@
 #include "io/cell_values.h"
 #include "io/text.h"
 #include "tools/cli/console.h"
+#include "tools/cli/usage.h"
 
 namespace lacuna::cli {
 namespace {
 
+/// With each column named as the header spells it.
+TrainOptions respelled(TrainOptions options, const io::CsvReader& reader) {
+  options.label = reader.header()[reader.column(options.label)];
+  for (auto* list : {&options.columns, &options.ignore, &options.numeric, &options.categorical}) {
+    for (std::string& name : *list) name = reader.header()[reader.column(name)];
+  }
+  check_usage(options);
+  return options;
+}
+
 /// In the file's order.
 std::vector<std::string> choose_columns(const io::CsvReader& reader, const TrainOptions& options) {
-  reader.column(options.label);
-  for (const auto* list : {&options.columns, &options.ignore, &options.numeric, &options.categorical}) {
-    for (const std::string& name : *list) reader.column(name);
-  }
   const std::set wanted(options.columns.begin(), options.columns.end());
   const std::set ignored(options.ignore.begin(), options.ignore.end());
   std::vector<std::string> chosen;
@@ -103,8 +110,9 @@ io::EncodedRows encode_noting_unseen(const io::Schema& schema, const io::TextTab
 
 }  // namespace
 
-TrainingSet read_training_set(const TrainOptions& options, int64_t weights_per_row) {
-  io::CsvReader reader(options.data);
+TrainingSet read_training_set(const TrainOptions& given, int64_t weights_per_row) {
+  io::CsvReader reader(given.data);
+  const TrainOptions options = respelled(given, reader);
   TrainingSet set;
   const io::TextTable table =
       read_labelled(reader, choose_columns(reader, options), options.label, set.examples.labels);

@@ -20,7 +20,7 @@ struct TrainingSet {
   Examples examples{};
 };
 
-TrainingSet read_training_set(const TrainOptions& options, int64_t weights_per_row);
+TrainingSet read_training_set(const TrainOptions& given, int64_t weights_per_row);
 Examples read_test_set(const std::string& path, const std::string& label, const io::Schema& schema);
 io::EncodedRows read_unlabelled(const std::string& path, const io::Schema& schema);
 
