@@ -109,6 +109,8 @@ std::string Liveness::blame(int awaited) {
 void Liveness::leave(int64_t operations) {
   if (transport_ == nullptr || has_left(transport_->rank())) return;
   goodbyes_[transport_->rank()] = operations;
+  // Passed on first, or this goodbye could overtake the failure's own notice and be taken for the cause.
+  if (failure_) tell_all(Notice::FAILED, *failure_);
   tell_all(Notice::GOODBYE, std::to_string(operations));
   const std::vector<int> missing = wait_for(timeout_seconds_, [&](int rank) {
     const bool still_sending = std::ranges::any_of(sending_, [&](const auto& send) { return send.first == rank; });
