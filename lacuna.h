@@ -4,6 +4,7 @@
 #include <lacuna/autodiff/gradient_check.h>
 #include <lacuna/autodiff/gradients.h>
 #include <lacuna/distributed/allreduce.h>
+#include <lacuna/distributed/coded.h>
 #include <lacuna/graph/graph.h>
 #include <lacuna/graph/op.h>
 #include <lacuna/graph/print.h>

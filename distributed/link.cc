@@ -7,18 +7,26 @@
 #include <tuple>
 #include <utility>
 
+#include "distributed/transfer.h"
+
 namespace lacuna::detail {
 
-/// One message on its way. It goes in chunks, of which the first to fall short of the limit is the last.
-struct Link::Transfer {
-  int peer = 0;
-  /// Null for a message that is coming in.
-  const Message* outgoing = nullptr;
-  int64_t bytes_started = 0;
-  std::optional<Transport::Request> chunk{};
-  bool is_last_chunk = false;
-  bool done = false;
-};
+void require_same_purpose(const Purpose& own, const Purpose& theirs, int from) {
+  if (theirs.operation != own.operation) {
+    throw Error(
+        fmt::format("rank {} is in another collective call, or has other options for this one; every rank must make "
+                    "the same calls, and write weights at the same points",
+                    from));
+  }
+  if (theirs.rates != own.rates) {
+    throw Error(
+        fmt::format("rank {} has another learning rate in this step; a Schedule must give every rank the same", from));
+  }
+  if (theirs.batch != own.batch) {
+    throw Error(fmt::format(
+        "rank {} was fed another batch; feed every rank the same one, or use allreduce with Batches::PER_RANK", from));
+  }
+}
 
 Link::Link(std::unique_ptr<Transport> transport, const LinkOptions& options)
     : transport_(std::move(transport)),
@@ -32,15 +40,21 @@ Link::Link(std::unique_ptr<Transport> transport, const LinkOptions& options)
   for (int distance = 1; distance < size_; ++distance) others_.push_back((rank_ + distance) % size_);
 }
 
-void Link::leave() {
+void Link::leave(std::shared_ptr<void> in_use) {
   liveness_.leave(operations_);
-  if (!transport_ || !liveness_.failure() || outbox_.empty()) return;
-  auto buffers = std::tuple(std::exchange(outbox_, {}), std::exchange(inbox_, {}), liveness_.release_buffers());
+  if (!transport_ || (!liveness_.failure() && !liveness_.has_lost_ranks()) || outbox_.empty()) return;
+  auto buffers =
+      std::tuple(std::exchange(outbox_, {}), std::exchange(inbox_, {}), liveness_.release_buffers(), std::move(in_use));
   transport_->abandon(std::make_shared<decltype(buffers)>(std::move(buffers)));
 }
 
+distributed::Statistics Link::since_period_began() const {
+  return {statistics.examples - before_period.examples, statistics.bytes_sent - before_period.bytes_sent,
+          statistics.bytes_received - before_period.bytes_received,
+          statistics.seconds_waiting - before_period.seconds_waiting};
+}
+
 void Link::begin(const Purpose& purpose) {
-  if (liveness_.failure()) throw Error(*liveness_.failure());
   purpose_ = purpose;
   ++operations_;
 }
@@ -70,73 +84,28 @@ std::vector<Reader> Link::read_all() const {
   return messages;
 }
 
-void Link::check_purpose(int from) const {
-  const auto theirs = Reader(inbox_[from].bytes(), from).get<Purpose>();
-  if (theirs.operation != purpose_.operation) {
-    throw Error(
-        fmt::format("rank {} is in another collective call, or has other options for this one; every rank must make "
-                    "the same calls, and write weights at the same points",
-                    from));
-  }
-  if (theirs.rates != purpose_.rates) {
-    throw Error(
-        fmt::format("rank {} has another learning rate in this step; a Schedule must give every rank the same", from));
-  }
-  if (theirs.batch != purpose_.batch) {
-    throw Error(
-        fmt::format("rank {} was fed another batch; feed every rank the same one, or use Batches::PER_RANK", from));
-  }
-}
-
-/// True if anything happened.
-bool Link::advance(Transfer& transfer) {
-  if (!transfer.chunk) {
-    int64_t bytes = 0;
-    if (transfer.outgoing != nullptr) {
-      const std::span<const std::byte> rest = transfer.outgoing->bytes().subspan(transfer.bytes_started);
-      bytes = std::min(std::ssize(rest), options_.chunk_bytes);
-      transfer.chunk = transport_->send(transfer.peer, Tag::DATA, rest.first(bytes));
-      statistics.bytes_sent += bytes;
-    } else {
-      const std::optional<Transport::Arrival> arrival = transport_->probe(transfer.peer, Tag::DATA);
-      if (!arrival) return false;
-      bytes = arrival->bytes;
-      transfer.chunk = transport_->receive(transfer.peer, Tag::DATA, inbox_[transfer.peer].extend(bytes));
-      statistics.bytes_received += bytes;
-    }
-    transfer.bytes_started += bytes;
-    transfer.is_last_chunk = bytes < options_.chunk_bytes;
-    return true;
-  }
-  if (!transport_->finished(*transfer.chunk)) return false;
-  transfer.chunk.reset();
-  transfer.done = transfer.is_last_chunk;
-  if (transfer.done && transfer.outgoing == nullptr) check_purpose(transfer.peer);
-  return true;
-}
-
 void Link::run_round(std::span<const int> to, std::span<const int> from, bool personal) {
   std::vector<Transfer> transfers;
-  for (const int peer : to) transfers.push_back({peer, &outbox_[personal ? peer : rank_]});
-  for (const int peer : from) {
-    inbox_[peer].clear();
-    transfers.push_back({peer});
-  }
-  Clock::time_point last_progress = Clock::now();
-  while (!transfers.empty()) {
-    bool progress = false;
+  for (const int peer : to)
+    transfers.push_back(Transfer::sending(outbox_[personal ? peer : rank_], peer, Tag::DATA, options_.chunk_bytes));
+  for (const int peer : from)
+    transfers.push_back(Transfer::receiving(inbox_[peer], peer, Tag::DATA, options_.chunk_bytes));
+  for (Quiet quiet; !transfers.empty();) {
+    bool progress = meanwhile && meanwhile();
     for (Transfer& transfer : transfers) {
-      while (!transfer.done && advance(transfer)) progress = true;
+      progress = transfer.advance(*transport_, statistics) || progress;
+      if (transfer.is_done() && transfer.is_incoming())
+        require_same_purpose(purpose_, Reader(inbox_[transfer.peer()].bytes(), transfer.peer()).get<Purpose>(),
+                             transfer.peer());
     }
-    std::erase_if(transfers, [](const Transfer& transfer) { return transfer.done; });
+    std::erase_if(transfers, std::mem_fn(&Transfer::is_done));
     if (progress) {
-      last_progress = Clock::now();
+      quiet.reset();
       continue;
     }
     liveness_.check(operations_);
-    const Clock::duration quiet = Clock::now() - last_progress;
-    if (liveness_.is_past_timeout(quiet)) throw Error(liveness_.blame(transfers.front().peer));
-    transport_->idle(quiet);
+    if (quiet.is_past(options_.timeout_seconds)) throw Error(liveness_.blame(transfers.front().peer()));
+    transport_->idle(quiet.lasted());
   }
 }
 

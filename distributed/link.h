@@ -4,6 +4,7 @@
 #include <lacuna/distributed/world.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -29,6 +30,9 @@ struct Purpose {
   /// The learning rates of that step.
   uint64_t rates = 0;
 };
+
+/// Throws, saying what differs.
+void require_same_purpose(const Purpose& own, const Purpose& theirs, int from);
 
 class Link {
  public:
@@ -63,17 +67,24 @@ class Link {
 
   const std::vector<int>& others() const { return others_; }
   Liveness& liveness() { return liveness_; }
-  /// Says goodbye. It must be called before the link is destroyed, and may be called again.
-  void leave();
+  Transport& transport() { return *transport_; }
+  const LinkOptions& options() const { return options_; }
+  /// Says goodbye. It must be called before the link is destroyed, and may be called again. `in_use` holds the memory
+  /// of other transfers, in case they never finish.
+  void leave(std::shared_ptr<void> in_use);
+
+  distributed::Statistics since_period_began() const;
 
   distributed::Statistics statistics;
+  /// Which period it is, and the statistics as it began.
+  int64_t period = 0;
+  distributed::Statistics before_period;
+  /// Other traffic that must go on during a round. It returns true if anything happened.
+  std::function<bool()> meanwhile;
 
  private:
-  struct Transfer;
   Message& write_to(int rank);
   void run_round(std::span<const int> to, std::span<const int> from, bool personal);
-  bool advance(Transfer& transfer);
-  void check_purpose(int from) const;
 
   std::unique_ptr<Transport> transport_;
   LinkOptions options_;

@@ -12,10 +12,7 @@ namespace {
 /// Short enough that MPI sends it at once, with no handshake that a stopped rank would leave unfinished.
 constexpr size_t kLongestNotice = 2000;
 constexpr double kRollCallSeconds = 1;
-
-std::string ranks_text(const std::vector<int>& ranks) {
-  return fmt::format("rank{} {}", ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "));
-}
+constexpr double kSavingSeconds = 60;
 
 /// -1 for text that is not a number.
 int64_t number_in(std::string_view text) {
@@ -25,6 +22,10 @@ int64_t number_in(std::string_view text) {
 }
 
 }  // namespace
+
+std::string ranks_text(const std::vector<int>& ranks) {
+  return fmt::format("rank{} {}", ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "));
+}
 
 Liveness::Liveness(Transport* transport, double timeout_seconds)
     : transport_(transport),
@@ -53,10 +54,10 @@ void Liveness::announce_failure(std::string_view cause) {
 
 void Liveness::poll() {
   if (transport_ == nullptr) return;
-  std::erase_if(sending_, [&](const auto& send) { return transport_->finished(send.second); });
+  std::erase_if(sending_, [&](auto& send) { return transport_->finished(send.second); });
   while (const std::optional<Transport::Arrival> arrival = transport_->probe(kAnyRank, Tag::NOTICE)) {
     std::string text(arrival->bytes, '\0');
-    const Transport::Request request =
+    Transport::Request request =
         transport_->receive(arrival->from, Tag::NOTICE, std::as_writable_bytes(std::span(text)));
     while (!transport_->finished(request)) transport_->idle({});
     if (!text.empty()) take(arrival->from, static_cast<Notice>(text[0]), std::string_view(text).substr(1));
@@ -72,9 +73,13 @@ void Liveness::take(int from, Notice notice, std::string_view text) {
     silent_[number_in(text)] = true;
 }
 
-void Liveness::check(int64_t operation) {
+void Liveness::require_no_failure() {
   poll();
   if (failure_) throw Error(*failure_);
+}
+
+void Liveness::check(int64_t operation) {
+  require_no_failure();
   for (size_t rank = 0; rank < goodbyes_.size(); ++rank) {
     if (goodbyes_[rank].value_or(operation) >= operation) continue;
     throw Error(fmt::format("rank {} has finished while this one goes on; every rank must run the same steps", rank));
@@ -83,24 +88,34 @@ void Liveness::check(int64_t operation) {
 
 template <class Awaited>
 std::vector<int> Liveness::wait_for(double seconds, const Awaited& awaited) {
-  for (const auto start = Clock::now();; transport_->idle(Clock::now() - start)) {
+  for (Quiet quiet;; transport_->idle(quiet.lasted())) {
     poll();
     std::vector<int> missing;
     for (int rank = 0; rank < transport_->size(); ++rank) {
       if (rank != transport_->rank() && awaited(rank)) missing.push_back(rank);
     }
-    if (missing.empty() || seconds_since(start) > seconds) return missing;
+    if (missing.empty() || quiet.is_past(seconds)) return missing;
   }
 }
+
+bool Liveness::answers(int rank) {
+  present_[rank] = false;
+  tell(rank, Notice::ROLL_CALL);
+  return wait_for(kRollCallSeconds, [&](int other) { return other == rank && !present_[rank]; }).empty();
+}
+
+void Liveness::give_up_on(int rank) {
+  silent_[rank] = true;
+  tell_all(Notice::SILENT, std::to_string(rank));
+}
+
+bool Liveness::has_lost_ranks() const { return std::ranges::count(silent_, true) > 0; }
 
 std::string Liveness::blame(int awaited) {
   present_.assign(present_.size(), false);
   tell_all(Notice::ROLL_CALL);
   const std::vector<int> absent = wait_for(kRollCallSeconds, [&](int rank) { return !failure_ && !present_[rank]; });
-  for (const int rank : absent) {
-    silent_[rank] = true;
-    tell_all(Notice::SILENT, std::to_string(rank));
-  }
+  for (const int rank : absent) give_up_on(rank);
   if (absent.empty())
     return fmt::format("waited {} seconds for a message from {}", timeout_seconds_, ranks_text({awaited}));
   return fmt::format("{} stayed silent past the timeout of {} seconds", ranks_text(absent), timeout_seconds_);
@@ -111,11 +126,22 @@ void Liveness::leave(int64_t operations) {
   goodbyes_[transport_->rank()] = operations;
   // Passed on first, or this goodbye could overtake the failure's own notice and be taken for the cause.
   if (failure_) tell_all(Notice::FAILED, *failure_);
-  tell_all(Notice::GOODBYE, std::to_string(operations));
-  const std::vector<int> missing = wait_for(timeout_seconds_, [&](int rank) {
+  const bool follows_rank_0 = is_centred_ && transport_->rank() != 0;
+  if (follows_rank_0) {
+    tell(0, Notice::GOODBYE, std::to_string(operations));
+  } else {
+    tell_all(Notice::GOODBYE, std::to_string(operations));
+  }
+  const auto awaited = [&](int rank) {
     const bool still_sending = std::ranges::any_of(sending_, [&](const auto& send) { return send.first == rank; });
-    return !silent_[rank] && (!has_left(rank) || still_sending);
-  });
+    // A rank that was given up on has no one left to take its own goodbye.
+    return (rank == 0 || !follows_rank_0) && !silent_[rank] &&
+           (!has_left(rank) || (still_sending && !silent_[transport_->rank()]));
+  };
+  // After a failure, the first rank to exit makes mpirun end them all, and rank 0 may be saving the last good state.
+  const double seconds = follows_rank_0 && failure_ ? std::max(timeout_seconds_, kSavingSeconds) : timeout_seconds_;
+  std::vector<int> missing = wait_for(seconds, awaited);
+  while (follows_rank_0 && !missing.empty() && answers(0)) missing = wait_for(seconds, awaited);
   if (!missing.empty())
     announce_failure(
         fmt::format("{} did not finish within the timeout of {} seconds", ranks_text(missing), timeout_seconds_));

@@ -12,6 +12,9 @@
 
 namespace lacuna::detail {
 
+/// "rank 2", or "ranks 2, 3".
+std::string ranks_text(const std::vector<int>& ranks);
+
 class Liveness {
  public:
   /// The transport is null for a rank that is alone.
@@ -22,18 +25,27 @@ class Liveness {
   /// Tells every other rank, unless a failure is known already.
   void announce_failure(std::string_view cause);
 
-  /// Takes in notices and answers roll calls. Throws if a failure is known, or if a rank has left without taking part
+  /// Takes in notices and answers roll calls.
+  void poll();
+  /// Polls, and throws if a failure is known, or if a rank has left without taking part
   /// in this rank's `operation`-th collective.
   void check(int64_t operation);
 
-  bool is_past_timeout(Clock::duration quiet) const {
-    return std::chrono::duration<double>(quiet).count() > timeout_seconds_;
-  }
+  /// The same, but only a failure throws.
+  void require_no_failure();
+
+  /// A roll call of one.
+  bool answers(int rank);
+  /// No rank is to wait for this one any more.
+  void give_up_on(int rank);
+  bool has_lost_ranks() const;
   /// After a timeout, finds out who is silent: the rank that was waited for may itself be waiting for another.
   std::string blame(int awaited);
 
   /// Says goodbye after `operations` collectives, and waits for the goodbyes of all but the silent.
   void leave(int64_t operations);
+  /// From now on, ranks say goodbye to rank 0 alone, and leave it to decide who is worth waiting for.
+  void centre_on_rank_0() { is_centred_ = true; }
   bool has_left(int rank) const { return goodbyes_[rank].has_value(); }
 
   /// The memory of the notices that were sent.
@@ -44,7 +56,7 @@ class Liveness {
 
   void tell(int rank, Notice notice, std::string_view text = {});
   void tell_all(Notice notice, std::string_view text = {});
-  void poll();
+
   void take(int from, Notice notice, std::string_view text);
   /// Polls until no other rank is `awaited`, or for `seconds`. Returns those that still are.
   template <class Awaited>
@@ -52,6 +64,7 @@ class Liveness {
 
   Transport* transport_;
   double timeout_seconds_;
+  bool is_centred_ = false;
   std::optional<std::string> failure_;
   /// For each rank that has left, the collectives that it took part in.
   std::vector<std::optional<int64_t>> goodbyes_;

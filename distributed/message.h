@@ -7,6 +7,7 @@
 #include <cstring>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "graph/runtime/buffer.h"
 
@@ -15,8 +16,19 @@ namespace lacuna::detail {
 /// Bytes whose memory is kept from one message to the next, and never filled needlessly.
 class Message {
  public:
+  Message() = default;
+  Message(Message&& other) noexcept { *this = std::move(other); }
+  Message& operator=(Message&& other) noexcept {
+    std::swap(buffer_, other.buffer_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
   std::span<std::byte> bytes() const { return {buffer_.data(), static_cast<size_t>(size_)}; }
+  int64_t capacity() const { return capacity_; }
   void clear() { size_ = 0; }
+  /// Earlier spans end with it.
+  void reserve(int64_t capacity);
 
   /// Adds `count` bytes of garbage. Earlier spans end with it.
   std::span<std::byte> extend(int64_t count);

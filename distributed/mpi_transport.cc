@@ -32,6 +32,12 @@ bool mpi_says(int (*question)(int*)) {
   return answer != 0;
 }
 
+/// This is how `mpirun --enable-recovery` tells its processes.
+bool launched_with_recovery() {
+  const char* const setting = std::getenv("OMPI_MCA_orte_enable_recovery");
+  return setting != nullptr && std::string_view(setting) == "1";
+}
+
 /// Starting and ending MPI wait for every rank, and cannot be interrupted. All that a deadline can do is end the
 /// process.
 void within_timeout(double seconds, const char* what, const std::function<void()>& call) {
@@ -74,7 +80,7 @@ class MpiTransport final : public Transport {
     const std::lock_guard lock(calls_);
     MPI_Request duplicated = MPI_REQUEST_NULL;
     check_mpi(MPI_Comm_idup(source, &communicator_, &duplicated), "MPI_Comm_idup");
-    const Request request = MPI_Request_c2f(duplicated);
+    Request request = MPI_Request_c2f(duplicated);
     for (const auto start = Clock::now(); !finished(request); idle(Clock::now() - start)) {
       if (seconds_since(start) < timeout_seconds) continue;
       MpiLifetime::instance().abandoned.emplace_back();
@@ -92,14 +98,14 @@ class MpiTransport final : public Transport {
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  bool outlives_ranks() const override { return recovers_; }
 
   Request send(int to, Tag tag, std::span<const std::byte> bytes) override {
     const std::lock_guard lock(calls_);
     MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, static_cast<int>(tag), usable(),
-                        &request),
-              "MPI_Isend");
-    return MPI_Request_c2f(request);
+    const int status = MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, static_cast<int>(tag),
+                                 usable(), &request);
+    return is_lost(status, "MPI_Isend") ? kLost : MPI_Request_c2f(request);
   }
 
   std::optional<Arrival> probe(int from, Tag tag) override {
@@ -117,18 +123,18 @@ class MpiTransport final : public Transport {
   Request receive(int from, Tag tag, std::span<std::byte> bytes) override {
     const std::lock_guard lock(calls_);
     MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, static_cast<int>(tag), usable(),
-                        &request),
-              "MPI_Irecv");
-    return MPI_Request_c2f(request);
+    const int status = MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, static_cast<int>(tag),
+                                 usable(), &request);
+    return is_lost(status, "MPI_Irecv") ? kLost : MPI_Request_c2f(request);
   }
 
-  bool finished(Request handle) override {
+  bool finished(Request& handle) override {
+    if (handle == kLost) return false;
     const std::lock_guard lock(calls_);
     MPI_Request request = MPI_Request_f2c(static_cast<MPI_Fint>(handle));
     int done = 0;
-    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    return done != 0;
+    if (is_lost(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test")) handle = kLost;
+    return handle != kLost && done != 0;
   }
 
   // MPI moves data only while it is called, so there is no waiting but polling. A short wait stays awake; a long one
@@ -145,6 +151,14 @@ class MpiTransport final : public Transport {
   }
 
  private:
+  static constexpr Request kLost = ~Request{0};
+
+  /// Where ranks may die, a transfer that fails is one more that takes for ever.
+  bool is_lost(int status, const char* call) const {
+    if (!recovers_) check_mpi(status, call);
+    return status != MPI_SUCCESS;
+  }
+
   MPI_Comm usable() const {
     if (mpi_says(MPI_Finalized)) throw Error("MPI was finalised while a World was still alive");
     return communicator_;
@@ -154,6 +168,7 @@ class MpiTransport final : public Transport {
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 0;
+  bool recovers_ = launched_with_recovery();
   bool abandoned_ = false;
 };
 

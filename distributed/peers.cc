@@ -11,6 +11,8 @@
 
 #include "distributed/collectives.h"
 #include "distributed/mpi_transport.h"
+#include "distributed/star/coordinator.h"
+#include "distributed/star/worker.h"
 
 namespace lacuna {
 namespace detail {
@@ -110,18 +112,50 @@ void Peers::agree_on_hardware(Link& link) {
   if (common_targets != own.simd_targets) hwy::DisableTargets(~common_targets);
 }
 
-void Peers::run(const Purpose& purpose, const std::function<void(Link&)>& collective) {
+void Peers::guard(const std::function<void()>& work) {
   const std::lock_guard lock(link_mutex_);
   try {
+    if (link_.liveness().failure()) throw Error(*link_.liveness().failure());
     const Clock::time_point start = Clock::now();
-    link_.begin(purpose);
-    collective(link_);
+    work();
     // The communication thread holds no one up by itself: the scheduler counts what a step has to wait for it.
     if (!is_communication_thread) link_.statistics.seconds_waiting += seconds_since(start);
+  } catch (const distributed::StragglerError& error) {
+    // A worker that was left behind has spoilt nothing.
+    if (worker_) throw;
+    link_.liveness().announce_failure(error.what());
+    throw distributed::StragglerError(*link_.liveness().failure());
   } catch (const std::exception& error) {
     link_.liveness().announce_failure(error.what());
     throw Error(*link_.liveness().failure());
   }
+}
+
+void Peers::run(const Purpose& purpose, const std::function<void(Link&)>& collective) {
+  guard([&] {
+    link_.begin(purpose);
+    collective(link_);
+  });
+}
+
+void Peers::form_star() {
+  const std::lock_guard lock(link_mutex_);
+  if (is_star()) return;
+  link_.liveness().centre_on_rank_0();
+  if (rank() == 0) {
+    coordinator_ = std::make_shared<Coordinator>(link_);
+    link_.meanwhile = [this] { return coordinator_->pump(); };
+  } else {
+    worker_ = std::make_shared<Worker>(link_);
+  }
+}
+
+void Peers::as_coordinator(const std::function<void(Coordinator&)>& work) {
+  guard([&] { work(*coordinator_); });
+}
+
+void Peers::as_worker(const std::function<void(Worker&)>& work) {
+  guard([&] { work(*worker_); });
 }
 
 void Peers::fail(std::string_view cause) {
@@ -145,9 +179,33 @@ void Peers::count_wait(double seconds) {
   link_.statistics.seconds_waiting += seconds;
 }
 
+void Peers::start_period() {
+  const std::lock_guard lock(link_mutex_);
+  ++link_.period;
+  link_.before_period = link_.statistics;
+  if (coordinator_) coordinator_->start_period();
+}
+
+Period Peers::period() {
+  Period period;
+  if (is_star()) {
+    const std::lock_guard lock(link_mutex_);
+    if (coordinator_) period = coordinator_->period();
+  } else {
+    run({digest("statistics")}, [&](Link& link) { period.ranks = all_gather(link, link.since_period_began()); });
+  }
+  return period;
+}
+
 Peers::Parting Peers::leave() {
   const std::lock_guard lock(link_mutex_);
-  link_.leave();
+  try {
+    if (coordinator_) coordinator_->finish();
+    if (worker_) worker_->finish();
+  } catch (const Error& error) {
+    link_.liveness().announce_failure(error.what());
+  }
+  link_.leave(coordinator_ ? std::shared_ptr<void>(coordinator_) : worker_);
   return {link_.liveness().failure(), link_.liveness().has_left(0)};
 }
 
@@ -171,18 +229,6 @@ void Peers::serve() {
   }
 }
 
-std::vector<distributed::Statistics> gather_statistics(const distributed::World& world,
-                                                       const distributed::Statistics& since) {
-  std::vector<distributed::Statistics> all;
-  WorldAccess::peers(world)->run({digest("statistics")}, [&](Link& link) {
-    const distributed::Statistics& now = link.statistics;
-    all = all_gather(link, distributed::Statistics{now.examples - since.examples, now.bytes_sent - since.bytes_sent,
-                                                   now.bytes_received - since.bytes_received,
-                                                   now.seconds_waiting - since.seconds_waiting});
-  });
-  return all;
-}
-
 }  // namespace detail
 
 namespace distributed {
@@ -200,6 +246,25 @@ int World::rank() const { return peers_->rank(); }
 int World::size() const { return peers_->size(); }
 Statistics World::statistics() const { return peers_->statistics(); }
 void World::barrier() const { peers_->run({detail::digest("barrier")}, detail::barrier); }
+double World::broadcast(double value) const {
+  if (!peers_->is_star()) {
+    peers_->run({detail::digest("broadcast")},
+                [&](detail::Link& link) { detail::broadcast(link, std::as_writable_bytes(std::span(&value, 1))); });
+  } else if (rank() == 0) {
+    peers_->as_coordinator([&](detail::Coordinator& coordinator) { coordinator.broadcast(value); });
+  } else {
+    peers_->as_worker([&](detail::Worker& worker) { value = worker.await_broadcast(); });
+  }
+  return value;
+}
+
+std::vector<int64_t> World::late_steps() const {
+  std::vector<int64_t> steps;
+  if (peers_->is_star() && rank() == 0) steps = peers_->period().late_steps;
+  steps.resize(size());
+  return steps;
+}
+
 void World::fail(std::string_view cause) const { peers_->fail(cause); }
 
 }  // namespace distributed

@@ -14,9 +14,13 @@
 #include <thread>
 
 #include "distributed/link.h"
+#include "distributed/period.h"
 #include "distributed/sparse/rows.h"
 
 namespace lacuna::detail {
+
+class Coordinator;
+class Worker;
 
 class Peers {
  public:
@@ -33,6 +37,13 @@ class Peers {
   /// For use inside `run`.
   RowMerger& merger() { return merger_; }
 
+  /// Makes rank 0 the coordinator of the others, for good. It sends nothing.
+  void form_star();
+  bool is_star() const { return coordinator_ || worker_; }
+  // As `run`, for a star's own traffic.
+  void as_coordinator(const std::function<void(Coordinator&)>& work);
+  void as_worker(const std::function<void(Worker&)>& work);
+
   /// Hands work, which must not throw, to the communication thread.
   void post(std::function<void()> work);
 
@@ -40,6 +51,11 @@ class Peers {
   distributed::Statistics statistics();
   void count_examples(int64_t examples);
   void count_wait(double seconds);
+  /// Starts a new period, on every rank at the same point of the program.
+  void start_period();
+  /// The period so far. Collective, unless the ranks are a star: then rank 0 has what it last heard, and the others
+  /// have nothing.
+  Period period();
 
   struct Parting {
     std::optional<std::string> failure;
@@ -50,12 +66,16 @@ class Peers {
 
  private:
   class Registry;
+  void guard(const std::function<void()>& work);
   void agree_on_hardware(Link& link);
   void leave_for_good() noexcept;
   void serve();
 
   std::mutex link_mutex_;
   Link link_;
+  /// In a star, one of these two.
+  std::shared_ptr<Coordinator> coordinator_;
+  std::shared_ptr<Worker> worker_;
   RowMerger merger_;
   int share_of_cores_ = 0;
   int exceptions_at_start_ = std::uncaught_exceptions();
@@ -73,9 +93,5 @@ struct WorldAccess {
     return distributed::World(std::make_shared<Peers>(std::move(transport), options));
   }
 };
-
-/// Every rank's statistics, less its own `since`, by rank. Collective.
-std::vector<distributed::Statistics> gather_statistics(const distributed::World& world,
-                                                       const distributed::Statistics& since = {});
 
 }  // namespace lacuna::detail

@@ -1,12 +1,14 @@
 // Moving bytes between ranks. Everything above it is the same for MPI and for the ranks-as-threads of the tests.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 
 namespace lacuna::detail {
 
@@ -16,8 +18,25 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+/// How long nothing has happened. Time in which this process was itself stopped does not count: it must not wake up and
+/// blame the others.
+class Quiet {
+ public:
+  void reset() { *this = {}; }
+  Clock::duration lasted() {
+    constexpr Clock::duration kLongestTurn = std::chrono::milliseconds(200);
+    const Clock::time_point now = Clock::now();
+    return total_ += std::min(now - std::exchange(asked_, now), kLongestTurn);
+  }
+  bool is_past(double seconds) { return std::chrono::duration<double>(lasted()).count() > seconds; }
+
+ private:
+  Clock::time_point asked_ = Clock::now();
+  Clock::duration total_{};
+};
+
 /// Messages between two ranks keep their order within a tag.
-enum class Tag { DATA, NOTICE };
+enum class Tag { DATA, NOTICE, STAR };
 
 inline constexpr int kAnyRank = -1;
 
@@ -33,6 +52,8 @@ class Transport {
   virtual ~Transport() = default;
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  /// True if the job goes on when a rank dies. A transfer with a dead rank then never finishes.
+  virtual bool outlives_ranks() const = 0;
 
   /// Fewer than 2^31 bytes, which must stay as they are until the request has finished.
   virtual Request send(int to, Tag tag, std::span<const std::byte> bytes) = 0;
@@ -41,7 +62,7 @@ class Transport {
   /// Takes the message that `probe` has just found.
   virtual Request receive(int from, Tag tag, std::span<std::byte> bytes) = 0;
   /// True once, after which the request is gone.
-  virtual bool finished(Request request) = 0;
+  virtual bool finished(Request& request) = 0;
 
   /// Gives the core away for a moment. Nothing has happened for `quiet`.
   virtual void idle(Clock::duration quiet) = 0;

@@ -1,9 +1,12 @@
 // The processes that train together.
 #pragma once
 
+#include <lacuna/graph/error.h>
+
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 namespace lacuna::detail {
 class Peers;
@@ -15,6 +18,13 @@ namespace lacuna::distributed {
 struct WorldOptions {
   /// A rank that keeps another waiting for this long, with nothing arriving, fails the job.
   double timeout_seconds = 300;
+};
+
+/// In a coded run. On rank 0: too many workers are missing, the World has failed, and the weights are those of the last
+/// whole step. On a worker: rank 0 finished without it.
+class StragglerError : public Error {
+ public:
+  using Error::Error;
 };
 
 /// One rank's totals since its World was made.
@@ -48,6 +58,12 @@ class World {
 
   /// Returns once every rank has called it: between saving a checkpoint on one rank and loading it on all, say.
   void barrier() const;
+
+  /// Rank 0's value, on every rank: whether to stop, say. In a coded run, rank 0 waits for no one.
+  double broadcast(double value) const;
+
+  /// On rank 0 of a coded run, how many steps were decoded without each rank. Otherwise zeros.
+  std::vector<int64_t> late_steps() const;
 
   /// Tells the other ranks that this one cannot go on, and throws the Error that they will throw.
   [[noreturn]] void fail(std::string_view cause) const;

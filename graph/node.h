@@ -26,6 +26,9 @@ struct Node {
     return dynamic_cast<const ConcreteOp*>(op.get());
   }
 
+  /// The same for all the copies of a node, so that random numbers and errors can go by it.
+  std::string_view written_name() const { return std::string_view(name).substr(share == 0 ? 0 : name.find('/') + 1); }
+
   std::shared_ptr<const Op> op{};
   std::vector<NodeId> inputs{};
   Type type{};
@@ -36,6 +39,9 @@ struct Node {
   Phase phase = Phase::FORWARD;
   /// The longest path from a node with no inputs: how soon the value can be ready.
   int32_t depth = 0;
+  /// Which of a step's shares of the batch it works on. A coded step has a copy of the node for each subset that the
+  /// worker holds, counted from 1 and named "subset_1/...".
+  int32_t share = 0;
 };
 
 /// What new nodes inherit from the code that is adding them.

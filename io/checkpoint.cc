@@ -22,6 +22,7 @@ TensorType stored_type(const detail::Storage& storage) { return {storage.is_inte
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras) {
   detail::State& state = detail::state_of(runtime);
   const std::lock_guard lock(state.mutex);
+  state.require_current();
   for (const detail::Storage& storage : state.all_storage()) {
     extras.tensors[variable_tensor_name(storage.name)] = {stored_type(storage), storage.bytes};
   }
@@ -36,11 +37,12 @@ void load_variables(Runtime& runtime, const Archive& archive, LoadOptions option
   const int64_t step_count = options.weights_only ? state.step_count : archive.count_field(kStepKey);
   const std::optional<uint64_t> seed = options.weights_only ? state.seed : parse<uint64_t>(archive.field(kSeedKey));
   if (!seed) archive.refuse_unknown(kSeedKey);
-  state.not_restored.clear();
-  std::vector<detail::Storage> variables = state.all_storage();
-  if (options.weights_only) std::erase_if(variables, std::mem_fn(&detail::Storage::is_optimizer_state));
+  const auto wanted = [&](std::vector<detail::Storage> variables) {
+    if (options.weights_only) std::erase_if(variables, std::mem_fn(&detail::Storage::is_optimizer_state));
+    return variables;
+  };
   std::set<std::string> stored = archive.tensor_names();
-  for (const detail::Storage& storage : variables) {
+  for (const detail::Storage& storage : wanted(state.layout())) {
     const std::string name = variable_tensor_name(storage.name);
     if (storage.is_optimizer_state && !stored.contains(name)) {
       archive.fail("it has no optimizer state " + quote(name) +
@@ -48,7 +50,9 @@ void load_variables(Runtime& runtime, const Archive& archive, LoadOptions option
     }
     archive.expect(name, stored_type(storage));
   }
-  for (const detail::Storage& storage : variables) archive.read(variable_tensor_name(storage.name), storage.bytes);
+  state.not_restored.clear();
+  for (const detail::Storage& storage : wanted(state.all_storage()))
+    archive.read(variable_tensor_name(storage.name), storage.bytes);
   ++state.edits;
   state.seed = *seed;
   state.step_count = step_count;

@@ -53,7 +53,7 @@ HWY_EXPORT(drop);
 
 /// No mask is stored: the gradient is the same op, drawing the forward node's random numbers again.
 struct Dropout final : Elementwise {
-  Dropout(double drop_rate, std::string forward_node) : rate(drop_rate), stream(std::move(forward_node)) {}
+  Dropout(double drop_rate, std::string_view forward_node) : rate(drop_rate), stream(forward_node) {}
   std::string_view name() const override { return "dropout"; }
   std::string attributes() const override {
     return fmt::format("rate={}{}{}", rate, stream.empty() ? "" : ", as=", stream);
@@ -76,7 +76,7 @@ struct Dropout final : Elementwise {
     back.add(0, make_node(Dropout(rate, stream_of(Access::node(back.output()))), {back.output_gradient()}));
   }
 
-  const std::string& stream_of(const Node& node) const { return stream.empty() ? node.name : stream; }
+  std::string_view stream_of(const Node& node) const { return stream.empty() ? node.written_name() : stream; }
 
   double rate;
   /// Empty for the node's own name.

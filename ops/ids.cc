@@ -26,7 +26,7 @@ std::string element_name(const Kernel& kernel, const Slot& slot, int64_t positio
   const Type& type = slot.node->type;
   if (!share.whole.empty() && type.kind != Kind::INDEXED_SLICES && type.example_axis() == 0)
     index[0] += share.first_example;
-  return fmt::format("{}[{}]", slot.node->name, fmt::join(index, ", "));
+  return fmt::format("{}[{}]", slot.node->written_name(), fmt::join(index, ", "));
 }
 
 void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::optional<int64_t> padding,

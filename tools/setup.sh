@@ -5,9 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # oneDNN's CMake package needs OpenCL's headers, although libdnnl-dev does not depend on them.
 build_packages=(
-  cmake fonts-dejavu-core g++ libcli11-dev libcsv-dev libdnnl-dev libfmt-dev libgmock-dev libgraphviz-dev
-  libgtest-dev libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev ocl-icd-opencl-dev
-  openmpi-bin pkgconf
+  cmake fonts-dejavu-core g++ libcli11-dev libcsv-dev libdnnl-dev libeigen3-dev libfmt-dev libgmock-dev
+  libgraphviz-dev libgtest-dev libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev
+  ocl-icd-opencl-dev openmpi-bin pkgconf
 )
 
 # install_missing PACKAGE...

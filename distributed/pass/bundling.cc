@@ -10,25 +10,6 @@ namespace {
 /// A bucket is sent once it holds this many floats, 1 MiB: enough that its bytes outweigh its rounds.
 constexpr int64_t kBucketFloats = 1 << 18;
 
-/// The nodes that wait for the same number of exchanges, one after another. The Pending ones are the last of those, so
-/// none depends on another.
-struct Wave {
-  std::vector<NodeId> pending;
-  std::vector<NodeId> others;
-};
-
-std::vector<Wave> waves_of(const Nodes& nodes) {
-  std::vector<Wave> waves(1);
-  std::vector<size_t> wave_of(nodes.size());
-  for (NodeId id = 0; id < nodes.size(); ++id) {
-    for (const NodeId input : nodes[id].inputs) wave_of[id] = std::max(wave_of[id], wave_of[input]);
-    const bool is_pending = nodes[id].op_as<Pending>() != nullptr;
-    if (is_pending && ++wave_of[id] == waves.size()) waves.emplace_back();
-    (is_pending ? waves[wave_of[id]].pending : waves[wave_of[id]].others).push_back(id);
-  }
-  return waves;
-}
-
 /// In the order in which they are ready.
 std::vector<std::vector<NodeId>> bundles_of(const Nodes& nodes, std::vector<NodeId> pending) {
   const auto depth = [&](NodeId id) { return nodes[id].depth; };

@@ -25,13 +25,14 @@ enum class Holding {
 };
 
 /// Turns a whole value into a term, so that a sum over the ranks counts it once.
-struct OnFirstRank final : Builtin {
-  explicit OnFirstRank(bool is_first_rank) : is_first(is_first_rank) {}
-  std::string_view name() const override { return "on_rank_0"; }
+struct CountOnce final : Builtin {
+  std::string_view name() const override { return "count_once"; }
+  bool is_random() const override { return true; }
   Type infer(Inference& in) const override { return in.type(0); }
   void run(Kernel& kernel) const override {
     const Slot& whole = frame_of(kernel).input(0);
     Slot& out = *frame_of(kernel).output;
+    const bool is_first = frame_of(kernel).environment->share.is_first;
     out.row_count = is_first ? whole.row_count : 0;
     std::copy_n(whole.ints, out.row_count, out.ints);
     if (is_first) {
@@ -40,15 +41,13 @@ struct OnFirstRank final : Builtin {
       std::fill_n(out.floats, out.float_count(), 0.0F);
     }
   }
-
-  bool is_first;
 };
 
 bool is_tensor(const Type& type) { return type.kind == Kind::DENSE || type.kind == Kind::IDS; }
 
 class Placer {
  public:
-  explicit Placer(int rank) : rank_(rank) {}
+  explicit Placer(std::string_view way_out) : way_out_(way_out) {}
 
   /// Every rank has a share of one batch.
   NodeId place_in_global_batch(const Graph& graph, Node node) {
@@ -80,9 +79,9 @@ class Placer {
     }
     if (node.op_as<GradientMarker>() != nullptr) return exchanged(graph, node.inputs[0], sum_kind(node.type));
     if (node.type.kind == Kind::UPDATE) {
-      throw Error(located(node, fmt::format("the gradient of \"{}\" would differ between ranks; with Batches::PER_RANK "
+      throw Error(located(node, fmt::format("the gradient of \"{}\" would differ between ranks; with {} "
                                             "it must come from compute_gradients, and depend on no feed after that",
-                                            Access::nodes(graph)[node.inputs[0]].name)));
+                                            Access::nodes(graph)[node.inputs[0]].name, way_out_)));
     }
     return add(graph, node, Holding::OWN_EXAMPLES);
   }
@@ -93,6 +92,8 @@ class Placer {
     return Access::nodes(graph)[id].type == Type::dense({}) ? exchanged(graph, id, Exchanged::DENSE_SUM) : id;
   }
 
+  bool is_whole(NodeId id) const { return holdings_.at(id) == Holding::WHOLE; }
+
   std::vector<GlobalLength> lengths;
 
  private:
@@ -100,11 +101,12 @@ class Placer {
     return type.kind == Kind::DENSE ? Exchanged::DENSE_SUM : Exchanged::SPARSE_SUM;
   }
 
-  [[noreturn]] static void refuse(const Node& node) {
+  [[noreturn]] void refuse(const Node& node) const {
     throw Error(located(
-        node, fmt::format("{}, and does not treat examples separately, so the batch cannot be split across ranks; feed "
-                          "each rank its own rows with Batches::PER_RANK{}",
-                          describe(node), node.op_as<Builtin>() == nullptr ? ", or override separates_examples" : "")));
+        node, fmt::format("{}, and does not treat examples separately, so the batch cannot be split across ranks; "
+                          "for a loss that is computed on each part separately, use {}{}",
+                          describe(node), way_out_,
+                          node.op_as<Builtin>() == nullptr ? ", or override separates_examples" : "")));
   }
 
   int64_t count(const Node& node, Holding holding) const {
@@ -128,9 +130,7 @@ class Placer {
   }
 
   NodeId as_term(const Graph& graph, NodeId id) {
-    return holdings_.at(id) == Holding::TERM
-               ? id
-               : add_after(graph, id, std::make_shared<OnFirstRank>(rank_ == 0), Holding::TERM);
+    return holdings_.at(id) == Holding::TERM ? id : add_after(graph, id, std::make_shared<CountOnce>(), Holding::TERM);
   }
 
   NodeId summed(const Graph& graph, NodeId id) {
@@ -144,6 +144,7 @@ class Placer {
     if (kind == Exchanged::SPARSE_SUM) {
       const ContextGuard context(graph, {.scope = source.name + "/", .phase = source.phase, .where = source.where});
       sent = Access::id(coalesce(Access::value(graph, id).as<IndexedSlices>()));
+      holdings_.emplace(sent, holdings_.at(id));
     }
     Type type = Access::nodes(graph)[sent].type;
     if (kind != Exchanged::DENSE_SUM) {
@@ -153,21 +154,35 @@ class Placer {
     return exchanged_[id] = add_after(graph, sent, std::make_shared<Pending>(kind, type), Holding::WHOLE);
   }
 
-  int rank_;
+  std::string_view way_out_;
   std::unordered_map<NodeId, Holding> holdings_;
   std::unordered_map<NodeId, NodeId> exchanged_;
 };
 
 }  // namespace
 
-PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, int rank) {
-  Placer placer(rank);
+std::vector<Wave> waves_of(const Nodes& nodes) {
+  std::vector<Wave> waves(1);
+  std::vector<size_t> wave_of(nodes.size());
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    for (const NodeId input : nodes[id].inputs) wave_of[id] = std::max(wave_of[id], wave_of[input]);
+    const bool is_pending = nodes[id].op_as<Pending>() != nullptr;
+    if (is_pending && ++wave_of[id] == waves.size()) waves.emplace_back();
+    (is_pending ? waves[wave_of[id]].pending : waves[wave_of[id]].others).push_back(id);
+  }
+  return waves;
+}
+
+PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view way_out) {
+  Placer placer(way_out);
   Program placed = rewrite(program, "place_exchanges", [&](const Graph& graph, Node node) {
     return batches == distributed::Batches::GLOBAL ? placer.place_in_global_batch(graph, std::move(node))
                                                    : placer.place_in_own_batch(graph, node);
   });
   for (NodeId& fetch : placed.fetches) fetch = placer.fetched(placed.graph, fetch, batches);
-  return {std::move(placed), std::move(placer.lengths)};
+  std::vector<bool> is_whole(placed.nodes().size());
+  for (NodeId id = 0; id < placed.nodes().size(); ++id) is_whole[id] = placer.is_whole(id);
+  return {std::move(placed), std::move(placer.lengths), std::move(is_whole)};
 }
 
 }  // namespace lacuna::detail

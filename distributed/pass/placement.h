@@ -1,4 +1,4 @@
-// The first half of the allreduce pass: where values must cross ranks for a step to be exact.
+// The first half of either distributed pass: where values must cross ranks for a step to be exact.
 #pragma once
 
 #include <lacuna/distributed/allreduce.h>
@@ -13,7 +13,7 @@ namespace lacuna::detail {
 
 enum class Exchanged { DENSE_SUM, SPARSE_SUM, EXAMPLES };
 
-/// A value that must cross ranks. It never runs: `bundle_exchanges` replaces it.
+/// A value that must cross ranks. It never runs: the second half of the pass replaces it.
 struct Pending final : Builtin {
   Pending(Exchanged what, Type result) : kind(what), type(std::move(result)) {}
   std::string_view name() const override { return "pending_exchange"; }
@@ -34,9 +34,20 @@ struct GlobalLength {
 struct PlacedProgram {
   Program program;
   std::vector<GlobalLength> lengths;
+  /// For each node, whether it is the same on every rank.
+  std::vector<bool> is_whole;
 };
 
-/// Throws, naming the node, for what it cannot make exact.
-PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, int rank);
+/// The nodes that wait for the same number of exchanges, one after another. The Pending ones are the last of those, so
+/// none depends on another.
+struct Wave {
+  std::vector<NodeId> pending;
+  std::vector<NodeId> others;
+};
+/// The first wave has nothing pending.
+std::vector<Wave> waves_of(const Nodes& nodes);
+
+/// Throws for what it cannot make exact, naming the node and `way_out`: what the strategy calls Batches::PER_RANK.
+PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view way_out);
 
 }  // namespace lacuna::detail

@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kIdSlack = 7;
 
 template <class IdAt>
-void write_ids(int64_t count, int64_t id_bytes, const IdAt& id_at, Message& message) {
+void pack_ids(int64_t count, int64_t id_bytes, const IdAt& id_at, Message& message) {
   message.put(count);
   if (count == 0) return;
   const std::span<std::byte> field = message.add<std::byte>(count * id_bytes + kIdSlack);
@@ -48,15 +48,19 @@ std::span<const float> RowFormat::read_values(Reader& reader, int64_t count, std
   return std::span(scratch).first(halves.size());
 }
 
+void RowFormat::write_ids(std::span<const int64_t> ids, Message& message) const {
+  pack_ids(
+      std::ssize(ids), id_bytes(), [&](int64_t i) { return ids[i]; }, message);
+}
+
 void RowFormat::write(const RowsView& rows, Message& message) const {
-  write_ids(
-      std::ssize(rows.ids), id_bytes(), [&](int64_t i) { return rows.ids[i]; }, message);
+  write_ids(rows.ids, message);
   write_values({rows.values, rows.ids.size() * width}, message);
 }
 
 void RowFormat::write(const RowsView& rows, std::span<const int64_t> positions, Message& message) const {
   const int64_t count = std::ssize(positions);
-  write_ids(
+  pack_ids(
       count, id_bytes(), [&](int64_t i) { return rows.ids[positions[i]]; }, message);
   if (wire_format == distributed::WireFormat::FLOAT32) {
     return gather_rows({rows.values, width, positions}, message.add<float>(count * width).data());
@@ -87,16 +91,20 @@ int64_t RowFormat::read_ids(Reader& reader, std::vector<int64_t>& ids) const {
   return count;
 }
 
-void RowMerger::number(std::span<const int64_t> ids, int64_t width, SlicesTensor& sum) {
+void IdNumbering::number(std::span<const int64_t> ids, std::vector<int64_t>& distinct) {
   if (std::ssize(ids) > DistinctIds::kMostIds) throw Error("one sum takes fewer than 2^31 rows");
   buckets_.resize(DistinctIds::bucket_count(std::ssize(ids)));
-  targets_.resize(ids.size());
-  sum.indices.resize(ids.size());
-  DistinctIds distinct(buckets_, sum.indices.data());
-  std::ranges::transform(ids, targets_.begin(), [&](int64_t id) { return distinct.number(id); });
-  sum.indices.resize(distinct.count());
-  sum.values.shape = {distinct.count(), width};
-  sum.values.values.resize(distinct.count() * width);
+  numbers.resize(ids.size());
+  distinct.resize(ids.size());
+  DistinctIds seen(buckets_, distinct.data());
+  std::ranges::transform(ids, numbers.begin(), [&](int64_t id) { return seen.number(id); });
+  distinct.resize(seen.count());
+}
+
+void RowMerger::number(std::span<const int64_t> ids, int64_t width, SlicesTensor& sum) {
+  targets_.number(ids, sum.indices);
+  sum.values.shape = {std::ssize(sum.indices), width};
+  sum.values.values.resize(sum.indices.size() * width);
 }
 
 void RowMerger::merge(const RowFormat& format, std::span<Reader> messages, SlicesTensor& sum) {
@@ -108,7 +116,7 @@ void RowMerger::merge(const RowFormat& format, std::span<Reader> messages, Slice
     Reader(message).take<std::byte>(counts.back() * format.width * format.value_bytes());
   }
   number(ids_, format.width, sum);
-  std::span<const int64_t> targets = targets_;
+  std::span<const int64_t> targets = targets_.numbers;
   int64_t started = 0;
   for (size_t i = 0; i < messages.size(); ++i) {
     const float* values = format.read_values(messages[i], counts[i], scratch).data();
@@ -129,7 +137,7 @@ void RowMerger::concatenate(const RowFormat& format, std::span<Reader> messages,
 
 RowsView RowMerger::coalesce(const RowsView& rows) {
   number(rows.ids, rows.width, coalesced_);
-  accumulate_rows(rows.values, rows.width, targets_, 0, coalesced_.values.values.data());
+  accumulate_rows(rows.values, rows.width, targets_.numbers, 0, coalesced_.values.values.data());
   return RowsView::of(coalesced_);
 }
 

@@ -31,6 +31,8 @@ struct RowFormat {
   void write(const RowsView& rows, Message& message) const;
   void write(const RowsView& rows, std::span<const int64_t> positions, Message& message) const;
 
+  /// The count and the ids alone.
+  void write_ids(std::span<const int64_t> ids, Message& message) const;
   /// Reads the count and the ids, which are added to `ids`. Returns the count.
   int64_t read_ids(Reader& reader, std::vector<int64_t>& ids) const;
 
@@ -43,6 +45,18 @@ struct RowFormat {
   /// One more than the highest id of any rank.
   int64_t id_limit = 0;
   distributed::WireFormat wire_format = distributed::WireFormat::FLOAT32;
+};
+
+/// Numbers ids in the order they first appear. Its memory is kept from call to call.
+class IdNumbering {
+ public:
+  void number(std::span<const int64_t> ids, std::vector<int64_t>& distinct);
+
+  /// For each id of the last call, its place in `distinct`.
+  std::vector<int64_t> numbers;
+
+ private:
+  std::vector<int32_t> buckets_;
 };
 
 /// Sums rows by id. Its memory is kept from call to call.
@@ -65,8 +79,7 @@ class RowMerger {
   void number(std::span<const int64_t> ids, int64_t width, SlicesTensor& sum);
 
   std::vector<int64_t> ids_;
-  std::vector<int64_t> targets_;
-  std::vector<int32_t> buckets_;
+  IdNumbering targets_;
   SlicesTensor coalesced_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <set>
 
@@ -15,6 +16,12 @@ namespace {
 
 const Op* op_of(const Feed& feed) { return Access::node(FeedAccess::handle(feed)).op.get(); }
 
+size_t share_count(const Nodes& nodes) {
+  int32_t last = 0;
+  for (NodeId id = 0; id < nodes.size(); ++id) last = std::max(last, nodes[id].share);
+  return last + 1;
+}
+
 }  // namespace
 
 CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches,
@@ -23,14 +30,15 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::v
       program_(std::move(program)),
       fetches_(std::move(fetches)),
       distributed_(std::move(distributed)),
-      environment_{.training = program_.training},
+      feed_nodes_(share_count(program_.nodes())),
+      environments_(feed_nodes_.size(), {.training = program_.training}),
       slots_(program_.nodes().size()) {
   const Nodes& nodes = program_.nodes();
   for (NodeId id = 0; id < nodes.size(); ++id) {
     slots_[id] = nodes[id].op_as<Constant>() != nullptr ? constant_slot(nodes[id]) : Slot{.node = &nodes[id]};
     for (const NodeId input : nodes[id].inputs) frame_inputs_.push_back(&slots_[input]);
     if (nodes[id].op_as<Placeholder>() == nullptr) continue;
-    feed_nodes_.emplace(nodes[id].op.get(), id);
+    feed_nodes_[nodes[id].share].emplace(nodes[id].op.get(), id);
     required_feeds_.push_back(id);
   }
   std::span<const Slot* const> inputs = frame_inputs_;
@@ -38,7 +46,7 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::v
     const auto* builtin = nodes[id].op_as<Builtin>();
     frames_.push_back({.inputs = inputs.first(nodes[id].inputs.size()),
                        .output = &slots_[id],
-                       .environment = &environment_,
+                       .environment = &environments_[nodes[id].share],
                        .is_view = builtin != nullptr && builtin->is_view()});
     inputs = inputs.subspan(nodes[id].inputs.size());
   }
@@ -69,8 +77,9 @@ void CompiledStep::group_shapes() {
   for (NodeId id = 0; id < std::ssize(slots_); ++id) {
     const Node& node = *slots_[id].node;
     if (node.op_as<Variable>() != nullptr) continue;
-    const auto [group, is_new] = groups.emplace(to_string(node.type.shape), shapes_.size());
-    if (is_new) shapes_.push_back({.shape = &node.type.shape});
+    const auto [group, is_new] =
+        groups.emplace(std::to_string(node.share) + to_string(node.type.shape), shapes_.size());
+    if (is_new) shapes_.push_back({.shape = &node.type.shape, .share = node.share});
     shapes_[group->second].members.push_back(id);
     const auto* builtin = node.op_as<Builtin>();
     for (const Shape& dims :
@@ -83,15 +92,17 @@ void CompiledStep::group_shapes() {
   symbols_.assign(symbols.begin(), symbols.end());
 }
 
-void CompiledStep::attach_feeds(std::span<const Feed> feeds) {
-  for (const Feed& feed : feeds) {
-    const auto found = feed_nodes_.find(op_of(feed));
-    if (found == feed_nodes_.end()) continue;
-    // The planner never lets an output take a feed's memory.
-    const BagsView& data = FeedAccess::data(feed);
-    slots_[found->second].floats = const_cast<float*>(data.weights.data());
-    slots_[found->second].ints = const_cast<int64_t*>(data.ids.data());
-    slots_[found->second].offsets = data.offsets.data();
+void CompiledStep::attach_feeds(std::span<const Share> shares) {
+  for (size_t share = 0; share < shares.size(); ++share) {
+    for (const Feed& feed : shares[share].feeds) {
+      const auto found = feed_nodes_[share].find(op_of(feed));
+      if (found == feed_nodes_[share].end()) continue;
+      // The planner never lets an output take a feed's memory.
+      const BagsView& data = FeedAccess::data(feed);
+      slots_[found->second].floats = const_cast<float*>(data.weights.data());
+      slots_[found->second].ints = const_cast<int64_t*>(data.ids.data());
+      slots_[found->second].offsets = data.offsets.data();
+    }
   }
 }
 
@@ -110,22 +121,24 @@ void CompiledStep::require_feeds(std::span<const Feed> feeds) {
   }
 }
 
-void CompiledStep::resize(Bindings bindings) {
-  if (sized_ && bindings == environment_.bindings) return;
+void CompiledStep::resize(std::span<const Share> shares) {
+  if (sized_ && std::ranges::equal(shares, environments_, {}, &Share::bindings, &Environment::bindings)) return;
   sized_ = false;
+  Bindings needed;
   Bindings capacity = capacity_;
   for (const std::string& symbol : symbols_) {
-    const int64_t length = bound_value(symbol, bindings);
+    int64_t& length = needed[symbol];
+    for (const Share& share : shares) length = std::max(length, bound_value(symbol, share.bindings));
     // A length that has grown once will grow again, as the ids in a batch of bags do: leave it some room.
     int64_t& planned = capacity[symbol];
     if (length > planned) planned = std::max(length, planned + planned / 4);
   }
-  if (!planned_ || capacity != capacity_) replan(std::move(capacity), bindings);
+  if (!planned_ || capacity != capacity_) replan(std::move(capacity), needed);
   for (ShapeGroup& group : shapes_) {
-    group.lengths = evaluate(*group.shape, bindings);
+    group.lengths = evaluate(*group.shape, shares[group.share].bindings);
     for (const NodeId id : group.members) slots_[id].set_shape(group.lengths);
   }
-  environment_.bindings = std::move(bindings);
+  for (size_t share = 0; share < shares.size(); ++share) environments_[share].bindings = shares[share].bindings;
   sized_ = true;
 }
 
@@ -187,6 +200,23 @@ Result CompiledStep::collect() const {
   return result;
 }
 
+Result CompiledStep::skipped_result(const Bindings& bindings) const {
+  Result result;
+  result.skipped_ = true;
+  for (const Value& fetch : fetches_) {
+    std::vector<int64_t> shape = evaluate(fetch.shape(), bindings);
+    if (fetch.is<Dense>()) {
+      std::vector<float> values(element_count(shape), std::numeric_limits<float>::quiet_NaN());
+      result.values_.emplace_back(fetch, Tensor<float>{std::move(shape), std::move(values)});
+    } else if (fetch.is<Ids>()) {
+      result.values_.emplace_back(fetch, Tensor<int64_t>{.shape = {0}});
+    } else {
+      result.values_.emplace_back(fetch, SlicesTensor{.values = {.shape = {0, shape[1]}}});
+    }
+  }
+  return result;
+}
+
 Result CompiledStep::run(std::span<const Feed> feeds) {
   const std::lock_guard lock(state_->mutex);
   try {
@@ -198,20 +228,36 @@ Result CompiledStep::run(std::span<const Feed> feeds) {
 }
 
 Result CompiledStep::run_locked(std::span<const Feed> feeds) {
-  Bindings bindings = bind_symbols(state_->graph, feeds);
+  const Share fed{feeds, bind_symbols(state_->graph, feeds)};
   require_feeds(feeds);
-  attach_feeds(distributed_ ? distributed_->begin(feeds, bindings, environment_.share) : feeds);
-  resize(std::move(bindings));
-  environment_.threads = state_->threads.count();
-  environment_.seed = state_->seed;
-  environment_.step = state_->step_count;
+  if (!distributed_) {
+    state_->require_current();
+    return run_shares({&fed, 1});
+  }
+  // A program in which nothing depends on the examples has no use for the subsets' shares.
+  std::optional<Result> result = distributed_->call(
+      fed, [this](std::span<const Share> shares) { return run_shares(shares.first(environments_.size())); });
+  return result ? *std::move(result) : skipped_result(fed.bindings);
+}
+
+Result CompiledStep::run_shares(std::span<const Share> shares) {
+  attach_feeds(shares);
+  resize(shares);
+  const int threads = state_->threads.count();
+  for (size_t share = 0; share < shares.size(); ++share) {
+    Environment& environment = environments_[share];
+    environment.threads = threads;
+    environment.seed = state_->seed;
+    environment.step = state_->step_count;
+    environment.share = shares[share].place;
+  }
 
   Result result;
-  const bool parallel = environment_.threads > 1 || (distributed_ && !state_->options.serial);
+  const bool parallel = threads > 1 || (distributed_ && !state_->options.serial);
   const auto both_stages = [&] {
     compute_.run(frames_, parallel, distributed_.get());
     result = collect();
-    write_.run(frames_, environment_.threads > 1, nullptr);
+    write_.run(frames_, threads > 1, nullptr);
   };
   if (parallel) {
     state_->threads.execute(std::cref(both_stages));

@@ -31,9 +31,10 @@ class CompiledStep {
   int64_t planned_bytes() const;
 
  private:
-  /// The nodes of one symbolic shape, and its lengths in this step.
+  /// The nodes of one share and one symbolic shape, and its lengths in this step.
   struct ShapeGroup {
     const Shape* shape = nullptr;
+    int32_t share = 0;
     std::vector<int64_t> lengths{};
     std::vector<NodeId> members{};
   };
@@ -41,24 +42,27 @@ class CompiledStep {
   void attach_variables();
   void group_shapes();
   Result run_locked(std::span<const Feed> feeds);
+  Result run_shares(std::span<const Share> shares);
   void require_feeds(std::span<const Feed> feeds);
-  void attach_feeds(std::span<const Feed> feeds);
-  void resize(Bindings bindings);
+  void attach_feeds(std::span<const Share> shares);
+  void resize(std::span<const Share> shares);
   void replan(Bindings capacity, const Bindings& needed);
   Result collect() const;
+  Result skipped_result(const Bindings& bindings) const;
 
   std::shared_ptr<State> state_;
   Program program_;
   std::vector<Value> fetches_;
   /// Null without a strategy.
   std::unique_ptr<DistributedStep> distributed_;
-  /// From the op of each feed that the program reads to its node.
-  std::unordered_map<const Op*, NodeId> feed_nodes_;
+  /// For each share, from the op of each feed that the program reads to its node.
+  std::vector<std::unordered_map<const Op*, NodeId>> feed_nodes_;
   std::vector<NodeId> required_feeds_;
   std::vector<ShapeGroup> shapes_;
   std::vector<std::string> symbols_;
 
-  Environment environment_;
+  /// One for each share.
+  std::vector<Environment> environments_;
   std::vector<Slot> slots_;
   std::vector<const Slot*> frame_inputs_;
   std::vector<Frame> frames_;

@@ -6,6 +6,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "graph/passes/program.h"
@@ -13,15 +14,24 @@
 
 namespace lacuna::detail {
 
+/// Feeds, with the symbols as they make them.
+struct Share {
+  std::span<const Feed> feeds{};
+  Bindings bindings{};
+  BatchShare place{};
+};
+
 /// Goes with one compiled step. Its calls come with the State's mutex held.
 class DistributedStep {
  public:
   virtual ~DistributedStep() = default;
 
-  /// Starts a call. Returns the feeds that this rank works on, which last until the next call, and changes `bindings`
-  /// and `share` to match.
-  virtual std::span<const Feed> begin(std::span<const Feed> feeds, Bindings& bindings, BatchShare& share) = 0;
-  /// Runs a collective node on the communication thread.
+  /// Runs the program, given a Share for each of its nodes' `share` numbers.
+  using Run = std::function<Result(std::span<const Share>)>;
+
+  /// Makes one call on what the user fed. Returns nothing if this rank has to skip it.
+  virtual std::optional<Result> call(const Share& fed, const Run& run) = 0;
+  /// Runs a collective node: on the communication thread, if other nodes could go on meanwhile.
   virtual void post(std::function<void()> work) = 0;
   /// The call had nothing to do for this long but wait for collective nodes.
   virtual void count_wait(double seconds) = 0;

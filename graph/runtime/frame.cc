@@ -71,7 +71,7 @@ bool Kernel::training() const {
 
 float Kernel::uniform(int64_t element) const {
   if (!frame_.output->node->op->is_random()) fail("an op that draws random numbers must be random");
-  return frame_.random(frame_.output->node->name).uniform(frame_.elements_before(*frame_.output) + element);
+  return frame_.random(frame_.output->node->written_name()).uniform(frame_.elements_before(*frame_.output) + element);
 }
 
 void Kernel::fail(std::string_view problem) const { throw Error(detail::located(*frame_.output->node, problem)); }
@@ -94,6 +94,7 @@ Slot constant_slot(const Node& node) {
 }
 
 void run_node(const Frame& frame) {
+  if (frame.environment->share.is_idle) return;
   if (frame.is_view) {
     frame.output->floats = frame.input(0).floats;
     frame.output->ints = frame.input(0).ints;

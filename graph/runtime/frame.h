@@ -47,9 +47,13 @@ struct BatchShare {
   int64_t first_example = 0;
   /// If the ranks share one batch, the symbols as they are for the whole of it. Otherwise empty.
   Bindings whole{};
+  /// True for one share in the job: the one that counts the terms which involve no examples.
+  bool is_first = true;
+  /// Its nodes are not run, since nothing will read them.
+  bool is_idle = false;
 };
 
-/// What is the same for all the nodes of a step.
+/// What is the same for all the nodes of a step that work on one share.
 struct Environment {
   uint64_t seed = 0;
   int64_t step = 0;

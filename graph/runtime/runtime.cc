@@ -57,11 +57,14 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
 struct LockedValues {
   LockedValues(detail::State& state, const Value& variable)
       : lock(state.mutex),
-        edits(state.edits),
+        owner(state),
         storage(state.storage(own_node(state, variable))),
         values(reinterpret_cast<float*>(storage.bytes.data()), storage.bytes.size() / sizeof(float)) {}
 
-  Tensor<float> copy() const { return {storage.shape, {values.begin(), values.end()}}; }
+  Tensor<float> copy() const {
+    owner.require_current();
+    return {storage.shape, {values.begin(), values.end()}};
+  }
 
   void check_size(size_t given, size_t wanted) const {
     if (given != wanted)
@@ -71,7 +74,7 @@ struct LockedValues {
   void assign(std::span<const float> given) const {
     check_size(given.size(), values.size());
     std::ranges::copy(given, values.begin());
-    ++edits;
+    ++owner.edits;
   }
 
   std::span<float> row(int64_t index) const {
@@ -82,7 +85,7 @@ struct LockedValues {
   }
 
   std::lock_guard<std::mutex> lock;
-  int64_t& edits;
+  detail::State& owner;
   const detail::Storage& storage;
   std::span<float> values;
 };
@@ -125,6 +128,7 @@ Tensor<float> Runtime::read_rows(const Table& table) const { return LockedValues
 
 Tensor<float> Runtime::read_rows(const Table& table, const std::vector<int64_t>& rows) const {
   const LockedValues stored(*state_, table);
+  state_->require_current();
   Tensor<float> copy{.shape = {std::ssize(rows), table.row_width()}};
   copy.values.resize(rows.size() * table.row_width());
   auto out = copy.values.begin();
@@ -143,7 +147,7 @@ void Runtime::write_rows(const Table& table, const std::vector<int64_t>& rows, s
   std::vector<std::span<float>> targets(rows.size());
   std::ranges::transform(rows, targets.begin(), [&](int64_t row) { return stored.row(row); });
   for (size_t i = 0; i < rows.size(); ++i) std::ranges::copy(values.subspan(i * width, width), targets[i].begin());
-  ++stored.edits;
+  ++state_->edits;
 }
 
 Result Step::operator()(std::span<const Feed> feeds) const { return compiled_->run(feeds); }

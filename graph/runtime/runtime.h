@@ -60,6 +60,10 @@ class Feed {
 /// Owns the values that a step fetched. All were computed from the weights as they were before the step's update.
 class Result {
  public:
+  /// True only on a worker of a coded run that fell so far behind that it missed this step. Dense values are then NaN,
+  /// and others are empty.
+  bool skipped() const { return skipped_; }
+
   /// The value of a fetch with exactly one element.
   float scalar(const Dense& fetch) const;
 
@@ -78,6 +82,7 @@ class Result {
   const Data& find(const Value& fetch) const;
 
   std::vector<std::pair<Value, Data>> values_;
+  bool skipped_ = false;
 };
 
 /// A compiled computation. It shares its Runtime's weights and keeps them alive; its copies are the same step.

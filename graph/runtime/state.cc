@@ -8,6 +8,14 @@
 #include "graph/sources.h"
 
 namespace lacuna::detail {
+namespace {
+
+Storage storage_of(const Node& node, std::span<std::byte> bytes = {}) {
+  const Variable& variable = *node.op_as<Variable>();
+  return {node.name, variable.shape, node.type.kind == Kind::IDS, variable.role == Role::OPTIMIZER_STATE, bytes};
+}
+
+}  // namespace
 
 State::State(Graph source, const RuntimeOptions& runtime_options)
     : graph(std::move(source)),
@@ -43,9 +51,24 @@ const Storage& State::storage(int32_t node) {
       });
     });
   }
-  Storage storage{
-      source.name, variable.shape, is_integer, variable.role == Role::OPTIMIZER_STATE, {buffer.data(), bytes}};
+  Storage storage = storage_of(source, {buffer.data(), bytes});
   return variables_.emplace(node, Owned{std::move(buffer), std::move(storage)}).first->second.storage;
+}
+
+std::vector<Storage> State::layout() const {
+  const Nodes& nodes = Access::nodes(graph);
+  std::vector<Storage> all;
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    if (nodes[id].op_as<Variable>() != nullptr) all.push_back(storage_of(nodes[id]));
+  }
+  return all;
+}
+
+void State::require_current() const {
+  if (!lineage.is_behind) return;
+  throw Error(
+      "this worker has skipped steps, so its weights are out of date; in a coded run, read, evaluate and save on rank "
+      "0");
 }
 
 std::vector<Storage> State::all_storage() {

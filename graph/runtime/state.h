@@ -29,15 +29,31 @@ struct Storage {
   std::span<std::byte> bytes;
 };
 
+/// Where a replica stands in a coded run, whose ranks cannot stop to compare their weights.
+struct Lineage {
+  /// The same for this Runtime on every rank; 0 before its first step.
+  int64_t replica = 0;
+  /// A digest of the variables, the seed and the step count as they were after `edits` edits. Steps keep equal replicas
+  /// equal.
+  uint64_t origin = 0;
+  int64_t edits = -1;
+  /// It has missed steps, and has not been sent the weights since.
+  bool is_behind = false;
+};
+
 /// `state_of(runtime)` gives a Runtime's.
 class State {
  public:
   State(Graph source, const RuntimeOptions& runtime_options);
 
+  /// What `storage` would give for each variable of the graph, but with no bytes: nothing is initialised.
+  std::vector<Storage> layout() const;
   /// The storage of the graph's variable with this node index, initialised if this is its first use.
   const Storage& storage(int32_t node);
   /// That of every variable of the graph, in the order they were made.
   std::vector<Storage> all_storage();
+  /// Throws if the weights are not those of `step_count`.
+  void require_current() const;
 
   const Graph graph;
   const RuntimeOptions options;
@@ -53,6 +69,7 @@ class State {
   /// Counts the changes to variables that steps did not make, after each of which ranks must compare their replicas.
   int64_t edits = 0;
   std::shared_ptr<const Distribution> distribution;
+  Lineage lineage;
   bool has_training_step = false;
 
  private:

@@ -23,6 +23,7 @@ struct Network {
   detail::LinkOptions link{.timeout_seconds = 60};
   /// Sees, and may change, each data message as it is sent. It is called on the sender's thread.
   std::function<void(int from, int to, Bytes& message)> on_send{};
+  bool outlives_ranks = false;
 };
 
 class ThreadTransport final : public detail::Transport {
@@ -42,7 +43,7 @@ class ThreadTransport final : public detail::Transport {
 
   Request send(int to, detail::Tag tag, std::span<const std::byte> bytes) override {
     Bytes message(bytes.begin(), bytes.end());
-    if (network_.on_send && tag == detail::Tag::DATA) network_.on_send(rank_, to, message);
+    if (network_.on_send && tag != detail::Tag::NOTICE) network_.on_send(rank_, to, message);
     Mailbox& mailbox = mailboxes_[to];
     const std::lock_guard lock(mailbox.mutex);
     mailbox.waiting[{tag, rank_}].push_back(std::move(message));
@@ -68,7 +69,8 @@ class ThreadTransport final : public detail::Transport {
     return 0;
   }
 
-  bool finished(Request /*request*/) override { return true; }
+  bool outlives_ranks() const override { return network_.outlives_ranks; }
+  bool finished(Request& /*request*/) override { return true; }
 
   void idle(detail::Clock::duration /*quiet*/) override {
     std::unique_lock lock(own_.mutex);

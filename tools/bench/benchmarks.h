@@ -9,10 +9,20 @@
 
 namespace lacuna::bench {
 
+struct CodedSettings {
+  std::string data;
+  /// The first column if empty.
+  std::string label;
+  int steps = 100;
+  int delay_ms = 150;
+  int most_load = 5;
+};
+
 struct Settings {
   int threads = 0;
   bool json = false;
   bool sweep = false;
+  CodedSettings coded;
 };
 
 /// Names and words are the benchmark's own, and hold nothing that JSON would need escaped.
@@ -39,6 +49,9 @@ std::vector<Line> aggregation(const Settings& settings);
 
 /// Each sparse allreduce, and a raw allgather, on the ranks of this job. Only rank 0 gets the lines.
 std::vector<Line> allreduce(const Settings& settings);
+
+/// Training with each gradient code, and with allreduce, on the ranks of this job. Only rank 0 gets the lines.
+std::vector<Line> coded(const Settings& settings);
 
 /// The time to differentiate, compile and run chains of growing length.
 std::vector<Line> chain(const Settings& settings);

@@ -19,6 +19,16 @@ int main(int argc, char** argv) try {
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
   add("allreduce", "Under mpirun: each sparse allreduce, and a raw allgather", bench::allreduce)
       ->add_flag("--sweep", settings.sweep, "Over a range of sizes and densities");
+  CLI::App* coded =
+      add("coded", "Under mpirun: logistic regression with each gradient code, with injected delays", bench::coded);
+  coded->add_option("DATA", settings.coded.data, "A CSV file of categories, with a header")->required();
+  coded->add_option("--label", settings.coded.label, "The column to predict; by default the first");
+  coded->add_option("--steps", settings.coded.steps, "Steps in each run; 100 by default")
+      ->check(CLI::Range(1, 1'000'000));
+  coded->add_option("--delay-ms", settings.coded.delay_ms, "One worker's delay in each step; 150 by default")
+      ->check(CLI::Range(0, 60'000));
+  coded->add_option("--max-load", settings.coded.most_load, "The largest d to try; 5 by default")
+      ->check(CLI::Range(2, 16));
   add("chain", "Time to differentiate, compile and run chains of up to 200,000 nodes", bench::chain);
   try {
     app.parse(argc, argv);

@@ -3,6 +3,7 @@
 
 #include <lacuna/autodiff/gradients.h>
 #include <lacuna/distributed/allreduce.h>
+#include <lacuna/distributed/coded.h>
 #include <lacuna/graph/error.h>
 
 #include <cstdint>
@@ -19,6 +20,8 @@ class UsageError : public Error {
 };
 
 struct TrainOptions {
+  bool is_coded() const { return stragglers || reduction; }
+
   std::string data;
   std::string test;
   std::string out;
@@ -43,12 +46,27 @@ struct TrainOptions {
   int threads = 0;
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
 
-  distributed::AllreduceOptions allreduce;
+  std::optional<distributed::Algorithm> allreduce;
+  std::optional<int> stragglers;
+  std::optional<int> reduction;
   distributed::WorldOptions world;
+};
+
+struct PlanOptions {
+  /// What is given beside it replaces what is fitted to it.
+  std::string report;
+  std::optional<int> workers;
+  std::optional<double> t1;
+  std::optional<double> rate1;
+  std::optional<double> t2;
+  std::optional<double> rate2;
+  std::optional<double> growth;
+  int most_load = 16;
 };
 
 /// Returns the exit status, having printed the cause of a failed run: under mpirun, one rank prints for all.
 int train(const TrainOptions& options);
 void predict(const std::string& model_path, const std::string& data_path);
+void plan(const PlanOptions& options);
 
 }  // namespace lacuna::cli

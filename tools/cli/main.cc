@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 
+#include "distributed/coding/design.h"
 #include "distributed/sparse/algorithms.h"
 #include "io/text.h"
 #include "tools/cli/commands.h"
@@ -97,10 +98,13 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
   add_choice(
       command, "--allreduce", names,
       [names, &options](FlagValue name) {
-        options.allreduce.algorithm =
-            static_cast<distributed::Algorithm>(std::ranges::find(names, name) - names.begin());
+        options.allreduce = static_cast<distributed::Algorithm>(std::ranges::find(names, name) - names.begin());
       },
       "How sparse gradients are summed across ranks: ");
+  add_number(command, "--stragglers", options.stragglers, 0, detail::kMostWorkers,
+             "Sum by a gradient code, and do without this many workers of each group; rank 0 coordinates");
+  add_number(command, "--reduction", options.reduction, 1, detail::kMostWorkers,
+             "Sum by a gradient code, with replies this many times shorter");
   add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
              "Seconds to wait for a silent rank; 300 by default");
 }
@@ -132,6 +136,27 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   return &command;
 }
 
+CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
+  constexpr double kShortest = 1e-12;
+  constexpr double kLongest = 1e12;
+  constexpr int kMostLoad = 64;
+  CLI::App& command = *app.add_subcommand("plan", "Print the expected step time of each gradient code, and the best");
+  command.footer(
+      "A worker with load d and reduction m answers after d T1 + d^growth T2 / m.\n\n"
+      "Examples:\n  lacuna plan --workers 8 --t1 1.6 --rate1 0.8 --t2 6 --rate2 0.1\n  lacuna plan --report run.json");
+  add_text(command, "--report", options.report, "FILE",
+           "Fit the times to a coded run's report; --stragglers 0 fits best");
+  add_number(command, "--workers", options.workers, 1, detail::kMostWorkers, "The ranks, less the coordinator");
+  add_number(command, "--t1", options.t1, 0.0, kLongest, "The least of T1, the time to compute one subset's gradient");
+  add_number(command, "--rate1", options.rate1, kShortest, kLongest, "The rate of the exponential rest of T1");
+  add_number(command, "--t2", options.t2, 0.0, kLongest, "The least of T2, the time to send that gradient whole");
+  add_number(command, "--rate2", options.rate2, kShortest, kLongest, "The rate of the exponential rest of T2");
+  add_number(command, "--growth", options.growth, 0.0, 1.0,
+             "0, the default, for dense gradients; 1 if subsets share no rows");
+  add_number(command, "--max-load", options.most_load, 1, kMostLoad, "The largest d to consider; 16 by default");
+  return &command;
+}
+
 int run_command(int argc, char** argv) {
   CLI::App app("Trains embedding-heavy models on CPUs.", "lacuna");
   app.require_subcommand(0, 1);
@@ -145,6 +170,9 @@ int run_command(int argc, char** argv) {
   add_text(predict_command, "MODEL", model_path, "FILE", "Saved by lacuna train --out")->required();
   add_text(predict_command, "DATA", data_path, "FILE", "Has the model's columns, in any order")->required();
 
+  PlanOptions plan_options;
+  const CLI::App* const plan_command = add_plan(app, plan_options);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -154,8 +182,13 @@ int run_command(int argc, char** argv) {
     throw UsageError(error.what());
   }
   if (train_command->parsed()) return train(options);
-  if (!predict_command.parsed()) throw UsageError("a command is needed: train or predict");
-  predict(model_path, data_path);
+  if (predict_command.parsed()) {
+    predict(model_path, data_path);
+  } else if (plan_command->parsed()) {
+    plan(plan_options);
+  } else {
+    throw UsageError("a command is needed: train, predict or plan");
+  }
   return 0;
 }
 

@@ -1,13 +1,86 @@
 #include "tools/cli/report.h"
 
+#include <fmt/format.h>
+
+#include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "distributed/coding/design.h"
 #include "io/file.h"
 
 namespace lacuna::cli {
 
+namespace {
+
+using Json = nlohmann::json;
+
+Json durations_json(const detail::Durations& durations) {
+  return {{"shortest", durations.shortest},
+          {"total", durations.total},
+          {"finished", durations.finished},
+          {"unfinished", durations.unfinished}};
+}
+
+detail::Durations durations_in(const Json& json) {
+  return {json.at("shortest"), json.at("total"), json.at("finished"), json.at("unfinished")};
+}
+
+Json coding_json(const distributed::CodedOptions& code, const detail::Period& period) {
+  const auto mean = [](int64_t total, int64_t count) { return total / std::max<int64_t>(1, count); };
+  return {{"workers", period.ranks.size() - 1},
+          {"load", code.stragglers + code.reduction},
+          {"stragglers", code.stragglers},
+          {"reduction", code.reduction},
+          {"late_ranks", late_ranks(period)},
+          {"reply_bytes", mean(period.reply_bytes, period.computing.finished)},
+          {"sum_bytes", mean(period.sum_bytes, period.steps)},
+          {"seconds_computing", durations_json(period.computing)},
+          {"seconds_replying", durations_json(period.replying)}};
+}
+
+bool is_plausible(const detail::Durations& seen) {
+  return seen.finished > 0 && seen.unfinished >= 0 && seen.shortest >= 0 && seen.total >= seen.shortest;
+}
+
+}  // namespace
+
+std::vector<int> late_ranks(const detail::Period& period) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(period.late_steps); ++rank) {
+    if (period.steps > 0 && 10 * period.late_steps[rank] >= 9 * period.steps) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+CodedRun read_coded_run(const std::string& path) try {
+  std::ifstream file(path);
+  if (!file) throw Error(fmt::format("{}: cannot open: {}", path, std::generic_category().message(errno)));
+  const Json json = Json::parse(file);
+  if (json.contains("status") && !json.contains("coding")) {
+    throw Error(fmt::format(
+        "{}: only a coded run on several ranks times its workers; train once more under mpirun, with --stragglers 0",
+        path));
+  }
+  const Json& coding = json.at("coding");
+  const CodedRun run{coding.at("workers"),
+                     coding.at("load"),
+                     coding.at("reduction"),
+                     coding.at("reply_bytes"),
+                     coding.at("sum_bytes"),
+                     durations_in(coding.at("seconds_computing")),
+                     durations_in(coding.at("seconds_replying"))};
+  if (run.reduction < 1 || run.load < run.reduction || run.workers < run.load || run.workers > detail::kMostWorkers ||
+      !(run.reply_bytes > 0) || !(run.sum_bytes > 0) || !is_plausible(run.computing) || !is_plausible(run.replying)) {
+    throw Error(fmt::format("{}: it times no finished step, or its figures are impossible", path));
+  }
+  return run;
+} catch (const Json::exception& error) {
+  throw Error(fmt::format("{}: not a report of `lacuna train`: {}", path, error.what()));
+} catch (const std::ios_base::failure& error) {
+  throw Error(fmt::format("{}: cannot read: {}", path, error.code().message()));
+}
+
 void write_report(const std::string& path, const Report& report) {
-  using Json = nlohmann::json;
   const auto scores_json = [](const Scores& scores) {
     return Json{{"examples", scores.examples}, {"auc", scores.auc}, {"log_loss", scores.log_loss}};
   };
@@ -15,12 +88,15 @@ void write_report(const std::string& path, const Report& report) {
                {"epochs", report.epochs},
                {"steps", report.steps},
                {"seconds", report.seconds}};
-  for (const distributed::Statistics& rank : report.ranks) {
+  for (const distributed::Statistics& rank : report.period.ranks) {
     json["ranks"].push_back({{"examples", rank.examples},
                              {"bytes_sent", rank.bytes_sent},
                              {"bytes_received", rank.bytes_received},
                              {"seconds_waiting", rank.seconds_waiting}});
   }
+  for (size_t rank = 0; rank < report.period.late_steps.size(); ++rank)
+    json["ranks"][rank]["late_steps"] = report.period.late_steps[rank];
+  if (report.coding) json["coding"] = coding_json(*report.coding, report.period);
   if (report.error) json["error"] = *report.error;
   if (report.train) json["train"] = scores_json(*report.train);
   if (report.test) json["test"] = scores_json(*report.test);

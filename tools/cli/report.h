@@ -1,13 +1,14 @@
 // What a training run did, as the JSON of --report.
 #pragma once
 
-#include <lacuna/distributed/world.h>
+#include <lacuna/distributed/coded.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "distributed/period.h"
 #include "tools/cli/scoring.h"
 
 namespace lacuna::cli {
@@ -22,10 +23,28 @@ struct Report {
   int64_t epochs = 0;
   int64_t steps = 0;
   double seconds = 0;
-  /// By rank, for the final model's epochs. After a failure, rank 0's alone.
-  std::vector<distributed::Statistics> ranks{{}};
+  /// The final model's epochs. After a failed allreduce it has rank 0 alone.
+  detail::Period period{.ranks = {{}}};
+  /// If the run was coded.
+  std::optional<distributed::CodedOptions> coding{};
+};
+
+/// The ranks that were late in nine steps of ten, or more.
+std::vector<int> late_ranks(const detail::Period& period);
+
+/// What a report says of a coded run's steps.
+struct CodedRun {
+  int workers = 0;
+  int load = 0;
+  int reduction = 0;
+  /// The means of a step.
+  double reply_bytes = 0;
+  double sum_bytes = 0;
+  detail::Durations computing{};
+  detail::Durations replying{};
 };
 
 void write_report(const std::string& path, const Report& report);
+CodedRun read_coded_run(const std::string& path);
 
 }  // namespace lacuna::cli

@@ -24,8 +24,31 @@ double positive_share(const Examples& examples) {
   return static_cast<double>(std::ranges::count(examples.labels, 1)) / examples.labels.size();
 }
 
+distributed::CodedOptions code_for(const TrainOptions& options) {
+  return {.stragglers = options.stragglers.value_or(0), .reduction = options.reduction.value_or(1)};
+}
+
+Strategy strategy_for(const TrainOptions& options, const distributed::World& world) {
+  if (options.is_coded()) return distributed::coded(world, code_for(options));
+  return distributed::allreduce(world, {options.allreduce.value_or(distributed::Algorithm::AUTO)});
+}
+
+void print_ranks(const TrainOptions& options, int ranks) {
+  const distributed::CodedOptions code = code_for(options);
+  if (!options.is_coded()) {
+    if (ranks > 1) print_progress(fmt::format("{} ranks share each batch", ranks));
+  } else if (ranks == 1) {
+    print_progress("note: one process has no workers, so nothing is coded; start it with mpirun");
+  } else {
+    print_progress(
+        fmt::format("rank 0 coordinates {}; each computes {} of a batch's {}, and {} of each group may be late",
+                    io::counted(ranks - 1, "worker"), code.stragglers + code.reduction,
+                    io::counted(ranks - 1, "subset"), code.stragglers));
+  }
+}
+
 TrainerSettings settings_for(const TrainOptions& options, int64_t dim, const TrainingSet& set,
-                             const distributed::World& world) {
+                             const distributed::World& world, const Strategy& strategy) {
   const int64_t rows = set.examples.features.size();
   const int64_t features = set.schema.feature_count();
   const double share = positive_share(set.examples);
@@ -42,7 +65,9 @@ TrainerSettings settings_for(const TrainOptions& options, int64_t dim, const Tra
                     .batch_size = batch_size,
                     .aggregation_method = options.aggregation_method},
       .runtime = {.seed = options.seed, .threads = options.threads},
-      .strategy = distributed::allreduce(world, options.allreduce)};
+      .world = world,
+      .strategy = strategy,
+      .evaluates = world.rank() == 0 || !options.is_coded()};
 }
 
 /// A rate that is far too high often leaves the weights finite, and useless.
@@ -60,10 +85,13 @@ std::string result_line(std::string_view part, const Scores& scores) {
                      scores.log_loss);
 }
 
-/// Fills in the report as it goes, so that a failed run's tells how far it came. Every rank reads the same rows and
-/// holds the same weights, so all come to the same decisions; only rank 0 writes anything.
+/// Fills in the report as it goes, so that a failed run's tells how far it came. Every rank reads the same rows; rank 0
+/// decides when to stop, and alone writes anything.
 void run_training(const TrainOptions& options, const distributed::World& world, Report& report) {
   const bool writes = world.rank() == 0;
+  detail::Peers& peers = *detail::WorldAccess::peers(world);
+  const Strategy strategy = strategy_for(options, world);
+  if (peers.is_star()) report.coding = code_for(options);
   for (const std::string& path : {options.out, options.graph, options.report}) {
     if (writes && !path.empty()) io::check_writable(path);
   }
@@ -71,11 +99,18 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   const TrainingSet set = read_training_set(options, 1 + dim);
   const Examples test = options.test.empty() ? Examples{} : read_test_set(options.test, options.label, set.schema);
 
-  const TrainerSettings settings = settings_for(options, dim, set, world);
+  TrainerSettings settings = settings_for(options, dim, set, world, strategy);
+  settings.rescue = [&, spec = settings.model](const Runtime& runtime) {
+    report.steps = runtime.step_count();
+    if (!writes || options.out.empty()) return;
+    save_model(options.out, runtime, spec, set.schema, options.label);
+    print_progress(fmt::format("note: saved the unfinished model, as it was after step {}, to {}", runtime.step_count(),
+                               options.out));
+  };
   print_progress(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", options.model,
                              io::counted(1 + settings.model.table_rows * (1 + dim), "weight"), options.optimizer,
                              settings.optimizer.learning_rate, settings.optimizer.batch_size));
-  if (world.size() > 1) print_progress(fmt::format("{} ranks share each batch", world.size()));
+  print_ranks(options, world.size());
   // This takes no memory for its weights until its first step, when the trial's have been freed.
   Trainer trainer(settings);
   if (writes && !options.graph.empty()) write_picture(options.graph, trainer.step_graph());
@@ -84,20 +119,25 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   const std::vector<int32_t> rows = all_rows(set.examples.features);
   print_progress(fmt::format("training for {} on every row", io::counted(epochs, "epoch")));
   const distributed::Statistics before = world.statistics();
+  peers.start_period();
   while (report.epochs < epochs) {
     const double loss = trainer.run_epoch(set.examples, rows);
     ++report.epochs;
     report.steps = trainer.runtime().step_count();
-    report.ranks[0].examples = world.statistics().examples - before.examples;
+    report.period.ranks[0].examples = world.statistics().examples - before.examples;
     print_progress(fmt::format("  epoch {}: loss {:.4f}", report.epochs, loss));
   }
 
+  if (!settings.evaluates) return;
   // Each weight counts in some training row, so this also keeps one that overflowed in the last step out of the file.
   report.train = trainer.evaluate(set.examples, rows);
   warn_if_nothing_was_learned(*report.train, positive_share(set.examples));
   if (!options.test.empty()) report.test = trainer.evaluate(test, all_rows(test.features));
-  report.ranks = detail::gather_statistics(world, before);
+  report.period = peers.period();
   if (!writes) return;
+  for (const int rank : late_ranks(report.period))
+    print_progress(fmt::format("note: rank {} was late in {} of {}", rank, report.period.late_steps[rank],
+                               io::counted(report.period.steps, "step")));
   if (options.out.empty()) {
     print_progress("note: the model is not saved; use --out to keep it");
   } else {
@@ -130,9 +170,13 @@ int train(const TrainOptions& options) {
     run_training(options, world, report);
   } catch (const NonFiniteError& error) {
     report.error = share_failure(world, fmt::format("training diverged: {}", error.what()));
+  } catch (const distributed::StragglerError& error) {
+    // For a worker it only means that the run is over.
+    if (world.rank() == 0) report.error = error.what();
   } catch (const std::exception& error) {
     report.error = share_failure(world, cause_of(error));
   }
+  if (report.coding) report.period = detail::WorldAccess::peers(world)->period();
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   try {
     if (world.rank() == 0 && !options.report.empty()) write_report(options.report, report);

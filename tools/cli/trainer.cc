@@ -53,13 +53,24 @@ Step compile_training(Runtime& runtime, const Dense& loss, const TrainerSettings
 }  // namespace
 
 Trainer::Trainer(const TrainerSettings& settings)
-    : seed_(settings.runtime.seed),
+    : rescue_(settings.rescue),
+      seed_(settings.runtime.seed),
       batch_size_(settings.optimizer.batch_size),
       model_(settings.model),
       labels_(model_.graph.input("labels")),
       loss_(logistic_loss(model_.logits, labels_)),
       runtime_(model_.graph, settings.runtime),
       step_(compile_training(runtime_, loss_, settings)) {}
+
+double Trainer::run_step(const std::vector<int64_t>& ids, const std::vector<float>& labels) try {
+  const Result result = step_({{model_.ids, ids}, {labels_, labels}});
+  const double loss = result.skipped() ? 0 : result.scalar(loss_);
+  if (std::isfinite(loss)) return loss;
+  throw NonFiniteError(fmt::format("step {}: the loss is not finite; lower the learning rate", runtime_.step_count()));
+} catch (const distributed::StragglerError&) {
+  rescue_(runtime_);
+  throw;
+}
 
 double Trainer::run_epoch(const Examples& examples, std::vector<int32_t> rows) {
   shuffle_rows(rows, {seed_, "epoch", epochs_done_++});
@@ -70,12 +81,7 @@ double Trainer::run_epoch(const Examples& examples, std::vector<int32_t> rows) {
   for (size_t i = 0; i < batches; ++i) {
     const std::span batch(rows.begin() + i * rows.size() / batches, rows.begin() + (i + 1) * rows.size() / batches);
     gather_ids(examples.features, batch, ids);
-    const std::vector<float> labels = gather_labels(examples.labels, batch);
-    const double loss = step_({{model_.ids, ids}, {labels_, labels}}).scalar(loss_);
-    if (!std::isfinite(loss))
-      throw NonFiniteError(
-          fmt::format("step {}: the loss is not finite; lower the learning rate", runtime_.step_count()));
-    total += loss * batch.size();
+    total += run_step(ids, gather_labels(examples.labels, batch)) * batch.size();
   }
   return total / rows.size();
 }
@@ -107,7 +113,8 @@ int64_t choose_epochs(const TrainerSettings& settings, const Examples& examples)
   double best_loss = std::numeric_limits<double>::infinity();
   for (int64_t epoch = 1; epoch <= std::min(kMaxEpochs, best_epoch + kPatience); ++epoch) {
     const double loss = trial.run_epoch(examples, split.training);
-    const Scores held_out = trial.evaluate(examples, split.held_out);
+    Scores held_out = settings.evaluates ? trial.evaluate(examples, split.held_out) : Scores{};
+    held_out.log_loss = settings.world.broadcast(held_out.log_loss);
     print_progress(fmt::format("  trial epoch {}: loss {:.4f}, held-out loss {:.4f}, held-out AUC {:.4f}", epoch, loss,
                                held_out.log_loss, held_out.auc));
     if (held_out.log_loss < best_loss * (1 - kLeastGain)) {

@@ -1,9 +1,11 @@
 // The training loop, and the search for how long to run it.
 #pragma once
 
+#include <lacuna/distributed/world.h>
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "tools/cli/dataset.h"
@@ -17,7 +19,12 @@ struct TrainerSettings {
   ModelSpec model{};
   OptimizerSettings optimizer{};
   RuntimeOptions runtime{};
+  distributed::World world;
   Strategy strategy;
+  /// False on the workers of a coded run, whose weights may be behind.
+  bool evaluates = true;
+  /// Given the weights of the last whole step when a coded run has lost too many workers.
+  std::function<void(const Runtime&)> rescue{};
 };
 
 /// One model, from its initial weights. The batches depend only on the seed, the epoch and the rows given, so any two
@@ -34,6 +41,10 @@ class Trainer {
   Graph step_graph() const { return step_.graph(); }
 
  private:
+  /// The batch's loss; zero if this rank skipped the step.
+  double run_step(const std::vector<int64_t>& ids, const std::vector<float>& labels);
+
+  std::function<void(const Runtime&)> rescue_;
   uint64_t seed_;
   size_t batch_size_;
   int64_t epochs_done_ = 0;

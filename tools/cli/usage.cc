@@ -61,6 +61,8 @@ void check_column_flags(const TrainOptions& options) {
 
 void check_usage(const TrainOptions& options) {
   if (options.dim && !has_factors(options.model)) throw UsageError("--dim needs --model fm");
+  if (options.allreduce && options.is_coded())
+    throw UsageError("--allreduce cannot go with --stragglers or --reduction, which select coded summation");
   check_paths(options);
   check_column_flags(options);
 }

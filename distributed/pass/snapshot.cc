@@ -1,0 +1,58 @@
+#include "distributed/pass/snapshot.h"
+
+#include <algorithm>
+
+#include "distributed/pass/agreement.h"
+#include "distributed/star/protocol.h"
+#include "graph/random.h"
+
+namespace lacuna::detail {
+namespace {
+
+struct SnapshotHead {
+  uint64_t layout;
+  uint64_t origin;
+  uint64_t seed;
+  int64_t step_count;
+};
+
+}  // namespace
+
+uint64_t origin_of(State& state) {
+  Lineage& lineage = state.lineage;
+  if (lineage.is_behind) return kNoOrigin;
+  if (lineage.edits != state.edits) {
+    lineage.origin = mix(state.seed) + state.step_count;
+    for (const Storage& variable : state.all_storage()) lineage.origin = digest(variable.bytes, lineage.origin);
+    // So that it is never kNoOrigin.
+    lineage.origin |= 1;
+    lineage.edits = state.edits;
+  }
+  return lineage.origin;
+}
+
+void write_snapshot(State& state, Message& message) {
+  const std::vector<Storage> variables = state.all_storage();
+  int64_t bytes = sizeof(SnapshotHead);
+  for (const Storage& variable : variables) bytes += round_up(std::ssize(variable.bytes), Message::kAlignment);
+  message.reserve(std::ssize(message.bytes()) + bytes);
+  message.put(SnapshotHead{digest_of_layout(variables), state.lineage.origin, state.seed, state.step_count});
+  for (const Storage& variable : variables) message.put_all<std::byte>(variable.bytes);
+}
+
+void load_snapshot(Reader snapshot, State& state) {
+  const std::vector<Storage> variables = state.all_storage();
+  const auto head = snapshot.get<SnapshotHead>();
+  if (head.layout != digest_of_layout(variables))
+    throw Error("rank 0 has other variables than this one; compare their graphs");
+  std::vector<std::span<const std::byte>> values(variables.size());
+  std::ranges::transform(variables, values.begin(),
+                         [&](const Storage& variable) { return snapshot.take<std::byte>(std::ssize(variable.bytes)); });
+  snapshot.finish();
+  for (size_t i = 0; i < variables.size(); ++i) std::ranges::copy(values[i], variables[i].bytes.begin());
+  state.seed = head.seed;
+  state.step_count = head.step_count;
+  state.lineage = {state.lineage.replica, head.origin, state.edits};
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,45 @@
+// What the ranks did in some stretch of a program, for a report.
+#pragma once
+
+#include <lacuna/distributed/world.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace lacuna::detail {
+
+/// Enough to fit a shifted exponential law to times of which some were only seen to exceed a value.
+struct Durations {
+  void add(double seconds) {
+    shortest = finished == 0 ? seconds : std::min(shortest, seconds);
+    total += seconds;
+    ++finished;
+  }
+  void add_unfinished(double seconds_so_far) {
+    total += std::max(seconds_so_far, shortest);
+    ++unfinished;
+  }
+
+  double shortest = 0;
+  double total = 0;
+  int64_t finished = 0;
+  int64_t unfinished = 0;
+};
+
+struct Period {
+  /// By rank.
+  std::vector<distributed::Statistics> ranks{};
+
+  // The rest is for coded steps.
+  std::vector<int64_t> late_steps{};
+  int64_t steps = 0;
+  /// A worker's time to compute its subsets' gradients, and the rest of the time until its reply was in.
+  Durations computing{};
+  Durations replying{};
+  /// Of all the replies that came in time, and of all the sums.
+  int64_t reply_bytes = 0;
+  int64_t sum_bytes = 0;
+};
+
+}  // namespace lacuna::detail

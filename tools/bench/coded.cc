@@ -1,0 +1,155 @@
+// Ye and Abbe's experiment: full-batch logistic regression on all pairs of columns, with injected delays.
+#include <fmt/format.h>
+#include <lacuna/lacuna.h>
+
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "graph/random.h"
+#include "io/cell_values.h"
+#include "io/schema.h"
+#include "tools/bench/benchmarks.h"
+
+namespace lacuna::bench {
+namespace {
+
+struct LabelledIds {
+  std::vector<int64_t> ids;
+  std::vector<float> labels;
+};
+
+struct Experiment {
+  int64_t features = 0;
+  int64_t weights = 0;
+  LabelledIds train{};
+  LabelledIds test{};
+};
+
+/// Every column is a category. As in the paper, the features come from all rows, and a fifth is held out.
+Experiment read_experiment(const CodedSettings& settings) {
+  io::CsvReader reader(settings.data);
+  std::vector<std::string> names = reader.header();
+  const auto label = names.begin() + (settings.label.empty() ? 0 : reader.column(settings.label));
+  std::rotate(label, label + 1, names.end());
+  io::TextTable table = io::read_text_table(reader, names);
+  const std::vector<float> labels = io::read_labels(table, table.columns.back());
+  table.columns.pop_back();
+  names.pop_back();
+  if (names.empty()) throw Error(settings.data + ": there is no column besides the label");
+  const io::Schema schema = io::fit_schema(table, {.categorical = {names.begin(), names.end()}, .cross = true});
+  const std::vector<int32_t> ids = io::encode(schema, table).ids;
+
+  Experiment experiment{schema.feature_count(), schema.table_rows()};
+  for (int64_t row = 0; row < std::ssize(labels); ++row) {
+    LabelledIds& part = row % 5 == 4 ? experiment.test : experiment.train;
+    part.ids.insert(part.ids.end(), ids.begin() + row * experiment.features,
+                    ids.begin() + (row + 1) * experiment.features);
+    part.labels.push_back(labels[row]);
+  }
+  return experiment;
+}
+
+struct Trial {
+  /// Allreduce without it.
+  std::optional<distributed::CodedOptions> code{};
+  bool sparse = false;
+  bool delayed = true;
+};
+
+struct Measurement {
+  Trial trial;
+  double seconds = 0;
+  double auc = 0;
+};
+
+Measurement run_trial(const distributed::World& world, const Experiment& data, const Settings& settings,
+                      const Trial& trial) {
+  Graph graph;
+  const Ids ids = graph.ids("ids", {data.features});
+  const Dense labels = graph.input("labels");
+  const Table weights = graph.table("weights", data.weights, 1, init::zeros());
+  const Dense picked = trial.sparse ? lookup(weights, ids) : gather(as_dense(weights), ids);
+  const Dense logits = sum(reshape(picked, ids.shape()), 1);
+  const Dense loss = logistic_loss(logits, labels);
+
+  Runtime runtime(graph, {.threads = settings.threads});
+  runtime.use(trial.code ? distributed::coded(world, *trial.code) : distributed::allreduce(world));
+  const Step step =
+      runtime.compile({loss}, optim::Momentum({.learning_rate = 1, .momentum = 0.95, .nesterov = true}).minimize(loss));
+  const detail::RandomStream victims(1, "delayed worker");
+  const int workers = world.size() - 1;
+  world.barrier();
+  const double ms = milliseconds([&] {
+    for (int i = 0; i < settings.coded.steps; ++i) {
+      if (trial.delayed && world.rank() == 1 + static_cast<int>(victims.bits(i) % workers))
+        std::this_thread::sleep_for(std::chrono::milliseconds(settings.coded.delay_ms));
+      step({{ids, data.train.ids}, {labels, data.train.labels}});
+    }
+  });
+  if (world.rank() != 0) return {trial};
+  const Tensor<float> scores = runtime.compile({logits})({{ids, data.test.ids}}).tensor(logits);
+  return {trial, ms / 1000, metrics::auc(scores.values, data.test.labels)};
+}
+
+int reduction_of(const Measurement& measured) { return measured.trial.code ? measured.trial.code->reduction : 0; }
+
+std::vector<Line> lines_of(const std::vector<Measurement>& all, size_t swept, int steps) {
+  double best_repetition = all.front().seconds;
+  for (const Measurement& measured : std::span(all).first(swept)) {
+    if (reduction_of(measured) == 1) best_repetition = std::min(best_repetition, measured.seconds);
+  }
+  std::vector<Line> lines;
+  for (const auto& [trial, seconds, auc] : all) {
+    const distributed::CodedOptions code = trial.code.value_or(distributed::CodedOptions{});
+    const int64_t load = code.stragglers + code.reduction;
+    lines.push_back({{"method", !trial.code ? "allreduce"
+                                : load == 1 ? "uncoded"
+                                            : "coded"},
+                     {"d", load},
+                     {"s", int64_t{code.stragglers}},
+                     {"m", int64_t{code.reduction}},
+                     {"messages", trial.sparse ? "sparse" : "dense"},
+                     {"delays", trial.delayed ? "injected" : "none"},
+                     {"seconds", seconds},
+                     {"step_ms", 1000 * seconds / steps},
+                     {"saved_on_uncoded", 1 - seconds / all.front().seconds},
+                     {"saved_on_best_m1", 1 - seconds / best_repetition},
+                     {"test_auc", auc}});
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::vector<Line> coded(const Settings& settings) {
+  const distributed::World world;
+  const int workers = world.size() - 1;
+  if (workers < 2) throw Error("this benchmark needs several workers: mpirun -np 11 lacuna-bench coded FILE.csv");
+  const Experiment data = read_experiment(settings.coded);
+  std::vector<Measurement> all;
+  const auto measure = [&](const Trial& trial) {
+    all.push_back(run_trial(world, data, settings, trial));
+    if (world.rank() == 0) fmt::print(stderr, "run {}: {:.1f} s\n", all.size(), all.back().seconds);
+  };
+  measure({distributed::CodedOptions{}});
+  for (int load = 2; load <= std::min(workers, settings.coded.most_load); ++load) {
+    for (int stragglers = 1; stragglers < load; ++stragglers)
+      measure({{{.stragglers = stragglers, .reduction = load - stragglers}}});
+  }
+  const size_t swept = all.size();
+  const auto fastest = std::ranges::min_element(all, {}, &Measurement::seconds) - all.begin();
+  const distributed::CodedOptions best =
+      *all[static_cast<size_t>(world.broadcast(static_cast<double>(fastest)))].trial.code;
+  // The fastest is run once more, since the least of many noisy times flatters it.
+  for (const bool delayed : {true, false}) {
+    for (const bool sparse : {false, true}) {
+      if (sparse || !delayed) measure({distributed::CodedOptions{}, sparse, delayed});
+      measure({best, sparse, delayed});
+      measure({std::nullopt, sparse, delayed});
+    }
+  }
+  return world.rank() == 0 ? lines_of(all, swept, settings.coded.steps) : std::vector<Line>{};
+}
+
+}  // namespace lacuna::bench
