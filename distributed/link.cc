@@ -105,7 +105,8 @@ void Link::run_round(std::span<const int> to, std::span<const int> from, bool pe
     }
     liveness_.check(operations_);
     if (quiet.is_past(options_.timeout_seconds)) throw Error(liveness_.blame(transfers.front().peer()));
-    transport_->idle(quiet.lasted());
+    // A long chunk may be moving all this time, and only as fast as it is polled.
+    transport_->idle(std::min<Clock::duration>(quiet.lasted(), std::chrono::milliseconds(1)));
   }
 }
 

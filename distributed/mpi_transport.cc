@@ -138,10 +138,12 @@ class MpiTransport final : public Transport {
   }
 
   // MPI moves data only while it is called, so there is no waiting but polling. A short wait stays awake; a long one
-  // leaves the core to the threads and ranks that have work.
+  // leaves the core to the threads and ranks that have work, and oversleeps by a small part of itself.
   void idle(Clock::duration quiet) override {
     if (quiet < std::chrono::milliseconds(1)) return std::this_thread::yield();
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    constexpr Clock::duration kShortest = std::chrono::microseconds(50);
+    constexpr Clock::duration kLongest = std::chrono::milliseconds(1);
+    std::this_thread::sleep_for(std::clamp(quiet / 16, kShortest, kLongest));
   }
 
   void abandon(std::shared_ptr<void> buffers) override {

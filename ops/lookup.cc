@@ -60,12 +60,22 @@ struct MakeSlices final : Padded {
     return slices_type(element_count(ids), values.back());
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
-  int64_t scratch_bytes(const Extents& extents) const override { return extents.output[0] * int64_t{sizeof(int64_t)}; }
+  int64_t scratch_bytes(const Extents& extents) const override {
+    return padding ? extents.output[0] * int64_t{sizeof(int64_t)} : 0;
+  }
+  Overwrite overwrites(size_t input, const Type& /*input_type*/, const Type& /*output_type*/) const override {
+    return input == 1 && !padding ? Overwrite::IF_FREE : Overwrite::NEVER;
+  }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const std::span<const int64_t> ids = ids_of(frame.input(0));
     Slot& out = *frame.output;
+    if (!padding || std::ranges::find(ids, *padding) == ids.end()) {
+      out.row_count = std::ssize(ids);
+      std::ranges::copy(ids, out.ints);
+      return parallel_copy(kernel, frame.input(1).floats, out.float_count(), out.floats);
+    }
     auto* kept = reinterpret_cast<int64_t*>(frame.scratch);
     int64_t count = 0;
     for (int64_t i = 0; i < std::ssize(ids); ++i) {

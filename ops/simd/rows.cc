@@ -27,8 +27,13 @@ void add(const float* a, const float* b, int64_t count, float* out) {
                        HWY_ATTR { hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, out + i); });
 }
 
-HWY_FLATTEN void gather(const PickedRows& picked, float* out) {
+HWY_FLATTEN void gather(const PickedRows picked, float* out) {
   const int64_t width = picked.width;
+  if (width == 1 && picked.scales == nullptr) {
+    // The processor runs far enough ahead of so short a loop by itself.
+    for (const int64_t row : picked.rows) *out++ = row == picked.padding ? 0 : picked.matrix[row];
+    return;
+  }
   for (int64_t i = 0; i < std::ssize(picked.rows); ++i, out += width) {
     prefetch_picked(picked, i + kLookAhead);
     if (picked.rows[i] == picked.padding) {
@@ -56,6 +61,10 @@ HWY_FLATTEN void sum(const PickedRows& picked, int64_t begin, int64_t end, float
 
 HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const int64_t> targets, int share,
                              int shares, float* matrix) {
+  if (width == 1 && shares == 1) {
+    for (const int64_t target : targets) matrix[target] += *values++;
+    return;
+  }
   for (const int64_t target : targets) {
     // Neighbouring rows stay in one share, so that two threads do not write to one cache line.
     if (shares == 1 || static_cast<uint32_t>(target >> 3) % shares == static_cast<uint32_t>(share)) {

@@ -2,85 +2,12 @@
 
 #include <atomic>
 
-#include "distributed/collectives.h"
-#include "tests/distributed/ranks.h"
+#include "tests/distributed/models.h"
+#include "tests/io/scratch.h"
 #include "tests/support/random_model.h"
 
 namespace lacuna::test {
 namespace {
-
-Floats all_weights(const Runtime& runtime, const Graph& graph) {
-  Floats weights;
-  for (const Value& variable : graph.variables()) {
-    const Tensor<float> values =
-        variable.is<Table>() ? runtime.read_rows(variable.as<Table>()) : runtime.read(variable.as<Parameter>());
-    weights.insert(weights.end(), values.values.begin(), values.values.end());
-  }
-  return weights;
-}
-
-void expect_identical_on_all_ranks(const World& world, const Floats& values) {
-  const uint64_t own = detail::digest(std::as_bytes(std::span(values)));
-  detail::WorldAccess::peers(world)->run(
-      {}, [&](detail::Link& link) { EXPECT_THAT(detail::all_gather(link, own), testing::Each(own)); });
-}
-
-enum class Loss { MEAN, SUM, WEIGHTED, ROOT_OF_MEAN };
-
-/// Trains a click model with dropout, clipping, shared negatives and an L2 term on batches that divide unevenly or not
-/// at all. Returns all that it fetched, then its weights.
-Floats train_click_model(Loss kind, const std::optional<Strategy>& strategy, int threads) {
-  Graph graph;
-  const Ids user = graph.ids("user");
-  const Bags words = graph.bags("words", {.weighted = true});
-  const Ids negatives = graph.shared_ids("negatives", {3});
-  const Dense label = graph.input("label");
-  const Dense weight = graph.input("weight");
-  const Table users = graph.table("users", 50, 8, init::normal(0.3));
-  const Dense features =
-      concat({lookup(users, user), bag_lookup(graph.table("vocabulary", 300, 5, init::normal(0.3)), words)}, 1);
-  const Dense wide = dense("wide", dropout(features, 0.2), 700, {Activation::TANH});
-  const Dense hidden = dense("hidden", wide, 16);
-  const Dense against = matmul(slice(hidden, 1, 0, 8), lookup(users, negatives), {.transpose_b = true});
-  const Dense logits = sum(hidden, 1) - mean(against, 1);
-  Dense loss = logistic_loss(
-      logits, label, {kind == Loss::WEIGHTED ? weight : Dense(), kind == Loss::SUM ? Reduction::SUM : Reduction::MEAN});
-  if (kind == Loss::ROOT_OF_MEAN) loss = sqrt(loss + 1);
-  loss = loss + 0.01 * sum(square(graph.variables().at(2).as<Dense>())) + sum(square(lookup(users, negatives)));
-  const Ids best = top_k(against, 1).indices;
-
-  Runtime runtime(graph, {.seed = 3, .threads = threads});
-  if (strategy) runtime.use(*strategy);
-  const Step step =
-      runtime.compile({loss, logits, best}, optim::Momentum({.learning_rate = 0.05, .clip_norm = 2}).minimize(loss));
-  std::mt19937 random(5);
-  Floats seen;
-  for (const int64_t batch : {5, 1, 0, 31, 10}) {
-    Ints offsets{0};
-    while (std::ssize(offsets) <= batch) offsets.push_back(offsets.back() + static_cast<int64_t>(random() % 4));
-    const Ints word_ids = random_ids(offsets.back(), 300, random);
-    const Floats word_weights = random_floats(word_ids.size(), random);
-    const Ints counts = random_ids(batch, 3, random);
-    const Ints clicks = random_ids(batch, 2, random);
-    const Result result = step({{user, random_ids(batch, 50, random)},
-                                {words, {word_ids, offsets, word_weights}},
-                                {negatives, random_ids(3, 50, random)},
-                                {label, Floats(clicks.begin(), clicks.end())},
-                                {weight, Floats(counts.begin(), counts.end())}});
-    seen.push_back(result.scalar(loss));
-    seen.insert(seen.end(), result.tensor(logits).values.begin(), result.tensor(logits).values.end());
-    seen.insert(seen.end(), result.tensor(best).values.begin(), result.tensor(best).values.end());
-  }
-  const Floats weights = all_weights(runtime, graph);
-  seen.insert(seen.end(), weights.begin(), weights.end());
-  return seen;
-}
-
-void expect_close(const Floats& actual, const Floats& expected) {
-  ASSERT_EQ(actual.size(), expected.size());
-  for (size_t i = 0; i < actual.size(); ++i)
-    ASSERT_NEAR(actual[i], expected[i], 2e-5 * std::max(1.0F, std::abs(expected[i]))) << "value " << i;
-}
 
 void expect_training_equals_one_process(const World& world) {
   size_t turn = 0;
@@ -244,6 +171,29 @@ TEST(DataParallel, StartsFromRank0sWeightsAndLeavesEvaluationLocal) {
     if (world.rank() != 4) return;
     EXPECT_EQ(slope.runtime.compile({loss})({{slope.x, Floats{1, 2}}}).scalar(loss), 21);
   });
+}
+
+using SavedTogether = InScratchFolder;
+
+TEST_F(SavedTogether, OnTwoRanksLoadsOnOneAndOnThree) {
+  const auto run = [](int ranks, const std::string& from, const std::string& to) {
+    on_ranks(ranks, [&](const World& world) {
+      Slope slope(world);
+      const Step step = slope.runtime.compile({}, optim::Adam().minimize(mean(square(slope.w - slope.x))));
+      if (from.empty()) {
+        step({{slope.x, Floats{1, 2, 3}}});
+      } else {
+        io::load_checkpoint(slope.runtime, from);
+      }
+      EXPECT_NE(slope.runtime.read(slope.w).values[0], 0);
+      if (world.rank() == ranks - 1) io::save_checkpoint(slope.runtime, to);
+    });
+  };
+  run(2, "", "two");
+  run(1, "two", "one");
+  run(3, "two", "three");
+  EXPECT_EQ(read_file("one"), read_file("two"));
+  EXPECT_EQ(read_file("three"), read_file("two"));
 }
 
 /// The messages and the bytes that rank 0 sends in a second step, and the graph.

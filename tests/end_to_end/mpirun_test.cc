@@ -1,37 +1,10 @@
 // The lacuna command under a real mpirun.
 #include <sys/stat.h>
 
-#include <nlohmann/json.hpp>
-
-#include "tests/end_to_end/command.h"
+#include "tests/end_to_end/mpirun.h"
 
 namespace lacuna::test {
 namespace {
-
-class Mpirun : public InScratchFolder {
- protected:
-  void SetUp() override {
-    InScratchFolder::SetUp();
-    write_file("train.csv", run_program(LACUNA_CLICK_LOG, "1001 1").out);
-    write_file("test.csv", run_program(LACUNA_CLICK_LOG, "333 2").out);
-  }
-
-  static std::string ranks(int count, const std::string& arguments) {
-    return " -np " + std::to_string(count) + " '" LACUNA_COMMAND "' train --label clicked " + arguments;
-  }
-  static Outcome launch(const std::string& programs) {
-    return run_program("env", LACUNA_MPIRUN " --mca btl self,vader" + programs);
-  }
-  static nlohmann::json report(const std::string& path = "report") { return nlohmann::json::parse(read_file(path)); }
-
-  static void expect_failure(const Outcome& outcome, const std::string& cause) {
-    EXPECT_NE(outcome.status, 0);
-    EXPECT_THAT(outcome.err, HasSubstr(cause));
-    EXPECT_EQ(report()["status"], "failed");
-    EXPECT_THAT(report()["error"].get<std::string>(), HasSubstr(cause));
-    EXPECT_FALSE(std::filesystem::exists("model"));
-  }
-};
 
 TEST_F(Mpirun, TrainsTheModelOfOneProcessAndSpeaksOnce) {
   const std::string flags = "train.csv --model fm --test test.csv ";

@@ -81,7 +81,7 @@ TEST_F(Safetensors, ThatBreakTheSpecificationAreRefused) {
       {"clicked,user", "not a safetensors file"}};
   for (const auto& [header, cause] : cases) {
     write_file("f", framed(header, "1234"));
-    EXPECT_THAT(failure_of([] { io::Archive("f"); }), AllOf(::testing::StartsWith("f: "), HasSubstr(cause))) << header;
+    EXPECT_THAT(error_of([] { io::Archive("f"); }), AllOf(::testing::StartsWith("f: "), HasSubstr(cause))) << header;
   }
 }
 
@@ -144,7 +144,7 @@ TEST_F(Checkpoint, OutlivesARunThatDivergesAndNamesItsStep) {
   run.train(0, 2);
   io::save_checkpoint(run.runtime, "good");
   const Tensor<float> good = run.runtime.read_rows(run.table);
-  EXPECT_THAT(failure_of<NonFiniteError>([&] { run.train(2, 3, 1e20F); }), HasSubstr("step 3"));
+  EXPECT_THAT(error_of<NonFiniteError>([&] { run.train(2, 3, 1e20F); }), HasSubstr("step 3"));
 
   Regression fresh(optim::Sgd(), 2);
   io::load_checkpoint(fresh.runtime, "good");
@@ -158,7 +158,7 @@ struct TwoParameters {
         b(graph.parameter(second, {length}, init::constant(value))) {}
 
   std::string load(const std::string& path) {
-    return failure_of([&] { io::load_checkpoint(runtime, path); });
+    return error_of([&] { io::load_checkpoint(runtime, path); });
   }
 
   Graph graph;
@@ -219,7 +219,7 @@ TEST_F(Checkpoint, HoldsVariablesWhoseNamesMeanSomethingToTheFormat) {
 TEST_F(Checkpoint, ThatRunsOutOfSpaceLeavesTheOldOneAndNoLitter) {
   io::save_checkpoint(TwoParameters(1).runtime, "f");
   const std::string old = read_file("f");
-  const std::string message = failure_of([] {
+  const std::string message = error_of([] {
     const FileSizeLimit limit(4096);
     io::save_checkpoint(TwoParameters(2, "b", 10'000).runtime, "f");
   });
@@ -246,7 +246,11 @@ TEST_F(Checkpoint, ResumesWithTheSavedSeedAndFineTunesWithoutItsState) {
   Runtime resumed(second.graph);
   io::load_checkpoint(resumed, "f");
   const Update update = optim::Momentum().minimize(second.loss);
-  EXPECT_THAT(failure_of([&] { resumed.compile({}, update); }), HasSubstr("was made after the checkpoint"));
+  EXPECT_ERROR(resumed.compile({}, update), "was made after the checkpoint");
+  // A load that is refused lifts nothing.
+  io::save_checkpoint(Runtime(Model().graph), "no_state");
+  EXPECT_ERROR(io::load_checkpoint(resumed, "no_state"), "no optimizer state");
+  EXPECT_ERROR(resumed.compile({}, update), "was made after the checkpoint");
   io::load_checkpoint(resumed, "f");
   resumed.compile({}, update)();
   EXPECT_TRUE(resumed.read(second.w) == trained.read(first.w));
@@ -254,7 +258,7 @@ TEST_F(Checkpoint, ResumesWithTheSavedSeedAndFineTunesWithoutItsState) {
   const Model third;
   Runtime tuned(third.graph);
   tuned.compile({}, optim::Adam().minimize(third.loss));
-  EXPECT_THAT(failure_of([&] { io::load_checkpoint(tuned, "f"); }), HasSubstr("weights_only"));
+  EXPECT_THAT(error_of([&] { io::load_checkpoint(tuned, "f"); }), HasSubstr("weights_only"));
   io::load_checkpoint(tuned, "f", {.weights_only = true});
   EXPECT_TRUE(tuned.read(third.w) == saved);
   EXPECT_EQ(tuned.step_count(), 0);

@@ -72,16 +72,16 @@ TEST_F(Csv, NamesTheLineAndTheCause) {
                    "a\0,\0b\0",
                    8),
        "t.csv:1: a zero byte, so this is not plain text"}};
-  for (const auto& example : cases) EXPECT_THAT(failure_of([&] { rows_of(example.first); }), HasSubstr(example.second));
+  for (const auto& example : cases) EXPECT_THAT(error_of([&] { rows_of(example.first); }), HasSubstr(example.second));
 }
 
 TEST_F(Csv, AcceptsUpToItsLimitsAndNoMore) {
   constexpr io::CsvLimits kSmall{.row_bytes = 9, .columns = 2};
   EXPECT_EQ(rows_of("a,b\n1234,6789\n", kSmall).size(), 2);
-  EXPECT_THAT(failure_of([&] { rows_of("a,b\n1234,67890\n", kSmall); }),
+  EXPECT_THAT(error_of([&] { rows_of("a,b\n1234,67890\n", kSmall); }),
               HasSubstr("t.csv:2: the row is longer than the limit of 9"));
-  EXPECT_THAT(failure_of([&] { rows_of("a,b\n\"1,2\n3,4\n5,6\n", kSmall); }), HasSubstr("is a quote left open?"));
-  EXPECT_THAT(failure_of([&] { rows_of("a,b,c,d\n", kSmall); }), HasSubstr("limit of 2 columns"));
+  EXPECT_THAT(error_of([&] { rows_of("a,b\n\"1,2\n3,4\n5,6\n", kSmall); }), HasSubstr("is a quote left open?"));
+  EXPECT_THAT(error_of([&] { rows_of("a,b,c,d\n", kSmall); }), HasSubstr("limit of 2 columns"));
 }
 
 TEST_F(Cells, AreRealNumbersOnlyIfTheyAreWrittenAsSuch) {
@@ -107,7 +107,7 @@ TEST_F(Cells, ReadDecimalCommasWhereTheyCanMeanNothingElse) {
                         {"x;y\n1.250;\n0,5;", R"(t.csv:3: column "x": "0,5" has a comma, but "1.250" has a point)"},
                         {"x\n1.5\n\n2.5 kg", R"(t.csv:4: column "x": "2.5 kg" is not a plain number)"}};
   for (const auto& example : cases)
-    EXPECT_THAT(failure_of([&] { numbers_of(example.first); }), HasSubstr(example.second));
+    EXPECT_THAT(error_of([&] { numbers_of(example.first); }), HasSubstr(example.second));
 }
 
 std::vector<float> labels_of(const std::string& cells) {
@@ -124,8 +124,7 @@ TEST_F(Cells, AreLabelsInEachCommonSpelling) {
                         {"1,\n0,\n-1,", R"("-1" and "0" both occur)"},
                         {"yes,\nYES,", "both classes must occur"},
                         {"", "t.csv: there are no rows"}};
-  for (const auto& example : cases)
-    EXPECT_THAT(failure_of([&] { labels_of(example.first); }), HasSubstr(example.second));
+  for (const auto& example : cases) EXPECT_THAT(error_of([&] { labels_of(example.first); }), HasSubstr(example.second));
 }
 
 TEST_F(Schema, GivesEachValueAndPairItsOwnRowAndPadsTheUnseen) {
@@ -157,9 +156,9 @@ TEST_F(Schema, TakesTheUsersWordOverItsGuess) {
 TEST_F(Schema, RefusesTooManyCrossesOrWeights) {
   std::string header = "c0";
   for (int i = 1; i < 129; ++i) header += ",c" + std::to_string(i);
-  EXPECT_THAT(failure_of([&] { io::fit_schema(table_of(header), {.cross = true}); }),
+  EXPECT_THAT(error_of([&] { io::fit_schema(table_of(header), {.cross = true}); }),
               HasSubstr("129 columns are more than the 128"));
-  EXPECT_THAT(failure_of([] { io::fit_schema(table_of("a\nx\ny\n"), {.weights_per_row = 1 << 30}); }),
+  EXPECT_THAT(error_of([] { io::fit_schema(table_of("a\nx\ny\n"), {.weights_per_row = 1 << 30}); }),
               HasSubstr("limit of 2147483647 weights"));
 }
 
@@ -175,8 +174,7 @@ TEST_F(Schema, ComesBackFromAFileWithTextThatIsNotUtf8) {
 
   contents.metadata["lacuna.columns.1.encoding"] = "hashed";
   io::write_archive("f", contents);
-  EXPECT_THAT(failure_of([] { io::load_schema(io::Archive("f")); }),
-              HasSubstr("\"hashed\", which needs a newer Lacuna"));
+  EXPECT_THAT(error_of([] { io::load_schema(io::Archive("f")); }), HasSubstr("\"hashed\", which needs a newer Lacuna"));
 }
 
 }  // namespace

@@ -1,9 +1,6 @@
 // A fixture for tests that work on files.
 #pragma once
 
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-#include <lacuna/graph/error.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -14,12 +11,12 @@
 #include <sstream>
 #include <string>
 
+#include "tests/support/support.h"
+
 namespace lacuna::test {
 
 using ::testing::AllOf;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
-using ::testing::Not;
 
 /// Each test runs in an empty folder of its own, which is removed afterwards.
 class InScratchFolder : public ::testing::Test {
@@ -52,17 +49,6 @@ inline std::set<std::string> files_here() {
   std::set<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(".")) names.insert(entry.path().filename());
   return names;
-}
-
-/// The message of the `Expected` that `action` throws.
-template <class Expected = Error, class Action>
-std::string failure_of(const Action& action) {
-  try {
-    action();
-  } catch (const Expected& error) {
-    return error.what();
-  }
-  return "(nothing was thrown)";
 }
 
 /// While it lives, a write past this size fails as on a full disk, here and in child processes.

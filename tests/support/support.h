@@ -23,12 +23,12 @@ using testing::Not;
 inline constexpr float kInf = std::numeric_limits<float>::infinity();
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-/// The message of the Error that `action` throws.
-template <class Action>
+/// The message of the `Expected` that `action` throws.
+template <class Expected = Error, class Action>
 std::string error_of(const Action& action) {
   try {
     action();
-  } catch (const Error& error) {
+  } catch (const Expected& error) {
     return error.what();
   }
   return "(nothing was thrown)";

@@ -1,0 +1,51 @@
+#include "tests/end_to_end/command.h"
+
+namespace lacuna::test {
+namespace {
+
+using Plan = InScratchFolder;
+
+TEST_F(Plan, ReproducesThePapersTableForEightWorkers) {
+  const std::string out = succeed("plan --workers 8 --t1 1.6 --rate1 0.8 --t2 6 --rate2 0.1").out;
+  EXPECT_THAT(out, testing::ContainsRegex("1 +36.1138 +29.2288 +27.3351 +26.7469 +26.4574 +26.0891 +25.4172 +24.1063\n"
+                                          " +2 +23.1036 +21.3994 +21.5369 +21.9114 +22.2099 +22.3189 +22.1405\n"
+                                          " +3 +22.2604 +21.3697 +21.5749 +21.9095 +22.1707 +22.2772\n"));
+  EXPECT_THAT(out, HasSubstr("Best: (d, s, m) = (4, 1, 3) at 21.3697, 41% less than uncoded"));
+  EXPECT_THAT(out, Not(HasSubstr("would be faster")));
+}
+
+TEST_F(Plan, GroupsWaitForTheSlowestOfTheirFastestMembers) {
+  // With sending alone, the first of each pair takes Exp(2), and the later of two such times 1/2 + 1/4.
+  const std::string out = succeed("plan --workers 4 --t1 0 --rate1 1e12 --t2 0 --rate2 1").out;
+  EXPECT_THAT(out.substr(out.find("Groups")), testing::ContainsRegex("1 +2.08333 +0.750000 "));
+}
+
+TEST_F(Plan, SaysWhenAllreduceWouldBeFaster) {
+  EXPECT_THAT(succeed("plan --workers 8 --t1 1 --rate1 100 --t2 0.1 --rate2 100").out,
+              HasSubstr("Plain allreduce would be faster"));
+}
+
+TEST_F(Plan, FitsItsTimesToAReport) {
+  // Computing 2 subsets takes 1 + 0.5 on average. Half a gradient takes 3, and 12 more in all for 6 that finished.
+  write_file(
+      "run.json",
+      R"({"status": "ok", "coding": {"workers": 4, "load": 2, "reduction": 2, "reply_bytes": 50, "sum_bytes": 100,
+    "seconds_computing": {"shortest": 1, "total": 9, "finished": 6, "unfinished": 0},
+    "seconds_replying": {"shortest": 3, "total": 36, "finished": 6, "unfinished": 2}}})");
+  EXPECT_THAT(succeed("plan --report run.json").out,
+              HasSubstr("4 workers with\n  t1 = 0.5, rate1 = 4, t2 = 6, rate2 = 0.25, growth = 0"));
+  EXPECT_THAT(succeed("plan --report run.json --workers 8 --t2 1").out, HasSubstr("t1 = 0.25, rate1 = 8, t2 = 1,"));
+}
+
+TEST_F(Plan, RefusesWhatItCannotPlanFrom) {
+  expect_refusal("plan --workers 8", 2, "all of --workers, --t1");
+  expect_refusal("plan --report absent", 1, "absent: cannot open");
+  expect_refusal("plan --report .", 1, ".: cannot read");
+  write_file("allreduce", R"({"status": "ok"})");
+  expect_refusal("plan --report allreduce", 1, "with --stragglers 0");
+  write_file("other", "[1, 2");
+  expect_refusal("plan --report other", 1, "other: not a report");
+}
+
+}  // namespace
+}  // namespace lacuna::test

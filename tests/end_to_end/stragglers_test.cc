@@ -1,0 +1,113 @@
+// Coded training under a real mpirun, with workers that are stopped and killed.
+#include <future>
+#include <thread>
+
+#include "tests/end_to_end/mpirun.h"
+
+namespace lacuna::test {
+namespace {
+
+class Stragglers : public Mpirun {
+ protected:
+  void TearDown() override {
+    for (const pid_t stopped : stopped_) ::kill(stopped, SIGCONT);
+    if (job_.valid()) job_.wait();
+    Mpirun::TearDown();
+  }
+
+  /// Trains in one process, for comparison, and then starts the job. Returns once it has trained for an epoch.
+  void start(const std::string& mpirun_flags, int rank_count, const std::string& code, const std::string& flags) {
+    const std::string train = "train --label clicked train.csv --model fm --batch-size 4 " + flags;
+    succeed(train + " --out alone --report alone.json");
+    expected_ = predictions("alone", "test.csv");
+    // Each rank leaves its process id behind.
+    write_file("rank.sh", "echo $$ > pid.$PMIX_RANK; exec '" LACUNA_COMMAND "' \"$@\"\n");
+    const std::string command = LACUNA_MPIRUN " " + mpirun_flags + " -np " + std::to_string(rank_count) +
+                                " sh rank.sh " + train + " " + code + " --out model --report report >job.out 2>job.err";
+    job_ = std::async(std::launch::async, [command] { return std::system(command.c_str()); });
+    wait_for([] { return read_file("job.err").find("epoch 1:") != std::string::npos; });
+  }
+
+  void wait_for(const std::function<bool()>& condition) {
+    while (!condition())
+      ASSERT_EQ(job_.wait_for(std::chrono::milliseconds(1)), std::future_status::timeout) << read_file("job.err");
+  }
+
+  void signal(int rank, int number) {
+    const pid_t pid = std::stoi(read_file("pid." + std::to_string(rank)));
+    ASSERT_EQ(::kill(pid, number), 0);
+    std::erase(stopped_, pid);
+    if (number == SIGSTOP) stopped_.push_back(pid);
+  }
+
+  int finish() {
+    const int status = job_.get();
+    stopped_.clear();
+    return status;
+  }
+
+  void expect_the_model_of_one_process() {
+    EXPECT_EQ(report()["status"], "ok") << read_file("job.err");
+    EXPECT_EQ(report()["steps"], report("alone.json")["steps"]);
+    EXPECT_THAT(predictions("model", "test.csv"), testing::Pointwise(testing::DoubleNear(1e-3), expected_));
+  }
+
+ private:
+  std::future<int> job_;
+  std::vector<pid_t> stopped_;
+  std::vector<double> expected_;
+};
+
+TEST_F(Stragglers, TrainingStopsEarlyAndSavesWhileAWorkerIsFrozen) {
+  start("--mca btl self,vader", 5, "--stragglers 1 --reduction 2", "");
+  signal(2, SIGSTOP);
+  wait_for([] { return std::filesystem::exists("report"); });
+  expect_the_model_of_one_process();
+  EXPECT_THAT(report()["coding"]["late_ranks"].get<std::vector<int>>(), testing::Contains(2));
+
+  EXPECT_THAT(succeed("plan --report report").out, HasSubstr("for 4 workers"));
+  signal(2, SIGCONT);
+  EXPECT_EQ(finish(), 0) << read_file("job.err");
+  EXPECT_THAT(read_file("job.err"), HasSubstr("note: rank 2 was late in"));
+}
+
+TEST_F(Stragglers, AWorkerThatWasFrozenCatchesUpAndStandsInForAnother) {
+  start("--mca btl self,tcp", 3, "--stragglers 1", "--optimizer lazy_adam --epochs 12");
+  signal(1, SIGSTOP);
+  wait_for([] { return read_file("job.err").find("epoch 5:") != std::string::npos; });
+  signal(2, SIGSTOP);
+  signal(1, SIGCONT);
+  wait_for([] { return std::filesystem::exists("report"); });
+  signal(2, SIGCONT);
+  EXPECT_EQ(finish(), 0) << read_file("job.err");
+  expect_the_model_of_one_process();
+}
+
+TEST_F(Stragglers, AKilledWorkerIsOneMoreStraggler) {
+  start("--enable-recovery --mca btl self,vader", 6, "--stragglers 1 --reduction 2", "--optimizer sgd --epochs 6");
+  signal(3, SIGKILL);
+  EXPECT_EQ(finish(), 0) << read_file("job.err");
+  expect_the_model_of_one_process();
+  EXPECT_GT(report()["ranks"][3]["late_steps"], 0);
+}
+
+TEST_F(Stragglers, TooManyMissingWorkersFailTheRunByNameAndItsStateIsSaved) {
+  start("--enable-recovery --mca btl self,tcp", 4, "--stragglers 1 --timeout 3", "--epochs 30");
+  signal(1, SIGKILL);
+  signal(3, SIGKILL);
+  finish();
+  EXPECT_EQ(report()["status"], "failed");
+  EXPECT_THAT(report()["error"].get<std::string>(), HasSubstr("ranks 1, 3 stayed silent past the timeout"));
+  EXPECT_GT(report()["steps"], 0);
+  EXPECT_EQ(predictions("model", "test.csv").size(), 333);
+}
+
+TEST_F(Stragglers, AnImpossibleCodeIsRefusedAndOneProcessNeedsNone) {
+  expect_failure(launch(ranks(3, "train.csv --stragglers 1 --reduction 2 --out model --report report")),
+                 "the nearest possible: (2, 1, 1), (2, 0, 2)");
+  EXPECT_THAT(succeed("train train.csv --label clicked --stragglers 1 --epochs 1").err, HasSubstr("nothing is coded"));
+  expect_refusal("train train.csv --label clicked --stragglers 1 --allreduce dense", 2, "--allreduce cannot go with");
+}
+
+}  // namespace
+}  // namespace lacuna::test
