@@ -15,7 +15,9 @@ struct CodedOptions {
   int stragglers = 0;
   /// A worker's reply is 1/reduction of a gradient. It computes stragglers + reduction subsets of the batch.
   int reduction = 1;
+  // As in CodeOptions.
   Scheme scheme = Scheme::GROUPED;
+  double tolerance = CodeOptions().tolerance;
   /// False gives the result of one process. True computes the loss on each subset by itself and averages, as
   /// Batches::PER_RANK does on each rank: for losses in which examples meet, such as in-batch negatives.
   bool per_subset = false;

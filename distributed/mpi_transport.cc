@@ -35,7 +35,8 @@ bool mpi_says(int (*question)(int*)) {
 /// This is how `mpirun --enable-recovery` tells its processes.
 bool launched_with_recovery() {
   const char* const setting = std::getenv("OMPI_MCA_orte_enable_recovery");
-  return setting != nullptr && std::string_view(setting) == "1";
+  constexpr std::array<std::string_view, 6> kTrue{"1", "true", "t", "yes", "y", "enabled"};
+  return setting != nullptr && std::ranges::count(kTrue, setting) > 0;
 }
 
 /// Starting and ending MPI wait for every rank, and cannot be interrupted. All that a deadline can do is end the
@@ -99,6 +100,12 @@ class MpiTransport final : public Transport {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   bool outlives_ranks() const override { return recovers_; }
+  bool may_run_in_background() const override {
+    const std::lock_guard lock(calls_);
+    int level = 0;
+    MPI_Query_thread(&level);
+    return MpiLifetime::instance().started_here || level == MPI_THREAD_MULTIPLE;
+  }
 
   Request send(int to, Tag tag, std::span<const std::byte> bytes) override {
     const std::lock_guard lock(calls_);

@@ -120,9 +120,9 @@ void Peers::guard(const std::function<void()>& work) {
     work();
     // The communication thread holds no one up by itself: the scheduler counts what a step has to wait for it.
     if (!is_communication_thread) link_.statistics.seconds_waiting += seconds_since(start);
+  } catch (const distributed::LeftBehindError&) {
+    throw;
   } catch (const distributed::StragglerError& error) {
-    // A worker that was left behind has spoilt nothing.
-    if (worker_) throw;
     link_.liveness().announce_failure(error.what());
     throw distributed::StragglerError(*link_.liveness().failure());
   } catch (const std::exception& error) {
@@ -145,8 +145,25 @@ void Peers::form_star() {
   if (rank() == 0) {
     coordinator_ = std::make_shared<Coordinator>(link_);
     link_.meanwhile = [this] { return coordinator_->pump(); };
+    if (link_.transport().may_run_in_background()) attendant_ = std::jthread(std::bind_front(&Peers::attend, this));
   } else {
     worker_ = std::make_shared<Worker>(link_);
+  }
+}
+
+void Peers::attend(const std::stop_token& stop) {
+  constexpr auto kInterval = std::chrono::milliseconds(50);
+  std::mutex mutex;
+  std::unique_lock asleep(mutex);
+  while (!std::condition_variable_any().wait_for(asleep, stop, kInterval, [&] { return stop.stop_requested(); })) {
+    const std::unique_lock lock(link_mutex_, std::try_to_lock);
+    if (!lock) continue;
+    try {
+      link_.liveness().poll();
+      coordinator_->pump();
+    } catch (const std::exception& error) {
+      link_.liveness().announce_failure(error.what());
+    }
   }
 }
 
@@ -198,6 +215,7 @@ Period Peers::period() {
 }
 
 Peers::Parting Peers::leave() {
+  attendant_ = {};
   const std::lock_guard lock(link_mutex_);
   try {
     if (coordinator_) coordinator_->finish();

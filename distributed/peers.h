@@ -70,6 +70,8 @@ class Peers {
   void agree_on_hardware(Link& link);
   void leave_for_good() noexcept;
   void serve();
+  /// Keeps the coordinator in touch with its workers while the program evaluates or saves.
+  void attend(const std::stop_token& stop);
 
   std::mutex link_mutex_;
   Link link_;
@@ -85,6 +87,7 @@ class Peers {
   /// An empty function ends the thread.
   std::deque<std::function<void()>> queue_;
   std::thread thread_;
+  std::jthread attendant_;
 };
 
 struct WorldAccess {

@@ -3,7 +3,6 @@
 
 #include <lacuna/distributed/world.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -12,19 +11,20 @@ namespace lacuna::detail {
 /// Enough to fit a shifted exponential law to times of which some were only seen to exceed a value.
 struct Durations {
   void add(double seconds) {
-    shortest = finished == 0 ? seconds : std::min(shortest, seconds);
-    total += seconds;
     ++finished;
+    total += seconds;
+    squares += seconds * seconds;
   }
   void add_unfinished(double seconds_so_far) {
-    total += std::max(seconds_so_far, shortest);
     ++unfinished;
+    unfinished_total += seconds_so_far;
   }
 
-  double shortest = 0;
-  double total = 0;
   int64_t finished = 0;
+  double total = 0;
+  double squares = 0;
   int64_t unfinished = 0;
+  double unfinished_total = 0;
 };
 
 struct Period {

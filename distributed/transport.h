@@ -54,6 +54,8 @@ class Transport {
   virtual int size() const = 0;
   /// True if the job goes on when a rank dies. A transfer with a dead rank then never finishes.
   virtual bool outlives_ranks() const = 0;
+  /// Whether it may be used while the program is outside the library.
+  virtual bool may_run_in_background() const = 0;
 
   /// Fewer than 2^31 bytes, which must stay as they are until the request has finished.
   virtual Request send(int to, Tag tag, std::span<const std::byte> bytes) = 0;

@@ -20,9 +20,15 @@ struct WorldOptions {
   double timeout_seconds = 300;
 };
 
-/// In a coded run. On rank 0: too many workers are missing, the World has failed, and the weights are those of the last
-/// whole step. On a worker: rank 0 finished without it.
+/// On rank 0 of a coded run: too many workers are missing. The World has failed, and the weights are those of the last
+/// whole step.
 class StragglerError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// From `World::broadcast` on a worker of a coded run: rank 0 finished without it. Nothing has failed.
+class LeftBehindError : public Error {
  public:
   using Error::Error;
 };

@@ -82,7 +82,7 @@ class CodedStep final : public DistributedStep {
     context_->stamp = {.call = call,
                        .purpose = {step_, digest_of_batch(fed.feeds), rates_.digest_at(state_.step_count)},
                        .replica = state_.lineage.replica,
-                       .origin = origin_of(state_)};
+                       .origin = origin_of(state_, call)};
   }
 
   std::optional<Result> coordinate(const Share& fed, const Run& run) {
@@ -167,8 +167,10 @@ class Coded final : public Distribution {
  public:
   Coded(std::shared_ptr<Peers> peers, const distributed::CodedOptions& options)
       : peers_(std::move(peers)), options_(options) {
-    const distributed::CodeOptions code{
-        .stragglers = options.stragglers, .reduction = options.reduction, .scheme = options.scheme};
+    const distributed::CodeOptions code{.stragglers = options.stragglers,
+                                        .reduction = options.reduction,
+                                        .scheme = options.scheme,
+                                        .tolerance = options.tolerance};
     check_code_options(code);
     if (options.backlog_bytes.value_or(0) < 0)
       throw Error(fmt::format("backlog_bytes must be at least 0, not {}", *options.backlog_bytes));

@@ -18,11 +18,12 @@ struct SnapshotHead {
 
 }  // namespace
 
-uint64_t origin_of(State& state) {
+uint64_t origin_of(State& state, int64_t call) {
   Lineage& lineage = state.lineage;
   if (lineage.is_behind) return kNoOrigin;
   if (lineage.edits != state.edits) {
-    lineage.origin = mix(state.seed) + state.step_count;
+    // With the call, or going back to an earlier origin would pass for having gone on from it.
+    lineage.origin = mix(mix(state.seed) + state.step_count) + call;
     for (const Storage& variable : state.all_storage()) lineage.origin = digest(variable.bytes, lineage.origin);
     // So that it is never kNoOrigin.
     lineage.origin |= 1;

@@ -7,7 +7,7 @@
 namespace lacuna::detail {
 
 /// The lineage's origin, worked out afresh if the variables have been edited. kNoOrigin for a replica that is behind.
-uint64_t origin_of(State& state);
+uint64_t origin_of(State& state, int64_t call);
 
 /// The seed, the step count and every variable.
 void write_snapshot(State& state, Message& message);

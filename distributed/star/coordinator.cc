@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdio>
 
 namespace lacuna::detail {
 namespace {
 
-/// How long a worker may be silent at the end of a job that does not need it, before it is taken for dead.
+/// At the end of the job, a worker that is silent for this long, and for three of the longest step, is taken for lost.
 constexpr double kLastCallSeconds = 2;
 
 std::vector<int> ranks_of(std::vector<int> workers) {
@@ -191,6 +192,7 @@ void Coordinator::publish(const Stamp& stamp, const CodeDesign& code, const std:
 
 void Coordinator::count_step() {
   ++period_.steps;
+  longest_step_ = std::max(longest_step_, seconds_since(step_began_));
   for (const Follower& follower : followers_) {
     if (follower.is_late) continue;
     period_.computing.add(follower.reply_status.seconds_computing);
@@ -202,7 +204,7 @@ void Coordinator::count_step() {
   for (size_t worker = 0; worker < followers_.size(); ++worker) {
     if (!followers_[worker].is_late) continue;
     ++period_.late_steps[worker + 1];
-    period_.replying.add_unfinished(seconds_since(step_began_) - usual_computing);
+    period_.replying.add_unfinished(std::max(0.0, seconds_since(step_began_) - usual_computing));
   }
 }
 
@@ -227,14 +229,19 @@ void Coordinator::finish() {
     }
     return ranks;
   };
-  // Where the job would have ended had a worker died, a silent one is alive, and MPI cannot be finalised without it.
-  const bool needs_all = !link_.transport().outlives_ranks() && !liveness.failure();
   const double timeout = link_.options().timeout_seconds;
-  if (needs_all) wait(timeout, [&] { return awaited().empty() || liveness.failure(); });
-  if (const std::vector<int> silent = awaited(); needs_all && !silent.empty())
-    liveness.announce_failure(
-        fmt::format("{} did not finish within the timeout of {} seconds", ranks_text(silent), timeout));
-  wait(kLastCallSeconds, [&] { return awaited().empty(); });
+  wait(std::min(timeout, std::max(kLastCallSeconds, 3 * longest_step_)), [&] { return awaited().empty(); });
+  // Where the job would have ended had a worker died, a silent one is alive, and MPI cannot be finalised without it.
+  if (!link_.transport().outlives_ranks() && !awaited().empty() && !liveness.failure()) {
+    std::fprintf(stderr,
+                 "lacuna: waiting up to %g seconds for %s to exit, which mpirun --enable-recovery would not need\n",
+                 timeout, ranks_text(awaited()).c_str());
+    if (!wait(timeout, [&] { return awaited().empty() || liveness.failure(); })) {
+      liveness.announce_failure(fmt::format(
+          "{} did not exit within the timeout of {} seconds; the steps, and whatever was saved, are complete",
+          ranks_text(awaited()), timeout));
+    }
+  }
   for (const int rank : awaited()) liveness.give_up_on(rank);
 }
 

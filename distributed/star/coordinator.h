@@ -82,6 +82,7 @@ class Coordinator {
 
   bool has_finished_ = false;
   Clock::time_point step_began_;
+  double longest_step_ = 0;
 
   Period period_;
 };

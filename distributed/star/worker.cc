@@ -143,7 +143,7 @@ double Worker::await_broadcast() {
   status_.stamp = {.call = begin_call(0), .purpose = purpose_of_broadcast()};
   wait([&] { return next_ || is_left_behind(); });
   if (!next_)
-    throw distributed::StragglerError("rank 0 has finished without this worker, which was silent for too long");
+    throw distributed::LeftBehindError("rank 0 has finished without this worker, which was silent for too long");
   // Broadcasts are never dropped, so nothing else can be next.
   if (next_->kind != Dispatch::Kind::BROADCAST) require_same_call(status_.stamp, {}, 0);
   const double value = next_->value;

@@ -33,8 +33,8 @@ struct Storage {
 struct Lineage {
   /// The same for this Runtime on every rank; 0 before its first step.
   int64_t replica = 0;
-  /// A digest of the variables, the seed and the step count as they were after `edits` edits. Steps keep equal replicas
-  /// equal.
+  /// A digest of the variables, the seed and the step count as they were after `edits` edits, and of when that was.
+  /// Steps keep equal replicas equal.
   uint64_t origin = 0;
   int64_t edits = -1;
   /// It has missed steps, and has not been sent the weights since.

@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include "tests/distributed/models.h"
+#include "tests/io/scratch.h"
 #include "tests/support/random_model.h"
 
 namespace lacuna::test {
@@ -230,6 +231,51 @@ TEST(Coded, StartsFromRank0sWeightsAndTakesUpWhatItAloneWrites) {
     expect_identical_on_all_ranks(world, model.weights());
     expect_close(model.weights(), alone.weights());
   });
+}
+
+using CodedCheckpoints = InScratchFolder;
+
+TEST_F(CodedCheckpoints, Rank0AloneRollsBackAgainAndAgain) {
+  const auto train = [](Factorisation& model, bool decides) {
+    for (int64_t i = 0; i < 9; ++i) {
+      if (decides && i == 0) io::save_checkpoint(model.runtime, "start");
+      if (decides && i % 3 == 2) io::load_checkpoint(model.runtime, "start");
+      model.train(i);
+    }
+  };
+  Factorisation alone(optim::Adagrad(), std::nullopt);
+  train(alone, true);
+  on_ranks(3, [&](const World& world) {
+    Factorisation model(optim::Adagrad(), distributed::coded(world, {}));
+    train(model, world.rank() == 0);
+    expect_close(model.weights(), alone.weights());
+  });
+}
+
+TEST(Coded, Rank0MayWorkAloneForLongerThanTheTimeout) {
+  const auto body = [](const World& world) {
+    distributed::coded(world, {});
+    if (world.rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+    EXPECT_EQ(world.broadcast(world.rank() + 5), 5);
+  };
+  on_ranks(3, body, {.link = {.timeout_seconds = 1}});
+}
+
+TEST(Coded, AWorkerThatWakesAfterTheEndIsToldSo) {
+  Progress progress;
+  const auto body = [&](const World& world) {
+    Factorisation model(optim::Sgd(), distributed::coded(world, {.stragglers = 1}));
+    if (world.rank() == 2) progress.wait_until(kTheEnd);
+    EXPECT_EQ(model.train(0).skipped(), world.rank() == 2);
+    if (world.rank() == 2) {
+      EXPECT_THROW(world.broadcast(0), distributed::LeftBehindError);
+      return;
+    }
+    world.broadcast(0);
+    EXPECT_FALSE(detail::WorldAccess::peers(world)->leave().failure);
+    if (world.rank() == 0) progress.reach(kTheEnd);
+  };
+  on_ranks(3, body, {.outlives_ranks = true});
 }
 
 TEST(Coded, TooManyMissingWorkersFailByNameAndLeaveTheLastGoodWeights) {

@@ -70,6 +70,7 @@ class ThreadTransport final : public detail::Transport {
   }
 
   bool outlives_ranks() const override { return network_.outlives_ranks; }
+  bool may_run_in_background() const override { return true; }
   bool finished(Request& /*request*/) override { return true; }
 
   void idle(detail::Clock::duration /*quiet*/) override {

@@ -26,12 +26,11 @@ TEST_F(Plan, SaysWhenAllreduceWouldBeFaster) {
 }
 
 TEST_F(Plan, FitsItsTimesToAReport) {
-  // Computing 2 subsets takes 1 + 0.5 on average. Half a gradient takes 3, and 12 more in all for 6 that finished.
-  write_file(
-      "run.json",
-      R"({"status": "ok", "coding": {"workers": 4, "load": 2, "reduction": 2, "reply_bytes": 50, "sum_bytes": 100,
-    "seconds_computing": {"shortest": 1, "total": 9, "finished": 6, "unfinished": 0},
-    "seconds_replying": {"shortest": 3, "total": 36, "finished": 6, "unfinished": 2}}})");
+  // Computing 2 subsets takes 1.5 ± 0.5. Half a gradient takes 4 ± 1, and 2 that were cut off at 6 add 6 to 6 events.
+  write_file("run.json", R"({"status": "ok", "coding": {
+    "workers": 4, "load": 2, "reduction": 2, "reply_bytes": 50, "sum_bytes": 100,
+    "seconds_computing": {"finished": 6, "total": 9, "squares": 15, "unfinished": 0, "unfinished_total": 0},
+    "seconds_replying": {"finished": 6, "total": 24, "squares": 102, "unfinished": 2, "unfinished_total": 12}}})");
   EXPECT_THAT(succeed("plan --report run.json").out,
               HasSubstr("4 workers with\n  t1 = 0.5, rate1 = 4, t2 = 6, rate2 = 0.25, growth = 0"));
   EXPECT_THAT(succeed("plan --report run.json --workers 8 --t2 1").out, HasSubstr("t1 = 0.25, rate1 = 8, t2 = 1,"));

@@ -19,12 +19,16 @@ struct Candidate {
   double time = 0;
 };
 
-/// The likeliest shift and rate. What was still unfinished counts towards the time, but not as an event.
+/// An exponential time's deviation is its mean, which gives the shift: the shortest time would hang on one sample. What
+/// was still unfinished counts towards the time, but not as an event.
 void fit_durations(const detail::Durations& seen, double scale, double& shift, double& rate) {
   constexpr double kLeastSpread = 1e-9;
-  const double beyond = seen.total - seen.shortest * static_cast<double>(seen.finished + seen.unfinished);
-  shift = seen.shortest / scale;
-  rate = scale / std::max(kLeastSpread, beyond / static_cast<double>(seen.finished));
+  const auto finished = static_cast<double>(seen.finished);
+  const double mean = seen.total / finished;
+  const double least = std::max(0.0, mean - std::sqrt(std::max(0.0, seen.squares / finished - mean * mean)));
+  const double cut_off = std::max(0.0, seen.unfinished_total - least * static_cast<double>(seen.unfinished));
+  shift = least / scale;
+  rate = scale / std::max(kLeastSpread, mean - least + cut_off / finished);
 }
 
 /// For the same batch, on `workers` workers.
@@ -112,6 +116,8 @@ void plan(const PlanOptions& options) {
   text += allreduce <= best.time
               ? "Plain allreduce would be faster; use a code only to outlast frozen or dead workers.\n"
               : fmt::format("Use: --stragglers {} --reduction {}\n", best.load - best.reduction, best.reduction);
+  if (!options.report.empty() && best.time < allreduce)
+    text += "This takes delays to be independent, and leaves out the way back. Time it against allreduce.\n";
   print_result(text);
 }
 

@@ -15,14 +15,16 @@ namespace {
 using Json = nlohmann::json;
 
 Json durations_json(const detail::Durations& durations) {
-  return {{"shortest", durations.shortest},
+  return {{"finished", durations.finished},
           {"total", durations.total},
-          {"finished", durations.finished},
-          {"unfinished", durations.unfinished}};
+          {"squares", durations.squares},
+          {"unfinished", durations.unfinished},
+          {"unfinished_total", durations.unfinished_total}};
 }
 
 detail::Durations durations_in(const Json& json) {
-  return {json.at("shortest"), json.at("total"), json.at("finished"), json.at("unfinished")};
+  return {json.at("finished"), json.at("total"), json.at("squares"), json.at("unfinished"),
+          json.at("unfinished_total")};
 }
 
 Json coding_json(const distributed::CodedOptions& code, const detail::Period& period) {
@@ -39,7 +41,7 @@ Json coding_json(const distributed::CodedOptions& code, const detail::Period& pe
 }
 
 bool is_plausible(const detail::Durations& seen) {
-  return seen.finished > 0 && seen.unfinished >= 0 && seen.shortest >= 0 && seen.total >= seen.shortest;
+  return seen.finished > 0 && seen.unfinished >= 0 && std::min({seen.total, seen.squares, seen.unfinished_total}) >= 0;
 }
 
 }  // namespace

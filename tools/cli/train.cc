@@ -5,6 +5,7 @@
 #include <cmath>
 #include <csignal>
 #include <exception>
+#include <filesystem>
 
 #include "distributed/peers.h"
 #include "io/file.h"
@@ -103,9 +104,11 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   settings.rescue = [&, spec = settings.model](const Runtime& runtime) {
     report.steps = runtime.step_count();
     if (!writes || options.out.empty()) return;
-    save_model(options.out, runtime, spec, set.schema, options.label);
-    print_progress(fmt::format("note: saved the unfinished model, as it was after step {}, to {}", runtime.step_count(),
-                               options.out));
+    // It must not take the place of a finished one.
+    const std::string path = std::filesystem::exists(options.out) ? options.out + ".unfinished" : options.out;
+    save_model(path, runtime, spec, set.schema, options.label);
+    print_progress(
+        fmt::format("note: saved the unfinished model, as it was after step {}, to {}", runtime.step_count(), path));
   };
   print_progress(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", options.model,
                              io::counted(1 + settings.model.table_rows * (1 + dim), "weight"), options.optimizer,
@@ -170,9 +173,8 @@ int train(const TrainOptions& options) {
     run_training(options, world, report);
   } catch (const NonFiniteError& error) {
     report.error = share_failure(world, fmt::format("training diverged: {}", error.what()));
-  } catch (const distributed::StragglerError& error) {
-    // For a worker it only means that the run is over.
-    if (world.rank() == 0) report.error = error.what();
+  } catch (const distributed::LeftBehindError&) {
+    // The run is over, and rank 0 has said how it went.
   } catch (const std::exception& error) {
     report.error = share_failure(world, cause_of(error));
   }
