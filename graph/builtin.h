@@ -5,11 +5,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <typeinfo>
 #include <vector>
 
+#include "graph/node.h"
+
 namespace lacuna::detail {
+
+class Fusion;
 
 /// The concrete shapes of a node's inputs and output.
 struct Extents {
@@ -48,6 +53,8 @@ class Builtin : public Op {
   virtual float rate_at(int64_t /*step*/) const { return 0; }
   /// The dimensions that the kernel evaluates, beyond the shapes of its inputs and output.
   virtual Shape dims_read() const { return {}; }
+  /// A quicker node to take this one's place, by doing the work of some that lead up to it. See passes/fusion.h.
+  virtual std::optional<Node> fused(Fusion& /*fusion*/, const Node& /*node*/) const { return std::nullopt; }
   /// Working memory for one run. It must not shrink when a shape grows.
   virtual int64_t scratch_bytes(const Extents& /*extents*/) const { return 0; }
 };

@@ -1,7 +1,7 @@
 // Broadcasting arithmetic, comparisons and where.
 #include <lacuna/ops/math.h>
 
-#include "graph/node.h"
+#include "graph/runtime/frame.h"
 #include "ops/broadcast.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -113,13 +113,27 @@ HWY_EXPORT(equal_ids_block);
 
 using BinaryKernel = void (*)(const Block&, const float*, const float*, float*);
 
-void run_binary(const Kernel& kernel, BinaryKernel binary) {
-  const float* a = kernel.input(0).values.data();
-  const float* b = kernel.input(1).values.data();
-  float* out = kernel.output().values.data();
-  const auto body = [&](const Block& block) { binary(block, a, b, out); };
-  for_each_broadcast_block(kernel, std::cref(body));
+/// A chain's stretch of elements, as one row.
+Block block_of(std::span<const LinkOperand> operands, int64_t count) {
+  Block block{.rows = 1, .columns = count};
+  for (size_t i = 0; i < operands.size(); ++i) block.operands[i].column_step = operands[i].step;
+  return block;
 }
+
+struct Binary : Chainable {
+  virtual BinaryKernel function() const = 0;
+
+  void run(Kernel& kernel) const override {
+    const float* a = frame_of(kernel).input(0).floats;
+    const float* b = frame_of(kernel).input(1).floats;
+    float* out = frame_of(kernel).output->floats;
+    const auto body = [&, binary = function()](const Block& block) { binary(block, a, b, out); };
+    for_each_broadcast_block(kernel, std::cref(body));
+  }
+  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
+    function()(block_of(operands, count), operands[0].values, operands[1].values, out);
+  }
+};
 
 /// Gives an input `term()`, summed over the axes that the input was broadcast along.
 template <class Term>
@@ -127,35 +141,35 @@ void add_unbroadcast(Backward& back, size_t input, const Term& term) {
   if (back.needs(input)) back.add(input, sum_to(term(), back.input(input).shape()));
 }
 
-struct Add final : Elementwise {
+struct Add final : Binary {
   std::string_view name() const override { return "add"; }
-  void run(Kernel& kernel) const override { run_binary(kernel, HWY_DYNAMIC_DISPATCH(add_block)); }
+  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(add_block); }
   void gradient(Backward& back) const override {
     for (const size_t input : {0, 1}) add_unbroadcast(back, input, [&] { return back.output_gradient(); });
   }
 };
 
-struct Subtract final : Elementwise {
+struct Subtract final : Binary {
   std::string_view name() const override { return "subtract"; }
-  void run(Kernel& kernel) const override { run_binary(kernel, HWY_DYNAMIC_DISPATCH(subtract_block)); }
+  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(subtract_block); }
   void gradient(Backward& back) const override {
     add_unbroadcast(back, 0, [&] { return back.output_gradient(); });
     add_unbroadcast(back, 1, [&] { return -back.output_gradient(); });
   }
 };
 
-struct Multiply final : Elementwise {
+struct Multiply final : Binary {
   std::string_view name() const override { return "multiply"; }
-  void run(Kernel& kernel) const override { run_binary(kernel, HWY_DYNAMIC_DISPATCH(multiply_block)); }
+  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(multiply_block); }
   void gradient(Backward& back) const override {
     for (const size_t input : {0, 1})
       add_unbroadcast(back, input, [&] { return back.output_gradient() * back.input(1 - input); });
   }
 };
 
-struct Divide final : Elementwise {
+struct Divide final : Binary {
   std::string_view name() const override { return "divide"; }
-  void run(Kernel& kernel) const override { run_binary(kernel, HWY_DYNAMIC_DISPATCH(divide_block)); }
+  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(divide_block); }
   void gradient(Backward& back) const override {
     Dense scaled = back.output_gradient() / back.input(1);
     add_unbroadcast(back, 0, [&] { return scaled; });
@@ -163,15 +177,15 @@ struct Divide final : Elementwise {
   }
 };
 
-struct Less final : Elementwise {
+struct Less final : Binary {
   std::string_view name() const override { return "less"; }
-  void run(Kernel& kernel) const override { run_binary(kernel, HWY_DYNAMIC_DISPATCH(less_block)); }
+  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(less_block); }
   void gradient(Backward& /*back*/) const override {}
 };
 
-struct Equal final : Elementwise {
+struct Equal final : Binary {
   std::string_view name() const override { return "equal"; }
-  void run(Kernel& kernel) const override { run_binary(kernel, HWY_DYNAMIC_DISPATCH(equal_block)); }
+  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(equal_block); }
   void gradient(Backward& /*back*/) const override {}
 };
 
@@ -187,7 +201,7 @@ struct EqualIds final : Elementwise {
   }
 };
 
-struct Where final : Elementwise {
+struct Where final : Chainable {
   std::string_view name() const override { return "where"; }
   void run(Kernel& kernel) const override {
     const std::array inputs{kernel.input(0).values.data(), kernel.input(1).values.data(),
@@ -195,6 +209,10 @@ struct Where final : Elementwise {
     float* out = kernel.output().values.data();
     const auto body = [&](const Block& block) { HWY_DYNAMIC_DISPATCH(where_block)(block, inputs, out); };
     for_each_broadcast_block(kernel, std::cref(body));
+  }
+  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
+    HWY_DYNAMIC_DISPATCH(where_block)
+    (block_of(operands, count), {operands[0].values, operands[1].values, operands[2].values}, out);
   }
   void gradient(Backward& back) const override {
     add_unbroadcast(back, 1, [&] { return where(back.input(0), back.output_gradient(), 0); });

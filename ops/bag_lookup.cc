@@ -3,10 +3,11 @@
 
 #include <cmath>
 
-#include "graph/builtin.h"
+#include "graph/passes/fusion.h"
 #include "ops/ids.h"
 #include "ops/rows.h"
 #include "ops/slices.h"
+#include "ops/sum_by_id.h"
 
 namespace lacuna {
 namespace detail {
@@ -31,8 +32,9 @@ struct OnBags : Builtin {
   float factor(const Slot& bags, int64_t bag) const {
     if (options.combiner == Combiner::SUM) return 1;
     const float* weights = weights_of(bags);
-    double total = 0;
-    for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
+    const bool counts_all = weights == nullptr && !options.padding_id;
+    double total = counts_all ? static_cast<double>(bags.offsets[bag + 1] - bags.offsets[bag]) : 0;
+    for (int64_t i = bags.offsets[bag]; !counts_all && i < bags.offsets[bag + 1]; ++i) {
       if (bags.ints[i] == options.padding_id) continue;
       const double weight = weights != nullptr ? weights[i] : 1;
       total += options.combiner == Combiner::MEAN ? weight : weight * weight;
@@ -41,11 +43,33 @@ struct OnBags : Builtin {
     return static_cast<float>(1 / (options.combiner == Combiner::MEAN ? total : std::sqrt(total)));
   }
 
+  /// Sets the output's rows [begin, end) to those of `rows`, times their factors.
+  void scale_bags(const Frame& frame, const float* rows, int64_t begin, int64_t end) const {
+    const int64_t width = frame.output->width();
+    for (int64_t bag = begin; bag < end; ++bag)
+      scale_floats(rows + bag * width, factor(frame.input(1), bag), width, frame.output->floats + bag * width);
+  }
+
   BagLookupOptions options;
 };
 
+/// Multiplies each bag's row by its factor.
+struct BagScale final : OnBags {
+  using OnBags::OnBags;
+  std::string_view name() const override { return "bag_scale"; }
+  Type infer(Inference& in) const override { return in.dense(0); }
+  Overwrite overwrites(size_t input, const Type& /*input_type*/, const Type& /*output_type*/) const override {
+    return input == 0 ? Overwrite::IF_FREE : Overwrite::NEVER;
+  }
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    kernel.parallel_for(frame.output->rows(), row_grain(frame.output->width()),
+                        [&](int64_t begin, int64_t end) { scale_bags(frame, frame.input(0).floats, begin, end); });
+  }
+};
+
 /// From the bags' gradient to one row for each id.
-struct BagGradient final : OnBags {
+struct BagGradient final : OnBags, SlicesMaker {
   using OnBags::OnBags;
   std::string_view name() const override { return "bag_lookup_gradient"; }
   Type infer(Inference& in) const override { return slices_type(in.type(1).shape[1], in.dense(0).shape[1]); }
@@ -73,6 +97,18 @@ struct BagGradient final : OnBags {
     out.row_count = count;
     parallel_gather(kernel, {frame.input(0).floats, out.width(), std::span(owners, count), scales}, out.floats);
   }
+
+  SlicesRecipe recipe(Fusion& fusion, const Node& node) const override {
+    const NodeId bags = node.inputs[1];
+    const int64_t width = node.type.shape[1].value();
+    return {.ids = bags,
+            .padding = options.padding_id,
+            .values = options.combiner == Combiner::SUM
+                          ? node.inputs[0]
+                          : fusion.add(node, std::make_shared<BagScale>(options), node.inputs),
+            .scales = fusion[bags].type.weighted ? bags : kNoNode,
+            .layout = {.width = width, .run_step = width, .by_bag = true}};
+  }
 };
 
 struct BagLookup final : OnBags {
@@ -84,15 +120,17 @@ struct BagLookup final : OnBags {
     const Frame& frame = frame_of(kernel);
     const Slot& table = frame.input(0);
     const Slot& bags = frame.input(1);
-    check_rows(kernel, bags, table, options.padding_id);
+    RowCheck check(bags, table, options.padding_id);
     const PickedRows picked{table.floats, table.width(), ids_of(bags), weights_of(bags), options.padding_id};
     const int64_t ids_in_bag = bags.shape[1] / std::max<int64_t>(1, bags.shape[0]) + 1;
-    kernel.parallel_for(bags.shape[0], row_grain(ids_in_bag * (picked.width + 8)), [&](int64_t begin, int64_t end) {
-      for (int64_t bag = begin; bag < end; ++bag) {
-        sum_rows(picked, bags.offsets[bag], bags.offsets[bag + 1], factor(bags, bag),
-                 frame.output->floats + bag * picked.width);
-      }
-    });
+    kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(picked.width), ids_in_bag),
+                        [&](int64_t begin, int64_t end) {
+                          if (!check.passes(bags.offsets[begin], bags.offsets[end])) return;
+                          sum_bags(picked.sub(0, bags.offsets[end]), {bags.offsets + begin, bags.offsets + end + 1},
+                                   frame.output->floats + begin * picked.width);
+                          if (options.combiner != Combiner::SUM) scale_bags(frame, frame.output->floats, begin, end);
+                        });
+    check.finish(kernel);
   }
 
   void gradient(Backward& back) const override {

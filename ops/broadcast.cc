@@ -56,7 +56,7 @@ struct Walk {
   std::array<Steps, kMostOperands> steps{};
 };
 
-struct BroadcastTo final : Builtin {
+struct BroadcastTo final : Builtin, ChainLink {
   explicit BroadcastTo(Shape target) : shape(std::move(target)) {}
   std::string_view name() const override { return "broadcast"; }
   std::string attributes() const override { return to_string(shape); }
@@ -77,6 +77,11 @@ struct BroadcastTo final : Builtin {
         }
       }
     });
+  }
+
+  /// Its input never has its own shape, so in a chain that is a single number.
+  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
+    std::fill_n(out, count, *operands[0].values);
   }
 
   void gradient(Backward& back) const override { back.add(0, sum_to(back.output_gradient(), back.input(0).shape())); }
@@ -126,6 +131,17 @@ void for_each_block(const Kernel& kernel, std::span<const Steps> operands,
 
 void for_each_broadcast_block(const Kernel& kernel, const std::function<void(const Block&)>& body) {
   const Frame& frame = frame_of(kernel);
+  const int64_t size = frame.output->size;
+  // Working out a walk would take longer than a small op's work.
+  if (std::ranges::all_of(frame.inputs, [&](const Slot* input) { return input->size == size || input->size == 1; })) {
+    return kernel.parallel_for(size, kGrain, [&](int64_t begin, int64_t end) {
+      Block block{.offset = begin, .rows = 1, .columns = end - begin};
+      for (size_t i = 0; i < frame.inputs.size(); ++i) {
+        if (frame.input(i).size == size) block.operands[i] = {.offset = begin, .column_step = 1};
+      }
+      body(block);
+    });
+  }
   std::array<Steps, kMostOperands> operands{};
   for (size_t i = 0; i < frame.inputs.size(); ++i) {
     const std::span<const int64_t> shape = frame.input(i).shape;

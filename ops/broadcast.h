@@ -10,6 +10,7 @@
 
 #include "graph/builtin.h"
 #include "graph/dim_algebra.h"
+#include "ops/chain.h"
 
 namespace lacuna::detail {
 
@@ -53,6 +54,12 @@ class Elementwise : public Builtin {
   Overwrite overwrites(size_t /*input*/, const Type& input_type, const Type& output_type) const override {
     return input_type == output_type ? Overwrite::IF_FREE : Overwrite::NEVER;
   }
+};
+
+/// One that can join its neighbours in a chain.
+class Chainable : public Elementwise, public ChainLink {
+ public:
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return extend_chain(fusion, node); }
 };
 
 Dense broadcast_to(Dense x, const Shape& shape);

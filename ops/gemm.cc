@@ -9,6 +9,7 @@
 #include <string>
 
 #include "graph/runtime/buffer.h"
+#include "ops/simd/denormals.h"
 
 namespace lacuna::detail {
 namespace {
@@ -79,6 +80,7 @@ void run_gemm(const Kernel& kernel, const Gemm& gemm) {
   const int64_t grain = ceil_div(kMultiplicationsInTask, rows * columns * gemm.depth + 4096);
   kernel.parallel_for(gemm.batches * down * across, grain, [&](int64_t begin, int64_t end) {
     const WithoutOpenMp single_threaded;
+    const WithoutDenormals flushing;
     for (int64_t index = begin; index < end; ++index) {
       const int64_t row = index / across % down * rows;
       const int64_t column = index % across * columns;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "ops/simd/rows.h"
+
 namespace lacuna::detail {
 
 std::span<const int64_t> ids_of(const Slot& slot) {
@@ -32,9 +34,10 @@ std::string element_name(const Kernel& kernel, const Slot& slot, int64_t positio
 void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::optional<int64_t> padding,
                const std::function<std::string()>& range) {
   const std::span<const int64_t> values = ids_of(ids);
+  if (ids_fit(values, limit, padding)) return;
   const auto bad = std::ranges::find_if(
       values, [&](int64_t id) { return static_cast<uint64_t>(id) >= static_cast<uint64_t>(limit) && id != padding; });
-  if (bad == values.end()) return;
+
   kernel.fail(fmt::format("id {} at {} is outside {}{}", *bad, element_name(kernel, ids, bad - values.begin()), range(),
                           *bad == limit ? "; are the ids 1-based?" : ""));
 }
@@ -44,6 +47,16 @@ void check_rows(const Kernel& kernel, const Slot& ids, const Slot& matrix, std::
     const bool is_table = matrix.node->type.kind == Kind::TABLE;
     return fmt::format("{}\"{}\" ({} rows)", is_table ? "table " : "", matrix.node->name, matrix.shape[0]);
   });
+}
+
+bool RowCheck::passes(int64_t begin, int64_t end) {
+  if (ids_fit({ids_.ints + begin, ids_.ints + end}, matrix_.shape[0], padding_)) return true;
+  has_failed_ = true;
+  return false;
+}
+
+void RowCheck::finish(const Kernel& kernel) const {
+  if (has_failed_) check_rows(kernel, ids_, matrix_, padding_);
 }
 
 }  // namespace lacuna::detail

@@ -1,5 +1,5 @@
 // Reading rows by id, and its reverse: pairing ids with rows to make IndexedSlices.
-#include <fmt/format.h>
+
 #include <lacuna/ops/embedding.h>
 
 #include <algorithm>
@@ -8,17 +8,11 @@
 #include "ops/ids.h"
 #include "ops/rows.h"
 #include "ops/slices.h"
+#include "ops/sum_by_id.h"
 
 namespace lacuna {
 namespace detail {
 namespace {
-
-struct Padded : Builtin {
-  explicit Padded(std::optional<int64_t> padding_id) : padding(padding_id) {}
-  std::string attributes() const override { return padding ? fmt::format("padding_id={}", *padding) : ""; }
-
-  std::optional<int64_t> padding;
-};
 
 /// From a table, or from a matrix.
 struct Lookup final : Padded {
@@ -38,16 +32,19 @@ struct Lookup final : Padded {
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const Slot& matrix = frame.input(0);
-    check_rows(kernel, frame.input(1), matrix, padding);
-    parallel_gather(kernel, {matrix.floats, matrix.width(), ids_of(frame.input(1)), nullptr, padding},
-                    frame.output->floats);
+    const PickedRows picked{matrix.floats, matrix.width(), ids_of(frame.input(1)), nullptr, padding};
+    RowCheck check(frame.input(1), matrix, padding);
+    kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width), [&](int64_t begin, int64_t end) {
+      if (check.passes(begin, end)) gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width);
+    });
+    check.finish(kernel);
   }
 
   void gradient(Backward& back) const override;
 };
 
 /// Leaves out the rows whose id is the padding.
-struct MakeSlices final : Padded {
+struct MakeSlices final : Padded, SlicesMaker {
   using Padded::Padded;
   std::string_view name() const override { return "indexed_slices"; }
 
@@ -85,6 +82,10 @@ struct MakeSlices final : Padded {
     }
     out.row_count = count;
     parallel_gather(kernel, {frame.input(1).floats, out.width(), std::span(kept, count)}, out.floats);
+  }
+
+  SlicesRecipe recipe(Fusion& fusion, const Node& node) const override {
+    return trace_rows(fusion, node.inputs[0], padding, node.inputs[1]);
   }
 
   void gradient(Backward& back) const override {

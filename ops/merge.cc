@@ -6,6 +6,7 @@
 #include "ops/ids.h"
 #include "ops/rows.h"
 #include "ops/slices.h"
+#include "ops/sum_by_id.h"
 
 namespace lacuna {
 namespace detail {
@@ -63,6 +64,8 @@ struct Merge final : Builtin {
       targets += term->row_count;
     }
   }
+
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return fuse_merge(fusion, node); }
 
   void gradient(Backward& back) const override {
     for (size_t i = 0; i < back.input_count(); ++i) back.add(i, back.output_gradient());

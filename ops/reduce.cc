@@ -7,6 +7,7 @@
 #include "graph/runtime/buffer.h"
 #include "graph/runtime/frame.h"
 #include "ops/broadcast.h"
+#include "ops/fused_lookups.h"
 #include "ops/simd/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -145,6 +146,9 @@ struct Sum final : Reduce {
   bool is_additive() const override { return true; }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
   void run(Kernel& kernel) const override { reduce(kernel, HWY_DYNAMIC_DISPATCH(sum_chunks), 0); }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return fuse_sum(fusion, node, begin, end);
+  }
   void gradient(Backward& back) const override {
     back.add(0, broadcast_to(line_up(back.output_gradient()), back.input(0).shape()));
   }

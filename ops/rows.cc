@@ -13,20 +13,20 @@ Dense read_table(const std::shared_ptr<const Op>& op, const std::vector<Value>& 
 }
 
 void parallel_gather(const Kernel& kernel, const PickedRows& picked, float* out) {
-  // A narrow row costs a cache miss all the same.
-  kernel.parallel_for(std::ssize(picked.rows), row_grain(picked.width + 8), [&](int64_t begin, int64_t end) {
-    PickedRows part = picked;
-    part.rows = picked.rows.subspan(begin, end - begin);
-    if (part.scales != nullptr) part.scales += begin;
-    gather_rows(part, out + begin * picked.width);
+  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width), [&](int64_t begin, int64_t end) {
+    gather_rows(picked.sub(begin, end), out + begin * picked.width);
   });
+}
+
+int scatter_shares(const Kernel& kernel, int64_t rows, int64_t width) {
+  // Each share reads all the targets, which pays only while a row costs more than skipping the others' rows.
+  const int64_t worthwhile = std::min(rows * width / (2 * kGrain), width / 8);
+  return static_cast<int>(std::clamp<int64_t>(worthwhile, 1, frame_of(kernel).environment->threads));
 }
 
 void parallel_scatter_add(const Kernel& kernel, const float* values, int64_t width, std::span<const int64_t> targets,
                           float* matrix) {
-  // Each share reads all the targets, which pays only while a row costs more than skipping the others' rows.
-  const int64_t worthwhile = std::min(std::ssize(targets) * width / (2 * kGrain), width / 8);
-  const auto shares = static_cast<int>(std::clamp<int64_t>(worthwhile, 1, frame_of(kernel).environment->threads));
+  const int shares = scatter_shares(kernel, std::ssize(targets), width);
   kernel.parallel_for(shares, 1, [&](int64_t share, int64_t /*end*/) {
     scatter_add_rows(values, width, targets, static_cast<int>(share), shares, matrix);
   });

@@ -17,6 +17,9 @@ Dense read_table(const std::shared_ptr<const Op>& op, const std::vector<Value>& 
 
 void parallel_gather(const Kernel& kernel, const PickedRows& picked, float* out);
 
+/// Into how many shares to divide scattering that many rows.
+int scatter_shares(const Kernel& kernel, int64_t rows, int64_t width);
+
 /// Each row of `matrix` gets its terms in order, so the bytes do not depend on the number of threads.
 void parallel_scatter_add(const Kernel& kernel, const float* values, int64_t width, std::span<const int64_t> targets,
                           float* matrix);

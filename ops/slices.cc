@@ -10,6 +10,7 @@
 #include "graph/builtin.h"
 #include "ops/ids.h"
 #include "ops/rows.h"
+#include "ops/sum_by_id.h"
 
 namespace lacuna {
 namespace detail {
@@ -72,6 +73,7 @@ struct ToDense final : Builtin {
     parallel_zero(kernel, frame.output->floats, frame.output->size);
     scatter_into_output(kernel, frame.input(0));
   }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return fuse_to_dense(fusion, node); }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
 
   Dim rows;

@@ -87,7 +87,7 @@ constexpr UnaryFunction kTanh{"tanh", [] { return HWY_DYNAMIC_DISPATCH(map_tanh)
 constexpr UnaryFunction kSoftplus{"softplus", [] { return HWY_DYNAMIC_DISPATCH(map_softplus); },
                                   [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
 
-struct Unary final : Elementwise {
+struct Unary final : Chainable {
   explicit Unary(const UnaryFunction& applied) : function(applied) {}
   std::string_view name() const override { return function.name; }
 
@@ -96,6 +96,10 @@ struct Unary final : Elementwise {
     const std::span<float> y = kernel.output().values;
     kernel.parallel_for(std::ssize(y), kGrain,
                         [&](int64_t begin, int64_t end) { function.kernel()(x + begin, end - begin, &y[begin]); });
+  }
+
+  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
+    function.kernel()(operands[0].values, count, out);
   }
 
   void gradient(Backward& back) const override {

@@ -13,14 +13,14 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-void adagrad_rows(const RowsToUpdate& rows, float epsilon) {
+HWY_FLATTEN void adagrad_rows(const RowsToUpdate rows, float epsilon) {
   update_weights<1>(rows, [&](auto d, auto w, auto g, auto& accumulator, auto&) HWY_ATTR {
     accumulator = hn::MulAdd(g, g, accumulator);
     return descend(d, rows, w, ratio_or_zero(d, g, hn::Add(hn::Sqrt(accumulator), hn::Set(d, epsilon))));
   });
 }
 
-void row_wise_rows(const RowsToUpdate& rows, float epsilon) {
+HWY_FLATTEN void row_wise_rows(const RowsToUpdate rows, float epsilon) {
   const float share = 1 / static_cast<float>(rows.width);
   for_each_row<0>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
     rows.state[0][row] += sum_lanes(rows.width, [&](auto d, int64_t i) HWY_ATTR {

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-void adam_rows(const RowsToUpdate& rows, double beta1, double beta2, float epsilon) {
+HWY_FLATTEN void adam_rows(const RowsToUpdate rows, double beta1, double beta2, float epsilon) {
   const auto t = static_cast<double>(rows.update_number);
   const auto mean_correction = static_cast<float>(1 / (1 - std::pow(beta1, t)));
   const auto root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, t)));

@@ -11,7 +11,7 @@ namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
 // z is kept multiplied by the rate. As usually written, w would shrink along with a decaying rate.
-void ftrl_rows(const RowsToUpdate& rows, float l1, float l2) {
+HWY_FLATTEN void ftrl_rows(const RowsToUpdate rows, float l1, float l2) {
   update_weights<2>(rows, [&](auto d, auto w, auto g, auto& accumulator, auto& z) HWY_ATTR {
     const auto old_root = hn::Sqrt(accumulator);
     accumulator = hn::MulAdd(g, g, accumulator);

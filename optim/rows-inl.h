@@ -15,30 +15,58 @@ namespace lacuna::detail::HWY_NAMESPACE {
 /// Calls `body(row of the variable, its gradient)` for each row, with the rows ahead on their way into cache.
 template <size_t kStateArrays, class Body>
 HWY_INLINE void for_each_row(const RowsToUpdate& rows, const Body& body) {
+  const int64_t look_ahead = rows_ahead(std::max(rows.width, kFloatsInLine) * (kStateArrays + 1));
   for (int64_t i = 0; i < rows.count; ++i) {
-    if (rows.rows != nullptr && i + kLookAhead < rows.count) {
-      const int64_t ahead = rows.rows[i + kLookAhead] * rows.width;
-      prefetch_row(rows.weights + ahead, rows.width);
-      for (size_t k = 0; k != kStateArrays; ++k) prefetch_row(rows.state[k] + ahead, rows.width);
+    if (rows.rows != nullptr && i + look_ahead < rows.count + rows.rows_to_come) {
+      const int64_t ahead = rows.rows[i + look_ahead];
+      prefetch_row(rows.weights + ahead * rows.width, rows.width);
+      for (size_t k = 0; k != kStateArrays; ++k) prefetch_row(rows.state[k] + ahead * rows.width, rows.width);
+      if (kStateArrays == 0 && rows.state[0] != nullptr) __builtin_prefetch(rows.state[0] + ahead);
     }
     body(rows.rows != nullptr ? rows.rows[i] : i, rows.gradient + i * rows.width);
   }
 }
 
+/// `update_weights` with vectors that are no longer than a row.
+template <size_t kStateArrays, class D, class Update>
+HWY_INLINE void update_by_vectors(D d, const RowsToUpdate& rows, const Update& update) {
+  using V = decltype(hn::Zero(d));
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const int64_t last = rows.width - lanes;
+  for_each_row<kStateArrays>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
+    const int64_t start = row * rows.width;
+    const auto compute = [&](int64_t i, V& first, V& second) HWY_ATTR {
+      first = kStateArrays > 0 ? hn::LoadU(d, rows.state[0] + start + i) : hn::Zero(d);
+      second = kStateArrays > 1 ? hn::LoadU(d, rows.state[1] + start + i) : hn::Zero(d);
+      return update(d, hn::LoadU(d, rows.weights + start + i), hn::LoadU(d, gradient + i), first, second);
+    };
+    const auto store = [&](int64_t i, V weight, V first, V second) HWY_ATTR {
+      hn::StoreU(weight, d, rows.weights + start + i);
+      if constexpr (kStateArrays > 0) hn::StoreU(first, d, rows.state[0] + start + i);
+      if constexpr (kStateArrays > 1) hn::StoreU(second, d, rows.state[1] + start + i);
+    };
+    // The last vector ends with the row, and may overlap the one before, so it is computed before anything is stored.
+    V last_first;
+    V last_second;
+    const V last_weight = compute(last, last_first, last_second);
+    for (int64_t i = 0; i < last; i += lanes) {
+      V first;
+      V second;
+      const V weight = compute(i, first, second);
+      store(i, weight, first, second);
+    }
+    store(last, last_weight, last_first, last_second);
+  });
+}
+
 /// Sets each weight to `update(tag, weight, gradient, first state, second state)`, which may change the state.
 template <size_t kStateArrays, class Update>
-HWY_INLINE void update_weights(RowsToUpdate rows, const Update& update) {
-  for_each_row<kStateArrays>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
-    for_lanes(rows.width, [&](auto d, int64_t i) HWY_ATTR {
-      const int64_t at = row * rows.width + i;
-      auto first = kStateArrays > 0 ? hn::LoadU(d, rows.state[0] + at) : hn::Zero(d);
-      auto second = kStateArrays > 1 ? hn::LoadU(d, rows.state[1] + at) : hn::Zero(d);
-      const auto weight = update(d, hn::LoadU(d, rows.weights + at), hn::LoadU(d, gradient + i), first, second);
-      hn::StoreU(weight, d, rows.weights + at);
-      if constexpr (kStateArrays > 0) hn::StoreU(first, d, rows.state[0] + at);
-      if constexpr (kStateArrays > 1) hn::StoreU(second, d, rows.state[1] + at);
-    });
-  });
+HWY_INLINE void update_weights(const RowsToUpdate& rows, const Update& update) {
+  if (rows.width >= static_cast<int64_t>(hn::Lanes(Full())))
+    return update_by_vectors<kStateArrays>(Full(), rows, update);
+  if (rows.width >= static_cast<int64_t>(hn::Lanes(Quad())))
+    return update_by_vectors<kStateArrays>(Quad(), rows, update);
+  if (rows.width > 0) update_by_vectors<kStateArrays>(Single(), rows, update);
 }
 
 /// w - rate (direction + weight_decay w)

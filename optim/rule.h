@@ -21,6 +21,8 @@ struct RowsToUpdate {
   /// Row i of `gradient` belongs to row `rows[i]` of the variable or, if `rows` is null, to row i.
   const int64_t* rows = nullptr;
   int64_t count = 0;
+  /// How many more of `rows` the task will update next.
+  int64_t rows_to_come = 0;
   int64_t width = 0;
   const float* gradient = nullptr;
   float* weights = nullptr;

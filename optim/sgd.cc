@@ -11,11 +11,11 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-void sgd_rows(const RowsToUpdate& rows) {
+HWY_FLATTEN void sgd_rows(const RowsToUpdate rows) {
   update_weights<0>(rows, [&](auto d, auto w, auto g, auto&, auto&) HWY_ATTR { return descend(d, rows, w, g); });
 }
 
-void momentum_rows(const RowsToUpdate& rows, float momentum, bool nesterov) {
+HWY_FLATTEN void momentum_rows(const RowsToUpdate rows, float momentum, bool nesterov) {
   update_weights<1>(rows, [&](auto d, auto w, auto g, auto& velocity, auto&) HWY_ATTR {
     velocity = hn::MulAdd(hn::Set(d, momentum), velocity, g);
     return descend(d, rows, w, nesterov ? hn::MulAdd(hn::Set(d, momentum), velocity, g) : velocity);

@@ -5,8 +5,6 @@
 #include "graph/builtin.h"
 
 namespace lacuna::detail {
-namespace {
-
 std::vector<bool> live_nodes(const Program& program) {
   const Nodes& nodes = program.nodes();
   std::vector<bool> live(nodes.size());
@@ -18,8 +16,6 @@ std::vector<bool> live_nodes(const Program& program) {
   }
   return live;
 }
-
-}  // namespace
 
 Program rewrite(const Program& program, std::string_view pass, const RewriteRule& rule) {
   const Nodes& nodes = program.nodes();

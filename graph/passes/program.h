@@ -23,6 +23,9 @@ struct Program {
   bool training = false;
 };
 
+/// For each node, whether a fetch or a write depends on it.
+std::vector<bool> live_nodes(const Program& program);
+
 /// Given the new graph, and an old node whose inputs are already those of the new graph, returns the new node that
 /// stands for it. It may add any number of nodes.
 using RewriteRule = std::function<NodeId(const Graph& graph, Node node)>;

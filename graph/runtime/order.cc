@@ -1,5 +1,6 @@
 // Measures the nodes and puts them in order.
 #include <algorithm>
+#include <iterator>
 
 #include "graph/builtin.h"
 #include "graph/runtime/buffer.h"
@@ -122,7 +123,10 @@ std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
 
 std::vector<NodeId> order_nodes(const Program& program, const std::vector<Demand>& demands) {
   std::vector<NodeId> roots = program.fetches;
-  for (const NodeId write : program.writes) roots.push_back(program.nodes()[write].inputs[1]);
+  for (const NodeId write : program.writes) {
+    const std::vector<NodeId>& inputs = program.nodes()[write].inputs;
+    std::ranges::copy_if(inputs, std::back_inserter(roots), [&](NodeId input) { return demands[input].runs; });
+  }
   // Shallow results first: the last layer's gradient is ready, and frees its activations, before the first layer's.
   std::ranges::stable_sort(roots, {}, [&](NodeId id) { return program.nodes()[id].depth; });
   Orderer orderer(program, demands);

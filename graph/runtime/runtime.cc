@@ -48,6 +48,7 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
   state->has_training_step = state->has_training_step || training;
   program = detail::remove_identities(program);
   if (state->options.simplify) program = detail::merge_common_subexpressions(detail::fold_constants(program));
+  if (state->options.fuse) program = detail::fuse(program);
   // Every pass leaves dead nodes out, so this last one also removes those that the others made.
   return std::make_shared<detail::CompiledStep>(state, detail::isolate_updates(program), fetches,
                                                 std::move(distributed));

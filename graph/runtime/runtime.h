@@ -60,8 +60,8 @@ class Feed {
 /// Owns the values that a step fetched. All were computed from the weights as they were before the step's update.
 class Result {
  public:
-  /// True only on a worker of a coded run that fell so far behind that it missed this step. Dense values are then NaN,
-  /// and others are empty.
+  /// True only on a late worker of a coded run, which missed this step and will be sent later weights. Dense values are
+  /// then NaN, and others are empty.
   bool skipped() const { return skipped_; }
 
   /// The value of a fetch with exactly one element.
@@ -125,6 +125,8 @@ struct RuntimeOptions {
   int threads = 0;
   /// False keeps common subexpressions and constant expressions as they were written.
   bool simplify = true;
+  /// False runs each op by itself. Fusing changes results only by rounding.
+  bool fuse = true;
   /// True runs one node at a time on the calling thread, each value in memory of its own: the scheduler's reference.
   bool serial = false;
 };

@@ -12,6 +12,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "ops/simd/rows.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 
@@ -61,15 +63,26 @@ HWY_INLINE float row_maximum(const float* row, int64_t count) {
   return maximum;
 }
 
-/// Asks for a row that will be needed soon.
+inline constexpr int64_t kFloatsInLine = 16;
+
+/// Asks for a row that will be needed soon. The processor follows a longer one by itself.
 HWY_INLINE void prefetch_row(const float* row, int64_t width) {
-  constexpr int64_t kFloatsInLine = 16;
   constexpr int64_t kMostFloats = 128;
-  for (int64_t i = 0; i < std::min(width, kMostFloats); i += kFloatsInLine) __builtin_prefetch(row + i);
+  const int64_t asked = std::min(width, kMostFloats);
+  for (int64_t i = 0; i < asked; i += kFloatsInLine) __builtin_prefetch(row + i);
+  // Rows of other widths do not start on a line.
+  if (width % kFloatsInLine != 0 && (width & (width - 1)) != 0) __builtin_prefetch(row + asked - 1);
 }
 
-/// How many rows ahead to prefetch.
-inline constexpr int64_t kLookAhead = 12;
+/// How many rows ahead to prefetch, so that a few dozen cache lines are on their way.
+HWY_INLINE int64_t rows_ahead(int64_t width) {
+  return std::clamp<int64_t>(48 * kFloatsInLine / std::max(width, kFloatsInLine), 6, 48);
+}
+
+HWY_INLINE void prefetch_picked(const PickedRows& picked, int64_t i) {
+  if (i >= std::ssize(picked.rows) || picked.rows[i] == picked.padding) return;
+  prefetch_row(picked.matrix + picked.rows[i] * picked.width, picked.width);
+}
 
 }  // namespace lacuna::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -12,11 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE void prefetch_picked(const PickedRows& picked, int64_t i) {
-  if (i >= std::ssize(picked.rows) || picked.rows[i] == picked.padding) return;
-  prefetch_row(picked.matrix + picked.rows[i] * picked.width, picked.width);
-}
-
 void scale(const float* x, float factor, int64_t count, float* out) {
   for_lanes(count, [&](auto d, int64_t i)
                        HWY_ATTR { hn::StoreU(hn::Mul(hn::LoadU(d, x + i), hn::Set(d, factor)), d, out + i); });
@@ -27,36 +22,38 @@ void add(const float* a, const float* b, int64_t count, float* out) {
                        HWY_ATTR { hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, out + i); });
 }
 
-HWY_FLATTEN void gather(const PickedRows picked, float* out) {
+bool all_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t> padding) {
+  // Without a branch, the compiler vectorises it. Either sign bit is set for an id that is outside.
+  const int64_t excused = padding.value_or(0);
+  const int64_t stand_in = padding ? 0 : (limit > 0 ? 0 : -1);
+  uint64_t outside = 0;
+  for (const int64_t id : ids) {
+    const uint64_t signs = static_cast<uint64_t>(id) | (static_cast<uint64_t>(limit - 1) - static_cast<uint64_t>(id));
+    outside |= id == excused ? stand_in : signs;
+  }
+  return outside >> 63 == 0;
+}
+
+HWY_FLATTEN void gather(const PickedRows picked, float* out, int64_t run, int64_t gap) {
   const int64_t width = picked.width;
-  if (width == 1 && picked.scales == nullptr) {
+  if (width == 1 && picked.scales == nullptr && gap == 0) {
     // The processor runs far enough ahead of so short a loop by itself.
     for (const int64_t row : picked.rows) *out++ = row == picked.padding ? 0 : picked.matrix[row];
     return;
   }
-  for (int64_t i = 0; i < std::ssize(picked.rows); ++i, out += width) {
-    prefetch_picked(picked, i + kLookAhead);
+  const int64_t ahead = rows_ahead(width);
+  for (int64_t i = 0; i < ahead; ++i) prefetch_picked(picked, i);
+  for (int64_t i = 0, left = run; i < std::ssize(picked.rows); ++i, out += width) {
+    prefetch_picked(picked, i + ahead);
     if (picked.rows[i] == picked.padding) {
       std::fill_n(out, width, 0.0F);
     } else {
       scale(picked.matrix + picked.rows[i] * width, picked.scales != nullptr ? picked.scales[i] : 1, width, out);
     }
+    if (--left > 0) continue;
+    left = run;
+    out += gap;
   }
-}
-
-HWY_FLATTEN void sum(const PickedRows& picked, int64_t begin, int64_t end, float factor, float* out) {
-  const int64_t width = picked.width;
-  std::fill_n(out, width, 0.0F);
-  for (int64_t i = begin; i < end; ++i) {
-    prefetch_picked(picked, i + kLookAhead);
-    if (picked.rows[i] == picked.padding) continue;
-    const float* row = picked.matrix + picked.rows[i] * width;
-    const float weight = picked.scales != nullptr ? picked.scales[i] : 1;
-    for_lanes(width, [&](auto d, int64_t k) HWY_ATTR {
-      hn::StoreU(hn::MulAdd(hn::LoadU(d, row + k), hn::Set(d, weight), hn::LoadU(d, out + k)), d, out + k);
-    });
-  }
-  if (factor != 1) scale(out, factor, width, out);
 }
 
 HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const int64_t> targets, int share,
@@ -66,8 +63,7 @@ HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const
     return;
   }
   for (const int64_t target : targets) {
-    // Neighbouring rows stay in one share, so that two threads do not write to one cache line.
-    if (shares == 1 || static_cast<uint32_t>(target >> 3) % shares == static_cast<uint32_t>(share)) {
+    if (falls_to_share(target, share, shares)) {
       add(matrix + target * width, values, width, matrix + target * width);
     }
     values += width;
@@ -125,7 +121,7 @@ HWY_AFTER_NAMESPACE();
 namespace lacuna::detail {
 
 HWY_EXPORT(gather);
-HWY_EXPORT(sum);
+HWY_EXPORT(all_fit);
 HWY_EXPORT(scatter_add);
 HWY_EXPORT(accumulate);
 HWY_EXPORT(add);
@@ -133,10 +129,12 @@ HWY_EXPORT(scale);
 HWY_EXPORT(magnitude);
 HWY_EXPORT(squares);
 
-void gather_rows(const PickedRows& picked, float* out) { HWY_DYNAMIC_DISPATCH(gather)(picked, out); }
+bool ids_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t> padding) {
+  return HWY_DYNAMIC_DISPATCH(all_fit)(ids, limit, padding);
+}
 
-void sum_rows(const PickedRows& picked, int64_t begin, int64_t end, float factor, float* out) {
-  HWY_DYNAMIC_DISPATCH(sum)(picked, begin, end, factor, out);
+void gather_rows(const PickedRows& picked, float* out, int64_t run, int64_t gap) {
+  HWY_DYNAMIC_DISPATCH(gather)(picked, out, run, gap);
 }
 
 void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int share, int shares,

@@ -13,8 +13,17 @@ inline constexpr int64_t kGrain = 16384;
 /// The rows in one task's share.
 constexpr int64_t row_grain(int64_t width) { return width >= kGrain ? 1 : kGrain / (width > 0 ? width : 1); }
 
+/// The rows that one task picks from a table. A narrow row costs a cache miss all the same.
+constexpr int64_t picked_grain(int64_t width) { return 2 * row_grain(width + 16); }
+
+/// Whether each id is `padding` or from 0 to `limit` - 1.
+bool ids_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t> padding);
+
 /// Rows picked from a row-major matrix.
 struct PickedRows {
+  PickedRows sub(int64_t begin, int64_t end) const {
+    return {matrix, width, rows.subspan(begin, end - begin), scales != nullptr ? scales + begin : nullptr, padding};
+  }
   const float* matrix = nullptr;
   int64_t width = 0;
   std::span<const int64_t> rows{};
@@ -24,11 +33,49 @@ struct PickedRows {
   std::optional<int64_t> padding{};
 };
 
-/// Copies the rows, one after another, to `out`.
-void gather_rows(const PickedRows& picked, float* out);
+/// Copies the rows, one after another, to `out`, leaving `gap` floats after each `run` of them.
+void gather_rows(const PickedRows& picked, float* out, int64_t run = 1, int64_t gap = 0);
 
-/// Sets `out` to the sum of rows [begin, end) of those picked, times `factor`.
-void sum_rows(const PickedRows& picked, int64_t begin, int64_t end, float factor, float* out);
+/// Sets row i of `out` to the sum of the picked rows [offsets[i], offsets[i + 1]).
+void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float* out);
+
+/// A row for each of fewer than 2^31 positions, which come in runs. That of position p, in run r, is at
+/// `values + r * run_step + (p - r * run) * step`, times `scales[p / scale_run]`.
+struct SpreadRows {
+  const float* values = nullptr;
+  int64_t width = 0;
+  int64_t run = 1;
+  int64_t run_step = 0;
+  int64_t step = 0;
+  /// If set, the run of each position, in place of p / run. `step` is then 0.
+  const int32_t* runs = nullptr;
+  /// Null for ones.
+  const float* scales = nullptr;
+  int64_t scale_run = 1;
+};
+
+/// Group i is `positions` from `ends[i - 1]`, or from `begin` for the first, to `ends[i]`. None is empty.
+struct PositionGroups {
+  /// Set in each group's last position.
+  static constexpr uint32_t kLastOfGroup = 1U << 31;
+
+  const uint32_t* positions = nullptr;
+  int32_t begin = 0;
+  const int32_t* ends = nullptr;
+  int64_t count = 0;
+};
+
+/// Sets row i of `out` to the sum of group i's rows.
+void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out);
+
+/// Neighbouring rows stay in one share, so that two threads do not write to one cache line.
+constexpr bool falls_to_share(int64_t row, int share, int shares) {
+  return shares == 1 || static_cast<uint32_t>(row >> 3) % shares == static_cast<uint32_t>(share);
+}
+
+/// As `scatter_add_rows`. It stops, and returns false, at a target that is neither `padding` nor a row of the matrix.
+bool scatter_spread_rows(const SpreadRows& rows, std::span<const int64_t> targets, std::optional<int64_t> padding,
+                         int share, int shares, int64_t matrix_rows, float* matrix);
 
 /// Adds row i of `values` to row `targets[i]` of `matrix`, in order, for the targets that fall to `share` out of
 /// `shares`. Different shares may run side by side.

@@ -83,16 +83,17 @@ TEST(Print, TheTextFormIsStable) {
   Graph graph;
   const Table table = graph.table("items", 100, 4, init::normal(0.1));
   const Dense loss = sum(lookup(table, graph.ids("item"), {.padding_id = 0}));
-  EXPECT_EQ(to_text(Runtime(graph).compile({}, optim::Sgd({.learning_rate = 0.5}).minimize(loss)).graph()),
-            "%items: table[*, 4] = variable() {100 x 4, init=normal(0.1)}\n"
-            "%item: i64[batch] = feed()\n"
-            "%gradients/sum/constant: f32[] = constant() {1}\n"
-            "%gradients/sum/broadcast: f32[batch, 4] = broadcast(%gradients/sum/constant) {[batch, 4]}\n"
-            "%gradients/items/lookup/indexed_slices: slices[batch, 4] = indexed_slices(%item, "
-            "%gradients/sum/broadcast) {padding_id=0}\n"
-            "%items/coalesce: coalesced slices[batch, 4] = coalesce(%gradients/items/lookup/indexed_slices)\n"
-            "%items/check_finite: coalesced slices[batch, 4] = check_finite(%items/coalesce, %items)\n"
-            "%items/sgd: update = sgd(%items, %items/check_finite) {learning_rate=0.5}\n");
+  EXPECT_EQ(
+      to_text(Runtime(graph, {.fuse = false}).compile({}, optim::Sgd({.learning_rate = 0.5}).minimize(loss)).graph()),
+      "%items: table[*, 4] = variable() {100 x 4, init=normal(0.1)}\n"
+      "%item: i64[batch] = feed()\n"
+      "%gradients/sum/constant: f32[] = constant() {1}\n"
+      "%gradients/sum/broadcast: f32[batch, 4] = broadcast(%gradients/sum/constant) {[batch, 4]}\n"
+      "%gradients/items/lookup/indexed_slices: slices[batch, 4] = indexed_slices(%item, "
+      "%gradients/sum/broadcast) {padding_id=0}\n"
+      "%items/coalesce: coalesced slices[batch, 4] = coalesce(%gradients/items/lookup/indexed_slices)\n"
+      "%items/check_finite: coalesced slices[batch, 4] = check_finite(%items/coalesce, %items)\n"
+      "%items/sgd: update = sgd(%items, %items/check_finite) {learning_rate=0.5}\n");
 }
 
 TEST(Print, NamesStayTextAndSparseEdgesAreDashed) {

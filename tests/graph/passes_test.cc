@@ -5,6 +5,7 @@ namespace lacuna::test {
 namespace {
 
 std::string compiled_text(const Dense& fetch, RuntimeOptions options = {}) {
+  options.fuse = false;
   return to_text(Runtime(fetch.graph(), options).compile({fetch}).graph());
 }
 

@@ -34,9 +34,11 @@ TEST(RandomGraphs, TheParallelExecutorEqualsTheSerialOneBitForBit) {
     const RandomModel model(seed);
     const Update update =
         optim::Adagrad({.clip_norm = 1, .aggregation_method = kMethods[seed % 4]}).minimize(model.loss);
-    const auto reference = training_bits(model, update, {.seed = seed, .simplify = false, .serial = true});
+    // Simplifying changes no bit, but it changes what can be fused.
+    const bool fuse = seed % 3 != 0;
+    const auto reference = training_bits(model, update, {.seed = seed, .simplify = fuse, .fuse = fuse, .serial = true});
     for (const int threads : {1, 2, 4}) {
-      EXPECT_TRUE(training_bits(model, update, {.seed = seed, .threads = threads}) == reference)
+      EXPECT_TRUE(training_bits(model, update, {.seed = seed, .threads = threads, .fuse = fuse}) == reference)
           << "seed " << seed << ", threads " << threads;
     }
   }

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -18,11 +19,24 @@ struct CodedSettings {
   int most_load = 5;
 };
 
+struct StepSettings {
+  std::vector<std::string> workloads{"linear", "mf", "bags", "deep"};
+  std::string optimizer = "adagrad";
+  /// In place of each workload's own.
+  std::optional<int64_t> width;
+  int64_t times_batch = 1;
+  int64_t times_rows = 1;
+  int64_t times_tables = 1;
+  bool fuse = true;
+  bool dump = false;
+};
+
 struct Settings {
   int threads = 0;
   bool json = false;
   bool sweep = false;
   CodedSettings coded;
+  StepSettings step;
 };
 
 /// Names and words are the benchmark's own, and hold nothing that JSON would need escaped.
@@ -43,6 +57,11 @@ double milliseconds(const Work& work) {
 }
 
 double median(std::vector<double> values);
+
+/// The time and peak memory of a training step of some typical models.
+std::vector<Line> step(const Settings& settings);
+std::vector<std::string> step_workloads();
+std::vector<std::string> step_optimizers();
 
 /// The time and planned memory of each aggregation method, on 64 terms of 4 MiB.
 std::vector<Line> aggregation(const Settings& settings);

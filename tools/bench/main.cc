@@ -16,6 +16,18 @@ int main(int argc, char** argv) try {
     command->callback([&settings, benchmark] { bench::print(benchmark(settings), settings); });
     return command;
   };
+  CLI::App* step = add("step", "Time and peak memory of a training step of typical models", bench::step);
+  step->add_option("WORKLOAD", settings.step.workloads, "linear, mf, bags and deep by default")
+      ->check(CLI::IsMember(bench::step_workloads()));
+  step->add_option("--optimizer", settings.step.optimizer, "adagrad by default")
+      ->check(CLI::IsMember(bench::step_optimizers()));
+  step->add_option("--width", settings.step.width, "The width of every table's rows")->check(CLI::Range(1, 4096));
+  step->add_option("--times-batch", settings.step.times_batch, "Multiply the batch size")->check(CLI::Range(1, 100));
+  step->add_option("--times-rows", settings.step.times_rows, "Multiply each table's rows")->check(CLI::Range(1, 100));
+  step->add_option("--times-tables", settings.step.times_tables, "Multiply the 26 tables of `tables`")
+      ->check(CLI::Range(1, 100));
+  step->add_flag("!--no-fuse", settings.step.fuse, "Run the graph as it was written");
+  step->add_flag("--dump", settings.step.dump, "Print each step's graph on standard error");
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
   add("allreduce", "Under mpirun: each sparse allreduce, and a raw allgather", bench::allreduce)
       ->add_flag("--sweep", settings.sweep, "Over a range of sizes and densities");

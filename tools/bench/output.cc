@@ -10,7 +10,7 @@ namespace {
 std::string text_of(const Field& field, bool quoted) {
   if (const auto* word = std::get_if<std::string>(&field.value)) return quoted ? '"' + *word + '"' : *word;
   if (const auto* whole = std::get_if<int64_t>(&field.value)) return fmt::to_string(*whole);
-  return fmt::format("{:.3f}", std::get<double>(field.value));
+  return fmt::format("{:.4f}", std::get<double>(field.value));
 }
 
 }  // namespace

@@ -1,0 +1,191 @@
+// Sums of many rows, kept in registers.
+#include <algorithm>
+#include <array>
+
+#include "ops/simd/rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/simd/row_sums.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lacuna::detail::HWY_NAMESPACE {
+namespace {
+
+/// Divides numbers below 2^31 by multiplying.
+class Divider {
+ public:
+  explicit Divider(int64_t divisor) : reciprocal_((uint64_t{1} << 63) / std::max<int64_t>(1, divisor) + 1) {}
+  int64_t operator()(uint64_t number) const {
+    return static_cast<int64_t>(static_cast<__uint128_t>(reciprocal_) * (2 * number) >> 64);
+  }
+
+ private:
+  uint64_t reciprocal_;
+};
+
+struct Term {
+  const float* row;
+  float scale;
+};
+
+class SpreadTerms {
+ public:
+  explicit SpreadTerms(const SpreadRows& rows)
+      : rows_(rows), run_of_(rows.run), scale_of_(rows.scale_run), skip_(rows.run_step - rows.run * rows.step) {}
+
+  HWY_INLINE Term at(int64_t position) const {
+    const int64_t run = rows_.runs != nullptr ? rows_.runs[position] : run_of_(position);
+    return {rows_.values + run * skip_ + position * rows_.step,
+            rows_.scales != nullptr ? rows_.scales[scale_of_(position)] : 1};
+  }
+
+ private:
+  SpreadRows rows_;
+  Divider run_of_;
+  Divider scale_of_;
+  int64_t skip_;
+};
+
+/// Sums kVectors vectors of each row, from `column` on, for each of the source's segments. Vectors that would pass the
+/// end of the row are moved back to end with it, and so repeat some of the work of those before.
+template <int kVectors, class D, class Source>
+HWY_NOINLINE void sum_columns(D d, const Source source, int64_t width, int64_t column, float* out) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const int64_t last = std::min(column + (kVectors - 1) * lanes, width - lanes);
+  const auto offset = [&](int k) { return k + 1 == kVectors ? last : column + k * lanes; };
+  for (int64_t segment = 0, i = source.begin(); segment < source.count; ++segment, out += width) {
+    decltype(hn::Zero(d)) sums[kVectors];
+#pragma GCC unroll 8
+    for (int k = 0; k < kVectors; ++k) sums[k] = hn::Zero(d);
+    for (const int64_t end = source.end(segment); i < end; ++i) {
+      if (column == 0) source.prefetch(i);
+      if (source.skips(i)) continue;
+      const Term term = source.at(i);
+#pragma GCC unroll 8
+      for (int k = 0; k < kVectors; ++k)
+        sums[k] = hn::MulAdd(hn::LoadU(d, term.row + offset(k)), hn::Set(d, term.scale), sums[k]);
+    }
+#pragma GCC unroll 8
+    for (int k = 0; k < kVectors; ++k) hn::StoreU(sums[k], d, out + offset(k));
+  }
+}
+
+template <class Source>
+void sum_segments(const Source& source, int64_t width, float* out) {
+  const auto full = static_cast<int64_t>(hn::Lanes(Full()));
+  const auto quad = static_cast<int64_t>(hn::Lanes(Quad()));
+  for (int64_t column = 0; column < width;) {
+    const int64_t left = width - column;
+    const auto sum = [&](auto vectors, auto d) HWY_ATTR {
+      sum_columns<decltype(vectors)::value>(d, source, width, column, out);
+      column += decltype(vectors)::value * static_cast<int64_t>(hn::Lanes(d));
+    };
+    if (width < quad) {
+      sum(std::integral_constant<int, 1>(), Single());
+    } else if (width < full) {
+      left > quad ? sum(std::integral_constant<int, 2>(), Quad()) : sum(std::integral_constant<int, 1>(), Quad());
+    } else if (left > 7 * full) {
+      sum(std::integral_constant<int, 8>(), Full());
+    } else if (left > 3 * full) {
+      sum(std::integral_constant<int, 4>(), Full());
+    } else {
+      left > full ? sum(std::integral_constant<int, 2>(), Full()) : sum(std::integral_constant<int, 1>(), Full());
+    }
+  }
+}
+
+struct BagSource {
+  int64_t begin() const { return offsets[0]; }
+  int64_t end(int64_t bag) const { return offsets[bag + 1]; }
+  bool skips(int64_t i) const { return picked.rows[i] == picked.padding; }
+  Term at(int64_t i) const {
+    return {picked.matrix + picked.rows[i] * picked.width, picked.scales != nullptr ? picked.scales[i] : 1};
+  }
+  HWY_INLINE void prefetch(int64_t i) const { prefetch_picked(picked, i + look_ahead); }
+
+  PickedRows picked;
+  const int64_t* offsets;
+  int64_t count;
+  int64_t look_ahead = rows_ahead(picked.width);
+};
+
+struct GroupSource : PositionGroups {
+  int64_t begin() const { return PositionGroups::begin; }
+  int64_t end(int64_t group) const { return ends[group]; }
+  static bool skips(int64_t /*i*/) { return false; }
+  HWY_INLINE Term at(int64_t i) const { return terms.at(positions[i] & ~kLastOfGroup); }
+  static void prefetch(int64_t /*i*/) {}
+
+  SpreadTerms terms;
+};
+
+void bag_sums(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
+  sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width, out);
+}
+
+void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out) {
+  const GroupSource source{groups, SpreadTerms(rows)};
+  if (rows.width > 1 || groups.count == 0) return sum_segments(source, rows.width, out);
+  // Most groups have one or two positions, and a branch on their ends would cost more than their sums.
+  const Single d;
+  const hn::RebindToUnsigned<Single> bits;
+  auto sum = hn::Zero(d);
+  for (int64_t i = source.begin(), end = source.end(groups.count - 1); i < end; ++i) {
+    const Term term = source.at(i);
+    const uint32_t is_last = source.positions[i] / PositionGroups::kLastOfGroup;
+    sum = hn::MulAdd(hn::LoadU(d, term.row), hn::Set(d, term.scale), sum);
+    hn::StoreU(sum, d, out);
+    sum = hn::And(sum, hn::BitCast(d, hn::Set(bits, is_last - 1)));
+    out += is_last;
+  }
+}
+
+HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t> targets,
+                                std::optional<int64_t> padding, int share, int shares, int64_t matrix_rows,
+                                float* matrix) {
+  const SpreadTerms terms(rows);
+  const auto scatter = [&](int64_t width, int share_count) HWY_ATTR {
+    for (int64_t i = 0; i < std::ssize(targets); ++i) {
+      const int64_t target = targets[i];
+      if (target == padding || !falls_to_share(target, share, share_count)) continue;
+      if (static_cast<uint64_t>(target) >= static_cast<uint64_t>(matrix_rows)) return false;
+      const Term term = terms.at(i);
+      float* const sum = matrix + target * width;
+      for_lanes(width, [&](auto d, int64_t k) HWY_ATTR {
+        hn::StoreU(hn::MulAdd(hn::LoadU(d, term.row + k), hn::Set(d, term.scale), hn::LoadU(d, sum + k)), d, sum + k);
+      });
+    }
+    return true;
+  };
+  return rows.width == 1 && shares == 1 ? scatter(1, 1) : scatter(rows.width, shares);
+}
+
+}  // namespace
+}  // namespace lacuna::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lacuna::detail {
+
+HWY_EXPORT(bag_sums);
+HWY_EXPORT(group_sums);
+HWY_EXPORT(scatter_spread);
+
+void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
+  HWY_DYNAMIC_DISPATCH(bag_sums)(picked, offsets, out);
+}
+
+void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out) {
+  HWY_DYNAMIC_DISPATCH(group_sums)(rows, groups, out);
+}
+
+bool scatter_spread_rows(const SpreadRows& rows, std::span<const int64_t> targets, std::optional<int64_t> padding,
+                         int share, int shares, int64_t matrix_rows, float* matrix) {
+  return HWY_DYNAMIC_DISPATCH(scatter_spread)(rows, targets, padding, share, shares, matrix_rows, matrix);
+}
+
+}  // namespace lacuna::detail
+#endif
