@@ -27,7 +27,7 @@ int64_t part_count(int64_t positions) {
 class Grouper {
  public:
   static int64_t scratch_length(int64_t positions) {
-    return ceil_div(positions, kPositionsInBlock) * kRunsInBlock + 2 * positions +
+    return ceil_div(positions, kPositionsInBlock) * kRunsInBlock + 4 * positions +
            4 * (positions + IdGroups::kMostParts);
   }
 
@@ -37,7 +37,8 @@ class Grouper {
         padding_(padding),
         part_bits_(std::countr_zero(groups_.parts.size())),
         blocks_(ceil_div(std::ssize(ids_), kPositionsInBlock)),
-        run_starts_(reinterpret_cast<int32_t*>(frame.scratch)),
+        sorted_ids_(reinterpret_cast<int64_t*>(frame.scratch)),
+        run_starts_(reinterpret_cast<int32_t*>(sorted_ids_ + ids_.size())),
         sorted_(run_starts_ + blocks_ * kRunsInBlock),
         numbers_(sorted_ + ids_.size()),
         spare_buckets_(numbers_ + ids_.size()) {}
@@ -83,7 +84,12 @@ class Grouper {
     std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));
     std::copy_n(next.begin(), parts + 2, run_starts_ + begin / kPositionsInBlock * kRunsInBlock);
     int32_t* const sorted = sorted_;
-    for (int64_t i = 0; i < end - begin; ++i) sorted[next[part_of[i]]++] = static_cast<int32_t>(begin + i);
+    int64_t* const sorted_ids = sorted_ids_;
+    for (int64_t i = 0; i < end - begin; ++i) {
+      const int32_t at = next[part_of[i]]++;
+      sorted[at] = static_cast<int32_t>(begin + i);
+      sorted_ids[at] = ids[i];
+    }
   }
 
   void group_part(int64_t index, int64_t count) const {
@@ -95,13 +101,14 @@ class Grouper {
                              ? std::span<int32_t>(at_hand).first(std::min(2 * needed, kBucketsAtHand))
                              : std::span(spare_buckets_ + 4 * (part.first + index), needed),
                          groups_.ids + part.first, part_bits_);
-    const int64_t* const ids = ids_.data();
     int32_t* const ends = groups_.ends + part.first;
     int32_t* const numbers = numbers_ + part.first;
     uint32_t* const positions = groups_.positions + part.first;
     int32_t* number = numbers;
     for (int64_t block = 0; block < blocks_; ++block) {
-      for (const int32_t position : run_of(block, index)) *number++ = distinct.number(ids[position]);
+      const std::span<const int32_t> run = run_of(block, index);
+      for (const int64_t id : std::span(sorted_ids_ + (run.data() - sorted_), run.size()))
+        *number++ = distinct.number(id);
     }
     const auto groups = static_cast<int32_t>(distinct.count());
     std::fill_n(ends, groups, 0);
@@ -121,8 +128,9 @@ class Grouper {
   std::optional<int64_t> padding_;
   int part_bits_;
   int64_t blocks_;
+  /// Each block's ids by part, where each part's run of them starts, and their positions.
+  int64_t* sorted_ids_;
   int32_t* run_starts_;
-  /// Each block's positions, by part.
   int32_t* sorted_;
   int32_t* numbers_;
   int32_t* spare_buckets_;

@@ -73,7 +73,9 @@ struct ToDense final : Builtin {
     parallel_zero(kernel, frame.output->floats, frame.output->size);
     scatter_into_output(kernel, frame.input(0));
   }
-  std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return fuse_to_dense(fusion, node); }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return fuse_scatter(fusion, node, Overwrite::NEVER);
+  }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
 
   Dim rows;
@@ -117,6 +119,10 @@ struct AddN final : Builtin {
       }
     });
     for (const Slot* slices : frame.inputs.subspan(dense_terms.size())) scatter_into_output(kernel, *slices);
+  }
+
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return fuse_scatter(fusion, node, running ? Overwrite::ALWAYS : Overwrite::IF_FREE);
   }
 
   void gradient(Backward& back) const override {

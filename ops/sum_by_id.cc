@@ -96,11 +96,9 @@ class RowTracer {
 std::optional<SlicesRecipe> recipe_of(Fusion& fusion, NodeId slices) {
   const Node& node = fusion[slices];
   const auto* maker = node.op_as<SlicesMaker>();
+  if (fusion.stage != Fusion::Stage::ROWS || maker == nullptr || !fusion.has_one_reader(slices)) return std::nullopt;
   const Dim& width = node.type.shape[1];
-  if (fusion.stage != Fusion::Stage::ROWS || maker == nullptr || !fusion.has_one_reader(slices) ||
-      !width.is_constant() || width == 0)
-    return std::nullopt;
-  return maker->recipe(fusion, node);
+  return width.is_constant() && width != 0 ? std::optional(maker->recipe(fusion, node)) : std::nullopt;
 }
 
 /// The values, `second`, and the scales if there are any.
@@ -109,14 +107,22 @@ std::vector<NodeId> inputs_for(const SlicesRecipe& recipe, NodeId second) {
   return {recipe.values, second, recipe.scales};
 }
 
-/// to_dense of slices that have not been made. Its inputs are the values, the ids and, if there are any, the scales.
+/// Slices that have not been made, as a matrix or added to one. Its inputs are the values, the ids, the scales if there
+/// are any, and that matrix if there is one.
 struct ScatterRows final : Padded {
-  ScatterRows(const SlicesRecipe& recipe, Type result)
-      : Padded(recipe.padding), layout(recipe.layout), type(std::move(result)) {}
+  ScatterRows(const SlicesRecipe& recipe, Type result, Overwrite of_matrix)
+      : Padded(recipe.padding),
+        layout(recipe.layout),
+        type(std::move(result)),
+        matrix_input(recipe.scales == kNoNode ? 2 : 3),
+        policy(of_matrix) {}
   std::string_view name() const override { return "scatter_rows"; }
   std::string attributes() const override { return layout.attributes() + (padding ? ", " : "") + Padded::attributes(); }
   Type infer(Inference& /*in*/) const override { return type; }
   Shape dims_read() const override { return layout.dims(); }
+  Overwrite overwrites(size_t input, const Type& /*input_type*/, const Type& /*output_type*/) const override {
+    return input == matrix_input ? policy : Overwrite::NEVER;
+  }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
@@ -124,8 +130,12 @@ struct ScatterRows final : Padded {
     const std::span<const int64_t> ids = ids_of(frame.input(1));
     if (std::ssize(ids) > DistinctIds::kMostIds) kernel.fail("one sum takes fewer than 2^31 rows");
     const SpreadRows rows =
-        layout.bind(frame.input(0), frame.inputs.size() > 2 ? frame.inputs[2] : nullptr, frame.environment->bindings);
-    parallel_zero(kernel, out.floats, out.size);
+        layout.bind(frame.input(0), matrix_input > 2 ? frame.inputs[2] : nullptr, frame.environment->bindings);
+    if (frame.inputs.size() > matrix_input) {
+      parallel_copy(kernel, frame.input(matrix_input).floats, out.size, out.floats);
+    } else {
+      parallel_zero(kernel, out.floats, out.size);
+    }
     const int shares = scatter_shares(kernel, std::ssize(ids), rows.width);
     std::atomic<bool> all_fit = true;
     kernel.parallel_for(shares, 1, [&](int64_t share, int64_t /*end*/) {
@@ -137,6 +147,8 @@ struct ScatterRows final : Padded {
 
   RowLayout layout;
   Type type;
+  size_t matrix_input;
+  Overwrite policy;
 };
 
 }  // namespace
@@ -200,12 +212,14 @@ std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge) {
   return fused;
 }
 
-std::optional<Node> fuse_to_dense(Fusion& fusion, const Node& to_dense) {
-  const std::optional<SlicesRecipe> recipe = recipe_of(fusion, to_dense.inputs[0]);
+std::optional<Node> fuse_scatter(Fusion& fusion, const Node& node, Overwrite policy) {
+  const std::optional<SlicesRecipe> recipe = recipe_of(fusion, node.inputs.back());
   if (!recipe || recipe->layout.by_bag) return std::nullopt;
-  Node fused = fusion.replaced(to_dense, std::make_shared<ScatterRows>(*recipe, to_dense.type),
-                               inputs_for(*recipe, recipe->ids));
-  if (fused.part_of.empty()) fused.part_of = "to_dense";
+  std::vector<NodeId> inputs = inputs_for(*recipe, recipe->ids);
+  const std::vector<NodeId> others(node.inputs.begin(), node.inputs.end() - 1);
+  if (!others.empty()) inputs.push_back(others.size() == 1 ? others[0] : fusion.add(node, node.op, others));
+  Node fused = fusion.replaced(node, std::make_shared<ScatterRows>(*recipe, node.type, policy), inputs);
+  if (fused.part_of.empty()) fused.part_of = node.op->name();
   return fused;
 }
 

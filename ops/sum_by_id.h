@@ -75,6 +75,7 @@ class SumById final : public Builtin {
 
 // Each of these replaces a node whose inputs are slices, where an input is a SlicesMaker that nothing else reads.
 std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge);
-std::optional<Node> fuse_to_dense(Fusion& fusion, const Node& to_dense);
+/// For a Dense sum whose last term is slices. `policy` is for the memory of the sum of the others.
+std::optional<Node> fuse_scatter(Fusion& fusion, const Node& node, Overwrite policy);
 
 }  // namespace lacuna::detail

@@ -122,7 +122,26 @@ struct GroupSource : PositionGroups {
   SpreadTerms terms;
 };
 
+/// Rows of one number, with no padding and no weights: a linear model. Each instruction saved lets the processor run
+/// further ahead, and have more of the table on its way.
+void sum_plain_numbers(const float* table, std::span<const int64_t> rows, std::span<const int64_t> offsets,
+                       float* out) {
+  const int64_t* row = rows.data() + offsets[0];
+  const int64_t ahead = rows_ahead(1);
+  for (const int64_t offset : offsets.subspan(1)) {
+    const int64_t reach = offset + ahead <= std::ssize(rows) ? ahead : 0;
+    float sum = 0;
+    for (; row < rows.data() + offset; ++row) {
+      __builtin_prefetch(table + row[reach]);
+      sum += table[*row];
+    }
+    *out++ = sum;
+  }
+}
+
 void bag_sums(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
+  if (picked.width == 1 && !picked.padding && picked.scales == nullptr)
+    return sum_plain_numbers(picked.matrix, picked.rows, offsets, out);
   sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width, out);
 }
 
@@ -146,21 +165,31 @@ void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out
 HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t> targets,
                                 std::optional<int64_t> padding, int share, int shares, int64_t matrix_rows,
                                 float* matrix) {
-  const SpreadTerms terms(rows);
-  const auto scatter = [&](int64_t width, int share_count) HWY_ATTR {
-    for (int64_t i = 0; i < std::ssize(targets); ++i) {
-      const int64_t target = targets[i];
-      if (target == padding || !falls_to_share(target, share, share_count)) continue;
-      if (static_cast<uint64_t>(target) >= static_cast<uint64_t>(matrix_rows)) return false;
-      const Term term = terms.at(i);
-      float* const sum = matrix + target * width;
-      for_lanes(width, [&](auto d, int64_t k) HWY_ATTR {
-        hn::StoreU(hn::MulAdd(hn::LoadU(d, term.row + k), hn::Set(d, term.scale), hn::LoadU(d, sum + k)), d, sum + k);
-      });
+  const auto is_outside = [=](int64_t target) {
+    return static_cast<uint64_t>(target) >= static_cast<uint64_t>(matrix_rows);
+  };
+  if (rows.width == 1 && rows.step == 0 && rows.scales == nullptr && !padding && shares == 1) {
+    for (const float* value = rows.values; !targets.empty();
+         value += rows.run_step, targets = targets.subspan(rows.run)) {
+      const float term = *value;
+      for (const int64_t target : targets.first(rows.run)) {
+        if (is_outside(target)) return false;
+        matrix[target] += term;
+      }
     }
     return true;
-  };
-  return rows.width == 1 && shares == 1 ? scatter(1, 1) : scatter(rows.width, shares);
+  }
+  const SpreadTerms terms(rows);
+  for (int64_t i = 0; i < std::ssize(targets); ++i) {
+    if (targets[i] == padding || !falls_to_share(targets[i], share, shares)) continue;
+    if (is_outside(targets[i])) return false;
+    const Term term = terms.at(i);
+    float* const sum = matrix + targets[i] * rows.width;
+    for_lanes(rows.width, [&](auto d, int64_t k) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(hn::LoadU(d, term.row + k), hn::Set(d, term.scale), hn::LoadU(d, sum + k)), d, sum + k);
+    });
+  }
+  return true;
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ struct Measurement {
   Trial trial;
   double seconds = 0;
   double auc = 0;
+  int64_t bytes_received = 0;
 };
 
 Measurement run_trial(const distributed::World& world, const Experiment& data, const Settings& settings,
@@ -69,17 +70,21 @@ Measurement run_trial(const distributed::World& world, const Experiment& data, c
   const Ids ids = graph.ids("ids", {data.features});
   const Dense labels = graph.input("labels");
   const Table weights = graph.table("weights", data.weights, 1, init::zeros());
-  const Dense picked = trial.sparse ? lookup(weights, ids) : gather(as_dense(weights), ids);
-  const Dense logits = sum(reshape(picked, ids.shape()), 1);
-  const Dense loss = logistic_loss(logits, labels);
+  const Dense logits = sum(reshape(lookup(weights, ids), ids.shape()), 1);
+  // A penalty on the whole table makes its gradient dense. Weight decay does much the same, and leaves it sparse.
+  constexpr double kL2 = 1e-5;
+  Dense loss = logistic_loss(logits, labels);
+  if (!trial.sparse) loss = loss + kL2 / 2 * sum(square(as_dense(weights)));
+  optim::Momentum optimizer(
+      {.learning_rate = 1, .momentum = 0.95, .nesterov = true, .weight_decay = trial.sparse ? kL2 : 0});
 
   Runtime runtime(graph, {.threads = settings.threads});
   runtime.use(trial.code ? distributed::coded(world, *trial.code) : distributed::allreduce(world));
-  const Step step =
-      runtime.compile({loss}, optim::Momentum({.learning_rate = 1, .momentum = 0.95, .nesterov = true}).minimize(loss));
+  const Step step = runtime.compile({loss}, optimizer.minimize(loss));
   const detail::RandomStream victims(1, "delayed worker");
   const int workers = world.size() - 1;
   world.barrier();
+  const int64_t received = world.statistics().bytes_received;
   const double ms = milliseconds([&] {
     for (int i = 0; i < settings.coded.steps; ++i) {
       if (trial.delayed && world.rank() == 1 + static_cast<int>(victims.bits(i) % workers))
@@ -89,7 +94,8 @@ Measurement run_trial(const distributed::World& world, const Experiment& data, c
   });
   if (world.rank() != 0) return {trial};
   const Tensor<float> scores = runtime.compile({logits})({{ids, data.test.ids}}).tensor(logits);
-  return {trial, ms / 1000, metrics::auc(scores.values, data.test.labels)};
+  return {trial, ms / 1000, metrics::auc(scores.values, data.test.labels),
+          world.statistics().bytes_received - received};
 }
 
 int reduction_of(const Measurement& measured) { return measured.trial.code ? measured.trial.code->reduction : 0; }
@@ -100,7 +106,7 @@ std::vector<Line> lines_of(const std::vector<Measurement>& all, size_t swept, in
     if (reduction_of(measured) == 1) best_repetition = std::min(best_repetition, measured.seconds);
   }
   std::vector<Line> lines;
-  for (const auto& [trial, seconds, auc] : all) {
+  for (const auto& [trial, seconds, auc, bytes_received] : all) {
     const distributed::CodedOptions code = trial.code.value_or(distributed::CodedOptions{});
     const int64_t load = code.stragglers + code.reduction;
     lines.push_back({{"method", !trial.code ? "allreduce"
@@ -113,6 +119,7 @@ std::vector<Line> lines_of(const std::vector<Measurement>& all, size_t swept, in
                      {"delays", trial.delayed ? "injected" : "none"},
                      {"seconds", seconds},
                      {"step_ms", 1000 * seconds / steps},
+                     {"kb_to_rank_0", bytes_received / steps / 1000},
                      {"saved_on_uncoded", 1 - seconds / all.front().seconds},
                      {"saved_on_best_m1", 1 - seconds / best_repetition},
                      {"test_auc", auc}});
