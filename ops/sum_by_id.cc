@@ -56,6 +56,7 @@ class RowTracer {
   }
 
   bool take_repeated(NodeId rows, SlicesRecipe& recipe) const {
+    if (fusion_.is(rows, "broadcast") && take_repeated(fusion_[rows].inputs[0], recipe)) return true;
     const std::optional<Dim> run = rows_repeated(shape_of(rows), shape_of(id_));
     if (!run || shape_of(rows).back() != width_ || shape_of(id_).back() != width_) return false;
     recipe.values = rows;

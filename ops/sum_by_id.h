@@ -1,6 +1,7 @@
 // A lookup's gradient, summed straight from the values that it is made of, without a row for each id in between.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -72,6 +73,24 @@ class SumById final : public Builtin {
   RowLayout layout_;
   Type type_;
 };
+
+/// The floats of a summed gradient that are made at a time, when it is not kept.
+inline constexpr int64_t kFloatsAtOnce = 2048;
+
+/// Calls `body(some groups, their sums, how many groups follow)` on all the groups, in parallel.
+template <class Body>
+void for_each_batch_of_sums(const Kernel& kernel, const SumById::Rows& rows, const Body& body) {
+  const int64_t at_once = kFloatsAtOnce / rows.spread.width;
+  rows.groups.for_each_stretch(kernel, rows.spread.width, [&](const IdGroups::Stretch& stretch) {
+    alignas(kCacheLine) std::array<float, kFloatsAtOnce> sums;
+    for (int64_t begin = 0; begin < stretch.groups.count; begin += at_once) {
+      const int64_t end = std::min(begin + at_once, stretch.groups.count);
+      const IdGroups::Stretch batch = stretch.sub(begin, end);
+      sum_groups(rows.spread, batch.groups, sums.data());
+      body(batch, sums.data(), stretch.groups.count - end);
+    }
+  });
+}
 
 // Each of these replaces a node whose inputs are slices, where an input is a SlicesMaker that nothing else reads.
 std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge);

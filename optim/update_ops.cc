@@ -3,129 +3,17 @@
 #include <fmt/format.h>
 #include <lacuna/ops/embedding.h>
 
-#include <array>
-#include <atomic>
-#include <cmath>
+#include <algorithm>
 
 #include "graph/passes/fusion.h"
 #include "graph/sources.h"
-#include "ops/ids.h"
+
 #include "ops/simd/denormals.h"
 #include "ops/sum_by_id.h"
+#include "optim/gradient_checks.h"
 
 namespace lacuna::detail {
 namespace {
-
-bool is_slices(const Slot& slot) { return slot.node->type.kind == Kind::INDEXED_SLICES; }
-
-/// The floats of a summed gradient that are made at a time, when it is not kept.
-constexpr int64_t kFloatsAtOnce = 2048;
-
-/// Calls `body(some groups, their sums, how many groups follow)` on all the groups, in parallel.
-template <class Body>
-void for_each_batch_of_sums(const Kernel& kernel, const SumById::Rows& rows, const Body& body) {
-  const int64_t at_once = kFloatsAtOnce / rows.spread.width;
-  rows.groups.for_each_stretch(kernel, rows.spread.width, [&](const IdGroups::Stretch& stretch) {
-    alignas(kCacheLine) std::array<float, kFloatsAtOnce> sums;
-    for (int64_t begin = 0; begin < stretch.groups.count; begin += at_once) {
-      const int64_t end = std::min(begin + at_once, stretch.groups.count);
-      const IdGroups::Stretch batch = stretch.sub(begin, end);
-      sum_groups(rows.spread, batch.groups, sums.data());
-      body(batch, sums.data(), stretch.groups.count - end);
-    }
-  });
-}
-
-/// The larger, or NaN if either is.
-void raise_to(std::atomic<float>& largest, float magnitude) {
-  for (float seen = largest;
-       !std::isnan(seen) && !(seen >= magnitude) && !largest.compare_exchange_weak(seen, magnitude);) {
-  }
-}
-
-float largest_of(const Kernel& kernel, const float* values, int64_t count) {
-  std::atomic<float> largest = 0;
-  kernel.parallel_for(count, 4 * kGrain, [&](int64_t begin, int64_t end) {
-    raise_to(largest, largest_magnitude(values + begin, end - begin));
-  });
-  return largest;
-}
-
-/// Of a Dense, or of the weights of Bags.
-struct LargestMagnitude final : Builtin {
-  std::string_view name() const override { return "largest_magnitude"; }
-  Type infer(Inference& /*in*/) const override { return Type::dense({}); }
-  void run(Kernel& kernel) const override {
-    const Slot& x = frame_of(kernel).input(0);
-    *frame_of(kernel).output->floats =
-        largest_of(kernel, x.floats, x.node->type.kind == Kind::BAGS ? x.shape[1] : x.size);
-  }
-};
-
-/// Input 1 is the variable.
-struct GradientCheck : Builtin {
-  explicit GradientCheck(Method applied) : method(std::move(applied)) {}
-  std::string_view name() const override { return "check_finite"; }
-  Type infer(Inference& in) const override { return in.type(0); }
-  bool is_view() const override { return true; }
-  bool equals(const Op& /*other*/) const override { return false; }
-
-  /// Below this, neither a gradient's square nor any number of steps along it overflows a float.
-  double limit(const Frame& frame) const { return 1e18 / std::max(1.0, method.learning_rate(frame.environment->step)); }
-
-  void require_within_limit(const Frame& frame, float largest) const {
-    if (largest <= limit(frame)) return;
-    throw NonFiniteError(
-        fmt::format("step {}: the gradient of \"{}\" {} ({}), so nothing was updated; check the inputs' scale, or "
-                    "lower the learning rate",
-                    frame.environment->step + 1, frame.input(1).node->name,
-                    std::isfinite(largest) ? "is too large to apply" : "is non-finite", std::abs(largest)));
-  }
-
-  Method method;
-};
-
-/// Of a gradient and its variable.
-struct CheckGradient final : GradientCheck {
-  using GradientCheck::GradientCheck;
-  void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    const Slot& gradient = frame.input(0);
-    if (is_slices(gradient)) check_rows(kernel, gradient, frame.input(1));
-    require_within_limit(frame, largest_of(kernel, gradient.floats, gradient.float_count()));
-  }
-};
-
-/// The same for a gradient that the update is to sum as it goes. Its inputs are the sum's values, the variable, the
-/// sum's other inputs, and the largest magnitudes of its values and its scales.
-struct CheckUnsummed final : GradientCheck {
-  CheckUnsummed(Method applied, std::shared_ptr<const SumById> unmade)
-      : GradientCheck(std::move(applied)), sum(std::move(unmade)) {}
-  Shape dims_read() const override { return sum->dims_read(); }
-
-  void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    const size_t factors = frame.inputs.size() / 2 - 1;
-    const SumById::Rows rows = sum->bind(frame.input(0), frame.inputs.subspan(2, factors), frame.environment->bindings);
-    for (const IdGroups::Part& part : rows.groups.parts) {
-      Slot ids{.node = &checked, .ints = rows.groups.ids + part.first, .row_count = part.groups};
-      check_rows(kernel, ids, frame.input(1));
-    }
-    // Twice, for the rounding of a long sum.
-    auto bound = 2 * static_cast<double>(rows.groups.largest_group());
-    for (const Slot* largest : frame.inputs.last(factors)) bound *= *largest->floats;
-    if (bound <= limit(frame)) return;
-    std::atomic<float> largest = 0;
-    for_each_batch_of_sums(kernel, rows, [&](const IdGroups::Stretch& batch, const float* sums, int64_t /*to_come*/) {
-      raise_to(largest, largest_magnitude(sums, batch.groups.count * sum->width()));
-    });
-    require_within_limit(frame, largest);
-  }
-
-  std::shared_ptr<const SumById> sum;
-  /// The slices that were never made, for errors to name.
-  Node checked;
-};
 
 /// Of a variable, its checked gradient and its state. With `sum`, the gradient is only that op's first input, and its
 /// others come last.
@@ -157,7 +45,7 @@ struct ApplyRule final : Builtin {
       sum_and_update(
           kernel, all,
           sum->bind(gradient, after_state.subspan(rule.counts_updates ? 1 : 0), frame.environment->bindings));
-    } else if (is_slices(gradient)) {
+    } else if (gradient.node->type.kind == Kind::INDEXED_SLICES) {
       update_rows(kernel, all, gradient);
     } else {
       update_whole(kernel, all);
@@ -214,7 +102,8 @@ struct ApplyRule final : Builtin {
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
     const Node& check = fusion[node.inputs[1]];
-    if (check.op_as<CheckGradient>() == nullptr || !fusion.has_one_reader(check.inputs[0])) return std::nullopt;
+    if (!fusion.is(node.inputs[1], "check_finite") || sum || !fusion.has_one_reader(check.inputs[0]))
+      return std::nullopt;
     const Node& summed = fusion[check.inputs[0]];
     const auto unmade = std::dynamic_pointer_cast<const SumById>(summed.op);
     // Updates run side by side, so none may read another's variable.
@@ -224,14 +113,8 @@ struct ApplyRule final : Builtin {
     if (!unmade || unmade->width() > kFloatsAtOnce || std::ranges::any_of(summed.inputs, is_variable))
       return std::nullopt;
 
-    std::vector<NodeId> checked = summed.inputs;
-    checked.insert(checked.begin() + 1, node.inputs[0]);
-    for (size_t input = 0; input < summed.inputs.size(); input += 2)
-      checked.push_back(fusion.add(summed, std::make_shared<LargestMagnitude>(), {summed.inputs[input]}));
-    const auto new_check = std::make_shared<CheckUnsummed>(method, unmade);
-    new_check->checked = summed;
     std::vector<NodeId> inputs = node.inputs;
-    inputs[1] = fusion.add(node, new_check, checked);
+    inputs[1] = add_unsummed_check(fusion, method, summed, node.inputs[0]);
     inputs.insert(inputs.end(), summed.inputs.begin() + 1, summed.inputs.end());
     return fusion.replaced(node, std::make_shared<ApplyRule>(method, unmade), inputs);
   }
@@ -245,7 +128,7 @@ struct ApplyRule final : Builtin {
 Value add_update(const Method& method, const Value& variable, const Value& gradient, const std::vector<Value>& state) {
   // Repeated rows are merged first, since every rule but plain SGD would otherwise take them for separate steps.
   const Value merged = gradient.is<IndexedSlices>() ? coalesce(gradient.as<IndexedSlices>()) : gradient;
-  auto checked = make_node<Value>(CheckGradient(method), {merged, variable});
+  auto checked = checked_gradient(method, merged, variable);
   if (checked.is<IndexedSlices>() && method.rule->slices == Rule::Slices::UPDATE_ALL_ROWS) {
     checked = to_dense(checked.as<IndexedSlices>(), variable.as<Table>().rows());
   }

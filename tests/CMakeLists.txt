@@ -23,7 +23,9 @@ endfunction()
 find_package(hwy REQUIRED)
 lacuna_test(graph SOURCES graph/graph_test.cc graph/passes_test.cc graph/random_graphs_test.cc graph/runtime_test.cc)
 lacuna_test(ops LINKS hwy::hwy
-  SOURCES ops/embedding_test.cc ops/numerics_test.cc ops/op_cases.cc ops/op_cases_test.cc ops/shape_errors_test.cc)
+  SOURCES
+    ops/embedding_test.cc ops/fusion_test.cc ops/numerics_test.cc ops/op_cases.cc ops/op_cases_test.cc
+    ops/shape_errors_test.cc)
 lacuna_test(autodiff SOURCES autodiff/aggregation_test.cc autodiff/gradients_test.cc)
 lacuna_test(optim SOURCES optim/metrics_test.cc optim/optimizers_test.cc optim/reference_test.cc LINKS hwy::hwy)
 lacuna_test(examples SOURCES examples/examples_test.cc)

@@ -93,6 +93,7 @@ std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
   const Nodes& nodes = program.nodes();
   std::vector<Demand> demands(nodes.size());
   std::vector<std::vector<int64_t>> shapes(nodes.size());
+  const auto is_ids = [&](NodeId id) { return nodes[id].type.kind == Kind::IDS || nodes[id].type.kind == Kind::BAGS; };
   for (NodeId id = 0; id < nodes.size(); ++id) {
     const Node& node = nodes[id];
     const auto* builtin = node.op_as<Builtin>();
@@ -105,10 +106,13 @@ std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
     const int64_t size = element_count(shapes[id]);
     Extents extents{{}, shapes[id]};
     demand.cost = size;
+    // Each id stands for a row of the table that the node reads or updates.
+    const bool has_table = !node.inputs.empty() && nodes[node.inputs[0]].type.kind == Kind::TABLE;
+    const int64_t row_width = has_table ? std::max<int64_t>(shapes[node.inputs[0]][0], kCacheLine / sizeof(float)) : 1;
     for (const NodeId input : node.inputs) {
       extents.inputs.emplace_back(shapes[input]);
-      demand.cost +=
-          nodes[input].type.kind == Kind::BAGS ? shapes[input][1] * shapes[id].back() : element_count(shapes[input]);
+      demand.cost += element_count(std::span(shapes[input]).subspan(nodes[input].type.kind == Kind::BAGS ? 1 : 0)) *
+                     (is_ids(input) ? row_width : 1);
     }
     demand.is_collective = builtin != nullptr && builtin->is_collective();
     if (builtin != nullptr) demand.bytes[SCRATCH] = builtin->scratch_bytes(extents);

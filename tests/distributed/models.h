@@ -6,16 +6,6 @@
 
 namespace lacuna::test {
 
-inline Floats all_weights(const Runtime& runtime, const Graph& graph) {
-  Floats weights;
-  for (const Value& variable : graph.variables()) {
-    const Tensor<float> values =
-        variable.is<Table>() ? runtime.read_rows(variable.as<Table>()) : runtime.read(variable.as<Parameter>());
-    weights.insert(weights.end(), values.values.begin(), values.values.end());
-  }
-  return weights;
-}
-
 inline void expect_identical_on_all_ranks(const World& world, const Floats& values) {
   const uint64_t own = detail::digest(std::as_bytes(std::span(values)));
   detail::WorldAccess::peers(world)->run(

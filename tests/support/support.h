@@ -45,6 +45,16 @@ inline Floats evaluate(const Dense& value, const std::vector<Feed>& feeds = {}) 
   return Runtime(value.graph()).compile({value})(feeds).tensor(value).values;
 }
 
+inline Floats all_weights(const Runtime& runtime, const Graph& graph) {
+  Floats weights;
+  for (const Value& variable : graph.variables()) {
+    const Tensor<float> values =
+        variable.is<Table>() ? runtime.read_rows(variable.as<Table>()) : runtime.read(variable.as<Parameter>());
+    weights.insert(weights.end(), values.values.begin(), values.values.end());
+  }
+  return weights;
+}
+
 /// Slices as a map, with repeated rows summed.
 inline Rows rows_of(const SlicesTensor& slices) {
   Rows rows;

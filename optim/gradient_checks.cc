@@ -1,0 +1,121 @@
+#include "optim/gradient_checks.h"
+
+#include <fmt/format.h>
+
+#include <atomic>
+#include <cmath>
+
+#include "graph/passes/fusion.h"
+#include "ops/ids.h"
+#include "ops/sum_by_id.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// The larger, or NaN if either is.
+void raise_to(std::atomic<float>& largest, float magnitude) {
+  for (float seen = largest;
+       !std::isnan(seen) && !(seen >= magnitude) && !largest.compare_exchange_weak(seen, magnitude);) {
+  }
+}
+
+float largest_of(const Kernel& kernel, const float* values, int64_t count) {
+  std::atomic<float> largest = 0;
+  kernel.parallel_for(count, 4 * kGrain, [&](int64_t begin, int64_t end) {
+    raise_to(largest, largest_magnitude(values + begin, end - begin));
+  });
+  return largest;
+}
+
+/// Of a Dense, or of the weights of Bags.
+struct LargestMagnitude final : Builtin {
+  std::string_view name() const override { return "largest_magnitude"; }
+  Type infer(Inference& /*in*/) const override { return Type::dense({}); }
+  void run(Kernel& kernel) const override {
+    const Slot& x = frame_of(kernel).input(0);
+    *frame_of(kernel).output->floats =
+        largest_of(kernel, x.floats, x.node->type.kind == Kind::BAGS ? x.shape[1] : x.size);
+  }
+};
+
+/// Input 1 is the variable.
+struct GradientCheck : Builtin {
+  explicit GradientCheck(Method applied) : method(std::move(applied)) {}
+  std::string_view name() const override { return "check_finite"; }
+  Type infer(Inference& in) const override { return in.type(0); }
+  bool is_view() const override { return true; }
+  bool equals(const Op& /*other*/) const override { return false; }
+
+  /// Below this, neither a gradient's square nor any number of steps along it overflows a float.
+  double limit(const Frame& frame) const { return 1e18 / std::max(1.0, method.learning_rate(frame.environment->step)); }
+
+  void require_within_limit(const Frame& frame, float largest) const {
+    if (largest <= limit(frame)) return;
+    throw NonFiniteError(
+        fmt::format("step {}: the gradient of \"{}\" {} ({}), so nothing was updated; check the inputs' scale, or "
+                    "lower the learning rate",
+                    frame.environment->step + 1, frame.input(1).node->name,
+                    std::isfinite(largest) ? "is too large to apply" : "is non-finite", std::abs(largest)));
+  }
+
+  Method method;
+};
+
+/// Of a gradient and its variable.
+struct CheckGradient final : GradientCheck {
+  using GradientCheck::GradientCheck;
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& gradient = frame.input(0);
+    if (gradient.node->type.kind == Kind::INDEXED_SLICES) check_rows(kernel, gradient, frame.input(1));
+    require_within_limit(frame, largest_of(kernel, gradient.floats, gradient.float_count()));
+  }
+};
+
+/// The same for a gradient that the update is to sum as it goes. Its inputs are the sum's values, the variable, the
+/// sum's other inputs, and the largest magnitudes of its values and its scales.
+struct CheckUnsummed final : GradientCheck {
+  CheckUnsummed(Method applied, Node unmade) : GradientCheck(std::move(applied)), checked(std::move(unmade)) {}
+  std::string attributes() const override { return "before " + std::string(sum->name()) + " of " + sum->attributes(); }
+  Shape dims_read() const override { return sum->dims_read(); }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const size_t factors = frame.inputs.size() / 2 - 1;
+    const SumById::Rows rows = sum->bind(frame.input(0), frame.inputs.subspan(2, factors), frame.environment->bindings);
+    for (const IdGroups::Part& part : rows.groups.parts) {
+      Slot ids{.node = &checked, .ints = rows.groups.ids + part.first, .row_count = part.groups};
+      check_rows(kernel, ids, frame.input(1));
+    }
+    // Twice, for the rounding of a long sum.
+    auto bound = 2 * static_cast<double>(rows.groups.largest_group());
+    for (const Slot* largest : frame.inputs.last(factors)) bound *= *largest->floats;
+    if (bound <= limit(frame)) return;
+    std::atomic<float> largest = 0;
+    for_each_batch_of_sums(kernel, rows, [&](const IdGroups::Stretch& batch, const float* sums, int64_t /*to_come*/) {
+      raise_to(largest, largest_magnitude(sums, batch.groups.count * sum->width()));
+    });
+    require_within_limit(frame, largest);
+  }
+
+  /// The slices that are never made.
+  Node checked;
+  const SumById* sum = checked.op_as<SumById>();
+};
+
+}  // namespace
+
+Value checked_gradient(const Method& method, const Value& gradient, const Value& variable) {
+  return make_node<Value>(CheckGradient(method), {gradient, variable});
+}
+
+NodeId add_unsummed_check(Fusion& fusion, const Method& method, const Node& summed, NodeId variable) {
+  std::vector<NodeId> inputs = summed.inputs;
+  inputs.insert(inputs.begin() + 1, variable);
+  // The values and the scales, which have the groups between them.
+  for (size_t input = 0; input < summed.inputs.size(); input += 2)
+    inputs.push_back(fusion.add(summed, std::make_shared<LargestMagnitude>(), {summed.inputs[input]}));
+  return fusion.add(summed, std::make_shared<CheckUnsummed>(method, summed), inputs);
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,278 @@
+#include <xmmintrin.h>
+
+#include "tests/support/random_model.h"
+#include "tests/support/simd_targets.h"
+
+namespace lacuna::test {
+namespace {
+
+constexpr int64_t kTableRows = 700;
+constexpr int64_t kFields = 5;
+
+/// Feeds of every kind, in which one id is very common and another is the padding.
+struct Lookups {
+  Lookups(int64_t row_width, int64_t batch) : width(row_width) {
+    std::mt19937 random(width);
+    for (const int64_t count : {batch, batch * kFields}) {
+      Ints& drawn = id_values.emplace_back(random_ids(count, kTableRows, random));
+      for (int64_t& id : drawn) id = id % 3 == 0 ? 9 : id;
+    }
+    while (std::ssize(offsets) <= batch)
+      offsets.push_back(std::min(batch * kFields, offsets.back() + static_cast<int64_t>(random() % 12)));
+    offsets.back() = batch * kFields;
+    weights = random_floats(batch * kFields, random);
+    for (float& weight : weights) weight += 2;
+    feeds = {{one, id_values[0]},
+             {several, id_values[1]},
+             {bags, {id_values[1], offsets, weights}},
+             {attention, weights},
+             {target, random_floats(batch * width, random)}};
+  }
+
+  /// The loss and the weights after two steps.
+  Floats train(const Dense& loss, const Update& update, const RuntimeOptions& options,
+               std::string* text = nullptr) const {
+    Runtime runtime(graph, options);
+    const Step step = runtime.compile({loss}, update);
+    if (text != nullptr) *text = to_text(step.graph());
+    step(feeds);
+    Floats seen{step(feeds).scalar(loss)};
+    for (const Table& table : {a, b}) {
+      const Floats rows = runtime.read_rows(table).values;
+      seen.insert(seen.end(), rows.begin(), rows.end());
+    }
+    return seen;
+  }
+
+  int64_t width;
+  Graph graph;
+  Ids one = graph.ids("one");
+  Ids several = graph.ids("several", {kFields});
+  Bags bags = graph.bags("bags", {.weighted = true});
+  Dense attention = graph.input("attention", {kFields, 1});
+  Dense target = graph.input("target", {width});
+  Table a = graph.table("a", kTableRows, width, init::normal(0.3));
+  Table b = graph.table("b", kTableRows, width, init::normal(0.3));
+  std::vector<Ints> id_values;
+  Ints offsets{0};
+  Floats weights;
+  std::vector<Feed> feeds;
+};
+
+struct Pattern {
+  /// What the compiled graph shows.
+  std::vector<std::string> shown;
+  std::function<Dense(const Lookups&)> rows;
+};
+
+std::vector<Pattern> patterns() {
+  constexpr LookupOptions kPadded{.padding_id = 4};
+  return {{{"= lookup_and_sum(", "with sum_by_id of 5 every"},
+           [](const Lookups& in) { return mean(lookup(in.a, in.several), 1); }},
+          {{"= lookup_and_sum(", "{padding_id=4}"},
+           [=](const Lookups& in) { return sum(lookup(in.a, in.several, kPadded), 1); }},
+          {{"with sum_by_id of a row a bag", "= bag_scale("},
+           [](const Lookups& in) {
+             return bag_lookup(in.a, in.bags, {Combiner::SQRT_N, 4});
+           }},
+          {{"with sum_by_id of 5 every"},
+           [](const Lookups& in) { return sum(in.attention * lookup(in.a, in.several), 1); }},
+          {{"with sum_by_id"},
+           [](const Lookups& in) {
+             return reshape(dot(lookup(in.a, in.one), lookup(in.b, in.one)), {-1, 1});
+           }},
+          {{"= lookup_and_concat(", "2 of 3 parts", "from 0 by"},
+           [=](const Lookups& in) {
+             const Dense joined = concat(
+                 {reshape(lookup(in.a, in.several, kPadded), {Dim::batch(), -1}), in.target, lookup(in.b, in.one)}, 1);
+             return sum(reshape(tanh(joined), {Dim::batch(), kFields + 2, in.width}), 1);
+           }},
+          {{"= sum_by_id(", "= merge("},
+           [](const Lookups& in) { return bag_lookup(in.a, in.bags) * lookup(in.a, in.one); }},
+          {{"= scatter_rows("},
+           [](const Lookups& in) { return sum(lookup(in.a, in.several), 1) + mean(square(as_dense(in.a))); }},
+          {{"= scatter_rows("},
+           [](const Lookups& in) { return sum(in.attention * gather(tanh(as_dense(in.a)), in.several), 1); }}};
+}
+
+void expect_equal_to_rounding(const Floats& fused, const Floats& plain) {
+  ASSERT_EQ(fused.size(), plain.size());
+  const auto close = [](float x, float y) { return std::abs(x - y) <= 1e-4F * std::max(1.0F, std::abs(y)); };
+  const auto [x, y] = std::mismatch(fused.begin(), fused.end(), plain.begin(), close);
+  EXPECT_TRUE(x == fused.end()) << *x << " against " << *y << " at " << x - fused.begin();
+}
+
+TEST(Fusion, EachPatternShowsInTheGraphAndChangesOnlyRounding) {
+  for (const int64_t width : {1, 3, 10, 17, 100}) {
+    for (const Pattern& pattern : patterns()) {
+      SCOPED_TRACE(pattern.shown[0] + " at width " + std::to_string(width));
+      const Lookups in(width, 40);
+      const Dense loss = mean(square(pattern.rows(in) - in.target));
+      const Update update = optim::Sgd({.learning_rate = 0.5}).minimize(loss);
+      std::string fused;
+      std::string plain;
+      const Floats expected = in.train(loss, update, {.threads = 1, .fuse = false}, &plain);
+      on_each_simd_target([&] { expect_equal_to_rounding(in.train(loss, update, {.threads = 1}, &fused), expected); });
+      for (const std::string& shown : pattern.shown) EXPECT_THAT(fused, HasSubstr(shown));
+      EXPECT_THAT(plain, Not(HasSubstr(pattern.shown[0])));
+    }
+  }
+}
+
+TEST(Fusion, LargeAndEmptyBatchesGiveTheSameBytesOnAnyNumberOfThreads) {
+  for (const auto& [width, batch] : {std::pair{1, 4000}, {17, 2000}, {6, 0}}) {
+    for (const Pattern& pattern : patterns()) {
+      SCOPED_TRACE(pattern.shown[0] + " at width " + std::to_string(width));
+      const Lookups in(width, batch);
+      const Dense loss = mean(square(pattern.rows(in) - in.target));
+      const Update update =
+          optim::Sgd({.learning_rate = 0.1, .clip_norm = width == 1 ? std::optional(0.5) : std::nullopt})
+              .minimize(loss);
+      const Floats alone = in.train(loss, update, {.threads = 1});
+      EXPECT_TRUE(in.train(loss, update, {.threads = 3}) == alone);
+      expect_equal_to_rounding(alone, in.train(loss, update, {.threads = 1, .fuse = false}));
+    }
+  }
+}
+
+TEST(Fusion, AStepOnBagsEqualsAPlainLoopAtAnyWidth) {
+  for (const int64_t width : {1, 2, 4, 6, 8, 10, 17, 33, 64, 100, 300, 2100}) {
+    const Lookups in(width, 12);
+    const Dense pooled = bag_lookup(in.a, in.bags);
+    const Update update =
+        optim::Adagrad({.learning_rate = 0.5, .initial_accumulator = 1}).minimize(0.5 * sum(square(pooled)));
+    const Ints rows = in.id_values[1];
+    const Floats before = Runtime(in.graph).read_rows(in.a, rows).values;
+    Floats sums(12 * width);
+    std::map<int64_t, Floats> gradient;
+    for (const bool is_backward : {false, true}) {
+      for (int64_t bag = 0; bag < 12; ++bag) {
+        for (int64_t i = in.offsets[bag]; i < in.offsets[bag + 1]; ++i) {
+          Floats& row = gradient.try_emplace(rows[i], width).first->second;
+          for (int64_t k = 0; k < width; ++k) {
+            (is_backward ? row[k] : sums[bag * width + k]) +=
+                in.weights[i] * (is_backward ? sums[bag * width + k] : before[i * width + k]);
+          }
+        }
+      }
+    }
+    Floats after = before;
+    for (int64_t i = 0; i < std::ssize(after); ++i) {
+      const float g = gradient[rows[i / width]][i % width];
+      after[i] -= 0.5F * g / std::sqrt(1 + g * g);
+    }
+    on_each_simd_target([&] {
+      Runtime runtime(in.graph, {.threads = 1});
+      expect_equal_to_rounding(runtime.compile({pooled}, update)(in.feeds).tensor(pooled).values, sums);
+      expect_equal_to_rounding(runtime.read_rows(in.a, rows).values, after);
+    });
+  }
+}
+
+TEST(Fusion, ServesEveryOptimizer) {
+  std::vector<optim::Optimizer> optimizers{optim::Momentum(), optim::Adagrad(), optim::RowWiseAdagrad(),
+                                           optim::LazyAdam(), optim::Ftrl(),    optim::Adam({.update_all_rows = true})};
+  for (optim::Optimizer& optimizer : optimizers) {
+    const Lookups in(10, 50);
+    const Dense loss = mean(square(bag_lookup(in.a, in.bags) - in.target));
+    const Update update = optimizer.minimize(loss);
+    std::string text;
+    expect_equal_to_rounding(in.train(loss, update, {}, &text), in.train(loss, update, {.fuse = false}));
+    EXPECT_THAT(text, Not(HasSubstr("= bag_lookup_gradient(")));
+  }
+}
+
+TEST(Fusion, ChangesOnlyRoundingOnRandomGraphs) {
+  for (uint32_t seed = 400; seed < 440; ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomModel model(seed);
+    const Update update =
+        optim::Sgd({.learning_rate = 0.01, .aggregation_method = kMethods[seed % 4]}).minimize(model.loss);
+    const auto train = [&](bool fuse) {
+      Runtime runtime(model.graph, {.seed = seed, .fuse = fuse});
+      Floats seen = runtime.compile({model.probe}, update)(model.feeds).tensor(model.probe).values;
+      const Floats weights = all_weights(runtime, model.graph);
+      seen.insert(seen.end(), weights.begin(), weights.end());
+      return seen;
+    };
+    expect_equal_to_rounding(train(true), train(false));
+  }
+}
+
+TEST(Fusion, ALongChainIsAFewNodesWithTheSameBits) {
+  Graph graph;
+  const Dense x = graph.input("x");
+  Dense y = x;
+  for (int i = 0; i < 10; ++i) y = where(less(x, 0.1 * i), tanh(y * x + 1), -x);
+  std::mt19937 random(1);
+  const std::vector<Feed> feeds{{x, random_floats(20'001, random)}};
+  const Step fused = Runtime(graph).compile({y});
+  EXPECT_LE(occurrences(to_text(fused.graph()), "[batch] ="), 12);
+  EXPECT_TRUE(fused(feeds).tensor(y) == Runtime(graph, {.fuse = false}).compile({y})(feeds).tensor(y));
+}
+
+TEST(Fusion, TablesFedTheSameIdsShareTheirGroupsAndNoGradientIsExpanded) {
+  const Lookups in(300, 200);
+  const Update update =
+      optim::Adagrad().minimize(sum(sum(lookup(in.a, in.several), 1) * sum(lookup(in.b, in.several), 1)));
+  const Step step = Runtime(in.graph).compile({}, update);
+  step(in.feeds);
+  EXPECT_EQ(occurrences(to_text(step.graph()), "= group_ids("), 1);
+  // The rows of one table, and their gradient, would take twice this.
+  EXPECT_LT(step.planned_bytes(), 200 * kFields * 300 * 4 + 500'000);
+}
+
+TEST(Fusion, BadIdsAreReportedAsTheyAreWithoutIt) {
+  for (const Pattern& pattern : patterns()) {
+    Lookups in(3, 6);
+    in.id_values[0][5] = -1;
+    in.id_values[1][7] = kTableRows;
+    const Dense rows = pattern.rows(in);
+    const auto error = [&](bool fuse) {
+      return error_of([&] { Runtime(in.graph, {.fuse = fuse}).compile({rows})(in.feeds); });
+    };
+    EXPECT_THAT(error(true), testing::AllOf(HasSubstr("fusion_test.cc"), HasSubstr("is outside")));
+    EXPECT_EQ(error(true), error(false));
+  }
+}
+
+TEST(Fusion, AnUpdateThatSumsItsGradientStillChecksItFirst) {
+  Graph graph;
+  const Ids ids = graph.ids("ids");
+  const Dense x = graph.input("x", {1});
+  const Table table = graph.table("table", 3, 1, init::zeros());
+  Runtime runtime(graph);
+  const Step step =
+      runtime.compile({}, optim::Sgd({.learning_rate = 1}).minimize(sum(lookup(table, ids, {.padding_id = -1}) * x)));
+  const auto run = [&](const Ints& rows, const Floats& values) { step({{ids, rows}, {x, values}}); };
+  ASSERT_THAT(to_text(step.graph()), HasSubstr("with sum_by_id"));
+  EXPECT_THAT(error_of<NonFiniteError>([&] { run({0, 1}, {1, kNan}); }), HasSubstr("\"table\" is non-finite"));
+  EXPECT_THAT(error_of<NonFiniteError>([&] { run({1, 1}, {6e17F, 6e17F}); }), HasSubstr("too large"));
+  EXPECT_ERROR(run({0, 3}, {1, 1}), "is outside table \"table\" (3 rows)");
+  EXPECT_EQ(runtime.read_rows(table).values, Floats(3));
+  // Values that cancel, and one that belongs to the padding, are no reason to refuse.
+  run({1, 1, -1, 2}, {1e20F, -1e20F, kInf, 2});
+  EXPECT_EQ(runtime.read_rows(table).values, (Floats{0, 0, -2}));
+}
+
+TEST(Fusion, AGradientThatIsAnotherVariableIsReadBeforeThatIsUpdated) {
+  Graph graph;
+  const Ids ids = graph.shared_ids("ids", {2});
+  const Table table = graph.table("table", 2, 1, init::constant(1));
+  const Parameter other = graph.parameter("other", {2, 1}, init::constant(3));
+  Runtime runtime(graph, {.threads = 1});
+  const Update update =
+      optim::Sgd({.learning_rate = 1}).apply_gradients({{other, other * 1}, {table, indexed_slices(ids, other)}});
+  runtime.compile({}, update)({{ids, Ints{0, 1}}});
+  EXPECT_EQ(runtime.read_rows(table).values, (Floats{-2, -2}));
+}
+
+TEST(Fusion, LeavesTheCallersDenormalsAlone) {
+  const Lookups in(3, 4);
+  const Dense loss = sum(dense("layer", lookup(in.a, in.one), 2));
+  in.train(loss, optim::Adagrad().minimize(loss), {.threads = 1});
+  EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_OFF);
+}
+
+}  // namespace
+}  // namespace lacuna::test

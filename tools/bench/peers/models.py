@@ -1,0 +1,54 @@
+"""The workloads of `lacuna-bench step`, described once for both peers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+LEARNING_RATE = 0.05
+INITIAL_ACCUMULATOR = 0.1
+NUMBERS = 13
+HIDDEN = (256, 128)
+
+# The ids of each table, the numbers (which only `deep` uses), and the labels.
+Batch = tuple[list[np.ndarray], np.ndarray, np.ndarray]
+# Trains on the batch with that index, and returns its loss.
+Trainer = Callable[[int], float]
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: int
+    width: int
+    ids_per_example: int
+    # Each of an example's ids has a stretch of the table to itself.
+    by_field: bool = False
+
+    def draw(self, random: np.random.Generator, examples: int) -> np.ndarray:
+        stretch = self.rows // self.ids_per_example if self.by_field else self.rows
+        popularity = np.power(stretch, random.uniform(size=(examples, self.ids_per_example))).astype(np.int64)
+        ids = (popularity - 1) * 2654435761 % stretch
+        return ids + np.arange(0, self.rows, stretch) if self.by_field else ids
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    examples: int
+    tables: tuple[Table, ...]
+
+    def draw(self, random: np.random.Generator) -> Batch:
+        numbers = random.normal(size=(self.examples, NUMBERS)).astype(np.float32)
+        labels = random.binomial(1, 0.25, self.examples).astype(np.float32)
+        return [table.draw(random, self.examples) for table in self.tables], numbers, labels
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("linear", 1024, (Table(2**22, 1, 39),)),
+        Workload("mf", 4096, (Table(1_000_000, 64, 1), Table(100_000, 64, 1))),
+        Workload("bags", 1024, (Table(1_000_000, 64, 32),)),
+        Workload("deep", 1024, (Table(2_600_000, 16, 26, by_field=True),)),
+    )
+}
