@@ -140,6 +140,8 @@ void Archive::expect(const std::string& name, const TensorType& type) const {
     fail(fmt::format("tensor {} is {}, but {} is needed", quote(name), describe(found), describe(type)));
 }
 
-void Archive::read(const std::string& name, std::span<std::byte> out) const { file_.read_at(extent(name).offset, out); }
+void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t offset) const {
+  file_.read_at(extent(name).offset + offset, out);
+}
 
 }  // namespace lacuna::io

@@ -35,8 +35,9 @@ class Archive {
   std::set<std::string> tensor_names() const;
   /// Throws unless the tensor is there and has this type.
   void expect(const std::string& name, const TensorType& type) const;
-  /// `out` has the size of the type that `expect` accepted.
-  void read(const std::string& name, std::span<std::byte> out) const;
+  const TensorType& type_of(const std::string& name) const { return extent(name).type; }
+  /// `out` is no longer than the tensor's bytes from `offset` on.
+  void read(const std::string& name, std::span<std::byte> out, uint64_t offset = 0) const;
   /// The elements of a tensor of any shape. `Element` is the C++ type of `dtype`.
   template <class Element>
   std::vector<Element> read_all(const std::string& name, const std::string& dtype) const {

@@ -31,7 +31,7 @@ void save_variables(const Runtime& runtime, const std::string& path, Safetensors
   write_archive(path, std::move(extras));
 }
 
-void load_variables(Runtime& runtime, const Archive& archive, LoadOptions options) {
+void load_variables(Runtime& runtime, const Archive& archive, const LoadOptions& options, const TableGrowth& growth) {
   detail::State& state = detail::state_of(runtime);
   const std::lock_guard lock(state.mutex);
   const int64_t step_count = options.weights_only ? state.step_count : archive.count_field(kStepKey);
@@ -41,6 +41,11 @@ void load_variables(Runtime& runtime, const Archive& archive, LoadOptions option
     if (options.weights_only) std::erase_if(variables, std::mem_fn(&detail::Storage::is_optimizer_state));
     return variables;
   };
+  const auto has_grown = [&](const detail::Storage& storage) {
+    return growth.new_rows > growth.old_rows && storage.shape.size() == 2 && storage.shape[0] == growth.new_rows &&
+           archive.type_of(variable_tensor_name(storage.name)) ==
+               TensorType{"F32", {growth.old_rows, storage.shape[1]}};
+  };
   std::set<std::string> stored = archive.tensor_names();
   for (const detail::Storage& storage : wanted(state.layout())) {
     const std::string name = variable_tensor_name(storage.name);
@@ -48,11 +53,19 @@ void load_variables(Runtime& runtime, const Archive& archive, LoadOptions option
       archive.fail("it has no optimizer state " + quote(name) +
                    "; to go on with another optimizer, load with {.weights_only = true}");
     }
-    archive.expect(name, stored_type(storage));
+    if (!has_grown(storage)) archive.expect(name, stored_type(storage));
   }
   state.not_restored.clear();
-  for (const detail::Storage& storage : wanted(state.all_storage()))
-    archive.read(variable_tensor_name(storage.name), storage.bytes);
+  for (const detail::Storage& storage : wanted(state.all_storage())) {
+    const std::string name = variable_tensor_name(storage.name);
+    if (!has_grown(storage)) {
+      archive.read(name, storage.bytes);
+      continue;
+    }
+    const int64_t row_bytes = storage.shape[1] * int64_t{sizeof(float)};
+    for (const auto& [from, to, count] : growth.moves)
+      archive.read(name, storage.bytes.subspan(to * row_bytes, count * row_bytes), from * row_bytes);
+  }
   ++state.edits;
   state.seed = *seed;
   state.step_count = step_count;

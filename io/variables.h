@@ -4,6 +4,7 @@
 #include <lacuna/io/checkpoint.h>
 
 #include <string>
+#include <vector>
 
 #include "io/archive.h"
 
@@ -12,7 +13,22 @@ namespace lacuna::io {
 /// As `save_checkpoint`, with `extras` beside the variables. Their tensors have reserved names.
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras);
 
+/// Where the rows of tables that have since grown belong.
+struct TableGrowth {
+  struct Move {
+    int64_t from = 0;
+    int64_t to = 0;
+    int64_t count = 0;
+  };
+  /// It applies to each matrix that has `old_rows` in the file and `new_rows` in the graph. Other rows stay as they
+  /// are.
+  int64_t old_rows = 0;
+  int64_t new_rows = 0;
+  std::vector<Move> moves{};
+};
+
 /// As `load_checkpoint`.
-void load_variables(Runtime& runtime, const Archive& archive, LoadOptions options);
+void load_variables(Runtime& runtime, const Archive& archive, const LoadOptions& options,
+                    const TableGrowth& growth = {});
 
 }  // namespace lacuna::io
