@@ -10,6 +10,7 @@
 #include <lacuna/graph/print.h>
 #include <lacuna/graph/runtime/runtime.h>
 #include <lacuna/io/checkpoint.h>
+#include <lacuna/io/dataset.h>
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/losses.h>

@@ -1,11 +1,21 @@
-// What a column's texts mean as numbers or as labels.
+// What texts mean as numbers.
 #pragma once
 
-#include <vector>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
 
-#include "io/text_table.h"
+#include "io/text_source.h"
 
 namespace lacuna::io {
+
+/// Empty, NA, null and their like.
+bool is_missing(std::string_view text);
+/// The decimal mark is a point or a comma.
+std::optional<double> to_number(std::string_view text);
+/// Infinite if it is too large.
+float to_float(double number);
 
 enum class Content {
   TEXT,
@@ -15,13 +25,45 @@ enum class Content {
   REAL_NUMBERS
 };
 
-Content guess_content(const TextColumn& column);
+class ContentGuess {
+ public:
+  void see(std::string_view text, int64_t times = 1);
+  Content content() const;
 
-/// The number that each of the column's distinct texts stands for: NaN for an empty cell and for NA, null and their
-/// like. The decimal mark is a point or a comma. Throws for any other text, and where a comma may separate thousands.
-std::vector<double> read_numbers(const TextTable& table, const TextColumn& column);
+ private:
+  int64_t whole_ = 0;
+  int64_t real_ = 0;
+  int64_t other_ = 0;
+};
 
-/// 0 or 1 for each row, from 0/1, -1/+1, false/true or no/yes. Throws for anything else, or unless both classes occur.
-std::vector<float> read_labels(const TextTable& table, const TextColumn& column);
+struct Cell {
+  /// Throws "path:line: column "name": "text" problem".
+  [[noreturn]] void fail(std::string_view problem) const;
+
+  const TextBlock& block;
+  int64_t line;
+  const std::string& column;
+  std::string_view text;
+};
+
+/// The numbers of one column of one file. What a comma means is known only at the end.
+class NumberReader {
+ public:
+  /// NaN for a missing number. Throws, with `advice`, for other text.
+  float read(const Cell& cell, std::string_view advice);
+  /// Takes in what was seen further down.
+  void append(const NumberReader& later);
+  /// Throws where a comma may separate thousands. Returns a note if it had to guess.
+  std::optional<std::string> finish(const std::string& path, const std::string& column, char delimiter) const;
+
+ private:
+  struct Sighting {
+    std::string text{};
+    int64_t line = 0;
+  };
+  Sighting point_;
+  Sighting comma_;
+  bool comma_is_decimal_ = false;
+};
 
 }  // namespace lacuna::io

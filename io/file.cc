@@ -55,17 +55,6 @@ uint64_t InputFile::size() const {
   return status.st_size;
 }
 
-size_t InputFile::read(std::span<std::byte> out) {
-  size_t done = 0;
-  while (done < out.size()) {
-    const ssize_t count = ::read(descriptor_.get(), out.data() + done, out.size() - done);
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) fail("cannot read: " + last_cause());
-    if (count > 0) done += count;
-  }
-  return done;
-}
-
 void InputFile::read_at(uint64_t offset, std::span<std::byte> out) const {
   for (size_t done = 0; done < out.size();) {
     const ssize_t count = ::pread(descriptor_.get(), out.data() + done, out.size() - done, offset + done);

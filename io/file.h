@@ -32,8 +32,6 @@ class InputFile {
   const std::string& path() const { return path_; }
   /// Throws for a pipe or a device.
   uint64_t size() const;
-  /// Fills `out` with the next bytes and returns how many there were: fewer only at the end. Works on a pipe.
-  size_t read(std::span<std::byte> out);
   /// Throws if the file ends first.
   void read_at(uint64_t offset, std::span<std::byte> out) const;
 

@@ -2,178 +2,107 @@
 
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <utility>
+#include <cstring>
 
-#include "io/cell_values.h"
+#include "io/text.h"
 
-namespace lacuna::io {
+namespace lacuna {
+
+int64_t detail::SchemaData::single_columns() const {
+  return std::ssize(columns) - std::ranges::count_if(columns, &io::ColumnFeature::is_bag);
+}
+
+std::vector<int64_t> detail::SchemaData::first_rows() const {
+  std::vector<int64_t> firsts{0};
+  for (const io::ColumnFeature& column : columns) firsts.push_back(firsts.back() + column.size());
+  for (const io::CrossFeature& cross : crosses) firsts.push_back(firsts.back() + cross.pairs.size());
+  if (hash_rows > 0) {
+    std::ranges::fill(firsts, 0);
+    firsts.back() = hash_rows;
+  }
+  return firsts;
+}
+
+namespace io {
 namespace {
 
-void check_ids_fit_memory(const TextTable& table, int64_t feature_count) {
-  constexpr double kGiB = 1 << 30;
-  const double needed = static_cast<double>(table.rows() * feature_count) * sizeof(int32_t) / kGiB;
-  const double present = static_cast<double>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE)) / kGiB;
-  if (needed <= present) return;
-  throw Error(
-      fmt::format("{}: {} rows of {} features need {:.1f} GiB, and this machine has {:.1f}; use fewer columns or rows",
-                  table.path, table.rows(), feature_count, needed, present));
-}
-
-ColumnFeature fit_buckets(const TextTable& table, const TextColumn& column) {
-  ColumnFeature feature{.name = column.name, .encoding = Encoding::BUCKETS};
-  const std::vector<double> numbers = read_numbers(table, column);
-  const std::vector<int64_t> counts = column.counts();
-  // One number may have several spellings.
-  std::map<double, int64_t> histogram;
-  int64_t present = 0;
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    if (std::isnan(numbers[i])) continue;
-    histogram[numbers[i]] += counts[i];
-    present += counts[i];
+std::string describe_column(const ColumnFeature& column, bool is_hashed) {
+  if (column.encoding == Encoding::BUCKETS) {
+    const bool may_be_ids = column.edges.size() > 1 &&
+                            std::ranges::all_of(column.edges, [](double edge) { return edge == std::floor(edge); });
+    return fmt::format("numeric      {}{}{}", counted(std::ssize(column.edges) + 1, "bucket"),
+                       column.has_missing_row ? " and one for missing" : "",
+                       may_be_ids ? " (if these are ids, use --categorical)" : "");
   }
-  feature.has_missing_row = present < table.rows();
-
-  // As in a histogram, the cube root balances the buckets' width against the noise in each.
-  const int64_t buckets = std::clamp<int64_t>(std::llround(std::cbrt(present)), 4, 256);
-  int64_t filled = 0;
-  for (const auto& [number, count] : histogram) {
-    // A number common enough to fill a bucket gets its own, or the rare ones before it would be lost in it.
-    if (filled > 0 && std::max(filled, count) * buckets >= present) {
-      feature.edges.push_back(number);
-      filled = 0;
-    }
-    filled += count;
-  }
-  return feature;
-}
-
-/// For each of the column's distinct texts, its number within the feature, or kUnseen.
-std::vector<int32_t> number_texts(const ColumnFeature& feature, const TextTable& table, const TextColumn& column) {
-  std::vector<int32_t> numbered(column.texts.size());
-  if (feature.encoding == Encoding::VOCABULARY) {
-    for (int32_t i = 0; i < column.texts.size(); ++i) numbered[i] = feature.values.find(column.texts[i]);
-    return numbered;
-  }
-  std::ranges::transform(read_numbers(table, column), numbered.begin(), [&](double number) -> int32_t {
-    if (std::isnan(number)) return feature.has_missing_row ? feature.size() - 1 : kUnseen;
-    return std::ranges::upper_bound(feature.edges, number) - feature.edges.begin();
-  });
-  return numbered;
-}
-
-/// A table's cells as their features' own numbers.
-class NumberedCells {
- public:
-  NumberedCells(const Schema& schema, const TextTable& table) : table_(table) {
-    for (size_t i = 0; i < schema.columns.size(); ++i)
-      numbers_.push_back(number_texts(schema.columns[i], table, table.columns[i]));
-  }
-
-  int32_t at(int64_t row, size_t column) const { return numbers_[column][table_.columns[column].cells[row]]; }
-  /// Valid until the next call.
-  std::string_view pair_at(int64_t row, const CrossFeature& cross) {
-    pair_ = {at(row, cross.columns[0]), at(row, cross.columns[1])};
-    return {reinterpret_cast<const char*>(pair_.data()), sizeof pair_};
-  }
-
- private:
-  const TextTable& table_;
-  std::vector<std::vector<int32_t>> numbers_;
-  std::array<int32_t, 2> pair_{};
-};
-
-void fit_crosses(Schema& schema, const TextTable& table, int64_t weights_per_row) {
-  NumberedCells cells(schema, table);
-  int64_t table_rows = schema.table_rows();
-  for (int32_t first = 0; first < std::ssize(schema.columns); ++first) {
-    for (int32_t second = first + 1; second < std::ssize(schema.columns); ++second) {
-      CrossFeature cross{.columns = {first, second}};
-      for (int64_t row = 0; row < table.rows(); ++row) cross.pairs.add(cells.pair_at(row, cross));
-      table_rows += cross.pairs.size();
-      check_model_size(table.path, table_rows, weights_per_row);
-      schema.crosses.push_back(std::move(cross));
-    }
-  }
+  constexpr int64_t kManyValues = 20;
+  const char* const kind = column.encoding == Encoding::MULTI    ? "multi-valued"
+                           : column.encoding == Encoding::SPARSE ? "sparse"
+                                                                 : "categorical";
+  return fmt::format("{:12} {}{}", kind, is_hashed ? "hashed" : counted(column.size(), "value"),
+                     column.may_be_amounts && (is_hashed || column.size() > kManyValues)
+                         ? " (whole numbers: if they are amounts, use --numeric)"
+                         : "");
 }
 
 }  // namespace
 
 int64_t ColumnFeature::size() const {
-  return encoding == Encoding::VOCABULARY ? values.size() : std::ssize(edges) + (has_missing_row ? 2 : 1);
+  return encoding != Encoding::BUCKETS ? values.size() : std::ssize(edges) + (has_missing_row ? 2 : 1);
 }
 
-int64_t Schema::table_rows() const {
-  int64_t rows = 0;
-  for (const ColumnFeature& column : columns) rows += column.size();
-  for (const CrossFeature& cross : crosses) rows += cross.pairs.size();
-  return rows;
+std::string ColumnFeature::key(int32_t number) const {
+  if (encoding != Encoding::BUCKETS) return std::string(values[number]);
+  if (number > std::ssize(edges)) return "missing";
+  const auto edge = [&](int32_t i) { return fmt::to_string(to_float(edges[i])); };
+  return fmt::format("[{},{})", number == 0 ? "-inf" : edge(number - 1),
+                     number == std::ssize(edges) ? "inf" : edge(number));
 }
 
-std::vector<std::string> Schema::column_names() const {
-  std::vector<std::string> names(columns.size());
-  std::ranges::transform(columns, names.begin(), &ColumnFeature::name);
-  return names;
+Schema::Schema(std::shared_ptr<const detail::SchemaData> data)
+    : data_(std::move(data)), first_rows_(data_->first_rows()) {}
+
+Task Schema::task() const { return data_->task; }
+int64_t Schema::table_rows() const { return first_rows_.back(); }
+int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
+bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
+
+Schema::Key Schema::key(int64_t row) const {
+  if (row < 0 || row >= table_rows())
+    throw Error(fmt::format("row {} is outside the schema's {}", row, counted(table_rows(), "row")));
+  if (data_->hash_rows > 0) return {"hashed", std::to_string(row)};
+  const size_t feature = std::ranges::upper_bound(first_rows_, row) - first_rows_.begin() - 1;
+  const auto number = static_cast<int32_t>(row - first_rows_[feature]);
+  const std::vector<ColumnFeature>& columns = data_->columns;
+  if (feature < columns.size()) return {columns[feature].name, columns[feature].key(number)};
+  const CrossFeature& cross = data_->crosses[feature - columns.size()];
+  std::array<int32_t, 2> pair{};
+  std::memcpy(pair.data(), cross.pairs[number].data(), sizeof pair);
+  const auto& [first, second] = cross.columns;
+  return {columns[first].name + "*" + columns[second].name,
+          columns[first].key(pair[0]) + "*" + columns[second].key(pair[1])};
 }
 
-void check_crossable(const std::string& path, int64_t columns) {
-  if (columns <= kMaxCrossedColumns) return;
-  throw Error(fmt::format(
-      "{}: {} columns are more than the {} that can be crossed; choose some with --columns, or try --model fm", path,
-      columns, kMaxCrossedColumns));
+std::string Schema::describe() const {
+  std::vector<std::pair<std::string, std::string>> lines;
+  lines.emplace_back(data_->label.empty() ? "" : quote(data_->label),
+                     data_->task == Task::REGRESSION
+                         ? "label        a number"
+                         : fmt::format("label        {} is positive, {} negative", quote(data_->classes.positive),
+                                       quote(data_->classes.negative)));
+  if (!data_->weight.empty()) lines.emplace_back(quote(data_->weight), "weight");
+  for (const ColumnFeature& column : data_->columns)
+    lines.emplace_back(quote(column.name), describe_column(column, data_->hash_rows > 0));
+  size_t width = 0;
+  for (const auto& line : lines) width = std::max(width, line.first.size());
+  std::string text;
+  for (const auto& [name, kind] : lines) text += fmt::format("  {:{}}  {}\n", name, width, kind);
+  if (!data_->crosses.empty())
+    text += fmt::format("  and {} of columns\n", counted(std::ssize(data_->crosses), "pair"));
+  return text;
 }
 
-void check_model_size(const std::string& path, int64_t table_rows, int64_t weights_per_row) {
-  if (table_rows <= kMaxWeights / weights_per_row) return;
-  throw Error(fmt::format("{}: {} table rows of {} weights are more than the limit of {} weights in a model", path,
-                          table_rows, weights_per_row, kMaxWeights));
-}
-
-Schema fit_schema(const TextTable& table, const SchemaOptions& options) {
-  const int64_t width = std::ssize(table.columns);
-  if (options.cross) check_crossable(table.path, width);
-  check_ids_fit_memory(table, options.cross ? width * (width + 1) / 2 : width);
-  Schema schema;
-  for (const TextColumn& column : table.columns) {
-    const bool numeric = options.numeric.contains(column.name) ||
-                         (!options.categorical.contains(column.name) && guess_content(column) == Content::REAL_NUMBERS);
-    schema.columns.push_back(numeric ? fit_buckets(table, column)
-                                     : ColumnFeature{.name = column.name, .values = column.texts});
-  }
-  check_model_size(table.path, schema.table_rows(), options.weights_per_row);
-  if (options.cross) fit_crosses(schema, table, options.weights_per_row);
-  return schema;
-}
-
-EncodedRows encode(const Schema& schema, const TextTable& table) {
-  const int64_t width = schema.feature_count();
-  check_ids_fit_memory(table, width);
-  NumberedCells cells(schema, table);
-  EncodedRows encoded{.feature_count = width, .ids = std::vector<int32_t>(table.rows() * width)};
-  int64_t feature = 0;
-  int64_t first_row = 0;
-  const auto add_feature = [&](int64_t size, const auto& number_at) {
-    int64_t unseen = 0;
-    for (int64_t row = 0; row < table.rows(); ++row) {
-      const int32_t number = number_at(row);
-      encoded.ids[row * width + feature] = number == kUnseen ? kUnseen : first_row + number;
-      if (number == kUnseen) ++unseen;
-    }
-    ++feature;
-    first_row += size;
-    return unseen;
-  };
-  for (size_t i = 0; i < schema.columns.size(); ++i) {
-    encoded.unseen.push_back(add_feature(schema.columns[i].size(), [&](int64_t row) { return cells.at(row, i); }));
-  }
-  for (const CrossFeature& cross : schema.crosses) {
-    add_feature(cross.pairs.size(), [&](int64_t row) { return cross.pairs.find(cells.pair_at(row, cross)); });
-  }
-  return encoded;
-}
-
-}  // namespace lacuna::io
+}  // namespace io
+}  // namespace lacuna

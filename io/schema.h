@@ -1,82 +1,94 @@
-// From cells to rows of an embedding table. A feature is a column or a pair of columns, and gives each example one id.
+// What a Schema holds. A feature is a column or a pair of columns. Each numbers its own values, and the features' rows
+// follow one another in one table: the columns' first, then the crosses'.
 #pragma once
+
+#include <lacuna/io/dataset.h>
 
 #include <array>
 #include <cstdint>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "io/text_table.h"
+#include "io/csv.h"
+#include "io/labels.h"
 #include "io/vocabulary.h"
 
 namespace lacuna::io {
 
 inline constexpr int64_t kMaxCrossedColumns = 128;
-/// A model's limit: its table's rows times the weights in each.
-inline constexpr int64_t kMaxWeights = (int64_t{1} << 31) - 1;
+inline constexpr int64_t kMaxTableRows = (int64_t{1} << 31) - 1;
 
-enum class Encoding { VOCABULARY, BUCKETS };
+enum class Encoding {
+  VOCABULARY,
+  BUCKETS,
+  /// Any number of categories, each weighted by one over their number.
+  MULTI,
+  /// The indices and values of LIBSVM or libffm.
+  SPARSE
+};
 
 struct ColumnFeature {
-  /// How many table rows it has.
+  bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
+  /// How many table rows it has, unless the schema is hashed.
   int64_t size() const;
+  /// What one of its own numbers stands for.
+  std::string key(int32_t number) const;
 
   std::string name{};
   Encoding encoding = Encoding::VOCABULARY;
-  /// VOCABULARY: one row for each.
   Vocabulary values{};
-  /// BUCKETS: ascending. A number's bucket is the count of edges that are at or below it.
+  /// BUCKETS: ascending, and each a float. A number's bucket is the count of edges that are at or below it.
   std::vector<double> edges{};
   /// BUCKETS: a row after the buckets stands for a missing number.
   bool has_missing_row = false;
+  /// A vocabulary that was guessed from whole numbers. It is not stored.
+  bool may_be_amounts = false;
 };
 
 struct CrossFeature {
-  /// Positions in `Schema::columns`.
+  /// Positions in `columns`.
   std::array<int32_t, 2> columns{};
   /// One row for each pair that occurred. A key is the bytes of two int32: each column's own number for its value.
   Vocabulary pairs{};
 };
 
-/// The features' rows follow one another in one table: the columns' first, then the crosses'.
-struct Schema {
-  int64_t feature_count() const { return std::ssize(columns) + std::ssize(crosses); }
-  int64_t table_rows() const;
-  std::vector<std::string> column_names() const;
+}  // namespace lacuna::io
 
-  std::vector<ColumnFeature> columns{};
-  std::vector<CrossFeature> crosses{};
+namespace lacuna::detail {
+
+struct SchemaData {
+  /// The single-valued columns, which come before the others.
+  int64_t single_columns() const;
+  int64_t ids_per_example() const { return single_columns() + std::ssize(crosses); }
+  /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
+  /// set.
+  std::vector<int64_t> first_rows() const;
+
+  io::Format format = io::Format::CSV;
+  /// For a file with no header, its number of columns; otherwise 0.
+  int64_t unnamed_columns = 0;
+  char multi_separator = '|';
+  std::string label{};
+  std::string weight{};
+  io::Task task = io::Task::BINARY;
+  io::Classes classes{};
+  int64_t min_count = 1;
+  /// 0 unless it is hashed.
+  int64_t hash_rows = 0;
+  std::vector<io::ColumnFeature> columns{};
+  std::vector<io::CrossFeature> crosses{};
 };
 
-struct SchemaOptions {
-  /// Columns whose encoding is not to be guessed.
-  std::set<std::string> numeric{};
-  std::set<std::string> categorical{};
-  /// Adds a feature for every pair of columns.
-  bool cross = false;
-  int64_t weights_per_row = 1;
-};
+}  // namespace lacuna::detail
 
-/// Throws if so many columns cannot be crossed. `fit_schema` checks too; this can be asked before any row is read.
-void check_crossable(const std::string& path, int64_t columns);
-/// Throws if the model would pass kMaxWeights.
-void check_model_size(const std::string& path, int64_t table_rows, int64_t weights_per_row);
+namespace lacuna::io {
 
-/// A feature for each of the table's columns: buckets of about equal counts for real numbers, else a vocabulary.
-Schema fit_schema(const TextTable& table, const SchemaOptions& options = {});
+/// Throws for options that no file could make right.
+void check_schema_options(const SchemaOptions& options);
 
-struct EncodedRows {
-  int64_t size() const { return std::ssize(ids) / feature_count; }
-
-  int64_t feature_count = 1;
-  /// [rows, feature_count]: table rows, or kUnseen for a value or a pair that the schema does not have.
-  std::vector<int32_t> ids{};
-  /// For each column, how many of its cells are kUnseen.
-  std::vector<int64_t> unseen{};
-};
-
-/// `table` has the schema's columns, in order.
-EncodedRows encode(const Schema& schema, const TextTable& table);
+/// The features, with no values yet. The kind of a column is guessed from `sample`, the first rows.
+detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const TextBlock& sample,
+                                   std::vector<std::string>& notes);
+detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path);
 
 }  // namespace lacuna::io

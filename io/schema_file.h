@@ -1,20 +1,18 @@
-// A Schema as fields and tensors of a model file. docs/file-formats.md is the specification.
+// A schema inside a checkpoint. docs/file-formats.md is the specification.
 #pragma once
 
-#include <string>
+#include <lacuna/io/dataset.h>
 
 #include "io/archive.h"
-#include "io/schema.h"
+#include "io/variables.h"
 
 namespace lacuna::io {
 
-/// `contents` borrows from `schema`.
+/// The tensors borrow the schema's memory.
 void store_schema(const Schema& schema, SafetensorsContents& contents);
-
-/// Refuses a schema that is inconsistent, or that uses an encoding of a later version.
 Schema load_schema(const Archive& archive);
 
-/// Any bytes as a U8 tensor, which borrows them: unlike a field, it need not be UTF-8.
-TensorBytes text_tensor(const std::string& text);
+/// Throws, naming the archive, unless `grown` is `saved` or extends it.
+TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archive& archive);
 
 }  // namespace lacuna::io

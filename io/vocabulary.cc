@@ -1,27 +1,32 @@
 #include "io/vocabulary.h"
 
+#include <lacuna/graph/error.h>
 #include <xxhash.h>
+
+#include <limits>
+#include <utility>
 
 namespace lacuna::io {
 
-int32_t Vocabulary::add(std::string_view text) {
-  const size_t slot = slot_of(text);
-  if (slots_[slot] != kUnseen) return slots_[slot];
-  slots_[slot] = size();
+uint32_t Vocabulary::hash(std::string_view text) {
+  return static_cast<uint32_t>(XXH3_64bits(text.data(), text.size()));
+}
+
+int32_t Vocabulary::insert(size_t slot, std::string_view text, uint32_t text_hash) {
+  if (size() == std::numeric_limits<int32_t>::max())
+    throw Error("a feature has 2^31 distinct values, which is past the limit; use --hash-rows");
+  slots_[slot] = {text_hash, size()};
   bytes_ += text;
   offsets_.push_back(std::ssize(bytes_));
   if (static_cast<size_t>(size()) > slots_.size() / 2) {
-    slots_.assign(2 * slots_.size(), kUnseen);
-    for (int32_t number = 0; number < size(); ++number) slots_[slot_of((*this)[number])] = number;
+    for (const Slot& old : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      if (old.number == kUnseen) continue;
+      size_t free = old.hash;
+      while (slots_[free &= slots_.size() - 1].number != kUnseen) ++free;
+      slots_[free] = old;
+    }
   }
   return size() - 1;
-}
-
-size_t Vocabulary::slot_of(std::string_view text) const {
-  const size_t mask = slots_.size() - 1;
-  size_t slot = XXH3_64bits(text.data(), text.size()) & mask;
-  while (slots_[slot] != kUnseen && (*this)[slots_[slot]] != text) slot = (slot + 1) & mask;
-  return slot;
 }
 
 }  // namespace lacuna::io

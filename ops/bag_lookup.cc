@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <lacuna/ops/embedding.h>
 
+#include <array>
 #include <cmath>
 
 #include "graph/passes/fusion.h"
@@ -18,9 +19,7 @@ struct OnBags : Builtin {
   explicit OnBags(BagLookupOptions settings) : options(settings) {}
 
   std::string attributes() const override {
-    const char* combiner = options.combiner == Combiner::SUM    ? "sum"
-                           : options.combiner == Combiner::MEAN ? "mean"
-                                                                : "sqrt_n";
+    const char* combiner = std::array{"sum", "mean", "sqrt_n", "sum_of_squares"}[static_cast<size_t>(options.combiner)];
     return options.padding_id ? fmt::format("{}, padding_id={}", combiner, *options.padding_id) : combiner;
   }
   bool separates_examples(Inference& /*in*/) const override { return true; }
@@ -138,10 +137,67 @@ struct BagLookup final : OnBags {
   }
 };
 
+/// Of a table and bags. Its gradient takes the output's gradient too, and has a row for each id.
+struct BagSquares final : OnBags {
+  BagSquares(BagLookupOptions settings, bool backward) : OnBags(settings), is_gradient(backward) {}
+  std::string_view name() const override { return is_gradient ? "bag_squares_gradient" : "bag_lookup"; }
+  Type infer(Inference& in) const override {
+    return is_gradient ? slices_type(in.type(1).shape[1], in.type(0).shape[0])
+                       : Type::dense({in.type(1).shape[0], in.type(0).shape[0]});
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& bags = frame.input(1);
+    Slot& out = *frame.output;
+    const int64_t width = out.width();
+    check_rows(kernel, bags, frame.input(0), options.padding_id);
+    const auto for_each_id = [&](int64_t bag, const auto& body) {
+      for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
+        const float weight = weights_of(bags) != nullptr ? bags.floats[i] : 1;
+        if (bags.ints[i] != options.padding_id)
+          body(bags.ints[i], frame.input(0).floats + bags.ints[i] * width, weight * weight);
+      }
+    };
+    if (is_gradient) {
+      out.row_count = 0;
+      for (int64_t bag = 0; bag < bags.shape[0]; ++bag) {
+        const float* const gradient = frame.input(2).floats + bag * width;
+        for_each_id(bag, [&](int64_t id, const float* row, float scale) {
+          float* const made = out.floats + out.row_count * width;
+          out.ints[out.row_count++] = id;
+          for (int64_t k = 0; k < width; ++k) made[k] = 2 * scale * row[k] * gradient[k];
+        });
+      }
+      return;
+    }
+    kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(width), bags.shape[1] / (bags.shape[0] + 1) + 1),
+                        [&](int64_t begin, int64_t end) {
+                          std::fill(out.floats + begin * width, out.floats + end * width, 0.0F);
+                          for (int64_t bag = begin; bag < end; ++bag) {
+                            float* const sums = out.floats + bag * width;
+                            for_each_id(bag, [&](int64_t /*id*/, const float* row, float scale) {
+                              for (int64_t k = 0; k < width; ++k) sums[k] += scale * row[k] * row[k];
+                            });
+                          }
+                        });
+  }
+
+  void gradient(Backward& back) const override {
+    if (is_gradient) return Op::gradient(back);
+    back.add(0, make_node<IndexedSlices>(BagSquares(options, true),
+                                         {back.input<Table>(0), back.input<Bags>(1), back.output_gradient()}));
+  }
+
+  bool is_gradient;
+};
+
 }  // namespace
 }  // namespace detail
 
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options, SourceLocation where) {
+  if (options.combiner == Combiner::SUM_OF_SQUARES)
+    return detail::read_table(std::make_shared<detail::BagSquares>(options, false), {table, bags}, where);
   return detail::read_table(std::make_shared<detail::BagLookup>(options), {table, bags}, where);
 }
 

@@ -15,7 +15,11 @@ class DistinctIds {
   static constexpr int64_t kMostIds = std::numeric_limits<int32_t>::max();
   static int64_t bucket_count(int64_t ids) { return std::bit_ceil(static_cast<uint64_t>(2 * ids + 2)); }
 
-  static uint64_t hash(int64_t id) { return static_cast<uint64_t>(id) * 0x9E3779B97F4A7C15; }
+  /// One multiplication alone would pile up ids that are a Fibonacci number apart.
+  static uint64_t hash(int64_t id) {
+    const uint64_t product = static_cast<uint64_t>(id) * 0x9E3779B97F4A7C15;
+    return (product ^ (product >> 32)) * 0xBF58476D1CE4E5B9;
+  }
 
   /// The distinct ids are written to `distinct`, which has room for as many ids as are numbered. `spent_bits` are the
   /// top bits of the hash that all the ids share.

@@ -17,7 +17,8 @@ struct LookupOptions {
 Dense lookup(Table table, Ids ids, LookupOptions options = {}, SourceLocation where = {});
 
 /// What a bag's weighted sum of rows is divided by: 1, the sum of the weights, or the root of their sum of squares.
-enum class Combiner { SUM, MEAN, SQRT_N };
+/// SUM_OF_SQUARES squares each weighted row before the sum, as a factorization machine needs.
+enum class Combiner { SUM, MEAN, SQRT_N, SUM_OF_SQUARES };
 
 struct BagLookupOptions {
   Combiner combiner = Combiner::SUM;

@@ -108,6 +108,22 @@ std::vector<NodeId> inputs_for(const SlicesRecipe& recipe, NodeId second) {
   return {recipe.values, second, recipe.scales};
 }
 
+/// The op and inputs that give the slices, coalesced.
+Node summed(Fusion& fusion, const SlicesRecipe& recipe, const Node& slices) {
+  return {.op = std::make_shared<SumById>(recipe.layout, slices_type(slices.type.shape[0], slices.type.shape[1], true)),
+          .inputs = inputs_for(recipe, fusion.add(slices, group_ids(recipe.padding), {recipe.ids}))};
+}
+
+/// A term of a longer sum then has its ids gone through twice, which pays only if that saves expanding it.
+void sum_expanding_terms(Fusion& fusion, std::vector<NodeId>& terms) {
+  for (NodeId& term : terms) {
+    const std::optional<SlicesRecipe> recipe = recipe_of(fusion, term);
+    if (!recipe || !(recipe->layout.by_bag || (recipe->layout.run != 1 && recipe->layout.step == 0))) continue;
+    const Node sum = summed(fusion, *recipe, fusion[term]);
+    term = fusion.add(fusion[term], sum.op, sum.inputs);
+  }
+}
+
 /// Slices that have not been made, as a matrix or added to one. Its inputs are the values, the ids, the scales if there
 /// are any, and that matrix if there is one.
 struct ScatterRows final : Padded {
@@ -195,33 +211,28 @@ void SumById::run(Kernel& kernel) const {
 }
 
 std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge) {
-  Node fused = merge;
-  for (NodeId& term : fused.inputs) {
-    const std::optional<SlicesRecipe> recipe = recipe_of(fusion, term);
-    if (!recipe) continue;
-    // A term of a longer sum has its ids hashed again, which pays only if that saves expanding it.
-    const bool expands = recipe->layout.by_bag || (recipe->layout.run != 1 && recipe->layout.step == 0);
-    if (merge.inputs.size() > 1 && !expands) continue;
-    const Node& slices = fusion[term];
-    const auto op =
-        std::make_shared<SumById>(recipe->layout, slices_type(slices.type.shape[0], slices.type.shape[1], true));
-    const std::vector<NodeId> inputs =
-        inputs_for(*recipe, fusion.add(slices, group_ids(recipe->padding), {recipe->ids}));
-    if (merge.inputs.size() == 1) return fusion.replaced(merge, op, inputs);
-    term = fusion.add(slices, op, inputs);
+  if (const std::optional<SlicesRecipe> recipe =
+          merge.inputs.size() == 1 ? recipe_of(fusion, merge.inputs[0]) : std::nullopt) {
+    const Node sum = summed(fusion, *recipe, fusion[merge.inputs[0]]);
+    return fusion.replaced(merge, sum.op, sum.inputs);
   }
+  Node fused = merge;
+  sum_expanding_terms(fusion, fused.inputs);
   return fused;
 }
 
 std::optional<Node> fuse_scatter(Fusion& fusion, const Node& node, Overwrite policy) {
+  Node fused = node;
   const std::optional<SlicesRecipe> recipe = recipe_of(fusion, node.inputs.back());
-  if (!recipe || recipe->layout.by_bag) return std::nullopt;
+  const bool scatters = recipe && !recipe->layout.by_bag;
+  if (scatters) fused.inputs.pop_back();
+  sum_expanding_terms(fusion, fused.inputs);
+  if (!scatters) return fused;
   std::vector<NodeId> inputs = inputs_for(*recipe, recipe->ids);
-  const std::vector<NodeId> others(node.inputs.begin(), node.inputs.end() - 1);
-  if (!others.empty()) inputs.push_back(others.size() == 1 ? others[0] : fusion.add(node, node.op, others));
-  Node fused = fusion.replaced(node, std::make_shared<ScatterRows>(*recipe, node.type, policy), inputs);
+  if (!fused.inputs.empty())
+    inputs.push_back(fused.inputs.size() == 1 ? fused.inputs[0] : fusion.add(node, node.op, fused.inputs));
   if (fused.part_of.empty()) fused.part_of = node.op->name();
-  return fused;
+  return fusion.replaced(fused, std::make_shared<ScatterRows>(*recipe, node.type, policy), inputs);
 }
 
 }  // namespace lacuna::detail

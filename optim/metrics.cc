@@ -8,6 +8,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "optim/auc.h"
+
 namespace lacuna::metrics {
 namespace {
 
@@ -80,34 +82,10 @@ double discounted_sum(const std::vector<double>& gains) {
 double auc(std::span<const float> scores, std::span<const float> labels, std::span<const float> weights) {
   check_examples("auc", scores, labels, weights);
   check_each("auc", "labels", labels, "0 or 1", [](float label) { return label == 0 || label == 1; });
-  struct Example {
-    float score;
-    float positive;
-    float negative;
-  };
-  std::vector<Example> examples(scores.size());
-  for (size_t i = 0; i < scores.size(); ++i) {
-    const float weight = weights.empty() ? 1 : weights[i];
-    examples[i] = {scores[i], weight * labels[i], weight * (1 - labels[i])};
-  }
-  std::sort(examples.begin(), examples.end(), [](const Example& a, const Example& b) { return a.score < b.score; });
-
-  double area = 0;
-  double positives = 0;
-  double negatives = 0;
-  for (size_t i = 0; i < examples.size();) {
-    double tied_positives = 0;
-    double tied_negatives = 0;
-    for (const float score = examples[i].score; i < examples.size() && examples[i].score == score; ++i) {
-      tied_positives += examples[i].positive;
-      tied_negatives += examples[i].negative;
-    }
-    area += tied_positives * (negatives + tied_negatives / 2);
-    positives += tied_positives;
-    negatives += tied_negatives;
-  }
-  if (positives == 0 || negatives == 0) refuse("auc", "it needs both a positive and a negative example");
-  return area / (positives * negatives);
+  std::vector<detail::ScoredExample> examples = detail::scored_examples(scores, labels, weights);
+  const std::optional<double> area = detail::auc_by_sorting(examples);
+  if (!area) refuse("auc", "it needs both a positive and a negative example");
+  return *area;
 }
 
 double log_loss(std::span<const float> probabilities, std::span<const float> labels, std::span<const float> weights) {

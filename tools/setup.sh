@@ -7,7 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(
   cmake fonts-dejavu-core g++ libcli11-dev libcsv-dev libdnnl-dev libeigen3-dev libfmt-dev libgmock-dev
   libgraphviz-dev libgtest-dev libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev
-  ocl-icd-opencl-dev openmpi-bin pkgconf
+  ocl-icd-opencl-dev openmpi-bin pkgconf zlib1g-dev
 )
 
 # install_missing PACKAGE...

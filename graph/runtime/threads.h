@@ -1,4 +1,4 @@
-// A Runtime's share of oneTBB. This and the scheduler are the only code that names TBB.
+// A Runtime's share of oneTBB.
 #pragma once
 
 #include <cstdint>

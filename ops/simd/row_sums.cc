@@ -1,6 +1,7 @@
 // Sums of many rows, kept in registers.
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "ops/simd/rows.h"
 
@@ -204,7 +205,24 @@ HWY_EXPORT(group_sums);
 HWY_EXPORT(scatter_spread);
 
 void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
-  HWY_DYNAMIC_DISPATCH(bag_sums)(picked, offsets, out);
+  // A longer bag is summed in chunks, as a reduction is, or its rounding error would grow with its length.
+  constexpr int64_t kChunk = 1024;
+  const auto sums = HWY_DYNAMIC_DISPATCH(bag_sums);
+  while (offsets.size() > 1) {
+    const auto long_bag =
+        std::ranges::adjacent_find(offsets, [](int64_t begin, int64_t end) { return end - begin > kChunk; });
+    if (long_bag == offsets.end()) return sums(picked, offsets, out);
+    const int64_t before = long_bag - offsets.begin();
+    sums(picked, offsets.first(before + 1), out);
+    out += before * picked.width;
+    std::vector<double> total(picked.width);
+    for (int64_t begin = long_bag[0]; begin < long_bag[1]; begin += kChunk) {
+      sums(picked, std::array{begin, std::min(begin + kChunk, long_bag[1])}, out);
+      for (int64_t k = 0; k < picked.width; ++k) total[k] += out[k];
+    }
+    out = std::ranges::copy(total, out).out;
+    offsets = offsets.subspan(before + 1);
+  }
 }
 
 void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out) {

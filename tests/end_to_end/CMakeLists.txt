@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 lacuna_test(end_to_end LINKS nlohmann_json::nlohmann_json
-  SOURCES mpirun_test.cc plan_test.cc predict_test.cc stragglers_test.cc train_test.cc)
+  SOURCES
+    mpirun_test.cc plan_test.cc predict_test.cc public_data_test.cc resume_test.cc stragglers_test.cc train_test.cc)
 add_dependencies(end_to_end_test lacuna_cli lacuna-click-log)
 list(JOIN mpirun " " mpirun_command)
 target_compile_definitions(end_to_end_test PRIVATE

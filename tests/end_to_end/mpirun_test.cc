@@ -40,6 +40,8 @@ TEST_F(Mpirun, ARankWithOtherOptionsEndsTheJob) {
   expect_failure(
       launch(ranks(1, "train.csv --out model --report report") + " :" + ranks(1, "train.csv --optimizer sgd")),
       "rank 1 has another graph, or other options");
+  expect_failure(launch(ranks(1, "train.csv --out model --report report") + " :" + ranks(1, "test.csv")),
+                 "rank 1: this rank has other rows");
 }
 
 TEST_F(Mpirun, ARankThatStaysSilentEndsTheJob) {

@@ -96,9 +96,45 @@ TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
   EXPECT_NEAR(std::log(p[0] / (1 - p[0])), 0.5 + 1 + 2 + (1 * 3 + 2 * 4), 0.002);
   EXPECT_NEAR(std::log(p[1] / (1 - p[1])), 0.5 + 1, 1e-6);
 
+  EXPECT_EQ(succeed("export model").out, "feature\tvalue\tfactor_1\tfactor_2\na\t1\t1\t2\nb\t1\t3\t4\n");
+  EXPECT_EQ(succeed("export model --table weights").out, "feature\tvalue\tweight\n\tbias\t0.5\na\t1\t1\nb\t1\t2\n");
+  EXPECT_EQ(succeed("export model --format word2vec").out, "2 2\na=1 1 2\nb=1 3 4\n");
+  EXPECT_EQ(succeed("export model --format word2vec --column b").out, "1 2\n1 3 4\n");
+  expect_refusal("export model --column c", 1, "no column \"c\"; it has \"a\", \"b\"");
+
+  file.metadata["lacuna.task"] = "regression";
+  io::write_archive("model", file);
+  EXPECT_THAT(predictions("model", "x.csv"), ElementsAre(14.5, 1.5));
+
   file.metadata["lacuna.task"] = "ranking";
   io::write_archive("model", file);
   expect_refusal("predict model x.csv", 1, "lacuna.task is \"ranking\", which needs a newer Lacuna");
+}
+
+TEST_F(Predict, ExportedWeightsGiveTheToolsPredictionOnSparseRows) {
+  write_file("t.svm", "100 1:1 2:0.5\n900 2:2 7:1\n400 1:-1\n");
+  succeed("train t.svm --task regression --model fm --dim 1 --out model");
+  const auto last_cells = [](const std::string& table) {
+    std::istringstream lines(succeed("export model --table " + table).out);
+    std::vector<double> numbers;
+    std::string line;
+    for (std::getline(lines, line); std::getline(lines, line);)
+      numbers.push_back(std::stod(line.substr(line.rfind('\t'))));
+    return numbers;
+  };
+  const std::vector<double> w = last_cells("weights");
+  const std::vector<double> v = last_cells("factors");
+  write_file("new.svm", "1:2 02:3 9:1\n");
+  EXPECT_THAT(predictions("model", "new.svm"),
+              ElementsAre(testing::DoubleNear(w[0] + 2 * w[1] + 3 * w[2] + 2 * v[0] * 3 * v[1], 0.01)));
+}
+
+TEST_F(Predict, ExportedKeysStayOneCellOrOneWord) {
+  write_file("t.csv", "y,x\n1,\"a\tb \"\"5%\"\"\"\n0,\n");
+  succeed("train t.csv --label y --out model");
+  EXPECT_THAT(succeed("export model").out, HasSubstr("\nx\t\"a\tb \"\"5%\"\"\"\t"));
+  EXPECT_THAT(succeed("export model --column x --format word2vec").out,
+              AllOf(HasSubstr("\na%09b%20\"5%25\" "), HasSubstr("\n% ")));
 }
 
 TEST_F(Predict, MatchesAColumnInAnotherLetterCaseUnlessThatIsAmbiguous) {

@@ -92,14 +92,15 @@ TEST_F(Stragglers, AKilledWorkerIsOneMoreStraggler) {
 }
 
 TEST_F(Stragglers, TooManyMissingWorkersFailTheRunByNameAndItsStateIsSaved) {
-  start("--enable-recovery --mca btl self,tcp", 4, "--stragglers 1 --timeout 3", "--epochs 30");
+  start("--enable-recovery --mca btl self,tcp", 4, "--stragglers 1 --timeout 3", "--epochs 12");
   signal(1, SIGKILL);
   signal(3, SIGKILL);
   finish();
   EXPECT_EQ(report()["status"], "failed");
   EXPECT_THAT(report()["error"].get<std::string>(), HasSubstr("ranks 1, 3 stayed silent past the timeout"));
   EXPECT_GT(report()["steps"], 0);
-  EXPECT_EQ(predictions("model", "test.csv").size(), 333);
+  succeed("train train.csv --resume model --out model --report report");
+  expect_the_model_of_one_process();
 }
 
 TEST_F(Stragglers, AnImpossibleCodeIsRefusedAndOneProcessNeedsNone) {

@@ -79,6 +79,47 @@ TEST_F(Train, OnlyCrossesAndFactorsLearnExclusiveOr) {
   EXPECT_EQ(test_auc("train test.csv --label y --model fm --dim 4 --epochs 5"), 1);
 }
 
+TEST_F(Train, EachModelLearnsAProductInAnyUnit) {
+  for (const int unit : {1, 100'000}) {
+    std::string table = "y,a,b\n";
+    for (int i = 0; i < 2000; ++i)
+      table += std::to_string(unit * (5 + (i % 3 - 1) * (i % 5 - 2))) + ',' + std::to_string(i % 3) + ',' +
+               std::to_string(i % 5) + '\n';
+    write_file("test.csv", table);
+    const auto rmse = [&](const std::string& model) -> double {
+      return report_of("train test.csv --label y --task regression --l2 0 --epochs 8 --out model --model " +
+                       model)["train"]["rmse"];
+    };
+    // The product's deviation is the root of 2/3 times 2.
+    EXPECT_NEAR(rmse("linear") / unit, std::sqrt(4.0 / 3), 0.03);
+    EXPECT_LT(rmse("deepfm") / unit, 0.1);
+    EXPECT_LT(rmse("fm") / unit, 0.1);
+    EXPECT_NEAR(predictions("model", "test.csv")[0] / unit, 7, 0.2);
+  }
+}
+
+TEST_F(Train, WeightsCountAsRepeatedRowsAndListsAsTheirCategories) {
+  std::string table = "y,w,tags\n";
+  for (int i = 0; i < 200; ++i) table += "1,3,a|b\n0,1,b|a\n0,1,c\n1,0,c\n";
+  write_file("t.csv", table);
+  succeed("train t.csv --label y --weight w --multi tags --model fm --epochs 20 --out model");
+  write_file("new.csv", "tags\nb | a\nc\n");
+  EXPECT_THAT(predictions("model", "new.csv"), ElementsAre(testing::DoubleNear(0.75, 0.03), testing::Lt(0.02)));
+}
+
+TEST_F(Train, HashingAndAMinimumCountStillLearn) {
+  EXPECT_GT(test_auc(on_log("--hash-rows 4096 --cross")), 0.65);
+  EXPECT_GT(test_auc(on_log("--min-count 3 --cross")), 0.65);
+  expect_refusal(on_log("--hash-rows 2000000000 --model fm"), 1, "limit of 2147483647 weights");
+}
+
+TEST_F(Train, DrawsABarOnlyOnATerminal) {
+  const std::string command = "'" LACUNA_COMMAND "' " + on_log("--epochs 1");
+  EXPECT_THAT(run_program("script", "-qec \"" + command + "\" /dev/null </dev/null").out,
+              testing::ContainsRegex("epoch 1 \\[#* +\\] +[0-9]+% +[0-9]+ rows/s +loss 0.[0-9]+ +0:[0-9]+ left"));
+  EXPECT_THAT(succeed(on_log("--epochs 1")).err, Not(HasSubstr("\r")));
+}
+
 TEST_F(Train, SameSeedGivesTheSameBytesOnAnyNumberOfThreads) {
   const std::string flags = "--model fm --cross --dim 16 --batch-size 1000 --epochs 2 ";
   const std::string model = model_of(flags + "--seed 5 --threads 1");
@@ -141,20 +182,21 @@ TEST_F(Train, DivergenceNamesTheStepAndKeepsThePreviousModel) {
 
 TEST_F(Train, FullDiskKeepsThePreviousModel) {
   write_file("model", "previous");
-  const FileSizeLimit limit(4096);
-  expect_refusal(on_log("--epochs 1 --out model"), 1, "model: cannot write");
+  const FileSizeLimit limit(50'000);
+  expect_refusal(on_log("--epochs 1 --model fm --dim 64 --out model"), 1, "model: cannot write");
+  expect_refusal(on_log("--cross --out model"), 1, "set TMPDIR to a folder with room");
   EXPECT_EQ(read_file("model"), "previous");
   EXPECT_THAT(files_here(), ElementsAre("model", "test.csv", "train.csv"));
 }
 
 TEST_F(Train, BadFilesFailBeforeTrainingAndTheReportSaysWhy) {
   const std::string header = "clicked,user,ad,site,country,device\n";
-  write_file("title.csv", "Clicks in May\n" + header + "1,a,b,c,d,e\n");
+  write_file("title.csv", "Clicks, in, May, by, user, and, ad\n" + header + "1,a,b,c,d,e\n");
   write_file("narrow.csv", "clicked,user\n1,a\n0,b\n");
   write_file("label.csv", header + "1,a,b,c,d,e\n\"\"\"\xFF\",a,b,c,d,e\n");
   const std::vector<std::pair<std::string, std::string>> cases{
       {"--test absent.csv", "absent.csv: cannot open"},
-      {"--test title.csv", "no title above it"},
+      {"--test title.csv", "a line near the top must name the columns"},
       {"--test narrow.csv", "narrow.csv:1: there is no column \"ad\""},
       {"--test label.csv", "label.csv:3: column \"clicked\""},
       {"--ignore usr", "train.csv:1: there is no column \"usr\""},
@@ -191,27 +233,10 @@ TEST_F(Train, BadUsageExitsWithTwoAndTouchesNothing) {
       {"--verbose", "--verbose"}};
   for (const auto& [flags, cause] : cases) expect_refusal(on_log(flags), 2, cause);
   expect_refusal("train train.csv", 2, "--label");
-  expect_refusal("", 2, "train, predict or plan");
+  expect_refusal("", 2, "train, predict, export or plan");
   EXPECT_THAT(succeed("train --help").out, HasSubstr("--aggregation-method"));
   EXPECT_TRUE(read_file("train.csv") == data);
   EXPECT_THAT(files_here(), ElementsAre("link", "test.csv", "train.csv"));
-}
-
-// scikit-learn's logistic regression on the same features and split reaches 0.870.
-TEST_F(Train, ReachesTheTargetOnAmazonAccessWithDefaultSettings) {
-  const char* const folder = std::getenv("LACUNA_DATA");
-  if (folder == nullptr || *folder == '\0')
-    GTEST_SKIP() << "set LACUNA_DATA to the folder that holds amazon-access/access.csv";
-  std::ifstream all(std::string(folder) + "/amazon-access/access.csv");
-  std::string line;
-  ASSERT_TRUE(std::getline(all, line)) << "amazon-access/access.csv is not in " << folder
-                                       << ", which must be an absolute path";
-  std::string train = line + '\n';
-  std::string test = train;
-  for (int row = 1; std::getline(all, line); ++row) (row % 5 == 0 ? test : train) += line + '\n';
-  write_file("train.csv", train);
-  write_file("test.csv", test);
-  EXPECT_GE(test_auc("train train.csv --label ACTION --cross"), 0.865);
 }
 
 }  // namespace

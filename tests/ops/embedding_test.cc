@@ -46,6 +46,18 @@ TEST(Lookup, NamesTheIdThatIsOutsideTheTable) {
                "lookup: id 943 at user[1, 1] is outside table \"users\" (943 rows); are the ids 1-based?");
 }
 
+TEST(BagLookup, SumsTheSquaresOfWeightedRows) {
+  Graph graph;
+  const Bags bags = graph.bags("bags", {.weighted = true});
+  const Table table = graph.table("table", 2, 2, init::values({1, 2, 3, -4}));
+  const Dense squares = bag_lookup(table, bags, {Combiner::SUM_OF_SQUARES, -1});
+  const Ints ids{0, 1, -1, 1};
+  const Ints offsets{0, 3, 3, 4};
+  const Floats weights{2, 1, 9, -0.5};
+  EXPECT_EQ(evaluate(squares, {{bags, {ids, offsets, weights}}}), (Floats{4 + 9, 16 + 16, 0, 0, 2.25, 4}));
+  EXPECT_TRUE(check_gradients(squares, {table}, {{bags, {ids, offsets, weights}}}));
+}
+
 TEST(BagLookup, EmptyBagsGiveZeros) {
   Graph graph;
   const Bags bags = graph.bags("bags");

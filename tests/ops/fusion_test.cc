@@ -91,6 +91,8 @@ std::vector<Pattern> patterns() {
            [](const Lookups& in) { return bag_lookup(in.a, in.bags) * lookup(in.a, in.one); }},
           {{"= scatter_rows("},
            [](const Lookups& in) { return sum(lookup(in.a, in.several), 1) + mean(square(as_dense(in.a))); }},
+          {{"= sum_by_id(", "= add_n("},
+           [](const Lookups& in) { return bag_lookup(in.a, in.bags) + mean(square(as_dense(in.a))); }},
           {{"= scatter_rows("},
            [](const Lookups& in) { return sum(in.attention * gather(tanh(as_dense(in.a)), in.several), 1); }}};
 }
@@ -169,6 +171,15 @@ TEST(Fusion, AStepOnBagsEqualsAPlainLoopAtAnyWidth) {
   }
 }
 
+TEST(Fusion, AVeryLongBagKeepsItsAccuracy) {
+  Graph graph;
+  const Bags bags = graph.bags("bags");
+  const Dense means = bag_lookup(graph.table("table", 1, 2, init::constant(0.1)), bags, {Combiner::MEAN});
+  const Ints ids(1'000'005);
+  const Ints offsets{0, 2, 1'000'002, 1'000'005};
+  EXPECT_THAT(evaluate(means, {{bags, {ids, offsets}}}), near(Floats(6, 0.1F), 2e-6F));
+}
+
 TEST(Fusion, ServesEveryOptimizer) {
   std::vector<optim::Optimizer> optimizers{optim::Momentum(), optim::Adagrad(), optim::RowWiseAdagrad(),
                                            optim::LazyAdam(), optim::Ftrl(),    optim::Adam({.update_all_rows = true})};
@@ -183,6 +194,8 @@ TEST(Fusion, ServesEveryOptimizer) {
 }
 
 TEST(Fusion, ChangesOnlyRoundingOnRandomGraphs) {
+  int with_chains = 0;
+  int with_sums = 0;
   for (uint32_t seed = 400; seed < 440; ++seed) {
     SCOPED_TRACE(seed);
     const RandomModel model(seed);
@@ -190,13 +203,17 @@ TEST(Fusion, ChangesOnlyRoundingOnRandomGraphs) {
         optim::Sgd({.learning_rate = 0.01, .aggregation_method = kMethods[seed % 4]}).minimize(model.loss);
     const auto train = [&](bool fuse) {
       Runtime runtime(model.graph, {.seed = seed, .fuse = fuse});
-      Floats seen = runtime.compile({model.probe}, update)(model.feeds).tensor(model.probe).values;
+      const Step step = runtime.compile({model.probe}, update);
+      with_chains += occurrences(to_text(step.graph()), "= elementwise(") > 0 ? 1 : 0;
+      with_sums += occurrences(to_text(step.graph()), "sum_by_id") > 0 ? 1 : 0;
+      Floats seen = step(model.feeds).tensor(model.probe).values;
       const Floats weights = all_weights(runtime, model.graph);
       seen.insert(seen.end(), weights.begin(), weights.end());
       return seen;
     };
     expect_equal_to_rounding(train(true), train(false));
   }
+  EXPECT_GE(std::min(with_chains, with_sums), 20);
 }
 
 TEST(Fusion, ALongChainIsAFewNodesWithTheSameBits) {

@@ -12,8 +12,7 @@ namespace lacuna::bench {
 
 struct CodedSettings {
   std::string data;
-  /// The first column if empty.
-  std::string label;
+  std::string label = "ACTION";
   int steps = 100;
   int delay_ms = 150;
   int most_load = 5;

@@ -3,49 +3,34 @@
 #include <lacuna/lacuna.h>
 
 #include <algorithm>
-#include <numeric>
+
 #include <thread>
 
 #include "graph/random.h"
-#include "io/cell_values.h"
-#include "io/schema.h"
+
 #include "tools/bench/benchmarks.h"
 
 namespace lacuna::bench {
 namespace {
 
-struct LabelledIds {
-  std::vector<int64_t> ids;
-  std::vector<float> labels;
-};
-
 struct Experiment {
   int64_t features = 0;
   int64_t weights = 0;
-  LabelledIds train{};
-  LabelledIds test{};
+  io::Batch train{};
+  io::Batch test{};
 };
 
-/// Every column is a category. As in the paper, the features come from all rows, and a fifth is held out.
+/// As in the paper, the features come from all rows, and a fifth is held out.
 Experiment read_experiment(const CodedSettings& settings) {
-  io::CsvReader reader(settings.data);
-  std::vector<std::string> names = reader.header();
-  const auto label = names.begin() + (settings.label.empty() ? 0 : reader.column(settings.label));
-  std::rotate(label, label + 1, names.end());
-  io::TextTable table = io::read_text_table(reader, names);
-  const std::vector<float> labels = io::read_labels(table, table.columns.back());
-  table.columns.pop_back();
-  names.pop_back();
-  if (names.empty()) throw Error(settings.data + ": there is no column besides the label");
-  const io::Schema schema = io::fit_schema(table, {.categorical = {names.begin(), names.end()}, .cross = true});
-  const std::vector<int32_t> ids = io::encode(schema, table).ids;
-
-  Experiment experiment{schema.feature_count(), schema.table_rows()};
-  for (int64_t row = 0; row < std::ssize(labels); ++row) {
-    LabelledIds& part = row % 5 == 4 ? experiment.test : experiment.train;
-    part.ids.insert(part.ids.end(), ids.begin() + row * experiment.features,
-                    ids.begin() + (row + 1) * experiment.features);
-    part.labels.push_back(labels[row]);
+  const io::Dataset data({settings.data}, {.label = settings.label, .cross = true, .threads = 1});
+  if (data.schema().has_bags()) throw Error(settings.data + ": this benchmark takes delimited text");
+  Experiment experiment{data.schema().ids_per_example(), data.schema().table_rows()};
+  for (const bool is_test : {false, true}) {
+    io::Epoch all(data.size(), {.batch_size = data.size(), .shuffle = false, .keep = [=](int64_t row) {
+                                  return (row % 5 == 4) == is_test;
+                                }});
+    if (!all.next()) throw Error(settings.data + ": there are too few rows");
+    data.gather(all.rows(), is_test ? experiment.test : experiment.train);
   }
   return experiment;
 }

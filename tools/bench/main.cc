@@ -34,7 +34,8 @@ int main(int argc, char** argv) try {
   CLI::App* coded =
       add("coded", "Under mpirun: logistic regression with each gradient code, with injected delays", bench::coded);
   coded->add_option("DATA", settings.coded.data, "A CSV file of categories, with a header")->required();
-  coded->add_option("--label", settings.coded.label, "The column to predict; by default the first");
+  coded->add_option("--label", settings.coded.label,
+                    "The column to predict; by default ACTION, as in the paper's data");
   coded->add_option("--steps", settings.coded.steps, "Steps in each run; 100 by default")
       ->check(CLI::Range(1, 1'000'000));
   coded->add_option("--delay-ms", settings.coded.delay_ms, "One worker's delay in each step; 150 by default")

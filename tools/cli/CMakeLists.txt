@@ -4,8 +4,8 @@ pkg_check_modules(graphviz REQUIRED IMPORTED_TARGET libgvc)
 
 # The name `lacuna` belongs to the library's target.
 add_executable(lacuna_cli
-  console.cc dataset.cc main.cc model.cc model_file.cc optimizers.cc picture.cc plan.cc predict.cc report.cc
-  scoring.cc step_time.cc train.cc trainer.cc usage.cc)
+  console.cc course.cc export.cc interrupts.cc main.cc model.cc model_file.cc optimizers.cc picture.cc plan.cc
+  predict.cc progress_bar.cc recipe.cc report.cc scoring.cc step_time.cc train.cc trainer.cc usage.cc)
 set_target_properties(lacuna_cli PROPERTIES OUTPUT_NAME lacuna)
 lacuna_use_private_headers(lacuna_cli)
 target_link_libraries(lacuna_cli PRIVATE lacuna::lacuna CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::graphviz)

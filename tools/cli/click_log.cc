@@ -52,13 +52,36 @@ void append_row(std::string& out, uint64_t seed, int64_t row) {
   out += '\n';
 }
 
-void print_log(int64_t rows, uint64_t seed) {
+/// Criteo's layout: a label, 13 counts and 26 hexadecimal categories, some missing, between tabs.
+void append_criteo_row(std::string& out, uint64_t seed, int64_t row) {
+  constexpr int kCounts = 13;
+  constexpr int kCategories = 26;
+  constexpr std::array<double, 7> kValues{10, 100, 1000, 1e4, 1e5, 1e6, 30};
+  const detail::RandomStream random(seed, "criteo row", row);
+  const size_t label = out.size();
+  out += '0';
+  double log_odds = kBaseLogOdds;
+  for (int i = 0; i < kCounts + kCategories; ++i) {
+    out += '\t';
+    if (random.uniform(100 + i) < (i % 4 == 0 ? 0.3 : 0)) continue;
+    const auto value =
+        static_cast<int64_t>(std::pow(i < kCounts ? kValues[i % 4] : kValues[i % kValues.size()], random.uniform(i)));
+    const uint64_t hash = detail::mix(value * 64 + i);
+    log_odds += 0.4 * (static_cast<double>(hash >> 40) * 0x1p-23 - 1);
+    i < kCounts ? fmt::format_to(std::back_inserter(out), "{}", value - 1)
+                : fmt::format_to(std::back_inserter(out), "{:08x}", hash & 0xFFFFFFFF);
+  }
+  if (random.uniform(200) < 1 / (1 + std::exp(-log_odds))) out[label] = '1';
+  out += '\n';
+}
+
+void print_log(int64_t rows, uint64_t seed, bool as_criteo) {
   constexpr size_t kFlushBytes = 1 << 16;
   std::string out = "clicked";
   for (const LogColumn& column : kLogColumns) out += fmt::format(",{}", column.name);
-  out += '\n';
+  out = as_criteo ? "" : out + '\n';
   for (int64_t row = 0; row < rows; ++row) {
-    append_row(out, seed, row);
+    (as_criteo ? append_criteo_row : append_row)(out, seed, row);
     if (out.size() < kFlushBytes) continue;
     print_result(out);
     out.clear();
@@ -66,9 +89,11 @@ void print_log(int64_t rows, uint64_t seed) {
   print_result(out);
 }
 
-int run_click_log(const std::vector<std::string_view>& arguments) {
+int run_click_log(std::vector<std::string_view> arguments) {
+  const bool as_criteo = std::erase(arguments, "--criteo") > 0;
   const std::string usage =
-      "Usage: lacuna-click-log ROWS [SEED]\nPrints a generated click log as CSV, with the label column \"clicked\".";
+      "Usage: lacuna-click-log [--criteo] ROWS [SEED]\n"
+      "Prints a generated click log as CSV, with the label column \"clicked\", or in the layout of Criteo's logs.";
   if (arguments.size() == 1 && io::is_one_of(arguments[0], {"--help", "-h"})) {
     print_result(usage + '\n');
     return 0;
@@ -79,7 +104,7 @@ int run_click_log(const std::vector<std::string_view>& arguments) {
     print_progress(usage);
     return kExitUsage;
   }
-  print_log(rows, *seed);
+  print_log(rows, *seed, as_criteo);
   return 0;
 }
 

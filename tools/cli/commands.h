@@ -5,6 +5,7 @@
 #include <lacuna/distributed/allreduce.h>
 #include <lacuna/distributed/coded.h>
 #include <lacuna/graph/error.h>
+#include <lacuna/io/dataset.h>
 
 #include <cstdint>
 #include <optional>
@@ -19,37 +20,46 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+/// What is not given has a default or, when resuming, the value in the model.
 struct TrainOptions {
   bool is_coded() const { return stragglers || reduction; }
 
-  std::string data;
-  std::string test;
+  std::vector<std::string> data;
+  std::vector<std::string> test;
   std::string out;
   std::string report;
   std::string graph;
+  std::string resume;
+  std::optional<int64_t> checkpoint_every;
 
-  std::string label;
-  std::vector<std::string> columns;
-  std::vector<std::string> ignore;
-  std::vector<std::string> numeric;
-  std::vector<std::string> categorical;
-  bool cross = false;
-
-  std::string model = "linear";
+  io::SchemaOptions schema;
+  /// Whether any flag but --label went into it.
+  bool has_schema_flags = false;
+  std::optional<std::string> model;
   std::optional<int64_t> dim;
 
-  std::string optimizer = "adagrad";
+  std::optional<std::string> optimizer;
   std::optional<double> learning_rate;
+  std::optional<double> l2;
   std::optional<int64_t> epochs;
   std::optional<int64_t> batch_size;
-  uint64_t seed = 0;
+  std::optional<uint64_t> seed;
   int threads = 0;
-  AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+  std::optional<AggregationMethod> aggregation_method;
 
   std::optional<distributed::Algorithm> allreduce;
   std::optional<int> stragglers;
   std::optional<int> reduction;
   distributed::WorldOptions world;
+};
+
+struct ExportOptions {
+  std::string model;
+  /// `weights` or `factors`; by default the factors, if there are any.
+  std::string table;
+  std::string column;
+  /// `tsv` or `word2vec`.
+  std::string format = "tsv";
 };
 
 struct PlanOptions {
@@ -66,7 +76,8 @@ struct PlanOptions {
 
 /// Returns the exit status, having printed the cause of a failed run: under mpirun, one rank prints for all.
 int train(const TrainOptions& options);
-void predict(const std::string& model_path, const std::string& data_path);
+void predict(const std::string& model_path, const std::vector<std::string>& data_paths);
+void export_table(const ExportOptions& options);
 void plan(const PlanOptions& options);
 
 }  // namespace lacuna::cli

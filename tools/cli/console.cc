@@ -23,10 +23,14 @@ void print_result(std::string_view text) {
 
 void mute_progress(bool muted) { progress_is_muted = muted; }
 
-void print_progress(std::string_view line) {
-  if (progress_is_muted) return;
-  const std::string text = std::string(line) + '\n';
-  std::fwrite(text.data(), 1, text.size(), stderr);
+void write_progress(std::string_view text) {
+  if (!progress_is_muted) std::fwrite(text.data(), 1, text.size(), stderr);
+}
+
+void print_progress(std::string_view line) { write_progress(std::string(line) + '\n'); }
+
+void print_notes(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) print_progress("note: " + note);
 }
 
 const char* cause_of(const std::exception& error) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <exception>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace lacuna::cli {
 
@@ -13,6 +15,9 @@ inline constexpr int kExitUsage = 2;
 void print_result(std::string_view text);
 /// One line. A failure is ignored, since there is nowhere left to tell of it.
 void print_progress(std::string_view line);
+/// The same, with no line end.
+void write_progress(std::string_view text);
+void print_notes(const std::vector<std::string>& notes);
 /// Under mpirun, every rank but one mutes its progress.
 void mute_progress(bool muted);
 

@@ -5,10 +5,10 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <limits>
-#include <map>
 
 #include "distributed/coding/design.h"
 #include "distributed/sparse/algorithms.h"
+#include "io/schema.h"
 #include "io/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
@@ -63,22 +63,71 @@ void add_names(CLI::App& command, const std::string& flag, std::vector<std::stri
   command.add_option(flag, help)->type_name("A,B")->take_all()->each(store);
 }
 
+CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
+                       const std::string& help) {
+  const auto store = [flag, &target](FlagValue text) {
+    if (text.empty()) throw UsageError(flag + " is empty");
+    target.push_back(text);
+  };
+  CLI::Option* const option = command.add_option(flag, help)->type_name("FILE")->take_all()->each(store);
+  return flag.starts_with('-') ? option : option->expected(1, -1)->allow_extra_args();
+}
+
+/// For an enumeration whose values are in the order of `names`.
+template <class Enum, class Target>
+void add_enum(CLI::App& command, const std::string& flag, const std::vector<std::string>& names, Target& target,
+              const std::string& help) {
+  add_choice(
+      command, flag, names,
+      [names, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(names, name) - names.begin()); },
+      help);
+}
+
+constexpr const char* kSchemaGroup = "Columns and features";
+
+void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
+  command.option_defaults()->group(kSchemaGroup);
+  add_enum<io::Task>(command, "--task", {"binary", "regression"}, options.task, "binary by default; one of ");
+  command
+      .add_option_function<std::string>(
+          "--positive", [&](FlagValue text) { options.positive = text; },
+          "The label of class 1; by default 1, true or yes, or else the rarer")
+      ->type_name("TEXT");
+  add_text(command, "--weight", options.weight, "COLUMN", "How much each row counts");
+  add_enum<io::Format>(command, "--format", {"csv", "libsvm", "libffm"}, options.format, "Guessed by default; one of ");
+  command.add_flag_callback(
+      "--no-header", [&] { options.header = false; }, "The first line is a row; columns are named 1, 2, 3...");
+  add_names(command, "--columns", options.columns, "Learn from these columns only");
+  add_names(command, "--ignore", options.ignore, "Leave these columns out");
+  add_names(command, "--numeric", options.numeric, "Read these columns as amounts");
+  add_names(command, "--categorical", options.categorical, "Read these columns as categories");
+  add_names(command, "--multi", options.multi, "Read these columns as lists of categories");
+  const auto set_separator = [&](FlagValue text) {
+    if (text.size() != 1) throw UsageError(fmt::format("--multi-separator: {} is not one character", io::quote(text)));
+    options.multi_separator = text[0];
+  };
+  command
+      .add_option_function<std::string>("--multi-separator", set_separator,
+                                        "What stands between a list's categories; | by default")
+      ->type_name("C");
+  command.add_flag("--cross", options.cross, "Add a feature for every pair of columns");
+  add_number<int64_t>(command, "--min-count", options.min_count, 1, io::kMaxTableRows,
+                      "Leave out values that occur less often");
+  add_number<int64_t>(command, "--hash-rows", options.hash_rows, 1, io::kMaxTableRows,
+                      "Hash all values into this many rows, and keep no vocabulary");
+}
+
 void add_training_flags(CLI::App& command, TrainOptions& options) {
   constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
   constexpr int kMaxThreads = 1024;
-  const std::map<std::string, AggregationMethod> methods{{"default", AggregationMethod::DEFAULT},
-                                                         {"add_n", AggregationMethod::ADD_N},
-                                                         {"tree", AggregationMethod::TREE},
-                                                         {"experimental_tree", AggregationMethod::EXPERIMENTAL_TREE}};
-  std::vector<std::string> method_names(methods.size());
-  std::ranges::transform(methods, method_names.begin(), [](const auto& method) { return method.first; });
-
   command.option_defaults()->group("Training");
   add_choice(
       command, "--optimizer", optimizer_names(), [&](FlagValue name) { options.optimizer = name; },
       "adagrad by default; one of ");
   add_number(command, "--learning-rate", options.learning_rate, 1e-30, 1e38,
              "By default, chosen for the optimizer and the number of features");
+  add_number(command, "--l2", options.l2, 0.0, 1e6,
+             "A penalty on the squares of each example's factors or, for linear, weights");
   add_number<int64_t>(command, "--epochs", options.epochs, 1, kMaxCount,
                       "By default, chosen on a held-out part of DATA");
   add_number<int64_t>(command, "--batch-size", options.batch_size, 1, kMaxCount,
@@ -86,21 +135,18 @@ void add_training_flags(CLI::App& command, TrainOptions& options) {
   add_number<uint64_t>(command, "--seed", options.seed, 0, std::numeric_limits<uint64_t>::max(),
                        "0 by default; the same seed gives the same model");
   add_number(command, "--threads", options.threads, 1, kMaxThreads, "One for each core by default");
-  add_choice(
-      command, "--aggregation-method", method_names,
-      [methods, &options](FlagValue name) { options.aggregation_method = methods.at(name); },
-      "How gradient terms are summed: ");
+  add_enum<AggregationMethod>(command, "--aggregation-method", aggregation_names(), options.aggregation_method,
+                              "How gradient terms are summed: ");
+  add_number<int64_t>(command, "--checkpoint-every", options.checkpoint_every, 1, kMaxCount,
+                      "Save to --out after every so many steps");
+  add_text(command, "--resume", options.resume, "MODEL", "Go on from this model, with the same rows or new ones");
 }
 
 void add_distributed_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Under mpirun");
-  std::vector<std::string> names(detail::kAlgorithmNames.begin(), detail::kAlgorithmNames.end());
-  add_choice(
-      command, "--allreduce", names,
-      [names, &options](FlagValue name) {
-        options.allreduce = static_cast<distributed::Algorithm>(std::ranges::find(names, name) - names.begin());
-      },
-      "How sparse gradients are summed across ranks: ");
+  add_enum<distributed::Algorithm>(command, "--allreduce",
+                                   {detail::kAlgorithmNames.begin(), detail::kAlgorithmNames.end()}, options.allreduce,
+                                   "How sparse gradients are summed across ranks: ");
   add_number(command, "--stragglers", options.stragglers, 0, detail::kMostWorkers,
              "Sum by a gradient code, and do without this many workers of each group; rank 0 coordinates");
   add_number(command, "--reduction", options.reduction, 1, detail::kMostWorkers,
@@ -110,13 +156,20 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
 }
 
 CLI::App* add_train(CLI::App& app, TrainOptions& options) {
-  CLI::App& command = *app.add_subcommand("train", "Train a model of a yes-or-no column of a CSV file");
+  CLI::App& command = *app.add_subcommand("train", "Train a model of one column of a file");
   command.footer(
-      "Example:\n  lacuna train clicks.csv --label clicked --cross --test later.csv --out model.safetensors");
-  add_text(command, "DATA", options.data, "FILE", "Comma-, tab- or semicolon-separated, with a header")->required();
-  add_text(command, "--label", options.label, "COLUMN", "The column to predict: 0/1, -1/+1, false/true or no/yes")
+      "Examples:\n"
+      "  lacuna train clicks.csv --label clicked --cross --test later.csv --out model.safetensors\n"
+      "  lacuna train ratings.csv --label rating --task regression --model fm --columns user,item --out "
+      "model.safetensors\n"
+      "  lacuna train day_1.tsv.gz day_2.tsv.gz --no-header --label 1 --hash-rows 4000000 --epochs 1 --out "
+      "model.safetensors\n"
+      "  lacuna train day_3.tsv.gz --resume model.safetensors --out model.safetensors");
+  add_paths(command, "DATA", options.data, "Comma-, tab- or semicolon-separated text, LIBSVM or libffm; plain or gzip")
       ->required();
-  add_text(command, "--test", options.test, "FILE", "Rows to measure the model on; they never steer training");
+  add_text(command, "--label", options.schema.label, "COLUMN", "The column to predict; LIBSVM and libffm need none");
+  add_paths(command, "--test", options.test,
+            "Rows to measure the model on; they never steer training. It may be repeated");
   add_text(command, "--out", options.out, "MODEL", "Save the model, as safetensors");
   add_text(command, "--report", options.report, "FILE", "Write the outcome as JSON");
   add_text(command, "--graph", options.graph, "FILE", "Draw the training step as .svg, .png or .dot");
@@ -125,14 +178,31 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   add_choice(
       command, "--model", model_names(), [&](FlagValue name) { options.model = name; }, "linear by default; one of ");
   add_number<int64_t>(command, "--dim", options.dim, 1, kMaxDim,
-                      fmt::format("The width of fm's factors; {} by default", kDefaultDim));
-  command.add_flag("--cross", options.cross, "Add a feature for every pair of columns");
-  add_names(command, "--columns", options.columns, "Learn from these columns only");
-  add_names(command, "--ignore", options.ignore, "Leave these columns out");
-  add_names(command, "--numeric", options.numeric, "Read these columns as amounts");
-  add_names(command, "--categorical", options.categorical, "Read these columns as categories");
+                      fmt::format("The width of the factors; {} by default", kDefaultDim));
+  add_schema_flags(command, options.schema);
+  command.callback([&] {
+    options.has_schema_flags =
+        !command.get_options([](CLI::Option* flag) { return flag->get_group() == kSchemaGroup && flag->count() > 0; })
+             .empty();
+  });
   add_training_flags(command, options);
   add_distributed_flags(command, options);
+  return &command;
+}
+
+CLI::App* add_export(CLI::App& app, ExportOptions& options) {
+  CLI::App& command = *app.add_subcommand("export", "Print a model's table, with the value that each row stands for");
+  command.footer(
+      "Examples:\n  lacuna export model.safetensors --table weights > weights.tsv\n"
+      "  lacuna export model.safetensors --column item --format word2vec > items.txt");
+  add_text(command, "MODEL", options.model, "FILE", "Saved by lacuna train --out")->required();
+  add_choice(
+      command, "--table", {"factors", "weights"}, [&](FlagValue name) { options.table = name; },
+      "By default the first that the model has of ");
+  add_text(command, "--column", options.column, "COLUMN", "Only this column's rows");
+  add_choice(
+      command, "--format", {"tsv", "word2vec"}, [&](FlagValue name) { options.format = name; },
+      "tsv by default; one of ");
   return &command;
 }
 
@@ -164,12 +234,14 @@ int run_command(int argc, char** argv) {
   const CLI::App* const train_command = add_train(app, options);
 
   std::string model_path;
-  std::string data_path;
-  CLI::App& predict_command = *app.add_subcommand("predict", "Print a model's probability for each row of a CSV file");
+  std::vector<std::string> data_paths;
+  CLI::App& predict_command = *app.add_subcommand("predict", "Print a model's prediction for each row of a file");
   predict_command.footer("Example:\n  lacuna predict model.safetensors new.csv > predictions.csv");
   add_text(predict_command, "MODEL", model_path, "FILE", "Saved by lacuna train --out")->required();
-  add_text(predict_command, "DATA", data_path, "FILE", "Has the model's columns, in any order")->required();
+  add_paths(predict_command, "DATA", data_paths, "Has the model's columns, in any order")->required();
 
+  ExportOptions export_options;
+  const CLI::App* const export_command = add_export(app, export_options);
   PlanOptions plan_options;
   const CLI::App* const plan_command = add_plan(app, plan_options);
 
@@ -183,11 +255,13 @@ int run_command(int argc, char** argv) {
   }
   if (train_command->parsed()) return train(options);
   if (predict_command.parsed()) {
-    predict(model_path, data_path);
+    predict(model_path, data_paths);
+  } else if (export_command->parsed()) {
+    export_table(export_options);
   } else if (plan_command->parsed()) {
     plan(plan_options);
   } else {
-    throw UsageError("a command is needed: train, predict or plan");
+    throw UsageError("a command is needed: train, predict, export or plan");
   }
   return 0;
 }

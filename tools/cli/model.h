@@ -1,7 +1,8 @@
-// The ready-made models. Each maps an example's ids, one for each feature, to a logit.
+// The ready-made models. Each maps an example to a logit or, in a regression, to the label over `scale`.
 #pragma once
 
-#include <lacuna/graph/graph.h>
+#include <lacuna/graph/runtime/runtime.h>
+#include <lacuna/io/dataset.h>
 
 #include <cstdint>
 #include <string>
@@ -11,27 +12,38 @@ namespace lacuna::cli {
 
 inline constexpr int64_t kDefaultDim = 8;
 inline constexpr int64_t kMaxDim = 4096;
+inline constexpr int64_t kMaxWeights = (int64_t{1} << 31) - 1;
 
 struct ModelSpec {
   /// One of `model_names()`.
   std::string name{};
   /// The width of the factors; zero for a model that has none.
   int64_t dim = 0;
-  int64_t feature_count = 0;
-  int64_t table_rows = 0;
   double initial_bias = 0;
+  /// A power of 4 near the labels' deviation, so that one learning rate serves labels in any unit.
+  double scale = 1;
 };
 
 std::vector<std::string> model_names();
 bool has_factors(const std::string& model_name);
+/// Throws past kMaxWeights.
+int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per_example);
 
 struct Model {
-  explicit Model(const ModelSpec& spec);
+  Model(const ModelSpec& spec, const io::Schema& schema);
+  /// They borrow the batch.
+  std::vector<Feed> feeds(const io::Batch& batch) const;
 
   Graph graph;
-  /// [batch, feature_count]. An id of io::kUnseen contributes nothing.
+  /// Each is null if the schema has none.
   Ids ids;
-  Dense logits;
+  Bags bags;
+  Table weights;
+  Table factors;
+  Parameter bias;
+  Dense outputs;
+  /// For each example, the squares of the factors that it uses or, if there are none, of the weights.
+  Dense penalties;
 };
 
 }  // namespace lacuna::cli

@@ -1,4 +1,4 @@
-// A trained model as one file: a checkpoint, the schema and the model's name. docs/file-formats.md is the
+// A model as one file: a checkpoint, the schema, the recipe and the position. docs/file-formats.md is the
 // specification.
 #pragma once
 
@@ -6,20 +6,36 @@
 
 #include <string>
 
-#include "io/schema.h"
-#include "tools/cli/model.h"
+#include "io/archive.h"
+#include "tools/cli/recipe.h"
 
 namespace lacuna::cli {
 
-void save_model(const std::string& path, const Runtime& runtime, const ModelSpec& spec, const io::Schema& schema,
-                const std::string& label);
+void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
+                const Position& position);
 
-struct LoadedModel {
-  io::Schema schema;
-  Model model;
-  Runtime runtime;
+class ModelFile {
+ public:
+  explicit ModelFile(const std::string& path);
+
+  void read_training(Recipe& recipe, Position& position) const;
+  /// `grown` is `schema` or extends it.
+  void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
+
+  const io::Archive archive;
+  const ModelSpec spec;
+  const io::Schema schema;
 };
 
-LoadedModel load_model(const std::string& path);
+/// Ready to predict with.
+struct LoadedModel {
+  explicit LoadedModel(const std::string& path) : file(path) {
+    file.load(runtime, file.schema, {.weights_only = true});
+  }
+
+  ModelFile file;
+  Model model{file.spec, file.schema};
+  Runtime runtime{model.graph};
+};
 
 }  // namespace lacuna::cli

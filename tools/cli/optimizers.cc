@@ -59,7 +59,9 @@ std::vector<std::string> optimizer_names() {
   return names;
 }
 
-double default_learning_rate(const std::string& optimizer, int64_t feature_count) {
+std::vector<std::string> aggregation_names() { return {"default", "add_n", "tree", "experimental_tree"}; }
+
+double default_learning_rate(const std::string& optimizer, double feature_count) {
   const OptimizerChoice& choice = optimizer_named(optimizer);
   return choice.rate / std::pow(feature_count, choice.feature_power);
 }

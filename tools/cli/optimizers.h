@@ -11,7 +11,10 @@ namespace lacuna::cli {
 
 std::vector<std::string> optimizer_names();
 
-double default_learning_rate(const std::string& optimizer, int64_t feature_count);
+/// In the order of AggregationMethod.
+std::vector<std::string> aggregation_names();
+
+double default_learning_rate(const std::string& optimizer, double feature_count);
 
 struct OptimizerSettings {
   /// One of `optimizer_names()`.

@@ -4,21 +4,25 @@
 
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/dataset.h"
 #include "tools/cli/model_file.h"
 #include "tools/cli/scoring.h"
 
 namespace lacuna::cli {
 
-void predict(const std::string& model_path, const std::string& data_path) {
+void predict(const std::string& model_path, const std::vector<std::string>& data_paths) {
   // Under mpirun, each prediction is still printed once.
   if (distributed::World().rank() != 0) return;
-  LoadedModel loaded = load_model(model_path);
-  const io::EncodedRows features = read_unlabelled(data_path, loaded.schema);
+  LoadedModel loaded(model_path);
+  const io::Dataset data(data_paths, loaded.file.schema, {.labels = false});
+  print_notes(data.notes());
   std::string lines = "prediction\n";
-  for (const float logit : compute_logits(loaded.runtime, loaded.model, features, all_rows(features))) {
-    fmt::format_to(std::back_inserter(lines), "{:.9g}\n", probability(logit));
-  }
+  for_each_output(loaded.runtime, loaded.model, data, {},
+                  [&](const io::Batch& /*batch*/, std::span<const float> outputs) {
+                    for (const float output : outputs)
+                      fmt::format_to(std::back_inserter(lines), "{:.9g}\n",
+                                     prediction_from(output, data.schema().task(), loaded.file.spec.scale));
+                    print_result(std::exchange(lines, {}));
+                  });
   print_result(lines);
 }
 

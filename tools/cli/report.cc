@@ -84,7 +84,9 @@ CodedRun read_coded_run(const std::string& path) try {
 
 void write_report(const std::string& path, const Report& report) {
   const auto scores_json = [](const Scores& scores) {
-    return Json{{"examples", scores.examples}, {"auc", scores.auc}, {"log_loss", scores.log_loss}};
+    Json measured{{"examples", scores.examples}, {scores.task == io::Task::BINARY ? "log_loss" : "rmse", scores.loss}};
+    if (scores.auc) measured["auc"] = *scores.auc;
+    return measured;
   };
   Json json = {{"status", report.error ? "failed" : "ok"},
                {"epochs", report.epochs},

@@ -1,58 +1,66 @@
 #include "tools/cli/scoring.h"
 
+#include <fmt/format.h>
 #include <lacuna/optim/metrics.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "io/spool.h"
+#include "optim/auc.h"
+
 namespace lacuna::cli {
 
-std::vector<int32_t> all_rows(const io::EncodedRows& features) {
-  std::vector<int32_t> rows(features.size());
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
-
-void gather_ids(const io::EncodedRows& features, std::span<const int32_t> rows, std::vector<int64_t>& ids) {
-  ids.resize(rows.size() * features.feature_count);
-  auto out = ids.begin();
-  for (const int64_t row : rows)
-    out = std::copy_n(features.ids.begin() + row * features.feature_count, features.feature_count, out);
-}
-
-std::vector<float> gather_labels(std::span<const float> labels, std::span<const int32_t> rows) {
-  std::vector<float> gathered(rows.size());
-  std::ranges::transform(rows, gathered.begin(), [&](int32_t row) { return labels[row]; });
-  return gathered;
-}
-
-std::vector<float> compute_logits(Runtime& runtime, const Model& model, const io::EncodedRows& features,
-                                  std::span<const int32_t> rows) {
+void for_each_output(Runtime& runtime, const Model& model, const io::Dataset& data, const RowFilter& keep,
+                     const std::function<void(const io::Batch&, std::span<const float>)>& use) {
   constexpr int64_t kIdsInBatch = 1 << 16;
-  const size_t batch_size = std::max<int64_t>(1, kIdsInBatch / features.feature_count);
-  const Step step = runtime.compile({model.logits});
-  std::vector<float> logits;
-  logits.reserve(rows.size());
-  std::vector<int64_t> ids;
-  for (size_t first = 0; first < rows.size(); first += batch_size) {
-    gather_ids(features, rows.subspan(first, std::min(batch_size, rows.size() - first)), ids);
-    const Result result = step({{model.ids, ids}});
-    const std::vector<float>& batch = result.tensor(model.logits).values;
-    logits.insert(logits.end(), batch.begin(), batch.end());
+  constexpr int64_t kIdsInBag = 64;
+  const int64_t ids = data.schema().ids_per_example() + (model.bags ? kIdsInBag : 0);
+  const Step step = runtime.compile({model.outputs});
+  io::Batch batch;
+  for (io::Epoch epoch(data.size(), {.batch_size = 1 + kIdsInBatch / ids, .shuffle = false, .keep = keep});
+       epoch.next();) {
+    data.gather(epoch.rows(), batch);
+    const Result result = step(model.feeds(batch));
+    const std::vector<float>& outputs = result.tensor(model.outputs).values;
+    if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); }))
+      throw NonFiniteError("the model's weights give a score that is not finite");
+    use(batch, outputs);
   }
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-    throw NonFiniteError("the model's weights give a score that is not finite");
-  }
-  return logits;
 }
 
-double probability(float logit) { return 1 / (1 + std::exp(-static_cast<double>(logit))); }
+double prediction_from(float output, io::Task task, double scale) {
+  return task == io::Task::REGRESSION ? output * scale : 1 / (1 + std::exp(-static_cast<double>(output)));
+}
 
-Scores score(std::span<const float> logits, std::span<const float> labels) {
-  std::vector<float> probabilities(logits.size());
-  std::ranges::transform(logits, probabilities.begin(), probability);
-  return {std::ssize(labels), metrics::auc(logits, labels), metrics::log_loss(probabilities, labels)};
+std::string Scores::describe() const {
+  if (task == io::Task::REGRESSION) return fmt::format("RMSE {:.4g}", loss);
+  return (auc ? fmt::format("AUC {:.4f}, ", *auc) : "") + fmt::format("log loss {:.4f}", loss);
+}
+
+Scores score(Runtime& runtime, const Model& model, double scale, const io::Dataset& data, const RowFilter& keep) {
+  Scores scores{.task = data.schema().task()};
+  const bool is_binary = scores.task == io::Task::BINARY;
+  // An exact AUC needs every score, and there may be more than memory holds.
+  io::Spool<detail::ScoredExample> ranked;
+  double total_weight = 0;
+  for_each_output(runtime, model, data, keep, [&](const io::Batch& batch, std::span<const float> outputs) {
+    scores.examples += std::ssize(outputs);
+    const double weight = std::accumulate(batch.weights.begin(), batch.weights.end(), 0.0);
+    if (weight == 0) return;
+    total_weight += weight;
+    std::vector<float> predictions(outputs.size());
+    std::ranges::transform(outputs, predictions.begin(),
+                           [&](float output) { return prediction_from(output, scores.task, scale); });
+    scores.loss += weight * (is_binary ? metrics::log_loss(predictions, batch.labels, batch.weights)
+                                       : std::pow(metrics::rmse(predictions, batch.labels, batch.weights), 2));
+    if (is_binary) ranked.append(detail::scored_examples(outputs, batch.labels, batch.weights));
+  });
+  scores.loss = is_binary ? scores.loss / total_weight : std::sqrt(scores.loss / total_weight);
+  ranked.finish();
+  scores.auc = detail::auc_by_sorting(ranked.values);
+  return scores;
 }
 
 }  // namespace lacuna::cli

@@ -1,37 +1,41 @@
-// Running a model on encoded rows, and measuring the result.
+// Running a model on rows, and measuring the result.
 #pragma once
 
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
-#include <vector>
+#include <string>
 
-#include "io/schema.h"
 #include "tools/cli/model.h"
 
 namespace lacuna::cli {
 
-/// 0, 1, 2...
-std::vector<int32_t> all_rows(const io::EncodedRows& features);
-/// Replaces `ids` with those of the given rows, ready to feed.
-void gather_ids(const io::EncodedRows& features, std::span<const int32_t> rows, std::vector<int64_t>& ids);
-std::vector<float> gather_labels(std::span<const float> labels, std::span<const int32_t> rows);
+using RowFilter = std::function<bool(int64_t)>;
 
-/// One for each of `rows`. Throws NonFiniteError if one is not finite.
-std::vector<float> compute_logits(Runtime& runtime, const Model& model, const io::EncodedRows& features,
-                                  std::span<const int32_t> rows);
+/// Calls `use(batch, the model's outputs)` on the rows that pass `keep`, in order. Throws NonFiniteError if an output
+/// is not finite.
+void for_each_output(Runtime& runtime, const Model& model, const io::Dataset& data, const RowFilter& keep,
+                     const std::function<void(const io::Batch&, std::span<const float>)>& use);
 
-/// In double precision, since a float rounds confident predictions to 1.
-double probability(float logit);
+/// A probability, or a label. In double precision, since a float rounds confident predictions to 1.
+double prediction_from(float output, io::Task task, double scale);
 
+/// Weighted, if the rows are.
 struct Scores {
+  /// "AUC 0.8123, log loss 0.4567", or "RMSE 0.85".
+  std::string describe() const;
+
+  io::Task task = io::Task::BINARY;
   int64_t examples = 0;
-  double auc = 0;
-  double log_loss = 0;
+  /// The log loss, or the RMSE.
+  double loss = 0;
+  /// Only if both classes occur.
+  std::optional<double> auc{};
 };
 
-/// Both classes must occur.
-Scores score(std::span<const float> logits, std::span<const float> labels);
+Scores score(Runtime& runtime, const Model& model, double scale, const io::Dataset& data, const RowFilter& keep = {});
 
 }  // namespace lacuna::cli

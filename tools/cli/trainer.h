@@ -1,61 +1,53 @@
-// The training loop, and the search for how long to run it.
+// One model, and its steps.
 #pragma once
 
 #include <lacuna/distributed/world.h>
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <cstdint>
-#include <functional>
-#include <vector>
+#include <span>
 
-#include "tools/cli/dataset.h"
-#include "tools/cli/model.h"
-#include "tools/cli/optimizers.h"
+#include "tools/cli/recipe.h"
 #include "tools/cli/scoring.h"
 
 namespace lacuna::cli {
 
-struct TrainerSettings {
-  ModelSpec model{};
-  OptimizerSettings optimizer{};
-  RuntimeOptions runtime{};
+/// Where training runs.
+struct Cluster {
   distributed::World world;
   Strategy strategy;
-  /// False on the workers of a coded run, whose weights may be behind.
-  bool evaluates = true;
-  /// Given the weights of the last whole step when a coded run has lost too many workers.
-  std::function<void(const Runtime&)> rescue{};
+  /// A coded step is fed the whole batch. Otherwise each rank gathers only its own share.
+  bool is_coded = false;
+  int threads = 0;
 };
 
-/// One model, from its initial weights. The batches depend only on the seed, the epoch and the rows given, so any two
-/// processes make the same ones. Throws NonFiniteError, naming the step, if training diverges.
+/// It takes no memory for the weights until they are first used. Throws NonFiniteError, naming the step, if training
+/// diverges.
 class Trainer {
  public:
-  explicit Trainer(const TrainerSettings& settings);
+  Trainer(const Recipe& recipe, const io::Dataset& data, double mean_weight, const Cluster& cluster);
 
-  /// One pass over `rows` in a shuffled order. Returns their mean loss, each taken before its own update.
-  double run_epoch(const Examples& examples, std::vector<int32_t> rows);
-  Scores evaluate(const Examples& examples, std::span<const int32_t> rows);
+  /// Returns the rows' mean loss before the update, or zero if this rank skipped the step.
+  double step(std::span<const int64_t> rows);
+  Scores evaluate(const io::Dataset& data, const RowFilter& keep = {});
 
-  const Runtime& runtime() const { return runtime_; }
+  Runtime& runtime() { return runtime_; }
   Graph step_graph() const { return step_.graph(); }
 
  private:
-  /// The batch's loss; zero if this rank skipped the step.
-  double run_step(const std::vector<int64_t>& ids, const std::vector<float>& labels);
-
-  std::function<void(const Runtime&)> rescue_;
-  uint64_t seed_;
-  size_t batch_size_;
-  int64_t epochs_done_ = 0;
+  const io::Dataset& data_;
+  double scale_;
+  double mean_weight_;
+  int shares_;
+  int share_;
   Model model_;
-  Dense labels_;
+  Dense labels_ = model_.graph.input("labels");
+  /// They add up to about 1.
+  Dense weights_ = model_.graph.input("example_weights");
   Dense loss_;
   Runtime runtime_;
   Step step_;
+  io::Batch batch_;
 };
-
-/// Trains a trial model without some of the rows, and returns the number of epochs after which it did best on those.
-int64_t choose_epochs(const TrainerSettings& settings, const Examples& examples);
 
 }  // namespace lacuna::cli

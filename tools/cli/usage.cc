@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
+
 #include <string_view>
 #include <utility>
 
@@ -16,25 +16,27 @@ namespace lacuna::cli {
 namespace {
 
 void check_paths(const TrainOptions& options) {
-  constexpr size_t kInputs = 2;
-  const std::array<std::pair<std::string_view, std::string>, 5> files{{{"DATA", options.data},
-                                                                       {"--test", options.test},
-                                                                       {"--out", options.out},
-                                                                       {"--report", options.report},
-                                                                       {"--graph", options.graph}}};
-  for (size_t output = kInputs; output < files.size(); ++output) {
-    const auto& [flag, path] = files[output];
-    for (const auto& [other_flag, other_path] : std::span(files).first(output)) {
+  std::vector<std::pair<std::string_view, std::string>> files;
+  for (const std::string& path : options.data) files.emplace_back("DATA", path);
+  for (const std::string& path : options.test) files.emplace_back("--test", path);
+  const auto add_output = [&](std::string_view flag, const std::string& path) {
+    for (const auto& [other_flag, other_path] : files) {
       if (path.empty() || other_path.empty() || !io::same_file(path, other_path)) continue;
       throw UsageError(fmt::format("{} {} would overwrite {} {}", flag, path, other_flag, other_path));
     }
-  }
+    files.emplace_back(flag, path);
+  };
+  add_output("--out", options.out);
+  // A model may take the place of the one that it goes on from.
+  files.emplace_back("--resume", options.resume);
+  add_output("--report", options.report);
+  add_output("--graph", options.graph);
   if (!options.graph.empty() && !picture_format(options.graph)) {
     throw UsageError(fmt::format("--graph {}: the name must end in .svg, .png or .dot", options.graph));
   }
 }
 
-void check_column_flags(const TrainOptions& options) {
+void check_column_flags(const io::SchemaOptions& options) {
   using Flag = std::pair<std::string_view, std::vector<std::string>>;
   const auto check_apart = [](const Flag& a, const Flag& b) {
     const auto shared = std::ranges::find_first_of(a.second, b.second);
@@ -46,7 +48,9 @@ void check_column_flags(const TrainOptions& options) {
   const Flag ignore{"--ignore", options.ignore};
   const Flag numeric{"--numeric", options.numeric};
   const Flag categorical{"--categorical", options.categorical};
-  for (const Flag& used : {columns, numeric, categorical}) {
+  const Flag multi{"--multi", options.multi};
+  for (const Flag& used : {columns, numeric, categorical, multi}) {
+    check_apart({"--weight", {options.weight}}, used);
     check_apart(label, used);
     check_apart(ignore, used);
     for (const std::string& name : used.second) {
@@ -55,16 +59,30 @@ void check_column_flags(const TrainOptions& options) {
     }
   }
   check_apart(numeric, categorical);
+  check_apart(numeric, multi);
+  check_apart(categorical, multi);
 }
 
 }  // namespace
 
 void check_usage(const TrainOptions& options) {
-  if (options.dim && !has_factors(options.model)) throw UsageError("--dim needs --model fm");
+  const bool is_new = options.resume.empty();
+  if (is_new && options.dim && !has_factors(options.model.value_or("linear")))
+    throw UsageError("--dim needs --model fm or deepfm");
+  if (options.checkpoint_every && options.out.empty()) throw UsageError("--checkpoint-every needs --out");
+  const io::SchemaOptions& schema = options.schema;
+  if (schema.hash_rows && schema.min_count > 1)
+    throw UsageError("--min-count cannot go with --hash-rows, since hashed values are not counted");
+  if (schema.positive && schema.task == io::Task::REGRESSION)
+    throw UsageError("--positive cannot go with --task regression");
+  if (is_new && schema.hash_rows) {
+    const bool has_dim = has_factors(options.model.value_or("linear"));
+    count_weights({.dim = has_dim ? options.dim.value_or(kDefaultDim) : 0}, *schema.hash_rows, 0);
+  }
   if (options.allreduce && options.is_coded())
     throw UsageError("--allreduce cannot go with --stragglers or --reduction, which select coded summation");
   check_paths(options);
-  check_column_flags(options);
+  check_column_flags(schema);
 }
 
 }  // namespace lacuna::cli

@@ -1,0 +1,175 @@
+// From text files to batches of ids: delimited text, LIBSVM or libffm, plain or gzip. See docs/data.md.
+#pragma once
+
+#include <lacuna/graph/tensor.h>
+#include <lacuna/io/checkpoint.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace lacuna::detail {
+struct SchemaData;
+struct StoredRows;
+struct DatasetAccess;
+}  // namespace lacuna::detail
+
+namespace lacuna::io {
+
+enum class Format { CSV, LIBSVM, LIBFFM };
+enum class Task { BINARY, REGRESSION };
+
+/// The id of a value that the schema does not have: look rows up with it as the `padding_id`.
+inline constexpr int64_t kUnseen = -1;
+
+struct SchemaOptions {
+  /// The column to predict. LIBSVM and libffm need none.
+  std::string label{};
+  Task task = Task::BINARY;
+  /// The label of class 1. By default 1, true or yes; or, of two other texts, the rarer.
+  std::optional<std::string> positive{};
+  /// A column of example weights.
+  std::string weight{};
+
+  /// By default the first line tells. Without a header, columns are named 1, 2, 3...
+  std::optional<Format> format{};
+  bool header = true;
+
+  /// By default every column but the label and the weight.
+  std::vector<std::string> columns{};
+  std::vector<std::string> ignore{};
+  /// Columns whose kind is not to be guessed. A `multi` cell holds any number of categories.
+  std::vector<std::string> numeric{};
+  std::vector<std::string> categorical{};
+  std::vector<std::string> multi{};
+  char multi_separator = '|';
+
+  /// Adds a feature for every pair of single-valued columns.
+  bool cross = false;
+  /// Rarer values and pairs get no row.
+  int64_t min_count = 1;
+  /// Hashes all values into this many rows, in place of keeping vocabularies.
+  std::optional<int64_t> hash_rows{};
+  /// Zero means one for each core.
+  int threads = 0;
+};
+
+/// Which row of one embedding table each value of each feature has. Immutable.
+class Schema {
+ public:
+  Task task() const;
+  int64_t table_rows() const;
+  /// One for each single-valued column and each pair.
+  int64_t ids_per_example() const;
+  /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
+  bool has_bags() const;
+
+  struct Key {
+    std::string feature;
+    std::string value;
+  };
+  /// What a row stands for. A hashed schema knows only the row's number.
+  Key key(int64_t row) const;
+  /// A line for the label and one for each column.
+  std::string describe() const;
+
+ private:
+  friend struct detail::DatasetAccess;
+  explicit Schema(std::shared_ptr<const detail::SchemaData> data);
+
+  std::shared_ptr<const detail::SchemaData> data_;
+  std::vector<int64_t> first_rows_;
+};
+
+/// Ready to feed. Its memory is kept from one `gather` to the next.
+struct Batch {
+  BagsView bags() const { return {bag_ids, bag_offsets, bag_weights}; }
+
+  /// [examples, ids_per_example]
+  std::vector<int64_t> ids{};
+  /// One weighted bag for each example, if the schema has bags.
+  std::vector<int64_t> bag_ids{};
+  std::vector<int64_t> bag_offsets{};
+  std::vector<float> bag_weights{};
+  /// Empty if the labels were not read. Without a weight column, the weights are 1.
+  std::vector<float> labels{};
+  std::vector<float> weights{};
+};
+
+struct ReadOptions {
+  /// False reads no label and no weight, and refuses an empty row that would shift the rows after it.
+  bool labels = true;
+  /// Gives new values rows of their own, in a new schema.
+  bool extend = false;
+  int threads = 0;
+};
+
+/// Files parsed once, into memory-mapped temporary files under TMPDIR. A handle: its copies share the rows.
+class Dataset {
+ public:
+  /// Infers a schema from the files. Errors name the file, the line, the column and the text.
+  Dataset(const std::vector<std::string>& paths, const SchemaOptions& options);
+  /// Matches the files' columns to the schema's by name.
+  Dataset(const std::vector<std::string>& paths, const Schema& schema, const ReadOptions& options = {});
+
+  const Schema& schema() const { return schema_; }
+  int64_t size() const;
+  /// What was skipped, guessed or not recognised, a line each, for the user to see.
+  const std::vector<std::string>& notes() const;
+  void gather(std::span<const int64_t> rows, Batch& batch) const;
+
+ private:
+  friend struct detail::DatasetAccess;
+  explicit Dataset(std::shared_ptr<const detail::StoredRows> rows);
+
+  std::shared_ptr<const detail::StoredRows> rows_;
+  Schema schema_;
+};
+
+struct EpochOptions {
+  /// The most rows in a batch. Batches are about equal, so that no example counts for more than another.
+  int64_t batch_size = 256;
+  /// These two decide the order.
+  uint64_t seed = 0;
+  int64_t number = 0;
+  /// False goes through the rows in order.
+  bool shuffle = true;
+  /// If set, the rows for which it is false are left out.
+  std::function<bool(int64_t row)> keep{};
+};
+
+/// One pass over the row numbers [0, rows). It shuffles blocks of 1,024 rows, and then the rows of up to 256 blocks at
+/// a time, so a file that is larger than memory is read in long runs.
+class Epoch {
+ public:
+  Epoch(int64_t rows, EpochOptions options);
+  /// Moves to the next batch; false after the last.
+  bool next();
+  std::span<const int64_t> rows() const { return std::span(window_).subspan(begin_, end_ - begin_); }
+
+ private:
+  void fill_window();
+
+  int64_t row_count_;
+  EpochOptions options_;
+  std::vector<int64_t> blocks_;
+  int64_t windows_ = 0;
+  int64_t windows_done_ = 0;
+  std::vector<int64_t> window_;
+  int64_t batches_done_ = 0;
+  int64_t begin_ = 0;
+  int64_t end_ = 0;
+};
+
+/// A checkpoint that also holds the schema.
+void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path);
+Schema load_schema(const std::string& path);
+/// For a `schema` that is the saved one or extends it. Each matrix with one row for each of the schema's gets the saved
+/// rows in their new places, and keeps its initial values in the others.
+void load_checkpoint(Runtime& runtime, const Schema& schema, const std::string& path, const LoadOptions& options = {});
+
+}  // namespace lacuna::io

@@ -1,0 +1,70 @@
+// Default settings on public data sets, which are in the folder that LACUNA_DATA names. Each bound is a little short of
+// what scikit-learn or PyTorch reaches on the same split.
+#include <nlohmann/json.hpp>
+
+#include "tests/end_to_end/command.h"
+
+namespace lacuna::test {
+namespace {
+
+class PublicData : public InScratchFolder {
+ protected:
+  void SetUp() override {
+    InScratchFolder::SetUp();
+    const char* const folder = std::getenv("LACUNA_DATA");
+    if (folder == nullptr || *folder == '\0') GTEST_SKIP() << "set LACUNA_DATA to the absolute path of the data sets";
+    std::filesystem::create_directory_symlink(folder, "data");
+  }
+
+  /// Every fifth row is a test row.
+  static std::string split(const std::string& path) {
+    std::ifstream all("data/" + path);
+    std::string line;
+    EXPECT_TRUE(std::getline(all, line)) << path << " is not in LACUNA_DATA";
+    std::string train = line + '\n';
+    std::string test = train;
+    for (int row = 1; std::getline(all, line); ++row) (row % 5 == 0 ? test : train) += line + '\n';
+    write_file("train.csv", train);
+    write_file("test.csv", test);
+    return "train.csv --test test.csv ";
+  }
+
+  static double measure(const std::string& metric, const std::string& arguments) {
+    succeed("train " + arguments + " --report report");
+    return nlohmann::json::parse(read_file("report"))["test"][metric];
+  }
+};
+
+TEST_F(PublicData, AmazonAccess) {
+  const std::string data = split("amazon-access/access.csv") + "--label ACTION";
+  EXPECT_GE(measure("auc", data), 0.845);
+  EXPECT_GE(measure("auc", data + " --cross"), 0.865);
+}
+
+TEST_F(PublicData, Criteo) {
+  const std::string data = split("criteo/criteo_10k.csv") + "--label label --model ";
+  for (const char* model : {"linear", "fm", "deepfm"}) EXPECT_GE(measure("auc", data + model), 0.74) << model;
+}
+
+TEST_F(PublicData, A9a) { EXPECT_GE(measure("auc", "data/a9a/a9a --test data/a9a/a9a.t"), 0.90); }
+
+TEST_F(PublicData, MovieLens) {
+  EXPECT_LE(measure("rmse", split("movielens/ratings.csv") +
+                                "--label rating --model fm --task regression --columns userId,movieId"),
+            0.86);
+}
+
+TEST_F(PublicData, UntidyFilesTrainAndPredictAsTheyAre) {
+  const std::vector<std::tuple<std::string, std::string, size_t>> files{
+      {"adult/adult.data --no-header --label 15 --test data/adult/adult.test", "adult/adult.test", 16'281},
+      {"titanic/train.csv --label Survived", "titanic/test.csv", 418},
+      {"criteo/train_900.tsv --no-header --label 1", "criteo/train_900.tsv", 900},
+      {"libffm/small_train.txt --model deepfm", "libffm/small_test.txt", 200}};
+  for (const auto& [train, other, rows] : files) {
+    succeed("train data/" + train + " --epochs 1 --out model");
+    EXPECT_EQ(predictions("model", "data/" + other).size(), rows);
+  }
+}
+
+}  // namespace
+}  // namespace lacuna::test

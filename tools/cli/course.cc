@@ -1,0 +1,200 @@
+#include "tools/cli/course.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <filesystem>
+
+#include "distributed/peers.h"
+#include "graph/random.h"
+#include "io/file.h"
+#include "io/stored_rows.h"
+#include "io/text.h"
+#include "tools/cli/console.h"
+#include "tools/cli/interrupts.h"
+#include "tools/cli/progress_bar.h"
+
+namespace lacuna::cli {
+namespace {
+
+constexpr int64_t kEpochsWithoutTrial = 10;
+constexpr int64_t kMostTrialEpochs = 100;
+constexpr int64_t kPatience = 3;
+constexpr double kLeastGain = 5e-4;
+
+/// A small file needs a larger share for the measure to mean anything.
+int64_t held_out_one_in(int64_t rows) { return rows < 10'000 ? 5 : 10; }
+
+}  // namespace
+
+Course::Course(const TrainOptions& options, const io::Dataset& data, const Cluster& cluster, const ModelFile* resumed,
+               Report& report)
+    : options_(options),
+      data_(data),
+      cluster_(cluster),
+      report_(report),
+      labels_(data),
+      position_{.rows = detail::DatasetAccess::rows(data).fingerprint()},
+      owns_out_(!options.out.empty() && (!std::filesystem::exists(options.out) ||
+                                         (resumed != nullptr && io::same_file(options.out, options.resume)))) {
+  if (resumed != nullptr) {
+    take_up(*resumed);
+  } else {
+    recipe_ = new_recipe(options, data, labels_);
+    const bool is_too_small = !options.epochs && !can_hold_out();
+    if (is_too_small)
+      print_progress(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
+    start_afresh(options.epochs.value_or(is_too_small ? kEpochsWithoutTrial : 0));
+  }
+  // Ranks that feed only their own shares would not notice that they had other batches.
+  const uint64_t batches =
+      detail::digest(fmt::format("{} {} {} {} {}", position_.rows, recipe_.seed, recipe_.optimizer.batch_size,
+                                 position_.epochs_done, position_.batches_done));
+  if (const auto own = static_cast<double>(batches >> 11); cluster.world.broadcast(own) != own)
+    throw Error("this rank has other rows than rank 0, or another seed, batch size or checkpoint");
+}
+
+void Course::take_up(const ModelFile& file) {
+  const uint64_t rows = position_.rows;
+  file.read_training(recipe_, position_);
+  const bool has_new_rows = rows != position_.rows;
+  if (has_new_rows) {
+    // A trial would need the saved weights twice over, so the new rows get as many epochs as the old ones.
+    position_ = {.rows = rows,
+                 .epochs = position_.is_trial() ? std::max<int64_t>(1, position_.best_epoch) : position_.epochs};
+    print_progress(fmt::format("going on from {} with other rows, which add {} to its table", options_.resume,
+                               io::counted(data_.schema().table_rows() - file.schema.table_rows(), "row")));
+  }
+  revise_recipe(options_, data_, position_, recipe_);
+  if (position_.is_trial() && options_.epochs) return start_afresh(*options_.epochs);
+  position_.epochs = options_.epochs.value_or(position_.epochs);
+  if (!position_.is_trial() && position_.epochs < position_.epochs_done + (position_.batches_done > 0 ? 1 : 0)) {
+    throw UsageError(
+        fmt::format("{} is past epoch {} already; on the same rows, --epochs counts from the first run's start",
+                    options_.resume, position_.epochs));
+  }
+  if (!position_.is_trial() && position_.epochs == position_.epochs_done) {
+    print_progress(fmt::format("note: {} has had its {} on these rows; for more, give a larger --epochs",
+                               options_.resume, io::counted(position_.epochs, "epoch")));
+  }
+  trainer_.emplace(recipe_, data_, labels_.mean_weight, cluster_);
+  file.load(trainer_->runtime(), data_.schema(), {});
+}
+
+void Course::start_afresh(int64_t epochs) {
+  position_ = {.rows = position_.rows, .epochs = epochs};
+  trainer_.emplace(recipe_, data_, labels_.mean_weight, cluster_);
+}
+
+/// One row of each few, so that the share is right however the file is sorted.
+bool Course::is_held_out(int64_t row) const {
+  const int64_t one_in = held_out_one_in(data_.size());
+  return detail::mix(detail::mix(recipe_.seed) + row / one_in) % one_in == static_cast<uint64_t>(row % one_in);
+}
+
+bool Course::can_hold_out() const {
+  constexpr int64_t kFewestHeldOut = 20;
+  const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
+  const bool is_binary = data_.schema().task() == io::Task::BINARY;
+  // [held out][class]
+  std::array<std::array<int64_t, 2>, 2> counts{};
+  for (int64_t row = 0; row < rows.count; ++row) {
+    if (rows.weights.values.empty() || rows.weights.values[row] > 0)
+      ++counts[is_held_out(row) ? 1 : 0][is_binary && rows.labels.values[row] > 0 ? 1 : 0];
+  }
+  return counts[1][0] + counts[1][1] >= kFewestHeldOut && std::min(counts[0][0], counts[1][0]) > 0 &&
+         (!is_binary || std::min(counts[0][1], counts[1][1]) > 0);
+}
+
+void Course::run() {
+  defer_interrupts();
+  if (position_.is_trial()) {
+    run_trial();
+    start_afresh(std::max<int64_t>(1, position_.best_epoch));
+  }
+  print_progress(fmt::format("training for {} on every row", io::counted(position_.epochs, "epoch")));
+  const distributed::Statistics before = cluster_.world.statistics();
+  detail::WorldAccess::peers(cluster_.world)->start_period();
+  report_.epochs = position_.epochs_done;
+  report_.steps = trainer_->runtime().step_count();
+  while (position_.epochs_done < position_.epochs) {
+    const std::string title = fmt::format("epoch {}", position_.epochs_done + 1);
+    const double loss = run_epoch(title);
+    report_.epochs = position_.epochs_done;
+    report_.period.ranks[0].examples = cluster_.world.statistics().examples - before.examples;
+    print_progress(fmt::format("  {}: loss {:.4f}", title, loss));
+  }
+}
+
+void Course::run_trial() {
+  print_progress(
+      fmt::format("holding out one row in {} to choose the number of epochs", held_out_one_in(data_.size())));
+  while (position_.epochs_done < std::min(kMostTrialEpochs, position_.best_epoch + kPatience)) {
+    const std::string title = fmt::format("trial epoch {}", position_.epochs_done + 1);
+    const double loss = run_epoch(title);
+    Scores held_out;
+    if (cluster_.world.rank() == 0)
+      held_out = trainer_->evaluate(data_, [this](int64_t row) { return is_held_out(row); });
+    held_out.loss = cluster_.world.broadcast(held_out.loss);
+    print_progress(fmt::format("  {}: loss {:.4f}, held-out {}", title, loss, held_out.describe()));
+    if (!(held_out.loss < position_.best_loss * (1 - kLeastGain))) continue;
+    position_.best_loss = held_out.loss;
+    position_.best_epoch = position_.epochs_done;
+  }
+}
+
+double Course::run_epoch(const std::string& title) {
+  io::EpochOptions order{
+      .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .number = position_.epochs_done};
+  if (position_.is_trial()) order.keep = [this](int64_t row) { return !is_held_out(row); };
+  ProgressBar bar(title, data_.size() - (position_.is_trial() ? data_.size() / held_out_one_in(data_.size()) : 0));
+  io::Epoch epoch(data_.size(), order);
+  for (int64_t batch = 0; batch < position_.batches_done && epoch.next(); ++batch) bar.skip(std::ssize(epoch.rows()));
+  double total = 0;
+  int64_t rows = 0;
+  while (epoch.next()) {
+    try {
+      total += trainer_->step(epoch.rows()) * static_cast<double>(epoch.rows().size());
+    } catch (const distributed::StragglerError&) {
+      stop_for_lost_workers();
+    }
+    rows += std::ssize(epoch.rows());
+    ++position_.batches_done;
+    bar.advance(std::ssize(epoch.rows()), total / static_cast<double>(rows));
+    after_step();
+  }
+  ++position_.epochs_done;
+  position_.batches_done = 0;
+  return total / static_cast<double>(std::max<int64_t>(1, rows));
+}
+
+void Course::after_step() {
+  const int64_t steps = trainer_->runtime().step_count();
+  if (!position_.is_trial()) report_.steps = steps;
+  if (cluster_.world.rank() != 0) return;
+  const char* const signal = pending_interrupt();
+  if (!options_.out.empty() &&
+      (signal != nullptr || (options_.checkpoint_every && steps % *options_.checkpoint_every == 0)))
+    save(options_.out);
+  if (signal == nullptr) return;
+  throw Error(
+      fmt::format("stopped by {} after step {}{}; {}", signal, steps, position_.is_trial() ? " of the trial" : "",
+                  options_.out.empty() ? "there was no --out to save to" : "to go on, add --resume " + options_.out));
+}
+
+void Course::stop_for_lost_workers() {
+  if (options_.out.empty()) throw;
+  // Unasked, it must not take the place of a finished model.
+  const std::string path = owns_out_ ? options_.out : options_.out + ".unfinished";
+  save(path);
+  print_progress(fmt::format("note: saved the model as it was after step {}; to go on, add --resume {}",
+                             trainer_->runtime().step_count(), path));
+  throw;
+}
+
+void Course::save(const std::string& path) {
+  save_model(path, trainer_->runtime(), data_.schema(), recipe_, position_);
+  owns_out_ = owns_out_ || path == options_.out;
+}
+
+}  // namespace lacuna::cli

@@ -1,0 +1,85 @@
+// `lacuna export`: a table with its keys.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <numeric>
+
+#include "io/stored_rows.h"
+#include "io/text.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+#include "tools/cli/model_file.h"
+
+namespace lacuna::cli {
+namespace {
+
+std::string tsv_cell(std::string_view text) {
+  if (text.find_first_of("\t\r\n\"") == std::string_view::npos) return std::string(text);
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+/// Readers split at white space, so that is written as in a URL.
+std::string word2vec_word(std::string_view text) {
+  std::string word = text.empty() ? "%" : "";
+  for (const char letter : text)
+    word += static_cast<unsigned char>(letter) <= ' ' || letter == '%' ? fmt::format("%{:02X}", letter)
+                                                                       : std::string(1, letter);
+  return word;
+}
+
+std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::string& column) {
+  if (column.empty()) return {0, schema.table_rows()};
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  if (data.hash_rows > 0) throw Error("the model is hashed, so its rows belong to no one column");
+  std::vector<std::string> names(data.columns.size());
+  std::ranges::transform(data.columns, names.begin(), &io::ColumnFeature::name);
+  const size_t found = std::ranges::find(names, column) - names.begin();
+  if (found == names.size())
+    throw Error(fmt::format("the model has no column {}; it has {}", io::quote(column), io::quote_list(names)));
+  const std::vector<int64_t> firsts = data.first_rows();
+  return {firsts[found], firsts[found + 1]};
+}
+
+}  // namespace
+
+void export_table(const ExportOptions& options) {
+  const LoadedModel loaded(options.model);
+  const Model& model = loaded.model;
+  const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";
+  if (wants_factors && !model.factors)
+    throw Error(options.model + ": a linear model has no factors; its table is `weights`");
+  const Table table = wants_factors ? model.factors : model.weights;
+  // The numbers then give predictions in the label's own unit.
+  const auto scale = static_cast<float>(wants_factors ? std::sqrt(loaded.file.spec.scale) : loaded.file.spec.scale);
+  const auto [first, end] = rows_to_export(loaded.file.schema, options.column);
+  const bool is_tsv = options.format == "tsv";
+  const int64_t width = table.row_width();
+
+  std::string text = is_tsv ? "feature\tvalue" : fmt::format("{} {}", end - first, width);
+  for (int64_t i = 0; is_tsv && i < width; ++i) text += wants_factors ? fmt::format("\tfactor_{}", i + 1) : "\tweight";
+  text += '\n';
+  if (is_tsv && !wants_factors && options.column.empty())
+    text += fmt::format("\tbias\t{}\n", loaded.runtime.read(model.bias).values[0] * scale);
+  constexpr int64_t kRowsAtOnce = 1024;
+  for (int64_t begin = first; begin < end; begin += kRowsAtOnce) {
+    std::vector<int64_t> rows(std::min(kRowsAtOnce, end - begin));
+    std::iota(rows.begin(), rows.end(), begin);
+    const std::vector<float> values = loaded.runtime.read_rows(table, rows).values;
+    for (const int64_t row : rows) {
+      const auto [feature, value] = loaded.file.schema.key(row);
+      text += is_tsv ? tsv_cell(feature) + '\t' + tsv_cell(value)
+                     : word2vec_word(options.column.empty() ? fmt::format("{}={}", feature, value) : value);
+      for (const float number : std::span(values).subspan((row - begin) * width, width))
+        fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ', number * scale);
+      text += '\n';
+    }
+    print_result(std::exchange(text, {}));
+  }
+  print_result(text);
+}
+
+}  // namespace lacuna::cli
