@@ -63,8 +63,8 @@ float to_float(double number) {
   return static_cast<float>(number);
 }
 
-void ContentGuess::see(std::string_view text, int64_t times) {
-  if (!is_missing(text)) (is_whole_number(text) ? whole_ : looks_real(text) ? real_ : other_) += times;
+void ContentGuess::see(std::string_view text) {
+  if (!is_missing(text)) (is_whole_number(text) ? whole_ : looks_real(text) ? real_ : other_) += 1;
 }
 
 Content ContentGuess::content() const {

@@ -27,7 +27,7 @@ enum class Content {
 
 class ContentGuess {
  public:
-  void see(std::string_view text, int64_t times = 1);
+  void see(std::string_view text);
   Content content() const;
 
  private:

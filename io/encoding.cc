@@ -23,7 +23,7 @@ std::vector<int32_t> keep_common(CountedValues& met, int64_t min_count, Vocabula
     kept = std::move(met.texts);
   } else {
     for (int32_t code = 0; code < met.texts.size(); ++code)
-      numbers.push_back(met.counts[code] >= min_count ? kept.add(met.texts[code]) : kept.find(met.texts[code]));
+      numbers.push_back(min_count == 1 || met.counts[code] >= min_count ? kept.add(met.texts[code]) : kept.find(met.texts[code]));
   }
   met = {};
   return numbers;
@@ -155,7 +155,7 @@ class Encoder {
     const std::string_view key(reinterpret_cast<const char*>(pair.data()), sizeof pair);
     const uint32_t hash = Vocabulary::hash(key);
     if (is_hashed()) return static_cast<int32_t>(hash >> 1);
-    return growing_ != nullptr ? met.add(key, hash) : schema_.crosses[cross].pairs.find(key, hash);
+    return growing_ != nullptr ? met.add(key, hash, schema_.min_count) : schema_.crosses[cross].pairs.find(key, hash);
   }
 
   void number_crosses() {

@@ -115,7 +115,7 @@ class FileReader {
       ParsedBlock::Key& key = keys[i];
       if (i + kAhead < keys.size()) texts.prefetch(keys[i + kAhead].number);
       key.number = schema_.hash_rows > 0 ? key.number >> 1
-                   : growing_ != nullptr ? met.add(key.text, key.number)
+                   : growing_ != nullptr ? met.add(key.text, key.number, schema_.min_count)
                                          : texts.find(key.text, key.number);
     }
   }
@@ -175,7 +175,7 @@ class FileReader {
       if (!schema_.columns[column].may_be_amounts) continue;
       const CountedValues& met = codes_.values[column];
       ContentGuess guess;
-      for (int32_t code = 0; code < met.texts.size(); ++code) guess.see(met.texts[code], met.counts[code]);
+      for (int32_t code = 0; code < met.texts.size(); ++code) guess.see(met.texts[code]);
       if (guess.content() != Content::REAL_NUMBERS) continue;
       rows->notes.push_back(fmt::format(
           "{}: column {} is read as categories, but has decimals further down; use --numeric if they are amounts",

@@ -176,7 +176,7 @@ Schema load_schema(const Archive& archive) {
     archive.fail("the file is corrupted: its columns make no schema");
   for (int64_t i = 0, count = archive.count_field(kCrossCountKey); i < count; ++i)
     schema->crosses.push_back(load_cross(archive, {"crosses", i}, *schema));
-  if (schema->first_rows().back() > kMaxTableRows) archive.fail("the file is corrupted: its table has too many rows");
+  if (schema->first_rows().back() > kMaxTableRows || schema->min_count < 1) archive.fail("the file is corrupted: its schema has an impossible size");
   return detail::DatasetAccess::schema(schema);
 }
 

@@ -47,10 +47,11 @@ struct DatasetAccess {
 
 namespace lacuna::io {
 
-/// A feature's values as they were met, and how often.
+/// A feature's values as they were met and, if it matters, how often.
 struct CountedValues {
-  int32_t add(std::string_view text, uint32_t hash) {
+  int32_t add(std::string_view text, uint32_t hash, int64_t min_count) {
     const int32_t code = texts.add(text, hash);
+    if (min_count == 1) return code;
     if (code == std::ssize(counts)) counts.push_back(0);
     // It stops at 2^32 - 1.
     counts[code] += counts[code] + 1 != 0 ? 1 : 0;

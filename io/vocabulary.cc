@@ -15,7 +15,7 @@ uint32_t Vocabulary::hash(std::string_view text) {
 int32_t Vocabulary::insert(size_t slot, std::string_view text, uint32_t text_hash) {
   if (size() == std::numeric_limits<int32_t>::max())
     throw Error("a feature has 2^31 distinct values, which is past the limit; use --hash-rows");
-  slots_[slot] = {text_hash, size()};
+  slots_[slot] = {text_hash, size(), pack(text)};
   bytes_ += text;
   offsets_.push_back(std::ssize(bytes_));
   if (static_cast<size_t>(size()) > slots_.size() / 2) {

@@ -5,13 +5,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace lacuna::io {
 
-/// Holds each text once, in one buffer, at a cost of 24 to 40 bytes beside the text.
+/// Holds each text once, in one buffer, at a cost of 40 to 72 bytes beside the text.
 class Vocabulary {
  public:
   /// It is the same in every run and version, since hashed models go by it.
@@ -41,15 +42,32 @@ class Vocabulary {
   struct Slot {
     uint32_t hash = 0;
     int32_t number = kUnseen;
+    /// Most ids are short, and are recognised without two more cache misses.
+    uint64_t packed = 0;
   };
+  static constexpr uint64_t kNotPacked = ~uint64_t{0};
+
+  /// Equal only for equal texts, unless it is kNotPacked.
+  static uint64_t pack(std::string_view text) {
+    if (text.empty()) return 0;
+    if (text.size() > sizeof(uint64_t) || text.back() == 0) return kNotPacked;
+    uint64_t packed = 0;
+    if (text.size() == sizeof packed) {
+      std::memcpy(&packed, text.data(), sizeof packed);
+    } else {
+      for (size_t i = text.size(); i-- > 0;) packed = packed << 8 | static_cast<unsigned char>(text[i]);
+    }
+    return packed;
+  }
 
   /// The slot that holds the text, or the free one where it belongs.
   size_t slot_of(std::string_view text, uint32_t text_hash) const {
-    const size_t mask = slots_.size() - 1;
-    size_t slot = text_hash & mask;
-    while (slots_[slot].number != kUnseen && (slots_[slot].hash != text_hash || (*this)[slots_[slot].number] != text))
-      slot = (slot + 1) & mask;
-    return slot;
+    const uint64_t packed = pack(text);
+    for (size_t at = text_hash;; ++at) {
+      const Slot& slot = slots_[at &= slots_.size() - 1];
+      if (slot.number == kUnseen) return at;
+      if (slot.packed == packed && (packed != kNotPacked || (slot.hash == text_hash && (*this)[slot.number] == text))) return at;
+    }
   }
   int32_t insert(size_t slot, std::string_view text, uint32_t text_hash);
 
