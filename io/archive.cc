@@ -74,13 +74,20 @@ void write_archive(const std::string& path, SafetensorsContents contents) {
   write_safetensors(path, contents);
 }
 
-Archive::Archive(const std::string& path) : file_(path), header_(read_safetensors_header(file_)) {
+Archive::Archive(const std::string& path, Foreign foreign) : file_(path), header_(read_safetensors_header(file_)) {
+  if (is_foreign()) {
+    if (foreign == Foreign::ACCEPTED) return;
+    fail(fmt::format("a safetensors file, but not Lacuna's: it has no {}", kVersionKey));
+  }
   check_version();
   check_checksums();
 }
 
+bool Archive::is_foreign() const {
+  return std::ranges::none_of(header_.metadata, [](const auto& entry) { return entry.first.starts_with("lacuna."); });
+}
+
 void Archive::check_version() const {
-  if (!has_field(kVersionKey)) fail(fmt::format("a safetensors file, but not Lacuna's: it has no {}", kVersionKey));
   const int64_t version = count_field(kVersionKey);
   if (version > kFormatVersion) {
     fail(fmt::format("format version {} needs a newer Lacuna; this one reads up to version {}", version,

@@ -25,7 +25,13 @@ void write_archive(const std::string& path, SafetensorsContents contents);
 /// An open file whose version and checksums have all been checked. Every error names the file.
 class Archive {
  public:
-  explicit Archive(const std::string& path);
+  /// Whether to open another program's safetensors file, which has neither version nor checksums.
+  enum class Foreign { REFUSED, ACCEPTED };
+
+  explicit Archive(const std::string& path, Foreign foreign = Foreign::REFUSED);
+
+  /// True if no field is Lacuna's. Any one counts, so that damage to the version cannot turn off the checksums.
+  bool is_foreign() const;
 
   bool has_field(const std::string& key) const { return header_.metadata.contains(key); }
   const std::string& field(const std::string& key) const;

@@ -1,1 +1,2 @@
 lacuna_test(io SOURCES checkpoint_test.cc reading_test.cc)
+target_compile_definitions(io_test PRIVATE LACUNA_IO_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -1,6 +1,7 @@
 #include <lacuna/lacuna.h>
 
 #include <map>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -226,6 +227,83 @@ TEST_F(Checkpoint, ThatRunsOutOfSpaceLeavesTheOldOneAndNoLitter) {
   EXPECT_THAT(message, HasSubstr("f: cannot write"));
   EXPECT_EQ(read_file("f"), old);
   EXPECT_THAT(files_here(), ElementsAre("f"));
+}
+
+/// As the model of fixtures/from_torch.py.
+struct TorchModel {
+  static io::LoadOptions options(const std::string& prefix) {
+    return {.weights_only = true,
+            .stored_as = {{"items", {prefix + "embedding.weight"}},
+                          {"head/weights", {.name = prefix + "linear.weight", .transposed = true}},
+                          {"head/bias", {prefix + "linear.bias"}}}};
+  }
+
+  Graph graph;
+  Ids ids = graph.ids("ids");
+  Dense out = dense("head", lookup(graph.table("items", 5, 3, init::zeros()), ids), 2);
+  Runtime runtime{graph};
+};
+
+constexpr const char* kFromTorch = LACUNA_IO_FIXTURES "/from_torch.safetensors";
+
+TEST_F(Checkpoint, FromPyTorchGivesPyTorchsOutputsInEveryFloatType) {
+  const io::Archive archive(kFromTorch, io::Archive::Foreign::ACCEPTED);
+  for (const std::string prefix : {"float32.", "float64.", "float16.", "bfloat16."}) {
+    TorchModel model;
+    io::load_checkpoint(model.runtime, kFromTorch, TorchModel::options(prefix));
+    EXPECT_THAT(model.runtime.compile({model.out})({{model.ids, Ints{0, 1, 2, 3, 4}}}).tensor(model.out).values,
+                near(archive.read_all<float>(prefix + "outputs", "F32"), 1e-6F))
+        << prefix;
+  }
+}
+
+TEST_F(Checkpoint, FromPyTorchThatIsRefusedNamesTheCauseAndChangesNothing) {
+  TorchModel model;
+  const Floats before = all_weights(model.runtime, model.graph);
+  const auto load_with = [&](const std::string& variable, const io::StoredTensor& tensor) {
+    io::LoadOptions options = TorchModel::options("float16.");
+    options.stored_as[variable] = tensor;
+    io::load_checkpoint(model.runtime, kFromTorch, options);
+  };
+  EXPECT_ERROR(io::load_checkpoint(model.runtime, kFromTorch), "not Lacuna's; to take its weights, load with");
+  EXPECT_ERROR(load_with("head/bias", {}), R"(no tensor "head/bias"; stored_as can say which holds "head/bias", of: ")");
+  EXPECT_ERROR(load_with("bias", {"float16.linear.bias"}), R"("bias", which is not among the graph's variables)");
+  EXPECT_ERROR(load_with("head/bias", {"float16.linear.bias", true}), "F32[2], not a matrix");
+  EXPECT_ERROR(load_with("head/bias", {"counts"}), "is I64[2], but F32, F64, F16 or BF16 is needed");
+  EXPECT_ERROR(load_with("head/bias", {"huge"}), "holds 1e+39, which is too large for float32");
+  EXPECT_ERROR(load_with("head/weights", {"float16.linear.weight"}),
+               R"(is F16[2, 3], but F16[3, 2] is needed; in stored_as, give "head/weights" {.transposed = true})");
+  EXPECT_EQ(all_weights(model.runtime, model.graph), before);
+}
+
+TEST_F(Checkpoint, WidensEveryFloat16ExactlyWhileTransposing) {
+  constexpr int kSignsAndExponents = 64;
+  constexpr int kFractions = 1024;
+  std::vector<uint16_t> halves(size_t{kSignsAndExponents} * kFractions);
+  std::iota(halves.begin(), halves.end(), 0);
+  io::write_safetensors("f", {.tensors = {{"w", {{"F16", {kSignsAndExponents, kFractions}}, std::as_bytes(std::span(halves))}}}});
+  Graph graph;
+  const Parameter w = graph.parameter("w", {kFractions, kSignsAndExponents}, init::zeros());
+  Runtime runtime(graph);
+  io::load_checkpoint(runtime, "f", {.weights_only = true, .stored_as = {{"w", {.transposed = true}}}});
+  const Floats values = runtime.read(w).values;
+  for (int i = 0; i < std::ssize(values); ++i) {
+    const int fraction = i / kSignsAndExponents;
+    const int exponent = i % 32;
+    float expected = std::ldexp(static_cast<float>(fraction + (exponent > 0 ? 1024 : 0)), std::max(exponent, 1) - 25);
+    if (exponent == 31) expected = fraction == 0 ? kInf : kNan;
+    ASSERT_TRUE(std::isnan(expected) ? std::isnan(values[i]) : std::abs(values[i]) == expected) << i;
+    ASSERT_EQ(std::signbit(values[i]), i % kSignsAndExponents >= 32) << i;
+  }
+}
+
+TEST_F(Checkpoint, WhoseVersionIsDamagedIsNotTakenForAnotherProgramsFile) {
+  io::save_checkpoint(TwoParameters(1).runtime, "f");
+  std::string bytes = read_file("f");
+  bytes[bytes.find("lacuna.format_version")] = 'x';
+  write_file("f", bytes);
+  TwoParameters target(7);
+  EXPECT_ERROR(io::load_checkpoint(target.runtime, "f", {.weights_only = true}), "corrupted");
 }
 
 TEST_F(Checkpoint, ResumesWithTheSavedSeedAndFineTunesWithoutItsState) {
