@@ -19,7 +19,8 @@ class Divider {
  public:
   explicit Divider(int64_t divisor) : reciprocal_((uint64_t{1} << 63) / std::max<int64_t>(1, divisor) + 1) {}
   int64_t operator()(uint64_t number) const {
-    return static_cast<int64_t>(static_cast<__uint128_t>(reciprocal_) * (2 * number) >> 64);
+    const uint64_t doubled = 2 * number;
+    return static_cast<int64_t>(static_cast<__uint128_t>(reciprocal_) * doubled >> 64);
   }
 
  private:
@@ -77,7 +78,8 @@ template <class Source>
 void sum_segments(const Source& source, int64_t width, float* out) {
   const auto full = static_cast<int64_t>(hn::Lanes(Full()));
   const auto quad = static_cast<int64_t>(hn::Lanes(Quad()));
-  for (int64_t column = 0; column < width;) {
+  int64_t column = 0;
+  while (column < width) {
     const int64_t left = width - column;
     const auto sum = [&](auto vectors, auto d) HWY_ATTR {
       sum_columns<decltype(vectors)::value>(d, source, width, column, out);
