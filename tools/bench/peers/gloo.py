@@ -5,8 +5,9 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from models import WORKLOADS
 from torch import distributed
+
+from models import WORKLOADS
 
 ROUNDS = 9
 

@@ -1,6 +1,7 @@
 """The workloads in TensorFlow's graph mode, which has a fused sparse Adagrad and the least overhead for a call."""
 
 import tensorflow.compat.v1 as tf
+
 from models import HIDDEN, INITIAL_ACCUMULATOR, LEARNING_RATE, Batch, Trainer, Workload
 
 

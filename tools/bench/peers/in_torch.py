@@ -1,8 +1,9 @@
 """The workloads in PyTorch, with sparse gradients and its pooled lookup."""
 
 import torch
-from models import HIDDEN, INITIAL_ACCUMULATOR, LEARNING_RATE, NUMBERS, Batch, Trainer, Workload
 from torch.nn import functional
+
+from models import HIDDEN, INITIAL_ACCUMULATOR, LEARNING_RATE, NUMBERS, Batch, Trainer, Workload
 
 
 def trainer(workload: Workload, batches: list[Batch], threads: int) -> Trainer:

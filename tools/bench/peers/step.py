@@ -6,6 +6,7 @@ import json
 from time import perf_counter
 
 import numpy as np
+
 from models import WORKLOADS
 
 BATCHES = 64
