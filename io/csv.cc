@@ -83,7 +83,7 @@ CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor) :
     widest_title = std::max(widest_title, row->filled());
     row = top_row(top, row->end, row->line + 1, has_header);
   }
-  if (!row || !is_start(*row) || (widest_title > 1 && row->filled() <= widest_title)) {
+  if (!row || !is_start(*row) || (has_header && row->filled() <= widest_title)) {
     row = first;
     title_lines = 0;
   }

@@ -52,6 +52,7 @@ TEST_F(Resume, ASignalSavesAndStopsInTheTrialOrAfterIt) {
   EXPECT_THAT(interrupt(train + " --out model --report report", "trial epoch 1:", SIGINT),
               testing::ContainsRegex("stopped by SIGINT after step [0-9]+ of the trial"));
   EXPECT_EQ(nlohmann::json::parse(read_file("report"))["status"], "failed");
+  EXPECT_THAT(succeed("predict model train.csv").err, HasSubstr("has not finished"));
   EXPECT_THAT(interrupt(train + " --resume model --out model", "on every row", SIGTERM),
               HasSubstr("to go on, add --resume model"));
   succeed("train train.csv --resume model --out model");

@@ -8,6 +8,7 @@
 
 #include "io/schema_file.h"
 #include "io/text.h"
+#include "tools/cli/console.h"
 
 namespace lacuna::cli {
 namespace {
@@ -16,6 +17,8 @@ constexpr const char* kModelKey = "lacuna.model";
 constexpr const char* kDimKey = "lacuna.dim";
 constexpr const char* kScaleKey = "lacuna.scale";
 constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
+constexpr const char* kEpochsKey = "lacuna.training.epochs";
+constexpr const char* kEpochsDoneKey = "lacuna.training.epochs_done";
 constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 
 /// Calls `visit(key, number)` on each.
@@ -27,8 +30,8 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.initial_bias", recipe.model.initial_bias);
   visit("lacuna.seed", recipe.seed);
   visit("lacuna.training.rows", position.rows);
-  visit("lacuna.training.epochs", position.epochs);
-  visit("lacuna.training.epochs_done", position.epochs_done);
+  visit(kEpochsKey, position.epochs);
+  visit(kEpochsDoneKey, position.epochs_done);
   visit("lacuna.training.batches_done", position.batches_done);
   visit("lacuna.training.best_epoch", position.best_epoch);
   visit("lacuna.training.best_loss", position.best_loss);
@@ -87,6 +90,15 @@ void ModelFile::read_training(Recipe& recipe, Position& position) const {
 
 void ModelFile::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const {
   io::load_variables(runtime, archive, options, io::growth_between(schema, grown, archive));
+}
+
+LoadedModel::LoadedModel(const std::string& path) : file(path) {
+  file.load(runtime, file.schema, {.weights_only = true});
+  if (!file.archive.has_field(kEpochsKey)) return;
+  const int64_t epochs = file.archive.count_field(kEpochsKey);
+  if (epochs == 0 || file.archive.count_field(kEpochsDoneKey) < epochs)
+    print_progress(
+        fmt::format("note: {} is from a run that has not finished; `lacuna train --resume` goes on with it", path));
 }
 
 }  // namespace lacuna::cli

@@ -29,9 +29,8 @@ class ModelFile {
 
 /// Ready to predict with.
 struct LoadedModel {
-  explicit LoadedModel(const std::string& path) : file(path) {
-    file.load(runtime, file.schema, {.weights_only = true});
-  }
+  /// It says so if the run that saved it had not finished.
+  explicit LoadedModel(const std::string& path);
 
   ModelFile file;
   Model model{file.spec, file.schema};
