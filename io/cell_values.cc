@@ -36,11 +36,11 @@ bool looks_real(std::string_view text) {
   return holds(kDigits, text[mark - 1]) && holds(kDigits, text[mark + 1]) && std::ranges::none_of(text, is_foreign);
 }
 
-/// True for 1,234 but not for 1,23 or 0,123 or 1234,567.
+/// True for 1,234 and 1.234, but not for 1,23 or 0,123 or 1234,567.
 bool may_group_thousands(std::string_view text) {
   const std::string_view digits = without_sign(text);
-  const size_t comma = digits.find(',');
-  return comma >= 1 && comma <= 3 && digits.size() == comma + 4 && digits[0] != '0';
+  const size_t mark = digits.find_first_of(",.");
+  return mark >= 1 && mark <= 3 && digits.size() == mark + 4 && digits[0] != '0';
 }
 
 }  // namespace
@@ -85,10 +85,10 @@ float NumberReader::read(const Cell& cell, std::string_view advice) {
   if (!number && !cell.text.empty() && !is_missing(cell.text))
     cell.fail(fmt::format("is not a plain number such as -1234.5{}", advice));
   if (!number) return std::numeric_limits<float>::quiet_NaN();
-  if (point_.line == 0 && holds(cell.text, '.')) point_ = {std::string(cell.text), cell.line};
-  if (holds(cell.text, ',')) {
-    if (comma_.line == 0) comma_ = {std::string(cell.text), cell.line};
-    comma_is_decimal_ = comma_is_decimal_ || !may_group_thousands(cell.text);
+  if (const size_t mark = cell.text.find_first_of(".,"); mark != kNowhere) {
+    Sighting& first = cell.text[mark] == '.' ? point_ : comma_;
+    if (first.line == 0) first = {std::string(cell.text), cell.line};
+    mark_is_decimal_ = mark_is_decimal_ || !may_group_thousands(cell.text);
   }
   return to_float(*number);
 }
@@ -96,18 +96,21 @@ float NumberReader::read(const Cell& cell, std::string_view advice) {
 void NumberReader::append(const NumberReader& later) {
   if (point_.line == 0) point_ = later.point_;
   if (comma_.line == 0) comma_ = later.comma_;
-  comma_is_decimal_ = comma_is_decimal_ || later.comma_is_decimal_;
+  mark_is_decimal_ = mark_is_decimal_ || later.mark_is_decimal_;
 }
 
 std::optional<std::string> NumberReader::finish(const std::string& path, const std::string& column,
                                                 char delimiter) const {
+  if (comma_.line == 0 && point_.line != 0 && delimiter == ';' && !mark_is_decimal_)
+    return fmt::format("{}:{}: column {}: took the point in {} for a decimal mark, and not for a thousands separator",
+                       path, point_.line, quote(column), quote(point_.text));
   if (comma_.line == 0) return std::nullopt;
   const TextBlock file{path};
   const Cell comma{file, comma_.line, column, comma_.text};
   if (point_.line != 0)
     comma.fail(fmt::format("has a comma, but {} has a point; use one decimal mark and no thousands separators",
                            quote(point_.text)));
-  if (comma_is_decimal_) return std::nullopt;
+  if (mark_is_decimal_) return std::nullopt;
   // Semicolons are what spreadsheets write where the comma is the decimal mark.
   if (delimiter != ';')
     comma.fail("may have a decimal comma or a thousands separator; write it with a point, or without the separator");

@@ -63,7 +63,7 @@ class NumberReader {
   };
   Sighting point_;
   Sighting comma_;
-  bool comma_is_decimal_ = false;
+  bool mark_is_decimal_ = false;
 };
 
 }  // namespace lacuna::io

@@ -20,6 +20,11 @@ constexpr int kMostTitleLines = 10;
 
 bool is_blank(std::string_view line) { return line.find_first_not_of(' ') == std::string_view::npos; }
 
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return text;
+}
+
 /// Whichever the row that starts `text` uses most, or 0. A row of numbers may have one more comma, as decimal marks.
 char likeliest_delimiter(std::string_view text, bool is_header) {
   std::array<size_t, 256> uses{};
@@ -35,6 +40,7 @@ char likeliest_delimiter(std::string_view text, bool is_header) {
   for (const char candidate : {';', '\t'}) {
     if (uses[candidate] > 0 && uses[candidate] + (is_header ? 0 : 1) >= uses[delimiter]) delimiter = candidate;
   }
+  if (!is_header && uses['\t'] > 0) return '\t';
   return uses[delimiter] > 0 ? delimiter : '\0';
 }
 
@@ -55,7 +61,8 @@ struct TopRow {
 std::optional<TopRow> top_row(const TextBlock& top, size_t begin, int64_t line, bool is_header) {
   for (std::string_view rest = std::string_view(top.text).substr(begin); !rest.empty(); ++line) {
     const std::string_view from_here = rest;
-    if (take_line(rest).find_first_not_of(" ,;\t\"") == std::string_view::npos) continue;
+    // Without a header, a row of empty cells may be the first of the data.
+    if (take_line(rest).find_first_not_of(is_header ? " ,;\t\"" : " ") == std::string_view::npos) continue;
     const char delimiter = likeliest_delimiter(from_here, is_header);
     const TextBlock block{top.path, std::string(from_here), line};
     CsvRows rows(block, delimiter == 0 ? ',' : delimiter);
@@ -75,7 +82,7 @@ CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor) :
   if (!first)
     throw Error(path + (has_header ? ": the file is empty; it needs a header line that names the columns"
                                    : ": the file is empty"));
-  // A title is narrower than what it stands over. Without a header, only a line of one cell is taken for one.
+  // A title is narrower than what it stands over. Without a header, it is a line of one cell over three or more.
   const auto is_start = [&](const TopRow& row) { return has_header ? row.has_column(*anchor) : row.delimiter != 0; };
   std::optional<TopRow> row = first;
   int64_t widest_title = 0;
@@ -83,7 +90,7 @@ CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor) :
     widest_title = std::max(widest_title, row->filled());
     row = top_row(top, row->end, row->line + 1, has_header);
   }
-  if (!row || !is_start(*row) || (has_header && row->filled() <= widest_title)) {
+  if (!row || !is_start(*row) || (has_header ? row->filled() <= widest_title : row->cells.size() <= 2)) {
     row = first;
     title_lines = 0;
   }
@@ -94,6 +101,7 @@ CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor) :
   for (size_t i = 0; i < names.size(); ++i) {
     if (!has_header) names[i] = std::to_string(i + 1);
     if (names[i].empty()) continue;
+    folded_positions.emplace(lower_case(names[i]), i);
     const auto [earlier, is_new] = positions.emplace(names[i], i);
     if (!is_new)
       fail(fmt::format("columns {} and {} are both named {} ({})", earlier->second + 1, i + 1, quote(names[i]),
@@ -103,9 +111,8 @@ CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor) :
 
 size_t CsvHead::column(const std::string& name) const {
   if (const auto found = positions.find(name); found != positions.end()) return found->second;
-  const auto is_alike = [&](const std::string& other) { return !name.empty() && is_one_of(other, {name}); };
-  const int64_t alike = std::ranges::count_if(names, is_alike);
-  if (alike == 1) return std::ranges::find_if(names, is_alike) - names.begin();
+  const size_t alike = has_header ? folded_positions.count(lower_case(name)) : 0;
+  if (alike == 1) return folded_positions.find(lower_case(name))->second;
   if (alike > 1) fail(fmt::format("{} columns differ from {} in letter case alone", alike, quote(name)));
   if (!has_header)
     fail(fmt::format("there is no column {}; without a header, they are named 1 to {}", quote(name), names.size()));
@@ -158,7 +165,7 @@ void CsvRows::check_row() const {
                                                                 : "an empty cell still needs its delimiter"));
   }
   if (head_->has_header && cells_.size() > 1 && std::ranges::equal(cells_, head_->names))
-    block_.fail(row_line_, "the header appears again; remove it from here");
+    block_.fail(row_line_, "the header appears again; remove it from here or, if the file has none, use --no-header");
 }
 
 void CsvRows::add_cell(std::string_view text) {

@@ -35,6 +35,7 @@ struct CsvHead {
   /// They may be empty; the others are distinct.
   std::vector<std::string> names;
   std::map<std::string, size_t> positions;
+  std::multimap<std::string, size_t> folded_positions;
   /// Of the header, or of the first row.
   int64_t line = 0;
   int64_t title_lines = 0;

@@ -20,6 +20,7 @@ struct DatasetAccess;
 
 namespace lacuna::io {
 
+/// CSV is any delimited text: commas, tabs or semicolons.
 enum class Format { CSV, LIBSVM, LIBFFM };
 enum class Task { BINARY, REGRESSION };
 
@@ -30,7 +31,7 @@ struct SchemaOptions {
   /// The column to predict. LIBSVM and libffm need none.
   std::string label{};
   Task task = Task::BINARY;
-  /// The label of class 1. By default 1, true or yes; or, of two other texts, the rarer.
+  /// The label of class 1. By default true or yes, the larger of two numbers, or else the rarer text.
   std::optional<std::string> positive{};
   /// A column of example weights.
   std::string weight{};
@@ -62,6 +63,8 @@ struct SchemaOptions {
 class Schema {
  public:
   Task task() const;
+  /// The text of class 1.
+  const std::string& positive_label() const;
   int64_t table_rows() const;
   /// One for each single-valued column and each pair.
   int64_t ids_per_example() const;
@@ -135,7 +138,9 @@ struct EpochOptions {
   int64_t batch_size = 256;
   /// These two decide the order.
   uint64_t seed = 0;
-  int64_t number = 0;
+  int64_t epoch = 0;
+  /// Starts after this many batches: with the epoch, it is the position that a run goes on from.
+  int64_t first_batch = 0;
   /// False goes through the rows in order.
   bool shuffle = true;
   /// If set, the rows for which it is false are left out.

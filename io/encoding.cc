@@ -23,7 +23,8 @@ std::vector<int32_t> keep_common(CountedValues& met, int64_t min_count, Vocabula
     kept = std::move(met.texts);
   } else {
     for (int32_t code = 0; code < met.texts.size(); ++code)
-      numbers.push_back(min_count == 1 || met.counts[code] >= min_count ? kept.add(met.texts[code]) : kept.find(met.texts[code]));
+      numbers.push_back(min_count == 1 || met.counts[code] >= min_count ? kept.add(met.texts[code])
+                                                                        : kept.find(met.texts[code]));
   }
   met = {};
   return numbers;
@@ -80,7 +81,8 @@ class Encoder {
         const int64_t row = first + static_cast<int64_t>(random.bits(i) % ((i + 1) * rows_.count / sampled - first));
         if (const auto number = std::bit_cast<float>(cell(row, column)); !std::isnan(number)) numbers.push_back(number);
       }
-      growing_->columns[column].has_missing_row = std::ssize(numbers) < sampled;
+      // A row that was not sampled may be missing too.
+      growing_->columns[column].has_missing_row = std::ssize(numbers) < rows_.count;
       const int64_t present = std::ssize(numbers) * rows_.count / sampled;
       fit_edges(std::move(numbers), present, growing_->columns[column]);
     });

@@ -30,10 +30,12 @@ Epoch::Epoch(int64_t rows, EpochOptions options) : row_count_(rows), options_(st
   options_.batch_size = std::min(options_.batch_size, std::max<int64_t>(rows, 1));
   blocks_.resize(detail::ceil_div(rows, kRowsInBlock));
   std::iota(blocks_.begin(), blocks_.end(), 0);
-  if (options_.shuffle) shuffle_numbers(blocks_, {options_.seed, "blocks", options_.number});
+  if (options_.shuffle) shuffle_numbers(blocks_, {options_.seed, "blocks", options_.epoch});
   // A batch never spans two windows, so a window holds several.
   windows_ = detail::ceil_div(std::ssize(blocks_),
                               std::max(kBlocksInWindow, 8 * detail::ceil_div(options_.batch_size, kRowsInBlock)));
+  for (int64_t batch = 0; batch < options_.first_batch && next(); ++batch) {
+  }
 }
 
 void Epoch::fill_window() {
@@ -44,8 +46,7 @@ void Epoch::fill_window() {
       if (!options_.keep || options_.keep(row)) window_.push_back(row);
     }
   }
-  if (options_.shuffle)
-    shuffle_numbers(window_, {options_.seed + detail::mix(windows_done_), "epoch", options_.number});
+  if (options_.shuffle) shuffle_numbers(window_, {options_.seed + detail::mix(windows_done_), "epoch", options_.epoch});
   ++windows_done_;
   batches_done_ = 0;
 }

@@ -15,20 +15,19 @@ constexpr std::string_view kTwoClasses = "a label has two classes, unless you us
 
 /// -1, 0 or 1, for the usual spellings.
 std::optional<double> usual_value(std::string_view text) {
-  if (is_one_of(text, {"true", "yes"})) return 1;
-  if (is_one_of(text, {"false", "no"})) return 0;
+  if (is_one_of(text, {"true", "yes", "t", "y"})) return 1;
+  if (is_one_of(text, {"false", "no", "f", "n"})) return 0;
   const std::optional<double> number = to_number(text);
   return number == -1.0 || number == 0.0 || number == 1.0 ? number : std::nullopt;
 }
 
-/// Letter case, a closing full stop and the spelling of a number make no difference.
+}  // namespace
+
 bool is_same_class(std::string_view a, std::string_view b) {
   for (std::string_view* text : {&a, &b}) text->remove_suffix(text->ends_with('.') ? 1 : 0);
   return is_one_of(a, {b}) || (usual_value(a) && usual_value(a) == usual_value(b)) ||
          (to_number(a) && to_number(a) == to_number(b));
 }
-
-}  // namespace
 
 int32_t LabelTexts::add(const Cell& cell) {
   constexpr int32_t kMostSpellings = 64;
@@ -72,7 +71,8 @@ Classes LabelTexts::find_classes(const std::optional<std::string>& positive) con
   }
   if (const auto first = to_number(both[0]), other = to_number(both[1]); first && other)
     return with_positive(*first > *other);
-  if (usual_value(both[0]) && usual_value(both[1])) return with_positive(usual_value(both[0]) > usual_value(both[1]));
+  if (usual_value(both[0]) || usual_value(both[1]))
+    return with_positive(usual_value(both[0]).value_or(0.5) > usual_value(both[1]).value_or(0.5));
   return with_positive(counts[0] != counts[1] ? counts[0] < counts[1] : both[0] > both[1]);
 }
 

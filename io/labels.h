@@ -11,6 +11,9 @@
 
 namespace lacuna::io {
 
+/// Letter case, a closing full stop and the spelling of a number make no difference.
+bool is_same_class(std::string_view a, std::string_view b);
+
 /// As they were first spelled in training.
 struct Classes {
   std::string positive = "1";

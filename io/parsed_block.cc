@@ -45,7 +45,14 @@ class BlockParser {
   void parse_sparse() {
     for (SparseRows rows(block_.text, schema_.format); rows.next();) {
       for (const auto& [index, value] : rows.features()) add_entry(0, index, value);
-      end_row(rows.line(), rows.label());
+      const std::string_view label = rows.label();
+      if (!layout_.has_labels && !label.empty() && !to_number(label) &&
+          !is_same_class(label, schema_.classes.positive) && !is_same_class(label, schema_.classes.negative))
+        block_.text.fail(
+            rows.line(),
+            quote(label) + " is neither a label nor a feature; the model was trained on lines of index:value");
+      block_.has_unlabelled_rows = block_.has_unlabelled_rows || label.empty();
+      end_row(rows.line(), label);
     }
   }
 
@@ -130,6 +137,7 @@ void ParsedBlock::parse(const FileLayout& layout) {
   keys.resize(layout.schema.columns.size());
   std::ranges::for_each(keys, clear);
   numbers.assign(keys.size() + 2, {});
+  has_unlabelled_rows = false;
   try {
     BlockParser parser(*this, layout);
     layout.head ? parser.parse_csv() : parser.parse_sparse();

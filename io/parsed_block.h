@@ -48,6 +48,8 @@ struct ParsedBlock {
   /// It owns the text of quoted cells.
   std::optional<CsvRows> csv;
 
+  /// Of LIBSVM or libffm. A row with no features would then be a blank line.
+  bool has_unlabelled_rows = false;
   std::vector<int64_t> lines;
   std::vector<int32_t> ids;
   std::vector<detail::StoredRows::BagEntry> entries;

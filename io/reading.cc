@@ -23,6 +23,10 @@ struct FileTally {
   void add(const ParsedBlock& block) {
     numbers.resize(block.numbers.size());
     for (size_t i = 0; i < numbers.size(); ++i) numbers[i].append(block.numbers[i]);
+    for (const int64_t line : block.lines) {
+      if (block.has_unlabelled_rows && gap == 0 && last_line > 0 && line > last_line + 1) gap = last_line + 1;
+      last_line = line;
+    }
     if (!block.csv) return;
     empty_rows += block.csv->empty_rows;
     if (suspect_quote == 0) suspect_quote = block.csv->first_suspect_quote;
@@ -36,6 +40,7 @@ struct FileTally {
   /// The lines of the first empty row with a row after it, and of the first that has none yet.
   int64_t gap = 0;
   int64_t open_gap = 0;
+  int64_t last_line = 0;
 };
 
 class FileReader {
@@ -46,6 +51,7 @@ class FileReader {
       : schema_(*schema),
         growing_(growing),
         has_labels_(has_labels),
+        files_left_(paths.size()),
         name_(paths.size() == 1 ? paths[0] : fmt::format("{} and {} more", paths[0], paths.size() - 1)) {
     rows->schema = std::move(schema);
     rows->width = schema_.ids_per_example();
@@ -102,6 +108,7 @@ class FileReader {
       throw Error(name_ + ": every row's weight is 0");
     if (new_options != nullptr) note_late_numbers();
     encode_rows(*rows, codes_, growing_, new_options != nullptr, name_);
+    note_doubtful_header(new_options != nullptr);
   }
 
   const std::shared_ptr<detail::StoredRows> rows = std::make_shared<detail::StoredRows>();
@@ -145,11 +152,12 @@ class FileReader {
     if (std::ssize(schema_.columns) > schema_.single_columns() + 1) codes_.entry_columns.append(block.entry_columns);
   }
 
-  void finish_file(const FileLayout& layout, const TextBlock& file, const FileTally& tally) const {
+  void finish_file(const FileLayout& layout, const TextBlock& file, const FileTally& tally) {
     std::vector<std::string>& notes = rows->notes;
     // Whichever was meant, a wrong guess would pair every later prediction with the wrong row.
-    if (!has_labels_ && tally.gap > 0)
-      file.fail(tally.gap,
+    const int64_t gap = tally.gap == 0 && --files_left_ > 0 ? tally.open_gap : tally.gap;
+    if (!has_labels_ && gap > 0)
+      file.fail(gap,
                 "an empty row, which may be a gap or a row of missing values; remove it, or add a column that is never "
                 "empty");
     if (layout.head && layout.head->title_lines > 0)
@@ -169,6 +177,20 @@ class FileReader {
     }
   }
 
+  void note_doubtful_header(bool is_new) const {
+    const auto is_all_unseen = [&](int64_t row) {
+      return std::ranges::count(rows->ids.values.subspan(row * rows->width, rows->width), kUnseen) == rows->width;
+    };
+    const bool is_named_as_a_class = is_same_class(schema_.label, schema_.classes.positive) ||
+                                     is_same_class(schema_.label, schema_.classes.negative);
+    if (is_new && schema_.unnamed_columns == 0 && schema_.task == Task::BINARY && to_number(schema_.label) &&
+        is_named_as_a_class)
+      rows->notes.push_back(name_ +
+                            ": the label column's name is also a label; if the first line is a row, use --no-header");
+    if (!is_new && schema_.unnamed_columns > 0 && rows->count > 1 && is_all_unseen(0) && !is_all_unseen(1))
+      rows->notes.push_back(name_ + ": the first line was read as a row, as in training, but looks like a header");
+  }
+
   /// A column's kind is guessed from the first rows, and may look otherwise once all have been seen.
   void note_late_numbers() const {
     for (size_t column = 0; column < schema_.columns.size(); ++column) {
@@ -186,6 +208,7 @@ class FileReader {
   const detail::SchemaData& schema_;
   detail::SchemaData* growing_;
   bool has_labels_;
+  size_t files_left_;
   std::string name_;
   Codes codes_;
   int64_t entries_ = 0;
@@ -202,7 +225,7 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   require_paths(paths);
   check_schema_options(options);
   TextSource first(paths[0]);
-  const Format format = options.format ? *options.format : guess_format(first.peek(0));
+  const Format format = options.format ? *options.format : options.header ? guess_format(first.peek(0)) : Format::CSV;
   std::optional<CsvHead> head;
   std::vector<std::string> notes;
   if (format == Format::CSV) {

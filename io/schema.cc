@@ -65,6 +65,7 @@ Schema::Schema(std::shared_ptr<const detail::SchemaData> data)
     : data_(std::move(data)), first_rows_(data_->first_rows()) {}
 
 Task Schema::task() const { return data_->task; }
+const std::string& Schema::positive_label() const { return data_->classes.positive; }
 int64_t Schema::table_rows() const { return first_rows_.back(); }
 int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
 bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
@@ -93,12 +94,16 @@ std::string Schema::describe() const {
                          : fmt::format("label        {} is positive, {} negative", quote(data_->classes.positive),
                                        quote(data_->classes.negative)));
   if (!data_->weight.empty()) lines.emplace_back(quote(data_->weight), "weight");
-  for (const ColumnFeature& column : data_->columns)
+  constexpr size_t kMostShown = 200;
+  const std::span shown = std::span(data_->columns).first(std::min(kMostShown, data_->columns.size()));
+  for (const ColumnFeature& column : shown)
     lines.emplace_back(quote(column.name), describe_column(column, data_->hash_rows > 0));
   size_t width = 0;
   for (const auto& line : lines) width = std::max(width, line.first.size());
   std::string text;
   for (const auto& [name, kind] : lines) text += fmt::format("  {:{}}  {}\n", name, width, kind);
+  if (shown.size() < data_->columns.size())
+    text += fmt::format("  and {} more\n", data_->columns.size() - shown.size());
   if (!data_->crosses.empty())
     text += fmt::format("  and {} of columns\n", counted(std::ssize(data_->crosses), "pair"));
   return text;

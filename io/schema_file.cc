@@ -137,18 +137,18 @@ bool extends(const Vocabulary& grown, const Vocabulary& saved) {
 
 }  // namespace
 
-void store_schema(const Schema& stored, SafetensorsContents& contents) {
-  const detail::SchemaData& schema = *detail::DatasetAccess::data(stored);
-  contents.metadata[kColumnCountKey] = std::to_string(schema.columns.size());
-  contents.metadata[kCrossCountKey] = std::to_string(schema.crosses.size());
-  contents.metadata["lacuna.task"] = kTaskNames[static_cast<size_t>(schema.task)];
-  contents.metadata["lacuna.text_format"] = kFormatNames[static_cast<size_t>(schema.format)];
-  contents.metadata["lacuna.multi_separator"] = std::to_string(static_cast<unsigned char>(schema.multi_separator));
-  for (const auto& [name, text] : optional_texts(schema))
+void store_schema(const Schema& schema, SafetensorsContents& contents) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  contents.metadata[kColumnCountKey] = std::to_string(data.columns.size());
+  contents.metadata[kCrossCountKey] = std::to_string(data.crosses.size());
+  contents.metadata["lacuna.task"] = kTaskNames[static_cast<size_t>(data.task)];
+  contents.metadata["lacuna.text_format"] = kFormatNames[static_cast<size_t>(data.format)];
+  contents.metadata["lacuna.multi_separator"] = std::to_string(static_cast<unsigned char>(data.multi_separator));
+  for (const auto& [name, text] : optional_texts(data))
     contents.tensors[reserved_tensor_name(name)] = text_tensor(*text);
-  for (const auto& [key, count] : optional_counts(schema)) contents.metadata[key] = std::to_string(*count);
-  for (int64_t i = 0; i < std::ssize(schema.columns); ++i) store_column(schema.columns[i], {"columns", i}, contents);
-  for (int64_t i = 0; i < std::ssize(schema.crosses); ++i) store_cross(schema.crosses[i], {"crosses", i}, contents);
+  for (const auto& [key, count] : optional_counts(data)) contents.metadata[key] = std::to_string(*count);
+  for (int64_t i = 0; i < std::ssize(data.columns); ++i) store_column(data.columns[i], {"columns", i}, contents);
+  for (int64_t i = 0; i < std::ssize(data.crosses); ++i) store_cross(data.crosses[i], {"crosses", i}, contents);
 }
 
 Schema load_schema(const Archive& archive) {
@@ -176,7 +176,8 @@ Schema load_schema(const Archive& archive) {
     archive.fail("the file is corrupted: its columns make no schema");
   for (int64_t i = 0, count = archive.count_field(kCrossCountKey); i < count; ++i)
     schema->crosses.push_back(load_cross(archive, {"crosses", i}, *schema));
-  if (schema->first_rows().back() > kMaxTableRows || schema->min_count < 1) archive.fail("the file is corrupted: its schema has an impossible size");
+  if (schema->first_rows().back() > kMaxTableRows || schema->min_count < 1)
+    archive.fail("the file is corrupted: its schema has an impossible size");
   return detail::DatasetAccess::schema(schema);
 }
 

@@ -59,6 +59,14 @@ TEST_F(Resume, ASignalSavesAndStopsInTheTrialOrAfterIt) {
   EXPECT_TRUE(read_file("model") == read_file("whole"));
 }
 
+TEST_F(Resume, ASignalLeavesAnotherModelInPlace) {
+  write_file("model", "previous");
+  EXPECT_THAT(interrupt("train train.csv --label clicked --epochs 100000 --out model", "epoch 1:", SIGINT),
+              HasSubstr("--resume model.unfinished"));
+  EXPECT_EQ(read_file("model"), "previous");
+  EXPECT_EQ(predictions("model.unfinished", "train.csv").size(), 1500);
+}
+
 TEST_F(Resume, AKillLeavesAWholeCheckpoint) {
   const std::string train = "train train.csv --label clicked --batch-size 50 --epochs 100";
   succeed(train + " --out whole");

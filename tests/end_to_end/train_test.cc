@@ -63,6 +63,12 @@ TEST_F(Train, ReportsTheScoresOfTheModelThatItSaves) {
   EXPECT_NEAR(report["test"]["log_loss"], loss / 1000, 1e-5);
 }
 
+TEST_F(Train, EveryFileAfterTheTestFlagIsATestFile) {
+  Json report = report_of("train train.csv test.csv --label clicked --epochs 1 --test test.csv train.csv train.csv");
+  EXPECT_EQ(report["train"]["examples"], 3000);
+  EXPECT_EQ(report["test"]["examples"], 5000);
+}
+
 TEST_F(Train, EveryOptimizerLearnsAtItsDefaultRate) {
   for (const std::string name :
        {"sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"}) {
@@ -220,6 +226,7 @@ TEST_F(Train, BadUsageExitsWithTwoAndTouchesNothing) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"--out link", "--out link would overwrite DATA"},
       {"--test test.csv --report ./test.csv", "would overwrite --test"},
+      {"--out test.csv", "looks like a data file"},
       {"--out new --report ./new", "would overwrite --out"},
       {"--out ''", "--out is empty"},
       {"--graph g.pdf", ".svg, .png or .dot"},

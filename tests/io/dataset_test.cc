@@ -77,6 +77,8 @@ TEST_F(Datasets, ReadDecimalCommasWhereTheyCanMeanNothingElse) {
 }
 
 TEST_F(Datasets, TakeAnyTwoLabels) {
+  for (const char* cells : {"N,\nY,\nY,", "f,\nt,\nt,", "never,\nyes,\nyes,"})
+    EXPECT_THAT(all_of(dataset_of(std::string("y,x\n") + cells)).labels, ElementsAre(0, 1, 1)) << cells;
   for (const char* cells : {"1,\n0,\n0,", "+1,\n-1,\n-1.0,", "TRUE,\nFalse,\nfalse,", "Yes,\nno,\n0,", "2,\n1,\n1,",
                             "spam,\nham,\nHam.,"}) {
     EXPECT_THAT(all_of(dataset_of(std::string("y,x\n") + cells)).labels, ElementsAre(1, 0, 0)) << cells;
@@ -135,6 +137,25 @@ TEST_F(Datasets, WithoutAHeaderAFileMayLackTheLabel) {
   EXPECT_THAT(all_of(read_like(data, "q,u\n")).ids, ElementsAre(1, 2));
   EXPECT_THAT(all_of(read_like(data, "q,?,u\n")).ids, ElementsAre(1, 2));
   EXPECT_ERROR(read_like(data, "q,u\n", {}), "u.csv:1: the row has 2 cells, but the training file's had 3");
+}
+
+TEST_F(Datasets, NeverLoseOrShiftARowToPredictOn) {
+  const io::Dataset named = dataset_of("y,a,b\n1,p,u\n0,q,v\n");
+  write_file("ends_empty", "a,b\np,u\n,\n");
+  EXPECT_ERROR(io::Dataset({"ends_empty", "ends_empty"}, named.schema(), {.labels = false}),
+               "ends_empty:3: an empty row");
+  const io::Dataset unnamed = dataset_of("1,p,u\n0,q,v\n", {.label = "1", .header = false});
+  EXPECT_ERROR(read_like(unnamed, ",\np,u\n"), "u.csv:1: an empty row");
+  EXPECT_THAT(read_like(unnamed, "a,b\np,u\n").notes(), testing::Contains(HasSubstr("looks like a header")));
+  const io::Dataset sparse = dataset_of("1 1:1\n0 2:1\n");
+  EXPECT_ERROR(read_like(sparse, "1:1\n\n2:1\n"), "u.csv:2: an empty row");
+  EXPECT_ERROR(read_like(sparse, "a,b\n1,2\n"), "\"a,b\" is neither a label nor a feature");
+}
+
+TEST_F(Datasets, NoteWhatMayHaveBeenMeantOtherwise) {
+  EXPECT_THAT(dataset_of("0,0.52,1\n1,0.1,0\n0,0.3,1\n", {.label = "1"}).notes(),
+              ElementsAre(HasSubstr("use --no-header")));
+  EXPECT_THAT(dataset_of(with_labels({"950", "1.200"})).notes(), ElementsAre(HasSubstr("took the point in \"1.200\"")));
 }
 
 TEST_F(Datasets, AreTheSameFromSeveralFilesGzipAndAnyNumberOfThreads) {
@@ -212,7 +233,7 @@ TEST(Epoch, VisitsEachKeptRowOnceInEvenBatchesAndItsOwnOrder) {
   EXPECT_TRUE(std::ranges::adjacent_find(plain, std::greater_equal()) == plain.end() &&
               std::ranges::all_of(plain, keep));
   Ints shuffled = order({.batch_size = 5000, .keep = keep});
-  EXPECT_NE(order({.batch_size = 5000, .number = 1, .keep = keep}).front(), shuffled.front());
+  EXPECT_NE(order({.batch_size = 5000, .epoch = 1, .keep = keep}).front(), shuffled.front());
   // The first batch already draws on the whole file.
   EXPECT_NEAR(std::accumulate(shuffled.begin(), shuffled.begin() + 1000, 0.0) / 1000, kRows / 2.0, kRows / 10.0);
   std::sort(shuffled.begin(), shuffled.end());

@@ -88,7 +88,10 @@ TEST_F(Csv, CutsBlocksOnlyBetweenRowsAndKeepsCountOfLines) {
 }
 
 TEST_F(Csv, WithoutAHeaderNumbersTheColumnsAndSkipsOnlyATitleOfOneCell) {
-  EXPECT_EQ(text_rows("|a title\n1,5;2,5\n;x\n", std::nullopt), (TextRows{{"1", "2"}, {"1,5", "2,5"}, {"", "x"}}));
+  EXPECT_EQ(text_rows("|a title\n1,5;2,5;0,5\n;x;\n", std::nullopt),
+            (TextRows{{"1", "2", "3"}, {"1,5", "2,5", "0,5"}, {"", "x", ""}}));
+  EXPECT_EQ(text_rows("1\ta,b,c,d\n", std::nullopt)[0].size(), 2);
+  EXPECT_ERROR(text_rows("a\nb,c\n", std::nullopt), "the row has 2 cells");
   EXPECT_EQ(text_rows("7\t\t\n1\t2\t3\n", std::nullopt).size(), 3);
   EXPECT_EQ(text_rows("x\ny\n", std::nullopt).size(), 3);
 }

@@ -59,6 +59,9 @@ void Course::take_up(const ModelFile& file) {
   file.read_training(recipe_, position_);
   const bool has_new_rows = rows != position_.rows;
   if (has_new_rows) {
+    if (position_.is_trial() || position_.epochs_done < position_.epochs)
+      print_progress(fmt::format(
+          "warning: {} had not finished, and these are not its rows, so that run cannot be taken up", options_.resume));
     // A trial would need the saved weights twice over, so the new rows get as many epochs as the old ones.
     position_ = {.rows = rows,
                  .epochs = position_.is_trial() ? std::max<int64_t>(1, position_.best_epoch) : position_.epochs};
@@ -110,9 +113,14 @@ void Course::run() {
   defer_interrupts();
   if (position_.is_trial()) {
     run_trial();
+    if (position_.best_loss > 0.99 * labels_.constant_loss)
+      print_progress(
+          "warning: on the held-out rows the model does hardly better than a constant guess; check the columns' kinds "
+          "above");
     start_afresh(std::max<int64_t>(1, position_.best_epoch));
   }
-  print_progress(fmt::format("training for {} on every row", io::counted(position_.epochs, "epoch")));
+  if (position_.epochs_done < position_.epochs)
+    print_progress(fmt::format("training for {} on every row", io::counted(position_.epochs, "epoch")));
   const distributed::Statistics before = cluster_.world.statistics();
   detail::WorldAccess::peers(cluster_.world)->start_period();
   report_.epochs = position_.epochs_done;
@@ -145,18 +153,21 @@ void Course::run_trial() {
 
 double Course::run_epoch(const std::string& title) {
   io::EpochOptions order{
-      .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .number = position_.epochs_done};
+      .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return !is_held_out(row); };
   ProgressBar bar(title, data_.size() - (position_.is_trial() ? data_.size() / held_out_one_in(data_.size()) : 0));
+  order.first_batch = position_.batches_done;
+  bar.skip(order.first_batch * order.batch_size);
   io::Epoch epoch(data_.size(), order);
-  for (int64_t batch = 0; batch < position_.batches_done && epoch.next(); ++batch) bar.skip(std::ssize(epoch.rows()));
   double total = 0;
   int64_t rows = 0;
   while (epoch.next()) {
     try {
       total += trainer_->step(epoch.rows()) * static_cast<double>(epoch.rows().size());
     } catch (const distributed::StragglerError&) {
-      stop_for_lost_workers();
+      print_progress(
+          fmt::format("note: stopped after step {}; {}", trainer_->runtime().step_count(), save_unfinished()));
+      throw;
     }
     rows += std::ssize(epoch.rows());
     ++position_.batches_done;
@@ -172,24 +183,18 @@ void Course::after_step() {
   const int64_t steps = trainer_->runtime().step_count();
   if (!position_.is_trial()) report_.steps = steps;
   if (cluster_.world.rank() != 0) return;
-  const char* const signal = pending_interrupt();
-  if (!options_.out.empty() &&
-      (signal != nullptr || (options_.checkpoint_every && steps % *options_.checkpoint_every == 0)))
-    save(options_.out);
-  if (signal == nullptr) return;
-  throw Error(
-      fmt::format("stopped by {} after step {}{}; {}", signal, steps, position_.is_trial() ? " of the trial" : "",
-                  options_.out.empty() ? "there was no --out to save to" : "to go on, add --resume " + options_.out));
+  if (options_.checkpoint_every && steps % *options_.checkpoint_every == 0) save(options_.out);
+  if (const char* const signal = pending_interrupt())
+    throw Error(fmt::format("stopped by {} after step {}{}; {}", signal, steps,
+                            position_.is_trial() ? " of the trial" : "", save_unfinished()));
 }
 
-void Course::stop_for_lost_workers() {
-  if (options_.out.empty()) throw;
-  // Unasked, it must not take the place of a finished model.
+std::string Course::save_unfinished() {
+  if (options_.out.empty()) return "there was no --out to save to";
+  // Unasked, it must not take the place of another model.
   const std::string path = owns_out_ ? options_.out : options_.out + ".unfinished";
   save(path);
-  print_progress(fmt::format("note: saved the model as it was after step {}; to go on, add --resume {}",
-                             trainer_->runtime().step_count(), path));
-  throw;
+  return "to go on, add --resume " + path;
 }
 
 void Course::save(const std::string& path) {

@@ -33,7 +33,8 @@ class Course {
   /// Returns the mean loss.
   double run_epoch(const std::string& title);
   void after_step();
-  [[noreturn]] void stop_for_lost_workers();
+  /// Returns what to tell the user.
+  std::string save_unfinished();
 
   const TrainOptions& options_;
   const io::Dataset& data_;

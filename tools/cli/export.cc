@@ -47,6 +47,8 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
 }  // namespace
 
 void export_table(const ExportOptions& options) {
+  // Under mpirun, the table is still printed once.
+  if (distributed::World().rank() != 0) return;
   const LoadedModel loaded(options.model);
   const Model& model = loaded.model;
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";

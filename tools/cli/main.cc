@@ -69,8 +69,12 @@ CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::vector<s
     if (text.empty()) throw UsageError(flag + " is empty");
     target.push_back(text);
   };
-  CLI::Option* const option = command.add_option(flag, help)->type_name("FILE")->take_all()->each(store);
-  return flag.starts_with('-') ? option : option->expected(1, -1)->allow_extra_args();
+  return command.add_option(flag, help)
+      ->type_name("FILE")
+      ->take_all()
+      ->each(store)
+      ->expected(1, -1)
+      ->allow_extra_args();
 }
 
 /// For an enumeration whose values are in the order of `names`.
@@ -168,8 +172,7 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   add_paths(command, "DATA", options.data, "Comma-, tab- or semicolon-separated text, LIBSVM or libffm; plain or gzip")
       ->required();
   add_text(command, "--label", options.schema.label, "COLUMN", "The column to predict; LIBSVM and libffm need none");
-  add_paths(command, "--test", options.test,
-            "Rows to measure the model on; they never steer training. It may be repeated");
+  add_paths(command, "--test", options.test, "Rows to measure the model on; they never steer training");
   add_text(command, "--out", options.out, "MODEL", "Save the model, as safetensors");
   add_text(command, "--report", options.report, "FILE", "Write the outcome as JSON");
   add_text(command, "--graph", options.graph, "FILE", "Draw the training step as .svg, .png or .dot");

@@ -60,7 +60,8 @@ TimingModel model_for(const PlanOptions& options) {
 
 bool can_be_built(int workers, const Candidate& candidate) {
   try {
-    distributed::Code(workers, {.stragglers = candidate.load - candidate.reduction, .reduction = candidate.reduction});
+    const distributed::Code code(
+        workers, {.stragglers = candidate.load - candidate.reduction, .reduction = candidate.reduction});
     return true;
   } catch (const Error&) {
     return false;

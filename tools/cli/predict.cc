@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "io/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/model_file.h"
@@ -15,6 +16,9 @@ void predict(const std::string& model_path, const std::vector<std::string>& data
   LoadedModel loaded(model_path);
   const io::Dataset data(data_paths, loaded.file.schema, {.labels = false});
   print_notes(data.notes());
+  if (const std::string& positive = data.schema().positive_label();
+      data.schema().task() == io::Task::BINARY && positive != "1")
+    print_progress("note: a prediction is the probability of " + io::quote(positive));
   std::string lines = "prediction\n";
   for_each_output(loaded.runtime, loaded.model, data, {},
                   [&](const io::Batch& /*batch*/, std::span<const float> outputs) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "tools/cli/console.h"
 
@@ -36,7 +37,7 @@ void ProgressBar::advance(int64_t rows, double mean_loss) {
   shown_ = now;
   const double rate = static_cast<double>(done_) / std::chrono::duration<double>(now - began_).count();
   const double part = std::min(1.0, static_cast<double>(skipped_ + done_) / static_cast<double>(total_));
-  const auto left = static_cast<int64_t>((1 - part) * static_cast<double>(total_) / rate + 0.5);
+  const auto left = std::llround((1 - part) * static_cast<double>(total_) / rate);
   const std::string figures = fmt::format("{:3.0f}%  {:.0f} rows/s  loss {:.4f}  {}:{:02} left", 100 * part, rate,
                                           mean_loss, left / 60, left % 60);
   if (!is_terminal_) return print_progress(fmt::format("  {} at {}", title_, figures));

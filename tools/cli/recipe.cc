@@ -40,6 +40,9 @@ LabelStatistics::LabelStatistics(const io::Dataset& data) {
   mean_weight = total_weight / static_cast<double>(labels.size());
   mean = weighted_sum([](double label) { return label; }) / total_weight;
   deviation = std::sqrt(weighted_sum([this](double label) { return (label - mean) * (label - mean); }) / total_weight);
+  constant_loss = data.schema().task() == io::Task::REGRESSION
+                      ? deviation
+                      : -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
 }
 
 Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels) {
@@ -79,10 +82,12 @@ void revise_recipe(const TrainOptions& options, const io::Dataset& data, const P
     print_progress(fmt::format("note: the columns, their kinds and the task are those in {}, whatever the flags say",
                                options.resume));
 
-  const int64_t batch_size = std::min(data.size(), options.batch_size.value_or(recipe.optimizer.batch_size));
-  if (position.batches_done > 0)
-    require_same("--batch-size, within an epoch,", std::optional(batch_size), recipe.optimizer.batch_size);
-  recipe.optimizer.batch_size = batch_size;
+  if (options.batch_size &&
+      std::min(data.size(), *options.batch_size) != std::min(data.size(), recipe.optimizer.batch_size)) {
+    if (position.batches_done > 0)
+      require_same("--batch-size, within an epoch,", options.batch_size, recipe.optimizer.batch_size);
+    recipe.optimizer.batch_size = *options.batch_size;
+  }
   recipe.optimizer.learning_rate = options.learning_rate.value_or(recipe.optimizer.learning_rate);
   recipe.optimizer.aggregation_method = options.aggregation_method.value_or(recipe.optimizer.aggregation_method);
   recipe.l2 = options.l2.value_or(recipe.l2);

@@ -43,6 +43,8 @@ struct LabelStatistics {
   double mean_weight = 1;
   double mean = 0;
   double deviation = 0;
+  /// The log loss or the RMSE of guessing the mean.
+  double constant_loss = 0;
 };
 
 /// The options, with defaults that suit the data.

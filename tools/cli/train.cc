@@ -46,11 +46,7 @@ void print_ranks(const TrainOptions& options, int ranks) {
 }
 
 /// A rate that is far too high often leaves the weights finite, and useless.
-void warn_if_nothing_was_learned(const Scores& scores, const LabelStatistics& labels) {
-  const double share = labels.mean;
-  const double constant_guess = scores.task == io::Task::REGRESSION
-                                    ? labels.deviation
-                                    : -share * std::log(share) - (1 - share) * std::log(1 - share);
+void warn_if_nothing_was_learned(const Scores& scores, double constant_guess) {
   if (!(scores.loss > 1.05 * constant_guess)) return;
   print_progress(
       fmt::format("warning: the loss on the training rows, {:.4f}, is worse than a constant guess's {:.4f}; try a "
@@ -111,7 +107,7 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
                                io::counted(report.period.steps, "step")));
   // Each weight counts in some training row, so this also keeps one that overflowed in the last step out of the file.
   report.train = course.trainer().evaluate(data);
-  warn_if_nothing_was_learned(*report.train, course.labels());
+  warn_if_nothing_was_learned(*report.train, course.labels().constant_loss);
   if (options.out.empty()) {
     print_progress("note: the model is not saved; use --out to keep it");
   } else {

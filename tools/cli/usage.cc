@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <filesystem>
 #include <string_view>
 #include <utility>
 
@@ -27,6 +28,11 @@ void check_paths(const TrainOptions& options) {
     files.emplace_back(flag, path);
   };
   add_output("--out", options.out);
+  // As `--out day*.csv` would, with the model's name forgotten.
+  if (std::error_code error; std::filesystem::exists(options.out, error) &&
+                             io::is_one_of(std::filesystem::path(options.out).extension().string(),
+                                           {".csv", ".tsv", ".txt", ".gz", ".svm", ".libsvm", ".ffm"}))
+    throw UsageError(fmt::format("--out {} would overwrite what looks like a data file", options.out));
   // A model may take the place of the one that it goes on from.
   files.emplace_back("--resume", options.resume);
   add_output("--report", options.report);
