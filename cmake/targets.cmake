@@ -21,10 +21,29 @@ function(lacuna_use_private_headers target)
   target_link_libraries(${target} PRIVATE fmt::fmt)
 endfunction()
 
+# Sets `result` to a source that includes the others, as a unity build would if Highway let it. Highway includes this
+# one again for each target, so its name is put back after the others have put theirs in its place.
+function(lacuna_join_simd_sources result)
+  set(joined ${CMAKE_CURRENT_BINARY_DIR}/simd_sources.cxx)
+  set(name_itself "#undef HWY_TARGET_INCLUDE\n#define HWY_TARGET_INCLUDE \"${joined}\"\n")
+  set(text "${name_itself}#include <hwy/foreach_target.h>\n")
+  foreach(source IN LISTS ARGN)
+    string(APPEND text "#include \"${CMAKE_CURRENT_SOURCE_DIR}/${source}\"\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${joined} CONTENT "${text}${name_itself}" @ONLY)
+  set(${result} ${joined} PARENT_SCOPE)
+endfunction()
+
 # The library of one folder, as lacuna::NAME. SIMD sources are compiled once for each of Highway's targets.
 function(lacuna_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC_HEADERS;SOURCES;SIMD_SOURCES;USES;LINKS")
   set(target lacuna_${name})
+  set(disabled_targets HWY_SSSE3)
+  if(LACUNA_QUICK_KERNELS AND arg_SIMD_SOURCES)
+    # AVX2 is wide enough to take every path of a kernel: full vectors, fours and single lanes.
+    set(disabled_targets "(HWY_SSSE3|HWY_SSE4|HWY_AVX3)")
+    lacuna_join_simd_sources(arg_SIMD_SOURCES ${arg_SIMD_SOURCES})
+  endif()
   add_library(${target} STATIC ${arg_SOURCES} ${arg_SIMD_SOURCES})
   add_library(lacuna::${name} ALIAS ${target})
   lacuna_publish_headers(${arg_PUBLIC_HEADERS})
@@ -40,6 +59,6 @@ function(lacuna_library name)
     set_source_files_properties(${arg_SIMD_SOURCES} PROPERTIES
       SKIP_UNITY_BUILD_INCLUSION ON
       COMPILE_OPTIONS -ffp-contract=off
-      COMPILE_DEFINITIONS HWY_DISABLED_TARGETS=HWY_SSSE3)
+      COMPILE_DEFINITIONS HWY_DISABLED_TARGETS=${disabled_targets})
   endif()
 endfunction()

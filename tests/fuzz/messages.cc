@@ -1,0 +1,273 @@
+// Reading what other ranks send. The input picks a kind of message, has the real writer make one, and then damages it,
+// since random bytes would seldom get past the first count or digest.
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <limits>
+#include <map>
+
+#include "distributed/coding/replies.h"
+#include "distributed/pass/snapshot.h"
+#include "distributed/star/coordinator.h"
+#include "distributed/star/worker.h"
+#include "tests/fuzz/model.h"
+
+namespace lacuna::test {
+namespace {
+
+using detail::Dispatch;
+using detail::Message;
+using detail::Reader;
+using detail::Stamp;
+using detail::Tag;
+using detail::WorkerStatus;
+
+/// The input as a series of choices, which are all zero once it runs out.
+class Choices {
+ public:
+  explicit Choices(std::string_view input) : rest_(input) {}
+
+  /// `limit` is at most 256.
+  int below(int64_t limit) {
+    if (rest_.empty()) return 0;
+    const auto byte = static_cast<uint8_t>(rest_.front());
+    rest_.remove_prefix(1);
+    return static_cast<int>(byte % limit);
+  }
+
+  SlicesTensor rows(int64_t width, int64_t id_limit) {
+    SlicesTensor slices;
+    slices.indices.resize(below(6));
+    for (int64_t& id : slices.indices) id = id_limit - 1 - below(std::min<int64_t>(id_limit, 256));
+    slices.values = {{std::ssize(slices.indices), width}, std::vector<float>(slices.indices.size() * width, 1)};
+    return slices;
+  }
+
+  /// The result has no room to spare, so that the sanitizer sees a read past its end.
+  std::vector<std::byte> damaged(const Message& message) {
+    constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+    constexpr std::array<int64_t, 8> kExtremes{0, -1, -kMost - 1, kMost, INT32_MAX, 1L << 31, 1L << 40, 1L << 62};
+    std::vector<std::byte> bytes(message.bytes().begin(), message.bytes().end());
+    for (int edit = below(5); edit != 0; edit = below(5)) {
+      has_damaged = true;
+      const size_t at = below(256);
+      if (edit == 1) bytes.resize(at);
+      if (edit == 2) bytes.push_back(static_cast<std::byte>(at));
+      if (edit == 3 && at < bytes.size()) bytes[at] = static_cast<std::byte>(below(256));
+      if (edit == 4 && (at + 1) * 8 <= bytes.size()) std::memcpy(&bytes[at * 8], &kExtremes[below(8)], 8);
+    }
+    return {bytes.begin(), bytes.end()};
+  }
+
+  bool has_damaged = false;
+
+ private:
+  std::string_view rest_;
+};
+
+/// One message from each rank, as it arrives.
+struct Inbox {
+  void add(Choices& choices, const Message& message) {
+    readers.emplace_back(bytes.emplace_back(choices.damaged(message)), static_cast<int>(readers.size()));
+  }
+
+  std::deque<std::vector<std::byte>> bytes;
+  std::vector<Reader> readers;
+};
+
+void fuzz_rows(Choices& choices) {
+  const detail::RowFormat format{.width = 1 + choices.below(20),
+                                 .id_limit = int64_t{1} << choices.below(63),
+                                 .wire_format = static_cast<distributed::WireFormat>(choices.below(2))};
+  const auto join = choices.below(2) == 0 ? &detail::RowMerger::merge : &detail::RowMerger::concatenate;
+  detail::RowMerger merger;
+  Inbox inbox;
+  for (int ranks = 1 + choices.below(3); ranks > 0; --ranks) {
+    Message message;
+    format.write(merger.coalesce(detail::RowsView::of(choices.rows(format.width, format.id_limit))), message);
+    inbox.add(choices, message);
+  }
+  SlicesTensor sum;
+  const bool accepted = accepts([&] {
+    (merger.*join)(format, inbox.readers, sum);
+    detail::finish_all(inbox.readers);
+  });
+  require(accepted || choices.has_damaged, "sound rows are accepted");
+  if (!accepted) return;
+  require(std::ssize(sum.values.values) == std::ssize(sum.indices) * format.width, "every id has a row");
+  for (const int64_t id : sum.indices) require(id >= 0 && id < format.id_limit, "every id was announced");
+}
+
+void fuzz_replies(Choices& choices) {
+  static const std::array<detail::CodeDesign, 4> codes{
+      {{2, {.stragglers = 1}},
+       {3, {.stragglers = 1, .reduction = 2}},
+       {5, {.reduction = 2}},
+       {4, {.stragglers = 1, .reduction = 2, .scheme = distributed::Scheme::POLYNOMIAL}}}};
+  const detail::CodeDesign& code = codes[choices.below(codes.size())];
+  detail::ReplyCoder coder(code, choices.below(2) == 0);
+  const int64_t width = 1 + choices.below(5);
+  const int64_t id_limit = int64_t{1} << choices.below(41);
+  std::vector<bool> present(code.workers, true);
+  if (code.load > code.parts) present[choices.below(code.workers)] = false;
+  std::vector<SlicesTensor> subsets(code.workers);
+  for (SlicesTensor& subset : subsets) subset = choices.rows(width, id_limit);
+  const std::vector<float> dense(width, 1);
+
+  Inbox replies;
+  for (int worker = 0; worker < code.workers; ++worker) {
+    const detail::WorkerGroup& group = code.group_of(worker);
+    std::vector<detail::GradientTerm> terms(coder.has_one_term(group) ? 1 : code.load);
+    for (int held = 0; held < std::ssize(terms); ++held)
+      terms[held] = detail::RowsView::of(subsets[coder.has_one_term(group) ? group.first : group.subset(worker, held)]);
+    Message reply;
+    coder.encode_rows(worker, terms, reply);
+    std::ranges::fill(terms, detail::GradientTerm{.values = dense.data(), .width = width});
+    coder.encode_dense(worker, terms, reply);
+    replies.add(choices, reply);
+  }
+  const bool accepted = accepts([&] {
+    const std::vector<detail::GroupDecoding> decoding = code.decoding(present);
+    Message sum;
+    coder.decode_rows(decoding, replies.readers, width, sum);
+    coder.decode_dense(decoding, replies.readers, width, sum);
+    Inbox answer;
+    answer.add(choices, sum);
+    std::vector<int64_t> ids;
+    detail::RowMerger().coalesce(detail::read_summed_rows(answer.readers[0], width, ids));
+    answer.readers[0].take<float>(width);
+    answer.readers[0].finish();
+  });
+  require(accepted || choices.has_damaged, "sound replies are accepted");
+}
+
+void fuzz_snapshot(Choices& choices) {
+  static Model model;
+  const bool accepted = model.loads([&](Runtime& /*runtime*/) {
+    Message snapshot;
+    detail::write_snapshot(model.state(), snapshot);
+    detail::load_snapshot(Reader(choices.damaged(snapshot), 0), model.state());
+  });
+  require(accepted || choices.has_damaged, "a sound snapshot is accepted");
+}
+
+/// One of three ranks, which hears only what the input says. Some of that comes only once the rank has to wait.
+class Playback final : public detail::Transport {
+ public:
+  /// `make` adds a head to a message for `rank`.
+  template <class Make>
+  Playback(int rank, Choices& choices, const Make& make) : rank_(rank) {
+    for (int count = choices.below(12); count > 0; --count) {
+      const int from = rank == 0 ? 1 + choices.below(2) : 0;
+      const Tag tag = choices.below(8) == 7 ? Tag::NOTICE : Tag::STAR;
+      Message message;
+      if (tag == Tag::STAR) make(message);
+      waiting_[tag].push_back({from, choices.below(2) == 1, choices.damaged(message)});
+    }
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return 3; }
+  bool outlives_ranks() const override { return true; }
+  bool may_run_in_background() const override { return false; }
+  Request send(int /*to*/, Tag /*tag*/, std::span<const std::byte> /*bytes*/) override { return 0; }
+  std::optional<Arrival> probe(int from, Tag tag) override {
+    const auto& queue = waiting_[tag];
+    if (queue.empty() || queue.front().is_late) return std::nullopt;
+    if (from != detail::kAnyRank && from != queue.front().from) return std::nullopt;
+    return Arrival{queue.front().from, std::ssize(queue.front().bytes)};
+  }
+  Request receive(int /*from*/, Tag tag, std::span<std::byte> bytes) override {
+    std::ranges::copy(waiting_[tag].front().bytes, bytes.begin());
+    waiting_[tag].pop_front();
+    return 0;
+  }
+  bool finished(Request& /*request*/) override { return true; }
+  void idle(detail::Clock::duration /*quiet*/) override {
+    for (auto& [tag, queue] : waiting_) {
+      if (!queue.empty() && std::exchange(queue.front().is_late, false)) return;
+    }
+    throw Error("nothing more will come");
+  }
+  void abandon(std::shared_ptr<void> /*buffers*/) override {}
+
+ private:
+  struct Sent {
+    int from = 0;
+    bool is_late = false;
+    std::vector<std::byte> bytes;
+  };
+
+  int rank_;
+  std::map<Tag, std::deque<Sent>> waiting_;
+};
+
+constexpr int kSteps = 3;
+
+Stamp any_stamp(Choices& choices) {
+  return {.call = choices.below(kSteps + 3), .round = choices.below(2), .origin = uint64_t{1} ^ choices.below(3)};
+}
+
+void fuzz_coordinator(Choices& choices) {
+  static const detail::CodeDesign code(2, {.stragglers = 1});
+  const auto make = [&](Message& message) {
+    message.put(
+        WorkerStatus{static_cast<WorkerStatus::Kind>(choices.below(3)), any_stamp(choices), choices.below(4) / 3});
+  };
+  detail::Link link(std::make_unique<Playback>(0, choices, make), {.timeout_seconds = 60});
+  detail::Coordinator coordinator(link);
+  accepts([&] {
+    for (int step = 0; step < kSteps; ++step) {
+      const Stamp stamp{.call = coordinator.begin_step(choices.below(2) << 20), .origin = 1};
+      detail::Replies replies;
+      coordinator.collect(
+          stamp, code, [](Message& /*snapshot*/) {}, replies);
+      coordinator.count_step();
+      const auto sum = std::make_shared<Message>();
+      detail::start_message<Dispatch>(*sum);
+      coordinator.publish(stamp, code, sum);
+    }
+    coordinator.broadcast(1);
+  });
+  coordinator.period();
+  accepts([&] { coordinator.finish(); });
+}
+
+void fuzz_worker(Choices& choices) {
+  using Task = detail::Worker::Task;
+  const auto make = [&](Message& message) {
+    message.put(Dispatch{static_cast<Dispatch::Kind>(choices.below(5)), any_stamp(choices)});
+  };
+  detail::Link link(std::make_unique<Playback>(1, choices, make), {.timeout_seconds = 60});
+  detail::Worker worker(link);
+  accepts([&] {
+    for (int step = 0; step < kSteps; ++step) {
+      const int rounds = 1 + choices.below(2);
+      const Stamp stamp{.call = worker.begin_call(rounds), .origin = 1};
+      for (Task task = worker.next_task(stamp); task != Task::SKIP; task = worker.next_task(stamp)) {
+        if (task == Task::RESTORE) {
+          worker.take_snapshot();
+          continue;
+        }
+        int round = 0;
+        for (Message reply; round < rounds; ++round) {
+          detail::start_message<WorkerStatus>(reply);
+          if (worker.exchange(round, reply, 0) == nullptr) break;
+        }
+        if (round == rounds) break;
+      }
+    }
+    worker.await_broadcast();
+  });
+  accepts([&] { worker.finish(); });
+}
+
+}  // namespace
+
+void fuzz(std::string_view input) {
+  constexpr std::array kKinds{fuzz_rows, fuzz_replies, fuzz_snapshot, fuzz_coordinator, fuzz_worker};
+  Choices choices(input);
+  kKinds[choices.below(kKinds.size())](choices);
+}
+
+}  // namespace lacuna::test
