@@ -82,7 +82,12 @@ void check_stored_as(const Archive& archive, const std::vector<detail::Storage>&
 /// Throws unless `read_tensor` can fill the variable.
 void check_tensor(const Archive& archive, const detail::Storage& storage, const StoredTensor& tensor) {
   const TensorType& found = archive.type_of(tensor.name);
-  if (storage.is_integer) return archive.expect(tensor.name, stored_type(storage));
+  if (storage.is_integer) {
+    archive.expect(tensor.name, stored_type(storage));
+    if (!std::ranges::all_of(archive.read_all<int64_t>(tensor.name, "I64"), detail::is_possible_count))
+      archive.fail(fmt::format("the file is corrupted: tensor {} holds an impossible count", quote(tensor.name)));
+    return;
+  }
   if (found.dtype != "F32" && found.dtype != "F64" && found.dtype != "F16" && found.dtype != "BF16") {
     archive.fail(
         fmt::format("tensor {} is {}, but F32, F64, F16 or BF16 is needed", quote(tensor.name), describe(found)));
@@ -93,8 +98,9 @@ void check_tensor(const Archive& archive, const detail::Storage& storage, const 
     const bool fits_turned = found.shape.size() == 2 && needed.shape == std::vector{found.shape[1], found.shape[0]};
     archive.fail(fmt::format(
         "tensor {} is {}, but {} is needed{}", quote(tensor.name), describe(found), describe(needed),
-        fits_turned ? fmt::format("; in stored_as, give {} {{.transposed = {}}}", quote(storage.name), !tensor.transposed)
-                    : ""));
+        fits_turned
+            ? fmt::format("; in stored_as, give {} {{.transposed = {}}}", quote(storage.name), !tensor.transposed)
+            : ""));
   }
   if (found.dtype != "F64") return;
   for_each_element<double>(archive, tensor.name, detail::element_count(storage.shape), [&](int64_t, double value) {
@@ -138,6 +144,8 @@ void load_variables(Runtime& runtime, const Archive& archive, const LoadOptions&
   detail::State& state = detail::state_of(runtime);
   const std::lock_guard lock(state.mutex);
   const int64_t step_count = options.weights_only ? state.step_count : archive.count_field(kStepKey);
+  if (!detail::is_possible_count(step_count))
+    archive.fail(fmt::format("the file is corrupted: {} is {}, an impossible count", kStepKey, step_count));
   const std::optional<uint64_t> seed = options.weights_only ? state.seed : parse<uint64_t>(archive.field(kSeedKey));
   if (!seed) archive.refuse_unknown(kSeedKey);
   const auto wanted = [&](std::vector<detail::Storage> variables) {

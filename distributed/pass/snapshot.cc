@@ -4,6 +4,7 @@
 
 #include "distributed/pass/agreement.h"
 #include "distributed/star/protocol.h"
+#include "graph/dim_algebra.h"
 #include "graph/random.h"
 
 namespace lacuna::detail {
@@ -46,9 +47,14 @@ void load_snapshot(Reader snapshot, State& state) {
   const auto head = snapshot.get<SnapshotHead>();
   if (head.layout != digest_of_layout(variables))
     throw Error("rank 0 has other variables than this one; compare their graphs");
+  snapshot.require(is_possible_count(head.step_count), "it has an impossible step count");
   std::vector<std::span<const std::byte>> values(variables.size());
-  std::ranges::transform(variables, values.begin(),
-                         [&](const Storage& variable) { return snapshot.take<std::byte>(std::ssize(variable.bytes)); });
+  std::ranges::transform(variables, values.begin(), [&](const Storage& variable) {
+    if (!variable.is_integer) return snapshot.take<std::byte>(std::ssize(variable.bytes));
+    const std::span<const int64_t> counts = snapshot.take<int64_t>(element_count(variable.shape));
+    snapshot.require(std::ranges::all_of(counts, is_possible_count), "it has an impossible count of updates");
+    return std::as_bytes(counts);
+  });
   snapshot.finish();
   for (size_t i = 0; i < variables.size(); ++i) std::ranges::copy(values[i], variables[i].bytes.begin());
   state.seed = head.seed;

@@ -42,7 +42,10 @@ bool Coordinator::receive_from(int worker) {
   const bool progress = follower.receiving->advance(link_.transport(), link_.statistics);
   if (!follower.receiving->is_done()) return progress;
   follower.receiving.reset();
-  follower.status = Reader(follower.arriving.bytes(), worker + 1).get<WorkerStatus>();
+  Reader reader(follower.arriving.bytes(), worker + 1);
+  const auto status = reader.get<WorkerStatus>();
+  reader.require(status.received >= 0 && status.received <= follower.sent, "it counts messages that were never sent");
+  follower.status = status;
   if (follower.status.kind == WorkerStatus::Kind::REPLY) {
     std::swap(follower.reply, follower.arriving);
     follower.reply_status = follower.status;

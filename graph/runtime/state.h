@@ -29,6 +29,9 @@ struct Storage {
   std::span<std::byte> bytes;
 };
 
+/// Whether a step count or a counter from outside can go on counting without overflow.
+inline bool is_possible_count(int64_t count) { return count >= 0 && count < int64_t{1} << 62; }
+
 /// Where a replica stands in a coded run, whose ranks cannot stop to compare their weights.
 struct Lineage {
   /// The same for this Runtime on every rank; 0 before its first step.

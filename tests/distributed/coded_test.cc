@@ -1,5 +1,7 @@
 #include <atomic>
 
+#include "distributed/pass/snapshot.h"
+#include "distributed/star/protocol.h"
 #include "tests/distributed/models.h"
 #include "tests/io/scratch.h"
 #include "tests/support/random_model.h"
@@ -364,6 +366,41 @@ TEST(Coded, PerSubsetAveragesALossInWhichExamplesMeet) {
     EXPECT_NEAR(result.scalar(loss), (2 + 4 + 9) / 3.0, 1e-5);
     EXPECT_THAT(runtime.read_rows(w).values, near({1, 1 - 2 - 4, 1 - 9}, 1e-4F));
   });
+}
+
+TEST(Coded, AWorkerThatCountsMessagesNeverSentIsRefused) {
+  for (const int64_t received : {std::numeric_limits<int64_t>::min(), int64_t{1000}}) {
+    const auto miscount = [&](int from, int, Bytes& message) {
+      if (from == 3 && message.size() > 400)
+        std::memcpy(&message[offsetof(detail::WorkerStatus, received)], &received, sizeof(received));
+    };
+    const auto body = [](const World& world) {
+      Factorisation(optim::Sgd(), distributed::coded(world, {.reduction = 2})).train(0);
+      world.barrier();
+    };
+    EXPECT_THAT(errors_on_ranks(4, body, {.on_send = miscount}),
+                testing::Each(HasSubstr("rank 3 is malformed: it counts messages that were never sent")));
+  }
+}
+
+TEST(Coded, ASnapshotWithACountThatWouldOverflowIsRefused) {
+  constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+  Graph graph;
+  Runtime runtime(graph);
+  runtime.compile({}, optim::Adam().minimize(sum(graph.parameter("w", {2}, init::zeros()))));
+  detail::State& state = detail::state_of(runtime);
+  const auto send_to_itself = [&] {
+    detail::Message snapshot;
+    detail::write_snapshot(state, snapshot);
+    detail::load_snapshot(detail::Reader(snapshot.bytes(), 0), state);
+  };
+  state.step_count = kMost;
+  EXPECT_ERROR(send_to_itself(), "impossible step count");
+  state.step_count = 0;
+  for (const detail::Storage& storage : state.all_storage()) {
+    if (storage.is_integer) std::memcpy(storage.bytes.data(), &kMost, sizeof(kMost));
+  }
+  EXPECT_ERROR(send_to_itself(), "impossible count of updates");
 }
 
 TEST(Coded, AMessageThatIsCutShortIsRefusedNamingItsSender) {

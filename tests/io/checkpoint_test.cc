@@ -1,11 +1,13 @@
 #include <lacuna/lacuna.h>
 
+#include <cstring>
 #include <map>
 #include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "graph/runtime/state.h"
 #include "io/archive.h"
 #include "tests/io/scratch.h"
 
@@ -189,6 +191,21 @@ TEST_F(Checkpoint, OfANewerVersionIsRefusedAsSuch) {
   EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 2 needs a newer Lacuna"));
 }
 
+TEST_F(Checkpoint, WithACountThatWouldOverflowIsRefused) {
+  constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+  Regression run{optim::Adam({.update_all_rows = true})};
+  detail::State& state = detail::state_of(run.runtime);
+  state.step_count = kMost;
+  io::save_checkpoint(run.runtime, "steps");
+  state.step_count = 0;
+  for (const detail::Storage& storage : state.all_storage()) {
+    if (storage.is_integer) std::memcpy(storage.bytes.data(), &kMost, sizeof(kMost));
+  }
+  io::save_checkpoint(run.runtime, "updates");
+  EXPECT_ERROR(io::load_checkpoint(run.runtime, "steps"), "lacuna.step is 9223372036854775807, an impossible count");
+  EXPECT_ERROR(io::load_checkpoint(run.runtime, "updates"), "adam/updates\" holds an impossible count");
+}
+
 TEST_F(Checkpoint, ThatLacksAVariableOrItsShapeChangesNothing) {
   io::save_checkpoint(TwoParameters(1).runtime, "f");
   TwoParameters renamed(7, "c");
@@ -266,7 +283,8 @@ TEST_F(Checkpoint, FromPyTorchThatIsRefusedNamesTheCauseAndChangesNothing) {
     io::load_checkpoint(model.runtime, kFromTorch, options);
   };
   EXPECT_ERROR(io::load_checkpoint(model.runtime, kFromTorch), "not Lacuna's; to take its weights, load with");
-  EXPECT_ERROR(load_with("head/bias", {}), R"(no tensor "head/bias"; stored_as can say which holds "head/bias", of: ")");
+  EXPECT_ERROR(load_with("head/bias", {}),
+               R"(no tensor "head/bias"; stored_as can say which holds "head/bias", of: ")");
   EXPECT_ERROR(load_with("bias", {"float16.linear.bias"}), R"("bias", which is not among the graph's variables)");
   EXPECT_ERROR(load_with("head/bias", {"float16.linear.bias", true}), "F32[2], not a matrix");
   EXPECT_ERROR(load_with("head/bias", {"counts"}), "is I64[2], but F32, F64, F16 or BF16 is needed");
@@ -281,7 +299,8 @@ TEST_F(Checkpoint, WidensEveryFloat16ExactlyWhileTransposing) {
   constexpr int kFractions = 1024;
   std::vector<uint16_t> halves(size_t{kSignsAndExponents} * kFractions);
   std::iota(halves.begin(), halves.end(), 0);
-  io::write_safetensors("f", {.tensors = {{"w", {{"F16", {kSignsAndExponents, kFractions}}, std::as_bytes(std::span(halves))}}}});
+  io::write_safetensors(
+      "f", {.tensors = {{"w", {{"F16", {kSignsAndExponents, kFractions}}, std::as_bytes(std::span(halves))}}}});
   Graph graph;
   const Parameter w = graph.parameter("w", {kFractions, kSignsAndExponents}, init::zeros());
   Runtime runtime(graph);
