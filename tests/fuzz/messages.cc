@@ -110,8 +110,10 @@ void fuzz_replies(Choices& choices) {
   const int64_t id_limit = int64_t{1} << choices.below(41);
   std::vector<bool> present(code.workers, true);
   if (code.load > code.parts) present[choices.below(code.workers)] = false;
-  std::vector<SlicesTensor> subsets(code.workers);
-  for (SlicesTensor& subset : subsets) subset = choices.rows(width, id_limit);
+  std::vector<detail::RowMerger> mergers(code.workers);
+  std::vector<detail::GradientTerm> subsets(code.workers);
+  for (int i = 0; i < code.workers; ++i)
+    subsets[i] = mergers[i].coalesce(detail::RowsView::of(choices.rows(width, id_limit)));
   const std::vector<float> dense(width, 1);
 
   Inbox replies;
@@ -119,7 +121,7 @@ void fuzz_replies(Choices& choices) {
     const detail::WorkerGroup& group = code.group_of(worker);
     std::vector<detail::GradientTerm> terms(coder.has_one_term(group) ? 1 : code.load);
     for (int held = 0; held < std::ssize(terms); ++held)
-      terms[held] = detail::RowsView::of(subsets[coder.has_one_term(group) ? group.first : group.subset(worker, held)]);
+      terms[held] = subsets[coder.has_one_term(group) ? group.first : group.subset(worker, held)];
     Message reply;
     coder.encode_rows(worker, terms, reply);
     std::ranges::fill(terms, detail::GradientTerm{.values = dense.data(), .width = width});
