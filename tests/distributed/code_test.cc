@@ -10,6 +10,13 @@ using distributed::Code;
 using distributed::Scheme;
 using Doubles = std::vector<double>;
 
+// Checking large codes takes minutes under the sanitizers, so it is left to the release build.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kSmallCodesOnly = true;
+#else
+constexpr bool kSmallCodesOnly = false;
+#endif
+
 /// Random gradients, their sum, and every worker's message.
 template <class T>
 struct Encoded {
@@ -101,7 +108,7 @@ TEST(Code, ReproducesThePapersExamplesOnFiveWorkers) {
 class EverySurvivorSet : public testing::TestWithParam<Scheme> {};
 
 TEST_P(EverySurvivorSet, DecodesOnUpToTenWorkers) {
-  for (int n = 1; n <= 10; ++n) {
+  for (int n = 1; n <= (kSmallCodesOnly ? 6 : 10); ++n) {
     for (int d = 1; d <= n; ++d) {
       for (int m = 1; m <= d; ++m) {
         SCOPED_TRACE(testing::Message() << n << ' ' << d << ' ' << m);
@@ -122,7 +129,7 @@ INSTANTIATE_TEST_SUITE_P(Code, EverySurvivorSet, testing::Values(Scheme::GROUPED
 
 TEST(Code, TheDefaultStaysAccurateAtAnySize) {
   std::mt19937 random(2);
-  for (int s = 0; s <= 3; ++s) {
+  for (int s = 0; s <= (kSmallCodesOnly ? 1 : 3); ++s) {
     for (int m = 1; m <= 3; ++m) {
       const int d = s + m;
       // Every size that a group can have.
