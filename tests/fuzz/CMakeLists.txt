@@ -11,3 +11,4 @@ endfunction()
 
 lacuna_fuzzer(checkpoint)
 lacuna_fuzzer(messages)
+lacuna_fuzzer(text)
