@@ -66,7 +66,8 @@ class Vocabulary {
     for (size_t at = text_hash;; ++at) {
       const Slot& slot = slots_[at &= slots_.size() - 1];
       if (slot.number == kUnseen) return at;
-      if (slot.packed == packed && (packed != kNotPacked || (slot.hash == text_hash && (*this)[slot.number] == text))) return at;
+      if (slot.packed == packed && (packed != kNotPacked || (slot.hash == text_hash && (*this)[slot.number] == text)))
+        return at;
     }
   }
   int32_t insert(size_t slot, std::string_view text, uint32_t text_hash);
