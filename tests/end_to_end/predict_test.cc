@@ -100,7 +100,7 @@ TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
   EXPECT_EQ(succeed("export model --table weights").out, "feature\tvalue\tweight\n\tbias\t0.5\na\t1\t1\nb\t1\t2\n");
   EXPECT_EQ(succeed("export model --format word2vec").out, "2 2\na=1 1 2\nb=1 3 4\n");
   EXPECT_EQ(succeed("export model --format word2vec --column b").out, "1 2\n1 3 4\n");
-  expect_refusal("export model --column c", 1, "no column \"c\"; it has \"a\", \"b\"");
+  expect_refusal("export model --column c", 1, R"(no column "c"; it has "a", "b")");
 
   file.metadata["lacuna.task"] = "regression";
   io::write_archive("model", file);
