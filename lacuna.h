@@ -7,14 +7,16 @@
 #include <lacuna/distributed/coded.h>
 #include <lacuna/graph/graph.h>
 #include <lacuna/graph/op.h>
-#include <lacuna/graph/print.h>
+#include <lacuna/graph/picture/print.h>
 #include <lacuna/graph/runtime/runtime.h>
 #include <lacuna/io/checkpoint.h>
 #include <lacuna/io/dataset.h>
+#include <lacuna/io/picture.h>
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
+#include <lacuna/ops/sampling.h>
 #include <lacuna/ops/shape.h>
 #include <lacuna/optim/metrics.h>
 #include <lacuna/optim/optimizers.h>

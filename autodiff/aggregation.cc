@@ -42,6 +42,7 @@ Value running_sum(std::vector<Value> terms) {
 
 Value aggregate(std::vector<Value> terms, AggregationMethod method) {
   if (terms.size() == 1) return terms.front();
+  const ContextGuard phase(terms.front().graph(), Phase::AGGREGATION);
   if (method == AggregationMethod::DEFAULT) method = best_method(terms);
   if (method == AggregationMethod::EXPERIMENTAL_TREE) return running_sum(std::move(terms));
   if (method == AggregationMethod::ADD_N) return sum_terms(std::move(terms), false);

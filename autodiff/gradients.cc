@@ -36,7 +36,10 @@ std::vector<bool> dependents(const Nodes& nodes, const std::vector<Value>& wrt) 
 
 /// Backward nodes are named after, and report errors at the line of, the node that they come from.
 Context backward_context(const Node& origin) {
-  return {.scope = "gradients/" + origin.name + "/", .phase = Phase::BACKWARD, .where = origin.where};
+  return {.prefix = "gradients/" + origin.name + "/",
+          .scope = origin.scope,
+          .phase = Phase::BACKWARD,
+          .where = origin.where};
 }
 
 }  // namespace

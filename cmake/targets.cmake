@@ -4,6 +4,8 @@
 # linked into the build's include folder, so a program that links lacuna::lacuna can reach no other.
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
+# A project that includes this one and names no build type would otherwise train many times more slowly.
+add_compile_options($<$<CONFIG:>:-O3>)
 
 function(lacuna_publish_headers)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
@@ -12,6 +14,10 @@ function(lacuna_publish_headers)
     cmake_path(GET link PARENT_PATH parent)
     file(MAKE_DIRECTORY ${parent})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${header} ${link} SYMBOLIC)
+    if(LACUNA_INSTALL)
+      cmake_path(GET header PARENT_PATH subfolder)
+      install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lacuna/${folder}/${subfolder})
+    endif()
   endforeach()
 endfunction()
 
@@ -44,13 +50,28 @@ function(lacuna_library name)
     set(disabled_targets "(HWY_SSSE3|HWY_SSE4|HWY_AVX3)")
     lacuna_join_simd_sources(arg_SIMD_SOURCES ${arg_SIMD_SOURCES})
   endif()
-  add_library(${target} STATIC ${arg_SOURCES} ${arg_SIMD_SOURCES})
+  if(LACUNA_INSTALL)
+    # Shared, so that a program needs none of the dependencies' headers or CMake packages. Calls within a library stay
+    # direct, and cannot reach the program's own copy of a header-only dependency.
+    add_library(${target} SHARED ${arg_SOURCES} ${arg_SIMD_SOURCES})
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+    set_target_properties(${target} PROPERTIES
+      EXPORT_NAME ${name}
+      INSTALL_RPATH $ORIGIN
+      VERSION ${PROJECT_VERSION}
+      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+    install(TARGETS ${target} EXPORT lacuna)
+  else()
+    add_library(${target} STATIC ${arg_SOURCES} ${arg_SIMD_SOURCES})
+  endif()
   add_library(lacuna::${name} ALIAS ${target})
   lacuna_publish_headers(${arg_PUBLIC_HEADERS})
   lacuna_use_private_headers(${target})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_include_directories(${target} PUBLIC ${PROJECT_BINARY_DIR}/include)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${target} PUBLIC ${arg_USES} PRIVATE ${arg_LINKS})
   if(arg_SIMD_SOURCES)
     find_package(hwy REQUIRED)
@@ -58,7 +79,7 @@ function(lacuna_library name)
     # Contraction is off so that an element is rounded the same way in a full vector and in a row's tail.
     set_source_files_properties(${arg_SIMD_SOURCES} PROPERTIES
       SKIP_UNITY_BUILD_INCLUSION ON
-      COMPILE_OPTIONS -ffp-contract=off
+      COMPILE_OPTIONS "-ffp-contract=off;$<$<CONFIG:Sanitize>:-O1>"
       COMPILE_DEFINITIONS HWY_DISABLED_TARGETS=${disabled_targets})
   endif()
 endfunction()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lacuna/graph/error.h>
+#include <lacuna/graph/runtime/profile.h>
 
 #include <cstdint>
 #include <memory>
@@ -80,5 +81,9 @@ class World {
 
   std::shared_ptr<detail::Peers> peers_;
 };
+
+/// Adds the other ranks' timelines to rank 0's profile. Collective. In a coded run it leaves out the workers that stay
+/// silent for 2 seconds, or three of the longest step, and on rank 0 returns their ranks.
+std::vector<int> gather(const World& world, Profile& profile);
 
 }  // namespace lacuna::distributed

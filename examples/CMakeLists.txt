@@ -1,6 +1,19 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+set(CMAKE_UNITY_BUILD OFF)
+
+# The README's program is built as it stands there.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX MATCH "```cpp\n([^`]*)```" block "${readme}")
+file(CONFIGURE OUTPUT readme.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
+
 # Each links lacuna::lacuna alone, and so sees only the public headers.
-foreach(example custom_op matrix_factorisation two_tower)
-  add_executable(${example} ${example}.cc)
+add_custom_target(examples)
+foreach(source
+    coded_training.cc custom_op.cc dlrm.cc language_model.cc matrix_factorisation.cc pictures.cc sparse_allreduce.cc
+    two_tower.cc word2vec.cc ${CMAKE_CURRENT_BINARY_DIR}/readme.cc)
+  cmake_path(GET source STEM example)
+  add_executable(${example} ${source})
   target_link_libraries(${example} PRIVATE lacuna::lacuna)
-  set_target_properties(${example} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+  add_dependencies(examples ${example})
 endforeach()

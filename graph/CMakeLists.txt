@@ -1,10 +1,12 @@
 find_package(TBB REQUIRED)
 
 lacuna_library(graph
-  PUBLIC_HEADERS error.h graph.h init.h op.h print.h tensor.h type.h runtime/runtime.h
+  PUBLIC_HEADERS error.h graph.h init.h op.h tensor.h type.h picture/print.h runtime/profile.h runtime/runtime.h
   SOURCES
-    graph.cc init.cc node.cc op.cc print.cc sources.cc type.cc
+    graph.cc init.cc node.cc op.cc sources.cc type.cc
+    picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
     passes/fusion.cc passes/passes.cc passes/program.cc
     runtime/buffer.cc runtime/compiled_step.cc runtime/feeds.cc runtime/frame.cc runtime/memory_plan.cc
-    runtime/order.cc runtime/runtime.cc runtime/scheduler.cc runtime/state.cc runtime/threads.cc
+    runtime/order.cc runtime/pass_log.cc runtime/runtime.cc runtime/scheduler.cc runtime/state.cc runtime/threads.cc
+    runtime/timeline.cc
   LINKS TBB::tbb)

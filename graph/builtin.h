@@ -37,8 +37,8 @@ class Builtin : public Op {
   bool is_random() const override { return false; }
   bool equals(const Op& other) const override { return typeid(*this) == typeid(other); }
 
-  /// True if in this mode the output is input 0, so that compiling drops the node.
-  virtual bool is_identity(bool /*training*/) const { return false; }
+  /// True if, for these types and in this mode, the output is input 0, so that compiling drops the node.
+  virtual bool is_identity(Inference& /*in*/, bool /*training*/) const { return false; }
   /// True if the output is the memory of input 0. `run` is still called, and may check it.
   virtual bool is_view() const { return false; }
   /// Whether the output may take the memory of this input. The kernel must also work when it does not.
@@ -64,7 +64,7 @@ class Identity : public Builtin {
  public:
   Type infer(Inference& in) const override { return in.type(0); }
   void run(Kernel& /*kernel*/) const override {}
-  bool is_identity(bool /*training*/) const override { return true; }
+  bool is_identity(Inference& /*in*/, bool /*training*/) const override { return true; }
   bool is_view() const override { return true; }
 };
 

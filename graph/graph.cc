@@ -16,7 +16,7 @@ using detail::Access;
 Value add_source(const Graph& graph, std::string_view function, std::string_view name, std::shared_ptr<const Op> op,
                  SourceLocation where) {
   const detail::Nodes& nodes = Access::nodes(graph);
-  const std::string full_name = nodes.context.scope + std::string(name);
+  const std::string full_name = nodes.context.prefix + std::string(name);
   if (name.empty()) nodes.fail(where, function, "the name is empty");
   if (nodes.has_name(full_name)) {
     nodes.fail(where, function, fmt::format("the name \"{}\" is taken; pick another, or use a NameScope", full_name));
@@ -87,12 +87,16 @@ Update::Update(std::initializer_list<Update> parts) {
   for (const Update& part : parts) writes_.insert(writes_.end(), part.writes_.begin(), part.writes_.end());
 }
 
-NameScope::NameScope(const Graph& graph, std::string_view name)
-    : nodes_(Access::share(graph)), outer_(nodes_->context.scope) {
-  nodes_->context.scope += fmt::format("{}/", name);
+NameScope::NameScope(const Graph& graph, std::string_view name) {
+  detail::Context context = Access::nodes(graph).context;
+  context.prefix += fmt::format("{}/", name);
+  std::vector<std::string> names = context.scope ? *context.scope : std::vector<std::string>();
+  names.emplace_back(name);
+  context.scope = std::make_shared<const std::vector<std::string>>(std::move(names));
+  guard_ = std::make_unique<detail::ContextGuard>(graph, std::move(context));
 }
 
-NameScope::~NameScope() { nodes_->context.scope = std::move(outer_); }
+NameScope::~NameScope() = default;
 
 Graph::Graph() : nodes_(std::make_shared<detail::Nodes>()) {}
 
@@ -105,7 +109,7 @@ Ids Graph::ids(std::string_view name, const Shape& example_shape, SourceLocation
 }
 
 Bags Graph::bags(std::string_view name, BagsOptions options, SourceLocation where) {
-  const Dim id_count = Dim::symbol(fmt::format("{}{}.ids", nodes_->context.scope, name));
+  const Dim id_count = Dim::symbol(fmt::format("{}{}.ids", nodes_->context.prefix, name));
   const Type type{.kind = Kind::BAGS, .shape = {Dim::batch(), id_count}, .weighted = options.weighted};
   return add_feed(*this, "bags", name, type, where).as<Bags>();
 }
@@ -146,7 +150,7 @@ Dense Graph::constant(const Shape& shape, std::vector<float> row_major, SourceLo
 
 Value Graph::add(std::shared_ptr<const Op> op, const std::vector<Value>& inputs, SourceLocation where) {
   if (!op) nodes_->fail(where, "add", "the op is null");
-  const std::string name = nodes_->context.scope + std::string(op->name());
+  const std::string name = nodes_->context.prefix + std::string(op->name());
   return detail::add_named(*this, std::move(op), inputs, name, where);
 }
 

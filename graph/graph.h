@@ -19,6 +19,7 @@ class Graph;
 class Op;
 
 namespace detail {
+class ContextGuard;
 class Nodes;
 struct Access;
 }  // namespace detail
@@ -129,7 +130,7 @@ struct BagsOptions {
   bool weighted = false;
 };
 
-/// While it lives, the names of new nodes start with "name/". Scopes nest.
+/// While it lives, the names of new nodes start with "name/", and pictures draw them in one box. Scopes nest.
 class [[nodiscard]] NameScope {
  public:
   NameScope(const Graph& graph, std::string_view name);
@@ -138,8 +139,7 @@ class [[nodiscard]] NameScope {
   ~NameScope();
 
  private:
-  std::shared_ptr<detail::Nodes> nodes_;
-  std::string outer_;
+  std::unique_ptr<detail::ContextGuard> guard_;
 };
 
 /// Describes a computation and holds no weights; a Runtime does. Nodes are only ever added. A Graph is itself a handle:

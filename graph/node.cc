@@ -47,7 +47,8 @@ NodeId Nodes::add(std::shared_ptr<const Op> op, std::vector<NodeId> inputs, cons
             .name = name,
             .where = context.where.value_or(where),
             .part_of = context.part_of,
-            .phase = context.phase};
+            .phase = context.phase,
+            .scope = context.scope};
   Inference inference(*this, node);
   node.type = node.op->infer(inference);
   check_inferred_type(node);
@@ -70,9 +71,13 @@ void Nodes::fail(SourceLocation where, std::string_view function, std::string_vi
   throw Error(located(context.where.value_or(where), context.part_of.empty() ? function : context.part_of, problem));
 }
 
-std::string located(SourceLocation where, std::string_view function, std::string_view problem) {
+std::string file_and_line(SourceLocation where) {
   const std::string_view path = where.file;
-  return fmt::format("{}:{}: {}: {}", path.substr(path.find_last_of('/') + 1), where.line, function, problem);
+  return fmt::format("{}:{}", path.substr(path.find_last_of('/') + 1), where.line);
+}
+
+std::string located(SourceLocation where, std::string_view function, std::string_view problem) {
+  return fmt::format("{}: {}: {}", file_and_line(where), function, problem);
 }
 
 std::string located(const Node& node, std::string_view problem) {
@@ -118,6 +123,10 @@ Value add_named(const Graph& graph, std::shared_ptr<const Op> op, const std::vec
 
 ContextGuard::ContextGuard(const Graph& graph, Context context)
     : graph_(graph), outer_(std::exchange(Access::nodes(graph).context, std::move(context))) {}
+
+ContextGuard::ContextGuard(const Graph& graph, Phase phase) : ContextGuard(graph, Access::nodes(graph).context) {
+  Access::nodes(graph).context.phase = phase;
+}
 
 Composite::Composite(std::string_view function, const std::vector<Value>& inputs, SourceLocation where)
     : ContextGuard(graph_of(inputs, function, where),

@@ -17,7 +17,11 @@ namespace lacuna::detail {
 
 using NodeId = int32_t;
 
-enum class Phase { FORWARD, BACKWARD, COMMUNICATION, UPDATE };
+/// AGGREGATION is the part of the backward pass that sums the terms of one gradient.
+enum class Phase { FORWARD, BACKWARD, AGGREGATION, COMMUNICATION, UPDATE };
+
+/// The names of some NameScopes, outermost first; null for none.
+using Scope = std::shared_ptr<const std::vector<std::string>>;
 
 struct Node {
   /// The op as a `ConcreteOp`, or null if it is another.
@@ -37,6 +41,8 @@ struct Node {
   /// The function that the user called, if this node is only a part of it. Errors name it.
   std::string_view part_of{};
   Phase phase = Phase::FORWARD;
+  /// Where the user wrote it, or wrote the node that it differentiates or the variable that it updates.
+  Scope scope{};
   /// The longest path from a node with no inputs: how soon the value can be ready.
   int32_t depth = 0;
   /// Which of a step's shares of the batch it works on. A coded step has a copy of the node for each subset that the
@@ -46,8 +52,9 @@ struct Node {
 
 /// What new nodes inherit from the code that is adding them.
 struct Context {
-  /// Empty, or ends in a slash.
-  std::string scope{};
+  /// Of their names. Empty, or ends in a slash.
+  std::string prefix{};
+  Scope scope{};
   Phase phase = Phase::FORWARD;
   /// If set, it replaces the location that a node is added with.
   std::optional<SourceLocation> where{};
@@ -76,6 +83,8 @@ class Nodes {
   std::unordered_map<std::string, int64_t> name_uses_;
 };
 
+/// "file:line"
+std::string file_and_line(SourceLocation where);
 /// "file:line: function: problem"
 std::string located(SourceLocation where, std::string_view function, std::string_view problem);
 std::string located(const Node& node, std::string_view problem);
@@ -96,7 +105,6 @@ struct Access {
   /// Throws for a handle that names nothing.
   static const Node& node(const Value& value);
   static Graph graph(const Value& value);
-  static std::shared_ptr<Nodes> share(const Graph& graph) { return graph.nodes_; }
   static const std::vector<Value>& writes(const Update& update) { return update.writes_; }
   static Update update(std::vector<Value> writes) {
     Update update;
@@ -115,6 +123,8 @@ Value add_named(const Graph& graph, std::shared_ptr<const Op> op, const std::vec
 class [[nodiscard]] ContextGuard {
  public:
   ContextGuard(const Graph& graph, Context context);
+  /// Changes only the phase.
+  ContextGuard(const Graph& graph, Phase phase);
   ContextGuard(const ContextGuard&) = delete;
   ContextGuard& operator=(const ContextGuard&) = delete;
   ~ContextGuard() { Access::nodes(graph_).context = std::move(outer_); }

@@ -53,9 +53,14 @@ void Dataset::gather(std::span<const int64_t> rows, Batch& batch) const {
   auto out = batch.ids.begin();
   for (const int64_t row : rows) out = std::copy_n(stored.ids.values.begin() + row * stored.width, stored.width, out);
 
+  const int64_t numbers = std::ssize(stored.numbers.values) / std::max<int64_t>(1, stored.count);
+  batch.numbers.resize(rows.size() * numbers);
+  auto number = batch.numbers.begin();
+  for (const int64_t row : rows) number = std::copy_n(stored.numbers.values.begin() + row * numbers, numbers, number);
+
   batch.bag_ids.clear();
   batch.bag_weights.clear();
-  batch.bag_offsets.assign(1, 0);
+  batch.bag_offsets.assign(schema_.has_bags() ? 1 : rows.size() + 1, 0);
   if (!schema_.has_bags()) return;
   const std::span<const int64_t> ends = stored.entry_ends.values;
   for (const int64_t row : rows) {

@@ -55,6 +55,8 @@ struct SchemaOptions {
   int64_t min_count = 1;
   /// Hashes all values into this many rows, in place of keeping vocabularies.
   std::optional<int64_t> hash_rows{};
+  /// Also keeps the numeric columns as they were written, for `Batch::numbers`.
+  bool keep_numbers = false;
   /// Zero means one for each core.
   int threads = 0;
 };
@@ -68,6 +70,8 @@ class Schema {
   int64_t table_rows() const;
   /// One for each single-valued column and each pair.
   int64_t ids_per_example() const;
+  /// One for each numeric column.
+  int64_t numbers_per_example() const;
   /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
   bool has_bags() const;
 
@@ -94,7 +98,9 @@ struct Batch {
 
   /// [examples, ids_per_example]
   std::vector<int64_t> ids{};
-  /// One weighted bag for each example, if the schema has bags.
+  /// [examples, numbers_per_example], with NaN for a missing one. Empty without `keep_numbers`.
+  std::vector<float> numbers{};
+  /// One weighted bag for each example, which is empty if the schema has no bags.
   std::vector<int64_t> bag_ids{};
   std::vector<int64_t> bag_offsets{};
   std::vector<float> bag_weights{};
@@ -108,6 +114,8 @@ struct ReadOptions {
   bool labels = true;
   /// Gives new values rows of their own, in a new schema.
   bool extend = false;
+  /// As in SchemaOptions.
+  bool keep_numbers = false;
   int threads = 0;
 };
 

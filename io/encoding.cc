@@ -226,6 +226,20 @@ class Encoder {
 
 }  // namespace
 
+void keep_numbers(detail::StoredRows& rows) {
+  constexpr size_t kNumbersAtOnce = 1 << 16;
+  std::vector<float> numbers;
+  const int64_t singles = rows.schema->single_columns();
+  for (int64_t row = 0; row < rows.count; ++row) {
+    for (int64_t column = 0; column < singles; ++column) {
+      if (rows.schema->columns[column].encoding == Encoding::BUCKETS)
+        numbers.push_back(std::bit_cast<float>(rows.ids.values[row * rows.width + column]));
+    }
+    if (numbers.size() >= kNumbersAtOnce || row + 1 == rows.count) rows.numbers.append(std::exchange(numbers, {}));
+  }
+  rows.numbers.finish();
+}
+
 void encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, bool is_new,
                  const std::string& name) {
   Encoder encoder(rows, codes, growing, name);

@@ -95,7 +95,7 @@ class FileReader {
   }
 
   /// `new_options` is set if the schema is new.
-  void finish(const SchemaOptions* new_options) {
+  void finish(const SchemaOptions* new_options, bool keeps_numbers) {
     if (has_labels_ && rows->count == 0) throw Error(name_ + ": there are no rows");
     const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
     finish_all(rows->ids, rows->entries, rows->entry_ends, rows->labels, rows->weights, codes_.entry_columns);
@@ -107,6 +107,7 @@ class FileReader {
     if (!rows->weights.values.empty() && std::ranges::max(rows->weights.values) == 0)
       throw Error(name_ + ": every row's weight is 0");
     if (new_options != nullptr) note_late_numbers();
+    if (keeps_numbers) keep_numbers(*rows);
     encode_rows(*rows, codes_, growing_, new_options != nullptr, name_);
     note_doubtful_header(new_options != nullptr);
   }
@@ -241,7 +242,7 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   detail::Threads(options.threads).execute([&] {
     reader.read(first, std::move(head));
     for (const std::string& path : std::span(paths).subspan(1)) reader.read(path);
-    reader.finish(&options);
+    reader.finish(&options, options.keep_numbers);
   });
   return reader.rows;
 }
@@ -254,7 +255,7 @@ std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std
   FileReader reader(grown ? grown : schema, grown.get(), options.labels, paths);
   detail::Threads(options.threads).execute([&] {
     for (const std::string& path : paths) reader.read(path);
-    reader.finish(nullptr);
+    reader.finish(nullptr, options.keep_numbers);
   });
   return reader.rows;
 }

@@ -68,6 +68,9 @@ Task Schema::task() const { return data_->task; }
 const std::string& Schema::positive_label() const { return data_->classes.positive; }
 int64_t Schema::table_rows() const { return first_rows_.back(); }
 int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
+int64_t Schema::numbers_per_example() const {
+  return std::ranges::count(data_->columns, Encoding::BUCKETS, &ColumnFeature::encoding);
+}
 bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
 
 Schema::Key Schema::key(int64_t row) const {

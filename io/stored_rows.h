@@ -34,6 +34,8 @@ struct StoredRows {
   /// Each is empty if it was not read.
   io::Spool<float> labels;
   io::Spool<float> weights;
+  /// [count, numeric columns]
+  io::Spool<float> numbers;
   std::vector<std::string> notes;
 };
 
@@ -73,6 +75,9 @@ struct Codes {
   /// A binary label is its number here.
   LabelTexts label_texts;
 };
+
+/// Fills `rows.numbers` from the codes, before `encode_rows` replaces them.
+void keep_numbers(detail::StoredRows& rows);
 
 /// Adds the values that are common enough to `growing`, if that is set, and is then `rows.schema`. With `is_new`, it
 /// also fits the buckets. `name` is for notes and errors.

@@ -60,7 +60,7 @@ struct Dropout final : Elementwise {
   }
   bool is_random() const override { return true; }
   bool equals(const Op& other) const override { return !stream.empty() && Elementwise::equals(other); }
-  bool is_identity(bool training) const override { return !training || rate == 0; }
+  bool is_identity(Inference& /*in*/, bool training) const override { return !training || rate == 0; }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);

@@ -17,6 +17,9 @@ struct Merge final : Builtin {
   Merge(std::string_view label, bool is_running) : op_name(label), running(is_running) {}
   std::string_view name() const override { return op_name; }
   bool is_additive() const override { return true; }
+  bool is_identity(Inference& in, bool /*training*/) const override {
+    return in.input_count() == 1 && in.type(0).coalesced;
+  }
 
   Type infer(Inference& in) const override {
     Dim most_rows = 0;

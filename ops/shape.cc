@@ -144,7 +144,7 @@ struct Pad final : Window {
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     for_each_row(kernel, frame.input(0), *frame.output, [](auto part, auto whole, int64_t offset) {
-      std::ranges::fill(whole, 0.0F);
+      std::ranges::fill(whole, 0);
       std::ranges::copy(part, whole.begin() + offset);
     });
   }
@@ -166,6 +166,32 @@ struct Slice final : Window {
     back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));
   }
 };
+
+template <class Handle>
+Handle slice_any(Handle x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
+  const Composite call("slice", {x}, where);
+  const Dim& whole = x.shape()[call.axis(axis)];
+  // With symbols, a slice that is not sure to overrun is checked when it runs.
+  const bool from_end = begin.is_constant() && begin.value() < 0;
+  const auto exceeds = [](const Dim& a, const Dim& b) { return difference(a, b + 1).has_value(); };
+  if (exceeds(0, length) ||
+      (from_end ? exceeds(-1 * begin, whole) || exceeds(length, -1 * begin) : exceeds(begin + length, whole))) {
+    call.fail(fmt::format("{} positions from {} do not fit axis {}", to_string(length), to_string(begin), axis));
+  }
+  return make_node<Handle>(Slice(call.axis(axis), begin, length), {x});
+}
+
+template <class Handle>
+std::vector<Handle> unstack_any(Handle x, int axis, SourceLocation where) {
+  const Composite call("unstack", {x}, where);
+  Shape rest = x.shape();
+  const Dim length = rest[call.axis(axis)];
+  if (!length.is_constant()) call.fail(fmt::format("axis {} must have a constant length", axis));
+  rest.erase(rest.begin() + static_cast<int64_t>(call.axis(axis)));
+  std::vector<Handle> parts;
+  for (int64_t i = 0; i < length.value(); ++i) parts.push_back(reshape(slice(x, axis, i, 1), rest));
+  return parts;
+}
 
 struct Positions final : Builtin {
   explicit Positions(Dim count) : length(std::move(count)) {}
@@ -208,21 +234,20 @@ Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where) {
 Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where) {
   const std::vector<Value> inputs(parts.begin(), parts.end());
   const detail::Composite call("concat", inputs, where);
-  return make_node(detail::Concat(call.axis(axis)), inputs);
+  const size_t along = call.axis(axis);
+  return parts.size() == 1 ? parts[0] : make_node(detail::Concat(along), inputs);
 }
 
 Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
-  const detail::Composite call("slice", {x}, where);
-  const Dim& whole = x.shape()[call.axis(axis)];
-  // With symbols, a slice that is not sure to overrun is checked when it runs.
-  const bool from_end = begin.is_constant() && begin.value() < 0;
-  const auto exceeds = [](const Dim& a, const Dim& b) { return detail::difference(a, b + 1).has_value(); };
-  if (exceeds(0, length) ||
-      (from_end ? exceeds(-1 * begin, whole) || exceeds(length, -1 * begin) : exceeds(begin + length, whole))) {
-    call.fail(fmt::format("{} positions from {} do not fit axis {}", to_string(length), to_string(begin), axis));
-  }
-  return make_node(detail::Slice(call.axis(axis), begin, length), {x});
+  return detail::slice_any(x, axis, begin, length, where);
 }
+
+Ids slice(Ids ids, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
+  return detail::slice_any(ids, axis, begin, length, where);
+}
+
+std::vector<Dense> unstack(Dense x, int axis, SourceLocation where) { return detail::unstack_any(x, axis, where); }
+std::vector<Ids> unstack(Ids ids, int axis, SourceLocation where) { return detail::unstack_any(ids, axis, where); }
 
 Ids positions(const Value& x, int axis, SourceLocation where) {
   const detail::Composite call("positions", {x}, where);

@@ -21,6 +21,11 @@ Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where = {
 
 /// `length` positions along `axis`, from `begin`, which counts from the end if it is negative.
 Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where = {});
+Ids slice(Ids ids, int axis, const Dim& begin, const Dim& length, SourceLocation where = {});
+
+/// One value for each position along an axis of constant length, without that axis.
+std::vector<Dense> unstack(Dense x, int axis, SourceLocation where = {});
+std::vector<Ids> unstack(Ids ids, int axis, SourceLocation where = {});
 
 /// 0, 1, 2... for the positions along an axis of `x`. As labels, they pick the diagonal of a square matrix of scores.
 Ids positions(const Value& x, int axis, SourceLocation where = {});

@@ -34,12 +34,12 @@ struct Window : AlongAxis {
   Shape dims_read() const override { return {begin}; }
   bool is_additive() const override { return true; }
   Type infer(Inference& in) const override {
-    Shape shape = in.dense(0).shape;
-    shape[axis] = length;
-    return Type::dense(shape);
+    Type type = in.type(0);
+    type.shape[axis] = length;
+    return type;
   }
 
-  /// Calls `body(part's row, whole's row, elements before the part)` for each outer row.
+  /// Calls `body(part's row, whole's row, elements before the part)` for each outer row, of floats or of ids.
   template <class Body>
   void for_each_row(const Kernel& kernel, const Slot& part, const Slot& whole, const Body& body) const {
     const Folded shape = folded(whole);
@@ -50,12 +50,15 @@ struct Window : AlongAxis {
     }
     const int64_t part_width = part.shape[axis] * shape.inner;
     const int64_t whole_width = shape.length * shape.inner;
-    kernel.parallel_for(shape.outer, row_grain(whole_width), [&](int64_t first_row, int64_t last_row) {
-      for (int64_t row = first_row; row < last_row; ++row) {
-        const std::span whole_row(whole.floats + row * whole_width, whole_width);
-        body(std::span(part.floats + row * part_width, part_width), whole_row, first * shape.inner);
-      }
-    });
+    const auto run = [&](auto* part_values, auto* whole_values) {
+      kernel.parallel_for(shape.outer, row_grain(whole_width), [&](int64_t first_row, int64_t last_row) {
+        for (int64_t row = first_row; row < last_row; ++row) {
+          const std::span whole_row(whole_values + row * whole_width, whole_width);
+          body(std::span(part_values + row * part_width, part_width), whole_row, first * shape.inner);
+        }
+      });
+    };
+    whole.node->type.kind == Kind::IDS ? run(part.ints, whole.ints) : run(part.floats, whole.floats);
   }
 
   Dim begin;

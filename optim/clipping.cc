@@ -67,12 +67,6 @@ std::vector<Value> merged(std::vector<Value> values) {
   return values;
 }
 
-Context in_update_phase(const Graph& graph) {
-  Context context = Access::nodes(graph).context;
-  context.phase = Phase::UPDATE;
-  return context;
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -81,7 +75,7 @@ namespace optim {
 Dense global_norm(const std::vector<Gradient>& gradients, SourceLocation where) {
   const std::vector<Value> values = detail::values_of(gradients);
   const detail::Composite call("global_norm", values, where);
-  const detail::ContextGuard context(call.graph(), detail::in_update_phase(call.graph()));
+  const detail::ContextGuard context(call.graph(), detail::Phase::UPDATE);
   return make_node(detail::GlobalNorm(std::nullopt), detail::merged(values));
 }
 
@@ -90,7 +84,7 @@ std::vector<Gradient> clip_by_global_norm(const std::vector<Gradient>& gradients
   std::vector<Value> values = detail::values_of(gradients);
   const detail::Composite call("clip_by_global_norm", values, where);
   if (!(max_norm > 0)) call.fail(fmt::format("max_norm must be above 0, not {}", max_norm));
-  const detail::ContextGuard context(call.graph(), detail::in_update_phase(call.graph()));
+  const detail::ContextGuard context(call.graph(), detail::Phase::UPDATE);
   values = detail::merged(values);
   const Dense factor = make_node(detail::GlobalNorm(max_norm), values);
   std::vector<Gradient> clipped = gradients;

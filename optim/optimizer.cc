@@ -19,7 +19,8 @@ namespace {
 /// The Context of the Composite that is running, moved to another scope and phase.
 Context context_for(const Value& variable, std::string_view prefix, Phase phase) {
   Context context = Access::nodes(variable.graph()).context;
-  context.scope = fmt::format("{}{}/", prefix, variable.name());
+  context.prefix = fmt::format("{}{}/", prefix, variable.name());
+  context.scope = Access::node(variable).scope;
   context.phase = phase;
   return context;
 }

@@ -25,13 +25,10 @@ find_package(hwy REQUIRED)
 lacuna_test(core LINKS hwy::hwy
   SOURCES
     autodiff/aggregation_test.cc autodiff/gradients_test.cc
-    examples/examples_test.cc
-    graph/graph_test.cc graph/passes_test.cc graph/random_graphs_test.cc graph/runtime_test.cc
+    graph/graph_test.cc graph/passes_test.cc graph/picture_test.cc graph/random_graphs_test.cc graph/runtime_test.cc
     ops/embedding_test.cc ops/fusion_test.cc ops/numerics_test.cc ops/op_cases.cc ops/op_cases_test.cc
-    ops/shape_errors_test.cc
+    ops/sampling_test.cc ops/shape_errors_test.cc
     optim/metrics_test.cc optim/optimizers_test.cc optim/reference_test.cc)
-target_compile_definitions(core_test PRIVATE LACUNA_EXAMPLES="${PROJECT_BINARY_DIR}/examples")
-add_dependencies(core_test custom_op matrix_factorisation two_tower)
 add_subdirectory(distributed)
 add_subdirectory(io)
 add_subdirectory(end_to_end)

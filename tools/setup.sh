@@ -9,6 +9,7 @@ build_packages=(
   libgraphviz-dev libgtest-dev libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev
   ocl-icd-opencl-dev openmpi-bin pkgconf zlib1g-dev
 )
+clang_packages=(clang libclang-rt-dev libomp-dev llvm)
 
 # install_missing PACKAGE...
 install_missing() {
@@ -37,6 +38,7 @@ install_missing() {
 build() {
   local preset=$1
   install_missing "${build_packages[@]}"
+  [[ $preset != sanitize && $preset != fuzz ]] || install_missing "${clang_packages[@]}"
   (cd "$root" && cmake --preset "$preset" --log-level=WARNING >/dev/null &&
     cmake --build --preset "$preset" --parallel "$(nproc)" ${2+--target} "${@:2}" >&2)
 }

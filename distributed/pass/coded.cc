@@ -1,12 +1,13 @@
 // The coded strategy: it rewrites a training step, and takes each call through this rank's part in it.
 #include <fmt/format.h>
 #include <lacuna/distributed/coded.h>
-#include <lacuna/graph/print.h>
+#include <lacuna/graph/picture/print.h>
 
 #include <algorithm>
 
 #include "distributed/pass/agreement.h"
 #include "distributed/pass/coded_rounds.h"
+#include "distributed/pass/preview.h"
 #include "distributed/pass/shares.h"
 #include "distributed/pass/snapshot.h"
 #include "distributed/star/worker.h"
@@ -165,7 +166,8 @@ class CodedStep final : public DistributedStep {
 
 class Coded final : public Distribution {
  public:
-  Coded(std::shared_ptr<Peers> peers, const distributed::CodedOptions& options)
+  /// `ranks` is the peers' number, but in a preview.
+  Coded(std::shared_ptr<Peers> peers, int ranks, const distributed::CodedOptions& options)
       : peers_(std::move(peers)), options_(options) {
     const distributed::CodeOptions code{.stragglers = options.stragglers,
                                         .reduction = options.reduction,
@@ -174,24 +176,27 @@ class Coded final : public Distribution {
     check_code_options(code);
     if (options.backlog_bytes.value_or(0) < 0)
       throw Error(fmt::format("backlog_bytes must be at least 0, not {}", *options.backlog_bytes));
-    if (peers_->size() == 1) return;
+    if (ranks == 1) return;
     try {
-      code_ = std::make_shared<CodeDesign>(peers_->size() - 1, code);
+      code_ = std::make_shared<CodeDesign>(ranks - 1, code);
     } catch (const Error& error) {
-      throw Error(fmt::format("{} (of the {} ranks, one coordinates)", error.what(), peers_->size()));
+      throw Error(fmt::format("{} (of the {} ranks, one coordinates)", error.what(), ranks));
     }
-    peers_->form_star();
+    if (peers_->size() > 1) peers_->form_star();
   }
 
+  int rank() const override { return peers_->rank(); }
   int share_of_cores() const override { return peers_->share_of_cores(); }
 
-  std::unique_ptr<DistributedStep> distribute(Program& program, State& state) const override {
-    if (peers_->size() == 1) return lone_step(peers_);
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
+    if (!code_) return lone_step(peers_);
     using distributed::Batches;
     const PlacedProgram placed =
         place_exchanges(program, options_.per_subset ? Batches::PER_RANK : Batches::GLOBAL, "{.per_subset = true}");
+    log.add("place_exchanges", placed.program);
     const auto context = std::make_shared<CodedContext>(CodedContext{peers_, code_, options_, &state});
     program = code_subsets(placed, static_cast<int>(subsets_of(*context).size()), context);
+    log.add("code_subsets", program);
     return std::make_unique<CodedStep>(context, placed);
   }
 
@@ -202,10 +207,15 @@ class Coded final : public Distribution {
 };
 
 }  // namespace
+
+Strategy preview_coded(int ranks, const distributed::CodedOptions& options) {
+  return Strategy(std::make_shared<Coded>(std::make_shared<Peers>(nullptr, LinkOptions{}), ranks, options));
+}
+
 }  // namespace detail
 
 Strategy distributed::coded(const World& world, const CodedOptions& options) {
-  return Strategy(std::make_shared<detail::Coded>(detail::WorldAccess::peers(world), options));
+  return Strategy(std::make_shared<detail::Coded>(detail::WorldAccess::peers(world), world.size(), options));
 }
 
 }  // namespace lacuna

@@ -1,13 +1,14 @@
 // The allreduce strategy: it rewrites a training step, and gives each call this rank's share of the batch.
 
 #include <lacuna/distributed/allreduce.h>
-#include <lacuna/graph/print.h>
+#include <lacuna/graph/picture/print.h>
 
 #include <algorithm>
 
 #include "distributed/collectives.h"
 #include "distributed/pass/agreement.h"
 #include "distributed/pass/exchange.h"
+#include "distributed/pass/preview.h"
 #include "distributed/pass/shares.h"
 
 namespace lacuna {
@@ -88,29 +89,39 @@ class DataParallelStep final : public DistributedStep {
 
 class DataParallel final : public Distribution {
  public:
-  DataParallel(std::shared_ptr<Peers> peers, const distributed::AllreduceOptions& options)
-      : peers_(std::move(peers)), options_(options) {}
+  /// `ranks` is the peers' number, but in a preview.
+  DataParallel(std::shared_ptr<Peers> peers, int ranks, const distributed::AllreduceOptions& options)
+      : peers_(std::move(peers)), ranks_(ranks), options_(options) {}
 
+  int rank() const override { return peers_->rank(); }
   int share_of_cores() const override { return peers_->share_of_cores(); }
 
-  std::unique_ptr<DistributedStep> distribute(Program& program, State& state) const override {
-    if (peers_->size() == 1) return lone_step(peers_);
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
+    if (ranks_ == 1) return lone_step(peers_);
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
+    log.add("place_exchanges", placed.program);
     const auto context = std::make_shared<ExchangeContext>(ExchangeContext{peers_, options_});
     program = bundle_exchanges(placed.program, context);
+    log.add("bundle_exchanges", program);
     return std::make_unique<DataParallelStep>(state, context, std::move(placed.lengths), program);
   }
 
  private:
   std::shared_ptr<Peers> peers_;
+  int ranks_;
   distributed::AllreduceOptions options_;
 };
 
 }  // namespace
+
+Strategy preview_allreduce(int ranks, const distributed::AllreduceOptions& options) {
+  return Strategy(std::make_shared<DataParallel>(std::make_shared<Peers>(nullptr, LinkOptions{}), ranks, options));
+}
+
 }  // namespace detail
 
 Strategy distributed::allreduce(const World& world, const AllreduceOptions& options) {
-  return Strategy(std::make_shared<detail::DataParallel>(detail::WorldAccess::peers(world), options));
+  return Strategy(std::make_shared<detail::DataParallel>(detail::WorldAccess::peers(world), world.size(), options));
 }
 
 }  // namespace lacuna

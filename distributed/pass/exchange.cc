@@ -144,7 +144,7 @@ struct ExchangeResult final : Builtin {
 NodeId add_exchange(const Graph& graph, const std::vector<Node>& pending, NodeId previous,
                     const std::shared_ptr<ExchangeContext>& context) {
   Nodes& nodes = Access::nodes(graph);
-  const ContextGuard phase(graph, {.phase = Phase::COMMUNICATION});
+  const ContextGuard phase(graph, Phase::COMMUNICATION);
   const auto received = std::make_shared<Received>();
   received->parts.resize(pending.size());
   std::vector<NodeId> inputs(pending.size());

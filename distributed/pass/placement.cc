@@ -115,18 +115,26 @@ class Placer {
 
   /// Types are inferred again, since summed slices have more rows.
   NodeId add(const Graph& graph, const Node& node, Holding holding) {
-    const ContextGuard context(graph, {.phase = node.phase, .part_of = node.part_of});
+    const ContextGuard context(graph, {.scope = node.scope, .phase = node.phase, .part_of = node.part_of});
     const NodeId id = Access::nodes(graph).add(node.op, node.inputs, node.name, node.where);
     holdings_[id] = holding;
     return id;
   }
 
-  NodeId add_after(const Graph& graph, NodeId input, std::shared_ptr<const Op> op, Holding holding) {
-    const Node& source = Access::nodes(graph)[input];
-    const std::string name = fmt::format("{}/{}", source.name, op->name());
-    return add(graph,
-               {.op = std::move(op), .inputs = {input}, .name = name, .where = source.where, .phase = source.phase},
-               holding);
+  static Context context_after(const Node& source) {
+    return {.prefix = source.name + "/",
+            .scope = source.scope,
+            .phase = source.phase == Phase::AGGREGATION ? Phase::BACKWARD : source.phase,
+            .where = source.where};
+  }
+
+  NodeId add_after(Graph graph, NodeId input, std::shared_ptr<const Op> op, Holding holding) {
+    Context context = context_after(Access::nodes(graph)[input]);
+    if (holding == Holding::WHOLE) context.phase = Phase::COMMUNICATION;
+    const ContextGuard guard(graph, std::move(context));
+    const NodeId id = Access::id(graph.add(std::move(op), {Access::value(graph, input)}));
+    holdings_[id] = holding;
+    return id;
   }
 
   NodeId as_term(const Graph& graph, NodeId id) {
@@ -142,7 +150,7 @@ class Placer {
     const Node& source = Access::nodes(graph)[id];
     NodeId sent = id;
     if (kind == Exchanged::SPARSE_SUM) {
-      const ContextGuard context(graph, {.scope = source.name + "/", .phase = source.phase, .where = source.where});
+      const ContextGuard context(graph, context_after(source));
       sent = Access::id(coalesce(Access::value(graph, id).as<IndexedSlices>()));
       holdings_.emplace(sent, holdings_.at(id));
     }

@@ -118,7 +118,7 @@ class SubsetCopier {
     const size_t terms = inputs.size();
     if (last_stage_ != kNoNode) inputs.push_back(last_stage_);
     const auto round = std::make_shared<CodedRound>(context_, std::move(types));
-    const ContextGuard phase(result_.graph, {.phase = Phase::COMMUNICATION});
+    const ContextGuard phase(result_.graph, Phase::COMMUNICATION);
     for (const auto stage : {RoundStage::ENCODE, RoundStage::EXCHANGE, RoundStage::DECODE, RoundStage::SEND_SUM}) {
       const auto op = std::make_shared<RoundStage>(stage, round, terms);
       last_stage_ = to_.add(op, inputs, std::string(op->name()), from_[pending[0]].where);

@@ -8,9 +8,6 @@
 namespace lacuna::detail {
 namespace {
 
-/// At the end of the job, a worker that is silent for this long, and for three of the longest step, is taken for lost.
-constexpr double kLastCallSeconds = 2;
-
 std::vector<int> ranks_of(std::vector<int> workers) {
   for (int& worker : workers) ++worker;
   return workers;
@@ -50,6 +47,8 @@ bool Coordinator::receive_from(int worker) {
     std::swap(follower.reply, follower.arriving);
     follower.reply_status = follower.status;
     follower.reply_time = Clock::now();
+  } else if (follower.status.kind == WorkerStatus::Kind::CONTRIBUTION) {
+    if (status.stamp.call == calls_) follower.contribution = std::exchange(follower.arriving, {});
   } else if (follower.status.kind == WorkerStatus::Kind::LEAVING) {
     // An end that is still in the backlog goes with it.
     follower.was_told_the_end = follower.was_told_the_end && follower.backlog.empty();
@@ -84,6 +83,11 @@ bool Coordinator::pump() {
     while (send_to(worker)) progress = true;
   }
   return progress;
+}
+
+double Coordinator::patience() const {
+  constexpr double kLeastSeconds = 2;
+  return std::min(link_.options().timeout_seconds, std::max(kLeastSeconds, 3 * longest_step_));
 }
 
 bool Coordinator::wait(double seconds, const std::function<bool()>& is_over) {
@@ -216,6 +220,22 @@ void Coordinator::broadcast(double value) {
   pump();
 }
 
+std::map<int, Message> Coordinator::gather() {
+  for (Follower& follower : followers_) follower.contribution.reset();
+  broadcast(0);
+  wait(patience(), [&] {
+    link_.liveness().require_no_failure();
+    return std::ranges::all_of(
+        followers_, [](const Follower& follower) { return follower.contribution || follower.was_told_the_end; });
+  });
+  std::map<int, Message> contributions;
+  for (int worker = 0; worker < std::ssize(followers_); ++worker) {
+    if (auto message = std::exchange(followers_[worker].contribution, {}))
+      contributions[worker + 1] = *std::move(message);
+  }
+  return contributions;
+}
+
 void Coordinator::finish() {
   if (std::exchange(has_finished_, true)) return;
   Liveness& liveness = link_.liveness();
@@ -233,7 +253,7 @@ void Coordinator::finish() {
     return ranks;
   };
   const double timeout = link_.options().timeout_seconds;
-  wait(std::min(timeout, std::max(kLastCallSeconds, 3 * longest_step_)), [&] { return awaited().empty(); });
+  wait(patience(), [&] { return awaited().empty(); });
   // Where the job would have ended had a worker died, a silent one is alive, and MPI cannot be finalised without it.
   if (!link_.transport().outlives_ranks() && !awaited().empty() && !liveness.failure()) {
     std::fprintf(stderr,

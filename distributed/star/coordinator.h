@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -34,6 +35,8 @@ class Coordinator {
   /// After a step's last round is collected: counts who was late for any, and how long the others took.
   void count_step();
   void broadcast(double value);
+  /// By rank, what the workers contribute to this call. It does without those that stay silent.
+  std::map<int, Message> gather();
 
   /// Moves what can be moved without waiting. True if anything happened.
   bool pump();
@@ -64,6 +67,7 @@ class Coordinator {
     Message reply;
     Clock::time_point reply_time;
     bool is_late = false;
+    std::optional<Message> contribution;
   };
 
   bool receive_from(int worker);
@@ -71,6 +75,8 @@ class Coordinator {
   void send_to_all(const SharedMessage& message);
   void tell_the_end(Follower& follower);
   bool wants_snapshot(const Follower& follower, const Stamp& stamp) const;
+  /// How long to wait for a silent worker that nothing depends on.
+  double patience() const;
   /// Pumps until `is_over`. False if nothing has happened for `seconds`.
   bool wait(double seconds, const std::function<bool()>& is_over);
   std::vector<bool> workers_that(const std::function<bool(const Follower&)>& test) const;

@@ -52,7 +52,13 @@ struct Dispatch {
 
 /// The head of a message from a worker.
 struct WorkerStatus {
-  enum class Kind : int64_t { NEWS, REPLY, LEAVING };
+  enum class Kind : int64_t {
+    NEWS,
+    REPLY,
+    /// What the coordinator gathers, in a call that is otherwise a broadcast.
+    CONTRIBUTION,
+    LEAVING
+  };
 
   Kind kind = Kind::NEWS;
   Stamp stamp{};

@@ -21,14 +21,14 @@ bool Worker::pump_out(bool is_about_to_wait) {
     const bool has_news =
         told_.kind != WorkerStatus::Kind::LEAVING &&
         (status_.received - told_.received >= kWindow / 2 || (is_about_to_wait && news(status_) != news(told_)));
-    if (!has_queued_ && !has_news) return false;
-    if (has_queued_) {
+    if (!queued_kind_ && !has_news) return false;
+    if (queued_kind_) {
       std::swap(leaving_, queued_);
     } else {
       start_message<WorkerStatus>(leaving_);
     }
     told_ = status_;
-    if (std::exchange(has_queued_, false)) told_.kind = WorkerStatus::Kind::REPLY;
+    told_.kind = std::exchange(queued_kind_, {}).value_or(status_.kind);
     told_.period = link_.period;
     told_.statistics = link_.since_period_began();
     told_.statistics.bytes_sent += std::ssize(leaving_.bytes());
@@ -75,7 +75,7 @@ void Worker::take_next() {
           .require(next_->kind == Dispatch::Kind::SUM && theirs.round == sums_in_ && sums_in_ < rounds_,
                    "it is out of turn");
       std::swap(sums_[sums_in_++], arriving_);
-      has_queued_ = false;
+      queued_kind_.reset();
       if (sending_) sending_->cut_short(sizeof(WorkerStatus));
     }
     sums_origin_ = theirs.origin;
@@ -132,9 +132,9 @@ const Message* Worker::exchange(int64_t round, Message& reply, double seconds_co
   wait([&] { return is_settled() || !is_receiving(); });
   if (!is_settled()) {
     std::swap(queued_, reply);
-    has_queued_ = true;
+    queued_kind_ = WorkerStatus::Kind::REPLY;
     wait(is_settled);
-    has_queued_ = false;
+    queued_kind_.reset();
   }
   return has_sum(round) && has_right_weights() && !snapshot_ ? &sums_[round] : nullptr;
 }
@@ -149,6 +149,18 @@ double Worker::await_broadcast() {
   const double value = next_->value;
   if (next_->stamp.call == status_.stamp.call) next_.reset();
   return value;
+}
+
+void Worker::contribute(Message& message) {
+  try {
+    await_broadcast();
+  } catch (const distributed::LeftBehindError&) {
+    return;
+  }
+  std::swap(queued_, message);
+  queued_kind_ = WorkerStatus::Kind::CONTRIBUTION;
+  wait([&] { return is_left_behind() || (!queued_kind_ && !sending_); });
+  queued_kind_.reset();
 }
 
 void Worker::finish() {

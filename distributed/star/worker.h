@@ -36,6 +36,8 @@ class Worker {
   const Message* exchange(int64_t round, Message& reply, double seconds_computing);
 
   double await_broadcast();
+  /// Its part in `Coordinator::gather`. The message was started with a WorkerStatus.
+  void contribute(Message& message);
   /// Takes in what is still on its way. It may be called again.
   void finish();
 
@@ -73,9 +75,9 @@ class Worker {
 
   Message leaving_;
   std::optional<Transfer> sending_;
-  /// A reply that waits for the message before it.
+  /// A reply or a contribution that waits for the message before it.
   Message queued_;
-  bool has_queued_ = false;
+  std::optional<WorkerStatus::Kind> queued_kind_;
 };
 
 }  // namespace lacuna::detail

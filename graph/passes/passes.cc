@@ -13,8 +13,6 @@
 namespace lacuna::detail {
 namespace {
 
-NodeId keep(const Graph& graph, Node node) { return Access::nodes(graph).append(std::move(node)); }
-
 bool is_foldable(const Nodes& nodes, const Node& node) {
   constexpr int64_t kAlwaysSmallEnough = 1024;
   const bool is_tensor = node.type.kind == Kind::DENSE || node.type.kind == Kind::IDS;
@@ -71,7 +69,9 @@ struct Copy final : Builtin {
 Program remove_identities(const Program& program) {
   return rewrite(program, "remove_identities", [&](const Graph& graph, Node node) {
     const auto* builtin = node.op_as<Builtin>();
-    return builtin != nullptr && builtin->is_identity(program.training) ? node.inputs[0] : keep(graph, std::move(node));
+    Inference in(Access::nodes(graph), node);
+    return builtin != nullptr && builtin->is_identity(in, program.training) ? node.inputs[0]
+                                                                            : keep(graph, std::move(node));
   });
 }
 
@@ -105,6 +105,7 @@ Program isolate_updates(const Program& program) {
   return rewrite(program, "isolate_updates", [](const Graph& graph, Node node) {
     Nodes& nodes = Access::nodes(graph);
     if (node.type.kind == Kind::UPDATE && nodes[memory_owner(nodes, node.inputs[1])].op_as<Variable>() != nullptr) {
+      const ContextGuard context(graph, {.scope = node.scope, .phase = Phase::UPDATE});
       node.inputs[1] = nodes.add(std::make_shared<Copy>(), {node.inputs[1]}, node.name + "/copy", node.where);
     }
     return keep(graph, std::move(node));

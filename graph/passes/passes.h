@@ -5,7 +5,8 @@
 
 namespace lacuna::detail {
 
-/// Bypasses the nodes that do nothing in the program's mode: stop_gradient, gradient markers, dropout in evaluation.
+/// Bypasses the nodes that do nothing: stop_gradient, gradient markers, dropout in evaluation, coalescing what is
+/// coalesced.
 Program remove_identities(const Program& program);
 
 /// Computes now what depends on constants alone, unless the result is large and larger than its inputs.

@@ -30,6 +30,9 @@ std::vector<bool> live_nodes(const Program& program);
 /// stands for it. It may add any number of nodes.
 using RewriteRule = std::function<NodeId(const Graph& graph, Node node)>;
 
+/// The rule that changes nothing.
+inline NodeId keep(const Graph& graph, Node node) { return Access::nodes(graph).append(std::move(node)); }
+
 /// Builds a new program by applying `rule`, in order, to each node that a fetch or a write depends on; then verifies
 /// it. A rule that keeps a feed or a variable keeps its op, which is how the runtime knows it.
 Program rewrite(const Program& program, std::string_view pass, const RewriteRule& rule);

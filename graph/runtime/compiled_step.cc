@@ -9,6 +9,7 @@
 #include <set>
 
 #include "graph/runtime/feeds.h"
+#include "graph/runtime/timeline.h"
 #include "graph/sources.h"
 
 namespace lacuna::detail {
@@ -44,7 +45,8 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::v
   std::span<const Slot* const> inputs = frame_inputs_;
   for (NodeId id = 0; id < nodes.size(); ++id) {
     const auto* builtin = nodes[id].op_as<Builtin>();
-    frames_.push_back({.inputs = inputs.first(nodes[id].inputs.size()),
+    frames_.push_back({.id = id,
+                       .inputs = inputs.first(nodes[id].inputs.size()),
                        .output = &slots_[id],
                        .environment = &environments_[nodes[id].share],
                        .is_view = builtin != nullptr && builtin->is_view()});
@@ -219,6 +221,8 @@ Result CompiledStep::skipped_result(const Bindings& bindings) const {
 
 Result CompiledStep::run(std::span<const Feed> feeds) {
   const std::lock_guard lock(state_->mutex);
+  const std::unique_ptr<TimedStep> timed = TimedStep::start(*state_, program_);
+  for (Environment& environment : environments_) environment.timed = timed.get();
   try {
     return run_locked(feeds);
   } catch (const std::exception& error) {

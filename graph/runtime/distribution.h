@@ -11,6 +11,7 @@
 
 #include "graph/passes/program.h"
 #include "graph/runtime/frame.h"
+#include "graph/runtime/pass_log.h"
 
 namespace lacuna::detail {
 
@@ -43,10 +44,11 @@ class Distribution {
  public:
   virtual ~Distribution() = default;
 
+  virtual int rank() const = 0;
   /// The threads that this rank should use unless the user says; 0 for one a core.
   virtual int share_of_cores() const = 0;
   /// Rewrites a training program.
-  virtual std::unique_ptr<DistributedStep> distribute(Program& program, State& state) const = 0;
+  virtual std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const = 0;
 };
 
 }  // namespace lacuna::detail

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "graph/runtime/buffer.h"
 #include "graph/runtime/threads.h"
+#include "graph/runtime/timeline.h"
 #include "graph/sources.h"
 
 namespace lacuna {
@@ -60,8 +62,17 @@ void Kernel::run_pieces(int64_t count, int64_t grain, const void* body,
   }
   const int64_t pieces = detail::ceil_div(count, grain);
   const auto run_piece = [&](int64_t piece) { call(body, piece * grain, std::min(count, (piece + 1) * grain)); };
-  if (frame_.environment->threads > 1) return detail::for_each_in_parallel(pieces, std::cref(run_piece));
-  for (int64_t piece = 0; piece < pieces; ++piece) run_piece(piece);
+  if (frame_.environment->threads == 1) {
+    for (int64_t piece = 0; piece < pieces; ++piece) run_piece(piece);
+  } else if (const detail::TimedStep* const timed = frame_.environment->timed) {
+    detail::for_each_in_parallel(pieces, [&, owner = std::this_thread::get_id()](int64_t piece) {
+      if (std::this_thread::get_id() == owner) return run_piece(piece);
+      const detail::Stopwatch watch = timed->time_help(frame_.id);
+      run_piece(piece);
+    });
+  } else {
+    detail::for_each_in_parallel(pieces, std::cref(run_piece));
+  }
 }
 
 bool Kernel::training() const {
@@ -101,6 +112,8 @@ void run_node(const Frame& frame) {
     frame.output->row_count = frame.input(0).row_count;
   }
   Kernel kernel(frame);
+  if (frame.environment->timed == nullptr) return frame.output->node->op->run(kernel);
+  const Stopwatch watch = frame.environment->timed->time_node(frame.id);
   frame.output->node->op->run(kernel);
 }
 

@@ -13,6 +13,8 @@
 
 namespace lacuna::detail {
 
+class TimedStep;
+
 /// Where one value is during a step.
 ///
 ///   kind            floats     ints       shape
@@ -62,6 +64,8 @@ struct Environment {
   int threads = 1;
   Bindings bindings{};
   BatchShare share{};
+  /// Null unless the step is being profiled.
+  const TimedStep* timed = nullptr;
 };
 
 struct Frame {
@@ -72,6 +76,7 @@ struct Frame {
   /// all, so that they do not depend on how the batch is split.
   int64_t elements_before(const Slot& slot) const;
 
+  NodeId id = 0;
   std::span<const Slot* const> inputs{};
   Slot* output = nullptr;
   /// `Builtin::scratch_bytes` of garbage.

@@ -6,6 +6,7 @@
 
 #include "graph/passes/passes.h"
 #include "graph/runtime/compiled_step.h"
+#include "graph/runtime/pass_log.h"
 #include "graph/runtime/state.h"
 
 namespace lacuna {
@@ -43,15 +44,20 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
                                                    bool training) {
   const std::lock_guard lock(state->mutex);
   detail::Program program = program_for(*state, fetches, update, training);
+  const detail::PassLog log(*state, program);
   std::unique_ptr<detail::DistributedStep> distributed;
-  if (training && state->distribution) distributed = state->distribution->distribute(program, *state);
+  if (training && state->distribution) distributed = state->distribution->distribute(program, *state, log);
   state->has_training_step = state->has_training_step || training;
-  program = detail::remove_identities(program);
-  if (state->options.simplify) program = detail::merge_common_subexpressions(detail::fold_constants(program));
-  if (state->options.fuse) program = detail::fuse(program);
+  const auto run = [&](std::string_view name, const auto& pass) { log.add(name, program = pass(program)); };
+  run("remove_identities", detail::remove_identities);
+  if (state->options.simplify) {
+    run("fold_constants", detail::fold_constants);
+    run("merge_common_subexpressions", detail::merge_common_subexpressions);
+  }
+  if (state->options.fuse) run("fuse", detail::fuse);
   // Every pass leaves dead nodes out, so this last one also removes those that the others made.
-  return std::make_shared<detail::CompiledStep>(state, detail::isolate_updates(program), fetches,
-                                                std::move(distributed));
+  run("isolate_updates", detail::isolate_updates);
+  return std::make_shared<detail::CompiledStep>(state, std::move(program), fetches, std::move(distributed));
 }
 
 /// A variable's values, with the state's mutex held for as long as this lives.

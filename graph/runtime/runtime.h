@@ -6,10 +6,12 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -129,6 +131,9 @@ struct RuntimeOptions {
   bool fuse = true;
   /// True runs one node at a time on the calling thread, each value in memory of its own: the scheduler's reference.
   bool serial = false;
+  /// Called by `compile` with the graph as it was "written", less what the step does not need, and then with each
+  /// pass's name and result. It must not use the Runtime.
+  std::function<void(std::string_view pass, const Graph& graph)> after_pass{};
 };
 
 /// Holds a graph's parameters, tables and optimizer state, each initialised when first used. The graph may go on

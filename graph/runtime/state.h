@@ -17,6 +17,8 @@
 
 namespace lacuna::detail {
 
+class Timeline;
+
 /// The storage of a parameter, a table or a piece of optimizer state.
 struct Storage {
   std::string name;
@@ -72,6 +74,8 @@ class State {
   /// Counts the changes to variables that steps did not make, after each of which ranks must compare their replicas.
   int64_t edits = 0;
   std::shared_ptr<const Distribution> distribution;
+  /// The latest Profile's.
+  std::weak_ptr<Timeline> timeline;
   Lineage lineage;
   bool has_training_step = false;
 

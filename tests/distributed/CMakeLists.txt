@@ -1,5 +1,5 @@
 lacuna_test(distributed LINKS MPI::MPI_CXX
-  SOURCES code_test.cc coded_test.cc failures_test.cc sparse_allreduce_test.cc training_test.cc)
+  SOURCES code_test.cc coded_test.cc failures_test.cc profile_test.cc sparse_allreduce_test.cc training_test.cc)
 
 function(lacuna_mpirun_test suite ranks medium)
   add_test(NAME ${suite}.${ranks}Ranks.${medium}

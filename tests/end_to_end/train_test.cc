@@ -159,18 +159,7 @@ TEST_F(Train, PrintsTheSchemaThatItsColumnFlagsGive) {
               AllOf(HasSubstr("\"age\"      numeric"), HasSubstr("\"version\"  categorical"), Not(HasSubstr("price"))));
 }
 
-TEST_F(Train, DrawsTheStepInTheFormatOfTheFileName) {
-  // These libraries never free their configuration, which LeakSanitizer would hold against the command.
-  write_file("leaks", "leak:libgvc\nleak:libfontconfig\n");
-  for (const std::string name : {"g.dot", "g.svg", "g.png"}) {
-    const Outcome outcome = run_program(
-        "env", "LSAN_OPTIONS=suppressions=leaks '" LACUNA_COMMAND "' " + on_log("--epochs 1 --graph " + name));
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-  }
-  EXPECT_THAT(read_file("g.dot"), AllOf(::testing::StartsWith("digraph"), HasSubstr("lookup")));
-  EXPECT_THAT(read_file("g.svg"), AllOf(HasSubstr("<svg"), HasSubstr(">weights<")));
-  EXPECT_EQ(read_file("g.png").substr(0, 4), "\x89PNG");
-}
+TEST_F(Train, TheCommandTellsItsVersion) { EXPECT_EQ(succeed("--version").out, "lacuna " LACUNA_VERSION "\n"); }
 
 TEST_F(Train, ReportOnStandardOutputFollowsTheResults) {
   EXPECT_THAT(succeed(on_log("--epochs 1 --report /dev/stdout")).out,
@@ -229,7 +218,10 @@ TEST_F(Train, BadUsageExitsWithTwoAndTouchesNothing) {
       {"--out test.csv", "looks like a data file"},
       {"--out new --report ./new", "would overwrite --out"},
       {"--out ''", "--out is empty"},
-      {"--graph g.pdf", ".svg, .png or .dot"},
+      {"--graph g.pdf", ".svg, .png, .dot or .txt"},
+      {"--curves c.png", "must end in .svg"},
+      {"--trace-steps 5", "needs --trace"},
+      {"--trace t --report t", "would overwrite"},
       {"--epochs 0", "--epochs"},
       {"--seed -1", "--seed"},
       {"--learning-rate nan", "--learning-rate"},
@@ -240,7 +232,7 @@ TEST_F(Train, BadUsageExitsWithTwoAndTouchesNothing) {
       {"--verbose", "--verbose"}};
   for (const auto& [flags, cause] : cases) expect_refusal(on_log(flags), 2, cause);
   expect_refusal("train train.csv", 2, "--label");
-  expect_refusal("", 2, "train, predict, export or plan");
+  expect_refusal("", 2, "train, predict, export, graph or plan");
   EXPECT_THAT(succeed("train --help").out, HasSubstr("--aggregation-method"));
   EXPECT_TRUE(read_file("train.csv") == data);
   EXPECT_THAT(files_here(), ElementsAre("link", "test.csv", "train.csv"));

@@ -214,7 +214,7 @@ void fuzz_coordinator(Choices& choices) {
   static const detail::CodeDesign code(2, {.stragglers = 1});
   const auto make = [&](Message& message) {
     message.put(
-        WorkerStatus{static_cast<WorkerStatus::Kind>(choices.below(3)), any_stamp(choices), choices.below(4) / 3});
+        WorkerStatus{static_cast<WorkerStatus::Kind>(choices.below(4)), any_stamp(choices), choices.below(4) / 3});
   };
   detail::Link link(std::make_unique<Playback>(0, choices, make), {.timeout_seconds = 60});
   detail::Coordinator coordinator(link);

@@ -96,16 +96,5 @@ TEST(Print, TheTextFormIsStable) {
       "%items/sgd: update = sgd(%items, %items/check_finite) {learning_rate=0.5}\n");
 }
 
-TEST(Print, NamesStayTextAndSparseEdgesAreDashed) {
-  Graph graph;
-  const Dense x = graph.input("a\"];\n\\N &lt; <b>", {2});
-  coalesce(indexed_slices(graph.ids("rows"), x));
-  const std::string dot_text = to_dot(graph);
-  EXPECT_THAT(dot_text, HasSubstr(R"(label="a\"];\\x0a\\N &amp;lt; <b>")"));
-  EXPECT_EQ(occurrences(dot_text, "->"), 3);
-  EXPECT_EQ(occurrences(dot_text, "dashed"), 1);
-  EXPECT_EQ(occurrences(to_text(graph), "\n"), graph.size());
-}
-
 }  // namespace
 }  // namespace lacuna::test

@@ -97,5 +97,20 @@ TEST(Verifier, NamesThePassThatBrokeTheGraph) {
   EXPECT_ERROR(detail::rewrite(program, "forgetful", lost), "a fetch is no value");
 }
 
+TEST(Passes, ShowEachStageToTheObserverInOrder) {
+  Graph graph;
+  const Dense x = graph.input("x");
+  const Dense y = stop_gradient(exp(x)) + exp(x);
+  log(x);
+  std::vector<std::pair<std::string, size_t>> stages;
+  const auto note = [&](std::string_view pass, const Graph& stage) { stages.emplace_back(pass, stage.size()); };
+  Runtime(graph, {.fuse = false, .after_pass = note}).compile({y});
+  EXPECT_EQ(stages, (decltype(stages){{"written", 5},
+                                      {"remove_identities", 4},
+                                      {"fold_constants", 4},
+                                      {"merge_common_subexpressions", 3},
+                                      {"isolate_updates", 3}}));
+}
+
 }  // namespace
 }  // namespace lacuna::test

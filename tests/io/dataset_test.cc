@@ -59,6 +59,26 @@ TEST_F(Datasets, CutRealNumbersAtQuantilesAndKeepCommonAndMissingOnesApart) {
   EXPECT_EQ(key_of(told, 1) + ' ' + key_of(told, 3), "a=[2,inf) b=1.10");
 }
 
+TEST_F(Datasets, KeepNumbersAsWrittenIfAskedHashedOrNot) {
+  write_file("a.csv", "y,price,shop,age\n1,2.5,a,30\n0,,b,41\n1,-1000,a,7\n");
+  write_file("b.csv", "age,shop,price\n9,c,0.25\n");
+  for (const std::optional<int64_t> hash_rows : {std::optional<int64_t>(), {64}}) {
+    io::SchemaOptions options{.label = "y", .numeric = {"age"}, .cross = true, .hash_rows = hash_rows};
+    io::Batch batch;
+    io::Dataset({"a.csv"}, options).gather(Ints{2, 1}, batch);
+    EXPECT_THAT(batch.numbers, ElementsAre());
+    EXPECT_THAT(batch.bag_offsets, ElementsAre(0, 0, 0));
+
+    options.keep_numbers = true;
+    const io::Dataset data({"a.csv"}, options);
+    EXPECT_EQ(data.schema().numbers_per_example(), 2);
+    data.gather(Ints{2, 1, 0}, batch);
+    EXPECT_THAT(batch.numbers, near({-1000, 7, kNan, 41, 2.5, 30}));
+    io::Dataset({"b.csv"}, data.schema(), {.labels = false, .keep_numbers = true}).gather(Ints{0}, batch);
+    EXPECT_THAT(batch.numbers, ElementsAre(0.25, 9));
+  }
+}
+
 TEST_F(Datasets, ReadDecimalCommasWhereTheyCanMeanNothingElse) {
   const io::SchemaOptions regression{.label = "x", .task = io::Task::REGRESSION};
   const io::Dataset guessed = dataset_of(with_labels({"1,250", "-2"}), regression);

@@ -131,5 +131,19 @@ TEST(Slices, ToDenseRefusesARowThatItDoesNotHave) {
   EXPECT_ERROR(evaluate(to_dense(indexed_slices(rows, values), 3), {{rows, Ints{5}}, {values, Floats{1}}}), "id 5");
 }
 
+TEST(Unstack, GivesEachPositionOfIdsOrValuesWithoutTheAxis) {
+  Graph graph;
+  const Ids ids = graph.ids("ids", {3});
+  const Dense x = graph.input("x", {2, 2});
+  const Ids middle = unstack(ids, 1)[1], last_two = slice(ids, 1, -2, 2);
+  const Dense second = unstack(x, -1)[1];
+  const Result result = Runtime(graph).compile({middle, last_two, second})(
+      {{ids, Ints{1, 2, 3, 4, 5, 6}}, {x, Floats{1, 2, 3, 4, 5, 6, 7, 8}}});
+  EXPECT_EQ(result.tensor(middle), (Tensor<int64_t>{{2}, {2, 5}}));
+  EXPECT_EQ(result.tensor(last_two), (Tensor<int64_t>{{2, 2}, {2, 3, 5, 6}}));
+  EXPECT_EQ(result.tensor(second), (Tensor<float>{{2, 2}, {2, 4, 6, 8}}));
+  EXPECT_ERROR(unstack(x, 0), "unstack: axis 0 must have a constant length");
+}
+
 }  // namespace
 }  // namespace lacuna::test

@@ -9,6 +9,7 @@ int main(int argc, char** argv) try {
   bench::Settings settings;
   CLI::App app("Lacuna's benchmarks.", "lacuna-bench");
   app.require_subcommand(1);
+  app.set_version_flag("--version", "lacuna-bench " LACUNA_VERSION);
   const auto add = [&](const char* name, const char* description, auto benchmark) {
     CLI::App* command = app.add_subcommand(name, description);
     command->add_option("--threads", settings.threads, "Threads; by default one a core")->check(CLI::Range(1, 1024));

@@ -1,19 +1,12 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-pkg_check_modules(graphviz REQUIRED IMPORTED_TARGET libgvc)
 
 # The name `lacuna` belongs to the library's target.
 add_executable(lacuna_cli
-  console.cc course.cc export.cc interrupts.cc main.cc model.cc model_file.cc optimizers.cc picture.cc plan.cc
+  console.cc course.cc curves.cc export.cc graph.cc interrupts.cc main.cc model.cc model_file.cc optimizers.cc plan.cc
   predict.cc progress_bar.cc recipe.cc report.cc scoring.cc step_time.cc train.cc trainer.cc usage.cc)
 set_target_properties(lacuna_cli PROPERTIES OUTPUT_NAME lacuna)
 lacuna_use_private_headers(lacuna_cli)
-target_link_libraries(lacuna_cli PRIVATE lacuna::lacuna CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::graphviz)
+target_link_libraries(lacuna_cli PRIVATE lacuna::lacuna CLI11::CLI11 nlohmann_json::nlohmann_json)
 # CLI11 is slow to optimise, and parsing flags takes no time.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
-# Graphviz's headers define macros with everyday names.
-set_source_files_properties(picture.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
-add_executable(lacuna-click-log click_log.cc console.cc)
-lacuna_use_private_headers(lacuna-click-log)
-target_link_libraries(lacuna-click-log PRIVATE lacuna::io)

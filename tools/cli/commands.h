@@ -5,6 +5,7 @@
 #include <lacuna/distributed/allreduce.h>
 #include <lacuna/distributed/coded.h>
 #include <lacuna/graph/error.h>
+#include <lacuna/graph/picture/print.h>
 #include <lacuna/io/dataset.h>
 
 #include <cstdint>
@@ -23,12 +24,21 @@ class UsageError : public Error {
 /// What is not given has a default or, when resuming, the value in the model.
 struct TrainOptions {
   bool is_coded() const { return stragglers || reduction; }
+  distributed::CodedOptions coded_options() const {
+    return {.stragglers = stragglers.value_or(0), .reduction = reduction.value_or(1)};
+  }
+  distributed::AllreduceOptions allreduce_options() const {
+    return {.algorithm = allreduce.value_or(distributed::Algorithm::AUTO), .batches = distributed::Batches::PER_RANK};
+  }
 
   std::vector<std::string> data;
   std::vector<std::string> test;
   std::string out;
   std::string report;
   std::string graph;
+  std::string curves;
+  std::string trace;
+  std::optional<int64_t> trace_steps;
   std::string resume;
   std::optional<int64_t> checkpoint_every;
 
@@ -51,6 +61,18 @@ struct TrainOptions {
   std::optional<int> stragglers;
   std::optional<int> reduction;
   distributed::WorldOptions world;
+};
+
+struct GraphOptions {
+  /// A model file, or none.
+  std::string model;
+  std::string out;
+  std::string stage = "final";
+  PictureOptions picture;
+  std::optional<int> ranks;
+  /// Only the flags that shape the step.
+  TrainOptions training;
+  bool has_task = false;
 };
 
 struct ExportOptions {
@@ -78,6 +100,7 @@ struct PlanOptions {
 int train(const TrainOptions& options);
 void predict(const std::string& model_path, const std::vector<std::string>& data_paths);
 void export_table(const ExportOptions& options);
+void draw_graph(const GraphOptions& options);
 void plan(const PlanOptions& options);
 
 }  // namespace lacuna::cli

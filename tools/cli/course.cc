@@ -111,6 +111,7 @@ bool Course::can_hold_out() const {
 
 void Course::run() {
   defer_interrupts();
+  report_.curves.task = data_.schema().task();
   if (position_.is_trial()) {
     run_trial();
     if (position_.best_loss > 0.99 * labels_.constant_loss)
@@ -123,6 +124,8 @@ void Course::run() {
     print_progress(fmt::format("training for {} on every row", io::counted(position_.epochs, "epoch")));
   const distributed::Statistics before = cluster_.world.statistics();
   detail::WorldAccess::peers(cluster_.world)->start_period();
+  if (!options_.trace.empty())
+    report_.profile.emplace(trainer_->runtime(), ProfileOptions{options_.trace_steps.value_or(ProfileOptions().steps)});
   report_.epochs = position_.epochs_done;
   report_.steps = trainer_->runtime().step_count();
   while (position_.epochs_done < position_.epochs) {
@@ -145,6 +148,7 @@ void Course::run_trial() {
       held_out = trainer_->evaluate(data_, [this](int64_t row) { return is_held_out(row); });
     held_out.loss = cluster_.world.broadcast(held_out.loss);
     print_progress(fmt::format("  {}: loss {:.4f}, held-out {}", title, loss, held_out.describe()));
+    report_.curves.held_out.push_back({static_cast<double>(position_.epochs_done), held_out.loss});
     if (!(held_out.loss < position_.best_loss * (1 - kLeastGain))) continue;
     position_.best_loss = held_out.loss;
     position_.best_epoch = position_.epochs_done;
@@ -155,7 +159,10 @@ double Course::run_epoch(const std::string& title) {
   io::EpochOptions order{
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return !is_held_out(row); };
-  ProgressBar bar(title, data_.size() - (position_.is_trial() ? data_.size() / held_out_one_in(data_.size()) : 0));
+  const int64_t all_rows = data_.size() - (position_.is_trial() ? data_.size() / held_out_one_in(data_.size()) : 0);
+  const int64_t batches = (all_rows + order.batch_size - 1) / order.batch_size;
+  Curve& curve = position_.is_trial() ? report_.curves.trial : report_.curves.final;
+  ProgressBar bar(title, all_rows);
   order.first_batch = position_.batches_done;
   bar.skip(order.first_batch * order.batch_size);
   io::Epoch epoch(data_.size(), order);
@@ -163,7 +170,10 @@ double Course::run_epoch(const std::string& title) {
   int64_t rows = 0;
   while (epoch.next()) {
     try {
-      total += trainer_->step(epoch.rows()) * static_cast<double>(epoch.rows().size());
+      const double loss = trainer_->step(epoch.rows());
+      total += loss * static_cast<double>(epoch.rows().size());
+      const double part_done = static_cast<double>(position_.batches_done) / static_cast<double>(batches);
+      curve.add({static_cast<double>(position_.epochs_done) + part_done, loss});
     } catch (const distributed::StragglerError&) {
       print_progress(
           fmt::format("note: stopped after step {}; {}", trainer_->runtime().step_count(), save_unfinished()));

@@ -12,86 +12,40 @@
 #include "io/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "tools/cli/flags.h"
 #include "tools/cli/model.h"
 #include "tools/cli/optimizers.h"
 
 namespace lacuna::cli {
 namespace {
 
-using FlagValue = const std::string&;
-
-/// CLI11's own conversions read 010 as 8, wrap -1 round and let NaN through a range.
-template <class Number, class Target>
-void add_number(CLI::App& command, const std::string& flag, Target& target, Number low, Number high,
-                const std::string& help) {
-  const auto store = [=, &target](FlagValue text) {
-    const std::optional<Number> number = io::parse<Number>(text);
-    if (!(number >= low && number <= high)) {
-      throw UsageError(fmt::format("{}: {} is not a {}number from {} to {}", flag, io::quote(text),
-                                   std::is_integral_v<Number> ? "whole " : "", low, high));
-    }
-    target = *number;
-  };
-  command.add_option_function<std::string>(flag, store, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
-}
-
-CLI::Option* add_choice(CLI::App& command, const std::string& flag, const std::vector<std::string>& choices,
-                        const std::function<void(FlagValue)>& choose, const std::string& help) {
-  const std::string list = fmt::format("{}", fmt::join(choices, ", "));
-  const auto store = [=](FlagValue text) {
-    if (std::ranges::count(choices, text) == 0)
-      throw UsageError(fmt::format("{}: {} is not one of {}", flag, io::quote(text), list));
-    choose(text);
-  };
-  return command.add_option_function<std::string>(flag, store, help + list)->type_name("NAME");
-}
-
-/// An empty value is nearly always a shell variable that was not set.
-CLI::Option* add_text(CLI::App& command, const std::string& flag, std::string& target, const std::string& type,
-                      const std::string& help) {
-  const auto store = [flag, &target](FlagValue text) {
-    if (text.empty()) throw UsageError(flag + " is empty");
-    target = text;
-  };
-  return command.add_option_function<std::string>(flag, store, help)->type_name(type);
-}
-
-void add_names(CLI::App& command, const std::string& flag, std::vector<std::string>& target, const std::string& help) {
-  const auto store = [&target](FlagValue text) {
-    for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(io::trim(name));
-  };
-  command.add_option(flag, help)->type_name("A,B")->take_all()->each(store);
-}
-
-CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
-                       const std::string& help) {
-  const auto store = [flag, &target](FlagValue text) {
-    if (text.empty()) throw UsageError(flag + " is empty");
-    target.push_back(text);
-  };
-  return command.add_option(flag, help)
-      ->type_name("FILE")
-      ->take_all()
-      ->each(store)
-      ->expected(1, -1)
-      ->allow_extra_args();
-}
-
-/// For an enumeration whose values are in the order of `names`.
-template <class Enum, class Target>
-void add_enum(CLI::App& command, const std::string& flag, const std::vector<std::string>& names, Target& target,
-              const std::string& help) {
-  add_choice(
-      command, flag, names,
-      [names, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(names, name) - names.begin()); },
-      help);
-}
-
 constexpr const char* kSchemaGroup = "Columns and features";
+
+constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
+
+void add_task_flag(CLI::App& command, io::SchemaOptions& options) {
+  add_enum<io::Task>(command, "--task", {"binary", "regression"}, options.task, "binary by default; one of ");
+}
+
+/// Those that shape the step's graph, on one rank.
+void add_model_flags(CLI::App& command, TrainOptions& options) {
+  command.option_defaults()->group("Model");
+  add_choice(
+      command, "--model", model_names(), [&](FlagValue name) { options.model = name; }, "linear by default; one of ");
+  add_number<int64_t>(command, "--dim", options.dim, 1, kMaxDim,
+                      fmt::format("The width of the factors; {} by default", kDefaultDim));
+  add_choice(
+      command, "--optimizer", optimizer_names(), [&](FlagValue name) { options.optimizer = name; },
+      "adagrad by default; one of ");
+  add_number(command, "--l2", options.l2, 0.0, 1e6,
+             "A penalty on the squares of each example's factors or, for linear, weights");
+  add_enum<AggregationMethod>(command, "--aggregation-method", aggregation_names(), options.aggregation_method,
+                              "How gradient terms are summed: ");
+}
 
 void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
   command.option_defaults()->group(kSchemaGroup);
-  add_enum<io::Task>(command, "--task", {"binary", "regression"}, options.task, "binary by default; one of ");
+  add_task_flag(command, options);
   command
       .add_option_function<std::string>(
           "--positive", [&](FlagValue text) { options.positive = text; },
@@ -122,16 +76,10 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
 }
 
 void add_training_flags(CLI::App& command, TrainOptions& options) {
-  constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
   constexpr int kMaxThreads = 1024;
   command.option_defaults()->group("Training");
-  add_choice(
-      command, "--optimizer", optimizer_names(), [&](FlagValue name) { options.optimizer = name; },
-      "adagrad by default; one of ");
   add_number(command, "--learning-rate", options.learning_rate, 1e-30, 1e38,
              "By default, chosen for the optimizer and the number of features");
-  add_number(command, "--l2", options.l2, 0.0, 1e6,
-             "A penalty on the squares of each example's factors or, for linear, weights");
   add_number<int64_t>(command, "--epochs", options.epochs, 1, kMaxCount,
                       "By default, chosen on a held-out part of DATA");
   add_number<int64_t>(command, "--batch-size", options.batch_size, 1, kMaxCount,
@@ -139,8 +87,6 @@ void add_training_flags(CLI::App& command, TrainOptions& options) {
   add_number<uint64_t>(command, "--seed", options.seed, 0, std::numeric_limits<uint64_t>::max(),
                        "0 by default; the same seed gives the same model");
   add_number(command, "--threads", options.threads, 1, kMaxThreads, "One for each core by default");
-  add_enum<AggregationMethod>(command, "--aggregation-method", aggregation_names(), options.aggregation_method,
-                              "How gradient terms are summed: ");
   add_number<int64_t>(command, "--checkpoint-every", options.checkpoint_every, 1, kMaxCount,
                       "Save to --out after every so many steps");
   add_text(command, "--resume", options.resume, "MODEL", "Go on from this model, with the same rows or new ones");
@@ -155,8 +101,6 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
              "Sum by a gradient code, and do without this many workers of each group; rank 0 coordinates");
   add_number(command, "--reduction", options.reduction, 1, detail::kMostWorkers,
              "Sum by a gradient code, with replies this many times shorter");
-  add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
-             "Seconds to wait for a silent rank; 300 by default");
 }
 
 CLI::App* add_train(CLI::App& app, TrainOptions& options) {
@@ -175,13 +119,13 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   add_paths(command, "--test", options.test, "Rows to measure the model on; they never steer training");
   add_text(command, "--out", options.out, "MODEL", "Save the model, as safetensors");
   add_text(command, "--report", options.report, "FILE", "Write the outcome as JSON");
-  add_text(command, "--graph", options.graph, "FILE", "Draw the training step as .svg, .png or .dot");
+  add_text(command, "--graph", options.graph, "FILE",
+           "Draw the training step as .svg, .png, .dot or .txt; with --trace, it shows times");
+  add_text(command, "--curves", options.curves, "FILE", "Plot the learning curves as .svg");
+  add_text(command, "--trace", options.trace, "FILE", "Write a timeline of the first steps, as Chrome trace JSON");
+  add_number<int64_t>(command, "--trace-steps", options.trace_steps, 1, kMaxCount, "How many steps; 100 by default");
 
-  command.option_defaults()->group("Model");
-  add_choice(
-      command, "--model", model_names(), [&](FlagValue name) { options.model = name; }, "linear by default; one of ");
-  add_number<int64_t>(command, "--dim", options.dim, 1, kMaxDim,
-                      fmt::format("The width of the factors; {} by default", kDefaultDim));
+  add_model_flags(command, options);
   add_schema_flags(command, options.schema);
   command.callback([&] {
     options.has_schema_flags =
@@ -190,6 +134,8 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   });
   add_training_flags(command, options);
   add_distributed_flags(command, options);
+  add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
+             "Seconds to wait for a silent rank; 300 by default");
   return &command;
 }
 
@@ -206,6 +152,28 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   add_choice(
       command, "--format", {"tsv", "word2vec"}, [&](FlagValue name) { options.format = name; },
       "tsv by default; one of ");
+  return &command;
+}
+
+CLI::App* add_graph(CLI::App& app, GraphOptions& options) {
+  CLI::App& command = *app.add_subcommand("graph", "Draw a model's training step");
+  command.footer(
+      "Examples:\n  lacuna graph model.safetensors --out step.svg\n"
+      "  lacuna graph --model deepfm --stage forward --out model.png\n"
+      "  lacuna graph --model fm --stragglers 1 --reduction 2 --collapse '*' --out coded.svg");
+  add_text(command, "MODEL", options.model, "FILE", "Saved by lacuna train --out; by default a new one, of 10 columns");
+  add_text(command, "--out", options.out, "FILE", ".svg, .png, .dot or .txt; by default DOT is printed");
+  add_text(command, "--stage", options.stage, "NAME",
+           "forward, written (with the gradients), a pass's name, or by default final");
+  add_names(command, "--collapse", options.picture.collapse,
+            "Draw each of these scopes as one box; * stands for any text");
+  command.add_flag("!--full", options.picture.abridge, "Draw every arrow, and each of many like branches");
+  add_model_flags(command, options.training);
+  add_task_flag(command, options.training.schema);
+  command.callback([&] { options.has_task = command.count("--task") > 0; });
+  add_distributed_flags(command, options.training);
+  add_number(command, "--ranks", options.ranks, 1, detail::kMostWorkers + 1,
+             "Draw it as for so many; no mpirun is needed");
   return &command;
 }
 
@@ -233,6 +201,7 @@ CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
 int run_command(int argc, char** argv) {
   CLI::App app("Trains embedding-heavy models on CPUs.", "lacuna");
   app.require_subcommand(0, 1);
+  app.set_version_flag("--version", "lacuna " LACUNA_VERSION);
   TrainOptions options;
   const CLI::App* const train_command = add_train(app, options);
 
@@ -245,6 +214,8 @@ int run_command(int argc, char** argv) {
 
   ExportOptions export_options;
   const CLI::App* const export_command = add_export(app, export_options);
+  GraphOptions graph_options;
+  const CLI::App* const graph_command = add_graph(app, graph_options);
   PlanOptions plan_options;
   const CLI::App* const plan_command = add_plan(app, plan_options);
 
@@ -252,6 +223,9 @@ int run_command(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
     print_result(app.help());
+    return 0;
+  } catch (const CLI::CallForVersion& version) {
+    print_result(fmt::format("{}\n", version.what()));
     return 0;
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what());
@@ -261,10 +235,12 @@ int run_command(int argc, char** argv) {
     predict(model_path, data_paths);
   } else if (export_command->parsed()) {
     export_table(export_options);
+  } else if (graph_command->parsed()) {
+    draw_graph(graph_options);
   } else if (plan_command->parsed()) {
     plan(plan_options);
   } else {
-    throw UsageError("a command is needed: train, predict, export or plan");
+    throw UsageError("a command is needed: train, predict, export, graph or plan");
   }
   return 0;
 }

@@ -43,13 +43,17 @@ struct Embedded {
 Dense linear(Model& model, const ModelSpec& spec, int64_t rows) {
   model.weights = model.graph.table("weights", rows, 1, init::zeros());
   model.bias = model.graph.parameter("bias", {}, init::constant(spec.initial_bias));
+  const NameScope scope(model.graph, "linear");
   const Embedded weights(model, model.weights);
-  model.penalties = sum(weights.squares, 1);
+  model.squares = weights.squares;
   return reshape(weights.total, {-1}) + model.bias;
 }
 
 /// The dot product of every pair of factors, in linear time: half of (the sum squared, less the squares' sum).
-Dense pairs(const Embedded& factors) { return 0.5 * sum(square(factors.total) - factors.squares, 1); }
+Dense pairs(const Embedded& factors) {
+  const NameScope scope(factors.total.graph(), "pairs");
+  return 0.5 * sum(square(factors.total) - factors.squares, 1);
+}
 
 Dense perceptron(const Embedded& factors) {
   Dense x = concat(factors.parts, 1);
@@ -82,8 +86,11 @@ Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   outputs = linear(*this, spec, schema.table_rows());
   if (!has_factors(spec.name)) return;
   factors = graph.table("factors", schema.table_rows(), spec.dim, init::normal(0.01));
-  const Embedded embedded(*this, factors);
-  penalties = sum(embedded.squares, 1);
+  const Embedded embedded = [&] {
+    const NameScope scope(graph, "embedding");
+    return Embedded(*this, factors);
+  }();
+  squares = embedded.squares;
   outputs = outputs + pairs(embedded);
   if (spec.name == "deepfm") outputs = outputs + perceptron(embedded);
 }

@@ -42,8 +42,8 @@ struct Model {
   Table factors;
   Parameter bias;
   Dense outputs;
-  /// For each example, the squares of the factors that it uses or, if there are none, of the weights.
-  Dense penalties;
+  /// [batch, width]: the squares of the factors that each example uses or, if there are none, of the weights.
+  Dense squares;
 };
 
 }  // namespace lacuna::cli

@@ -12,6 +12,7 @@
 namespace lacuna::cli {
 namespace {
 
+constexpr int64_t kBatchSize = 256;
 constexpr double kBinaryL2 = 0.003;
 constexpr double kRegressionL2 = 0.05;
 
@@ -45,23 +46,31 @@ LabelStatistics::LabelStatistics(const io::Dataset& data) {
                       : -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
 }
 
+Recipe default_recipe(const TrainOptions& options, double features) {
+  Recipe recipe{.model = {.name = options.model.value_or("linear")},
+                .optimizer = {.name = options.optimizer.value_or("adagrad"),
+                              .batch_size = options.batch_size.value_or(kBatchSize),
+                              .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT)},
+                .seed = options.seed.value_or(0)};
+  recipe.optimizer.learning_rate =
+      options.learning_rate.value_or(default_learning_rate(recipe.optimizer.name, features));
+  if (has_factors(recipe.model.name)) {
+    recipe.model.dim = options.dim.value_or(kDefaultDim);
+    recipe.l2 = options.schema.task == io::Task::BINARY ? kBinaryL2 : kRegressionL2;
+  }
+  recipe.l2 = options.l2.value_or(recipe.l2);
+  return recipe;
+}
+
 Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels) {
   const bool is_binary = data.schema().task() == io::Task::BINARY;
   if (is_binary && labels.deviation == 0) throw Error("every row of one class has a weight of 0");
-  Recipe recipe{.model = {.name = options.model.value_or("linear")},
-                .optimizer = {.name = options.optimizer.value_or("adagrad")},
-                .seed = options.seed.value_or(0)};
-  if (has_factors(recipe.model.name)) recipe.model.dim = options.dim.value_or(kDefaultDim);
+  Recipe recipe = default_recipe(options, features_per_example(data));
   if (!is_binary && labels.deviation > 0) recipe.model.scale = std::pow(4, std::round(std::log2(labels.deviation) / 2));
   recipe.model.initial_bias = is_binary ? std::log(labels.mean / (1 - labels.mean)) : labels.mean / recipe.model.scale;
-  recipe.optimizer.learning_rate =
-      options.learning_rate.value_or(default_learning_rate(recipe.optimizer.name, features_per_example(data)));
   // A small file still gets some dozens of steps in an epoch.
   recipe.optimizer.batch_size =
-      std::min(data.size(), options.batch_size.value_or(std::clamp<int64_t>(data.size() / 32, 1, 256)));
-  recipe.optimizer.aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT);
-  if (has_factors(recipe.model.name)) recipe.l2 = is_binary ? kBinaryL2 : kRegressionL2;
-  recipe.l2 = options.l2.value_or(recipe.l2);
+      std::min(data.size(), options.batch_size.value_or(std::clamp<int64_t>(data.size() / 32, 1, kBatchSize)));
   return recipe;
 }
 

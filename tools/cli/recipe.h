@@ -47,6 +47,8 @@ struct LabelStatistics {
   double constant_loss = 0;
 };
 
+/// The options, with the defaults for examples of so many features.
+Recipe default_recipe(const TrainOptions& options, double features);
 /// The options, with defaults that suit the data.
 Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels);
 /// Takes in the options that may change as a run goes on. Throws if one of the others differs.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "distributed/period.h"
+#include "tools/cli/curves.h"
 #include "tools/cli/scoring.h"
 
 namespace lacuna::cli {
@@ -27,6 +28,10 @@ struct Report {
   detail::Period period{.ranks = {{}}};
   /// If the run was coded.
   std::optional<distributed::CodedOptions> coding{};
+
+  // These go to files of their own.
+  Curves curves{};
+  std::optional<Profile> profile{};
 };
 
 /// The ranks that were late in nine steps of ten, or more.

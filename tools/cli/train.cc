@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <lacuna/io/picture.h>
 
 #include <algorithm>
 #include <chrono>
@@ -13,26 +14,19 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/course.h"
-#include "tools/cli/picture.h"
 #include "tools/cli/report.h"
-
 #include "tools/cli/usage.h"
 
 namespace lacuna::cli {
 namespace {
 
-distributed::CodedOptions code_for(const TrainOptions& options) {
-  return {.stragglers = options.stragglers.value_or(0), .reduction = options.reduction.value_or(1)};
-}
-
 Strategy strategy_for(const TrainOptions& options, const distributed::World& world) {
-  if (options.is_coded()) return distributed::coded(world, code_for(options));
-  return distributed::allreduce(world, {.algorithm = options.allreduce.value_or(distributed::Algorithm::AUTO),
-                                        .batches = distributed::Batches::PER_RANK});
+  return options.is_coded() ? distributed::coded(world, options.coded_options())
+                            : distributed::allreduce(world, options.allreduce_options());
 }
 
 void print_ranks(const TrainOptions& options, int ranks) {
-  const distributed::CodedOptions code = code_for(options);
+  const distributed::CodedOptions code = options.coded_options();
   if (!options.is_coded()) {
     if (ranks > 1) print_progress(fmt::format("{} ranks share each batch", ranks));
   } else if (ranks == 1) {
@@ -79,8 +73,8 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   const bool leads = world.rank() == 0;
   detail::Peers& peers = *detail::WorldAccess::peers(world);
   const Cluster cluster{world, strategy_for(options, world), options.is_coded(), options.threads};
-  if (peers.is_star()) report.coding = code_for(options);
-  for (const std::string& path : {options.out, options.graph, options.report}) {
+  if (peers.is_star()) report.coding = options.coded_options();
+  for (const std::string& path : {options.out, options.graph, options.curves, options.trace, options.report}) {
     if (leads && !path.empty()) io::check_writable(path);
   }
   auto resumed = options.resume.empty() ? nullptr : std::make_unique<const ModelFile>(options.resume);
@@ -97,7 +91,7 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
       io::counted(count_weights(recipe.model, data.schema().table_rows(), data.schema().ids_per_example()), "weight"),
       recipe.optimizer.name, recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
   print_ranks(options, world.size());
-  if (leads && !options.graph.empty()) write_picture(options.graph, course.trainer().step_graph());
+  if (leads && !options.graph.empty()) io::save_picture(course.trainer().step_graph(), options.graph);
   course.run();
   report.period = peers.period();
   if (!leads) return;
@@ -113,8 +107,29 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   } else {
     course.save(options.out);
   }
-  if (test) report.test = course.trainer().evaluate(*test);
+  if (test) {
+    report.test = course.trainer().evaluate(*test);
+    report.curves.test = {static_cast<double>(report.epochs), report.test->loss};
+  }
+  if (!options.graph.empty() && report.profile && !report.curves.final.points().empty())
+    io::save_picture(course.trainer().step_graph(), options.graph, {.profile = report.profile});
   print_result(result_line("train", *report.train) + (report.test ? result_line("test", *report.test) : ""));
+}
+
+/// A failed run's too, since that is when they are most wanted. Its trace has rank 0 alone.
+void write_trace_and_curves(const TrainOptions& options, const distributed::World& world, Report& report) {
+  if (report.profile && !report.error) {
+    for (const int rank : distributed::gather(world, *report.profile))
+      print_progress(fmt::format("note: rank {} did not answer, and is not in the trace", rank));
+  }
+  if (world.rank() != 0) return;
+  if (report.profile) io::save_trace(*report.profile, options.trace);
+  if (options.curves.empty() ||
+      (report.error && report.curves.trial.points().empty() && report.curves.final.points().empty()))
+    return;
+  io::AtomicFile file(options.curves);
+  file.write(to_svg(report.curves));
+  file.commit();
 }
 
 /// Tells the other ranks of this one's failure. Returns the first cause that any rank gave.
@@ -151,13 +166,17 @@ int train(const TrainOptions& options) {
   }
   if (report.coding) report.period = detail::WorldAccess::peers(world)->period();
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  try {
-    if (world.rank() == 0 && !options.report.empty()) write_report(options.report, report);
-  } catch (const Error& error) {
-    const bool is_news = report.error && !report.error->ends_with(error.what());
-    report.error =
-        is_news ? fmt::format("{}; also {}", *report.error, error.what()) : share_failure(world, error.what());
-  }
+  const auto attempt = [&](const auto& write) {
+    try {
+      write();
+    } catch (const Error& error) {
+      const bool is_news = report.error && !report.error->ends_with(error.what());
+      report.error =
+          is_news ? fmt::format("{}; also {}", *report.error, error.what()) : share_failure(world, error.what());
+    }
+  };
+  attempt([&] { write_trace_and_curves(options, world, report); });
+  if (world.rank() == 0 && !options.report.empty()) attempt([&] { write_report(options.report, report); });
   // Before leaving: mpirun ends every rank as soon as one has failed and gone.
   if (report.error) print_progress("lacuna: " + *report.error);
 

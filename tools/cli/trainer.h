@@ -21,6 +21,19 @@ struct Cluster {
   int threads = 0;
 };
 
+/// A model with its loss.
+struct Objective {
+  Objective(const ModelSpec& spec, const io::Schema& schema);
+  /// The training step, which fetches `loss`.
+  Step compile(Runtime& runtime, const Recipe& recipe, const Strategy& strategy) const;
+
+  Model model;
+  Dense labels = model.graph.input("labels");
+  /// They add up to about 1.
+  Dense weights = model.graph.input("example_weights");
+  Dense loss;
+};
+
 /// It takes no memory for the weights until they are first used. Throws NonFiniteError, naming the step, if training
 /// diverges.
 class Trainer {
@@ -40,11 +53,7 @@ class Trainer {
   double mean_weight_;
   int shares_;
   int share_;
-  Model model_;
-  Dense labels_ = model_.graph.input("labels");
-  /// They add up to about 1.
-  Dense weights_ = model_.graph.input("example_weights");
-  Dense loss_;
+  Objective objective_;
   Runtime runtime_;
   Step step_;
   io::Batch batch_;

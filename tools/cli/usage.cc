@@ -3,18 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
 #include <filesystem>
 #include <string_view>
 #include <utility>
 
 #include "io/file.h"
+#include "io/picture_format.h"
 #include "io/text.h"
 #include "tools/cli/model.h"
-#include "tools/cli/picture.h"
 
 namespace lacuna::cli {
 namespace {
+
+void check_picture_name(std::string_view flag, const std::string& path) {
+  if (!path.empty() && !io::picture_format(path))
+    throw UsageError(fmt::format("{} {}: {}", flag, path, io::kPictureEndings));
+}
 
 void check_paths(const TrainOptions& options) {
   std::vector<std::pair<std::string_view, std::string>> files;
@@ -37,9 +41,11 @@ void check_paths(const TrainOptions& options) {
   files.emplace_back("--resume", options.resume);
   add_output("--report", options.report);
   add_output("--graph", options.graph);
-  if (!options.graph.empty() && !picture_format(options.graph)) {
-    throw UsageError(fmt::format("--graph {}: the name must end in .svg, .png or .dot", options.graph));
-  }
+  add_output("--trace", options.trace);
+  add_output("--curves", options.curves);
+  check_picture_name("--graph", options.graph);
+  if (!options.curves.empty() && io::picture_format(options.curves) != "svg")
+    throw UsageError(fmt::format("--curves {}: the name must end in .svg", options.curves));
 }
 
 void check_column_flags(const io::SchemaOptions& options) {
@@ -75,6 +81,7 @@ void check_usage(const TrainOptions& options) {
   const bool is_new = options.resume.empty();
   if (is_new && options.dim && !has_factors(options.model.value_or("linear")))
     throw UsageError("--dim needs --model fm or deepfm");
+  if (options.trace_steps && options.trace.empty()) throw UsageError("--trace-steps needs --trace");
   if (options.checkpoint_every && options.out.empty()) throw UsageError("--checkpoint-every needs --out");
   const io::SchemaOptions& schema = options.schema;
   if (schema.hash_rows && schema.min_count > 1)
@@ -89,6 +96,15 @@ void check_usage(const TrainOptions& options) {
     throw UsageError("--allreduce cannot go with --stragglers or --reduction, which select coded summation");
   check_paths(options);
   check_column_flags(schema);
+}
+
+void check_usage(const GraphOptions& options) {
+  TrainOptions flags = options.training;
+  flags.resume = options.model;
+  check_usage(flags);
+  check_picture_name("--out", options.out);
+  if (!options.out.empty() && !options.model.empty() && io::same_file(options.out, options.model))
+    throw UsageError(fmt::format("--out {} would overwrite MODEL", options.out));
 }
 
 }  // namespace lacuna::cli

@@ -1,0 +1,12 @@
+// Strategies for drawing a distributed step in one process. What they compile must never be called.
+#pragma once
+
+#include <lacuna/distributed/allreduce.h>
+#include <lacuna/distributed/coded.h>
+
+namespace lacuna::detail {
+
+Strategy preview_allreduce(int ranks, const distributed::AllreduceOptions& options);
+Strategy preview_coded(int ranks, const distributed::CodedOptions& options);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,144 @@
+#include "graph/picture/diagram.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "graph/runtime/timeline.h"
+#include "graph/sources.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// Longer settings, such as an optimizer's, are left to the hint.
+constexpr size_t kLongestDetail = 48;
+
+bool is_number(const Node& node) { return node.op_as<Constant>() != nullptr && node.type.shape.empty(); }
+
+Look look_of(const Node& node) {
+  if (node.op_as<Placeholder>() != nullptr) return Look::FEED;
+  if (node.op_as<Variable>() != nullptr) return Look::VARIABLE;
+  if (node.op_as<Constant>() != nullptr && node.phase == Phase::FORWARD) return Look::CONSTANT;
+  constexpr std::array kLooks{Look::FORWARD, Look::BACKWARD, Look::AGGREGATION, Look::COMMUNICATION, Look::UPDATE};
+  return kLooks[static_cast<size_t>(node.phase)];
+}
+
+std::string name_in_scope(const Node& node) {
+  const size_t prefix = node.scope ? fmt::formatted_size("{}/", fmt::join(*node.scope, "/")) : 0;
+  return std::string(node.written_name().substr(prefix));
+}
+
+Box box_of(const Nodes& nodes, const Node& node) {
+  Box box{.name = node.name, .look = look_of(node), .title = std::string(node.op->name())};
+  const std::string attributes = node.op->attributes();
+  box.hint = attributes.empty() ? node.name : fmt::format("{} {{{}}}", node.name, attributes);
+  box.source = file_and_line(node.where);
+  if (node.scope && box.look != Look::COMMUNICATION) box.scope = *node.scope;
+  if (node.share > 0) box.scope.insert(box.scope.begin(), fmt::format("subset_{}", node.share));
+
+  if (const auto* variable = node.op_as<Variable>()) {
+    box.title = name_in_scope(node);
+    box.detail =
+        fmt::format("{}{}", fmt::join(variable->shape, " × "), variable->role == Role::FROZEN ? " frozen" : "");
+  } else if (box.look == Look::FEED) {
+    box.title = name_in_scope(node);
+  } else if (node.type.kind == Kind::UPDATE) {
+    box.detail = name_in_scope(nodes[node.inputs[0]]);
+  } else if (box.look == Look::AGGREGATION && attributes.empty()) {
+    box.detail = fmt::format("{} terms", node.inputs.size());
+  } else if (attributes != to_string(node.type.shape)) {
+    box.detail = attributes.size() <= kLongestDetail
+                     ? attributes
+                     : attributes.substr(0, attributes.rfind(' ', kLongestDetail)) + " …";
+  }
+  return box;
+}
+
+void mark_collapsed(std::vector<Box>& boxes, const std::vector<std::string>& patterns) {
+  std::set<std::string> scopes;
+  std::vector<bool> has_matched(patterns.size());
+  for (Box& box : boxes) {
+    std::string path;
+    for (size_t depth = 1; depth <= box.scope.size(); ++depth) {
+      const std::string& name = box.scope[depth - 1];
+      scopes.insert(path += (depth == 1 ? "" : "/") + name);
+      for (size_t i = 0; i < patterns.size(); ++i) {
+        const auto matches = [&](const std::string& text) {
+          return text == patterns[i] || fnmatch(patterns[i].c_str(), text.c_str(), FNM_PATHNAME) == 0;
+        };
+        if (!matches(name) && !matches(path)) continue;
+        has_matched[i] = true;
+        if (box.collapse_depth == 0) box.collapse_depth = depth;
+      }
+    }
+  }
+  const auto unmatched = std::ranges::find(has_matched, false);
+  if (unmatched == has_matched.end()) return;
+  constexpr int64_t kMostListed = 20;
+  const auto last = std::next(scopes.begin(), std::min(kMostListed, std::ssize(scopes)));
+  throw Error(fmt::format("there is no scope {:?} to collapse; the graph has {}{:?}{}",
+                          patterns[unmatched - has_matched.begin()], scopes.empty() ? "none" : "",
+                          fmt::join(scopes.begin(), last, ", "), last == scopes.end() ? "" : "..."));
+}
+
+}  // namespace
+
+Diagram diagram_of(const Graph& graph, const PictureOptions& options) {
+  const Nodes& nodes = Access::nodes(graph);
+  const std::vector<double> seconds =
+      options.profile ? Timeline::of(*options.profile).seconds_of_nodes(graph) : std::vector<double>();
+  Diagram diagram;
+  std::vector<size_t> box_of_node(nodes.size());
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    const Node& node = nodes[id];
+    const auto* variable = node.op_as<Variable>();
+    if (is_number(node) || (variable != nullptr && variable->role == Role::OPTIMIZER_STATE)) continue;
+    if (node.phase == Phase::COMMUNICATION && memory_owner(nodes, id) != id) {
+      box_of_node[id] = box_of_node[node.inputs[0]];
+      continue;
+    }
+    box_of_node[id] = diagram.boxes.size();
+    Box& box = diagram.boxes.emplace_back(box_of(nodes, node));
+    if (!seconds.empty() && !std::isnan(seconds[id])) box.seconds = seconds[id];
+    std::set<NodeId> drawn;
+    std::vector<std::string> numbers;
+    for (const NodeId input : node.inputs) {
+      const Node& from = nodes[input];
+      if ((node.phase == Phase::UPDATE && from.op_as<Variable>() != nullptr) || !drawn.insert(input).second) continue;
+      if (is_number(from)) {
+        numbers.push_back(from.op->attributes());
+        continue;
+      }
+      box.exchanges_before = std::max(box.exchanges_before, diagram.boxes[box_of_node[input]].exchanges_before +
+                                                                (from.phase == Phase::COMMUNICATION ? 1 : 0));
+      const bool is_order = from.phase == Phase::COMMUNICATION && from.type == Type::dense({0});
+      diagram.arrows.push_back(
+          {box_of_node[input], box_of_node[id], from.type.kind, is_order ? "" : to_string(from.type)});
+    }
+    if (!numbers.empty())
+      box.detail += fmt::format("{}with {}", box.detail.empty() ? "" : " ", fmt::join(numbers, ", "));
+  }
+  if (!options.collapse.empty()) mark_collapsed(diagram.boxes, options.collapse);
+  return diagram;
+}
+
+int64_t length_of_arrows(const Diagram& diagram) {
+  std::vector<Arrow> arrows = diagram.arrows;
+  std::ranges::sort(arrows, {}, &Arrow::to);
+  std::vector<int64_t> rows(diagram.boxes.size());
+  for (const Arrow& arrow : arrows) rows[arrow.to] = std::max(rows[arrow.to], rows[arrow.from] + 1);
+  // A box with no inputs is drawn just above its first reader.
+  std::vector<int64_t> drawn_at(rows.size(), std::numeric_limits<int64_t>::max());
+  for (const Arrow& arrow : arrows)
+    drawn_at[arrow.from] = rows[arrow.from] > 0 ? rows[arrow.from] : std::min(drawn_at[arrow.from], rows[arrow.to] - 1);
+  int64_t length = 0;
+  for (const Arrow& arrow : arrows) length += std::abs(rows[arrow.to] - drawn_at[arrow.from]);
+  return length;
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,163 @@
+// The ways to make a diagram smaller.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+#include <span>
+#include <tuple>
+
+#include "graph/picture/diagram.h"
+
+namespace lacuna::detail {
+namespace {
+
+constexpr size_t kFewestStacked = 10;
+
+using Members = std::span<const Box* const>;
+
+/// Gives equal keys one number.
+template <class Key>
+size_t number_of(std::map<Key, size_t>& numbers, Key key) {
+  return numbers.try_emplace(std::move(key), numbers.size()).first->second;
+}
+
+/// Makes one box of those with each number in `groups`. Arrows within a group go, and parallel ones of a kind join.
+Diagram fold(const Diagram& diagram, const std::vector<size_t>& groups, const std::function<Box(Members)>& join) {
+  std::map<size_t, size_t> positions;
+  std::vector<std::vector<const Box*>> members;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const size_t position = number_of(positions, groups[i]);
+    members.resize(positions.size());
+    members[position].push_back(&diagram.boxes[i]);
+  }
+  Diagram folded;
+  for (const Members group : members) {
+    Box& box = folded.boxes.emplace_back(join(group));
+    for (const Box* other : group.subspan(1)) {
+      if (other->seconds) box.seconds = box.seconds.value_or(0) + *other->seconds;
+    }
+  }
+  std::map<std::tuple<size_t, size_t, Kind>, size_t> numbers;
+  std::vector<std::set<std::string>> labels;
+  for (const Arrow& arrow : diagram.arrows) {
+    const size_t from = positions[groups[arrow.from]];
+    const size_t to = positions[groups[arrow.to]];
+    if (from == to) continue;
+    const size_t number = number_of(numbers, {from, to, arrow.kind});
+    if (number == folded.arrows.size()) folded.arrows.push_back({from, to, arrow.kind});
+    labels.resize(folded.arrows.size());
+    if (!arrow.label.empty()) labels[number].insert(arrow.label);
+  }
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (labels[i].empty()) continue;
+    folded.arrows[i].label = std::ranges::max(labels[i], {}, &std::string::size) +
+                             (labels[i].size() == 1 ? "" : fmt::format(" and {} more", labels[i].size() - 1));
+  }
+  return folded;
+}
+
+/// "field_*" for field_1, field_2...; the text itself if all have the same.
+std::string shared_text(Members boxes, const std::function<const std::string&(const Box&)>& text_of) {
+  const std::string& first = text_of(*boxes.front());
+  if (std::ranges::all_of(boxes, [&](const Box* box) { return text_of(*box) == first; })) return first;
+  auto end = first.end();
+  for (const Box* box : boxes) end = std::min(end, std::ranges::mismatch(first, text_of(*box)).in1);
+  const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
+  while (end != first.begin() && is_digit(end[-1])) --end;
+  return end != first.end() && is_digit(*end) ? std::string(first.begin(), end) + "*" : first + ", …";
+}
+
+Box stack_of(Members boxes) {
+  Box stack = *boxes.front();
+  stack.repeats = std::ssize(boxes);
+  stack.title = shared_text(boxes, &Box::title);
+  stack.detail = shared_text(boxes, &Box::detail);
+  if (stack.detail == "*") stack.detail.clear();
+  for (size_t depth = 0; depth < stack.scope.size(); ++depth)
+    stack.scope[depth] = shared_text(boxes, [&](const Box& box) -> const std::string& { return box.scope[depth]; });
+  return stack;
+}
+
+Box collapsed_scope_of(Members boxes) {
+  const Box& first = *boxes.front();
+  if (first.collapse_depth == 0) return first;
+  Box scope{.name = first.name,
+            .look = pass_of(first.look),
+            .title = first.scope[first.collapse_depth - 1],
+            .scope = {first.scope.begin(), first.scope.begin() + static_cast<int64_t>(first.collapse_depth) - 1},
+            .repeats = first.repeats,
+            .seconds = first.seconds};
+  for (const Box* box : boxes) {
+    scope.hint += (scope.hint.empty() ? "" : ", ") + box->title;
+    scope.collapsed += box->repeats;
+  }
+  return scope;
+}
+
+// Two boxes are alike if they do the same with inputs that are alike, for readers that are alike. No box is then like
+// one that it depends on, so a chain of equal layers stays a chain.
+Diagram stack_repeats(const Diagram& diagram) {
+  const size_t count = diagram.boxes.size();
+  std::vector<std::vector<const Arrow*>> inputs(count), outputs(count);
+  for (const Arrow& arrow : diagram.arrows) {
+    inputs[arrow.to].push_back(&arrow);
+    outputs[arrow.from].push_back(&arrow);
+  }
+  using Neighbours = std::set<std::pair<size_t, Kind>>;
+  std::map<std::tuple<Look, std::string, size_t, size_t, Neighbours>, size_t> by_inputs;
+  std::vector<size_t> groups(count);
+  for (size_t i = 0; i < count; ++i) {
+    const Box& box = diagram.boxes[i];
+    Neighbours from;
+    for (const Arrow* arrow : inputs[i]) from.emplace(groups[arrow->from], arrow->kind);
+    const std::string op = box.look < Look::FORWARD ? "" : box.title;
+    groups[i] = number_of(by_inputs, {box.look, op, box.scope.size(), box.collapse_depth, from});
+  }
+  std::map<std::pair<size_t, Neighbours>, size_t> by_readers;
+  for (size_t i = count; i-- > 0;) {
+    Neighbours to;
+    for (const Arrow* arrow : outputs[i]) to.emplace(groups[arrow->to], arrow->kind);
+    groups[i] = number_of(by_readers, {groups[i], to});
+  }
+  std::vector<size_t> sizes(count);
+  for (const size_t group : groups) ++sizes[group];
+  for (size_t i = 0; i < count; ++i) groups[i] = sizes[groups[i]] < kFewestStacked ? count + i : groups[i];
+  return fold(diagram, groups, stack_of);
+}
+
+Diagram collapse_scopes(const Diagram& diagram) {
+  std::map<std::tuple<Look, int64_t, std::vector<std::string>>, size_t> scopes;
+  std::vector<size_t> groups;
+  for (const Box& box : diagram.boxes) {
+    const auto end = box.scope.begin() + static_cast<int64_t>(box.collapse_depth);
+    groups.push_back(box.collapse_depth == 0
+                         ? diagram.boxes.size() + groups.size()
+                         : number_of(scopes, {pass_of(box.look), box.exchanges_before, {box.scope.begin(), end}}));
+  }
+  return fold(diagram, groups, collapsed_scope_of);
+}
+
+/// If there are many, it leaves only the one from the latest forward box, which keeps the backward pass below that.
+void leave_out_saved_values(Diagram& diagram) {
+  constexpr size_t kMostDrawn = 16;
+  std::vector<Arrow> saved, others;
+  for (const Arrow& arrow : diagram.arrows) (diagram.is_saved_value(arrow) ? saved : others).push_back(arrow);
+  if (saved.size() <= kMostDrawn) return;
+  others.push_back(std::ranges::max(saved, {}, &Arrow::from));
+  diagram.arrows = std::move(others);
+  diagram.left_out = saved.size() - 1;
+}
+
+}  // namespace
+
+Diagram picture_of(const Graph& graph, const PictureOptions& options) {
+  Diagram diagram = diagram_of(graph, options);
+  if (options.abridge) diagram = stack_repeats(diagram);
+  if (!options.collapse.empty()) diagram = collapse_scopes(diagram);
+  if (options.abridge) leave_out_saved_values(diagram);
+  return diagram;
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,156 @@
+#include "graph/runtime/timeline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <limits>
+
+#include "graph/runtime/state.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+constexpr size_t kMostIntervals = 1'000'000;
+constexpr std::string_view kCommunication = "communication";
+
+template <class AnyClock>
+int64_t nanoseconds_on() {
+  return std::chrono::nanoseconds(AnyClock::now().time_since_epoch()).count();
+}
+
+Activity activity_of(const Node& node) {
+  constexpr std::array<std::string_view, 5> kPhases{"forward", "backward", "backward", kCommunication, "update"};
+  return {std::string(node.op->name()), std::string(kPhases[static_cast<size_t>(node.phase)]), node.name,
+          file_and_line(node.where)};
+}
+
+auto is_for(const Graph& graph) {
+  return [&graph](const auto& entry) { return &Access::nodes(entry.first) == &Access::nodes(graph); };
+}
+
+}  // namespace
+
+Timeline::Timeline(int64_t steps)
+    : clock_offset_(nanoseconds_on<std::chrono::system_clock>() - nanoseconds_on<std::chrono::steady_clock>()),
+      steps_left_(steps) {}
+
+int64_t Timeline::now() const { return nanoseconds_on<std::chrono::steady_clock>() + clock_offset_; }
+
+int32_t Timeline::begin_step(const Program& program) {
+  const std::lock_guard lock(mutex_);
+  if (steps_left_ == 0 || own_.intervals.size() >= kMostIntervals) return -1;
+  --steps_left_;
+  lane_of_this_thread(false);
+  const auto known = std::ranges::find_if(first_activities_, is_for(program.graph));
+  if (known != first_activities_.end()) return known->second;
+  const auto first = static_cast<int32_t>(own_.activities.size());
+  first_activities_.emplace_back(program.graph, first);
+  own_.activities.push_back({program.training ? "step" : "evaluation", "step"});
+  for (NodeId id = 0; id < program.nodes().size(); ++id) own_.activities.push_back(activity_of(program.nodes()[id]));
+  return first;
+}
+
+int16_t Timeline::lane_of_this_thread(bool communicates) {
+  const auto [found, is_new] = lanes_.try_emplace(std::this_thread::get_id(), own_.lanes.size());
+  if (is_new) {
+    const auto others = std::ssize(own_.lanes) - std::ranges::count(own_.lanes, kCommunication);
+    own_.lanes.push_back(communicates ? std::string(kCommunication) : fmt::format("thread {}", others + 1));
+  }
+  return found->second;
+}
+
+void Timeline::add(Interval interval) {
+  // Pieces that follow one another this closely are one stretch of help.
+  constexpr int64_t kUnbrokenNanoseconds = 5000;
+  const std::lock_guard lock(mutex_);
+  const bool communicates = own_.activities[interval.activity].category == kCommunication;
+  interval.lane = lane_of_this_thread(communicates && interval.is_help == 0);
+  if (const auto latest = latest_.find(interval.lane); latest != latest_.end() && interval.is_help != 0) {
+    Interval& before = own_.intervals[latest->second];
+    if (before.is_help != 0 && before.activity == interval.activity && before.step == interval.step &&
+        interval.begin >= before.end && interval.begin - before.end < kUnbrokenNanoseconds) {
+      before.end = interval.end;
+      return;
+    }
+  }
+  latest_[interval.lane] = own_.intervals.size();
+  own_.intervals.push_back(interval);
+}
+
+std::vector<Track> Timeline::tracks() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Track> all{own_};
+  all.insert(all.end(), others_.begin(), others_.end());
+  return all;
+}
+
+void Timeline::set_ranks(int own, std::vector<Track> others) {
+  const std::lock_guard lock(mutex_);
+  own_.rank = own;
+  others_ = std::move(others);
+}
+
+std::vector<double> Timeline::seconds_of_nodes(const Graph& graph) const {
+  const std::lock_guard lock(mutex_);
+  const auto known = std::ranges::find_if(first_activities_, is_for(graph));
+  if (known == first_activities_.end()) {
+    throw Error(
+        "the profile has no step with this graph; make the Profile before the steps run, and draw step.graph()");
+  }
+  std::vector<std::vector<int64_t>> times(graph.size());
+  // For each lane, the intervals so far that lie in no other.
+  std::vector<std::vector<const Interval*>> outermost(own_.lanes.size());
+  for (const Interval& interval : own_.intervals) {
+    int64_t own_time = interval.end - interval.begin;
+    std::vector<const Interval*>& earlier = outermost[interval.lane];
+    for (; !earlier.empty() && earlier.back()->end > interval.begin; earlier.pop_back())
+      own_time -= earlier.back()->end - earlier.back()->begin;
+    earlier.push_back(&interval);
+    const int64_t id = interval.activity - known->second - 1;
+    if (interval.is_help == 0 && id >= 0 && id < std::ssize(times)) times[id].push_back(own_time);
+  }
+  std::vector<double> medians(times.size(), std::numeric_limits<double>::quiet_NaN());
+  for (size_t id = 0; id < times.size(); ++id) {
+    if (times[id].empty()) continue;
+    const auto middle = times[id].begin() + std::ssize(times[id]) / 2;
+    std::nth_element(times[id].begin(), middle, times[id].end());
+    medians[id] = 1e-9 * static_cast<double>(*middle);
+  }
+  return medians;
+}
+
+Stopwatch::Stopwatch(Timeline& timeline, const Interval& interval) : timeline_(timeline), interval_(interval) {
+  interval_.begin = timeline_.now();
+}
+
+Stopwatch::~Stopwatch() {
+  interval_.end = timeline_.now();
+  timeline_.add(interval_);
+}
+
+std::unique_ptr<TimedStep> TimedStep::start(const State& state, const Program& program) {
+  std::shared_ptr<Timeline> timeline = state.timeline.lock();
+  const int32_t activity = timeline ? timeline->begin_step(program) : -1;
+  return activity < 0 ? nullptr : std::make_unique<TimedStep>(std::move(timeline), activity, state.step_count);
+}
+
+TimedStep::TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step)
+    : timeline_(std::move(timeline)),
+      activity_(activity),
+      step_(step),
+      whole_(*timeline_, {.step = step, .activity = activity}) {}
+
+}  // namespace detail
+
+Profile::Profile(Runtime& runtime, const ProfileOptions& options)
+    : timeline_(std::make_shared<detail::Timeline>(options.steps)) {
+  if (options.steps < 1) throw Error(fmt::format("a Profile's steps must be at least 1, not {}", options.steps));
+  detail::State& state = detail::state_of(runtime);
+  const std::lock_guard lock(state.mutex);
+  state.timeline = timeline_;
+}
+
+}  // namespace lacuna

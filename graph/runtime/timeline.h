@@ -1,0 +1,113 @@
+// What a Profile holds, and how a running step adds to it.
+#pragma once
+
+#include <lacuna/graph/runtime/profile.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "graph/passes/program.h"
+
+namespace lacuna::detail {
+
+/// A node of a compiled step or, with no `node`, a whole call of one.
+struct Activity {
+  std::string title;
+  std::string category;
+  std::string node{};
+  std::string where{};
+};
+
+struct Interval {
+  /// Nanoseconds on the host's wall clock.
+  int64_t begin = 0;
+  int64_t end = 0;
+  /// The Runtime's step count.
+  int64_t step = 0;
+  int32_t activity = 0;
+  int16_t lane = 0;
+  /// Not zero for pieces of a node that another thread is running.
+  int16_t is_help = 0;
+};
+
+/// What one rank did. On a lane, intervals nest, and are in the order of their ends.
+struct Track {
+  int rank = 0;
+  /// The threads' names.
+  std::vector<std::string> lanes{};
+  std::vector<Activity> activities{};
+  std::vector<Interval> intervals{};
+};
+
+/// Safe on any thread.
+class Timeline {
+ public:
+  explicit Timeline(int64_t steps);
+  static Timeline& of(const Profile& profile) { return *profile.timeline_; }
+
+  /// This rank's, and then those that were gathered.
+  std::vector<Track> tracks() const;
+  void set_ranks(int own, std::vector<Track> others);
+  /// For each node of a step's graph, the median of its times, or NaN if it never ran. What its thread did for other
+  /// nodes meanwhile is left out. Throws if no step with this graph was recorded.
+  std::vector<double> seconds_of_nodes(const Graph& graph) const;
+
+ private:
+  friend class Stopwatch;
+  friend class TimedStep;
+  int64_t now() const;
+  /// The activity of the whole step, which those of its nodes follow; negative if no more steps are wanted.
+  int32_t begin_step(const Program& program);
+  int16_t lane_of_this_thread(bool communicates);
+  void add(Interval interval);
+
+  /// Added to the steady clock, it gives the wall clock as that ran at the start.
+  const int64_t clock_offset_;
+  mutable std::mutex mutex_;
+  int64_t steps_left_;
+  Track own_;
+  std::vector<Track> others_;
+  std::vector<std::pair<Graph, int32_t>> first_activities_;
+  std::map<std::thread::id, int16_t> lanes_;
+  /// For each lane, the position of its last interval.
+  std::map<int16_t, size_t> latest_;
+};
+
+/// Adds the interval of its own life.
+class [[nodiscard]] Stopwatch {
+ public:
+  Stopwatch(Timeline& timeline, const Interval& interval);
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  ~Stopwatch();
+
+ private:
+  Timeline& timeline_;
+  Interval interval_;
+};
+
+/// One call of a step that is being recorded.
+class TimedStep {
+ public:
+  /// Null if no Profile wants it. The caller holds the state's mutex.
+  static std::unique_ptr<TimedStep> start(const State& state, const Program& program);
+  TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step);
+
+  Stopwatch time_node(NodeId id) const { return {*timeline_, {.step = step_, .activity = activity_ + 1 + id}}; }
+  Stopwatch time_help(NodeId id) const {
+    return {*timeline_, {.step = step_, .activity = activity_ + 1 + id, .is_help = 1}};
+  }
+
+ private:
+  std::shared_ptr<Timeline> timeline_;
+  int32_t activity_;
+  int64_t step_;
+  Stopwatch whole_;
+};
+
+}  // namespace lacuna::detail

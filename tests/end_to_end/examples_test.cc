@@ -1,0 +1,115 @@
+// Runs each example, and checks what it says it has learned.
+#include <iterator>
+
+#include "tests/end_to_end/mpirun.h"
+
+namespace lacuna::test {
+namespace {
+
+class Examples : public Mpirun {
+ protected:
+  /// It starts with a line end.
+  static std::string output_of_example(const std::string& command, int ranks = 1) {
+    const std::string program = " '" LACUNA_EXAMPLES "'/" + command;
+    const Outcome outcome =
+        ranks == 1 ? run_program("env", program) : launch(" -np " + std::to_string(ranks) + program);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return '\n' + outcome.out;
+  }
+};
+
+/// The words after `label` at the start of a line.
+std::vector<std::string> words_after(const std::string& output, const std::string& label) {
+  const size_t at = output.find("\n" + label + " ");
+  if (at == std::string::npos) return {};
+  std::istringstream line(output.substr(at + label.size() + 2, output.find('\n', at + 1) - at - label.size() - 2));
+  return {std::istream_iterator<std::string>(line), {}};
+}
+
+double figure(const std::string& output, const std::string& label, size_t column = 0) {
+  const std::vector<std::string> words = words_after(output, label);
+  return column < words.size() ? std::stod(words[column]) : kNan;
+}
+
+TEST_F(Examples, MatrixFactorisationNearsTheNoiseAndRecommendsWhatTheUserLikes) {
+  const std::string output = output_of_example("matrix_factorisation");
+  EXPECT_LT(figure(output, "rmse"), 0.15) << output;
+  EXPECT_GE(figure(output, "precision@10"), 0.7) << output;
+}
+
+TEST_F(Examples, TheTwoTowerRetrieverFindsTheNextItem) {
+  const std::string output = output_of_example("two_tower");
+  EXPECT_GT(figure(output, "recall@10"), 0.9) << output;
+}
+
+TEST_F(Examples, TheCustomOpFitsALineThroughOutliers) {
+  const std::string output = output_of_example("custom_op");
+  EXPECT_THAT(output, HasSubstr("gradient check passed"));
+  EXPECT_NEAR(figure(output, "slope"), 3, 0.1) << output;
+  EXPECT_NEAR(figure(output, "intercept"), 1, 0.1) << output;
+}
+
+TEST_F(Examples, TheReadmesProgramFitsItsRatingsAloneAndOnThreeRanks) {
+  EXPECT_LT(figure(output_of_example("readme"), "loss"), 1e-3);
+  EXPECT_LT(figure(output_of_example("readme", 3), "loss"), 1e-3);
+  EXPECT_THAT(read_file("step.svg"), HasSubstr("sparse_allreduce"));
+}
+
+TEST_F(Examples, DlrmLearnsWhichUsersLikeWhichAdsAndTakesAFile) {
+  // No column by itself says more than an AUC of 0.6.
+  EXPECT_GT(figure(output_of_example("dlrm"), "auc"), 0.85);
+  write_file("big.csv", run_program(LACUNA_CLICK_LOG, "20000 1").out);
+  EXPECT_GT(figure(output_of_example("dlrm big.csv clicked"), "auc"), 0.8);
+}
+
+TEST_F(Examples, Word2vecPutsWordsOfAKindTogether) {
+  using testing::UnorderedElementsAre;
+  const std::string output = output_of_example("word2vec");
+  EXPECT_THAT(words_after(output, "horse:"), UnorderedElementsAre("cat", "dog", "goat", "fox", "rabbit"));
+  EXPECT_THAT(words_after(output, "tram:"), UnorderedElementsAre("car", "bus", "truck", "van", "tractor"));
+}
+
+TEST_F(Examples, Word2vecReadsLettersOfAnyCaseBetweenAnyPunctuation) {
+  std::string text;
+  for (int i = 0; i < 50; ++i) text += "“ÉCOLE—one, two; three” four five six seven eight nine.\r\n";
+  write_file("text", text);
+  EXPECT_THAT(words_after(output_of_example("word2vec text école"), "école:"), testing::SizeIs(5));
+  write_file("text", text + "\xff");
+  EXPECT_THAT(run_program(LACUNA_EXAMPLES "/word2vec", "text").err, HasSubstr("not UTF-8"));
+}
+
+TEST_F(Examples, TheLanguageModelLearnsTheGrammarAlikeWithEachMethod) {
+  const std::string output = output_of_example("language_model");
+  // A sentence is one of 3 kinds, has 3 choices of six, and is 8.7 words long on average, so 2.1 is the best.
+  EXPECT_THAT(figure(output, "add_n"), AllOf(testing::Gt(2.1), testing::Lt(3.3))) << output;
+  EXPECT_NEAR(figure(output, "tree"), figure(output, "add_n"), 0.02);
+  EXPECT_NEAR(figure(output, "experimental_tree"), figure(output, "add_n"), 0.02);
+  EXPECT_LT(figure(output, "experimental_tree", 2), figure(output, "add_n", 2));
+}
+
+TEST_F(Examples, TheSparseAllreduceSumsTwoRanksRows) {
+  const std::string output = output_of_example("sparse_allreduce", 2);
+  EXPECT_THAT(output,
+              AllOf(HasSubstr("row 3: 36 48\n"), HasSubstr("row 70: 10 20\n"), HasSubstr("row 999999999: 3 4\n")));
+  EXPECT_EQ(occurrences(output, "row "), 3);
+}
+
+TEST_F(Examples, CodedTrainingGetsTheSameLossWithoutTheStraggler) {
+  const std::string output = output_of_example("coded_training", 3);
+  // The best constant guess has a loss of 0.6.
+  EXPECT_LT(figure(output, "allreduce"), 0.45) << output;
+  EXPECT_NEAR(figure(output, "coded"), figure(output, "allreduce"), 1e-3);
+  EXPECT_EQ(figure(output, "allreduce", 2), 0);
+  EXPECT_GE(figure(output, "coded", 2), 4);
+  EXPECT_THAT(read_file("coded.json"), HasSubstr("\"rank 2\""));
+}
+
+TEST_F(Examples, ThePicturesShowTheMethodsAndTheTimes) {
+  output_of_example("pictures");
+  EXPECT_EQ(occurrences(read_file("add_n.svg"), ">4 terms<"), 1);
+  EXPECT_EQ(occurrences(read_file("tree.svg"), ">2 terms<"), 3);
+  EXPECT_THAT(read_file("profiled.svg"), HasSubstr("%</text>"));
+}
+
+}  // namespace
+}  // namespace lacuna::test

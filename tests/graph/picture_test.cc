@@ -1,0 +1,147 @@
+#include <thread>
+
+#include "graph/picture/diagram.h"
+#include "tests/io/scratch.h"
+
+namespace lacuna::test {
+namespace {
+
+using detail::Box;
+using detail::Diagram;
+using detail::Look;
+
+/// One lookup for each field, and a layer on them all.
+Graph with_fields(int fields, bool one_table, AggregationMethod method = AggregationMethod::DEFAULT) {
+  Graph graph;
+  const Table shared = one_table ? graph.table("shared", 9, 4, init::zeros()) : Table();
+  std::vector<Dense> rows;
+  for (int i = 0; i < fields; ++i) {
+    const NameScope scope(graph, "field_" + std::to_string(i));
+    rows.push_back(lookup(one_table ? shared : graph.table("table", 9 + i, 4, init::zeros()), graph.ids("ids")));
+  }
+  const Dense loss = sum(dense("top", concat(rows, 1), 1));
+  static_cast<void>(optim::Adagrad({.aggregation_method = method}).minimize(loss));
+  return graph;
+}
+
+std::vector<std::string> details_of(const Diagram& diagram, Look look) {
+  std::vector<std::string> details;
+  for (const Box& box : diagram.boxes) {
+    if (box.look == look) details.push_back(box.detail);
+  }
+  return details;
+}
+
+TEST(Picture, NamesStayTextAndSparseEdgesAreDashed) {
+  Graph graph;
+  const Dense x = graph.input("a\"];\n\\N &lt; <b>\xff é", {2});
+  coalesce(indexed_slices(graph.ids("rows"), x));
+  const std::string dot_text = to_dot(graph);
+  EXPECT_THAT(dot_text, HasSubstr(R"(label="a\"];\\n\\N &amp;lt; <b>\\xff é")"));
+  EXPECT_EQ(occurrences(dot_text, "->"), 3);
+  EXPECT_THAT(dot_text, HasSubstr(R"("indexed_slices" -> "coalesce" [label=" slices[batch, 2]", style=dashed)"));
+  EXPECT_EQ(occurrences(dot_text, "dashed"), 1);
+  EXPECT_EQ(occurrences(to_text(graph), "\n"), graph.size());
+}
+
+TEST(Picture, ShowsOneSumForAddNAndPairsForTree) {
+  const auto sums = [](AggregationMethod method) {
+    return details_of(detail::picture_of(with_fields(4, true, method), {}), Look::AGGREGATION);
+  };
+  EXPECT_THAT(sums(AggregationMethod::ADD_N), ElementsAre("4 terms"));
+  EXPECT_THAT(sums(AggregationMethod::TREE), ElementsAre("2 terms", "2 terms", "2 terms"));
+}
+
+TEST(Picture, OfTwentySixTablesHasNoMoreBoxesThanOfTwo) {
+  const Graph graph = with_fields(26, false);
+  EXPECT_LT(detail::picture_of(graph, {}).boxes.size(), detail::picture_of(with_fields(2, false), {}).boxes.size());
+  EXPECT_THAT(to_dot(graph), AllOf(HasSubstr("lookup ×26"), HasSubstr(R"(label="field_*")")));
+  EXPECT_EQ(occurrences(to_dot(graph, {.abridge = false}), R"(label="lookup")"), 26);
+}
+
+TEST(Picture, NeverStacksLayersThatFollowOneAnother) {
+  Graph graph;
+  Dense x = graph.input("x", {2});
+  for (int i = 0; i < 12; ++i) x = dense("layer_" + std::to_string(i), x, 2);
+  EXPECT_EQ(detail::picture_of(graph, {}).boxes.size(), graph.size());
+}
+
+TEST(Picture, CollapsesAScopeToABoxInEachPass) {
+  const Graph graph = with_fields(2, false);
+  std::vector<std::pair<Look, int64_t>> tops;
+  for (const Box& box : detail::picture_of(graph, {.collapse = {"top"}}).boxes) {
+    if (box.title == "top") tops.emplace_back(box.look, box.collapsed);
+    EXPECT_THAT(box.scope, Not(testing::Contains("top")));
+  }
+  // Two parameters and the layer; three gradients and two markers; a check and an update for each parameter.
+  EXPECT_EQ(tops, (decltype(tops){{Look::FORWARD, 3}, {Look::BACKWARD, 5}, {Look::UPDATE, 4}}));
+  EXPECT_EQ(occurrences(to_dot(graph, {.collapse = {"field_*"}}), "shape=folder"), 6);
+  EXPECT_ERROR(to_dot(graph, {.collapse = {"tpo"}}),
+               R"(no scope "tpo" to collapse; the graph has "field_0", "field_1", "top")");
+}
+
+TEST(Picture, KeepsItsOtherLinesWhenANodeIsAdded) {
+  Graph before, after;
+  exp(before.input("x"));
+  after.input("new");
+  exp(after.input("x"));
+  std::istringstream lines(to_dot(before));
+  for (std::string line; std::getline(lines, line);) EXPECT_THAT(to_dot(after), HasSubstr(line));
+}
+
+struct Nap final : Op {
+  std::string_view name() const override { return "nap"; }
+  Type infer(Inference& in) const override { return in.dense(0); }
+  void run(Kernel& kernel) const override {
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    kernel.map([](float x) { return x; });
+  }
+};
+
+TEST(Picture, OfAProfiledStepHasTheTimeOfEachNodeThatRan) {
+  Graph graph;
+  const Dense x = graph.input("x");
+  const Dense y = make_node(Nap(), {x});
+  Runtime runtime(graph);
+  const Step step = runtime.compile({y});
+  const Profile profile(runtime);
+  EXPECT_ERROR(to_dot(step.graph(), {.profile = profile}), "the profile has no step with this graph");
+  step({{x, Floats{1}}});
+  const Diagram diagram = detail::picture_of(step.graph(), {.profile = profile});
+  EXPECT_EQ(diagram.boxes[0].seconds, std::nullopt);
+  EXPECT_GE(diagram.boxes[1].seconds, 0.003);
+  EXPECT_THAT(to_dot(step.graph(), {.profile = profile}), HasSubstr("s, 100%"));
+  EXPECT_ERROR(Profile(runtime, {.steps = 0}), "at least 1");
+}
+
+using SavedPicture = InScratchFolder;
+
+TEST_F(SavedPicture, HasAnyNameAsText) {
+  Graph graph;
+  const std::string name = "<script>&amp;\"\\G</text>";
+  const NameScope scope(graph, name);
+  graph.input(name);
+  graph.input(std::string(40'000, 'x') + "1");
+  graph.input(std::string(40'000, 'x') + "2\x01\xff");
+  io::save_picture(graph, "a.SVG");
+  const std::string svg = read_file("a.SVG");
+  EXPECT_EQ(occurrences(svg, R"(>&lt;script&gt;&amp;amp;&quot;\G&lt;/text&gt;</text>)"), 2);
+  EXPECT_THAT(svg, Not(HasSubstr("<script")));
+  EXPECT_EQ(occurrences(svg, "<ellipse"), 3);
+}
+
+TEST_F(SavedPicture, ThatIsRefusedLeavesTheOldFile) {
+  Graph graph;
+  Dense x = graph.input("x");
+  const Parameter w = graph.parameter("w", {}, init::zeros());
+  for (int i = 0; i < 200; ++i) x = x * w;
+  write_file("a.svg", "old");
+  EXPECT_ERROR(io::save_picture(graph, "a.svg"), "a.svg: too large to draw");
+  EXPECT_ERROR(io::save_picture(graph, "a.pdf"), "must end in .svg, .png, .dot or .txt");
+  EXPECT_EQ(read_file("a.svg"), "old");
+  io::save_picture(graph, "a.dot");
+  EXPECT_EQ(occurrences(read_file("a.dot"), "->"), 400);
+}
+
+}  // namespace
+}  // namespace lacuna::test

@@ -1,0 +1,14 @@
+# A user's project, which `run` copies out of the checkout.
+cmake_minimum_required(VERSION 3.25)
+project(my_model LANGUAGES CXX)
+
+if(LACUNA_URL)
+  include(FetchContent)
+  FetchContent_Declare(lacuna GIT_REPOSITORY ${LACUNA_URL} GIT_TAG ${LACUNA_COMMIT})
+  FetchContent_MakeAvailable(lacuna)
+else()
+  find_package(lacuna 0.1 REQUIRED)
+endif()
+
+add_executable(my_model my_model.cc)
+target_link_libraries(my_model PRIVATE lacuna::lacuna)
