@@ -103,7 +103,7 @@ NegativeSampler::NegativeSampler(const std::vector<int64_t>& counts, NegativeSam
   if (!(options.power >= 0 && options.power <= 8))
     fail(fmt::format("power must be from 0 to 8, not {}", options.power));
   std::vector<double> shares(counts.size());
-  uint64_t digest = std::bit_cast<uint64_t>(options.power);
+  auto digest = std::bit_cast<uint64_t>(options.power);
   for (size_t id = 0; id < counts.size(); ++id) {
     if (counts[id] < 0) fail(fmt::format("the count of id {} is {}", id, counts[id]));
     shares[id] = counts[id] == 0 ? 0 : std::pow(counts[id], options.power);

@@ -110,7 +110,7 @@ void draw_line(std::string& svg, const Line& line, const Axis& across, const Axi
 }  // namespace
 
 void Curve::add(CurvePoint step) {
-  constexpr size_t kMostStretches = 128;
+  constexpr size_t kMostStretches = 64;
   const auto join = [](Stretch& into, const Stretch& more) {
     into = {{into.total.epoch + more.total.epoch, into.total.loss + more.total.loss}, into.steps + more.steps};
   };
