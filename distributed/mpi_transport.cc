@@ -4,6 +4,9 @@
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
 #include <mpi.h>
+#if OMPI_MAJOR_VERSION >= 5
+#include <mpi-ext.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -32,9 +35,15 @@ bool mpi_says(int (*question)(int*)) {
   return answer != 0;
 }
 
-/// This is how `mpirun --enable-recovery` tells its processes.
+// How `mpirun` tells its processes of `--with-ft ulfm` or, before version 5, of `--enable-recovery`.
+#if OMPI_MAJOR_VERSION >= 5
+constexpr const char* kRecoverySetting = "OMPI_MCA_mpi_ft_enable";
+#else
+constexpr const char* kRecoverySetting = "OMPI_MCA_orte_enable_recovery";
+#endif
+
 bool launched_with_recovery() {
-  const char* const setting = std::getenv("OMPI_MCA_orte_enable_recovery");
+  const char* const setting = std::getenv(kRecoverySetting);
   constexpr std::array<std::string_view, 6> kTrue{"1", "true", "t", "yes", "y", "enabled"};
   return setting != nullptr && std::ranges::count(kTrue, setting) > 0;
 }
@@ -119,9 +128,9 @@ class MpiTransport final : public Transport {
     const std::lock_guard lock(calls_);
     int found = 0;
     MPI_Status status;
-    check_mpi(MPI_Iprobe(from == kAnyRank ? MPI_ANY_SOURCE : from, static_cast<int>(tag), usable(), &found, &status),
-              "MPI_Iprobe");
-    if (found == 0) return std::nullopt;
+    const int source = from == kAnyRank ? MPI_ANY_SOURCE : from;
+    if (is_lost(MPI_Iprobe(source, static_cast<int>(tag), usable(), &found, &status), "MPI_Iprobe") || found == 0)
+      return std::nullopt;
     int bytes = 0;
     MPI_Get_count(&status, MPI_BYTE, &bytes);
     return Arrival{status.MPI_SOURCE, bytes};
@@ -165,6 +174,10 @@ class MpiTransport final : public Transport {
   /// Where ranks may die, a transfer that fails is one more that takes for ever.
   bool is_lost(int status, const char* call) const {
     if (!recovers_) check_mpi(status, call);
+#ifdef OMPI_HAVE_MPI_EXT_FTMPI
+    // Until a death is acknowledged, nothing can be received from "any source".
+    if (status != MPI_SUCCESS) MPIX_Comm_failure_ack(communicator_);
+#endif
     return status != MPI_SUCCESS;
   }
 

@@ -5,7 +5,12 @@ include(GoogleTest)
 # Open MPI refuses root, and more ranks than cores, unless told. All traffic stays on loopback. It never frees what it
 # allocates at start, so there is no leak check under it.
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -x ASAN_OPTIONS=detect_leaks=0
-  --mca pml ob1 --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo)
+  --mca pml ob1 --mca btl_tcp_if_include lo)
+execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE mpirun_version)
+set(recovery_flag "--with-ft ulfm")
+if(mpirun_version MATCHES "\\) 4\\.")
+  set(recovery_flag --enable-recovery)
+endif()
 
 # One GoogleTest program, NAME_test, each of whose tests is known to ctest, but for those that need mpirun.
 function(lacuna_test name)

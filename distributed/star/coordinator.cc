@@ -257,7 +257,8 @@ void Coordinator::finish() {
   // Where the job would have ended had a worker died, a silent one is alive, and MPI cannot be finalised without it.
   if (!link_.transport().outlives_ranks() && !awaited().empty() && !liveness.failure()) {
     std::fprintf(stderr,
-                 "lacuna: waiting up to %g seconds for %s to exit, which mpirun --enable-recovery would not need\n",
+                 "lacuna: waiting up to %g seconds for %s to exit, which mpirun --enable-recovery (in Open MPI 5, "
+                 "--with-ft ulfm) would not need\n",
                  timeout, ranks_text(awaited()).c_str());
     if (!wait(timeout, [&] { return awaited().empty() || liveness.failure(); })) {
       liveness.announce_failure(fmt::format(

@@ -120,8 +120,7 @@ Diagram diagram_of(const Graph& graph, const PictureOptions& options) {
       diagram.arrows.push_back(
           {box_of_node[input], box_of_node[id], from.type.kind, is_order ? "" : to_string(from.type)});
     }
-    if (!numbers.empty())
-      box.detail += fmt::format("{}with {}", box.detail.empty() ? "" : " ", fmt::join(numbers, ", "));
+    if (!numbers.empty()) box.numbers = fmt::format("with {}", fmt::join(numbers, ", "));
   }
   if (!options.collapse.empty()) mark_collapsed(diagram.boxes, options.collapse);
   return diagram;

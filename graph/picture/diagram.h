@@ -25,6 +25,8 @@ struct Box {
   /// The op or, for a feed or a variable, its name within its scope.
   std::string title{};
   std::string detail{};
+  /// The single numbers that it reads, which have no boxes of their own.
+  std::string numbers{};
   /// Shown under the pointer.
   std::string hint{};
   std::string source{};

@@ -119,7 +119,7 @@ class DotWriter {
     const Box& box = diagram_.boxes[i];
     std::string label = dot_text(box.title);
     if (box.repeats > 1) label += fmt::format(" ×{}", box.repeats);
-    if (!box.detail.empty()) label += "\\n" + dot_text(box.detail);
+    for (const std::string& more : {box.detail, box.numbers}) label += more.empty() ? "" : "\\n" + dot_text(more);
     if (box.collapsed > 0) label += fmt::format("\\n{} node{}", box.collapsed, box.collapsed == 1 ? "" : "s");
     std::string_view shape = style_of(box.look).shape;
     std::string more;

@@ -75,6 +75,7 @@ Box stack_of(Members boxes) {
   stack.title = shared_text(boxes, &Box::title);
   stack.detail = shared_text(boxes, &Box::detail);
   if (stack.detail == "*") stack.detail.clear();
+  stack.numbers = shared_text(boxes, &Box::numbers);
   for (size_t depth = 0; depth < stack.scope.size(); ++depth)
     stack.scope[depth] = shared_text(boxes, [&](const Box& box) -> const std::string& { return box.scope[depth]; });
   return stack;

@@ -8,6 +8,7 @@ add_dependencies(end_to_end_test lacuna_cli lacuna-click-log)
 list(JOIN mpirun " " mpirun_command)
 target_compile_definitions(end_to_end_test PRIVATE
   LACUNA_MPIRUN="${mpirun_command}"
+  LACUNA_RECOVERY_FLAG="${recovery_flag}"
   LACUNA_COMMAND="$<TARGET_FILE:lacuna_cli>"
   LACUNA_CLICK_LOG="$<TARGET_FILE:lacuna-click-log>"
   LACUNA_EXAMPLES="${PROJECT_BINARY_DIR}/examples"

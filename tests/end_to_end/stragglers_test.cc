@@ -84,7 +84,7 @@ TEST_F(Stragglers, AWorkerThatWasFrozenCatchesUpAndStandsInForAnother) {
 }
 
 TEST_F(Stragglers, AKilledWorkerIsOneMoreStraggler) {
-  start("--enable-recovery --mca btl self,vader", 6, "--stragglers 1 --reduction 2", "--optimizer sgd --epochs 6");
+  start(LACUNA_RECOVERY_FLAG " --mca btl self,vader", 6, "--stragglers 1 --reduction 2", "--optimizer sgd --epochs 6");
   signal(3, SIGKILL);
   EXPECT_EQ(finish(), 0) << read_file("job.err");
   expect_the_model_of_one_process();
@@ -92,7 +92,7 @@ TEST_F(Stragglers, AKilledWorkerIsOneMoreStraggler) {
 }
 
 TEST_F(Stragglers, TooManyMissingWorkersFailTheRunByNameAndItsStateIsSaved) {
-  start("--enable-recovery --mca btl self,tcp", 4, "--stragglers 1 --timeout 3", "--epochs 12");
+  start(LACUNA_RECOVERY_FLAG " --mca btl self,tcp", 4, "--stragglers 1 --timeout 3", "--epochs 12");
   signal(1, SIGKILL);
   signal(3, SIGKILL);
   finish();

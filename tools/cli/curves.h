@@ -15,7 +15,7 @@ struct CurvePoint {
   double loss = 0;
 };
 
-/// The losses of any number of steps, as the means of at most 128 equal stretches.
+/// The losses of any number of steps, as the means of at most 64 equal stretches.
 class Curve {
  public:
   void add(CurvePoint step);
