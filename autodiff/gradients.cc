@@ -1,4 +1,5 @@
 #include <lacuna/autodiff/gradients.h>
+#include <lacuna/ops/shape.h>
 
 #include <algorithm>
 
@@ -7,7 +8,6 @@
 #include "graph/dim_algebra.h"
 #include "graph/node.h"
 #include "graph/sweep.h"
-#include "ops/broadcast.h"
 #include "ops/slices.h"
 
 namespace lacuna {
@@ -79,7 +79,7 @@ std::vector<Value> gradients(Dense loss, const std::vector<Value>& wrt, Aggregat
     if (found[i]) continue;
     const detail::ContextGuard context(call.graph(), detail::backward_context(detail::Access::node(wrt[i])));
     found[i] = wrt[i].is<Table>() ? Value(detail::empty_slices(call.graph(), wrt[i].as<Table>().row_width()))
-                                  : detail::broadcast_to(loss.graph().constant(0), wrt[i].shape());
+                                  : broadcast_to(loss.graph().constant(0), wrt[i].shape());
   }
   return found;
 }

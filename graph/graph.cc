@@ -33,7 +33,9 @@ Value add_feed(const Graph& graph, std::string_view function, std::string_view n
   return add_source(graph, function, name, std::make_shared<detail::Placeholder>(std::move(type)), where);
 }
 
-Shape per_example(Shape shape) {
+Shape per_example(const Graph& graph, std::string_view function, Shape shape, SourceLocation where) {
+  if (!shape.empty() && shape[0] == Dim::batch())
+    Access::nodes(graph).fail(where, function, "give the shape of one example; the batch axis is put before it");
   shape.insert(shape.begin(), Dim::batch());
   return shape;
 }
@@ -101,11 +103,12 @@ NameScope::~NameScope() = default;
 Graph::Graph() : nodes_(std::make_shared<detail::Nodes>()) {}
 
 Dense Graph::input(std::string_view name, const Shape& example_shape, SourceLocation where) {
-  return add_feed(*this, "input", name, Type::dense(per_example(example_shape)), where).as<Dense>();
+  return add_feed(*this, "input", name, Type::dense(per_example(*this, "input", example_shape, where)), where)
+      .as<Dense>();
 }
 
 Ids Graph::ids(std::string_view name, const Shape& example_shape, SourceLocation where) {
-  return add_feed(*this, "ids", name, Type::ids(per_example(example_shape)), where).as<Ids>();
+  return add_feed(*this, "ids", name, Type::ids(per_example(*this, "ids", example_shape, where)), where).as<Ids>();
 }
 
 Bags Graph::bags(std::string_view name, BagsOptions options, SourceLocation where) {

@@ -74,9 +74,17 @@ void check_stored_as(const Archive& archive, const std::vector<detail::Storage>&
     archive.fail("it has no optimizer state " + quote(name) +
                  "; to go on with another optimizer, load with {.weights_only = true}");
   }
-  const std::set<std::string> names = archive.tensor_names();
+  const std::set<std::string> all = archive.tensor_names();
+  std::vector<std::string> weights;
+  std::ranges::copy_if(all, std::back_inserter(weights), [&](const std::string& tensor) {
+    // Optimizer state is VARIABLE/OPTIMIZER/NAME.
+    const std::string_view rule = std::string_view(tensor).substr(0, tensor.rfind('/'));
+    const bool is_state =
+        rule.find('/') != std::string_view::npos && all.contains(std::string(rule.substr(0, rule.rfind('/'))));
+    return !is_state && !tensor.starts_with(reserved_tensor_name(""));
+  });
   archive.fail(fmt::format("there is no tensor {}; stored_as can say which holds {}, of: {}", quote(name),
-                           quote(storage.name), quote_list(std::vector(names.begin(), names.end()))));
+                           quote(storage.name), quote_list(weights)));
 }
 
 /// Throws unless `read_tensor` can fill the variable.

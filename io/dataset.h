@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lacuna::detail {
@@ -55,7 +56,7 @@ struct SchemaOptions {
   int64_t min_count = 1;
   /// Hashes all values into this many rows, in place of keeping vocabularies.
   std::optional<int64_t> hash_rows{};
-  /// Also keeps the numeric columns as they were written, for `Batch::numbers`.
+  /// Also keeps the numbers of the numeric columns, rounded to float32, for `Batch::numbers`.
   bool keep_numbers = false;
   /// Zero means one for each core.
   int threads = 0;
@@ -81,6 +82,8 @@ class Schema {
   };
   /// What a row stands for. A hashed schema knows only the row's number.
   Key key(int64_t row) const;
+  /// The row that a file's cell would get, or kUnseen. `value` is one category, or a number if the column is numeric.
+  int64_t row(std::string_view column, std::string_view value) const;
   /// A line for the label and one for each column.
   std::string describe() const;
 

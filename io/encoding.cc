@@ -48,14 +48,6 @@ void fit_edges(std::vector<float> numbers, int64_t present, ColumnFeature& colum
   }
 }
 
-/// Whether the next edge is above the number cannot be predicted, so this has no branch on it.
-int32_t edges_up_to(std::span<const double> edges, double number) {
-  size_t below = 0;
-  for (size_t left = edges.size(); left > 1; left -= left / 2)
-    below += edges[below + left / 2 - 1] <= number ? left / 2 : 0;
-  return static_cast<int32_t>(below + (!edges.empty() && edges[below] <= number ? 1 : 0));
-}
-
 class Encoder {
  public:
   Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, const std::string& name)
@@ -124,27 +116,19 @@ class Encoder {
     return numbers_[feature].empty() || code == kUnseen ? code : numbers_[feature][code];
   }
 
-  int32_t row_of(int64_t feature, int32_t number) const {
-    if (number == kUnseen) return kUnseen;
-    if (!is_hashed()) return static_cast<int32_t>(first_rows_[feature] + number);
-    return static_cast<int32_t>(detail::mix(static_cast<uint64_t>(feature) << 32 | static_cast<uint32_t>(number)) %
-                                schema_.hash_rows);
-  }
+  int32_t row_of(int64_t feature, int32_t number) const { return schema_.row_of(first_rows_, feature, number); }
 
   /// Sets each single-valued cell to `finish(column, its own number)`.
   template <class Finish>
   void number_columns(int64_t begin, int64_t end, const Finish& finish) {
     for (int64_t column = 0; column < singles_; ++column) {
       const ColumnFeature& feature = schema_.columns[column];
-      const auto missing = static_cast<int32_t>(feature.has_missing_row ? feature.size() - 1 : kUnseen);
+
       int64_t unseen = 0;
       for (int64_t row = begin; row < end; ++row) {
-        int32_t number = cell(row, column);
-        if (const auto amount = std::bit_cast<float>(number); feature.encoding == Encoding::BUCKETS) {
-          number = std::isnan(amount) ? missing : edges_up_to(feature.edges, amount);
-        } else {
-          number = number_of(column, number);
-        }
+        const int32_t code = cell(row, column);
+        const int32_t number = feature.encoding == Encoding::BUCKETS ? feature.bucket(std::bit_cast<float>(code))
+                                                                     : number_of(column, code);
         unseen += number == kUnseen ? 1 : 0;
         cell(row, column) = finish(column, number);
       }
@@ -156,7 +140,7 @@ class Encoder {
     if (pair[0] == kUnseen || pair[1] == kUnseen) return kUnseen;
     const std::string_view key(reinterpret_cast<const char*>(pair.data()), sizeof pair);
     const uint32_t hash = Vocabulary::hash(key);
-    if (is_hashed()) return static_cast<int32_t>(hash >> 1);
+    if (is_hashed()) return hashed_number(hash);
     return growing_ != nullptr ? met.add(key, hash, schema_.min_count) : schema_.crosses[cross].pairs.find(key, hash);
   }
 
@@ -226,18 +210,26 @@ class Encoder {
 
 }  // namespace
 
-void keep_numbers(detail::StoredRows& rows) {
+void keep_numbers(detail::StoredRows& rows, const std::string& name) {
   constexpr size_t kNumbersAtOnce = 1 << 16;
+  constexpr float kLargestExact = 1 << 24;
   std::vector<float> numbers;
   const int64_t singles = rows.schema->single_columns();
+  std::vector<bool> is_rounded(singles);
   for (int64_t row = 0; row < rows.count; ++row) {
     for (int64_t column = 0; column < singles; ++column) {
-      if (rows.schema->columns[column].encoding == Encoding::BUCKETS)
-        numbers.push_back(std::bit_cast<float>(rows.ids.values[row * rows.width + column]));
+      if (rows.schema->columns[column].encoding != Encoding::BUCKETS) continue;
+      numbers.push_back(std::bit_cast<float>(rows.ids.values[row * rows.width + column]));
+      if (std::abs(numbers.back()) > kLargestExact) is_rounded[column] = true;
     }
     if (numbers.size() >= kNumbersAtOnce || row + 1 == rows.count) rows.numbers.append(std::exchange(numbers, {}));
   }
   rows.numbers.finish();
+  for (int64_t column = 0; column < singles; ++column) {
+    if (!is_rounded[column]) continue;
+    rows.notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
+                                     name, quote(rows.schema->columns[column].name)));
+  }
 }
 
 void encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, bool is_new,

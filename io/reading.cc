@@ -106,8 +106,11 @@ class FileReader {
     }
     if (!rows->weights.values.empty() && std::ranges::max(rows->weights.values) == 0)
       throw Error(name_ + ": every row's weight is 0");
-    if (new_options != nullptr) note_late_numbers();
-    if (keeps_numbers) keep_numbers(*rows);
+    if (new_options != nullptr) {
+      note_late_numbers();
+      note_values_seen_once();
+    }
+    if (keeps_numbers) keep_numbers(*rows, name_);
     encode_rows(*rows, codes_, growing_, new_options != nullptr, name_);
     note_doubtful_header(new_options != nullptr);
   }
@@ -122,7 +125,7 @@ class FileReader {
     for (size_t i = 0; i < keys.size(); ++i) {
       ParsedBlock::Key& key = keys[i];
       if (i + kAhead < keys.size()) texts.prefetch(keys[i + kAhead].number);
-      key.number = schema_.hash_rows > 0 ? key.number >> 1
+      key.number = schema_.hash_rows > 0 ? hashed_number(key.number)
                    : growing_ != nullptr ? met.add(key.text, key.number, schema_.min_count)
                                          : texts.find(key.text, key.number);
     }
@@ -203,6 +206,18 @@ class FileReader {
       rows->notes.push_back(fmt::format(
           "{}: column {} is read as categories, but has decimals further down; use --numeric if they are amounts",
           name_, quote(schema_.columns[column].name)));
+    }
+  }
+
+  /// Times and row numbers, from which a model can only learn its training rows by heart.
+  void note_values_seen_once() const {
+    constexpr int64_t kFewestRows = 500;
+    for (int64_t column = 0; column < schema_.single_columns(); ++column) {
+      const int64_t values = codes_.values[column].texts.size();
+      if (rows->count < kFewestRows || schema_.min_count > 1 || 5 * values < 4 * rows->count) continue;
+      rows->notes.push_back(
+          fmt::format("{}: column {} has {} different values in {} rows; if they will not come again, use --ignore",
+                      name_, quote(schema_.columns[column].name), values, rows->count));
     }
   }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "io/text.h"
 
@@ -45,6 +46,16 @@ std::string describe_column(const ColumnFeature& column, bool is_hashed) {
                      column.may_be_amounts && (is_hashed || column.size() > kManyValues)
                          ? " (whole numbers: if they are amounts, use --numeric)"
                          : "");
+}
+
+float amount_in(const ColumnFeature& column, std::string_view text) {
+  if (is_missing(text)) return std::numeric_limits<float>::quiet_NaN();
+  // With no file around it, a comma could be a decimal mark or separate thousands.
+  const std::optional<double> number = text.find(',') == std::string_view::npos ? to_number(text) : std::nullopt;
+  if (!number)
+    throw Error(fmt::format("{} is not a plain number such as -1234.5, but column {} is numeric", quote(text),
+                            quote(column.name)));
+  return to_float(*number);
 }
 
 }  // namespace
@@ -87,6 +98,21 @@ Schema::Key Schema::key(int64_t row) const {
   const auto& [first, second] = cross.columns;
   return {columns[first].name + "*" + columns[second].name,
           columns[first].key(pair[0]) + "*" + columns[second].key(pair[1])};
+}
+
+int64_t Schema::row(std::string_view column, std::string_view value) const {
+  const std::vector<ColumnFeature>& columns = data_->columns;
+  const auto feature = std::ranges::find(columns, column, &ColumnFeature::name);
+  if (feature == columns.end()) {
+    std::vector<std::string> names(columns.size());
+    std::ranges::transform(columns, names.begin(), &ColumnFeature::name);
+    throw Error(fmt::format("the schema has no column {}; it has {}", quote(column), quote_list(names)));
+  }
+  const std::string_view text = trim(value);
+  const int32_t number = feature->encoding == Encoding::BUCKETS ? feature->bucket(amount_in(*feature, text))
+                         : data_->hash_rows > 0                 ? hashed_number(Vocabulary::hash(text))
+                                                                : feature->values.find(text);
+  return data_->row_of(first_rows_, feature - columns.begin(), number);
 }
 
 std::string Schema::describe() const {

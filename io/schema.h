@@ -5,10 +5,13 @@
 #include <lacuna/io/dataset.h>
 
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "graph/random.h"
 #include "io/csv.h"
 #include "io/labels.h"
 #include "io/vocabulary.h"
@@ -31,6 +34,15 @@ struct ColumnFeature {
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
   /// How many table rows it has, unless the schema is hashed.
   int64_t size() const;
+  /// BUCKETS: its own number for an amount, which is NaN if it is missing.
+  int32_t bucket(float amount) const {
+    if (std::isnan(amount)) return static_cast<int32_t>(has_missing_row ? std::ssize(edges) + 1 : kUnseen);
+    // Whether the next edge is above the amount cannot be predicted, so there is no branch on it.
+    size_t below = 0;
+    for (size_t left = edges.size(); left > 1; left -= left / 2)
+      below += edges[below + left / 2 - 1] <= amount ? left / 2 : 0;
+    return static_cast<int32_t>(below + (!edges.empty() && edges[below] <= amount ? 1 : 0));
+  }
   /// What one of its own numbers stands for.
   std::string key(int32_t number) const;
 
@@ -44,6 +56,9 @@ struct ColumnFeature {
   /// A vocabulary that was guessed from whole numbers. It is not stored.
   bool may_be_amounts = false;
 };
+
+/// In a hashed schema, this takes the place of a text's number in a vocabulary.
+inline int32_t hashed_number(uint32_t text_hash) { return static_cast<int32_t>(text_hash >> 1); }
 
 struct CrossFeature {
   /// Positions in `columns`.
@@ -63,6 +78,12 @@ struct SchemaData {
   /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
   /// set.
   std::vector<int64_t> first_rows() const;
+  /// Where a feature's own number lies in the table. `firsts` is `first_rows()`.
+  int32_t row_of(std::span<const int64_t> firsts, int64_t feature, int32_t number) const {
+    if (number == io::kUnseen) return io::kUnseen;
+    if (hash_rows == 0) return static_cast<int32_t>(firsts[feature] + number);
+    return static_cast<int32_t>(mix(static_cast<uint64_t>(feature) << 32 | static_cast<uint32_t>(number)) % hash_rows);
+  }
 
   io::Format format = io::Format::CSV;
   /// For a file with no header, its number of columns; otherwise 0.

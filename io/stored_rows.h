@@ -77,7 +77,7 @@ struct Codes {
 };
 
 /// Fills `rows.numbers` from the codes, before `encode_rows` replaces them.
-void keep_numbers(detail::StoredRows& rows);
+void keep_numbers(detail::StoredRows& rows, const std::string& name);
 
 /// Adds the values that are common enough to `growing`, if that is set, and is then `rows.schema`. With `is_new`, it
 /// also fits the buckets. `name` is for notes and errors.

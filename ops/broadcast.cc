@@ -8,7 +8,8 @@
 #include "ops/reduce.h"
 #include "ops/simd/rows.h"
 
-namespace lacuna::detail {
+namespace lacuna {
+namespace detail {
 namespace {
 
 /// The most axes of the shape that have one and the same symbolic length.
@@ -159,7 +160,11 @@ Type Elementwise::infer(Inference& in) const {
   return Type::dense(broadcast_shape(in));
 }
 
-Dense broadcast_to(Dense x, const Shape& shape) { return x.shape() == shape ? x : make_node(BroadcastTo(shape), {x}); }
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  return from.size() <= to.size() &&
+         std::equal(from.rbegin(), from.rend(), to.rbegin(),
+                    [](const Dim& own, const Dim& wanted) { return own == 1 || own == wanted; });
+}
 
 Dense sum_to(Dense x, const Shape& shape) {
   Shape padded = shape;
@@ -174,4 +179,12 @@ Dense sum_to(Dense x, const Shape& shape) {
   return reshape(x, shape);
 }
 
-}  // namespace lacuna::detail
+}  // namespace detail
+
+Dense broadcast_to(Dense x, const Shape& shape, SourceLocation where) {
+  const detail::Composite call("broadcast_to", {x}, where);
+  if (!detail::broadcasts_to(x.shape(), shape)) call.fail("it does not broadcast to " + to_string(shape));
+  return x.shape() == shape ? x : make_node(detail::BroadcastTo(shape), {x});
+}
+
+}  // namespace lacuna

@@ -62,7 +62,8 @@ class Chainable : public Elementwise, public ChainLink {
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return extend_chain(fusion, node); }
 };
 
-Dense broadcast_to(Dense x, const Shape& shape);
+/// True if broadcasting can take the first shape to the second.
+bool broadcasts_to(const Shape& from, const Shape& to);
 
 /// Undoes broadcasting in a gradient: sums `x` down to `shape`.
 Dense sum_to(Dense x, const Shape& shape);

@@ -29,6 +29,14 @@ struct BagLookupOptions {
 /// One row for each bag: [batch, row width]. A bag that is empty, or whose divisor is zero, gives zeros.
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options = {}, SourceLocation where = {});
 
+struct LastIdsOptions {
+  int64_t padding_id = -1;
+};
+
+/// Bags as a matrix [batch, count], for attention over a history: each bag's last `count` ids, in their order, and then
+/// padding if it has fewer. Weights are not read.
+Ids last_ids(Bags bags, int64_t count, LastIdsOptions options = {}, SourceLocation where = {});
+
 /// The whole table as a [rows, row width] matrix, for tied weights or scoring every row. A loss that uses it gives the
 /// table a dense gradient.
 Dense as_dense(Table table, SourceLocation where = {});

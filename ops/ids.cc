@@ -39,7 +39,10 @@ void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::option
       values, [&](int64_t id) { return static_cast<uint64_t>(id) >= static_cast<uint64_t>(limit) && id != padding; });
 
   kernel.fail(fmt::format("id {} at {} is outside {}{}", *bad, element_name(kernel, ids, bad - values.begin()), range(),
-                          *bad == limit ? "; are the ids 1-based?" : ""));
+                          *bad == limit ? "; are the ids 1-based?"
+                          : *bad == -1 && !padding && frame_of(kernel).input(0).node->type.kind == Kind::TABLE
+                              ? "; if it is padding, set padding_id"
+                              : ""));
 }
 
 void check_rows(const Kernel& kernel, const Slot& ids, const Slot& matrix, std::optional<int64_t> padding) {

@@ -54,6 +54,25 @@ Handle reshape_any(Handle x, Shape shape, SourceLocation where) {
   return shape == x.shape() ? x : make_node<Handle>(Reshape(shape), {x});
 }
 
+template <class Handle>
+Handle expand_any(Handle x, int axis, SourceLocation where) {
+  const Composite call("expand_dims", {x}, where);
+  Shape shape = x.shape();
+  const int64_t axes = std::ssize(shape) + 1;
+  if (axis < -axes || axis >= axes) call.fail(fmt::format("the result would have no axis {}", axis));
+  shape.insert(shape.begin() + (axis + axes) % axes, 1);
+  return reshape(x, shape);
+}
+
+template <class Handle>
+Handle squeeze_any(Handle x, int axis, SourceLocation where) {
+  const Composite call("squeeze", {x}, where);
+  Shape shape = x.shape();
+  if (shape[call.axis(axis)] != 1) call.fail(fmt::format("axis {} must have length 1", axis));
+  shape.erase(shape.begin() + static_cast<int64_t>(call.axis(axis)));
+  return reshape(x, shape);
+}
+
 struct Transpose final : Builtin {
   explicit Transpose(std::vector<int> order) : axes(std::move(order)) {}
   std::string_view name() const override { return "transpose"; }
@@ -184,12 +203,10 @@ Handle slice_any(Handle x, int axis, const Dim& begin, const Dim& length, Source
 template <class Handle>
 std::vector<Handle> unstack_any(Handle x, int axis, SourceLocation where) {
   const Composite call("unstack", {x}, where);
-  Shape rest = x.shape();
-  const Dim length = rest[call.axis(axis)];
+  const Dim length = x.shape()[call.axis(axis)];
   if (!length.is_constant()) call.fail(fmt::format("axis {} must have a constant length", axis));
-  rest.erase(rest.begin() + static_cast<int64_t>(call.axis(axis)));
   std::vector<Handle> parts;
-  for (int64_t i = 0; i < length.value(); ++i) parts.push_back(reshape(slice(x, axis, i, 1), rest));
+  for (int64_t i = 0; i < length.value(); ++i) parts.push_back(squeeze(slice(x, axis, i, 1), axis));
   return parts;
 }
 
@@ -211,6 +228,12 @@ struct Positions final : Builtin {
 
 Dense reshape(Dense x, const Shape& shape, SourceLocation where) { return detail::reshape_any(x, shape, where); }
 Ids reshape(Ids ids, const Shape& shape, SourceLocation where) { return detail::reshape_any(ids, shape, where); }
+
+Dense expand_dims(Dense x, int axis, SourceLocation where) { return detail::expand_any(x, axis, where); }
+Ids expand_dims(Ids ids, int axis, SourceLocation where) { return detail::expand_any(ids, axis, where); }
+
+Dense squeeze(Dense x, int axis, SourceLocation where) { return detail::squeeze_any(x, axis, where); }
+Ids squeeze(Ids ids, int axis, SourceLocation where) { return detail::squeeze_any(ids, axis, where); }
 
 Dense transpose(Dense x, SourceLocation where) {
   const detail::Composite call("transpose", {x}, where);

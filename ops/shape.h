@@ -12,6 +12,17 @@ namespace lacuna {
 Dense reshape(Dense x, const Shape& shape, SourceLocation where = {});
 Ids reshape(Ids ids, const Shape& shape, SourceLocation where = {});
 
+/// With a new axis of length 1, which is the result's axis `axis`.
+Dense expand_dims(Dense x, int axis, SourceLocation where = {});
+Ids expand_dims(Ids ids, int axis, SourceLocation where = {});
+
+/// Without an axis of length 1.
+Dense squeeze(Dense x, int axis, SourceLocation where = {});
+Ids squeeze(Ids ids, int axis, SourceLocation where = {});
+
+/// Repeats `x` along its axes of length 1, and along any that `shape` has before them, as arithmetic does by itself.
+Dense broadcast_to(Dense x, const Shape& shape, SourceLocation where = {});
+
 /// Swaps the last two axes.
 Dense transpose(Dense x, SourceLocation where = {});
 /// Axis i of the result is axis `axes[i]` of `x`.

@@ -144,9 +144,9 @@ Dense cross_entropies(Dense logits, Ids labels) { return make_node(CrossEntropy(
 Dense softmax(Dense logits, const SoftmaxOptions& options, SourceLocation where) {
   if (!options.mask) return make_node(detail::Softmax(), {logits}, where);
   const detail::Composite call("softmax", {logits, options.mask}, where);
-  const Dense masked = lacuna::where(options.mask, logits, -std::numeric_limits<double>::infinity());
-  if (masked.shape() != logits.shape()) call.fail("the mask is larger than the logits");
-  return softmax(masked);
+  if (!detail::broadcasts_to(options.mask.shape(), logits.shape()))
+    call.fail("the mask does not broadcast to the logits");
+  return softmax(lacuna::where(options.mask, logits, -std::numeric_limits<double>::infinity()));
 }
 
 }  // namespace lacuna

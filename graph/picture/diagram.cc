@@ -33,10 +33,19 @@ std::string name_in_scope(const Node& node) {
   return std::string(node.written_name().substr(prefix));
 }
 
+std::string operands_of(const Nodes& nodes, const Node& node) {
+  if (std::ranges::none_of(node.inputs, [&](NodeId input) { return is_number(nodes[input]); })) return {};
+  std::vector<std::string> operands(node.inputs.size());
+  std::ranges::transform(node.inputs, operands.begin(),
+                         [&](NodeId input) { return is_number(nodes[input]) ? nodes[input].op->attributes() : "x"; });
+  return fmt::format("({})", fmt::join(operands, ", "));
+}
+
 Box box_of(const Nodes& nodes, const Node& node) {
   Box box{.name = node.name, .look = look_of(node), .title = std::string(node.op->name())};
   const std::string attributes = node.op->attributes();
   box.hint = attributes.empty() ? node.name : fmt::format("{} {{{}}}", node.name, attributes);
+  box.operands = operands_of(nodes, node);
   box.source = file_and_line(node.where);
   if (node.scope && box.look != Look::COMMUNICATION) box.scope = *node.scope;
   if (node.share > 0) box.scope.insert(box.scope.begin(), fmt::format("subset_{}", node.share));
@@ -106,31 +115,34 @@ Diagram diagram_of(const Graph& graph, const PictureOptions& options) {
     Box& box = diagram.boxes.emplace_back(box_of(nodes, node));
     if (!seconds.empty() && !std::isnan(seconds[id])) box.seconds = seconds[id];
     std::set<NodeId> drawn;
-    std::vector<std::string> numbers;
+
     for (const NodeId input : node.inputs) {
       const Node& from = nodes[input];
-      if ((node.phase == Phase::UPDATE && from.op_as<Variable>() != nullptr) || !drawn.insert(input).second) continue;
-      if (is_number(from)) {
-        numbers.push_back(from.op->attributes());
+      if (is_number(from) || (node.phase == Phase::UPDATE && from.op_as<Variable>() != nullptr) ||
+          !drawn.insert(input).second)
         continue;
-      }
       box.exchanges_before = std::max(box.exchanges_before, diagram.boxes[box_of_node[input]].exchanges_before +
                                                                 (from.phase == Phase::COMMUNICATION ? 1 : 0));
       const bool is_order = from.phase == Phase::COMMUNICATION && from.type == Type::dense({0});
       diagram.arrows.push_back(
           {box_of_node[input], box_of_node[id], from.type.kind, is_order ? "" : to_string(from.type)});
     }
-    if (!numbers.empty()) box.numbers = fmt::format("with {}", fmt::join(numbers, ", "));
   }
   if (!options.collapse.empty()) mark_collapsed(diagram.boxes, options.collapse);
   return diagram;
 }
 
-int64_t length_of_arrows(const Diagram& diagram) {
+std::vector<int64_t> rows_of_boxes(const Diagram& diagram) {
   std::vector<Arrow> arrows = diagram.arrows;
   std::ranges::sort(arrows, {}, &Arrow::to);
   std::vector<int64_t> rows(diagram.boxes.size());
   for (const Arrow& arrow : arrows) rows[arrow.to] = std::max(rows[arrow.to], rows[arrow.from] + 1);
+  return rows;
+}
+
+int64_t length_of_arrows(const Diagram& diagram) {
+  const std::vector<Arrow>& arrows = diagram.arrows;
+  const std::vector<int64_t> rows = rows_of_boxes(diagram);
   // A box with no inputs is drawn just above its first reader.
   std::vector<int64_t> drawn_at(rows.size(), std::numeric_limits<int64_t>::max());
   for (const Arrow& arrow : arrows)

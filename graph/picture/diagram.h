@@ -25,8 +25,8 @@ struct Box {
   /// The op or, for a feed or a variable, its name within its scope.
   std::string title{};
   std::string detail{};
-  /// The single numbers that it reads, which have no boxes of their own.
-  std::string numbers{};
+  /// If it reads single numbers, which have no boxes of their own: their places among its inputs, as in "(1, x)".
+  std::string operands{};
   /// Shown under the pointer.
   std::string hint{};
   std::string source{};
@@ -70,6 +70,9 @@ Diagram diagram_of(const Graph& graph, const PictureOptions& options);
 
 /// That diagram, abridged and collapsed as the options say.
 Diagram picture_of(const Graph& graph, const PictureOptions& options);
+
+/// For each box, the most arrows on a way to it.
+std::vector<int64_t> rows_of_boxes(const Diagram& diagram);
 
 /// About how many rows of boxes the arrows cross in all, which is what the time to lay a diagram out depends on.
 int64_t length_of_arrows(const Diagram& diagram);

@@ -68,7 +68,10 @@ class DotWriter {
 
   std::string write() && {
     dot_ = "digraph lacuna {\n";
-    line(1, R"(graph [fontname=Helvetica, fontsize=11, nodesep=0.25, ranksep=0.22, pad=0.15, tooltip=" "];)");
+    // Without newrank, frames are placed as wholes, and arrows between them may point up.
+    line(
+        1,
+        R"(graph [newrank=true, fontname=Helvetica, fontsize=11, nodesep=0.25, ranksep=0.22, pad=0.15, tooltip=" "];)");
     line(1,
          R"(node [style="filled,rounded", color="#666666", fontname=Helvetica, fontsize=11, height=0.3, width=0.3];)");
     line(1, R"(edge [color="{}", fontcolor="#555555", fontname=Helvetica, fontsize=9, arrowsize=0.6];)", kDenseColour);
@@ -119,7 +122,7 @@ class DotWriter {
     const Box& box = diagram_.boxes[i];
     std::string label = dot_text(box.title);
     if (box.repeats > 1) label += fmt::format(" ×{}", box.repeats);
-    for (const std::string& more : {box.detail, box.numbers}) label += more.empty() ? "" : "\\n" + dot_text(more);
+    for (const std::string& more : {box.detail, box.operands}) label += more.empty() ? "" : "\\n" + dot_text(more);
     if (box.collapsed > 0) label += fmt::format("\\n{} node{}", box.collapsed, box.collapsed == 1 ? "" : "s");
     std::string_view shape = style_of(box.look).shape;
     std::string more;

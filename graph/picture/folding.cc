@@ -58,7 +58,7 @@ Diagram fold(const Diagram& diagram, const std::vector<size_t>& groups, const st
   return folded;
 }
 
-/// "field_*" for field_1, field_2...; the text itself if all have the same.
+/// "field_*" for field_1, field_2...; else the first few different texts.
 std::string shared_text(Members boxes, const std::function<const std::string&(const Box&)>& text_of) {
   const std::string& first = text_of(*boxes.front());
   if (std::ranges::all_of(boxes, [&](const Box* box) { return text_of(*box) == first; })) return first;
@@ -66,7 +66,15 @@ std::string shared_text(Members boxes, const std::function<const std::string&(co
   for (const Box* box : boxes) end = std::min(end, std::ranges::mismatch(first, text_of(*box)).in1);
   const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
   while (end != first.begin() && is_digit(end[-1])) --end;
-  return end != first.end() && is_digit(*end) ? std::string(first.begin(), end) + "*" : first + ", …";
+  if (end != first.end() && is_digit(*end)) return std::string(first.begin(), end) + "*";
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::string_view> named;
+  for (const Box* box : boxes) {
+    if (std::ranges::count(named, text_of(*box)) > 0) continue;
+    if (named.size() == kMostNamed) return fmt::format("{}, …", fmt::join(named, ", "));
+    named.emplace_back(text_of(*box));
+  }
+  return fmt::format("{}", fmt::join(named, ", "));
 }
 
 Box stack_of(Members boxes) {
@@ -75,7 +83,8 @@ Box stack_of(Members boxes) {
   stack.title = shared_text(boxes, &Box::title);
   stack.detail = shared_text(boxes, &Box::detail);
   if (stack.detail == "*") stack.detail.clear();
-  stack.numbers = shared_text(boxes, &Box::numbers);
+  if (!std::ranges::all_of(boxes, [&](const Box* box) { return box->operands == stack.operands; }))
+    stack.operands = "(…)";
   for (size_t depth = 0; depth < stack.scope.size(); ++depth)
     stack.scope[depth] = shared_text(boxes, [&](const Box& box) -> const std::string& { return box.scope[depth]; });
   return stack;
@@ -140,13 +149,15 @@ Diagram collapse_scopes(const Diagram& diagram) {
   return fold(diagram, groups, collapsed_scope_of);
 }
 
-/// If there are many, it leaves only the one from the latest forward box, which keeps the backward pass below that.
+/// If there are many, it leaves only the one from the lowest forward box, which keeps the backward pass below that.
 void leave_out_saved_values(Diagram& diagram) {
   constexpr size_t kMostDrawn = 16;
   std::vector<Arrow> saved, others;
   for (const Arrow& arrow : diagram.arrows) (diagram.is_saved_value(arrow) ? saved : others).push_back(arrow);
   if (saved.size() <= kMostDrawn) return;
-  others.push_back(std::ranges::max(saved, {}, &Arrow::from));
+  const std::vector<int64_t> rows = rows_of_boxes(diagram);
+  others.push_back(
+      std::ranges::max(saved, {}, [&](const Arrow& arrow) { return std::pair(rows[arrow.from], -rows[arrow.to]); }));
   diagram.arrows = std::move(others);
   diagram.left_out = saved.size() - 1;
 }

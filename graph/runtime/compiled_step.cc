@@ -221,12 +221,18 @@ Result CompiledStep::skipped_result(const Bindings& bindings) const {
 
 Result CompiledStep::run(std::span<const Feed> feeds) {
   const std::lock_guard lock(state_->mutex);
+  if (job_failure_) throw Error("no step can run, since an earlier one ended the job: " + *job_failure_);
   const std::unique_ptr<TimedStep> timed = TimedStep::start(*state_, program_);
   for (Environment& environment : environments_) environment.timed = timed.get();
   try {
     return run_locked(feeds);
   } catch (const std::exception& error) {
-    if (distributed_) distributed_->fail(error);
+    try {
+      if (distributed_) distributed_->fail(error);
+    } catch (const Error& failure) {
+      job_failure_ = failure.what();
+      throw;
+    }
     throw;
   }
 }

@@ -55,6 +55,8 @@ class CompiledStep {
   std::vector<Value> fetches_;
   /// Null without a strategy.
   std::unique_ptr<DistributedStep> distributed_;
+  /// The error of a call that the other ranks cannot go on from.
+  std::optional<std::string> job_failure_;
   /// For each share, from the op of each feed that the program reads to its node.
   std::vector<std::unordered_map<const Op*, NodeId>> feed_nodes_;
   std::vector<NodeId> required_feeds_;

@@ -36,7 +36,7 @@ class DistributedStep {
   virtual void post(std::function<void()> work) = 0;
   /// The call had nothing to do for this long but wait for collective nodes.
   virtual void count_wait(double seconds) = 0;
-  /// The call has failed on this rank. It may throw another error in its place.
+  /// The call has failed on this rank. If that ends the job, it throws the error that all ranks report.
   virtual void fail(const std::exception& error) = 0;
 };
 

@@ -62,6 +62,42 @@ TEST(UnderMpirunWithItsOwnMpi, EachHalfOfTheJobSumsOverItsOwnCommunicator) {
   MPI_Finalize();
 }
 
+TEST(DataParallel, AttentionOverHistoriesOfAnyLengthEqualsOneProcessCodedOrNot) {
+  const auto train = [](const std::optional<Strategy>& strategy) {
+    Graph graph;
+    const Ids item = graph.ids("item");
+    const Bags history = graph.bags("history");
+    const Table items = graph.table("items", 10, 4, init::normal(1));
+    const Ids recent = last_ids(history, 3);
+    const Dense seen = lookup(items, recent, {.padding_id = -1});
+    const Dense query = broadcast_to(expand_dims(lookup(items, item), 1), seen.shape());
+    const Dense scores = squeeze(dense("score", tanh(concat({seen, query, seen * query}, -1)), 1), -1);
+    const Dense interest = sum(expand_dims(softmax(scores, {.mask = not_equal(recent, -1)}), -1) * seen, 1);
+    Runtime runtime(graph, {.threads = 1});
+    if (strategy) runtime.use(*strategy);
+    const Step step = runtime.compile({}, optim::Sgd({.learning_rate = 0.5}).minimize(mean(square(interest - 1))));
+    const Ints ids{1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 1}, offsets{0, 4, 4, 5, 8, 11};
+    for (int i = 0; i < 3; ++i) step({{item, Ints{9, 8, 7, 6, 5}}, {history, {ids, offsets}}});
+    return all_weights(runtime, graph);
+  };
+  const Floats alone = train(std::nullopt);
+  on_ranks(3, [&](const World& world) { expect_close(train(distributed::allreduce(world)), alone); });
+  on_ranks(4, [&](const World& world) { expect_close(train(distributed::coded(world, {.stragglers = 1})), alone); });
+}
+
+TEST(DataParallel, AStepAfterOneThatEndedTheJobSaysSo) {
+  on_ranks(2, [](const World& world) {
+    Graph graph;
+    const Ids ids = graph.ids("ids");
+    const Dense loss = sum(lookup(graph.table("table", 3, 2, init::zeros()), ids));
+    Runtime runtime(graph, {.threads = 1});
+    runtime.use(distributed::allreduce(world));
+    const Step step = runtime.compile({loss}, optim::Sgd().minimize(loss));
+    EXPECT_ERROR(step({{ids, Ints{0, 7}}}), "id 7 at ids[1]");
+    EXPECT_ERROR(step({{ids, Ints{0, 1}}}), "since an earlier one ended the job: rank 1:");
+  });
+}
+
 TEST(DataParallel, EqualsOneProcessOnRandomGraphs) {
   const auto train = [](uint32_t seed, const std::optional<Strategy>& strategy) {
     const RandomModel model(seed);

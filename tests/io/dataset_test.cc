@@ -59,7 +59,32 @@ TEST_F(Datasets, CutRealNumbersAtQuantilesAndKeepCommonAndMissingOnesApart) {
   EXPECT_EQ(key_of(told, 1) + ' ' + key_of(told, 3), "a=[2,inf) b=1.10");
 }
 
-TEST_F(Datasets, KeepNumbersAsWrittenIfAskedHashedOrNot) {
+TEST_F(Datasets, TheSchemaGivesACellTheRowThatAFileWould) {
+  const std::string text = "y,a,x,tags\n1,p,0.5,t|u\n0,q,,u\n1,p,7.5,v\n";
+  const io::Schema plain = dataset_of(text, {.multi = {"tags"}}).schema();
+  // a: p 0, q 1.  x: two buckets 2 and 3, missing 4.  tags: t 5, u 6, v 7.
+  EXPECT_THAT((Ints{plain.row("a", " q"), plain.row("x", "-3"), plain.row("x", "9"), plain.row("x", "NA"),
+                    plain.row("tags", "v"), plain.row("a", "new")}),
+              ElementsAre(1, 2, 3, 4, 7, io::kUnseen));
+  EXPECT_ERROR(plain.row("y", "1"), R"(no column "y"; it has "a", "x", "tags")");
+  EXPECT_ERROR(plain.row("x", "1,234"), "not a plain number");
+
+  const io::Dataset hashed = dataset_of(text, {.multi = {"tags"}, .hash_rows = 100'000});
+  const io::Batch batch = all_of(hashed);
+  EXPECT_EQ(hashed.schema().row("a", "q"), batch.ids[2]);
+  EXPECT_EQ(hashed.schema().row("x", "7.5"), batch.ids[5]);
+  EXPECT_EQ(hashed.schema().row("tags", "u"), batch.bag_ids[1]);
+}
+
+TEST_F(Datasets, NoteTimesThatAreTooLongForAFloatOrNeverRepeat) {
+  std::vector<std::string> times(500);
+  for (size_t i = 0; i < times.size(); ++i) times[i] = std::to_string(964'982'703 + i);
+  EXPECT_THAT(dataset_of(with_labels(times)).notes(), ElementsAre(HasSubstr("500 different values in 500 rows")));
+  EXPECT_THAT(dataset_of(with_labels(times), {.numeric = {"x"}, .keep_numbers = true}).notes(),
+              ElementsAre(HasSubstr("above 2^24")));
+}
+
+TEST_F(Datasets, KeepNumbersIfAskedHashedOrNot) {
   write_file("a.csv", "y,price,shop,age\n1,2.5,a,30\n0,,b,41\n1,-1000,a,7\n");
   write_file("b.csv", "age,shop,price\n9,c,0.25\n");
   for (const std::optional<int64_t> hash_rows : {std::optional<int64_t>(), {64}}) {

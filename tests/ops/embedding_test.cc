@@ -131,6 +131,18 @@ TEST(Slices, ToDenseRefusesARowThatItDoesNotHave) {
   EXPECT_ERROR(evaluate(to_dense(indexed_slices(rows, values), 3), {{rows, Ints{5}}, {values, Floats{1}}}), "id 5");
 }
 
+TEST(LastIds, KeepsTheEndOfALongBagAndPadsAShortOne) {
+  Graph graph;
+  const Bags bags = graph.bags("bags");
+  const Ids padded = last_ids(bags, 3);
+  const Ints ids{1, 2, 3, 4, 5, 6, 7, 8}, offsets{0, 4, 4, 5, 8};
+  Runtime runtime(graph);
+  EXPECT_EQ(runtime.compile({padded})({{bags, {ids, offsets}}}).tensor(padded),
+            (Tensor<int64_t>{{4, 3}, {2, 3, 4, -1, -1, -1, 5, -1, -1, 6, 7, 8}}));
+  const Dense rows = lookup(graph.table("table", 9, 2, init::zeros()), padded);
+  EXPECT_ERROR(runtime.compile({rows})({{bags, {ids, offsets}}}), "if it is padding, set padding_id");
+}
+
 TEST(Unstack, GivesEachPositionOfIdsOrValuesWithoutTheAxis) {
   Graph graph;
   const Ids ids = graph.ids("ids", {3});

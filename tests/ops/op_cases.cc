@@ -260,6 +260,20 @@ Cases movement_cases(const Dim& b) {
          return reshape(x.a, {-1, 2});
        },
        [](Ref x, At at) { return x.a.values[at.i * 2 + at.j]; }},
+      {"expand_and_broadcast",
+       {{b, 9}},
+       {b, 5, 9},
+       [](In x) {
+         return broadcast_to(expand_dims(x.a, -2), {x.a.shape()[0], 5, 9});
+       },
+       [](Ref x, At at) { return x.a(at.i, at.k); }},
+      {"squeeze_and_broadcast",
+       {{3, 1, 1}},
+       {b, 3, 4},
+       [](In x) {
+         return broadcast_to(squeeze(x.a, 1), {x.ids.shape()[0], 3, 4});
+       },
+       [](Ref x, At at) { return x.a(at.j); }},
       {"transpose",
        {{b, 40}},
        {40, b},

@@ -39,7 +39,8 @@ TEST_F(ShapeErrors, AColumnDoesNotSilentlyBroadcastAgainstAVectorOfLabels) {
 }
 
 TEST_F(ShapeErrors, AFunctionMadeOfOtherOpsBlamesItsCaller) {
-  EXPECT_ERROR_HERE(softmax(x, {.mask = y}), "softmax: shapes do not broadcast");
+  EXPECT_ERROR_HERE(softmax(x, {.mask = y}),
+                    "softmax: the mask does not broadcast to the logits: x is f32[batch, 3], y is");
   EXPECT_ERROR_HERE(mean(x, 2), "mean: there is no axis 2");
   EXPECT_ERROR_HERE(squared_loss(x, x, {.weights = y}), "squared_loss: the weights must have the labels' shape");
   EXPECT_ERROR_HERE(layer_norm(x, y, y), "layer_norm: gain and bias");
@@ -52,6 +53,12 @@ TEST_F(ShapeErrors, ComeWhenTheNodeIsMade) {
   EXPECT_ERROR_HERE(reshape(x, {-1, 2}), "reshape: the elements do not fit [-1, 2]");
   EXPECT_ERROR_HERE(reshape(x, {-1, -1}), "reshape: only one dimension may be -1");
   EXPECT_ERROR_HERE(reshape(x, {6}), "reshape: the elements do not fit [6]");
+  EXPECT_ERROR_HERE(expand_dims(x, 3), "expand_dims: the result would have no axis 3");
+  EXPECT_ERROR_HERE(squeeze(x, -1), "squeeze: axis -1 must have length 1");
+  EXPECT_ERROR_HERE(broadcast_to(x, {3}), "broadcast_to: it does not broadcast to [3]");
+  EXPECT_ERROR_HERE(broadcast_to(x, y.shape()), "broadcast_to: it does not broadcast to [batch, 4]");
+  EXPECT_ERROR_HERE(graph.ids("history", {Dim::batch(), 5}), "ids: give the shape of one example");
+  EXPECT_ERROR_HERE(last_ids(graph.bags("bags"), 0), "last_ids: the count must be at least 1");
   EXPECT_ERROR_HERE(transpose(x, {0, 0}), "transpose: the axes 0, 0 are not each axis once");
   EXPECT_ERROR_HERE(concat({x, y}, 0), "concat: the parts differ on an axis other than 0");
   EXPECT_ERROR_HERE(concat({}, 0), "concat: needs at least one input");

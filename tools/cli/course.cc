@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cmath>
 #include <filesystem>
 
 #include "distributed/peers.h"
@@ -24,6 +25,11 @@ constexpr double kLeastGain = 5e-4;
 
 /// A small file needs a larger share for the measure to mean anything.
 int64_t held_out_one_in(int64_t rows) { return rows < 10'000 ? 5 : 10; }
+
+/// An epoch's mean loss, in the unit of the scores.
+std::string describe_loss(io::Task task, double loss) {
+  return Scores{.task = task, .loss = task == io::Task::REGRESSION ? std::sqrt(loss) : loss}.describe();
+}
 
 }  // namespace
 
@@ -133,7 +139,7 @@ void Course::run() {
     const double loss = run_epoch(title);
     report_.epochs = position_.epochs_done;
     report_.period.ranks[0].examples = cluster_.world.statistics().examples - before.examples;
-    print_progress(fmt::format("  {}: loss {:.4f}", title, loss));
+    print_progress(fmt::format("  {}: {}", title, describe_loss(data_.schema().task(), loss)));
   }
 }
 
@@ -147,7 +153,8 @@ void Course::run_trial() {
     if (cluster_.world.rank() == 0)
       held_out = trainer_->evaluate(data_, [this](int64_t row) { return is_held_out(row); });
     held_out.loss = cluster_.world.broadcast(held_out.loss);
-    print_progress(fmt::format("  {}: loss {:.4f}, held-out {}", title, loss, held_out.describe()));
+    print_progress(
+        fmt::format("  {}: {}; held-out {}", title, describe_loss(data_.schema().task(), loss), held_out.describe()));
     report_.curves.held_out.push_back({static_cast<double>(position_.epochs_done), held_out.loss});
     if (!(held_out.loss < position_.best_loss * (1 - kLeastGain))) continue;
     position_.best_loss = held_out.loss;

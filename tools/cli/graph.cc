@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "distributed/pass/preview.h"
+#include "graph/passes/program.h"
 #include "io/stored_rows.h"
 #include "io/text.h"
 #include "tools/cli/commands.h"
@@ -53,7 +54,9 @@ Strategy strategy_to_draw(const GraphOptions& options) try {
 
 Graph graph_at_stage(const GraphOptions& options, const Recipe& recipe, const io::Schema& schema) {
   const Objective objective(recipe.model, schema);
-  if (options.stage == "forward") return objective.model.graph;
+  if (options.stage == "forward")
+    return detail::rewrite({objective.model.graph, {detail::Access::id(objective.loss)}}, "forward", detail::keep)
+        .graph;
   std::vector<std::string> stages{"forward"};
   std::optional<Graph> wanted;
   Runtime runtime(objective.model.graph, {.after_pass = [&](std::string_view pass, const Graph& graph) {
