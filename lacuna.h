@@ -1,4 +1,4 @@
-// All of Lacuna's public interface. Names in `lacuna::detail` are not part of it.
+// All of Lacuna's public interface. Names in `lacuna::detail` are not part of it, nor is a function that takes one.
 #pragma once
 
 #include <lacuna/autodiff/gradient_check.h>
@@ -7,11 +7,13 @@
 #include <lacuna/distributed/coded.h>
 #include <lacuna/graph/graph.h>
 #include <lacuna/graph/op.h>
-#include <lacuna/graph/picture/print.h>
+#include <lacuna/graph/picture/picture.h>
+#include <lacuna/graph/profile/profile.h>
 #include <lacuna/graph/runtime/runtime.h>
 #include <lacuna/io/checkpoint.h>
 #include <lacuna/io/dataset.h>
 #include <lacuna/io/picture.h>
+#include <lacuna/io/trace.h>
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/losses.h>

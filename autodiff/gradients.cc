@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "autodiff/aggregation.h"
-#include "autodiff/sweep.h"
+#include "autodiff/sweep_gradients.h"
 #include "graph/dim_algebra.h"
 #include "graph/node.h"
 #include "graph/sweep.h"

@@ -7,6 +7,9 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
 # A project that includes this one and names no build type would otherwise train many times more slowly.
 add_compile_options($<$<CONFIG:>:-O3>)
 
+# MPI's C++ bindings are not used, and do not compile without warnings.
+add_compile_definitions(OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+
 function(lacuna_publish_headers)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
   foreach(header IN LISTS ARGN)
@@ -46,6 +49,7 @@ function(lacuna_library name)
   set(target lacuna_${name})
   set(disabled_targets HWY_SSSE3)
   if(LACUNA_QUICK_KERNELS AND arg_SIMD_SOURCES)
+    # For the project's own checks, to compile sooner.
     # AVX2 is wide enough to take every path of a kernel: full vectors, fours and single lanes.
     set(disabled_targets "(HWY_SSSE3|HWY_SSE4|HWY_AVX3)")
     lacuna_join_simd_sources(arg_SIMD_SOURCES ${arg_SIMD_SOURCES})

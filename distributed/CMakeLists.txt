@@ -1,4 +1,3 @@
-set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Lacuna uses MPI's C interface")
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
@@ -6,7 +5,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 lacuna_library(distributed
   PUBLIC_HEADERS allreduce.h code.h coded.h world.h
   SOURCES
-    collectives.cc gather.cc link.cc liveness.cc message.cc mpi_transport.cc peers.cc transfer.cc
+    collectives.cc gather_profile.cc link.cc liveness.cc message.cc mpi_transport.cc peers.cc transfer.cc
     coding/code.cc coding/design.cc coding/group_code.cc coding/replies.cc
     pass/agreement.cc pass/bundling.cc pass/coded.cc pass/coded_rounds.cc pass/data_parallel.cc pass/exchange.cc
     pass/placement.cc pass/shares.cc pass/snapshot.cc pass/subsets.cc

@@ -13,12 +13,11 @@
 #include "distributed/mpi_transport.h"
 #include "distributed/star/coordinator.h"
 #include "distributed/star/worker.h"
+#include "graph/profile/timeline.h"
 
 namespace lacuna {
 namespace detail {
 namespace {
-
-thread_local bool is_communication_thread = false;
 
 struct Hardware {
   uint64_t host;
@@ -119,7 +118,7 @@ void Peers::guard(const std::function<void()>& work) {
     const Clock::time_point start = Clock::now();
     work();
     // The communication thread holds no one up by itself: the scheduler counts what a step has to wait for it.
-    if (!is_communication_thread) link_.statistics.seconds_waiting += seconds_since(start);
+    if (!is_communication_thread()) link_.statistics.seconds_waiting += seconds_since(start);
   } catch (const distributed::LeftBehindError&) {
     throw;
   } catch (const distributed::StragglerError& error) {
@@ -235,7 +234,7 @@ void Peers::post(std::function<void()> work) {
 }
 
 void Peers::serve() {
-  is_communication_thread = true;
+  become_communication_thread();
   while (true) {
     std::unique_lock lock(queue_mutex_);
     queue_changed_.wait(lock, [this] { return !queue_.empty(); });

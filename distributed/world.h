@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lacuna/graph/error.h>
-#include <lacuna/graph/runtime/profile.h>
+#include <lacuna/graph/profile/profile.h>
 
 #include <cstdint>
 #include <memory>
@@ -84,6 +84,6 @@ class World {
 
 /// Adds the other ranks' timelines to rank 0's profile. Collective. In a coded run it leaves out the workers that stay
 /// silent for 2 seconds, or three of the longest step, and on rank 0 returns their ranks.
-std::vector<int> gather(const World& world, Profile& profile);
+std::vector<int> gather_profile(const World& world, Profile& profile);
 
 }  // namespace lacuna::distributed

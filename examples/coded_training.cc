@@ -49,7 +49,7 @@ void train(const distributed::World& world, const io::Dataset& data, const std::
   }
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
 
-  distributed::gather(world, profile);
+  distributed::gather_profile(world, profile);
   if (world.rank() != 0) return;
   std::printf("%-9s %9.5f %8.2f %28ld\n", name.c_str(), last_loss, taken.count(), world.late_steps().back());
   io::save_trace(profile, name + ".json");

@@ -1,12 +1,13 @@
 find_package(TBB REQUIRED)
 
 lacuna_library(graph
-  PUBLIC_HEADERS error.h graph.h init.h op.h tensor.h type.h picture/print.h runtime/profile.h runtime/runtime.h
+  PUBLIC_HEADERS error.h graph.h init.h op.h tensor.h type.h picture/picture.h profile/profile.h runtime/runtime.h
   SOURCES
     graph.cc init.cc node.cc op.cc sources.cc type.cc
-    picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
     passes/fusion.cc passes/passes.cc passes/program.cc
-    runtime/buffer.cc runtime/compiled_step.cc runtime/feeds.cc runtime/frame.cc runtime/memory_plan.cc
-    runtime/order.cc runtime/pass_log.cc runtime/runtime.cc runtime/scheduler.cc runtime/state.cc runtime/threads.cc
-    runtime/timeline.cc
+    profile/timeline.cc
+    picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
+    runtime/buffer.cc runtime/compiled_step.cc runtime/constant_folding.cc runtime/feeds.cc runtime/frame.cc
+    runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/runtime.cc runtime/scheduler.cc runtime/state.cc
+    runtime/threads.cc
   LINKS TBB::tbb)

@@ -6,7 +6,7 @@ pkg_check_modules(graphviz REQUIRED IMPORTED_TARGET GLOBAL libgvc)
 find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 
 lacuna_library(io
-  PUBLIC_HEADERS checkpoint.h dataset.h picture.h
+  PUBLIC_HEADERS checkpoint.h dataset.h picture.h trace.h
   SOURCES
     archive.cc cell_values.cc checkpoint.cc csv.cc dataset.cc encoding.cc epoch.cc file.cc labels.cc parsed_block.cc
     picture.cc reading.cc safetensors.cc schema.cc schema_file.cc schema_plan.cc sparse_text.cc spool.cc text.cc

@@ -16,9 +16,9 @@ namespace {
 constexpr int64_t kLongestArrows = 8000;
 constexpr int64_t kLongestArrowsWithCare = 2000;
 
+/// The value is also the default, which frames inherit: dot cannot lay out a frame whose limits are empty.
 void set_attribute(Agraph_t* graph, std::string name, std::string value) {
-  std::string otherwise;
-  agsafeset(graph, name.data(), value.data(), otherwise.data());
+  agsafeset(graph, name.data(), value.data(), value.data());
 }
 
 std::string render(const detail::Diagram& diagram, const std::string& format, const std::string& path) {

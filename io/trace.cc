@@ -1,13 +1,13 @@
 // A Profile in Chrome's Trace Event Format.
 #include <fmt/format.h>
-#include <lacuna/io/picture.h>
+#include <lacuna/io/trace.h>
 
 #include <algorithm>
 #include <iterator>
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "graph/runtime/timeline.h"
+#include "graph/profile/timeline.h"
 #include "io/file.h"
 
 namespace lacuna::io {

@@ -220,44 +220,49 @@ struct Where final : Chainable {
   }
 };
 
-template <class ConcreteOp>
-Dense on_operands(ConcreteOp op, std::initializer_list<Operand> operands, SourceLocation where) {
-  std::vector<Value> inputs;
-  for (const Operand& operand : operands) {
-    if (!operand.is_number) inputs.push_back(operand.value);
-  }
-  Graph graph = graph_of(inputs, op.name(), where);
-  inputs.clear();
-  for (const Operand& operand : operands) {
-    inputs.push_back(operand.is_number ? graph.constant(operand.number, where) : operand.value);
-  }
-  return make_node(std::move(op), inputs, where);
-}
-
-/// `a` where it beats `b` or is NaN, and otherwise `b`.
-Dense pick(std::string_view function, const Operand& a, const Operand& b,
-           Dense (*beats)(const Operand&, const Operand&)) {
-  const Composite call(function, {a.is_number ? b.value : a.value}, a.where);
-  return where(beats(a, b), a, a.is_number ? b : where(equal(a, a), b, a));
-}
-
 }  // namespace
+
+struct OperandAccess {
+  /// The node gets the line of `placed`.
+  template <class ConcreteOp>
+  static Dense apply(ConcreteOp op, std::initializer_list<Operand> operands, const Operand& placed) {
+    const SourceLocation where = placed.where_;
+    std::vector<Value> inputs;
+    for (const Operand& operand : operands) {
+      if (!operand.number_) inputs.push_back(operand.value_);
+    }
+    Graph graph = graph_of(inputs, op.name(), where);
+    inputs.clear();
+    for (const Operand& operand : operands) {
+      inputs.push_back(operand.number_ ? graph.constant(*operand.number_, where) : operand.value_);
+    }
+    return make_node(std::move(op), inputs, where);
+  }
+
+  /// `a` where it beats `b` or is NaN, and otherwise `b`.
+  static Dense pick(std::string_view function, const Operand& a, const Operand& b,
+                    Dense (*beats)(const Operand&, const Operand&)) {
+    const Composite call(function, {a.number_ ? b.value_ : a.value_}, a.where_);
+    return where(beats(a, b), a, a.number_ ? b : where(equal(a, a), b, a));
+  }
+};
+
 }  // namespace detail
 
-using detail::on_operands;
+using detail::OperandAccess;
 
-Dense operator+(const Operand& a, const Operand& b) { return on_operands(detail::Add(), {a, b}, a.where); }
-Dense operator-(const Operand& a, const Operand& b) { return on_operands(detail::Subtract(), {a, b}, a.where); }
-Dense operator*(const Operand& a, const Operand& b) { return on_operands(detail::Multiply(), {a, b}, a.where); }
-Dense operator/(const Operand& a, const Operand& b) { return on_operands(detail::Divide(), {a, b}, a.where); }
+Dense operator+(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Add(), {a, b}, a); }
+Dense operator-(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Subtract(), {a, b}, a); }
+Dense operator*(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Multiply(), {a, b}, a); }
+Dense operator/(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Divide(), {a, b}, a); }
 
-Dense less(const Operand& a, const Operand& b) { return on_operands(detail::Less(), {a, b}, a.where); }
-Dense equal(const Operand& a, const Operand& b) { return on_operands(detail::Equal(), {a, b}, a.where); }
+Dense less(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Less(), {a, b}, a); }
+Dense equal(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Equal(), {a, b}, a); }
 
-Dense greater(const Operand& a, const Operand& b) { return on_operands(detail::Less(), {b, a}, a.where); }
+Dense greater(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Less(), {b, a}, a); }
 
-Dense maximum(const Operand& a, const Operand& b) { return detail::pick("maximum", a, b, greater); }
-Dense minimum(const Operand& a, const Operand& b) { return detail::pick("minimum", a, b, less); }
+Dense maximum(const Operand& a, const Operand& b) { return OperandAccess::pick("maximum", a, b, greater); }
+Dense minimum(const Operand& a, const Operand& b) { return OperandAccess::pick("minimum", a, b, less); }
 
 Dense equal(Ids a, Ids b, SourceLocation where) { return make_node(detail::EqualIds(), {a, b}, where); }
 
@@ -273,7 +278,7 @@ Dense not_equal(Ids ids, int64_t id, SourceLocation where) {
 }
 
 Dense where(Dense condition, const Operand& if_true, const Operand& if_false) {
-  return on_operands(detail::Where(), {condition, if_true, if_false}, if_true.where);
+  return OperandAccess::apply(detail::Where(), {condition, if_true, if_false}, if_true);
 }
 
 }  // namespace lacuna

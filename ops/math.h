@@ -4,20 +4,28 @@
 #include <lacuna/graph/graph.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace lacuna {
 
+namespace detail {
+struct OperandAccess;
+}
+
 /// A Dense or a number, with the line that it was written on: operators can take no `where` of their own.
 /// It is made by conversion; there is no need to name it.
-struct Operand {
-  Operand(Dense dense, SourceLocation line = {}) : value(std::move(dense)), where(line) {}
-  Operand(double scalar, SourceLocation line = {}) : number(scalar), is_number(true), where(line) {}
+class Operand {
+ public:
+  Operand(Dense dense, SourceLocation where = {}) : value_(std::move(dense)), where_(where) {}
+  Operand(double number, SourceLocation where = {}) : number_(number), where_(where) {}
 
-  Dense value;
-  double number = 0;
-  bool is_number = false;
-  SourceLocation where;
+ private:
+  friend struct detail::OperandAccess;
+  friend Dense operator-(const Operand& x);
+  Dense value_;
+  std::optional<double> number_;
+  SourceLocation where_;
 };
 
 // Operands broadcast as in NumPy, with one exception: [batch, 1] against [batch] is refused, since the [batch, batch]

@@ -129,7 +129,7 @@ const UnaryFunction* activation_function(Activation activation) {
 
 }  // namespace detail
 
-Dense operator-(const Operand& x) { return make_node(detail::Unary(detail::kNegate), {x.value}, x.where); }
+Dense operator-(const Operand& x) { return make_node(detail::Unary(detail::kNegate), {x.value_}, x.where_); }
 Dense square(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSquare), {x}, where); }
 Dense sqrt(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSqrt), {x}, where); }
 Dense exp(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kExp), {x}, where); }

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "autodiff/sweep.h"
+#include "autodiff/sweep_gradients.h"
 #include "graph/marker.h"
 #include "graph/sources.h"
 #include "optim/rule.h"

@@ -10,7 +10,7 @@
 
 #include "ops/simd/denormals.h"
 #include "ops/sum_by_id.h"
-#include "optim/gradient_checks.h"
+#include "optim/guards.h"
 
 namespace lacuna::detail {
 namespace {

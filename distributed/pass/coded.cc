@@ -1,7 +1,7 @@
 // The coded strategy: it rewrites a training step, and takes each call through this rank's part in it.
 #include <fmt/format.h>
 #include <lacuna/distributed/coded.h>
-#include <lacuna/graph/picture/print.h>
+#include <lacuna/graph/picture/picture.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The allreduce strategy: it rewrites a training step, and gives each call this rank's share of the batch.
 
 #include <lacuna/distributed/allreduce.h>
-#include <lacuna/graph/picture/print.h>
+#include <lacuna/graph/picture/picture.h>
 
 #include <algorithm>
 

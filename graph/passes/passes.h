@@ -9,9 +9,6 @@ namespace lacuna::detail {
 /// coalesced.
 Program remove_identities(const Program& program);
 
-/// Computes now what depends on constants alone, unless the result is large and larger than its inputs.
-Program fold_constants(const Program& program);
-
 /// Merges nodes that have equal ops and the same inputs, but never random ops of the user's.
 Program merge_common_subexpressions(const Program& program);
 

@@ -9,7 +9,7 @@
 #include <limits>
 #include <set>
 
-#include "graph/runtime/timeline.h"
+#include "graph/profile/timeline.h"
 #include "graph/sources.h"
 
 namespace lacuna::detail {
@@ -52,8 +52,8 @@ Box box_of(const Nodes& nodes, const Node& node) {
 
   if (const auto* variable = node.op_as<Variable>()) {
     box.title = name_in_scope(node);
-    box.detail =
-        fmt::format("{}{}", fmt::join(variable->shape, " × "), variable->role == Role::FROZEN ? " frozen" : "");
+    box.is_frozen = variable->role == Role::FROZEN;
+    box.detail = fmt::format("{}{}", fmt::join(variable->shape, " × "), box.is_frozen ? " frozen" : "");
   } else if (box.look == Look::FEED) {
     box.title = name_in_scope(node);
   } else if (node.type.kind == Kind::UPDATE) {
@@ -71,16 +71,18 @@ Box box_of(const Nodes& nodes, const Node& node) {
 void mark_collapsed(std::vector<Box>& boxes, const std::vector<std::string>& patterns) {
   std::set<std::string> scopes;
   std::vector<bool> has_matched(patterns.size());
+  // All of no scopes is no mistake.
+  for (size_t i = 0; i < patterns.size(); ++i) has_matched[i] = patterns[i] == "*";
   for (Box& box : boxes) {
     std::string path;
     for (size_t depth = 1; depth <= box.scope.size(); ++depth) {
       const std::string& name = box.scope[depth - 1];
       scopes.insert(path += (depth == 1 ? "" : "/") + name);
       for (size_t i = 0; i < patterns.size(); ++i) {
-        const auto matches = [&](const std::string& text) {
-          return text == patterns[i] || fnmatch(patterns[i].c_str(), text.c_str(), FNM_PATHNAME) == 0;
+        const auto matches = [&](const std::string& text, int flags) {
+          return text == patterns[i] || fnmatch(patterns[i].c_str(), text.c_str(), flags) == 0;
         };
-        if (!matches(name) && !matches(path)) continue;
+        if (!matches(name, 0) && !matches(path, FNM_PATHNAME)) continue;
         has_matched[i] = true;
         if (box.collapse_depth == 0) box.collapse_depth = depth;
       }

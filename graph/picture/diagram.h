@@ -1,7 +1,7 @@
 // What a picture shows, before it is written as DOT.
 #pragma once
 
-#include <lacuna/graph/picture/print.h>
+#include <lacuna/graph/picture/picture.h>
 
 #include <cstdint>
 #include <optional>
@@ -40,6 +40,7 @@ struct Box {
   int64_t repeats = 1;
   /// How many nodes it holds, if it is a collapsed scope.
   int64_t collapsed = 0;
+  bool is_frozen = false;
   std::optional<double> seconds{};
 };
 

@@ -58,15 +58,10 @@ Diagram fold(const Diagram& diagram, const std::vector<size_t>& groups, const st
   return folded;
 }
 
-/// "field_*" for field_1, field_2...; else the first few different texts.
-std::string shared_text(Members boxes, const std::function<const std::string&(const Box&)>& text_of) {
-  const std::string& first = text_of(*boxes.front());
-  if (std::ranges::all_of(boxes, [&](const Box* box) { return text_of(*box) == first; })) return first;
-  auto end = first.end();
-  for (const Box* box : boxes) end = std::min(end, std::ranges::mismatch(first, text_of(*box)).in1);
-  const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
-  while (end != first.begin() && is_digit(end[-1])) --end;
-  if (end != first.end() && is_digit(*end)) return std::string(first.begin(), end) + "*";
+using TextOf = std::function<const std::string&(const Box&)>;
+
+/// The first few different texts.
+std::string listed_text(Members boxes, const TextOf& text_of) {
   constexpr size_t kMostNamed = 3;
   std::vector<std::string_view> named;
   for (const Box* box : boxes) {
@@ -77,12 +72,23 @@ std::string shared_text(Members boxes, const std::function<const std::string&(co
   return fmt::format("{}", fmt::join(named, ", "));
 }
 
+/// "field_*" for field_1, field_2...; else a list.
+std::string shared_text(Members boxes, const TextOf& text_of) {
+  const std::string& first = text_of(*boxes.front());
+  if (std::ranges::all_of(boxes, [&](const Box* box) { return text_of(*box) == first; })) return first;
+  auto end = first.end();
+  for (const Box* box : boxes) end = std::min(end, std::ranges::mismatch(first, text_of(*box)).in1);
+  const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
+  while (end != first.begin() && is_digit(end[-1])) --end;
+  const bool is_numbered = end != first.begin() && end != first.end() && is_digit(*end);
+  return is_numbered ? std::string(first.begin(), end) + "*" : listed_text(boxes, text_of);
+}
+
 Box stack_of(Members boxes) {
   Box stack = *boxes.front();
   stack.repeats = std::ssize(boxes);
   stack.title = shared_text(boxes, &Box::title);
   stack.detail = shared_text(boxes, &Box::detail);
-  if (stack.detail == "*") stack.detail.clear();
   if (!std::ranges::all_of(boxes, [&](const Box* box) { return box->operands == stack.operands; }))
     stack.operands = "(…)";
   for (size_t depth = 0; depth < stack.scope.size(); ++depth)
@@ -122,7 +128,7 @@ Diagram stack_repeats(const Diagram& diagram) {
     const Box& box = diagram.boxes[i];
     Neighbours from;
     for (const Arrow* arrow : inputs[i]) from.emplace(groups[arrow->from], arrow->kind);
-    const std::string op = box.look < Look::FORWARD ? "" : box.title;
+    const std::string op = box.look >= Look::FORWARD ? box.title : box.is_frozen ? "frozen" : "";
     groups[i] = number_of(by_inputs, {box.look, op, box.scope.size(), box.collapse_depth, from});
   }
   std::map<std::pair<size_t, Neighbours>, size_t> by_readers;

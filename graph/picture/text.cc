@@ -1,5 +1,5 @@
 #include <fmt/format.h>
-#include <lacuna/graph/picture/print.h>
+#include <lacuna/graph/picture/picture.h>
 
 #include <algorithm>
 #include <cctype>

@@ -8,8 +8,8 @@
 #include <numeric>
 #include <set>
 
+#include "graph/profile/timeline.h"
 #include "graph/runtime/feeds.h"
-#include "graph/runtime/timeline.h"
 #include "graph/sources.h"
 
 namespace lacuna::detail {
@@ -222,7 +222,7 @@ Result CompiledStep::skipped_result(const Bindings& bindings) const {
 Result CompiledStep::run(std::span<const Feed> feeds) {
   const std::lock_guard lock(state_->mutex);
   if (job_failure_) throw Error("no step can run, since an earlier one ended the job: " + *job_failure_);
-  const std::unique_ptr<TimedStep> timed = TimedStep::start(*state_, program_);
+  const std::unique_ptr<TimedStep> timed = TimedStep::start(state_->timeline.lock(), program_, state_->step_count);
   for (Environment& environment : environments_) environment.timed = timed.get();
   try {
     return run_locked(feeds);

@@ -10,14 +10,14 @@
 namespace lacuna {
 
 Feed::Feed(Dense feed, const FeedValues<float>& values)
-    : feed_(std::move(feed)), data_{.weights = values.values}, kept_(values.kept) {}
+    : feed_(std::move(feed)), data_{.weights = values.values_}, kept_(values.kept_) {}
 
 Feed::Feed(Dense feed, const FeedValues<float>& values, std::vector<int64_t> shape) : Feed(std::move(feed), values) {
   shape_ = std::move(shape);
 }
 
 Feed::Feed(Ids feed, const FeedValues<int64_t>& ids)
-    : feed_(std::move(feed)), data_{.ids = ids.values}, kept_(ids.kept) {}
+    : feed_(std::move(feed)), data_{.ids = ids.values_}, kept_(ids.kept_) {}
 
 Feed::Feed(Ids feed, const FeedValues<int64_t>& ids, std::vector<int64_t> shape) : Feed(std::move(feed), ids) {
   shape_ = std::move(shape);

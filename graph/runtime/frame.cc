@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <thread>
 
+#include "graph/profile/timeline.h"
 #include "graph/runtime/buffer.h"
 #include "graph/runtime/threads.h"
-#include "graph/runtime/timeline.h"
 #include "graph/sources.h"
 
 namespace lacuna {

@@ -1,7 +1,8 @@
 #include "graph/runtime/pass_log.h"
 
 #include <fmt/format.h>
-#include <lacuna/graph/picture/print.h>
+#include <fnmatch.h>
+#include <lacuna/graph/picture/picture.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -27,7 +28,16 @@ std::filesystem::path new_dump_folder(const State& state, bool training) {
   std::filesystem::path folder =
       std::filesystem::path(root) / fmt::format("{}{:02}_{}", rank == 0 ? "" : fmt::format("rank_{}/", rank),
                                                 ++compilations, training ? "training" : "evaluation");
-  if (std::error_code error; !std::filesystem::create_directories(folder, error) && error) refuse_dump(folder, error);
+  try {
+    std::filesystem::create_directories(folder);
+    // An earlier run may have had other passes.
+    for (const std::filesystem::path& old : std::filesystem::directory_iterator(folder)) {
+      if (fnmatch("+([0-9])_+([a-z_]).@(txt|dot)", old.filename().c_str(), FNM_EXTMATCH) == 0)
+        std::filesystem::remove(old);
+    }
+  } catch (const std::filesystem::filesystem_error& error) {
+    refuse_dump(folder, error.code());
+  }
   return folder;
 }
 

@@ -5,7 +5,9 @@
 #include <unordered_set>
 
 #include "graph/passes/passes.h"
+#include "graph/profile/timeline.h"
 #include "graph/runtime/compiled_step.h"
+#include "graph/runtime/constant_folding.h"
 #include "graph/runtime/pass_log.h"
 #include "graph/runtime/state.h"
 
@@ -155,6 +157,14 @@ void Runtime::write_rows(const Table& table, const std::vector<int64_t>& rows, s
   std::ranges::transform(rows, targets.begin(), [&](int64_t row) { return stored.row(row); });
   for (size_t i = 0; i < rows.size(); ++i) std::ranges::copy(values.subspan(i * width, width), targets[i].begin());
   ++state_->edits;
+}
+
+Profile::Profile(Runtime& runtime, const ProfileOptions& options)
+    : timeline_(std::make_shared<detail::Timeline>(options.steps)) {
+  if (options.steps < 1) throw Error(fmt::format("a Profile's steps must be at least 1, not {}", options.steps));
+  detail::State& state = detail::state_of(runtime);
+  const std::lock_guard lock(state.mutex);
+  state.timeline = timeline_;
 }
 
 Result Step::operator()(std::span<const Feed> feeds) const { return compiled_->run(feeds); }

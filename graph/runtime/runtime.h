@@ -31,14 +31,17 @@ State& state_of(const Runtime& runtime);
 /// Any contiguous range of T, made by conversion. A temporary vector is kept; anything else is borrowed, and must
 /// outlive the step.
 template <class T>
-struct FeedValues {
+class FeedValues {
+ public:
   template <std::convertible_to<std::span<const T>> Range>
-  FeedValues(const Range& range) : values(range) {}
+  FeedValues(const Range& range) : values_(range) {}
   FeedValues(std::vector<T>&& temporary)
-      : kept(std::make_shared<const std::vector<T>>(std::move(temporary))), values(*kept) {}
+      : kept_(std::make_shared<const std::vector<T>>(std::move(temporary))), values_(*kept_) {}
 
-  std::shared_ptr<const std::vector<T>> kept;
-  std::span<const T> values;
+ private:
+  friend class Feed;
+  std::shared_ptr<const std::vector<T>> kept_;
+  std::span<const T> values_;
 };
 
 /// Data for one feed of one step, in row-major order. The lengths of symbolic axes are worked out from the sizes of the

@@ -124,7 +124,7 @@ TEST(Coded, TheDecodedGradientHasTheTrueRowsAndIsWithinTheBound) {
   }
 }
 
-/// A factorisation whose batches are a function of the step, and leave the upper half of each table untouched.
+/// A factorization whose batches are a function of the step, and leave the upper half of each table untouched.
 struct Factorisation {
   Factorisation(optim::Optimizer optimizer, const std::optional<Strategy>& strategy, uint64_t seed = 1)
       : runtime(graph, {.seed = seed, .threads = 1}) {

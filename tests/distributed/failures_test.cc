@@ -87,7 +87,7 @@ TEST(Failures, ABadIdOnOneRankReachesAllAndChangesNothing) {
     const auto cause =
         AllOf(testing::StartsWith("rank 2: "), HasSubstr("id 9 at ids[4]"), HasSubstr("table \"table\""));
     EXPECT_THAT(error_of([&] { trainer.train({0, 1, 2, 0, 9}); }), cause);
-    EXPECT_THAT(error_of([&] { trainer.train({0}); }), cause);
+    EXPECT_ERROR(trainer.train({0}), "since an earlier one ended the job: rank 2: ");
     EXPECT_THAT(trainer.runtime.read_rows(trainer.table).values, Each(0));
   });
 }

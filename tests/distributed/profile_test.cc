@@ -1,6 +1,6 @@
 #include <latch>
 
-#include "graph/runtime/timeline.h"
+#include "graph/profile/timeline.h"
 #include "tests/distributed/ranks.h"
 
 namespace lacuna::test {
@@ -51,7 +51,7 @@ TEST(GatheredProfile, HasTheFirstStepsOfEveryRank) {
     model.runtime.use(distributed::allreduce(world));
     Profile profile(model.runtime, {.steps = 4});
     model.train(6);
-    EXPECT_EQ(distributed::gather(world, profile).size(), 0);
+    EXPECT_EQ(distributed::gather_profile(world, profile).size(), 0);
     const auto expected =
         world.rank() == 0 ? std::map<int, int>{{0, 4}, {1, 4}, {2, 4}} : std::map<int, int>{{world.rank(), 4}};
     EXPECT_EQ(counts_of(profile, "step"), expected);
@@ -67,7 +67,7 @@ TEST(GatheredProfile, OfACodedRunDoesWithoutAFrozenWorker) {
     Profile profile(model.runtime);
     if (world.rank() == 2) gathered.wait();
     model.train(5);
-    const std::vector<int> missing = distributed::gather(world, profile);
+    const std::vector<int> missing = distributed::gather_profile(world, profile);
     if (world.rank() == 0) {
       EXPECT_EQ(missing, std::vector{2});
       EXPECT_EQ(counts_of(profile, "step"), (std::map<int, int>{{0, 5}, {1, 5}, {3, 5}}));

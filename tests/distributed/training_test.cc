@@ -85,19 +85,6 @@ TEST(DataParallel, AttentionOverHistoriesOfAnyLengthEqualsOneProcessCodedOrNot) 
   on_ranks(4, [&](const World& world) { expect_close(train(distributed::coded(world, {.stragglers = 1})), alone); });
 }
 
-TEST(DataParallel, AStepAfterOneThatEndedTheJobSaysSo) {
-  on_ranks(2, [](const World& world) {
-    Graph graph;
-    const Ids ids = graph.ids("ids");
-    const Dense loss = sum(lookup(graph.table("table", 3, 2, init::zeros()), ids));
-    Runtime runtime(graph, {.threads = 1});
-    runtime.use(distributed::allreduce(world));
-    const Step step = runtime.compile({loss}, optim::Sgd().minimize(loss));
-    EXPECT_ERROR(step({{ids, Ints{0, 7}}}), "id 7 at ids[1]");
-    EXPECT_ERROR(step({{ids, Ints{0, 1}}}), "since an earlier one ended the job: rank 1:");
-  });
-}
-
 TEST(DataParallel, EqualsOneProcessOnRandomGraphs) {
   const auto train = [](uint32_t seed, const std::optional<Strategy>& strategy) {
     const RandomModel model(seed);

@@ -32,12 +32,19 @@ TEST_F(Pictures, ShowAnyStageAndStrategyWithoutDataOrMpirun) {
       AllOf(HasSubstr("workers=5, stragglers=1"), HasSubstr(R"(label="subset_3\n)"), Not(HasSubstr("allreduce"))));
   expect_refusal("graph --stage last", 2, "not one of forward, written, remove_identities");
   expect_refusal("graph --ranks 3 --stragglers 2", 2, "of the 3 ranks, one coordinates");
+  expect_refusal("graph --stage forward --ranks 3 --stragglers 2", 2, "of the 3 ranks, one coordinates");
+  expect_refusal("graph --collapse nosuch --out g.txt", 2, "--collapse: there is no scope");
   expect_refusal("graph --out g.pdf", 2, "must end in .svg");
 }
 
 TEST_F(Pictures, OfEveryPassAreDumpedForOneVariable) {
   const std::string command = " '" LACUNA_COMMAND "' train train.csv --label clicked --epochs 1";
+  std::filesystem::create_directories("dump/01_training");
+  write_file("dump/01_training/1_place_exchanges.txt", "of an earlier run");
+  write_file("dump/01_training/notes.txt", "mine");
   EXPECT_EQ(run_program("env", "LACUNA_DUMP=dump" + command).status, 0);
+  EXPECT_FALSE(std::filesystem::exists("dump/01_training/1_place_exchanges.txt"));
+  EXPECT_EQ(read_file("dump/01_training/notes.txt"), "mine");
   EXPECT_THAT(read_file("dump/01_training/0_written.txt"), HasSubstr("= gradient("));
   EXPECT_THAT(read_file("dump/01_training/1_remove_identities.txt"),
               AllOf(HasSubstr("= lookup("), Not(HasSubstr("= gradient("))));
@@ -81,7 +88,8 @@ TEST_F(Pictures, CurvesHaveTheLossesThatWerePrinted) {
   const auto loss_after = [](const std::string& text, const std::string& mark) {
     return text.substr(text.find("log loss ", text.find(mark)) + 9, 6);
   };
-  EXPECT_THAT(svg, HasSubstr("<title>epoch 2: " + loss_after(outcome.err, "trial epoch 2") + "<"));
+  const std::string from_epoch_2 = outcome.err.substr(outcome.err.find("trial epoch 2"));
+  EXPECT_THAT(svg, HasSubstr("<title>epoch 2: " + loss_after(from_epoch_2, "held-out") + "<"));
   EXPECT_THAT(svg, HasSubstr(": " + loss_after(outcome.out, "test:") + "<"));
   EXPECT_EQ(occurrences(svg, "<circle"), occurrences(outcome.err, "trial epoch") + 1);
   EXPECT_EQ(occurrences(svg, "<polyline"), 4);

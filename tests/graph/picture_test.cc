@@ -59,6 +59,19 @@ TEST(Picture, OfTwentySixTablesHasNoMoreBoxesThanOfTwo) {
   EXPECT_EQ(occurrences(to_dot(graph, {.abridge = false}), R"(label="lookup")"), 26);
 }
 
+TEST(Picture, OfAStackKeepsItsSizesAndLeavesAFrozenTableOut) {
+  Graph graph;
+  std::vector<Dense> rows;
+  for (int i = 0; i < 11; ++i) {
+    const Table table = graph.table("t" + std::to_string(i), 5 + i, 4, init::zeros(), {.trainable = i > 0});
+    rows.push_back(lookup(table, graph.ids("ids" + std::to_string(i))));
+  }
+  concat(rows, 1);
+  EXPECT_THAT(details_of(detail::picture_of(graph, {}), Look::VARIABLE),
+              ElementsAre("5 × 4 frozen", "6 × 4, 7 × 4, 8 × 4, …"));
+  EXPECT_EQ(to_dot(graph, {.collapse = {"*"}}), to_dot(graph));
+}
+
 TEST(Picture, NeverStacksLayersThatFollowOneAnother) {
   Graph graph;
   Dense x = graph.input("x", {2});
@@ -128,6 +141,25 @@ TEST_F(SavedPicture, HasAnyNameAsText) {
   EXPECT_EQ(occurrences(svg, R"(>&lt;script&gt;&amp;amp;&quot;\G&lt;/text&gt;</text>)"), 2);
   EXPECT_THAT(svg, Not(HasSubstr("<script")));
   EXPECT_EQ(occurrences(svg, "<ellipse"), 3);
+}
+
+// Frames side by side, and frames in a graph that is laid out in haste, have both crashed Graphviz.
+TEST_F(SavedPicture, OfTowersHasEveryFrame) {
+  for (const auto& [towers, depth] : {std::pair(2, 3), {4, 4}}) {
+    Graph graph;
+    const Dense x = graph.input("x", {4});
+    std::vector<Dense> tops;
+    for (int tower = 0; tower < towers; ++tower) {
+      const NameScope scope(graph, "tower_" + std::to_string(tower));
+      Dense y = x;
+      for (int i = 0; i < depth; ++i)
+        y = y + layer_norm("norm_" + std::to_string(i), dense("layer_" + std::to_string(i), y, 4));
+      tops.push_back(y);
+    }
+    const Dense loss = mean(concat(tops, 1));
+    io::save_picture(Runtime(graph).compile({loss}, optim::Adam().minimize(loss)).graph(), "a.svg");
+    EXPECT_EQ(occurrences(read_file("a.svg"), ">tower_1</text>"), 3);
+  }
 }
 
 TEST_F(SavedPicture, ThatIsRefusedLeavesTheOldFile) {

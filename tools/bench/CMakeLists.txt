@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 # For the raw allgather that the sparse allreduce is measured against.
 find_package(MPI REQUIRED COMPONENTS CXX)
 
-add_executable(lacuna-bench aggregation.cc allreduce.cc chain.cc coded.cc main.cc output.cc step.cc)
+add_executable(lacuna-bench accuracy.cc aggregation.cc allreduce.cc chain.cc coded.cc main.cc output.cc step.cc)
 lacuna_use_private_headers(lacuna-bench)
 target_link_libraries(lacuna-bench PRIVATE lacuna::lacuna CLI11::CLI11 MPI::MPI_CXX)
 # CLI11 is slow to optimise, and parsing flags is not measured.

@@ -71,6 +71,9 @@ std::vector<Line> allreduce(const Settings& settings);
 /// Training with each gradient code, and with allreduce, on the ranks of this job. Only rank 0 gets the lines.
 std::vector<Line> coded(const Settings& settings);
 
+/// The worst decoding error of the polynomial and the grouped code, with float32 messages.
+std::vector<Line> accuracy(const Settings& settings);
+
 /// The time to differentiate, compile and run chains of growing length.
 std::vector<Line> chain(const Settings& settings);
 

@@ -43,6 +43,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(0, 60'000));
   coded->add_option("--max-load", settings.coded.most_load, "The largest d to try; 5 by default")
       ->check(CLI::Range(2, 16));
+  add("accuracy", "The worst decoding error of two gradient codes; * marks one that is refused", bench::accuracy);
   add("chain", "Time to differentiate, compile and run chains of up to 200,000 nodes", bench::chain);
   try {
     app.parse(argc, argv);

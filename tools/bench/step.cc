@@ -75,7 +75,7 @@ Dense linear(Problem& work) {
   return logistic_loss(sum(sum(lookup(weights, work.ids("ids", weights, {39})), 1), 1), work.labels());
 }
 
-Dense matrix_factorisation(Problem& work) {
+Dense matrix_factorization(Problem& work) {
   const Table users = work.table("users", 1'000'000, 64);
   const Table items = work.table("items", 100'000, 64);
   return squared_loss(dot(lookup(users, work.ids("user", users)), lookup(items, work.ids("item", items))),
@@ -115,11 +115,11 @@ struct Recipe {
 };
 
 constexpr std::array<Recipe, 6> kRecipes{{{"linear", 1024, linear},
-                                          {"mf", 4096, matrix_factorisation},
+                                          {"mf", 4096, matrix_factorization},
                                           {"bags", 1024, bags},
                                           {"deep", 1024, deep},
                                           {"tables", 1024, deep_with_many_tables},
-                                          {"tiny", 1, matrix_factorisation}}};
+                                          {"tiny", 1, matrix_factorization}}};
 
 struct OptimizerRecipe {
   /// The floats that it keeps for each weight, itself included.

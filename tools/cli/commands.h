@@ -5,7 +5,7 @@
 #include <lacuna/distributed/allreduce.h>
 #include <lacuna/distributed/coded.h>
 #include <lacuna/graph/error.h>
-#include <lacuna/graph/picture/print.h>
+#include <lacuna/graph/picture/picture.h>
 #include <lacuna/io/dataset.h>
 
 #include <cstdint>

@@ -21,7 +21,7 @@ namespace {
 io::Schema stand_in_schema(io::Task task) {
   constexpr size_t kColumns = 10;
   return detail::DatasetAccess::schema(std::make_shared<detail::SchemaData>(
-      detail::SchemaData{.task = task, .hash_rows = 1'000'000, .columns = std::vector<io::ColumnFeature>(kColumns)}));
+      detail::SchemaData{.task = task, .hash_rows = 1'000, .columns = std::vector<io::ColumnFeature>(kColumns)}));
 }
 
 std::pair<Recipe, io::Schema> model_to_draw(const GraphOptions& options) {
@@ -53,6 +53,7 @@ Strategy strategy_to_draw(const GraphOptions& options) try {
 }
 
 Graph graph_at_stage(const GraphOptions& options, const Recipe& recipe, const io::Schema& schema) {
+  const Strategy strategy = strategy_to_draw(options);
   const Objective objective(recipe.model, schema);
   if (options.stage == "forward")
     return detail::rewrite({objective.model.graph, {detail::Access::id(objective.loss)}}, "forward", detail::keep)
@@ -63,10 +64,16 @@ Graph graph_at_stage(const GraphOptions& options, const Recipe& recipe, const io
                     stages.emplace_back(pass);
                     if (pass == options.stage || options.stage == "final") wanted = graph;
                   }});
-  objective.compile(runtime, recipe, strategy_to_draw(options));
+  objective.compile(runtime, recipe, strategy);
   if (wanted) return *wanted;
   throw UsageError(
       fmt::format("--stage: {} is not one of {}, final", io::quote(options.stage), fmt::join(stages, ", ")));
+}
+
+std::string dot_of(const Graph& graph, const PictureOptions& options) try {
+  return to_dot(graph, options);
+} catch (const Error& error) {
+  throw UsageError(fmt::format("--collapse: {}", error.what()));
 }
 
 }  // namespace
@@ -75,7 +82,8 @@ void draw_graph(const GraphOptions& options) {
   check_usage(options);
   const auto [recipe, schema] = model_to_draw(options);
   const Graph graph = graph_at_stage(options, recipe, schema);
-  if (options.out.empty()) return print_result(to_dot(graph, options.picture));
+  const std::string dot = dot_of(graph, options.picture);
+  if (options.out.empty()) return print_result(dot);
   io::save_picture(graph, options.out, options.picture);
 }
 

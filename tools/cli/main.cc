@@ -167,7 +167,7 @@ CLI::App* add_graph(CLI::App& app, GraphOptions& options) {
            "forward, written (with the gradients), a pass's name, or by default final");
   add_names(command, "--collapse", options.picture.collapse,
             "Draw each of these scopes as one box; * stands for any text");
-  command.add_flag("!--full", options.picture.abridge, "Draw every arrow, and each of many like branches");
+  command.add_flag("!--no-abridge", options.picture.abridge, "Draw every arrow, and each of many like branches");
   add_model_flags(command, options.training);
   add_task_flag(command, options.training.schema);
   command.callback([&] { options.has_task = command.count("--task") > 0; });

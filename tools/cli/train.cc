@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <lacuna/io/picture.h>
+#include <lacuna/io/trace.h>
 
 #include <algorithm>
 #include <chrono>
@@ -119,7 +120,7 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
 /// A failed run's too, since that is when they are most wanted. Its trace has rank 0 alone.
 void write_trace_and_curves(const TrainOptions& options, const distributed::World& world, Report& report) {
   if (report.profile && !report.error) {
-    for (const int rank : distributed::gather(world, *report.profile))
+    for (const int rank : distributed::gather_profile(world, *report.profile))
       print_progress(fmt::format("note: rank {} did not answer, and is not in the trace", rank));
   }
   if (world.rank() != 0) return;

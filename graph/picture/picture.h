@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lacuna/graph/graph.h>
-#include <lacuna/graph/runtime/profile.h>
+#include <lacuna/graph/profile/profile.h>
 
 #include <optional>
 #include <string>
@@ -15,7 +15,7 @@ std::string to_text(const Graph& graph);
 
 struct PictureOptions {
   /// NameScopes to draw as one box each: names such as "hidden" or "top/hidden", or shell patterns such as "field_*".
-  /// One that matches no scope is an Error.
+  /// One that matches no scope, other than "*", is an Error.
   std::vector<std::string> collapse{};
   /// Keeps a large graph readable. Ten or more like branches that run side by side are drawn once, with their number,
   /// and if many arrows bring forward values to the backward pass, those are left out.

@@ -1,4 +1,4 @@
-#include "graph/runtime/timeline.h"
+#include "graph/profile/timeline.h"
 
 #include <fmt/format.h>
 
@@ -7,14 +7,13 @@
 #include <chrono>
 #include <limits>
 
-#include "graph/runtime/state.h"
-
-namespace lacuna {
-namespace detail {
+namespace lacuna::detail {
 namespace {
 
 constexpr size_t kMostIntervals = 1'000'000;
 constexpr std::string_view kCommunication = "communication";
+
+thread_local bool this_thread_communicates = false;
 
 template <class AnyClock>
 int64_t nanoseconds_on() {
@@ -33,6 +32,9 @@ auto is_for(const Graph& graph) {
 
 }  // namespace
 
+void become_communication_thread() { this_thread_communicates = true; }
+bool is_communication_thread() { return this_thread_communicates; }
+
 Timeline::Timeline(int64_t steps)
     : clock_offset_(nanoseconds_on<std::chrono::system_clock>() - nanoseconds_on<std::chrono::steady_clock>()),
       steps_left_(steps) {}
@@ -43,7 +45,7 @@ int32_t Timeline::begin_step(const Program& program) {
   const std::lock_guard lock(mutex_);
   if (steps_left_ == 0 || own_.intervals.size() >= kMostIntervals) return -1;
   --steps_left_;
-  lane_of_this_thread(false);
+  lane_of_this_thread();
   const auto known = std::ranges::find_if(first_activities_, is_for(program.graph));
   if (known != first_activities_.end()) return known->second;
   const auto first = static_cast<int32_t>(own_.activities.size());
@@ -53,11 +55,12 @@ int32_t Timeline::begin_step(const Program& program) {
   return first;
 }
 
-int16_t Timeline::lane_of_this_thread(bool communicates) {
+int16_t Timeline::lane_of_this_thread() {
   const auto [found, is_new] = lanes_.try_emplace(std::this_thread::get_id(), own_.lanes.size());
   if (is_new) {
     const auto others = std::ssize(own_.lanes) - std::ranges::count(own_.lanes, kCommunication);
-    own_.lanes.push_back(communicates ? std::string(kCommunication) : fmt::format("thread {}", others + 1));
+    own_.lanes.push_back(is_communication_thread() ? std::string(kCommunication)
+                                                   : fmt::format("thread {}", others + 1));
   }
   return found->second;
 }
@@ -66,8 +69,7 @@ void Timeline::add(Interval interval) {
   // Pieces that follow one another this closely are one stretch of help.
   constexpr int64_t kUnbrokenNanoseconds = 5000;
   const std::lock_guard lock(mutex_);
-  const bool communicates = own_.activities[interval.activity].category == kCommunication;
-  interval.lane = lane_of_this_thread(communicates && interval.is_help == 0);
+  interval.lane = lane_of_this_thread();
   if (const auto latest = latest_.find(interval.lane); latest != latest_.end() && interval.is_help != 0) {
     Interval& before = own_.intervals[latest->second];
     if (before.is_help != 0 && before.activity == interval.activity && before.step == interval.step &&
@@ -131,10 +133,9 @@ Stopwatch::~Stopwatch() {
   timeline_.add(interval_);
 }
 
-std::unique_ptr<TimedStep> TimedStep::start(const State& state, const Program& program) {
-  std::shared_ptr<Timeline> timeline = state.timeline.lock();
+std::unique_ptr<TimedStep> TimedStep::start(std::shared_ptr<Timeline> timeline, const Program& program, int64_t step) {
   const int32_t activity = timeline ? timeline->begin_step(program) : -1;
-  return activity < 0 ? nullptr : std::make_unique<TimedStep>(std::move(timeline), activity, state.step_count);
+  return activity < 0 ? nullptr : std::make_unique<TimedStep>(std::move(timeline), activity, step);
 }
 
 TimedStep::TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step)
@@ -143,14 +144,4 @@ TimedStep::TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64
       step_(step),
       whole_(*timeline_, {.step = step, .activity = activity}) {}
 
-}  // namespace detail
-
-Profile::Profile(Runtime& runtime, const ProfileOptions& options)
-    : timeline_(std::make_shared<detail::Timeline>(options.steps)) {
-  if (options.steps < 1) throw Error(fmt::format("a Profile's steps must be at least 1, not {}", options.steps));
-  detail::State& state = detail::state_of(runtime);
-  const std::lock_guard lock(state.mutex);
-  state.timeline = timeline_;
-}
-
-}  // namespace lacuna
+}  // namespace lacuna::detail

@@ -1,12 +1,12 @@
 // Where the time of a step goes.
 #pragma once
 
-#include <lacuna/graph/runtime/runtime.h>
-
 #include <cstdint>
 #include <memory>
 
 namespace lacuna {
+
+class Runtime;
 
 namespace detail {
 class Timeline;

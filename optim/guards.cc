@@ -1,4 +1,4 @@
-#include "optim/gradient_checks.h"
+#include "optim/guards.h"
 
 #include <fmt/format.h>
 

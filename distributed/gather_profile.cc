@@ -7,7 +7,7 @@
 #include "distributed/peers.h"
 #include "distributed/star/coordinator.h"
 #include "distributed/star/worker.h"
-#include "graph/runtime/timeline.h"
+#include "graph/profile/timeline.h"
 
 namespace lacuna {
 namespace detail {
@@ -85,7 +85,7 @@ void send_to_coordinator(Peers& peers, const Track& own) {
 
 }  // namespace detail
 
-std::vector<int> distributed::gather(const World& world, Profile& profile) {
+std::vector<int> distributed::gather_profile(const World& world, Profile& profile) {
   if (world.size() == 1) return {};
   detail::Peers& peers = *detail::WorldAccess::peers(world);
   detail::Timeline& timeline = detail::Timeline::of(profile);

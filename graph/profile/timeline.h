@@ -1,7 +1,7 @@
 // What a Profile holds, and how a running step adds to it.
 #pragma once
 
-#include <lacuna/graph/runtime/profile.h>
+#include <lacuna/graph/profile/profile.h>
 
 #include <cstdint>
 #include <map>
@@ -44,6 +44,10 @@ struct Track {
   std::vector<Interval> intervals{};
 };
 
+/// Marks the calling thread as one that does nothing but exchange with other ranks.
+void become_communication_thread();
+bool is_communication_thread();
+
 /// Safe on any thread.
 class Timeline {
  public:
@@ -63,7 +67,7 @@ class Timeline {
   int64_t now() const;
   /// The activity of the whole step, which those of its nodes follow; negative if no more steps are wanted.
   int32_t begin_step(const Program& program);
-  int16_t lane_of_this_thread(bool communicates);
+  int16_t lane_of_this_thread();
   void add(Interval interval);
 
   /// Added to the steady clock, it gives the wall clock as that ran at the start.
@@ -94,8 +98,8 @@ class [[nodiscard]] Stopwatch {
 /// One call of a step that is being recorded.
 class TimedStep {
  public:
-  /// Null if no Profile wants it. The caller holds the state's mutex.
-  static std::unique_ptr<TimedStep> start(const State& state, const Program& program);
+  /// Null if there is no timeline, or it wants no more steps.
+  static std::unique_ptr<TimedStep> start(std::shared_ptr<Timeline> timeline, const Program& program, int64_t step);
   TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step);
 
   Stopwatch time_node(NodeId id) const { return {*timeline_, {.step = step_, .activity = activity_ + 1 + id}}; }

@@ -1,4 +1,4 @@
-// Matrix factorisation: learns ratings as dot products of user and item vectors, then recommends ten items to a user.
+// Matrix factorization: learns ratings as dot products of user and item vectors, then recommends ten items to a user.
 // The ratings are generated, from tastes and traits that the model is not shown. It also runs under mpirun.
 #include <lacuna/lacuna.h>
 
