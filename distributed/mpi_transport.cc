@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -46,6 +47,12 @@ bool launched_with_recovery() {
   const char* const setting = std::getenv(kRecoverySetting);
   constexpr std::array<std::string_view, 6> kTrue{"1", "true", "t", "yes", "y", "enabled"};
   return setting != nullptr && std::ranges::count(kTrue, setting) > 0;
+}
+
+/// Open MPI 4 writes to TCP sockets with writev, so a rank that dies between two writes would take the writer with it.
+void survive_closed_sockets() {
+  struct sigaction action {};
+  if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) std::signal(SIGPIPE, SIG_IGN);
 }
 
 /// Starting and ending MPI wait for every rank, and cannot be interrupted. All that a deadline can do is end the
@@ -88,6 +95,7 @@ class MpiTransport final : public Transport {
  public:
   MpiTransport(MPI_Comm source, double timeout_seconds) {
     const std::lock_guard lock(calls_);
+    if (recovers_) survive_closed_sockets();
     MPI_Request duplicated = MPI_REQUEST_NULL;
     check_mpi(MPI_Comm_idup(source, &communicator_, &duplicated), "MPI_Comm_idup");
     Request request = MPI_Request_c2f(duplicated);
