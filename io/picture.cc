@@ -36,9 +36,10 @@ std::string render(const detail::Diagram& diagram, const std::string& format, co
   // Graphviz keeps its state in globals.
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
-  const std::unique_ptr<GVC_t, decltype(&gvFreeContext)> context(gvContext(), gvFreeContext);
+  // Never freed: the Pango plugin goes on reading the last font's name, which the context owns.
+  static GVC_t* const context = gvContext();
   const auto close_graph = [&](Agraph_t* graph) {
-    gvFreeLayout(context.get(), graph);
+    gvFreeLayout(context, graph);
     agclose(graph);
   };
   const std::unique_ptr<Agraph_t, decltype(close_graph)> graph(agmemread(dot.c_str()), close_graph);
@@ -50,10 +51,10 @@ std::string render(const detail::Diagram& diagram, const std::string& format, co
   }
   // In inches: a larger drawing is scaled down to 9,600 pixels a side.
   if (format == "png") set_attribute(graph.get(), "size", "100,100");
-  check(gvLayout(context.get(), graph.get(), "dot") == 0, "lay the graph out");
+  check(gvLayout(context, graph.get(), "dot") == 0, "lay the graph out");
   char* bytes = nullptr;
   unsigned size = 0;
-  const int status = gvRenderData(context.get(), graph.get(), format.c_str(), &bytes, &size);
+  const int status = gvRenderData(context, graph.get(), format.c_str(), &bytes, &size);
   const std::unique_ptr<char, decltype(&gvFreeRenderData)> owner(bytes, gvFreeRenderData);
   check(status == 0, "draw " + format);
   return {bytes, size};

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/passes/fusion.h"
+#include "ops/distinct_ids.h"
 #include "ops/ids.h"
 #include "ops/rows.h"
 #include "ops/slices.h"
