@@ -63,10 +63,20 @@ class Grouper {
  private:
   /// One for each part, one for the padding, and the end.
   static constexpr int64_t kRunsInBlock = IdGroups::kMostParts + 2;
+  static constexpr int64_t kRunsAhead = 2;
 
   std::span<const int32_t> run_of(int64_t block, int64_t part) const {
     const int32_t* const starts = run_starts_ + block * kRunsInBlock;
     return {sorted_ + starts[part], sorted_ + starts[part + 1]};
+  }
+
+  /// With many parts, runs are too short for the processor to see them coming.
+  void prefetch_run(std::span<const int32_t> run) const {
+    constexpr size_t kIdsInLine = 8, kMostPrefetched = 64;
+    for (size_t i = 0; i < std::min(run.size(), kMostPrefetched); i += kIdsInLine) {
+      __builtin_prefetch(run.data() + i);
+      __builtin_prefetch(sorted_ids_ + (run.data() - sorted_) + i);
+    }
   }
 
   void sort_block(int64_t begin, int64_t end) const {
@@ -83,12 +93,14 @@ class Grouper {
     }
     std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));
     std::copy_n(next.begin(), parts + 2, run_starts_ + begin / kPositionsInBlock * kRunsInBlock);
-    int32_t* const sorted = sorted_;
-    int64_t* const sorted_ids = sorted_ids_;
-    for (int64_t i = 0; i < end - begin; ++i) {
-      const int32_t at = next[part_of[i]]++;
-      sorted[at] = static_cast<int32_t>(begin + i);
-      sorted_ids[at] = ids[i];
+    // The scattered writes stay in cache, and those to memory are in order.
+    std::array<uint16_t, kPositionsInBlock> order;
+    for (int64_t i = 0; i < end - begin; ++i) order[next[part_of[i]]++ - begin] = static_cast<uint16_t>(i);
+    int32_t* const sorted = sorted_ + begin;
+    int64_t* const sorted_ids = sorted_ids_ + begin;
+    for (int64_t at = 0; at < end - begin; ++at) {
+      sorted[at] = static_cast<int32_t>(begin + order[at]);
+      sorted_ids[at] = ids[order[at]];
     }
   }
 
@@ -106,6 +118,7 @@ class Grouper {
     uint32_t* const positions = groups_.positions + part.first;
     int32_t* number = numbers;
     for (int64_t block = 0; block < blocks_; ++block) {
+      if (block + kRunsAhead < blocks_) prefetch_run(run_of(block + kRunsAhead, index));
       const std::span<const int32_t> run = run_of(block, index);
       for (const int64_t id : std::span(sorted_ids_ + (run.data() - sorted_), run.size()))
         *number++ = distinct.number(id);
