@@ -32,23 +32,22 @@ std::string element_name(const Kernel& kernel, const Slot& slot, int64_t positio
 }
 
 void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::optional<int64_t> padding,
-               const std::function<std::string()>& range) {
+               const std::function<std::string(int64_t)>& range) {
   const std::span<const int64_t> values = ids_of(ids);
   if (ids_fit(values, limit, padding)) return;
   const auto bad = std::ranges::find_if(
       values, [&](int64_t id) { return static_cast<uint64_t>(id) >= static_cast<uint64_t>(limit) && id != padding; });
 
-  kernel.fail(fmt::format("id {} at {} is outside {}{}", *bad, element_name(kernel, ids, bad - values.begin()), range(),
-                          *bad == limit ? "; are the ids 1-based?"
-                          : *bad == -1 && !padding && frame_of(kernel).input(0).node->type.kind == Kind::TABLE
-                              ? "; if it is padding, set padding_id"
-                              : ""));
+  kernel.fail(fmt::format("id {} at {} is outside {}{}", *bad, element_name(kernel, ids, bad - values.begin()),
+                          range(*bad), *bad == limit ? "; are the ids 1-based?" : ""));
 }
 
 void check_rows(const Kernel& kernel, const Slot& ids, const Slot& matrix, std::optional<int64_t> padding) {
-  check_ids(kernel, ids, matrix.shape[0], padding, [&] {
+  check_ids(kernel, ids, matrix.shape[0], padding, [&](int64_t bad) {
     const bool is_table = matrix.node->type.kind == Kind::TABLE;
-    return fmt::format("{}\"{}\" ({} rows)", is_table ? "table " : "", matrix.node->name, matrix.shape[0]);
+    const bool could_be_padding = is_table && ids.node->type.kind != Kind::INDEXED_SLICES && bad == -1 && !padding;
+    return fmt::format("{}\"{}\" ({} rows){}", is_table ? "table " : "", matrix.node->name, matrix.shape[0],
+                       could_be_padding ? "; if it is padding, set padding_id" : "");
   });
 }
 

@@ -33,9 +33,9 @@ std::span<const int64_t> ids_of(const Slot& slot);
 std::string element_name(const Kernel& kernel, const Slot& slot, int64_t position);
 
 /// Fails, naming the first culprit, unless each of the value's ids is `padding` or from 0 to `limit` - 1. `range` says
-/// what they are ids of.
+/// what they are ids of, and is given the culprit.
 void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::optional<int64_t> padding,
-               const std::function<std::string()>& range);
+               const std::function<std::string(int64_t)>& range);
 
 /// The same for rows of a table or a matrix.
 void check_rows(const Kernel& kernel, const Slot& ids, const Slot& matrix, std::optional<int64_t> padding = {});

@@ -87,7 +87,8 @@ struct LogProbability final : Builtin {
 
   void run(Kernel& kernel) const override {
     const int64_t count = std::ssize(table->columns);
-    check_ids(kernel, frame_of(kernel).input(0), count, {}, [&] { return fmt::format("the sampler's {} ids", count); });
+    check_ids(kernel, frame_of(kernel).input(0), count, {},
+              [&](int64_t) { return fmt::format("the sampler's {} ids", count); });
     std::ranges::transform(kernel.input_ids(0).values, kernel.output().values.begin(),
                            [&](int64_t id) { return table->columns[id].log_probability; });
   }

@@ -70,7 +70,8 @@ void for_each_row(const Kernel& kernel, const Body& body) {
 void check_labels(const Kernel& kernel) {
   const Frame& frame = frame_of(kernel);
   const int64_t classes = frame.input(0).width();
-  check_ids(kernel, frame.input(1), classes, {}, [&] { return "the " + std::to_string(classes) + " classes"; });
+  check_ids(kernel, frame.input(1), classes, {},
+            [&](int64_t) { return "the " + std::to_string(classes) + " classes"; });
 }
 
 struct OnLogits : Builtin {

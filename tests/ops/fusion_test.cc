@@ -253,6 +253,15 @@ TEST(Fusion, BadIdsAreReportedAsTheyAreWithoutIt) {
   }
 }
 
+TEST(Fusion, AFoldedLookupStillSuggestsAPaddingId) {
+  Graph graph;
+  const Ids ids = graph.ids("ids", {2});
+  const Dense rows = sum(lookup(graph.table("table", 3, 4, init::zeros()), ids), 1);
+  const Step step = Runtime(graph).compile({rows});
+  ASSERT_THAT(to_text(step.graph()), HasSubstr("lookup_and_sum"));
+  EXPECT_ERROR(step({{ids, Ints{0, -1}}}), "(3 rows); if it is padding, set padding_id");
+}
+
 TEST(Fusion, AnUpdateThatSumsItsGradientStillChecksItFirst) {
   Graph graph;
   const Ids ids = graph.ids("ids");
