@@ -51,9 +51,9 @@ int main(int argc, char** argv) try {
   Table table = graph.table("embeddings", schema.table_rows(), kWidth, init::normal(0.05));
 
   Dense bottom = perceptron("bottom", tamed(numbers), {32, kWidth});
-  Dense fields = concat({reshape(bottom, {-1, 1, kWidth}), lookup(table, ids, {.padding_id = io::kUnseen})}, 1);
+  Dense fields = concat({expand_dims(bottom, 1), lookup(table, ids, {.padding_id = io::kUnseen})}, 1);
   Dense top = perceptron("top", concat({bottom, interactions(fields)}, 1), {64, 32});
-  Dense logits = reshape(dense("output", top, 1), {-1});
+  Dense logits = squeeze(dense("output", top, 1), 1);
   Dense loss = logistic_loss(logits, clicked);
 
   Runtime runtime(graph, {.seed = 1});

@@ -53,7 +53,7 @@ int main(int argc, char** argv) try {
 
   Dense vector = lookup(vectors, word);
   Dense true_score = dot(vector, lookup(contexts, context));
-  Dense false_scores = dot(reshape(vector, {-1, 1, kWidth}), lookup(contexts, negatives));
+  Dense false_scores = dot(expand_dims(vector, 1), lookup(contexts, negatives));
   Dense loss = mean(softplus(-true_score) + sum(softplus(false_scores), 1));
 
   Runtime runtime(graph, {.seed = 1});

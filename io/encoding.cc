@@ -123,7 +123,6 @@ class Encoder {
   void number_columns(int64_t begin, int64_t end, const Finish& finish) {
     for (int64_t column = 0; column < singles_; ++column) {
       const ColumnFeature& feature = schema_.columns[column];
-
       int64_t unseen = 0;
       for (int64_t row = begin; row < end; ++row) {
         const int32_t code = cell(row, column);

@@ -117,7 +117,6 @@ Diagram diagram_of(const Graph& graph, const PictureOptions& options) {
     Box& box = diagram.boxes.emplace_back(box_of(nodes, node));
     if (!seconds.empty() && !std::isnan(seconds[id])) box.seconds = seconds[id];
     std::set<NodeId> drawn;
-
     for (const NodeId input : node.inputs) {
       const Node& from = nodes[input];
       if (is_number(from) || (node.phase == Phase::UPDATE && from.op_as<Variable>() != nullptr) ||

@@ -125,8 +125,8 @@ TEST(Coded, TheDecodedGradientHasTheTrueRowsAndIsWithinTheBound) {
 }
 
 /// A factorization whose batches are a function of the step, and leave the upper half of each table untouched.
-struct Factorisation {
-  Factorisation(optim::Optimizer optimizer, const std::optional<Strategy>& strategy, uint64_t seed = 1)
+struct Factorization {
+  Factorization(optim::Optimizer optimizer, const std::optional<Strategy>& strategy, uint64_t seed = 1)
       : runtime(graph, {.seed = seed, .threads = 1}) {
     if (strategy) runtime.use(*strategy);
     step = runtime.compile({loss}, optimizer.minimize(loss));
@@ -165,12 +165,12 @@ TEST(Coded, PredictsAsOneProcessWithEachOptimizerAtItsDefaults) {
       [] { return optim::Sgd(); }, [] { return optim::Adagrad(); }, [] { return optim::LazyAdam(); }};
   const Ints untouched{25, 26, 37, 49};
   for (const auto& optimizer : optimizers) {
-    Factorisation alone(optimizer(), std::nullopt);
+    Factorization alone(optimizer(), std::nullopt);
     const Tensor<float> initial = alone.runtime.read_rows(alone.users, untouched);
     for (int64_t i = 0; i < 40; ++i) alone.train(i);
     Progress progress;
     on_ranks(6, [&](const World& world) {
-      Factorisation model(optimizer(), distributed::coded(world, {.stragglers = 1, .reduction = 2}));
+      Factorization model(optimizer(), distributed::coded(world, {.stragglers = 1, .reduction = 2}));
       for (int64_t i = 0; i < 40; ++i) {
         straggle_in_turn(world, i, progress);
         model.train(i);
@@ -186,13 +186,13 @@ TEST(Coded, PredictsAsOneProcessWithEachOptimizerAtItsDefaults) {
 TEST(Coded, AFrozenWorkerReplaysTheSumsOrIsSentTheWeightsAndIsThenReliedOn) {
   constexpr int64_t kWakes = 40;
   constexpr int64_t kSteps = 50;
-  Factorisation alone(optim::Adagrad(), std::nullopt);
+  Factorization alone(optim::Adagrad(), std::nullopt);
   Floats losses(kSteps);
   for (int64_t i = 0; i < kSteps; ++i) losses[i] = alone.train(i).scalar(alone.loss);
   for (const std::optional<int64_t> backlog : {std::optional<int64_t>(), std::optional<int64_t>(5000)}) {
     Progress progress;
     on_ranks(3, [&](const World& world) {
-      Factorisation model(optim::Adagrad(), distributed::coded(world, {.stragglers = 1, .backlog_bytes = backlog}));
+      Factorization model(optim::Adagrad(), distributed::coded(world, {.stragglers = 1, .backlog_bytes = backlog}));
       int skipped = 0;
       for (int64_t i = 0; i < kSteps; ++i) {
         if (world.rank() == 0) progress.reach(i);
@@ -218,17 +218,17 @@ TEST(Coded, AFrozenWorkerReplaysTheSumsOrIsSentTheWeightsAndIsThenReliedOn) {
 }
 
 TEST(Coded, StartsFromRank0sWeightsAndTakesUpWhatItAloneWrites) {
-  const auto train = [](Factorisation& model, bool writes) {
+  const auto train = [](Factorization& model, bool writes) {
     for (int64_t i = 0; i < 6; ++i) {
       if (writes && i == 3) model.runtime.write_rows(model.users, {1}, Floats{1, 2, 3, 4, 5});
 
       EXPECT_FALSE(model.train(i).skipped());
     }
   };
-  Factorisation alone(optim::Momentum(), std::nullopt);
+  Factorization alone(optim::Momentum(), std::nullopt);
   train(alone, true);
   on_ranks(4, [&](const World& world) {
-    Factorisation model(optim::Momentum(), distributed::coded(world, {.reduction = 2}), 1 + world.rank());
+    Factorization model(optim::Momentum(), distributed::coded(world, {.reduction = 2}), 1 + world.rank());
     train(model, world.rank() == 0);
     expect_identical_on_all_ranks(world, model.weights());
     expect_close(model.weights(), alone.weights());
@@ -238,17 +238,17 @@ TEST(Coded, StartsFromRank0sWeightsAndTakesUpWhatItAloneWrites) {
 using CodedCheckpoints = InScratchFolder;
 
 TEST_F(CodedCheckpoints, Rank0AloneRollsBackAgainAndAgain) {
-  const auto train = [](Factorisation& model, bool decides) {
+  const auto train = [](Factorization& model, bool decides) {
     for (int64_t i = 0; i < 9; ++i) {
       if (decides && i == 0) io::save_checkpoint(model.runtime, "start");
       if (decides && i % 3 == 2) io::load_checkpoint(model.runtime, "start");
       model.train(i);
     }
   };
-  Factorisation alone(optim::Adagrad(), std::nullopt);
+  Factorization alone(optim::Adagrad(), std::nullopt);
   train(alone, true);
   on_ranks(3, [&](const World& world) {
-    Factorisation model(optim::Adagrad(), distributed::coded(world, {}));
+    Factorization model(optim::Adagrad(), distributed::coded(world, {}));
     train(model, world.rank() == 0);
     expect_close(model.weights(), alone.weights());
   });
@@ -266,7 +266,7 @@ TEST(Coded, Rank0MayWorkAloneForLongerThanTheTimeout) {
 TEST(Coded, AWorkerThatWakesAfterTheEndIsToldSo) {
   Progress progress;
   const auto body = [&](const World& world) {
-    Factorisation model(optim::Sgd(), distributed::coded(world, {.stragglers = 1}));
+    Factorization model(optim::Sgd(), distributed::coded(world, {.stragglers = 1}));
     if (world.rank() == 2) progress.wait_until(kTheEnd);
     EXPECT_EQ(model.train(0).skipped(), world.rank() == 2);
     if (world.rank() == 2) {
@@ -281,11 +281,11 @@ TEST(Coded, AWorkerThatWakesAfterTheEndIsToldSo) {
 }
 
 TEST(Coded, TooManyMissingWorkersFailByNameAndLeaveTheLastGoodWeights) {
-  Factorisation alone(optim::Sgd(), std::nullopt);
+  Factorization alone(optim::Sgd(), std::nullopt);
   alone.train(0);
   Progress progress;
   const auto body = [&](const World& world) {
-    Factorisation model(optim::Sgd(), distributed::coded(world, {.stragglers = 1}));
+    Factorization model(optim::Sgd(), distributed::coded(world, {.stragglers = 1}));
     // A slow start must not pass for the silence under test.
     world.barrier();
     model.train(0);
@@ -303,27 +303,27 @@ TEST(Coded, TooManyMissingWorkersFailByNameAndLeaveTheLastGoodWeights) {
 
 TEST(Coded, AWorkerThatLeavesIsOneMoreStragglerUntilTooManyHave) {
   const std::vector<std::string> errors = errors_on_ranks(3, [](const World& world) {
-    Factorisation model(optim::Sgd(), distributed::coded(world, {.stragglers = 1}));
+    Factorization model(optim::Sgd(), distributed::coded(world, {.stragglers = 1}));
     for (int64_t i = 0; i < (world.rank() == 0 ? 30 : world.rank() == 1 ? 2 : 20); ++i) model.train(i);
   });
   EXPECT_THAT(errors[0], HasSubstr("too many workers have finished while this rank goes on: ranks 1, 2"));
 }
 
 TEST(Coded, RanksThatDisagreeAndBadIdsFailTheJob) {
-  const auto error_when = [](const std::function<void(const World&, Factorisation&)>& call) {
+  const auto error_when = [](const std::function<void(const World&, Factorization&)>& call) {
     return errors_on_ranks(3, [&](const World& world) {
-      Factorisation model(optim::Sgd(), distributed::coded(world, {}));
+      Factorization model(optim::Sgd(), distributed::coded(world, {}));
       call(world, model);
       world.barrier();
     })[0];
   };
-  EXPECT_THAT(error_when([](const World& world, Factorisation& model) { model.train(world.rank() / 2); }),
+  EXPECT_THAT(error_when([](const World& world, Factorization& model) { model.train(world.rank() / 2); }),
               HasSubstr("was fed another batch"));
-  EXPECT_THAT(error_when([](const World& world, Factorisation& model) {
+  EXPECT_THAT(error_when([](const World& world, Factorization& model) {
                 world.rank() == 1 ? void(world.broadcast(0)) : void(model.train(0));
               }),
               HasSubstr("or is in another call"));
-  EXPECT_THAT(error_when([](const World&, Factorisation& model) {
+  EXPECT_THAT(error_when([](const World&, Factorization& model) {
                 (*model.step)({{model.user, Ints{1, 2, 3, 50}}, {model.item, Ints(4)}, {model.label, Floats(4)}});
               }),
               HasSubstr("id 50 at user[3]"));
@@ -375,7 +375,7 @@ TEST(Coded, AWorkerThatCountsMessagesNeverSentIsRefused) {
         std::memcpy(&message[offsetof(detail::WorkerStatus, received)], &received, sizeof(received));
     };
     const auto body = [](const World& world) {
-      Factorisation(optim::Sgd(), distributed::coded(world, {.reduction = 2})).train(0);
+      Factorization(optim::Sgd(), distributed::coded(world, {.reduction = 2})).train(0);
       world.barrier();
     };
     EXPECT_THAT(errors_on_ranks(4, body, {.on_send = miscount}),
@@ -409,7 +409,7 @@ TEST(Coded, AMessageThatIsCutShortIsRefusedNamingItsSender) {
       if (from == sender && message.size() > 400) message.resize(message.size() - 8);
     };
     const auto body = [](const World& world) {
-      Factorisation(optim::Sgd(), distributed::coded(world, {.reduction = 2})).train(0);
+      Factorization(optim::Sgd(), distributed::coded(world, {.reduction = 2})).train(0);
       world.barrier();
     };
     EXPECT_THAT(errors_on_ranks(4, body, {.on_send = cut}),

@@ -31,7 +31,7 @@ double figure(const std::string& output, const std::string& label, size_t column
   return column < words.size() ? std::stod(words[column]) : kNan;
 }
 
-TEST_F(Examples, MatrixFactorisationNearsTheNoiseAndRecommendsWhatTheUserLikes) {
+TEST_F(Examples, MatrixFactorizationNearsTheNoiseAndRecommendsWhatTheUserLikes) {
   const std::string output = output_of_example("matrix_factorization");
   EXPECT_LT(figure(output, "rmse"), 0.15) << output;
   EXPECT_GE(figure(output, "precision@10"), 0.7) << output;
