@@ -40,7 +40,7 @@ Shape per_example(const Graph& graph, std::string_view function, Shape shape, So
   return shape;
 }
 
-const Shape& shared(const Graph& graph, std::string_view function, const Shape& shape, SourceLocation where) {
+Shape shared(const Graph& graph, std::string_view function, Shape shape, SourceLocation where) {
   if (detail::depends_on_batch(shape)) {
     Access::nodes(graph).fail(where, function, "a shared feed has no batch axis; use Graph::input or Graph::ids");
   }

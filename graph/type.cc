@@ -113,7 +113,8 @@ std::optional<Dim> quotient(const Dim& a, const Dim& b) {
 std::optional<Dim> difference(const Dim& a, const Dim& b) {
   Polynomial result = DimAlgebra::expand(a);
   for (const auto& [symbols, coefficient] : DimAlgebra::expand(b).terms) {
-    if ((result.terms[symbols] -= coefficient) < 0) return std::nullopt;
+    result.terms[symbols] -= coefficient;
+    if (result.terms[symbols] < 0) return std::nullopt;
   }
   return DimAlgebra::collect(std::move(result));
 }

@@ -27,9 +27,8 @@ bool is_one_of(std::string_view text, std::initializer_list<std::string_view> wo
 template <class Number>
 std::optional<Number> parse(std::string_view text) {
   Number number{};
-  const char* const end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, number);
-  if (result.ec != std::errc{} || result.ptr != end) return std::nullopt;
+  const std::from_chars_result result = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (result.ec != std::errc{} || result.ptr != text.data() + text.size()) return std::nullopt;
   return number;
 }
 

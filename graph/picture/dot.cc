@@ -44,7 +44,10 @@ std::string dot_text(std::string_view text, size_t most_bytes = 80) {
   const std::string quoted = fmt::format("{:?}", text.substr(0, most_bytes));
   std::string escaped;
   for (size_t i = 1; i + 1 < quoted.size(); ++i) {
-    if (quoted[i] == '\\') escaped += quoted[++i] == '"' || quoted[i] == '\\' ? "\\" : "\\\\";
+    if (quoted[i] == '\\') {
+      ++i;
+      escaped += quoted[i] == '"' || quoted[i] == '\\' ? "\\" : "\\\\";
+    }
     escaped += quoted[i] == '&' ? "&amp;" : std::string(1, quoted[i]);
   }
   return text.size() > most_bytes ? escaped + "…" : escaped;

@@ -12,7 +12,7 @@
 namespace lacuna::detail {
 
 /// Of the nodes that have thrown, the first in order.
-class FirstFailure {
+class FirstFailure {  // NOLINT(misc-use-internal-linkage): a field of Scheduler::Run, whose linkage is external.
  public:
   void note_current_exception(size_t position) {
     const std::lock_guard lock(mutex_);

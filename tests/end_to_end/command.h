@@ -20,6 +20,7 @@ struct Outcome {
 
 /// `arguments` is read by the shell, and may redirect the output.
 inline Outcome run_program(const std::string& program, const std::string& arguments) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the test writes the whole command.
   const int status = std::system(("'" + program + "' >stdout 2>stderr " + arguments).c_str());
   Outcome outcome{WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file("stdout"), read_file("stderr")};
   std::filesystem::remove("stdout");

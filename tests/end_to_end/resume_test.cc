@@ -18,6 +18,7 @@ class Resume : public InScratchFolder {
   static std::string interrupt(const std::string& arguments, const std::string& cue, int signal) {
     write_file("err", "");
     auto job = std::async(std::launch::async, [&] {
+      // NOLINTNEXTLINE(bugprone-command-processor): the test writes the whole command.
       return std::system(("echo $$ >pid; exec '" LACUNA_COMMAND "' " + arguments + " 2>err").c_str());
     });
     while (read_file("err").find(cue) == std::string::npos) {

@@ -24,6 +24,7 @@ class Stragglers : public Mpirun {
     write_file("rank.sh", "echo $$ > pid.$PMIX_RANK; exec '" LACUNA_COMMAND "' \"$@\"\n");
     const std::string command = LACUNA_MPIRUN " " + mpirun_flags + " -np " + std::to_string(rank_count) +
                                 " sh rank.sh " + train + " " + code + " --out model --report report >job.out 2>job.err";
+    // NOLINTNEXTLINE(bugprone-command-processor): the test writes the whole command.
     job_ = std::async(std::launch::async, [command] { return std::system(command.c_str()); });
     wait_for([] { return read_file("job.err").find("epoch 1:") != std::string::npos; });
   }

@@ -218,6 +218,7 @@ TEST_F(Datasets, AreTheSameFromSeveralFilesGzipAndAnyNumberOfThreads) {
   for (int64_t i = 0; i < 30'000; i += 997) EXPECT_EQ(expected.ids[3 * i], i % 9001);
   write_file("first", halves[0]);
   write_file("second", halves[1]);
+  // NOLINTNEXTLINE(bugprone-command-processor): the test writes the whole command.
   ASSERT_EQ(std::system("gzip second && head -c 9000 second.gz > cut.gz"), 0);
   const io::Batch joined =
       all_of(io::Dataset({"first", "second.gz"}, {.label = "y", .multi = {"tags"}, .cross = true, .threads = 4}));

@@ -26,7 +26,7 @@ void add_number(CLI::App& command, const std::string& flag, Target& target, Numb
       throw UsageError(fmt::format("{}: {} is not a {}number from {} to {}", flag, io::quote(text),
                                    std::is_integral_v<Number> ? "whole " : "", low, high));
     }
-    target = *number;
+    target = *number;  // NOLINT(bugprone-optional-value-conversion): only some targets are optional.
   };
   command.add_option_function<std::string>(flag, store, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
 }
