@@ -18,6 +18,7 @@
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
+#include <lacuna/ops/nn.h>
 #include <lacuna/ops/sampling.h>
 #include <lacuna/ops/shape.h>
 #include <lacuna/optim/metrics.h>

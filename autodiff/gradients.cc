@@ -35,11 +35,13 @@ std::vector<bool> dependents(const Nodes& nodes, const std::vector<Value>& wrt) 
 }
 
 /// Backward nodes are named after, and report errors at the line of, the node that they come from.
-Context backward_context(const Node& origin) {
+Context backward_context(const Nodes& nodes, NodeId id) {
+  const Node& origin = nodes[id];
   return {.prefix = "gradients/" + origin.name + "/",
           .scope = origin.scope,
           .phase = Phase::BACKWARD,
-          .where = origin.where};
+          .where = origin.where,
+          .differentiates = id};
 }
 
 }  // namespace
@@ -55,7 +57,7 @@ std::vector<Value> sweep_gradients(const Dense& loss, const std::vector<Value>& 
     const bool is_loss = id == Access::id(loss);
     if (is_loss ? !sweep.needed[id] : sweep.terms[id].empty()) continue;
     const Node& node = nodes[id];
-    const ContextGuard context(graph, backward_context(node));
+    const ContextGuard context(graph, backward_context(nodes, id));
     totals[id] = is_loss ? graph.constant(loss.shape(), {1}) : aggregate(std::move(sweep.terms[id]), method);
     if (std::ranges::none_of(node.inputs, [&](NodeId input) { return sweep.needed[input]; })) continue;
     sweep.output = Access::value(graph, id);
@@ -77,7 +79,8 @@ std::vector<Value> gradients(Dense loss, const std::vector<Value>& wrt, Aggregat
   std::vector<Value> found = detail::sweep_gradients(loss, wrt, aggregation_method);
   for (size_t i = 0; i < wrt.size(); ++i) {
     if (found[i]) continue;
-    const detail::ContextGuard context(call.graph(), detail::backward_context(detail::Access::node(wrt[i])));
+    const detail::ContextGuard context(
+        call.graph(), detail::backward_context(detail::Access::nodes(call.graph()), detail::Access::id(wrt[i])));
     found[i] = wrt[i].is<Table>() ? Value(detail::empty_slices(call.graph(), wrt[i].as<Table>().row_width()))
                                   : broadcast_to(loss.graph().constant(0), wrt[i].shape());
   }

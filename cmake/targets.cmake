@@ -7,6 +7,15 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
 # A project that includes this one and names no build type would otherwise train many times more slowly.
 add_compile_options($<$<CONFIG:>:-O3>)
 
+# These come after a parent project's flags, and undo those that would change results: under -ffast-math the compiler
+# takes every check for NaN to be false. Contraction is off so that an element is rounded the same way in a full vector
+# and in a row's tail.
+add_compile_options(-fno-fast-math -fno-finite-math-only -ffp-contract=off -frtti -fexceptions)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # A warning that the parent has turned on is no reason to refuse to build.
+  add_compile_options(-Wno-error)
+endif()
+
 # MPI's C++ bindings are not used, and do not compile without warnings.
 add_compile_definitions(OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 
@@ -80,10 +89,9 @@ function(lacuna_library name)
   if(arg_SIMD_SOURCES)
     find_package(hwy REQUIRED)
     target_link_libraries(${target} PRIVATE hwy::hwy)
-    # Contraction is off so that an element is rounded the same way in a full vector and in a row's tail.
     set_source_files_properties(${arg_SIMD_SOURCES} PROPERTIES
       SKIP_UNITY_BUILD_INCLUSION ON
-      COMPILE_OPTIONS "-ffp-contract=off;$<$<CONFIG:Sanitize>:-O1>"
+      COMPILE_OPTIONS $<$<CONFIG:Sanitize>:-O1>
       COMPILE_DEFINITIONS HWY_DISABLED_TARGETS=${disabled_targets})
   endif()
 endfunction()

@@ -5,7 +5,8 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 lacuna_library(distributed
   PUBLIC_HEADERS allreduce.h code.h coded.h world.h
   SOURCES
-    collectives.cc gather_profile.cc link.cc liveness.cc message.cc mpi_transport.cc peers.cc transfer.cc
+    collectives.cc gather_profile.cc hardware.cc launcher.cc link.cc liveness.cc message.cc mpi_transport.cc peers.cc
+    transfer.cc watchdog.cc
     coding/code.cc coding/design.cc coding/group_code.cc coding/replies.cc
     pass/agreement.cc pass/bundling.cc pass/coded.cc pass/coded_rounds.cc pass/data_parallel.cc pass/exchange.cc
     pass/placement.cc pass/shares.cc pass/snapshot.cc pass/subsets.cc

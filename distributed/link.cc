@@ -22,6 +22,12 @@ void require_same_purpose(const Purpose& own, const Purpose& theirs, int from) {
     throw Error(
         fmt::format("rank {} has another learning rate in this step; a Schedule must give every rank the same", from));
   }
+  if (theirs.instructions != own.instructions) {
+    throw Error(fmt::format(
+        "rank {} computes with another vector width, which a later World of other ranks has agreed on; first make one "
+        "World of all the ranks",
+        from));
+  }
   if (theirs.batch != own.batch) {
     throw Error(fmt::format(
         "rank {} was fed another batch; feed every rank the same one, or use allreduce with Batches::PER_RANK", from));

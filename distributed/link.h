@@ -28,7 +28,9 @@ struct Purpose {
   /// The batch that it is for.
   uint64_t batch = 0;
   /// The learning rates of that step.
-  uint64_t rates = 0;
+  uint32_t rates = 0;
+  /// The instruction set that computes the step. Another World of the process may have narrowed it.
+  uint32_t instructions = 0;
 };
 
 /// Throws, saying what differs.

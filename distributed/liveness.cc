@@ -1,6 +1,7 @@
 #include "distributed/liveness.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/graph/error.h>
 
 #include <algorithm>
@@ -12,7 +13,6 @@ namespace {
 /// Short enough that MPI sends it at once, with no handshake that a stopped rank would leave unfinished.
 constexpr size_t kLongestNotice = 2000;
 constexpr double kRollCallSeconds = 1;
-constexpr double kSavingSeconds = 60;
 
 /// -1 for text that is not a number.
 int64_t number_in(std::string_view text) {
@@ -35,8 +35,9 @@ Liveness::Liveness(Transport* transport, double timeout_seconds)
       silent_(goodbyes_.size()) {}
 
 void Liveness::tell(int rank, Notice notice, std::string_view text) {
-  const std::string& kept = sent_.emplace_back(static_cast<char>(notice) + std::string(text.substr(0, kLongestNotice)));
-  sending_.emplace_back(rank, transport_->send(rank, Tag::NOTICE, std::as_bytes(std::span(kept))));
+  Letter& letter =
+      sending_.emplace_back(Letter{rank, static_cast<char>(notice) + std::string(text.substr(0, kLongestNotice))});
+  letter.request = transport_->send(rank, Tag::NOTICE, std::as_bytes(std::span(letter.text)));
 }
 
 void Liveness::tell_all(Notice notice, std::string_view text) {
@@ -48,20 +49,36 @@ void Liveness::tell_all(Notice notice, std::string_view text) {
 void Liveness::announce_failure(std::string_view cause) {
   poll();
   if (failure_) return;
-  failure_ = goodbyes_.size() == 1 ? std::string(cause) : fmt::format("rank {}: {}", transport_->rank(), cause);
+  failure_ = transport_ == nullptr || goodbyes_.size() == 1 ? std::string(cause)
+                                                            : fmt::format("rank {}: {}", transport_->rank(), cause);
   tell_all(Notice::FAILED, *failure_);
 }
 
 void Liveness::poll() {
   if (transport_ == nullptr) return;
-  std::erase_if(sending_, [&](auto& send) { return transport_->finished(send.second); });
+  sending_.remove_if([&](Letter& letter) { return transport_->finished(letter.request); });
   while (const std::optional<Transport::Arrival> arrival = transport_->probe(kAnyRank, Tag::NOTICE)) {
-    std::string text(arrival->bytes, '\0');
-    Transport::Request request =
-        transport_->receive(arrival->from, Tag::NOTICE, std::as_writable_bytes(std::span(text)));
-    while (!transport_->finished(request)) transport_->idle({});
-    if (!text.empty()) take(arrival->from, static_cast<Notice>(text[0]), std::string_view(text).substr(1));
+    Letter& letter = receiving_.emplace_back(Letter{arrival->from, std::string(arrival->bytes, '\0')});
+    letter.request = transport_->receive(letter.rank, Tag::NOTICE, std::as_writable_bytes(std::span(letter.text)));
   }
+  // A notice from a rank that has died may never finish. It holds up only that rank's later ones.
+  for (auto letter = receiving_.begin(); letter != receiving_.end();) {
+    letter->has_arrived = letter->has_arrived || transport_->finished(letter->request);
+    if (!letter->has_arrived || std::ranges::find(receiving_, letter->rank, &Letter::rank) != letter) {
+      ++letter;
+      continue;
+    }
+    const std::string_view text = letter->text;
+    if (!text.empty()) take(letter->rank, static_cast<Notice>(text[0]), text.substr(1));
+    letter = receiving_.erase(letter);
+  }
+}
+
+std::shared_ptr<void> Liveness::release_buffers() {
+  sending_.splice(sending_.end(), receiving_);
+  // Nothing more is sent or received, since no one would keep its memory.
+  transport_ = nullptr;
+  return std::make_shared<std::list<Letter>>(std::exchange(sending_, {}));
 }
 
 void Liveness::take(int from, Notice notice, std::string_view text) {
@@ -86,22 +103,30 @@ void Liveness::check(int64_t operation) {
   }
 }
 
-template <class Awaited>
-std::vector<int> Liveness::wait_for(double seconds, const Awaited& awaited) {
+template <class Awaited, class HasTime>
+std::vector<int> Liveness::wait_for(const Awaited& awaited, const HasTime& has_time) {
   for (Quiet quiet;; transport_->idle(quiet.lasted())) {
     poll();
     std::vector<int> missing;
     for (int rank = 0; rank < transport_->size(); ++rank) {
       if (rank != transport_->rank() && awaited(rank)) missing.push_back(rank);
     }
-    if (missing.empty() || quiet.is_past(seconds)) return missing;
+    if (missing.empty() || !has_time(quiet)) return missing;
   }
 }
 
-bool Liveness::answers(int rank) {
-  present_[rank] = false;
-  tell(rank, Notice::ROLL_CALL);
-  return wait_for(kRollCallSeconds, [&](int other) { return other == rank && !present_[rank]; }).empty();
+bool Liveness::hears_from_rank_0(Quiet& quiet) {
+  const double interval = timeout_seconds_ / 8;
+  if (has_asked_rank_0_ && present_[0]) {
+    has_asked_rank_0_ = false;
+    quiet.reset();
+  }
+  if (!has_asked_rank_0_ && quiet.is_past(interval)) {
+    has_asked_rank_0_ = true;
+    present_[0] = false;
+    tell(0, Notice::ROLL_CALL);
+  }
+  return !quiet.is_past(interval + std::max(timeout_seconds_, kRollCallSeconds));
 }
 
 void Liveness::give_up_on(int rank) {
@@ -114,7 +139,8 @@ bool Liveness::has_lost_ranks() const { return std::ranges::count(silent_, true)
 std::string Liveness::blame(int awaited) {
   present_.assign(present_.size(), false);
   tell_all(Notice::ROLL_CALL);
-  const std::vector<int> absent = wait_for(kRollCallSeconds, [&](int rank) { return !failure_ && !present_[rank]; });
+  const std::vector<int> absent = wait_for([&](int rank) { return !failure_ && !present_[rank]; },
+                                           [](Quiet& quiet) { return !quiet.is_past(kRollCallSeconds); });
   for (const int rank : absent) give_up_on(rank);
   if (absent.empty())
     return fmt::format("waited {} seconds for a message from {}", timeout_seconds_, ranks_text({awaited}));
@@ -125,6 +151,9 @@ void Liveness::leave(int64_t operations) {
   if (transport_ == nullptr || has_left(transport_->rank())) return;
   goodbyes_[transport_->rank()] = operations;
   // Passed on first, or this goodbye could overtake the failure's own notice and be taken for the cause.
+  for (int rank = 0; failure_ && rank < std::ssize(silent_); ++rank) {
+    if (silent_[rank]) tell_all(Notice::SILENT, std::to_string(rank));
+  }
   if (failure_) tell_all(Notice::FAILED, *failure_);
   const bool follows_rank_0 = is_centred_ && transport_->rank() != 0;
   if (follows_rank_0) {
@@ -133,15 +162,17 @@ void Liveness::leave(int64_t operations) {
     tell_all(Notice::GOODBYE, std::to_string(operations));
   }
   const auto awaited = [&](int rank) {
-    const bool still_sending = std::ranges::any_of(sending_, [&](const auto& send) { return send.first == rank; });
+    const bool is_busy =
+        std::ranges::count(sending_, rank, &Letter::rank) + std::ranges::count(receiving_, rank, &Letter::rank) > 0;
     // A rank that was given up on has no one left to take its own goodbye.
     return (rank == 0 || !follows_rank_0) && !silent_[rank] &&
-           (!has_left(rank) || (still_sending && !silent_[transport_->rank()]));
+           (!has_left(rank) || (is_busy && !silent_[transport_->rank()]));
   };
-  // After a failure, the first rank to exit makes mpirun end them all, and rank 0 may be saving the last good state.
-  const double seconds = follows_rank_0 && failure_ ? std::max(timeout_seconds_, kSavingSeconds) : timeout_seconds_;
-  std::vector<int> missing = wait_for(seconds, awaited);
-  while (follows_rank_0 && !missing.empty() && answers(0)) missing = wait_for(seconds, awaited);
+  // A worker stays for as long as rank 0 answers, even after a failure: the first rank to exit makes mpirun end them
+  // all, and rank 0 may be saving the last good state.
+  const std::vector<int> missing = wait_for(awaited, [&](Quiet& quiet) {
+    return follows_rank_0 ? hears_from_rank_0(quiet) : !quiet.is_past(timeout_seconds_);
+  });
   if (!missing.empty())
     announce_failure(
         fmt::format("{} did not finish within the timeout of {} seconds", ranks_text(missing), timeout_seconds_));

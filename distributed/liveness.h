@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,7 +26,7 @@ class Liveness {
   /// Tells every other rank, unless a failure is known already.
   void announce_failure(std::string_view cause);
 
-  /// Takes in notices and answers roll calls.
+  /// Takes in notices and answers roll calls. It never waits.
   void poll();
   /// Polls, and throws if a failure is known, or if a rank has left without taking part
   /// in this rank's `operation`-th collective.
@@ -34,8 +35,9 @@ class Liveness {
   /// The same, but only a failure throws.
   void require_no_failure();
 
-  /// A roll call of one.
-  bool answers(int rank);
+  /// For each turn of a wait for rank 0, which may rightly work alone for long. Now and then it asks whether rank 0 is
+  /// there, and an answer resets `quiet`. False once a question has gone unanswered for the timeout.
+  bool hears_from_rank_0(Quiet& quiet);
   /// No rank is to wait for this one any more.
   void give_up_on(int rank);
   bool has_lost_ranks() const;
@@ -48,19 +50,27 @@ class Liveness {
   void centre_on_rank_0() { is_centred_ = true; }
   bool has_left(int rank) const { return goodbyes_[rank].has_value(); }
 
-  /// The memory of the notices that were sent.
-  std::deque<std::string> release_buffers() { return std::move(sent_); }
+  /// The memory of the notices that are under way. They are not looked at again.
+  std::shared_ptr<void> release_buffers();
 
  private:
   enum class Notice : char { FAILED = 'F', SILENT = 'S', ROLL_CALL = '?', PRESENT = '!', GOODBYE = 'G' };
+
+  /// A notice on its way to or from a rank.
+  struct Letter {
+    int rank = 0;
+    std::string text;
+    Transport::Request request = 0;
+    bool has_arrived = false;
+  };
 
   void tell(int rank, Notice notice, std::string_view text = {});
   void tell_all(Notice notice, std::string_view text = {});
 
   void take(int from, Notice notice, std::string_view text);
-  /// Polls until no other rank is `awaited`, or for `seconds`. Returns those that still are.
-  template <class Awaited>
-  std::vector<int> wait_for(double seconds, const Awaited& awaited);
+  /// Polls until no other rank is `awaited`, or until `has_time(quiet)` is false. Returns those that still are.
+  template <class Awaited, class HasTime>
+  std::vector<int> wait_for(const Awaited& awaited, const HasTime& has_time);
 
   Transport* transport_;
   double timeout_seconds_;
@@ -70,8 +80,9 @@ class Liveness {
   std::vector<std::optional<int64_t>> goodbyes_;
   std::vector<bool> present_;
   std::vector<bool> silent_;
-  std::deque<std::string> sent_;
-  std::vector<std::pair<int, Transport::Request>> sending_;
+  bool has_asked_rank_0_ = false;
+  std::list<Letter> sending_;
+  std::list<Letter> receiving_;
 };
 
 }  // namespace lacuna::detail

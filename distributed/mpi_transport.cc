@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
 #include <mpi.h>
+#include <unistd.h>
 #if OMPI_MAJOR_VERSION >= 5
 #include <mpi-ext.h>
 #endif
@@ -11,13 +12,14 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
-#include <functional>
-#include <future>
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "distributed/launcher.h"
+#include "distributed/liveness.h"
+#include "distributed/watchdog.h"
 
 namespace lacuna::detail {
 namespace {
@@ -55,53 +57,50 @@ void survive_closed_sockets() {
   if (sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) std::signal(SIGPIPE, SIG_IGN);
 }
 
-/// Starting and ending MPI wait for every rank, and cannot be interrupted. All that a deadline can do is end the
-/// process.
-void within_timeout(double seconds, const char* what, const std::function<void()>& call) {
-  std::promise<void> returned;
-  const std::jthread watchdog([&, done = returned.get_future()] {
-    constexpr double kStartUpSeconds = 5;
-    constexpr double kYear = 3e7;
-    const std::chrono::duration<double> limit(std::min(seconds + kStartUpSeconds, kYear));
-    if (done.wait_for(limit) == std::future_status::ready) return;
-    std::fprintf(stderr, "lacuna: not every rank %s within the timeout of %g seconds\n", what, seconds);
-    std::_Exit(1);
-  });
-  call();
-  returned.set_value();
-}
-
 /// MPI starts and ends once in a process, however many Worlds there are.
-struct MpiLifetime {
-  static MpiLifetime& instance() {
-    static MpiLifetime lifetime;
-    return lifetime;
+struct MpiProcess {
+  /// Never destroyed, since a World in a global variable may outlive every other static object.
+  static MpiProcess& instance() {
+    static auto* const process = new MpiProcess;
+    return *process;
   }
 
-  // MPI_Finalize would wait for a rank that may never come. Leaving without it makes mpirun end the job as failed.
-  ~MpiLifetime() {
-    if (!started_here || !abandoned.empty() || mpi_says(MPI_Finalized)) return;
-    within_timeout(timeout_seconds, "exited", MPI_Finalize);
-  }
-
-  bool started_here = false;
-  double timeout_seconds = 0;
   /// Several Worlds may be in use on several threads, and MPI takes one call at a time.
   std::recursive_mutex calls;
+  /// After a failure, the memory of transfers that may never finish.
   std::vector<std::shared_ptr<void>> abandoned;
+
+  // These are set if Lacuna started MPI.
+  pid_t starter = 0;
+  double timeout_seconds = 0;
+  /// For the ranks to meet on before MPI_Finalize, which could not say who is missing.
+  std::unique_ptr<Transport> last_meeting;
+};
+
+/// Held around every call of MPI. Even a call that does not block can spin for ever, on shared memory that a rank left
+/// half written when it was killed or frozen.
+class [[nodiscard]] MpiCall {
+ public:
+  explicit MpiCall(double timeout_seconds,
+                   const char* complaint = "a rank has stopped in the middle of a message, and MPI did not return")
+      : watched_(complaint, timeout_seconds) {}
+
+ private:
+  std::lock_guard<std::recursive_mutex> lock_{MpiProcess::instance().calls};
+  WatchedCall watched_;
 };
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(MPI_Comm source, double timeout_seconds) {
-    const std::lock_guard lock(calls_);
+  MpiTransport(MPI_Comm source, double timeout_seconds) : timeout_seconds_(timeout_seconds) {
+    const MpiCall call(timeout_seconds_);
     if (recovers_) survive_closed_sockets();
     MPI_Request duplicated = MPI_REQUEST_NULL;
     check_mpi(MPI_Comm_idup(source, &communicator_, &duplicated), "MPI_Comm_idup");
     Request request = MPI_Request_c2f(duplicated);
-    for (const auto start = Clock::now(); !finished(request); idle(Clock::now() - start)) {
-      if (seconds_since(start) < timeout_seconds) continue;
-      MpiLifetime::instance().abandoned.emplace_back();
+    for (Quiet quiet; !finished(request); idle(quiet.lasted())) {
+      if (!quiet.is_past(timeout_seconds)) continue;
+      MpiProcess::instance().abandoned.emplace_back();
       throw Error(fmt::format("not every rank made its World within {} seconds", timeout_seconds));
     }
     MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
@@ -110,7 +109,7 @@ class MpiTransport final : public Transport {
   }
 
   ~MpiTransport() override {
-    const std::lock_guard lock(calls_);
+    const MpiCall call(timeout_seconds_);
     if (!abandoned_ && !mpi_says(MPI_Finalized)) MPI_Comm_free(&communicator_);
   }
 
@@ -118,14 +117,14 @@ class MpiTransport final : public Transport {
   int size() const override { return size_; }
   bool outlives_ranks() const override { return recovers_; }
   bool may_run_in_background() const override {
-    const std::lock_guard lock(calls_);
+    const MpiCall call(timeout_seconds_);
     int level = 0;
     MPI_Query_thread(&level);
-    return MpiLifetime::instance().started_here || level == MPI_THREAD_MULTIPLE;
+    return MpiProcess::instance().starter != 0 || level == MPI_THREAD_MULTIPLE;
   }
 
   Request send(int to, Tag tag, std::span<const std::byte> bytes) override {
-    const std::lock_guard lock(calls_);
+    const MpiCall call(timeout_seconds_);
     MPI_Request request = MPI_REQUEST_NULL;
     const int status = MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, static_cast<int>(tag),
                                  usable(), &request);
@@ -133,7 +132,7 @@ class MpiTransport final : public Transport {
   }
 
   std::optional<Arrival> probe(int from, Tag tag) override {
-    const std::lock_guard lock(calls_);
+    const MpiCall call(timeout_seconds_);
     int found = 0;
     MPI_Status status;
     const int source = from == kAnyRank ? MPI_ANY_SOURCE : from;
@@ -145,7 +144,7 @@ class MpiTransport final : public Transport {
   }
 
   Request receive(int from, Tag tag, std::span<std::byte> bytes) override {
-    const std::lock_guard lock(calls_);
+    const MpiCall call(timeout_seconds_);
     MPI_Request request = MPI_REQUEST_NULL;
     const int status = MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, from, static_cast<int>(tag),
                                  usable(), &request);
@@ -154,7 +153,7 @@ class MpiTransport final : public Transport {
 
   bool finished(Request& handle) override {
     if (handle == kLost) return false;
-    const std::lock_guard lock(calls_);
+    const MpiCall call(timeout_seconds_);
     MPI_Request request = MPI_Request_f2c(static_cast<MPI_Fint>(handle));
     int done = 0;
     if (is_lost(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test")) handle = kLost;
@@ -171,9 +170,9 @@ class MpiTransport final : public Transport {
   }
 
   void abandon(std::shared_ptr<void> buffers) override {
-    const std::lock_guard lock(calls_);
+    const MpiCall call(timeout_seconds_);
     abandoned_ = true;
-    MpiLifetime::instance().abandoned.push_back(std::move(buffers));
+    MpiProcess::instance().abandoned.push_back(std::move(buffers));
   }
 
  private:
@@ -194,7 +193,7 @@ class MpiTransport final : public Transport {
     return communicator_;
   }
 
-  std::recursive_mutex& calls_ = MpiLifetime::instance().calls;
+  double timeout_seconds_;
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 0;
@@ -214,20 +213,48 @@ void require_running_mpi() {
   }
 }
 
+void finalise_mpi() {
+  MpiProcess& process = MpiProcess::instance();
+  // A child that was forked inherits this handler, but is not a rank.
+  if (process.starter != getpid()) return;
+  die_if_frozen(process.timeout_seconds);
+  // MPI_Finalize would wait for a rank that may never come. Leaving without it makes mpirun end the job as failed.
+  if (!process.abandoned.empty() || mpi_says(MPI_Finalized)) return;
+  Liveness ranks(process.last_meeting.get(), process.timeout_seconds);
+  try {
+    ranks.leave(0);
+    ranks.require_no_failure();
+  } catch (const Error& error) {
+    end_process(error.what());
+  }
+  process.last_meeting.reset();
+  const MpiCall call(process.timeout_seconds, "not every rank exited");
+  MPI_Finalize();
+}
+
+void start_mpi(double timeout_seconds) {
+  const MpiCall call(timeout_seconds, "not every rank made its World");
+  int level = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+  MpiProcess& process = MpiProcess::instance();
+  process.starter = getpid();
+  process.timeout_seconds = timeout_seconds;
+  std::atexit(finalise_mpi);
+  process.last_meeting = std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
+}
+
 }  // namespace
 
 std::unique_ptr<Transport> job_transport(double timeout_seconds) {
-  if (!mpi_says(MPI_Initialized)) {
-    // Launchers tell their processes through PMIx or PMI.
-    if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) return nullptr;
-    int level = 0;
-    within_timeout(timeout_seconds, "made its World",
-                   [&] { MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level); });
-    MpiLifetime::instance().started_here = true;
-    MpiLifetime::instance().timeout_seconds = timeout_seconds;
+  const Launch launch;
+  std::unique_ptr<Transport> transport;
+  if (launch.rank && !mpi_says(MPI_Initialized)) start_mpi(timeout_seconds);
+  if (mpi_says(MPI_Initialized)) {
+    require_running_mpi();
+    transport = std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
   }
-  require_running_mpi();
-  return std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
+  launch.require_joined(transport ? transport->size() : 1);
+  return transport;
 }
 
 std::unique_ptr<Transport> communicator_transport(int communicator, double timeout_seconds) {

@@ -1,37 +1,23 @@
 #include "distributed/peers.h"
 
 #include <fmt/format.h>
-#include <hwy/targets.h>
 #include <lacuna/graph/error.h>
-#include <sched.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdio>
+#include <cstdlib>
 
 #include "distributed/collectives.h"
 #include "distributed/mpi_transport.h"
 #include "distributed/star/coordinator.h"
 #include "distributed/star/worker.h"
 #include "graph/profile/timeline.h"
+#include "graph/runtime/float_mode.h"
+#include "graph/runtime/limits.h"
 
 namespace lacuna {
 namespace detail {
 namespace {
-
-struct Hardware {
-  uint64_t host;
-  int64_t simd_targets;
-  cpu_set_t cores;
-};
-
-Hardware own_hardware() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  Hardware hardware{digest(name.data()), hwy::SupportedTargets(), {}};
-  sched_getaffinity(0, sizeof(hardware.cores), &hardware.cores);
-  return hardware;
-}
 
 double checked_timeout(const distributed::WorldOptions& options) {
   if (!(options.timeout_seconds > 0))
@@ -44,12 +30,11 @@ double checked_timeout(const distributed::WorldOptions& options) {
 /// `exit` destroys no local World, and the other ranks would wait for its goodbye until the timeout.
 class Peers::Registry {
  public:
+  /// Never destroyed, since a World in a global variable may outlive every other static object. A transport is made
+  /// first, so this handler runs before the one that finalises MPI.
   static Registry& instance() {
-    static Registry registry;
-    return registry;
-  }
-  ~Registry() {
-    for (Peers* peers : alive_) peers->leave_for_good();
+    static auto* const registry = (std::atexit([] { instance().leave_all(); }), new Registry);
+    return *registry;
   }
 
   void set_alive(Peers* peers, bool is_alive) {
@@ -59,6 +44,14 @@ class Peers::Registry {
   }
 
  private:
+  void leave_all() {
+    // A child that was forked is not a rank.
+    if (getpid() != process_) return;
+    const std::lock_guard lock(mutex_);
+    for (Peers* peers : alive_) peers->leave_for_good();
+  }
+
+  pid_t process_ = getpid();
   std::mutex mutex_;
   std::vector<Peers*> alive_;
 };
@@ -66,7 +59,7 @@ class Peers::Registry {
 Peers::Peers(std::unique_ptr<Transport> transport, const LinkOptions& options) : link_(std::move(transport), options) {
   if (size() == 1) return;
   try {
-    run({digest("hardware")}, [this](Link& link) { agree_on_hardware(link); });
+    run({digest("hardware")}, [this](Link& link) { hardware_ = agree_on_hardware(link); });
   } catch (const Error&) {
     // The failure is on record. The first collective call throws it, where the caller has a World to report it with.
   }
@@ -85,10 +78,11 @@ Peers::~Peers() {
 
 void Peers::leave_for_good() noexcept {
   try {
-    if (std::uncaught_exceptions() > exceptions_at_start_) {
+    std::unique_lock lock(link_mutex_);
+    if (std::uncaught_exceptions() > exceptions_at_start_ && !link_.liveness().has_left(rank()))
       link_.liveness().announce_failure("it is leaving because of an exception; World::fail would tell its cause");
-    }
     const bool was_known = link_.liveness().failure().has_value();
+    lock.unlock();
     const Parting parting = leave();
     if (!was_known && parting.failure) throw Error(*parting.failure);
   } catch (const std::exception& error) {
@@ -97,24 +91,12 @@ void Peers::leave_for_good() noexcept {
   }
 }
 
-void Peers::agree_on_hardware(Link& link) {
-  Hardware own = own_hardware();
-  int64_t common_targets = own.simd_targets;
-  int rivals = 0;
-  for (Hardware& other : all_gather(link, own)) {
-    common_targets &= other.simd_targets;
-    CPU_AND(&other.cores, &other.cores, &own.cores);
-    if (other.host == own.host && CPU_COUNT(&other.cores) > 0) ++rivals;
-  }
-  share_of_cores_ = std::max(1, CPU_COUNT(&own.cores) / std::max(1, rivals));
-  // Vector width changes rounding, and replicas must stay identical.
-  if (common_targets != own.simd_targets) hwy::DisableTargets(~common_targets);
-}
-
 void Peers::guard(const std::function<void()>& work) {
   const std::lock_guard lock(link_mutex_);
+  const FloatMode mode;
   try {
     if (link_.liveness().failure()) throw Error(*link_.liveness().failure());
+    if (link_.liveness().has_left(rank())) throw Error("this World was used after the process had begun to exit");
     const Clock::time_point start = Clock::now();
     work();
     // The communication thread holds no one up by itself: the scheduler counts what a step has to wait for it.
@@ -235,6 +217,7 @@ void Peers::post(std::function<void()> work) {
 
 void Peers::serve() {
   become_communication_thread();
+  spread_over_given_cores();
   while (true) {
     std::unique_lock lock(queue_mutex_);
     queue_changed_.wait(lock, [this] { return !queue_.empty(); });

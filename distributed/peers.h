@@ -13,6 +13,7 @@
 #include <string>
 #include <thread>
 
+#include "distributed/hardware.h"
 #include "distributed/link.h"
 #include "distributed/period.h"
 #include "distributed/sparse/rows.h"
@@ -30,7 +31,7 @@ class Peers {
 
   int rank() const { return link_.rank(); }
   int size() const { return link_.size(); }
-  int share_of_cores() const { return share_of_cores_; }
+  const HardwareShare& hardware() const { return hardware_; }
 
   /// Runs a collective on the calling thread. If it throws, the World has failed.
   void run(const Purpose& purpose, const std::function<void(Link&)>& collective);
@@ -67,7 +68,6 @@ class Peers {
  private:
   class Registry;
   void guard(const std::function<void()>& work);
-  void agree_on_hardware(Link& link);
   void leave_for_good() noexcept;
   void serve();
   /// Keeps the coordinator in touch with its workers while the program evaluates or saves.
@@ -79,7 +79,7 @@ class Peers {
   std::shared_ptr<Coordinator> coordinator_;
   std::shared_ptr<Worker> worker_;
   RowMerger merger_;
-  int share_of_cores_ = 0;
+  HardwareShare hardware_;
   int exceptions_at_start_ = std::uncaught_exceptions();
 
   std::mutex queue_mutex_;

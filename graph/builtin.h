@@ -51,6 +51,8 @@ class Builtin : public Op {
   virtual bool is_collective() const { return false; }
   /// An update's learning rate in this step, which ranks must agree on.
   virtual float rate_at(int64_t /*step*/) const { return 0; }
+  /// What to tell a user for whom the op, or its gradient, has turned finite numbers into NaN or infinity.
+  virtual std::string_view remedy() const { return {}; }
   /// The dimensions that the kernel evaluates, beyond the shapes of its inputs and output.
   virtual Shape dims_read() const { return {}; }
   /// A quicker node to take this one's place, by doing the work of some that lead up to it. See passes/fusion.h.

@@ -1,6 +1,7 @@
 #include "graph/node.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
@@ -48,7 +49,8 @@ NodeId Nodes::add(std::shared_ptr<const Op> op, std::vector<NodeId> inputs, cons
             .where = context.where.value_or(where),
             .part_of = context.part_of,
             .phase = context.phase,
-            .scope = context.scope};
+            .scope = context.scope,
+            .differentiates = context.differentiates};
   Inference inference(*this, node);
   node.type = node.op->infer(inference);
   check_inferred_type(node);
@@ -65,6 +67,13 @@ NodeId Nodes::append(Node node) {
   for (const NodeId input : node.inputs) node.depth = std::max(node.depth, nodes_[input].depth + 1);
   nodes_.push_back(std::move(node));
   return size() - 1;
+}
+
+Graph Nodes::copy(const Graph& graph) {
+  Graph copy;
+  Access::nodes(copy) = Access::nodes(graph);
+  Access::nodes(copy).original = graph;
+  return copy;
 }
 
 void Nodes::fail(SourceLocation where, std::string_view function, std::string_view problem) const {

@@ -16,6 +16,7 @@
 namespace lacuna::detail {
 
 using NodeId = int32_t;
+inline constexpr NodeId kNoNode = -1;
 
 /// AGGREGATION is the part of the backward pass that sums the terms of one gradient.
 enum class Phase { FORWARD, BACKWARD, AGGREGATION, COMMUNICATION, UPDATE };
@@ -48,6 +49,8 @@ struct Node {
   /// Which of a step's shares of the batch it works on. A coded step has a copy of the node for each subset that the
   /// worker holds, counted from 1 and named "subset_1/...".
   int32_t share = 0;
+  /// For a part of a gradient, the node of the user's graph that it comes from.
+  NodeId differentiates = kNoNode;
 };
 
 /// What new nodes inherit from the code that is adding them.
@@ -59,6 +62,7 @@ struct Context {
   /// If set, it replaces the location that a node is added with.
   std::optional<SourceLocation> where{};
   std::string_view part_of{};
+  NodeId differentiates = kNoNode;
 };
 
 class Nodes {
@@ -76,7 +80,12 @@ class Nodes {
   /// Throws "file:line: function: problem", for a node about to be added at `where`.
   [[noreturn]] void fail(SourceLocation where, std::string_view function, std::string_view problem) const;
 
+  /// The same nodes, in a graph that can grow without affecting this one.
+  static Graph copy(const Graph& graph);
+
   Context context;
+  /// The graph that this is a copy of, if it is one.
+  std::optional<Graph> original;
 
  private:
   std::deque<Node> nodes_;

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/graph/error.h>
 #include <lacuna/graph/type.h>
 

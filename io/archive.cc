@@ -1,6 +1,7 @@
 #include "io/archive.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -74,7 +75,10 @@ void write_archive(const std::string& path, SafetensorsContents contents) {
   write_safetensors(path, contents);
 }
 
-Archive::Archive(const std::string& path, Foreign foreign) : file_(path), header_(read_safetensors_header(file_)) {
+Archive::Archive(const std::string& path, Foreign foreign)
+    : file_(path),
+      header_(
+          read_safetensors_header(file_, foreign == Foreign::ACCEPTED ? UnknownTypes::LISTED : UnknownTypes::REFUSED)) {
   if (is_foreign()) {
     if (foreign == Foreign::ACCEPTED) return;
     fail(fmt::format("a safetensors file, but not Lacuna's: it has no {}", kVersionKey));

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <filesystem>
 #include <functional>
+#include <limits>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -132,13 +134,30 @@ void read_tensor(const Archive& archive, const detail::Storage& storage, const S
   read(+[](float value) { return value; });
 }
 
+/// A frozen variable may be a mask, so it may hold infinities.
+void require_finite(const detail::Storage& storage, const std::string& path) {
+  constexpr int32_t kInfinity = 0x7F800000;
+  if (storage.is_integer) return;
+  // As integers, magnitudes keep their order and NaN is above infinity, whatever flags this was compiled with.
+  int32_t largest = 0;
+  for (const float value :
+       std::span(reinterpret_cast<const float*>(storage.bytes.data()), storage.bytes.size() / sizeof(float)))
+    largest = std::max(largest, std::bit_cast<int32_t>(value) & std::numeric_limits<int32_t>::max());
+  if (largest < kInfinity || (largest == kInfinity && storage.is_frozen)) return;
+  throw NonFiniteError(fmt::format("{}: {} holds {}, so nothing was saved", path, quote(storage.name),
+                                   largest == kInfinity ? "an infinity" : "NaN"));
+}
+
 }  // namespace
 
-void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras) {
+void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras, NonFinite non_finite) {
   detail::State& state = detail::state_of(runtime);
   const std::lock_guard lock(state.mutex);
   state.require_current();
+  std::error_code unknown;
+  const bool must_be_finite = non_finite == NonFinite::REFUSED || std::filesystem::is_regular_file(path, unknown);
   for (const detail::Storage& storage : state.all_storage()) {
+    if (must_be_finite) require_finite(storage, path);
     extras.tensors[variable_tensor_name(storage.name)] = {stored_type(storage), storage.bytes};
   }
   extras.metadata[kStepKey] = std::to_string(state.step_count);

@@ -9,6 +9,8 @@
 namespace lacuna::io {
 
 /// Atomic: whatever happens, `path` holds either what it held before or the whole new checkpoint.
+/// Weights or optimizer state that are not finite never replace a file: that throws NonFiniteError. To look at them,
+/// save to a new path. A frozen variable may hold infinities.
 void save_checkpoint(const Runtime& runtime, const std::string& path);
 
 /// The tensor of a file that holds a variable.

@@ -80,7 +80,8 @@ class Schema {
     std::string feature;
     std::string value;
   };
-  /// What a row stands for. A hashed schema knows only the row's number.
+  /// What a row stands for; no two rows have the same key. A pair is written "a*b". A hashed schema knows only the
+  /// row's number.
   Key key(int64_t row) const;
   /// The row that a file's cell would get, or kUnseen. `value` is one category, or a number if the column is numeric.
   int64_t row(std::string_view column, std::string_view value) const;

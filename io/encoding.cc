@@ -1,5 +1,6 @@
 // From codes to rows of the table.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/graph/error.h>
 #include <tbb/parallel_for.h>
 
@@ -101,7 +102,8 @@ class Encoder {
 
   template <class Body>
   void for_each_stretch(const Body& body) const {
-    const int64_t length = 1 + (1 << 14) / (rows_.width + 1);
+    // Enough rows that a wide file's columns are not all fetched again for each.
+    const int64_t length = 16 + (1 << 14) / (rows_.width + 1);
     tbb::parallel_for(int64_t{0}, rows_.count, length,
                       [&](int64_t begin) { body(begin, std::min(rows_.count, begin + length)); });
   }

@@ -128,11 +128,19 @@ void AtomicFile::commit() {
   const std::string unnamed = fmt::format("/proc/self/fd/{}", descriptor_.get());
   name_temporary(
       [&](const char* name) { return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
-  check(::rename(temporary_.c_str(), target_.c_str()) == 0);
+  if (::rename(temporary_.c_str(), target_.c_str()) != 0) keep_beside_target();
   temporary_.clear();
   // A folder may be writable but not readable, and some file systems cannot sync one.
   const Descriptor folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder) check(::fsync(folder.get()) == 0 || errno == EINVAL);
+}
+
+void AtomicFile::keep_beside_target() {
+  const std::string cause = last_cause();
+  std::string kept = std::exchange(temporary_, {});
+  const std::string beside = fmt::format("{}.new-{}", target_, ::getpid());
+  if (::rename(kept.c_str(), beside.c_str()) == 0) kept = beside;
+  throw Error(fmt::format("{}: cannot be replaced: {}; the new file is {}", path_, cause, kept));
 }
 
 void AtomicFile::check(bool succeeded) const {
@@ -143,6 +151,23 @@ void check_writable(const std::string& path) {
   // Opening and closing a pipe would tell its reader that the output has ended.
   if (is_stream(path) && ::access(path.c_str(), W_OK) == 0) return;
   const AtomicFile trial(path);
+  if (std::error_code error; is_stream(path) || !fs::is_regular_file(path, error)) return;
+  const fs::path target = write_target(path);
+  struct statx status {};
+  if (::statx(AT_FDCWD, target.c_str(), 0, 0, &status) == 0 && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0)
+    throw Error(path + ": cannot be replaced, since the file itself is mounted here; mount its folder instead");
+  // rmdir cannot remove a file, but it first checks the right to, as renaming over the file will.
+  if (::rmdir(target.c_str()) != 0 && errno == EPERM) {
+    throw Error(path +
+                ": cannot be replaced, since it is another user's file in a sticky folder, or is append-only; "
+                "choose another name");
+  }
+}
+
+void remove_output(const std::string& path) {
+  std::error_code error;
+  if (is_stream(path) || ::access(path.c_str(), W_OK) != 0) return;
+  if (!fs::remove(write_target(path), error)) fs::resize_file(path, 0, error);
 }
 
 bool same_file(const std::string& a, const std::string& b) {

@@ -54,7 +54,8 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  /// Returns once the file and its name are on the disk.
+  /// Returns once the file and its name are on the disk. If the old file cannot be replaced, it throws, and the new one
+  /// is left beside it under the name that the error gives.
   void commit();
 
  private:
@@ -62,6 +63,7 @@ class AtomicFile {
   /// Calls `create` with unused names in the target's folder until it succeeds.
   template <class Create>
   void name_temporary(const Create& create);
+  [[noreturn]] void keep_beside_target();
   /// Throws, with errno's cause, unless `succeeded`.
   void check(bool succeeded) const;
 
@@ -74,8 +76,11 @@ class AtomicFile {
   Descriptor descriptor_;
 };
 
-/// Throws what an AtomicFile would at its start, and leaves nothing behind.
+/// Throws if an AtomicFile could not be made at `path`, or could not replace the file there. It leaves nothing behind.
 void check_writable(const std::string& path);
+
+/// Removes the file that an AtomicFile would replace or, where that is not allowed, empties it. It never throws.
+void remove_output(const std::string& path);
 
 /// True if writing to one would replace the other, whatever links or spellings lead to them.
 bool same_file(const std::string& a, const std::string& b);

@@ -21,6 +21,10 @@ void set_attribute(Agraph_t* graph, std::string name, std::string value) {
   agsafeset(graph, name.data(), value.data(), value.data());
 }
 
+/// Graphviz counts a picture's bytes in an `unsigned` before version 13, and in a `size_t` since.
+template <class Context, class Format, class Size>
+Size size_type_of(int (*render_data)(Context, Agraph_t*, Format, char**, Size*));
+
 std::string render(const detail::Diagram& diagram, const std::string& format, const std::string& path) {
   const int64_t length = detail::length_of_arrows(diagram);
   if (length > kLongestArrows) {
@@ -53,7 +57,7 @@ std::string render(const detail::Diagram& diagram, const std::string& format, co
   if (format == "png") set_attribute(graph.get(), "size", "100,100");
   check(gvLayout(context, graph.get(), "dot") == 0, "lay the graph out");
   char* bytes = nullptr;
-  unsigned size = 0;
+  decltype(size_type_of(gvRenderData)) size = 0;
   const int status = gvRenderData(context, graph.get(), format.c_str(), &bytes, &size);
   const std::unique_ptr<char, decltype(&gvFreeRenderData)> owner(bytes, gvFreeRenderData);
   check(status == 0, "draw " + format);

@@ -81,7 +81,7 @@ class FileReader {
     const auto cut = [&](tbb::flow_control& flow) {
       // Blocks leave the pipeline in order, so the oldest is free.
       ParsedBlock& block = blocks[started++ % in_flight];
-      if (!source.next(layout.delimiter(), block.text)) flow.stop();
+      if (!source.next(layout.delimiter(), block.text, layout.columns.size())) flow.stop();
       return &block;
     };
     constexpr tbb::filter_mode kInOrder = tbb::filter_mode::serial_in_order;

@@ -1,6 +1,7 @@
 #include "io/safetensors.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/graph/error.h>
 
 #include <algorithm>
@@ -26,34 +27,23 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr const char* kMetadataKey = "__metadata__";
 
 /// Zero for a type that is not known.
-uint64_t element_bytes(std::string_view dtype) {
-  constexpr std::array<std::pair<std::string_view, uint64_t>, 15> kSizes{{{"BOOL", 1},
-                                                                          {"U8", 1},
-                                                                          {"I8", 1},
-                                                                          {"F8_E4M3", 1},
-                                                                          {"F8_E5M2", 1},
-                                                                          {"U16", 2},
-                                                                          {"I16", 2},
-                                                                          {"F16", 2},
-                                                                          {"BF16", 2},
-                                                                          {"U32", 4},
-                                                                          {"I32", 4},
-                                                                          {"F32", 4},
-                                                                          {"U64", 8},
-                                                                          {"I64", 8},
-                                                                          {"F64", 8}}};
-  for (const auto& [name, size] : kSizes) {
-    if (name == dtype) return size;
+uint64_t element_bits(std::string_view dtype) {
+  const std::initializer_list<std::pair<std::string_view, uint64_t>> known{
+      {"F4", 4},      {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"BOOL", 8}, {"U8", 8},   {"I8", 8},    {"F8_E4M3", 8},
+      {"F8_E5M2", 8}, {"F8_E8M0", 8}, {"U16", 16},    {"I16", 16}, {"F16", 16}, {"BF16", 16}, {"U32", 32},
+      {"I32", 32},    {"F32", 32},    {"U64", 64},    {"I64", 64}, {"F64", 64}, {"C64", 64}};
+  for (const auto& [name, bits] : known) {
+    if (name == dtype) return bits;
   }
   return 0;
 }
 
 bool has_size(const TensorType& type, uint64_t size) {
-  uint64_t bytes = element_bytes(type.dtype);
+  uint64_t bits = element_bits(type.dtype);
   for (const int64_t length : type.shape) {
-    if (__builtin_mul_overflow(bytes, length, &bytes)) return false;
+    if (__builtin_mul_overflow(bits, length, &bits)) return false;
   }
-  return bytes == size;
+  return bits % 8 == 0 && bits / 8 == size;
 }
 
 [[noreturn]] void refuse_header(const InputFile& file, std::string_view problem) {
@@ -93,7 +83,8 @@ void check_nesting_and_keys(const InputFile& file, const std::string& text) {
   });
 }
 
-TensorExtent read_extent(const InputFile& file, const std::string& name, const Json& entry, uint64_t data_offset) {
+TensorExtent read_extent(const InputFile& file, const std::string& name, const Json& entry, uint64_t data_offset,
+                         UnknownTypes unknown) {
   const auto refuse = [&](std::string_view problem) {
     refuse_header(file, fmt::format("tensor {} {}", quote(name), problem));
   };
@@ -106,9 +97,10 @@ TensorExtent read_extent(const InputFile& file, const std::string& name, const J
     return list.get<std::vector<int64_t>>();
   };
   const TensorType type{entry.at("dtype").get<std::string>(), counts("shape")};
-  if (element_bytes(type.dtype) == 0) refuse("has the unknown type " + quote(type.dtype));
+  const bool is_known = element_bits(type.dtype) > 0;
+  if (!is_known && unknown == UnknownTypes::REFUSED) refuse("has the unknown type " + quote(type.dtype));
   const std::vector<int64_t> range = counts("data_offsets");
-  if (range.size() != 2 || range[0] > range[1] || !has_size(type, range[1] - range[0])) {
+  if (range.size() != 2 || range[0] > range[1] || (is_known && !has_size(type, range[1] - range[0]))) {
     refuse("has offsets that do not fit " + describe(type));
   }
   return {type, data_offset + range[0], static_cast<uint64_t>(range[1] - range[0])};
@@ -138,9 +130,9 @@ void write_safetensors(const std::string& path, const SafetensorsContents& conte
   std::vector<std::span<const std::byte>> pieces;
   uint64_t offset = 0;
   // Widest elements first: the format allows no padding, and this order needs none.
-  for (const uint64_t width : {8, 4, 2, 1}) {
+  for (const uint64_t width : {64, 32, 16, 8}) {
     for (const auto& [name, tensor] : contents.tensors) {
-      if (element_bytes(tensor.type.dtype) != width) continue;
+      if (element_bits(tensor.type.dtype) != width) continue;
       const uint64_t end = offset + tensor.bytes.size();
       header[name] = {{"dtype", tensor.type.dtype}, {"shape", tensor.type.shape}, {"data_offsets", {offset, end}}};
       pieces.push_back(tensor.bytes);
@@ -164,7 +156,7 @@ void write_safetensors(const std::string& path, const SafetensorsContents& conte
   file.commit();
 }
 
-SafetensorsHeader read_safetensors_header(const InputFile& file) {
+SafetensorsHeader read_safetensors_header(const InputFile& file, UnknownTypes unknown) {
   const std::string text = read_header_text(file);
   const uint64_t data_offset = kLengthBytes + text.size();
   SafetensorsHeader header;
@@ -173,7 +165,7 @@ SafetensorsHeader read_safetensors_header(const InputFile& file) {
     const Json parsed = Json::parse(text);
     for (const auto& item : parsed.items()) {
       if (item.key() != kMetadataKey) {
-        header.tensors.emplace(item.key(), read_extent(file, item.key(), item.value(), data_offset));
+        header.tensors.emplace(item.key(), read_extent(file, item.key(), item.value(), data_offset, unknown));
       } else if (!item.value().is_null()) {
         header.metadata = item.value().get<Metadata>();
       }

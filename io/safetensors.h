@@ -48,12 +48,15 @@ struct TensorExtent {
   uint64_t size = 0;
 };
 
+/// The format gains types, and another program's file may hold tensors of those beside the ones that are wanted.
+enum class UnknownTypes { REFUSED, LISTED };
+
 struct SafetensorsHeader {
   Metadata metadata{};
   std::map<std::string, TensorExtent> tensors{};
 };
 
 /// Throws unless each tensor's size fits its type and the tensors cover the rest of the file exactly.
-SafetensorsHeader read_safetensors_header(const InputFile& file);
+SafetensorsHeader read_safetensors_header(const InputFile& file, UnknownTypes unknown = UnknownTypes::REFUSED);
 
 }  // namespace lacuna::io

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
 
 #include "io/text.h"
@@ -13,7 +14,7 @@
 namespace lacuna {
 
 int64_t detail::SchemaData::single_columns() const {
-  return std::ssize(columns) - std::ranges::count_if(columns, &io::ColumnFeature::is_bag);
+  return std::ranges::partition_point(columns, std::not_fn(&io::ColumnFeature::is_bag)) - columns.begin();
 }
 
 std::vector<int64_t> detail::SchemaData::first_rows() const {
@@ -46,6 +47,19 @@ std::string describe_column(const ColumnFeature& column, bool is_hashed) {
                      column.may_be_amounts && (is_hashed || column.size() > kManyValues)
                          ? " (whole numbers: if they are amounts, use --numeric)"
                          : "");
+}
+
+/// "a*b". If either part has a star of its own, the stars and backslashes of both are escaped, so that no two pairs
+/// give one text.
+std::string crossed(const std::string& first, const std::string& second) {
+  if ((first + second).find('*') == std::string::npos) return first + '*' + second;
+  const auto escaped = [](std::string_view part) {
+    std::string text;
+    for (const char letter : part)
+      text += letter == '*' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+    return text;
+  };
+  return escaped(first) + '*' + escaped(second);
 }
 
 float amount_in(const ColumnFeature& column, std::string_view text) {
@@ -96,8 +110,10 @@ Schema::Key Schema::key(int64_t row) const {
   std::array<int32_t, 2> pair{};
   std::memcpy(pair.data(), cross.pairs[number].data(), sizeof pair);
   const auto& [first, second] = cross.columns;
-  return {columns[first].name + "*" + columns[second].name,
-          columns[first].key(pair[0]) + "*" + columns[second].key(pair[1])};
+  std::string name = crossed(columns[first].name, columns[second].name);
+  // A column may itself be called "a*b".
+  while (std::ranges::count(columns, name, &ColumnFeature::name) > 0) name += '*';
+  return {name, crossed(columns[first].key(pair[0]), columns[second].key(pair[1]))};
 }
 
 int64_t Schema::row(std::string_view column, std::string_view value) const {

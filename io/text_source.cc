@@ -126,8 +126,9 @@ void TextSource::skip(size_t bytes) {
   position_ += bytes;
 }
 
-bool TextSource::next(char delimiter, TextBlock& block) {
-  const size_t length = whole_rows(kBlockBytes, delimiter);
+bool TextSource::next(char delimiter, TextBlock& block, size_t columns) {
+  constexpr size_t kBytesForEachColumn = 32;
+  const size_t length = whole_rows(std::max(kBlockBytes, kBytesForEachColumn * columns), delimiter);
   block.path = buffer_.path;
   block.text.assign(buffer_.text, position_, length);
   block.first_line = buffer_.first_line;

@@ -34,8 +34,8 @@ class TextSource {
   TextBlock peek(char delimiter);
   /// Moves on by that much of what `peek` gave.
   void skip(size_t bytes);
-  /// False at the end of the file.
-  bool next(char delimiter, TextBlock& block);
+  /// False at the end of the file. A block costs something for each of the `columns`, so a wide file gets larger ones.
+  bool next(char delimiter, TextBlock& block, size_t columns = 1);
 
  private:
   struct Close {

@@ -10,8 +10,12 @@
 
 namespace lacuna::io {
 
+/// Weights that are not finite never replace a file. This says whether they may go into a new one.
+enum class NonFinite { REFUSED, INTO_A_NEW_FILE };
+
 /// As `save_checkpoint`, with `extras` beside the variables. Their tensors have reserved names.
-void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras);
+void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras,
+                    NonFinite non_finite = NonFinite::INTO_A_NEW_FILE);
 
 /// Where the rows of tables that have since grown belong.
 struct TableGrowth {

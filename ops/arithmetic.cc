@@ -143,7 +143,7 @@ void add_unbroadcast(Backward& back, size_t input, const Term& term) {
 
 struct Add final : Binary {
   std::string_view name() const override { return "add"; }
-  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(add_block); }
+  BinaryKernel function() const override { return LACUNA_DISPATCH(add_block); }
   void gradient(Backward& back) const override {
     for (const size_t input : {0, 1}) add_unbroadcast(back, input, [&] { return back.output_gradient(); });
   }
@@ -151,7 +151,7 @@ struct Add final : Binary {
 
 struct Subtract final : Binary {
   std::string_view name() const override { return "subtract"; }
-  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(subtract_block); }
+  BinaryKernel function() const override { return LACUNA_DISPATCH(subtract_block); }
   void gradient(Backward& back) const override {
     add_unbroadcast(back, 0, [&] { return back.output_gradient(); });
     add_unbroadcast(back, 1, [&] { return -back.output_gradient(); });
@@ -160,7 +160,7 @@ struct Subtract final : Binary {
 
 struct Multiply final : Binary {
   std::string_view name() const override { return "multiply"; }
-  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(multiply_block); }
+  BinaryKernel function() const override { return LACUNA_DISPATCH(multiply_block); }
   void gradient(Backward& back) const override {
     for (const size_t input : {0, 1})
       add_unbroadcast(back, input, [&] { return back.output_gradient() * back.input(1 - input); });
@@ -169,7 +169,10 @@ struct Multiply final : Binary {
 
 struct Divide final : Binary {
   std::string_view name() const override { return "divide"; }
-  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(divide_block); }
+  std::string_view remedy() const override {
+    return "keep the divisor away from 0, even in a branch that `where` drops: write a / where(mask, b, 1)";
+  }
+  BinaryKernel function() const override { return LACUNA_DISPATCH(divide_block); }
   void gradient(Backward& back) const override {
     Dense scaled = back.output_gradient() / back.input(1);
     add_unbroadcast(back, 0, [&] { return scaled; });
@@ -179,13 +182,13 @@ struct Divide final : Binary {
 
 struct Less final : Binary {
   std::string_view name() const override { return "less"; }
-  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(less_block); }
+  BinaryKernel function() const override { return LACUNA_DISPATCH(less_block); }
   void gradient(Backward& /*back*/) const override {}
 };
 
 struct Equal final : Binary {
   std::string_view name() const override { return "equal"; }
-  BinaryKernel function() const override { return HWY_DYNAMIC_DISPATCH(equal_block); }
+  BinaryKernel function() const override { return LACUNA_DISPATCH(equal_block); }
   void gradient(Backward& /*back*/) const override {}
 };
 
@@ -196,7 +199,7 @@ struct EqualIds final : Elementwise {
     const int64_t* a = kernel.input_ids(0).values.data();
     const int64_t* b = kernel.input_ids(1).values.data();
     float* out = kernel.output().values.data();
-    const auto body = [&](const Block& block) { HWY_DYNAMIC_DISPATCH(equal_ids_block)(block, a, b, out); };
+    const auto body = [&](const Block& block) { LACUNA_DISPATCH(equal_ids_block)(block, a, b, out); };
     for_each_broadcast_block(kernel, std::cref(body));
   }
 };
@@ -207,11 +210,11 @@ struct Where final : Chainable {
     const std::array inputs{kernel.input(0).values.data(), kernel.input(1).values.data(),
                             kernel.input(2).values.data()};
     float* out = kernel.output().values.data();
-    const auto body = [&](const Block& block) { HWY_DYNAMIC_DISPATCH(where_block)(block, inputs, out); };
+    const auto body = [&](const Block& block) { LACUNA_DISPATCH(where_block)(block, inputs, out); };
     for_each_broadcast_block(kernel, std::cref(body));
   }
   void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
-    HWY_DYNAMIC_DISPATCH(where_block)
+    LACUNA_DISPATCH(where_block)
     (block_of(operands, count), {operands[0].values, operands[1].values, operands[2].values}, out);
   }
   void gradient(Backward& back) const override {

@@ -66,7 +66,7 @@ struct Dropout final : Elementwise {
     const Frame& frame = frame_of(kernel);
     const uint64_t key = frame.random(stream_of(*frame.output->node)).bits(0);
     const int64_t first = frame.elements_before(*frame.output);
-    const auto apply = HWY_DYNAMIC_DISPATCH(drop);
+    const auto apply = LACUNA_DISPATCH(drop);
     kernel.parallel_for(frame.output->size, kGrain, [&](int64_t begin, int64_t end) {
       apply(frame.input(0).floats + begin, end - begin, key, first + begin, rate, frame.output->floats + begin);
     });

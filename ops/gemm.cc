@@ -1,92 +1,79 @@
-// It calls dnnl_sgemm and not the matmul primitive: that needs no object for each batch size, is the same call in
-// oneDNN 2 and 3, and does not slow down tenfold when the output has one column, as every model's last layer does.
 #include "ops/gemm.h"
 
-#include <dnnl.h>
-#include <omp.h>
-
 #include <algorithm>
-#include <string>
 
 #include "graph/runtime/buffer.h"
-#include "ops/simd/denormals.h"
+#include "graph/runtime/float_mode.h"
+#include "graph/runtime/frame.h"
+#include "ops/simd/product.h"
 
 namespace lacuna::detail {
 namespace {
 
-constexpr int64_t kMostTileRows = 128;
+constexpr int64_t kMostTileRows = 256;
+constexpr int64_t kFewestTileRows = 48;
 constexpr int64_t kMostTileColumns = 256;
 constexpr int64_t kMultiplicationsInTask = 1 << 19;
 
-/// Packaged oneDNN runs on OpenMP, and would start threads of its own inside a TBB task. The setting belongs to the
-/// calling thread, which may be the user's, so it is put back.
-class WithoutOpenMp {
- public:
-  WithoutOpenMp() { omp_set_num_threads(1); }
-  WithoutOpenMp(const WithoutOpenMp&) = delete;
-  WithoutOpenMp& operator=(const WithoutOpenMp&) = delete;
-  ~WithoutOpenMp() { omp_set_num_threads(before_); }
+/// A length, cut into about equal tiles that each start on a multiple of `unit`.
+struct Cut {
+  int64_t start(int64_t tile) const { return std::min(length, ceil_div(length, unit) * tile / tiles * unit); }
+  int64_t size(int64_t tile) const { return start(tile + 1) - start(tile); }
 
- private:
-  int before_ = omp_get_max_threads();
+  int64_t length;
+  int64_t tiles;
+  int64_t unit;
 };
 
-/// Cuts `length` into about equal tiles that start on a cache line.
-int64_t tile_length(int64_t length, int64_t most) { return round_up(ceil_div(length, ceil_div(length, most)), 16); }
+/// Tall tiles copy the second operand least often, but each thread needs some. The bytes do not depend on this cut.
+Cut cut_rows(int64_t rows, int64_t other_tiles, int threads) {
+  constexpr int64_t kKernelRows = 6;
+  const int64_t to_share = std::min(rows / kFewestTileRows, ceil_div(threads == 1 ? 1 : 2 * threads, other_tiles));
+  return {rows, std::max(ceil_div(rows, kMostTileRows), to_share), kKernelRows};
+}
 
-struct Tile {
-  int64_t batch;
-  int64_t row;
-  int64_t column;
-  int64_t rows;
-  int64_t columns;
-};
+MatrixView view_of(const Gemm::Operand& operand, int64_t batch, int64_t rows, int64_t columns) {
+  const float* const data = operand.data + (operand.batched ? batch * rows * columns : 0);
+  if (rows == 0 || columns == 0) return {data};
+  // A single row or column is contiguous whichever way it is stored.
+  if (rows == 1 || columns == 1) return {data, 1, 1};
+  return operand.transposed ? MatrixView{data, 1, rows} : MatrixView{data, columns, 1};
+}
 
-void run_tile(const Kernel& kernel, const Gemm& gemm, const Tile& tile) {
-  float* out = gemm.out + (tile.batch * gemm.rows + tile.row) * gemm.columns + tile.column;
-  const bool starts_filled = gemm.bias != nullptr || gemm.depth == 0;
-  for (int64_t row = 0; starts_filled && row < tile.rows; ++row) {
-    if (gemm.bias != nullptr) {
-      std::copy_n(gemm.bias + tile.column, tile.columns, out + row * gemm.columns);
-    } else {
-      std::fill_n(out + row * gemm.columns, tile.columns, 0.0F);
-    }
-  }
-  if (gemm.depth > 0) {
-    const float* a = gemm.a.data + (gemm.a.batched ? tile.batch * gemm.rows * gemm.depth : 0) +
-                     tile.row * (gemm.a.transposed ? 1 : gemm.depth);
-    const float* b = gemm.b.data + (gemm.b.batched ? tile.batch * gemm.depth * gemm.columns : 0) +
-                     tile.column * (gemm.b.transposed ? gemm.depth : 1);
-    const dnnl_status_t status =
-        dnnl_sgemm(gemm.a.transposed ? 'T' : 'N', gemm.b.transposed ? 'T' : 'N', tile.rows, tile.columns, gemm.depth, 1,
-                   a, gemm.a.transposed ? gemm.rows : gemm.depth, b, gemm.b.transposed ? gemm.depth : gemm.columns,
-                   starts_filled ? 1 : 0, out, gemm.columns);
-    if (status != dnnl_success) kernel.fail("dnnl_sgemm failed with status " + std::to_string(status));
-  }
-  if (gemm.activation == nullptr) return;
-  if (tile.columns == gemm.columns) return gemm.activation->kernel()(out, tile.rows * tile.columns, out);
-  for (int64_t row = 0; row < tile.rows; ++row, out += gemm.columns) gemm.activation->kernel()(out, tile.columns, out);
+void activate(const UnaryFunction& activation, const Product& tile) {
+  const UnaryFunction::Map map = activation.kernel();
+  if (tile.columns == tile.out_step) return map(tile.out, tile.rows * tile.columns, tile.out);
+  for (int64_t row = 0; row < tile.rows; ++row)
+    map(tile.out + row * tile.out_step, tile.columns, tile.out + row * tile.out_step);
 }
 
 }  // namespace
 
 void run_gemm(const Kernel& kernel, const Gemm& gemm) {
-  if (gemm.rows == 0 || gemm.columns == 0) return;
-  const int64_t rows = std::min(gemm.rows, tile_length(gemm.rows, kMostTileRows));
-  const int64_t columns = std::min(gemm.columns, tile_length(gemm.columns, kMostTileColumns));
-  const int64_t down = ceil_div(gemm.rows, rows);
-  const int64_t across = ceil_div(gemm.columns, columns);
-  // A call costs about as much as a few thousand multiplications, however small its matrices.
-  const int64_t grain = ceil_div(kMultiplicationsInTask, rows * columns * gemm.depth + 4096);
-  kernel.parallel_for(gemm.batches * down * across, grain, [&](int64_t begin, int64_t end) {
-    const WithoutOpenMp single_threaded;
-    const WithoutDenormals flushing;
+  if (gemm.batches == 0 || gemm.rows == 0 || gemm.columns == 0) return;
+  constexpr int64_t kKernelColumns = 64;
+  const Cut across{gemm.columns, ceil_div(gemm.columns, kMostTileColumns), kKernelColumns};
+  const Cut down = cut_rows(gemm.rows, gemm.batches * across.tiles, frame_of(kernel).environment->threads);
+  // A tile costs about as much as a few thousand multiplications, however small it is.
+  const int64_t grain = ceil_div(kMultiplicationsInTask, down.size(0) * across.size(0) * gemm.depth + 4096);
+  kernel.parallel_for(gemm.batches * down.tiles * across.tiles, grain, [&](int64_t begin, int64_t end) {
+    const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
     for (int64_t index = begin; index < end; ++index) {
-      const int64_t row = index / across % down * rows;
-      const int64_t column = index % across * columns;
-      run_tile(kernel, gemm,
-               {index / across / down, row, column, std::min(rows, gemm.rows - row),
-                std::min(columns, gemm.columns - column)});
+      const int64_t batch = index / across.tiles / down.tiles;
+      const int64_t row_tile = index / across.tiles % down.tiles;
+      const int64_t column_tile = index % across.tiles;
+      const int64_t row = down.start(row_tile);
+      const int64_t column = across.start(column_tile);
+      const Product tile{.rows = down.size(row_tile),
+                         .columns = across.size(column_tile),
+                         .depth = gemm.depth,
+                         .a = view_of(gemm.a, batch, gemm.rows, gemm.depth).from(row, 0),
+                         .b = view_of(gemm.b, batch, gemm.depth, gemm.columns).from(0, column),
+                         .bias = gemm.bias != nullptr ? gemm.bias + column : nullptr,
+                         .out = gemm.out + (batch * gemm.rows + row) * gemm.columns + column,
+                         .out_step = gemm.columns};
+      multiply_matrices(tile);
+      if (gemm.activation != nullptr) activate(*gemm.activation, tile);
     }
   });
 }

@@ -1,4 +1,4 @@
-// Matrix products: the one adapter to oneDNN.
+// Matrix products: cutting them into tiles for the threads.
 #pragma once
 
 #include <lacuna/graph/op.h>
@@ -30,7 +30,7 @@ struct Gemm {
   float* out = nullptr;
 };
 
-/// Cuts the output into tiles by its size alone, and computes them in parallel.
+/// Computes tiles of the output in parallel. The bytes do not depend on the number of threads.
 void run_gemm(const Kernel& kernel, const Gemm& gemm);
 
 }  // namespace lacuna::detail

@@ -1,6 +1,7 @@
 #include "ops/ids.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <vector>

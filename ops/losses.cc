@@ -58,7 +58,7 @@ struct LogisticLoss final : Elementwise {
     const float* logits = kernel.input(0).values.data();
     float* out = kernel.output().values.data();
     kernel.parallel_for(std::ssize(labels), kGrain / 4, [&](int64_t begin, int64_t end) {
-      HWY_DYNAMIC_DISPATCH(logistic_losses)(logits + begin, &labels[begin], end - begin, out + begin);
+      LACUNA_DISPATCH(logistic_losses)(logits + begin, &labels[begin], end - begin, out + begin);
     });
   }
 

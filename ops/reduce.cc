@@ -145,7 +145,7 @@ struct Sum final : Reduce {
   std::string_view name() const override { return "sum"; }
   bool is_additive() const override { return true; }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
-  void run(Kernel& kernel) const override { reduce(kernel, HWY_DYNAMIC_DISPATCH(sum_chunks), 0); }
+  void run(Kernel& kernel) const override { reduce(kernel, LACUNA_DISPATCH(sum_chunks), 0); }
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
     return fuse_sum(fusion, node, begin, end);
   }
@@ -161,7 +161,7 @@ struct Max final : Reduce {
     return examples_lead(in, infer(in), in.type(0).shape.size() - begin);
   }
   void run(Kernel& kernel) const override {
-    reduce(kernel, HWY_DYNAMIC_DISPATCH(max_chunks), -std::numeric_limits<float>::infinity());
+    reduce(kernel, LACUNA_DISPATCH(max_chunks), -std::numeric_limits<float>::infinity());
   }
   void gradient(Backward& back) const override {
     const Dense winners = equal(back.input(0), line_up(back.output()));
@@ -178,9 +178,7 @@ struct Count final : Builtin {
   Type infer(Inference& /*in*/) const override { return Type::dense({}); }
   Shape dims_read() const override { return {dim}; }
   void run(Kernel& kernel) const override {
-    const Environment& environment = *frame_of(kernel).environment;
-    const int64_t count =
-        evaluate(dim, environment.share.whole.empty() ? environment.bindings : environment.share.whole);
+    const int64_t count = frame_of(kernel).environment->value_of(dim);
     kernel.output().values[0] = static_cast<float>(std::max<int64_t>(1, count));
   }
 
@@ -198,7 +196,7 @@ struct Dot final : Builtin {
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const int64_t width = frame.input(0).width();
-    const auto apply = HWY_DYNAMIC_DISPATCH(dot_rows);
+    const auto apply = LACUNA_DISPATCH(dot_rows);
     kernel.parallel_for(frame.output->size, row_grain(width), [&](int64_t begin, int64_t end) {
       apply(frame.input(0).floats, frame.input(1).floats, width, begin, end, frame.output->floats);
     });

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/ops/shape.h>
 
 #include <algorithm>

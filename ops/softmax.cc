@@ -91,7 +91,7 @@ struct Softmax final : OnLogits {
   void run(Kernel& kernel) const override {
     float* out = kernel.output().values.data();
     for_each_row(kernel, [&](int64_t row, const float* x, int64_t width) {
-      HWY_DYNAMIC_DISPATCH(softmax_row)(x, width, 1, out + row * width);
+      LACUNA_DISPATCH(softmax_row)(x, width, 1, out + row * width);
     });
   }
   void gradient(Backward& back) const override {
@@ -109,7 +109,7 @@ struct CrossEntropyGradient final : OnLogits {
     const std::span<const float> g = kernel.input(2).values;
     float* out = kernel.output().values.data();
     for_each_row(kernel, [&](int64_t row, const float* x, int64_t width) {
-      HWY_DYNAMIC_DISPATCH(softmax_row)(x, width, g[row], out + row * width);
+      LACUNA_DISPATCH(softmax_row)(x, width, g[row], out + row * width);
       out[row * width + labels[row]] -= g[row];
     });
   }
@@ -128,7 +128,7 @@ struct CrossEntropy final : OnLogits {
     const std::span<const int64_t> labels = kernel.input_ids(1).values;
     const std::span<float> out = kernel.output().values;
     for_each_row(kernel, [&](int64_t row, const float* x, int64_t width) {
-      out[row] = HWY_DYNAMIC_DISPATCH(cross_entropy_row)(x, width, labels[row]);
+      out[row] = LACUNA_DISPATCH(cross_entropy_row)(x, width, labels[row]);
     });
   }
   void gradient(Backward& back) const override {

@@ -1,7 +1,7 @@
 // Functions of one element.
 #include "ops/unary.h"
 
-#include <lacuna/ops/math.h>
+#include <lacuna/ops/nn.h>
 
 #include "ops/broadcast.h"
 #include "ops/simd/rows.h"
@@ -68,28 +68,33 @@ HWY_EXPORT(map_sigmoid);
 HWY_EXPORT(map_tanh);
 HWY_EXPORT(map_softplus);
 
-constexpr UnaryFunction kNegate{"negate", [] { return HWY_DYNAMIC_DISPATCH(map_negate); },
+constexpr UnaryFunction kNegate{"negate", [] { return LACUNA_DISPATCH(map_negate); },
                                 [](Dense g, Dense, Dense) { return -g; }};
-constexpr UnaryFunction kSquare{"square", [] { return HWY_DYNAMIC_DISPATCH(map_square); },
+constexpr UnaryFunction kSquare{"square", [] { return LACUNA_DISPATCH(map_square); },
                                 [](Dense g, Dense x, Dense) { return 2 * g * x; }};
-constexpr UnaryFunction kSqrt{"sqrt", [] { return HWY_DYNAMIC_DISPATCH(map_sqrt); },
-                              [](Dense g, Dense, Dense y) { return 0.5 * g / y; }};
-constexpr UnaryFunction kExp{"exp", [] { return HWY_DYNAMIC_DISPATCH(map_exp); },
-                             [](Dense g, Dense, Dense y) { return g * y; }};
-constexpr UnaryFunction kLog{"log", [] { return HWY_DYNAMIC_DISPATCH(map_log); },
-                             [](Dense g, Dense x, Dense) { return g / x; }};
-constexpr UnaryFunction kRelu{"relu", [] { return HWY_DYNAMIC_DISPATCH(map_relu); },
+constexpr UnaryFunction kSqrt{"sqrt", [] { return LACUNA_DISPATCH(map_sqrt); },
+                              [](Dense g, Dense, Dense y) { return 0.5 * g / y; },
+                              "keep its input above 0 by adding a small number, or use nn::norm for a length"};
+constexpr UnaryFunction kExp{
+    "exp", [] { return LACUNA_DISPATCH(map_exp); }, [](Dense g, Dense, Dense y) { return g * y; },
+    "keep its input below 88, as softmax, softplus and the losses do for theirs, or lower the learning rate"};
+constexpr UnaryFunction kLog{"log", [] { return LACUNA_DISPATCH(map_log); },
+                             [](Dense g, Dense x, Dense) { return g / x; },
+                             "keep its input above 0, even in a branch that `where` drops: write log(where(mask, x, "
+                             "1)); for log(sigmoid(x)), use nn::log_sigmoid"};
+constexpr UnaryFunction kRelu{"relu", [] { return LACUNA_DISPATCH(map_relu); },
                               [](Dense g, Dense, Dense y) { return where(y, g, 0); }};
-constexpr UnaryFunction kSigmoid{"sigmoid", [] { return HWY_DYNAMIC_DISPATCH(map_sigmoid); },
+constexpr UnaryFunction kSigmoid{"sigmoid", [] { return LACUNA_DISPATCH(map_sigmoid); },
                                  [](Dense g, Dense, Dense y) { return (1 - y) * y * g; }};
-constexpr UnaryFunction kTanh{"tanh", [] { return HWY_DYNAMIC_DISPATCH(map_tanh); },
+constexpr UnaryFunction kTanh{"tanh", [] { return LACUNA_DISPATCH(map_tanh); },
                               [](Dense g, Dense, Dense y) { return (1 - square(y)) * g; }};
-constexpr UnaryFunction kSoftplus{"softplus", [] { return HWY_DYNAMIC_DISPATCH(map_softplus); },
+constexpr UnaryFunction kSoftplus{"softplus", [] { return LACUNA_DISPATCH(map_softplus); },
                                   [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
 
 struct Unary final : Chainable {
   explicit Unary(const UnaryFunction& applied) : function(applied) {}
   std::string_view name() const override { return function.name; }
+  std::string_view remedy() const override { return function.remedy; }
 
   void run(Kernel& kernel) const override {
     const float* x = kernel.input(0).values.data();
@@ -139,6 +144,11 @@ Dense sigmoid(Dense x, SourceLocation where) { return make_node(detail::Unary(de
 Dense tanh(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kTanh), {x}, where); }
 Dense softplus(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSoftplus), {x}, where); }
 Dense stop_gradient(Dense x, SourceLocation where) { return make_node(detail::StopGradient(), {x}, where); }
+
+Dense nn::log_sigmoid(Dense x, SourceLocation where) {
+  const detail::Composite call("log_sigmoid", {x}, where);
+  return -softplus(-x);
+}
 
 }  // namespace lacuna
 #endif

@@ -18,6 +18,8 @@ struct UnaryFunction {
   Map (*kernel)();
   /// The gradient of x from that of y. An activation's uses y and not x.
   Dense (*gradient)(Dense y_gradient, Dense x, Dense y);
+  /// As `Builtin::remedy`.
+  std::string_view remedy{};
 };
 
 /// Null for Activation::NONE.

@@ -43,7 +43,7 @@ struct Window : AlongAxis {
   template <class Body>
   void for_each_row(const Kernel& kernel, const Slot& part, const Slot& whole, const Body& body) const {
     const Folded shape = folded(whole);
-    const int64_t given = evaluate(begin, frame_of(kernel).environment->bindings);
+    const int64_t given = frame_of(kernel).environment->value_of(begin);
     const int64_t first = given < 0 ? given + shape.length : given;
     if (first < 0 || first + part.shape[axis] > shape.length) {
       kernel.fail(fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], given, shape.length));

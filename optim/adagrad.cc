@@ -58,7 +58,7 @@ struct AdagradRule final : Rule {
     epsilon = setting(*this, "epsilon", options.epsilon, Range::NOT_NEGATIVE);
   }
   void apply(const RowsToUpdate& rows) const override {
-    (row_wise ? HWY_DYNAMIC_DISPATCH(row_wise_rows) : HWY_DYNAMIC_DISPATCH(adagrad_rows))(rows, epsilon);
+    (row_wise ? LACUNA_DISPATCH(row_wise_rows) : LACUNA_DISPATCH(adagrad_rows))(rows, epsilon);
   }
 
   float epsilon;

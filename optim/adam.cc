@@ -48,7 +48,7 @@ struct AdamRule final : Rule {
     setting(*this, "beta2", beta2, Range::BELOW_ONE);
     epsilon = setting(*this, "epsilon", options.epsilon, Range::NOT_NEGATIVE);
   }
-  void apply(const RowsToUpdate& rows) const override { HWY_DYNAMIC_DISPATCH(adam_rows)(rows, beta1, beta2, epsilon); }
+  void apply(const RowsToUpdate& rows) const override { LACUNA_DISPATCH(adam_rows)(rows, beta1, beta2, epsilon); }
 
   double beta1;
   double beta2;

@@ -42,7 +42,7 @@ struct FtrlRule final : Rule {
     l1 = setting(*this, "l1", options.l1, Range::NOT_NEGATIVE);
     l2 = setting(*this, "l2", options.l2, Range::NOT_NEGATIVE);
   }
-  void apply(const RowsToUpdate& rows) const override { HWY_DYNAMIC_DISPATCH(ftrl_rows)(rows, l1, l2); }
+  void apply(const RowsToUpdate& rows) const override { LACUNA_DISPATCH(ftrl_rows)(rows, l1, l2); }
 
   float l1;
   float l2;

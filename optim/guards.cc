@@ -3,28 +3,42 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <bit>
 #include <cmath>
+#include <limits>
 
 #include "graph/passes/fusion.h"
+#include "graph/runtime/diagnosis.h"
 #include "ops/ids.h"
 #include "ops/sum_by_id.h"
+
+#if __FINITE_MATH_ONLY__
+#error "These checks need NaN and infinity; compile Lacuna without -ffast-math."
+#endif
 
 namespace lacuna::detail {
 namespace {
 
-/// The larger, or NaN if either is.
-void raise_to(std::atomic<float>& largest, float magnitude) {
-  for (float seen = largest;
-       !std::isnan(seen) && !(seen >= magnitude) && !largest.compare_exchange_weak(seen, magnitude);) {
+/// The largest of some magnitudes, or NaN if one is. It compares their bits, in whose order NaN is above infinity.
+class Largest {
+ public:
+  void raise_to(float magnitude) {
+    const auto bits = std::bit_cast<uint32_t>(magnitude);
+    for (uint32_t seen = bits_; seen < bits && !bits_.compare_exchange_weak(seen, bits);) {
+    }
   }
-}
+  float value() const { return std::bit_cast<float>(bits_.load()); }
+
+ private:
+  std::atomic<uint32_t> bits_ = 0;
+};
 
 float largest_of(const Kernel& kernel, const float* values, int64_t count) {
-  std::atomic<float> largest = 0;
+  Largest largest;
   kernel.parallel_for(count, 4 * kGrain, [&](int64_t begin, int64_t end) {
-    raise_to(largest, largest_magnitude(values + begin, end - begin));
+    largest.raise_to(largest_magnitude(values + begin, end - begin));
   });
-  return largest;
+  return largest.value();
 }
 
 /// Of a Dense, or of the weights of Bags.
@@ -51,11 +65,13 @@ struct GradientCheck : Builtin {
 
   void require_within_limit(const Frame& frame, float largest) const {
     if (largest <= limit(frame)) return;
-    throw NonFiniteError(
-        fmt::format("step {}: the gradient of \"{}\" {} ({}), so nothing was updated; check the inputs' scale, or "
-                    "lower the learning rate",
-                    frame.environment->step + 1, frame.input(1).node->name,
-                    std::isfinite(largest) ? "is too large to apply" : "is non-finite", std::abs(largest)));
+    const Node& variable = *frame.input(1).node;
+    const bool is_finite = largest <= std::numeric_limits<float>::max();
+    const std::string refusal =
+        fmt::format("step {}: the gradient of \"{}\" is {} ({}), so nothing was updated", frame.environment->step + 1,
+                    variable.name, is_finite ? "too large to apply" : "non-finite", std::abs(largest));
+    if (is_finite) throw NonFiniteError(refusal + "; check the inputs' scale, or lower the learning rate");
+    throw NonFiniteGradient(refusal, variable.op.get());
   }
 
   Method method;
@@ -91,11 +107,11 @@ struct CheckUnsummed final : GradientCheck {
     auto bound = 2 * static_cast<double>(rows.groups.largest_group());
     for (const Slot* largest : frame.inputs.last(factors)) bound *= *largest->floats;
     if (bound <= limit(frame)) return;
-    std::atomic<float> largest = 0;
+    Largest largest;
     for_each_batch_of_sums(kernel, rows, [&](const IdGroups::Stretch& batch, const float* sums, int64_t /*to_come*/) {
-      raise_to(largest, largest_magnitude(sums, batch.groups.count * sum->width()));
+      largest.raise_to(largest_magnitude(sums, batch.groups.count * sum->width()));
     });
-    require_within_limit(frame, largest);
+    require_within_limit(frame, largest.value());
   }
 
   /// The slices that are never made.

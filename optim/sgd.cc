@@ -35,7 +35,7 @@ HWY_EXPORT(momentum_rows);
 
 struct SgdRule final : Rule {
   SgdRule() { name = "sgd"; }
-  void apply(const RowsToUpdate& rows) const override { HWY_DYNAMIC_DISPATCH(sgd_rows)(rows); }
+  void apply(const RowsToUpdate& rows) const override { LACUNA_DISPATCH(sgd_rows)(rows); }
 };
 
 struct MomentumRule final : Rule {
@@ -45,7 +45,7 @@ struct MomentumRule final : Rule {
     momentum = setting(*this, "momentum", options.momentum, Range::BELOW_ONE);
     if (nesterov) settings += ", nesterov";
   }
-  void apply(const RowsToUpdate& rows) const override { HWY_DYNAMIC_DISPATCH(momentum_rows)(rows, momentum, nesterov); }
+  void apply(const RowsToUpdate& rows) const override { LACUNA_DISPATCH(momentum_rows)(rows, momentum, nesterov); }
 
   float momentum;
   bool nesterov;

@@ -6,9 +6,8 @@
 #include <algorithm>
 
 #include "graph/passes/fusion.h"
+#include "graph/runtime/float_mode.h"
 #include "graph/sources.h"
-
-#include "ops/simd/denormals.h"
 #include "ops/sum_by_id.h"
 #include "optim/guards.h"
 
@@ -54,7 +53,7 @@ struct ApplyRule final : Builtin {
 
   void apply(const RowsToUpdate& rows) const {
     // Moments decay towards zero, and get there through numbers that some processors take a hundred cycles over.
-    const WithoutDenormals flushing;
+    const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
     method.rule->apply(rows);
   }
 

@@ -22,7 +22,7 @@ function(lacuna_test name)
   target_compile_options(${name}_test PRIVATE -O0 -fno-sanitize=undefined)
   lacuna_use_private_headers(${name}_test)
   target_link_libraries(${name}_test PRIVATE lacuna::lacuna GTest::gmock_main ${arg_LINKS})
-  gtest_discover_tests(${name}_test TEST_FILTER -UnderMpirun* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name}_test TEST_FILTER -UnderMpirun* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS ${name})
 endfunction()
 
 find_package(hwy REQUIRED)
@@ -30,10 +30,13 @@ find_package(hwy REQUIRED)
 lacuna_test(core LINKS hwy::hwy
   SOURCES
     autodiff/aggregation_test.cc autodiff/gradients_test.cc
-    graph/graph_test.cc graph/passes_test.cc graph/picture_test.cc graph/random_graphs_test.cc graph/runtime_test.cc
+    graph/graph_test.cc graph/passes_test.cc graph/picture_test.cc graph/surroundings_test.cc
     ops/embedding_test.cc ops/fusion_test.cc ops/numerics_test.cc ops/op_cases.cc ops/op_cases_test.cc
-    ops/sampling_test.cc ops/shape_errors_test.cc
-    optim/metrics_test.cc optim/optimizers_test.cc optim/reference_test.cc)
+    ops/products_test.cc ops/sampling_test.cc ops/shape_errors_test.cc
+    optim/metrics_test.cc optim/non_finite_test.cc optim/optimizers_test.cc optim/reference_test.cc)
+# By itself, so that it can be built for ThreadSanitizer without the rest.
+lacuna_test(scheduler SOURCES graph/random_graphs_test.cc graph/runtime_test.cc)
+add_subdirectory(compatibility)
 add_subdirectory(distributed)
 add_subdirectory(io)
 add_subdirectory(end_to_end)

@@ -3,13 +3,11 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-# oneDNN's CMake package needs OpenCL's headers, although libdnnl-dev does not depend on them.
 build_packages=(
-  cmake fonts-dejavu-core g++ libcli11-dev libcsv-dev libdnnl-dev libeigen3-dev libfmt-dev libgmock-dev
-  libgraphviz-dev libgtest-dev libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev
-  ocl-icd-opencl-dev openmpi-bin pkgconf zlib1g-dev
+  cmake fonts-dejavu-core g++ libcli11-dev libcsv-dev libeigen3-dev libfmt-dev libgmock-dev libgraphviz-dev libgtest-dev
+  libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev openmpi-bin pkgconf zlib1g-dev
 )
-clang_packages=(clang libclang-rt-dev libomp-dev llvm)
+clang_packages=(clang libclang-rt-dev llvm)
 
 # install_missing PACKAGE...
 install_missing() {
@@ -38,7 +36,7 @@ install_missing() {
 build() {
   local preset=$1
   install_missing "${build_packages[@]}"
-  [[ $preset != sanitize && $preset != fuzz ]] || install_missing "${clang_packages[@]}"
+  [[ $preset == release || $preset == debug ]] || install_missing "${clang_packages[@]}"
   (cd "$root" && cmake --preset "$preset" --log-level=WARNING >/dev/null &&
     cmake --build --preset "$preset" --parallel "$(nproc)" ${2+--target} "${@:2}" >&2)
 }

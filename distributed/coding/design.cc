@@ -1,6 +1,7 @@
 #include "distributed/coding/design.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/graph/error.h>
 
 #include <algorithm>

@@ -63,10 +63,10 @@ LearningRates::LearningRates(const Program& program) {
     updates_.push_back(std::static_pointer_cast<const Builtin>(program.nodes()[write].op));
 }
 
-uint64_t LearningRates::digest_at(int64_t step) const {
+uint32_t LearningRates::digest_at(int64_t step) const {
   uint64_t rates = 0;
   for (const auto& update : updates_) rates = mix(rates + std::bit_cast<uint32_t>(update->rate_at(step)));
-  return rates;
+  return static_cast<uint32_t>(rates);
 }
 
 uint64_t digest_of_layout(const std::vector<Storage>& variables) {

@@ -20,7 +20,7 @@ uint64_t digest_of_layout(const std::vector<Storage>& variables);
 class LearningRates {
  public:
   explicit LearningRates(const Program& program);
-  uint64_t digest_at(int64_t step) const;
+  uint32_t digest_at(int64_t step) const;
 
  private:
   std::vector<std::shared_ptr<const Builtin>> updates_;

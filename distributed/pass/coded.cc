@@ -80,10 +80,11 @@ class CodedStep final : public DistributedStep {
   void set_stamp(int64_t call, const Share& fed) {
     if (state_.lineage.replica == 0) state_.lineage.replica = call;
     context_->rounds_done = 0;
-    context_->stamp = {.call = call,
-                       .purpose = {step_, digest_of_batch(fed.feeds), rates_.digest_at(state_.step_count)},
-                       .replica = state_.lineage.replica,
-                       .origin = origin_of(state_, call)};
+    context_->stamp = {
+        .call = call,
+        .purpose = {step_, digest_of_batch(fed.feeds), rates_.digest_at(state_.step_count), instruction_set()},
+        .replica = state_.lineage.replica,
+        .origin = origin_of(state_, call)};
   }
 
   std::optional<Result> coordinate(const Share& fed, const Run& run) {
@@ -186,7 +187,8 @@ class Coded final : public Distribution {
   }
 
   int rank() const override { return peers_->rank(); }
-  int share_of_cores() const override { return peers_->share_of_cores(); }
+  int share_of_cores() const override { return peers_->hardware().threads; }
+  int ranks_sharing_memory() const override { return peers_->hardware().ranks_sharing_memory; }
 
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
     if (!code_) return lone_step(peers_);

@@ -29,7 +29,9 @@ class DataParallelStep final : public DistributedStep {
   std::optional<Result> call(const Share& fed, const Run& run) override {
     if (agreed_at_edit_ != state_.edits) agree_on_replicas(peers_, state_, step_);
     agreed_at_edit_ = state_.edits;
-    context_->purpose = {.operation = step_ + state_.step_count, .rates = rates_.digest_at(state_.step_count)};
+    context_->purpose = {.operation = step_ + state_.step_count,
+                         .rates = rates_.digest_at(state_.step_count),
+                         .instructions = instruction_set()};
     context_->exchanges_done = 0;
     if (context_->options.batches == distributed::Batches::PER_RANK) {
       Share own = fed;
@@ -94,7 +96,8 @@ class DataParallel final : public Distribution {
       : peers_(std::move(peers)), ranks_(ranks), options_(options) {}
 
   int rank() const override { return peers_->rank(); }
-  int share_of_cores() const override { return peers_->share_of_cores(); }
+  int share_of_cores() const override { return peers_->hardware().threads; }
+  int ranks_sharing_memory() const override { return peers_->hardware().ranks_sharing_memory; }
 
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
     if (ranks_ == 1) return lone_step(peers_);

@@ -4,6 +4,7 @@
 #include <lacuna/ops/embedding.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "graph/dim_algebra.h"
@@ -45,15 +46,22 @@ struct CountOnce final : Builtin {
 
 bool is_tensor(const Type& type) { return type.kind == Kind::DENSE || type.kind == Kind::IDS; }
 
+bool leads_with_examples(const Shape& shape) { return !depends_on_batch(Shape(shape.begin() + 1, shape.end())); }
+
 class Placer {
  public:
-  explicit Placer(std::string_view way_out) : way_out_(way_out) {}
+  Placer(const Nodes& written, std::string_view way_out) : way_out_(way_out) {
+    for (NodeId id = 0; id < written.size(); ++id) {
+      if (written[id].type.kind == Kind::BAGS) id_counts_.insert(*as_symbol(written[id].type.shape[1]));
+    }
+  }
 
   /// Every rank has a share of one batch.
   NodeId place_in_global_batch(const Graph& graph, Node node) {
     const bool has_examples = node.type.kind != Kind::INDEXED_SLICES && depends_on_batch(node.type.shape);
+    if (is_tensor(node.type) && !splits_with_the_batch(node.type.shape)) refuse(node);
     if (node.op_as<Source>() != nullptr) {
-      if (has_examples && depends_on_batch(Shape(node.type.shape.begin() + 1, node.type.shape.end()))) refuse(node);
+      if (has_examples && !leads_with_examples(node.type.shape)) refuse(node);
       return add(graph, node, has_examples ? Holding::OWN_EXAMPLES : Holding::WHOLE);
     }
     if (has_examples || count(node, Holding::OWN_EXAMPLES) > 0) {
@@ -88,7 +96,10 @@ class Placer {
 
   NodeId fetched(const Graph& graph, NodeId id, distributed::Batches batches) {
     if (holdings_.at(id) != Holding::OWN_EXAMPLES) return summed(graph, id);
-    if (batches == distributed::Batches::GLOBAL) return exchanged(graph, id, Exchanged::EXAMPLES);
+    if (batches == distributed::Batches::GLOBAL) {
+      if (!leads_with_examples(Access::nodes(graph)[id].type.shape)) refuse(Access::nodes(graph)[id]);
+      return exchanged(graph, id, Exchanged::EXAMPLES);
+    }
     return Access::nodes(graph)[id].type == Type::dense({}) ? exchanged(graph, id, Exchanged::DENSE_SUM) : id;
   }
 
@@ -99,6 +110,17 @@ class Placer {
  private:
   static Exchanged sum_kind(const Type& type) {
     return type.kind == Kind::DENSE ? Exchanged::DENSE_SUM : Exchanged::SPARSE_SUM;
+  }
+
+  /// Whether the ranks' parts of a value add up to it. They do if it has the same number of elements for each example,
+  /// and not for a length such as batch + 1, or the number of ids in some bags, of which each rank has its own.
+  bool splits_with_the_batch(const Shape& shape) const {
+    const Dim elements = element_count(shape);
+    if (std::ranges::any_of(symbols_in(elements),
+                            [&](const std::string& symbol) { return id_counts_.contains(symbol); }))
+      return false;
+    const std::optional<Dim> for_each_example = quotient(elements, Dim::batch());
+    return !depends_on_batch(elements) || (for_each_example && !depends_on_batch(*for_each_example));
   }
 
   [[noreturn]] void refuse(const Node& node) const {
@@ -163,6 +185,7 @@ class Placer {
   }
 
   std::string_view way_out_;
+  std::set<std::string> id_counts_;
   std::unordered_map<NodeId, Holding> holdings_;
   std::unordered_map<NodeId, NodeId> exchanged_;
 };
@@ -182,7 +205,7 @@ std::vector<Wave> waves_of(const Nodes& nodes) {
 }
 
 PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view way_out) {
-  Placer placer(way_out);
+  Placer placer(program.nodes(), way_out);
   Program placed = rewrite(program, "place_exchanges", [&](const Graph& graph, Node node) {
     return batches == distributed::Batches::GLOBAL ? placer.place_in_global_batch(graph, std::move(node))
                                                    : placer.place_in_own_batch(graph, node);

@@ -43,10 +43,8 @@ namespace lacuna::detail {
 HWY_EXPORT(round_halves);
 HWY_EXPORT(widen_halves);
 
-void round_to_bfloat16(std::span<const float> values, uint16_t* out) {
-  HWY_DYNAMIC_DISPATCH(round_halves)(values, out);
-}
-void widen_bfloat16(std::span<const uint16_t> halves, float* out) { HWY_DYNAMIC_DISPATCH(widen_halves)(halves, out); }
+void round_to_bfloat16(std::span<const float> values, uint16_t* out) { LACUNA_DISPATCH(round_halves)(values, out); }
+void widen_bfloat16(std::span<const uint16_t> halves, float* out) { LACUNA_DISPATCH(widen_halves)(halves, out); }
 
 }  // namespace lacuna::detail
 #endif

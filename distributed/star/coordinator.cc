@@ -242,7 +242,9 @@ void Coordinator::finish() {
   for (Follower& follower : followers_) tell_the_end(follower);
   const auto is_awaited = [&](int worker) {
     const Follower& follower = followers_[worker];
-    return !liveness.has_left(worker + 1) || (!liveness.failure() && !follower.has_all_messages());
+    // A worker's goodbye may overtake its last message.
+    const bool is_busy = !follower.has_all_messages() || (follower.receiving && follower.receiving->has_begun());
+    return !liveness.has_left(worker + 1) || (!liveness.failure() && is_busy);
   };
   const auto awaited = [&] {
     liveness.poll();

@@ -98,10 +98,9 @@ inline void require_same_call(const Stamp& own, const Stamp& theirs, int from) {
                     from));
   }
   // A replica that is about to be replaced may have another step count.
-  require_same_purpose(own.purpose,
-                       {theirs.purpose.operation, theirs.purpose.batch,
-                        own.origin == theirs.origin ? theirs.purpose.rates : own.purpose.rates},
-                       from);
+  Purpose purpose = theirs.purpose;
+  if (own.origin != theirs.origin) purpose.rates = own.purpose.rates;
+  require_same_purpose(own.purpose, purpose, from);
 }
 
 }  // namespace lacuna::detail

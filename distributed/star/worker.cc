@@ -98,11 +98,8 @@ void Worker::wait(const std::function<bool()>& is_over) {
       return;
     } else {
       liveness.require_no_failure();
-      if (quiet.is_past(link_.options().timeout_seconds)) {
-        // If it answers, it is waiting for another worker, and will say which.
-        if (!liveness.answers(0)) throw Error(liveness.blame(0));
-        quiet.reset();
-      }
+      // While it answers, it is busy, or is waiting for another worker and will say which.
+      if (!liveness.hears_from_rank_0(quiet)) throw Error(liveness.blame(0));
       link_.transport().idle(quiet.lasted());
     }
   }

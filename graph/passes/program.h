@@ -10,8 +10,6 @@
 
 namespace lacuna::detail {
 
-inline constexpr NodeId kNoNode = -1;
-
 struct Program {
   const Nodes& nodes() const { return Access::nodes(graph); }
 

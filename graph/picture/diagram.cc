@@ -1,6 +1,7 @@
 #include "graph/picture/diagram.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>

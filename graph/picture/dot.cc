@@ -1,5 +1,6 @@
 // A diagram in Graphviz's language.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,5 +1,6 @@
 // The ways to make a diagram smaller.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <functional>

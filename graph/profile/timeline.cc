@@ -97,12 +97,13 @@ void Timeline::set_ranks(int own, std::vector<Track> others) {
 
 std::vector<double> Timeline::seconds_of_nodes(const Graph& graph) const {
   const std::lock_guard lock(mutex_);
-  const auto known = std::ranges::find_if(first_activities_, is_for(graph));
+  const Graph recorded = Access::nodes(graph).original.value_or(graph);
+  const auto known = std::ranges::find_if(first_activities_, is_for(recorded));
   if (known == first_activities_.end()) {
     throw Error(
         "the profile has no step with this graph; make the Profile before the steps run, and draw step.graph()");
   }
-  std::vector<std::vector<int64_t>> times(graph.size());
+  std::vector<std::vector<int64_t>> times(recorded.size());
   // For each lane, the intervals so far that lie in no other.
   std::vector<std::vector<const Interval*>> outermost(own_.lanes.size());
   for (const Interval& interval : own_.intervals) {
@@ -114,7 +115,7 @@ std::vector<double> Timeline::seconds_of_nodes(const Graph& graph) const {
     const int64_t id = interval.activity - known->second - 1;
     if (interval.is_help == 0 && id >= 0 && id < std::ssize(times)) times[id].push_back(own_time);
   }
-  std::vector<double> medians(times.size(), std::numeric_limits<double>::quiet_NaN());
+  std::vector<double> medians(graph.size(), std::numeric_limits<double>::quiet_NaN());
   for (size_t id = 0; id < times.size(); ++id) {
     if (times[id].empty()) continue;
     const auto middle = times[id].begin() + std::ssize(times[id]) / 2;

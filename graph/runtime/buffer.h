@@ -17,7 +17,7 @@ constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, mul
 class Buffer {
  public:
   Buffer() = default;
-  /// Throws, naming `purpose`, if the machine does not have that much memory.
+  /// Throws, naming `purpose`, if the process may not have that much memory.
   Buffer(int64_t bytes, std::string_view purpose);
 
   std::byte* data() const { return data_.get(); }

@@ -10,6 +10,7 @@
 
 #include "graph/profile/timeline.h"
 #include "graph/runtime/feeds.h"
+#include "graph/runtime/float_mode.h"
 #include "graph/sources.h"
 
 namespace lacuna::detail {
@@ -25,15 +26,17 @@ size_t share_count(const Nodes& nodes) {
 
 }  // namespace
 
-CompiledStep::CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches,
+CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Program program,
                            std::unique_ptr<DistributedStep> distributed)
     : state_(std::move(state)),
+      written_(std::move(written)),
       program_(std::move(program)),
-      fetches_(std::move(fetches)),
+      is_serial_(state_->options.serial),
       distributed_(std::move(distributed)),
       feed_nodes_(share_count(program_.nodes())),
       environments_(feed_nodes_.size(), {.training = program_.training}),
       slots_(program_.nodes().size()) {
+  for (const NodeId id : written_.fetches) fetches_.push_back(Access::value(written_.graph, id));
   const Nodes& nodes = program_.nodes();
   for (NodeId id = 0; id < nodes.size(); ++id) {
     slots_[id] = nodes[id].op_as<Constant>() != nullptr ? constant_slot(nodes[id]) : Slot{.node = &nodes[id]};
@@ -62,11 +65,14 @@ void CompiledStep::attach_variables() {
     if (slot.node->op_as<Variable>() != nullptr) wanted.emplace(slot.node->op.get(), &slot);
   }
   const Nodes& source = Access::nodes(state_->graph);
+  std::vector<NodeId> variables;
   for (NodeId id = 0; id < source.size(); ++id) {
-    const auto found = wanted.find(source[id].op.get());
-    if (found == wanted.end()) continue;
+    if (wanted.contains(source[id].op.get())) variables.push_back(id);
+  }
+  state_->initialise(variables);
+  for (const NodeId id : variables) {
     const Storage& storage = state_->storage(id);
-    Slot& slot = *found->second;
+    Slot& slot = *wanted.at(source[id].op.get());
     slot.set_shape(storage.shape);
     slot.floats = reinterpret_cast<float*>(storage.bytes.data());
     slot.ints = reinterpret_cast<int64_t*>(storage.bytes.data());
@@ -157,16 +163,15 @@ void CompiledStep::replan(Bindings capacity, const Bindings& needed) {
       capacity = needed;
     }
   }
-  const bool serial = state_->options.serial;
   std::vector<NodeId> order;
-  if (serial) {
+  if (is_serial_) {
     for (NodeId id = 0; id < std::ssize(demands); ++id) {
       if (demands[id].runs && slots_[id].node->type.kind != Kind::UPDATE) order.push_back(id);
     }
   } else {
     order = order_nodes(program_, demands);
   }
-  const MemoryPlan plan = plan_memory(program_, demands, order, !serial);
+  const MemoryPlan plan = plan_memory(program_, demands, order, !is_serial_);
 
   // The new buffer's pages are not touched until the old one is gone.
   memory_ = Buffer(plan.bytes, "a step's intermediate values");
@@ -221,6 +226,7 @@ Result CompiledStep::skipped_result(const Bindings& bindings) const {
 
 Result CompiledStep::run(std::span<const Feed> feeds) {
   const std::lock_guard lock(state_->mutex);
+  const FloatMode mode;
   if (job_failure_) throw Error("no step can run, since an earlier one ended the job: " + *job_failure_);
   const std::unique_ptr<TimedStep> timed = TimedStep::start(state_->timeline.lock(), program_, state_->step_count);
   for (Environment& environment : environments_) environment.timed = timed.get();
@@ -233,8 +239,30 @@ Result CompiledStep::run(std::span<const Feed> feeds) {
       job_failure_ = failure.what();
       throw;
     }
+    if (const auto* gradient = dynamic_cast<const NonFiniteGradient*>(&error))
+      throw NonFiniteError(fmt::format("{}: {}", error.what(), diagnose(*gradient, feeds)));
     throw;
   }
+}
+
+std::string CompiledStep::diagnose(const NonFiniteGradient& error, std::span<const Feed> feeds) const try {
+  CompiledStep again(state_, {}, gradient_program(written_, error.variable), nullptr);
+  again.is_serial_ = true;
+  Share fed{feeds, bind_symbols(state_->graph, feeds)};
+  // A rank with a batch of its own must draw the random numbers that it drew before.
+  if (const BatchShare& place = environments_[0].share; place.whole.empty()) fed.place = place;
+  again.prepare({&fed, 1});
+  try {
+    state_->threads.execute([&] { again.compute_.run(again.frames_, false, nullptr); });
+  } catch (const NonFiniteGradient&) {
+    // The check fails as it did before, and every value is still in place.
+  }
+  const std::string cause = explain_non_finite(written_, again.program_, again.slots_);
+  if (!cause.empty()) return cause;
+  return distributed_ ? "it is finite on the rows that this rank was fed, so look at the other ranks' errors"
+                      : "a sum overflowed; check the inputs' scale, or lower the learning rate";
+} catch (const Error& failure) {
+  return fmt::format("the step could not be run again to find the op ({})", failure.what());
 }
 
 Result CompiledStep::run_locked(std::span<const Feed> feeds) {
@@ -250,20 +278,23 @@ Result CompiledStep::run_locked(std::span<const Feed> feeds) {
   return result ? *std::move(result) : skipped_result(fed.bindings);
 }
 
-Result CompiledStep::run_shares(std::span<const Share> shares) {
+void CompiledStep::prepare(std::span<const Share> shares) {
   attach_feeds(shares);
   resize(shares);
-  const int threads = state_->threads.count();
   for (size_t share = 0; share < shares.size(); ++share) {
     Environment& environment = environments_[share];
-    environment.threads = threads;
+    environment.threads = state_->threads.count();
     environment.seed = state_->seed;
     environment.step = state_->step_count;
     environment.share = shares[share].place;
   }
+}
 
+Result CompiledStep::run_shares(std::span<const Share> shares) {
+  prepare(shares);
+  const int threads = state_->threads.count();
   Result result;
-  const bool parallel = threads > 1 || (distributed_ && !state_->options.serial);
+  const bool parallel = threads > 1 || (distributed_ && !is_serial_);
   const auto both_stages = [&] {
     compute_.run(frames_, parallel, distributed_.get());
     result = collect();
@@ -276,6 +307,11 @@ Result CompiledStep::run_shares(std::span<const Share> shares) {
   }
   if (program_.training) ++state_->step_count;
   return result;
+}
+
+const Graph& CompiledStep::graph() {
+  std::call_once(copied_, [this] { shown_ = Nodes::copy(program_.graph); });
+  return shown_;
 }
 
 int64_t CompiledStep::planned_bytes() const {

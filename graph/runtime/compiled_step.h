@@ -4,12 +4,14 @@
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "graph/runtime/buffer.h"
+#include "graph/runtime/diagnosis.h"
 #include "graph/runtime/distribution.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/scheduler.h"
@@ -21,13 +23,14 @@ namespace lacuna::detail {
 /// writes. So an update waits for every reader of its variable, and a refused step changes nothing.
 class CompiledStep {
  public:
-  /// `fetches` are the user's handles for the program's. The caller holds the state's mutex.
-  CompiledStep(std::shared_ptr<State> state, Program program, std::vector<Value> fetches,
+  /// `written` is the program on the user's graph, and `program` what the passes made of it. The caller holds the
+  /// state's mutex.
+  CompiledStep(std::shared_ptr<State> state, Program written, Program program,
                std::unique_ptr<DistributedStep> distributed);
 
   Result run(std::span<const Feed> feeds);
 
-  const Graph& graph() const { return program_.graph; }
+  const Graph& graph();
   int64_t planned_bytes() const;
 
  private:
@@ -42,6 +45,9 @@ class CompiledStep {
   void attach_variables();
   void group_shapes();
   Result run_locked(std::span<const Feed> feeds);
+  /// Runs the failed gradient's nodes again, one by one and on this rank alone, and says where it stopped being finite.
+  std::string diagnose(const NonFiniteGradient& error, std::span<const Feed> feeds) const;
+  void prepare(std::span<const Share> shares);
   Result run_shares(std::span<const Share> shares);
   void require_feeds(std::span<const Feed> feeds);
   void attach_feeds(std::span<const Share> shares);
@@ -51,8 +57,15 @@ class CompiledStep {
   Result skipped_result(const Bindings& bindings) const;
 
   std::shared_ptr<State> state_;
+  Program written_;
   Program program_;
+  /// The user's handles.
   std::vector<Value> fetches_;
+  /// One node at a time, each value in memory of its own.
+  bool is_serial_;
+  /// What users are shown, since they may add to it.
+  Graph shown_;
+  std::once_flag copied_;
   /// Null without a strategy.
   std::unique_ptr<DistributedStep> distributed_;
   /// The error of a call that the other ranks cannot go on from.

@@ -1,6 +1,7 @@
 #include "graph/runtime/feeds.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -57,6 +57,10 @@ struct BatchShare {
 
 /// What is the same for all the nodes of a step that work on one share.
 struct Environment {
+  /// The value that a dimension has in one process. Use it for a dimension that an op takes as an argument: `bindings`
+  /// count only this share's examples.
+  int64_t value_of(const Dim& dim) const { return evaluate(dim, share.whole.empty() ? bindings : share.whole); }
+
   uint64_t seed = 0;
   int64_t step = 0;
   bool training = false;

@@ -8,6 +8,7 @@
 #include "graph/profile/timeline.h"
 #include "graph/runtime/compiled_step.h"
 #include "graph/runtime/constant_folding.h"
+#include "graph/runtime/float_mode.h"
 #include "graph/runtime/pass_log.h"
 #include "graph/runtime/state.h"
 
@@ -45,7 +46,9 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
                                                    const std::vector<Value>& fetches, const Update& update,
                                                    bool training) {
   const std::lock_guard lock(state->mutex);
-  detail::Program program = program_for(*state, fetches, update, training);
+  const detail::FloatMode mode;
+  const detail::Program written = program_for(*state, fetches, update, training);
+  detail::Program program = written;
   const detail::PassLog log(*state, program);
   std::unique_ptr<detail::DistributedStep> distributed;
   if (training && state->distribution) distributed = state->distribution->distribute(program, *state, log);
@@ -59,7 +62,7 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
   if (state->options.fuse) run("fuse", detail::fuse);
   // Every pass leaves dead nodes out, so this last one also removes those that the others made.
   run("isolate_updates", detail::isolate_updates);
-  return std::make_shared<detail::CompiledStep>(state, std::move(program), fetches, std::move(distributed));
+  return std::make_shared<detail::CompiledStep>(state, written, std::move(program), std::move(distributed));
 }
 
 /// A variable's values, with the state's mutex held for as long as this lives.

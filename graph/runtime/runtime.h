@@ -99,7 +99,7 @@ class Step {
   Result operator()(std::span<const Feed> feeds = {}) const;
   Result operator()(std::initializer_list<Feed> feeds) const { return (*this)(std::span(feeds.begin(), feeds.end())); }
 
-  /// The graph that runs, after all passes: for `to_text` and `to_dot`.
+  /// A copy of the graph that runs, after all passes: for `to_text` and `to_dot`.
   Graph graph() const;
   /// The memory for intermediate values, as planned for the feeds so far. Zero before the first call.
   int64_t planned_bytes() const;
@@ -125,8 +125,8 @@ class Strategy {
 struct RuntimeOptions {
   /// Decides every random number. The same seed gives the same bytes on any number of threads.
   uint64_t seed = 0;
-  /// At most 1,024. Zero means one for each core that the process may use or, after `use`, for each of this rank's
-  /// share of them.
+  /// At most 1,024. Zero means one for each core that the process may use, within its control group's CPU quota. After
+  /// `use`, those are divided among the ranks that share them.
   int threads = 0;
   /// False keeps common subexpressions and constant expressions as they were written.
   bool simplify = true;

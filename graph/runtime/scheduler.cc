@@ -9,6 +9,8 @@
 #include <mutex>
 #include <utility>
 
+#include "graph/runtime/ordering.h"
+
 namespace lacuna::detail {
 
 /// Of the nodes that have thrown, the first in order.
@@ -118,7 +120,15 @@ struct Scheduler::Run {
   }
 
   void start(int32_t task) {
-    if (!scheduler.tasks_[task].is_collective) return group.run([this, task] { follow(task); });
+    if (!scheduler.tasks_[task].is_collective) {
+      const Task* const token = &scheduler.tasks_[task];
+      comes_before(token);
+      return group.run([this, task, token]() LACUNA_TASK_ENTRY {
+        comes_after(token);
+        follow(task);
+        comes_before(&group);
+      });
+    }
     ++collectives_away;
     distributed->post([this, task] {
       const bool succeeded = execute(task);
@@ -151,6 +161,7 @@ struct Scheduler::Run {
       asleep += std::chrono::steady_clock::now() - start;
       resume_after_collectives();
     }
+    comes_after(&group);
     if (distributed != nullptr) distributed->count_wait(asleep.count());
     failure.rethrow();
   }

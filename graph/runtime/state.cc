@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "graph/dim_algebra.h"
+#include "graph/runtime/distribution.h"
+#include "graph/runtime/limits.h"
 #include "graph/sources.h"
 
 namespace lacuna::detail {
@@ -12,7 +14,16 @@ namespace {
 
 Storage storage_of(const Node& node, std::span<std::byte> bytes = {}) {
   const Variable& variable = *node.op_as<Variable>();
-  return {node.name, variable.shape, node.type.kind == Kind::IDS, variable.role == Role::OPTIMIZER_STATE, bytes};
+  return {node.name,
+          variable.shape,
+          node.type.kind == Kind::IDS,
+          variable.role == Role::OPTIMIZER_STATE,
+          variable.role == Role::FROZEN,
+          bytes};
+}
+
+int64_t bytes_of(const Node& variable) {
+  return element_count(variable.op_as<Variable>()->shape) * (variable.type.kind == Kind::IDS ? 8 : 4);
 }
 
 }  // namespace
@@ -23,9 +34,31 @@ State::State(Graph source, const RuntimeOptions& runtime_options)
       threads(options.serial ? 1 : options.threads),
       seed(options.seed) {}
 
-const Storage& State::storage(int32_t node) {
-  if (const auto found = variables_.find(node); found != variables_.end()) return found->second.storage;
+void State::initialise(std::span<const int32_t> nodes) {
+  // Less than this is not worth asking the kernel about.
+  constexpr int64_t kLeastChecked = 1 << 20;
+  std::vector<int32_t> missing;
+  std::ranges::copy_if(nodes, std::back_inserter(missing), [&](int32_t node) { return !variables_.contains(node); });
+  const auto bytes = [&](int32_t node) { return bytes_of(Access::nodes(graph)[node]); };
+  int64_t total = 0;
+  for (const int32_t node : missing) total += bytes(node);
+  if (total >= kLeastChecked) {
+    const std::string& largest = Access::nodes(graph)[*std::ranges::max_element(missing, {}, bytes)].name;
+    const size_t others = missing.size() - 1;
+    require_room(total,
+                 others == 0 ? fmt::format("\"{}\"", largest)
+                             : fmt::format("\"{}\" and {} more of the model's weights and state", largest, others),
+                 distribution ? distribution->ranks_sharing_memory() : 1);
+  }
+  for (const int32_t node : missing) variables_.emplace(node, initialised(node));
+}
 
+const Storage& State::storage(int32_t node) {
+  if (!variables_.contains(node)) initialise({&node, 1});
+  return variables_.at(node).storage;
+}
+
+State::Owned State::initialised(int32_t node) const {
   const Node& source = Access::nodes(graph)[node];
   if (not_restored.contains(source.name)) {
     throw Error(
@@ -36,7 +69,7 @@ const Storage& State::storage(int32_t node) {
   const Variable& variable = *source.op_as<Variable>();
   const bool is_integer = source.type.kind == Kind::IDS;
   const int64_t size = element_count(variable.shape);
-  const size_t bytes = size * (is_integer ? sizeof(int64_t) : sizeof(float));
+  const size_t bytes = bytes_of(source);
   Buffer buffer(bytes, fmt::format("\"{}\"", source.name));
   if (is_integer) {
     std::fill_n(buffer.data(), bytes, std::byte{0});
@@ -52,7 +85,7 @@ const Storage& State::storage(int32_t node) {
     });
   }
   Storage storage = storage_of(source, {buffer.data(), bytes});
-  return variables_.emplace(node, Owned{std::move(buffer), std::move(storage)}).first->second.storage;
+  return {std::move(buffer), std::move(storage)};
 }
 
 std::vector<Storage> State::layout() const {
@@ -73,10 +106,13 @@ void State::require_current() const {
 
 std::vector<Storage> State::all_storage() {
   const Nodes& nodes = Access::nodes(graph);
-  std::vector<Storage> all;
+  std::vector<NodeId> variables;
   for (NodeId id = 0; id < nodes.size(); ++id) {
-    if (nodes[id].op_as<Variable>() != nullptr) all.push_back(storage(id));
+    if (nodes[id].op_as<Variable>() != nullptr) variables.push_back(id);
   }
+  initialise(variables);
+  std::vector<Storage> all;
+  for (const NodeId id : variables) all.push_back(storage(id));
   return all;
 }
 

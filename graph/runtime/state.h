@@ -27,6 +27,7 @@ struct Storage {
   /// True for a counter, whose elements are int64; all others are float32.
   bool is_integer = false;
   bool is_optimizer_state = false;
+  bool is_frozen = false;
   /// Row-major, with no gaps.
   std::span<std::byte> bytes;
 };
@@ -53,6 +54,9 @@ class State {
 
   /// What `storage` would give for each variable of the graph, but with no bytes: nothing is initialised.
   std::vector<Storage> layout() const;
+  /// Gives their first values to those of these variables that have none. If they would not all fit in memory, it
+  /// throws before it starts.
+  void initialise(std::span<const int32_t> nodes);
   /// The storage of the graph's variable with this node index, initialised if this is its first use.
   const Storage& storage(int32_t node);
   /// That of every variable of the graph, in the order they were made.
@@ -84,6 +88,8 @@ class State {
     Buffer buffer;
     Storage storage;
   };
+  Owned initialised(int32_t node) const;
+
   std::map<int32_t, Owned> variables_;
 };
 

@@ -6,18 +6,32 @@
 #include <tbb/info.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
+#include <tbb/task_scheduler_observer.h>
 
 #include <optional>
+
+#include "graph/runtime/float_mode.h"
+#include "graph/runtime/limits.h"
+#include "graph/runtime/ordering.h"
 
 namespace lacuna::detail {
 
 struct Threads::Arena {
+  /// A new thread may run only where the thread that started it may.
+  struct Spreader final : tbb::task_scheduler_observer {
+    explicit Spreader(tbb::task_arena& watched) : tbb::task_scheduler_observer(watched) {}
+    ~Spreader() override { observe(false); }
+    void on_scheduler_entry(bool is_worker) override {
+      if (is_worker) spread_over_given_cores();
+    }
+  };
+
   std::optional<tbb::global_control> more_than_cores;
   tbb::task_arena arena;
+  std::optional<Spreader> spreader;
 };
 
-Threads::Threads(int count)
-    : count_(count == 0 ? tbb::info::default_concurrency() : count), arena_(std::make_unique<Arena>()) {
+Threads::Threads(int count) : count_(count == 0 ? default_thread_count() : count), arena_(std::make_unique<Arena>()) {
   constexpr int kMostThreads = 1024;
   if (count < 0 || count > kMostThreads) {
     throw Error(fmt::format("threads must be from 1 to {}, or 0 for one a core, not {}", kMostThreads, count));
@@ -26,7 +40,10 @@ Threads::Threads(int count)
   if (count_ > tbb::info::default_concurrency()) {
     arena_->more_than_cores.emplace(tbb::global_control::max_allowed_parallelism, count_);
   }
+  // An arena runs all its work in the mode that it was made in.
+  const FloatMode mode;
   arena_->arena.initialize(count_);
+  if (is_bound_by_openmp()) arena_->spreader.emplace(arena_->arena).observe(true);
 }
 
 Threads& Threads::operator=(Threads&&) noexcept = default;
@@ -37,7 +54,14 @@ void Threads::execute(const std::function<void()>& work) const { arena_->arena.e
 void for_each_in_parallel(int64_t count, const std::function<void(int64_t)>& body) {
   // Isolated, so that a failure elsewhere cannot cancel this loop and leave its caller with half-written memory.
   tbb::task_group_context context(tbb::task_group_context::isolated);
-  tbb::parallel_for(int64_t{0}, count, body, context);
+  comes_before(&body);
+  const auto run_piece = [&body, &context](int64_t piece) LACUNA_TASK_ENTRY {
+    comes_after(&body);
+    body(piece);
+    comes_before(&context);
+  };
+  tbb::parallel_for(int64_t{0}, count, run_piece, context);
+  comes_after(&context);
 }
 
 }  // namespace lacuna::detail

@@ -9,7 +9,7 @@ namespace lacuna::detail {
 
 class Threads {
  public:
-  /// Zero means one for each core that the process may use.
+  /// Zero means `default_thread_count()`.
   explicit Threads(int count);
   Threads& operator=(Threads&&) noexcept;
   ~Threads();

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "ops/simd/dispatch.h"
 #include "ops/simd/rows.h"
 
 HWY_BEFORE_NAMESPACE();

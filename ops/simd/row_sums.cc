@@ -209,7 +209,7 @@ HWY_EXPORT(scatter_spread);
 void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
   // A longer bag is summed in chunks, as a reduction is, or its rounding error would grow with its length.
   constexpr int64_t kChunk = 1024;
-  const auto sums = HWY_DYNAMIC_DISPATCH(bag_sums);
+  const auto sums = LACUNA_DISPATCH(bag_sums);
   while (offsets.size() > 1) {
     const auto long_bag =
         std::ranges::adjacent_find(offsets, [](int64_t begin, int64_t end) { return end - begin > kChunk; });
@@ -228,12 +228,12 @@ void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float*
 }
 
 void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out) {
-  HWY_DYNAMIC_DISPATCH(group_sums)(rows, groups, out);
+  LACUNA_DISPATCH(group_sums)(rows, groups, out);
 }
 
 bool scatter_spread_rows(const SpreadRows& rows, std::span<const int64_t> targets, std::optional<int64_t> padding,
                          int share, int shares, int64_t matrix_rows, float* matrix) {
-  return HWY_DYNAMIC_DISPATCH(scatter_spread)(rows, targets, padding, share, shares, matrix_rows, matrix);
+  return LACUNA_DISPATCH(scatter_spread)(rows, targets, padding, share, shares, matrix_rows, matrix);
 }
 
 }  // namespace lacuna::detail

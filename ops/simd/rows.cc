@@ -1,5 +1,6 @@
 #include "ops/simd/rows.h"
 
+#include <bit>
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -93,9 +94,9 @@ float magnitude(const float* x, int64_t count) {
   int64_t i = 0;
   for (; i + full <= count; i += full)
     largest = hn::Max(largest, hn::BitCast(integers, hn::Abs(hn::LoadU(Full(), x + i))));
-  float result = hn::GetLane(hn::BitCast(Full(), hn::MaxOfLanes(integers, largest)));
-  for (; i < count; ++i) result = std::isnan(x[i]) ? x[i] : std::max(result, std::abs(x[i]));
-  return result;
+  int32_t bits = hn::GetLane(hn::MaxOfLanes(integers, largest));
+  for (; i < count; ++i) bits = std::max(bits, std::bit_cast<int32_t>(x[i]) & std::numeric_limits<int32_t>::max());
+  return std::bit_cast<float>(bits);
 }
 
 double squares(const float* x, int64_t count) {
@@ -130,34 +131,32 @@ HWY_EXPORT(magnitude);
 HWY_EXPORT(squares);
 
 bool ids_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t> padding) {
-  return HWY_DYNAMIC_DISPATCH(all_fit)(ids, limit, padding);
+  return LACUNA_DISPATCH(all_fit)(ids, limit, padding);
 }
 
 void gather_rows(const PickedRows& picked, float* out, int64_t run, int64_t gap) {
-  HWY_DYNAMIC_DISPATCH(gather)(picked, out, run, gap);
+  LACUNA_DISPATCH(gather)(picked, out, run, gap);
 }
 
 void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int share, int shares,
                       float* matrix) {
-  HWY_DYNAMIC_DISPATCH(scatter_add)(values, width, targets, share, shares, matrix);
+  LACUNA_DISPATCH(scatter_add)(values, width, targets, share, shares, matrix);
 }
 
 int64_t accumulate_rows(const float* values, int64_t width, std::span<const int64_t> targets, int64_t started,
                         float* matrix) {
-  return HWY_DYNAMIC_DISPATCH(accumulate)(values, width, targets, started, matrix);
+  return LACUNA_DISPATCH(accumulate)(values, width, targets, started, matrix);
 }
 
-void add_floats(const float* a, const float* b, int64_t count, float* out) {
-  HWY_DYNAMIC_DISPATCH(add)(a, b, count, out);
-}
+void add_floats(const float* a, const float* b, int64_t count, float* out) { LACUNA_DISPATCH(add)(a, b, count, out); }
 
 void scale_floats(const float* x, float factor, int64_t count, float* out) {
-  HWY_DYNAMIC_DISPATCH(scale)(x, factor, count, out);
+  LACUNA_DISPATCH(scale)(x, factor, count, out);
 }
 
-float largest_magnitude(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(magnitude)(x, count); }
+float largest_magnitude(const float* x, int64_t count) { return LACUNA_DISPATCH(magnitude)(x, count); }
 
-double sum_of_squares(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(squares)(x, count); }
+double sum_of_squares(const float* x, int64_t count) { return LACUNA_DISPATCH(squares)(x, count); }
 
 }  // namespace lacuna::detail
 #endif

@@ -60,13 +60,24 @@ TEST(Coded, EqualsOneProcessWithAnotherStragglerInEachStep) {
 TEST(UnderMpirun, CodedTrainingEqualsOneProcessWithAnotherStragglerInEachStep) {
   const World world;
   const int workers = world.size() - 1;
+  // As in `straggle_in_turn`, with the length of a file for how far rank 0 has come.
+  const std::string progress = testing::TempDir() + "lacuna-progress-" + std::to_string(::getppid());
+  if (world.rank() == 0) write_file(progress, "");
+  world.barrier();
   const auto straggle = [&](int64_t step) {
-    if (world.rank() == 1 + step % workers) std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    if (world.rank() == 0) std::filesystem::resize_file(progress, step);
+    while (workers > 1 && world.rank() == 1 + step % workers &&
+           std::cmp_less_equal(std::filesystem::file_size(progress), step))
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
   };
   const Strategy strategy =
       distributed::coded(world, {.stragglers = workers > 1 ? 1 : 0, .reduction = workers > 2 ? 2 : 1});
   const Floats together = train_click_model(Loss::WEIGHTED, strategy, 1, straggle);
+  if (world.rank() == 0) std::filesystem::resize_file(progress, 100);
   expect_identical_on_all_ranks(world, together);
+  if (world.rank() == 0) std::filesystem::remove(progress);
+  for (int worker = 0; workers > 1 && world.rank() == 0 && worker < workers; ++worker)
+    EXPECT_GE(world.late_steps()[1 + worker], (5 - worker + workers - 1) / workers) << "worker " << worker;
   expect_close(together, train_click_model(Loss::WEIGHTED, std::nullopt, 1, [](int64_t) {}), 1e-4);
 }
 
@@ -277,7 +288,8 @@ TEST(Coded, AWorkerThatWakesAfterTheEndIsToldSo) {
     EXPECT_FALSE(detail::WorldAccess::peers(world)->leave().failure);
     if (world.rank() == 0) progress.reach(kTheEnd);
   };
-  on_ranks(3, body, {.outlives_ranks = true});
+  // With delays, the worker might find the step's sum before it finds the goodbye.
+  on_ranks(3, body, {.outlives_ranks = true, .seed = std::nullopt});
 }
 
 TEST(Coded, TooManyMissingWorkersFailByNameAndLeaveTheLastGoodWeights) {

@@ -1,6 +1,9 @@
+#include <gtest/gtest-spi.h>
+
 #include <atomic>
 #include <cstring>
 
+#include "distributed/collectives.h"
 #include "tests/distributed/ranks.h"
 
 namespace lacuna::test {
@@ -99,6 +102,79 @@ TEST(Failures, ANonFiniteGradientIsRefusedByAllRanksWhichMayThenGoOn) {
     trainer.train({1, 1});
     EXPECT_EQ(trainer.runtime.read_rows(trainer.table).values, (Floats{0, -2, 0}));
   });
+}
+
+TEST(Failures, EveryRankNamesTheOpOfANonFiniteGradientThoughOneComputedIt) {
+  const auto refusal = [](const Strategy& strategy) {
+    Graph graph;
+    const Dense x = graph.input("x");
+    const Dense loss = mean(sqrt(x * graph.parameter("w", {}, init::constant(1))));
+    Runtime runtime(graph, {.threads = 1});
+    runtime.use(strategy);
+    const Step step = runtime.compile({}, optim::Sgd().minimize(loss));
+    EXPECT_THAT(error_of<NonFiniteError>([&] {
+                  step({{x, Floats{1, 2, 0}}});
+                }),
+                HasSubstr("sqrt: its gradient is inf"));
+    step({{x, Floats{1, 2, 3}}});
+  };
+  on_ranks(3, [&](const World& world) { refusal(distributed::allreduce(world)); });
+  on_ranks(3, [&](const World& world) { refusal(distributed::coded(world, {.stragglers = 1})); });
+}
+
+TEST(Failures, RanksThatComputeWithDifferentVectorWidthsAreRefused) {
+  const auto body = [](const World& world) {
+    detail::WorldAccess::peers(world)->run({.instructions = static_cast<uint32_t>(world.rank())}, detail::barrier);
+  };
+  EXPECT_THAT(errors_on_ranks(2, body), Each(HasSubstr("computes with another vector width")));
+}
+
+TEST(Failures, AnExceptionThatUnwindsTheCoordinatorIsNamedWhileItsThreadIsAnswering) {
+  const auto body = [](const World& world) {
+    distributed::coded(world, {.stragglers = 1});
+    if (world.rank() != 0) world.broadcast(0);
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    throw Error("mine");
+  };
+  EXPECT_THAT(errors_on_ranks(3, body, {.link = {.timeout_seconds = 0.4}})[1],
+              HasSubstr("rank 0: it is leaving because of an exception"));
+}
+
+TEST(Failures, WorkersLeaveAfterTheTimeoutIfRank0HasDiedEvenInTheMiddleOfANotice) {
+  using detail::Liveness;
+  /// Every transfer from rank 0 begins, and none finishes.
+  struct CutOff final : detail::Transport {
+    int rank() const override { return 1; }
+    int size() const override { return 2; }
+    bool outlives_ranks() const override { return true; }
+    bool may_run_in_background() const override { return true; }
+    Request send(int, detail::Tag, std::span<const std::byte>) override { return 0; }
+    std::optional<Arrival> probe(int, detail::Tag) override {
+      return std::exchange(has_begun, true) ? std::nullopt : std::optional(Arrival{0, 9});
+    }
+    Request receive(int, detail::Tag, std::span<std::byte>) override { return 1; }
+    bool finished(Request& request) override { return request == 0; }
+    void idle(detail::Clock::duration) override { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
+    void abandon(std::shared_ptr<void>) override {}
+    bool has_begun = false;
+  } transport;
+  Liveness worker(&transport, 0.1);
+  worker.centre_on_rank_0();
+  worker.leave(0);
+  EXPECT_THAT(worker.failure().value_or(""), HasSubstr("rank 0 did not finish within the timeout"));
+}
+
+TEST(SeededTransport, CatchesABufferThatIsReusedTooEarly) {
+  const auto reuse_at_once = [] {
+    const Network network;
+    std::deque<ThreadTransport::Mailbox> mailboxes(2);
+    ThreadTransport transport(mailboxes, 0, network);
+    Bytes buffer(8);
+    auto request = transport.send(1, detail::Tag::DATA, buffer);
+    buffer[0] = std::byte{1};
+    while (!transport.finished(request)) transport.idle({});
+  };
+  EXPECT_NONFATAL_FAILURE(reuse_at_once(), "changed a buffer that was being sent");
 }
 
 TEST(Failures, ARankThatFailsThrowsOrLeavesEarlyIsNamed) {

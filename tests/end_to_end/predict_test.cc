@@ -137,6 +137,22 @@ TEST_F(Predict, ExportedKeysStayOneCellOrOneWord) {
               AllOf(HasSubstr("\na%09b%20\"5%25\" "), HasSubstr("\n% ")));
 }
 
+TEST_F(Predict, ExportedKeysAreDistinctAndWord2vecTextIsUtf8) {
+  write_file("t.csv", "y,a,b\n1,x*y,z\n0,x,y*z\n1,caf\xE9,caf\xC3\xA9\n0,\xED\xA0\x80,\xC3\n");
+  succeed("train t.csv --label y --cross --out model");
+  EXPECT_THAT(succeed("export model").out, AllOf(HasSubstr("a*b\tx\\*y*z\t"), HasSubstr("a*b\tx*y\\*z\t")));
+  EXPECT_THAT(succeed("export model --format word2vec").out,
+              AllOf(HasSubstr("\na*b=caf%E9*caf\xC3\xA9 "), HasSubstr("\na=%ED%A0%80 "), HasSubstr("\nb=%C3 ")));
+
+  write_file("t.csv", "y,a,b,a*b,a=x\n1,x=y,z,x=y*z,y\n0,p,q,r,s\n");
+  succeed("train t.csv --label y --cross --out model");
+  std::istringstream lines(succeed("export model --format word2vec").out);
+  std::set<std::string> words;
+  for (std::string line; std::getline(lines, line);)
+    EXPECT_TRUE(words.insert(line.substr(0, line.find(' '))).second) << line;
+  EXPECT_EQ(words.size(), 1 + 2 * (4 + 6));
+}
+
 TEST_F(Predict, MatchesAColumnInAnotherLetterCaseUnlessThatIsAmbiguous) {
   train_on_two_categories();
   write_file("upper.csv", "Y,X\n1,a\n0,b\n");

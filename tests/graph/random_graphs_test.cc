@@ -29,11 +29,19 @@ std::vector<uint32_t> training_bits(const RandomModel& model, const Update& upda
   return bits;
 }
 
+/// Clipping needs whole gradients, so only the updates that do not clip are fused with their sums.
+Update update_for(const RandomModel& model, uint32_t seed) {
+  const std::optional<double> clip_norm = seed % 5 == 0 ? std::optional(1.0) : std::nullopt;
+  return optim::Adagrad({.clip_norm = clip_norm, .aggregation_method = kMethods[seed % 4]}).minimize(model.loss);
+}
+
+int fused_updates(const Graph& graph) { return occurrences(to_text(graph), "with sum_by_id"); }
+
 TEST(RandomGraphs, TheParallelExecutorEqualsTheSerialOneBitForBit) {
+  int with_fused_update = 0;
   for (uint32_t seed = 0; seed < kRandomGraphs; ++seed) {
     const RandomModel model(seed);
-    const Update update =
-        optim::Adagrad({.clip_norm = 1, .aggregation_method = kMethods[seed % 4]}).minimize(model.loss);
+    const Update update = update_for(model, seed);
     // Simplifying changes no bit, but it changes what can be fused.
     const bool fuse = seed % 3 != 0;
     const auto reference = training_bits(model, update, {.seed = seed, .simplify = fuse, .fuse = fuse, .serial = true});
@@ -41,7 +49,9 @@ TEST(RandomGraphs, TheParallelExecutorEqualsTheSerialOneBitForBit) {
       EXPECT_TRUE(training_bits(model, update, {.seed = seed, .threads = threads, .fuse = fuse}) == reference)
           << "seed " << seed << ", threads " << threads;
     }
+    with_fused_update += fused_updates(Runtime(model.graph, {.fuse = fuse}).compile({}, update).graph()) > 0 ? 1 : 0;
   }
+  EXPECT_GE(with_fused_update, 10);
 }
 
 /// Checks a plan against the rule itself, with exact ancestors, since a race may not show in any one run.
@@ -92,8 +102,12 @@ class PlanAudit {
            start < plan.offsets[b][part_b] + demands_[b].bytes[part_b];
   }
 
+  /// What is fetched, and what an update reads, must outlast all the other nodes.
   bool is_kept(detail::NodeId id) const {
-    return std::ranges::any_of(program_.fetches, [&](detail::NodeId fetch) { return demands_[fetch].owner == id; });
+    const auto is_in_it = [&](detail::NodeId value) { return demands_[value].owner == id; };
+    return std::ranges::any_of(program_.fetches, is_in_it) || std::ranges::any_of(program_.writes, [&](auto write) {
+             return std::ranges::any_of(program_.nodes()[write].inputs, is_in_it);
+           });
   }
 
   const detail::Program& program_;
@@ -106,13 +120,15 @@ class PlanAudit {
 
 TEST(RandomGraphs, ValuesShareMemoryOnlyAlongTheEdgesOfThePlan) {
   int unsafe_without_added_edges = 0;
+  int with_fused_update = 0;
   for (uint32_t seed = 0; seed < kRandomGraphs / 2; ++seed) {
     const RandomModel model(seed);
-    detail::Program program{.graph = model.graph, .training = true};
-    for (const Value& gradient : gradients(model.loss, model.graph.variables(), kMethods[seed % 4])) {
-      program.fetches.push_back(detail::Access::id(gradient));
-    }
+    detail::Program program{.graph = model.graph, .fetches = {detail::Access::id(model.probe)}, .training = true};
+    const Update update = update_for(model, seed);
+    for (const Value& write : detail::Access::writes(update)) program.writes.push_back(detail::Access::id(write));
     program = detail::remove_identities(program);
+    program = detail::isolate_updates(seed % 3 == 0 ? program : detail::fuse(program));
+    with_fused_update += fused_updates(program.graph) > 0 ? 1 : 0;
     PlanAudit audit(program, {{"batch", seed % 2 == 0 ? 50 : 50'000}, {"bags.ids", 999}});
     const std::pair<int, int> counts = audit.shared_and_unsafe();
     EXPECT_GT(counts.first, 0) << "seed " << seed;
@@ -123,6 +139,7 @@ TEST(RandomGraphs, ValuesShareMemoryOnlyAlongTheEdgesOfThePlan) {
     unsafe_without_added_edges += audit.shared_and_unsafe().second;
   }
   EXPECT_GT(unsafe_without_added_edges, 0);
+  EXPECT_GE(with_fused_update, 5);
 }
 
 }  // namespace

@@ -31,6 +31,15 @@ TEST_F(AtomicFile, LeavesTheOldFileAloneUntilCommitted) {
   EXPECT_THAT(files_here(), ElementsAre("f"));
 }
 
+TEST_F(AtomicFile, IsKeptBesideWhatItCannotReplace) {
+  io::AtomicFile file("f");
+  file.write("new");
+  fs::create_directories("f/in_the_way");
+  const std::string beside = "f.new-" + std::to_string(::getpid());
+  EXPECT_THAT(error_of([&] { file.commit(); }), AllOf(HasSubstr("f: cannot be replaced"), testing::EndsWith(beside)));
+  EXPECT_EQ(read_file(beside), "new");
+}
+
 TEST_F(AtomicFile, WritesThroughALinkAndKeepsPermissions) {
   constexpr fs::perms kPrivate = fs::perms::owner_read | fs::perms::owner_write;
   write_file("f", "old");
@@ -122,6 +131,44 @@ optim::Optimizer optimizer_named(const std::string& name) {
       {"lazy_adam", optim::LazyAdam()},
       {"ftrl", optim::Ftrl()}};
   return all.at(name);
+}
+
+TEST_F(Checkpoint, WeightsThatAreNotFiniteNeverReplaceAFile) {
+  Graph graph;
+  const Table table = graph.table("table", 100, 3, init::zeros());
+  const Parameter mask = graph.parameter("mask", {2}, init::values({0, -kInf}), {.trainable = false});
+  Runtime runtime(graph);
+  for (int i = 0; i < 2; ++i) io::save_checkpoint(runtime, "model");
+  const std::string good = read_file("model");
+  const auto refusal = [&] { return error_of<NonFiniteError>([&] { io::save_checkpoint(runtime, "model"); }); };
+  runtime.write_rows(table, {99}, Floats{0, 0, -kInf});
+  EXPECT_THAT(refusal(), HasSubstr("model: \"table\" holds an infinity"));
+  runtime.write_rows(table, {99}, Floats{0, 0, 0});
+  runtime.write(mask, Floats{-kNan, 0});
+  EXPECT_THAT(refusal(), HasSubstr("\"mask\" holds NaN"));
+  EXPECT_EQ(read_file("model"), good);
+  io::save_checkpoint(runtime, "to_look_at");
+  EXPECT_THAT(files_here(), ElementsAre("model", "to_look_at"));
+}
+
+TEST_F(Checkpoint, AnotherProgramsFileMayHoldUnusedTensorsOfAnyType) {
+  Graph graph;
+  const Parameter w = graph.parameter("w", {}, init::constant(1));
+  Runtime runtime(graph);
+  const auto load = [&](const std::string& other, const io::LoadOptions& options) {
+    write_file("f", framed(R"({"w":{"dtype":"F32","shape":[],"data_offsets":[0,4]},"other":{"data_offsets":[4,12],)" +
+                               other + "}}",
+                           std::string(12, '\0')));
+    io::load_checkpoint(runtime, "f", options);
+  };
+  for (const char* const other : {R"("dtype":"C64","shape":[1])", R"("dtype":"F8_E8M0","shape":[8])",
+                                  R"("dtype":"F4","shape":[16])", R"("dtype":"YET_TO_COME","shape":[3])"}) {
+    runtime.write(w, Floats{1});
+    load(other, {.weights_only = true});
+    EXPECT_EQ(runtime.read(w).values, Floats{0}) << other;
+    EXPECT_ERROR(load(other, {true, {{"w", {"other"}}}}), "but F32, F64, F16 or BF16 is needed");
+  }
+  EXPECT_ERROR(load(R"("dtype":"C64","shape":[2])", {.weights_only = true}), "do not fit");
 }
 
 TEST_F(Checkpoint, ResumedRunGivesTheBytesOfAnUnbrokenOneForEveryOptimizer) {

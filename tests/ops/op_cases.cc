@@ -44,6 +44,7 @@ Cases elementwise_cases(const Dim& b) {
       unary("sigmoid", sigmoid, logistic),
       unary("tanh", tanh, [](double x) { return std::tanh(x); }),
       unary("softplus", softplus, [](double x) { return std::log(1 + std::exp(x)); }),
+      unary("log_sigmoid", nn::log_sigmoid, [](double x) { return std::log(logistic(x)); }),
       unary("exp", exp, [](double x) { return std::exp(x); }),
       unary("square", square, [](double x) { return x * x; }),
       {"log", {wide}, wide, [](In x) { return log(x.a + 3); }, [](Ref x, At at) { return std::log(x.a(at) + 3); }},
@@ -123,6 +124,18 @@ Cases reduction_cases(const Dim& b) {
   const auto flat = [](Ref x) { return [&x](int64_t n) -> double { return x.a.values[n]; }; };
   return {
       {"sum_all", {cube}, {}, [](In x) { return sum(x.a); }, [=](Ref x, At) { return total(x.batch * 21, flat(x)); }},
+      {"norm",
+       {{b, 3, kWide}},
+       {b, 3},
+       [](In x) { return nn::norm(x.a); },
+       [](Ref x, At at) {
+         return std::sqrt(total(kWide, [&](int64_t n) { return std::pow(x.a(at.i, at.j, n), 2); }));
+       }},
+      {"norm_of_middle_axis",
+       {cube},
+       {b, 1, 7},
+       [](In x) { return nn::norm(x.a, 1, {.keep_axis = true}); },
+       [](Ref x, At at) { return std::sqrt(total(3, [&](int64_t n) { return std::pow(x.a(at.i, n, at.k), 2); })); }},
       {"sum_examples",
        {cube},
        {3, 7},

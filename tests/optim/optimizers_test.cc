@@ -265,5 +265,14 @@ TEST(Schedules, SetTheRateOfEachStep) {
   EXPECT_EQ(faulty.runtime.read_rows(faulty.table).values, Floats{7});
 }
 
+TEST(Optimizers, AdamAddsEpsilonAfterCorrectingTheSecondMoment) {
+  Graph graph;
+  const Parameter w = graph.parameter("w", {}, init::zeros());
+  Runtime runtime(graph);
+  runtime.compile({}, optim::Adam({.learning_rate = 0.1}).minimize(1e-7 * w))();
+  // -0.1 g / (g + 1e-8). TensorFlow adds it before the correction, and gives -0.024.
+  EXPECT_THAT(runtime.read(w).values, near({-0.1F / 1.1F}));
+}
+
 }  // namespace
 }  // namespace lacuna::test

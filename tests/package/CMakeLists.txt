@@ -12,3 +12,5 @@ endif()
 
 add_executable(my_model my_model.cc)
 target_link_libraries(my_model PRIVATE lacuna::lacuna)
+add_executable(guard guard.cc)
+target_link_libraries(guard PRIVATE lacuna::lacuna)

@@ -17,7 +17,9 @@ struct RandomModel {
     const Parameter matrix = graph.parameter("matrix", {width, width}, init::glorot_uniform());
     const Parameter bias = graph.parameter("bias", {width}, init::normal(0.5));
 
-    std::vector<Dense> values{lookup(tables[0], ids)};
+    // A table that is read once has its update fused with the sum of its gradient.
+    const Table single = graph.table("single", kRows, width, init::normal(0.5));
+    std::vector<Dense> values{lookup(tables[0], ids) + mean(lookup(single, pairs), 1)};
     const auto any = [&] { return values[values.size() - 1 - random() % std::min<size_t>(values.size(), 6)]; };
     for (size_t count = 10 + random() % 25; values.size() < count;) {
       const Dense x = any();
@@ -47,7 +49,7 @@ struct RandomModel {
       values.push_back(makers[random() % makers.size()]());
     }
     probe = values[random() % values.size()];
-    loss = mean(square(values.back()));
+    loss = mean(square(values.back() + values.front()));
     for (size_t i = 0; i < values.size(); i += 3) loss = loss + mean(dot(values[i], any()));
 
     data = {random_ids(batch, kRows, random), random_ids(2 * batch, kRows, random), {}, {0}};

@@ -3,17 +3,20 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include "ops/simd/dispatch.h"
+
 namespace lacuna::test {
 
 /// Calls `body` with the kernels dispatched, in turn, to each SIMD target that this machine can run.
 template <class Body>
 void on_each_simd_target(const Body& body) {
+  const int64_t before = detail::simd_targets();
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target | HWY_STATIC_TARGET);
+    detail::set_simd_targets(target);
     body();
   }
-  hwy::SetSupportedTargetsForTest(0);
+  detail::set_simd_targets(before);
 }
 
 }  // namespace lacuna::test

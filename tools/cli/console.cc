@@ -8,6 +8,8 @@
 #include <string>
 #include <system_error>
 
+#include "graph/runtime/limits.h"
+
 namespace lacuna::cli {
 namespace {
 
@@ -33,8 +35,9 @@ void print_notes(const std::vector<std::string>& notes) {
   for (const std::string& note : notes) print_progress("note: " + note);
 }
 
-const char* cause_of(const std::exception& error) {
-  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+std::string cause_of(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) == nullptr) return error.what();
+  return "out of memory; " + detail::describe_memory_limit();
 }
 
 }  // namespace lacuna::cli

@@ -22,6 +22,6 @@ void print_notes(const std::vector<std::string>& notes);
 void mute_progress(bool muted);
 
 /// The message, in words that a user can act on.
-const char* cause_of(const std::exception& error);
+std::string cause_of(const std::exception& error);
 
 }  // namespace lacuna::cli

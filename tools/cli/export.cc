@@ -1,11 +1,13 @@
 // `lacuna export`: a table with its keys.
 #include <fmt/format.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <cmath>
 #include <iterator>
 #include <numeric>
 
+#include "distributed/launcher.h"
 #include "io/stored_rows.h"
 #include "io/text.h"
 #include "tools/cli/commands.h"
@@ -22,13 +24,34 @@ std::string tsv_cell(std::string_view text) {
   return quoted + '"';
 }
 
-/// Readers split at white space, so that is written as in a URL.
-std::string word2vec_word(std::string_view text) {
-  std::string word = text.empty() ? "%" : "";
-  for (const char letter : text)
-    word += static_cast<unsigned char>(letter) <= ' ' || letter == '%' ? fmt::format("%{:02X}", letter)
-                                                                       : std::string(1, letter);
+/// How many bytes at the start of `text` are valid UTF-8.
+size_t utf8_length(std::string_view text) {
+  static const iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+  std::string in(text), out(4 * text.size(), '\0');
+  char* from = in.data();
+  char* to = out.data();
+  size_t unread = in.size(), room = out.size();
+  iconv(decoder, &from, &unread, &to, &room);
+  return text.size() - unread;
+}
+
+/// Readers split at white space and decode UTF-8, so white space and other bytes are written as in a URL. So is each of
+/// the `reserved` characters.
+std::string word2vec_word(std::string_view text, std::string_view reserved = "%") {
+  std::string word;
+  for (size_t at = 0, valid_end = 0; at < text.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    if (byte >= 0x80 && at >= valid_end) valid_end = at + utf8_length(text.substr(at, 4));
+    const bool is_escaped =
+        byte <= ' ' || reserved.find(text[at]) != reserved.npos || (byte >= 0x80 && at >= valid_end);
+    word += is_escaped ? fmt::format("%{:02X}", byte) : std::string(1, text[at]);
+  }
   return word;
+}
+
+std::string word2vec_key(const io::Schema::Key& key, bool with_feature) {
+  if (with_feature) return word2vec_word(key.feature, "%=") + '=' + word2vec_word(key.value);
+  return key.value.empty() ? "%" : word2vec_word(key.value);
 }
 
 std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::string& column) {
@@ -48,7 +71,7 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
 
 void export_table(const ExportOptions& options) {
   // Under mpirun, the table is still printed once.
-  if (distributed::World().rank() != 0) return;
+  if (detail::Launch().rank.value_or(0) != 0) return;
   const LoadedModel loaded(options.model);
   const Model& model = loaded.model;
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";
@@ -72,9 +95,8 @@ void export_table(const ExportOptions& options) {
     std::iota(rows.begin(), rows.end(), begin);
     const std::vector<float> values = loaded.runtime.read_rows(table, rows).values;
     for (const int64_t row : rows) {
-      const auto [feature, value] = loaded.file.schema.key(row);
-      text += is_tsv ? tsv_cell(feature) + '\t' + tsv_cell(value)
-                     : word2vec_word(options.column.empty() ? fmt::format("{}={}", feature, value) : value);
+      const io::Schema::Key key = loaded.file.schema.key(row);
+      text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value) : word2vec_key(key, options.column.empty());
       for (const float number : std::span(values).subspan((row - begin) * width, width))
         fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ', number * scale);
       text += '\n';

@@ -1,5 +1,6 @@
 // `lacuna graph`: the training step of a ready-made model, at any stage.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/io/picture.h>
 
 #include <algorithm>

@@ -15,6 +15,7 @@
 #include "tools/cli/flags.h"
 #include "tools/cli/model.h"
 #include "tools/cli/optimizers.h"
+#include "tools/cli/report.h"
 
 namespace lacuna::cli {
 namespace {
@@ -219,6 +220,10 @@ int run_command(int argc, char** argv) {
   PlanOptions plan_options;
   const CLI::App* const plan_command = add_plan(app, plan_options);
 
+  // Also after bad usage, since mpirun may hide the exit status.
+  const auto remove_old_reports = [&] {
+    std::ranges::for_each(train_command->get_option("--report")->results(), remove_old_report);
+  };
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -227,9 +232,11 @@ int run_command(int argc, char** argv) {
   } catch (const CLI::CallForVersion& version) {
     print_result(fmt::format("{}\n", version.what()));
     return 0;
-  } catch (const CLI::ParseError& error) {
+  } catch (const std::exception& error) {
+    remove_old_reports();
     throw UsageError(error.what());
   }
+  remove_old_reports();
   if (train_command->parsed()) return train(options);
   if (predict_command.parsed()) {
     predict(model_path, data_paths);

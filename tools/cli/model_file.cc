@@ -68,7 +68,7 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   for_each_training_number(recipe, position,
                            [&](const char* key, auto number) { extras.metadata[key] = fmt::to_string(number); });
   io::store_schema(schema, extras);
-  io::save_variables(runtime, path, std::move(extras));
+  io::save_variables(runtime, path, std::move(extras), io::NonFinite::REFUSED);
 }
 
 ModelFile::ModelFile(const std::string& path)

@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "distributed/launcher.h"
 #include "io/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
@@ -12,7 +13,7 @@ namespace lacuna::cli {
 
 void predict(const std::string& model_path, const std::vector<std::string>& data_paths) {
   // Under mpirun, each prediction is still printed once.
-  if (distributed::World().rank() != 0) return;
+  if (detail::Launch().rank.value_or(0) != 0) return;
   LoadedModel loaded(model_path);
   const io::Dataset data(data_paths, loaded.file.schema, {.labels = false});
   print_notes(data.notes());

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -80,6 +81,13 @@ CodedRun read_coded_run(const std::string& path) try {
   throw Error(fmt::format("{}: not a report of `lacuna train`: {}", path, error.what()));
 } catch (const std::ios_base::failure& error) {
   throw Error(fmt::format("{}: cannot read: {}", path, error.code().message()));
+}
+
+void remove_old_report(const std::string& path) {
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return;
+  std::ifstream file(path);
+  const Json old = Json::parse(file, nullptr, false);
+  if (old.contains("status") && old.contains("steps")) io::remove_output(path);
 }
 
 void write_report(const std::string& path, const Report& report) {

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/io/picture.h>
 #include <lacuna/io/trace.h>
 
@@ -8,6 +9,7 @@
 #include <csignal>
 #include <exception>
 
+#include "distributed/launcher.h"
 #include "distributed/peers.h"
 #include "io/file.h"
 #include "io/reading.h"
@@ -100,7 +102,6 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   for (const int rank : late_ranks(report.period))
     print_progress(fmt::format("note: rank {} was late in {} of {}", rank, report.period.late_steps[rank],
                                io::counted(report.period.steps, "step")));
-  // Each weight counts in some training row, so this also keeps one that overflowed in the last step out of the file.
   report.train = course.trainer().evaluate(data);
   warn_if_nothing_was_learned(*report.train, course.labels().constant_loss);
   if (options.out.empty()) {
@@ -142,6 +143,18 @@ std::string share_failure(const distributed::World& world, const std::string& ca
   }
 }
 
+distributed::World join_job(const TrainOptions& options) {
+  const detail::Launch launch;
+  // A task can start MPI only once, so a job of one rank leaves that to the next command of its script.
+  if (launch.tasks == 1) return detail::WorldAccess::make(nullptr, {});
+  try {
+    return distributed::World(options.world);
+  } catch (const Error& error) {
+    if (launch.rank.value_or(0) == 0 && !options.report.empty()) write_report(options.report, {.error = error.what()});
+    throw;
+  }
+}
+
 }  // namespace
 
 int train(const TrainOptions& options) {
@@ -149,7 +162,7 @@ int train(const TrainOptions& options) {
   // A reader of the progress that goes away must not cost the model or the report.
   std::signal(SIGPIPE, SIG_IGN);
   const auto start = std::chrono::steady_clock::now();
-  const distributed::World world(options.world);
+  const distributed::World world = join_job(options);
   mute_progress(world.rank() != 0);
 
   Report report;

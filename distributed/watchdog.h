@@ -1,0 +1,30 @@
+// Deadlines for the waits that cannot be given up: a call that stays inside MPI, and a process that is frozen as it
+// exits. All that such a deadline can do is end the process, after which the launcher ends the job.
+#pragma once
+
+#include <string_view>
+
+namespace lacuna::detail {
+
+/// Ends the process if it lives for a few seconds longer than the timeout. One thread at a time may make these, and
+/// doing so costs a few stores.
+class [[nodiscard]] WatchedCall {
+ public:
+  /// `complaint` is a string literal, which " within the timeout" can follow.
+  WatchedCall(const char* complaint, double timeout_seconds);
+  WatchedCall(const WatchedCall&) = delete;
+  WatchedCall& operator=(const WatchedCall&) = delete;
+  ~WatchedCall();
+
+ private:
+  const char* outer_complaint_;
+};
+
+/// From now on, the kernel kills this process if it is stopped for longer than the timeout. After its last message no
+/// other rank would notice, and the launcher would wait for it for ever.
+void die_if_frozen(double timeout_seconds);
+
+/// Prints the cause, and exits with status 1 without running destructors.
+[[noreturn]] void end_process(std::string_view cause);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,40 @@
+// Layers, activations and losses, as one family. Those that are also in `lacuna` itself are the same functions.
+#pragma once
+
+#include <lacuna/ops/layers.h>
+#include <lacuna/ops/losses.h>
+#include <lacuna/ops/math.h>
+
+namespace lacuna::nn {
+
+using lacuna::Activation;
+using lacuna::dense;
+using lacuna::DenseOptions;
+using lacuna::dropout;
+using lacuna::l2_normalize;
+using lacuna::L2NormalizeOptions;
+using lacuna::layer_norm;
+using lacuna::LayerNormOptions;
+
+/// The Euclidean length along the last axis, or along `axis`. Its gradient at a row of zeros is zero, where that of
+/// sqrt(sum(square(x))) is NaN. The squares neither overflow nor vanish.
+Dense norm(Dense x, ReduceOptions options = {}, SourceLocation where = {});
+Dense norm(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
+
+using lacuna::relu;
+using lacuna::sigmoid;
+using lacuna::softmax;
+using lacuna::SoftmaxOptions;
+using lacuna::softplus;
+using lacuna::tanh;
+
+/// log(sigmoid(x)). It and its gradient are finite for every finite x.
+Dense log_sigmoid(Dense x, SourceLocation where = {});
+
+using lacuna::logistic_loss;
+using lacuna::LossOptions;
+using lacuna::Reduction;
+using lacuna::softmax_cross_entropy;
+using lacuna::squared_loss;
+
+}  // namespace lacuna::nn

@@ -1,0 +1,31 @@
+#include "ops/simd/dispatch.h"
+
+#include <atomic>
+
+namespace lacuna::detail {
+namespace {
+
+struct SimdChoice {
+  SimdChoice() { chosen.Update(targets); }
+
+  std::atomic<int64_t> targets = hwy::SupportedTargets();
+  hwy::ChosenTarget chosen;
+};
+
+SimdChoice& simd_choice() {
+  static SimdChoice choice;
+  return choice;
+}
+
+}  // namespace
+
+int64_t simd_targets() { return simd_choice().targets; }
+
+void set_simd_targets(int64_t targets) {
+  simd_choice().targets = targets;
+  simd_choice().chosen.Update(targets);
+}
+
+const hwy::ChosenTarget& chosen_simd_target() { return simd_choice().chosen; }
+
+}  // namespace lacuna::detail

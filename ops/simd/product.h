@@ -1,0 +1,41 @@
+// A matrix product on the calling thread.
+//
+// The kernel is Lacuna's own. oneDNN's generated code keeps values where a signal handler overwrites them, picks its
+// instruction set without regard to the other ranks', and brings OpenMP, whose settings pin a process to one core.
+#pragma once
+
+#include <cstdint>
+
+namespace lacuna::detail {
+
+/// Element (i, j) is at `data[i * row_step + j * column_step]`. One of the two steps is 1.
+struct MatrixView {
+  MatrixView from(int64_t row, int64_t column) const {
+    return {data + row * row_step + column * column_step, row_step, column_step};
+  }
+  MatrixView transposed() const { return {data, column_step, row_step}; }
+
+  const float* data = nullptr;
+  int64_t row_step = 0;
+  int64_t column_step = 0;
+};
+
+/// out = a b + bias, where a is [rows, depth] and b is [depth, columns].
+struct Product {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  MatrixView a{};
+  MatrixView b{};
+  /// One for each column, or null.
+  const float* bias = nullptr;
+  /// Row i starts at `out + i * out_step`.
+  float* out = nullptr;
+  int64_t out_step = 0;
+};
+
+/// It allocates nothing, and takes about 32 KiB of stack. A product that is cut into parts of more than 8 rows
+/// each gives the same bytes as it does whole.
+void multiply_matrices(const Product& product);
+
+}  // namespace lacuna::detail
