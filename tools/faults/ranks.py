@@ -23,7 +23,7 @@ LONGEST_RUN = 60
 MODEL = ("--model", "fm", "--batch-size", "4", "--epochs", "4", "--threads", "1")
 CRASH = re.compile(r"Signal: (Segm|Abort|Bus|Illegal|Floating)|on signal (4|6|7|8|11) |terminate called")
 # The line of progress after which the fault comes, and the longest delay after that.
-PHASES = {"start-up": ("", 0.5), "training": ("epoch 1:", 0.1), "ending": ("epoch 4:", 0.02), "exit": ("train:", 0.1)}
+PHASES = {"start-up": ("", 0.5), "training": ("epoch 1:", 0.1), "ending": ("epoch 4:", 0.05), "exit": ("train:", 0.1)}
 
 
 @dataclasses.dataclass
@@ -79,6 +79,8 @@ class Job:
         settings |= {"btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
         rank = ["sh", "-c", 'echo $$ >id.$PMIX_RANK.new; mv id.$PMIX_RANK.new id.$PMIX_RANK; exec "$@"', "sh"]
         flags = ["--timeout", str(TIMEOUT), "--out", "model", "--report", "report"]
+        # Scoring many rows keeps rank 0 busy after the last step, so that faults also land there.
+        flags += ["--test", *[str(work.data)] * 150]
         flags += ["--stragglers", "1"] * plan.is_coded + ["--checkpoint-every", "150"] * plan.checkpoints
         with (folder / "log").open("w") as log:
             self.mpirun = subprocess.Popen(
