@@ -104,6 +104,20 @@ TEST_F(Stragglers, TooManyMissingWorkersFailTheRunByNameAndItsStateIsSaved) {
   expect_the_model_of_one_process();
 }
 
+TEST_F(Stragglers, AWorkerDoesNotBlameARank0ThatIsHeldUpForLessThanTheTimeout) {
+  start(LACUNA_RECOVERY_FLAG " --mca btl self,tcp", 4, "--stragglers 1 --timeout 6", "--epochs 12");
+  signal(1, SIGKILL);
+  signal(3, SIGKILL);
+  // As on a busy machine, rank 0 gets no time just when the last worker's wait for the step runs out.
+  std::this_thread::sleep_for(std::chrono::milliseconds(5700));
+  signal(0, SIGSTOP);
+  std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+  signal(0, SIGCONT);
+  finish();
+  EXPECT_THAT(report()["error"].get<std::string>(), HasSubstr("rank 0: ranks 1, 3 stayed silent"));
+  EXPECT_TRUE(std::filesystem::exists("model"));
+}
+
 TEST_F(Stragglers, AnImpossibleCodeIsRefusedAndOneProcessNeedsNone) {
   expect_failure(launch(ranks(3, "train.csv --stragglers 1 --reduction 2 --out model --report report")),
                  "the nearest possible: (2, 1, 1), (2, 0, 2)");
