@@ -257,7 +257,7 @@ std::string CompiledStep::diagnose(const NonFiniteGradient& error, std::span<con
   } catch (const NonFiniteGradient&) {
     // The check fails as it did before, and every value is still in place.
   }
-  const std::string cause = explain_non_finite(written_, again.program_, again.slots_);
+  std::string cause = explain_non_finite(written_, again.program_, again.slots_);
   if (!cause.empty()) return cause;
   return distributed_ ? "it is finite on the rows that this rank was fed, so look at the other ranks' errors"
                       : "a sum overflowed; check the inputs' scale, or lower the learning rate";

@@ -180,7 +180,7 @@ void multiply_by_panels(const Product& product) {
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
       const MatrixView b = product.b.from(k, column);
       const int64_t columns = std::min(kPanelWidth, product.columns - column);
-      const bool pays_to_copy = product.rows > 2 * kBlockRows && b.row_step > kPanelWidth;
+      const bool pays_to_copy = product.rows > int64_t{2} * kBlockRows && b.row_step > kPanelWidth;
       const Panel panel = b.column_step != 1 || columns % kLanes != 0 || pays_to_copy
                               ? copy_panel(b, columns, depth, room)
                               : Panel{b.data, b.row_step, columns, depth};

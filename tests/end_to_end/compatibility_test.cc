@@ -20,6 +20,7 @@ void expect_same_words(const std::string& printed, const std::string& recorded) 
   EXPECT_FALSE(actual >> word) << "it goes on with " << word;
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): this is how GoogleTest gives a fixture a parameter.
 class Released : public InScratchFolder, public testing::WithParamInterface<std::string> {
  protected:
   void SetUp() override {

@@ -45,9 +45,8 @@ TEST_F(Endings, TasksThatMpiDoesNotJoinAreRefusedByTheLaunchersSetting) {
       " '" LACUNA_COMMAND "' train train.csv --label clicked --epochs 1 --out model --report report";
   for (const std::string setting : {"PMI_SIZE=2", "SLURM_STEP_NUM_TASKS=2"}) {
     leave_an_old_report();
-    expect_failure(
-        run_program("env", "ASAN_OPTIONS=detect_leaks=0 " + setting + (setting[0] == 'P' ? " PMI_RANK=0" : "") + train),
-        setting + " says that 2 tasks were started");
+    const std::string variables = setting + (setting[0] == 'P' ? " PMI_RANK=0" : "") + " ASAN_OPTIONS=detect_leaks=0";
+    expect_failure(run_program("env", variables + train), setting + " says that 2 tasks were started");
   }
   // As in a batch script, and as under an mpirun that srun started.
   EXPECT_EQ(run_program("env", "SLURM_NTASKS=2 SLURM_PROCID=0" + train).status, 0);

@@ -26,7 +26,7 @@ std::string tsv_cell(std::string_view text) {
 
 /// How many bytes at the start of `text` are valid UTF-8.
 size_t utf8_length(std::string_view text) {
-  static const iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+  static auto* const decoder = iconv_open("WCHAR_T", "UTF-8");
   std::string in(text), out(4 * text.size(), '\0');
   char* from = in.data();
   char* to = out.data();
