@@ -50,7 +50,7 @@ HardwareShare agree_on_hardware(Link& link) {
     in_this_memory += other.memory_group == own.memory_group ? 1 : 0;
   }
   if (common_targets != simd_targets()) set_simd_targets(common_targets);
-  int threads = CPU_COUNT(&own.cores) / std::max(1, on_these_cores);
+  int threads = std::min(default_thread_count(), CPU_COUNT(&own.cores) / std::max(1, on_these_cores));
   if (const std::optional<GroupLimit>& quota = group_limits().cpus)
     threads = static_cast<int>(std::min<double>(threads, std::ceil(quota->amount) / in_this_quota));
   return {std::max(1, threads), in_this_memory};

@@ -34,9 +34,11 @@ void Launch::require_joined(int ranks) const {
   if (ranks > 1 || tasks.value_or(1) <= 1) return;
   throw Error(fmt::format(
       "{0}={1} says that {1} tasks were started, but MPI has not joined this one to the others, so each would train "
-      "alone; start them with Open MPI's mpirun or with srun --mpi=pmix or, if they are meant to be separate runs, "
+      "alone; start them with Open MPI's mpirun, or with srun --mpi=pmix. If they are meant to be separate runs, "
       "unset {0}",
       tasks_variable, *tasks));
 }
+
+bool follows_rank_0_of_a_job() { return number_in_environment("PMIX_RANK").value_or(0) != 0; }
 
 }  // namespace lacuna::detail

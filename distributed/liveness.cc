@@ -35,9 +35,9 @@ Liveness::Liveness(Transport* transport, double timeout_seconds)
       silent_(goodbyes_.size()) {}
 
 void Liveness::tell(int rank, Notice notice, std::string_view text) {
-  Letter& letter =
-      sending_.emplace_back(Letter{rank, static_cast<char>(notice) + std::string(text.substr(0, kLongestNotice))});
-  letter.request = transport_->send(rank, Tag::NOTICE, std::as_bytes(std::span(letter.text)));
+  PendingNotice& pending = sending_.emplace_back(
+      PendingNotice{rank, static_cast<char>(notice) + std::string(text.substr(0, kLongestNotice))});
+  pending.request = transport_->send(rank, Tag::NOTICE, std::as_bytes(std::span(pending.text)));
 }
 
 void Liveness::tell_all(Notice notice, std::string_view text) {
@@ -56,21 +56,21 @@ void Liveness::announce_failure(std::string_view cause) {
 
 void Liveness::poll() {
   if (transport_ == nullptr) return;
-  sending_.remove_if([&](Letter& letter) { return transport_->finished(letter.request); });
+  sending_.remove_if([&](PendingNotice& pending) { return transport_->finished(pending.request); });
   while (const std::optional<Transport::Arrival> arrival = transport_->probe(kAnyRank, Tag::NOTICE)) {
-    Letter& letter = receiving_.emplace_back(Letter{arrival->from, std::string(arrival->bytes, '\0')});
-    letter.request = transport_->receive(letter.rank, Tag::NOTICE, std::as_writable_bytes(std::span(letter.text)));
+    PendingNotice& pending = receiving_.emplace_back(PendingNotice{arrival->from, std::string(arrival->bytes, '\0')});
+    pending.request = transport_->receive(pending.rank, Tag::NOTICE, std::as_writable_bytes(std::span(pending.text)));
   }
   // A notice from a rank that has died may never finish. It holds up only that rank's later ones.
-  for (auto letter = receiving_.begin(); letter != receiving_.end();) {
-    letter->has_arrived = letter->has_arrived || transport_->finished(letter->request);
-    if (!letter->has_arrived || std::ranges::find(receiving_, letter->rank, &Letter::rank) != letter) {
-      ++letter;
+  for (auto pending = receiving_.begin(); pending != receiving_.end();) {
+    pending->has_arrived = pending->has_arrived || transport_->finished(pending->request);
+    if (!pending->has_arrived || std::ranges::find(receiving_, pending->rank, &PendingNotice::rank) != pending) {
+      ++pending;
       continue;
     }
-    const std::string_view text = letter->text;
-    if (!text.empty()) take(letter->rank, static_cast<Notice>(text[0]), text.substr(1));
-    letter = receiving_.erase(letter);
+    const std::string_view text = pending->text;
+    if (!text.empty()) take(pending->rank, static_cast<Notice>(text[0]), text.substr(1));
+    pending = receiving_.erase(pending);
   }
 }
 
@@ -78,7 +78,7 @@ std::shared_ptr<void> Liveness::release_buffers() {
   sending_.splice(sending_.end(), receiving_);
   // Nothing more is sent or received, since no one would keep its memory.
   transport_ = nullptr;
-  return std::make_shared<std::list<Letter>>(std::exchange(sending_, {}));
+  return std::make_shared<std::list<PendingNotice>>(std::exchange(sending_, {}));
 }
 
 void Liveness::take(int from, Notice notice, std::string_view text) {
@@ -162,8 +162,8 @@ void Liveness::leave(int64_t operations) {
     tell_all(Notice::GOODBYE, std::to_string(operations));
   }
   const auto awaited = [&](int rank) {
-    const bool is_busy =
-        std::ranges::count(sending_, rank, &Letter::rank) + std::ranges::count(receiving_, rank, &Letter::rank) > 0;
+    const auto is_for_rank = [&](const PendingNotice& pending) { return pending.rank == rank; };
+    const bool is_busy = std::ranges::any_of(sending_, is_for_rank) || std::ranges::any_of(receiving_, is_for_rank);
     // A rank that was given up on has no one left to take its own goodbye.
     return (rank == 0 || !follows_rank_0) && !silent_[rank] &&
            (!has_left(rank) || (is_busy && !silent_[transport_->rank()]));

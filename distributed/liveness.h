@@ -35,8 +35,9 @@ class Liveness {
   /// The same, but only a failure throws.
   void require_no_failure();
 
-  /// For each turn of a wait for rank 0, which may rightly work alone for long. Now and then it asks whether rank 0 is
-  /// there, and an answer resets `quiet`. False once a question has gone unanswered for the timeout.
+  /// Call this in the loop that waits for rank 0, which may work alone for longer than the timeout. Now and then it
+  /// sends rank 0 a roll call, and an answer resets `quiet`. Returns false once a roll call has gone unanswered for the
+  /// timeout.
   bool hears_from_rank_0(Quiet& quiet);
   /// No rank is to wait for this one any more.
   void give_up_on(int rank);
@@ -57,7 +58,7 @@ class Liveness {
   enum class Notice : char { FAILED = 'F', SILENT = 'S', ROLL_CALL = '?', PRESENT = '!', GOODBYE = 'G' };
 
   /// A notice on its way to or from a rank.
-  struct Letter {
+  struct PendingNotice {
     int rank = 0;
     std::string text;
     Transport::Request request = 0;
@@ -81,8 +82,8 @@ class Liveness {
   std::vector<bool> present_;
   std::vector<bool> silent_;
   bool has_asked_rank_0_ = false;
-  std::list<Letter> sending_;
-  std::list<Letter> receiving_;
+  std::list<PendingNotice> sending_;
+  std::list<PendingNotice> receiving_;
 };
 
 }  // namespace lacuna::detail

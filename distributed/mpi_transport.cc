@@ -70,11 +70,13 @@ struct MpiProcess {
   /// After a failure, the memory of transfers that may never finish.
   std::vector<std::shared_ptr<void>> abandoned;
 
+  /// The longest of any World's.
+  double timeout_seconds = 0;
+
   // These are set if Lacuna started MPI.
   pid_t starter = 0;
-  double timeout_seconds = 0;
-  /// For the ranks to meet on before MPI_Finalize, which could not say who is missing.
-  std::unique_ptr<Transport> last_meeting;
+  /// For the ranks to meet on, twice, before MPI_Finalize, which could not say who is missing.
+  std::array<std::unique_ptr<Transport>, 2> last_meetings;
 };
 
 /// Held around every call of MPI. Even a call that does not block can spin for ever, on shared memory that a rank left
@@ -94,13 +96,14 @@ class MpiTransport final : public Transport {
  public:
   MpiTransport(MPI_Comm source, double timeout_seconds) : timeout_seconds_(timeout_seconds) {
     const MpiCall call(timeout_seconds_);
+    MpiProcess::instance().timeout_seconds = std::max(MpiProcess::instance().timeout_seconds, timeout_seconds);
     if (recovers_) survive_closed_sockets();
     MPI_Request duplicated = MPI_REQUEST_NULL;
     check_mpi(MPI_Comm_idup(source, &communicator_, &duplicated), "MPI_Comm_idup");
     Request request = MPI_Request_c2f(duplicated);
     for (Quiet quiet; !finished(request); idle(quiet.lasted())) {
       if (!quiet.is_past(timeout_seconds)) continue;
-      MpiProcess::instance().abandoned.emplace_back();
+      exit_without_finalising_mpi();
       throw Error(fmt::format("not every rank made its World within {} seconds", timeout_seconds));
     }
     MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
@@ -213,21 +216,30 @@ void require_running_mpi() {
   }
 }
 
-void finalise_mpi() {
-  MpiProcess& process = MpiProcess::instance();
-  // A child that was forked inherits this handler, but is not a rank.
-  if (process.starter != getpid()) return;
-  die_if_frozen(process.timeout_seconds);
-  // MPI_Finalize would wait for a rank that may never come. Leaving without it makes mpirun end the job as failed.
-  if (!process.abandoned.empty() || mpi_says(MPI_Finalized)) return;
-  Liveness ranks(process.last_meeting.get(), process.timeout_seconds);
+/// Waits for every other rank to call this, or ends the process naming those that do not.
+void meet(std::unique_ptr<Transport> transport, double timeout_seconds) {
+  Liveness ranks(transport.get(), timeout_seconds);
   try {
     ranks.leave(0);
     ranks.require_no_failure();
   } catch (const Error& error) {
     end_process(error.what());
   }
-  process.last_meeting.reset();
+}
+
+void finalise_mpi() {
+  MpiProcess& process = MpiProcess::instance();
+  // A child that was forked inherits this handler, but is not a rank.
+  if (process.starter != getpid()) return;
+  // After a failure, MPI_Finalize would wait for a rank that may never come. Leaving without it makes mpirun end the
+  // job as failed.
+  const bool finalises = process.abandoned.empty() && !mpi_says(MPI_Finalized);
+  // The timer is set only once every rank has done its work, since it also kills a job that is suspended as a whole.
+  // The second meeting finds a rank that froze before it had set its timer.
+  if (finalises) meet(std::move(process.last_meetings[0]), process.timeout_seconds);
+  die_if_frozen(process.timeout_seconds);
+  if (!finalises) return;
+  meet(std::move(process.last_meetings[1]), process.timeout_seconds);
   const MpiCall call(process.timeout_seconds, "not every rank exited");
   MPI_Finalize();
 }
@@ -238,12 +250,13 @@ void start_mpi(double timeout_seconds) {
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
   MpiProcess& process = MpiProcess::instance();
   process.starter = getpid();
-  process.timeout_seconds = timeout_seconds;
   std::atexit(finalise_mpi);
-  process.last_meeting = std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
+  for (auto& meeting : process.last_meetings) meeting = std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
 }
 
 }  // namespace
+
+void exit_without_finalising_mpi() { MpiProcess::instance().abandoned.emplace_back(); }
 
 std::unique_ptr<Transport> job_transport(double timeout_seconds) {
   const Launch launch;

@@ -13,4 +13,7 @@ std::unique_ptr<Transport> job_transport(double timeout_seconds);
 /// `communicator` is a Fortran handle.
 std::unique_ptr<Transport> communicator_transport(int communicator, double timeout_seconds);
 
+/// Makes this process skip MPI_Finalize when it exits, so that the launcher ends the job as failed.
+void exit_without_finalising_mpi();
+
 }  // namespace lacuna::detail

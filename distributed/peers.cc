@@ -19,6 +19,14 @@ namespace lacuna {
 namespace detail {
 namespace {
 
+/// Set while this thread is inside a World's call. A signal handler that calls `exit` finds it set.
+thread_local bool is_in_call = false;
+
+struct [[nodiscard]] InCall {
+  InCall() { is_in_call = true; }
+  ~InCall() { is_in_call = false; }
+};
+
 double checked_timeout(const distributed::WorldOptions& options) {
   if (!(options.timeout_seconds > 0))
     throw Error(fmt::format("timeout_seconds must be above 0, not {}", options.timeout_seconds));
@@ -78,6 +86,11 @@ Peers::~Peers() {
 
 void Peers::leave_for_good() noexcept {
   try {
+    if (is_in_call) {
+      // The interrupted call holds the link, and will never return.
+      exit_without_finalising_mpi();
+      throw Error(fmt::format("rank {} exits in the middle of a collective call", rank()));
+    }
     std::unique_lock lock(link_mutex_);
     if (std::uncaught_exceptions() > exceptions_at_start_ && !link_.liveness().has_left(rank()))
       link_.liveness().announce_failure("it is leaving because of an exception; World::fail would tell its cause");
@@ -92,6 +105,7 @@ void Peers::leave_for_good() noexcept {
 }
 
 void Peers::guard(const std::function<void()>& work) {
+  const InCall in_call;
   const std::lock_guard lock(link_mutex_);
   const FloatMode mode;
   try {

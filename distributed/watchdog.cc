@@ -38,8 +38,8 @@ class Watchdog {
     sigevent kill{};
     kill.sigev_notify = SIGEV_SIGNAL;
     kill.sigev_signo = SIGKILL;
-    if (timer_create(CLOCK_MONOTONIC, &kill, &fuse_) != 0) return;
-    fuse_seconds_ = std::lround(std::min(seconds, kYear)) + 2;
+    if (timer_create(CLOCK_MONOTONIC, &kill, &kill_timer_) != 0) return;
+    kill_seconds_ = std::lround(std::min(seconds, kYear)) + 2;
     put_off_the_kill();
   }
 
@@ -47,8 +47,8 @@ class Watchdog {
   Watchdog() { std::thread(&Watchdog::watch, this).detach(); }
 
   void put_off_the_kill() const {
-    const itimerspec when{.it_interval = {}, .it_value = {fuse_seconds_, 0}};
-    if (when.it_value.tv_sec > 0) timer_settime(fuse_, 0, &when, nullptr);
+    const itimerspec when{.it_interval = {}, .it_value = {kill_seconds_, 0}};
+    if (when.it_value.tv_sec > 0) timer_settime(kill_timer_, 0, &when, nullptr);
   }
 
   [[noreturn]] void watch() const {
@@ -69,9 +69,9 @@ class Watchdog {
   std::atomic<const char*> complaint_ = nullptr;
   std::atomic<uint64_t> calls_ = 0;
   std::atomic<double> timeout_seconds_ = 0;
-  timer_t fuse_{};
-  /// Zero until there is a fuse.
-  std::atomic<time_t> fuse_seconds_ = 0;
+  timer_t kill_timer_{};
+  /// Zero until the timer is armed.
+  std::atomic<time_t> kill_seconds_ = 0;
 };
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 namespace lacuna::detail {
 
-/// Ends the process if it lives for a few seconds longer than the timeout. One thread at a time may make these, and
-/// doing so costs a few stores.
+/// Marks a call that must return. If this object still exists a few seconds after the timeout, the process is ended.
+/// One thread at a time may make these objects, and doing so costs a few stores.
 class [[nodiscard]] WatchedCall {
  public:
   /// `complaint` is a string literal, which " within the timeout" can follow.

@@ -47,6 +47,10 @@ class Builtin : public Op {
   }
   /// True if summing each input over the ranks and then applying the op is applying it and then summing.
   virtual bool is_additive() const { return false; }
+  /// True if each element of the output depends only on the inputs' elements at the same place, after broadcasting.
+  virtual bool is_elementwise() const { return false; }
+  /// True if each element is that of input 1 where input 0 is not zero, and that of input 2 elsewhere.
+  virtual bool is_selection() const { return false; }
   /// True if it talks to other ranks. It then runs on the communication thread, and must not use `parallel_for`.
   virtual bool is_collective() const { return false; }
   /// An update's learning rate in this step, which ranks must agree on.

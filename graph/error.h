@@ -11,8 +11,8 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A gradient was NaN, infinite or too large to apply, or weights that were to be saved were not finite. Nothing was
-/// written, so a loop may catch this and go on.
+/// From a step: a gradient was NaN, infinite or too large to apply. The step wrote nothing, so a loop may catch this
+/// and go on. From a save: the weights were not finite, and the old file was kept.
 class NonFiniteError : public Error {
  public:
   using Error::Error;

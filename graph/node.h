@@ -49,7 +49,7 @@ struct Node {
   /// Which of a step's shares of the batch it works on. A coded step has a copy of the node for each subset that the
   /// worker holds, counted from 1 and named "subset_1/...".
   int32_t share = 0;
-  /// For a part of a gradient, the node of the user's graph that it comes from.
+  /// For a part of a gradient, the node of the user's graph that it comes from. Passes that make new nodes may drop it.
   NodeId differentiates = kNoNode;
 };
 

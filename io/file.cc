@@ -30,13 +30,12 @@ fs::path write_target(const std::string& path) {
   return error ? target : canonical;
 }
 
-/// A pipe, a device or one of the process's own outputs, which the shell may be appending to a file.
+}  // namespace
+
 bool is_stream(const std::string& path) {
   std::error_code error;
   return fs::is_other(path, error) || path == "/dev/stdout" || path == "/dev/stderr";
 }
-
-}  // namespace
 
 void Descriptor::reset(int number) {
   if (number_ >= 0) ::close(number_);
@@ -162,12 +161,6 @@ void check_writable(const std::string& path) {
                 ": cannot be replaced, since it is another user's file in a sticky folder, or is append-only; "
                 "choose another name");
   }
-}
-
-void remove_output(const std::string& path) {
-  std::error_code error;
-  if (is_stream(path) || ::access(path.c_str(), W_OK) != 0) return;
-  if (!fs::remove(write_target(path), error)) fs::resize_file(path, 0, error);
 }
 
 bool same_file(const std::string& a, const std::string& b) {

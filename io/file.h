@@ -79,8 +79,8 @@ class AtomicFile {
 /// Throws if an AtomicFile could not be made at `path`, or could not replace the file there. It leaves nothing behind.
 void check_writable(const std::string& path);
 
-/// Removes the file that an AtomicFile would replace or, where that is not allowed, empties it. It never throws.
-void remove_output(const std::string& path);
+/// True for a pipe, a device or one of the process's own outputs, which the shell may be appending to a file.
+bool is_stream(const std::string& path);
 
 /// True if writing to one would replace the other, whatever links or spellings lead to them.
 bool same_file(const std::string& a, const std::string& b);

@@ -170,7 +170,8 @@ struct Multiply final : Binary {
 struct Divide final : Binary {
   std::string_view name() const override { return "divide"; }
   std::string_view remedy() const override {
-    return "keep the divisor away from 0, even in a branch that `where` drops: write a / where(mask, b, 1)";
+    return "keep the divisor away from 0 with an epsilon or, in a branch that `where` drops, write a / where(mask, b, "
+           "1)";
   }
   BinaryKernel function() const override { return LACUNA_DISPATCH(divide_block); }
   void gradient(Backward& back) const override {
@@ -206,6 +207,7 @@ struct EqualIds final : Elementwise {
 
 struct Where final : Chainable {
   std::string_view name() const override { return "where"; }
+  bool is_selection() const override { return true; }
   void run(Kernel& kernel) const override {
     const std::array inputs{kernel.input(0).values.data(), kernel.input(1).values.data(),
                             kernel.input(2).values.data()};

@@ -51,6 +51,7 @@ class Elementwise : public Builtin {
  public:
   Type infer(Inference& in) const override;
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  bool is_elementwise() const override { return true; }
   Overwrite overwrites(size_t /*input*/, const Type& input_type, const Type& output_type) const override {
     return input_type == output_type ? Overwrite::IF_FREE : Overwrite::NEVER;
   }

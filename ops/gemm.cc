@@ -27,9 +27,8 @@ struct Cut {
 
 /// Tall tiles copy the second operand least often, but each thread needs some. The bytes do not depend on this cut.
 Cut cut_rows(int64_t rows, int64_t other_tiles, int threads) {
-  constexpr int64_t kKernelRows = 6;
   const int64_t to_share = std::min(rows / kFewestTileRows, ceil_div(threads == 1 ? 1 : 2 * threads, other_tiles));
-  return {rows, std::max(ceil_div(rows, kMostTileRows), to_share), kKernelRows};
+  return {rows, std::max(ceil_div(rows, kMostTileRows), to_share), kProductRowUnit};
 }
 
 MatrixView view_of(const Gemm::Operand& operand, int64_t batch, int64_t rows, int64_t columns) {
@@ -51,8 +50,7 @@ void activate(const UnaryFunction& activation, const Product& tile) {
 
 void run_gemm(const Kernel& kernel, const Gemm& gemm) {
   if (gemm.batches == 0 || gemm.rows == 0 || gemm.columns == 0) return;
-  constexpr int64_t kKernelColumns = 64;
-  const Cut across{gemm.columns, ceil_div(gemm.columns, kMostTileColumns), kKernelColumns};
+  const Cut across{gemm.columns, ceil_div(gemm.columns, kMostTileColumns), kProductColumnUnit};
   const Cut down = cut_rows(gemm.rows, gemm.batches * across.tiles, frame_of(kernel).environment->threads);
   // A tile costs about as much as a few thousand multiplications, however small it is.
   const int64_t grain = ceil_div(kMultiplicationsInTask, down.size(0) * across.size(0) * gemm.depth + 4096);

@@ -1,3 +1,4 @@
+#include <lacuna/ops/math.h>
 #include <lacuna/ops/nn.h>
 #include <lacuna/ops/shape.h>
 
@@ -5,6 +6,7 @@
 #include <numeric>
 
 #include "graph/builtin.h"
+#include "graph/dim_algebra.h"
 #include "graph/runtime/frame.h"
 #include "ops/simd/rows.h"
 
@@ -44,6 +46,11 @@ Dense nn::norm(Dense x, ReduceOptions options, SourceLocation where) { return no
 Dense nn::norm(Dense x, int axis, ReduceOptions options, SourceLocation where) {
   const detail::Composite call("norm", {x}, where);
   const auto along = static_cast<int>(call.axis(axis));
+  if (detail::depends_on_batch(x.shape()[along])) {
+    // Ranks that share the batch can add up their parts of a sum, but not of a length.
+    const Dense squares = sum(square(x), along, options);
+    return lacuna::where(squares, sqrt(lacuna::where(squares, squares, 1)), 0);
+  }
   std::vector<int> axes(x.shape().size());
   std::iota(axes.begin(), axes.end(), 0);
   std::rotate(axes.begin() + along, axes.begin() + along + 1, axes.end());

@@ -4,7 +4,7 @@ include(GoogleTest)
 
 # Open MPI refuses root, and more ranks than cores, unless told. All traffic stays on loopback. It never frees what it
 # allocates at start, so there is no leak check under it.
-set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -x ASAN_OPTIONS=detect_leaks=0
+set(mpirun env ASAN_OPTIONS=detect_leaks=0 ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe
   --mca pml ob1 --mca btl_tcp_if_include lo)
 execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE mpirun_version)
 set(recovery_flag "--with-ft ulfm")

@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <tuple>
+#include <utility>
+#include <vector>
 
 #include "graph/passes/passes.h"
 #include "graph/sources.h"
@@ -13,39 +14,84 @@
 namespace lacuna::detail {
 namespace {
 
-/// NaN if the value holds one, and otherwise an infinity if it holds one.
-std::optional<float> worst_element(const Slot& slot) {
-  const Type& type = slot.node->type;
-  if (type.kind == Kind::IDS || (type.kind == Kind::BAGS && !type.weighted)) return std::nullopt;
-  std::optional<float> worst;
-  for (const float value : std::span(slot.floats, type.kind == Kind::BAGS ? slot.shape[1] : slot.float_count())) {
-    if (std::isnan(value)) return std::abs(value);
-    if (std::isinf(value)) worst = value;
+/// One element of a value that is NaN or infinite.
+struct Spoilt {
+  float value() const { return std::isnan(slot->floats[index]) ? std::abs(slot->floats[index]) : slot->floats[index]; }
+  const Node& node() const { return *slot->node; }
+
+  const Slot* slot;
+  int64_t index;
+};
+
+/// The first NaN among the elements [begin, end), if NaN counts, and otherwise the first infinity.
+std::optional<Spoilt> find_spoilt(const Slot& slot, int64_t begin, int64_t end, bool counts_nan) {
+  std::optional<Spoilt> found;
+  for (int64_t index = begin; index < end; ++index) {
+    if (counts_nan && std::isnan(slot.floats[index])) return Spoilt{&slot, index};
+    if (!found && std::isinf(slot.floats[index])) found = Spoilt{&slot, index};
   }
-  return worst;
+  return found;
 }
 
-/// The input that is most likely to have spoilt the node, or kNoNode if all are finite. An infinity in the forward pass
-/// may well be a mask, so NaN counts for more, and then a gradient.
-NodeId spoilt_input(const Node& node, std::span<const Slot> slots) {
-  NodeId suspect = kNoNode;
-  std::tuple<bool, bool, bool> suspicion{};
-  for (const NodeId input : node.inputs) {
-    const std::optional<float> worst = worst_element(slots[input]);
-    if (!worst) continue;
-    const std::tuple own(true, std::isnan(*worst), slots[input].node->phase != Phase::FORWARD);
-    if (own > suspicion) std::tie(suspicion, suspect) = std::tie(own, input);
+int64_t floats_in(const Slot& slot) {
+  const Type& type = slot.node->type;
+  if (type.kind == Kind::BAGS) return type.weighted ? slot.shape[1] : 0;
+  return type.kind == Kind::IDS ? 0 : slot.float_count();
+}
+
+/// The element of `input` that broadcasting takes to element `index` of `output`.
+int64_t index_before_broadcast(const Slot& input, const Slot& output, int64_t index) {
+  int64_t found = 0, step = 1;
+  auto output_length = output.shape.rbegin();
+  for (auto length = input.shape.rbegin(); length != input.shape.rend(); ++length, ++output_length) {
+    found += index % *output_length % *length * step;
+    index /= *output_length;
+    step *= *length;
   }
-  return suspect;
+  return found;
+}
+
+/// The element of an input that most likely spoilt this one. NaN never makes an infinity. An infinity in the forward
+/// pass may well be a mask, so NaN counts for more, and then a gradient.
+std::optional<Spoilt> cause_among_inputs(const Spoilt& effect, std::span<const Slot> slots) {
+  const auto* builtin = effect.node().op_as<Builtin>();
+  const bool is_elementwise = builtin != nullptr && builtin->is_elementwise();
+  const auto suspicion = [](const Spoilt& s) {
+    return std::pair(std::isnan(s.value()), s.node().phase != Phase::FORWARD);
+  };
+  std::span<const NodeId> inputs = effect.node().inputs;
+  if (is_elementwise && builtin->is_selection()) {
+    const Slot& condition = slots[inputs[0]];
+    const bool holds = condition.floats[index_before_broadcast(condition, *effect.slot, effect.index)] != 0;
+    inputs = inputs.subspan(holds ? 1 : 2, 1);
+  }
+  std::optional<Spoilt> cause;
+  for (const NodeId id : inputs) {
+    const Slot& input = slots[id];
+    const int64_t begin = is_elementwise ? index_before_broadcast(input, *effect.slot, effect.index) : 0;
+    const int64_t end = is_elementwise ? std::min(begin + 1, floats_in(input)) : floats_in(input);
+    const std::optional<Spoilt> found = find_spoilt(input, begin, end, std::isnan(effect.value()));
+    if (found && (!cause || suspicion(*found) > suspicion(*cause))) cause = found;
+  }
+  return cause;
+}
+
+/// The elements that spoilt one another, from `effect` back to one whose inputs are finite.
+std::vector<Spoilt> trail_from(const Spoilt& effect, std::span<const Slot> slots) {
+  std::vector<Spoilt> trail{effect};
+  while (const std::optional<Spoilt> cause = cause_among_inputs(trail.back(), slots)) trail.push_back(*cause);
+  return trail;
 }
 
 std::string_view remedy_for(const Node& node) {
   const auto* builtin = node.op_as<Builtin>();
-  if (builtin != nullptr && !builtin->remedy().empty()) return builtin->remedy();
-  return "check the inputs' scale, or lower the learning rate";
+  if (builtin == nullptr) return "keep its inputs away from points where it, or its gradient, is not defined";
+  return builtin->remedy().empty() ? "check the inputs' scale, or lower the learning rate" : builtin->remedy();
 }
 
-std::string blame_forward(const Node& node, float value) {
+std::string blame_forward(const Spoilt& cause) {
+  const Node& node = cause.node();
+  const float value = cause.value();
   if (node.op_as<Placeholder>() != nullptr)
     return fmt::format("feed \"{}\" holds {}; check the data", node.name, value);
   if (node.op_as<Variable>() != nullptr)
@@ -64,19 +110,24 @@ Program gradient_program(const Program& written, const Op* variable) {
 }
 
 std::string explain_non_finite(const Program& written, const Program& gradient, std::span<const Slot> slots) {
-  NodeId source = gradient.fetches[0];
-  if (!worst_element(slots[source])) return "";
-  const Slot* first_backward = nullptr;
-  for (NodeId id = source; id != kNoNode; id = spoilt_input(*slots[id].node, slots)) {
-    source = id;
-    if (slots[id].node->differentiates != kNoNode) first_backward = &slots[id];
+  const Slot& fetched = slots[gradient.fetches[0]];
+  const std::optional<Spoilt> effect = find_spoilt(fetched, 0, floats_in(fetched), true);
+  if (!effect) return "";
+  const std::vector<Spoilt> trail = trail_from(*effect, slots);
+  const auto first_backward =
+      std::find_if(trail.rbegin(), trail.rend(), [](const Spoilt& s) { return s.node().differentiates != kNoNode; });
+  if (first_backward == trail.rend()) return blame_forward(trail.back());
+  const Node& op = written.nodes()[first_backward->node().differentiates];
+  const std::string first = located(op, fmt::format("its gradient is {}", first_backward->value()));
+  if (first_backward != trail.rbegin()) return fmt::format("{}, because {}", first, blame_forward(trail.back()));
+  // A comparison turns NaN into 0, so the trail of a gradient such as reduce_max's ends short of its cause.
+  const auto forward = std::ranges::find(slots, op.name, [](const Slot& slot) { return slot.node->name; });
+  if (const auto value = forward == slots.end() ? std::nullopt : find_spoilt(*forward, 0, floats_in(*forward), true);
+      value && std::isnan(value->value())) {
+    if (const Spoilt cause = trail_from(*value, slots).back(); cause.slot != value->slot)
+      return fmt::format("{}, because {}", first, blame_forward(cause));
   }
-  const Slot& cause = slots[source];
-  if (first_backward == nullptr) return blame_forward(*cause.node, *worst_element(cause));
-  const Node& op = written.nodes()[first_backward->node->differentiates];
-  const std::string first = located(op, fmt::format("its gradient is {}", *worst_element(*first_backward)));
-  if (first_backward == &cause) return fmt::format("{}; {}", first, remedy_for(op));
-  return fmt::format("{}, because {}", first, blame_forward(*cause.node, *worst_element(cause)));
+  return fmt::format("{}; {}", first, remedy_for(op));
 }
 
 }  // namespace lacuna::detail

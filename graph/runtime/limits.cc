@@ -159,7 +159,17 @@ void spread_over_given_cores() {
 int default_thread_count() {
   const cpu_set_t cores = given_cores();
   const std::optional<GroupLimit>& quota = group_limits().cpus;
-  return static_cast<int>(std::min<double>(CPU_COUNT(&cores), quota ? std::ceil(quota->amount) : CPU_SETSIZE));
+  // Each further thread reserves a stack, and a heap of glibc's. Together they may have half the address space.
+  constexpr double kReservedByThread = (4 + 64) << 20;
+  return static_cast<int>(
+      std::min({static_cast<double>(CPU_COUNT(&cores)), quota ? std::ceil(quota->amount) : CPU_SETSIZE,
+                1 + address_space_limit() / 2 / kReservedByThread}));
+}
+
+double address_space_limit() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &limit);
+  return static_cast<double>(limit.rlim_cur);
 }
 
 std::string size_text(double bytes) {

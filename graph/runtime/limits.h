@@ -33,10 +33,12 @@ const GroupLimits& group_limits();
 bool is_bound_by_openmp();
 /// The cores that the process was given: its affinity or, if OpenMP has narrowed that, all of OpenMP's places.
 cpu_set_t given_cores();
-/// Lets the calling thread, which is not the user's, run on all of them.
+/// Lets the calling thread run on all the given cores. Call it only on the library's own threads.
 void spread_over_given_cores();
-/// One for each of those cores, but no more than the control group's quota keeps busy.
+/// One for each of those cores, but no more than the control group's quota keeps busy, or than fit the address space.
 int default_thread_count();
+/// The bytes that `ulimit -v` allows, or a huge number.
+double address_space_limit();
 
 /// "1.5 GiB".
 std::string size_text(double bytes);

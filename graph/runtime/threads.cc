@@ -36,6 +36,12 @@ Threads::Threads(int count) : count_(count == 0 ? default_thread_count() : count
   if (count < 0 || count > kMostThreads) {
     throw Error(fmt::format("threads must be from 1 to {}, or 0 for one a core, not {}", kMostThreads, count));
   }
+  // TBB aborts the process if it cannot start a thread.
+  const auto stacks =
+      static_cast<double>(tbb::global_control::active_value(tbb::global_control::thread_stack_size)) * (count_ - 1);
+  if (stacks > address_space_limit())
+    throw Error(fmt::format("cannot allocate {} for the stacks of {} threads; {}", size_text(stacks), count_,
+                            describe_memory_limit()));
   // TBB would otherwise give an arena no more threads than there are cores.
   if (count_ > tbb::info::default_concurrency()) {
     arena_->more_than_cores.emplace(tbb::global_control::max_allowed_parallelism, count_);

@@ -23,8 +23,9 @@ using Vector = hn::Vec<Full>;
 constexpr int64_t kLanes = hn::MaxLanes(Full());
 /// AVX-512 has 32 registers, and the others have 16.
 constexpr int kBlockVectors = kLanes == 16 ? 4 : 2;
-constexpr int kBlockRows = HWY_NATIVE_FMA ? 6 : 4;
+constexpr int kBlockRows = HWY_NATIVE_FMA ? kProductRowUnit : 4;
 constexpr int64_t kPanelWidth = kBlockVectors * kLanes;
+static_assert(kProductColumnUnit % kPanelWidth == 0);
 constexpr int64_t kPanelDepth = kLanes == 16 ? 128 : 256;
 
 /// The first `count` lanes, and zeros in the others. Nothing is read past them.

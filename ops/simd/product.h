@@ -34,6 +34,10 @@ struct Product {
   int64_t out_step = 0;
 };
 
+/// The size of the kernel's largest block. A product is best cut at multiples of these.
+inline constexpr int64_t kProductRowUnit = 6;
+inline constexpr int64_t kProductColumnUnit = 64;
+
 /// It allocates nothing, and takes about 32 KiB of stack. A product that is cut into parts of more than 8 rows
 /// each gives the same bytes as it does whole.
 void multiply_matrices(const Product& product);

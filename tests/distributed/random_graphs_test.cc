@@ -262,6 +262,20 @@ TEST(SymbolicArguments, TheBatchSizeIsThatOfTheWholeBatch) {
   on_ranks(4, [&](const World& world) { train(distributed::coded(world, {.stragglers = 1})); });
 }
 
+TEST(SymbolicArguments, ANormOverTheExamplesIsThatOfTheWholeBatch) {
+  on_ranks(3, [](const World& world) {
+    Graph graph;
+    const Parameter w = graph.parameter("w", {2}, init::values({1, 0}));
+    const Dense x = graph.input("x", {2});
+    const Dense loss = sum(nn::norm(x * w, 0));
+    Runtime runtime(graph, {.threads = 1});
+    runtime.use(distributed::allreduce(world));
+    const Step step = runtime.compile({loss}, optim::Sgd({.learning_rate = 1}).minimize(loss));
+    EXPECT_FLOAT_EQ(step({{x, Floats{2, 1, 3, 1, 6, 1}}}).scalar(loss), 7);
+    EXPECT_THAT(runtime.read(w).values, near({-6, 0}));
+  });
+}
+
 TEST(SymbolicArguments, ALengthThatDoesNotSplitWithTheBatchIsRefused) {
   on_ranks(2, [](const World& world) {
     Graph graph;

@@ -72,6 +72,13 @@ TEST_F(Containers, AModelPastTheAddressSpaceIsRefusedWithItsSizeAndTheLimit) {
               AllOf(HasSubstr("cannot allocate 800.0 MiB"), HasSubstr("(ulimit -v) is 700.0 MiB")));
 }
 
+TEST_F(Containers, TheAddressSpaceLimitsTheThreads) {
+  EXPECT_EQ(occurrences(run_script(threads_script("ulimit -v 133120;")).out, "Cpus_allowed_list"), 1);
+  const Outcome outcome = run_script("ulimit -v 204800; train --model deepfm --threads 64");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("the stacks of 64 threads"), HasSubstr("(ulimit -v) is 200.0 MiB")));
+}
+
 TEST_F(Containers, AnOutputThatIsMountedIsRefusedBeforeTraining) {
   if (!can_mount()) GTEST_SKIP() << "this takes a mount namespace";
   write_file("outside", "previous");

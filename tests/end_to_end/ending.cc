@@ -30,6 +30,24 @@ void train_and_print(const distributed::World& world) {
   std::cout << std::to_string(std::hash<std::string_view>()(bytes)) + '\n';
 }
 
+void exit_during_a_barrier(const distributed::World& world) {
+  // NOLINTNEXTLINE(bugprone-signal-handler): users do this.
+  std::signal(SIGALRM, [](int) { std::exit(3); });
+  ::alarm(1);
+  world.barrier();
+}
+
+/// Stops this process in half a second, for longer than any of its deadlines.
+void suspend_soon(bool has_work_left) {
+  const std::string self = std::to_string(::getpid());
+  // NOLINTNEXTLINE(bugprone-command-processor): the test writes the whole command.
+  if (std::system(("(sleep 0.5; kill -STOP " + self + "; sleep 4.5; kill -CONT " + self + ") &").c_str()) != 0)
+    std::exit(1);
+  if (!has_work_left) return;
+  ::sleep(1);
+  std::cout << "the work is done\n";
+}
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) try {
@@ -39,18 +57,21 @@ int main(int /*argc*/, char** argv) try {
     if (freezes_last) std::raise(SIGSTOP);
   });
   if (oddity == "narrow") hwy::DisableTargets(HWY_AVX3_DL | HWY_AVX3 | HWY_AVX2);
-  std::optional<distributed::World> first(std::in_place,
-                                          distributed::WorldOptions{oddity.starts_with("brief") ? 2.0 : 60.0});
+  const distributed::WorldOptions options{oddity.starts_with("brief") ? 2.0 : 60.0};
+  std::optional<distributed::World> first(std::in_place, options);
   if (oddity == "forks") {
     const pid_t child = ::fork();
     if (child == 0) std::exit(0);
     ::waitpid(child, nullptr, 0);
   }
-  train_and_print(global_world.emplace());
+  train_and_print(global_world.emplace(options));
+  if (oddity == "exits_in_a_handler") exit_during_a_barrier(*first);
+  if (oddity == "sleeps") ::sleep(60);
   first.reset();
   if (oddity.starts_with("brief")) global_world.reset();
   if (oddity == "brief_and_frozen") std::raise(SIGSTOP);
   freezes_last = oddity == "brief_and_frozen_last";
+  if (oddity.starts_with("brief_and_suspended")) suspend_soon(oddity.ends_with("at_work"));
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

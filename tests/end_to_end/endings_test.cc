@@ -40,6 +40,18 @@ TEST_F(Endings, ARankThatFreezesAfterMpiHasEndedIsKilledAndMpirunNamesIt) {
   EXPECT_THAT(outcome.err + outcome.out, testing::ContainsRegex("rank 1 with PID .* signal 9"));
 }
 
+TEST_F(Endings, ARankMayExitFromASignalHandlerDuringACollective) {
+  const Outcome outcome = two_ranks("exits_in_a_handler", "sleeps");
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_THAT(outcome.err, HasSubstr("rank 0 exits in the middle of a collective call"));
+}
+
+TEST_F(Endings, AJobThatIsSuspendedWhileOneRankStillWorksGoesOn) {
+  const Outcome outcome = two_ranks("brief_and_suspended_at_work", "brief_and_suspended");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("the work is done"));
+}
+
 TEST_F(Endings, TasksThatMpiDoesNotJoinAreRefusedByTheLaunchersSetting) {
   const std::string train =
       " '" LACUNA_COMMAND "' train train.csv --label clicked --epochs 1 --out model --report report";
@@ -48,6 +60,9 @@ TEST_F(Endings, TasksThatMpiDoesNotJoinAreRefusedByTheLaunchersSetting) {
     const std::string variables = setting + (setting[0] == 'P' ? " PMI_RANK=0" : "") + " ASAN_OPTIONS=detect_leaks=0";
     expect_failure(run_program("env", variables + train), setting + " says that 2 tasks were started");
   }
+  succeed("train train.csv --label clicked --epochs 1 --out model");
+  EXPECT_EQ(run_program("env", "PMI_SIZE=2 PMI_RANK=1 '" LACUNA_COMMAND "' predict model test.csv").out,
+            succeed("predict model test.csv").out);
   // As in a batch script, and as under an mpirun that srun started.
   EXPECT_EQ(run_program("env", "SLURM_NTASKS=2 SLURM_PROCID=0" + train).status, 0);
   EXPECT_EQ(launch(" -x SLURM_STEP_NUM_TASKS=2 -np 1" + train).status, 0);
@@ -68,15 +83,19 @@ TEST_F(Endings, NoOldReportSurvivesARunThatFailsBeforeItCanWriteOne) {
   for (const char* const mistake : {"--epochs 0", "--no-such-flag", "--dim 4", "--multi-separator ab"}) {
     leave_an_old_report();
     EXPECT_EQ(run_lacuna("train train.csv --label clicked --report report " + std::string(mistake)).status, 2);
-    EXPECT_FALSE(std::filesystem::exists("report")) << mistake;
+    EXPECT_EQ(report()["status"], "failed") << mistake;
   }
+  constexpr auto kPrivate = std::filesystem::perms::owner_read | std::filesystem::perms::owner_write;
+  std::filesystem::permissions("report", kPrivate);
+  leave_an_old_report();
+  EXPECT_EQ(std::filesystem::status("report").permissions(), kPrivate);
   expect_refusal("train train.csv --label clicked --report train.csv", 2, "would overwrite");
   EXPECT_TRUE(std::filesystem::exists("train.csv"));
 
   leave_an_old_report();
   launch(" " LACUNA_RECOVERY_FLAG " -np 1 false :" +
          ranks(2, "train.csv --stragglers 1 --timeout 0.5 --report report"));
-  EXPECT_FALSE(std::filesystem::exists("report"));
+  EXPECT_EQ(report()["status"], "failed");
 }
 
 }  // namespace

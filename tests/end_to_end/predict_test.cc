@@ -138,11 +138,12 @@ TEST_F(Predict, ExportedKeysStayOneCellOrOneWord) {
 }
 
 TEST_F(Predict, ExportedKeysAreDistinctAndWord2vecTextIsUtf8) {
-  write_file("t.csv", "y,a,b\n1,x*y,z\n0,x,y*z\n1,caf\xE9,caf\xC3\xA9\n0,\xED\xA0\x80,\xC3\n");
+  write_file("t.csv", "y,a,b\n1,x*y,z\n0,x,y*z\n1,caf\xE9,caf\xC3\xA9\n0,\xED\xA0\x80,\xF4\x90\x80\x80\n");
   succeed("train t.csv --label y --cross --out model");
   EXPECT_THAT(succeed("export model").out, AllOf(HasSubstr("a*b\tx\\*y*z\t"), HasSubstr("a*b\tx*y\\*z\t")));
   EXPECT_THAT(succeed("export model --format word2vec").out,
-              AllOf(HasSubstr("\na*b=caf%E9*caf\xC3\xA9 "), HasSubstr("\na=%ED%A0%80 "), HasSubstr("\nb=%C3 ")));
+              AllOf(HasSubstr("\na=caf%E9 "), HasSubstr("\nb=caf\xC3\xA9 "), HasSubstr("\na*b=caf%E9*caf%C3%A9 "),
+                    HasSubstr("\na=%ED%A0%80 "), HasSubstr("\nb=%F4%90%80%80 ")));
 
   write_file("t.csv", "y,a,b,a*b,a=x\n1,x=y,z,x=y*z,y\n0,p,q,r,s\n");
   succeed("train t.csv --label y --cross --out model");

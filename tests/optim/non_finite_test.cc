@@ -68,6 +68,40 @@ TEST(NonFinite, FollowsItBackToTheForwardPassOrTheDataPastAHarmlessMask) {
               HasSubstr("because " + at_line(line) + "exp: its value is inf"));
 }
 
+TEST(NonFinite, FollowsTheSpoiltElementAndNotOneThatWasDropped) {
+  Singular model({1});
+  const Dense x = model.graph.input("x", {3, 2});
+  const int line = __LINE__ + 1;
+  const Dense dropped = log(x - 1);
+  const Dense ratio = model.w / x;
+  const Dense root = sqrt(x) * model.w;
+  const auto refusal = [&](const Dense& kept, float last) {
+    return model.refusal(sum(square(where(greater(x, 1), dropped, kept))), {{x, Floats{2, 0.5, 2, 2, 2, last}}});
+  };
+  EXPECT_THAT(refusal(ratio, 0),
+              AllOf(HasSubstr(at_line(line + 1) + "divide: its value is inf"), Not(HasSubstr("log"))));
+  EXPECT_THAT(refusal(root, -1), AllOf(HasSubstr(at_line(line + 2) + "sqrt: its value is nan"), Not(HasSubstr("log"))));
+  EXPECT_THAT(model.refusal(reduce_max(x * model.w), {{x, Floats{1, 2, kNan, 4, 5, 6}}}),
+              HasSubstr("because feed \"x\" holds nan"));
+}
+
+struct Absolute final : Op {
+  std::string_view name() const override { return "absolute"; }
+  Type infer(Inference& in) const override { return in.dense(0); }
+  void run(Kernel& kernel) const override {
+    kernel.map([](float x) { return std::abs(x); });
+  }
+  void gradient(Backward& back) const override { back.add(0, back.output_gradient() * back.input(0) / back.output()); }
+};
+
+TEST(NonFinite, NamesAnOpOfTheUsersOwn) {
+  const Singular model({1, 0});
+  const int line = __LINE__ + 1;
+  const Dense loss = sum(make_node(Absolute(), {model.w}));
+  EXPECT_THAT(model.refusal(loss),
+              AllOf(HasSubstr(at_line(line) + "absolute: its gradient is nan"), Not(HasSubstr("learning rate"))));
+}
+
 TEST(NonFinite, SeesThroughAFusedUpdateAndDrawsTheSameDropout) {
   Graph graph;
   const Ids ids = graph.ids("ids");

@@ -1,10 +1,10 @@
 // `lacuna export`: a table with its keys.
 #include <fmt/format.h>
-#include <iconv.h>
 
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "distributed/launcher.h"
@@ -24,27 +24,21 @@ std::string tsv_cell(std::string_view text) {
   return quoted + '"';
 }
 
-/// How many bytes at the start of `text` are valid UTF-8.
-size_t utf8_length(std::string_view text) {
-  static auto* const decoder = iconv_open("WCHAR_T", "UTF-8");
-  std::string in(text), out(4 * text.size(), '\0');
-  char* from = in.data();
-  char* to = out.data();
-  size_t unread = in.size(), room = out.size();
-  iconv(decoder, &from, &unread, &to, &room);
-  return text.size() - unread;
+bool is_utf8(std::string_view text) try {
+  return !nlohmann::json(text).dump().empty();
+} catch (const nlohmann::json::type_error&) {
+  return false;
 }
 
-/// Readers split at white space and decode UTF-8, so white space and other bytes are written as in a URL. So is each of
-/// the `reserved` characters.
+/// Readers split at white space and decode UTF-8. So these are written as in a URL: white space, the `reserved`
+/// characters and, in a text that is not UTF-8, every byte that is not ASCII.
 std::string word2vec_word(std::string_view text, std::string_view reserved = "%") {
+  const unsigned last_plain = is_utf8(text) ? 0xFF : 0x7F;
   std::string word;
-  for (size_t at = 0, valid_end = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    if (byte >= 0x80 && at >= valid_end) valid_end = at + utf8_length(text.substr(at, 4));
-    const bool is_escaped =
-        byte <= ' ' || reserved.find(text[at]) != reserved.npos || (byte >= 0x80 && at >= valid_end);
-    word += is_escaped ? fmt::format("%{:02X}", byte) : std::string(1, text[at]);
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    const bool is_escaped = byte <= ' ' || byte > last_plain || reserved.find(letter) != reserved.npos;
+    word += is_escaped ? fmt::format("%{:02X}", byte) : std::string(1, letter);
   }
   return word;
 }
@@ -71,7 +65,7 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
 
 void export_table(const ExportOptions& options) {
   // Under mpirun, the table is still printed once.
-  if (detail::Launch().rank.value_or(0) != 0) return;
+  if (detail::follows_rank_0_of_a_job()) return;
   const LoadedModel loaded(options.model);
   const Model& model = loaded.model;
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";

@@ -221,8 +221,8 @@ int run_command(int argc, char** argv) {
   const CLI::App* const plan_command = add_plan(app, plan_options);
 
   // Also after bad usage, since mpirun may hide the exit status.
-  const auto remove_old_reports = [&] {
-    std::ranges::for_each(train_command->get_option("--report")->results(), remove_old_report);
+  const auto supersede_old_reports = [&] {
+    std::ranges::for_each(train_command->get_option("--report")->results(), supersede_old_report);
   };
   try {
     app.parse(argc, argv);
@@ -233,10 +233,10 @@ int run_command(int argc, char** argv) {
     print_result(fmt::format("{}\n", version.what()));
     return 0;
   } catch (const std::exception& error) {
-    remove_old_reports();
+    supersede_old_reports();
     throw UsageError(error.what());
   }
-  remove_old_reports();
+  supersede_old_reports();
   if (train_command->parsed()) return train(options);
   if (predict_command.parsed()) {
     predict(model_path, data_paths);

@@ -83,11 +83,18 @@ CodedRun read_coded_run(const std::string& path) try {
   throw Error(fmt::format("{}: cannot read: {}", path, error.code().message()));
 }
 
-void remove_old_report(const std::string& path) {
-  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return;
+void supersede_old_report(const std::string& path) {
+  std::error_code error;
+  if (io::is_stream(path) || !std::filesystem::is_regular_file(path, error)) return;
   std::ifstream file(path);
   const Json old = Json::parse(file, nullptr, false);
-  if (old.contains("status") && old.contains("steps")) io::remove_output(path);
+  if (!old.contains("status") || !old.contains("steps")) return;
+  try {
+    io::check_writable(path);
+    write_report(path, {.error = "the run has not ended, or ended before it could report why"});
+  } catch (const Error&) {
+    std::filesystem::resize_file(path, 0, error);
+  }
 }
 
 void write_report(const std::string& path, const Report& report) {

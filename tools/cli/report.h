@@ -49,9 +49,9 @@ struct CodedRun {
   detail::Durations replying{};
 };
 
-/// So that a run which fails or dies before it can write its own report does not pass for the last one. A file that is
-/// not a report is left alone.
-void remove_old_report(const std::string& path);
+/// Replaces an earlier run's report with one whose status is "failed" or, if it cannot be replaced, empties it. A run
+/// that dies without writing its own report then cannot pass for a success. A file that is not a report is left alone.
+void supersede_old_report(const std::string& path);
 void write_report(const std::string& path, const Report& report);
 CodedRun read_coded_run(const std::string& path);
 
