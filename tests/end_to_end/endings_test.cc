@@ -37,7 +37,7 @@ TEST_F(Endings, ARankThatFreezesAfterItsGoodbyeIsNamed) {
 TEST_F(Endings, ARankThatFreezesAfterMpiHasEndedIsKilledAndMpirunNamesIt) {
   const Outcome outcome = two_ranks("brief", "brief_and_frozen_last");
   EXPECT_NE(outcome.status, 0);
-  EXPECT_THAT(outcome.err + outcome.out, testing::ContainsRegex("rank 1 with PID .* signal 9"));
+  EXPECT_THAT(outcome.err + outcome.out, testing::ContainsRegex("rank 1 with PID .*signal 9"));
 }
 
 TEST_F(Endings, ARankMayExitFromASignalHandlerDuringACollective) {
