@@ -2,6 +2,7 @@
 #include <lacuna/ops/nn.h>
 #include <lacuna/ops/shape.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
