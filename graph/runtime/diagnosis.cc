@@ -39,6 +39,8 @@ int64_t floats_in(const Slot& slot) {
   return type.kind == Kind::IDS ? 0 : slot.float_count();
 }
 
+std::optional<Spoilt> find_spoilt(const Slot& slot) { return find_spoilt(slot, 0, floats_in(slot), true); }
+
 /// The element of `input` that broadcasting takes to element `index` of `output`.
 int64_t index_before_broadcast(const Slot& input, const Slot& output, int64_t index) {
   int64_t found = 0, step = 1;
@@ -83,6 +85,17 @@ std::vector<Spoilt> trail_from(const Spoilt& effect, std::span<const Slot> slots
   return trail;
 }
 
+/// The element that brought NaN into the forward value of `op` through one of its inputs, if there is one.
+std::optional<Spoilt> source_of_nan_in(const Node& op, std::span<const Slot> slots) {
+  const auto forward = std::ranges::find(slots, op.name, [](const Slot& slot) { return slot.node->name; });
+  if (forward == slots.end()) return std::nullopt;
+  const std::optional<Spoilt> element = find_spoilt(*forward);
+  if (!element || !std::isnan(element->value())) return std::nullopt;
+  const Spoilt source = trail_from(*element, slots).back();
+  if (source.slot == element->slot) return std::nullopt;
+  return source;
+}
+
 std::string_view remedy_for(const Node& node) {
   const auto* builtin = node.op_as<Builtin>();
   if (builtin == nullptr) return "keep its inputs away from points where it, or its gradient, is not defined";
@@ -110,8 +123,7 @@ Program gradient_program(const Program& written, const Op* variable) {
 }
 
 std::string explain_non_finite(const Program& written, const Program& gradient, std::span<const Slot> slots) {
-  const Slot& fetched = slots[gradient.fetches[0]];
-  const std::optional<Spoilt> effect = find_spoilt(fetched, 0, floats_in(fetched), true);
+  const std::optional<Spoilt> effect = find_spoilt(slots[gradient.fetches[0]]);
   if (!effect) return "";
   const std::vector<Spoilt> trail = trail_from(*effect, slots);
   const auto first_backward =
@@ -119,14 +131,9 @@ std::string explain_non_finite(const Program& written, const Program& gradient, 
   if (first_backward == trail.rend()) return blame_forward(trail.back());
   const Node& op = written.nodes()[first_backward->node().differentiates];
   const std::string first = located(op, fmt::format("its gradient is {}", first_backward->value()));
-  if (first_backward != trail.rbegin()) return fmt::format("{}, because {}", first, blame_forward(trail.back()));
   // A comparison turns NaN into 0, so the trail of a gradient such as reduce_max's ends short of its cause.
-  const auto forward = std::ranges::find(slots, op.name, [](const Slot& slot) { return slot.node->name; });
-  if (const auto value = forward == slots.end() ? std::nullopt : find_spoilt(*forward, 0, floats_in(*forward), true);
-      value && std::isnan(value->value())) {
-    if (const Spoilt cause = trail_from(*value, slots).back(); cause.slot != value->slot)
-      return fmt::format("{}, because {}", first, blame_forward(cause));
-  }
+  const std::optional<Spoilt> cause = first_backward == trail.rbegin() ? source_of_nan_in(op, slots) : trail.back();
+  if (cause) return fmt::format("{}, because {}", first, blame_forward(*cause));
   return fmt::format("{}; {}", first, remedy_for(op));
 }
 

@@ -101,6 +101,13 @@ double installed_bytes() {
   return (static_cast<double>(machine.totalram) + static_cast<double>(machine.totalswap)) * machine.mem_unit;
 }
 
+/// A huge number if there is no limit.
+double resource_limit(int resource) {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(resource, &limit);
+  return static_cast<double>(limit.rlim_cur);
+}
+
 MemoryLimit tightest_limit(int processes) {
   double size = 0, resident = 0, of_files = 0, skipped = 0, data = 0;
   std::ifstream("/proc/self/statm") >> size >> resident >> of_files >> skipped >> skipped >> data;
@@ -110,12 +117,8 @@ MemoryLimit tightest_limit(int processes) {
   std::vector<MemoryLimit> limits{{"this machine's memory", installed_bytes(), filled, true}};
   if (const std::optional<GroupLimit>& group = group_limits().memory)
     limits.push_back({fmt::format("the control group's memory limit ({})", group->file), group->amount, filled, true});
-  const auto add_resource = [&](int resource, const char* name, double used) {
-    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-      limits.push_back({name, static_cast<double>(limit.rlim_cur), used});
-  };
-  add_resource(RLIMIT_AS, "the limit on address space (ulimit -v)", size * page);
-  add_resource(RLIMIT_DATA, "the limit on data (ulimit -d)", data * page);
+  limits.push_back({"the limit on address space (ulimit -v)", address_space_limit(), size * page});
+  limits.push_back({"the limit on data (ulimit -d)", resource_limit(RLIMIT_DATA), data * page});
   return *std::ranges::min_element(limits, {}, [&](const MemoryLimit& limit) { return limit.room(processes); });
 }
 
@@ -166,11 +169,7 @@ int default_thread_count() {
                 1 + address_space_limit() / 2 / kReservedByThread}));
 }
 
-double address_space_limit() {
-  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_AS, &limit);
-  return static_cast<double>(limit.rlim_cur);
-}
+double address_space_limit() { return resource_limit(RLIMIT_AS); }
 
 std::string size_text(double bytes) {
   constexpr std::array kUnits{"KiB", "MiB", "GiB"};
