@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <iterator>
 #include <nlohmann/json.hpp>
@@ -33,11 +34,12 @@ bool is_utf8(std::string_view text) try {
 /// Readers split at white space and decode UTF-8. So these are written as in a URL: white space, the `reserved`
 /// characters and, in a text that is not UTF-8, every byte that is not ASCII.
 std::string word2vec_word(std::string_view text, std::string_view reserved = "%") {
-  const unsigned last_plain = is_utf8(text) ? 0xFF : 0x7F;
+  const bool escapes_non_ascii = !std::ranges::all_of(text, isascii) && !is_utf8(text);
   std::string word;
   for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
-    const bool is_escaped = byte <= ' ' || byte > last_plain || reserved.find(letter) != reserved.npos;
+    const bool is_escaped =
+        byte <= ' ' || (escapes_non_ascii && !isascii(byte)) || reserved.find(letter) != reserved.npos;
     word += is_escaped ? fmt::format("%{:02X}", byte) : std::string(1, letter);
   }
   return word;
