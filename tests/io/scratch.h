@@ -45,6 +45,13 @@ inline std::string read_file(const std::string& path) {
   return bytes.str();
 }
 
+/// A safetensors file: the length of the header, the header and the data.
+inline std::string framed(const std::string& header, const std::string& data) {
+  std::string length(8, '\0');
+  for (size_t i = 0; i < length.size(); ++i) length[i] = static_cast<char>(header.size() >> (8 * i));
+  return length + header + data;
+}
+
 inline std::set<std::string> files_here() {
   std::set<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(".")) names.insert(entry.path().filename());
