@@ -6,7 +6,7 @@
 
 #include "graph/dim_algebra.h"
 #include "graph/node.h"
-#include "ops/slices.h"
+#include "ops/embedding/slices.h"
 
 namespace lacuna::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include "graph/dim_algebra.h"
 #include "graph/node.h"
 #include "graph/sweep.h"
-#include "ops/slices.h"
+#include "ops/embedding/slices.h"
 
 namespace lacuna {
 namespace detail {

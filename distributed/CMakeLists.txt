@@ -5,13 +5,17 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 lacuna_library(distributed
   PUBLIC_HEADERS allreduce.h code.h coded.h world.h
   SOURCES
-    collectives.cc gather_profile.cc hardware.cc launcher.cc link.cc liveness.cc message.cc mpi_transport.cc peers.cc
-    transfer.cc watchdog.cc
-    coding/code.cc coding/design.cc coding/group_code.cc coding/replies.cc
-    pass/agreement.cc pass/bundling.cc pass/coded.cc pass/coded_rounds.cc pass/data_parallel.cc pass/exchange.cc
-    pass/placement.cc pass/shares.cc pass/snapshot.cc pass/subsets.cc
-    sparse/cost.cc sparse/dense.cc sparse/merging.cc sparse/rows.cc sparse/sparse_allreduce.cc
-    star/backlog.cc star/coordinator.cc star/worker.cc
-  SIMD_SOURCES sparse/bfloat16.cc
+    coded/coded.cc coded/coded_rounds.cc coded/snapshot.cc coded/subsets.cc
+    coded/codes/code.cc coded/codes/design.cc coded/codes/group_code.cc coded/codes/replies.cc
+    coded/star/backlog.cc coded/star/coordinator.cc coded/star/worker.cc
+    collectives/collectives.cc collectives/cost.cc collectives/dense.cc collectives/merging.cc collectives/rows.cc
+    collectives/sparse_allreduce.cc
+    data_parallel/bundling.cc data_parallel/data_parallel.cc
+    placement/agreement.cc placement/exchange.cc placement/placement.cc placement/shares.cc
+    transport/launcher.cc transport/link.cc transport/liveness.cc transport/message.cc transport/mpi_transport.cc
+    transport/transfer.cc transport/watchdog.cc
+    world/gather_profile.cc world/hardware.cc world/peers.cc
+  SIMD_SOURCES
+    collectives/bfloat16.cc
   USES lacuna::ops
   LINKS Eigen3::Eigen MPI::MPI_CXX PkgConfig::xxhash)

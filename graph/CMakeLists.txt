@@ -5,9 +5,9 @@ lacuna_library(graph
   SOURCES
     graph.cc init.cc node.cc op.cc sources.cc type.cc
     passes/fusion.cc passes/passes.cc passes/program.cc
-    profile/timeline.cc
     picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
-    runtime/buffer.cc runtime/compiled_step.cc runtime/constant_folding.cc runtime/diagnosis.cc runtime/feeds.cc
-    runtime/frame.cc runtime/limits.cc runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/runtime.cc
-    runtime/scheduler.cc runtime/state.cc runtime/threads.cc
+    profile/timeline.cc
+    runtime/compiled_step.cc runtime/constant_folding.cc runtime/diagnosis.cc runtime/feeds.cc runtime/frame.cc
+    runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/runtime.cc runtime/scheduler.cc runtime/state.cc
+    system/buffer.cc system/limits.cc system/threads.cc
   LINKS TBB::tbb ${CMAKE_DL_LIBS})

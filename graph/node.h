@@ -32,7 +32,7 @@ struct Node {
   }
 
   /// The same for all the copies of a node, so that random numbers and errors can go by it.
-  std::string_view written_name() const { return std::string_view(name).substr(share == 0 ? 0 : name.find('/') + 1); }
+  std::string_view written_name() const { return std::string_view(name).substr(subset == 0 ? 0 : name.find('/') + 1); }
 
   std::shared_ptr<const Op> op{};
   std::vector<NodeId> inputs{};
@@ -48,7 +48,7 @@ struct Node {
   int32_t depth = 0;
   /// Which of a step's shares of the batch it works on. A coded step has a copy of the node for each subset that the
   /// worker holds, counted from 1 and named "subset_1/...".
-  int32_t share = 0;
+  int32_t subset = 0;
   /// For a part of a gradient, the node of the user's graph that it comes from. Passes that make new nodes may drop it.
   NodeId differentiates = kNoNode;
 };

@@ -5,13 +5,23 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(graphviz REQUIRED IMPORTED_TARGET GLOBAL libgvc)
 find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 
-lacuna_library(io
-  PUBLIC_HEADERS checkpoint.h dataset.h picture.h trace.h
+# Text, features and checkpoints. It is a library of its own so that a program that draws nothing needs no Graphviz.
+lacuna_library(data
+  PUBLIC_HEADERS checkpoint.h dataset.h
   SOURCES
-    archive.cc cell_values.cc checkpoint.cc csv.cc dataset.cc encoding.cc epoch.cc file.cc labels.cc parsed_block.cc
-    picture.cc reading.cc safetensors.cc schema.cc schema_file.cc schema_plan.cc sparse_text.cc spool.cc text.cc
-    text_source.cc trace.cc vocabulary.cc
+    checkpoint/archive.cc checkpoint/checkpoint.cc checkpoint/safetensors.cc
+    features/dataset.cc features/encoding.cc features/epoch.cc features/labels.cc features/parsed_block.cc
+    features/reading.cc features/schema.cc features/schema_file.cc features/schema_plan.cc features/spool.cc
+    features/vocabulary.cc
+    file.cc
+    text/cell_values.cc text/csv.cc text/sparse_text.cc text/text.cc text/text_source.cc
   USES lacuna::graph
-  LINKS nlohmann_json::nlohmann_json PkgConfig::graphviz PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
+  LINKS nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
+
+lacuna_library(io
+  PUBLIC_HEADERS picture.h trace.h
+  SOURCES render/picture.cc render/trace.cc
+  USES lacuna::data
+  LINKS nlohmann_json::nlohmann_json PkgConfig::graphviz)
 # Graphviz's headers define macros with everyday names.
-set_source_files_properties(picture.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(render/picture.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,8 +1,13 @@
 lacuna_library(ops
   PUBLIC_HEADERS embedding.h layers.h losses.h math.h nn.h sampling.h shape.h
   SOURCES
-    bag_lookup.cc broadcast.cc chain.cc fused_lookups.cc gemm.cc id_groups.cc ids.cc last_ids.cc lookup.cc
-    matmul.cc merge.cc norm.cc normalize.cc rows.cc sampling.cc shape.cc simd/dispatch.cc slices.cc sum_by_id.cc top_k.cc
+    dense/broadcast.cc dense/chain.cc dense/gemm.cc dense/matmul.cc dense/norm.cc dense/normalize.cc dense/shape.cc
+    dense/top_k.cc
+    embedding/bag_lookup.cc embedding/fused_lookups.cc embedding/id_groups.cc embedding/ids.cc embedding/last_ids.cc
+    embedding/lookup.cc embedding/merge.cc embedding/rows.cc embedding/sampling.cc embedding/slices.cc
+    embedding/sum_by_id.cc
+    simd/dispatch.cc
   SIMD_SOURCES
-    arithmetic.cc dropout.cc losses.cc reduce.cc simd/product.cc simd/row_sums.cc simd/rows.cc softmax.cc unary.cc
+    dense/arithmetic.cc dense/dropout.cc dense/losses.cc dense/reduce.cc dense/softmax.cc dense/unary.cc
+    simd/product.cc simd/row_sums.cc simd/rows.cc
   USES lacuna::graph)

@@ -8,8 +8,8 @@
 #include <numeric>
 
 #include "graph/builtin.h"
-#include "graph/runtime/buffer.h"
 #include "graph/runtime/frame.h"
+#include "graph/system/buffer.h"
 #include "ops/simd/rows.h"
 
 namespace lacuna {

@@ -9,8 +9,8 @@
 
 #include "graph/passes/fusion.h"
 #include "graph/runtime/diagnosis.h"
-#include "ops/ids.h"
-#include "ops/sum_by_id.h"
+#include "ops/embedding/ids.h"
+#include "ops/embedding/sum_by_id.h"
 
 #if __FINITE_MATH_ONLY__
 #error "These checks need NaN and infinity; compile Lacuna without -ffast-math."

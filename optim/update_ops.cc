@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "graph/passes/fusion.h"
-#include "graph/runtime/float_mode.h"
 #include "graph/sources.h"
-#include "ops/sum_by_id.h"
+#include "graph/system/float_mode.h"
+#include "ops/embedding/sum_by_id.h"
 #include "optim/guards.h"
 
 namespace lacuna::detail {

@@ -45,7 +45,7 @@ Node Fusion::replaced(Node node, std::shared_ptr<const Op> op, std::vector<NodeI
 
 NodeId Fusion::add(const Node& node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs) {
   const auto [found, is_new] =
-      added_.try_emplace({fmt::format("{}:{}{{{}}}", node.share, op->name(), op->attributes()), inputs});
+      added_.try_emplace({fmt::format("{}:{}{{{}}}", node.subset, op->name(), op->attributes()), inputs});
   if (!is_new) return found->second;
   Node added = replaced(node, std::move(op), std::move(inputs));
   added.name = fmt::format("{}/{}", node.name, added.op->name());

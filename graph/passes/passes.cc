@@ -36,7 +36,7 @@ Program merge_common_subexpressions(const Program& program) {
     // An op that is not even equal to itself would only lengthen the lists.
     if (draws_by_its_name || !node.op->equals(*node.op)) return keep(graph, std::move(node));
     std::vector<NodeId>& alike =
-        seen[fmt::format("{}:{}({}){{{}}}{}", node.share, node.op->name(), fmt::join(node.inputs, ","),
+        seen[fmt::format("{}:{}({}){{{}}}{}", node.subset, node.op->name(), fmt::join(node.inputs, ","),
                          node.op->attributes(), to_string(node.type))];
     for (const NodeId earlier : alike) {
       if (node.op->equals(*Access::nodes(graph)[earlier].op)) return earlier;

@@ -49,7 +49,7 @@ Box box_of(const Nodes& nodes, const Node& node) {
   box.operands = operands_of(nodes, node);
   box.source = file_and_line(node.where);
   if (node.scope && box.look != Look::COMMUNICATION) box.scope = *node.scope;
-  if (node.share > 0) box.scope.insert(box.scope.begin(), fmt::format("subset_{}", node.share));
+  if (node.subset > 0) box.scope.insert(box.scope.begin(), fmt::format("subset_{}", node.subset));
 
   if (const auto* variable = node.op_as<Variable>()) {
     box.title = name_in_scope(node);

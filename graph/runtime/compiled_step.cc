@@ -10,8 +10,8 @@
 
 #include "graph/profile/timeline.h"
 #include "graph/runtime/feeds.h"
-#include "graph/runtime/float_mode.h"
 #include "graph/sources.h"
+#include "graph/system/float_mode.h"
 
 namespace lacuna::detail {
 namespace {
@@ -20,7 +20,7 @@ const Op* op_of(const Feed& feed) { return Access::node(FeedAccess::handle(feed)
 
 size_t share_count(const Nodes& nodes) {
   int32_t last = 0;
-  for (NodeId id = 0; id < nodes.size(); ++id) last = std::max(last, nodes[id].share);
+  for (NodeId id = 0; id < nodes.size(); ++id) last = std::max(last, nodes[id].subset);
   return last + 1;
 }
 
@@ -42,7 +42,7 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Progra
     slots_[id] = nodes[id].op_as<Constant>() != nullptr ? constant_slot(nodes[id]) : Slot{.node = &nodes[id]};
     for (const NodeId input : nodes[id].inputs) frame_inputs_.push_back(&slots_[input]);
     if (nodes[id].op_as<Placeholder>() == nullptr) continue;
-    feed_nodes_[nodes[id].share].emplace(nodes[id].op.get(), id);
+    feed_nodes_[nodes[id].subset].emplace(nodes[id].op.get(), id);
     required_feeds_.push_back(id);
   }
   std::span<const Slot* const> inputs = frame_inputs_;
@@ -51,7 +51,7 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Progra
     frames_.push_back({.id = id,
                        .inputs = inputs.first(nodes[id].inputs.size()),
                        .output = &slots_[id],
-                       .environment = &environments_[nodes[id].share],
+                       .environment = &environments_[nodes[id].subset],
                        .is_view = builtin != nullptr && builtin->is_view()});
     inputs = inputs.subspan(nodes[id].inputs.size());
   }
@@ -86,8 +86,8 @@ void CompiledStep::group_shapes() {
     const Node& node = *slots_[id].node;
     if (node.op_as<Variable>() != nullptr) continue;
     const auto [group, is_new] =
-        groups.emplace(std::to_string(node.share) + to_string(node.type.shape), shapes_.size());
-    if (is_new) shapes_.push_back({.shape = &node.type.shape, .share = node.share});
+        groups.emplace(std::to_string(node.subset) + to_string(node.type.shape), shapes_.size());
+    if (is_new) shapes_.push_back({.shape = &node.type.shape, .share = node.subset});
     shapes_[group->second].members.push_back(id);
     const auto* builtin = node.op_as<Builtin>();
     for (const Shape& dims :

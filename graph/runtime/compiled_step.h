@@ -10,12 +10,12 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/runtime/buffer.h"
 #include "graph/runtime/diagnosis.h"
 #include "graph/runtime/distribution.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/scheduler.h"
 #include "graph/runtime/state.h"
+#include "graph/system/buffer.h"
 
 namespace lacuna::detail {
 

@@ -46,7 +46,7 @@ class Distribution {
 
   virtual int rank() const = 0;
   /// The threads that this rank should use unless the user says; 0 for one a core.
-  virtual int share_of_cores() const = 0;
+  virtual int default_threads() const = 0;
   /// How many ranks, this one included, draw on the same memory.
   virtual int ranks_sharing_memory() const = 0;
   /// Rewrites a training program.

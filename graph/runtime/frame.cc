@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "graph/profile/timeline.h"
-#include "graph/runtime/buffer.h"
-#include "graph/runtime/threads.h"
 #include "graph/sources.h"
+#include "graph/system/buffer.h"
+#include "graph/system/threads.h"
 
 namespace lacuna {
 namespace {

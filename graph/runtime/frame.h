@@ -10,6 +10,7 @@
 #include "graph/dim_algebra.h"
 #include "graph/node.h"
 #include "graph/random.h"
+#include "graph/store/row_view.h"
 
 namespace lacuna::detail {
 
@@ -32,6 +33,8 @@ struct Slot {
   int64_t width() const { return shape.empty() ? 1 : shape.back(); }
   /// The rows along the last axis.
   int64_t rows() const { return shape.empty() ? 1 : element_count(shape.first(shape.size() - 1)); }
+  /// The rows of a Table, as the store lays them out, or the rows of a Dense along its last axis.
+  RowView row_view() const { return stored.data != nullptr ? stored : RowView{floats, rows(), width(), width()}; }
   /// The floats in use, of a Dense or an IndexedSlices.
   int64_t float_count() const { return node->type.kind == Kind::INDEXED_SLICES ? row_count * width() : size; }
 
@@ -42,6 +45,8 @@ struct Slot {
   std::span<const int64_t> shape{};
   int64_t size = 0;
   int64_t row_count = 0;
+  /// Set only for a Table.
+  RowView stored{};
 };
 
 /// Where this rank's examples stand among those of all ranks.

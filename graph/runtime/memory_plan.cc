@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "graph/builtin.h"
-#include "graph/runtime/buffer.h"
 #include "graph/runtime/plan.h"
+#include "graph/system/buffer.h"
 
 namespace lacuna::detail {
 namespace {

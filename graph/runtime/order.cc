@@ -3,9 +3,9 @@
 #include <iterator>
 
 #include "graph/builtin.h"
-#include "graph/runtime/buffer.h"
 #include "graph/runtime/plan.h"
 #include "graph/sources.h"
+#include "graph/system/buffer.h"
 
 namespace lacuna::detail {
 namespace {

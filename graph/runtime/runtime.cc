@@ -8,9 +8,9 @@
 #include "graph/profile/timeline.h"
 #include "graph/runtime/compiled_step.h"
 #include "graph/runtime/constant_folding.h"
-#include "graph/runtime/float_mode.h"
 #include "graph/runtime/pass_log.h"
 #include "graph/runtime/state.h"
+#include "graph/system/float_mode.h"
 
 namespace lacuna {
 namespace {
@@ -116,7 +116,7 @@ void Runtime::use(const Strategy& strategy) {
     throw Error("use: a training step was compiled already, and would not be distributed; call use first");
   state_->distribution = strategy.distribution_;
   if (state_->options.threads == 0 && !state_->options.serial)
-    state_->threads = detail::Threads(state_->distribution->share_of_cores());
+    state_->threads = detail::Threads(state_->distribution->default_threads());
 }
 
 Step Runtime::compile(const std::vector<Value>& fetches) { return Step(compile_step(state_, fetches, {}, false)); }

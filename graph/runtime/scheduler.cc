@@ -9,7 +9,7 @@
 #include <mutex>
 #include <utility>
 
-#include "graph/runtime/ordering.h"
+#include "graph/system/ordering.h"
 
 namespace lacuna::detail {
 

@@ -6,8 +6,8 @@
 
 #include "graph/dim_algebra.h"
 #include "graph/runtime/distribution.h"
-#include "graph/runtime/limits.h"
 #include "graph/sources.h"
+#include "graph/system/limits.h"
 
 namespace lacuna::detail {
 namespace {

@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/runtime/buffer.h"
-#include "graph/runtime/threads.h"
+#include "graph/system/buffer.h"
+#include "graph/system/threads.h"
 
 namespace lacuna::detail {
 

@@ -3,7 +3,7 @@
 // the first-level cache while all the rows pass over it.
 #include "ops/simd/product.h"
 
-#include "graph/runtime/buffer.h"
+#include "graph/system/buffer.h"
 
 // The loops over a block must be unrolled at any level of optimisation, or the block does not stay in registers.
 #define LACUNA_UNROLLED _Pragma("GCC unroll 8")

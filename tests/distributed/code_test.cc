@@ -1,6 +1,6 @@
 
 
-#include "distributed/star/backlog.h"
+#include "distributed/coded/star/backlog.h"
 #include "tests/support/support.h"
 
 namespace lacuna::test {

@@ -1,7 +1,7 @@
 #include <atomic>
 
-#include "distributed/pass/snapshot.h"
-#include "distributed/star/protocol.h"
+#include "distributed/coded/snapshot.h"
+#include "distributed/coded/star/protocol.h"
 #include "tests/distributed/models.h"
 #include "tests/io/scratch.h"
 #include "tests/support/random_model.h"

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "distributed/collectives.h"
+#include "distributed/collectives/collectives.h"
 #include "tests/distributed/ranks.h"
 
 namespace lacuna::test {

@@ -1,7 +1,7 @@
 // A model to train on several ranks, and ways to compare the results.
 #pragma once
 
-#include "distributed/collectives.h"
+#include "distributed/collectives/collectives.h"
 #include "tests/distributed/ranks.h"
 
 namespace lacuna::test {

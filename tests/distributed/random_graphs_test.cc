@@ -1,6 +1,6 @@
 // Graphs drawn from every op, with values of any shape and symbolic arguments. On several ranks, each must give the
 // result of one process or be refused.
-#include "distributed/pass/placement.h"
+#include "distributed/placement/placement.h"
 #include "graph/dim_algebra.h"
 #include "tests/distributed/models.h"
 #include "tests/support/random_model.h"

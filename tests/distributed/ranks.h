@@ -5,7 +5,7 @@
 #include <functional>
 #include <thread>
 
-#include "distributed/peers.h"
+#include "distributed/world/peers.h"
 #include "tests/distributed/thread_transport.h"
 
 namespace lacuna::test {

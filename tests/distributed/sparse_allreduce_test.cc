@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "distributed/sparse/algorithms.h"
+#include "distributed/collectives/algorithms.h"
 #include "tests/distributed/ranks.h"
 
 namespace lacuna::test {

@@ -8,7 +8,7 @@
 #include <functional>
 #include <mutex>
 
-#include "distributed/link.h"
+#include "distributed/transport/link.h"
 #include "tests/support/support.h"
 
 namespace lacuna::test {

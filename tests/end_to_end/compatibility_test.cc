@@ -1,5 +1,5 @@
 // Programs that were written against a release, on the files that it saved, print what they printed with it.
-#include "io/text.h"
+#include "io/text/text.h"
 #include "tests/end_to_end/command.h"
 
 namespace lacuna::test {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/archive.h"
+#include "io/checkpoint/archive.h"
 #include "tests/end_to_end/command.h"
 
 namespace lacuna::test {

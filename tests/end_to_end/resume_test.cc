@@ -1,7 +1,7 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "io/archive.h"
+#include "io/checkpoint/archive.h"
 #include "tests/end_to_end/command.h"
 
 namespace lacuna::test {

@@ -2,7 +2,7 @@
 // and the data: the fuzzer would seldom get the header's length right.
 #include <algorithm>
 
-#include "io/archive.h"
+#include "io/checkpoint/archive.h"
 #include "tests/fuzz/model.h"
 
 namespace lacuna::test {

@@ -6,10 +6,10 @@
 #include <limits>
 #include <map>
 
-#include "distributed/coding/replies.h"
-#include "distributed/pass/snapshot.h"
-#include "distributed/star/coordinator.h"
-#include "distributed/star/worker.h"
+#include "distributed/coded/codes/replies.h"
+#include "distributed/coded/snapshot.h"
+#include "distributed/coded/star/coordinator.h"
+#include "distributed/coded/star/worker.h"
 #include "tests/fuzz/model.h"
 
 namespace lacuna::test {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "io/csv.h"
+#include "io/text/csv.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace lacuna::test {

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "graph/runtime/limits.h"
+#include "graph/system/limits.h"
 #include "tests/io/scratch.h"
 
 namespace lacuna::test {

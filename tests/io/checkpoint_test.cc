@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "graph/runtime/state.h"
-#include "io/archive.h"
+#include "io/checkpoint/archive.h"
 #include "tests/io/scratch.h"
 
 namespace lacuna::test {

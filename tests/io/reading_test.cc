@@ -2,8 +2,8 @@
 #include <utility>
 #include <vector>
 
-#include "io/cell_values.h"
-#include "io/csv.h"
+#include "io/text/cell_values.h"
+#include "io/text/csv.h"
 #include "tests/io/scratch.h"
 
 namespace lacuna::test {

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "io/archive.h"
+#include "io/checkpoint/archive.h"
 #include "tests/io/scratch.h"
 
 namespace lacuna::test {

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "distributed/sparse/algorithms.h"
+#include "distributed/collectives/algorithms.h"
 #include "tools/bench/benchmarks.h"
 
 namespace lacuna::bench {

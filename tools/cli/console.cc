@@ -8,7 +8,7 @@
 #include <string>
 #include <system_error>
 
-#include "graph/runtime/limits.h"
+#include "graph/system/limits.h"
 
 namespace lacuna::cli {
 namespace {

@@ -6,11 +6,11 @@
 #include <cmath>
 #include <filesystem>
 
-#include "distributed/peers.h"
+#include "distributed/world/peers.h"
 #include "graph/random.h"
+#include "io/features/stored_rows.h"
 #include "io/file.h"
-#include "io/stored_rows.h"
-#include "io/text.h"
+#include "io/text/text.h"
 #include "tools/cli/console.h"
 #include "tools/cli/interrupts.h"
 #include "tools/cli/progress_bar.h"

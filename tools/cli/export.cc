@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "distributed/launcher.h"
-#include "io/stored_rows.h"
-#include "io/text.h"
+#include "distributed/transport/launcher.h"
+#include "io/features/stored_rows.h"
+#include "io/text/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/model_file.h"

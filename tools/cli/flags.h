@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "io/text.h"
+#include "io/text/text.h"
 #include "tools/cli/commands.h"
 
 namespace lacuna::cli {

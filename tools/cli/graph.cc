@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "distributed/pass/preview.h"
+#include "distributed/placement/preview.h"
 #include "graph/passes/program.h"
-#include "io/stored_rows.h"
-#include "io/text.h"
+#include "io/features/stored_rows.h"
+#include "io/text/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/model_file.h"

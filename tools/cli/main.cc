@@ -6,10 +6,10 @@
 #include <csignal>
 #include <limits>
 
-#include "distributed/coding/design.h"
-#include "distributed/sparse/algorithms.h"
-#include "io/schema.h"
-#include "io/text.h"
+#include "distributed/coded/codes/design.h"
+#include "distributed/collectives/algorithms.h"
+#include "io/features/schema.h"
+#include "io/text/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/flags.h"

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <utility>
 
-#include "io/schema_file.h"
-#include "io/text.h"
+#include "io/features/schema_file.h"
+#include "io/text/text.h"
 #include "tools/cli/console.h"
 
 namespace lacuna::cli {

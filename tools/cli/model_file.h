@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "io/archive.h"
+#include "io/checkpoint/archive.h"
 #include "tools/cli/recipe.h"
 
 namespace lacuna::cli {

@@ -2,8 +2,8 @@
 
 #include <iterator>
 
-#include "distributed/launcher.h"
-#include "io/text.h"
+#include "distributed/transport/launcher.h"
+#include "io/text/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/model_file.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/stored_rows.h"
-#include "io/text.h"
+#include "io/features/stored_rows.h"
+#include "io/text/text.h"
 #include "tools/cli/console.h"
 
 namespace lacuna::cli {

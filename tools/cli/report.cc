@@ -6,7 +6,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "distributed/coding/design.h"
+#include "distributed/coded/codes/design.h"
 #include "io/file.h"
 
 namespace lacuna::cli {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "distributed/period.h"
+#include "distributed/world/period.h"
 #include "tools/cli/curves.h"
 #include "tools/cli/scoring.h"
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "io/spool.h"
+#include "io/features/spool.h"
 #include "optim/auc.h"
 
 namespace lacuna::cli {

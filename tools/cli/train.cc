@@ -9,11 +9,11 @@
 #include <csignal>
 #include <exception>
 
-#include "distributed/launcher.h"
-#include "distributed/peers.h"
+#include "distributed/transport/launcher.h"
+#include "distributed/world/peers.h"
+#include "io/features/reading.h"
 #include "io/file.h"
-#include "io/reading.h"
-#include "io/text.h"
+#include "io/text/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/course.h"

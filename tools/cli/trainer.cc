@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "distributed/collectives.h"
+#include "distributed/collectives/collectives.h"
 
 namespace lacuna::cli {
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "io/file.h"
-#include "io/picture_format.h"
-#include "io/text.h"
+#include "io/render/picture_format.h"
+#include "io/text/text.h"
 #include "tools/cli/model.h"
 
 namespace lacuna::cli {

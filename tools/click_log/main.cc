@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "graph/random.h"
-#include "io/text.h"
+#include "io/text/text.h"
 #include "tools/cli/console.h"
 
 namespace lacuna::cli {

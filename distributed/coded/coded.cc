@@ -1,0 +1,223 @@
+// The coded strategy: it rewrites a training step, and takes each call through this rank's part in it.
+#include <fmt/format.h>
+#include <lacuna/distributed/coded.h>
+#include <lacuna/graph/picture/picture.h>
+
+#include <algorithm>
+
+#include "distributed/coded/coded_rounds.h"
+#include "distributed/coded/snapshot.h"
+#include "distributed/coded/star/worker.h"
+#include "distributed/placement/agreement.h"
+#include "distributed/placement/preview.h"
+#include "distributed/placement/shares.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+/// The subsets [first, end), whose examples go through one copy of the graph together.
+struct SubsetRange {
+  int first = 0;
+  int end = 0;
+};
+
+/// The coordinator has as many as the first worker, all empty.
+std::vector<SubsetRange> subsets_of(const CodedContext& context) {
+  const int worker = std::max(0, context.worker());
+  const WorkerGroup& group = context.code->group_of(worker);
+  std::vector<SubsetRange> ranges(context.code->load);
+  for (int held = 0; held < context.code->load; ++held)
+    ranges[held] = {group.subset(worker, held), group.subset(worker, held) + 1};
+  if (context.coder.has_one_term(group)) ranges = {{group.first, group.first + context.code->load}};
+  if (context.is_coordinator()) std::ranges::fill(ranges, SubsetRange{});
+  return ranges;
+}
+
+int64_t default_backlog_bytes(State& state) {
+  constexpr int64_t kLeast = 256 << 20;
+  int64_t bytes = 0;
+  for (const Storage& variable : state.all_storage()) bytes += std::ssize(variable.bytes);
+  // Sending a snapshot must not take so long that the sums after it are dropped in their turn.
+  return std::max(kLeast, 2 * bytes);
+}
+
+class CodedStep final : public DistributedStep {
+ public:
+  CodedStep(std::shared_ptr<CodedContext> context, const PlacedProgram& placed)
+      : context_(std::move(context)),
+        state_(*context_->state),
+        peers_(*context_->peers),
+        subsets_(subsets_of(*context_)),
+        lengths_(placed.lengths),
+        rates_(placed.program),
+        slicers_(subsets_.size() + 1),
+        backlog_bytes_(context_->options.backlog_bytes) {
+    const distributed::CodedOptions& options = context_->options;
+    step_ = digest(to_text(placed.program.graph),
+                   digest(fmt::format("coded {} {} {} {}", options.stragglers, options.reduction,
+                                      static_cast<int>(options.scheme), options.per_subset)));
+    // Replicas are compared in rounds, so a step that sums nothing still has one.
+    if (context_->rounds == 0) empty_round_.emplace(context_, std::vector<Type>{});
+  }
+
+  std::optional<Result> call(const Share& fed, const Run& run) override {
+    return context_->is_coordinator() ? coordinate(fed, run) : work(fed, run);
+  }
+
+  // A round is a chain of ordinary nodes, since nothing could run beside it.
+  void post(std::function<void()> work) override { work(); }
+  void count_wait(double /*seconds*/) override {}
+
+  void fail(const std::exception& error) override {
+    // Every rank has the same sums, so all refuse the step and may go on.
+    const bool is_shared =
+        dynamic_cast<const NonFiniteError*>(&error) != nullptr && context_->rounds_done == context_->rounds;
+    if (!is_shared && dynamic_cast<const distributed::StragglerError*>(&error) == nullptr) peers_.fail(error.what());
+  }
+
+ private:
+  void set_stamp(int64_t call, const Share& fed) {
+    if (state_.lineage.replica == 0) state_.lineage.replica = call;
+    context_->rounds_done = 0;
+    context_->stamp = {
+        .call = call,
+        .purpose = {step_, digest_of_batch(fed.feeds), rates_.digest_at(state_.step_count), instruction_set()},
+        .replica = state_.lineage.replica,
+        .origin = origin_of(state_, call)};
+  }
+
+  std::optional<Result> coordinate(const Share& fed, const Run& run) {
+    if (!backlog_bytes_) backlog_bytes_ = default_backlog_bytes(state_);
+    int64_t call = 0;
+    peers_.as_coordinator([&](Coordinator& coordinator) { call = coordinator.begin_step(*backlog_bytes_); });
+    set_stamp(call, fed);
+    return run_rounds(fed, false, run);
+  }
+
+  std::optional<Result> work(const Share& fed, const Run& run) {
+    int64_t call = 0;
+    peers_.as_worker([&](Worker& worker) { call = worker.begin_call(context_->rounds); });
+    while (true) {
+      set_stamp(call, fed);
+      Worker::Task task{};
+      peers_.as_worker([&](Worker& worker) {
+        task = worker.next_task(context_->stamp);
+        if (task == Worker::Task::RESTORE) load_snapshot(body_of<Dispatch>(worker.take_snapshot(), 0), state_);
+      });
+      if (task == Worker::Task::RESTORE) continue;
+      if (task == Worker::Task::SKIP) {
+        state_.lineage.is_behind = true;
+        ++state_.step_count;
+        return std::nullopt;
+      }
+      try {
+        return run_rounds(fed, task == Worker::Task::COMPUTE, run);
+      } catch (const StepInterrupted&) {
+        // Nothing was written, and the next task says why.
+      }
+    }
+  }
+
+  /// The most rows of each summed value.
+  Bindings summed_lengths(const Share& fed) {
+    Bindings lengths;
+    const int parts = context_->options.per_subset ? context_->code->workers : 1;
+    for (int part = 0; part < parts; ++part) {
+      const Bindings bindings = parts == 1 ? fed.bindings : slicers_[0].slice(fed, part, part + 1, parts).bindings;
+      for (const GlobalLength& length : lengths_) lengths[length.symbol] += evaluate(length.alone, bindings);
+    }
+    return lengths;
+  }
+
+  Result run_rounds(const Share& fed, bool computes, const Run& run) {
+    const Bindings lengths = summed_lengths(fed);
+    // Share 0 is for the nodes that involve no examples.
+    std::vector<Share> shares{slicers_[0].slice(fed, 0, 0, 1)};
+    for (const auto [first, end] : subsets_) {
+      Share& share = shares.emplace_back(slicers_[shares.size()].slice(fed, first, end, context_->code->workers));
+      share.place.is_idle = !computes;
+      if (context_->options.per_subset) share.place.whole.clear();
+      if (computes) peers_.count_examples(batch_size(share.bindings));
+    }
+    for (Share& share : shares) share.bindings.insert(lengths.begin(), lengths.end());
+    context_->computes = computes;
+    context_->seconds_computing = 0;
+    context_->computing_since = Clock::now();
+    if (empty_round_) {
+      empty_round_->encode({});
+      empty_round_->exchange();
+      empty_round_->decode({});
+      empty_round_->send_sum();
+    }
+    return run(shares);
+  }
+
+  std::shared_ptr<CodedContext> context_;
+  State& state_;
+  Peers& peers_;
+  std::vector<SubsetRange> subsets_;
+  std::vector<GlobalLength> lengths_;
+  LearningRates rates_;
+  std::vector<BatchSlicer> slicers_;
+  std::optional<int64_t> backlog_bytes_;
+  uint64_t step_ = 0;
+  std::optional<CodedRound> empty_round_;
+};
+
+class Coded final : public Distribution {
+ public:
+  /// `ranks` is the peers' number, but in a preview.
+  Coded(std::shared_ptr<Peers> peers, int ranks, const distributed::CodedOptions& options)
+      : peers_(std::move(peers)), options_(options) {
+    const distributed::CodeOptions code{.stragglers = options.stragglers,
+                                        .reduction = options.reduction,
+                                        .scheme = options.scheme,
+                                        .tolerance = options.tolerance};
+    check_code_options(code);
+    if (options.backlog_bytes.value_or(0) < 0)
+      throw Error(fmt::format("backlog_bytes must be at least 0, not {}", *options.backlog_bytes));
+    if (ranks == 1) return;
+    try {
+      code_ = std::make_shared<CodeDesign>(ranks - 1, code);
+    } catch (const Error& error) {
+      throw Error(fmt::format("{} (of the {} ranks, one coordinates)", error.what(), ranks));
+    }
+    if (peers_->size() > 1) peers_->form_star();
+  }
+
+  int rank() const override { return peers_->rank(); }
+  int default_threads() const override { return peers_->hardware().threads; }
+  int ranks_sharing_memory() const override { return peers_->hardware().ranks_sharing_memory; }
+
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
+    if (!code_) return lone_step(peers_);
+    using distributed::Batches;
+    const PlacedProgram placed =
+        place_exchanges(program, options_.per_subset ? Batches::PER_RANK : Batches::GLOBAL, "{.per_subset = true}");
+    log.add("place_exchanges", placed.program);
+    const auto context = std::make_shared<CodedContext>(CodedContext{peers_, code_, options_, &state});
+    program = code_subsets(placed, static_cast<int>(subsets_of(*context).size()), context);
+    log.add("code_subsets", program);
+    return std::make_unique<CodedStep>(context, placed);
+  }
+
+ private:
+  std::shared_ptr<Peers> peers_;
+  distributed::CodedOptions options_;
+  std::shared_ptr<const CodeDesign> code_;
+};
+
+}  // namespace
+
+Strategy preview_coded(int ranks, const distributed::CodedOptions& options) {
+  return Strategy(std::make_shared<Coded>(std::make_shared<Peers>(nullptr, LinkOptions{}), ranks, options));
+}
+
+}  // namespace detail
+
+Strategy distributed::coded(const World& world, const CodedOptions& options) {
+  return Strategy(std::make_shared<detail::Coded>(detail::WorldAccess::peers(world), world.size(), options));
+}
+
+}  // namespace lacuna

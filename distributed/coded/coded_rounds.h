@@ -1,0 +1,77 @@
+// One round of a coded step: workers encode and reply, and the coordinator decodes and sends back the sum.
+#pragma once
+
+#include <lacuna/distributed/coded.h>
+
+#include <memory>
+#include <vector>
+
+#include "distributed/coded/codes/replies.h"
+#include "distributed/coded/star/coordinator.h"
+#include "distributed/placement/placement.h"
+#include "distributed/world/peers.h"
+#include "graph/runtime/frame.h"
+#include "graph/runtime/state.h"
+
+namespace lacuna::detail {
+
+/// Thrown through the scheduler when a worker learns that it cannot finish the step as it began it.
+struct StepInterrupted : std::exception {};
+
+/// What the rounds of one compiled step share.
+struct CodedContext {
+  bool is_coordinator() const { return peers->rank() == 0; }
+  int worker() const { return peers->rank() - 1; }
+
+  std::shared_ptr<Peers> peers;
+  std::shared_ptr<const CodeDesign> code;
+  distributed::CodedOptions options;
+  State* state = nullptr;
+  ReplyCoder coder{*code, !options.per_subset};
+  int64_t rounds = 0;
+
+  // Of the call that is running.
+  Stamp stamp{};
+  /// False on the coordinator, and on a worker that has all the sums already.
+  bool computes = false;
+  int64_t rounds_done = 0;
+  double seconds_computing = 0;
+  Clock::time_point computing_since{};
+};
+
+/// Every rank goes through the four stages in order, and does in each what falls to it.
+class CodedRound {
+ public:
+  /// The next round of the step, which sums values of these types.
+  CodedRound(std::shared_ptr<CodedContext> context, std::vector<Type> types);
+
+  /// `terms` is [value, subset that this rank computes].
+  void encode(std::span<const Slot* const> terms);
+  void exchange();
+  void decode(const Bindings& bindings);
+  void send_sum();
+
+  /// The sum of a value, until the next call.
+  const RowsView& sum(size_t value) const { return sums_[value]; }
+  const CodedContext& context() const { return *context_; }
+
+ private:
+  Stamp stamp() const;
+  void read_sums(const Message& message, const Bindings& bindings);
+
+  std::shared_ptr<CodedContext> context_;
+  int64_t index_;
+  std::vector<Type> types_;
+  Message reply_;
+  const Message* received_ = nullptr;
+  Replies replies_;
+  std::shared_ptr<Message> decoded_;
+  std::vector<RowsView> sums_;
+  std::vector<std::vector<int64_t>> summed_ids_;
+};
+
+/// The second half of the coded pass. It makes `copies` of all that depends on examples, one for each subset, and
+/// replaces each wave of Pending nodes with a round. Throws for a fetch that has a value for each example.
+Program code_subsets(const PlacedProgram& placed, int copies, const std::shared_ptr<CodedContext>& context);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,96 @@
+// Rank 0's side of a coded run. Nothing here waits for a worker that the code can do without.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "distributed/coded/codes/design.h"
+#include "distributed/coded/star/backlog.h"
+#include "distributed/transport/transfer.h"
+#include "distributed/world/period.h"
+
+namespace lacuna::detail {
+
+/// By worker.
+struct Replies {
+  std::vector<bool> present;
+  std::vector<Message> messages;
+};
+
+class Coordinator {
+ public:
+  explicit Coordinator(Link& link);
+
+  /// Returns the call's number. A worker's backlog is dropped once it is past `backlog_bytes`.
+  int64_t begin_step(int64_t backlog_bytes);
+  /// Waits until the round can be decoded. Meanwhile a worker whose weights differ is sent what `write_snapshot` adds
+  /// to a message. Throws StragglerError after the timeout.
+  void collect(const Stamp& stamp, const CodeDesign& code, const std::function<void(Message&)>& write_snapshot,
+               Replies& replies);
+  /// Sends a message that was started with a Dispatch to every worker.
+  void publish(const Stamp& stamp, const CodeDesign& code, const std::shared_ptr<Message>& sum);
+  /// After a step's last round is collected: counts who was late for any, and how long the others took.
+  void count_step();
+  void broadcast(double value);
+  /// By rank, what the workers contribute to this call. It does without those that stay silent.
+  std::map<int, Message> gather();
+
+  /// Moves what can be moved without waiting. True if anything happened.
+  bool pump();
+  /// Lets the workers catch up, and gives up on those that stay silent. It may be called again.
+  void finish();
+
+  void start_period();
+  Period period() const;
+
+ private:
+  struct Follower {
+    bool has_all_messages() const { return backlog.empty() && !sending; }
+
+    Backlog backlog;
+    int64_t bytes_never_dropped = 0;
+    SharedMessage on_its_way;
+    std::optional<Transfer> sending;
+    int64_t sent = 0;
+    bool was_told_the_end = false;
+    /// The call of the last snapshot that it was given.
+    int64_t snapshot_call = 0;
+
+    Message arriving;
+    std::optional<Transfer> receiving;
+    WorkerStatus status;
+    /// The latest reply's. Its message is taken when it is collected.
+    WorkerStatus reply_status;
+    Message reply;
+    Clock::time_point reply_time;
+    bool is_late = false;
+    std::optional<Message> contribution;
+  };
+
+  bool receive_from(int worker);
+  bool send_to(int worker);
+  void send_to_all(const SharedMessage& message);
+  void tell_the_end(Follower& follower);
+  bool wants_snapshot(const Follower& follower, const Stamp& stamp) const;
+  /// How long to wait for a silent worker that nothing depends on.
+  double patience() const;
+  /// Pumps until `is_over`. False if nothing has happened for `seconds`.
+  bool wait(double seconds, const std::function<bool()>& is_over);
+  std::vector<bool> workers_that(const std::function<bool(const Follower&)>& test) const;
+
+  Link& link_;
+  /// Worker w is rank w + 1.
+  std::deque<Follower> followers_;
+  int64_t calls_ = 0;
+
+  bool has_finished_ = false;
+  Clock::time_point step_began_;
+  double longest_step_ = 0;
+
+  Period period_;
+};
+
+}  // namespace lacuna::detail

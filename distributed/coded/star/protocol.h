@@ -1,0 +1,106 @@
+// The messages between the coordinator of a coded run and its workers.
+//
+// Every rank numbers its training steps and broadcasts alike, as calls. A step is one or more rounds, in each of which
+// workers reply and the coordinator sends back the sum. Each worker gets its messages in the order of their calls, so
+// one that is for a later call tells it that the sums of the steps before were dropped.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdint>
+
+#include "distributed/transport/link.h"
+#include "distributed/transport/message.h"
+
+namespace lacuna::detail {
+
+/// The messages that may be on their way to one worker. Without a limit, a frozen one would use up MPI's buffers.
+inline constexpr int64_t kWindow = 8;
+
+/// A reply that has been overtaken by its sum is cut short at the end of a chunk.
+inline int64_t star_chunk_bytes(const Link& link) { return std::min<int64_t>(link.options().chunk_bytes, 4 << 20); }
+
+/// Where a rank is.
+struct Stamp {
+  int64_t call = 0;
+  int64_t round = 0;
+  Purpose purpose{};
+  /// As in its Lineage. The origin is kNoOrigin if it is behind.
+  int64_t replica = 0;
+  uint64_t origin = 0;
+};
+
+inline constexpr uint64_t kNoOrigin = 0;
+
+/// The head of a message from the coordinator.
+struct Dispatch {
+  enum class Kind : int64_t {
+    SUM,
+    /// The variables as they were before this call.
+    SNAPSHOT,
+    /// It also stands for the broadcasts between the message before it and this call.
+    BROADCAST,
+    /// Nothing more will come for the calls before this one.
+    GAP,
+    END
+  };
+
+  Kind kind = Kind::END;
+  Stamp stamp{};
+  double value = 0;
+};
+
+/// The head of a message from a worker.
+struct WorkerStatus {
+  enum class Kind : int64_t {
+    NEWS,
+    REPLY,
+    /// What the coordinator gathers, in a call that is otherwise a broadcast.
+    CONTRIBUTION,
+    LEAVING
+  };
+
+  Kind kind = Kind::NEWS;
+  Stamp stamp{};
+  /// How many of the coordinator's messages it has taken in.
+  int64_t received = 0;
+  double seconds_computing = 0;
+  int64_t period = 0;
+  distributed::Statistics statistics{};
+};
+
+/// Empties the message but for room for its head.
+template <class Head>
+void start_message(Message& message) {
+  message.clear();
+  message.put(Head{});
+}
+
+/// Of a message that this rank started, or whose `body_of` it has taken.
+template <class Head>
+Head& head_of(const Message& message) {
+  return *reinterpret_cast<Head*>(message.bytes().data());
+}
+
+template <class Head>
+Reader body_of(const Message& message, int from) {
+  Reader reader(message.bytes(), from);
+  reader.get<Head>();
+  return reader;
+}
+
+/// Throws unless two ranks that are in the same call are doing the same thing.
+inline void require_same_call(const Stamp& own, const Stamp& theirs, int from) {
+  if (own.purpose.operation != theirs.purpose.operation) {
+    throw Error(
+        fmt::format("rank {} has another graph, or other options, than this one, or is in another call; every rank "
+                    "must make the same steps and broadcasts",
+                    from));
+  }
+  // A replica that is about to be replaced may have another step count.
+  Purpose purpose = theirs.purpose;
+  if (own.origin != theirs.origin) purpose.rates = own.purpose.rates;
+  require_same_purpose(own.purpose, purpose, from);
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,44 @@
+// The sparse allreduce. Any number of tables share its messages, and so its rounds.
+#pragma once
+
+#include <lacuna/distributed/allreduce.h>
+
+#include <array>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "distributed/collectives/rows.h"
+#include "distributed/transport/link.h"
+
+namespace lacuna::detail {
+
+struct SparseTable {
+  /// This rank's rows, each id once. They are not `sum`'s memory.
+  RowsView own{};
+  SlicesTensor* sum = nullptr;
+  /// Set by `sparse_sum`.
+  RowFormat format{};
+};
+
+/// Counts the ranks' rows, picks an algorithm if asked to, and runs it. Returns the one that ran.
+distributed::Algorithm sparse_sum(Link& link, RowMerger& merger, std::span<SparseTable> tables,
+                                  const distributed::SparseAllreduceOptions& options);
+
+void allgather_sum(Link& link, RowMerger& merger, std::span<const SparseTable> tables);
+void doubling_sum(Link& link, RowMerger& merger, std::span<const SparseTable> tables);
+void partition_sum(Link& link, RowMerger& merger, std::span<const SparseTable> tables);
+void dense_sum(Link& link, RowMerger& merger, std::span<const SparseTable> tables);
+
+/// As on the command line, in the order of the enumerators.
+inline constexpr std::array<std::string_view, 5> kAlgorithmNames{"auto", "allgather", "doubling", "partition", "dense"};
+
+inline std::string_view name_of(distributed::Algorithm algorithm) {
+  return kAlgorithmNames.at(static_cast<size_t>(algorithm));
+}
+
+/// `sparse_allreduce`, which returns the algorithm that ran.
+distributed::Algorithm run_sparse_allreduce(const distributed::World& world, SlicesTensor& slices,
+                                            const distributed::SparseAllreduceOptions& options);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,46 @@
+// Collectives on plain values. Each leaves the same bytes on every rank.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "distributed/transport/link.h"
+
+namespace lacuna::detail {
+
+/// Each rank's value, by rank.
+template <class T>
+std::vector<T> all_gather(Link& link, const T& own) {
+  link.write().put(own);
+  link.allgather();
+  std::vector<T> all(link.size());
+  for (int rank = 0; rank < link.size(); ++rank) {
+    Reader reader = link.read(rank);
+    all[rank] = reader.get<T>();
+    reader.finish();
+  }
+  return all;
+}
+
+/// Recursive doubling, in about log2(ranks) rounds. `write` puts this rank's running value in a message, and `merge`
+/// replaces that value with the combination of one or two messages, the lower rank's first. Ranks beyond the largest
+/// power of two hand their value to a partner at the start, and are given the result at the end.
+void butterfly(Link& link, const std::function<void(Message&)>& write,
+               const std::function<void(std::span<Reader>)>& merge);
+
+/// Returns once every rank has called it.
+void barrier(Link& link);
+
+void dense_allreduce(Link& link, std::span<float> values);
+
+/// Rank 0's bytes, down a binomial tree.
+void broadcast(Link& link, std::span<std::byte> bytes);
+
+/// Where `rank`'s part starts when `count` things are shared out in order.
+constexpr int64_t share_start(int64_t count, int rank, int ranks) {
+  return count / ranks * rank + count % ranks * rank / ranks;
+}
+
+}  // namespace lacuna::detail

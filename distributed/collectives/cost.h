@@ -1,0 +1,36 @@
+// What all ranks learn of each other's rows before sending any, and the algorithm that they pick from it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "distributed/collectives/algorithms.h"
+
+namespace lacuna::detail {
+
+/// Of one table, over all ranks.
+struct Census {
+  static constexpr int kSketchBits = 7;
+
+  /// The number of distinct rows, to within about a tenth.
+  double union_rows() const;
+
+  int64_t width = 0;
+  int64_t id_limit = 0;
+  /// Summed over the ranks; and the most that one rank has.
+  int64_t total_rows = 0;
+  int64_t most_rows = 0;
+  /// HyperLogLog registers.
+  std::array<uint8_t, 1 << kSketchBits> sketch{};
+};
+
+/// Throws for a negative id, and for ranks that disagree on a row width.
+std::vector<Census> take_census(Link& link, std::span<const SparseTable> tables);
+
+/// Every rank gets the same answer. The tables' formats must be set.
+distributed::Algorithm cheapest_algorithm(std::span<const Census> counts, std::span<const SparseTable> tables,
+                                          int ranks);
+
+}  // namespace lacuna::detail

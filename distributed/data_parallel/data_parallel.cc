@@ -1,0 +1,130 @@
+// The allreduce strategy: it rewrites a training step, and gives each call this rank's share of the batch.
+
+#include <lacuna/distributed/allreduce.h>
+#include <lacuna/graph/picture/picture.h>
+
+#include <algorithm>
+
+#include "distributed/collectives/collectives.h"
+#include "distributed/placement/agreement.h"
+#include "distributed/placement/exchange.h"
+#include "distributed/placement/preview.h"
+#include "distributed/placement/shares.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+class DataParallelStep final : public DistributedStep {
+ public:
+  DataParallelStep(State& state, std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths,
+                   const Program& program)
+      : state_(state),
+        context_(std::move(context)),
+        peers_(*context_->peers),
+        lengths_(std::move(lengths)),
+        step_(digest(to_text(program.graph), static_cast<uint64_t>(context_->options.batches))),
+        rates_(program) {}
+
+  std::optional<Result> call(const Share& fed, const Run& run) override {
+    if (agreed_at_edit_ != state_.edits) agree_on_replicas(peers_, state_, step_);
+    agreed_at_edit_ = state_.edits;
+    context_->purpose = {.operation = step_ + state_.step_count,
+                         .rates = rates_.digest_at(state_.step_count),
+                         .instructions = instruction_set()};
+    context_->exchanges_done = 0;
+    if (context_->options.batches == distributed::Batches::PER_RANK) {
+      Share own = fed;
+      count_all_batches(own.bindings, own.place);
+      return run({&own, 1});
+    }
+    context_->purpose.batch = digest_of_batch(fed.feeds);
+    // Ranks compare their purposes only when they send something.
+    if (context_->exchanges == 0) peers_.run(context_->purpose, barrier);
+    Share own = slicer_.slice(fed, peers_.rank(), peers_.rank() + 1, peers_.size());
+    for (const GlobalLength& length : lengths_) own.bindings[length.symbol] = evaluate(length.alone, fed.bindings);
+    peers_.count_examples(batch_size(own.bindings));
+    return run({&own, 1});
+  }
+
+  void post(std::function<void()> work) override { peers_.post(std::move(work)); }
+  void count_wait(double seconds) override { peers_.count_wait(seconds); }
+
+  void fail(const std::exception& error) override {
+    // Summed gradients are the same everywhere, so all ranks refuse the step together and may go on.
+    if (dynamic_cast<const NonFiniteError*>(&error) != nullptr && context_->exchanges_done == context_->exchanges)
+      return;
+    peers_.fail(error.what());
+  }
+
+ private:
+  /// A rank cannot plan memory for the summed rows until it knows how large the others' batches are.
+  void count_all_batches(Bindings& bindings, BatchShare& share) {
+    peers_.run(context_->purpose, [&](Link& link) {
+      Message& own = link.write();
+      own.put(batch_size(bindings));
+      for (const GlobalLength& length : lengths_) own.put(evaluate(length.alone, bindings));
+      link.allgather();
+      share.first_example = 0;
+      for (int rank = 0; rank < link.size(); ++rank) {
+        Reader message = link.read(rank);
+        const std::span<const int64_t> counts = message.take<int64_t>(std::ssize(lengths_) + 1);
+        message.require(std::ranges::min(counts) >= 0 && std::ranges::max(counts) <= kMaxElements,
+                        "it has an impossible length");
+        message.finish();
+        if (rank < link.rank()) share.first_example += counts[0];
+        for (size_t i = 0; i < lengths_.size(); ++i) bindings[lengths_[i].symbol] += counts[i + 1];
+      }
+    });
+    peers_.count_examples(batch_size(bindings));
+  }
+
+  State& state_;
+  std::shared_ptr<ExchangeContext> context_;
+  Peers& peers_;
+  std::vector<GlobalLength> lengths_;
+  uint64_t step_;
+  LearningRates rates_;
+  int64_t agreed_at_edit_ = -1;
+  BatchSlicer slicer_;
+};
+
+class DataParallel final : public Distribution {
+ public:
+  /// `ranks` is the peers' number, but in a preview.
+  DataParallel(std::shared_ptr<Peers> peers, int ranks, const distributed::AllreduceOptions& options)
+      : peers_(std::move(peers)), ranks_(ranks), options_(options) {}
+
+  int rank() const override { return peers_->rank(); }
+  int default_threads() const override { return peers_->hardware().threads; }
+  int ranks_sharing_memory() const override { return peers_->hardware().ranks_sharing_memory; }
+
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
+    if (ranks_ == 1) return lone_step(peers_);
+    PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
+    log.add("place_exchanges", placed.program);
+    const auto context = std::make_shared<ExchangeContext>(ExchangeContext{peers_, options_});
+    program = bundle_exchanges(placed.program, context);
+    log.add("bundle_exchanges", program);
+    return std::make_unique<DataParallelStep>(state, context, std::move(placed.lengths), program);
+  }
+
+ private:
+  std::shared_ptr<Peers> peers_;
+  int ranks_;
+  distributed::AllreduceOptions options_;
+};
+
+}  // namespace
+
+Strategy preview_allreduce(int ranks, const distributed::AllreduceOptions& options) {
+  return Strategy(std::make_shared<DataParallel>(std::make_shared<Peers>(nullptr, LinkOptions{}), ranks, options));
+}
+
+}  // namespace detail
+
+Strategy distributed::allreduce(const World& world, const AllreduceOptions& options) {
+  return Strategy(std::make_shared<detail::DataParallel>(detail::WorldAccess::peers(world), world.size(), options));
+}
+
+}  // namespace lacuna

@@ -1,0 +1,27 @@
+// Cutting a batch into shares.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "distributed/world/peers.h"
+#include "graph/runtime/distribution.h"
+
+namespace lacuna::detail {
+
+int64_t batch_size(const Bindings& bindings);
+
+class BatchSlicer {
+ public:
+  /// The parts [first, end) of a batch that is cut into `parts`. The feeds last until the next call.
+  Share slice(const Share& fed, int first, int end, int parts);
+
+ private:
+  std::vector<Feed> feeds_;
+  std::vector<std::vector<int64_t>> offsets_;
+};
+
+/// For a World of one rank: the step runs as it was written, and its examples are only counted.
+std::unique_ptr<DistributedStep> lone_step(std::shared_ptr<Peers> peers);
+
+}  // namespace lacuna::detail

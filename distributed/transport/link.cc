@@ -1,0 +1,119 @@
+#include "distributed/transport/link.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "distributed/transport/transfer.h"
+
+namespace lacuna::detail {
+
+void require_same_purpose(const Purpose& own, const Purpose& theirs, int from) {
+  if (theirs.operation != own.operation) {
+    throw Error(
+        fmt::format("rank {} is in another collective call, or has other options for this one; every rank must make "
+                    "the same calls, and write weights at the same points",
+                    from));
+  }
+  if (theirs.rates != own.rates) {
+    throw Error(
+        fmt::format("rank {} has another learning rate in this step; a Schedule must give every rank the same", from));
+  }
+  if (theirs.instructions != own.instructions) {
+    throw Error(fmt::format(
+        "rank {} computes with another vector width, which a later World of other ranks has agreed on; first make one "
+        "World of all the ranks",
+        from));
+  }
+  if (theirs.batch != own.batch) {
+    throw Error(fmt::format(
+        "rank {} was fed another batch; feed every rank the same one, or use allreduce with Batches::PER_RANK", from));
+  }
+}
+
+Link::Link(std::unique_ptr<Transport> transport, const LinkOptions& options)
+    : transport_(std::move(transport)),
+      options_(options),
+      rank_(transport_ ? transport_->rank() : 0),
+      size_(transport_ ? transport_->size() : 1),
+      liveness_(transport_.get(), options.timeout_seconds),
+      outbox_(size_),
+      inbox_(size_) {
+  // Each rank starts with its neighbour, so that they do not all send to rank 0 first.
+  for (int distance = 1; distance < size_; ++distance) others_.push_back((rank_ + distance) % size_);
+}
+
+void Link::leave(std::shared_ptr<void> in_use) {
+  liveness_.leave(operations_);
+  if (!transport_ || (!liveness_.failure() && !liveness_.has_lost_ranks()) || outbox_.empty()) return;
+  auto buffers =
+      std::tuple(std::exchange(outbox_, {}), std::exchange(inbox_, {}), liveness_.release_buffers(), std::move(in_use));
+  transport_->abandon(std::make_shared<decltype(buffers)>(std::move(buffers)));
+}
+
+distributed::Statistics Link::since_period_began() const {
+  return {statistics.examples - before_period.examples, statistics.bytes_sent - before_period.bytes_sent,
+          statistics.bytes_received - before_period.bytes_received,
+          statistics.seconds_waiting - before_period.seconds_waiting};
+}
+
+void Link::begin(const Purpose& purpose) {
+  purpose_ = purpose;
+  ++operations_;
+}
+
+Message& Link::write_to(int rank) {
+  outbox_[rank].clear();
+  outbox_[rank].put(purpose_);
+  return outbox_[rank];
+}
+
+Reader Link::read(int from) const {
+  Reader reader((from == rank_ ? outbox_ : inbox_)[from].bytes(), from);
+  reader.get<Purpose>();
+  return reader;
+}
+
+std::vector<Message*> Link::write_to_each() {
+  std::vector<Message*> messages(size_);
+  for (int rank = 0; rank < size_; ++rank) messages[rank] = &write_to(rank);
+  return messages;
+}
+
+std::vector<Reader> Link::read_all() const {
+  std::vector<Reader> messages;
+  messages.reserve(size_);
+  for (int rank = 0; rank < size_; ++rank) messages.push_back(read(rank));
+  return messages;
+}
+
+void Link::run_round(std::span<const int> to, std::span<const int> from, bool personal) {
+  std::vector<Transfer> transfers;
+  for (const int peer : to)
+    transfers.push_back(Transfer::sending(outbox_[personal ? peer : rank_], peer, Tag::DATA, options_.chunk_bytes));
+  for (const int peer : from)
+    transfers.push_back(Transfer::receiving(inbox_[peer], peer, Tag::DATA, options_.chunk_bytes));
+  for (Quiet quiet; !transfers.empty();) {
+    bool progress = meanwhile && meanwhile();
+    for (Transfer& transfer : transfers) {
+      progress = transfer.advance(*transport_, statistics) || progress;
+      if (transfer.is_done() && transfer.is_incoming())
+        require_same_purpose(purpose_, Reader(inbox_[transfer.peer()].bytes(), transfer.peer()).get<Purpose>(),
+                             transfer.peer());
+    }
+    std::erase_if(transfers, std::mem_fn(&Transfer::is_done));
+    if (progress) {
+      quiet.reset();
+      continue;
+    }
+    liveness_.check(operations_);
+    if (quiet.is_past(options_.timeout_seconds)) throw Error(liveness_.blame(transfers.front().peer()));
+    // A long chunk may be moving all this time, and only as fast as it is polled.
+    transport_->idle(std::min<Clock::duration>(quiet.lasted(), std::chrono::milliseconds(1)));
+  }
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,103 @@
+// One rank's side of a collective: rounds of whole messages, of any length, with a deadline.
+#pragma once
+
+#include <lacuna/distributed/world.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "distributed/transport/liveness.h"
+#include "distributed/transport/message.h"
+#include "distributed/transport/transport.h"
+
+namespace lacuna::detail {
+
+struct LinkOptions {
+  double timeout_seconds = 0;
+  /// Longer messages go in pieces: MPI counts bytes in an int.
+  int64_t chunk_bytes = 256 << 20;
+};
+
+/// What ranks must agree on for their messages to belong together. Every message starts with it.
+struct Purpose {
+  /// The kind of collective, and its settings.
+  uint64_t operation = 0;
+  /// The batch that it is for.
+  uint64_t batch = 0;
+  /// The learning rates of that step.
+  uint32_t rates = 0;
+  /// The instruction set that computes the step. Another World of the process may have narrowed it.
+  uint32_t instructions = 0;
+};
+
+/// Throws, saying what differs.
+void require_same_purpose(const Purpose& own, const Purpose& theirs, int from);
+
+class Link {
+ public:
+  /// With no transport, the rank is alone.
+  Link(std::unique_ptr<Transport> transport, const LinkOptions& options);
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  /// Starts a collective.
+  void begin(const Purpose& purpose);
+
+  /// Adds something that the ranks have since worked out, and must also agree on.
+  void refine_purpose(uint64_t decision) { purpose_.operation += decision; }
+
+  /// Starts this round's message for each rank, this one included.
+  std::vector<Message*> write_to_each();
+  /// Starts this round's one message for every rank that gets one. It is also this rank's message to itself.
+  Message& write() { return write_to(rank_); }
+
+  // Each of these is a round, and returns when all its messages have gone and come.
+  /// Sends `write()`'s message to the ranks `to`, and receives from the ranks `from`.
+  void exchange(std::span<const int> to, std::span<const int> from) { run_round(to, from, false); }
+  /// Sends `write()`'s message to every rank.
+  void allgather() { run_round(others_, others_, false); }
+  /// Sends each rank its message from `write_to_each`.
+  void all_to_all() { run_round(others_, others_, true); }
+
+  /// What a rank sent in the last round. This rank's own lasts until the next `write`.
+  Reader read(int from) const;
+  /// From every rank, by rank.
+  std::vector<Reader> read_all() const;
+
+  const std::vector<int>& others() const { return others_; }
+  Liveness& liveness() { return liveness_; }
+  Transport& transport() { return *transport_; }
+  const LinkOptions& options() const { return options_; }
+  /// Says goodbye. It must be called before the link is destroyed, and may be called again. `in_use` holds the memory
+  /// of other transfers, in case they never finish.
+  void leave(std::shared_ptr<void> in_use);
+
+  distributed::Statistics since_period_began() const;
+
+  distributed::Statistics statistics;
+  /// Which period it is, and the statistics as it began.
+  int64_t period = 0;
+  distributed::Statistics before_period;
+  /// Other traffic that must go on during a round. It returns true if anything happened.
+  std::function<bool()> meanwhile;
+
+ private:
+  Message& write_to(int rank);
+  void run_round(std::span<const int> to, std::span<const int> from, bool personal);
+
+  std::unique_ptr<Transport> transport_;
+  LinkOptions options_;
+  int rank_;
+  int size_;
+  std::vector<int> others_;
+  Liveness liveness_;
+  std::vector<Message> outbox_;
+  std::vector<Message> inbox_;
+  Purpose purpose_;
+  int64_t operations_ = 0;
+};
+
+}  // namespace lacuna::detail

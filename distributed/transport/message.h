@@ -1,0 +1,107 @@
+// Writing and reading the bytes of a message. Fields are little-endian, and each starts on a multiple of 8 bytes.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "graph/system/buffer.h"
+
+namespace lacuna::detail {
+
+/// Bytes whose memory is kept from one message to the next, and never filled needlessly.
+class Message {
+ public:
+  Message() = default;
+  Message(Message&& other) noexcept { *this = std::move(other); }
+  Message& operator=(Message&& other) noexcept {
+    std::swap(buffer_, other.buffer_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
+  std::span<std::byte> bytes() const { return {buffer_.data(), static_cast<size_t>(size_)}; }
+  int64_t capacity() const { return capacity_; }
+  void clear() { size_ = 0; }
+  /// Earlier spans end with it.
+  void reserve(int64_t capacity);
+
+  /// Adds `count` bytes of garbage. Earlier spans end with it.
+  std::span<std::byte> extend(int64_t count);
+
+  /// Adds a field of `count` values, to be filled in.
+  template <class T>
+  std::span<T> add(int64_t count) {
+    const int64_t used = count * int64_t{sizeof(T)};
+    const std::span<std::byte> field = extend(round_up(used, kAlignment));
+    std::ranges::fill(field.subspan(used), std::byte{0});
+    return {reinterpret_cast<T*>(field.data()), static_cast<size_t>(count)};
+  }
+
+  template <class T>
+  void put(const T& value) {
+    add<T>(1)[0] = value;
+  }
+
+  template <class T>
+  void put_all(std::span<const T> values) {
+    std::ranges::copy(values, add<T>(std::ssize(values)).begin());
+  }
+
+  static constexpr int64_t kAlignment = 8;
+
+ private:
+  Buffer buffer_;
+  int64_t size_ = 0;
+  int64_t capacity_ = 0;
+};
+
+/// Goes through a message field by field, and never past its end.
+class Reader {
+ public:
+  Reader(std::span<const std::byte> bytes, int sender) : rest_(bytes), sender_(sender) {}
+
+  template <class T>
+  std::span<const T> take(int64_t count) {
+    require(count >= 0 && count <= std::ssize(rest_) / int64_t{sizeof(T)}, "it ends too soon");
+    const int64_t field = round_up(count * int64_t{sizeof(T)}, Message::kAlignment);
+    require(field <= std::ssize(rest_), "it ends too soon");
+    const std::span values(reinterpret_cast<const T*>(rest_.data()), count);
+    rest_ = rest_.subspan(field);
+    return values;
+  }
+
+  template <class T>
+  T get() {
+    return take<T>(1)[0];
+  }
+
+  void finish() const { require(rest_.empty(), "it goes on past its end"); }
+
+  /// Throws, naming the sender, unless `holds`.
+  void require(bool holds, std::string_view problem) const {
+    if (!holds) refuse(problem);
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view problem) const;
+
+  std::span<const std::byte> rest_;
+  int sender_;
+};
+
+inline void finish_all(std::span<const Reader> messages) {
+  for (const Reader& message : messages) message.finish();
+}
+
+/// A hash for telling whether ranks agree.
+uint64_t digest(std::span<const std::byte> bytes, uint64_t seed = 0);
+inline uint64_t digest(std::string_view text, uint64_t seed = 0) {
+  return digest(std::as_bytes(std::span(text)), seed);
+}
+
+}  // namespace lacuna::detail

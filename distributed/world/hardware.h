@@ -1,0 +1,24 @@
+// What ranks settle about their processors and memory when a World is made.
+#pragma once
+
+#include <cstdint>
+
+#include "distributed/transport/link.h"
+
+namespace lacuna::detail {
+
+struct HardwareShare {
+  /// This rank's part of the cores, and of the CPU quota, that it shares with others. Zero for a rank that is alone.
+  int threads = 0;
+  /// The ranks on this host that are under the same memory limit, this one included.
+  int ranks_sharing_memory = 1;
+};
+
+/// Collective. It also limits the process's kernels to the instruction sets that every rank has: vector width changes
+/// rounding, and replicas must stay identical.
+HardwareShare agree_on_hardware(Link& link);
+
+/// A number for the instruction set that the kernels use now.
+uint32_t instruction_set();
+
+}  // namespace lacuna::detail

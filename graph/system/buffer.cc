@@ -1,0 +1,30 @@
+#include "graph/system/buffer.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "graph/system/limits.h"
+
+namespace lacuna::detail {
+
+Buffer::Buffer(int64_t bytes, std::string_view purpose) {
+  constexpr int64_t kHugePage = 2 << 20;
+  const int64_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
+  if (bytes < kHugePage || is_within_memory_limit(bytes)) {
+    data_.reset(
+        static_cast<std::byte*>(std::aligned_alloc(alignment, round_up(std::max<int64_t>(bytes, 1), alignment))));
+  }
+  if (!data_) {
+    throw Error(fmt::format("cannot allocate {} for {}; {}", size_text(static_cast<double>(bytes)), purpose,
+                            describe_memory_limit()));
+  }
+  if (alignment == kHugePage) madvise(data_.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+void Buffer::Free::operator()(std::byte* data) const { std::free(data); }
+
+}  // namespace lacuna::detail

@@ -1,0 +1,243 @@
+// From codes to rows of the table.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <lacuna/graph/error.h>
+#include <tbb/parallel_for.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "graph/random.h"
+#include "io/features/stored_rows.h"
+#include "io/text/text.h"
+
+namespace lacuna::io {
+namespace {
+
+/// For each code, its number in `kept` or kUnseen. Empty if they are the same.
+std::vector<int32_t> keep_common(CountedValues& met, int64_t min_count, Vocabulary& kept) {
+  std::vector<int32_t> numbers;
+  if (kept.size() == 0 && min_count == 1) {
+    kept = std::move(met.texts);
+  } else {
+    for (int32_t code = 0; code < met.texts.size(); ++code)
+      numbers.push_back(min_count == 1 || met.counts[code] >= min_count ? kept.add(met.texts[code])
+                                                                        : kept.find(met.texts[code]));
+  }
+  met = {};
+  return numbers;
+}
+
+/// Buckets of about equal counts.
+void fit_edges(std::vector<float> numbers, int64_t present, ColumnFeature& column) {
+  std::ranges::sort(numbers);
+  // As in a histogram, the cube root balances the buckets' width against the noise in each.
+  const int64_t buckets = std::clamp<int64_t>(std::llround(std::cbrt(present)), 4, 256);
+  int64_t filled = 0;
+  for (auto first = numbers.begin(); first != numbers.end();) {
+    const int64_t count = std::upper_bound(first, numbers.end(), *first) - first;
+    // A number common enough to fill a bucket gets its own, or the rare ones before it would be lost in it.
+    if (filled > 0 && std::max(filled, count) * buckets >= std::ssize(numbers)) {
+      column.edges.push_back(*first);
+      filled = 0;
+    }
+    filled += count;
+    first += count;
+  }
+}
+
+class Encoder {
+ public:
+  Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, const std::string& name)
+      : rows_(rows),
+        codes_(codes),
+        schema_(*rows.schema),
+        growing_(growing),
+        name_(name),
+        singles_(schema_.single_columns()),
+        numbers_(schema_.columns.size() + schema_.crosses.size()),
+        unseen_(schema_.columns.size()) {}
+
+  void fit_buckets() {
+    constexpr int64_t kMostSampled = 1 << 16;
+    const int64_t sampled = std::min(rows_.count, kMostSampled);
+    const detail::RandomStream random(0, "buckets");
+    tbb::parallel_for(int64_t{0}, singles_, [&](int64_t column) {
+      if (schema_.columns[column].encoding != Encoding::BUCKETS) return;
+      std::vector<float> numbers;
+      for (int64_t i = 0; i < sampled; ++i) {
+        // One row from each stretch, at no fixed place in it, since files have periods.
+        const int64_t first = i * rows_.count / sampled;
+        const int64_t row = first + static_cast<int64_t>(random.bits(i) % ((i + 1) * rows_.count / sampled - first));
+        if (const auto number = std::bit_cast<float>(cell(row, column)); !std::isnan(number)) numbers.push_back(number);
+      }
+      // A row that was not sampled may be missing too.
+      growing_->columns[column].has_missing_row = std::ssize(numbers) < rows_.count;
+      const int64_t present = std::ssize(numbers) * rows_.count / sampled;
+      fit_edges(std::move(numbers), present, growing_->columns[column]);
+    });
+  }
+
+  void run() {
+    for (size_t column = 0; growing_ != nullptr && !is_hashed() && column < schema_.columns.size(); ++column)
+      numbers_[column] = keep_common(codes_.values[column], schema_.min_count, growing_->columns[column].values);
+    if (!schema_.crosses.empty()) {
+      for_each_stretch([&](int64_t begin, int64_t end) {
+        number_columns(begin, end, [](int64_t /*feature*/, int32_t number) { return number; });
+      });
+      number_crosses();
+    }
+    first_rows_ = schema_.first_rows();
+    check_table_rows(first_rows_.back());
+    for_each_stretch([&](int64_t begin, int64_t end) { place(begin, end); });
+    note_unseen();
+  }
+
+ private:
+  bool is_hashed() const { return schema_.hash_rows > 0; }
+  int32_t& cell(int64_t row, int64_t slot) const { return rows_.ids.values[row * rows_.width + slot]; }
+
+  template <class Body>
+  void for_each_stretch(const Body& body) const {
+    // Enough rows that a wide file's columns are not all fetched again for each.
+    const int64_t length = 16 + (1 << 14) / (rows_.width + 1);
+    tbb::parallel_for(int64_t{0}, rows_.count, length,
+                      [&](int64_t begin) { body(begin, std::min(rows_.count, begin + length)); });
+  }
+
+  void check_table_rows(int64_t table_rows) const {
+    if (table_rows <= kMaxTableRows) return;
+    throw Error(fmt::format("{}: there are more than the limit of {} distinct values; use --min-count or --hash-rows",
+                            name_, kMaxTableRows));
+  }
+
+  int32_t number_of(int64_t feature, int32_t code) const {
+    return numbers_[feature].empty() || code == kUnseen ? code : numbers_[feature][code];
+  }
+
+  int32_t row_of(int64_t feature, int32_t number) const { return schema_.row_of(first_rows_, feature, number); }
+
+  /// Sets each single-valued cell to `finish(column, its own number)`.
+  template <class Finish>
+  void number_columns(int64_t begin, int64_t end, const Finish& finish) {
+    for (int64_t column = 0; column < singles_; ++column) {
+      const ColumnFeature& feature = schema_.columns[column];
+      int64_t unseen = 0;
+      for (int64_t row = begin; row < end; ++row) {
+        const int32_t code = cell(row, column);
+        const int32_t number = feature.encoding == Encoding::BUCKETS ? feature.bucket(std::bit_cast<float>(code))
+                                                                     : number_of(column, code);
+        unseen += number == kUnseen ? 1 : 0;
+        cell(row, column) = finish(column, number);
+      }
+      if (unseen > 0) unseen_[column] += unseen;
+    }
+  }
+
+  int32_t code_of_pair(const std::array<int32_t, 2>& pair, size_t cross, CountedValues& met) const {
+    if (pair[0] == kUnseen || pair[1] == kUnseen) return kUnseen;
+    const std::string_view key(reinterpret_cast<const char*>(pair.data()), sizeof pair);
+    const uint32_t hash = Vocabulary::hash(key);
+    if (is_hashed()) return hashed_number(hash);
+    return growing_ != nullptr ? met.add(key, hash, schema_.min_count) : schema_.crosses[cross].pairs.find(key, hash);
+  }
+
+  void number_crosses() {
+    std::vector<CountedValues> met(schema_.crosses.size());
+    // Some megabytes of rows at a time, so that the file is read once.
+    const int64_t length = 1 + (1 << 21) / rows_.width;
+    for (int64_t begin = 0; begin < rows_.count; begin += length) {
+      tbb::parallel_for(size_t{0}, met.size(), [&](size_t cross) {
+        const std::array<int32_t, 2> columns = schema_.crosses[cross].columns;
+        for (int64_t row = begin; row < std::min(rows_.count, begin + length); ++row)
+          cell(row, singles_ + cross) = code_of_pair({cell(row, columns[0]), cell(row, columns[1])}, cross, met[cross]);
+      });
+      check_table_rows(std::transform_reduce(met.begin(), met.end(), int64_t{0}, std::plus(),
+                                             [](const CountedValues& pairs) { return pairs.texts.size(); }));
+    }
+    for (size_t cross = 0; growing_ != nullptr && !is_hashed() && cross < met.size(); ++cross)
+      numbers_[schema_.columns.size() + cross] =
+          keep_common(met[cross], schema_.min_count, growing_->crosses[cross].pairs);
+  }
+
+  void place(int64_t begin, int64_t end) {
+    if (schema_.crosses.empty())
+      number_columns(begin, end, [this](int64_t column, int32_t number) { return row_of(column, number); });
+    for (int64_t slot = 0; !schema_.crosses.empty() && slot < rows_.width; ++slot) {
+      const int64_t feature = slot < singles_ ? slot : slot - singles_ + std::ssize(schema_.columns);
+      for (int64_t row = begin; row < end; ++row)
+        cell(row, slot) = row_of(feature, slot < singles_ ? cell(row, slot) : number_of(feature, cell(row, slot)));
+    }
+    const std::span<const int64_t> ends = rows_.entry_ends.values;
+    if (ends.empty()) return;
+    for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
+      const int64_t column = codes_.entry_columns.values.empty() ? singles_ : codes_.entry_columns.values[i];
+      int32_t& id = rows_.entries.values[i].id;
+      id = row_of(column, number_of(column, id));
+      if (id == kUnseen) ++unseen_[column];
+    }
+  }
+
+  void note_unseen() const {
+    int64_t total = 0;
+    std::vector<std::string> parts;
+    for (size_t column = 0; column < unseen_.size(); ++column) {
+      total += unseen_[column];
+      if (unseen_[column] > 0)
+        parts.push_back(fmt::format("{} in {}", unseen_[column].load(), quote(schema_.columns[column].name)));
+    }
+    if (total == 0) return;
+    const std::string why = growing_ != nullptr && schema_.min_count > 1
+                                ? fmt::format("seen fewer than {} times", schema_.min_count)
+                                : "not seen in training";
+    rows_.notes.push_back(
+        fmt::format("{}: left out {} {}: {}", name_, counted(total, "value"), why, fmt::join(parts, ", ")));
+  }
+
+  detail::StoredRows& rows_;
+  Codes& codes_;
+  const detail::SchemaData& schema_;
+  detail::SchemaData* growing_;
+  const std::string& name_;
+  int64_t singles_;
+  /// By feature, as `keep_common` gave them.
+  std::vector<std::vector<int32_t>> numbers_;
+  std::vector<int64_t> first_rows_;
+  std::vector<std::atomic<int64_t>> unseen_;
+};
+
+}  // namespace
+
+void keep_numbers(detail::StoredRows& rows, const std::string& name) {
+  constexpr size_t kNumbersAtOnce = 1 << 16;
+  constexpr float kLargestExact = 1 << 24;
+  std::vector<float> numbers;
+  const int64_t singles = rows.schema->single_columns();
+  std::vector<bool> is_rounded(singles);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    for (int64_t column = 0; column < singles; ++column) {
+      if (rows.schema->columns[column].encoding != Encoding::BUCKETS) continue;
+      numbers.push_back(std::bit_cast<float>(rows.ids.values[row * rows.width + column]));
+      if (std::abs(numbers.back()) > kLargestExact) is_rounded[column] = true;
+    }
+    if (numbers.size() >= kNumbersAtOnce || row + 1 == rows.count) rows.numbers.append(std::exchange(numbers, {}));
+  }
+  rows.numbers.finish();
+  for (int64_t column = 0; column < singles; ++column) {
+    if (!is_rounded[column]) continue;
+    rows.notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
+                                     name, quote(rows.schema->columns[column].name)));
+  }
+}
+
+void encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, bool is_new,
+                 const std::string& name) {
+  Encoder encoder(rows, codes, growing, name);
+  if (is_new) encoder.fit_buckets();
+  encoder.run();
+}
+
+}  // namespace lacuna::io

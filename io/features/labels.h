@@ -1,0 +1,47 @@
+// Which texts are the two classes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/features/vocabulary.h"
+#include "io/text/cell_values.h"
+
+namespace lacuna::io {
+
+/// Letter case, a closing full stop and the spelling of a number make no difference.
+bool is_same_class(std::string_view a, std::string_view b);
+
+/// As they were first spelled in training.
+struct Classes {
+  std::string positive = "1";
+  std::string negative = "0";
+};
+
+/// Numbers a label column's texts as they come, and decides at the end what they mean.
+class LabelTexts {
+ public:
+  /// Throws for a missing label, and for more texts than two classes could have.
+  int32_t add(const Cell& cell);
+
+  /// Throws unless there are exactly two.
+  Classes find_classes(const std::optional<std::string>& positive) const;
+  /// 0 or 1 for each number that `add` gave. Throws for a text of neither class.
+  std::vector<float> values(const Classes& classes) const;
+
+ private:
+  struct Seen {
+    TextBlock file;
+    int64_t line;
+    std::string column;
+    int64_t count = 0;
+  };
+  [[noreturn]] void fail(int32_t text, std::string_view problem) const;
+
+  Vocabulary texts_;
+  std::vector<Seen> seen_;
+};
+
+}  // namespace lacuna::io

@@ -1,0 +1,158 @@
+#include "io/features/schema.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <limits>
+
+#include "io/text/text.h"
+
+namespace lacuna {
+
+int64_t detail::SchemaData::single_columns() const {
+  return std::ranges::partition_point(columns, std::not_fn(&io::ColumnFeature::is_bag)) - columns.begin();
+}
+
+std::vector<int64_t> detail::SchemaData::first_rows() const {
+  std::vector<int64_t> firsts{0};
+  for (const io::ColumnFeature& column : columns) firsts.push_back(firsts.back() + column.size());
+  for (const io::CrossFeature& cross : crosses) firsts.push_back(firsts.back() + cross.pairs.size());
+  if (hash_rows > 0) {
+    std::ranges::fill(firsts, 0);
+    firsts.back() = hash_rows;
+  }
+  return firsts;
+}
+
+namespace io {
+namespace {
+
+std::string describe_column(const ColumnFeature& column, bool is_hashed) {
+  if (column.encoding == Encoding::BUCKETS) {
+    const bool may_be_ids = column.edges.size() > 1 &&
+                            std::ranges::all_of(column.edges, [](double edge) { return edge == std::floor(edge); });
+    return fmt::format("numeric      {}{}{}", counted(std::ssize(column.edges) + 1, "bucket"),
+                       column.has_missing_row ? " and one for missing" : "",
+                       may_be_ids ? " (if these are ids, use --categorical)" : "");
+  }
+  constexpr int64_t kManyValues = 20;
+  const char* const kind = column.encoding == Encoding::MULTI    ? "multi-valued"
+                           : column.encoding == Encoding::SPARSE ? "sparse"
+                                                                 : "categorical";
+  return fmt::format("{:12} {}{}", kind, is_hashed ? "hashed" : counted(column.size(), "value"),
+                     column.may_be_amounts && (is_hashed || column.size() > kManyValues)
+                         ? " (whole numbers: if they are amounts, use --numeric)"
+                         : "");
+}
+
+/// "a*b". If either part has a star of its own, the stars and backslashes of both are escaped, so that no two pairs
+/// give one text.
+std::string crossed(const std::string& first, const std::string& second) {
+  if ((first + second).find('*') == std::string::npos) return first + '*' + second;
+  const auto escaped = [](std::string_view part) {
+    std::string text;
+    for (const char letter : part)
+      text += letter == '*' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+    return text;
+  };
+  return escaped(first) + '*' + escaped(second);
+}
+
+float amount_in(const ColumnFeature& column, std::string_view text) {
+  if (is_missing(text)) return std::numeric_limits<float>::quiet_NaN();
+  // With no file around it, a comma could be a decimal mark or separate thousands.
+  const std::optional<double> number = text.find(',') == std::string_view::npos ? to_number(text) : std::nullopt;
+  if (!number)
+    throw Error(fmt::format("{} is not a plain number such as -1234.5, but column {} is numeric", quote(text),
+                            quote(column.name)));
+  return to_float(*number);
+}
+
+}  // namespace
+
+int64_t ColumnFeature::size() const {
+  return encoding != Encoding::BUCKETS ? values.size() : std::ssize(edges) + (has_missing_row ? 2 : 1);
+}
+
+std::string ColumnFeature::key(int32_t number) const {
+  if (encoding != Encoding::BUCKETS) return std::string(values[number]);
+  if (number > std::ssize(edges)) return "missing";
+  const auto edge = [&](int32_t i) { return fmt::to_string(to_float(edges[i])); };
+  return fmt::format("[{},{})", number == 0 ? "-inf" : edge(number - 1),
+                     number == std::ssize(edges) ? "inf" : edge(number));
+}
+
+Schema::Schema(std::shared_ptr<const detail::SchemaData> data)
+    : data_(std::move(data)), first_rows_(data_->first_rows()) {}
+
+Task Schema::task() const { return data_->task; }
+const std::string& Schema::positive_label() const { return data_->classes.positive; }
+int64_t Schema::table_rows() const { return first_rows_.back(); }
+int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
+int64_t Schema::numbers_per_example() const {
+  return std::ranges::count(data_->columns, Encoding::BUCKETS, &ColumnFeature::encoding);
+}
+bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
+
+Schema::Key Schema::key(int64_t row) const {
+  if (row < 0 || row >= table_rows())
+    throw Error(fmt::format("row {} is outside the schema's {}", row, counted(table_rows(), "row")));
+  if (data_->hash_rows > 0) return {"hashed", std::to_string(row)};
+  const size_t feature = std::ranges::upper_bound(first_rows_, row) - first_rows_.begin() - 1;
+  const auto number = static_cast<int32_t>(row - first_rows_[feature]);
+  const std::vector<ColumnFeature>& columns = data_->columns;
+  if (feature < columns.size()) return {columns[feature].name, columns[feature].key(number)};
+  const CrossFeature& cross = data_->crosses[feature - columns.size()];
+  std::array<int32_t, 2> pair{};
+  std::memcpy(pair.data(), cross.pairs[number].data(), sizeof pair);
+  const auto& [first, second] = cross.columns;
+  std::string name = crossed(columns[first].name, columns[second].name);
+  // A column may itself be called "a*b".
+  while (std::ranges::count(columns, name, &ColumnFeature::name) > 0) name += '*';
+  return {name, crossed(columns[first].key(pair[0]), columns[second].key(pair[1]))};
+}
+
+int64_t Schema::row(std::string_view column, std::string_view value) const {
+  const std::vector<ColumnFeature>& columns = data_->columns;
+  const auto feature = std::ranges::find(columns, column, &ColumnFeature::name);
+  if (feature == columns.end()) {
+    std::vector<std::string> names(columns.size());
+    std::ranges::transform(columns, names.begin(), &ColumnFeature::name);
+    throw Error(fmt::format("the schema has no column {}; it has {}", quote(column), quote_list(names)));
+  }
+  const std::string_view text = trim(value);
+  const int32_t number = feature->encoding == Encoding::BUCKETS ? feature->bucket(amount_in(*feature, text))
+                         : data_->hash_rows > 0                 ? hashed_number(Vocabulary::hash(text))
+                                                                : feature->values.find(text);
+  return data_->row_of(first_rows_, feature - columns.begin(), number);
+}
+
+std::string Schema::describe() const {
+  std::vector<std::pair<std::string, std::string>> lines;
+  lines.emplace_back(data_->label.empty() ? "" : quote(data_->label),
+                     data_->task == Task::REGRESSION
+                         ? "label        a number"
+                         : fmt::format("label        {} is positive, {} negative", quote(data_->classes.positive),
+                                       quote(data_->classes.negative)));
+  if (!data_->weight.empty()) lines.emplace_back(quote(data_->weight), "weight");
+  constexpr size_t kMostShown = 200;
+  const std::span shown = std::span(data_->columns).first(std::min(kMostShown, data_->columns.size()));
+  for (const ColumnFeature& column : shown)
+    lines.emplace_back(quote(column.name), describe_column(column, data_->hash_rows > 0));
+  size_t width = 0;
+  for (const auto& line : lines) width = std::max(width, line.first.size());
+  std::string text;
+  for (const auto& [name, kind] : lines) text += fmt::format("  {:{}}  {}\n", name, width, kind);
+  if (shown.size() < data_->columns.size())
+    text += fmt::format("  and {} more\n", data_->columns.size() - shown.size());
+  if (!data_->crosses.empty())
+    text += fmt::format("  and {} of columns\n", counted(std::ssize(data_->crosses), "pair"));
+  return text;
+}
+
+}  // namespace io
+}  // namespace lacuna

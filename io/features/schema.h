@@ -1,0 +1,115 @@
+// What a Schema holds. A feature is a column or a pair of columns. Each numbers its own values, and the features' rows
+// follow one another in one table: the columns' first, then the crosses'.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/random.h"
+#include "io/features/labels.h"
+#include "io/features/vocabulary.h"
+#include "io/text/csv.h"
+
+namespace lacuna::io {
+
+inline constexpr int64_t kMaxCrossedColumns = 128;
+inline constexpr int64_t kMaxTableRows = (int64_t{1} << 31) - 1;
+
+enum class Encoding {
+  VOCABULARY,
+  BUCKETS,
+  /// Any number of categories, each weighted by one over their number.
+  MULTI,
+  /// The indices and values of LIBSVM or libffm.
+  SPARSE
+};
+
+struct ColumnFeature {
+  bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
+  /// How many table rows it has, unless the schema is hashed.
+  int64_t size() const;
+  /// BUCKETS: its own number for an amount, which is NaN if it is missing.
+  int32_t bucket(float amount) const {
+    if (std::isnan(amount)) return static_cast<int32_t>(has_missing_row ? std::ssize(edges) + 1 : kUnseen);
+    // Whether the next edge is above the amount cannot be predicted, so there is no branch on it.
+    size_t below = 0;
+    for (size_t left = edges.size(); left > 1; left -= left / 2)
+      below += edges[below + left / 2 - 1] <= amount ? left / 2 : 0;
+    return static_cast<int32_t>(below + (!edges.empty() && edges[below] <= amount ? 1 : 0));
+  }
+  /// What one of its own numbers stands for.
+  std::string key(int32_t number) const;
+
+  std::string name{};
+  Encoding encoding = Encoding::VOCABULARY;
+  Vocabulary values{};
+  /// BUCKETS: ascending, and each a float. A number's bucket is the count of edges that are at or below it.
+  std::vector<double> edges{};
+  /// BUCKETS: a row after the buckets stands for a missing number.
+  bool has_missing_row = false;
+  /// A vocabulary that was guessed from whole numbers. It is not stored.
+  bool may_be_amounts = false;
+};
+
+/// In a hashed schema, this takes the place of a text's number in a vocabulary.
+inline int32_t hashed_number(uint32_t text_hash) { return static_cast<int32_t>(text_hash >> 1); }
+
+struct CrossFeature {
+  /// Positions in `columns`.
+  std::array<int32_t, 2> columns{};
+  /// One row for each pair that occurred. A key is the bytes of two int32: each column's own number for its value.
+  Vocabulary pairs{};
+};
+
+}  // namespace lacuna::io
+
+namespace lacuna::detail {
+
+struct SchemaData {
+  /// The single-valued columns, which come before the others.
+  int64_t single_columns() const;
+  int64_t ids_per_example() const { return single_columns() + std::ssize(crosses); }
+  /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
+  /// set.
+  std::vector<int64_t> first_rows() const;
+  /// Where a feature's own number lies in the table. `firsts` is `first_rows()`.
+  int32_t row_of(std::span<const int64_t> firsts, int64_t feature, int32_t number) const {
+    if (number == io::kUnseen) return io::kUnseen;
+    if (hash_rows == 0) return static_cast<int32_t>(firsts[feature] + number);
+    return static_cast<int32_t>(mix(static_cast<uint64_t>(feature) << 32 | static_cast<uint32_t>(number)) % hash_rows);
+  }
+
+  io::Format format = io::Format::CSV;
+  /// For a file with no header, its number of columns; otherwise 0.
+  int64_t unnamed_columns = 0;
+  char multi_separator = '|';
+  std::string label{};
+  std::string weight{};
+  io::Task task = io::Task::BINARY;
+  io::Classes classes{};
+  int64_t min_count = 1;
+  /// 0 unless it is hashed.
+  int64_t hash_rows = 0;
+  std::vector<io::ColumnFeature> columns{};
+  std::vector<io::CrossFeature> crosses{};
+};
+
+}  // namespace lacuna::detail
+
+namespace lacuna::io {
+
+/// Throws for options that no file could make right.
+void check_schema_options(const SchemaOptions& options);
+
+/// The features, with no values yet. The kind of a column is guessed from `sample`, the first rows.
+detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const TextBlock& sample,
+                                   std::vector<std::string>& notes);
+detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path);
+
+}  // namespace lacuna::io

@@ -1,0 +1,18 @@
+// A schema inside a checkpoint. docs/file-formats.md is the specification.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include "io/checkpoint/archive.h"
+#include "io/checkpoint/variables.h"
+
+namespace lacuna::io {
+
+/// The tensors borrow the schema's memory.
+void store_schema(const Schema& schema, SafetensorsContents& contents);
+Schema load_schema(const Archive& archive);
+
+/// Throws, naming the archive, unless `grown` is `saved` or extends it.
+TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archive& archive);
+
+}  // namespace lacuna::io

@@ -1,0 +1,87 @@
+// What a Dataset holds. Rows are first written with codes in place of ids, since the schema is known only at the end,
+// and are then encoded in place.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/features/schema.h"
+#include "io/features/spool.h"
+
+namespace lacuna::detail {
+
+struct StoredRows {
+  struct BagEntry {
+    int32_t id;
+    float weight;
+  };
+
+  /// Equal for datasets with the same rows.
+  uint64_t fingerprint() const;
+
+  std::shared_ptr<const SchemaData> schema;
+  int64_t count = 0;
+  /// [count, width]
+  int64_t width = 0;
+  io::Spool<int32_t> ids;
+  io::Spool<BagEntry> entries;
+  /// Where each row's entries end. Empty if the schema has no bags.
+  io::Spool<int64_t> entry_ends;
+  /// Each is empty if it was not read.
+  io::Spool<float> labels;
+  io::Spool<float> weights;
+  /// [count, numeric columns]
+  io::Spool<float> numbers;
+  std::vector<std::string> notes;
+};
+
+struct DatasetAccess {
+  static io::Schema schema(std::shared_ptr<const SchemaData> data) { return io::Schema(std::move(data)); }
+  static const std::shared_ptr<const SchemaData>& data(const io::Schema& schema) { return schema.data_; }
+  static const StoredRows& rows(const io::Dataset& dataset) { return *dataset.rows_; }
+};
+
+}  // namespace lacuna::detail
+
+namespace lacuna::io {
+
+/// A feature's values as they were met and, if it matters, how often.
+struct CountedValues {
+  int32_t add(std::string_view text, uint32_t hash, int64_t min_count) {
+    const int32_t code = texts.add(text, hash);
+    if (min_count == 1) return code;
+    if (code == std::ssize(counts)) counts.push_back(0);
+    // It stops at 2^32 - 1.
+    counts[code] += counts[code] + 1 != 0 ? 1 : 0;
+    return code;
+  }
+
+  Vocabulary texts;
+  std::vector<uint32_t> counts;
+};
+
+/// What it takes to turn codes into ids. A code is a float's bits for a numeric column. For another it is 31 bits of
+/// the text's hash if the schema is hashed, its number in `values` if the schema is to grow, and else the column's own
+/// number.
+struct Codes {
+  /// By column.
+  std::vector<CountedValues> values;
+  /// The column of each entry, if several have bags.
+  Spool<int32_t> entry_columns;
+  /// A binary label is its number here.
+  LabelTexts label_texts;
+};
+
+/// Fills `rows.numbers` from the codes, before `encode_rows` replaces them.
+void keep_numbers(detail::StoredRows& rows, const std::string& name);
+
+/// Adds the values that are common enough to `growing`, if that is set, and is then `rows.schema`. With `is_new`, it
+/// also fits the buckets. `name` is for notes and errors.
+void encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, bool is_new,
+                 const std::string& name);
+
+}  // namespace lacuna::io

@@ -1,0 +1,69 @@
+// What texts mean as numbers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "io/text/text_source.h"
+
+namespace lacuna::io {
+
+/// Empty, NA, null and their like.
+bool is_missing(std::string_view text);
+/// The decimal mark is a point or a comma.
+std::optional<double> to_number(std::string_view text);
+/// Infinite if it is too large.
+float to_float(double number);
+
+enum class Content {
+  TEXT,
+  /// Every cell is a whole number or is missing: ids or amounts, and the file cannot say which.
+  WHOLE_NUMBERS,
+  /// Nearly every cell that is not missing looks like a number, and one has a decimal mark or a signed exponent.
+  REAL_NUMBERS
+};
+
+class ContentGuess {
+ public:
+  void see(std::string_view text);
+  Content content() const;
+
+ private:
+  int64_t whole_ = 0;
+  int64_t real_ = 0;
+  int64_t other_ = 0;
+};
+
+struct Cell {
+  /// Throws "path:line: column "name": "text" problem".
+  [[noreturn]] void fail(std::string_view problem) const;
+
+  const TextBlock& block;
+  int64_t line;
+  const std::string& column;
+  std::string_view text;
+};
+
+/// The numbers of one column of one file. What a comma means is known only at the end.
+class NumberReader {
+ public:
+  /// NaN for a missing number. Throws, with `advice`, for other text.
+  float read(const Cell& cell, std::string_view advice);
+  /// Takes in what was seen further down.
+  void append(const NumberReader& later);
+  /// Throws where a comma may separate thousands. Returns a note if it had to guess.
+  std::optional<std::string> finish(const std::string& path, const std::string& column, char delimiter) const;
+
+ private:
+  struct Sighting {
+    std::string text{};
+    int64_t line = 0;
+  };
+  Sighting point_;
+  Sighting comma_;
+  bool mark_is_decimal_ = false;
+};
+
+}  // namespace lacuna::io

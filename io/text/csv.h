@@ -1,0 +1,96 @@
+// Delimited text. Cells are bytes, trimmed of spaces, and errors start with "path:line:".
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/text/text_source.h"
+
+struct csv_parser;
+
+namespace lacuna::io {
+
+inline constexpr size_t kMostColumns = 65'536;
+
+/// What the top of a file says of its rows.
+struct CsvHead {
+  /// Moves `source` past any title and the header. That is the first line with a column named `anchor`, or else the
+  /// first with text. Without an `anchor` there is no header, and columns are named 1, 2, 3...
+  CsvHead(TextSource& source, const std::optional<std::string>& anchor);
+
+  /// The position of the column with this name or, failing that, of the only one with it in another letter case.
+  /// Throws, listing the names, if there is none.
+  size_t column(const std::string& name) const;
+  [[noreturn]] void fail(std::string_view problem) const;
+
+  std::string path;
+  char delimiter = ',';
+  bool has_header = false;
+  /// They may be empty; the others are distinct.
+  std::vector<std::string> names;
+  std::map<std::string, size_t> positions;
+  std::multimap<std::string, size_t> folded_positions;
+  /// Of the header, or of the first row.
+  int64_t line = 0;
+  int64_t title_lines = 0;
+};
+
+/// The rows of one block. Those with no text are skipped.
+class CsvRows {
+ public:
+  /// With a head, each row must be as wide as that.
+  CsvRows(const TextBlock& block, char delimiter, const CsvHead* head = nullptr);
+
+  bool next();
+  /// The views last as long as this and the block do.
+  const std::vector<std::string_view>& cells() const { return cells_; }
+  /// Where the row starts, counted from 1.
+  int64_t line() const { return row_line_; }
+  size_t bytes_read() const { return block_.text.size() - rest_.size(); }
+
+  /// How many skipped rows had delimiters or quotes, and so may have been meant as rows.
+  int64_t empty_rows = 0;
+  /// The lines of the first skipped row that could be a row of missing values, of those with and without a row after
+  /// them in this block; or 0. With one column, a blank line is such a row.
+  int64_t first_gap = 0;
+  int64_t last_gap = 0;
+  /// The line of the first row with a quoted cell that looks like whole rows, as two stray quotes make; or 0.
+  int64_t first_suspect_quote = 0;
+
+ private:
+  struct FreeParser {
+    void operator()(csv_parser* parser) const;
+  };
+
+  void add_cell(std::string_view text);
+  void split_plain(std::string_view line);
+  void parse_quoted();
+  void feed_line(std::string_view line);
+  void check_row() const;
+  [[noreturn]] void fail_in_cell(int64_t line, std::string_view problem) const;
+
+  static void end_cell(void* text, size_t size, void* rows) noexcept;
+  static void end_row(int terminator, void* rows) noexcept;
+
+  const TextBlock& block_;
+  char delimiter_;
+  const CsvHead* head_;
+  std::string_view rest_;
+  int64_t next_line_;
+  int64_t row_line_ = 0;
+  std::vector<std::string_view> cells_;
+
+  std::unique_ptr<csv_parser, FreeParser> parser_;
+  /// The cells of each row with quotes, end to end.
+  std::deque<std::string> unquoted_;
+  std::vector<size_t> cell_ends_;
+  bool row_ended_ = false;
+};
+
+}  // namespace lacuna::io

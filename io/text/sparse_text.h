@@ -1,0 +1,47 @@
+// LIBSVM's `label index:value...` and libffm's `label field:index:value...`.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "io/text/text_source.h"
+
+namespace lacuna::io {
+
+/// The format of the first line that has a feature, or CSV.
+Format guess_format(const TextBlock& top);
+
+/// The rows of one block. Blank lines, comments from # on, and `qid:` are skipped.
+class SparseRows {
+ public:
+  struct Feature {
+    /// Digits, with no leading zero.
+    std::string_view index;
+    float value;
+  };
+
+  SparseRows(const TextBlock& block, Format format)
+      : block_(block), format_(format), rest_(block.text), line_(block.first_line - 1) {}
+
+  bool next();
+  int64_t line() const { return line_; }
+  /// Empty if the row starts with a feature.
+  std::string_view label() const { return label_; }
+  /// Those whose value is not zero.
+  const std::vector<Feature>& features() const { return features_; }
+
+ private:
+  void add_feature(std::string_view token);
+
+  const TextBlock& block_;
+  Format format_;
+  std::string_view rest_;
+  int64_t line_;
+  std::string_view label_;
+  std::vector<Feature> features_;
+};
+
+}  // namespace lacuna::io

@@ -1,0 +1,50 @@
+#include "io/text/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace lacuna::io {
+
+std::string quote(std::string_view text) {
+  constexpr size_t kShownBytes = 80;
+  std::string shown = "\"";
+  for (const char letter : text.substr(0, kShownBytes)) {
+    const bool is_control = static_cast<unsigned char>(letter) < ' ' || letter == '\x7f';
+    shown += is_control ? fmt::format("\\x{:02x}", letter) : std::string(1, letter);
+  }
+  return shown + (text.size() > kShownBytes ? "...\"" : "\"");
+}
+
+std::string quote_list(std::span<const std::string> texts) {
+  constexpr size_t kShownTexts = 12;
+  std::string list;
+  for (size_t i = 0; i < std::min(texts.size(), kShownTexts); ++i) {
+    if (i > 0) list += ", ";
+    list += quote(texts[i]);
+  }
+  return texts.size() > kShownTexts ? fmt::format("{} and {} more", list, texts.size() - kShownTexts) : list;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string_view trim(std::string_view text) {
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : {" ", "\t", "\xC2\xA0"}) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return std::ranges::equal(text, word, {}, lower, lower); });
+}
+
+}  // namespace lacuna::io

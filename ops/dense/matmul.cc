@@ -1,0 +1,155 @@
+// matmul and the dense layer.
+#include <fmt/format.h>
+#include <lacuna/ops/layers.h>
+#include <lacuna/ops/math.h>
+#include <lacuna/ops/shape.h>
+
+#include "graph/runtime/frame.h"
+#include "ops/dense/broadcast.h"
+#include "ops/dense/gemm.h"
+#include "ops/dense/reduce.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+Shape batch_axes(const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); }
+
+/// The rows (side 0) or the columns (side 1) of a matrix, after any transposition.
+template <class Lengths>
+auto matrix_side(const Lengths& shape, bool transposed, size_t side) {
+  return shape[shape.size() - 2 + (transposed ? 1 - side : side)];
+}
+
+/// All axes but the last as one.
+Dense as_matrix(Dense x) {
+  const Shape& shape = x.shape();
+  return reshape(x, {element_count(std::span(shape).first(shape.size() - 1)), shape.back()});
+}
+
+struct Matmul final : Builtin {
+  explicit Matmul(MatmulOptions transposes) : options(transposes) {}
+  std::string_view name() const override { return "matmul"; }
+  std::string attributes() const override {
+    if (options.transpose_a) return options.transpose_b ? "transpose_a, transpose_b" : "transpose_a";
+    return options.transpose_b ? "transpose_b" : "";
+  }
+
+  Type infer(Inference& in) const override {
+    const Shape& a = in.dense(0).shape;
+    const Shape& b = in.dense(1).shape;
+    if (a.size() < 2 || b.size() < 2) in.fail("each operand needs at least two axes; for a vector, use dot");
+    if (matrix_side(a, options.transpose_a, 1) != matrix_side(b, options.transpose_b, 0))
+      in.fail("inner dimensions differ");
+    if (a.size() > 2 && b.size() > 2 && batch_axes(a) != batch_axes(b)) in.fail("the axes before the last two differ");
+    Shape shape = batch_axes(a.size() > 2 ? a : b);
+    shape.push_back(matrix_side(a, options.transpose_a, 0));
+    shape.push_back(matrix_side(b, options.transpose_b, 1));
+    return Type::dense(shape);
+  }
+
+  bool separates_examples(Inference& in) const override {
+    const Type output = infer(in);
+    const bool sums_examples = depends_on_batch(matrix_side(in.type(0).shape, options.transpose_a, 1));
+    return examples_lead(in, output) && !(sums_examples && depends_on_batch(output.shape));
+  }
+
+  void run(Kernel& kernel) const override {
+    const TensorView<const float> a = kernel.input(0);
+    const TensorView<const float> b = kernel.input(1);
+    const TensorView<float> out = kernel.output();
+    const Folded shape = fold(out.shape, out.shape.size() - 2, out.shape.size() - 1);
+    Gemm gemm{.batches = shape.outer,
+              .rows = shape.length,
+              .columns = shape.inner,
+              .depth = matrix_side(a.shape, options.transpose_a, 1),
+              .a = {a.values.data(), options.transpose_a, a.shape.size() > 2},
+              .b = {b.values.data(), options.transpose_b, b.shape.size() > 2},
+              .out = out.values.data()};
+    if (!gemm.b.batched && !gemm.a.transposed) gemm.rows *= std::exchange(gemm.batches, 1);
+    run_gemm(kernel, gemm);
+  }
+
+  void gradient(Backward& back) const override {
+    const Dense a = back.input(0);
+    const Dense b = back.input(1);
+    const Dense g = back.output_gradient();
+    const bool ta = options.transpose_a;
+    const bool tb = options.transpose_b;
+    if (back.needs(0)) back.add(0, sum_to(ta ? matmul(b, g, {tb, true}) : matmul(g, b, {false, !tb}), a.shape()));
+    if (!back.needs(1)) return;
+    // One tall product in place of a sum of many small ones.
+    const bool stacks = b.shape().size() == 2 && !ta;
+    const Dense rows = stacks ? as_matrix(a) : a;
+    const Dense row_gradients = stacks ? as_matrix(g) : g;
+    back.add(
+        1, sum_to(tb ? matmul(row_gradients, rows, {true, ta}) : matmul(rows, row_gradients, {!ta, false}), b.shape()));
+  }
+
+  MatmulOptions options;
+};
+
+struct DenseLayer final : Builtin {
+  explicit DenseLayer(Activation applied) : activation(activation_function(applied)) {}
+  std::string_view name() const override { return "dense"; }
+  std::string attributes() const override { return activation != nullptr ? std::string(activation->name) : ""; }
+
+  Type infer(Inference& in) const override {
+    Shape shape = in.dense(0).shape;
+    const Shape& weights = in.dense(1).shape;
+    if (shape.empty() || weights.size() != 2 || weights[0] != shape.back()) {
+      in.fail("the weights must be [inputs, units], with inputs the last axis of x");
+    }
+    if (in.dense(2).shape != Shape{weights[1]}) in.fail("the bias must be [units]");
+    shape.back() = weights[1];
+    return Type::dense(shape);
+  }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in), 1); }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    run_gemm(kernel, {.rows = frame.output->rows(),
+                      .columns = frame.output->width(),
+                      .depth = frame.input(0).width(),
+                      .a = {frame.input(0).floats},
+                      .b = {frame.input(1).floats},
+                      .bias = frame.input(2).floats,
+                      .activation = activation,
+                      .out = frame.output->floats});
+  }
+
+  void gradient(Backward& back) const override {
+    const Dense x = back.input(0);
+    Dense g = back.output_gradient();
+    if (activation != nullptr) g = activation->gradient(g, {}, back.output());
+    g = as_matrix(g);
+    if (back.needs(0)) back.add(0, reshape(matmul(g, back.input(1), {.transpose_b = true}), x.shape()));
+    if (back.needs(1)) back.add(1, matmul(as_matrix(x), g, {.transpose_a = true}));
+    if (back.needs(2)) back.add(2, sum(g, 0));
+  }
+
+  const UnaryFunction* activation;
+};
+
+}  // namespace
+}  // namespace detail
+
+Dense matmul(Dense a, Dense b, MatmulOptions options, SourceLocation where) {
+  return make_node(detail::Matmul(options), {a, b}, where);
+}
+
+Dense dense(Dense x, Dense weights, Dense bias, DenseOptions options, SourceLocation where) {
+  return make_node(detail::DenseLayer(options.activation), {x, weights, bias}, where);
+}
+
+Dense dense(std::string_view name, Dense x, int64_t units, DenseOptions options, SourceLocation where) {
+  const detail::Composite call("dense", {x}, where);
+  const Dim& inputs = x.shape()[call.axis(-1)];
+  if (!inputs.is_constant()) call.fail("the last axis must have a constant length; reshape [batch] to [batch, 1]");
+  Graph graph = x.graph();
+  const NameScope scope(graph, name);
+  const Parameter weights = graph.parameter("weights", {inputs, units}, init::glorot_uniform());
+  return dense(x, weights, graph.parameter("bias", {units}, init::zeros()), options);
+}
+
+}  // namespace lacuna

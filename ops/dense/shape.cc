@@ -1,0 +1,282 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <lacuna/ops/shape.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/runtime/frame.h"
+#include "ops/dense/broadcast.h"
+#include "ops/dense/window.h"
+#include "ops/embedding/fused_lookups.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+struct Reshape final : Builtin {
+  explicit Reshape(Shape target) : shape(std::move(target)) {}
+  std::string_view name() const override { return "reshape"; }
+  bool is_additive() const override { return true; }
+  std::string attributes() const override { return to_string(shape); }
+  Type infer(Inference& in) const override {
+    if (element_count(shape) != element_count(in.type(0).shape)) in.fail("the elements do not fit " + to_string(shape));
+    return {in.type(0).kind, shape};
+  }
+  bool is_view() const override { return true; }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  void run(Kernel& /*kernel*/) const override {}
+  void gradient(Backward& back) const override { back.add(0, reshape(back.output_gradient(), back.input(0).shape())); }
+
+  Shape shape;
+};
+
+template <class Handle>
+Handle reshape_any(Handle x, Shape shape, SourceLocation where) {
+  const Composite call("reshape", {x}, where);
+  if (std::ranges::count(shape, Dim(-1)) > 1) call.fail("only one dimension may be -1");
+  if (const auto open = std::ranges::find(shape, Dim(-1)); open != shape.end()) {
+    const std::string asked = to_string(shape);
+    *open = 1;
+    // A dimension that both shapes have cancels, even if it is a sum.
+    Shape rest = x.shape();
+    Dim divisor = 1;
+    for (const Dim& dim : shape) {
+      const auto same = std::ranges::find(rest, dim);
+      if (same == rest.end())
+        divisor = divisor * dim;
+      else
+        *same = 1;
+    }
+    const std::optional<Dim> length = quotient(element_count(rest), divisor);
+    if (!length) call.fail("the elements do not fit " + asked);
+    *open = *length;
+  }
+  return shape == x.shape() ? x : make_node<Handle>(Reshape(shape), {x});
+}
+
+template <class Handle>
+Handle expand_any(Handle x, int axis, SourceLocation where) {
+  const Composite call("expand_dims", {x}, where);
+  Shape shape = x.shape();
+  const int64_t axes = std::ssize(shape) + 1;
+  if (axis < -axes || axis >= axes) call.fail(fmt::format("the result would have no axis {}", axis));
+  shape.insert(shape.begin() + (axis + axes) % axes, 1);
+  return reshape(x, shape);
+}
+
+template <class Handle>
+Handle squeeze_any(Handle x, int axis, SourceLocation where) {
+  const Composite call("squeeze", {x}, where);
+  Shape shape = x.shape();
+  if (shape[call.axis(axis)] != 1) call.fail(fmt::format("axis {} must have length 1", axis));
+  shape.erase(shape.begin() + static_cast<int64_t>(call.axis(axis)));
+  return reshape(x, shape);
+}
+
+struct Transpose final : Builtin {
+  explicit Transpose(std::vector<int> order) : axes(std::move(order)) {}
+  std::string_view name() const override { return "transpose"; }
+  bool is_additive() const override { return true; }
+  std::string attributes() const override { return fmt::format("axes={}", fmt::join(axes, " ")); }
+  Type infer(Inference& in) const override {
+    Shape shape(axes.size());
+    std::ranges::transform(axes, shape.begin(), [&](int axis) { return in.dense(0).shape[axis]; });
+    return Type::dense(shape);
+  }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+
+  void run(Kernel& kernel) const override {
+    const TensorView<const float> x = kernel.input(0);
+    const std::span<float> out = kernel.output().values;
+    Steps steps{};
+    for (size_t i = 0; i < axes.size(); ++i) steps[i] = fold(x.shape, axes[i], axes[i] + 1).inner;
+    const auto copy = [&](const Block& block) {
+      // A strip of columns at a time, so that each cache line that is read is used up.
+      constexpr int64_t kStrip = 32;
+      const Block::Operand& from = block.operands[0];
+      for (int64_t strip = 0; strip < block.columns; strip += kStrip) {
+        for (int64_t row = 0; row < block.rows; ++row) {
+          for (int64_t column = strip; column < std::min(block.columns, strip + kStrip); ++column) {
+            out[block.offset + row * block.columns + column] = x.values[from.at(row) + column * from.column_step];
+          }
+        }
+      }
+    };
+    for_each_block(kernel, std::span(&steps, 1), std::cref(copy));
+  }
+
+  void gradient(Backward& back) const override {
+    std::vector<int> inverse(axes.size());
+    for (int i = 0; i < std::ssize(axes); ++i) inverse[axes[i]] = i;
+    back.add(0, transpose(back.output_gradient(), inverse));
+  }
+
+  std::vector<int> axes;
+};
+
+struct Concat final : AlongAxis {
+  using AlongAxis::AlongAxis;
+  std::string_view name() const override { return "concat"; }
+  std::string attributes() const override { return fmt::format("axis={}", axis); }
+
+  Type infer(Inference& in) const override {
+    Shape shape = in.dense(0).shape;
+    for (size_t i = 1; i < in.input_count(); ++i) {
+      Shape part = in.dense(i).shape;
+      if (part.size() != shape.size()) in.fail("the parts differ in their number of axes");
+      shape[axis] = part[axis] = shape[axis] + part[axis];
+      if (part != shape) in.fail(fmt::format("the parts differ on an axis other than {}", axis));
+    }
+    return Type::dense(shape);
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Folded whole = folded(*frame.output);
+    const int64_t width = whole.length * whole.inner;
+    kernel.parallel_for(whole.outer, row_grain(width), [&](int64_t begin, int64_t end) {
+      float* out = frame.output->floats + begin * width;
+      for (int64_t row = begin; row < end; ++row) {
+        for (const Slot* part : frame.inputs) {
+          const int64_t count = part->shape[axis] * whole.inner;
+          out = std::copy_n(part->floats + row * count, count, out);
+        }
+      }
+    });
+  }
+
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return fuse_concat(fusion, node, axis); }
+
+  void gradient(Backward& back) const override {
+    Dim begin = 0;
+    for (size_t i = 0; i < back.input_count(); ++i) {
+      const Dim length = back.input(i).shape()[axis];
+      if (back.needs(i)) back.add(i, slice(back.output_gradient(), static_cast<int>(axis), begin, length));
+      begin = begin + length;
+    }
+  }
+};
+
+struct Pad final : Window {
+  using Window::Window;
+  std::string_view name() const override { return "pad"; }
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    for_each_row(kernel, frame.input(0), *frame.output, [](auto part, auto whole, int64_t offset) {
+      std::ranges::fill(whole, 0);
+      std::ranges::copy(part, whole.begin() + offset);
+    });
+  }
+  void gradient(Backward& back) const override {
+    back.add(0, slice(back.output_gradient(), static_cast<int>(axis), begin, back.input(0).shape()[axis]));
+  }
+};
+
+struct Slice final : Window {
+  using Window::Window;
+  std::string_view name() const override { return "slice"; }
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    for_each_row(kernel, *frame.output, frame.input(0), [](auto part, auto whole, int64_t offset) {
+      std::ranges::copy(whole.subspan(offset, part.size()), part.begin());
+    });
+  }
+  void gradient(Backward& back) const override {
+    back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));
+  }
+};
+
+template <class Handle>
+Handle slice_any(Handle x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
+  const Composite call("slice", {x}, where);
+  const Dim& whole = x.shape()[call.axis(axis)];
+  // With symbols, a slice that is not sure to overrun is checked when it runs.
+  const bool from_end = begin.is_constant() && begin.value() < 0;
+  const auto exceeds = [](const Dim& a, const Dim& b) { return difference(a, b + 1).has_value(); };
+  if (exceeds(0, length) ||
+      (from_end ? exceeds(-1 * begin, whole) || exceeds(length, -1 * begin) : exceeds(begin + length, whole))) {
+    call.fail(fmt::format("{} positions from {} do not fit axis {}", to_string(length), to_string(begin), axis));
+  }
+  return make_node<Handle>(Slice(call.axis(axis), begin, length), {x});
+}
+
+template <class Handle>
+std::vector<Handle> unstack_any(Handle x, int axis, SourceLocation where) {
+  const Composite call("unstack", {x}, where);
+  const Dim length = x.shape()[call.axis(axis)];
+  if (!length.is_constant()) call.fail(fmt::format("axis {} must have a constant length", axis));
+  std::vector<Handle> parts;
+  for (int64_t i = 0; i < length.value(); ++i) parts.push_back(squeeze(slice(x, axis, i, 1), axis));
+  return parts;
+}
+
+struct Positions final : Builtin {
+  explicit Positions(Dim count) : length(std::move(count)) {}
+  std::string_view name() const override { return "positions"; }
+  std::string attributes() const override { return to_string(length); }
+  Type infer(Inference& /*in*/) const override { return Type::ids({length}); }
+  void run(Kernel& kernel) const override {
+    const std::span<int64_t> out = kernel.output_ids().values;
+    std::iota(out.begin(), out.end(), int64_t{0});
+  }
+
+  Dim length;
+};
+
+}  // namespace
+}  // namespace detail
+
+Dense reshape(Dense x, const Shape& shape, SourceLocation where) { return detail::reshape_any(x, shape, where); }
+Ids reshape(Ids ids, const Shape& shape, SourceLocation where) { return detail::reshape_any(ids, shape, where); }
+
+Dense expand_dims(Dense x, int axis, SourceLocation where) { return detail::expand_any(x, axis, where); }
+Ids expand_dims(Ids ids, int axis, SourceLocation where) { return detail::expand_any(ids, axis, where); }
+
+Dense squeeze(Dense x, int axis, SourceLocation where) { return detail::squeeze_any(x, axis, where); }
+Ids squeeze(Ids ids, int axis, SourceLocation where) { return detail::squeeze_any(ids, axis, where); }
+
+Dense transpose(Dense x, SourceLocation where) {
+  const detail::Composite call("transpose", {x}, where);
+  std::vector<int> axes(x.shape().size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[call.axis(-2)], axes[call.axis(-1)]);
+  return transpose(x, axes);
+}
+
+Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where) {
+  const detail::Composite call("transpose", {x}, where);
+  std::vector<int> order(axes.size());
+  std::ranges::transform(axes, order.begin(), [&](int axis) { return static_cast<int>(call.axis(axis)); });
+  std::vector<int> every(x.shape().size());
+  std::iota(every.begin(), every.end(), 0);
+  if (!std::ranges::is_permutation(order, every))
+    call.fail(fmt::format("the axes {} are not each axis once", fmt::join(axes, ", ")));
+  return make_node(detail::Transpose(order), {x});
+}
+
+Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where) {
+  const std::vector<Value> inputs(parts.begin(), parts.end());
+  const detail::Composite call("concat", inputs, where);
+  const size_t along = call.axis(axis);
+  return parts.size() == 1 ? parts[0] : make_node(detail::Concat(along), inputs);
+}
+
+Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
+  return detail::slice_any(x, axis, begin, length, where);
+}
+
+Ids slice(Ids ids, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
+  return detail::slice_any(ids, axis, begin, length, where);
+}
+
+std::vector<Dense> unstack(Dense x, int axis, SourceLocation where) { return detail::unstack_any(x, axis, where); }
+std::vector<Ids> unstack(Ids ids, int axis, SourceLocation where) { return detail::unstack_any(ids, axis, where); }
+
+Ids positions(const Value& x, int axis, SourceLocation where) {
+  const detail::Composite call("positions", {x}, where);
+  if (!x.is<Dense>() && !x.is<Ids>()) call.fail("only Dense and Ids have axes");
+  return x.graph().add(std::make_shared<detail::Positions>(x.shape()[call.axis(axis)]), {}).as<Ids>();
+}
+
+}  // namespace lacuna

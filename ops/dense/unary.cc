@@ -1,0 +1,154 @@
+// Functions of one element.
+#include "ops/dense/unary.h"
+
+#include <lacuna/ops/nn.h>
+
+#include "ops/dense/broadcast.h"
+#include "ops/simd/rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/dense/unary.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/simd/functions-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lacuna::detail::HWY_NAMESPACE {
+namespace {
+
+template <class Function>
+HWY_INLINE void map(const float* x, int64_t count, float* y, const Function& function) {
+  for_lanes(count, [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(function(d, hn::LoadU(d, x + i)), d, y + i); });
+}
+
+void map_negate(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto, auto v) HWY_ATTR { return hn::Neg(v); });
+}
+void map_square(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto, auto v) HWY_ATTR { return hn::Mul(v, v); });
+}
+void map_sqrt(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto, auto v) HWY_ATTR { return hn::Sqrt(v); });
+}
+void map_exp(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR { return vector_exp(d, v); });
+}
+void map_log(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR { return vector_log(d, v); });
+}
+void map_relu(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR { return vector_relu(d, v); });
+}
+void map_sigmoid(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR { return vector_sigmoid(d, v); });
+}
+void map_tanh(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR { return vector_tanh(d, v); });
+}
+void map_softplus(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR { return hn::Add(vector_relu(d, v), softplus_excess(d, v)); });
+}
+
+}  // namespace
+}  // namespace lacuna::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lacuna {
+namespace detail {
+namespace {
+
+HWY_EXPORT(map_negate);
+HWY_EXPORT(map_square);
+HWY_EXPORT(map_sqrt);
+HWY_EXPORT(map_exp);
+HWY_EXPORT(map_log);
+HWY_EXPORT(map_relu);
+HWY_EXPORT(map_sigmoid);
+HWY_EXPORT(map_tanh);
+HWY_EXPORT(map_softplus);
+
+constexpr UnaryFunction kNegate{"negate", [] { return LACUNA_DISPATCH(map_negate); },
+                                [](Dense g, Dense, Dense) { return -g; }};
+constexpr UnaryFunction kSquare{"square", [] { return LACUNA_DISPATCH(map_square); },
+                                [](Dense g, Dense x, Dense) { return 2 * g * x; }};
+constexpr UnaryFunction kSqrt{"sqrt", [] { return LACUNA_DISPATCH(map_sqrt); },
+                              [](Dense g, Dense, Dense y) { return 0.5 * g / y; },
+                              "keep its input above 0 by adding a small number, or use nn::norm for a length"};
+constexpr UnaryFunction kExp{
+    "exp", [] { return LACUNA_DISPATCH(map_exp); }, [](Dense g, Dense, Dense y) { return g * y; },
+    "keep its input below 88, as softmax, softplus and the losses do for theirs, or lower the learning rate"};
+constexpr UnaryFunction kLog{"log", [] { return LACUNA_DISPATCH(map_log); },
+                             [](Dense g, Dense x, Dense) { return g / x; },
+                             "keep its input above 0, even in a branch that `where` drops: write log(where(mask, x, "
+                             "1)); for log(sigmoid(x)), use nn::log_sigmoid"};
+constexpr UnaryFunction kRelu{"relu", [] { return LACUNA_DISPATCH(map_relu); },
+                              [](Dense g, Dense, Dense y) { return where(y, g, 0); }};
+constexpr UnaryFunction kSigmoid{"sigmoid", [] { return LACUNA_DISPATCH(map_sigmoid); },
+                                 [](Dense g, Dense, Dense y) { return (1 - y) * y * g; }};
+constexpr UnaryFunction kTanh{"tanh", [] { return LACUNA_DISPATCH(map_tanh); },
+                              [](Dense g, Dense, Dense y) { return (1 - square(y)) * g; }};
+constexpr UnaryFunction kSoftplus{"softplus", [] { return LACUNA_DISPATCH(map_softplus); },
+                                  [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
+
+struct Unary final : Chainable {
+  explicit Unary(const UnaryFunction& applied) : function(applied) {}
+  std::string_view name() const override { return function.name; }
+  std::string_view remedy() const override { return function.remedy; }
+
+  void run(Kernel& kernel) const override {
+    const float* x = kernel.input(0).values.data();
+    const std::span<float> y = kernel.output().values;
+    kernel.parallel_for(std::ssize(y), kGrain,
+                        [&](int64_t begin, int64_t end) { function.kernel()(x + begin, end - begin, &y[begin]); });
+  }
+
+  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
+    function.kernel()(operands[0].values, count, out);
+  }
+
+  void gradient(Backward& back) const override {
+    back.add(0, function.gradient(back.output_gradient(), back.input(0), back.output()));
+  }
+
+  const UnaryFunction& function;
+};
+
+struct StopGradient final : Identity {
+  std::string_view name() const override { return "stop_gradient"; }
+  bool separates_examples(Inference& /*in*/) const override { return true; }
+  void gradient(Backward& /*back*/) const override {}
+};
+
+}  // namespace
+
+const UnaryFunction* activation_function(Activation activation) {
+  switch (activation) {
+    case Activation::RELU: return &kRelu;
+    case Activation::SIGMOID: return &kSigmoid;
+    case Activation::TANH: return &kTanh;
+    case Activation::NONE: break;
+  }
+  return nullptr;
+}
+
+}  // namespace detail
+
+Dense operator-(const Operand& x) { return make_node(detail::Unary(detail::kNegate), {x.value_}, x.where_); }
+Dense square(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSquare), {x}, where); }
+Dense sqrt(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSqrt), {x}, where); }
+Dense exp(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kExp), {x}, where); }
+Dense log(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kLog), {x}, where); }
+Dense relu(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kRelu), {x}, where); }
+Dense sigmoid(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSigmoid), {x}, where); }
+Dense tanh(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kTanh), {x}, where); }
+Dense softplus(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSoftplus), {x}, where); }
+Dense stop_gradient(Dense x, SourceLocation where) { return make_node(detail::StopGradient(), {x}, where); }
+
+Dense nn::log_sigmoid(Dense x, SourceLocation where) {
+  const detail::Composite call("log_sigmoid", {x}, where);
+  return -softplus(-x);
+}
+
+}  // namespace lacuna
+#endif

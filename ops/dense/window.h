@@ -1,0 +1,68 @@
+// The bases of the ops that join and cut along an axis.
+#pragma once
+
+#include <fmt/format.h>
+
+#include "graph/builtin.h"
+#include "graph/runtime/frame.h"
+#include "ops/dense/reduce.h"
+#include "ops/simd/rows.h"
+
+namespace lacuna::detail {
+
+/// An op that works along one axis, and so keeps examples apart unless they lie along that one.
+struct AlongAxis : Builtin {
+  explicit AlongAxis(size_t along) : axis(along) {}
+  bool separates_examples(Inference& in) const override {
+    const Type output = infer(in);
+    const bool cuts_examples = depends_on_batch(in.type(0).shape[axis]) || depends_on_batch(output.shape[axis]);
+    return !cuts_examples && examples_lead(in, output);
+  }
+  Folded folded(const Slot& slot) const { return fold(slot.shape, axis, axis + 1); }
+
+  size_t axis;
+};
+
+/// Slice and Pad, each the other's gradient: the output has `length` along the axis, and the shorter of input and
+/// output starts at `begin` in the longer.
+struct Window : AlongAxis {
+  Window(size_t along, Dim first, Dim output_length)
+      : AlongAxis(along), begin(std::move(first)), length(std::move(output_length)) {}
+  std::string attributes() const override {
+    return fmt::format("axis={}, begin={}, length={}", axis, to_string(begin), to_string(length));
+  }
+  Shape dims_read() const override { return {begin}; }
+  bool is_additive() const override { return true; }
+  Type infer(Inference& in) const override {
+    Type type = in.type(0);
+    type.shape[axis] = length;
+    return type;
+  }
+
+  /// Calls `body(part's row, whole's row, elements before the part)` for each outer row, of floats or of ids.
+  template <class Body>
+  void for_each_row(const Kernel& kernel, const Slot& part, const Slot& whole, const Body& body) const {
+    const Folded shape = folded(whole);
+    const int64_t given = frame_of(kernel).environment->value_of(begin);
+    const int64_t first = given < 0 ? given + shape.length : given;
+    if (first < 0 || first + part.shape[axis] > shape.length) {
+      kernel.fail(fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], given, shape.length));
+    }
+    const int64_t part_width = part.shape[axis] * shape.inner;
+    const int64_t whole_width = shape.length * shape.inner;
+    const auto run = [&](auto* part_values, auto* whole_values) {
+      kernel.parallel_for(shape.outer, row_grain(whole_width), [&](int64_t first_row, int64_t last_row) {
+        for (int64_t row = first_row; row < last_row; ++row) {
+          const std::span whole_row(whole_values + row * whole_width, whole_width);
+          body(std::span(part_values + row * part_width, part_width), whole_row, first * shape.inner);
+        }
+      });
+    };
+    whole.node->type.kind == Kind::IDS ? run(part.ints, whole.ints) : run(part.floats, whole.floats);
+  }
+
+  Dim begin;
+  Dim length;
+};
+
+}  // namespace lacuna::detail

@@ -1,0 +1,187 @@
+#include "ops/embedding/id_groups.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+#include "ops/embedding/distinct_ids.h"
+#include "ops/embedding/ids.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// A part has from one to two times this many positions, but for those of very common ids.
+constexpr int64_t kPositionsInPart = 1536;
+/// The positions that one task sorts into parts.
+constexpr int64_t kPositionsInBlock = 8192;
+
+int64_t part_count(int64_t positions) {
+  return static_cast<int64_t>(std::bit_floor(
+      static_cast<uint64_t>(std::clamp<int64_t>(positions / kPositionsInPart, 1, IdGroups::kMostParts))));
+}
+
+/// One run of the op, and its scratch memory.
+class Grouper {
+ public:
+  static int64_t scratch_length(int64_t positions) {
+    return ceil_div(positions, kPositionsInBlock) * kRunsInBlock + 4 * positions +
+           4 * (positions + IdGroups::kMostParts);
+  }
+
+  Grouper(const Frame& frame, std::optional<int64_t> padding)
+      : groups_(*frame.output),
+        ids_(ids_of(frame.input(0))),
+        padding_(padding),
+        part_bits_(std::countr_zero(groups_.parts.size())),
+        blocks_(ceil_div(std::ssize(ids_), kPositionsInBlock)),
+        sorted_ids_(reinterpret_cast<int64_t*>(frame.scratch)),
+        run_starts_(reinterpret_cast<int32_t*>(sorted_ids_ + ids_.size())),
+        sorted_(run_starts_ + blocks_ * kRunsInBlock),
+        numbers_(sorted_ + ids_.size()),
+        spare_buckets_(numbers_ + ids_.size()) {}
+
+  void run(const Kernel& kernel) const {
+    kernel.parallel_for(std::ssize(ids_), kPositionsInBlock,
+                        [&](int64_t begin, int64_t end) { sort_block(begin, end); });
+    int32_t first = 0;
+    for (size_t part = 0; part < groups_.parts.size(); ++part) {
+      groups_.parts[part].first = first;
+      for (int64_t block = 0; block < blocks_; ++block) first += static_cast<int32_t>(run_of(block, part).size());
+    }
+    kernel.parallel_for(std::ssize(groups_.parts), 2, [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part)
+        group_part(part, (part + 1 < std::ssize(groups_.parts) ? groups_.parts[part + 1].first : first) -
+                             groups_.parts[part].first);
+    });
+    int32_t before = 0;
+    for (IdGroups::Part& part : groups_.parts) part.groups_before = std::exchange(before, before + part.groups);
+  }
+
+ private:
+  /// One for each part, one for the padding, and the end.
+  static constexpr int64_t kRunsInBlock = IdGroups::kMostParts + 2;
+  static constexpr int64_t kRunsAhead = 2;
+
+  std::span<const int32_t> run_of(int64_t block, int64_t part) const {
+    const int32_t* const starts = run_starts_ + block * kRunsInBlock;
+    return {sorted_ + starts[part], sorted_ + starts[part + 1]};
+  }
+
+  /// With many parts, runs are too short for the processor to see them coming.
+  void prefetch_run(std::span<const int32_t> run) const {
+    constexpr size_t kIdsInLine = 8, kMostPrefetched = 64;
+    for (size_t i = 0; i < std::min(run.size(), kMostPrefetched); i += kIdsInLine) {
+      __builtin_prefetch(run.data() + i);
+      __builtin_prefetch(sorted_ids_ + (run.data() - sorted_) + i);
+    }
+  }
+
+  void sort_block(int64_t begin, int64_t end) const {
+    const auto parts = static_cast<uint16_t>(groups_.parts.size());
+    const int64_t* const ids = ids_.data() + begin;
+    const std::optional<int64_t> padding = padding_;
+    const int shift = 63 - part_bits_;
+    std::array<uint16_t, kPositionsInBlock> part_of;
+    std::array<int32_t, kRunsInBlock> next;
+    std::fill_n(next.begin(), parts + 2, 0);
+    for (int64_t i = 0; i < end - begin; ++i) {
+      part_of[i] = ids[i] == padding ? parts : DistinctIds::hash(ids[i]) >> 1 >> shift;
+      ++next[part_of[i]];
+    }
+    std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));
+    std::copy_n(next.begin(), parts + 2, run_starts_ + begin / kPositionsInBlock * kRunsInBlock);
+    // The scattered writes stay in cache, and those to memory are in order.
+    std::array<uint16_t, kPositionsInBlock> order;
+    for (int64_t i = 0; i < end - begin; ++i) order[next[part_of[i]]++ - begin] = static_cast<uint16_t>(i);
+    int32_t* const sorted = sorted_ + begin;
+    int64_t* const sorted_ids = sorted_ids_ + begin;
+    for (int64_t at = 0; at < end - begin; ++at) {
+      sorted[at] = static_cast<int32_t>(begin + order[at]);
+      sorted_ids[at] = ids[order[at]];
+    }
+  }
+
+  void group_part(int64_t index, int64_t count) const {
+    IdGroups::Part& part = groups_.parts[index];
+    constexpr int64_t kBucketsAtHand = 8192;
+    std::array<int32_t, kBucketsAtHand> at_hand;
+    const int64_t needed = DistinctIds::bucket_count(count);
+    DistinctIds distinct(needed <= kBucketsAtHand
+                             ? std::span<int32_t>(at_hand).first(std::min(2 * needed, kBucketsAtHand))
+                             : std::span(spare_buckets_ + 4 * (part.first + index), needed),
+                         groups_.ids + part.first, part_bits_);
+    int32_t* const ends = groups_.ends + part.first;
+    int32_t* const numbers = numbers_ + part.first;
+    uint32_t* const positions = groups_.positions + part.first;
+    int32_t* number = numbers;
+    for (int64_t block = 0; block < blocks_; ++block) {
+      if (block + kRunsAhead < blocks_) prefetch_run(run_of(block + kRunsAhead, index));
+      const std::span<const int32_t> run = run_of(block, index);
+      for (const int64_t id : std::span(sorted_ids_ + (run.data() - sorted_), run.size()))
+        *number++ = distinct.number(id);
+    }
+    const auto groups = static_cast<int32_t>(distinct.count());
+    std::fill_n(ends, groups, 0);
+    for (int64_t i = 0; i < count; ++i) ++ends[numbers[i]];
+    part.groups = groups;
+    part.largest_group = std::accumulate(ends, ends + groups, 0, [](int32_t a, int32_t b) { return std::max(a, b); });
+    std::exclusive_scan(ends, ends + groups, ends, 0);
+    number = numbers;
+    for (int64_t block = 0; block < blocks_; ++block) {
+      for (const int32_t position : run_of(block, index)) positions[ends[*number++]++] = position;
+    }
+    for (int32_t group = 0; group < groups; ++group) positions[ends[group] - 1] |= PositionGroups::kLastOfGroup;
+  }
+
+  IdGroups groups_;
+  std::span<const int64_t> ids_;
+  std::optional<int64_t> padding_;
+  int part_bits_;
+  int64_t blocks_;
+  /// Each block's ids by part, where each part's run of them starts, and their positions.
+  int64_t* sorted_ids_;
+  int32_t* run_starts_;
+  int32_t* sorted_;
+  int32_t* numbers_;
+  int32_t* spare_buckets_;
+};
+
+struct GroupIds final : Padded {
+  using Padded::Padded;
+  std::string_view name() const override { return "group_ids"; }
+  Type infer(Inference& in) const override { return Type::ids({IdGroups::packed_length(id_count(in.type(0)))}); }
+  int64_t scratch_bytes(const Extents& extents) const override {
+    return Grouper::scratch_length(extents.output[0] / 3) * int64_t{sizeof(int32_t)};
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& ids = frame.input(0);
+    const bool is_bags = ids.node->type.kind == Kind::BAGS;
+    if (std::max(std::ssize(ids_of(ids)), is_bags ? ids.shape[0] : 0) > DistinctIds::kMostIds)
+      kernel.fail("one sum takes fewer than 2^31 rows");
+    Grouper(frame, padding).run(kernel);
+    int32_t* const bags = IdGroups(*frame.output).bags;
+    for (int32_t bag = 0; is_bags && bag < ids.shape[0]; ++bag)
+      std::fill(bags + ids.offsets[bag], bags + ids.offsets[bag + 1], bag);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<const Op> group_ids(std::optional<int64_t> padding) { return std::make_shared<GroupIds>(padding); }
+
+IdGroups::IdGroups(const Slot& packed)
+    : position_count((packed.size - kHeadLength) / 3),
+      parts(reinterpret_cast<Part*>(packed.ints), part_count(position_count)),
+      ids(packed.ints + kHeadLength),
+      ends(reinterpret_cast<int32_t*>(ids + position_count)),
+      positions(reinterpret_cast<uint32_t*>(ends + position_count)),
+      bags(ends + 2 * position_count) {}
+
+int64_t IdGroups::largest_group() const { return std::ranges::max(parts, {}, &Part::largest_group).largest_group; }
+
+}  // namespace lacuna::detail

@@ -1,0 +1,133 @@
+// Reading rows by id, and its reverse: pairing ids with rows to make IndexedSlices.
+
+#include <lacuna/ops/embedding.h>
+
+#include <algorithm>
+
+#include "graph/builtin.h"
+#include "ops/embedding/ids.h"
+#include "ops/embedding/rows.h"
+#include "ops/embedding/slices.h"
+#include "ops/embedding/sum_by_id.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+/// From a table, or from a matrix.
+struct Lookup final : Padded {
+  using Padded::Padded;
+  std::string_view name() const override { return "lookup"; }
+
+  Type infer(Inference& in) const override {
+    if (in.type(0).kind != Kind::TABLE && in.dense(0).shape.size() != 2) in.fail("rows are taken from a matrix");
+    Shape shape = in.ids(1).shape;
+    shape.push_back(in.type(0).shape.back());
+    return Type::dense(shape);
+  }
+  bool separates_examples(Inference& in) const override {
+    return !depends_on_batch(in.type(0).shape) && examples_lead(in, infer(in));
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& matrix = frame.input(0);
+    const PickedRows picked{matrix.floats, matrix.width(), ids_of(frame.input(1)), nullptr, padding};
+    RowCheck check(frame.input(1), matrix, padding);
+    kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width), [&](int64_t begin, int64_t end) {
+      if (check.passes(begin, end)) gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width);
+    });
+    check.finish(kernel);
+  }
+
+  void gradient(Backward& back) const override;
+};
+
+/// Leaves out the rows whose id is the padding.
+struct MakeSlices final : Padded, SlicesMaker {
+  using Padded::Padded;
+  std::string_view name() const override { return "indexed_slices"; }
+
+  Type infer(Inference& in) const override {
+    const Shape& ids = in.ids(0).shape;
+    const Shape& values = in.dense(1).shape;
+    if (values.size() != ids.size() + 1 || !std::equal(ids.begin(), ids.end(), values.begin())) {
+      in.fail("the values must have the shape of the rows, then a row width");
+    }
+    return slices_type(element_count(ids), values.back());
+  }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  int64_t scratch_bytes(const Extents& extents) const override {
+    return padding ? extents.output[0] * int64_t{sizeof(int64_t)} : 0;
+  }
+  Overwrite overwrites(size_t input, const Type& /*input_type*/, const Type& /*output_type*/) const override {
+    return input == 1 && !padding ? Overwrite::IF_FREE : Overwrite::NEVER;
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const std::span<const int64_t> ids = ids_of(frame.input(0));
+    Slot& out = *frame.output;
+    if (!padding || std::ranges::find(ids, *padding) == ids.end()) {
+      out.row_count = std::ssize(ids);
+      std::ranges::copy(ids, out.ints);
+      return parallel_copy(kernel, frame.input(1).floats, out.float_count(), out.floats);
+    }
+    auto* kept = reinterpret_cast<int64_t*>(frame.scratch);
+    int64_t count = 0;
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      out.ints[count] = ids[i];
+      kept[count] = i;
+      count += ids[i] == padding ? 0 : 1;
+    }
+    out.row_count = count;
+    parallel_gather(kernel, {frame.input(1).floats, out.width(), std::span(kept, count)}, out.floats);
+  }
+
+  SlicesRecipe recipe(Fusion& fusion, const Node& node) const override {
+    return trace_rows(fusion, node.inputs[0], padding, node.inputs[1]);
+  }
+
+  void gradient(Backward& back) const override {
+    back.add(1, make_node(Lookup(padding), {back.output_gradient(), back.input<Ids>(0)}));
+  }
+};
+
+void Lookup::gradient(Backward& back) const {
+  const auto source = back.input<Value>(0);
+  const auto slices = make_node<IndexedSlices>(MakeSlices(padding), {back.input<Ids>(1), back.output_gradient()});
+  back.add(0, source.is<Table>() ? Value(slices) : to_dense(slices, source.shape()[0]));
+}
+
+struct AsDense final : Builtin {
+  explicit AsDense(int64_t table_rows) : rows(table_rows) {}
+  std::string_view name() const override { return "as_dense"; }
+  Type infer(Inference& in) const override { return Type::dense({rows, in.type(0).shape[0]}); }
+  bool is_view() const override { return true; }
+  void run(Kernel& /*kernel*/) const override {}
+  void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
+
+  int64_t rows;
+};
+
+}  // namespace
+}  // namespace detail
+
+Dense lookup(Table table, Ids ids, LookupOptions options, SourceLocation where) {
+  return detail::read_table(std::make_shared<detail::Lookup>(options.padding_id), {table, ids}, where);
+}
+
+Dense as_dense(Table table, SourceLocation where) {
+  return detail::read_table(std::make_shared<detail::AsDense>(table ? table.rows() : 0), {table}, where);
+}
+
+Dense gather(Dense matrix, Ids rows, SourceLocation where) {
+  const detail::Composite call("gather", {matrix, rows}, where);
+  return make_node(detail::Lookup(std::nullopt), {matrix, rows});
+}
+
+IndexedSlices indexed_slices(Ids rows, Dense values, SourceLocation where) {
+  return make_node<IndexedSlices>(detail::MakeSlices(std::nullopt), {rows, values}, where);
+}
+
+}  // namespace lacuna

@@ -1,0 +1,166 @@
+// scale and to_dense, and sums with a dense result.
+#include "ops/embedding/slices.h"
+
+#include <lacuna/ops/embedding.h>
+#include <lacuna/ops/math.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "graph/builtin.h"
+#include "ops/embedding/ids.h"
+#include "ops/embedding/rows.h"
+#include "ops/embedding/sum_by_id.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+void scatter_into_output(const Kernel& kernel, const Slot& slices) {
+  const Slot& out = *frame_of(kernel).output;
+  check_rows(kernel, slices, out);
+  parallel_scatter_add(kernel, slices.floats, slices.width(), ids_of(slices), out.floats);
+}
+
+struct EmptySlices final : Builtin {
+  explicit EmptySlices(int64_t row_width) : width(row_width) {}
+  std::string_view name() const override { return "empty_slices"; }
+  std::string attributes() const override { return "width=" + std::to_string(width); }
+  Type infer(Inference& /*in*/) const override { return slices_type(0, width, true); }
+  void run(Kernel& kernel) const override { frame_of(kernel).output->row_count = 0; }
+
+  int64_t width;
+};
+
+struct Scale final : Builtin {
+  std::string_view name() const override { return "scale"; }
+  Type infer(Inference& in) const override {
+    if (!in.dense(1).shape.empty()) in.fail("the factor must be a scalar");
+    return in.type(0);
+  }
+  bool separates_examples(Inference& /*in*/) const override { return true; }
+  Overwrite overwrites(size_t input, const Type& /*input_type*/, const Type& /*output_type*/) const override {
+    return input == 0 ? Overwrite::IF_FREE : Overwrite::NEVER;
+  }
+
+  void run(Kernel& kernel) const override {
+    const Slot& slices = frame_of(kernel).input(0);
+    Slot& out = *frame_of(kernel).output;
+    const float factor = kernel.input(1).values[0];
+    out.row_count = slices.row_count;
+    if (out.ints != slices.ints) std::ranges::copy(ids_of(slices), out.ints);
+    kernel.parallel_for(out.float_count(), kGrain, [&](int64_t begin, int64_t end) {
+      scale_floats(slices.floats + begin, factor, end - begin, out.floats + begin);
+    });
+  }
+
+  void gradient(Backward& back) const override {
+    const Dense g = back.output_gradient();
+    if (back.needs(0)) back.add(0, g * back.input(1));
+    if (back.needs(1)) back.add(1, sum(g * to_dense(back.input<IndexedSlices>(0), g.shape()[0])));
+  }
+};
+
+struct ToDense final : Builtin {
+  explicit ToDense(Dim row_count) : rows(std::move(row_count)) {}
+  std::string_view name() const override { return "to_dense"; }
+  std::string attributes() const override { return "rows=" + to_string(rows); }
+  Type infer(Inference& in) const override { return Type::dense({rows, in.type(0).shape[1]}); }
+  bool separates_examples(Inference& /*in*/) const override { return !depends_on_batch(rows); }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    parallel_zero(kernel, frame.output->floats, frame.output->size);
+    scatter_into_output(kernel, frame.input(0));
+  }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return fuse_scatter(fusion, node, Overwrite::NEVER);
+  }
+  void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
+
+  Dim rows;
+};
+
+/// The Dense terms come first, and there is at least one.
+struct AddN final : Builtin {
+  explicit AddN(bool is_running) : running(is_running) {}
+  std::string_view name() const override { return running ? "running_sum" : "add_n"; }
+  bool is_additive() const override { return true; }
+
+  Type infer(Inference& in) const override {
+    const Type& first = in.dense(0);
+    for (size_t i = 1; i < in.input_count(); ++i) {
+      const Type& term = in.type(i);
+      const bool fits = term.kind == Kind::INDEXED_SLICES ? first.shape.size() == 2 && term.shape[1] == first.shape[1]
+                                                          : term == first;
+      if (!fits) in.fail("shapes differ");
+    }
+    return first;
+  }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+
+  Overwrite overwrites(size_t input, const Type& input_type, const Type& output_type) const override {
+    // The first two are read before anything is written.
+    if (input > 1 || input_type != output_type) return Overwrite::NEVER;
+    return running ? Overwrite::ALWAYS : Overwrite::IF_FREE;
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const auto is_dense = [](const Slot* term) { return term->node->type.kind == Kind::DENSE; };
+    const auto dense_terms = frame.inputs.first(std::ranges::count_if(frame.inputs, is_dense));
+    float* out = frame.output->floats;
+    if (dense_terms.size() == 1) parallel_copy(kernel, dense_terms[0]->floats, frame.output->size, out);
+    // A piece of the sum stays in cache while the terms stream past it.
+    kernel.parallel_for(dense_terms.size() > 1 ? frame.output->size : 0, kGrain, [&](int64_t begin, int64_t end) {
+      for (size_t i = 1; i < dense_terms.size(); ++i) {
+        add_floats((i == 1 ? dense_terms[0]->floats : out) + begin, dense_terms[i]->floats + begin, end - begin,
+                   out + begin);
+      }
+    });
+    for (const Slot* slices : frame.inputs.subspan(dense_terms.size())) scatter_into_output(kernel, *slices);
+  }
+
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return fuse_scatter(fusion, node, running ? Overwrite::ALWAYS : Overwrite::IF_FREE);
+  }
+
+  void gradient(Backward& back) const override {
+    for (size_t i = 0; i < back.input_count(); ++i) back.add(i, back.output_gradient());
+  }
+
+  bool running;
+};
+
+}  // namespace
+
+IndexedSlices empty_slices(Graph graph, int64_t row_width) {
+  return graph.add(std::make_shared<EmptySlices>(row_width), {}).as<IndexedSlices>();
+}
+
+Value sum_terms(std::vector<Value> terms, bool running) {
+  std::stable_partition(terms.begin(), terms.end(), std::mem_fn(&Value::is<Dense>));
+  if (terms.front().is<Dense>()) return make_node(AddN(running), terms);
+  return merge(terms, running);
+}
+
+}  // namespace detail
+
+IndexedSlices scale(IndexedSlices slices, Dense scalar, SourceLocation where) {
+  return make_node<IndexedSlices>(detail::Scale(), {slices, scalar}, where);
+}
+
+IndexedSlices scale(IndexedSlices slices, double factor, SourceLocation where) {
+  const detail::Composite call("scale", {slices}, where);
+  return scale(slices, slices.graph().constant(factor));
+}
+
+Dense to_dense(IndexedSlices slices, const Dim& rows, SourceLocation where) {
+  return make_node(detail::ToDense(rows), {slices}, where);
+}
+
+Dense add_n(const std::vector<Dense>& terms, SourceLocation where) {
+  return make_node(detail::AddN(false), {terms.begin(), terms.end()}, where);
+}
+
+}  // namespace lacuna

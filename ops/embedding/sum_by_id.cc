@@ -1,0 +1,239 @@
+#include "ops/embedding/sum_by_id.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "graph/passes/fusion.h"
+#include "ops/dense/window.h"
+#include "ops/embedding/distinct_ids.h"
+#include "ops/embedding/ids.h"
+#include "ops/embedding/rows.h"
+#include "ops/embedding/slices.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// How many neighbouring rows of `whole` get each row of `part` when that is broadcast to it, if they are neighbours.
+/// The last axes are not compared.
+std::optional<Dim> rows_repeated(Shape part, const Shape& whole) {
+  part.insert(part.begin(), whole.size() - part.size(), 1);
+  size_t axis = 0;
+  while (axis + 1 < whole.size() && part[axis] == whole[axis]) ++axis;
+  Dim repeats = 1;
+  for (; axis + 1 < whole.size(); ++axis) {
+    if (part[axis] != 1) return std::nullopt;
+    repeats = repeats * whole[axis];
+  }
+  return repeats;
+}
+
+class RowTracer {
+ public:
+  RowTracer(const Fusion& fusion, NodeId values)
+      : fusion_(fusion),
+        id_(fusion.unreshaped(values, false)),
+        node_(fusion[id_]),
+        width_(fusion[values].type.shape.back().value()) {}
+
+  void trace(SlicesRecipe& recipe) const {
+    recipe.values = id_;
+    recipe.layout = {.width = width_, .run_step = width_};
+    if (fusion_.is(id_, "broadcast")) {
+      take_repeated(node_.inputs[0], recipe);
+    } else if (fusion_.is(id_, "multiply")) {
+      if (!take_scaled(node_.inputs[0], node_.inputs[1], recipe)) take_scaled(node_.inputs[1], node_.inputs[0], recipe);
+    } else if (fusion_.is(id_, "slice")) {
+      take_sliced(recipe);
+    }
+  }
+
+ private:
+  /// With a last axis for the rows, which single numbers need not have.
+  Shape shape_of(NodeId id) const {
+    Shape shape = fusion_[id].type.shape;
+    if (width_ == 1 || shape.empty()) shape.emplace_back(1);
+    return shape;
+  }
+
+  bool take_repeated(NodeId rows, SlicesRecipe& recipe) const {
+    if (fusion_.is(rows, "broadcast") && take_repeated(fusion_[rows].inputs[0], recipe)) return true;
+    const std::optional<Dim> run = rows_repeated(shape_of(rows), shape_of(id_));
+    if (!run || shape_of(rows).back() != width_ || shape_of(id_).back() != width_) return false;
+    recipe.values = rows;
+    recipe.layout.run = *run;
+    return true;
+  }
+
+  bool take_scaled(NodeId rows, NodeId scales, SlicesRecipe& recipe) const {
+    const std::optional<Dim> run = rows_repeated(shape_of(scales), shape_of(id_));
+    if (!run || shape_of(scales).back() != 1 || !take_repeated(rows, recipe)) return false;
+    recipe.scales = scales;
+    recipe.layout.scale_run = *run;
+    return true;
+  }
+
+  void take_sliced(SlicesRecipe& recipe) const {
+    const Window& window = *node_.op_as<Window>();
+    const Shape& whole = fusion_[node_.inputs[0]].type.shape;
+    if (!is_constant(Shape(whole.begin() + window.axis, whole.end())) || !is_constant({window.begin, window.length}))
+      return;
+    const int64_t inner = element_count(std::span(whole).subspan(window.axis + 1)).value();
+    const int64_t taken = window.length.value() * inner;
+    if (window.begin.value() < 0 || taken % width_ != 0) return;
+    recipe.values = node_.inputs[0];
+    recipe.layout = {.width = width_,
+                     .first = window.begin.value() * inner,
+                     .run = taken / width_,
+                     .run_step = whole[window.axis] * inner,
+                     .step = width_};
+  }
+
+  const Fusion& fusion_;
+  NodeId id_;
+  const Node& node_;
+  int64_t width_;
+};
+
+std::optional<SlicesRecipe> recipe_of(Fusion& fusion, NodeId slices) {
+  const Node& node = fusion[slices];
+  const auto* maker = node.op_as<SlicesMaker>();
+  if (fusion.stage != Fusion::Stage::ROWS || maker == nullptr || !fusion.has_one_reader(slices)) return std::nullopt;
+  const Dim& width = node.type.shape[1];
+  return width.is_constant() && width != 0 ? std::optional(maker->recipe(fusion, node)) : std::nullopt;
+}
+
+/// The values, `second`, and the scales if there are any.
+std::vector<NodeId> inputs_for(const SlicesRecipe& recipe, NodeId second) {
+  if (recipe.scales == kNoNode) return {recipe.values, second};
+  return {recipe.values, second, recipe.scales};
+}
+
+/// The op and inputs that give the slices, coalesced.
+Node summed(Fusion& fusion, const SlicesRecipe& recipe, const Node& slices) {
+  return {.op = std::make_shared<SumById>(recipe.layout, slices_type(slices.type.shape[0], slices.type.shape[1], true)),
+          .inputs = inputs_for(recipe, fusion.add(slices, group_ids(recipe.padding), {recipe.ids}))};
+}
+
+/// A term of a longer sum then has its ids gone through twice, which pays only if that saves expanding it.
+void sum_expanding_terms(Fusion& fusion, std::vector<NodeId>& terms) {
+  for (NodeId& term : terms) {
+    const std::optional<SlicesRecipe> recipe = recipe_of(fusion, term);
+    if (!recipe || !(recipe->layout.by_bag || (recipe->layout.run != 1 && recipe->layout.step == 0))) continue;
+    const Node sum = summed(fusion, *recipe, fusion[term]);
+    term = fusion.add(fusion[term], sum.op, sum.inputs);
+  }
+}
+
+/// Slices that have not been made, as a matrix or added to one. Its inputs are the values, the ids, the scales if there
+/// are any, and that matrix if there is one.
+struct ScatterRows final : Padded {
+  ScatterRows(const SlicesRecipe& recipe, Type result, Overwrite of_matrix)
+      : Padded(recipe.padding),
+        layout(recipe.layout),
+        type(std::move(result)),
+        matrix_input(recipe.scales == kNoNode ? 2 : 3),
+        policy(of_matrix) {}
+  std::string_view name() const override { return "scatter_rows"; }
+  std::string attributes() const override { return layout.attributes() + (padding ? ", " : "") + Padded::attributes(); }
+  Type infer(Inference& /*in*/) const override { return type; }
+  Shape dims_read() const override { return layout.dims(); }
+  Overwrite overwrites(size_t input, const Type& /*input_type*/, const Type& /*output_type*/) const override {
+    return input == matrix_input ? policy : Overwrite::NEVER;
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& out = *frame.output;
+    const std::span<const int64_t> ids = ids_of(frame.input(1));
+    if (std::ssize(ids) > DistinctIds::kMostIds) kernel.fail("one sum takes fewer than 2^31 rows");
+    const SpreadRows rows =
+        layout.bind(frame.input(0), matrix_input > 2 ? frame.inputs[2] : nullptr, frame.environment->bindings);
+    if (frame.inputs.size() > matrix_input) {
+      parallel_copy(kernel, frame.input(matrix_input).floats, out.size, out.floats);
+    } else {
+      parallel_zero(kernel, out.floats, out.size);
+    }
+    const int shares = scatter_shares(kernel, std::ssize(ids), rows.width);
+    std::atomic<bool> all_fit = true;
+    kernel.parallel_for(shares, 1, [&](int64_t share, int64_t /*end*/) {
+      if (!scatter_spread_rows(rows, ids, padding, static_cast<int>(share), shares, out.shape[0], out.floats))
+        all_fit = false;
+    });
+    if (!all_fit) check_rows(kernel, frame.input(1), out, padding);
+  }
+
+  RowLayout layout;
+  Type type;
+  size_t matrix_input;
+  Overwrite policy;
+};
+
+}  // namespace
+
+std::string RowLayout::attributes() const {
+  std::string text = by_bag ? "a row a bag" : fmt::format("{} every {}", to_string(run), to_string(run_step));
+  if (step != 0) text += fmt::format(", from {} by {}", first, step);
+  if (scale_run != 1) text += fmt::format(", a scale for {}", to_string(scale_run));
+  return text;
+}
+
+SpreadRows RowLayout::bind(const Slot& values, const Slot* scales, const Bindings& bindings) const {
+  return {.values = values.floats + (values.size > 0 ? first : 0),
+          .width = width,
+          .run = evaluate(run, bindings),
+          .run_step = evaluate(run_step, bindings),
+          .step = step,
+          .scales = scales != nullptr ? scales->floats : nullptr,
+          .scale_run = evaluate(scale_run, bindings)};
+}
+
+SlicesRecipe trace_rows(const Fusion& fusion, NodeId ids, std::optional<int64_t> padding, NodeId values) {
+  SlicesRecipe recipe{ids, padding};
+  RowTracer(fusion, values).trace(recipe);
+  return recipe;
+}
+
+SumById::Rows SumById::bind(const Slot& values, std::span<const Slot* const> others, const Bindings& bindings) const {
+  Rows rows{IdGroups(*others[0]), layout_.bind(values, others.size() > 1 ? others[1] : nullptr, bindings)};
+  if (layout_.by_bag) rows.spread.runs = rows.groups.bags;
+  return rows;
+}
+
+void SumById::run(Kernel& kernel) const {
+  const Frame& frame = frame_of(kernel);
+  const Rows rows = bind(frame.input(0), frame.inputs.subspan(1), frame.environment->bindings);
+  Slot& out = *frame.output;
+  out.row_count = rows.groups.group_count();
+  rows.groups.for_each_stretch(kernel, width(), [&](const IdGroups::Stretch& stretch) {
+    std::copy_n(stretch.ids, stretch.groups.count, out.ints + stretch.groups_before);
+    sum_groups(rows.spread, stretch.groups, out.floats + stretch.groups_before * width());
+  });
+}
+
+std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge) {
+  if (const std::optional<SlicesRecipe> recipe =
+          merge.inputs.size() == 1 ? recipe_of(fusion, merge.inputs[0]) : std::nullopt) {
+    const Node sum = summed(fusion, *recipe, fusion[merge.inputs[0]]);
+    return fusion.replaced(merge, sum.op, sum.inputs);
+  }
+  Node fused = merge;
+  sum_expanding_terms(fusion, fused.inputs);
+  return fused;
+}
+
+std::optional<Node> fuse_scatter(Fusion& fusion, const Node& node, Overwrite policy) {
+  Node fused = node;
+  const std::optional<SlicesRecipe> recipe = recipe_of(fusion, node.inputs.back());
+  const bool scatters = recipe && !recipe->layout.by_bag;
+  if (scatters) fused.inputs.pop_back();
+  sum_expanding_terms(fusion, fused.inputs);
+  if (!scatters) return fused;
+  std::vector<NodeId> inputs = inputs_for(*recipe, recipe->ids);
+  if (!fused.inputs.empty())
+    inputs.push_back(fused.inputs.size() == 1 ? fused.inputs[0] : fusion.add(node, node.op, fused.inputs));
+  if (fused.part_of.empty()) fused.part_of = node.op->name();
+  return fusion.replaced(fused, std::make_shared<ScatterRows>(*recipe, node.type, policy), inputs);
+}
+
+}  // namespace lacuna::detail
