@@ -4,6 +4,7 @@
 #include <lacuna/ops/math.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -83,13 +84,12 @@ class Checker {
   void check(const Value& variable) {
     const Value gradient = gradients(sum(output_ * weights_), {variable}).front();
     const std::map<int64_t, double> claimed = nonzero_elements(run(runtime_.compile({gradient}, {})), gradient);
-    const std::span<std::byte> bytes = detail::state_of(runtime_).storage(detail::Access::id(variable)).bytes;
-    const std::span values(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
+    const int64_t size = detail::element_count(detail::as_variable(variable)->shape);
 
     std::vector<Trial> trials;
     double largest = 0;
-    for (const int64_t element : elements_to_try(claimed, std::ssize(values), options_.max_elements)) {
-      Trial& trial = trials.emplace_back(measure(values[element]));
+    for (const int64_t element : elements_to_try(claimed, size, options_.max_elements)) {
+      Trial& trial = trials.emplace_back(measure(variable, element));
       trial.element = element;
       trial.claimed = claimed.contains(element) ? claimed.at(element) : 0;
       largest = std::max(largest, std::abs(trial.measured));
@@ -122,17 +122,35 @@ class Checker {
 
   /// Every run is the first step, so that it draws the same random numbers.
   Result run(const Step& step) {
-    detail::state_of(runtime_).step_count = 0;
-    return step(feeds_);
+    Result result = step(feeds_);
+    detail::Store::Updater store(detail::state_of(runtime_).store);
+    detail::Store::Writer(store).set_step_count(0);
+    return result;
   }
 
-  Trial measure(float& value) {
-    const float original = value;
-    const auto above = value = static_cast<float>(original + options_.step);
+  /// Sets one element of a variable to `change(its value)`, and returns the value that it had.
+  template <class Change>
+  float replace(const Value& variable, int64_t element, const Change& change) {
+    const detail::NodeId id = detail::Access::id(variable);
+    detail::Store::Updater store(detail::state_of(runtime_).store);
+    store.initialise({&id, 1});
+    std::vector<float> values(store.view(id).width);
+    const std::array row{element / std::ssize(values)};
+    store.read_rows(id, row, std::as_writable_bytes(std::span(values)));
+    float& value = values[element % std::ssize(values)];
+    const float before = std::exchange(value, change(value));
+    detail::Store::Writer(store).copy_in_rows(id, row, std::as_bytes(std::span(values)));
+    return before;
+  }
+
+  Trial measure(const Value& variable, int64_t element) {
+    const float original =
+        replace(variable, element, [&](float value) { return static_cast<float>(value + options_.step); });
     const Result high = run(forward_);
-    const auto below = value = static_cast<float>(original - options_.step);
+    const float above =
+        replace(variable, element, [&](float /*value*/) { return static_cast<float>(original - options_.step); });
     const Result low = run(forward_);
-    value = original;
+    const float below = replace(variable, element, [&](float /*value*/) { return original; });
 
     const std::vector<float>& weights = high.tensor(weights_).values;
     const std::vector<float>& highs = high.tensor(output_).values;

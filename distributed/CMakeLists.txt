@@ -3,9 +3,9 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 lacuna_library(distributed
-  PUBLIC_HEADERS allreduce.h code.h coded.h world.h
+  PUBLIC_HEADERS allreduce.h code.h coded.h step_time.h world.h
   SOURCES
-    coded/coded.cc coded/coded_rounds.cc coded/snapshot.cc coded/subsets.cc
+    coded/coded.cc coded/coded_rounds.cc coded/snapshot.cc coded/step_time.cc coded/subsets.cc
     coded/codes/code.cc coded/codes/design.cc coded/codes/group_code.cc coded/codes/replies.cc
     coded/star/backlog.cc coded/star/coordinator.cc coded/star/worker.cc
     collectives/collectives.cc collectives/cost.cc collectives/dense.cc collectives/merging.cc collectives/rows.cc
@@ -14,7 +14,7 @@ lacuna_library(distributed
     placement/agreement.cc placement/exchange.cc placement/placement.cc placement/shares.cc
     transport/launcher.cc transport/link.cc transport/liveness.cc transport/message.cc transport/mpi_transport.cc
     transport/transfer.cc transport/watchdog.cc
-    world/gather_profile.cc world/hardware.cc world/peers.cc
+    world/gather_profile.cc world/hardware.cc world/job.cc world/peers.cc
   SIMD_SOURCES
     collectives/bfloat16.cc
   USES lacuna::ops

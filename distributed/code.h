@@ -18,6 +18,9 @@ struct CodeDesign;
 
 namespace lacuna::distributed {
 
+/// The most workers that a code can have.
+inline constexpr int kMostWorkers = 1 << 16;
+
 enum class Scheme {
   /// Groups of `load` workers, the last taking the remainder, each with a code of its own. Its error does not grow
   /// with the number of workers, and every group may lose `stragglers`.

@@ -82,6 +82,10 @@ class World {
   std::shared_ptr<detail::Peers> peers_;
 };
 
+/// The rank that this process will have in a World, found without starting MPI. It is 0 unless a launcher started the
+/// process in a job that Open MPI would join.
+int launched_rank();
+
 /// Adds the other ranks' timelines to rank 0's profile. Collective. In a coded run it leaves out the workers that stay
 /// silent for 2 seconds, or three of the longest step, and on rank 0 returns their ranks.
 std::vector<int> gather_profile(const World& world, Profile& profile);

@@ -8,6 +8,7 @@ lacuna_library(graph
     picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
     profile/timeline.cc
     runtime/compiled_step.cc runtime/constant_folding.cc runtime/diagnosis.cc runtime/feeds.cc runtime/frame.cc
-    runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/runtime.cc runtime/scheduler.cc runtime/state.cc
+    runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/runtime.cc runtime/scheduler.cc runtime/executable.cc runtime/workspace.cc
+    store/edit_log.cc store/store.cc system/per_thread.cc
     system/buffer.cc system/limits.cc system/threads.cc
   LINKS TBB::tbb ${CMAKE_DL_LIBS})

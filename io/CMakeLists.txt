@@ -9,7 +9,8 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 lacuna_library(data
   PUBLIC_HEADERS checkpoint.h dataset.h
   SOURCES
-    checkpoint/archive.cc checkpoint/checkpoint.cc checkpoint/safetensors.cc
+    checkpoint/archive.cc checkpoint/conversion.cc checkpoint/loading.cc checkpoint/safetensors.cc
+    checkpoint/saving.cc checkpoint/user_data.cc
     features/dataset.cc features/encoding.cc features/epoch.cc features/labels.cc features/parsed_block.cc
     features/reading.cc features/schema.cc features/schema_file.cc features/schema_plan.cc features/spool.cc
     features/vocabulary.cc

@@ -5,19 +5,38 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace lacuna::io {
 
-/// Atomic: whatever happens, `path` holds either what it held before or the whole new checkpoint.
-/// Weights or optimizer state that are not finite never replace a file: that throws NonFiniteError. To look at them,
-/// save to a new path. A frozen variable may hold infinities.
+/// The save is atomic: whatever happens, `path` holds either what it held before or the whole new checkpoint.
+///
+/// Weights or optimizer state that are not finite never replace a file; that throws NonFiniteError. To look at such
+/// values, save to a new path. A frozen variable may hold infinities.
+///
+/// Evaluation on other threads goes on during a save. Training waits until the weights have been copied out, but does
+/// not wait for the disk.
 void save_checkpoint(const Runtime& runtime, const std::string& path);
 
-/// The tensor of a file that holds a variable.
+/// Whatever else a program needs in order to use its weights.
+struct UserData {
+  /// UTF-8 texts, which other safetensors readers see as the file's metadata. A key may not start with "lacuna.".
+  std::map<std::string, std::string> metadata{};
+  /// Named lists of byte strings, such as the word that each row of a table stands for.
+  std::map<std::string, std::vector<std::string>> vocabularies{};
+
+  friend bool operator==(const UserData&, const UserData&) = default;
+};
+
+void save_checkpoint(const Runtime& runtime, const std::string& path, const UserData& user_data);
+/// Reads no weights, so a program can call it first and then build a graph of the right size.
+UserData load_user_data(const std::string& path);
+
+/// Says which tensor of a file holds a variable.
 struct StoredTensor {
-  /// Empty for the variable's own.
+  /// Empty means the variable's own name.
   std::string name{};
-  /// It is [columns, rows] for a variable of [rows, columns], as the weight of PyTorch's nn.Linear is.
+  /// True if the tensor is [columns, rows] and the variable [rows, columns], as with the weight of PyTorch's nn.Linear.
   bool transposed = false;
 };
 
@@ -25,13 +44,19 @@ struct LoadOptions {
   /// For fine-tuning: reads parameters and tables, and leaves optimizer state, the seed and the step count as they are.
   /// The file may then be any safetensors file, with weights of F32, F64, F16 or BF16.
   bool weights_only = false;
-  /// By the variable's name, for those that the file holds under another name or transposed.
+  /// For variables that the file holds under another name, or transposed. The key is the variable's name.
   std::map<std::string, StoredTensor> stored_as{};
+  /// Lets a table have more rows than the file has for it. The stored rows become its first rows, and the others keep
+  /// their values. The table's optimizer state grows in the same way.
+  bool grow_tables = false;
 };
 
-/// Matches by name. Every variable of the runtime's graph, optimizer state included, must be in the file with its
-/// shape; the file may hold more, so a graph without an optimizer can load a training checkpoint. To resume training,
-/// load after `minimize`. A file that is refused (missing variable, damage, newer format) changes nothing.
+/// Variables are matched by name. Every variable of the Runtime's graph, optimizer state included, must be in the file
+/// with the same shape. The file may hold more, so a graph without an optimizer can load a training checkpoint. To
+/// resume training, load after `minimize`.
+///
+/// A file that is refused, for a missing variable, damage or a newer format, changes nothing. Loading is quickest
+/// before the first step: the file is then read only once, and no initializer runs.
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options = {});
 
 }  // namespace lacuna::io

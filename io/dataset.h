@@ -184,6 +184,8 @@ class Epoch {
 
 /// A checkpoint that also holds the schema.
 void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path);
+void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path, const UserData& user_data);
+/// Reads no weights.
 Schema load_schema(const std::string& path);
 /// For a `schema` that is the saved one or extends it. Each matrix with one row for each of the schema's gets the saved
 /// rows in their new places, and keeps its initial values in the others.

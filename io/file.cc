@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -61,6 +62,14 @@ void InputFile::read_at(uint64_t offset, std::span<std::byte> out) const {
     if (count < 0 && errno != EINTR) fail("cannot read: " + last_cause());
     if (count > 0) done += count;
   }
+}
+
+std::shared_ptr<std::byte> InputFile::map() const {
+  const size_t length = size();
+  void* const start =
+      ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_.get(), 0);
+  if (start == MAP_FAILED) fail("cannot map it into memory: " + last_cause());
+  return {static_cast<std::byte*>(start), [length](std::byte* mapped) { ::munmap(mapped, length); }};
 }
 
 void InputFile::fail(std::string_view problem) const { throw Error(fmt::format("{}: {}", path_, problem)); }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,6 +35,9 @@ class InputFile {
   uint64_t size() const;
   /// Throws if the file ends first.
   void read_at(uint64_t offset, std::span<std::byte> out) const;
+  /// Maps the whole file. Processes that map one file share its pages. A page that is written to becomes this process's
+  /// own, and the file stays as it is.
+  std::shared_ptr<std::byte> map() const;
 
   /// Throws "path: problem".
   [[noreturn]] void fail(std::string_view problem) const;
@@ -52,6 +56,7 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
+  const std::string& path() const { return path_; }
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   /// Returns once the file and its name are on the disk. If the old file cannot be replaced, it throws, and the new one

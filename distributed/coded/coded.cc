@@ -34,10 +34,10 @@ std::vector<SubsetRange> subsets_of(const CodedContext& context) {
   return ranges;
 }
 
-int64_t default_backlog_bytes(State& state) {
+int64_t default_backlog_bytes(Store::Updater& store) {
   constexpr int64_t kLeast = 256 << 20;
   int64_t bytes = 0;
-  for (const Storage& variable : state.all_storage()) bytes += std::ssize(variable.bytes);
+  for (const VariableInfo& variable : store.initialise_all()) bytes += variable.bytes();
   // Sending a snapshot must not take so long that the sums after it are dropped in their turn.
   return std::max(kLeast, 2 * bytes);
 }
@@ -46,7 +46,7 @@ class CodedStep final : public DistributedStep {
  public:
   CodedStep(std::shared_ptr<CodedContext> context, const PlacedProgram& placed)
       : context_(std::move(context)),
-        state_(*context_->state),
+        lineage_(*context_->lineage),
         peers_(*context_->peers),
         subsets_(subsets_of(*context_)),
         lengths_(placed.lengths),
@@ -61,7 +61,8 @@ class CodedStep final : public DistributedStep {
     if (context_->rounds == 0) empty_round_.emplace(context_, std::vector<Type>{});
   }
 
-  std::optional<Result> call(const Share& fed, const Run& run) override {
+  std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) override {
+    context_->store = &store;
     return context_->is_coordinator() ? coordinate(fed, run) : work(fed, run);
   }
 
@@ -77,18 +78,20 @@ class CodedStep final : public DistributedStep {
   }
 
  private:
+  Store::Updater& store() const { return *context_->store; }
+
   void set_stamp(int64_t call, const Share& fed) {
-    if (state_.lineage.replica == 0) state_.lineage.replica = call;
+    if (lineage_.replica == 0) lineage_.replica = call;
     context_->rounds_done = 0;
     context_->stamp = {
         .call = call,
-        .purpose = {step_, digest_of_batch(fed.feeds), rates_.digest_at(state_.step_count), instruction_set()},
-        .replica = state_.lineage.replica,
-        .origin = origin_of(state_, call)};
+        .purpose = {step_, digest_of_batch(fed.feeds), rates_.digest_at(store().step_count()), instruction_set()},
+        .replica = lineage_.replica,
+        .origin = origin_of(store(), lineage_, call)};
   }
 
   std::optional<Result> coordinate(const Share& fed, const Run& run) {
-    if (!backlog_bytes_) backlog_bytes_ = default_backlog_bytes(state_);
+    if (!backlog_bytes_) backlog_bytes_ = default_backlog_bytes(store());
     int64_t call = 0;
     peers_.as_coordinator([&](Coordinator& coordinator) { call = coordinator.begin_step(*backlog_bytes_); });
     set_stamp(call, fed);
@@ -103,12 +106,14 @@ class CodedStep final : public DistributedStep {
       Worker::Task task{};
       peers_.as_worker([&](Worker& worker) {
         task = worker.next_task(context_->stamp);
-        if (task == Worker::Task::RESTORE) load_snapshot(body_of<Dispatch>(worker.take_snapshot(), 0), state_);
+        if (task == Worker::Task::RESTORE)
+          load_snapshot(body_of<Dispatch>(worker.take_snapshot(), 0), store(), lineage_);
       });
       if (task == Worker::Task::RESTORE) continue;
       if (task == Worker::Task::SKIP) {
-        state_.lineage.is_behind = true;
-        ++state_.step_count;
+        Store::Writer writer(store());
+        writer.set_stale(true);
+        writer.set_step_count(store().step_count() + 1);
         return std::nullopt;
       }
       try {
@@ -154,7 +159,7 @@ class CodedStep final : public DistributedStep {
   }
 
   std::shared_ptr<CodedContext> context_;
-  State& state_;
+  Lineage& lineage_;
   Peers& peers_;
   std::vector<SubsetRange> subsets_;
   std::vector<GlobalLength> lengths_;
@@ -196,7 +201,7 @@ class Coded final : public Distribution {
     const PlacedProgram placed =
         place_exchanges(program, options_.per_subset ? Batches::PER_RANK : Batches::GLOBAL, "{.per_subset = true}");
     log.add("place_exchanges", placed.program);
-    const auto context = std::make_shared<CodedContext>(CodedContext{peers_, code_, options_, &state});
+    const auto context = std::make_shared<CodedContext>(CodedContext{peers_, code_, options_, &state.lineage});
     program = code_subsets(placed, static_cast<int>(subsets_of(*context).size()), context);
     log.add("code_subsets", program);
     return std::make_unique<CodedStep>(context, placed);

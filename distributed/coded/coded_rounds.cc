@@ -43,7 +43,8 @@ void CodedRound::exchange() {
   if (context.is_coordinator()) {
     return context.peers->as_coordinator([&](Coordinator& coordinator) {
       coordinator.collect(
-          stamp(), *context.code, [&](Message& message) { write_snapshot(*context.state, message); }, replies_);
+          stamp(), *context.code, [&](Message& message) { write_snapshot(*context.store, *context.lineage, message); },
+          replies_);
       if (index_ + 1 == context.rounds) coordinator.count_step();
     });
   }

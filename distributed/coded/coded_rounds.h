@@ -26,7 +26,9 @@ struct CodedContext {
   std::shared_ptr<Peers> peers;
   std::shared_ptr<const CodeDesign> code;
   distributed::CodedOptions options;
-  State* state = nullptr;
+  Lineage* lineage = nullptr;
+  /// The lock that the running call holds.
+  Store::Updater* store = nullptr;
   ReplyCoder coder{*code, !options.per_subset};
   int64_t rounds = 0;
 

@@ -19,47 +19,52 @@ struct SnapshotHead {
 
 }  // namespace
 
-uint64_t origin_of(State& state, int64_t call) {
-  Lineage& lineage = state.lineage;
-  if (lineage.is_behind) return kNoOrigin;
-  if (lineage.edits != state.edits) {
-    // With the call, or going back to an earlier origin would pass for having gone on from it.
-    lineage.origin = mix(mix(state.seed) + state.step_count) + call;
-    for (const Storage& variable : state.all_storage()) lineage.origin = digest(variable.bytes, lineage.origin);
-    // So that it is never kNoOrigin.
-    lineage.origin |= 1;
-    lineage.edits = state.edits;
-  }
+uint64_t origin_of(Store::Updater& store, Lineage& lineage, int64_t call) {
+  if (store.is_stale()) return kNoOrigin;
+  if (lineage.edits == store.edits()) return lineage.origin;
+  // The call counts too. Otherwise a rank that went back to earlier weights would pass for one that trained on from
+  // them.
+  lineage.origin = mix(mix(mix(lineage.origin) + store.seed()) + store.step_count()) + call;
+  for (const Change& change : changes_to_compare(store, lineage.edits))
+    lineage.origin = mix(lineage.origin) + digest_of_change(store, change);
+  // So that it is never kNoOrigin.
+  lineage.origin |= 1;
+  lineage.edits = store.edits();
   return lineage.origin;
 }
 
-void write_snapshot(State& state, Message& message) {
-  const std::vector<Storage> variables = state.all_storage();
+void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& message) {
+  const std::vector<VariableInfo> variables = store.initialise_all();
   int64_t bytes = sizeof(SnapshotHead);
-  for (const Storage& variable : variables) bytes += round_up(std::ssize(variable.bytes), Message::kAlignment);
+  for (const VariableInfo& variable : variables) bytes += round_up(variable.bytes(), Message::kAlignment);
   message.reserve(std::ssize(message.bytes()) + bytes);
-  message.put(SnapshotHead{digest_of_layout(variables), state.lineage.origin, state.seed, state.step_count});
-  for (const Storage& variable : variables) message.put_all<std::byte>(variable.bytes);
+  message.put(SnapshotHead{digest_of_layout(variables), lineage.origin, store.seed(), store.step_count()});
+  for (const VariableInfo& variable : variables) {
+    auto out = message.add<std::byte>(variable.bytes()).begin();
+    store.read(variable.id, [&](std::span<const std::byte> chunk) { out = std::ranges::copy(chunk, out).out; });
+  }
 }
 
-void load_snapshot(Reader snapshot, State& state) {
-  const std::vector<Storage> variables = state.all_storage();
+void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage) {
+  const std::vector<VariableInfo> variables = store.initialise_all();
   const auto head = snapshot.get<SnapshotHead>();
   if (head.layout != digest_of_layout(variables))
     throw Error("rank 0 has other variables than this one; compare their graphs");
   snapshot.require(is_possible_count(head.step_count), "it has an impossible step count");
   std::vector<std::span<const std::byte>> values(variables.size());
-  std::ranges::transform(variables, values.begin(), [&](const Storage& variable) {
-    if (!variable.is_integer) return snapshot.take<std::byte>(std::ssize(variable.bytes));
+  std::ranges::transform(variables, values.begin(), [&](const VariableInfo& variable) {
+    if (!variable.is_counter) return snapshot.take<std::byte>(variable.bytes());
     const std::span<const int64_t> counts = snapshot.take<int64_t>(element_count(variable.shape));
     snapshot.require(std::ranges::all_of(counts, is_possible_count), "it has an impossible count of updates");
     return std::as_bytes(counts);
   });
   snapshot.finish();
-  for (size_t i = 0; i < variables.size(); ++i) std::ranges::copy(values[i], variables[i].bytes.begin());
-  state.seed = head.seed;
-  state.step_count = head.step_count;
-  state.lineage = {state.lineage.replica, head.origin, state.edits};
+  Store::Writer writer(store);
+  for (size_t i = 0; i < variables.size(); ++i) writer.copy_in(variables[i].id, source_of(values[i]));
+  writer.set_seed(head.seed);
+  writer.set_step_count(head.step_count);
+  writer.set_stale(false);
+  lineage = {lineage.replica, head.origin, store.edits()};
 }
 
 }  // namespace lacuna::detail

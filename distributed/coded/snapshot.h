@@ -6,12 +6,13 @@
 
 namespace lacuna::detail {
 
-/// The lineage's origin, worked out afresh if the variables have been edited. kNoOrigin for a replica that is behind.
-uint64_t origin_of(State& state, int64_t call);
+/// The lineage's origin, after taking in the rows that have been edited since it was last worked out. kNoOrigin for a
+/// stale replica.
+uint64_t origin_of(Store::Updater& store, Lineage& lineage, int64_t call);
 
 /// The seed, the step count and every variable.
-void write_snapshot(State& state, Message& message);
+void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& message);
 /// Changes nothing if it throws.
-void load_snapshot(Reader snapshot, State& state);
+void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage);
 
 }  // namespace lacuna::detail

@@ -17,20 +17,18 @@ namespace {
 
 class DataParallelStep final : public DistributedStep {
  public:
-  DataParallelStep(State& state, std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths,
-                   const Program& program)
-      : state_(state),
-        context_(std::move(context)),
+  DataParallelStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program)
+      : context_(std::move(context)),
         peers_(*context_->peers),
         lengths_(std::move(lengths)),
         step_(digest(to_text(program.graph), static_cast<uint64_t>(context_->options.batches))),
         rates_(program) {}
 
-  std::optional<Result> call(const Share& fed, const Run& run) override {
-    if (agreed_at_edit_ != state_.edits) agree_on_replicas(peers_, state_, step_);
-    agreed_at_edit_ = state_.edits;
-    context_->purpose = {.operation = step_ + state_.step_count,
-                         .rates = rates_.digest_at(state_.step_count),
+  std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) override {
+    if (agreed_edit_ != store.edits()) agree_on_replicas(peers_, store, step_, agreed_edit_);
+    agreed_edit_ = store.edits();
+    context_->purpose = {.operation = step_ + store.step_count(),
+                         .rates = rates_.digest_at(store.step_count()),
                          .instructions = instruction_set()};
     context_->exchanges_done = 0;
     if (context_->options.batches == distributed::Batches::PER_RANK) {
@@ -79,13 +77,12 @@ class DataParallelStep final : public DistributedStep {
     peers_.count_examples(batch_size(bindings));
   }
 
-  State& state_;
   std::shared_ptr<ExchangeContext> context_;
   Peers& peers_;
   std::vector<GlobalLength> lengths_;
   uint64_t step_;
   LearningRates rates_;
-  int64_t agreed_at_edit_ = -1;
+  std::optional<int64_t> agreed_edit_;
   BatchSlicer slicer_;
 };
 
@@ -99,14 +96,14 @@ class DataParallel final : public Distribution {
   int default_threads() const override { return peers_->hardware().threads; }
   int ranks_sharing_memory() const override { return peers_->hardware().ranks_sharing_memory; }
 
-  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& /*state*/, const PassLog& log) const override {
     if (ranks_ == 1) return lone_step(peers_);
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
     log.add("place_exchanges", placed.program);
     const auto context = std::make_shared<ExchangeContext>(ExchangeContext{peers_, options_});
     program = bundle_exchanges(placed.program, context);
     log.add("bundle_exchanges", program);
-    return std::make_unique<DataParallelStep>(state, context, std::move(placed.lengths), program);
+    return std::make_unique<DataParallelStep>(context, std::move(placed.lengths), program);
   }
 
  private:

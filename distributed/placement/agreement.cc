@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
+#include <set>
 
 #include "distributed/collectives/collectives.h"
 #include "graph/random.h"
@@ -41,6 +43,83 @@ uint64_t digest_of_values(std::span<const T> values, bool sampled) {
   return result;
 }
 
+std::vector<std::byte> changed_rows(const Store::Reader& store, const VariableInfo& variable,
+                                    std::span<const int64_t> rows) {
+  std::vector<std::byte> values(rows.size() * variable.row_bytes());
+  store.read_rows(variable.id, rows, values);
+  return values;
+}
+
+/// What any rank has changed. Every rank has the same `variables`.
+std::vector<Change> changes_of_all(Link& link, const std::vector<VariableInfo>& variables,
+                                   const std::vector<Change>& own) {
+  constexpr int64_t kEveryRow = -1;
+  Message& message = link.write();
+  message.put(std::ssize(own));
+  for (const Change& change : own) {
+    const auto variable = std::ranges::lower_bound(variables, change.variable.id, {}, &VariableInfo::id);
+    message.put(variable - variables.begin());
+    message.put(change.rows ? std::ssize(*change.rows) : kEveryRow);
+    if (change.rows) message.put_all<int64_t>(*change.rows);
+  }
+  link.allgather();
+
+  std::map<int64_t, std::optional<std::set<int64_t>>> changed;
+  for (Reader& other : link.read_all()) {
+    for (auto left = other.get<int64_t>(); left > 0; --left) {
+      const auto variable = other.get<int64_t>();
+      other.require(variable >= 0 && variable < std::ssize(variables), "it names no variable");
+      std::optional<std::set<int64_t>>& rows = changed.try_emplace(variable, std::in_place).first->second;
+      const auto count = other.get<int64_t>();
+      if (count == kEveryRow) rows.reset();
+      for (const int64_t row : other.take<int64_t>(count == kEveryRow ? 0 : count)) {
+        if (rows) rows->insert(rows->end(), row);
+      }
+    }
+    other.finish();
+  }
+  std::vector<Change> all;
+  for (const auto& [variable, rows] : changed) {
+    all.push_back({variables[variable]});
+    if (rows) all.back().rows.emplace(rows->begin(), rows->end());
+  }
+  return all;
+}
+
+/// The changes whose values are not the same on every rank.
+std::vector<Change> that_differ(Link& link, const Store::Reader& store, const std::vector<Change>& changes) {
+  std::vector<uint64_t> digests(changes.size());
+  std::ranges::transform(changes, digests.begin(), [&](const Change& one) { return digest_of_change(store, one); });
+  link.write().put_all<uint64_t>(digests);
+  link.allgather();
+  std::vector<bool> differs(changes.size());
+  for (Reader& message : link.read_all()) {
+    for (size_t i = 0; i < changes.size(); ++i) differs[i] = message.get<uint64_t>() != digests[i] || differs[i];
+    message.finish();
+  }
+  std::vector<Change> different;
+  for (size_t i = 0; i < changes.size(); ++i) {
+    if (differs[i]) different.push_back(changes[i]);
+  }
+  return different;
+}
+
+void take_from_rank_0(Link& link, const Store::Reader& store, Store::Writer& writer, const Change& change) {
+  const NodeId variable = change.variable.id;
+  if (change.rows) {
+    std::vector<std::byte> values = changed_rows(store, change.variable, *change.rows);
+    broadcast(link, values);
+    writer.copy_in_rows(variable, *change.rows, values);
+  } else if (link.rank() == 0) {
+    // A broadcast does not write to rank 0's bytes.
+    store.read(variable, [&](std::span<const std::byte> chunk) {
+      broadcast(link, {const_cast<std::byte*>(chunk.data()), chunk.size()});
+    });
+  } else {
+    writer.copy_in(variable, [&](int64_t /*offset*/, std::span<std::byte> chunk) { broadcast(link, chunk); });
+  }
+}
+
 }  // namespace
 
 // A shared feed counts in full, since a difference in it would make the replicas drift. Of the examples a sample will
@@ -69,34 +148,42 @@ uint32_t LearningRates::digest_at(int64_t step) const {
   return static_cast<uint32_t>(rates);
 }
 
-uint64_t digest_of_layout(const std::vector<Storage>& variables) {
+uint64_t digest_of_layout(const std::vector<VariableInfo>& variables) {
   uint64_t layout = 0;
-  for (const Storage& variable : variables)
+  for (const VariableInfo& variable : variables)
     layout = digest(std::as_bytes(std::span(variable.shape)), digest(variable.name, layout));
   return layout;
 }
 
-void agree_on_replicas(Peers& peers, State& state, uint64_t step) {
-  const std::vector<Storage> variables = state.all_storage();
-  const uint64_t layout = digest_of_layout(variables);
-  std::vector<uint64_t> contents(variables.size());
-  std::ranges::transform(variables, contents.begin(), [](const Storage& variable) { return digest(variable.bytes); });
-  peers.run({digest("replicas")}, [&](Link& link) {
-    const std::vector<Replica> replicas = all_gather(link, Replica{step, layout, state.seed, state.step_count});
-    require_alike(replicas);
-    state.seed = replicas[0].seed;
-    state.step_count = replicas[0].step_count;
+std::vector<Change> changes_to_compare(Store::Updater& store, std::optional<int64_t> edit) {
+  if (edit) return store.changes_since(*edit);
+  std::vector<Change> all;
+  for (VariableInfo& variable : store.initialise_all()) all.push_back({std::move(variable)});
+  return all;
+}
 
-    link.write().put_all<uint64_t>(contents);
-    link.allgather();
-    std::vector<bool> differs(variables.size());
-    for (Reader& message : link.read_all()) {
-      for (size_t i = 0; i < variables.size(); ++i) differs[i] = message.get<uint64_t>() != contents[i] || differs[i];
-      message.finish();
-    }
-    for (size_t i = 0; i < variables.size(); ++i) {
-      if (differs[i]) broadcast(link, variables[i].bytes);
-    }
+uint64_t digest_of_change(const Store::Reader& store, const Change& change) {
+  uint64_t result = digest(change.variable.name);
+  if (change.rows) {
+    result = digest(std::as_bytes(std::span(*change.rows)), result);
+    return digest(changed_rows(store, change.variable, *change.rows), result);
+  }
+  store.read(change.variable.id, [&](std::span<const std::byte> chunk) { result = digest(chunk, result); });
+  return result;
+}
+
+void agree_on_replicas(Peers& peers, Store::Updater& store, uint64_t step, std::optional<int64_t> agreed_edit) {
+  const std::vector<VariableInfo> variables = store.initialise_all();
+  const std::vector<Change> own = changes_to_compare(store, agreed_edit);
+  peers.run({digest("replicas")}, [&](Link& link) {
+    const std::vector<Replica> replicas =
+        all_gather(link, Replica{step, digest_of_layout(variables), store.seed(), store.step_count()});
+    require_alike(replicas);
+    const std::vector<Change> different = that_differ(link, store, changes_of_all(link, variables, own));
+    Store::Writer writer(store);
+    writer.set_seed(replicas[0].seed);
+    writer.set_step_count(replicas[0].step_count);
+    for (const Change& change : different) take_from_rank_0(link, store, writer, change);
   });
 }
 

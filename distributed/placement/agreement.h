@@ -1,21 +1,24 @@
 // What ranks compare, and making their replicas the same before they train.
 #pragma once
 
+#include <lacuna/graph/runtime/runtime.h>
+
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "distributed/world/peers.h"
 #include "graph/builtin.h"
 #include "graph/passes/program.h"
-#include "graph/runtime/state.h"
+#include "graph/store/store.h"
 
 namespace lacuna::detail {
 
 uint64_t digest_of_batch(std::span<const Feed> feeds);
 /// Of the names and shapes.
-uint64_t digest_of_layout(const std::vector<Storage>& variables);
+uint64_t digest_of_layout(const std::vector<VariableInfo>& variables);
 
 class LearningRates {
  public:
@@ -26,8 +29,16 @@ class LearningRates {
   std::vector<std::shared_ptr<const Builtin>> updates_;
 };
 
-/// Fails the World unless every rank has the same `step` (a digest of the compiled graph and its options) and
-/// variables. Then gives each rank rank 0's seed and step count, and rank 0's values of any variable that differs.
-void agree_on_replicas(Peers& peers, State& state, uint64_t step);
+/// What ranks must compare: the store's changes after edit number `edit` or, without one, every variable in full.
+std::vector<Change> changes_to_compare(Store::Updater& store, std::optional<int64_t> edit);
+/// Of the changed rows' numbers and values.
+uint64_t digest_of_change(const Store::Reader& store, const Change& change);
+
+/// Fails the World unless every rank has the same variables and the same `step`, which is a digest of the compiled
+/// graph and its options. Then gives each rank rank 0's seed, step count and weights.
+///
+/// `agreed_edit` is the store's count of edits when the replicas were last known to be equal. Only the rows that some
+/// rank has edited since are compared, and they are sent only if they differ.
+void agree_on_replicas(Peers& peers, Store::Updater& store, uint64_t step, std::optional<int64_t> agreed_edit);
 
 }  // namespace lacuna::detail

@@ -12,7 +12,7 @@ class LoneStep final : public DistributedStep {
  public:
   explicit LoneStep(std::shared_ptr<Peers> peers) : peers_(std::move(peers)) {}
 
-  std::optional<Result> call(const Share& fed, const Run& run) override {
+  std::optional<Result> call(const Share& fed, Store::Updater& /*store*/, const Run& run) override {
     peers_->count_examples(batch_size(fed.bindings));
     return run({&fed, 1});
   }

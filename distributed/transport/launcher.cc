@@ -1,7 +1,7 @@
 #include "distributed/transport/launcher.h"
 
 #include <fmt/format.h>
-#include <lacuna/graph/error.h>
+#include <lacuna/distributed/world.h>
 
 #include <charconv>
 #include <cstdlib>
@@ -39,6 +39,6 @@ void Launch::require_joined(int ranks) const {
       tasks_variable, *tasks));
 }
 
-bool follows_rank_0_of_a_job() { return number_in_environment("PMIX_RANK").value_or(0) != 0; }
-
 }  // namespace lacuna::detail
+
+int lacuna::distributed::launched_rank() { return detail::number_in_environment("PMIX_RANK").value_or(0); }

@@ -21,7 +21,4 @@ struct Launch {
   std::string tasks_variable;
 };
 
-/// True on every rank but 0 of a job that Open MPI would join. False in a task of another launcher, which runs alone.
-bool follows_rank_0_of_a_job();
-
 }  // namespace lacuna::detail

@@ -198,8 +198,8 @@ void Peers::start_period() {
   if (coordinator_) coordinator_->start_period();
 }
 
-Period Peers::period() {
-  Period period;
+JobStatistics Peers::period() {
+  JobStatistics period;
   if (is_star()) {
     const std::lock_guard lock(link_mutex_);
     if (coordinator_) period = coordinator_->period();

@@ -16,7 +16,7 @@
 #include "distributed/collectives/rows.h"
 #include "distributed/transport/link.h"
 #include "distributed/world/hardware.h"
-#include "distributed/world/period.h"
+#include "distributed/world/job_statistics.h"
 
 namespace lacuna::detail {
 
@@ -56,7 +56,7 @@ class Peers {
   void start_period();
   /// The period so far. Collective, unless the ranks are a star: then rank 0 has what it last heard, and the others
   /// have nothing.
-  Period period();
+  JobStatistics period();
 
   struct Parting {
     std::optional<std::string> failure;

@@ -14,9 +14,17 @@
 namespace lacuna::detail {
 namespace {
 
+float element_of(const Slot& slot, int64_t index) {
+  if (slot.node->type.kind != Kind::TABLE) return slot.floats[index];
+  return slot.stored.row(index / slot.stored.width)[index % slot.stored.width];
+}
+
 /// One element of a value that is NaN or infinite.
 struct Spoilt {
-  float value() const { return std::isnan(slot->floats[index]) ? std::abs(slot->floats[index]) : slot->floats[index]; }
+  float value() const {
+    const float element = element_of(*slot, index);
+    return std::isnan(element) ? std::abs(element) : element;
+  }
   const Node& node() const { return *slot->node; }
 
   const Slot* slot;
@@ -27,8 +35,9 @@ struct Spoilt {
 std::optional<Spoilt> find_spoilt(const Slot& slot, int64_t begin, int64_t end, bool counts_nan) {
   std::optional<Spoilt> found;
   for (int64_t index = begin; index < end; ++index) {
-    if (counts_nan && std::isnan(slot.floats[index])) return Spoilt{&slot, index};
-    if (!found && std::isinf(slot.floats[index])) found = Spoilt{&slot, index};
+    const float element = element_of(slot, index);
+    if (counts_nan && std::isnan(element)) return Spoilt{&slot, index};
+    if (!found && std::isinf(element)) found = Spoilt{&slot, index};
   }
   return found;
 }

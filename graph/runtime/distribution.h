@@ -12,29 +12,30 @@
 #include "graph/passes/program.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/pass_log.h"
+#include "graph/store/store.h"
 
 namespace lacuna::detail {
 
-/// Feeds, with the symbols as they make them.
+/// The feeds for one part of a batch, and the values that those feeds give the graph's symbols.
 struct Share {
   std::span<const Feed> feeds{};
   Bindings bindings{};
   BatchShare place{};
 };
 
-/// Goes with one compiled step. Its calls come with the State's mutex held.
+/// The part of one compiled training step that talks to other ranks. Its caller holds the store's Updater.
 class DistributedStep {
  public:
   virtual ~DistributedStep() = default;
 
-  /// Runs the program, given a Share for each of its nodes' `share` numbers.
+  /// Runs the program, given a Share for each of its subsets (see `Node::subset`).
   using Run = std::function<Result(std::span<const Share>)>;
 
   /// Makes one call on what the user fed. Returns nothing if this rank has to skip it.
-  virtual std::optional<Result> call(const Share& fed, const Run& run) = 0;
+  virtual std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) = 0;
   /// Runs a collective node: on the communication thread, if other nodes could go on meanwhile.
   virtual void post(std::function<void()> work) = 0;
-  /// The call had nothing to do for this long but wait for collective nodes.
+  /// Records that the call spent this long doing nothing but waiting for collective nodes.
   virtual void count_wait(double seconds) = 0;
   /// The call has failed on this rank. If that ends the job, it throws the error that all ranks report.
   virtual void fail(const std::exception& error) = 0;

@@ -65,13 +65,13 @@ void Kernel::run_pieces(int64_t count, int64_t grain, const void* body,
   if (frame_.environment->threads == 1) {
     for (int64_t piece = 0; piece < pieces; ++piece) run_piece(piece);
   } else if (const detail::TimedStep* const timed = frame_.environment->timed) {
-    detail::for_each_in_parallel(pieces, [&, owner = std::this_thread::get_id()](int64_t piece) {
+    frame_.environment->pool->for_each(pieces, [&, owner = std::this_thread::get_id()](int64_t piece) {
       if (std::this_thread::get_id() == owner) return run_piece(piece);
       const detail::Stopwatch watch = timed->time_help(frame_.id);
       run_piece(piece);
     });
   } else {
-    detail::for_each_in_parallel(pieces, std::cref(run_piece));
+    frame_.environment->pool->for_each(pieces, std::cref(run_piece));
   }
 }
 

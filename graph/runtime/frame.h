@@ -14,6 +14,7 @@
 
 namespace lacuna::detail {
 
+class Threads;
 class TimedStep;
 
 /// Where one value is during a step.
@@ -22,7 +23,7 @@ class TimedStep;
 ///   Dense           elements              its own
 ///   Ids                        elements   its own
 ///   Bags            weights    ids        [bags, ids]
-///   Table           rows                  [rows, row width]
+///   Table           (see `row_view`)      [rows, row width]
 ///   IndexedSlices   rows       indices    [most rows, row width], of which the first `row_count` are in use
 struct Slot {
   void set_shape(std::span<const int64_t> lengths) {
@@ -56,25 +57,31 @@ struct BatchShare {
   Bindings whole{};
   /// True for one share in the job: the one that counts the terms which involve no examples.
   bool is_first = true;
-  /// Its nodes are not run, since nothing will read them.
+  /// True if the nodes of this share are not run, because nothing will read them.
   bool is_idle = false;
 };
 
-/// What is the same for all the nodes of a step that work on one share.
-struct Environment {
-  /// The value that a dimension has in one process. Use it for a dimension that an op takes as an argument: `bindings`
-  /// count only this share's examples.
-  int64_t value_of(const Dim& dim) const { return evaluate(dim, share.whole.empty() ? bindings : share.whole); }
-
+/// What is the same for every node in one call of a step.
+struct Call {
   uint64_t seed = 0;
   int64_t step = 0;
   bool training = false;
   /// For dividing work whose result does not depend on how it is divided.
   int threads = 1;
-  Bindings bindings{};
-  BatchShare share{};
+  /// Those threads. It may be null if there is one.
+  const Threads* pool = nullptr;
   /// Null unless the step is being profiled.
   const TimedStep* timed = nullptr;
+};
+
+/// What is the same for all the nodes that work on one share of the batch.
+struct Environment : Call {
+  /// The value that a dimension has in one process. Use it for a dimension that an op takes as an argument, because
+  /// `bindings` count only this share's examples.
+  int64_t value_of(const Dim& dim) const { return evaluate(dim, share.whole.empty() ? bindings : share.whole); }
+
+  Bindings bindings{};
+  BatchShare share{};
 };
 
 struct Frame {

@@ -45,7 +45,7 @@ detail::Program program_for(const detail::State& state, const std::vector<Value>
 std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail::State>& state,
                                                    const std::vector<Value>& fetches, const Update& update,
                                                    bool training) {
-  const std::lock_guard lock(state->mutex);
+  const detail::Store::Updater store(state->store);
   const detail::FloatMode mode;
   const detail::Program written = program_for(*state, fetches, update, training);
   detail::Program program = written;
@@ -62,59 +62,58 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
   if (state->options.fuse) run("fuse", detail::fuse);
   // Every pass leaves dead nodes out, so this last one also removes those that the others made.
   run("isolate_updates", detail::isolate_updates);
-  return std::make_shared<detail::CompiledStep>(state, written, std::move(program), std::move(distributed));
+  return std::make_shared<detail::CompiledStep>(state, written, std::move(program), std::move(distributed), store);
 }
 
-/// A variable's values, with the state's mutex held for as long as this lives.
-struct LockedValues {
-  LockedValues(detail::State& state, const Value& variable)
-      : lock(state.mutex),
-        owner(state),
-        storage(state.storage(own_node(state, variable))),
-        values(reinterpret_cast<float*>(storage.bytes.data()), storage.bytes.size() / sizeof(float)) {}
+/// Gives the variable its first values if it has none, and returns its node.
+detail::NodeId ready_node(detail::State& state, const Value& variable) {
+  const detail::NodeId id = own_node(state, variable);
+  if (!detail::Store::Reader(state.store).has_values(id)) detail::Store::Updater(state.store).initialise({&id, 1});
+  return id;
+}
 
-  Tensor<float> copy() const {
-    owner.require_current();
-    return {storage.shape, {values.begin(), values.end()}};
-  }
+Tensor<float> read_variable(detail::State& state, const Value& variable) {
+  const detail::NodeId id = ready_node(state, variable);
+  const detail::Store::Reader store(state.store);
+  store.require_current();
+  Tensor<float> copy{.shape = detail::as_variable(variable)->shape};
+  copy.values.reserve(detail::element_count(copy.shape));
+  store.read(id, [&](std::span<const std::byte> chunk) {
+    const auto* const first = reinterpret_cast<const float*>(chunk.data());
+    copy.values.insert(copy.values.end(), first, first + chunk.size() / sizeof(float));
+  });
+  return copy;
+}
 
-  void check_size(size_t given, size_t wanted) const {
-    if (given != wanted)
-      throw Error(fmt::format("{} values were given for \"{}\", not {}", given, storage.name, wanted));
-  }
+void require_size(const Value& variable, std::span<const float> given, int64_t wanted) {
+  if (std::ssize(given) != wanted)
+    throw Error(fmt::format("{} values were given for \"{}\", not {}", given.size(), variable.name(), wanted));
+}
 
-  void assign(std::span<const float> given) const {
-    check_size(given.size(), values.size());
-    std::ranges::copy(given, values.begin());
-    ++owner.edits;
-  }
-
-  std::span<float> row(int64_t index) const {
-    if (index < 0 || index >= storage.shape[0]) {
-      throw Error(fmt::format("row {} is outside table \"{}\" ({} rows)", index, storage.name, storage.shape[0]));
-    }
-    return values.subspan(index * storage.shape[1], storage.shape[1]);
-  }
-
-  std::lock_guard<std::mutex> lock;
-  detail::State& owner;
-  const detail::Storage& storage;
-  std::span<float> values;
-};
+void write_variable(detail::State& state, const Value& variable, std::span<const float> values) {
+  const detail::NodeId id = own_node(state, variable);
+  require_size(variable, values, detail::element_count(detail::as_variable(variable)->shape));
+  detail::Store::Updater store(state.store);
+  store.require_restored(id);
+  store.load({.fills = {{id, detail::source_of(std::as_bytes(values))}}});
+}
 
 }  // namespace
 
 detail::State& detail::state_of(const Runtime& runtime) { return *runtime.state_; }
+detail::CompiledStep& detail::compiled_of(const Step& step) { return *step.compiled_; }
 
 Runtime::Runtime(const Graph& graph, const RuntimeOptions& options)
     : state_(std::make_shared<detail::State>(graph, options)) {}
 
 void Runtime::use(const Strategy& strategy) {
-  const std::lock_guard lock(state_->mutex);
+  detail::Store::Updater store(state_->store);
   if (state_->distribution) throw Error("use: this Runtime has a strategy already");
   if (state_->has_training_step)
     throw Error("use: a training step was compiled already, and would not be distributed; call use first");
+  const detail::Store::Writer writer(store);
   state_->distribution = strategy.distribution_;
+  store.set_processes(state_->distribution->ranks_sharing_memory());
   if (state_->options.threads == 0 && !state_->options.serial)
     state_->threads = detail::Threads(state_->distribution->default_threads());
 }
@@ -125,48 +124,40 @@ Step Runtime::compile(const std::vector<Value>& fetches, const Update& update) {
   return Step(compile_step(state_, fetches, update, true));
 }
 
-int64_t Runtime::step_count() const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->step_count;
-}
+int64_t Runtime::step_count() const { return detail::Store::Reader(state_->store).step_count(); }
 
-Tensor<float> Runtime::read(const Parameter& parameter) const { return LockedValues(*state_, parameter).copy(); }
+Tensor<float> Runtime::read(const Parameter& parameter) const { return read_variable(*state_, parameter); }
 
 void Runtime::write(const Parameter& parameter, std::span<const float> values) {
-  LockedValues(*state_, parameter).assign(values);
+  write_variable(*state_, parameter, values);
 }
 
-Tensor<float> Runtime::read_rows(const Table& table) const { return LockedValues(*state_, table).copy(); }
+Tensor<float> Runtime::read_rows(const Table& table) const { return read_variable(*state_, table); }
 
 Tensor<float> Runtime::read_rows(const Table& table, const std::vector<int64_t>& rows) const {
-  const LockedValues stored(*state_, table);
-  state_->require_current();
-  Tensor<float> copy{.shape = {std::ssize(rows), table.row_width()}};
-  copy.values.resize(rows.size() * table.row_width());
-  auto out = copy.values.begin();
-  for (const int64_t row : rows) out = std::ranges::copy(stored.row(row), out).out;
+  const detail::NodeId id = ready_node(*state_, table);
+  Tensor<float> copy{{std::ssize(rows), table.row_width()}, std::vector<float>(rows.size() * table.row_width())};
+  const detail::Store::Reader store(state_->store);
+  store.require_current();
+  store.read_rows(id, rows, std::as_writable_bytes(std::span(copy.values)));
   return copy;
 }
 
-void Runtime::write_rows(const Table& table, std::span<const float> values) {
-  LockedValues(*state_, table).assign(values);
-}
+void Runtime::write_rows(const Table& table, std::span<const float> values) { write_variable(*state_, table, values); }
 
 void Runtime::write_rows(const Table& table, const std::vector<int64_t>& rows, std::span<const float> values) {
-  const LockedValues stored(*state_, table);
-  const size_t width = table.row_width();
-  stored.check_size(values.size(), rows.size() * width);
-  std::vector<std::span<float>> targets(rows.size());
-  std::ranges::transform(rows, targets.begin(), [&](int64_t row) { return stored.row(row); });
-  for (size_t i = 0; i < rows.size(); ++i) std::ranges::copy(values.subspan(i * width, width), targets[i].begin());
-  ++state_->edits;
+  const detail::NodeId id = ready_node(*state_, table);
+  require_size(table, values, std::ssize(rows) * table.row_width());
+  detail::Store::Updater store(state_->store);
+  detail::Store::Writer(store).edit_rows(id, rows, std::as_bytes(values));
 }
 
 Profile::Profile(Runtime& runtime, const ProfileOptions& options)
     : timeline_(std::make_shared<detail::Timeline>(options.steps)) {
   if (options.steps < 1) throw Error(fmt::format("a Profile's steps must be at least 1, not {}", options.steps));
   detail::State& state = detail::state_of(runtime);
-  const std::lock_guard lock(state.mutex);
+  detail::Store::Updater store(state.store);
+  const detail::Store::Writer writer(store);
   state.timeline = timeline_;
 }
 

@@ -19,17 +19,19 @@
 namespace lacuna {
 
 class Runtime;
+class Step;
 
 namespace detail {
-class State;
+struct State;
 class CompiledStep;
 class Distribution;
 struct FeedAccess;
+CompiledStep& compiled_of(const Step& step);
 State& state_of(const Runtime& runtime);
 }  // namespace detail
 
-/// Any contiguous range of T, made by conversion. A temporary vector is kept; anything else is borrowed, and must
-/// outlive the step.
+/// The values of a Feed. Any contiguous range of T converts to this. A temporary vector is kept alive; any other range
+/// is borrowed, and must outlive the call of the step.
 template <class T>
 class FeedValues {
  public:
@@ -90,8 +92,10 @@ class Result {
   bool skipped_ = false;
 };
 
-/// A compiled computation. It shares its Runtime's weights and keeps them alive; its copies are the same step.
-/// Calls from several threads on one Runtime take turns.
+/// A compiled computation. It uses its Runtime's weights and keeps them alive. A copy of a Step is the same step.
+///
+/// Any number of threads may call the steps of one Runtime. Evaluation steps run side by side, and training steps take
+/// turns. An evaluation sees the weights as they were before an update or as they are after it, never half of each.
 class Step {
  public:
   /// Computes the fetches and then applies the update. A step that throws has changed nothing.
@@ -101,11 +105,13 @@ class Step {
 
   /// A copy of the graph that runs, after all passes: for `to_text` and `to_dot`.
   Graph graph() const;
-  /// The memory for intermediate values, as planned for the feeds so far. Zero before the first call.
+  /// The memory for intermediate values, as planned for the feeds so far. Zero before the first call. Calls that run
+  /// side by side each have that much.
   int64_t planned_bytes() const;
 
  private:
   friend class Runtime;
+  friend detail::CompiledStep& detail::compiled_of(const Step& step);
   explicit Step(std::shared_ptr<detail::CompiledStep> compiled) : compiled_(std::move(compiled)) {}
 
   std::shared_ptr<detail::CompiledStep> compiled_;
@@ -125,22 +131,23 @@ class Strategy {
 struct RuntimeOptions {
   /// Decides every random number. The same seed gives the same bytes on any number of threads.
   uint64_t seed = 0;
-  /// At most 1,024. Zero means one for each core that the process may use, within its control group's CPU quota. After
-  /// `use`, those are divided among the ranks that share them.
+  /// At most 1,024. Zero means one for each core that the process may use, within its control group's CPU quota; after
+  /// `use`, the ranks of a host divide those cores among them. With 1, each call runs wholly on its caller's thread.
   int threads = 0;
   /// False keeps common subexpressions and constant expressions as they were written.
   bool simplify = true;
   /// False runs each op by itself. Fusing changes results only by rounding.
   bool fuse = true;
-  /// True runs one node at a time on the calling thread, each value in memory of its own: the scheduler's reference.
+  /// True runs one node at a time on the calling thread, and reuses no memory. Tests compare the scheduler with this.
   bool serial = false;
-  /// Called by `compile` with the graph as it was "written", less what the step does not need, and then with each
-  /// pass's name and result. It must not use the Runtime.
+  /// `compile` calls this once for each stage. The first stage is named "written", and is the part of the user's graph
+  /// that the step needs. The others are the results of the passes. The function must not use the Runtime.
   std::function<void(std::string_view pass, const Graph& graph)> after_pass{};
 };
 
-/// Holds a graph's parameters, tables and optimizer state, each initialised when first used. The graph may go on
-/// growing after its Runtime is made.
+/// Holds a graph's parameters, tables and optimizer state. A variable gets memory and its first values when it is first
+/// read, saved or used by a running step; one that is loaded or written before that never runs its initializer. The
+/// graph may go on growing after its Runtime is made.
 class Runtime {
  public:
   explicit Runtime(const Graph& graph, const RuntimeOptions& options = {});

@@ -182,8 +182,9 @@ struct Scheduler::Run {
   FirstFailure failure{};
 };
 
-void Scheduler::run(const std::vector<Frame>& frames, bool parallel, DistributedStep* distributed) {
-  if (!parallel || tasks_.size() <= 1) {
+void Scheduler::run(const std::vector<Frame>& frames, const Threads* threads, DistributedStep* distributed) {
+  // Even one thread can compute while the communication thread exchanges.
+  if (threads == nullptr || (threads->count() == 1 && distributed == nullptr) || tasks_.size() <= 1) {
     FirstFailure failure;
     run_nodes(order_, 0, order_.size(), frames, failure);
     return failure.rethrow();
@@ -191,16 +192,19 @@ void Scheduler::run(const std::vector<Frame>& frames, bool parallel, Distributed
   for (size_t task = 0; task < tasks_.size(); ++task) {
     pending_[task].store(tasks_[task].predecessors, std::memory_order_relaxed);
   }
-  Run run{*this, frames, distributed};
-  for (auto task = static_cast<int32_t>(tasks_.size() - 1); task > 0; --task) {
-    if (tasks_[task].predecessors == 0) run.start(task);
-  }
-  if (tasks_[0].is_collective) {
-    run.start(0);
-  } else {
-    run.follow(0);
-  }
-  run.finish();
+  const auto run_tasks = [&] {
+    Run run{*this, frames, distributed};
+    for (auto task = static_cast<int32_t>(tasks_.size() - 1); task > 0; --task) {
+      if (tasks_[task].predecessors == 0) run.start(task);
+    }
+    if (tasks_[0].is_collective) {
+      run.start(0);
+    } else {
+      run.follow(0);
+    }
+    run.finish();
+  };
+  threads->execute(std::cref(run_tasks));
 }
 
 }  // namespace lacuna::detail

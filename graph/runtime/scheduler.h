@@ -18,10 +18,12 @@ class Scheduler {
   Scheduler(std::vector<NodeId> order, const std::vector<Demand>& demands,
             const std::vector<std::vector<NodeId>>& waits_for);
 
-  /// `frames` has one for each node of the graph. With `parallel`, call it inside `Threads::execute`. If nodes throw,
-  /// it rethrows the exception of the first in order, whatever the timing, once nothing is running. Collective nodes
-  /// are handed to `distributed`, and the threads go on with whatever does not wait for them.
-  void run(const std::vector<Frame>& frames, bool parallel, DistributedStep* distributed);
+  /// `frames` has one for each node of the graph. Without `threads`, the nodes run in order on the calling thread.
+  /// Collective nodes are handed to `distributed`, and the threads go on with whatever does not wait for them.
+  ///
+  /// If nodes throw, this waits until nothing is running. It then rethrows the exception of the node that is first in
+  /// the order, so the error does not depend on timing.
+  void run(const std::vector<Frame>& frames, const Threads* threads, DistributedStep* distributed);
 
  private:
   struct Task {

@@ -55,19 +55,30 @@ Threads::Threads(int count) : count_(count == 0 ? default_thread_count() : count
 Threads& Threads::operator=(Threads&&) noexcept = default;
 Threads::~Threads() = default;
 
-void Threads::execute(const std::function<void()>& work) const { arena_->arena.execute(work); }
+void Threads::execute(const std::function<void()>& work) const {
+  // If the arena is full, oneTBB hands the work to a thread that is inside it.
+  comes_before(&work);
+  arena_->arena.execute([&work]() LACUNA_TASK_ENTRY {
+    comes_after(&work);
+    work();
+    comes_before(&work);
+  });
+  comes_after(&work);
+}
 
-void for_each_in_parallel(int64_t count, const std::function<void(int64_t)>& body) {
-  // Isolated, so that a failure elsewhere cannot cancel this loop and leave its caller with half-written memory.
-  tbb::task_group_context context(tbb::task_group_context::isolated);
-  comes_before(&body);
-  const auto run_piece = [&body, &context](int64_t piece) LACUNA_TASK_ENTRY {
-    comes_after(&body);
-    body(piece);
-    comes_before(&context);
-  };
-  tbb::parallel_for(int64_t{0}, count, run_piece, context);
-  comes_after(&context);
+void Threads::for_each(int64_t count, const std::function<void(int64_t)>& body) const {
+  execute([count, &body] {
+    // Isolated, so that a failure elsewhere cannot cancel this loop and leave its caller with half-written memory.
+    tbb::task_group_context context(tbb::task_group_context::isolated);
+    comes_before(&body);
+    const auto run_piece = [&body, &context](int64_t piece) LACUNA_TASK_ENTRY {
+      comes_after(&body);
+      body(piece);
+      comes_before(&context);
+    };
+    tbb::parallel_for(int64_t{0}, count, run_piece, context);
+    comes_after(&context);
+  });
 }
 
 }  // namespace lacuna::detail

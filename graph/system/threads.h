@@ -1,4 +1,4 @@
-// A Runtime's share of oneTBB.
+// The threads of one Runtime: an arena of oneTBB.
 #pragma once
 
 #include <cstdint>
@@ -15,16 +15,16 @@ class Threads {
   ~Threads();
 
   int count() const { return count_; }
-  /// Runs `work` on the calling thread, with this many threads for the parallel code in it.
+  /// Runs `work` and waits for it. The parallel code in `work` runs on these threads, of which the caller becomes one
+  /// if there is room.
   void execute(const std::function<void()>& work) const;
+  /// Calls `body` with each of 0 .. count - 1, in parallel on these threads.
+  void for_each(int64_t count, const std::function<void(int64_t)>& body) const;
 
  private:
   struct Arena;
   int count_;
   std::unique_ptr<Arena> arena_;
 };
-
-/// Calls `body` with each of 0 .. count - 1, in parallel. For use inside `Threads::execute`.
-void for_each_in_parallel(int64_t count, const std::function<void(int64_t)>& body);
 
 }  // namespace lacuna::detail

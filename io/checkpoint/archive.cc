@@ -11,13 +11,6 @@
 #include "io/text/text.h"
 
 namespace lacuna::io {
-namespace {
-
-constexpr int64_t kFormatVersion = 1;
-constexpr const char* kVersionKey = "lacuna.format_version";
-constexpr const char* kHeaderChecksumKey = "lacuna.header_checksum";
-
-std::string checksum_key(const std::string& tensor) { return "lacuna.checksum." + tensor; }
 
 class Checksum {
  public:
@@ -26,20 +19,37 @@ class Checksum {
     XXH3_64bits_reset(state_.get());
   }
 
-  void add(std::span<const std::byte> bytes) { XXH3_64bits_update(state_.get(), bytes.data(), bytes.size()); }
+  void add(std::span<const std::byte> bytes) {
+    XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+    size_ += bytes.size();
+  }
   /// The length comes first, so that no two lists of texts run together into the same bytes.
   void add_text(std::string_view text) {
     const uint64_t length = text.size();
     add(std::as_bytes(std::span(&length, 1)));
     add(std::as_bytes(std::span(text)));
   }
+  /// The number of bytes added so far.
+  uint64_t size() const { return size_; }
   std::string hex() const { return fmt::format("{:016x}", XXH3_64bits_digest(state_.get())); }
 
  private:
   std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(), XXH3_freeState};
+  uint64_t size_ = 0;
 };
 
-/// Of what the header means, not of how its JSON is laid out, so a file that another tool has copied still opens.
+namespace {
+
+constexpr int64_t kFormatVersion = 1;
+/// A piece is still in the core's cache when its checksum is taken.
+constexpr uint64_t kPieceBytes = 1 << 18;
+constexpr const char* kVersionKey = "lacuna.format_version";
+constexpr const char* kHeaderChecksumKey = "lacuna.header_checksum";
+
+std::string checksum_key(const std::string& tensor) { return "lacuna.checksum." + tensor; }
+
+/// The checksum covers the header's contents and not the layout of its JSON, so a file that another tool has rewritten
+/// still opens.
 template <class Header>
 std::string header_checksum(const Header& header) {
   Checksum checksum;
@@ -64,15 +74,15 @@ std::string variable_tensor_name(const std::string& variable) {
   return variable.starts_with("__") ? "__variable__/" + variable : variable;
 }
 
-void write_archive(const std::string& path, SafetensorsContents contents) {
+void write_archive(AtomicFile& file, SafetensorsContents contents) {
   contents.metadata[kVersionKey] = std::to_string(kFormatVersion);
   for (const auto& [name, tensor] : contents.tensors) {
     Checksum checksum;
-    checksum.add(tensor.bytes);
+    tensor.copy_to([&](std::span<const std::byte> chunk) { checksum.add(chunk); });
     contents.metadata[checksum_key(name)] = checksum.hex();
   }
   contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
-  write_safetensors(path, contents);
+  write_safetensors(file, contents);
 }
 
 Archive::Archive(const std::string& path, Foreign foreign)
@@ -84,8 +94,12 @@ Archive::Archive(const std::string& path, Foreign foreign)
     fail(fmt::format("a safetensors file, but not Lacuna's: it has no {}", kVersionKey));
   }
   check_version();
-  check_checksums();
+  if (field(kHeaderChecksumKey) != header_checksum(header_))
+    fail("the file is corrupted: its header fails its checksum");
+  for (const auto& tensor : header_.tensors) unchecked_.emplace(tensor.first, std::make_unique<Checksum>());
 }
+
+Archive::~Archive() = default;
 
 bool Archive::is_foreign() const {
   return std::ranges::none_of(header_.metadata, [](const auto& entry) { return entry.first.starts_with("lacuna."); });
@@ -99,22 +113,16 @@ void Archive::check_version() const {
   }
 }
 
-void Archive::check_checksums() const {
-  if (field(kHeaderChecksumKey) != header_checksum(header_))
-    fail("the file is corrupted: its header fails its checksum");
-  constexpr uint64_t kPieceBytes = 1 << 18;
-  std::vector<std::byte> buffer(std::min(kPieceBytes, file_.size()));
-  for (const auto& [name, tensor] : header_.tensors) {
-    Checksum checksum;
-    for (uint64_t done = 0; done < tensor.size; done += kPieceBytes) {
-      const std::span piece(buffer.data(), std::min(kPieceBytes, tensor.size - done));
-      file_.read_at(tensor.offset + done, piece);
-      checksum.add(piece);
-    }
-    if (field(checksum_key(name)) != checksum.hex()) {
-      fail(fmt::format("the file is corrupted: tensor {} fails its checksum", quote(name)));
-    }
-  }
+void Archive::verify() {
+  for (const auto& tensor : unchecked_) verify(tensor.first);
+}
+
+void Archive::verify(const std::string& name) {
+  const uint64_t size = extent(name).size;
+  const std::unique_ptr<Checksum>& checksum = unchecked_.at(name);
+  std::vector<std::byte> buffer(checksum != nullptr ? std::min(kPieceBytes, size) : 0);
+  while (checksum != nullptr)
+    read(name, std::span(buffer).first(std::min(kPieceBytes, size - checksum->size())), checksum->size());
 }
 
 const std::string& Archive::field(const std::string& key) const {
@@ -151,8 +159,28 @@ void Archive::expect(const std::string& name, const TensorType& type) const {
     fail(fmt::format("tensor {} is {}, but {} is needed", quote(name), describe(found), describe(type)));
 }
 
-void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t offset) const {
-  file_.read_at(extent(name).offset + offset, out);
+void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t offset) {
+  const TensorExtent& tensor = extent(name);
+  const auto found = unchecked_.find(name);
+  if (found == unchecked_.end() || found->second == nullptr || found->second->size() != offset)
+    return file_.read_at(tensor.offset + offset, out);
+  std::unique_ptr<Checksum>& checksum = found->second;
+  for (uint64_t done = 0; done < out.size(); done += kPieceBytes) {
+    const std::span piece = out.subspan(done, std::min(kPieceBytes, out.size() - done));
+    file_.read_at(tensor.offset + offset + done, piece);
+    checksum->add(piece);
+  }
+  if (checksum->size() < tensor.size) return;
+  if (field(checksum_key(name)) != checksum->hex())
+    fail(fmt::format("the file is corrupted: tensor {} fails its checksum", quote(name)));
+  checksum.reset();
+}
+
+std::shared_ptr<std::byte> Archive::map(const std::string& name, size_t alignment) {
+  if (extent(name).offset % alignment != 0)
+    fail(fmt::format("tensor {} is not aligned, so it cannot be mapped; pack the model again", quote(name)));
+  if (!mapping_) mapping_ = file_.map();
+  return {mapping_, mapping_.get() + extent(name).offset};
 }
 
 }  // namespace lacuna::io

@@ -1,8 +1,11 @@
 // Lacuna's files: safetensors with a format version and checksums. docs/file-formats.md is the specification.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <set>
 #include <span>
 #include <string>
@@ -19,40 +22,69 @@ std::string reserved_tensor_name(std::string_view name);
 /// The variable's own name, unless that could be taken for a reserved one.
 std::string variable_tensor_name(const std::string& variable);
 
-/// Adds the version and the checksums, and writes atomically.
-void write_archive(const std::string& path, SafetensorsContents contents);
+/// Adds the version and the checksums. The caller commits the file.
+void write_archive(AtomicFile& file, SafetensorsContents contents);
 
-/// An open file whose version and checksums have all been checked. Every error names the file.
+class Checksum;
+
+/// An open file whose version and header have been checked. Every error names the file.
+///
+/// A tensor that is read from start to end is checked against its checksum on the way, so it is read only once. Nothing
+/// else that was read or mapped may be trusted before `verify` has returned.
 class Archive {
  public:
   /// Whether to open another program's safetensors file, which has neither version nor checksums.
   enum class Foreign { REFUSED, ACCEPTED };
 
   explicit Archive(const std::string& path, Foreign foreign = Foreign::REFUSED);
+  ~Archive();
 
-  /// True if no field is Lacuna's. Any one counts, so that damage to the version cannot turn off the checksums.
+  /// Reads and checks every tensor that has not been checked yet.
+  void verify();
+  /// The same for one tensor.
+  void verify(const std::string& name);
+
+  /// True if no field of the header is Lacuna's. One such field is enough to make the file Lacuna's, so that damage to
+  /// the version field cannot turn off the checksums.
   bool is_foreign() const;
 
+  const Metadata& fields() const { return header_.metadata; }
   bool has_field(const std::string& key) const { return header_.metadata.contains(key); }
   const std::string& field(const std::string& key) const;
   /// A field that holds a whole number, zero or more.
   int64_t count_field(const std::string& key) const;
 
   std::set<std::string> tensor_names() const;
+  bool has_tensor(const std::string& name) const { return header_.tensors.contains(name); }
   /// Throws unless the tensor is there and has this type.
   void expect(const std::string& name, const TensorType& type) const;
   const TensorType& type_of(const std::string& name) const { return extent(name).type; }
+  uint64_t size_of(const std::string& name) const { return extent(name).size; }
   /// `out` is no longer than the tensor's bytes from `offset` on.
-  void read(const std::string& name, std::span<std::byte> out, uint64_t offset = 0) const;
+  void read(const std::string& name, std::span<std::byte> out, uint64_t offset = 0);
   /// The elements of a tensor of any shape. `Element` is the C++ type of `dtype`.
   template <class Element>
-  std::vector<Element> read_all(const std::string& name, const std::string& dtype) const {
+  std::vector<Element> read_all(const std::string& name, const std::string& dtype) {
     const TensorExtent& tensor = extent(name);
     expect(name, {dtype, tensor.type.shape});
     std::vector<Element> elements(tensor.size / sizeof(Element));
     read(name, std::as_writable_bytes(std::span(elements)));
     return elements;
   }
+  /// Calls `visit` on each element in order, and never holds many of them.
+  template <class Element, class Visit>
+  void for_each(const std::string& name, const Visit& visit) {
+    constexpr uint64_t kPiece = (1 << 18) / sizeof(Element);
+    std::vector<Element> piece;
+    for (uint64_t first = 0, count = size_of(name) / sizeof(Element); first < count; first += kPiece) {
+      piece.resize(std::min(kPiece, count - first));
+      read(name, std::as_writable_bytes(std::span(piece)), first * sizeof(Element));
+      for (const Element& element : piece) visit(element);
+    }
+  }
+  /// The tensor's bytes, in a mapping of the file that lasts as long as the pointer; see `InputFile::map`. Throws if
+  /// they do not start on a multiple of `alignment`.
+  std::shared_ptr<std::byte> map(const std::string& name, size_t alignment);
 
   [[noreturn]] void fail(std::string_view problem) const { file_.fail(problem); }
   /// Throws for a field whose value only a later version can have written.
@@ -61,10 +93,12 @@ class Archive {
  private:
   const TensorExtent& extent(const std::string& name) const;
   void check_version() const;
-  void check_checksums() const;
 
   InputFile file_;
   SafetensorsHeader header_;
+  /// For each tensor that is still to be checked, the checksum of its first bytes. Null once it has been checked.
+  std::map<std::string, std::unique_ptr<Checksum>> unchecked_;
+  std::shared_ptr<std::byte> mapping_;
 };
 
 }  // namespace lacuna::io

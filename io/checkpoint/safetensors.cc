@@ -13,6 +13,7 @@
 #include <string_view>
 #include <utility>
 
+#include "graph/dim_algebra.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -125,17 +126,18 @@ void check_coverage(const InputFile& file, const SafetensorsHeader& header, uint
 
 std::string describe(const TensorType& type) { return fmt::format("{}[{}]", type.dtype, fmt::join(type.shape, ", ")); }
 
-void write_safetensors(const std::string& path, const SafetensorsContents& contents) {
+void write_safetensors(AtomicFile& file, const SafetensorsContents& contents) {
+  const std::string& path = file.path();
   Json header = {{kMetadataKey, contents.metadata}};
-  std::vector<std::span<const std::byte>> pieces;
+  std::vector<const TensorBytes*> in_order;
   uint64_t offset = 0;
   // Widest elements first: the format allows no padding, and this order needs none.
   for (const uint64_t width : {64, 32, 16, 8}) {
     for (const auto& [name, tensor] : contents.tensors) {
       if (element_bits(tensor.type.dtype) != width) continue;
-      const uint64_t end = offset + tensor.bytes.size();
+      const uint64_t end = offset + width / 8 * detail::element_count(tensor.type.shape);
       header[name] = {{"dtype", tensor.type.dtype}, {"shape", tensor.type.shape}, {"data_offsets", {offset, end}}};
-      pieces.push_back(tensor.bytes);
+      in_order.push_back(&tensor);
       offset = end;
     }
   }
@@ -143,17 +145,16 @@ void write_safetensors(const std::string& path, const SafetensorsContents& conte
   try {
     text = header.dump();
   } catch (const Json::type_error&) {
-    throw Error(fmt::format("{}: cannot write: the names in a safetensors file must be UTF-8", path));
+    throw Error(fmt::format("{}: cannot write: the names and metadata in a safetensors file must be UTF-8", path));
   }
   text.append((kLengthBytes - text.size() % kLengthBytes) % kLengthBytes, ' ');
   const uint64_t length = text.size();
   if (length > kMaxHeaderBytes) throw Error(fmt::format("{}: cannot write: the header would pass 100 MB", path));
 
-  AtomicFile file(path);
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(text);
-  for (const std::span<const std::byte> piece : pieces) file.write(piece);
-  file.commit();
+  for (const TensorBytes* tensor : in_order)
+    tensor->copy_to([&](std::span<const std::byte> chunk) { file.write(chunk); });
 }
 
 SafetensorsHeader read_safetensors_header(const InputFile& file, UnknownTypes unknown) {

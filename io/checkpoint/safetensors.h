@@ -4,9 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "io/file.h"
@@ -26,20 +28,43 @@ struct TensorType {
 /// For example "F32[3, 2]".
 std::string describe(const TensorType& type);
 
-/// A tensor to write. Its bytes are borrowed.
+/// A tensor to write.
 struct TensorBytes {
+  using Sink = std::function<void(std::span<const std::byte> chunk)>;
+
+  TensorBytes() = default;
+  /// It borrows the bytes.
+  TensorBytes(TensorType of_type, std::span<const std::byte> bytes)
+      : type(std::move(of_type)), copy_to([bytes](const Sink& sink) { sink(bytes); }) {}
+  TensorBytes(TensorType of_type, std::function<void(const Sink&)> copy)
+      : type(std::move(of_type)), copy_to(std::move(copy)) {}
+
   TensorType type{};
-  std::span<const std::byte> bytes{};
+  /// Gives the sink all the bytes, in chunks and in order. It may be called more than once.
+  std::function<void(const Sink&)> copy_to{};
 };
+
+/// A tensor of one axis that borrows a contiguous range.
+template <class Elements>
+TensorBytes list_tensor(const std::string& dtype, const Elements& elements) {
+  return {{dtype, {std::ssize(elements)}}, std::as_bytes(std::span(elements))};
+}
+
+/// The same for a container that the tensor keeps.
+template <class Elements>
+TensorBytes owning_tensor(const std::string& dtype, Elements elements) {
+  const TensorType type{dtype, {std::ssize(elements)}};
+  return {type, [kept = std::move(elements)](const TensorBytes::Sink& sink) { sink(std::as_bytes(std::span(kept))); }};
+}
 
 struct SafetensorsContents {
   Metadata metadata{};
   std::map<std::string, TensorBytes> tensors{};
 };
 
-/// Atomic. The same contents give the same bytes, and each tensor is aligned for its type. Names and metadata are
-/// UTF-8.
-void write_safetensors(const std::string& path, const SafetensorsContents& contents);
+/// The same contents give the same bytes, and each tensor is aligned for its type. Names and metadata must be UTF-8.
+/// The caller commits the file.
+void write_safetensors(AtomicFile& file, const SafetensorsContents& contents);
 
 /// Where in its file a tensor is.
 struct TensorExtent {

@@ -6,9 +6,17 @@
 #include <string>
 #include <vector>
 
+#include "graph/store/store.h"
 #include "io/checkpoint/archive.h"
 
 namespace lacuna::io {
+
+inline constexpr const char* kStepKey = "lacuna.step";
+inline constexpr const char* kSeedKey = "lacuna.seed";
+
+inline TensorType stored_type(const detail::VariableInfo& variable) {
+  return {variable.is_counter ? "I64" : "F32", variable.shape};
+}
 
 /// Weights that are not finite never replace a file. This says whether they may go into a new one.
 enum class NonFinite { REFUSED, INTO_A_NEW_FILE };
@@ -24,15 +32,20 @@ struct TableGrowth {
     int64_t to = 0;
     int64_t count = 0;
   };
-  /// It applies to each matrix that has `old_rows` in the file and `new_rows` in the graph. Other rows stay as they
-  /// are.
+  /// The growth applies to each matrix that has `old_rows` in the file and `new_rows` in the graph.
   int64_t old_rows = 0;
   int64_t new_rows = 0;
+  /// In the order of the rows. A row that no move fills keeps its value, or its initial value.
   std::vector<Move> moves{};
 };
 
-/// As `load_checkpoint`.
-void load_variables(Runtime& runtime, const Archive& archive, const LoadOptions& options,
-                    const TableGrowth& growth = {});
+struct Loading {
+  TableGrowth growth{};
+  /// True lets variables that have no values yet use the file's own pages.
+  bool maps = false;
+};
+
+/// As `load_checkpoint`. It verifies the whole archive.
+void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& options, const Loading& loading = {});
 
 }  // namespace lacuna::io

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <utility>
 
+#include "io/checkpoint/user_data.h"
 #include "io/features/stored_rows.h"
 
 namespace lacuna::io {
@@ -15,7 +18,6 @@ constexpr const char* kCrossCountKey = "lacuna.crosses";
 constexpr std::array<std::string_view, 4> kEncodingNames{"vocabulary", "buckets", "multi", "sparse"};
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
 constexpr std::array<std::string_view, 2> kTaskNames{"binary", "regression"};
-constexpr int64_t kPairBytes = 2 * sizeof(int32_t);
 
 /// Names the fields and tensors of one column or cross.
 struct FeatureNames {
@@ -31,14 +33,9 @@ struct FeatureNames {
   int64_t index;
 };
 
-template <class Elements>
-TensorBytes list_tensor(const std::string& dtype, const Elements& elements) {
-  return {{dtype, {std::ssize(elements)}}, std::as_bytes(std::span(elements))};
-}
+TensorBytes text_tensor(std::string_view text) { return list_tensor("U8", text); }
 
-TensorBytes text_tensor(const std::string& text) { return list_tensor("U8", text); }
-
-std::string load_text(const Archive& archive, const std::string& tensor) {
+std::string load_text(Archive& archive, const std::string& tensor) {
   const auto text = archive.read_all<char>(tensor, "U8");
   return {text.begin(), text.end()};
 }
@@ -63,19 +60,59 @@ auto optional_counts(Data& schema) {
                     std::pair{"lacuna.min_count", &schema.min_count}, std::pair{"lacuna.hash_rows", &schema.hash_rows}};
 }
 
+void store_index(const Vocabulary& values, const FeatureNames& names, SafetensorsContents& contents) {
+  const Vocabulary::Arrays arrays = values.arrays();
+  contents.tensors[names.tensor("offsets")] = list_tensor("I64", arrays.offsets);
+  contents.tensors[names.tensor("index")] = {{"U64", {std::ssize(arrays.slots), 2}}, std::as_bytes(arrays.slots)};
+}
+
+/// A vocabulary that stays in the file. Its arrays are read once here, without keeping them, to check that no lookup
+/// can leave them or go round for ever.
+Vocabulary map_vocabulary(Archive& archive, const FeatureNames& names, std::string_view bytes_part) {
+  const std::string bytes = names.tensor(bytes_part);
+  const std::string offsets = names.tensor("offsets");
+  const std::string index = names.tensor("index");
+  const auto count = static_cast<int64_t>(archive.size_of(offsets) / sizeof(int64_t)) - 1;
+  const uint64_t places = archive.size_of(index) / sizeof(Vocabulary::Slot);
+  archive.expect(offsets, {"I64", {count + 1}});
+  archive.expect(index, {"U64", {static_cast<int64_t>(places), 2}});
+
+  int64_t end = 0;
+  bool ascends = true;
+  archive.for_each<int64_t>(offsets, [&](int64_t offset) { ascends &= std::exchange(end, offset) <= offset; });
+  names.check(archive, count >= 0 && count <= kMaxTableRows && ascends && std::cmp_equal(end, archive.size_of(bytes)),
+              "offsets");
+  int64_t used = 0;
+  bool fits = true;
+  archive.for_each<Vocabulary::Slot>(index, [&](const Vocabulary::Slot& slot) {
+    used += slot.number != kUnseen ? 1 : 0;
+    fits &= static_cast<uint32_t>(slot.number) + 1 <= count;
+  });
+  names.check(archive, fits && used == count && std::has_single_bit(places) && std::cmp_less_equal(2 * count, places),
+              "index");
+
+  archive.verify(bytes);
+  const std::shared_ptr<std::byte> mapping = archive.map(bytes, 1);
+  return {{{reinterpret_cast<const char*>(mapping.get()), static_cast<size_t>(end)},
+           {reinterpret_cast<const int64_t*>(archive.map(offsets, 8).get()), static_cast<size_t>(count + 1)},
+           {reinterpret_cast<const Vocabulary::Slot*>(archive.map(index, 8).get()), places}},
+          mapping};
+}
+
 void store_column(const ColumnFeature& column, const FeatureNames& names, SafetensorsContents& contents) {
   contents.tensors[names.tensor("name")] = text_tensor(column.name);
   contents.metadata[names.field("encoding")] = kEncodingNames[static_cast<size_t>(column.encoding)];
   if (column.encoding != Encoding::BUCKETS) {
-    contents.tensors[names.tensor("bytes")] = text_tensor(column.values.bytes());
-    contents.tensors[names.tensor("offsets")] = list_tensor("I64", column.values.offsets());
+    contents.tensors[names.tensor("bytes")] = text_tensor(column.values.arrays().bytes);
+    contents.tensors[names.tensor("offsets")] = list_tensor("I64", column.values.arrays().offsets);
   } else {
     contents.metadata[names.field("missing_row")] = std::to_string(column.has_missing_row ? 1 : 0);
     contents.tensors[names.tensor("edges")] = list_tensor("F64", column.edges);
   }
 }
 
-Vocabulary load_vocabulary(const Archive& archive, const FeatureNames& names) {
+Vocabulary load_vocabulary(Archive& archive, const FeatureNames& names) {
+  if (archive.has_tensor(names.tensor("index"))) return map_vocabulary(archive, names, "bytes");
   const auto bytes = archive.read_all<char>(names.tensor("bytes"), "U8");
   const auto offsets = archive.read_all<int64_t>(names.tensor("offsets"), "I64");
   names.check(archive,
@@ -89,7 +126,7 @@ Vocabulary load_vocabulary(const Archive& archive, const FeatureNames& names) {
   return values;
 }
 
-ColumnFeature load_column(const Archive& archive, const FeatureNames& names) {
+ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
   ColumnFeature column{.name = load_text(archive, names.tensor("name")),
                        .encoding = load_choice<Encoding>(archive, names.field("encoding"), kEncodingNames)};
   if (column.encoding != Encoding::BUCKETS) {
@@ -106,36 +143,50 @@ ColumnFeature load_column(const Archive& archive, const FeatureNames& names) {
 void store_cross(const CrossFeature& cross, const FeatureNames& names, SafetensorsContents& contents) {
   contents.metadata[names.field("encoding")] = "pairs";
   contents.tensors[names.tensor("columns")] = list_tensor("I32", cross.columns);
-  contents.tensors[names.tensor("pairs")] = {{"I32", {cross.pairs.size(), 2}}, text_tensor(cross.pairs.bytes()).bytes};
+  contents.tensors[names.tensor("pairs")] = {{"I32", {cross.pairs.size(), 2}},
+                                             std::as_bytes(std::span(cross.pairs.arrays().bytes))};
 }
 
-CrossFeature load_cross(const Archive& archive, const FeatureNames& names, const detail::SchemaData& schema) {
+CrossFeature load_cross(Archive& archive, const FeatureNames& names, const detail::SchemaData& schema) {
+  using Pair = std::array<int32_t, 2>;
   if (archive.field(names.field("encoding")) != "pairs") archive.refuse_unknown(names.field("encoding"));
   CrossFeature cross;
   archive.expect(names.tensor("columns"), {"I32", {2}});
   archive.read(names.tensor("columns"), std::as_writable_bytes(std::span(cross.columns)));
   for (const int32_t column : cross.columns)
     names.check(archive, column >= 0 && column < schema.single_columns(), "columns");
-  const auto numbers = archive.read_all<int32_t>(names.tensor("pairs"), "I32");
-  const int64_t count = std::ssize(numbers) / 2;
+  const auto count = static_cast<int64_t>(archive.size_of(names.tensor("pairs")) / sizeof(Pair));
   archive.expect(names.tensor("pairs"), {"I32", {count, 2}});
-  for (int64_t i = 0; i < count; ++i) {
-    for (const int side : {0, 1})
-      names.check(archive,
-                  numbers[2 * i + side] >= 0 && numbers[2 * i + side] < schema.columns[cross.columns[side]].size(),
-                  "pairs");
-    names.check(archive, cross.pairs.add({reinterpret_cast<const char*>(&numbers[2 * i]), kPairBytes}) == i, "pairs");
-  }
+  const bool is_mapped = archive.has_tensor(names.tensor("index"));
+  const std::array sizes{schema.columns[cross.columns[0]].size(), schema.columns[cross.columns[1]].size()};
+  bool fits = true;
+  archive.for_each<Pair>(names.tensor("pairs"), [&](const Pair& pair) {
+    fits &= pair[0] >= 0 && pair[0] < sizes[0] && pair[1] >= 0 && pair[1] < sizes[1];
+    if (!is_mapped) cross.pairs.add({reinterpret_cast<const char*>(pair.data()), sizeof pair});
+  });
+  if (is_mapped) cross.pairs = map_vocabulary(archive, names, "pairs");
+  names.check(archive, fits && cross.pairs.size() == count, "pairs");
   return cross;
 }
 
 /// Whether the first values of `grown` are those of `saved`.
 bool extends(const Vocabulary& grown, const Vocabulary& saved) {
-  return grown.size() >= saved.size() && grown.bytes().starts_with(saved.bytes()) &&
-         std::equal(saved.offsets().begin(), saved.offsets().end(), grown.offsets().begin());
+  const Vocabulary::Arrays now = grown.arrays();
+  const Vocabulary::Arrays old = saved.arrays();
+  return grown.size() >= saved.size() && now.bytes.starts_with(old.bytes) &&
+         std::ranges::equal(old.offsets, now.offsets.first(old.offsets.size()));
 }
 
 }  // namespace
+
+void store_indexes(const Schema& schema, SafetensorsContents& contents) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  for (int64_t i = 0; data.hash_rows == 0 && i < std::ssize(data.columns); ++i) {
+    if (data.columns[i].encoding != Encoding::BUCKETS) store_index(data.columns[i].values, {"columns", i}, contents);
+  }
+  for (int64_t i = 0; data.hash_rows == 0 && i < std::ssize(data.crosses); ++i)
+    store_index(data.crosses[i].pairs, {"crosses", i}, contents);
+}
 
 void store_schema(const Schema& schema, SafetensorsContents& contents) {
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
@@ -151,7 +202,7 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
   for (int64_t i = 0; i < std::ssize(data.crosses); ++i) store_cross(data.crosses[i], {"crosses", i}, contents);
 }
 
-Schema load_schema(const Archive& archive) {
+Schema load_schema(Archive& archive) {
   if (!archive.has_field(kColumnCountKey)) archive.fail("the checkpoint was saved without a schema");
   const auto schema = std::make_shared<detail::SchemaData>();
   schema->task = load_choice<Task>(archive, "lacuna.task", kTaskNames);
@@ -159,9 +210,8 @@ Schema load_schema(const Archive& archive) {
     schema->format = load_choice<Format>(archive, "lacuna.text_format", kFormatNames);
   if (archive.has_field("lacuna.multi_separator"))
     schema->multi_separator = static_cast<char>(archive.count_field("lacuna.multi_separator"));
-  const std::set<std::string> tensors = archive.tensor_names();
   for (const auto& [name, text] : optional_texts(*schema)) {
-    if (tensors.contains(reserved_tensor_name(name))) *text = load_text(archive, reserved_tensor_name(name));
+    if (archive.has_tensor(reserved_tensor_name(name))) *text = load_text(archive, reserved_tensor_name(name));
   }
   for (const auto& [key, count] : optional_counts(*schema)) {
     if (archive.has_field(key)) *count = archive.count_field(key);
@@ -205,16 +255,24 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
 }
 
 void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path) {
+  save_checkpoint(runtime, schema, path, {});
+}
+
+void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path, const UserData& user_data) {
   SafetensorsContents extras;
   store_schema(schema, extras);
+  store_user_data(user_data, extras);
   save_variables(runtime, path, std::move(extras));
 }
 
-Schema load_schema(const std::string& path) { return load_schema(Archive(path)); }
+Schema load_schema(const std::string& path) {
+  Archive archive(path);
+  return load_schema(archive);
+}
 
 void load_checkpoint(Runtime& runtime, const Schema& schema, const std::string& path, const LoadOptions& options) {
-  const Archive archive(path);
-  load_variables(runtime, archive, options, growth_between(load_schema(archive), schema, archive));
+  Archive archive(path);
+  load_variables(runtime, archive, options, {growth_between(load_schema(archive), schema, archive)});
 }
 
 }  // namespace lacuna::io

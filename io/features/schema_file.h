@@ -10,7 +10,10 @@ namespace lacuna::io {
 
 /// The tensors borrow the schema's memory.
 void store_schema(const Schema& schema, SafetensorsContents& contents);
-Schema load_schema(const Archive& archive);
+/// Adds the vocabularies' hash tables, so that `load_schema` can map them and need not build them.
+void store_indexes(const Schema& schema, SafetensorsContents& contents);
+/// It verifies the tensors that it uses.
+Schema load_schema(Archive& archive);
 
 /// Throws, naming the archive, unless `grown` is `saved` or extends it.
 TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archive& archive);

@@ -6,8 +6,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace lacuna::io {
@@ -15,36 +18,49 @@ namespace lacuna::io {
 /// Holds each text once, in one buffer, at a cost of 40 to 72 bytes beside the text.
 class Vocabulary {
  public:
-  /// It is the same in every run and version, since hashed models go by it.
+  /// One place of the hash table. Packed models store these, so docs/file-formats.md specifies them.
+  struct Slot {
+    uint32_t hash = 0;
+    /// kUnseen if the place is free.
+    int32_t number = kUnseen;
+    /// The text itself if it is short, as most ids are. Comparing with it saves two cache misses.
+    uint64_t packed = 0;
+  };
+
+  struct Arrays {
+    /// Text i lies in `bytes` from `offsets[i]` to `offsets[i + 1]`.
+    std::string_view bytes;
+    std::span<const int64_t> offsets;
+    /// Open addressing: the size is a power of two, and at least half of the places are free.
+    std::span<const Slot> slots;
+  };
+
+  Vocabulary() = default;
+  /// Uses arrays that `owner` keeps alive, such as those of a mapped file. Adding a text copies them first.
+  Vocabulary(const Arrays& arrays, std::shared_ptr<const void> owner) : borrowed_(arrays), owner_(std::move(owner)) {}
+
+  /// Hashed and packed models depend on this function, so it is the same in every run and version.
   static uint32_t hash(std::string_view text);
 
   /// The text's number, old or new. Throws at 2^31 texts.
   int32_t add(std::string_view text) { return add(text, hash(text)); }
   int32_t add(std::string_view text, uint32_t text_hash) {
     const size_t slot = slot_of(text, text_hash);
-    return slots_[slot].number != kUnseen ? slots_[slot].number : insert(slot, text, text_hash);
+    return slots()[slot].number != kUnseen ? slots()[slot].number : insert(slot, text, text_hash);
   }
   /// The text's number, or kUnseen.
   int32_t find(std::string_view text) const { return find(text, hash(text)); }
-  int32_t find(std::string_view text, uint32_t text_hash) const { return slots_[slot_of(text, text_hash)].number; }
-  void prefetch(uint32_t text_hash) const { __builtin_prefetch(&slots_[text_hash & (slots_.size() - 1)]); }
+  int32_t find(std::string_view text, uint32_t text_hash) const { return slots()[slot_of(text, text_hash)].number; }
+  void prefetch(uint32_t text_hash) const { __builtin_prefetch(&slots()[text_hash & (slots().size() - 1)]); }
 
-  int32_t size() const { return static_cast<int32_t>(offsets_.size() - 1); }
+  int32_t size() const { return static_cast<int32_t>(arrays().offsets.size() - 1); }
   std::string_view operator[](int32_t number) const {
-    return {bytes_.data() + offsets_[number], static_cast<size_t>(offsets_[number + 1] - offsets_[number])};
+    const Arrays all = arrays();
+    return {all.bytes.data() + all.offsets[number], static_cast<size_t>(all.offsets[number + 1] - all.offsets[number])};
   }
-
-  /// Text i lies in `bytes()` from `offsets()[i]` to `offsets()[i + 1]`.
-  const std::string& bytes() const { return bytes_; }
-  const std::vector<int64_t>& offsets() const { return offsets_; }
+  Arrays arrays() const { return owner_ ? borrowed_ : Arrays{bytes_, offsets_, slots_}; }
 
  private:
-  struct Slot {
-    uint32_t hash = 0;
-    int32_t number = kUnseen;
-    /// Most ids are short, and are recognised without two more cache misses.
-    uint64_t packed = 0;
-  };
   static constexpr uint64_t kNotPacked = ~uint64_t{0};
 
   /// Equal only for equal texts, unless it is kNotPacked.
@@ -60,11 +76,13 @@ class Vocabulary {
     return packed;
   }
 
+  std::span<const Slot> slots() const { return arrays().slots; }
   /// The slot that holds the text, or the free one where it belongs.
   size_t slot_of(std::string_view text, uint32_t text_hash) const {
     const uint64_t packed = pack(text);
+    const std::span<const Slot> all = slots();
     for (size_t at = text_hash;; ++at) {
-      const Slot& slot = slots_[at &= slots_.size() - 1];
+      const Slot& slot = all[at &= all.size() - 1];
       if (slot.number == kUnseen) return at;
       if (slot.packed == packed && (packed != kNotPacked || (slot.hash == text_hash && (*this)[slot.number] == text)))
         return at;
@@ -74,8 +92,10 @@ class Vocabulary {
 
   std::string bytes_;
   std::vector<int64_t> offsets_{0};
-  /// Open addressing: a power of two in size, and at most half full.
   std::vector<Slot> slots_{2};
+  /// If there is an owner, these are used in place of the three above.
+  Arrays borrowed_{};
+  std::shared_ptr<const void> owner_;
 };
 
 }  // namespace lacuna::io

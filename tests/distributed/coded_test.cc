@@ -5,6 +5,7 @@
 #include "tests/distributed/models.h"
 #include "tests/io/scratch.h"
 #include "tests/support/random_model.h"
+#include "tests/support/stored.h"
 
 namespace lacuna::test {
 namespace {
@@ -403,15 +404,13 @@ TEST(Coded, ASnapshotWithACountThatWouldOverflowIsRefused) {
   detail::State& state = detail::state_of(runtime);
   const auto send_to_itself = [&] {
     detail::Message snapshot;
-    detail::write_snapshot(state, snapshot);
-    detail::load_snapshot(detail::Reader(snapshot.bytes(), 0), state);
+    detail::Store::Updater store(state.store);
+    detail::write_snapshot(store, state.lineage, snapshot);
+    detail::load_snapshot(detail::Reader(snapshot.bytes(), 0), store, state.lineage);
   };
-  state.step_count = kMost;
+  set_counts(runtime, kMost, 0);
   EXPECT_ERROR(send_to_itself(), "impossible step count");
-  state.step_count = 0;
-  for (const detail::Storage& storage : state.all_storage()) {
-    if (storage.is_integer) std::memcpy(storage.bytes.data(), &kMost, sizeof(kMost));
-  }
+  set_counts(runtime, 0, kMost);
   EXPECT_ERROR(send_to_itself(), "impossible count of updates");
 }
 

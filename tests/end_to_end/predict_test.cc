@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "io/checkpoint/archive.h"
 #include "tests/end_to_end/command.h"
+#include "tests/support/archives.h"
 
 namespace lacuna::test {
 namespace {
@@ -89,7 +89,7 @@ TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
     file.tensors[column + "/bytes"] = tensor_of("U8", {1}, value);
     file.tensors[column + "/offsets"] = tensor_of("I64", {2}, offsets);
   }
-  io::write_archive("model", file);
+  save_archive("model", file);
   write_file("x.csv", "a,b\n1,1\n1,unseen\n");
   const std::vector<double> p = predictions("model", "x.csv");
   ASSERT_EQ(p.size(), 2);
@@ -103,11 +103,11 @@ TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
   expect_refusal("export model --column c", 1, R"(no column "c"; it has "a", "b")");
 
   file.metadata["lacuna.task"] = "regression";
-  io::write_archive("model", file);
+  save_archive("model", file);
   EXPECT_THAT(predictions("model", "x.csv"), ElementsAre(14.5, 1.5));
 
   file.metadata["lacuna.task"] = "ranking";
-  io::write_archive("model", file);
+  save_archive("model", file);
   expect_refusal("predict model x.csv", 1, "lacuna.task is \"ranking\", which needs a newer Lacuna");
 }
 

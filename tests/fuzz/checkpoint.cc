@@ -2,8 +2,8 @@
 // and the data: the fuzzer would seldom get the header's length right.
 #include <algorithm>
 
-#include "io/checkpoint/archive.h"
 #include "tests/fuzz/model.h"
+#include "tests/support/archives.h"
 
 namespace lacuna::test {
 namespace {
@@ -37,7 +37,7 @@ void fuzz(std::string_view input) {
     require(tensor.offset <= bytes.size() && tensor.size <= bytes.size() - tensor.offset, "a tensor is in its file");
     contents.tensors[name] = {tensor.type, std::as_bytes(std::span(bytes)).subspan(tensor.offset, tensor.size)};
   }
-  io::write_archive(path, contents);
+  save_archive(path, contents);
   require(io::Archive(path).tensor_names().size() == header.tensors.size(), "what is written can be read");
   load_in_every_way(path);
 }

@@ -147,8 +147,9 @@ void fuzz_snapshot(Choices& choices) {
   static Model model;
   const bool accepted = model.loads([&](Runtime& /*runtime*/) {
     Message snapshot;
-    detail::write_snapshot(model.state(), snapshot);
-    detail::load_snapshot(Reader(choices.damaged(snapshot), 0), model.state());
+    detail::Store::Updater store(model.state().store);
+    detail::write_snapshot(store, model.state().lineage, snapshot);
+    detail::load_snapshot(Reader(choices.damaged(snapshot), 0), store, model.state().lineage);
   });
   require(accepted || choices.has_damaged, "a sound snapshot is accepted");
 }

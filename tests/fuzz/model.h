@@ -3,8 +3,8 @@
 
 #include <lacuna/lacuna.h>
 
-#include "graph/runtime/state.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/stored.h"
 
 namespace lacuna::test {
 
@@ -16,14 +16,10 @@ class Model {
   /// Runs `load` on the state that the model began with. It must be refused whole, or leave a model that can step.
   template <class Load>
   bool loads(const Load& load) {
-    size_t at = 0;
-    for (const detail::Storage& variable : state().all_storage()) {
-      for (std::byte& byte : variable.bytes) byte = start_[at++];
-    }
-    state().seed = 0;
-    state().step_count = 0;
+    reset();
     if (!accepts([&] { load(runtime_); })) {
-      require(variables() == start_ && state().seed == 0 && state().step_count == 0, "a refusal changes nothing");
+      require(variables() == start_ && detail::Store::Reader(state().store).seed() == 0 && runtime_.step_count() == 0,
+              "a refusal changes nothing");
       return false;
     }
     accepts(step_);
@@ -33,11 +29,16 @@ class Model {
   detail::State& state() const { return detail::state_of(runtime_); }
 
  private:
-  std::vector<std::byte> variables() const {
-    std::vector<std::byte> bytes;
-    for (const detail::Storage& variable : state().all_storage())
-      bytes.insert(bytes.end(), variable.bytes.begin(), variable.bytes.end());
-    return bytes;
+  std::vector<std::byte> variables() const { return stored_bytes(runtime_); }
+
+  void reset() {
+    detail::Store::Updater::Load load{.seed = 0, .step_count = 0};
+    std::span<const std::byte> rest = start_;
+    for (const detail::VariableInfo& variable : state().store.variables()) {
+      load.fills.push_back({variable.id, detail::source_of(rest)});
+      rest = rest.subspan(variable.bytes());
+    }
+    detail::Store::Updater(state().store).load(load);
   }
 
   Graph graph_;

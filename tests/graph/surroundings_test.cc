@@ -82,7 +82,7 @@ TEST(MemoryLimit, AModelThatCannotFitIsRefusedWithItsWholeSize) {
   Graph graph;
   const Ids ids = graph.ids("ids");
   const Dense loss = sum(lookup(graph.table("table", int64_t{1} << 34, 64, init::zeros()), ids));
-  EXPECT_ERROR(Runtime(graph).compile({}, optim::Adagrad().minimize(loss)),
+  EXPECT_ERROR(Runtime(graph).compile({}, optim::Adagrad().minimize(loss))({{ids, std::vector<int64_t>{0}}}),
                "cannot allocate 8192.0 GiB for \"table\" and 1 more");
 }
 

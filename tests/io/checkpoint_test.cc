@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "graph/runtime/state.h"
-#include "io/checkpoint/archive.h"
 #include "tests/io/scratch.h"
+#include "tests/support/archives.h"
+#include "tests/support/stored.h"
 
 namespace lacuna::test {
 namespace {
@@ -153,20 +153,16 @@ TEST_F(Checkpoint, WithAnyByteChangedOrCutOffIsRefusedAndChangesNothing) {
 }
 
 TEST_F(Checkpoint, OfANewerVersionIsRefusedAsSuch) {
-  io::write_safetensors("new", {.metadata = {{"lacuna.format_version", "2"}}});
+  save_safetensors("new", {.metadata = {{"lacuna.format_version", "2"}}});
   EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 2 needs a newer Lacuna"));
 }
 
 TEST_F(Checkpoint, WithACountThatWouldOverflowIsRefused) {
   constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
   Regression run{optim::Adam({.update_all_rows = true})};
-  detail::State& state = detail::state_of(run.runtime);
-  state.step_count = kMost;
+  set_counts(run.runtime, kMost, 0);
   io::save_checkpoint(run.runtime, "steps");
-  state.step_count = 0;
-  for (const detail::Storage& storage : state.all_storage()) {
-    if (storage.is_integer) std::memcpy(storage.bytes.data(), &kMost, sizeof(kMost));
-  }
+  set_counts(run.runtime, 0, kMost);
   io::save_checkpoint(run.runtime, "updates");
   EXPECT_ERROR(io::load_checkpoint(run.runtime, "steps"), "lacuna.step is 9223372036854775807, an impossible count");
   EXPECT_ERROR(io::load_checkpoint(run.runtime, "updates"), "adam/updates\" holds an impossible count");
@@ -230,7 +226,7 @@ struct TorchModel {
 constexpr const char* kFromTorch = LACUNA_IO_FIXTURES "/from_torch.safetensors";
 
 TEST_F(Checkpoint, FromPyTorchGivesPyTorchsOutputsInEveryFloatType) {
-  const io::Archive archive(kFromTorch, io::Archive::Foreign::ACCEPTED);
+  io::Archive archive(kFromTorch, io::Archive::Foreign::ACCEPTED);
   for (const std::string prefix : {"float32.", "float64.", "float16.", "bfloat16."}) {
     TorchModel model;
     io::load_checkpoint(model.runtime, kFromTorch, TorchModel::options(prefix));
@@ -265,8 +261,8 @@ TEST_F(Checkpoint, WidensEveryFloat16ExactlyWhileTransposing) {
   constexpr int kFractions = 1024;
   std::vector<uint16_t> halves(size_t{kSignsAndExponents} * kFractions);
   std::iota(halves.begin(), halves.end(), 0);
-  io::write_safetensors(
-      "f", {.tensors = {{"w", {{"F16", {kSignsAndExponents, kFractions}}, std::as_bytes(std::span(halves))}}}});
+  save_safetensors("f",
+                   {.tensors = {{"w", {{"F16", {kSignsAndExponents, kFractions}}, std::as_bytes(std::span(halves))}}}});
   Graph graph;
   const Parameter w = graph.parameter("w", {kFractions, kSignsAndExponents}, init::zeros());
   Runtime runtime(graph);

@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "io/checkpoint/archive.h"
 #include "tests/io/scratch.h"
+#include "tests/support/archives.h"
 
 namespace lacuna::test {
 namespace {
@@ -14,9 +14,9 @@ using Safetensors = InScratchFolder;
 TEST_F(Safetensors, AreLaidOutAsTheSpecificationSays) {
   const std::string text = "xyz";
   const float one = 1;
-  io::write_safetensors("f", {.metadata = {{"k", "a\"b"}},
-                              .tensors = {{"a", {{"U8", {3}}, std::as_bytes(std::span(text))}},
-                                          {"b", {{"F32", {}}, std::as_bytes(std::span(&one, 1))}}}});
+  save_safetensors("f", {.metadata = {{"k", "a\"b"}},
+                         .tensors = {{"a", {{"U8", {3}}, std::as_bytes(std::span(text))}},
+                                     {"b", {{"F32", {}}, std::as_bytes(std::span(&one, 1))}}}});
   std::string header = R"({"__metadata__":{"k":"a\"b"},"a":{"data_offsets":[4,7],"dtype":"U8","shape":[3]},)"
                        R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[]}})";
   while (header.size() % 8 != 0) header += ' ';

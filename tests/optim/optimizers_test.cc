@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/runtime/state.h"
+#include "tests/support/stored.h"
 #include "tests/support/support.h"
 
 namespace lacuna::test {
@@ -29,13 +29,7 @@ struct Column {
   }
 
   /// The weights and all the optimizer's state.
-  std::vector<std::byte> stored() const {
-    std::vector<std::byte> bytes;
-    for (const detail::Storage& storage : detail::state_of(runtime).all_storage()) {
-      bytes.insert(bytes.end(), storage.bytes.begin(), storage.bytes.end());
-    }
-    return bytes;
-  }
+  std::vector<std::byte> stored() const { return stored_bytes(runtime); }
 
   Graph graph;
   Ids rows = graph.ids("rows");
@@ -48,9 +42,9 @@ struct Column {
 TEST(Optimizers, MergeRepeatedRowsBeforeANonLinearUpdate) {
   const Column column(optim::Adagrad({.learning_rate = 1, .initial_accumulator = 0}), {0, 0, 0, 0});
   EXPECT_THAT(column.apply({3, 3}, {1, 1}), near({0, 0, 0, -1}));
-  const detail::Storage accumulator = detail::state_of(column.runtime).all_storage().at(1);
-  EXPECT_EQ(accumulator.name, "table/adagrad/accumulator");
-  EXPECT_EQ(reinterpret_cast<const float*>(accumulator.bytes.data())[3], 4);
+  const std::vector<std::byte> accumulator = stored_bytes(column.runtime, "table/adagrad/accumulator");
+  ASSERT_EQ(accumulator.size(), 4 * sizeof(float));
+  EXPECT_EQ(reinterpret_cast<const float*>(accumulator.data())[3], 4);
 }
 
 TEST(Optimizers, DecayReachesTouchedRowsOnly) {

@@ -67,7 +67,7 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
 
 void export_table(const ExportOptions& options) {
   // Under mpirun, the table is still printed once.
-  if (detail::follows_rank_0_of_a_job()) return;
+  if (distributed::launched_rank() != 0) return;
   const LoadedModel loaded(options.model);
   const Model& model = loaded.model;
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";

@@ -89,7 +89,7 @@ void ModelFile::read_training(Recipe& recipe, Position& position) const {
 }
 
 void ModelFile::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const {
-  io::load_variables(runtime, archive, options, io::growth_between(schema, grown, archive));
+  io::load_variables(runtime, archive, options, {io::growth_between(schema, grown, archive)});
 }
 
 LoadedModel::LoadedModel(const std::string& path) : file(path) {

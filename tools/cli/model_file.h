@@ -22,7 +22,7 @@ class ModelFile {
   /// `grown` is `schema` or extends it.
   void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
 
-  const io::Archive archive;
+  mutable io::Archive archive;
   const ModelSpec spec;
   const io::Schema schema;
 };

@@ -1,6 +1,7 @@
 // `lacuna plan`: which code to use, if any.
 #include <fmt/format.h>
 #include <lacuna/distributed/code.h>
+#include <lacuna/distributed/step_time.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,10 +9,11 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/report.h"
-#include "tools/cli/step_time.h"
 
 namespace lacuna::cli {
 namespace {
+
+using distributed::TimingModel;
 
 struct Candidate {
   int load = 0;

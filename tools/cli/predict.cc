@@ -13,7 +13,7 @@ namespace lacuna::cli {
 
 void predict(const std::string& model_path, const std::vector<std::string>& data_paths) {
   // Under mpirun, each prediction is still printed once.
-  if (detail::follows_rank_0_of_a_job()) return;
+  if (distributed::launched_rank() != 0) return;
   LoadedModel loaded(model_path);
   const io::Dataset data(data_paths, loaded.file.schema, {.labels = false});
   print_notes(data.notes());

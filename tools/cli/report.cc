@@ -28,7 +28,7 @@ detail::Durations durations_in(const Json& json) {
           json.at("unfinished_total")};
 }
 
-Json coding_json(const distributed::CodedOptions& code, const detail::Period& period) {
+Json coding_json(const distributed::CodedOptions& code, const detail::JobStatistics& period) {
   const auto mean = [](int64_t total, int64_t count) { return total / std::max<int64_t>(1, count); };
   return {{"workers", period.ranks.size() - 1},
           {"load", code.stragglers + code.reduction},
@@ -47,7 +47,7 @@ bool is_plausible(const detail::Durations& seen) {
 
 }  // namespace
 
-std::vector<int> late_ranks(const detail::Period& period) {
+std::vector<int> late_ranks(const detail::JobStatistics& period) {
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(period.late_steps); ++rank) {
     if (period.steps > 0 && 10 * period.late_steps[rank] >= 9 * period.steps) ranks.push_back(rank);

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "distributed/world/period.h"
+#include "distributed/world/job_statistics.h"
 #include "tools/cli/curves.h"
 #include "tools/cli/scoring.h"
 
@@ -25,7 +25,7 @@ struct Report {
   int64_t steps = 0;
   double seconds = 0;
   /// The final model's epochs. After a failed allreduce it has rank 0 alone.
-  detail::Period period{.ranks = {{}}};
+  detail::JobStatistics period{.ranks = {{}}};
   /// If the run was coded.
   std::optional<distributed::CodedOptions> coding{};
 
@@ -35,7 +35,7 @@ struct Report {
 };
 
 /// The ranks that were late in nine steps of ten, or more.
-std::vector<int> late_ranks(const detail::Period& period);
+std::vector<int> late_ranks(const detail::JobStatistics& period);
 
 /// What a report says of a coded run's steps.
 struct CodedRun {

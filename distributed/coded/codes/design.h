@@ -11,7 +11,7 @@
 
 namespace lacuna::detail {
 
-inline constexpr int kMostWorkers = 1 << 16;
+using distributed::kMostWorkers;
 
 /// The workers from `first` on, which hold between them the subsets with the same numbers.
 struct WorkerGroup {

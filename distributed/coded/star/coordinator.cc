@@ -23,8 +23,8 @@ Coordinator::Coordinator(Link& link) : link_(link), followers_(link.size() - 1) 
 
 void Coordinator::start_period() { period_ = {.late_steps = std::vector<int64_t>(link_.size())}; }
 
-Period Coordinator::period() const {
-  Period period = period_;
+JobStatistics Coordinator::period() const {
+  JobStatistics period = period_;
   period.ranks.push_back(link_.since_period_began());
   for (const Follower& follower : followers_)
     period.ranks.push_back(follower.status.period == link_.period ? follower.status.statistics

@@ -10,7 +10,7 @@
 #include "distributed/coded/codes/design.h"
 #include "distributed/coded/star/backlog.h"
 #include "distributed/transport/transfer.h"
-#include "distributed/world/period.h"
+#include "distributed/world/job_statistics.h"
 
 namespace lacuna::detail {
 
@@ -44,7 +44,7 @@ class Coordinator {
   void finish();
 
   void start_period();
-  Period period() const;
+  JobStatistics period() const;
 
  private:
   struct Follower {
@@ -90,7 +90,7 @@ class Coordinator {
   Clock::time_point step_began_;
   double longest_step_ = 0;
 
-  Period period_;
+  JobStatistics period_;
 };
 
 }  // namespace lacuna::detail

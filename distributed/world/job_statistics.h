@@ -27,7 +27,7 @@ struct Durations {
   double unfinished_total = 0;
 };
 
-struct Period {
+struct JobStatistics {
   /// By rank.
   std::vector<distributed::Statistics> ranks{};
 

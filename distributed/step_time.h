@@ -1,7 +1,7 @@
 // Ye and Abbe's model of how long a step takes.
 #pragma once
 
-namespace lacuna::cli {
+namespace lacuna::distributed {
 
 /// A worker with load d and reduction m answers after d T1 + d^growth T2 / m, where T1 = t1 + Exp(rate1) is the time to
 /// compute one subset's gradient and T2 = t2 + Exp(rate2) the time to send it whole.
@@ -22,4 +22,4 @@ double expected_step_time(const TimingModel& model, int load, int reduction, boo
 /// The same stretch of a plain allreduce, in which the coordinator works too and every rank is waited for.
 double expected_allreduce_time(const TimingModel& model);
 
-}  // namespace lacuna::cli
+}  // namespace lacuna::distributed

@@ -1,9 +1,9 @@
-#include "tools/cli/step_time.h"
+#include <lacuna/distributed/step_time.h>
 
 #include <algorithm>
 #include <cmath>
 
-namespace lacuna::cli {
+namespace lacuna::distributed {
 namespace {
 
 /// The chance that the sum of two exponential times with these rates is above t.
@@ -57,4 +57,4 @@ double expected_allreduce_time(const TimingModel& model) {
   return expected_step_time(all, 1, 1, false) * model.workers / all.workers;
 }
 
-}  // namespace lacuna::cli
+}  // namespace lacuna::distributed

@@ -1,0 +1,73 @@
+// One caller's memory for running an Executable.
+#pragma once
+
+#include <lacuna/graph/runtime/runtime.h>
+
+#include <span>
+#include <vector>
+
+#include "graph/runtime/distribution.h"
+#include "graph/runtime/executable.h"
+#include "graph/runtime/frame.h"
+#include "graph/runtime/scheduler.h"
+#include "graph/store/store.h"
+#include "graph/system/buffer.h"
+
+namespace lacuna::detail {
+
+/// It holds the values of one call, in memory that is planned for the largest batches that it has seen.
+class Workspace {
+ public:
+  /// The Executable's variables must have values. The Executable and the Store must outlive the Workspace.
+  Workspace(const Executable& executable, const Store::Reader& store);
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  /// Throws if a feed is given twice, or if one that the program needs is missing.
+  void require_feeds(std::span<const Feed> feeds);
+  /// Gets ready for one call. `shares` has at least one Share for each subset of the program, and `call` is the same
+  /// for all of them.
+  void prepare(std::span<const Share> shares, const Call& call);
+  /// The first stage of a step: it computes every fetch and gradient and makes every check, and changes no variable.
+  void compute(DistributedStep* distributed) { compute_.run(frames_, threads_, distributed); }
+  /// The second stage: it updates the variables, and cannot fail.
+  void write(const Store::Writer& /*lock*/) { write_.run(frames_, threads_, nullptr); }
+
+  /// These are valid from `compute` until the next `prepare` or `write`.
+  const Slot& fetched(size_t fetch) const { return slots_[executable_.program.fetches[fetch]]; }
+  std::span<const Slot> slots() const { return slots_; }
+
+  /// Where the last call's examples stood among those of all ranks.
+  const BatchShare& place() const { return environments_[0].share; }
+  int64_t planned_bytes() const { return planned_bytes_; }
+
+ private:
+  void attach_feeds(std::span<const Share> shares);
+  void resize(std::span<const Share> shares);
+  void replan(Bindings capacity, const Bindings& needed);
+
+  const Executable& executable_;
+  /// One for each subset.
+  std::vector<Environment> environments_;
+  std::vector<Slot> slots_;
+  std::vector<const Slot*> frame_inputs_;
+  std::vector<Frame> frames_;
+  /// The lengths of each of the Executable's shape groups in this call.
+  std::vector<std::vector<int64_t>> group_lengths_;
+  /// Null if the nodes are to run in order on the calling thread.
+  const Threads* threads_ = nullptr;
+
+  bool planned_ = false;
+  bool sized_ = false;
+  Bindings capacity_;
+  int64_t planned_bytes_ = 0;
+  /// What all the values would take at the capacity if none reused another's memory.
+  double demanded_bytes_ = 0;
+  Buffer memory_;
+  Scheduler compute_;
+  Scheduler write_;
+  /// The ops of the feeds that this call was given.
+  std::vector<const Op*> fed_;
+};
+
+}  // namespace lacuna::detail

@@ -1,0 +1,234 @@
+#include "graph/store/store.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "graph/dim_algebra.h"
+#include "graph/system/buffer.h"
+#include "graph/system/limits.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// Ranks send a variable chunk by chunk, so this size is the same for reading and for writing.
+constexpr int64_t kChunkBytes = 16 << 20;
+
+/// Calls `visit(offset, chunk)` on the chunks of some rows.
+template <class Visit>
+void for_each_chunk(const VariableInfo& info, std::byte* memory, RowInterval rows, const Visit& visit) {
+  const int64_t end = (rows.first + rows.count) * info.row_bytes();
+  for (int64_t offset = rows.first * info.row_bytes(); offset < end; offset += kChunkBytes)
+    visit(offset, std::span(memory + offset, std::min(kChunkBytes, end - offset)));
+}
+
+std::vector<RowInterval> rows_of(const Fill& fill, const VariableInfo& info) {
+  return fill.rows.value_or(std::vector<RowInterval>{{0, info.rows()}});
+}
+
+void require_rows(const VariableInfo& info, std::span<const int64_t> rows) {
+  for (const int64_t row : rows) {
+    if (row < 0 || row >= info.rows())
+      throw Error(fmt::format("row {} is outside table \"{}\" ({} rows)", row, info.name, info.rows()));
+  }
+}
+
+}  // namespace
+
+int64_t VariableInfo::row_bytes() const {
+  return element_count(std::span(shape).subspan(shape.empty() ? 0 : 1)) * (is_counter ? 8 : 4);
+}
+
+ChunkSource source_of(std::span<const std::byte> values) {
+  return [values](int64_t offset, std::span<std::byte> chunk) {
+    std::ranges::copy(values.subspan(offset, chunk.size()), chunk.begin());
+  };
+}
+
+VariableInfo Store::describe(NodeId variable) const {
+  const Node& node = Access::nodes(graph_)[variable];
+  const Variable& op = *node.op_as<Variable>();
+  return {variable, node.name, op.shape, op.role, node.type.kind == Kind::TABLE, node.type.kind == Kind::IDS};
+}
+
+std::vector<VariableInfo> Store::variables() const {
+  const Nodes& nodes = Access::nodes(graph_);
+  std::vector<VariableInfo> all;
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    if (nodes[id].op_as<Variable>() != nullptr) all.push_back(describe(id));
+  }
+  return all;
+}
+
+void Store::require_room_for(std::span<const NodeId> variables) const {
+  // Less than this is not worth asking the kernel about.
+  constexpr int64_t kLeastChecked = 1 << 20;
+  const auto bytes = [this](NodeId variable) { return describe(variable).bytes(); };
+  int64_t total = 0;
+  for (const NodeId variable : variables) total += bytes(variable);
+  if (total < kLeastChecked) return;
+  const std::string largest = describe(*std::ranges::max_element(variables, {}, bytes)).name;
+  const size_t others = variables.size() - 1;
+  require_room(total,
+               others == 0 ? fmt::format("\"{}\"", largest)
+                           : fmt::format("\"{}\" and {} more of the model's weights and state", largest, others),
+               processes_);
+}
+
+Store::Values Store::allocate(NodeId variable, std::shared_ptr<std::byte> memory) const {
+  const VariableInfo info = describe(variable);
+  if (!memory) {
+    const auto buffer = std::make_shared<Buffer>(info.bytes(), fmt::format("\"{}\"", info.name));
+    memory = {buffer, buffer->data()};
+  }
+  return {info, std::move(memory), EditLog(info.bytes())};
+}
+
+void Store::run_initializer(const Values& values, RowInterval rows) const {
+  const VariableInfo& info = values.info;
+  const std::span bytes(values.memory.get() + rows.first * info.row_bytes(), rows.count * info.row_bytes());
+  if (info.is_counter || bytes.empty()) {
+    std::ranges::fill(bytes, std::byte{0});
+    return;
+  }
+  constexpr int64_t kPiece = 1 << 19;
+  const InitialValues& initial = *Access::nodes(graph_)[info.id].op_as<Variable>()->initial;
+  const RandomStream random(seed_, info.name);
+  const std::span floats(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
+  const int64_t first_element = rows.first * info.row_bytes() / int64_t{sizeof(float)};
+  threads_.for_each(ceil_div(std::ssize(floats), kPiece), [&](int64_t piece) {
+    const int64_t first = piece * kPiece;
+    initial.fill(random, info.shape, first_element + first,
+                 floats.subspan(first, std::min(kPiece, std::ssize(floats) - first)));
+  });
+}
+
+Store::Values Store::first_values(const Fill& fill) const {
+  Values values = allocate(fill.variable, fill.memory);
+  if (fill.memory) return values;
+  int64_t next_row = 0;
+  for (const RowInterval rows : rows_of(fill, values.info)) {
+    run_initializer(values, {next_row, rows.first - next_row});
+    for_each_chunk(values.info, values.memory.get(), rows, fill.source);
+    next_row = rows.first + rows.count;
+  }
+  run_initializer(values, {next_row, values.info.rows() - next_row});
+  return values;
+}
+
+void Store::Reader::require_current() const {
+  if (!is_stale()) return;
+  throw Error(
+      "this worker has skipped steps, so its weights are out of date; in a coded run, read, evaluate and save on rank "
+      "0");
+}
+
+RowView Store::Reader::view(NodeId variable) const {
+  const Values& values = store_.values_.at(variable);
+  const int64_t width = values.info.row_bytes() / int64_t{sizeof(float)};
+  return {reinterpret_cast<float*>(values.memory.get()), values.info.rows(), width, width};
+}
+
+int64_t* Store::Reader::counter(NodeId variable) const {
+  return reinterpret_cast<int64_t*>(store_.values_.at(variable).memory.get());
+}
+
+void Store::Reader::read(NodeId variable, const ChunkSink& sink) const {
+  const Values& values = store_.values_.at(variable);
+  for_each_chunk(values.info, values.memory.get(), {0, values.info.rows()},
+                 [&](int64_t /*offset*/, std::span<const std::byte> chunk) { sink(chunk); });
+}
+
+void Store::Reader::read_rows(NodeId variable, std::span<const int64_t> rows, std::span<std::byte> out) const {
+  const Values& values = store_.values_.at(variable);
+  require_rows(values.info, rows);
+  const int64_t size = values.info.row_bytes();
+  for (int64_t i = 0; i < std::ssize(rows); ++i)
+    std::copy_n(values.memory.get() + rows[i] * size, size, out.data() + i * size);
+}
+
+std::vector<Change> Store::Reader::changes_since(int64_t edit) const {
+  std::vector<Change> changes;
+  for (const auto& [id, values] : store_.values_) {
+    std::optional<std::vector<int64_t>> rows = values.edits.rows_since(edit);
+    if (!rows || !rows->empty()) changes.push_back({values.info, std::move(rows)});
+  }
+  return changes;
+}
+
+void Store::Updater::require_restored(NodeId variable) const {
+  const std::string& name = Access::nodes(owner_.graph_)[variable].name;
+  if (has_values(variable) || !owner_.not_restored_.contains(name)) return;
+  throw Error(
+      fmt::format("\"{}\" was made after the checkpoint that holds it was loaded; load once the graph is whole, "
+                  "optimizers included",
+                  name));
+}
+
+void Store::Updater::initialise(std::span<const NodeId> variables) {
+  std::vector<NodeId> missing;
+  std::ranges::copy_if(variables, std::back_inserter(missing), [this](NodeId id) { return !has_values(id); });
+  owner_.require_room_for(missing);
+  for (const NodeId id : missing) {
+    require_restored(id);
+    Values values = owner_.allocate(id);
+    owner_.run_initializer(values, {0, values.info.rows()});
+    const Writer writer(*this);
+    owner_.values_.emplace(id, std::move(values));
+  }
+}
+
+std::vector<VariableInfo> Store::Updater::initialise_all() {
+  std::vector<VariableInfo> all = owner_.variables();
+  std::vector<NodeId> ids(all.size());
+  std::ranges::transform(all, ids.begin(), &VariableInfo::id);
+  initialise(ids);
+  return all;
+}
+
+void Store::Updater::load(const Load& load) {
+  std::vector<NodeId> to_allocate;
+  for (const Fill& fill : load.fills) {
+    if (!has_values(fill.variable) && !fill.memory) to_allocate.push_back(fill.variable);
+  }
+  owner_.require_room_for(to_allocate);
+  std::map<NodeId, Values> fresh;
+  for (const Fill& fill : load.fills) {
+    if (!has_values(fill.variable)) fresh.emplace(fill.variable, owner_.first_values(fill));
+  }
+  if (load.verify) load.verify();
+
+  const Writer writer(*this);
+  ++owner_.edits_;
+  for (const Fill& fill : load.fills) {
+    const bool is_fresh = owner_.values_.insert(fresh.extract(fill.variable)).inserted;
+    Values& values = owner_.values_.at(fill.variable);
+    values.edits.add_whole(owner_.edits_);
+    if (is_fresh) continue;
+    for (const RowInterval rows : rows_of(fill, values.info))
+      for_each_chunk(values.info, values.memory.get(), rows, fill.source);
+  }
+  owner_.seed_ = load.seed.value_or(seed());
+  owner_.step_count_ = load.step_count.value_or(step_count());
+}
+
+void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
+  copy_in_rows(variable, rows, values);
+  store_.values_.at(variable).edits.add_rows(++store_.edits_, rows);
+}
+
+void Store::Writer::copy_in(NodeId variable, const ChunkSource& source) {
+  const Values& values = store_.values_.at(variable);
+  for_each_chunk(values.info, values.memory.get(), {0, values.info.rows()}, source);
+}
+
+void Store::Writer::copy_in_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
+  const Values& stored = store_.values_.at(variable);
+  require_rows(stored.info, rows);
+  const int64_t size = stored.info.row_bytes();
+  for (int64_t i = 0; i < std::ssize(rows); ++i)
+    std::copy_n(values.data() + i * size, size, stored.memory.get() + rows[i] * size);
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,225 @@
+// The owner of a Runtime's variables: parameters, tables and optimizer state, with the seed and the step count.
+//
+// Only the Store knows how a variable lies in memory. Kernels get a view. All other code copies values in and out in
+// their plain form, which is row-major float32 with no gaps (int64 for a counter), a chunk or some rows at a time.
+//
+// Every use goes through one of three locks, each of which can do all that the one before can:
+//
+//   Reader    Any number at once. It reads; an evaluation step holds one.
+//   Updater   One at a time, beside the Readers. Nothing changes unless its holder changes it. A training step holds
+//             one from start to end, and so does a save while it copies the weights out.
+//   Writer    Made from the Updater. It waits for the Readers to finish and keeps new ones out, so no Reader sees half
+//             of a change.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <shared_mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/sources.h"
+#include "graph/store/edit_log.h"
+#include "graph/store/row_view.h"
+#include "graph/system/per_thread.h"
+#include "graph/system/threads.h"
+
+namespace lacuna::detail {
+
+/// Describes a variable of the graph, whether or not it has values yet.
+struct VariableInfo {
+  /// The length of the first axis, or 1 for a scalar.
+  int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
+  /// In the plain form.
+  int64_t row_bytes() const;
+  int64_t bytes() const { return rows() * row_bytes(); }
+
+  NodeId id = kNoNode;
+  std::string name{};
+  /// A table's is [rows, row width].
+  std::vector<int64_t> shape{};
+  Role role = Role::TRAINABLE;
+  /// True for a table, and for a table's optimizer state.
+  bool is_table = false;
+  /// True for an optimizer's count of updates.
+  bool is_counter = false;
+};
+
+/// Whether a step count or a counter that came from a file or a message can go on counting without overflow.
+inline bool is_possible_count(int64_t count) { return count >= 0 && count < int64_t{1} << 62; }
+
+/// Is given the chunks of a variable, in order.
+using ChunkSink = std::function<void(std::span<const std::byte> chunk)>;
+/// Fills `chunk` with the bytes of a variable from `offset` on. The offsets of successive calls ascend.
+using ChunkSource = std::function<void(int64_t offset, std::span<std::byte> chunk)>;
+
+struct RowInterval {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+/// New values for one variable.
+struct Fill {
+  NodeId variable = kNoNode;
+  ChunkSource source{};
+  /// If set, only these rows come from the source. They ascend. The other rows keep their values or, if the variable
+  /// has none yet, get those of its initializer.
+  std::optional<std::vector<RowInterval>> rows{};
+  /// If set, writable memory that holds the whole variable already, such as a mapped file. A variable that has no
+  /// values yet uses that memory and does not call the source.
+  std::shared_ptr<std::byte> memory{};
+};
+
+/// What was edited in one variable.
+struct Change {
+  VariableInfo variable{};
+  /// Ascending. Nothing if any row may have changed.
+  std::optional<std::vector<int64_t>> rows{};
+};
+
+class Store {
+ public:
+  class Reader;
+  class Updater;
+  class Writer;
+
+  /// `threads` runs initializers, and must outlive the Store.
+  Store(Graph graph, uint64_t seed, const Threads& threads)
+      : graph_(std::move(graph)), threads_(threads), seed_(seed) {}
+
+  // These two read only the graph, and need no lock.
+  VariableInfo describe(NodeId variable) const;
+  /// In the order in which they were made.
+  std::vector<VariableInfo> variables() const;
+
+ private:
+  struct Values {
+    VariableInfo info;
+    std::shared_ptr<std::byte> memory;
+    EditLog edits;
+  };
+
+  void require_room_for(std::span<const NodeId> variables) const;
+  Values allocate(NodeId variable, std::shared_ptr<std::byte> memory = {}) const;
+  void run_initializer(const Values& values, RowInterval rows) const;
+  /// A variable's first values: from the fill, and from the initializer for the rows that the fill leaves out.
+  Values first_values(const Fill& fill) const;
+
+  const Graph graph_;
+  const Threads& threads_;
+  std::mutex updater_mutex_;
+  mutable ReadWriteLock values_lock_;
+
+  /// A variable's memory never moves once it has some.
+  std::map<NodeId, Values> values_;
+  uint64_t seed_;
+  int64_t step_count_ = 0;
+  int64_t edits_ = 0;
+  bool is_stale_ = false;
+  std::set<std::string> not_restored_;
+  int processes_ = 1;
+};
+
+/// A function that takes a variable needs it to have values; see `Updater::initialise`.
+class Store::Reader {
+ public:
+  explicit Reader(const Store& store) : store_(store), lock_(store.values_lock_) {}
+
+  /// The options' seed, until a checkpoint or rank 0 brings another.
+  uint64_t seed() const { return store_.seed_; }
+  int64_t step_count() const { return store_.step_count_; }
+  /// True on a worker of a coded run that has skipped steps, and has not been sent the weights since.
+  bool is_stale() const { return store_.is_stale_; }
+  /// Throws if it is stale.
+  void require_current() const;
+  bool has_values(NodeId variable) const { return store_.values_.contains(variable); }
+
+  // For kernels, which may write through these only under a Writer. They stay valid as long as the Store.
+  RowView view(NodeId variable) const;
+  int64_t* counter(NodeId variable) const;
+
+  void read(NodeId variable, const ChunkSink& sink) const;
+  /// `out` has room for exactly those rows. Throws for a row that is outside the variable.
+  void read_rows(NodeId variable, std::span<const int64_t> rows, std::span<std::byte> out) const;
+
+  /// The number of edits so far: changes that training steps did not make.
+  int64_t edits() const { return store_.edits_; }
+  /// The variables that the edits after number `edit` wrote, in the order in which the variables were made.
+  std::vector<Change> changes_since(int64_t edit) const;
+
+ protected:
+  Reader(const Store& store, std::defer_lock_t /*tag*/) : store_(store) {}
+
+ private:
+  const Store& store_;
+  std::shared_lock<ReadWriteLock> lock_;
+};
+
+class Store::Updater : public Store::Reader {
+ public:
+  explicit Updater(Store& store) : Reader(store, std::defer_lock), owner_(store), turn_(store.updater_mutex_) {}
+
+  /// Runs the initializers of those variables that have no values. If they would not all fit in memory, it throws
+  /// before it starts.
+  void initialise(std::span<const NodeId> variables);
+  /// The same for every variable of the graph, which it returns.
+  std::vector<VariableInfo> initialise_all();
+
+  struct Load {
+    std::vector<Fill> fills{};
+    /// Throws if the sources turn out to be damaged. It is called after the variables that had no values have been read
+    /// into new memory, and before anything changes.
+    std::function<void()> verify{};
+    // What is not set stays as it is.
+    std::optional<uint64_t> seed{};
+    std::optional<int64_t> step_count{};
+  };
+  /// Makes the fills as one edit. If `verify` throws, nothing has changed.
+  void load(const Load& load);
+
+  /// Names the variables that a checkpoint held. One that the graph gets only later is then refused, because starting
+  /// it from its initializer would pass for resuming.
+  void set_restored(std::set<std::string> names) { owner_.not_restored_ = std::move(names); }
+  /// Throws if the variable would be refused for that reason.
+  void require_restored(NodeId variable) const;
+  /// How many processes, this one included, will hold such a Store in the same memory.
+  void set_processes(int count) { owner_.processes_ = count; }
+
+ private:
+  friend class Writer;
+  Store& owner_;
+  std::lock_guard<std::mutex> turn_;
+};
+
+/// Read through the Updater while this lives.
+class Store::Writer {
+ public:
+  explicit Writer(Updater& updater) : store_(updater.owner_), lock_(store_.values_lock_) {}
+
+  void set_seed(uint64_t seed) { store_.seed_ = seed; }
+  void set_step_count(int64_t count) { store_.step_count_ = count; }
+  void set_stale(bool is_stale) { store_.is_stale_ = is_stale; }
+
+  /// Writes rows as one edit. Throws, having written nothing, for a row that is outside the variable.
+  void edit_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values);
+
+  // These two make a replica the same as another, and do not count as edits.
+  void copy_in(NodeId variable, const ChunkSource& source);
+  void copy_in_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values);
+
+ private:
+  Store& store_;
+  std::lock_guard<ReadWriteLock> lock_;
+};
+
+/// A source that copies from `values`, which it borrows.
+ChunkSource source_of(std::span<const std::byte> values);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,19 @@
+// Reading a variable from a tensor that another program may have stored in another type, or transposed.
+#pragma once
+
+#include <lacuna/io/checkpoint.h>
+
+#include <string>
+
+#include "graph/store/store.h"
+#include "io/checkpoint/archive.h"
+
+namespace lacuna::io {
+
+/// Throws unless the tensor holds floats of a known type, and every finite one is finite as a float32 too.
+void require_convertible(Archive& archive, const std::string& tensor);
+
+/// Gives the tensor's elements as float32, transposed if `tensor` says so. It borrows the archive.
+detail::ChunkSource converted(Archive& archive, const StoredTensor& tensor);
+
+}  // namespace lacuna::io

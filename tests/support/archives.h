@@ -1,0 +1,23 @@
+// Writing files with any contents, for tests of what reads them.
+#pragma once
+
+#include <string>
+
+#include "io/checkpoint/archive.h"
+
+namespace lacuna::test {
+
+inline void save_safetensors(const std::string& path, const io::SafetensorsContents& contents) {
+  io::AtomicFile file(path);
+  io::write_safetensors(file, contents);
+  file.commit();
+}
+
+/// With a version and the right checksums.
+inline void save_archive(const std::string& path, const io::SafetensorsContents& contents) {
+  io::AtomicFile file(path);
+  io::write_archive(file, contents);
+  file.commit();
+}
+
+}  // namespace lacuna::test
