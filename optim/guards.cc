@@ -52,34 +52,9 @@ struct LargestMagnitude final : Builtin {
   }
 };
 
-/// Input 1 is the variable.
-struct GradientCheck : Builtin {
-  explicit GradientCheck(Method applied) : method(std::move(applied)) {}
-  std::string_view name() const override { return "check_finite"; }
-  Type infer(Inference& in) const override { return in.type(0); }
-  bool is_view() const override { return true; }
-  bool equals(const Op& /*other*/) const override { return false; }
-
-  /// Below this, neither a gradient's square nor any number of steps along it overflows a float.
-  double limit(const Frame& frame) const { return 1e18 / std::max(1.0, method.learning_rate(frame.environment->step)); }
-
-  void require_within_limit(const Frame& frame, float largest) const {
-    if (largest <= limit(frame)) return;
-    const Node& variable = *frame.input(1).node;
-    const bool is_finite = largest <= std::numeric_limits<float>::max();
-    const std::string refusal =
-        fmt::format("step {}: the gradient of \"{}\" is {} ({}), so nothing was updated", frame.environment->step + 1,
-                    variable.name, is_finite ? "too large to apply" : "non-finite", std::abs(largest));
-    if (is_finite) throw NonFiniteError(refusal + "; check the inputs' scale, or lower the learning rate");
-    throw NonFiniteGradient(refusal, variable.op.get());
-  }
-
-  Method method;
-};
-
 /// Of a gradient and its variable.
-struct CheckGradient final : GradientCheck {
-  using GradientCheck::GradientCheck;
+struct CheckGradient final : FiniteCheck {
+  using FiniteCheck::FiniteCheck;
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const Slot& gradient = frame.input(0);
@@ -90,8 +65,8 @@ struct CheckGradient final : GradientCheck {
 
 /// The same for a gradient that the update is to sum as it goes. Its inputs are the sum's values, the variable, the
 /// sum's other inputs, and the largest magnitudes of its values and its scales.
-struct CheckUnsummed final : GradientCheck {
-  CheckUnsummed(Method applied, Node unmade) : GradientCheck(std::move(applied)), checked(std::move(unmade)) {}
+struct CheckUnsummed final : FiniteCheck {
+  CheckUnsummed(Method applied, Node unmade) : FiniteCheck(std::move(applied)), checked(std::move(unmade)) {}
   std::string attributes() const override { return "before " + std::string(sum->name()) + " of " + sum->attributes(); }
   Shape dims_read() const override { return sum->dims_read(); }
 
@@ -120,6 +95,21 @@ struct CheckUnsummed final : GradientCheck {
 };
 
 }  // namespace
+
+double FiniteCheck::limit(const Frame& frame) const {
+  return 1e18 / std::max(1.0, method.learning_rate(frame.environment->step));
+}
+
+void FiniteCheck::require_within_limit(const Frame& frame, float largest) const {
+  if (largest <= limit(frame)) return;
+  const Node& variable = *frame.input(1).node;
+  const bool is_finite = largest <= std::numeric_limits<float>::max();
+  const std::string refusal =
+      fmt::format("step {}: the gradient of \"{}\" is {} ({}), so nothing was updated", frame.environment->step + 1,
+                  variable.name, is_finite ? "too large to apply" : "non-finite", std::abs(largest));
+  if (is_finite) throw NonFiniteError(refusal + "; check the inputs' scale, or lower the learning rate");
+  throw NonFiniteGradient(refusal, variable.op.get());
+}
 
 Value checked_gradient(const Method& method, const Value& gradient, const Value& variable) {
   return make_node<Value>(CheckGradient(method), {gradient, variable});

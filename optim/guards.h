@@ -6,6 +6,23 @@
 
 namespace lacuna::detail {
 
+/// The base of the ops that check a gradient. The output is a view of input 0, and input 1 is the variable.
+struct FiniteCheck : Builtin {
+  explicit FiniteCheck(Method applied) : method(std::move(applied)) {}
+  std::string_view name() const override { return "check_finite"; }
+  Type infer(Inference& in) const override { return in.type(0); }
+  bool is_view() const override { return true; }
+  bool equals(const Op& /*other*/) const override { return false; }
+
+  /// The largest magnitude that a gradient may have in this step. Below the limit, neither the gradient's square nor
+  /// any number of steps along the gradient overflows a float.
+  double limit(const Frame& frame) const;
+  /// Throws NonFiniteError if `largest` is NaN or above the limit.
+  void require_within_limit(const Frame& frame, float largest) const;
+
+  Method method;
+};
+
 /// The gradient itself, once its rows are known to be the variable's and its values to be small enough to apply.
 Value checked_gradient(const Method& method, const Value& gradient, const Value& variable);
 

@@ -101,8 +101,7 @@ struct ApplyRule final : Builtin {
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
     const Node& check = fusion[node.inputs[1]];
-    if (!fusion.is(node.inputs[1], "check_finite") || sum || !fusion.has_one_reader(check.inputs[0]))
-      return std::nullopt;
+    if (check.op_as<FiniteCheck>() == nullptr || sum || !fusion.has_one_reader(check.inputs[0])) return std::nullopt;
     const Node& summed = fusion[check.inputs[0]];
     const auto unmade = std::dynamic_pointer_cast<const SumById>(summed.op);
     // Updates run side by side, so none may read another's variable.

@@ -28,13 +28,6 @@ Program Fusion::run() {
   });
 }
 
-NodeId Fusion::unreshaped(NodeId id, bool unshared) const {
-  for (;; id = (*this)[id].inputs[0]) {
-    if (unshared && !has_one_reader(id)) return kNoNode;
-    if (!is(id, "reshape")) return id;
-  }
-}
-
 Node Fusion::replaced(Node node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs) const {
   node.op = std::move(op);
   node.inputs = std::move(inputs);
@@ -44,8 +37,9 @@ Node Fusion::replaced(Node node, std::shared_ptr<const Op> op, std::vector<NodeI
 }
 
 NodeId Fusion::add(const Node& node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs) {
-  const auto [found, is_new] =
-      added_.try_emplace({fmt::format("{}:{}{{{}}}", node.subset, op->name(), op->attributes()), inputs});
+  const Op& wanted = *op;
+  const auto [found, is_new] = added_.try_emplace(
+      {typeid(wanted), fmt::format("{}:{}{{{}}}", node.subset, wanted.name(), wanted.attributes()), inputs});
   if (!is_new) return found->second;
   Node added = replaced(node, std::move(op), std::move(inputs));
   added.name = fmt::format("{}/{}", node.name, added.op->name());

@@ -3,6 +3,8 @@
 
 #include <map>
 #include <string>
+#include <tuple>
+#include <typeindex>
 #include <vector>
 
 #include "graph/builtin.h"
@@ -21,14 +23,8 @@ class Fusion {
 
   const Node& operator[](NodeId id) const { return (*nodes_)[id]; }
   const Nodes& nodes() const { return *nodes_; }
-  /// Whether the node is one of the library's own ops of this name.
-  bool is(NodeId id, std::string_view op) const {
-    return (*this)[id].op_as<Builtin>() != nullptr && (*this)[id].op->name() == op;
-  }
   /// If so, folding the node into its reader does no work twice. A fetch is a reader.
   bool has_one_reader(NodeId id) const { return id < std::ssize(readers_) && readers_[id] == 1; }
-  /// What the value is a reshape of, or itself. With `unshared`, kNoNode unless each of those has one reader.
-  NodeId unreshaped(NodeId id, bool unshared) const;
 
   /// `node` with another op and inputs, and the type that they give.
   Node replaced(Node node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs) const;
@@ -41,7 +37,7 @@ class Fusion {
   const Program& program_;
   Nodes* nodes_ = nullptr;
   std::vector<int32_t> readers_;
-  std::map<std::pair<std::string, std::vector<NodeId>>, NodeId> added_;
+  std::map<std::tuple<std::type_index, std::string, std::vector<NodeId>>, NodeId> added_;
 };
 
 }  // namespace lacuna::detail

@@ -1,4 +1,6 @@
 // Broadcasting arithmetic, comparisons and where.
+#include "ops/dense/arithmetic.h"
+
 #include <lacuna/ops/math.h>
 
 #include "graph/runtime/frame.h"
@@ -111,29 +113,12 @@ HWY_EXPORT(equal_block);
 HWY_EXPORT(where_block);
 HWY_EXPORT(equal_ids_block);
 
-using BinaryKernel = void (*)(const Block&, const float*, const float*, float*);
-
 /// A chain's stretch of elements, as one row.
 Block block_of(std::span<const LinkOperand> operands, int64_t count) {
   Block block{.rows = 1, .columns = count};
   for (size_t i = 0; i < operands.size(); ++i) block.operands[i].column_step = operands[i].step;
   return block;
 }
-
-struct Binary : Chainable {
-  virtual BinaryKernel function() const = 0;
-
-  void run(Kernel& kernel) const override {
-    const float* a = frame_of(kernel).input(0).floats;
-    const float* b = frame_of(kernel).input(1).floats;
-    float* out = frame_of(kernel).output->floats;
-    const auto body = [&, binary = function()](const Block& block) { binary(block, a, b, out); };
-    for_each_broadcast_block(kernel, std::cref(body));
-  }
-  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
-    function()(block_of(operands, count), operands[0].values, operands[1].values, out);
-  }
-};
 
 /// Gives an input `term()`, summed over the axes that the input was broadcast along.
 template <class Term>
@@ -155,15 +140,6 @@ struct Subtract final : Binary {
   void gradient(Backward& back) const override {
     add_unbroadcast(back, 0, [&] { return back.output_gradient(); });
     add_unbroadcast(back, 1, [&] { return -back.output_gradient(); });
-  }
-};
-
-struct Multiply final : Binary {
-  std::string_view name() const override { return "multiply"; }
-  BinaryKernel function() const override { return LACUNA_DISPATCH(multiply_block); }
-  void gradient(Backward& back) const override {
-    for (const size_t input : {0, 1})
-      add_unbroadcast(back, input, [&] { return back.output_gradient() * back.input(1 - input); });
   }
 };
 
@@ -226,6 +202,25 @@ struct Where final : Chainable {
 };
 
 }  // namespace
+
+void Binary::run(Kernel& kernel) const {
+  const float* a = frame_of(kernel).input(0).floats;
+  const float* b = frame_of(kernel).input(1).floats;
+  float* out = frame_of(kernel).output->floats;
+  const auto body = [&, binary = function()](const Block& block) { binary(block, a, b, out); };
+  for_each_broadcast_block(kernel, std::cref(body));
+}
+
+void Binary::run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const {
+  function()(block_of(operands, count), operands[0].values, operands[1].values, out);
+}
+
+BinaryKernel Multiply::function() const { return LACUNA_DISPATCH(multiply_block); }
+
+void Multiply::gradient(Backward& back) const {
+  for (const size_t input : {0, 1})
+    add_unbroadcast(back, input, [&] { return back.output_gradient() * back.input(1 - input); });
+}
 
 struct OperandAccess {
   /// The node gets the line of `placed`.

@@ -57,40 +57,30 @@ struct Walk {
   std::array<Steps, kMostOperands> steps{};
 };
 
-struct BroadcastTo final : Builtin, ChainLink {
-  explicit BroadcastTo(Shape target) : shape(std::move(target)) {}
-  std::string_view name() const override { return "broadcast"; }
-  std::string attributes() const override { return to_string(shape); }
-  Type infer(Inference& /*in*/) const override { return Type::dense(shape); }
-  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
-
-  void run(Kernel& kernel) const override {
-    const float* x = kernel.input(0).values.data();
-    float* out = kernel.output().values.data();
-    for_each_broadcast_block(kernel, [x, out](const Block& block) {
-      for (int64_t row = 0; row < block.rows; ++row) {
-        const float* from = x + block.operands[0].at(row);
-        float* to = out + block.offset + row * block.columns;
-        if (block.operands[0].column_step == 0) {
-          std::fill_n(to, block.columns, *from);
-        } else {
-          std::copy_n(from, block.columns, to);
-        }
-      }
-    });
-  }
-
-  /// Its input never has its own shape, so in a chain that is a single number.
-  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
-    std::fill_n(out, count, *operands[0].values);
-  }
-
-  void gradient(Backward& back) const override { back.add(0, sum_to(back.output_gradient(), back.input(0).shape())); }
-
-  Shape shape;
-};
-
 }  // namespace
+
+void BroadcastTo::run(Kernel& kernel) const {
+  const float* x = kernel.input(0).values.data();
+  float* out = kernel.output().values.data();
+  for_each_broadcast_block(kernel, [x, out](const Block& block) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const float* from = x + block.operands[0].at(row);
+      float* to = out + block.offset + row * block.columns;
+      if (block.operands[0].column_step == 0) {
+        std::fill_n(to, block.columns, *from);
+      } else {
+        std::copy_n(from, block.columns, to);
+      }
+    }
+  });
+}
+
+void BroadcastTo::run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const {
+  // The input never has the output's shape, so in a chain the input is a single number.
+  std::fill_n(out, count, *operands[0].values);
+}
+
+void BroadcastTo::gradient(Backward& back) const { back.add(0, sum_to(back.output_gradient(), back.input(0).shape())); }
 
 Shape broadcast_shape(Inference& in) {
   Shape shape;

@@ -63,6 +63,19 @@ class Chainable : public Elementwise, public ChainLink {
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return extend_chain(fusion, node); }
 };
 
+struct BroadcastTo final : Builtin, ChainLink {
+  explicit BroadcastTo(Shape target) : shape(std::move(target)) {}
+  std::string_view name() const override { return "broadcast"; }
+  std::string attributes() const override { return to_string(shape); }
+  Type infer(Inference& /*in*/) const override { return Type::dense(shape); }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  void run(Kernel& kernel) const override;
+  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override;
+  void gradient(Backward& back) const override;
+
+  Shape shape;
+};
+
 /// True if broadcasting can take the first shape to the second.
 bool broadcasts_to(const Shape& from, const Shape& to);
 

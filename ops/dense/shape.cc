@@ -7,29 +7,13 @@
 
 #include "graph/runtime/frame.h"
 #include "ops/dense/broadcast.h"
+#include "ops/dense/reshape.h"
 #include "ops/dense/window.h"
 #include "ops/embedding/fused_lookups.h"
 
 namespace lacuna {
 namespace detail {
 namespace {
-
-struct Reshape final : Builtin {
-  explicit Reshape(Shape target) : shape(std::move(target)) {}
-  std::string_view name() const override { return "reshape"; }
-  bool is_additive() const override { return true; }
-  std::string attributes() const override { return to_string(shape); }
-  Type infer(Inference& in) const override {
-    if (element_count(shape) != element_count(in.type(0).shape)) in.fail("the elements do not fit " + to_string(shape));
-    return {in.type(0).kind, shape};
-  }
-  bool is_view() const override { return true; }
-  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
-  void run(Kernel& /*kernel*/) const override {}
-  void gradient(Backward& back) const override { back.add(0, reshape(back.output_gradient(), back.input(0).shape())); }
-
-  Shape shape;
-};
 
 template <class Handle>
 Handle reshape_any(Handle x, Shape shape, SourceLocation where) {
@@ -173,20 +157,6 @@ struct Pad final : Window {
   }
 };
 
-struct Slice final : Window {
-  using Window::Window;
-  std::string_view name() const override { return "slice"; }
-  void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    for_each_row(kernel, *frame.output, frame.input(0), [](auto part, auto whole, int64_t offset) {
-      std::ranges::copy(whole.subspan(offset, part.size()), part.begin());
-    });
-  }
-  void gradient(Backward& back) const override {
-    back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));
-  }
-};
-
 template <class Handle>
 Handle slice_any(Handle x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
   const Composite call("slice", {x}, where);
@@ -225,6 +195,18 @@ struct Positions final : Builtin {
 };
 
 }  // namespace
+
+void Slice::run(Kernel& kernel) const {
+  const Frame& frame = frame_of(kernel);
+  for_each_row(kernel, *frame.output, frame.input(0), [](auto part, auto whole, int64_t offset) {
+    std::ranges::copy(whole.subspan(offset, part.size()), part.begin());
+  });
+}
+
+void Slice::gradient(Backward& back) const {
+  back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));
+}
+
 }  // namespace detail
 
 Dense reshape(Dense x, const Shape& shape, SourceLocation where) { return detail::reshape_any(x, shape, where); }

@@ -65,4 +65,11 @@ struct Window : AlongAxis {
   Dim length;
 };
 
+struct Slice final : Window {
+  using Window::Window;
+  std::string_view name() const override { return "slice"; }
+  void run(Kernel& kernel) const override;
+  void gradient(Backward& back) const override;
+};
+
 }  // namespace lacuna::detail

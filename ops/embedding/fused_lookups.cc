@@ -7,23 +7,27 @@
 
 #include "graph/passes/fusion.h"
 #include "graph/system/buffer.h"
+#include "ops/dense/reshape.h"
 #include "ops/embedding/ids.h"
+#include "ops/embedding/lookup.h"
 #include "ops/simd/rows.h"
 
 namespace lacuna::detail {
 namespace {
 
-/// The lookup that the value is, but for its shape, if nothing else reads it.
-const Node* private_lookup(const Fusion& fusion, NodeId value) {
-  const NodeId id = fusion.stage == Fusion::Stage::ROWS ? fusion.unreshaped(value, true) : kNoNode;
-  if (id == kNoNode || !fusion.is(id, "lookup")) return nullptr;
+/// The lookup that produces the value `id`, directly or through reshapes. Null if there is no such lookup, or if the
+/// lookup or one of the reshapes has a second reader.
+const Node* private_lookup(const Fusion& fusion, NodeId id) {
+  if (fusion.stage != Fusion::Stage::ROWS) return nullptr;
+  while (fusion.has_one_reader(id) && fusion[id].op_as<Reshape>() != nullptr) id = fusion[id].inputs[0];
+  if (!fusion.has_one_reader(id) || fusion[id].op_as<Lookup>() == nullptr) return nullptr;
   const Dim& width = fusion[id].type.shape.back();
   return width.is_constant() && width != 0 ? &fusion[id] : nullptr;
 }
 
 /// A lookup that has been folded into another node, and still has its errors reported as its own.
 struct FoldedLookup {
-  explicit FoldedLookup(const Node& lookup) : node(lookup), padding(lookup.op_as<Padded>()->padding) {}
+  explicit FoldedLookup(const Node& lookup) : node(lookup), padding(lookup.op_as<Lookup>()->padding) {}
 
   PickedRows rows(const Slot& matrix, const Slot& ids) const {
     return {matrix.floats, matrix.width(), ids_of(ids), nullptr, padding};

@@ -1,4 +1,5 @@
 // Reading rows by id, and its reverse: pairing ids with rows to make IndexedSlices.
+#include "ops/embedding/lookup.h"
 
 #include <lacuna/ops/embedding.h>
 
@@ -13,35 +14,6 @@
 namespace lacuna {
 namespace detail {
 namespace {
-
-/// From a table, or from a matrix.
-struct Lookup final : Padded {
-  using Padded::Padded;
-  std::string_view name() const override { return "lookup"; }
-
-  Type infer(Inference& in) const override {
-    if (in.type(0).kind != Kind::TABLE && in.dense(0).shape.size() != 2) in.fail("rows are taken from a matrix");
-    Shape shape = in.ids(1).shape;
-    shape.push_back(in.type(0).shape.back());
-    return Type::dense(shape);
-  }
-  bool separates_examples(Inference& in) const override {
-    return !depends_on_batch(in.type(0).shape) && examples_lead(in, infer(in));
-  }
-
-  void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    const Slot& matrix = frame.input(0);
-    const PickedRows picked{matrix.floats, matrix.width(), ids_of(frame.input(1)), nullptr, padding};
-    RowCheck check(frame.input(1), matrix, padding);
-    kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width), [&](int64_t begin, int64_t end) {
-      if (check.passes(begin, end)) gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width);
-    });
-    check.finish(kernel);
-  }
-
-  void gradient(Backward& back) const override;
-};
 
 /// Leaves out the rows whose id is the padding.
 struct MakeSlices final : Padded, SlicesMaker {
@@ -93,12 +65,6 @@ struct MakeSlices final : Padded, SlicesMaker {
   }
 };
 
-void Lookup::gradient(Backward& back) const {
-  const auto source = back.input<Value>(0);
-  const auto slices = make_node<IndexedSlices>(MakeSlices(padding), {back.input<Ids>(1), back.output_gradient()});
-  back.add(0, source.is<Table>() ? Value(slices) : to_dense(slices, source.shape()[0]));
-}
-
 struct AsDense final : Builtin {
   explicit AsDense(int64_t table_rows) : rows(table_rows) {}
   std::string_view name() const override { return "as_dense"; }
@@ -111,6 +77,35 @@ struct AsDense final : Builtin {
 };
 
 }  // namespace
+
+Type Lookup::infer(Inference& in) const {
+  if (in.type(0).kind != Kind::TABLE && in.dense(0).shape.size() != 2) in.fail("rows are taken from a matrix");
+  Shape shape = in.ids(1).shape;
+  shape.push_back(in.type(0).shape.back());
+  return Type::dense(shape);
+}
+
+bool Lookup::separates_examples(Inference& in) const {
+  return !depends_on_batch(in.type(0).shape) && examples_lead(in, infer(in));
+}
+
+void Lookup::run(Kernel& kernel) const {
+  const Frame& frame = frame_of(kernel);
+  const Slot& matrix = frame.input(0);
+  const PickedRows picked{matrix.floats, matrix.width(), ids_of(frame.input(1)), nullptr, padding};
+  RowCheck check(frame.input(1), matrix, padding);
+  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width), [&](int64_t begin, int64_t end) {
+    if (check.passes(begin, end)) gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width);
+  });
+  check.finish(kernel);
+}
+
+void Lookup::gradient(Backward& back) const {
+  const auto source = back.input<Value>(0);
+  const auto slices = make_node<IndexedSlices>(MakeSlices(padding), {back.input<Ids>(1), back.output_gradient()});
+  back.add(0, source.is<Table>() ? Value(slices) : to_dense(slices, source.shape()[0]));
+}
+
 }  // namespace detail
 
 Dense lookup(Table table, Ids ids, LookupOptions options, SourceLocation where) {

@@ -5,6 +5,9 @@
 #include <algorithm>
 
 #include "graph/passes/fusion.h"
+#include "ops/dense/arithmetic.h"
+#include "ops/dense/broadcast.h"
+#include "ops/dense/reshape.h"
 #include "ops/dense/window.h"
 #include "ops/embedding/distinct_ids.h"
 #include "ops/embedding/ids.h"
@@ -28,23 +31,28 @@ std::optional<Dim> rows_repeated(Shape part, const Shape& whole) {
   return repeats;
 }
 
+NodeId skip_reshapes(const Fusion& fusion, NodeId id) {
+  while (fusion[id].op_as<Reshape>() != nullptr) id = fusion[id].inputs[0];
+  return id;
+}
+
 class RowTracer {
  public:
   RowTracer(const Fusion& fusion, NodeId values)
       : fusion_(fusion),
-        id_(fusion.unreshaped(values, false)),
+        id_(skip_reshapes(fusion, values)),
         node_(fusion[id_]),
         width_(fusion[values].type.shape.back().value()) {}
 
   void trace(SlicesRecipe& recipe) const {
     recipe.values = id_;
     recipe.layout = {.width = width_, .run_step = width_};
-    if (fusion_.is(id_, "broadcast")) {
+    if (node_.op_as<BroadcastTo>() != nullptr) {
       take_repeated(node_.inputs[0], recipe);
-    } else if (fusion_.is(id_, "multiply")) {
+    } else if (node_.op_as<Multiply>() != nullptr) {
       if (!take_scaled(node_.inputs[0], node_.inputs[1], recipe)) take_scaled(node_.inputs[1], node_.inputs[0], recipe);
-    } else if (fusion_.is(id_, "slice")) {
-      take_sliced(recipe);
+    } else if (const auto* window = node_.op_as<Slice>()) {
+      take_sliced(*window, recipe);
     }
   }
 
@@ -57,7 +65,7 @@ class RowTracer {
   }
 
   bool take_repeated(NodeId rows, SlicesRecipe& recipe) const {
-    if (fusion_.is(rows, "broadcast") && take_repeated(fusion_[rows].inputs[0], recipe)) return true;
+    if (fusion_[rows].op_as<BroadcastTo>() != nullptr && take_repeated(fusion_[rows].inputs[0], recipe)) return true;
     const std::optional<Dim> run = rows_repeated(shape_of(rows), shape_of(id_));
     if (!run || shape_of(rows).back() != width_ || shape_of(id_).back() != width_) return false;
     recipe.values = rows;
@@ -73,8 +81,7 @@ class RowTracer {
     return true;
   }
 
-  void take_sliced(SlicesRecipe& recipe) const {
-    const Window& window = *node_.op_as<Window>();
+  void take_sliced(const Slice& window, SlicesRecipe& recipe) const {
     const Shape& whole = fusion_[node_.inputs[0]].type.shape;
     if (!is_constant(Shape(whole.begin() + window.axis, whole.end())) || !is_constant({window.begin, window.length}))
       return;

@@ -1,0 +1,29 @@
+// The base of the arithmetic ops, and the multiplication that fusion patterns look for.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "ops/dense/broadcast.h"
+
+namespace lacuna::detail {
+
+using BinaryKernel = void (*)(const Block& block, const float* a, const float* b, float* out);
+
+/// An elementwise op with two Dense inputs.
+struct Binary : Chainable {
+  /// The op's kernel for the chosen SIMD target.
+  virtual BinaryKernel function() const = 0;
+
+  void run(Kernel& kernel) const override;
+  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override;
+};
+
+struct Multiply final : Binary {
+  std::string_view name() const override { return "multiply"; }
+  BinaryKernel function() const override;
+  void gradient(Backward& back) const override;
+};
+
+}  // namespace lacuna::detail

@@ -1,0 +1,32 @@
+// The reshape op, which fusion patterns look through.
+#pragma once
+
+#include <lacuna/ops/shape.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "graph/builtin.h"
+#include "graph/dim_algebra.h"
+
+namespace lacuna::detail {
+
+struct Reshape final : Builtin {
+  explicit Reshape(Shape target) : shape(std::move(target)) {}
+  std::string_view name() const override { return "reshape"; }
+  bool is_additive() const override { return true; }
+  std::string attributes() const override { return to_string(shape); }
+  Type infer(Inference& in) const override {
+    if (element_count(shape) != element_count(in.type(0).shape)) in.fail("the elements do not fit " + to_string(shape));
+    return {in.type(0).kind, shape};
+  }
+  bool is_view() const override { return true; }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  void run(Kernel& /*kernel*/) const override {}
+  void gradient(Backward& back) const override { back.add(0, reshape(back.output_gradient(), back.input(0).shape())); }
+
+  Shape shape;
+};
+
+}  // namespace lacuna::detail
