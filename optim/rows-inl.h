@@ -15,15 +15,15 @@ namespace lacuna::detail::HWY_NAMESPACE {
 /// Calls `body(row of the variable, its gradient)` for each row, with the rows ahead on their way into cache.
 template <size_t kStateArrays, class Body>
 HWY_INLINE void for_each_row(const RowsToUpdate& rows, const Body& body) {
-  const int64_t look_ahead = rows_ahead(std::max(rows.width, kFloatsInLine) * (kStateArrays + 1));
+  const int64_t look_ahead = rows_ahead(std::max(rows.width(), kFloatsInLine) * (kStateArrays + 1));
   for (int64_t i = 0; i < rows.count; ++i) {
     if (rows.rows != nullptr && i + look_ahead < rows.count + rows.rows_to_come) {
       const int64_t ahead = rows.rows[i + look_ahead];
-      prefetch_row(rows.weights + ahead * rows.width, rows.width);
-      for (size_t k = 0; k != kStateArrays; ++k) prefetch_row(rows.state[k] + ahead * rows.width, rows.width);
-      if (kStateArrays == 0 && rows.state[0] != nullptr) __builtin_prefetch(rows.state[0] + ahead);
+      prefetch_row(rows.weights, ahead);
+      for (size_t k = 0; k != kStateArrays; ++k) prefetch_row(rows.state[k], ahead);
+      if (kStateArrays == 0 && rows.state[0].data != nullptr) __builtin_prefetch(rows.state[0].row(ahead));
     }
-    body(rows.rows != nullptr ? rows.rows[i] : i, rows.gradient + i * rows.width);
+    body(rows.rows != nullptr ? rows.rows[i] : i, rows.gradient + i * rows.width());
   }
 }
 
@@ -32,18 +32,20 @@ template <size_t kStateArrays, class D, class Update>
 HWY_INLINE void update_by_vectors(D d, const RowsToUpdate& rows, const Update& update) {
   using V = decltype(hn::Zero(d));
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  const int64_t last = rows.width - lanes;
+  const int64_t last = rows.width() - lanes;
   for_each_row<kStateArrays>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
-    const int64_t start = row * rows.width;
+    float* const weights = rows.weights.row(row);
+    float* const first_state = kStateArrays > 0 ? rows.state[0].row(row) : nullptr;
+    float* const second_state = kStateArrays > 1 ? rows.state[1].row(row) : nullptr;
     const auto compute = [&](int64_t i, V& first, V& second) HWY_ATTR {
-      first = kStateArrays > 0 ? hn::LoadU(d, rows.state[0] + start + i) : hn::Zero(d);
-      second = kStateArrays > 1 ? hn::LoadU(d, rows.state[1] + start + i) : hn::Zero(d);
-      return update(d, hn::LoadU(d, rows.weights + start + i), hn::LoadU(d, gradient + i), first, second);
+      first = kStateArrays > 0 ? hn::LoadU(d, first_state + i) : hn::Zero(d);
+      second = kStateArrays > 1 ? hn::LoadU(d, second_state + i) : hn::Zero(d);
+      return update(d, hn::LoadU(d, weights + i), hn::LoadU(d, gradient + i), first, second);
     };
     const auto store = [&](int64_t i, V weight, V first, V second) HWY_ATTR {
-      hn::StoreU(weight, d, rows.weights + start + i);
-      if constexpr (kStateArrays > 0) hn::StoreU(first, d, rows.state[0] + start + i);
-      if constexpr (kStateArrays > 1) hn::StoreU(second, d, rows.state[1] + start + i);
+      hn::StoreU(weight, d, weights + i);
+      if constexpr (kStateArrays > 0) hn::StoreU(first, d, first_state + i);
+      if constexpr (kStateArrays > 1) hn::StoreU(second, d, second_state + i);
     };
     // The last vector ends with the row, and may overlap the one before, so it is computed before anything is stored.
     V last_first;
@@ -62,11 +64,11 @@ HWY_INLINE void update_by_vectors(D d, const RowsToUpdate& rows, const Update& u
 /// Sets each weight to `update(tag, weight, gradient, first state, second state)`, which may change the state.
 template <size_t kStateArrays, class Update>
 HWY_INLINE void update_weights(const RowsToUpdate& rows, const Update& update) {
-  if (rows.width >= static_cast<int64_t>(hn::Lanes(Full())))
+  if (rows.width() >= static_cast<int64_t>(hn::Lanes(Full())))
     return update_by_vectors<kStateArrays>(Full(), rows, update);
-  if (rows.width >= static_cast<int64_t>(hn::Lanes(Quad())))
+  if (rows.width() >= static_cast<int64_t>(hn::Lanes(Quad())))
     return update_by_vectors<kStateArrays>(Quad(), rows, update);
-  if (rows.width > 0) update_by_vectors<kStateArrays>(Single(), rows, update);
+  if (rows.width() > 0) update_by_vectors<kStateArrays>(Single(), rows, update);
 }
 
 /// w - rate (direction + weight_decay w)

@@ -12,21 +12,26 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/store/row_view.h"
+
 namespace lacuna::detail {
 
 inline constexpr size_t kMostStateArrays = 2;
 
 /// Some rows of a variable, for one task to update.
 struct RowsToUpdate {
+  int64_t width() const { return weights.width; }
+
   /// Row i of `gradient` belongs to row `rows[i]` of the variable or, if `rows` is null, to row i.
   const int64_t* rows = nullptr;
   int64_t count = 0;
   /// How many more of `rows` the task will update next.
   int64_t rows_to_come = 0;
-  int64_t width = 0;
+  /// `count` adjacent rows, each as wide as a row of `weights`.
   const float* gradient = nullptr;
-  float* weights = nullptr;
-  std::array<float*, kMostStateArrays> state{};
+  RowView weights{};
+  /// One view for each of the rule's state arrays. A row-wise rule's state has rows of width 1.
+  std::array<RowView, kMostStateArrays> state{};
 
   float rate = 0;
   float weight_decay = 0;

@@ -35,11 +35,11 @@ struct ApplyRule final : Builtin {
     const Slot& gradient = frame.input(1);
     const std::span<const Slot* const> after_state = frame.inputs.subspan(2 + rule.state.size());
     RowsToUpdate all{.gradient = gradient.floats,
-                     .weights = frame.input(0).floats,
+                     .weights = frame.input(0).row_view(),
                      .rate = rate_at(frame.environment->step),
                      .weight_decay = method.weight_decay,
                      .update_number = rule.counts_updates ? ++*after_state[0]->ints : 0};
-    for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).floats;
+    for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).row_view();
     if (sum) {
       sum_and_update(
           kernel, all,
@@ -63,7 +63,6 @@ struct ApplyRule final : Builtin {
       part.rows = batch.ids;
       part.count = batch.groups.count;
       part.rows_to_come = to_come;
-      part.width = rows.spread.width;
       part.gradient = sums;
       apply(part);
     });
@@ -75,26 +74,51 @@ struct ApplyRule final : Builtin {
       RowsToUpdate part = all;
       part.rows = gradient.ints + begin;
       part.count = end - begin;
-      part.width = width;
       part.gradient += begin * width;
       apply(part);
     });
   }
 
-  /// Unless its state goes by rows, a dense variable is cut anywhere and each piece is one long row.
-  void update_whole(const Kernel& kernel, const RowsToUpdate& all) const {
-    const Rule& rule = *method.rule;
-    const int64_t size = frame_of(kernel).input(0).size;
-    const int64_t units = rule.row_wise ? frame_of(kernel).input(2).size : size;
-    if (size == 0) return;
-    const int64_t unit_width = size / units;
-    kernel.parallel_for(units, row_grain(unit_width), [&](int64_t begin, int64_t end) {
+  /// Applies a Dense gradient, which has an element for every weight.
+  void update_whole(const Kernel& kernel, RowsToUpdate all) const {
+    const Slot& variable = frame_of(kernel).input(0);
+    if (variable.size == 0) return;
+    if (!method.rule->row_wise) {
+      const auto has_gaps = [](const RowView& view) { return view.stride != view.width; };
+      if (!has_gaps(all.weights) && std::ranges::none_of(all.state, has_gaps)) return update_as_one_array(kernel, all);
+    } else if (variable.node->type.kind == Kind::DENSE) {
+      // A row-wise rule counts a parameter's rows along the first axis, whereas `row_view` splits off the last axis.
+      const int64_t width = variable.size / all.state[0].rows;
+      all.weights = {all.weights.data, all.state[0].rows, width, width};
+    }
+    update_row_by_row(kernel, all);
+  }
+
+  /// The rule treats each weight alone and the rows are adjacent, so each piece can be updated as one long row.
+  void update_as_one_array(const Kernel& kernel, const RowsToUpdate& all) const {
+    kernel.parallel_for(all.weights.rows * all.width(), kGrain, [&](int64_t begin, int64_t end) {
+      const auto piece_of = [&](const RowView& view) {
+        return RowView{view.data + begin, 1, end - begin, end - begin};
+      };
       RowsToUpdate part = all;
-      part.count = rule.row_wise ? end - begin : 1;
-      part.width = rule.row_wise ? unit_width : end - begin;
-      part.gradient += begin * unit_width;
-      part.weights += begin * unit_width;
-      for (size_t k = 0; k < rule.state.size(); ++k) part.state[k] += begin;
+      part.count = 1;
+      part.gradient += begin;
+      part.weights = piece_of(all.weights);
+      for (size_t k = 0; k < method.rule->state.size(); ++k) part.state[k] = piece_of(all.state[k]);
+      apply(part);
+    });
+  }
+
+  void update_row_by_row(const Kernel& kernel, const RowsToUpdate& all) const {
+    kernel.parallel_for(all.weights.rows, row_grain(all.width()), [&](int64_t begin, int64_t end) {
+      const auto piece_of = [&](const RowView& view) {
+        return RowView{view.row(begin), end - begin, view.width, view.stride};
+      };
+      RowsToUpdate part = all;
+      part.count = end - begin;
+      part.gradient += begin * all.width();
+      part.weights = piece_of(all.weights);
+      for (size_t k = 0; k < method.rule->state.size(); ++k) part.state[k] = piece_of(all.state[k]);
       apply(part);
     });
   }

@@ -120,13 +120,13 @@ struct BagLookup final : OnBags {
     const Slot& table = frame.input(0);
     const Slot& bags = frame.input(1);
     RowCheck check(bags, table, options.padding_id);
-    const PickedRows picked{table.floats, table.width(), ids_of(bags), weights_of(bags), options.padding_id};
+    const PickedRows picked(table.row_view(), ids_of(bags), weights_of(bags), options.padding_id);
     const int64_t ids_in_bag = bags.shape[1] / std::max<int64_t>(1, bags.shape[0]) + 1;
-    kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(picked.width), ids_in_bag),
+    kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(picked.width()), ids_in_bag),
                         [&](int64_t begin, int64_t end) {
                           if (!check.passes(bags.offsets[begin], bags.offsets[end])) return;
                           sum_bags(picked.sub(0, bags.offsets[end]), {bags.offsets + begin, bags.offsets + end + 1},
-                                   frame.output->floats + begin * picked.width);
+                                   frame.output->floats + begin * picked.width());
                           if (options.combiner != Combiner::SUM) scale_bags(frame, frame.output->floats, begin, end);
                         });
     check.finish(kernel);
@@ -152,11 +152,11 @@ struct BagSquares final : OnBags {
     Slot& out = *frame.output;
     const int64_t width = out.width();
     check_rows(kernel, bags, frame.input(0), options.padding_id);
+    const RowView table = frame.input(0).row_view();
     const auto for_each_id = [&](int64_t bag, const auto& body) {
       for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
         const float weight = weights_of(bags) != nullptr ? bags.floats[i] : 1;
-        if (bags.ints[i] != options.padding_id)
-          body(bags.ints[i], frame.input(0).floats + bags.ints[i] * width, weight * weight);
+        if (bags.ints[i] != options.padding_id) body(bags.ints[i], table.row(bags.ints[i]), weight * weight);
       }
     };
     if (is_gradient) {

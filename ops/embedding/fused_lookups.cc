@@ -30,7 +30,7 @@ struct FoldedLookup {
   explicit FoldedLookup(const Node& lookup) : node(lookup), padding(lookup.op_as<Lookup>()->padding) {}
 
   PickedRows rows(const Slot& matrix, const Slot& ids) const {
-    return {matrix.floats, matrix.width(), ids_of(ids), nullptr, padding};
+    return {matrix.row_view(), ids_of(ids), nullptr, padding};
   }
   void check(const Kernel& kernel, const Slot& matrix, const Slot& ids) const {
     Slot output{.node = &node};
@@ -51,18 +51,18 @@ struct SumOfLookup final : Builtin {
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const PickedRows picked = lookup.rows(frame.input(0), frame.input(1));
-    const int64_t bags = frame.output->size / picked.width;
+    const int64_t bags = frame.output->size / picked.width();
     if (bags == 0) return;
     const int64_t length = std::ssize(picked.rows) / bags;
     constexpr int64_t kMostBags = 256;
     std::atomic<bool> all_fit = true;
     kernel.parallel_for(
-        bags, std::min(kMostBags, ceil_div(picked_grain(picked.width), length + 1)), [&](int64_t begin, int64_t end) {
+        bags, std::min(kMostBags, ceil_div(picked_grain(picked.width()), length + 1)), [&](int64_t begin, int64_t end) {
           const PickedRows part = picked.sub(begin * length, end * length);
           if (!ids_fit(part.rows, frame.input(0).shape[0], part.padding)) return all_fit.store(false);
           std::array<int64_t, kMostBags + 1> offsets;
           for (int64_t bag = 0; bag <= end - begin; ++bag) offsets[bag] = bag * length;
-          sum_bags(part, std::span(offsets).first(end - begin + 1), frame.output->floats + begin * picked.width);
+          sum_bags(part, std::span(offsets).first(end - begin + 1), frame.output->floats + begin * picked.width());
         });
     if (!all_fit) lookup.check(kernel, frame.input(0), frame.input(1));
   }

@@ -65,12 +65,19 @@ struct MakeSlices final : Padded, SlicesMaker {
   }
 };
 
+/// A view of a whole table as a Dense. A Dense has no gaps between its rows, so the table must have none either.
 struct AsDense final : Builtin {
   explicit AsDense(int64_t table_rows) : rows(table_rows) {}
   std::string_view name() const override { return "as_dense"; }
   Type infer(Inference& in) const override { return Type::dense({rows, in.type(0).shape[0]}); }
   bool is_view() const override { return true; }
-  void run(Kernel& /*kernel*/) const override {}
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const RowView table = frame.input(0).row_view();
+    if (table.stride != table.width)
+      kernel.fail("the table is stored with gaps between its rows, so it cannot be read as a matrix");
+    frame.output->floats = table.data;
+  }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
 
   int64_t rows;
@@ -92,10 +99,10 @@ bool Lookup::separates_examples(Inference& in) const {
 void Lookup::run(Kernel& kernel) const {
   const Frame& frame = frame_of(kernel);
   const Slot& matrix = frame.input(0);
-  const PickedRows picked{matrix.floats, matrix.width(), ids_of(frame.input(1)), nullptr, padding};
+  const PickedRows picked(matrix.row_view(), ids_of(frame.input(1)), nullptr, padding);
   RowCheck check(frame.input(1), matrix, padding);
-  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width), [&](int64_t begin, int64_t end) {
-    if (check.passes(begin, end)) gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width);
+  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width()), [&](int64_t begin, int64_t end) {
+    if (check.passes(begin, end)) gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width());
   });
   check.finish(kernel);
 }

@@ -13,8 +13,8 @@ Dense read_table(const std::shared_ptr<const Op>& op, const std::vector<Value>& 
 }
 
 void parallel_gather(const Kernel& kernel, const PickedRows& picked, float* out) {
-  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width), [&](int64_t begin, int64_t end) {
-    gather_rows(picked.sub(begin, end), out + begin * picked.width);
+  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width()), [&](int64_t begin, int64_t end) {
+    gather_rows(picked.sub(begin, end), out + begin * picked.width());
   });
 }
 

@@ -67,12 +67,14 @@ HWY_INLINE float row_maximum(const float* row, int64_t count) {
 inline constexpr int64_t kFloatsInLine = 16;
 
 /// Asks for a row that will be needed soon. The processor follows a longer one by itself.
-HWY_INLINE void prefetch_row(const float* row, int64_t width) {
+HWY_INLINE void prefetch_row(const RowView& matrix, int64_t index) {
   constexpr int64_t kMostFloats = 128;
-  const int64_t asked = std::min(width, kMostFloats);
+  const float* const row = matrix.row(index);
+  const int64_t asked = std::min(matrix.width, kMostFloats);
   for (int64_t i = 0; i < asked; i += kFloatsInLine) __builtin_prefetch(row + i);
-  // Rows of other widths do not start on a line.
-  if (width % kFloatsInLine != 0 && (width & (width - 1)) != 0) __builtin_prefetch(row + asked - 1);
+  // Unless the stride is a power of two or a whole number of cache lines, a row may reach into one more line.
+  if (matrix.stride % kFloatsInLine != 0 && (matrix.stride & (matrix.stride - 1)) != 0)
+    __builtin_prefetch(row + asked - 1);
 }
 
 /// How many rows ahead to prefetch, so that a few dozen cache lines are on their way.
@@ -82,8 +84,12 @@ HWY_INLINE int64_t rows_ahead(int64_t width) {
 
 HWY_INLINE void prefetch_picked(const PickedRows& picked, int64_t i) {
   if (i >= std::ssize(picked.rows) || picked.rows[i] == picked.padding) return;
-  prefetch_row(picked.matrix + picked.rows[i] * picked.width, picked.width);
+  prefetch_row(picked.matrix, picked.rows[i]);
 }
+
+/// A copy of `matrix`, whose width and stride must be 1, with those two as constants. A loop that is inlined with the
+/// copy finds a row without a multiplication.
+HWY_INLINE RowView adjacent_numbers(const RowView& matrix) { return {matrix.data, matrix.rows, 1, 1}; }
 
 }  // namespace lacuna::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -105,14 +105,14 @@ struct BagSource {
   int64_t end(int64_t bag) const { return offsets[bag + 1]; }
   bool skips(int64_t i) const { return picked.rows[i] == picked.padding; }
   Term at(int64_t i) const {
-    return {picked.matrix + picked.rows[i] * picked.width, picked.scales != nullptr ? picked.scales[i] : 1};
+    return {picked.matrix.row(picked.rows[i]), picked.scales != nullptr ? picked.scales[i] : 1};
   }
   HWY_INLINE void prefetch(int64_t i) const { prefetch_picked(picked, i + look_ahead); }
 
   PickedRows picked;
   const int64_t* offsets;
   int64_t count;
-  int64_t look_ahead = rows_ahead(picked.width);
+  int64_t look_ahead = rows_ahead(picked.width());
 };
 
 struct GroupSource : PositionGroups {
@@ -127,25 +127,27 @@ struct GroupSource : PositionGroups {
 
 /// Rows of one number, with no padding and no weights: a linear model. Each instruction saved lets the processor run
 /// further ahead, and have more of the table on its way.
-void sum_plain_numbers(const float* table, std::span<const int64_t> rows, std::span<const int64_t> offsets,
-                       float* out) {
+HWY_INLINE void sum_plain_numbers(const RowView table, std::span<const int64_t> rows, std::span<const int64_t> offsets,
+                                  float* out) {
   const int64_t* row = rows.data() + offsets[0];
   const int64_t ahead = rows_ahead(1);
   for (const int64_t offset : offsets.subspan(1)) {
     const int64_t reach = offset + ahead <= std::ssize(rows) ? ahead : 0;
     float sum = 0;
     for (; row < rows.data() + offset; ++row) {
-      __builtin_prefetch(table + row[reach]);
-      sum += table[*row];
+      __builtin_prefetch(table.row(row[reach]));
+      sum += *table.row(*row);
     }
     *out++ = sum;
   }
 }
 
 void bag_sums(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
-  if (picked.width == 1 && !picked.padding && picked.scales == nullptr)
+  if (picked.width() == 1 && !picked.padding && picked.scales == nullptr) {
+    if (picked.matrix.stride == 1) return sum_plain_numbers(adjacent_numbers(picked.matrix), picked.rows, offsets, out);
     return sum_plain_numbers(picked.matrix, picked.rows, offsets, out);
-  sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width, out);
+  }
+  sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width(), out);
 }
 
 void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out) {
@@ -216,11 +218,11 @@ void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float*
     if (long_bag == offsets.end()) return sums(picked, offsets, out);
     const int64_t before = long_bag - offsets.begin();
     sums(picked, offsets.first(before + 1), out);
-    out += before * picked.width;
-    std::vector<double> total(picked.width);
+    out += before * picked.width();
+    std::vector<double> total(picked.width());
     for (int64_t begin = long_bag[0]; begin < long_bag[1]; begin += kChunk) {
       sums(picked, std::array{begin, std::min(begin + kChunk, long_bag[1])}, out);
-      for (int64_t k = 0; k < picked.width; ++k) total[k] += out[k];
+      for (int64_t k = 0; k < picked.width(); ++k) total[k] += out[k];
     }
     out = std::ranges::copy(total, out).out;
     offsets = offsets.subspan(before + 1);

@@ -35,12 +35,16 @@ bool all_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t>
   return outside >> 63 == 0;
 }
 
+/// Gathers rows of width 1. The loop is so short that the processor runs far enough ahead without prefetching.
+HWY_INLINE void gather_numbers(const RowView matrix, const PickedRows& picked, float* out) {
+  for (const int64_t row : picked.rows) *out++ = row == picked.padding ? 0 : *matrix.row(row);
+}
+
 HWY_FLATTEN void gather(const PickedRows picked, float* out, int64_t run, int64_t gap) {
-  const int64_t width = picked.width;
+  const int64_t width = picked.width();
   if (width == 1 && picked.scales == nullptr && gap == 0) {
-    // The processor runs far enough ahead of so short a loop by itself.
-    for (const int64_t row : picked.rows) *out++ = row == picked.padding ? 0 : picked.matrix[row];
-    return;
+    if (picked.matrix.stride == 1) return gather_numbers(adjacent_numbers(picked.matrix), picked, out);
+    return gather_numbers(picked.matrix, picked, out);
   }
   const int64_t ahead = rows_ahead(width);
   for (int64_t i = 0; i < ahead; ++i) prefetch_picked(picked, i);
@@ -49,7 +53,7 @@ HWY_FLATTEN void gather(const PickedRows picked, float* out, int64_t run, int64_
     if (picked.rows[i] == picked.padding) {
       std::fill_n(out, width, 0.0F);
     } else {
-      scale(picked.matrix + picked.rows[i] * width, picked.scales != nullptr ? picked.scales[i] : 1, width, out);
+      scale(picked.matrix.row(picked.rows[i]), picked.scales != nullptr ? picked.scales[i] : 1, width, out);
     }
     if (--left > 0) continue;
     left = run;

@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "graph/store/row_view.h"
+
 namespace lacuna::detail {
 
 /// The elements in one task's share of a simple kernel: several microseconds of work.
@@ -19,18 +21,29 @@ constexpr int64_t picked_grain(int64_t width) { return 2 * row_grain(width + 16)
 /// Whether each id is `padding` or from 0 to `limit` - 1.
 bool ids_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t> padding);
 
-/// Rows picked from a row-major matrix.
+/// Some rows of a table or a matrix, chosen by row number. Kernels only read them.
 struct PickedRows {
+  PickedRows(const RowView& source, std::span<const int64_t> numbers, const float* factors = nullptr,
+             std::optional<int64_t> padding_id = {})
+      : matrix(source), rows(numbers), scales(factors), padding(padding_id) {}
+  /// Picks from a plain array whose rows are adjacent, such as a gradient or a message. Never use it for a table.
+  PickedRows(const float* values, int64_t row_width, std::span<const int64_t> numbers, const float* factors = nullptr)
+      : PickedRows(RowView{.data = const_cast<float*>(values), .width = row_width, .stride = row_width}, numbers,
+                   factors) {}
+
+  int64_t width() const { return matrix.width; }
+  /// The picks [begin, end).
   PickedRows sub(int64_t begin, int64_t end) const {
-    return {matrix, width, rows.subspan(begin, end - begin), scales != nullptr ? scales + begin : nullptr, padding};
+    return {matrix, rows.subspan(begin, end - begin), scales != nullptr ? scales + begin : nullptr, padding};
   }
-  const float* matrix = nullptr;
-  int64_t width = 0;
-  std::span<const int64_t> rows{};
+
+  /// Kernels do not read `matrix.rows`: the caller checks the row numbers.
+  RowView matrix;
+  std::span<const int64_t> rows;
   /// One for each of `rows`, or null for ones.
-  const float* scales = nullptr;
+  const float* scales;
   /// A row number that stands for zeros.
-  std::optional<int64_t> padding{};
+  std::optional<int64_t> padding;
 };
 
 /// Copies the rows, one after another, to `out`, leaving `gap` floats after each `run` of them.

@@ -1,3 +1,7 @@
+#include <deque>
+
+#include "graph/runtime/frame.h"
+#include "tests/support/simd_targets.h"
 #include "tests/support/support.h"
 
 namespace lacuna::test {
@@ -155,6 +159,140 @@ TEST(Unstack, GivesEachPositionOfIdsOrValuesWithoutTheAxis) {
   EXPECT_EQ(result.tensor(last_two), (Tensor<int64_t>{{2, 2}, {2, 3, 5, 6}}));
   EXPECT_EQ(result.tensor(second), (Tensor<float>{{2, 2}, {2, 4, 6, 8}}));
   EXPECT_ERROR(unstack(x, 0), "unstack: axis 0 must have a constant length");
+}
+
+/// Runs one node's kernel without a Runtime, so that a test can choose how the tables are laid out.
+class NodeRunner {
+ public:
+  /// What the gaps between a table's rows hold.
+  static constexpr float kGap = -777;
+
+  explicit NodeRunner(const Value& value) : value_(value) {}
+
+  /// Adds the node's next input. The caller sets the slot's data.
+  detail::Slot& add_input(Ints shape) {
+    const detail::NodeId id = detail::Access::node(value_).inputs.at(inputs_.size());
+    detail::Slot& slot = slots_.emplace_back(detail::Slot{.node = &detail::Access::nodes(value_.graph())[id]});
+    slot.set_shape(shapes_.emplace_back(std::move(shape)));
+    inputs_.push_back(&slot);
+    return slot;
+  }
+
+  /// Adds a table as the next input, with `gap` floats after each row. As in the store, its `floats` are null.
+  detail::RowView add_table(const Floats& values, int64_t width, int64_t gap) {
+    const int64_t rows = std::ssize(values) / width;
+    const detail::RowView view{tables_.emplace_back(rows * (width + gap), kGap).data(), rows, width, width + gap};
+    for (int64_t row = 0; row < rows; ++row) std::copy_n(&values[row * width], width, view.row(row));
+    return add_input({rows, width}).stored = view;
+  }
+
+  Floats run(const Ints& output_shape) const {
+    detail::Slot output{.node = &detail::Access::node(value_)};
+    output.set_shape(output_shape);
+    Floats values(output.size);
+    output.floats = values.data();
+    const detail::Environment environment;
+    detail::run_node({.inputs = inputs_, .output = &output, .environment = &environment});
+    return values;
+  }
+
+ private:
+  Value value_;
+  std::deque<Ints> shapes_;
+  std::deque<Floats> tables_;
+  std::deque<detail::Slot> slots_;
+  std::vector<const detail::Slot*> inputs_;
+};
+
+/// The test's table has 4 rows. Each width takes another path through the kernels.
+class RowsWithGaps : public testing::TestWithParam<int64_t> {
+ protected:
+  /// A matrix of the table's width, whose elements are `element(row, column)`.
+  template <class Element>
+  Floats matrix(int64_t rows, const Element& element) const {
+    Floats values(rows * width);
+    for (int64_t i = 0; i < rows * width; ++i) values[i] = static_cast<float>(element(i / width, i % width));
+    return values;
+  }
+
+  static double weight(int64_t row, int64_t column) { return static_cast<double>(100 * row + column); }
+
+  /// Expects the view's rows to hold `element(row, column)`, and its gaps to be untouched.
+  template <class Element>
+  static void expect_rows(const detail::RowView& view, const Element& element) {
+    for (int64_t row = 0; row < view.rows; ++row) {
+      Floats expected(view.stride, NodeRunner::kGap);
+      for (int64_t column = 0; column < view.width; ++column)
+        expected[column] = static_cast<float>(element(row, column));
+      EXPECT_THAT(Floats(view.row(row), view.row(row + 1)), near(expected, 1e-4F)) << "in row " << row;
+    }
+  }
+
+  int64_t width = GetParam();
+  Graph graph;
+  Table table = graph.table("table", 4, width, init::zeros());
+};
+
+INSTANTIATE_TEST_SUITE_P(Widths, RowsWithGaps, testing::Values(1, 5, 37));
+
+TEST_P(RowsWithGaps, AreGathered) {
+  Ints ids{3, 0, 3, 1};
+  NodeRunner runner(lookup(table, graph.ids("ids")));
+  runner.add_table(matrix(4, weight), width, 3);
+  runner.add_input({4}).ints = ids.data();
+  const Floats expected = matrix(4, [&](int64_t i, int64_t column) { return weight(ids[i], column); });
+  on_each_simd_target([&] { EXPECT_EQ(runner.run({4, width}), expected); });
+}
+
+TEST_P(RowsWithGaps, AreSummedInBags) {
+  Ints ids{3, 1, 2, 3};
+  const Ints offsets{0, 2, 4};
+  const Bags bags = graph.bags("bags");
+  for (const Combiner combiner : {Combiner::SUM, Combiner::SUM_OF_SQUARES}) {
+    NodeRunner runner(bag_lookup(table, bags, {combiner}));
+    runner.add_table(matrix(4, weight), width, 3);
+    detail::Slot& fed = runner.add_input({2, 4});
+    fed.ints = ids.data();
+    fed.offsets = offsets.data();
+    const int power = combiner == Combiner::SUM ? 1 : 2;
+    const Floats expected = matrix(2, [&](int64_t bag, int64_t column) {
+      return std::pow(weight(ids[2 * bag], column), power) + std::pow(weight(ids[2 * bag + 1], column), power);
+    });
+    on_each_simd_target([&] { EXPECT_EQ(runner.run({2, width}), expected); });
+  }
+}
+
+TEST_P(RowsWithGaps, AreUpdatedWithTheirStateBySparseAndDenseGradients) {
+  const IndexedSlices slices = indexed_slices(graph.ids("ids"), graph.input("values", {width}));
+  for (const bool is_row_wise : {false, true}) {
+    for (const bool is_sparse : {false, true}) {
+      optim::Optimizer optimizer = optim::Adagrad({.learning_rate = 5});
+      if (is_row_wise) optimizer = optim::RowWiseAdagrad({.learning_rate = 5});
+      const Update update = optimizer.apply_gradients({{table, is_sparse ? Value(slices) : to_dense(slices, 4)}});
+      // Rows 1 and 3 get a gradient of 3. Their accumulators go from 16 to 25, and their weights fall by 5 * 3 / 5.
+      Ints ids{3, 1};
+      Floats gradient = is_sparse ? Floats(2 * width, 3) : matrix(4, [](int64_t row, int64_t) { return row % 2 * 3; });
+      on_each_simd_target([&] {
+        NodeRunner runner(detail::Access::writes(update).front());
+        const detail::RowView weights = runner.add_table(matrix(4, weight), width, 3);
+        detail::Slot& fed = runner.add_input({std::ssize(gradient) / width, width});
+        fed.floats = gradient.data();
+        fed.ints = ids.data();
+        fed.row_count = 2;
+        const int64_t state_width = is_row_wise ? 1 : width;
+        const detail::RowView accumulators = runner.add_table(Floats(4 * state_width, 16), state_width, 2);
+        runner.run({});
+        expect_rows(weights, [](int64_t row, int64_t column) { return weight(row, column) - (row % 2 == 1 ? 3 : 0); });
+        expect_rows(accumulators, [](int64_t row, int64_t) { return row % 2 == 1 ? 25 : 16; });
+      });
+    }
+  }
+}
+
+TEST_P(RowsWithGaps, AreRefusedByAsDense) {
+  NodeRunner runner(as_dense(table));
+  runner.add_table(matrix(4, weight), width, 3);
+  EXPECT_ERROR(runner.run({4, width}), "as_dense: the table is stored with gaps");
 }
 
 }  // namespace
