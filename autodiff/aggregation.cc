@@ -11,8 +11,8 @@
 namespace lacuna::detail {
 namespace {
 
-/// One n-way merge is the least work for slices, and one pass for a few or small dense terms. Many large ones are
-/// better summed while each is still in cache.
+/// ADD_N is the least work for slices, and sums a few dense terms, or small ones, in one pass. For many large dense
+/// terms a running sum is better, because it adds each term while the term is still in cache.
 AggregationMethod best_method(const std::vector<Value>& terms) {
   constexpr int64_t kFewTerms = 4;
   constexpr int64_t kSmallTerm = 4096;
@@ -46,7 +46,8 @@ Value aggregate(std::vector<Value> terms, AggregationMethod method) {
   if (method == AggregationMethod::DEFAULT) method = best_method(terms);
   if (method == AggregationMethod::EXPERIMENTAL_TREE) return running_sum(std::move(terms));
   if (method == AggregationMethod::ADD_N) return sum_terms(std::move(terms), false);
-  // With like terms side by side, slices merge with slices and are scattered into a dense sum only near the root.
+  // Put the dense terms first. Slices then merge with other slices, and are scattered into a dense sum only near the
+  // root of the tree.
   std::stable_partition(terms.begin(), terms.end(), std::mem_fn(&Value::is<Dense>));
   return balanced_sum(terms);
 }

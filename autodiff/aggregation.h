@@ -7,7 +7,7 @@
 
 namespace lacuna::detail {
 
-/// The sum of one or more terms, Dense or IndexedSlices. It is IndexedSlices if they all are.
+/// Sums one or more terms, each Dense or IndexedSlices. The sum is IndexedSlices only if all the terms are.
 Value aggregate(std::vector<Value> terms, AggregationMethod method);
 
 }  // namespace lacuna::detail

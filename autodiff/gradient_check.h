@@ -11,11 +11,13 @@
 namespace lacuna {
 
 struct GradientCheckOptions {
-  /// How far an element is moved. It is large because values are float32: keep inputs twice as far from any kink.
+  /// How far each element is moved for the finite difference. The step is large because values are float32. Keep inputs
+  /// at least two steps away from any kink, such as relu's at zero.
   double step = 1e-2;
-  /// The error allowed, as a fraction of the largest element of that variable's gradient, beyond float32's rounding.
+  /// The error allowed on top of float32's rounding, as a fraction of the largest element of the variable's gradient.
   double tolerance = 1e-2;
-  /// Elements tried in each variable. Those with a gradient get up to half; the rest are spread evenly.
+  /// The most elements to check in each variable. Up to half are chosen among the elements that have a gradient. The
+  /// rest are spread evenly over the variable.
   int64_t max_elements = 256;
   /// Seeds the variables' initial values, dropout, and the weighting of the output's elements.
   uint64_t seed = 0;
@@ -25,12 +27,13 @@ struct GradientCheck {
   explicit operator bool() const { return passed; }
 
   bool passed = false;
-  /// Names the worst element, with both of its values.
+  /// Names the element with the worst error, and gives both its gradient and its finite difference.
   std::string message{};
 };
 
-/// Compares the gradient of `output`, of any shape, with respect to each parameter and table in `wrt` with central
-/// differences, at their initial values and in training mode. It adds nodes to the graph and runs a Runtime of its own.
+/// Checks the gradient of `output` with respect to each parameter and table in `wrt` against central differences.
+/// `output` may have any shape. The check runs in training mode, at the variables' initial values. It adds nodes to the
+/// graph and uses a Runtime of its own.
 [[nodiscard]] GradientCheck check_gradients(Dense output, const std::vector<Value>& wrt,
                                             const std::vector<Feed>& feeds = {},
                                             const GradientCheckOptions& options = {}, SourceLocation where = {});

@@ -23,7 +23,7 @@ void check_arguments(const Dense& loss, const std::vector<Value>& wrt) {
   }
 }
 
-/// The nodes that depend on one of `wrt` other than through ids.
+/// For each node, whether it depends on a value in `wrt`. Paths through Ids do not count, since ids have no gradient.
 std::vector<bool> dependents(const Nodes& nodes, const std::vector<Value>& wrt) {
   std::vector<bool> depends(nodes.size());
   for (const Value& value : wrt) depends[Access::id(value)] = true;

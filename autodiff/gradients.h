@@ -9,18 +9,22 @@ namespace lacuna {
 
 /// How the gradient terms of a value with several consumers are summed. The results agree to rounding.
 enum class AggregationMethod {
-  /// Whichever of the others suits each sum.
+  /// Chooses one of the other methods for each sum.
   DEFAULT,
-  /// One node with n inputs: the fewest passes over memory, but every term is alive at once.
+  /// One node sums all n terms. This makes the fewest passes over memory, but all the terms are in memory at once.
   ADD_N,
-  /// Balanced pairs, of depth ceil(log2 n): branches run in parallel, and rounding error grows as log n.
+  /// Terms are summed in pairs, in a balanced tree of depth ceil(log2 n). The branches run in parallel, and the
+  /// rounding error grows as log n.
   TREE,
-  /// A running sum, in place, in the order in which the terms are ready: a few terms are alive, whatever n is.
+  /// Terms are added to a running sum, in place, in the order in which they become ready. Only a few terms are in
+  /// memory at once, however large n is.
   EXPERIMENTAL_TREE
 };
 
-/// The gradient of the scalar `loss` with respect to each Dense or Table in `wrt`; zero where the loss does not depend
-/// on it. A table's is IndexedSlices, in which rows may repeat, unless the loss uses `as_dense(table)`.
+/// Returns the gradient of the scalar `loss` with respect to each Dense or Table in `wrt`. The gradient is zero for a
+/// value that the loss does not depend on.
+/// A table's gradient is IndexedSlices, in which rows may repeat. If the loss uses `as_dense(table)`, the table's
+/// gradient is Dense instead.
 std::vector<Value> gradients(Dense loss, const std::vector<Value>& wrt,
                              AggregationMethod aggregation_method = AggregationMethod::DEFAULT,
                              SourceLocation where = {});

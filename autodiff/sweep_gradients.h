@@ -7,7 +7,8 @@
 
 namespace lacuna::detail {
 
-/// As `gradients`, but the handle is empty where the loss does not depend on the value. For use inside a Composite.
+/// Like `gradients`, but returns an empty handle for a value that the loss does not depend on. Call it inside a
+/// Composite.
 std::vector<Value> sweep_gradients(const Dense& loss, const std::vector<Value>& wrt, AggregationMethod method);
 
 }  // namespace lacuna::detail

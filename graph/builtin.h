@@ -1,4 +1,4 @@
-// The base of the library's own ops: what the passes and the planner may ask of them beyond the public interface.
+// The base class of the library's own ops. It adds to `Op` the questions that passes and the memory planner ask.
 #pragma once
 
 #include <lacuna/graph/op.h>
@@ -22,50 +22,56 @@ struct Extents {
   std::span<const int64_t> output;
 };
 
+/// Whether a node's output may reuse the memory of one of its inputs.
 enum class Overwrite {
   NEVER,
-  /// If no reader of the input has to be waited for on that account.
+  /// Reuse the input's memory only if its other readers are sure to have run already.
   IF_FREE,
-  /// Even at the price of waiting for the input's other readers.
+  /// Reuse the input's memory even if the node must then wait for the input's other readers.
   ALWAYS
 };
 
-/// Pure unless it says otherwise. Its `attributes` spell out all its settings, which is what makes two ops equal;
-/// a random one overrides `equals` to say whether two draw the same numbers.
+/// By default, a built-in op's output depends only on its inputs. `attributes` must list every setting, because two ops
+/// with the same class, name and attributes count as equal. A random op overrides `equals` to say whether two ops draw
+/// the same numbers.
 class Builtin : public Op {
  public:
   bool is_random() const override { return false; }
   bool equals(const Op& other) const override { return typeid(*this) == typeid(other); }
 
-  /// True if, for these types and in this mode, the output is input 0, so that compiling drops the node.
+  /// True if the output equals input 0 for these input types and this mode. Compiling then removes the node. Dropout in
+  /// evaluation is an example.
   virtual bool is_identity(Inference& /*in*/, bool /*training*/) const { return false; }
-  /// True if the output is the memory of input 0. `run` is still called, and may check it.
+  /// True if the output uses the memory of input 0, as a reshape does. `run` is still called, and may check the values.
   virtual bool is_view() const { return false; }
-  /// Whether the output may take the memory of this input. The kernel must also work when it does not.
+  /// Whether the output may reuse this input's memory. The kernel must also work when the output has memory of its own.
   virtual Overwrite overwrites(size_t /*input*/, const Type& /*input_type*/, const Type& /*output_type*/) const {
     return Overwrite::NEVER;
   }
-  /// True if summing each input over the ranks and then applying the op is applying it and then summing.
+  /// True if op(a) + op(b) = op(a + b), where a and b are the inputs on two ranks. The sum over ranks can then be taken
+  /// after the op instead of before it.
   virtual bool is_additive() const { return false; }
   /// True if each element of the output depends only on the inputs' elements at the same place, after broadcasting.
   virtual bool is_elementwise() const { return false; }
-  /// True if each element is that of input 1 where input 0 is not zero, and that of input 2 elsewhere.
+  /// True for `where`: each output element comes from input 1 if input 0 is not zero there, and otherwise from input 2.
   virtual bool is_selection() const { return false; }
-  /// True if it talks to other ranks. It then runs on the communication thread, and must not use `parallel_for`.
+  /// True if the op communicates with other ranks. Such an op runs on the communication thread, and must not use
+  /// `parallel_for`.
   virtual bool is_collective() const { return false; }
-  /// An update's learning rate in this step, which ranks must agree on.
+  /// For an update op, the learning rate in this step. All ranks must have the same rate.
   virtual float rate_at(int64_t /*step*/) const { return 0; }
-  /// What to tell a user for whom the op, or its gradient, has turned finite numbers into NaN or infinity.
+  /// Advice for the error message when this op, or its gradient, turns finite numbers into NaN or infinity.
   virtual std::string_view remedy() const { return {}; }
-  /// The dimensions that the kernel evaluates, beyond the shapes of its inputs and output.
+  /// The dimensions that the kernel evaluates, other than the shapes of its inputs and output.
   virtual Shape dims_read() const { return {}; }
-  /// A quicker node to take this one's place, by doing the work of some that lead up to it. See passes/fusion.h.
+  /// Returns a faster replacement for `node` that also does the work of some earlier nodes, or nothing if no pattern
+  /// matches. See passes/fusion.h.
   virtual std::optional<Node> fused(Fusion& /*fusion*/, const Node& /*node*/) const { return std::nullopt; }
-  /// Working memory for one run. It must not shrink when a shape grows.
+  /// The bytes of working memory that one run needs. The result must not shrink when a shape grows.
   virtual int64_t scratch_bytes(const Extents& /*extents*/) const { return 0; }
 };
 
-/// An op that changes no value and is gone from the compiled graph.
+/// An op whose output is input 0, unchanged. Compiling removes its nodes.
 class Identity : public Builtin {
  public:
   Type infer(Inference& in) const override { return in.type(0); }
@@ -74,8 +80,9 @@ class Identity : public Builtin {
   bool is_view() const override { return true; }
 };
 
-/// True if every input and the output have the examples, if at all, along their first axis only. An op that works
-/// along its last `working_axes` axes needs those to be other axes.
+/// True if, in every input and in the output, only the first axis can depend on the batch size.
+/// `working_axes` is the number of trailing axes of input 0 that the op works along. The example axis must not be one
+/// of them. For example, softmax passes 1, which accepts [batch, 10] and refuses [batch].
 bool examples_lead(Inference& in, const Type& output, size_t working_axes = 0);
 
 }  // namespace lacuna::detail

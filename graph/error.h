@@ -11,17 +11,19 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// From a step: a gradient was NaN, infinite or too large to apply. The step wrote nothing, so a loop may catch this
-/// and go on. From a save: the weights were not finite, and the old file was kept.
+/// Thrown by a step whose gradient was NaN, infinite or too large to apply. The step wrote nothing, so a training loop
+/// may catch the error and go on.
+/// Also thrown by a save whose weights were not finite. The old file is then kept.
 class NonFiniteError : public Error {
  public:
   using Error::Error;
 };
 
-/// A line of source. As a defaulted last parameter, `SourceLocation where = {}` is the caller's line.
-/// (Clang 14 has no std::source_location.)
+/// A file and a line of source code. A function whose last parameter is `SourceLocation where = {}` receives its
+/// caller's line. (Clang 14 has no std::source_location.)
 struct SourceLocation {
-  /// Keeps a list of numbers, such as the axes {0, 1}, from being taken for a location.
+  /// A tag for the constructor's first parameter. It stops a list of numbers, such as the axes {0, 1}, from converting
+  /// to a SourceLocation.
   struct Here {};
 
   SourceLocation(Here /*tag*/ = {}, const char* file_name = __builtin_FILE(), int line_number = __builtin_LINE())

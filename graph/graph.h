@@ -24,15 +24,15 @@ class Nodes;
 struct Access;
 }  // namespace detail
 
-/// A handle to one node's output, of any kind. Cheap to copy, and it keeps its graph alive.
-/// A default-made handle names nothing, and using it is an Error.
+/// A handle to one node's output, of any kind. A handle is cheap to copy, and keeps its graph alive.
+/// A default-constructed handle refers to no node, and using it is an Error.
 class Value {
  public:
   Value() = default;
   explicit operator bool() const { return nodes_ != nullptr; }
 
   Graph graph() const;
-  /// Unique in its graph.
+  /// The node's name, which is unique in its graph.
   const std::string& name() const;
   const Type& type() const;
   const Shape& shape() const { return type().shape; }
@@ -41,7 +41,7 @@ class Value {
   bool is() const {
     return Handle::accepts(*this);
   }
-  /// The typed handle. Throws if the value is of another kind.
+  /// Converts to a typed handle, as in `value.as<Dense>()`. Throws if the value is of another kind.
   template <class Handle>
   Handle as(SourceLocation where = {}) const {
     if (!is<Handle>()) refuse_cast(Handle::kName, where);
@@ -84,14 +84,15 @@ class Ids : public Value {
   static bool accepts(const Value& value) { return value.type().kind == Kind::IDS; }
 };
 
-/// A list of ids for each example, each list of its own length.
+/// A list of ids for each example. The lists may differ in length.
 class Bags : public Value {
   friend class Value;
   static constexpr std::string_view kName = "Bags";
   static bool accepts(const Value& value) { return value.type().kind == Kind::BAGS; }
 };
 
-/// Rows of equal width that the Runtime stores. A step costs the rows that it touches, whatever the table's size.
+/// An embedding table: rows of equal width that the Runtime stores. The cost of a step depends on the rows that the
+/// step touches, and not on the size of the table.
 class Table : public Value {
  public:
   int64_t rows() const;
@@ -103,14 +104,15 @@ class Table : public Value {
   static bool accepts(const Value& value) { return value.type().kind == Kind::TABLE; }
 };
 
-/// Some rows of a table-shaped matrix whose other rows are zero: the gradient of a lookup.
+/// A sparse matrix with a table's shape, held as some rows and their row numbers. All other rows are zero. The gradient
+/// of a lookup has this kind.
 class IndexedSlices : public Value {
   friend class Value;
   static constexpr std::string_view kName = "IndexedSlices";
   static bool accepts(const Value& value) { return value.type().kind == Kind::INDEXED_SLICES; }
 };
 
-/// Changes to parameters and tables, made by an optimizer. `Update{a, b}` makes both in one step.
+/// Changes to parameters and tables, made by an optimizer. `Update{a, b}` combines two updates into one step.
 class [[nodiscard]] Update {
  public:
   Update() = default;
@@ -130,7 +132,8 @@ struct BagsOptions {
   bool weighted = false;
 };
 
-/// While it lives, the names of new nodes start with "name/", and pictures draw them in one box. Scopes nest.
+/// While a NameScope exists, the names of new nodes start with "name/". Pictures draw those nodes in one box. Scopes
+/// nest.
 class [[nodiscard]] NameScope {
  public:
   NameScope(const Graph& graph, std::string_view name);
@@ -142,18 +145,19 @@ class [[nodiscard]] NameScope {
   std::unique_ptr<detail::ContextGuard> guard_;
 };
 
-/// Describes a computation and holds no weights; a Runtime does. Nodes are only ever added. A Graph is itself a handle:
-/// its copies are the same graph. One thread at a time may use it.
+/// Describes a computation. A Graph holds no weights: a Runtime holds them. Nodes can be added, but never removed or
+/// changed.
+/// A Graph is a handle, so a copy refers to the same graph. Only one thread at a time may use a graph.
 class Graph {
  public:
   Graph();
 
-  /// Feeds with a value for each example: the shape is [batch] followed by `example_shape`.
+  /// These add a feed that has a value for each example. Its shape is [batch] followed by `example_shape`.
   Dense input(std::string_view name, const Shape& example_shape = {}, SourceLocation where = {});
   Ids ids(std::string_view name, const Shape& example_shape = {}, SourceLocation where = {});
   Bags bags(std::string_view name, BagsOptions options = {}, SourceLocation where = {});
 
-  /// Feeds that all examples share, such as sampled negatives: the shape is exactly `shape`.
+  /// These add a feed that is common to all examples, such as sampled negatives. Its shape is exactly `shape`.
   Dense shared_input(std::string_view name, const Shape& shape = {}, SourceLocation where = {});
   Ids shared_ids(std::string_view name, const Shape& shape = {}, SourceLocation where = {});
 

@@ -1,4 +1,4 @@
-// The first values of parameters and tables.
+// The initial values of parameters and tables.
 #pragma once
 
 #include <memory>
@@ -10,8 +10,9 @@ namespace detail {
 struct InitialValues;
 }
 
-/// Made by the functions in `init`. A random value depends only on the runtime's seed, the variable's name and its
-/// position, so adding or reordering variables leaves the others as they were.
+/// Says how to fill a new variable. The functions in `init` make Initializers.
+/// A random element depends only on the runtime's seed, the variable's name and the element's position. Adding or
+/// reordering variables therefore does not change the other variables' values.
 class Initializer {
  public:
   explicit Initializer(std::shared_ptr<const detail::InitialValues> values) : values_(std::move(values)) {}
@@ -25,10 +26,10 @@ namespace init {
 
 Initializer zeros();
 Initializer constant(double value);
-/// Mean zero.
+/// A normal distribution with mean zero.
 Initializer normal(double standard_deviation);
 Initializer uniform(double low, double high);
-/// Uniform within +-sqrt(6 / (inputs + outputs)), which are the lengths of the last two axes.
+/// Uniform within +-sqrt(6 / (inputs + outputs)), where inputs and outputs are the lengths of the last two axes.
 Initializer glorot_uniform();
 /// Exactly these values, in row-major order: pretrained weights, for example.
 Initializer values(std::vector<float> row_major);

@@ -21,17 +21,18 @@ inline constexpr NodeId kNoNode = -1;
 /// AGGREGATION is the part of the backward pass that sums the terms of one gradient.
 enum class Phase { FORWARD, BACKWARD, AGGREGATION, COMMUNICATION, UPDATE };
 
-/// The names of some NameScopes, outermost first; null for none.
+/// The names of the NameScopes around a node, outermost first. Null outside any scope.
 using Scope = std::shared_ptr<const std::vector<std::string>>;
 
 struct Node {
-  /// The op as a `ConcreteOp`, or null if it is another.
+  /// The op as a `ConcreteOp`, or null if the op has another type.
   template <class ConcreteOp>
   const ConcreteOp* op_as() const {
     return dynamic_cast<const ConcreteOp*>(op.get());
   }
 
-  /// The same for all the copies of a node, so that random numbers and errors can go by it.
+  /// The node's name without the "subset_1/" prefix of a coded step. All copies of a node have the same written name,
+  /// so random streams and error messages use it.
   std::string_view written_name() const { return std::string_view(name).substr(subset == 0 ? 0 : name.find('/') + 1); }
 
   std::shared_ptr<const Op> op{};
@@ -39,27 +40,31 @@ struct Node {
   Type type{};
   std::string name{};
   SourceLocation where{};
-  /// The function that the user called, if this node is only a part of it. Errors name it.
+  /// If the node is one of several that a library function added, the name of that function, such as "layer_norm".
+  /// Error messages use this name.
   std::string_view part_of{};
   Phase phase = Phase::FORWARD;
-  /// Where the user wrote it, or wrote the node that it differentiates or the variable that it updates.
+  /// The scope in which the user added the node. A gradient node has the scope of the node that it differentiates, and
+  /// an update has the scope of its variable.
   Scope scope{};
-  /// The longest path from a node with no inputs: how soon the value can be ready.
+  /// The length of the longest path to this node from a node with no inputs. It estimates how soon the value is ready.
   int32_t depth = 0;
-  /// Which of a step's shares of the batch it works on. A coded step has a copy of the node for each subset that the
-  /// worker holds, counted from 1 and named "subset_1/...".
+  /// Which copy of the graph the node belongs to in a coded step. A worker has one copy for each subset of the batch
+  /// that it holds. The copies are numbered from 1, and their nodes are named "subset_1/..." and so on. Any other node
+  /// has subset 0.
   int32_t subset = 0;
-  /// For a part of a gradient, the node of the user's graph that it comes from. Passes that make new nodes may drop it.
+  /// For a node of the backward pass, the node in the user's graph whose gradient rule added it. A pass that makes new
+  /// nodes may leave it unset.
   NodeId differentiates = kNoNode;
 };
 
 /// What new nodes inherit from the code that is adding them.
 struct Context {
-  /// Of their names. Empty, or ends in a slash.
+  /// The prefix of the new nodes' names. It is empty or ends in a slash.
   std::string prefix{};
   Scope scope{};
   Phase phase = Phase::FORWARD;
-  /// If set, it replaces the location that a node is added with.
+  /// If set, new nodes get this location instead of the one that is passed to `Nodes::add`.
   std::optional<SourceLocation> where{};
   std::string_view part_of{};
   NodeId differentiates = kNoNode;
@@ -71,20 +76,20 @@ class Nodes {
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
 
-  /// Infers the node's type and adds it, under `name` or, if that is taken, `name` with a number.
+  /// Infers the node's type and adds the node. If `name` is taken, a number is appended to it.
   NodeId add(std::shared_ptr<const Op> op, std::vector<NodeId> inputs, const std::string& name, SourceLocation where);
-  /// Adds a node that has its type already: a pass's copy of a node of another graph.
+  /// Adds a node whose type is already set. Passes use this to copy a node from another graph.
   NodeId append(Node node);
   bool has_name(const std::string& name) const { return name_uses_.contains(name); }
 
   /// Throws "file:line: function: problem", for a node about to be added at `where`.
   [[noreturn]] void fail(SourceLocation where, std::string_view function, std::string_view problem) const;
 
-  /// The same nodes, in a graph that can grow without affecting this one.
+  /// A new graph with the same nodes. Adding nodes to the copy does not affect `graph`.
   static Graph copy(const Graph& graph);
 
   Context context;
-  /// The graph that this is a copy of, if it is one.
+  /// The graph that this one was copied from, if any.
   std::optional<Graph> original;
 
  private:
@@ -100,7 +105,7 @@ std::string located(const Node& node, std::string_view problem);
 /// "users/lookup is f32[batch, 32]"
 std::string describe(const Node& node);
 
-/// The library's way into the private parts of the public classes.
+/// Gives the library access to the private members of the public classes.
 struct Access {
   static Nodes& nodes(const Graph& graph) { return *graph.nodes_; }
   static NodeId id(const Value& value) { return value.index_; }
@@ -111,7 +116,7 @@ struct Access {
     return value;
   }
   static bool belongs(const Value& value, const Graph& graph) { return value.nodes_ == graph.nodes_; }
-  /// Throws for a handle that names nothing.
+  /// Throws if the handle refers to no node.
   static const Node& node(const Value& value);
   static Graph graph(const Value& value);
   static const std::vector<Value>& writes(const Update& update) { return update.writes_; }
@@ -124,11 +129,11 @@ struct Access {
   static const Sweep& sweep(const Backward& back) { return back.sweep_; }
 };
 
-/// Adds a node named `name` in full, whatever the scope.
+/// Adds a node whose full name is `name`. The current scope's prefix is not added.
 Value add_named(const Graph& graph, std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
                 const std::string& name, SourceLocation where);
 
-/// Gives a graph another Context until it is destroyed.
+/// Replaces a graph's Context, and restores the old Context when the guard is destroyed.
 class [[nodiscard]] ContextGuard {
  public:
   ContextGuard(const Graph& graph, Context context);
@@ -145,15 +150,17 @@ class [[nodiscard]] ContextGuard {
   Context outer_;
 };
 
-/// Starts a function that is made of other ops, so that their nodes and errors point at its caller.
+/// Create a Composite at the start of a function that is built from other ops. While the Composite exists, new nodes
+/// and errors get the function's name and its caller's line.
 class [[nodiscard]] Composite : public ContextGuard {
  public:
-  /// `function` is a string literal. The inputs must be of one graph.
+  /// `function` must be a string literal. All the inputs must belong to one graph.
   Composite(std::string_view function, const std::vector<Value>& inputs, SourceLocation where);
 
-  /// As `Inference::fail`.
+  /// Throws an Error that names the function and its inputs, as `Inference::fail` does.
   [[noreturn]] void fail(std::string_view problem) const;
-  /// An axis of the first input, counted from the front. Fails if there is no such axis.
+  /// Converts an axis of the first input, which may be negative, to an index from the front. Fails if there is no such
+  /// axis.
   size_t axis(int axis) const;
 
  private:

@@ -1,4 +1,4 @@
-// What an op is: a type rule, a kernel and a gradient in one class. Ops of your own take and make Dense and Ids values.
+// An op is one class with a type rule, a kernel and a gradient. Your own ops can take and return Dense and Ids values.
 #pragma once
 
 #include <lacuna/graph/graph.h>
@@ -29,7 +29,7 @@ class Inference {
 
   size_t input_count() const;
   const Type& type(size_t input) const;
-  /// The input's type, or a failure if it is of another kind.
+  /// These return the input's type. They call `fail` if the input is of another kind.
   const Type& dense(size_t input) const;
   const Type& ids(size_t input) const;
 
@@ -41,14 +41,14 @@ class Inference {
   const detail::Node& node_;
 };
 
-/// One execution of one node. The views last until `Op::run` returns.
+/// Gives `Op::run` the inputs and the output of one node in one step. The views are valid until `Op::run` returns.
 class Kernel {
  public:
   explicit Kernel(const detail::Frame& frame) : frame_(frame) {}
 
   TensorView<const float> input(size_t index) const;
   TensorView<const int64_t> input_ids(size_t index) const;
-  /// Holds garbage at first: write every element. It never overlaps an input of an op of your own.
+  /// The output starts uninitialised, so write every element. In an op of your own, the output never overlaps an input.
   TensorView<float> output() const;
   TensorView<int64_t> output_ids() const;
 
@@ -71,13 +71,14 @@ class Kernel {
     });
   }
 
-  // An op that uses either of these two must be random.
+  // An op that calls `training` or `uniform` must return true from `Op::is_random`.
   /// True in a step that has an update.
   bool training() const;
-  /// Uniform in [0, 1), and a function of the seed, the node's name, the step and the element of the output.
+  /// A uniform random number in [0, 1) for one element of the output. The number depends only on the seed, the node's
+  /// name, the step and `element`.
   float uniform(int64_t element) const;
 
-  /// Ends the step, with nothing written, by throwing "file:line: op: problem".
+  /// Throws "file:line: op: problem". The step ends without changing any variable.
   [[noreturn]] void fail(std::string_view problem) const;
 
  private:
@@ -88,7 +89,7 @@ class Kernel {
   const detail::Frame& frame_;
 };
 
-/// One node's turn in the reverse sweep.
+/// Gives `Op::gradient` one node's inputs, output and output gradient, and collects the gradients of the inputs.
 class Backward {
  public:
   explicit Backward(detail::Sweep& sweep) : sweep_(sweep) {}
@@ -102,9 +103,10 @@ class Backward {
   /// The gradient of the loss with respect to the output.
   Dense output_gradient() const;
 
-  /// False if nothing uses this input's gradient. Adding it all the same is harmless.
+  /// False if nothing uses this input's gradient, so the op need not build it. Calling `add` anyway is harmless.
   bool needs(size_t input) const;
-  /// Adds a term, of the input's shape, to that input's gradient. An input that gets no term has a zero gradient.
+  /// Adds a term to the input's gradient. The term must have the input's shape. An input that gets no term has a zero
+  /// gradient.
   void add(size_t input, const Value& term);
 
  private:
@@ -114,7 +116,8 @@ class Backward {
   detail::Sweep& sweep_;
 };
 
-/// Immutable: one op may serve many nodes, and `run` may be called on several threads at once.
+/// The base class of all ops. An op must be immutable, because one op may serve many nodes and `run` may be called on
+/// several threads at once.
 class Op {
  public:
   virtual ~Op() = default;
@@ -129,18 +132,20 @@ class Op {
   /// Builds the inputs' gradients out of other ops. By default, differentiating the op is an Error.
   virtual void gradient(Backward& back) const;
 
-  // What passes may assume. The defaults allow nothing.
+  // The functions below tell the compiler's passes what they may assume. With the defaults, passes assume nothing.
 
-  /// False promises that the output depends on the inputs alone, so that the node may be precomputed or merged.
+  /// Return false to promise that the output depends only on the inputs. The node may then be precomputed, or merged
+  /// with an equal node.
   virtual bool is_random() const { return true; }
-  /// True promises that each example's part of the output needs no other example or, if the output has no example
-  /// axis, that it is a sum of one term for each example. The batch may then be split.
+  /// Return true to promise that the batch may be split across ranks. One of these must hold:
+  /// - Each example's part of the output depends on no other example, as in `relu(x)`.
+  /// - The output has no example axis and is a sum of one term for each example, as in `sum(x)`.
   virtual bool separates_examples(Inference& /*in*/) const { return false; }
-  /// True if `other` computes the same function. It is asked only of ops with the same name and attributes.
+  /// True if `other` computes the same function. Called only when the two ops have the same name and attributes.
   virtual bool equals(const Op& /*other*/) const { return false; }
 };
 
-/// Adds a node to the graph that its inputs, of which there is at least one, belong to.
+/// Adds a node to the graph that `inputs` belong to. There must be at least one input.
 template <class Handle = Dense, class ConcreteOp>
 Handle make_node(ConcreteOp op, const std::vector<Value>& inputs, SourceLocation where = {}) {
   Graph graph = detail::graph_of(inputs, op.name(), where);

@@ -1,4 +1,4 @@
-// Counter-based random numbers: any element of a stream can be had on its own, on any thread.
+// Counter-based random numbers. Any thread can compute any element of a stream without computing the earlier ones.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 
 namespace lacuna::detail {
 
-/// SplitMix64's output function, a bijection in which each bit depends on every other.
+/// SplitMix64's output function. It is a bijection in which each output bit depends on every input bit.
 constexpr uint64_t mix(uint64_t x) {
   x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
   x = (x ^ (x >> 27)) * 0x94D049BB133111EB;

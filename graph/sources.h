@@ -21,9 +21,9 @@ struct InitialValues {
   using Fill = void(const RandomStream& random, std::span<const int64_t> shape, int64_t first, std::span<float> values);
 
   std::string description{};
-  /// Sets the elements from `first` on.
+  /// Fills `values` with the variable's elements, starting at element number `first`.
   std::function<Fill> fill{};
-  /// The size that the variable must have, if any.
+  /// The number of elements that the variable must have, if the initializer requires one.
   std::optional<int64_t> size{};
 };
 
@@ -48,20 +48,20 @@ struct Placeholder final : Source {
 
 enum class Role { TRAINABLE, FROZEN, OPTIMIZER_STATE };
 
-/// A parameter, a table, or (as Ids, starting at zero) a counter.
+/// A parameter, a table or a counter. A counter has the kind Ids and starts at zero.
 struct Variable final : Source {
   Variable(Type type, std::vector<int64_t> lengths, std::shared_ptr<const InitialValues> first_values, Role use)
       : Source(std::move(type)), shape(std::move(lengths)), initial(std::move(first_values)), role(use) {}
   std::string_view name() const override { return "variable"; }
   std::string attributes() const override;
 
-  /// A table's is [rows, row width].
+  /// The shape in storage. For a table it is [rows, row width].
   std::vector<int64_t> shape;
   std::shared_ptr<const InitialValues> initial;
   Role role;
 };
 
-/// Holds floats if it is Dense, and ids if it is Ids.
+/// A Dense constant uses `floats`, and an Ids constant uses `ids`.
 struct Constant final : Source {
   Constant(Type type, std::vector<float> dense_values, std::vector<int64_t> id_values = {})
       : Source(std::move(type)), floats(std::move(dense_values)), ids(std::move(id_values)) {}

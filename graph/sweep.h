@@ -1,4 +1,4 @@
-// The state of a reverse sweep, which autodiff/ drives and ops reach through Backward.
+// The state of the reverse sweep that builds gradients. autodiff/ runs the sweep, and ops reach it through Backward.
 #pragma once
 
 #include <lacuna/graph/graph.h>
@@ -8,12 +8,12 @@
 namespace lacuna::detail {
 
 struct Sweep {
-  /// For each node: whether a gradient that was asked for depends on this node's.
+  /// For each node: whether its gradient is needed to compute one of the requested gradients.
   std::vector<bool> needed{};
   /// For each node: the terms of its gradient so far.
   std::vector<std::vector<Value>> terms{};
 
-  /// The node whose turn it is, and its gradient.
+  /// The node that is being differentiated, and the gradient of its output.
   Value output{};
   Dense output_gradient{};
 };

@@ -7,7 +7,7 @@
 
 namespace lacuna {
 
-/// Owns its values.
+/// A tensor that owns its values.
 template <class T>
 struct Tensor {
   std::vector<int64_t> shape{};
@@ -16,7 +16,7 @@ struct Tensor {
   friend bool operator==(const Tensor&, const Tensor&) = default;
 };
 
-/// Borrows its values.
+/// A tensor that borrows its values.
 template <class T>
 struct TensorView {
   std::span<const int64_t> shape{};
@@ -31,12 +31,13 @@ struct SlicesTensor {
   friend bool operator==(const SlicesTensor&, const SlicesTensor&) = default;
 };
 
-/// The data of a Bags feed, borrowed. Bag i holds `ids[offsets[i]]` up to `ids[offsets[i + 1]]`, so there is one more
-/// offset than there are bags: the first is 0 and the last is `ids.size()`.
+/// The borrowed data of a Bags feed. Bag i holds the ids from position `offsets[i]` up to, but not including,
+/// `offsets[i + 1]`. The first offset is 0 and the last is `ids.size()`. For example, the bags {7, 8}, {} and {9} have
+/// the ids {7, 8, 9} and the offsets {0, 2, 2, 3}.
 struct BagsView {
   std::span<const int64_t> ids{};
   std::span<const int64_t> offsets{};
-  /// One for each id if the feed is weighted, otherwise none.
+  /// One weight for each id if the feed is weighted. Otherwise empty.
   std::span<const float> weights{};
 };
 

@@ -17,7 +17,8 @@ struct Polynomial;
 struct DimAlgebra;
 }  // namespace detail
 
-/// The length of an axis: a constant, a named symbol that each step's feeds bind, or sums and products of those.
+/// The length of an axis. It is a constant, a named symbol, or sums and products of those, such as 2 * batch + 1. The
+/// feeds of each step give the symbols their values.
 class Dim {
  public:
   Dim(int64_t constant = 0) : constant_(constant) {}
@@ -28,12 +29,12 @@ class Dim {
   static Dim batch();
 
   bool is_constant() const { return terms_ == nullptr; }
-  /// The constant. Throws if there is a symbol in this dimension.
+  /// The value of a constant dimension. Throws if the dimension contains a symbol.
   int64_t value() const;
 
   friend Dim operator+(const Dim& a, const Dim& b);
   friend Dim operator*(const Dim& a, const Dim& b);
-  /// True if the two are equal whatever the symbols are bound to.
+  /// True if the two dimensions are equal for all values of the symbols.
   friend bool operator==(const Dim& a, const Dim& b);
 
  private:
@@ -57,11 +58,14 @@ struct Type {
   friend bool operator==(const Type&, const Type&) = default;
 
   Kind kind = Kind::DENSE;
-  /// Bags: [bags, ids in all of them]. Table: [row width]. IndexedSlices: [most rows it can hold, row width].
+  /// For Dense and Ids, the tensor's shape. For the other kinds:
+  ///   Bags           [number of bags, number of ids in all the bags]
+  ///   Table          [row width]
+  ///   IndexedSlices  [most rows that the value can hold, row width]
   Shape shape{};
-  /// IndexedSlices: no row appears twice.
+  /// For IndexedSlices: true if no row appears twice.
   bool coalesced = false;
-  /// Bags: each id has a weight.
+  /// For Bags: true if each id has a weight.
   bool weighted = false;
 };
 

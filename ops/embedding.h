@@ -13,11 +13,15 @@ struct LookupOptions {
   std::optional<int64_t> padding_id{};
 };
 
-/// The rows that `ids` name: the shape of `ids`, then the row width. An id outside the table fails the step.
+/// Reads the table's row for each id. The result has the shape of `ids` followed by the row width. An id outside the
+/// table fails the step.
 Dense lookup(Table table, Ids ids, LookupOptions options = {}, SourceLocation where = {});
 
-/// What a bag's weighted sum of rows is divided by: 1, the sum of the weights, or the root of their sum of squares.
-/// SUM_OF_SQUARES squares each weighted row before the sum, as a factorization machine needs.
+/// How the rows of a bag are combined. An id's weight is 1 if the bags are not weighted.
+///   SUM             the sum of weight * row
+///   MEAN            that sum, divided by the sum of the weights
+///   SQRT_N          that sum, divided by the square root of the sum of the squared weights
+///   SUM_OF_SQUARES  the sum of (weight * row)^2, element by element, as a factorization machine needs
 enum class Combiner { SUM, MEAN, SQRT_N, SUM_OF_SQUARES };
 
 struct BagLookupOptions {
@@ -26,28 +30,30 @@ struct BagLookupOptions {
   std::optional<int64_t> padding_id{};
 };
 
-/// One row for each bag: [batch, row width]. A bag that is empty, or whose divisor is zero, gives zeros.
+/// Combines the rows of each bag into one row, so the result is [batch, row width]. A bag that is empty, or whose
+/// divisor is zero, gives zeros.
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options = {}, SourceLocation where = {});
 
 struct LastIdsOptions {
   int64_t padding_id = -1;
 };
 
-/// Bags as a matrix [batch, count], for attention over a history: each bag's last `count` ids, in their order, and then
-/// padding if it has fewer. Weights are not read.
+/// Converts bags to a [batch, count] matrix, as attention over a history needs. Each row holds the last `count` ids of
+/// one bag, in order, and a shorter bag is padded at the end. With a count of 3, {1, 2, 3, 4} gives {2, 3, 4} and {5}
+/// gives {5, -1, -1}. The bags' weights are ignored.
 Ids last_ids(Bags bags, int64_t count, LastIdsOptions options = {}, SourceLocation where = {});
 
 /// The whole table as a [rows, row width] matrix, for tied weights or scoring every row. A loss that uses it gives the
 /// table a dense gradient.
 Dense as_dense(Table table, SourceLocation where = {});
 
-/// Rows of a computed matrix, as `lookup` reads those of a table. The gradient is dense.
+/// Reads rows of a computed matrix, as `lookup` reads rows of a table. The gradient is dense.
 Dense gather(Dense matrix, Ids rows, SourceLocation where = {});
 
-/// Slices made by hand: `values` has the shape of `rows`, then the row width.
+/// Builds IndexedSlices from row numbers and their values. `values` has the shape of `rows` followed by the row width.
 IndexedSlices indexed_slices(Ids rows, Dense values, SourceLocation where = {});
 
-/// The same sum with each row once. The order of rows is repeatable, but otherwise not promised.
+/// Sums repeated rows, so that each row appears once. The order of the rows is unspecified, but repeatable.
 IndexedSlices coalesce(IndexedSlices slices, SourceLocation where = {});
 
 IndexedSlices scale(IndexedSlices slices, Dense scalar, SourceLocation where = {});

@@ -1,4 +1,4 @@
-// The parts of a neural network. All work along the last axis.
+// The layers of a neural network. Each works along the last axis.
 #pragma once
 
 #include <lacuna/graph/graph.h>
@@ -16,11 +16,12 @@ struct DenseOptions {
 
 /// activation(x weights + bias) as one node, with weights [inputs, units] and bias [units].
 Dense dense(Dense x, Dense weights, Dense bias, DenseOptions options = {}, SourceLocation where = {});
-/// The same with new parameters: "name/weights" (Glorot uniform) and "name/bias" (zeros).
+/// A dense layer that creates its own parameters: "name/weights" (Glorot uniform) and "name/bias" (zeros).
 Dense dense(std::string_view name, Dense x, int64_t units, DenseOptions options = {}, SourceLocation where = {});
 
 struct SoftmaxOptions {
-  /// Broadcasts to the logits. Where it is zero the result is zero, whatever the logit; so is a wholly masked row.
+  /// An optional mask, which must broadcast to the logits. Where the mask is zero, the result is zero whatever the
+  /// logit is. A row that is masked everywhere gives all zeros.
   Dense mask{};
 };
 
@@ -39,10 +40,11 @@ struct LayerNormOptions {
 
 /// (x - mean) / sqrt(variance + epsilon) * gain + bias, with gain and bias as long as the last axis.
 Dense layer_norm(Dense x, Dense gain, Dense bias, LayerNormOptions options = {}, SourceLocation where = {});
-/// The same with new parameters: "name/gain" (ones) and "name/bias" (zeros).
+/// A layer norm that creates its own parameters: "name/gain" (ones) and "name/bias" (zeros).
 Dense layer_norm(std::string_view name, Dense x, LayerNormOptions options = {}, SourceLocation where = {});
 
-/// In training, zeroes each element with probability `rate` and divides the rest by 1 - rate. In evaluation, `x`.
+/// In training, zeroes each element with probability `rate` and divides the others by 1 - rate. In evaluation, returns
+/// `x` unchanged.
 [[nodiscard]] Dense dropout(Dense x, double rate, SourceLocation where = {});
 
 }  // namespace lacuna

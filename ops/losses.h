@@ -1,4 +1,4 @@
-// Losses. They and their gradients stay accurate at extreme logits.
+// Loss functions. The losses and their gradients stay accurate at extreme logits.
 #pragma once
 
 #include <lacuna/graph/graph.h>
@@ -6,7 +6,7 @@
 namespace lacuna {
 
 enum class Reduction {
-  /// The sum of the weighted losses over the sum of the weights; zero if that is zero.
+  /// The sum of the weighted losses, divided by the sum of the weights. The result is zero if the weights sum to zero.
   MEAN,
   SUM,
   /// The weighted losses, one for each label.
@@ -14,8 +14,8 @@ enum class Reduction {
 };
 
 struct LossOptions {
-  /// One for each label, or one for each example: the labels' shape, or a leading part of it. A negative or
-  /// non-finite one fails the step.
+  /// Optional weights, whose shape is the labels' shape or its first few axes. For labels of shape [batch, 5],
+  /// [batch, 5] weights each label and [batch] weights each example. A negative or non-finite weight fails the step.
   Dense weights{};
   Reduction reduction = Reduction::MEAN;
 };

@@ -13,8 +13,8 @@ namespace detail {
 struct OperandAccess;
 }
 
-/// A Dense or a number, with the line that it was written on: operators can take no `where` of their own.
-/// It is made by conversion; there is no need to name it.
+/// An argument of an operator: a Dense or a number. It also records the caller's line, because an operator cannot take
+/// a `where` parameter. The conversion is implicit, so programs need not name this class.
 class Operand {
  public:
   Operand(Dense dense, SourceLocation where = {}) : value_(std::move(dense)), where_(where) {}
@@ -28,8 +28,8 @@ class Operand {
   SourceLocation where_;
 };
 
-// Operands broadcast as in NumPy, with one exception: [batch, 1] against [batch] is refused, since the [batch, batch]
-// that it would make is nearly always a mistake. To mean it, reshape the second to [1, batch].
+// Operands broadcast as in NumPy, with one exception. [batch, 1] against [batch] is refused, because the result would
+// be [batch, batch], which is nearly always a mistake. If you want that result, reshape [batch] to [1, batch].
 Dense operator+(const Operand& a, const Operand& b);
 Dense operator-(const Operand& a, const Operand& b);
 Dense operator*(const Operand& a, const Operand& b);
@@ -39,7 +39,7 @@ Dense operator-(const Operand& x);
 /// The sum of terms of one shape, in one pass.
 Dense add_n(const std::vector<Dense>& terms, SourceLocation where = {});
 
-// 1 where the comparison holds and 0 elsewhere. They broadcast, and pass no gradient.
+// Comparisons give 1 where they hold and 0 elsewhere. Their operands broadcast, and get no gradient.
 Dense less(const Operand& a, const Operand& b);
 Dense greater(const Operand& a, const Operand& b);
 Dense equal(const Operand& a, const Operand& b);
@@ -50,7 +50,8 @@ Dense not_equal(Ids ids, int64_t id, SourceLocation where = {});
 /// `if_true` where `condition` is not zero and `if_false` elsewhere. All three broadcast.
 Dense where(Dense condition, const Operand& if_true, const Operand& if_false);
 
-// Element by element, broadcasting. A NaN wins, and a tie gives its gradient to `b`.
+// The larger or smaller operand, element by element, with broadcasting. If either element is NaN, the result is NaN. In
+// a tie, the gradient goes to `b`.
 Dense maximum(const Operand& a, const Operand& b);
 Dense minimum(const Operand& a, const Operand& b);
 
@@ -71,17 +72,17 @@ struct ReduceOptions {
   bool keep_axis = false;
 };
 
-// Over all elements, or over one axis. Of no elements, the sum and the mean are 0 and the maximum is -infinity.
-// Elements that tie for the maximum share its gradient equally.
+// These reduce over all elements, or over one axis. With no elements, the sum and the mean are 0 and the maximum is
+// -infinity. The gradient of a maximum is divided equally among the elements that tie for it.
 Dense sum(Dense x, SourceLocation where = {});
 Dense sum(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
 Dense mean(Dense x, SourceLocation where = {});
 Dense mean(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
-// Not `max`, since max(x, 0) would read as a relu and yet compile.
+// The name is not `max`, because max(x, 0) would look like a relu and yet reduce over axis 0.
 Dense reduce_max(Dense x, SourceLocation where = {});
 Dense reduce_max(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
 
-/// Dot products along the last axis, which goes. The other axes broadcast.
+/// Dot products along the last axis, which the result does not have. The other axes broadcast.
 Dense dot(Dense a, Dense b, SourceLocation where = {});
 
 struct MatmulOptions {
@@ -89,7 +90,7 @@ struct MatmulOptions {
   bool transpose_b = false;
 };
 
-/// Matrix products over the last two axes. Any axes before those are equal in both operands, or absent from one.
+/// Matrix products over the last two axes. Any earlier axes must be equal in both operands, or absent from one operand.
 Dense matmul(Dense a, Dense b, MatmulOptions options = {}, SourceLocation where = {});
 
 struct TopK {
@@ -97,7 +98,7 @@ struct TopK {
   Ids indices;
 };
 
-/// The k largest along the last axis, largest first. Ties go to the lower index, and NaN counts as largest.
+/// The k largest elements along the last axis, largest first. Ties go to the lower index, and NaN counts as largest.
 TopK top_k(Dense x, int64_t k, SourceLocation where = {});
 
 }  // namespace lacuna

@@ -1,4 +1,4 @@
-// Layers, activations and losses, as one family. Those that are also in `lacuna` itself are the same functions.
+// Layers, activations and losses in one namespace. A name that is also in `lacuna` refers to the same function.
 #pragma once
 
 #include <lacuna/ops/layers.h>
@@ -16,8 +16,8 @@ using lacuna::L2NormalizeOptions;
 using lacuna::layer_norm;
 using lacuna::LayerNormOptions;
 
-/// The Euclidean length along the last axis, or along `axis`. Its gradient at a row of zeros is zero, where that of
-/// sqrt(sum(square(x))) is NaN. The squares neither overflow nor vanish.
+/// The Euclidean length along the last axis, or along `axis`. Prefer it to sqrt(sum(square(x))), whose gradient at a
+/// row of zeros is NaN: the gradient of `norm` there is zero. The squares inside `norm` neither overflow nor underflow.
 Dense norm(Dense x, ReduceOptions options = {}, SourceLocation where = {});
 Dense norm(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
 
@@ -28,7 +28,7 @@ using lacuna::SoftmaxOptions;
 using lacuna::softplus;
 using lacuna::tanh;
 
-/// log(sigmoid(x)). It and its gradient are finite for every finite x.
+/// log(sigmoid(x)). The value and its gradient are finite for every finite x.
 Dense log_sigmoid(Dense x, SourceLocation where = {});
 
 using lacuna::logistic_loss;

@@ -14,21 +14,24 @@ struct AliasTable;
 }
 
 struct NegativeSamplerOptions {
-  /// 0 makes all ids that have a count equally likely. The default is word2vec's.
+  /// The power that the counts are raised to. With 0, all ids whose count is above zero are equally likely. The default
+  /// is word2vec's.
   double power = 0.75;
 };
 
-/// Draws id i with a chance in proportion to counts[i]^power, in constant time. Immutable, and cheap to copy.
+/// Draws id i with a probability proportional to counts[i]^power. A draw takes constant time. A sampler is immutable
+/// and cheap to copy.
 class NegativeSampler {
  public:
   /// An id with a count of zero is never drawn.
   explicit NegativeSampler(const std::vector<int64_t>& counts, NegativeSamplerOptions options = {});
 
-  /// New independent draws in each training step: {Dim::batch(), 5} gives each example its own, and {64} a set that all
-  /// share. They do not depend on the threads or on how ranks split the batch. A draw may be an example's own answer.
+  /// Draws new, independent ids in each training step. The shape {Dim::batch(), 5} gives each example 5 ids of its own,
+  /// and {64} gives 64 ids that are common to all examples. The draws do not depend on the number of threads or on how
+  /// ranks split the batch. A drawn id may happen to be the example's true label.
   Ids sample(Graph graph, const Shape& shape, SourceLocation where = {}) const;
 
-  /// The log of each id's chance in one draw, which a sampled softmax subtracts from its logits.
+  /// The log of each id's probability in one draw. A sampled softmax subtracts this from its logits.
   Dense log_probability(Ids ids, SourceLocation where = {}) const;
 
  private:

@@ -8,19 +8,21 @@
 
 namespace lacuna {
 
-/// The same elements in the same order; nothing is copied. One dimension may be -1, which is worked out.
+/// Gives the same elements, in the same order, a new shape. Nothing is copied. One dimension may be -1, and is then
+/// inferred from the others.
 Dense reshape(Dense x, const Shape& shape, SourceLocation where = {});
 Ids reshape(Ids ids, const Shape& shape, SourceLocation where = {});
 
-/// With a new axis of length 1, which is the result's axis `axis`.
+/// Inserts an axis of length 1, which becomes axis `axis` of the result.
 Dense expand_dims(Dense x, int axis, SourceLocation where = {});
 Ids expand_dims(Ids ids, int axis, SourceLocation where = {});
 
-/// Without an axis of length 1.
+/// Removes an axis, which must have length 1.
 Dense squeeze(Dense x, int axis, SourceLocation where = {});
 Ids squeeze(Ids ids, int axis, SourceLocation where = {});
 
-/// Repeats `x` along its axes of length 1, and along any that `shape` has before them, as arithmetic does by itself.
+/// Repeats `x` along its axes of length 1, and along any extra leading axes of `shape`. Arithmetic broadcasts its
+/// operands in the same way.
 Dense broadcast_to(Dense x, const Shape& shape, SourceLocation where = {});
 
 /// Swaps the last two axes.
@@ -30,15 +32,17 @@ Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where = {}
 
 Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where = {});
 
-/// `length` positions along `axis`, from `begin`, which counts from the end if it is negative.
+/// Takes `length` positions along `axis`, starting at `begin`. A negative `begin` counts from the end.
 Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where = {});
 Ids slice(Ids ids, int axis, const Dim& begin, const Dim& length, SourceLocation where = {});
 
-/// One value for each position along an axis of constant length, without that axis.
+/// Splits along an axis of constant length, and removes that axis. For example, axis 1 of [batch, 3] gives three values
+/// of shape [batch].
 std::vector<Dense> unstack(Dense x, int axis, SourceLocation where = {});
 std::vector<Ids> unstack(Ids ids, int axis, SourceLocation where = {});
 
-/// 0, 1, 2... for the positions along an axis of `x`. As labels, they pick the diagonal of a square matrix of scores.
+/// The ids 0, 1, 2..., one for each position along an axis of `x`. Used as labels, they pick the diagonal of a square
+/// matrix of scores.
 Ids positions(const Value& x, int axis, SourceLocation where = {});
 
 }  // namespace lacuna

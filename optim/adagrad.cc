@@ -21,12 +21,12 @@ HWY_FLATTEN void adagrad_rows(const RowsToUpdate rows, float epsilon) {
 }
 
 HWY_FLATTEN void row_wise_rows(const RowsToUpdate rows, float epsilon) {
-  const float share = 1 / static_cast<float>(rows.width());
+  const float inverse_width = 1 / static_cast<float>(rows.width());
   for_each_row<0>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
     float& accumulator = *rows.state[0].row(row);
     accumulator += sum_lanes(rows.width(), [&](auto d, int64_t i) HWY_ATTR {
       const auto g = hn::LoadU(d, gradient + i);
-      return hn::Mul(hn::Mul(g, hn::Set(d, share)), g);
+      return hn::Mul(hn::Mul(g, hn::Set(d, inverse_width)), g);
     });
     const float root = std::sqrt(accumulator) + epsilon;
     const float factor = root == 0 ? 0 : 1 / root;

@@ -9,15 +9,15 @@ namespace lacuna::detail {
 
 struct ScoredExample {
   float score;
-  /// Negative for an example of class 0.
+  /// The example's weight, negated if its label is 0.
   float signed_weight;
 };
 
-/// `weights` may be empty.
+/// Pairs each score with its signed weight. If `weights` is empty, every weight is 1.
 std::vector<ScoredExample> scored_examples(std::span<const float> scores, std::span<const float> labels,
                                            std::span<const float> weights);
 
-/// Nothing, unless both classes have some weight.
+/// Sorts `examples` and returns their AUC. Returns nothing if either class has a total weight of zero.
 std::optional<double> auc_by_sorting(std::span<ScoredExample> examples);
 
 }  // namespace lacuna::detail

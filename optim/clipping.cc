@@ -16,8 +16,9 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-/// Of Dense values and coalesced slices: their norm or, given `max_norm`, the factor that clips them to it. The sum
-/// is in double precision, in which no float32's square overflows.
+/// Computes the global norm of its inputs, which are Dense values and coalesced slices. With `max_norm`, it computes
+/// instead the factor that clips the inputs to that norm. The sum is in double precision, in which the square of a
+/// float32 cannot overflow.
 struct GlobalNorm final : Builtin {
   explicit GlobalNorm(std::optional<double> limit) : max_norm(limit) {}
   std::string_view name() const override { return max_norm ? "clip_factor" : "global_norm"; }
@@ -46,7 +47,8 @@ struct GlobalNorm final : Builtin {
       total = std::accumulate(partial, partial + ceil_div(size, kGrain), total);
     }
     double result = std::sqrt(total);
-    // A non-finite gradient passes as it is, so that the update's check names it and not a bystander.
+    // If the norm is not finite, the factor is 1. The update's check then names the gradient that is at fault, and not
+    // another gradient that the factor would have spoilt.
     if (max_norm) result = std::isfinite(result) && result > *max_norm ? *max_norm / result : 1;
     kernel.output().values[0] = static_cast<float>(result);
   }

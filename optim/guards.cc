@@ -41,7 +41,7 @@ float largest_of(const Kernel& kernel, const float* values, int64_t count) {
   return largest.value();
 }
 
-/// Of a Dense, or of the weights of Bags.
+/// The largest absolute value in a Dense, or among the weights of Bags.
 struct LargestMagnitude final : Builtin {
   std::string_view name() const override { return "largest_magnitude"; }
   Type infer(Inference& /*in*/) const override { return Type::dense({}); }
@@ -52,7 +52,7 @@ struct LargestMagnitude final : Builtin {
   }
 };
 
-/// Of a gradient and its variable.
+/// Checks a stored gradient. The inputs are the gradient and its variable.
 struct CheckGradient final : FiniteCheck {
   using FiniteCheck::FiniteCheck;
   void run(Kernel& kernel) const override {
@@ -63,10 +63,12 @@ struct CheckGradient final : FiniteCheck {
   }
 };
 
-/// The same for a gradient that the update is to sum as it goes. Its inputs are the sum's values, the variable, the
-/// sum's other inputs, and the largest magnitudes of its values and its scales.
+/// Checks the gradient of a fused update. Such an update never stores its gradient, so the check uses an upper bound,
+/// and computes the sums only if the bound is too large.
+/// The inputs are the sum's values, the variable, the sum's other inputs, and the largest magnitudes of the values and
+/// of the scales.
 struct CheckUnsummed final : FiniteCheck {
-  CheckUnsummed(Method applied, Node unmade) : FiniteCheck(std::move(applied)), checked(std::move(unmade)) {}
+  CheckUnsummed(Method applied, Node fused_sum) : FiniteCheck(std::move(applied)), checked(std::move(fused_sum)) {}
   std::string attributes() const override { return "before " + std::string(sum->name()) + " of " + sum->attributes(); }
   Shape dims_read() const override { return sum->dims_read(); }
 
@@ -78,18 +80,18 @@ struct CheckUnsummed final : FiniteCheck {
       Slot ids{.node = &checked, .ints = rows.groups.ids + part.first, .row_count = part.groups};
       check_rows(kernel, ids, frame.input(1));
     }
-    // Twice, for the rounding of a long sum.
+    // The factor of 2 allows for the rounding error of a long sum.
     auto bound = 2 * static_cast<double>(rows.groups.largest_group());
     for (const Slot* largest : frame.inputs.last(factors)) bound *= *largest->floats;
     if (bound <= limit(frame)) return;
     Largest largest;
-    for_each_batch_of_sums(kernel, rows, [&](const IdGroups::Stretch& batch, const float* sums, int64_t /*to_come*/) {
-      largest.raise_to(largest_magnitude(sums, batch.groups.count * sum->width()));
+    for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t /*to_come*/) {
+      largest.raise_to(largest_magnitude(sums, chunk.groups.count * sum->width()));
     });
     require_within_limit(frame, largest.value());
   }
 
-  /// The slices that are never made.
+  /// The SumById node that was fused into the update.
   Node checked;
   const SumById* sum = checked.op_as<SumById>();
 };
@@ -118,7 +120,7 @@ Value checked_gradient(const Method& method, const Value& gradient, const Value&
 NodeId add_unsummed_check(Fusion& fusion, const Method& method, const Node& summed, NodeId variable) {
   std::vector<NodeId> inputs = summed.inputs;
   inputs.insert(inputs.begin() + 1, variable);
-  // The values and the scales, which have the groups between them.
+  // Input 0 of the sum is the values, and input 2, if there is one, is the scales.
   for (size_t input = 0; input < summed.inputs.size(); input += 2)
     inputs.push_back(fusion.add(summed, std::make_shared<LargestMagnitude>(), {summed.inputs[input]}));
   return fusion.add(summed, std::make_shared<CheckUnsummed>(method, summed), inputs);

@@ -23,11 +23,12 @@ struct FiniteCheck : Builtin {
   Method method;
 };
 
-/// The gradient itself, once its rows are known to be the variable's and its values to be small enough to apply.
+/// Adds a node that checks the gradient and passes it on unchanged. The step fails if a row number is outside the
+/// variable, or if a value is too large to apply.
 Value checked_gradient(const Method& method, const Value& gradient, const Value& variable);
 
-/// The same for a SumById node that the update is to compute as it goes. The new node's value is that one's first
-/// input.
+/// Adds the same check for a gradient that is never stored, because the SumById node `summed` is being fused into the
+/// update. The new node passes on the first input of `summed`.
 NodeId add_unsummed_check(Fusion& fusion, const Method& method, const Node& summed, NodeId variable);
 
 }  // namespace lacuna::detail

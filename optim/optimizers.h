@@ -1,8 +1,9 @@
-// Optimizers. Given IndexedSlices, they merge repeated rows and then change the touched rows only, state included.
+// Optimizers. For a gradient that is IndexedSlices, an optimizer first sums repeated rows. It then changes the weights
+// and the state of those rows only.
 //
-// Every options struct has these four:
+// Every options struct has these four fields:
 //   learning_rate       a number or a Schedule
-//   weight_decay        takes learning_rate * weight_decay * w off each weight that the step touches, as AdamW does
+//   weight_decay        subtracts learning_rate * weight_decay * w from each weight w that is updated, as AdamW does
 //   clip_norm           if set, clips this optimizer's gradients to that global norm
 //   aggregation_method  how `compute_gradients` sums the terms of a gradient
 #pragma once
@@ -35,21 +36,22 @@ Dense global_norm(const std::vector<Gradient>& gradients, SourceLocation where =
 std::vector<Gradient> clip_by_global_norm(const std::vector<Gradient>& gradients, double max_norm,
                                           SourceLocation where = {});
 
-/// What all optimizers offer. Any of them may be stored as an Optimizer by value. An optimizer and its copies keep one
-/// set of state for each variable, however many updates they make for it.
+/// The base class of the optimizers. Any optimizer may be stored by value as an Optimizer. An optimizer and its copies
+/// keep one set of state for each variable, even if they build several updates for that variable.
 class Optimizer {
  public:
   /// `compute_gradients`, then `apply_gradients`.
   Update minimize(Dense loss, SourceLocation where = {});
   Update minimize(Dense loss, const std::vector<Value>& variables, SourceLocation where = {});
 
-  /// For every trainable variable that the loss depends on.
+  /// The gradients of all the trainable variables that the loss depends on.
   std::vector<Gradient> compute_gradients(Dense loss, SourceLocation where = {}) const;
-  /// For these variables. It is an Error if one is frozen or if the loss does not depend on it.
+  /// The gradients of `variables`. It is an Error if a variable is frozen, or if the loss does not depend on it.
   std::vector<Gradient> compute_gradients(Dense loss, const std::vector<Value>& variables,
                                           SourceLocation where = {}) const;
 
-  /// A step with this update throws NonFiniteError, and writes nothing, if a gradient is not finite.
+  /// Builds the update that applies the gradients. If a gradient is not finite, the step throws NonFiniteError and
+  /// changes no variable.
   Update apply_gradients(const std::vector<Gradient>& gradients, SourceLocation where = {});
 
  protected:
@@ -89,7 +91,8 @@ class Momentum : public Optimizer {
 
 struct AdagradOptions {
   Schedule learning_rate = 0.05;
-  /// Small beside the square of a mean loss's gradient, yet large enough that rounding noise does not become a step.
+  /// The default is small compared with the squared gradient of a mean loss. It is still large enough to keep rounding
+  /// noise in a gradient from becoming a full step.
   double initial_accumulator = 1e-6;
   double epsilon = 1e-10;
   double weight_decay = 0;
@@ -112,8 +115,8 @@ struct RowWiseAdagradOptions {
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
 };
 
-/// Adagrad with one accumulator for each row, which gains the mean of the row's g^2. A parameter's rows lie along its
-/// first axis.
+/// Adagrad with one accumulator for each row. Each update adds the mean of the row's g^2 to the accumulator. A
+/// parameter's rows lie along its first axis.
 class RowWiseAdagrad : public Optimizer {
  public:
   explicit RowWiseAdagrad(const RowWiseAdagradOptions& options = {});
@@ -124,7 +127,7 @@ struct AdamOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  /// Exact Adam moves every row of a table in every step, so it refuses IndexedSlices unless this is set.
+  /// Exact Adam changes every row of a table in every step, so Adam refuses IndexedSlices unless this option is set.
   bool update_all_rows = false;
   double weight_decay = 0;
   std::optional<double> clip_norm{};
@@ -148,7 +151,8 @@ struct LazyAdamOptions {
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
 };
 
-/// Adam on the touched rows only; t still counts the updates of the whole table. On a dense gradient it is Adam.
+/// Adam that changes only the rows in the gradient. t still counts the updates of the whole table. With a dense
+/// gradient, LazyAdam is the same as Adam.
 class LazyAdam : public Optimizer {
  public:
   explicit LazyAdam(const LazyAdamOptions& options = {});
@@ -159,15 +163,18 @@ struct FtrlOptions {
   double initial_accumulator = 1e-6;
   double l1 = 0;
   double l2 = 0;
-  /// FTRL solves for w afresh in each step, so here decay adds rate * weight_decay * w to z.
+  /// FTRL computes w from z in each step, so its weight decay adds rate * weight_decay * w to z.
   double weight_decay = 0;
   std::optional<double> clip_norm{};
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
 };
 
-/// FTRL-Proximal:  a' = a + g^2;  z += rate g - (sqrt(a') - sqrt(a)) w;
-/// w = (clamp(z, -rate l1, rate l1) - z) / (sqrt(a') + 2 rate l2).  A weight forgets its initial value to the extent
-/// that `initial_accumulator` outweighs its first g^2.
+/// FTRL-Proximal:
+///   a' = a + g^2
+///   z += rate g - (sqrt(a') - sqrt(a)) w
+///   w = (clamp(z, -rate l1, rate l1) - z) / (sqrt(a') + 2 rate l2)
+/// The larger `initial_accumulator` is compared with a weight's first g^2, the more of the weight's initial value is
+/// lost in its first update.
 class Ftrl : public Optimizer {
  public:
   explicit Ftrl(const FtrlOptions& options = {});

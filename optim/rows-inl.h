@@ -1,4 +1,4 @@
-// The loop that optimizers' kernels share. It is read once for each of Highway's targets.
+// The loop that all the optimizers' kernels use. This header is read once for each of Highway's targets.
 #if defined(LACUNA_OPTIM_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LACUNA_OPTIM_ROWS_INL_H
 #undef LACUNA_OPTIM_ROWS_INL_H
@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 
-/// Calls `body(row of the variable, its gradient)` for each row, with the rows ahead on their way into cache.
+/// Calls `body(row number in the variable, the row's gradient)` for each row, and prefetches the rows that come later.
 template <size_t kStateArrays, class Body>
 HWY_INLINE void for_each_row(const RowsToUpdate& rows, const Body& body) {
   const int64_t look_ahead = rows_ahead(std::max(rows.width(), kFloatsInLine) * (kStateArrays + 1));
@@ -27,7 +27,7 @@ HWY_INLINE void for_each_row(const RowsToUpdate& rows, const Body& body) {
   }
 }
 
-/// `update_weights` with vectors that are no longer than a row.
+/// Implements `update_weights` for one vector type, which must be no longer than a row.
 template <size_t kStateArrays, class D, class Update>
 HWY_INLINE void update_by_vectors(D d, const RowsToUpdate& rows, const Update& update) {
   using V = decltype(hn::Zero(d));
@@ -47,7 +47,8 @@ HWY_INLINE void update_by_vectors(D d, const RowsToUpdate& rows, const Update& u
       if constexpr (kStateArrays > 0) hn::StoreU(first, d, first_state + i);
       if constexpr (kStateArrays > 1) hn::StoreU(second, d, second_state + i);
     };
-    // The last vector ends with the row, and may overlap the one before, so it is computed before anything is stored.
+    // The last vector ends where the row ends, so it may overlap the vector before it. It is therefore computed before
+    // anything is stored.
     V last_first;
     V last_second;
     const V last_weight = compute(last, last_first, last_second);
@@ -77,7 +78,7 @@ HWY_INLINE V descend(D d, const RowsToUpdate& rows, V weight, V direction) {
   return hn::NegMulAdd(hn::Set(d, rows.rate), hn::MulAdd(hn::Set(d, rows.weight_decay), weight, direction), weight);
 }
 
-/// a / b, but zero where b is: a weight with no gradient and no history stays where it is.
+/// a / b, or zero where b is zero. A weight with no gradient and no history then does not move.
 template <class D, class V>
 HWY_INLINE V ratio_or_zero(D d, V a, V b) {
   return hn::IfThenZeroElse(hn::Eq(b, hn::Zero(d)), hn::Div(a, b));

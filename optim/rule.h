@@ -25,7 +25,7 @@ struct RowsToUpdate {
   /// Row i of `gradient` belongs to row `rows[i]` of the variable or, if `rows` is null, to row i.
   const int64_t* rows = nullptr;
   int64_t count = 0;
-  /// How many more of `rows` the task will update next.
+  /// The number of further entries of `rows`, after `count`, that the task will update next. They are only prefetched.
   int64_t rows_to_come = 0;
   /// `count` adjacent rows, each as wide as a row of `weights`.
   const float* gradient = nullptr;
@@ -35,7 +35,7 @@ struct RowsToUpdate {
 
   float rate = 0;
   float weight_decay = 0;
-  /// Which update of this variable it is, from 1, if the rule counts them.
+  /// The number of this update of the variable, counted from 1. Set only if the rule `counts_updates`.
   int64_t update_number = 0;
 };
 
@@ -48,21 +48,22 @@ struct Rule {
   virtual ~Rule() = default;
   virtual void apply(const RowsToUpdate& rows) const = 0;
 
-  /// As in the graph and in checkpoints: "lazy_adam".
+  /// The rule's name in the graph and in checkpoints, such as "lazy_adam".
   std::string_view name;
-  /// The settings that are particular to it, each after a comma.
+  /// The rule's own settings as text for graph dumps. Each starts with a comma, as in ", beta1=0.9, beta2=0.999".
   std::string settings;
   std::vector<State> state;
-  /// The state has one value for each row, and not one for each weight.
+  /// True if the state has one value for each row instead of one for each weight.
   bool row_wise = false;
   bool counts_updates = false;
-  /// What it does with IndexedSlices.
+  /// What the rule does with a gradient that is IndexedSlices.
   enum class Slices { UPDATE_TOUCHED_ROWS, UPDATE_ALL_ROWS, REFUSE } slices = Slices::UPDATE_TOUCHED_ROWS;
 };
 
 enum class Range { NOT_NEGATIVE, POSITIVE, BELOW_ONE };
 
-/// Throws if the value, as a float, is outside the range. Otherwise adds it to the rule's `settings` and returns it.
+/// Checks one setting of a rule. Throws if the value, rounded to a float, is outside `range`. Otherwise appends the
+/// setting to `rule.settings` and returns the float.
 float setting(Rule& rule, std::string_view name, double value, Range range);
 
 /// A rule with the options that all optimizers have.
@@ -76,7 +77,8 @@ struct OptimizerState {
   Method method;
   std::optional<double> clip_norm;
   AggregationMethod aggregation_method;
-  /// By the op of each variable that it has updated. The handles keep that variable's graph, and so its op, alive.
+  /// The state variables of each variable that the optimizer updates, keyed by the variable's op. The handles keep the
+  /// graph alive, so the keys stay valid.
   std::map<const Op*, std::vector<Value>> state{};
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 bool is_rate(double rate) { return std::isfinite(static_cast<float>(rate)) && rate >= 0; }
 
-/// `rate` is given the step over `steps`.
+/// Checks the arguments, and makes a schedule that calls `rate(step / steps)`.
 Schedule over_steps(std::string_view name, double first, double second, int64_t steps,
                     std::function<double(double)> rate) {
   std::string description = fmt::format("{}({}, {}, {})", name, first, second, steps);

@@ -7,11 +7,12 @@
 
 namespace lacuna::optim {
 
-/// A rate for each value of `Runtime::step_count()`, which is 0 in the first step. A number converts to a constant one.
+/// Gives the learning rate for each value of `Runtime::step_count()`, which is 0 in the first step. A number converts
+/// to a constant schedule.
 class Schedule {
  public:
   Schedule(double constant);
-  /// A schedule of your own. `rate` must depend on its argument alone; `description` stands for it in graph dumps.
+  /// A schedule of your own. `rate` must depend only on its argument. Graph dumps show `description`.
   Schedule(std::string description, std::function<double(int64_t)> rate);
 
   /// Throws if the rate is negative or not finite.
@@ -23,13 +24,13 @@ class Schedule {
   std::function<double(int64_t)> rate_;
 };
 
-/// initial * factor^(step / steps), smoothly.
+/// initial * factor^(step / steps). The exponent is not rounded, so the rate changes in every step.
 Schedule exponential_decay(double initial, double factor, int64_t steps);
 /// From `initial` to `last` in a straight line over `steps`, and `last` from then on.
 Schedule linear_decay(double initial, double last, int64_t steps);
 /// From `initial` to `last` along half a cosine over `steps`, and `last` from then on.
 Schedule cosine_decay(double initial, double last, int64_t steps);
-/// Rises in `steps` equal parts to the first rate of `then`, which starts after them.
+/// Rises in `steps` equal increments to the first rate of `then`. After those steps, `then` starts from its own step 0.
 Schedule warmup(int64_t steps, const Schedule& then);
 
 }  // namespace lacuna::optim

@@ -14,11 +14,12 @@
 namespace lacuna::detail {
 namespace {
 
-/// Of a variable, its checked gradient and its state. With `sum`, the gradient is only that op's first input, and its
-/// others come last.
+/// Updates one variable. The inputs are the variable, its checked gradient and its optimizer state.
+/// If `sum` is set, the update computes the gradient itself. Input 1 is then the first input of `sum`, and the other
+/// inputs of `sum` come after the state.
 struct ApplyRule final : Builtin {
-  explicit ApplyRule(Method applied, std::shared_ptr<const SumById> unmade = {})
-      : method(std::move(applied)), sum(std::move(unmade)) {}
+  explicit ApplyRule(Method applied, std::shared_ptr<const SumById> fused_sum = {})
+      : method(std::move(applied)), sum(std::move(fused_sum)) {}
   std::string_view name() const override { return method.rule->name; }
   std::string attributes() const override {
     return fmt::format("learning_rate={}{}{}", method.learning_rate.description(), method.rule->settings,
@@ -52,16 +53,16 @@ struct ApplyRule final : Builtin {
   }
 
   void apply(const RowsToUpdate& rows) const {
-    // Moments decay towards zero, and get there through numbers that some processors take a hundred cycles over.
+    // Moments that decay towards zero pass through denormal numbers, which take some processors a hundred cycles each.
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
     method.rule->apply(rows);
   }
 
   void sum_and_update(const Kernel& kernel, const RowsToUpdate& all, const SumById::Rows& rows) const {
-    for_each_batch_of_sums(kernel, rows, [&](const IdGroups::Stretch& batch, const float* sums, int64_t to_come) {
+    for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t to_come) {
       RowsToUpdate part = all;
-      part.rows = batch.ids;
-      part.count = batch.groups.count;
+      part.rows = chunk.ids;
+      part.count = chunk.groups.count;
       part.rows_to_come = to_come;
       part.gradient = sums;
       apply(part);
@@ -127,18 +128,18 @@ struct ApplyRule final : Builtin {
     const Node& check = fusion[node.inputs[1]];
     if (check.op_as<FiniteCheck>() == nullptr || sum || !fusion.has_one_reader(check.inputs[0])) return std::nullopt;
     const Node& summed = fusion[check.inputs[0]];
-    const auto unmade = std::dynamic_pointer_cast<const SumById>(summed.op);
-    // Updates run side by side, so none may read another's variable.
+    const auto fused_sum = std::dynamic_pointer_cast<const SumById>(summed.op);
+    // Updates run in parallel, so an update must not read a variable that another update may write.
     const auto is_variable = [&](NodeId id) {
       return fusion[memory_owner(fusion.nodes(), id)].op_as<Variable>() != nullptr;
     };
-    if (!unmade || unmade->width() > kFloatsAtOnce || std::ranges::any_of(summed.inputs, is_variable))
+    if (!fused_sum || fused_sum->width() > kFloatsAtOnce || std::ranges::any_of(summed.inputs, is_variable))
       return std::nullopt;
 
     std::vector<NodeId> inputs = node.inputs;
     inputs[1] = add_unsummed_check(fusion, method, summed, node.inputs[0]);
     inputs.insert(inputs.end(), summed.inputs.begin() + 1, summed.inputs.end());
-    return fusion.replaced(node, std::make_shared<ApplyRule>(method, unmade), inputs);
+    return fusion.replaced(node, std::make_shared<ApplyRule>(method, fused_sum), inputs);
   }
 
   Method method;

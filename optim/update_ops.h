@@ -7,7 +7,8 @@
 
 namespace lacuna::detail {
 
-/// `state` is the rule's arrays, then its counter if it has one.
+/// Adds the check and the write, and returns the write. `state` holds the rule's state arrays, followed by its update
+/// counter if it has one.
 Value add_update(const Method& method, const Value& variable, const Value& gradient, const std::vector<Value>& state);
 
 }  // namespace lacuna::detail

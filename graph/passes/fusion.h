@@ -1,4 +1,5 @@
-// Fusion. The pass is here, and each pattern is with the op that ends it, in `Builtin::fused`.
+// The fusion pass. The patterns are not here: each is in `Builtin::fused` of the pattern's last op. A pattern
+// recognises the earlier ops by their C++ type, with `Node::op_as`.
 #pragma once
 
 #include <map>
@@ -12,10 +13,11 @@
 
 namespace lacuna::detail {
 
-/// What a pattern sees of the graph that is being built.
+/// Runs one stage of the pass, and lets patterns read and extend the new graph.
 class Fusion {
  public:
-  /// Chains come last, or they would swallow the products and broadcasts that the patterns on rows look for.
+  /// ROWS fuses lookups and their gradients, and CHAINS then fuses elementwise ops. In the other order, chains would
+  /// absorb the multiplications and broadcasts that the ROWS patterns look for.
   enum class Stage { ROWS, CHAINS };
 
   Fusion(const Program& program, Stage which) : stage(which), program_(program) {}
@@ -23,12 +25,14 @@ class Fusion {
 
   const Node& operator[](NodeId id) const { return (*nodes_)[id]; }
   const Nodes& nodes() const { return *nodes_; }
-  /// If so, folding the node into its reader does no work twice. A fetch is a reader.
+  /// True if the node's value is read exactly once, so that fusing the node into its reader repeats no work. A fetch
+  /// counts as a reader.
   bool has_one_reader(NodeId id) const { return id < std::ssize(readers_) && readers_[id] == 1; }
 
-  /// `node` with another op and inputs, and the type that they give.
+  /// Returns a copy of `node` with a new op and new inputs, and with its type inferred again.
   Node replaced(Node node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs) const;
-  /// Adds a node in support of `node`, unless an equal one has been added.
+  /// Adds an extra node that a pattern needs, and names it after `node`. If an equal node has been added already,
+  /// returns that node instead.
   NodeId add(const Node& node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs);
 
   const Stage stage;

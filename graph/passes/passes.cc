@@ -33,7 +33,7 @@ Program merge_common_subexpressions(const Program& program) {
   std::unordered_map<std::string, std::vector<NodeId>> seen;
   return rewrite(program, "merge_common_subexpressions", [&](const Graph& graph, Node node) {
     const bool draws_by_its_name = node.op->is_random() && node.op_as<Builtin>() == nullptr;
-    // An op that is not even equal to itself would only lengthen the lists.
+    // An op that is not equal to itself can never be merged, so it is kept out of `seen`.
     if (draws_by_its_name || !node.op->equals(*node.op)) return keep(graph, std::move(node));
     std::vector<NodeId>& alike =
         seen[fmt::format("{}:{}({}){{{}}}{}", node.subset, node.op->name(), fmt::join(node.inputs, ","),

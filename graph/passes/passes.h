@@ -1,21 +1,23 @@
-// The passes that run on every program. Each leaves its argument as it was, and its dead nodes behind.
+// The passes that run on every program. Each pass returns a new program and does not change its argument. Nodes that
+// are dead in the argument are not copied.
 #pragma once
 
 #include "graph/passes/program.h"
 
 namespace lacuna::detail {
 
-/// Bypasses the nodes that do nothing: stop_gradient, gradient markers, dropout in evaluation, coalescing what is
-/// coalesced.
+/// Removes the nodes that do nothing: stop_gradient, gradient markers, dropout in evaluation, and the coalescing of
+/// slices that are already coalesced.
 Program remove_identities(const Program& program);
 
-/// Merges nodes that have equal ops and the same inputs, but never random ops of the user's.
+/// Merges nodes that have equal ops and the same inputs. A user's random ops are never merged.
 Program merge_common_subexpressions(const Program& program);
 
-/// Lets each op take over the work of nodes that lead up to it, where that saves time or memory.
+/// Replaces a node and some of the nodes before it by one node, where that saves time or memory. See fusion.h.
 Program fuse(const Program& program);
 
-/// Updates run side by side, so one whose gradient is itself a variable's memory is given a copy.
+/// Copies any gradient that is a variable or a view of a variable. Updates run in parallel, so one update must not read
+/// memory that another writes.
 Program isolate_updates(const Program& program);
 
 }  // namespace lacuna::detail

@@ -72,7 +72,7 @@ Box box_of(const Nodes& nodes, const Node& node) {
 void mark_collapsed(std::vector<Box>& boxes, const std::vector<std::string>& patterns) {
   std::set<std::string> scopes;
   std::vector<bool> has_matched(patterns.size());
-  // All of no scopes is no mistake.
+  // "*" is allowed even if the graph has no scopes.
   for (size_t i = 0; i < patterns.size(); ++i) has_matched[i] = patterns[i] == "*";
   for (Box& box : boxes) {
     std::string path;

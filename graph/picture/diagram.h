@@ -13,32 +13,34 @@ namespace lacuna::detail {
 /// What a box stands for, which decides its colour and shape.
 enum class Look { FEED, VARIABLE, CONSTANT, FORWARD, BACKWARD, AGGREGATION, COMMUNICATION, UPDATE };
 
-/// A scope has a frame of its own in the forward pass, in the backward pass and among the updates. This names which.
+/// The pass that a box belongs to. A scope is drawn as a separate frame in the forward pass, in the backward pass and
+/// among the updates.
 inline Look pass_of(Look look) {
   return look < Look::FORWARD ? Look::FORWARD : look == Look::AGGREGATION ? Look::BACKWARD : look;
 }
 
 struct Box {
-  /// Unique.
+  /// Unique in the diagram.
   std::string name;
   Look look = Look::FORWARD;
-  /// The op or, for a feed or a variable, its name within its scope.
+  /// The op's name. For a feed or a variable, the node's name within its scope.
   std::string title{};
   std::string detail{};
-  /// If it reads single numbers, which have no boxes of their own: their places among its inputs, as in "(1, x)".
+  /// Scalar constants have no boxes. A node that reads one shows it here in its place among the inputs, as in "(1, x)".
   std::string operands{};
-  /// Shown under the pointer.
+  /// The tooltip.
   std::string hint{};
   std::string source{};
-  /// The scopes that it lies in, outermost first.
+  /// The scopes that the box lies in, outermost first.
   std::vector<std::string> scope{};
-  /// If not zero, this many of them name the scope that is to be collapsed.
+  /// If not zero, the first `collapse_depth` entries of `scope` name a scope that is to be drawn as one box.
   size_t collapse_depth = 0;
-  /// The most communication nodes on a way to it. A scope is cut where this grows, or it would seem to feed itself.
+  /// The largest number of communication nodes on any path to this box. A collapsed scope gets one box for each value
+  /// of this number. Otherwise the scope would appear to feed itself through an exchange.
   int64_t exchanges_before = 0;
-  /// How many like boxes it stands for.
+  /// The number of parallel, alike boxes that this box stands for.
   int64_t repeats = 1;
-  /// How many nodes it holds, if it is a collapsed scope.
+  /// For a collapsed scope, the number of nodes in it.
   int64_t collapsed = 0;
   bool is_frozen = false;
   std::optional<double> seconds{};
@@ -48,12 +50,12 @@ struct Arrow {
   size_t from = 0;
   size_t to = 0;
   Kind kind = Kind::DENSE;
-  /// The value's type; empty if the arrow only says what comes first.
+  /// The value's type. Empty if the arrow carries no value and only orders two boxes.
   std::string label{};
 };
 
 struct Diagram {
-  /// True if it brings a value that was kept from the forward pass.
+  /// True if the arrow carries a value from the forward pass to the backward pass or to an update.
   bool is_saved_value(const Arrow& arrow) const {
     const Look to = pass_of(boxes[arrow.to].look);
     return pass_of(boxes[arrow.from].look) == Look::FORWARD && (to == Look::BACKWARD || to == Look::UPDATE);
@@ -65,20 +67,24 @@ struct Diagram {
   size_t left_out = 0;
 };
 
-/// A box for each node, each after its inputs. A single number is named by its readers and a variable by its update, in
-/// place of arrows; optimizer state is left out; and an exchange's results leave from the exchange itself.
+/// Makes a box for each node, after the boxes of the node's inputs. There are these exceptions:
+/// - A scalar constant is written inside the boxes that read it.
+/// - An update names its variable instead of having an arrow from the variable.
+/// - Optimizer state is left out.
+/// - The results of an exchange have no boxes, so their arrows start at the exchange.
 Diagram diagram_of(const Graph& graph, const PictureOptions& options);
 
-/// That diagram, abridged and collapsed as the options say.
+/// The result of `diagram_of`, abridged and collapsed as the options say.
 Diagram picture_of(const Graph& graph, const PictureOptions& options);
 
-/// For each box, the most arrows on a way to it.
+/// The row of each box: the number of arrows on the longest path to the box.
 std::vector<int64_t> rows_of_boxes(const Diagram& diagram);
 
-/// About how many rows of boxes the arrows cross in all, which is what the time to lay a diagram out depends on.
+/// Estimates how many rows of boxes all the arrows cross in total. The time to lay out a diagram depends on this
+/// number.
 int64_t length_of_arrows(const Diagram& diagram);
 
-/// Source lines in the hints would make DOT differ whenever a line is added above.
+/// `with_sources` adds each node's file and line to its tooltip. The DOT then changes whenever those lines move.
 std::string to_dot(const Diagram& diagram, bool with_sources);
 
 }  // namespace lacuna::detail

@@ -22,7 +22,7 @@ struct Style {
   std::string_view shape;
 };
 
-/// By Look. The colours differ in lightness too, and the rarer kinds in shape.
+/// Indexed by Look. The colours differ in lightness as well as in hue, and the rarer kinds also differ in shape.
 constexpr std::array<Style, 8> kStyles{{{"feed", "#d5ecd0", "ellipse"},
                                         {"variable", "#fff3b8", "cylinder"},
                                         {"constant", "#eeeeee", "box"},
@@ -37,8 +37,8 @@ constexpr std::string_view kDenseColour = "#555555";
 
 const Style& style_of(Look look) { return kStyles[static_cast<size_t>(look)]; }
 
-/// For the inside of a quoted string. Graphviz reads backslashes and HTML entities there, wants UTF-8, and cannot take
-/// long ones.
+/// Escapes and shortens text for use inside a quoted DOT string. Graphviz interprets backslashes and HTML entities in
+/// such a string, requires UTF-8, and cannot read very long strings.
 std::string dot_text(std::string_view text, size_t most_bytes = 80) {
   const auto is_continuation = [&](size_t at) { return (static_cast<unsigned char>(text[at]) & 0xC0) == 0x80; };
   while (most_bytes > 0 && most_bytes < text.size() && is_continuation(most_bytes)) --most_bytes;
@@ -62,7 +62,7 @@ std::string duration_text(double seconds) {
 class DotWriter {
  public:
   DotWriter(const Diagram& diagram, bool with_sources) : diagram_(diagram), with_sources_(with_sources) {
-    // A node goes by its name, so that a change to the graph changes only the lines that it concerns.
+    // A node's DOT id is its name, so that a change to the graph changes only the lines about the changed nodes.
     std::set<std::string> taken;
     for (const Box& box : diagram.boxes) {
       std::string& id = ids_.emplace_back(dot_text(box.name, kLongestName));
@@ -136,9 +136,9 @@ class DotWriter {
     if (box.repeats > 1 && shape != "cylinder") more += ", peripheries=2";
     if (shape != "box") more += ", style=filled";
     if (box.seconds) {
-      const double share = total_seconds_ > 0 ? *box.seconds / total_seconds_ : 0;
-      label += fmt::format("\\n{}, {:.0f}%", duration_text(*box.seconds), 100 * share);
-      if (share >= 0.05) more += fmt::format(", color=black, penwidth={:.1f}", 2 + 6 * share);
+      const double fraction = total_seconds_ > 0 ? *box.seconds / total_seconds_ : 0;
+      label += fmt::format("\\n{}, {:.0f}%", duration_text(*box.seconds), 100 * fraction);
+      if (fraction >= 0.05) more += fmt::format(", color=black, penwidth={:.1f}", 2 + 6 * fraction);
     }
     line(box.scope.size() + 1, R"("{}" [label="{}", shape={}, fillcolor="{}"{}, tooltip="{}"];)", ids_[i], label, shape,
          style_of(box.look).fill, more,
@@ -160,7 +160,7 @@ class DotWriter {
     line(1, R"("{}" -> "{}" [{}];)", ids_[arrow.from], ids_[arrow.to], style);
   }
 
-  /// After the subgraphs, which would otherwise inherit it.
+  /// The legend is the graph's label. It is written after the subgraphs, which would otherwise inherit the label.
   void write_legend() {
     std::string cells;
     for (size_t look = 0; look < kStyles.size(); ++look) {

@@ -24,7 +24,8 @@ size_t number_of(std::map<Key, size_t>& numbers, Key key) {
   return numbers.try_emplace(std::move(key), numbers.size()).first->second;
 }
 
-/// Makes one box of those with each number in `groups`. Arrows within a group go, and parallel ones of a kind join.
+/// Joins the boxes that have the same number in `groups` into one box. Arrows within a group are dropped. Parallel
+/// arrows of the same kind become one arrow.
 Diagram fold(const Diagram& diagram, const std::vector<size_t>& groups, const std::function<Box(Members)>& join) {
   std::map<size_t, size_t> positions;
   std::vector<std::vector<const Box*>> members;
@@ -73,8 +74,8 @@ std::string listed_text(Members boxes, const TextOf& text_of) {
   return fmt::format("{}", fmt::join(named, ", "));
 }
 
-/// "field_*" for field_1, field_2...; else a list.
-std::string shared_text(Members boxes, const TextOf& text_of) {
+/// One text for several boxes: "field_*" for field_1, field_2 and so on, and otherwise a list.
+std::string common_text(Members boxes, const TextOf& text_of) {
   const std::string& first = text_of(*boxes.front());
   if (std::ranges::all_of(boxes, [&](const Box* box) { return text_of(*box) == first; })) return first;
   auto end = first.end();
@@ -88,12 +89,12 @@ std::string shared_text(Members boxes, const TextOf& text_of) {
 Box stack_of(Members boxes) {
   Box stack = *boxes.front();
   stack.repeats = std::ssize(boxes);
-  stack.title = shared_text(boxes, &Box::title);
-  stack.detail = shared_text(boxes, &Box::detail);
+  stack.title = common_text(boxes, &Box::title);
+  stack.detail = common_text(boxes, &Box::detail);
   if (!std::ranges::all_of(boxes, [&](const Box* box) { return box->operands == stack.operands; }))
     stack.operands = "(…)";
   for (size_t depth = 0; depth < stack.scope.size(); ++depth)
-    stack.scope[depth] = shared_text(boxes, [&](const Box& box) -> const std::string& { return box.scope[depth]; });
+    stack.scope[depth] = common_text(boxes, [&](const Box& box) -> const std::string& { return box.scope[depth]; });
   return stack;
 }
 
@@ -113,8 +114,8 @@ Box collapsed_scope_of(Members boxes) {
   return scope;
 }
 
-// Two boxes are alike if they do the same with inputs that are alike, for readers that are alike. No box is then like
-// one that it depends on, so a chain of equal layers stays a chain.
+// Two boxes are alike if they have the same op, their inputs are alike and their readers are alike. A box is therefore
+// never like a box that it depends on, so a chain of equal layers stays a chain.
 Diagram stack_repeats(const Diagram& diagram) {
   const size_t count = diagram.boxes.size();
   std::vector<std::vector<const Arrow*>> inputs(count), outputs(count);
@@ -156,7 +157,8 @@ Diagram collapse_scopes(const Diagram& diagram) {
   return fold(diagram, groups, collapsed_scope_of);
 }
 
-/// If there are many, it leaves only the one from the lowest forward box, which keeps the backward pass below that.
+/// If many arrows carry saved forward values, removes all but one. The arrow from the lowest forward box stays, so that
+/// the backward pass is drawn below the forward pass.
 void leave_out_saved_values(Diagram& diagram) {
   constexpr size_t kMostDrawn = 16;
   std::vector<Arrow> saved, others;

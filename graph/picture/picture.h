@@ -1,4 +1,4 @@
-// Graphs as text and as pictures. Without a profile the output depends on the graph alone, so it can be diffed.
+// Graphs as text and as pictures. Without a profile, the output depends only on the graph, so it can be diffed.
 #pragma once
 
 #include <lacuna/graph/graph.h>
@@ -10,21 +10,21 @@
 
 namespace lacuna {
 
-/// One line a node: `%name: type = op(%inputs) {attributes}`.
+/// Writes one line for each node: `%name: type = op(%inputs) {attributes}`.
 std::string to_text(const Graph& graph);
 
 struct PictureOptions {
-  /// NameScopes to draw as one box each: names such as "hidden" or "top/hidden", or shell patterns such as "field_*".
-  /// One that matches no scope, other than "*", is an Error.
+  /// The NameScopes to draw as one box each. An entry is a name, such as "hidden" or "top/hidden", or a shell pattern,
+  /// such as "field_*". An entry that matches no scope is an Error, unless the entry is "*".
   std::vector<std::string> collapse{};
-  /// Keeps a large graph readable. Ten or more like branches that run side by side are drawn once, with their number,
-  /// and if many arrows bring forward values to the backward pass, those are left out.
+  /// Keeps a large graph readable. Ten or more parallel branches with the same structure are drawn once, with their
+  /// count. Arrows from forward values to the backward pass are left out if there are many.
   bool abridge = true;
-  /// Adds each node's median time. The graph must be `step.graph()` of a step that it recorded.
+  /// Labels each node with its median time. The graph must be `step.graph()` of a step that the profile recorded.
   std::optional<Profile> profile{};
 };
 
-/// Graphviz's DOT, with a legend. `io::save_picture` draws it.
+/// Writes the graph in Graphviz's DOT language, with a legend. To get an image, use `io::save_picture`.
 std::string to_dot(const Graph& graph, const PictureOptions& options = {});
 
 }  // namespace lacuna

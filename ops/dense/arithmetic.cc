@@ -113,7 +113,7 @@ HWY_EXPORT(equal_block);
 HWY_EXPORT(where_block);
 HWY_EXPORT(equal_ids_block);
 
-/// A chain's stretch of elements, as one row.
+/// Describes `count` elements of a chain's operands as a block of one row.
 Block block_of(std::span<const LinkOperand> operands, int64_t count) {
   Block block{.rows = 1, .columns = count};
   for (size_t i = 0; i < operands.size(); ++i) block.operands[i].column_step = operands[i].step;
@@ -223,7 +223,7 @@ void Multiply::gradient(Backward& back) const {
 }
 
 struct OperandAccess {
-  /// The node gets the line of `placed`.
+  /// Adds the op's node, at the source line of the operand `placed`.
   template <class ConcreteOp>
   static Dense apply(ConcreteOp op, std::initializer_list<Operand> operands, const Operand& placed) {
     const SourceLocation where = placed.where_;

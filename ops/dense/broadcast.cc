@@ -12,14 +12,15 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-/// The most axes of the shape that have one and the same symbolic length.
+/// The largest number of axes that have the same symbolic length: 2 for [batch, batch, 3].
 int64_t most_alike_axes(const Shape& shape) {
   int64_t most = 0;
   for (const Dim& dim : shape) most = std::max<int64_t>(most, dim.is_constant() ? 0 : std::ranges::count(shape, dim));
   return most;
 }
 
-/// The output's axes, innermost first, with those of length 1 dropped and those that every operand walks as one joined.
+/// The output's axes, innermost first, simplified for looping. Axes of length 1 are dropped. Neighbouring axes are
+/// joined if every operand can step through them as one axis.
 struct Walk {
   Walk(std::span<const int64_t> shape, std::span<const Steps> operands) {
     lengths.fill(1);

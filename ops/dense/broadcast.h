@@ -1,4 +1,4 @@
-// Broadcasting: its type rule, its walk over memory, and its gradient.
+// Broadcasting: the type rule, the loop over the operands' memory, and the gradient.
 #pragma once
 
 #include <lacuna/graph/op.h>
@@ -19,14 +19,16 @@ Shape broadcast_shape(Inference& in);
 
 inline constexpr size_t kMostOperands = 3;
 
-/// A stretch of the output, seen as rows, and where each operand has those elements.
+/// A contiguous part of the output, seen as `rows` rows of `columns` elements. For each operand, the block also says
+/// where the matching elements are.
 struct Block {
   struct Operand {
     int64_t at(int64_t row) const { return offset + row * row_step; }
 
     int64_t offset = 0;
     int64_t row_step = 0;
-    /// When broadcasting, 0 or 1.
+    /// The distance between the operand's elements within a row. In broadcasting it is 1, or 0 if one element is
+    /// repeated.
     int64_t column_step = 0;
   };
 
@@ -36,14 +38,14 @@ struct Block {
   std::array<Operand, kMostOperands> operands{};
 };
 
-/// For each axis of the output, how far an operand's position moves with it.
+/// For each axis of the output, how many elements an operand's position advances for one step along that axis.
 using Steps = std::array<int64_t, kMaxRank>;
 
-/// Covers the output with blocks, in parallel.
+/// Divides the output into blocks, and calls `body` on each block, in parallel.
 void for_each_block(const Kernel& kernel, std::span<const Steps> operands,
                     const std::function<void(const Block&)>& body);
 
-/// The same, with the node's inputs broadcast to its output.
+/// Like `for_each_block`, where the operands are the node's inputs, broadcast to the output's shape.
 void for_each_broadcast_block(const Kernel& kernel, const std::function<void(const Block&)>& body);
 
 /// An op whose output element depends on the same element of each input, after broadcasting.
@@ -57,7 +59,7 @@ class Elementwise : public Builtin {
   }
 };
 
-/// One that can join its neighbours in a chain.
+/// An elementwise op that fusion can join with its neighbours into a chain. See chain.h.
 class Chainable : public Elementwise, public ChainLink {
  public:
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return extend_chain(fusion, node); }

@@ -22,7 +22,8 @@ struct Chain final : Builtin {
   struct Link {
     std::shared_ptr<const Op> op;
     const ChainLink* kernel;
-    /// An input of the node or, as -1, -2..., the first, second... link.
+    /// Each operand is the index of one of the node's inputs, or a negative number: -1 is the result of the first link,
+    /// -2 the result of the second, and so on.
     std::vector<int> operands{};
   };
 

@@ -1,4 +1,4 @@
-// Runs of elementwise ops as one node, whose intermediate values never leave the cache.
+// A chain is one node that runs several elementwise ops, its links. The values between the links stay in cache.
 #pragma once
 
 #include <optional>
@@ -16,15 +16,17 @@ struct LinkOperand {
   int64_t step = 0;
 };
 
-/// An op that can be a link of a chain, when each input has the output's shape or is a single number.
+/// An op that can be a link of a chain. A node qualifies only if each input has the output's shape or is a single
+/// number.
 class ChainLink {
  public:
   virtual ~ChainLink() = default;
-  /// `out` may be an operand.
+  /// Computes `count` elements of the output. `out` may be the memory of an operand.
   virtual void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const = 0;
 };
 
-/// The node, whose op is a ChainLink, joined with the links and chains that only it reads.
+/// Joins `node`, whose op is a ChainLink, with those of its inputs that are links or chains and have no other reader.
+/// Returns nothing if no input can be joined.
 std::optional<Node> extend_chain(Fusion& fusion, const Node& node);
 
 }  // namespace lacuna::detail

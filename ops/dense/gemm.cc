@@ -25,10 +25,12 @@ struct Cut {
   int64_t unit;
 };
 
-/// Tall tiles copy the second operand least often, but each thread needs some. The bytes do not depend on this cut.
+/// Taller tiles copy the second operand less often, but there must be enough tiles for all the threads. The cut does
+/// not change any bit of the result.
 Cut cut_rows(int64_t rows, int64_t other_tiles, int threads) {
-  const int64_t to_share = std::min(rows / kFewestTileRows, ceil_div(threads == 1 ? 1 : 2 * threads, other_tiles));
-  return {rows, std::max(ceil_div(rows, kMostTileRows), to_share), kProductRowUnit};
+  const int64_t tiles_for_threads =
+      std::min(rows / kFewestTileRows, ceil_div(threads == 1 ? 1 : 2 * threads, other_tiles));
+  return {rows, std::max(ceil_div(rows, kMostTileRows), tiles_for_threads), kProductRowUnit};
 }
 
 MatrixView view_of(const Gemm::Operand& operand, int64_t batch, int64_t rows, int64_t columns) {

@@ -13,7 +13,7 @@ namespace lacuna::detail {
 struct Gemm {
   struct Operand {
     const float* data = nullptr;
-    /// It is stored as its transpose.
+    /// True if `data` holds the operand's transpose.
     bool transposed = false;
     /// False if one matrix serves every product.
     bool batched = false;
@@ -30,7 +30,7 @@ struct Gemm {
   float* out = nullptr;
 };
 
-/// Computes tiles of the output in parallel. The bytes do not depend on the number of threads.
+/// Computes tiles of the output in parallel. The result is bit for bit the same for any number of threads.
 void run_gemm(const Kernel& kernel, const Gemm& gemm);
 
 }  // namespace lacuna::detail

@@ -48,7 +48,7 @@ Dense nn::norm(Dense x, int axis, ReduceOptions options, SourceLocation where) {
   const detail::Composite call("norm", {x}, where);
   const auto along = static_cast<int>(call.axis(axis));
   if (detail::depends_on_batch(x.shape()[along])) {
-    // Ranks that share the batch can add up their parts of a sum, but not of a length.
+    // Ranks that split the batch can add up their partial sums of squares, but not their partial lengths.
     const Dense squares = sum(square(x), along, options);
     return lacuna::where(squares, sqrt(lacuna::where(squares, squares, 1)), 0);
   }

@@ -133,7 +133,7 @@ struct Reduce : Builtin {
     return reshape(reduced, shape);
   }
 
-  /// The same, unless broadcasting would put them back.
+  /// Like `keep_axes`, but leaves a scalar as it is, since a scalar broadcasts to any shape.
   Dense line_up(Dense reduced) const { return reduced.shape().empty() ? reduced : keep_axes(reduced); }
 
   size_t begin;
@@ -169,8 +169,8 @@ struct Max final : Reduce {
   }
 };
 
-/// What a mean divides by: a symbolic number of elements, over all the ranks that share the batch, or 1 if there are
-/// none.
+/// The divisor of a mean over a symbolic number of elements. It counts the elements of the whole batch, on all ranks.
+/// It is 1 if there are no elements.
 struct Count final : Builtin {
   explicit Count(Dim elements) : dim(std::move(elements)) {}
   std::string_view name() const override { return "count"; }

@@ -8,10 +8,11 @@
 
 namespace lacuna::detail {
 
-/// Sums over the axes [begin, end), which go.
+/// Sums over the axes [begin, end), and removes those axes.
 Dense sum_axes(Dense x, size_t begin, size_t end);
 
-/// A tensor as [outer, length, inner], around the axes that an op works along.
+/// A tensor's shape, collapsed to [outer, length, inner]. `length` covers the axes that an op works along, `outer` the
+/// axes before them, and `inner` the axes after them. For axis 1 of [2, 3, 4, 5], that is [2, 3, 20].
 struct Folded {
   int64_t outer = 1;
   int64_t length = 1;

@@ -100,7 +100,7 @@ struct Softmax final : OnLogits {
   }
 };
 
-/// Of logits, labels and the losses' gradient.
+/// The inputs are the logits, the labels and the gradient of the losses.
 struct CrossEntropyGradient final : OnLogits {
   std::string_view name() const override { return "softmax_cross_entropy_gradient"; }
   void run(Kernel& kernel) const override {

@@ -10,15 +10,16 @@ namespace lacuna::detail {
 
 /// One function of one float.
 struct UnaryFunction {
-  /// `y` may be `x`.
+  /// Applies the function to `count` elements. `y` may be the same array as `x`.
   using Map = void (*)(const float* x, int64_t count, float* y);
 
   std::string_view name;
-  /// The kernel for this machine's SIMD target.
+  /// Returns the kernel for the chosen SIMD target.
   Map (*kernel)();
-  /// The gradient of x from that of y. An activation's uses y and not x.
+  /// Builds the gradient of the input x from the gradient of the output y. For an activation, it must not use x, which
+  /// a dense layer does not keep.
   Dense (*gradient)(Dense y_gradient, Dense x, Dense y);
-  /// As `Builtin::remedy`.
+  /// Advice for when the function gives NaN or infinity. See `Builtin::remedy`.
   std::string_view remedy{};
 };
 

@@ -1,4 +1,4 @@
-// The bases of the ops that join and cut along an axis.
+// The base classes of the ops that join and cut along an axis, and the slice op, which fusion patterns look for.
 #pragma once
 
 #include <fmt/format.h>
@@ -10,7 +10,7 @@
 
 namespace lacuna::detail {
 
-/// An op that works along one axis, and so keeps examples apart unless they lie along that one.
+/// An op that works along one axis. It separates examples unless that axis is the example axis.
 struct AlongAxis : Builtin {
   explicit AlongAxis(size_t along) : axis(along) {}
   bool separates_examples(Inference& in) const override {
@@ -23,8 +23,9 @@ struct AlongAxis : Builtin {
   size_t axis;
 };
 
-/// Slice and Pad, each the other's gradient: the output has `length` along the axis, and the shorter of input and
-/// output starts at `begin` in the longer.
+/// The base of Slice and Pad, each of which is the other's gradient. Both relate a shorter tensor, the part, to a
+/// longer one, the whole. The part starts at position `begin` of the whole's axis. `length` is the output's length
+/// along the axis.
 struct Window : AlongAxis {
   Window(size_t along, Dim first, Dim output_length)
       : AlongAxis(along), begin(std::move(first)), length(std::move(output_length)) {}
@@ -39,7 +40,8 @@ struct Window : AlongAxis {
     return type;
   }
 
-  /// Calls `body(part's row, whole's row, elements before the part)` for each outer row, of floats or of ids.
+  /// Calls `body(part's row, whole's row, offset of the part in the whole's row)` for each position of the outer axes.
+  /// The rows are spans of floats or of ids.
   template <class Body>
   void for_each_row(const Kernel& kernel, const Slot& part, const Slot& whole, const Body& body) const {
     const Folded shape = folded(whole);

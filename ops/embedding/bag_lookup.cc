@@ -14,7 +14,7 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-/// Input 1 is the bags.
+/// The base of the ops whose input 1 is Bags.
 struct OnBags : Builtin {
   explicit OnBags(BagLookupOptions settings) : options(settings) {}
 
@@ -24,7 +24,7 @@ struct OnBags : Builtin {
   }
   bool separates_examples(Inference& /*in*/) const override { return true; }
 
-  /// Null if they are all 1.
+  /// The weights of the bags' ids, or null if the bags are not weighted.
   static const float* weights_of(const Slot& bags) { return bags.node->type.weighted ? bags.floats : nullptr; }
 
   /// What the bag's weighted sum is multiplied by.
@@ -67,7 +67,7 @@ struct BagScale final : OnBags {
   }
 };
 
-/// From the bags' gradient to one row for each id.
+/// Expands the gradient of each bag's row into IndexedSlices with one row for each id.
 struct BagGradient final : OnBags, SlicesMaker {
   using OnBags::OnBags;
   std::string_view name() const override { return "bag_lookup_gradient"; }
@@ -137,7 +137,8 @@ struct BagLookup final : OnBags {
   }
 };
 
-/// Of a table and bags. Its gradient takes the output's gradient too, and has a row for each id.
+/// Combiner::SUM_OF_SQUARES, or its gradient. The inputs are a table and bags. The gradient op takes the output's
+/// gradient as a third input, and makes one row for each id.
 struct BagSquares final : OnBags {
   BagSquares(BagLookupOptions settings, bool backward) : OnBags(settings), is_gradient(backward) {}
   std::string_view name() const override { return is_gradient ? "bag_squares_gradient" : "bag_lookup"; }

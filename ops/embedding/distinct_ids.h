@@ -8,21 +8,21 @@
 
 namespace lacuna::detail {
 
-/// Numbers ids in the order they first appear, by open addressing. It never looks at a table, so its cost is the
-/// batch's.
+/// Numbers the distinct ids 0, 1, 2... in the order in which they first appear, using a hash table with open
+/// addressing. The cost depends on the number of ids, and not on the size of the embedding table.
 class DistinctIds {
  public:
   static constexpr int64_t kMostIds = std::numeric_limits<int32_t>::max();
   static int64_t bucket_count(int64_t ids) { return std::bit_ceil(static_cast<uint64_t>(2 * ids + 2)); }
 
-  /// One multiplication alone would pile up ids that are a Fibonacci number apart.
+  /// The hash multiplies twice. With one multiplication, ids that are a Fibonacci number apart would cluster.
   static uint64_t hash(int64_t id) {
     const uint64_t product = static_cast<uint64_t>(id) * 0x9E3779B97F4A7C15;
     return (product ^ (product >> 32)) * 0xBF58476D1CE4E5B9;
   }
 
-  /// The distinct ids are written to `distinct`, which has room for as many ids as are numbered. `spent_bits` are the
-  /// top bits of the hash that all the ids share.
+  /// The distinct ids are written to `distinct`, which needs one element for each call of `number`. `spent_bits` is the
+  /// number of leading hash bits that are equal for all the ids, and so cannot choose a bucket.
   DistinctIds(std::span<int32_t> buckets, int64_t* distinct, int spent_bits = 0)
       : buckets_(buckets),
         distinct_(distinct),
@@ -31,7 +31,8 @@ class DistinctIds {
   }
 
   int32_t number(int64_t id) {
-    // Whether an id is new cannot be predicted, so both cases take one path: an empty bucket leads to this copy.
+    // A branch on whether the id is new would be mispredicted often. So the id is always written after the last
+    // distinct id, and an empty bucket is treated as pointing there.
     distinct_[count_] = id;
     for (size_t at = hash(id) >> shift_;; ++at) {
       int32_t& bucket = buckets_[at & (buckets_.size() - 1)];

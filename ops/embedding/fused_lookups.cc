@@ -17,7 +17,7 @@ namespace {
 
 /// The lookup that produces the value `id`, directly or through reshapes. Null if there is no such lookup, or if the
 /// lookup or one of the reshapes has a second reader.
-const Node* private_lookup(const Fusion& fusion, NodeId id) {
+const Node* fusable_lookup(const Fusion& fusion, NodeId id) {
   if (fusion.stage != Fusion::Stage::ROWS) return nullptr;
   while (fusion.has_one_reader(id) && fusion[id].op_as<Reshape>() != nullptr) id = fusion[id].inputs[0];
   if (!fusion.has_one_reader(id) || fusion[id].op_as<Lookup>() == nullptr) return nullptr;
@@ -25,9 +25,9 @@ const Node* private_lookup(const Fusion& fusion, NodeId id) {
   return width.is_constant() && width != 0 ? &fusion[id] : nullptr;
 }
 
-/// A lookup that has been folded into another node, and still has its errors reported as its own.
-struct FoldedLookup {
-  explicit FoldedLookup(const Node& lookup) : node(lookup), padding(lookup.op_as<Lookup>()->padding) {}
+/// A lookup that has been fused into another node. A bad id is still reported as an error of the original lookup.
+struct FusedLookup {
+  explicit FusedLookup(const Node& lookup) : node(lookup), padding(lookup.op_as<Lookup>()->padding) {}
 
   PickedRows rows(const Slot& matrix, const Slot& ids) const {
     return {matrix.row_view(), ids_of(ids), nullptr, padding};
@@ -41,9 +41,10 @@ struct FoldedLookup {
   std::optional<int64_t> padding;
 };
 
-/// Of a matrix and ids. Each row of the output sums the same number of neighbouring ids' rows.
+/// The inputs are a table or a matrix, and ids. Each output row is the sum of the rows of some consecutive ids, the
+/// same number of ids for every output row.
 struct SumOfLookup final : Builtin {
-  SumOfLookup(const Node& folded, Type result) : lookup(folded), type(std::move(result)) {}
+  SumOfLookup(const Node& fused_lookup, Type result) : lookup(fused_lookup), type(std::move(result)) {}
   std::string_view name() const override { return "lookup_and_sum"; }
   std::string attributes() const override { return lookup.node.op->attributes(); }
   Type infer(Inference& /*in*/) const override { return type; }
@@ -67,16 +68,17 @@ struct SumOfLookup final : Builtin {
     if (!all_fit) lookup.check(kernel, frame.input(0), frame.input(1));
   }
 
-  FoldedLookup lookup;
+  FusedLookup lookup;
   Type type;
 };
 
-/// Each part of the output's rows is one input, or else a lookup of two.
+/// A concatenation in which some parts are lookups. An ordinary part has one input. A lookup has two: the table or
+/// matrix, and the ids.
 struct ConcatOfLookups final : Builtin {
   struct Part {
     size_t input;
     int64_t width;
-    std::optional<FoldedLookup> lookup{};
+    std::optional<FusedLookup> lookup{};
   };
 
   explicit ConcatOfLookups(Type result) : type(std::move(result)) {}
@@ -106,7 +108,7 @@ struct ConcatOfLookups final : Builtin {
     }
   }
 
-  /// False for a bad id.
+  /// Writes one part of the output rows [begin, end). Returns false if an id is outside its table.
   bool fill(const Frame& frame, const Part& part, int64_t begin, int64_t end, float* out) const {
     const Slot& source = frame.input(part.input);
     if (!part.lookup) {
@@ -129,7 +131,7 @@ struct ConcatOfLookups final : Builtin {
 }  // namespace
 
 std::optional<Node> fuse_sum(Fusion& fusion, const Node& sum, size_t begin, size_t end) {
-  const Node* const lookup = private_lookup(fusion, sum.inputs[0]);
+  const Node* const lookup = fusable_lookup(fusion, sum.inputs[0]);
   const Shape& shape = fusion[sum.inputs[0]].type.shape;
   // A sum over the first axis is one long sum, which the ordinary op does in parallel.
   if (lookup == nullptr || begin == 0 || element_count(std::span(shape).subspan(end)) != lookup->type.shape.back())
@@ -145,7 +147,7 @@ std::optional<Node> fuse_concat(Fusion& fusion, const Node& concat, size_t axis)
     ConcatOfLookups::Part& part = op->parts.emplace_back(
         ConcatOfLookups::Part{inputs.size(), element_count(std::span(fusion[input].type.shape).subspan(axis)).value()});
     op->width += part.width;
-    const Node* const lookup = private_lookup(fusion, input);
+    const Node* const lookup = fusable_lookup(fusion, input);
     if (lookup != nullptr && part.width > 0 && part.width % lookup->type.shape.back().value() == 0) {
       part.lookup.emplace(*lookup);
       inputs.insert(inputs.end(), lookup->inputs.begin(), lookup->inputs.end());

@@ -7,8 +7,9 @@
 
 namespace lacuna::detail {
 
-/// For a sum over the axes [begin, end).
+/// Fuses a sum over the axes [begin, end) with the lookup that it reads. Returns nothing if the pattern does not match.
 std::optional<Node> fuse_sum(Fusion& fusion, const Node& sum, size_t begin, size_t end);
+/// Fuses a concatenation with the lookups among its inputs. Returns nothing if the pattern does not match.
 std::optional<Node> fuse_concat(Fusion& fusion, const Node& concat, size_t axis);
 
 }  // namespace lacuna::detail

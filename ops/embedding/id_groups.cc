@@ -13,7 +13,7 @@
 namespace lacuna::detail {
 namespace {
 
-/// A part has from one to two times this many positions, but for those of very common ids.
+/// A part has between one and two times this many positions, unless it holds a very common id.
 constexpr int64_t kPositionsInPart = 1536;
 /// The positions that one task sorts into parts.
 constexpr int64_t kPositionsInBlock = 8192;
@@ -61,7 +61,7 @@ class Grouper {
   }
 
  private:
-  /// One for each part, one for the padding, and the end.
+  /// Each block records where each part's run starts, where the padding's run starts, and where the last run ends.
   static constexpr int64_t kRunsInBlock = IdGroups::kMostParts + 2;
   static constexpr int64_t kRunsAhead = 2;
 
@@ -70,7 +70,7 @@ class Grouper {
     return {sorted_ + starts[part], sorted_ + starts[part + 1]};
   }
 
-  /// With many parts, runs are too short for the processor to see them coming.
+  /// With many parts, each run is too short for the processor to prefetch it by itself.
   void prefetch_run(std::span<const int32_t> run) const {
     constexpr size_t kIdsInLine = 8, kMostPrefetched = 64;
     for (size_t i = 0; i < std::min(run.size(), kMostPrefetched); i += kIdsInLine) {
@@ -106,11 +106,11 @@ class Grouper {
 
   void group_part(int64_t index, int64_t count) const {
     IdGroups::Part& part = groups_.parts[index];
-    constexpr int64_t kBucketsAtHand = 8192;
-    std::array<int32_t, kBucketsAtHand> at_hand;
+    constexpr int64_t kBucketsOnStack = 8192;
+    std::array<int32_t, kBucketsOnStack> on_stack;
     const int64_t needed = DistinctIds::bucket_count(count);
-    DistinctIds distinct(needed <= kBucketsAtHand
-                             ? std::span<int32_t>(at_hand).first(std::min(2 * needed, kBucketsAtHand))
+    DistinctIds distinct(needed <= kBucketsOnStack
+                             ? std::span<int32_t>(on_stack).first(std::min(2 * needed, kBucketsOnStack))
                              : std::span(spare_buckets_ + 4 * (part.first + index), needed),
                          groups_.ids + part.first, part_bits_);
     int32_t* const ends = groups_.ends + part.first;

@@ -1,5 +1,6 @@
-// The positions of a batch's ids, grouped by id. It needs no gradient, so it is found beside the forward pass, and once
-// for all the tables that are fed those ids.
+// Groups the positions of a batch's ids by id. For the ids {7, 3, 7}, id 7 has the positions {0, 2} and id 3 has {1}.
+// Grouping does not depend on any gradient, so it runs in parallel with the forward pass. It runs once for all the
+// tables that are fed the same ids.
 #pragma once
 
 #include <lacuna/graph/op.h>
@@ -14,35 +15,35 @@
 
 namespace lacuna::detail {
 
-/// Of Ids or Bags. Its output is Ids that only IdGroups can read.
+/// The op that groups an Ids or a Bags input. Its output is the groups, packed into an Ids value that IdGroups reads.
 std::shared_ptr<const Op> group_ids(std::optional<int64_t> padding);
 
-/// The ids are cut into parts by a hash, so that each part is grouped by one task, in cache. The order of the groups
-/// depends on the ids alone, and each group has its positions in ascending order.
+/// A view of the output of `group_ids`. A hash divides the ids into parts, each small enough for one task to group in
+/// cache. The order of the groups depends only on the ids. Within a group, the positions are in ascending order.
 class IdGroups {
  public:
   static constexpr int64_t kMostParts = 256;
 
   struct Part {
-    /// Where it starts in `ids`, `ends` and `positions`.
+    /// The index at which the part starts in `ids`, `ends` and `positions`.
     int32_t first;
     int32_t groups;
-    /// The groups of the parts before it.
+    /// The number of groups in all the earlier parts.
     int32_t groups_before;
     int32_t largest_group;
   };
 
-  /// The number of Ids that hold the groups of so many positions, and the reverse.
+  /// The length of the Ids value that holds the groups of `positions` positions.
   static Dim packed_length(const Dim& positions) { return 3 * positions + kHeadLength; }
   explicit IdGroups(const Slot& packed);
 
   int64_t group_count() const { return parts.back().groups_before + parts.back().groups; }
   int64_t largest_group() const;
 
-  /// Some neighbouring groups of one part.
-  struct Stretch {
-    /// Its groups [begin, end).
-    Stretch sub(int64_t begin, int64_t end) const {
+  /// Consecutive groups of one part.
+  struct Range {
+    /// The groups [begin, end) of this range.
+    Range sub(int64_t begin, int64_t end) const {
       return {ids + begin,
               {groups.positions, begin == 0 ? groups.begin : groups.ends[begin - 1], groups.ends + begin, end - begin},
               groups_before + begin};
@@ -53,13 +54,14 @@ class IdGroups {
     int64_t groups_before;
   };
 
-  /// Covers the groups with calls of `body(stretch)`, in parallel, in pieces that suit rows of that width.
+  /// Divides all the groups into ranges, and calls `body(range)` on each range, in parallel. The wider the rows that
+  /// `body` works on, the shorter the ranges.
   template <class Body>
-  void for_each_stretch(const Kernel& kernel, int64_t width, const Body& body) const {
+  void for_each_range(const Kernel& kernel, int64_t width, const Body& body) const {
     const int64_t cuts = ceil_div(position_count / std::ssize(parts) + 1, 2 * row_grain(width + 8));
     kernel.parallel_for(std::ssize(parts) * cuts, 1, [&](int64_t piece, int64_t /*end*/) {
       const Part& part = parts[piece / cuts];
-      const Stretch whole{
+      const Range whole{
           ids + part.first, {positions + part.first, 0, ends + part.first, part.groups}, part.groups_before};
       body(whole.sub(piece % cuts * part.groups / cuts, (piece % cuts + 1) * part.groups / cuts));
     });

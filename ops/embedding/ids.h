@@ -15,7 +15,7 @@
 
 namespace lacuna::detail {
 
-/// An op on ids, of which one may stand for nothing.
+/// The base of the ops that take an optional padding id, which stands for no row.
 struct Padded : Builtin {
   explicit Padded(std::optional<int64_t> padding_id) : padding(padding_id) {}
   std::string attributes() const override { return padding ? "padding_id=" + std::to_string(*padding) : ""; }
@@ -29,25 +29,26 @@ inline Dim id_count(const Type& type) { return type.kind == Kind::BAGS ? type.sh
 /// The ids of an Ids, Bags or IndexedSlices value.
 std::span<const int64_t> ids_of(const Slot& slot);
 
-/// "history[17, 3]", for an element or an id of the value. Examples are counted in the batch as it was fed.
+/// Names one element or id of a value for an error message, as in "history[17, 3]". The example's number counts from
+/// the start of the whole batch, and not from the start of this rank's share.
 std::string element_name(const Kernel& kernel, const Slot& slot, int64_t position);
 
-/// Fails, naming the first culprit, unless each of the value's ids is `padding` or from 0 to `limit` - 1. `range` says
-/// what they are ids of, and is given the culprit.
+/// Fails unless each id is `padding` or lies in [0, limit). The message names the first bad id. `range` is called with
+/// that id, and describes the valid ids, as in "the 10 classes".
 void check_ids(const Kernel& kernel, const Slot& ids, int64_t limit, std::optional<int64_t> padding,
                const std::function<std::string(int64_t)>& range);
 
-/// The same for rows of a table or a matrix.
+/// `check_ids` for ids that are row numbers of a table or a matrix.
 void check_rows(const Kernel& kernel, const Slot& ids, const Slot& matrix, std::optional<int64_t> padding = {});
 
-/// `check_rows` in pieces, for tasks that use each piece while it is in cache.
+/// Does the work of `check_rows` piece by piece, so that a task can check its ids and use them while they are in cache.
 class RowCheck {
  public:
   RowCheck(const Slot& ids, const Slot& matrix, std::optional<int64_t> padding)
       : ids_(ids), matrix_(matrix), padding_(padding) {}
-  /// Whether the ids [begin, end) may be used.
+  /// True if the ids at the positions [begin, end) are all valid. Several threads may call it at once.
   bool passes(int64_t begin, int64_t end);
-  /// Fails if any did not pass.
+  /// Fails, as `check_rows` does, if any call of `passes` returned false.
   void finish(const Kernel& kernel) const;
 
  private:

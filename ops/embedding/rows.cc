@@ -18,17 +18,18 @@ void parallel_gather(const Kernel& kernel, const PickedRows& picked, float* out)
   });
 }
 
-int scatter_shares(const Kernel& kernel, int64_t rows, int64_t width) {
-  // Each share reads all the targets, which pays only while a row costs more than skipping the others' rows.
+int scatter_partitions(const Kernel& kernel, int64_t rows, int64_t width) {
+  // Every task reads all the targets and skips those of other partitions. More partitions therefore help only while
+  // adding a row costs more than that skipping.
   const int64_t worthwhile = std::min(rows * width / (2 * kGrain), width / 8);
   return static_cast<int>(std::clamp<int64_t>(worthwhile, 1, frame_of(kernel).environment->threads));
 }
 
 void parallel_scatter_add(const Kernel& kernel, const float* values, int64_t width, std::span<const int64_t> targets,
                           float* matrix) {
-  const int shares = scatter_shares(kernel, std::ssize(targets), width);
-  kernel.parallel_for(shares, 1, [&](int64_t share, int64_t /*end*/) {
-    scatter_add_rows(values, width, targets, static_cast<int>(share), shares, matrix);
+  const int partitions = scatter_partitions(kernel, std::ssize(targets), width);
+  kernel.parallel_for(partitions, 1, [&](int64_t partition, int64_t /*end*/) {
+    scatter_add_rows(values, width, targets, static_cast<int>(partition), partitions, matrix);
   });
 }
 

@@ -17,10 +17,11 @@ Dense read_table(const std::shared_ptr<const Op>& op, const std::vector<Value>& 
 
 void parallel_gather(const Kernel& kernel, const PickedRows& picked, float* out);
 
-/// Into how many shares to divide scattering that many rows.
-int scatter_shares(const Kernel& kernel, int64_t rows, int64_t width);
+/// The number of partitions, one for each task, to use when scattering `rows` rows. See `is_in_partition`.
+int scatter_partitions(const Kernel& kernel, int64_t rows, int64_t width);
 
-/// Each row of `matrix` gets its terms in order, so the bytes do not depend on the number of threads.
+/// Adds row i of `values` to row `targets[i]` of `matrix`. Each row of `matrix` gets its terms in order, so the result
+/// is bit for bit the same for any number of threads.
 void parallel_scatter_add(const Kernel& kernel, const float* values, int64_t width, std::span<const int64_t> targets,
                           float* matrix);
 

@@ -15,40 +15,40 @@ namespace detail {
 /// Walker's alias method: a draw picks a column evenly, and then either its own id or its alias.
 struct AliasTable {
   struct Column {
-    float own_share;
+    float own_chance;
     float log_probability;
     int64_t alias;
   };
 
   std::vector<Column> columns;
-  /// It has a digest, by which ranks and passes tell two samplers apart.
+  /// Includes a digest of the counts and the power, so that ranks and passes can tell two samplers apart.
   std::string description;
 };
 
 namespace {
 
-std::vector<AliasTable::Column> alias_columns(std::vector<double> shares) {
-  const auto count = std::ssize(shares);
-  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
-  const int64_t commonest = std::ranges::max_element(shares) - shares.begin();
+std::vector<AliasTable::Column> alias_columns(std::vector<double> weights) {
+  const auto count = std::ssize(weights);
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  const int64_t commonest = std::ranges::max_element(weights) - weights.begin();
   std::vector<AliasTable::Column> columns(count);
   std::vector<int64_t> below, above;
   for (int64_t id = 0; id < count; ++id) {
     columns[id] = {
-        .own_share = 0, .log_probability = static_cast<float>(std::log(shares[id] / total)), .alias = commonest};
-    shares[id] *= static_cast<double>(count) / total;
-    (shares[id] < 1 ? below : above).push_back(id);
+        .own_chance = 0, .log_probability = static_cast<float>(std::log(weights[id] / total)), .alias = commonest};
+    weights[id] *= static_cast<double>(count) / total;
+    (weights[id] < 1 ? below : above).push_back(id);
   }
   while (!below.empty() && !above.empty()) {
     const int64_t giver = above.back();
     columns[below.back()].alias = giver;
-    shares[giver] -= 1 - shares[below.back()];
+    weights[giver] -= 1 - weights[below.back()];
     below.pop_back();
-    if (shares[giver] >= 1) continue;
+    if (weights[giver] >= 1) continue;
     above.pop_back();
     below.push_back(giver);
   }
-  for (int64_t id = 0; id < count; ++id) columns[id].own_share = static_cast<float>(shares[id]);
+  for (int64_t id = 0; id < count; ++id) columns[id].own_chance = static_cast<float>(weights[id]);
   return columns;
 }
 
@@ -69,7 +69,7 @@ struct Sample final : Builtin {
       for (int64_t i = begin; i < end; ++i) {
         const auto id = static_cast<int64_t>(random.bits(2 * (first + i)) % table->columns.size());
         const AliasTable::Column& column = table->columns[id];
-        frame.output->ints[i] = random.uniform(2 * (first + i) + 1) < column.own_share ? id : column.alias;
+        frame.output->ints[i] = random.uniform(2 * (first + i) + 1) < column.own_chance ? id : column.alias;
       }
     });
   }
@@ -103,16 +103,16 @@ NegativeSampler::NegativeSampler(const std::vector<int64_t>& counts, NegativeSam
   const auto fail = [](std::string_view problem) { throw Error(fmt::format("NegativeSampler: {}", problem)); };
   if (!(options.power >= 0 && options.power <= 8))
     fail(fmt::format("power must be from 0 to 8, not {}", options.power));
-  std::vector<double> shares(counts.size());
+  std::vector<double> weights(counts.size());
   auto digest = std::bit_cast<uint64_t>(options.power);
   for (size_t id = 0; id < counts.size(); ++id) {
     if (counts[id] < 0) fail(fmt::format("the count of id {} is {}", id, counts[id]));
-    shares[id] = counts[id] == 0 ? 0 : std::pow(counts[id], options.power);
+    weights[id] = counts[id] == 0 ? 0 : std::pow(counts[id], options.power);
     digest = detail::mix(digest + 1 + counts[id]);
   }
   if (std::ranges::count(counts, 0) == std::ssize(counts)) fail("no id has a count above 0");
   table_ = std::make_shared<detail::AliasTable>(detail::AliasTable{
-      detail::alias_columns(std::move(shares)), fmt::format("{} ids, digest={:016x}", counts.size(), digest)});
+      detail::alias_columns(std::move(weights)), fmt::format("{} ids, digest={:016x}", counts.size(), digest)});
 }
 
 Ids NegativeSampler::sample(Graph graph, const Shape& shape, SourceLocation where) const {

@@ -14,11 +14,12 @@ inline Type slices_type(const Dim& most_rows, const Dim& row_width, bool coalesc
 /// Slices with no rows: a table's zero gradient.
 IndexedSlices empty_slices(Graph graph, int64_t row_width);
 
-/// The sum of slices of one width, coalesced. With `running`, the first term's memory is reused even if that means
-/// waiting for its other readers.
+/// Sums IndexedSlices of one width into coalesced slices. `running` marks one step of a running sum: the result then
+/// reuses the first term's memory, even if it must wait for that term's other readers.
 IndexedSlices merge(const std::vector<Value>& terms, bool running);
 
-/// The sum of Dense terms of one shape and of slices of that matrix; Dense unless all are slices. `running` as above.
+/// Sums Dense terms of one shape, and IndexedSlices that stand for a matrix of that shape. The result is Dense unless
+/// all the terms are IndexedSlices. `running` is as in `merge`.
 Value sum_terms(std::vector<Value> terms, bool running);
 
 }  // namespace lacuna::detail

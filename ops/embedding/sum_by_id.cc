@@ -17,8 +17,8 @@
 namespace lacuna::detail {
 namespace {
 
-/// How many neighbouring rows of `whole` get each row of `part` when that is broadcast to it, if they are neighbours.
-/// The last axes are not compared.
+/// When `part` is broadcast to `whole`, the number of consecutive rows of `whole` that repeat each row of `part`.
+/// Returns nothing if the repeats are not consecutive. The last axes are not compared.
 std::optional<Dim> rows_repeated(Shape part, const Shape& whole) {
   part.insert(part.begin(), whole.size() - part.size(), 1);
   size_t axis = 0;
@@ -57,7 +57,7 @@ class RowTracer {
   }
 
  private:
-  /// With a last axis for the rows, which single numbers need not have.
+  /// The node's shape, with a last axis of 1 added if the rows are single numbers, which need not have such an axis.
   Shape shape_of(NodeId id) const {
     Shape shape = fusion_[id].type.shape;
     if (width_ == 1 || shape.empty()) shape.emplace_back(1);
@@ -122,7 +122,8 @@ Node summed(Fusion& fusion, const SlicesRecipe& recipe, const Node& slices) {
           .inputs = inputs_for(recipe, fusion.add(slices, group_ids(recipe.padding), {recipe.ids}))};
 }
 
-/// A term of a longer sum then has its ids gone through twice, which pays only if that saves expanding it.
+/// Replaces some terms of a longer sum by SumById nodes. The ids of such a term are then processed twice, by its own
+/// sum and by the longer one. That is worthwhile only for a term that would otherwise repeat each row for several ids.
 void sum_expanding_terms(Fusion& fusion, std::vector<NodeId>& terms) {
   for (NodeId& term : terms) {
     const std::optional<SlicesRecipe> recipe = recipe_of(fusion, term);
@@ -132,8 +133,8 @@ void sum_expanding_terms(Fusion& fusion, std::vector<NodeId>& terms) {
   }
 }
 
-/// Slices that have not been made, as a matrix or added to one. Its inputs are the values, the ids, the scales if there
-/// are any, and that matrix if there is one.
+/// Adds the rows that a SlicesRecipe describes to a matrix, or to zeros. The inputs are the values, the ids, the scales
+/// if there are any, and the matrix if there is one.
 struct ScatterRows final : Padded {
   ScatterRows(const SlicesRecipe& recipe, Type result, Overwrite of_matrix)
       : Padded(recipe.padding),
@@ -161,10 +162,10 @@ struct ScatterRows final : Padded {
     } else {
       parallel_zero(kernel, out.floats, out.size);
     }
-    const int shares = scatter_shares(kernel, std::ssize(ids), rows.width);
+    const int partitions = scatter_partitions(kernel, std::ssize(ids), rows.width);
     std::atomic<bool> all_fit = true;
-    kernel.parallel_for(shares, 1, [&](int64_t share, int64_t /*end*/) {
-      if (!scatter_spread_rows(rows, ids, padding, static_cast<int>(share), shares, out.shape[0], out.floats))
+    kernel.parallel_for(partitions, 1, [&](int64_t partition, int64_t /*end*/) {
+      if (!scatter_spread_rows(rows, ids, padding, static_cast<int>(partition), partitions, out.shape[0], out.floats))
         all_fit = false;
     });
     if (!all_fit) check_rows(kernel, frame.input(1), out, padding);
@@ -212,9 +213,9 @@ void SumById::run(Kernel& kernel) const {
   const Rows rows = bind(frame.input(0), frame.inputs.subspan(1), frame.environment->bindings);
   Slot& out = *frame.output;
   out.row_count = rows.groups.group_count();
-  rows.groups.for_each_stretch(kernel, width(), [&](const IdGroups::Stretch& stretch) {
-    std::copy_n(stretch.ids, stretch.groups.count, out.ints + stretch.groups_before);
-    sum_groups(rows.spread, stretch.groups, out.floats + stretch.groups_before * width());
+  rows.groups.for_each_range(kernel, width(), [&](const IdGroups::Range& range) {
+    std::copy_n(range.ids, range.groups.count, out.ints + range.groups_before);
+    sum_groups(rows.spread, range.groups, out.floats + range.groups_before * width());
   });
 }
 

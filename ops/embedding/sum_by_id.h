@@ -1,4 +1,5 @@
-// A lookup's gradient, summed straight from the values that it is made of, without a row for each id in between.
+// Sums a lookup's gradient by id, directly from the values that the gradient is built from. The unfused graph would
+// first store one row for each position in the ids.
 #pragma once
 
 #include <array>
@@ -12,24 +13,26 @@
 
 namespace lacuna::detail {
 
-/// Where each position's row is among some values, in terms of SpreadRows.
+/// Says where the row for each position is within a Dense value. It is SpreadRows before the symbols have values, and
+/// the fields mean the same.
 struct RowLayout {
   std::string attributes() const;
   Shape dims() const { return {run, run_step, scale_run}; }
-  /// `scales` is null, Dense, or weighted Bags.
+  /// Evaluates the layout for one step. `scales` is null, a Dense, or weighted Bags.
   SpreadRows bind(const Slot& values, const Slot* scales, const Bindings& bindings) const;
 
   int64_t width = 0;
+  /// The offset of the first row in the values.
   int64_t first = 0;
   Dim run = 1;
   Dim run_step = 0;
   int64_t step = 0;
-  /// The runs are the bags.
+  /// True if each bag is one run, so that the runs differ in length.
   bool by_bag = false;
   Dim scale_run = 1;
 };
 
-/// Slices that have not been made.
+/// A lookup's gradient, described by its inputs, so that its rows can be summed without being stored.
 struct SlicesRecipe {
   NodeId ids = kNoNode;
   std::optional<int64_t> padding{};
@@ -38,21 +41,23 @@ struct SlicesRecipe {
   RowLayout layout{};
 };
 
-/// An op that makes IndexedSlices with a row for each id.
+/// An op that makes IndexedSlices with a row for each id. Fusion asks the op for a recipe, and can then drop the node.
 class SlicesMaker {
  public:
   virtual ~SlicesMaker() = default;
   virtual SlicesRecipe recipe(Fusion& fusion, const Node& node) const = 0;
 };
 
-/// The recipe for `values`, a Dense with a row for each of `ids`. It sees through reshapes, broadcasts, slices, and
-/// products with one number a row.
+/// Builds the recipe for `values`, a Dense with a row for each of `ids`. Where it can, the recipe reads the inputs of
+/// the ops that produce `values`. Those ops may be reshapes, broadcasts, slices, and multiplications by one number for
+/// each row.
 SlicesRecipe trace_rows(const Fusion& fusion, NodeId ids, std::optional<int64_t> padding, NodeId values);
 
-/// Its inputs are the values, the groups and, if there are any, the scales. Its output is coalesced slices.
+/// Sums the rows of each distinct id. The inputs are the values, the output of `group_ids`, and the scales if there are
+/// any. The output is coalesced IndexedSlices.
 class SumById final : public Builtin {
  public:
-  /// What it takes to make the rows, a few at a time.
+  /// Everything that is needed to compute the sums in one step, a few rows at a time.
   struct Rows {
     IdGroups groups;
     SpreadRows spread;
@@ -66,7 +71,7 @@ class SumById final : public Builtin {
   void run(Kernel& kernel) const override;
 
   int64_t width() const { return layout_.width; }
-  /// `others` are the inputs after the values.
+  /// Reads the inputs of one step. `others` are the inputs after the values.
   Rows bind(const Slot& values, std::span<const Slot* const> others, const Bindings& bindings) const;
 
  private:
@@ -74,27 +79,30 @@ class SumById final : public Builtin {
   Type type_;
 };
 
-/// The floats of a summed gradient that are made at a time, when it is not kept.
+/// The size, in floats, of the buffer that `for_each_chunk_of_sums` computes sums into.
 inline constexpr int64_t kFloatsAtOnce = 2048;
 
-/// Calls `body(some groups, their sums, how many groups follow)` on all the groups, in parallel.
+/// Computes the sums of all the groups, in parallel, without storing the whole gradient. For each chunk of groups it
+/// calls `body(the groups, their sums, the number of groups that the same task will do next)`.
 template <class Body>
-void for_each_batch_of_sums(const Kernel& kernel, const SumById::Rows& rows, const Body& body) {
+void for_each_chunk_of_sums(const Kernel& kernel, const SumById::Rows& rows, const Body& body) {
   const int64_t at_once = kFloatsAtOnce / rows.spread.width;
-  rows.groups.for_each_stretch(kernel, rows.spread.width, [&](const IdGroups::Stretch& stretch) {
+  rows.groups.for_each_range(kernel, rows.spread.width, [&](const IdGroups::Range& range) {
     alignas(kCacheLine) std::array<float, kFloatsAtOnce> sums;
-    for (int64_t begin = 0; begin < stretch.groups.count; begin += at_once) {
-      const int64_t end = std::min(begin + at_once, stretch.groups.count);
-      const IdGroups::Stretch batch = stretch.sub(begin, end);
-      sum_groups(rows.spread, batch.groups, sums.data());
-      body(batch, sums.data(), stretch.groups.count - end);
+    for (int64_t begin = 0; begin < range.groups.count; begin += at_once) {
+      const int64_t end = std::min(begin + at_once, range.groups.count);
+      const IdGroups::Range chunk = range.sub(begin, end);
+      sum_groups(rows.spread, chunk.groups, sums.data());
+      body(chunk, sums.data(), range.groups.count - end);
     }
   });
 }
 
-// Each of these replaces a node whose inputs are slices, where an input is a SlicesMaker that nothing else reads.
+// These two patterns fuse a node that sums IndexedSlices with the inputs that are SlicesMakers and have no other
+// reader.
 std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge);
-/// For a Dense sum whose last term is slices. `policy` is for the memory of the sum of the others.
+/// For a node with a Dense result whose last input is IndexedSlices. `policy` says whether the result may reuse the
+/// memory that holds the sum of the other inputs.
 std::optional<Node> fuse_scatter(Fusion& fusion, const Node& node, Overwrite policy);
 
 }  // namespace lacuna::detail

@@ -10,9 +10,10 @@
 
 namespace lacuna::detail {
 
-/// The Highway targets that kernels may use, of which they use the widest. At first, all that the processor has.
+/// The Highway targets that kernels may use. Kernels run on the widest of them. Initially these are all the targets
+/// that the processor supports.
 int64_t simd_targets();
-/// For the whole process. The processor must have all of `targets`.
+/// Sets the targets for the whole process. The processor must support all of `targets`.
 void set_simd_targets(int64_t targets);
 
 const hwy::ChosenTarget& chosen_simd_target();

@@ -15,7 +15,7 @@ namespace lacuna::detail::HWY_NAMESPACE {
 
 template <class D, class V>
 HWY_INLINE V vector_exp(D d, V x) {
-  // Beyond these the result is zero or infinite already.
+  // Outside these bounds the result is already zero or infinite.
   const V clamped = hn::Max(hn::Min(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, 100.0F)), hn::Set(d, -105.0F));
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, clamped));
 }
@@ -34,7 +34,7 @@ HWY_INLINE V vector_tanh(D d, V x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, clamped));
 }
 
-/// Unlike Max, it keeps a NaN.
+/// max(x, 0). Unlike Highway's Max, it returns NaN for NaN.
 template <class D, class V>
 HWY_INLINE V vector_relu(D d, V x) {
   return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);

@@ -53,7 +53,7 @@ HWY_INLINE float sum_lanes(int64_t count, const Term& term) {
   return total;
 }
 
-/// -infinity for an empty row. A NaN may be passed over.
+/// The largest element of a row, or -infinity for an empty row. A NaN may be ignored.
 HWY_INLINE float row_maximum(const float* row, int64_t count) {
   const auto full = static_cast<int64_t>(hn::Lanes(Full()));
   auto maxima = hn::Set(Full(), -kInfinity);
@@ -66,7 +66,7 @@ HWY_INLINE float row_maximum(const float* row, int64_t count) {
 
 inline constexpr int64_t kFloatsInLine = 16;
 
-/// Asks for a row that will be needed soon. The processor follows a longer one by itself.
+/// Prefetches the start of a row that will be needed soon. The processor prefetches the rest of a long row by itself.
 HWY_INLINE void prefetch_row(const RowView& matrix, int64_t index) {
   constexpr int64_t kMostFloats = 128;
   const float* const row = matrix.row(index);
@@ -77,7 +77,7 @@ HWY_INLINE void prefetch_row(const RowView& matrix, int64_t index) {
     __builtin_prefetch(row + asked - 1);
 }
 
-/// How many rows ahead to prefetch, so that a few dozen cache lines are on their way.
+/// How many rows ahead to prefetch, so that a few dozen cache lines are being loaded at any time.
 HWY_INLINE int64_t rows_ahead(int64_t width) {
   return std::clamp<int64_t>(48 * kFloatsInLine / std::max(width, kFloatsInLine), 6, 48);
 }

@@ -45,7 +45,7 @@ HWY_INLINE void store_first(Vector values, int64_t count, float* to) {
   hn::BlendedStore(values, hn::FirstN(Full(), count), Full(), to);
 }
 
-/// Some columns of b, for a stretch of the depth. A whole number of vectors can be read from each row.
+/// Some columns of b, for a part of the depth. A whole number of vectors can be read from each row.
 struct Panel {
   const float* data;
   int64_t row_step;
@@ -153,37 +153,37 @@ HWY_INLINE void copy_columns(const MatrixView& b, int64_t columns, int64_t depth
   }
 }
 
-HWY_NOINLINE Panel copy_panel(const MatrixView b, int64_t columns, int64_t depth, float* room) {
+HWY_NOINLINE Panel copy_panel(const MatrixView b, int64_t columns, int64_t depth, float* buffer) {
   const int64_t width = round_up(columns, kLanes);
   if (b.column_step == 1) {
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < columns; j += kLanes)
-        hn::Store(load_first(b.from(k, j).data, columns - j), Full(), room + k * width + j);
+        hn::Store(load_first(b.from(k, j).data, columns - j), Full(), buffer + k * width + j);
     }
   } else {
     for (int64_t j = 0; j < columns; j += kLanes)
-      copy_columns(b.from(0, j), std::min(kLanes, columns - j), depth, room + j, width);
+      copy_columns(b.from(0, j), std::min(kLanes, columns - j), depth, buffer + j, width);
   }
-  return {room, width, columns, depth};
+  return {buffer, width, columns, depth};
 }
 
-/// The depth is cut into about equal stretches. Each is summed by itself and then added on, which also keeps the
-/// rounding error small.
-int64_t stretch_of(int64_t depth) {
+/// The depth is cut into about equal parts, one for each panel. Each part is summed by itself and then added to the
+/// output, which also keeps the rounding error small.
+int64_t panel_depth_for(int64_t depth) {
   return depth <= kPanelDepth ? kPanelDepth : round_up(ceil_div(depth, ceil_div(depth, kPanelDepth)), 4);
 }
 
 void multiply_by_panels(const Product& product) {
-  HWY_ALIGN float room[kPanelWidth * kPanelDepth];
-  const int64_t stretch = stretch_of(product.depth);
-  for (int64_t k = 0; k == 0 || k < product.depth; k += stretch) {
-    const int64_t depth = std::min(stretch, product.depth - k);
+  HWY_ALIGN float buffer[kPanelWidth * kPanelDepth];
+  const int64_t panel_depth = panel_depth_for(product.depth);
+  for (int64_t k = 0; k == 0 || k < product.depth; k += panel_depth) {
+    const int64_t depth = std::min(panel_depth, product.depth - k);
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
       const MatrixView b = product.b.from(k, column);
       const int64_t columns = std::min(kPanelWidth, product.columns - column);
       const bool pays_to_copy = product.rows > int64_t{2} * kBlockRows && b.row_step > kPanelWidth;
       const Panel panel = b.column_step != 1 || columns % kLanes != 0 || pays_to_copy
-                              ? copy_panel(b, columns, depth, room)
+                              ? copy_panel(b, columns, depth, buffer)
                               : Panel{b.data, b.row_step, columns, depth};
       float* const out = product.out + column;
       const float* const bias = product.bias != nullptr ? product.bias + column : nullptr;
@@ -237,10 +237,10 @@ void multiply_by_dots(const Product& product) {
 void multiply_one_row(Product product) {
   constexpr int kVectors = 8;
   constexpr int64_t kWidth = kVectors * kLanes;
-  const int64_t stretch = stretch_of(product.depth);
+  const int64_t panel_depth = panel_depth_for(product.depth);
   for (; product.columns >= kWidth; product.columns -= kWidth) {
-    for (int64_t k = 0; k == 0 || k < product.depth; k += stretch) {
-      const Panel b{product.b.from(k, 0).data, product.b.row_step, kWidth, std::min(stretch, product.depth - k)};
+    for (int64_t k = 0; k == 0 || k < product.depth; k += panel_depth) {
+      const Panel b{product.b.from(k, 0).data, product.b.row_step, kWidth, std::min(panel_depth, product.depth - k)};
       multiply_block<1, kVectors>(product.a.from(0, k), b, {k == 0 ? product.bias : product.out, 0, product.out, 0}, 0);
     }
     product.b = product.b.from(0, kWidth);

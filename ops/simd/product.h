@@ -27,7 +27,7 @@ struct Product {
   int64_t depth = 0;
   MatrixView a{};
   MatrixView b{};
-  /// One for each column, or null.
+  /// One bias for each column, or null.
   const float* bias = nullptr;
   /// Row i starts at `out + i * out_step`.
   float* out = nullptr;
@@ -38,8 +38,8 @@ struct Product {
 inline constexpr int64_t kProductRowUnit = 6;
 inline constexpr int64_t kProductColumnUnit = 64;
 
-/// It allocates nothing, and takes about 32 KiB of stack. A product that is cut into parts of more than 8 rows
-/// each gives the same bytes as it does whole.
+/// Computes the product. It allocates nothing, and uses about 32 KiB of stack. Cutting a product into parts of more
+/// than 8 rows each does not change any bit of the result.
 void multiply_matrices(const Product& product);
 
 }  // namespace lacuna::detail

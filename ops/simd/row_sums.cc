@@ -125,8 +125,8 @@ struct GroupSource : PositionGroups {
   SpreadTerms terms;
 };
 
-/// Rows of one number, with no padding and no weights: a linear model. Each instruction saved lets the processor run
-/// further ahead, and have more of the table on its way.
+/// Sums rows of width 1 with no padding and no weights, as in a linear model. The fewer instructions the loop has, the
+/// further ahead the processor can run, and the more table reads it can overlap.
 HWY_INLINE void sum_plain_numbers(const RowView table, std::span<const int64_t> rows, std::span<const int64_t> offsets,
                                   float* out) {
   const int64_t* row = rows.data() + offsets[0];
@@ -168,12 +168,12 @@ void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out
 }
 
 HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t> targets,
-                                std::optional<int64_t> padding, int share, int shares, int64_t matrix_rows,
+                                std::optional<int64_t> padding, int partition, int partitions, int64_t matrix_rows,
                                 float* matrix) {
   const auto is_outside = [=](int64_t target) {
     return static_cast<uint64_t>(target) >= static_cast<uint64_t>(matrix_rows);
   };
-  if (rows.width == 1 && rows.step == 0 && rows.scales == nullptr && !padding && shares == 1) {
+  if (rows.width == 1 && rows.step == 0 && rows.scales == nullptr && !padding && partitions == 1) {
     for (const float* value = rows.values; !targets.empty();
          value += rows.run_step, targets = targets.subspan(rows.run)) {
       const float term = *value;
@@ -186,7 +186,7 @@ HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t>
   }
   const SpreadTerms terms(rows);
   for (int64_t i = 0; i < std::ssize(targets); ++i) {
-    if (targets[i] == padding || !falls_to_share(targets[i], share, shares)) continue;
+    if (targets[i] == padding || !is_in_partition(targets[i], partition, partitions)) continue;
     if (is_outside(targets[i])) return false;
     const Term term = terms.at(i);
     float* const sum = matrix + targets[i] * rows.width;
@@ -234,8 +234,8 @@ void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out
 }
 
 bool scatter_spread_rows(const SpreadRows& rows, std::span<const int64_t> targets, std::optional<int64_t> padding,
-                         int share, int shares, int64_t matrix_rows, float* matrix) {
-  return LACUNA_DISPATCH(scatter_spread)(rows, targets, padding, share, shares, matrix_rows, matrix);
+                         int partition, int partitions, int64_t matrix_rows, float* matrix) {
+  return LACUNA_DISPATCH(scatter_spread)(rows, targets, padding, partition, partitions, matrix_rows, matrix);
 }
 
 }  // namespace lacuna::detail

@@ -61,14 +61,14 @@ HWY_FLATTEN void gather(const PickedRows picked, float* out, int64_t run, int64_
   }
 }
 
-HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const int64_t> targets, int share,
-                             int shares, float* matrix) {
-  if (width == 1 && shares == 1) {
+HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const int64_t> targets, int partition,
+                             int partitions, float* matrix) {
+  if (width == 1 && partitions == 1) {
     for (const int64_t target : targets) matrix[target] += *values++;
     return;
   }
   for (const int64_t target : targets) {
-    if (falls_to_share(target, share, shares)) {
+    if (is_in_partition(target, partition, partitions)) {
       add(matrix + target * width, values, width, matrix + target * width);
     }
     values += width;
@@ -142,9 +142,9 @@ void gather_rows(const PickedRows& picked, float* out, int64_t run, int64_t gap)
   LACUNA_DISPATCH(gather)(picked, out, run, gap);
 }
 
-void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int share, int shares,
-                      float* matrix) {
-  LACUNA_DISPATCH(scatter_add)(values, width, targets, share, shares, matrix);
+void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int partition,
+                      int partitions, float* matrix) {
+  LACUNA_DISPATCH(scatter_add)(values, width, targets, partition, partitions, matrix);
 }
 
 int64_t accumulate_rows(const float* values, int64_t width, std::span<const int64_t> targets, int64_t started,

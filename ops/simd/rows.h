@@ -1,4 +1,4 @@
-// Kernels on rows of floats, shared by several ops. Each runs on the calling thread.
+// Kernels on rows of floats, used by several ops. Each kernel runs on the calling thread.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +9,14 @@
 
 namespace lacuna::detail {
 
-/// The elements in one task's share of a simple kernel: several microseconds of work.
+/// The number of elements in one piece of a simple kernel's work. A piece takes several microseconds.
 inline constexpr int64_t kGrain = 16384;
 
-/// The rows in one task's share.
+/// The number of rows in one piece of work.
 constexpr int64_t row_grain(int64_t width) { return width >= kGrain ? 1 : kGrain / (width > 0 ? width : 1); }
 
-/// The rows that one task picks from a table. A narrow row costs a cache miss all the same.
+/// The number of rows in one piece of work that picks rows from a table. Even a narrow row costs a cache miss, so each
+/// row counts as one cache line wider than it is.
 constexpr int64_t picked_grain(int64_t width) { return 2 * row_grain(width + 16); }
 
 /// Whether each id is `padding` or from 0 to `limit` - 1.
@@ -40,36 +41,41 @@ struct PickedRows {
   /// Kernels do not read `matrix.rows`: the caller checks the row numbers.
   RowView matrix;
   std::span<const int64_t> rows;
-  /// One for each of `rows`, or null for ones.
+  /// A factor for each of `rows`, or null if all the factors are 1.
   const float* scales;
   /// A row number that stands for zeros.
   std::optional<int64_t> padding;
 };
 
-/// Copies the rows, one after another, to `out`, leaving `gap` floats after each `run` of them.
+/// Copies the picked rows, times their scales, to `out`, one after another. It skips `gap` floats of `out` after every
+/// `run` rows.
 void gather_rows(const PickedRows& picked, float* out, int64_t run = 1, int64_t gap = 0);
 
 /// Sets row i of `out` to the sum of the picked rows [offsets[i], offsets[i + 1]).
 void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float* out);
 
-/// A row for each of fewer than 2^31 positions, which come in runs. That of position p, in run r, is at
-/// `values + r * run_step + (p - r * run) * step`, times `scales[p / scale_run]`.
+/// Describes a row for each position, without storing each row separately. There are fewer than 2^31 positions. They
+/// come in runs of `run`, so position p is in run r = p / run. The row of position p starts at
+///   values + r * run_step + (p - r * run) * step
+/// and is multiplied by `scales[p / scale_run]`. For example, the gradient of a sum over 5 ids has `run` = 5 and `step`
+/// = 0, so five positions read the same row.
 struct SpreadRows {
   const float* values = nullptr;
   int64_t width = 0;
   int64_t run = 1;
   int64_t run_step = 0;
   int64_t step = 0;
-  /// If set, the run of each position, in place of p / run. `step` is then 0.
+  /// If set, position p is in run `runs[p]` instead of p / run. `step` must then be 0.
   const int32_t* runs = nullptr;
-  /// Null for ones.
+  /// Null if all the scales are 1.
   const float* scales = nullptr;
   int64_t scale_run = 1;
 };
 
-/// Group i is `positions` from `ends[i - 1]`, or from `begin` for the first, to `ends[i]`. None is empty.
+/// Groups of positions. Group i holds the entries of `positions` from index `ends[i - 1]` up to `ends[i]`. Group 0
+/// starts at index `begin`. No group is empty.
 struct PositionGroups {
-  /// Set in each group's last position.
+  /// A flag that is set in the last position of each group.
   static constexpr uint32_t kLastOfGroup = 1U << 31;
 
   const uint32_t* positions = nullptr;
@@ -81,30 +87,33 @@ struct PositionGroups {
 /// Sets row i of `out` to the sum of group i's rows.
 void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out);
 
-/// Neighbouring rows stay in one share, so that two threads do not write to one cache line.
-constexpr bool falls_to_share(int64_t row, int share, int shares) {
-  return shares == 1 || static_cast<uint32_t>(row >> 3) % shares == static_cast<uint32_t>(share);
+/// True if `row` belongs to `partition`. A parallel scatter divides the target rows into partitions, one for each task.
+/// Eight neighbouring rows go to the same partition, so that two threads do not write to one cache line.
+constexpr bool is_in_partition(int64_t row, int partition, int partitions) {
+  return partitions == 1 || static_cast<uint32_t>(row >> 3) % partitions == static_cast<uint32_t>(partition);
 }
 
-/// As `scatter_add_rows`. It stops, and returns false, at a target that is neither `padding` nor a row of the matrix.
+/// Like `scatter_add_rows`, but reads SpreadRows and skips targets that are `padding`. It stops and returns false at a
+/// target that is outside the matrix.
 bool scatter_spread_rows(const SpreadRows& rows, std::span<const int64_t> targets, std::optional<int64_t> padding,
-                         int share, int shares, int64_t matrix_rows, float* matrix);
+                         int partition, int partitions, int64_t matrix_rows, float* matrix);
 
-/// Adds row i of `values` to row `targets[i]` of `matrix`, in order, for the targets that fall to `share` out of
-/// `shares`. Different shares may run side by side.
-void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int share, int shares,
-                      float* matrix);
+/// Adds row i of `values` to row `targets[i]` of `matrix`, in order, for the targets that belong to `partition`. Calls
+/// for different partitions may run in parallel.
+void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int partition,
+                      int partitions, float* matrix);
 
-/// The same on one thread, for targets that are numbered as they first appear, of which `started` have appeared before:
-/// a row's first term is copied, so `matrix` need not be zeroed. Returns how many have appeared now.
+/// Like `scatter_add_rows` with one partition. The targets must be numbered in the order in which they first appear, as
+/// in {0, 1, 0, 2}. The first term of each row is copied instead of added, so `matrix` need not be zeroed. `started` is
+/// the number of rows that earlier calls have written. Returns the number of rows written so far.
 int64_t accumulate_rows(const float* values, int64_t width, std::span<const int64_t> targets, int64_t started,
                         float* matrix);
 
-// `out` may be an input.
+// In these two, `out` may be the same array as an input.
 void add_floats(const float* a, const float* b, int64_t count, float* out);
 void scale_floats(const float* x, float factor, int64_t count, float* out);
 
-/// The largest absolute value, or NaN if there is one.
+/// The largest absolute value, or NaN if any element is NaN.
 float largest_magnitude(const float* x, int64_t count);
 double sum_of_squares(const float* x, int64_t count);
 
