@@ -41,7 +41,7 @@ float largest_of(const Kernel& kernel, const float* values, int64_t count) {
   return largest.value();
 }
 
-/// Of a Dense, or of the weights of Bags.
+/// The largest absolute value in a Dense, or among the weights of Bags.
 struct LargestMagnitude final : Builtin {
   std::string_view name() const override { return "largest_magnitude"; }
   Type infer(Inference& /*in*/) const override { return Type::dense({}); }
@@ -52,34 +52,9 @@ struct LargestMagnitude final : Builtin {
   }
 };
 
-/// Input 1 is the variable.
-struct GradientCheck : Builtin {
-  explicit GradientCheck(Method applied) : method(std::move(applied)) {}
-  std::string_view name() const override { return "check_finite"; }
-  Type infer(Inference& in) const override { return in.type(0); }
-  bool is_view() const override { return true; }
-  bool equals(const Op& /*other*/) const override { return false; }
-
-  /// Below this, neither a gradient's square nor any number of steps along it overflows a float.
-  double limit(const Frame& frame) const { return 1e18 / std::max(1.0, method.learning_rate(frame.environment->step)); }
-
-  void require_within_limit(const Frame& frame, float largest) const {
-    if (largest <= limit(frame)) return;
-    const Node& variable = *frame.input(1).node;
-    const bool is_finite = largest <= std::numeric_limits<float>::max();
-    const std::string refusal =
-        fmt::format("step {}: the gradient of \"{}\" is {} ({}), so nothing was updated", frame.environment->step + 1,
-                    variable.name, is_finite ? "too large to apply" : "non-finite", std::abs(largest));
-    if (is_finite) throw NonFiniteError(refusal + "; check the inputs' scale, or lower the learning rate");
-    throw NonFiniteGradient(refusal, variable.op.get());
-  }
-
-  Method method;
-};
-
-/// Of a gradient and its variable.
-struct CheckGradient final : GradientCheck {
-  using GradientCheck::GradientCheck;
+/// Checks a stored gradient. The inputs are the gradient and its variable.
+struct CheckGradient final : FiniteCheck {
+  using FiniteCheck::FiniteCheck;
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const Slot& gradient = frame.input(0);
@@ -88,10 +63,12 @@ struct CheckGradient final : GradientCheck {
   }
 };
 
-/// The same for a gradient that the update is to sum as it goes. Its inputs are the sum's values, the variable, the
-/// sum's other inputs, and the largest magnitudes of its values and its scales.
-struct CheckUnsummed final : GradientCheck {
-  CheckUnsummed(Method applied, Node unmade) : GradientCheck(std::move(applied)), checked(std::move(unmade)) {}
+/// Checks the gradient of a fused update. Such an update never stores its gradient, so the check uses an upper bound,
+/// and computes the sums only if the bound is too large.
+/// The inputs are the sum's values, the variable, the sum's other inputs, and the largest magnitudes of the values and
+/// of the scales.
+struct CheckUnsummed final : FiniteCheck {
+  CheckUnsummed(Method applied, Node fused_sum) : FiniteCheck(std::move(applied)), checked(std::move(fused_sum)) {}
   std::string attributes() const override { return "before " + std::string(sum->name()) + " of " + sum->attributes(); }
   Shape dims_read() const override { return sum->dims_read(); }
 
@@ -103,23 +80,38 @@ struct CheckUnsummed final : GradientCheck {
       Slot ids{.node = &checked, .ints = rows.groups.ids + part.first, .row_count = part.groups};
       check_rows(kernel, ids, frame.input(1));
     }
-    // Twice, for the rounding of a long sum.
+    // The factor of 2 allows for the rounding error of a long sum.
     auto bound = 2 * static_cast<double>(rows.groups.largest_group());
     for (const Slot* largest : frame.inputs.last(factors)) bound *= *largest->floats;
     if (bound <= limit(frame)) return;
     Largest largest;
-    for_each_batch_of_sums(kernel, rows, [&](const IdGroups::Stretch& batch, const float* sums, int64_t /*to_come*/) {
-      largest.raise_to(largest_magnitude(sums, batch.groups.count * sum->width()));
+    for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t /*to_come*/) {
+      largest.raise_to(largest_magnitude(sums, chunk.groups.count * sum->width()));
     });
     require_within_limit(frame, largest.value());
   }
 
-  /// The slices that are never made.
+  /// The SumById node that was fused into the update.
   Node checked;
   const SumById* sum = checked.op_as<SumById>();
 };
 
 }  // namespace
+
+double FiniteCheck::limit(const Frame& frame) const {
+  return 1e18 / std::max(1.0, method.learning_rate(frame.environment->step));
+}
+
+void FiniteCheck::require_within_limit(const Frame& frame, float largest) const {
+  if (largest <= limit(frame)) return;
+  const Node& variable = *frame.input(1).node;
+  const bool is_finite = largest <= std::numeric_limits<float>::max();
+  const std::string refusal =
+      fmt::format("step {}: the gradient of \"{}\" is {} ({}), so nothing was updated", frame.environment->step + 1,
+                  variable.name, is_finite ? "too large to apply" : "non-finite", std::abs(largest));
+  if (is_finite) throw NonFiniteError(refusal + "; check the inputs' scale, or lower the learning rate");
+  throw NonFiniteGradient(refusal, variable.op.get());
+}
 
 Value checked_gradient(const Method& method, const Value& gradient, const Value& variable) {
   return make_node<Value>(CheckGradient(method), {gradient, variable});
@@ -128,7 +120,7 @@ Value checked_gradient(const Method& method, const Value& gradient, const Value&
 NodeId add_unsummed_check(Fusion& fusion, const Method& method, const Node& summed, NodeId variable) {
   std::vector<NodeId> inputs = summed.inputs;
   inputs.insert(inputs.begin() + 1, variable);
-  // The values and the scales, which have the groups between them.
+  // Input 0 of the sum is the values, and input 2, if there is one, is the scales.
   for (size_t input = 0; input < summed.inputs.size(); input += 2)
     inputs.push_back(fusion.add(summed, std::make_shared<LargestMagnitude>(), {summed.inputs[input]}));
   return fusion.add(summed, std::make_shared<CheckUnsummed>(method, summed), inputs);

@@ -14,11 +14,12 @@
 namespace lacuna::detail {
 namespace {
 
-/// Of a variable, its checked gradient and its state. With `sum`, the gradient is only that op's first input, and its
-/// others come last.
+/// Updates one variable. The inputs are the variable, its checked gradient and its optimizer state.
+/// If `sum` is set, the update computes the gradient itself. Input 1 is then the first input of `sum`, and the other
+/// inputs of `sum` come after the state.
 struct ApplyRule final : Builtin {
-  explicit ApplyRule(Method applied, std::shared_ptr<const SumById> unmade = {})
-      : method(std::move(applied)), sum(std::move(unmade)) {}
+  explicit ApplyRule(Method applied, std::shared_ptr<const SumById> fused_sum = {})
+      : method(std::move(applied)), sum(std::move(fused_sum)) {}
   std::string_view name() const override { return method.rule->name; }
   std::string attributes() const override {
     return fmt::format("learning_rate={}{}{}", method.learning_rate.description(), method.rule->settings,
@@ -35,11 +36,11 @@ struct ApplyRule final : Builtin {
     const Slot& gradient = frame.input(1);
     const std::span<const Slot* const> after_state = frame.inputs.subspan(2 + rule.state.size());
     RowsToUpdate all{.gradient = gradient.floats,
-                     .weights = frame.input(0).floats,
+                     .weights = frame.input(0).row_view(),
                      .rate = rate_at(frame.environment->step),
                      .weight_decay = method.weight_decay,
                      .update_number = rule.counts_updates ? ++*after_state[0]->ints : 0};
-    for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).floats;
+    for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).row_view();
     if (sum) {
       sum_and_update(
           kernel, all,
@@ -52,18 +53,17 @@ struct ApplyRule final : Builtin {
   }
 
   void apply(const RowsToUpdate& rows) const {
-    // Moments decay towards zero, and get there through numbers that some processors take a hundred cycles over.
+    // Moments that decay towards zero pass through denormal numbers, which take some processors a hundred cycles each.
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
     method.rule->apply(rows);
   }
 
   void sum_and_update(const Kernel& kernel, const RowsToUpdate& all, const SumById::Rows& rows) const {
-    for_each_batch_of_sums(kernel, rows, [&](const IdGroups::Stretch& batch, const float* sums, int64_t to_come) {
+    for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t to_come) {
       RowsToUpdate part = all;
-      part.rows = batch.ids;
-      part.count = batch.groups.count;
+      part.rows = chunk.ids;
+      part.count = chunk.groups.count;
       part.rows_to_come = to_come;
-      part.width = rows.spread.width;
       part.gradient = sums;
       apply(part);
     });
@@ -75,47 +75,71 @@ struct ApplyRule final : Builtin {
       RowsToUpdate part = all;
       part.rows = gradient.ints + begin;
       part.count = end - begin;
-      part.width = width;
       part.gradient += begin * width;
       apply(part);
     });
   }
 
-  /// Unless its state goes by rows, a dense variable is cut anywhere and each piece is one long row.
-  void update_whole(const Kernel& kernel, const RowsToUpdate& all) const {
-    const Rule& rule = *method.rule;
-    const int64_t size = frame_of(kernel).input(0).size;
-    const int64_t units = rule.row_wise ? frame_of(kernel).input(2).size : size;
-    if (size == 0) return;
-    const int64_t unit_width = size / units;
-    kernel.parallel_for(units, row_grain(unit_width), [&](int64_t begin, int64_t end) {
+  /// Applies a Dense gradient, which has an element for every weight.
+  void update_whole(const Kernel& kernel, RowsToUpdate all) const {
+    const Slot& variable = frame_of(kernel).input(0);
+    if (variable.size == 0) return;
+    if (!method.rule->row_wise) {
+      const auto has_gaps = [](const RowView& view) { return view.stride != view.width; };
+      if (!has_gaps(all.weights) && std::ranges::none_of(all.state, has_gaps)) return update_as_one_array(kernel, all);
+    } else if (variable.node->type.kind == Kind::DENSE) {
+      // A row-wise rule counts a parameter's rows along the first axis, whereas `row_view` splits off the last axis.
+      const int64_t width = variable.size / all.state[0].rows;
+      all.weights = {all.weights.data, all.state[0].rows, width, width};
+    }
+    update_row_by_row(kernel, all);
+  }
+
+  /// The rule treats each weight alone and the rows are adjacent, so each piece can be updated as one long row.
+  void update_as_one_array(const Kernel& kernel, const RowsToUpdate& all) const {
+    kernel.parallel_for(all.weights.rows * all.width(), kGrain, [&](int64_t begin, int64_t end) {
+      const auto piece_of = [&](const RowView& view) {
+        return RowView{view.data + begin, 1, end - begin, end - begin};
+      };
       RowsToUpdate part = all;
-      part.count = rule.row_wise ? end - begin : 1;
-      part.width = rule.row_wise ? unit_width : end - begin;
-      part.gradient += begin * unit_width;
-      part.weights += begin * unit_width;
-      for (size_t k = 0; k < rule.state.size(); ++k) part.state[k] += begin;
+      part.count = 1;
+      part.gradient += begin;
+      part.weights = piece_of(all.weights);
+      for (size_t k = 0; k < method.rule->state.size(); ++k) part.state[k] = piece_of(all.state[k]);
+      apply(part);
+    });
+  }
+
+  void update_row_by_row(const Kernel& kernel, const RowsToUpdate& all) const {
+    kernel.parallel_for(all.weights.rows, row_grain(all.width()), [&](int64_t begin, int64_t end) {
+      const auto piece_of = [&](const RowView& view) {
+        return RowView{view.row(begin), end - begin, view.width, view.stride};
+      };
+      RowsToUpdate part = all;
+      part.count = end - begin;
+      part.gradient += begin * all.width();
+      part.weights = piece_of(all.weights);
+      for (size_t k = 0; k < method.rule->state.size(); ++k) part.state[k] = piece_of(all.state[k]);
       apply(part);
     });
   }
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
     const Node& check = fusion[node.inputs[1]];
-    if (!fusion.is(node.inputs[1], "check_finite") || sum || !fusion.has_one_reader(check.inputs[0]))
-      return std::nullopt;
+    if (check.op_as<FiniteCheck>() == nullptr || sum || !fusion.has_one_reader(check.inputs[0])) return std::nullopt;
     const Node& summed = fusion[check.inputs[0]];
-    const auto unmade = std::dynamic_pointer_cast<const SumById>(summed.op);
-    // Updates run side by side, so none may read another's variable.
+    const auto fused_sum = std::dynamic_pointer_cast<const SumById>(summed.op);
+    // Updates run in parallel, so an update must not read a variable that another update may write.
     const auto is_variable = [&](NodeId id) {
       return fusion[memory_owner(fusion.nodes(), id)].op_as<Variable>() != nullptr;
     };
-    if (!unmade || unmade->width() > kFloatsAtOnce || std::ranges::any_of(summed.inputs, is_variable))
+    if (!fused_sum || fused_sum->width() > kFloatsAtOnce || std::ranges::any_of(summed.inputs, is_variable))
       return std::nullopt;
 
     std::vector<NodeId> inputs = node.inputs;
     inputs[1] = add_unsummed_check(fusion, method, summed, node.inputs[0]);
     inputs.insert(inputs.end(), summed.inputs.begin() + 1, summed.inputs.end());
-    return fusion.replaced(node, std::make_shared<ApplyRule>(method, unmade), inputs);
+    return fusion.replaced(node, std::make_shared<ApplyRule>(method, fused_sum), inputs);
   }
 
   Method method;

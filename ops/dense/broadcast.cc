@@ -12,14 +12,15 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-/// The most axes of the shape that have one and the same symbolic length.
+/// The largest number of axes that have the same symbolic length: 2 for [batch, batch, 3].
 int64_t most_alike_axes(const Shape& shape) {
   int64_t most = 0;
   for (const Dim& dim : shape) most = std::max<int64_t>(most, dim.is_constant() ? 0 : std::ranges::count(shape, dim));
   return most;
 }
 
-/// The output's axes, innermost first, with those of length 1 dropped and those that every operand walks as one joined.
+/// The output's axes, innermost first, simplified for looping. Axes of length 1 are dropped. Neighbouring axes are
+/// joined if every operand can step through them as one axis.
 struct Walk {
   Walk(std::span<const int64_t> shape, std::span<const Steps> operands) {
     lengths.fill(1);
@@ -57,40 +58,30 @@ struct Walk {
   std::array<Steps, kMostOperands> steps{};
 };
 
-struct BroadcastTo final : Builtin, ChainLink {
-  explicit BroadcastTo(Shape target) : shape(std::move(target)) {}
-  std::string_view name() const override { return "broadcast"; }
-  std::string attributes() const override { return to_string(shape); }
-  Type infer(Inference& /*in*/) const override { return Type::dense(shape); }
-  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
-
-  void run(Kernel& kernel) const override {
-    const float* x = kernel.input(0).values.data();
-    float* out = kernel.output().values.data();
-    for_each_broadcast_block(kernel, [x, out](const Block& block) {
-      for (int64_t row = 0; row < block.rows; ++row) {
-        const float* from = x + block.operands[0].at(row);
-        float* to = out + block.offset + row * block.columns;
-        if (block.operands[0].column_step == 0) {
-          std::fill_n(to, block.columns, *from);
-        } else {
-          std::copy_n(from, block.columns, to);
-        }
-      }
-    });
-  }
-
-  /// Its input never has its own shape, so in a chain that is a single number.
-  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
-    std::fill_n(out, count, *operands[0].values);
-  }
-
-  void gradient(Backward& back) const override { back.add(0, sum_to(back.output_gradient(), back.input(0).shape())); }
-
-  Shape shape;
-};
-
 }  // namespace
+
+void BroadcastTo::run(Kernel& kernel) const {
+  const float* x = kernel.input(0).values.data();
+  float* out = kernel.output().values.data();
+  for_each_broadcast_block(kernel, [x, out](const Block& block) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const float* from = x + block.operands[0].at(row);
+      float* to = out + block.offset + row * block.columns;
+      if (block.operands[0].column_step == 0) {
+        std::fill_n(to, block.columns, *from);
+      } else {
+        std::copy_n(from, block.columns, to);
+      }
+    }
+  });
+}
+
+void BroadcastTo::run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const {
+  // The input never has the output's shape, so in a chain the input is a single number.
+  std::fill_n(out, count, *operands[0].values);
+}
+
+void BroadcastTo::gradient(Backward& back) const { back.add(0, sum_to(back.output_gradient(), back.input(0).shape())); }
 
 Shape broadcast_shape(Inference& in) {
   Shape shape;

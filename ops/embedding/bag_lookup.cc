@@ -14,7 +14,7 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-/// Input 1 is the bags.
+/// The base of the ops whose input 1 is Bags.
 struct OnBags : Builtin {
   explicit OnBags(BagLookupOptions settings) : options(settings) {}
 
@@ -24,7 +24,7 @@ struct OnBags : Builtin {
   }
   bool separates_examples(Inference& /*in*/) const override { return true; }
 
-  /// Null if they are all 1.
+  /// The weights of the bags' ids, or null if the bags are not weighted.
   static const float* weights_of(const Slot& bags) { return bags.node->type.weighted ? bags.floats : nullptr; }
 
   /// What the bag's weighted sum is multiplied by.
@@ -67,7 +67,7 @@ struct BagScale final : OnBags {
   }
 };
 
-/// From the bags' gradient to one row for each id.
+/// Expands the gradient of each bag's row into IndexedSlices with one row for each id.
 struct BagGradient final : OnBags, SlicesMaker {
   using OnBags::OnBags;
   std::string_view name() const override { return "bag_lookup_gradient"; }
@@ -120,13 +120,13 @@ struct BagLookup final : OnBags {
     const Slot& table = frame.input(0);
     const Slot& bags = frame.input(1);
     RowCheck check(bags, table, options.padding_id);
-    const PickedRows picked{table.floats, table.width(), ids_of(bags), weights_of(bags), options.padding_id};
+    const PickedRows picked(table.row_view(), ids_of(bags), weights_of(bags), options.padding_id);
     const int64_t ids_in_bag = bags.shape[1] / std::max<int64_t>(1, bags.shape[0]) + 1;
-    kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(picked.width), ids_in_bag),
+    kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(picked.width()), ids_in_bag),
                         [&](int64_t begin, int64_t end) {
                           if (!check.passes(bags.offsets[begin], bags.offsets[end])) return;
                           sum_bags(picked.sub(0, bags.offsets[end]), {bags.offsets + begin, bags.offsets + end + 1},
-                                   frame.output->floats + begin * picked.width);
+                                   frame.output->floats + begin * picked.width());
                           if (options.combiner != Combiner::SUM) scale_bags(frame, frame.output->floats, begin, end);
                         });
     check.finish(kernel);
@@ -137,7 +137,8 @@ struct BagLookup final : OnBags {
   }
 };
 
-/// Of a table and bags. Its gradient takes the output's gradient too, and has a row for each id.
+/// Combiner::SUM_OF_SQUARES, or its gradient. The inputs are a table and bags. The gradient op takes the output's
+/// gradient as a third input, and makes one row for each id.
 struct BagSquares final : OnBags {
   BagSquares(BagLookupOptions settings, bool backward) : OnBags(settings), is_gradient(backward) {}
   std::string_view name() const override { return is_gradient ? "bag_squares_gradient" : "bag_lookup"; }
@@ -152,11 +153,11 @@ struct BagSquares final : OnBags {
     Slot& out = *frame.output;
     const int64_t width = out.width();
     check_rows(kernel, bags, frame.input(0), options.padding_id);
+    const RowView table = frame.input(0).row_view();
     const auto for_each_id = [&](int64_t bag, const auto& body) {
       for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
         const float weight = weights_of(bags) != nullptr ? bags.floats[i] : 1;
-        if (bags.ints[i] != options.padding_id)
-          body(bags.ints[i], frame.input(0).floats + bags.ints[i] * width, weight * weight);
+        if (bags.ints[i] != options.padding_id) body(bags.ints[i], table.row(bags.ints[i]), weight * weight);
       }
     };
     if (is_gradient) {

@@ -5,6 +5,9 @@
 #include <algorithm>
 
 #include "graph/passes/fusion.h"
+#include "ops/dense/arithmetic.h"
+#include "ops/dense/broadcast.h"
+#include "ops/dense/reshape.h"
 #include "ops/dense/window.h"
 #include "ops/embedding/distinct_ids.h"
 #include "ops/embedding/ids.h"
@@ -14,8 +17,8 @@
 namespace lacuna::detail {
 namespace {
 
-/// How many neighbouring rows of `whole` get each row of `part` when that is broadcast to it, if they are neighbours.
-/// The last axes are not compared.
+/// When `part` is broadcast to `whole`, the number of consecutive rows of `whole` that repeat each row of `part`.
+/// Returns nothing if the repeats are not consecutive. The last axes are not compared.
 std::optional<Dim> rows_repeated(Shape part, const Shape& whole) {
   part.insert(part.begin(), whole.size() - part.size(), 1);
   size_t axis = 0;
@@ -28,28 +31,33 @@ std::optional<Dim> rows_repeated(Shape part, const Shape& whole) {
   return repeats;
 }
 
+NodeId skip_reshapes(const Fusion& fusion, NodeId id) {
+  while (fusion[id].op_as<Reshape>() != nullptr) id = fusion[id].inputs[0];
+  return id;
+}
+
 class RowTracer {
  public:
   RowTracer(const Fusion& fusion, NodeId values)
       : fusion_(fusion),
-        id_(fusion.unreshaped(values, false)),
+        id_(skip_reshapes(fusion, values)),
         node_(fusion[id_]),
         width_(fusion[values].type.shape.back().value()) {}
 
   void trace(SlicesRecipe& recipe) const {
     recipe.values = id_;
     recipe.layout = {.width = width_, .run_step = width_};
-    if (fusion_.is(id_, "broadcast")) {
+    if (node_.op_as<BroadcastTo>() != nullptr) {
       take_repeated(node_.inputs[0], recipe);
-    } else if (fusion_.is(id_, "multiply")) {
+    } else if (node_.op_as<Multiply>() != nullptr) {
       if (!take_scaled(node_.inputs[0], node_.inputs[1], recipe)) take_scaled(node_.inputs[1], node_.inputs[0], recipe);
-    } else if (fusion_.is(id_, "slice")) {
-      take_sliced(recipe);
+    } else if (const auto* window = node_.op_as<Slice>()) {
+      take_sliced(*window, recipe);
     }
   }
 
  private:
-  /// With a last axis for the rows, which single numbers need not have.
+  /// The node's shape, with a last axis of 1 added if the rows are single numbers, which need not have such an axis.
   Shape shape_of(NodeId id) const {
     Shape shape = fusion_[id].type.shape;
     if (width_ == 1 || shape.empty()) shape.emplace_back(1);
@@ -57,7 +65,7 @@ class RowTracer {
   }
 
   bool take_repeated(NodeId rows, SlicesRecipe& recipe) const {
-    if (fusion_.is(rows, "broadcast") && take_repeated(fusion_[rows].inputs[0], recipe)) return true;
+    if (fusion_[rows].op_as<BroadcastTo>() != nullptr && take_repeated(fusion_[rows].inputs[0], recipe)) return true;
     const std::optional<Dim> run = rows_repeated(shape_of(rows), shape_of(id_));
     if (!run || shape_of(rows).back() != width_ || shape_of(id_).back() != width_) return false;
     recipe.values = rows;
@@ -73,8 +81,7 @@ class RowTracer {
     return true;
   }
 
-  void take_sliced(SlicesRecipe& recipe) const {
-    const Window& window = *node_.op_as<Window>();
+  void take_sliced(const Slice& window, SlicesRecipe& recipe) const {
     const Shape& whole = fusion_[node_.inputs[0]].type.shape;
     if (!is_constant(Shape(whole.begin() + window.axis, whole.end())) || !is_constant({window.begin, window.length}))
       return;
@@ -115,7 +122,8 @@ Node summed(Fusion& fusion, const SlicesRecipe& recipe, const Node& slices) {
           .inputs = inputs_for(recipe, fusion.add(slices, group_ids(recipe.padding), {recipe.ids}))};
 }
 
-/// A term of a longer sum then has its ids gone through twice, which pays only if that saves expanding it.
+/// Replaces some terms of a longer sum by SumById nodes. The ids of such a term are then processed twice, by its own
+/// sum and by the longer one. That is worthwhile only for a term that would otherwise repeat each row for several ids.
 void sum_expanding_terms(Fusion& fusion, std::vector<NodeId>& terms) {
   for (NodeId& term : terms) {
     const std::optional<SlicesRecipe> recipe = recipe_of(fusion, term);
@@ -125,8 +133,8 @@ void sum_expanding_terms(Fusion& fusion, std::vector<NodeId>& terms) {
   }
 }
 
-/// Slices that have not been made, as a matrix or added to one. Its inputs are the values, the ids, the scales if there
-/// are any, and that matrix if there is one.
+/// Adds the rows that a SlicesRecipe describes to a matrix, or to zeros. The inputs are the values, the ids, the scales
+/// if there are any, and the matrix if there is one.
 struct ScatterRows final : Padded {
   ScatterRows(const SlicesRecipe& recipe, Type result, Overwrite of_matrix)
       : Padded(recipe.padding),
@@ -154,10 +162,10 @@ struct ScatterRows final : Padded {
     } else {
       parallel_zero(kernel, out.floats, out.size);
     }
-    const int shares = scatter_shares(kernel, std::ssize(ids), rows.width);
+    const int partitions = scatter_partitions(kernel, std::ssize(ids), rows.width);
     std::atomic<bool> all_fit = true;
-    kernel.parallel_for(shares, 1, [&](int64_t share, int64_t /*end*/) {
-      if (!scatter_spread_rows(rows, ids, padding, static_cast<int>(share), shares, out.shape[0], out.floats))
+    kernel.parallel_for(partitions, 1, [&](int64_t partition, int64_t /*end*/) {
+      if (!scatter_spread_rows(rows, ids, padding, static_cast<int>(partition), partitions, out.shape[0], out.floats))
         all_fit = false;
     });
     if (!all_fit) check_rows(kernel, frame.input(1), out, padding);
@@ -205,9 +213,9 @@ void SumById::run(Kernel& kernel) const {
   const Rows rows = bind(frame.input(0), frame.inputs.subspan(1), frame.environment->bindings);
   Slot& out = *frame.output;
   out.row_count = rows.groups.group_count();
-  rows.groups.for_each_stretch(kernel, width(), [&](const IdGroups::Stretch& stretch) {
-    std::copy_n(stretch.ids, stretch.groups.count, out.ints + stretch.groups_before);
-    sum_groups(rows.spread, stretch.groups, out.floats + stretch.groups_before * width());
+  rows.groups.for_each_range(kernel, width(), [&](const IdGroups::Range& range) {
+    std::copy_n(range.ids, range.groups.count, out.ints + range.groups_before);
+    sum_groups(rows.spread, range.groups, out.floats + range.groups_before * width());
   });
 }
 

@@ -105,14 +105,14 @@ struct BagSource {
   int64_t end(int64_t bag) const { return offsets[bag + 1]; }
   bool skips(int64_t i) const { return picked.rows[i] == picked.padding; }
   Term at(int64_t i) const {
-    return {picked.matrix + picked.rows[i] * picked.width, picked.scales != nullptr ? picked.scales[i] : 1};
+    return {picked.matrix.row(picked.rows[i]), picked.scales != nullptr ? picked.scales[i] : 1};
   }
   HWY_INLINE void prefetch(int64_t i) const { prefetch_picked(picked, i + look_ahead); }
 
   PickedRows picked;
   const int64_t* offsets;
   int64_t count;
-  int64_t look_ahead = rows_ahead(picked.width);
+  int64_t look_ahead = rows_ahead(picked.width());
 };
 
 struct GroupSource : PositionGroups {
@@ -125,27 +125,29 @@ struct GroupSource : PositionGroups {
   SpreadTerms terms;
 };
 
-/// Rows of one number, with no padding and no weights: a linear model. Each instruction saved lets the processor run
-/// further ahead, and have more of the table on its way.
-void sum_plain_numbers(const float* table, std::span<const int64_t> rows, std::span<const int64_t> offsets,
-                       float* out) {
+/// Sums rows of width 1 with no padding and no weights, as in a linear model. The fewer instructions the loop has, the
+/// further ahead the processor can run, and the more table reads it can overlap.
+HWY_INLINE void sum_plain_numbers(const RowView table, std::span<const int64_t> rows, std::span<const int64_t> offsets,
+                                  float* out) {
   const int64_t* row = rows.data() + offsets[0];
   const int64_t ahead = rows_ahead(1);
   for (const int64_t offset : offsets.subspan(1)) {
     const int64_t reach = offset + ahead <= std::ssize(rows) ? ahead : 0;
     float sum = 0;
     for (; row < rows.data() + offset; ++row) {
-      __builtin_prefetch(table + row[reach]);
-      sum += table[*row];
+      __builtin_prefetch(table.row(row[reach]));
+      sum += *table.row(*row);
     }
     *out++ = sum;
   }
 }
 
 void bag_sums(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
-  if (picked.width == 1 && !picked.padding && picked.scales == nullptr)
+  if (picked.width() == 1 && !picked.padding && picked.scales == nullptr) {
+    if (picked.matrix.stride == 1) return sum_plain_numbers(adjacent_numbers(picked.matrix), picked.rows, offsets, out);
     return sum_plain_numbers(picked.matrix, picked.rows, offsets, out);
-  sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width, out);
+  }
+  sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width(), out);
 }
 
 void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out) {
@@ -166,12 +168,12 @@ void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out
 }
 
 HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t> targets,
-                                std::optional<int64_t> padding, int share, int shares, int64_t matrix_rows,
+                                std::optional<int64_t> padding, int partition, int partitions, int64_t matrix_rows,
                                 float* matrix) {
   const auto is_outside = [=](int64_t target) {
     return static_cast<uint64_t>(target) >= static_cast<uint64_t>(matrix_rows);
   };
-  if (rows.width == 1 && rows.step == 0 && rows.scales == nullptr && !padding && shares == 1) {
+  if (rows.width == 1 && rows.step == 0 && rows.scales == nullptr && !padding && partitions == 1) {
     for (const float* value = rows.values; !targets.empty();
          value += rows.run_step, targets = targets.subspan(rows.run)) {
       const float term = *value;
@@ -184,7 +186,7 @@ HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t>
   }
   const SpreadTerms terms(rows);
   for (int64_t i = 0; i < std::ssize(targets); ++i) {
-    if (targets[i] == padding || !falls_to_share(targets[i], share, shares)) continue;
+    if (targets[i] == padding || !is_in_partition(targets[i], partition, partitions)) continue;
     if (is_outside(targets[i])) return false;
     const Term term = terms.at(i);
     float* const sum = matrix + targets[i] * rows.width;
@@ -216,11 +218,11 @@ void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float*
     if (long_bag == offsets.end()) return sums(picked, offsets, out);
     const int64_t before = long_bag - offsets.begin();
     sums(picked, offsets.first(before + 1), out);
-    out += before * picked.width;
-    std::vector<double> total(picked.width);
+    out += before * picked.width();
+    std::vector<double> total(picked.width());
     for (int64_t begin = long_bag[0]; begin < long_bag[1]; begin += kChunk) {
       sums(picked, std::array{begin, std::min(begin + kChunk, long_bag[1])}, out);
-      for (int64_t k = 0; k < picked.width; ++k) total[k] += out[k];
+      for (int64_t k = 0; k < picked.width(); ++k) total[k] += out[k];
     }
     out = std::ranges::copy(total, out).out;
     offsets = offsets.subspan(before + 1);
@@ -232,8 +234,8 @@ void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out
 }
 
 bool scatter_spread_rows(const SpreadRows& rows, std::span<const int64_t> targets, std::optional<int64_t> padding,
-                         int share, int shares, int64_t matrix_rows, float* matrix) {
-  return LACUNA_DISPATCH(scatter_spread)(rows, targets, padding, share, shares, matrix_rows, matrix);
+                         int partition, int partitions, int64_t matrix_rows, float* matrix) {
+  return LACUNA_DISPATCH(scatter_spread)(rows, targets, padding, partition, partitions, matrix_rows, matrix);
 }
 
 }  // namespace lacuna::detail
