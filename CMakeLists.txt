@@ -28,11 +28,12 @@ add_subdirectory(autodiff)
 add_subdirectory(optim)
 add_subdirectory(distributed)
 add_subdirectory(io)
+add_subdirectory(models)
 
 lacuna_publish_headers(lacuna.h)
 add_library(lacuna INTERFACE)
 add_library(lacuna::lacuna ALIAS lacuna)
-target_link_libraries(lacuna INTERFACE lacuna::optim lacuna::distributed lacuna::io)
+target_link_libraries(lacuna INTERFACE lacuna::models)
 
 if(LACUNA_BUILD_TOOLS OR LACUNA_BUILD_TESTS)
   add_subdirectory(tools)

@@ -15,6 +15,9 @@
 #include <lacuna/io/dataset.h>
 #include <lacuna/io/picture.h>
 #include <lacuna/io/trace.h>
+#include <lacuna/models/drawing.h>
+#include <lacuna/models/predictor.h>
+#include <lacuna/models/training.h>
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/losses.h>

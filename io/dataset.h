@@ -25,6 +25,9 @@ namespace lacuna::io {
 enum class Format { CSV, LIBSVM, LIBFFM };
 enum class Task { BINARY, REGRESSION };
 
+/// MULTI is a list of categories. SPARSE is the indices and values of LIBSVM or libffm, which count as one column.
+enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE };
+
 /// The id of a value that the schema does not have: look rows up with it as the `padding_id`.
 inline constexpr int64_t kUnseen = -1;
 
@@ -32,12 +35,12 @@ struct SchemaOptions {
   /// The column to predict. LIBSVM and libffm need none.
   std::string label{};
   Task task = Task::BINARY;
-  /// The label of class 1. By default true or yes, the larger of two numbers, or else the rarer text.
+  /// The label of class 1. By default, 0 and 1 give 1; no and yes give yes; ham and spam give the rarer of the two.
   std::optional<std::string> positive{};
   /// A column of example weights.
   std::string weight{};
 
-  /// By default the first line tells. Without a header, columns are named 1, 2, 3...
+  /// By default the format is guessed from the first lines. Without a header, columns are named 1, 2, 3...
   std::optional<Format> format{};
   bool header = true;
 
@@ -52,7 +55,7 @@ struct SchemaOptions {
 
   /// Adds a feature for every pair of single-valued columns.
   bool cross = false;
-  /// Rarer values and pairs get no row.
+  /// A value or a pair that occurs less often than this gets no row.
   int64_t min_count = 1;
   /// Hashes all values into this many rows, in place of keeping vocabularies.
   std::optional<int64_t> hash_rows{};
@@ -76,12 +79,26 @@ class Schema {
   /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
   bool has_bags() const;
 
+  /// The column that is predicted. It is empty for LIBSVM and libffm.
+  const std::string& label() const;
+  bool is_hashed() const;
+
+  struct Column {
+    std::string name;
+    ColumnKind kind;
+    /// The table's rows that belong to it. In a hashed schema none do.
+    int64_t first_row;
+    int64_t rows;
+  };
+  /// The columns that a row to be predicted must have.
+  std::vector<Column> columns() const;
+
   struct Key {
     std::string feature;
     std::string value;
   };
-  /// What a row stands for; no two rows have the same key. A pair is written "a*b". A hashed schema knows only the
-  /// row's number.
+  /// The feature and the value that a row of the table stands for. No two rows have the same key. A cross of columns a
+  /// and b is written "a*b". A hashed schema does not know the values, and gives the row's number.
   Key key(int64_t row) const;
   /// The row that a file's cell would get, or kUnseen. `value` is one category, or a number if the column is numeric.
   int64_t row(std::string_view column, std::string_view value) const;
@@ -96,7 +113,7 @@ class Schema {
   std::vector<int64_t> first_rows_;
 };
 
-/// Ready to feed. Its memory is kept from one `gather` to the next.
+/// Some rows of a Dataset, ready to feed. Its memory is kept from one `gather` to the next.
 struct Batch {
   BagsView bags() const { return {bag_ids, bag_offsets, bag_weights}; }
 
@@ -114,9 +131,10 @@ struct Batch {
 };
 
 struct ReadOptions {
-  /// False reads no label and no weight, and refuses an empty row that would shift the rows after it.
+  /// False reads no label and no weight. An empty row between others is then refused, because skipping it would pair
+  /// the later rows with the wrong predictions.
   bool labels = true;
-  /// Gives new values rows of their own, in a new schema.
+  /// Gives values that the schema lacks rows of their own. The Dataset then has a new, larger schema.
   bool extend = false;
   /// As in SchemaOptions.
   bool keep_numbers = false;
@@ -133,7 +151,7 @@ class Dataset {
 
   const Schema& schema() const { return schema_; }
   int64_t size() const;
-  /// What was skipped, guessed or not recognised, a line each, for the user to see.
+  /// Lines to show the user, about what was skipped, guessed or not recognised.
   const std::vector<std::string>& notes() const;
   void gather(std::span<const int64_t> rows, Batch& batch) const;
 
@@ -151,7 +169,7 @@ struct EpochOptions {
   /// These two decide the order.
   uint64_t seed = 0;
   int64_t epoch = 0;
-  /// Starts after this many batches: with the epoch, it is the position that a run goes on from.
+  /// Skips this many batches, so that an interrupted run can go on in the middle of an epoch.
   int64_t first_batch = 0;
   /// False goes through the rows in order.
   bool shuffle = true;
@@ -187,8 +205,8 @@ void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::st
 void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path, const UserData& user_data);
 /// Reads no weights.
 Schema load_schema(const std::string& path);
-/// For a `schema` that is the saved one or extends it. Each matrix with one row for each of the schema's gets the saved
-/// rows in their new places, and keeps its initial values in the others.
+/// `schema` must be the saved schema, or extend it. A table that has one row for each row of the schema gets the saved
+/// rows in their new places, and keeps its initial values in the rows of new values.
 void load_checkpoint(Runtime& runtime, const Schema& schema, const std::string& path, const LoadOptions& options = {});
 
 }  // namespace lacuna::io

@@ -40,10 +40,7 @@ Workspace::Workspace(const Executable& executable, const Store::Reader& store)
     Slot& slot = slots_[node];
     slot.set_shape(slot.node->op_as<Variable>()->shape);
     switch (slot.node->type.kind) {
-      case Kind::TABLE:
-        slot.stored = store.view(stored);
-        slot.floats = slot.stored.data;
-        break;
+      case Kind::TABLE: slot.stored = store.view(stored); break;
       case Kind::IDS: slot.ints = store.counter(stored); break;
       default: slot.floats = store.view(stored).data;
     }

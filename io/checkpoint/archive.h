@@ -48,11 +48,19 @@ class Archive {
   /// the version field cannot turn off the checksums.
   bool is_foreign() const;
 
+  const std::string& path() const { return file_.path(); }
   const Metadata& fields() const { return header_.metadata; }
   bool has_field(const std::string& key) const { return header_.metadata.contains(key); }
   const std::string& field(const std::string& key) const;
   /// A field that holds a whole number, zero or more.
   int64_t count_field(const std::string& key) const;
+  /// A field that holds one of `names`, which are in the order of the enumeration's values.
+  template <class Enum>
+  Enum choice_field(const std::string& key, std::span<const std::string_view> names) const {
+    const auto found = std::ranges::find(names, field(key));
+    if (found == names.end()) refuse_unknown(key);
+    return static_cast<Enum>(found - names.begin());
+  }
 
   std::set<std::string> tensor_names() const;
   bool has_tensor(const std::string& name) const { return header_.tensors.contains(name); }

@@ -1,6 +1,5 @@
-// From codes to rows of the table.
+// From a whole Dataset's codes to rows of the table, for a schema that grows.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <lacuna/graph/error.h>
 #include <tbb/parallel_for.h>
 
@@ -12,7 +11,6 @@
 
 #include "graph/random.h"
 #include "io/features/stored_rows.h"
-#include "io/text/text.h"
 
 namespace lacuna::io {
 namespace {
@@ -51,11 +49,10 @@ void fit_edges(std::vector<float> numbers, int64_t present, ColumnFeature& colum
 
 class Encoder {
  public:
-  Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, const std::string& name)
+  Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, const std::string& name)
       : rows_(rows),
         codes_(codes),
-        schema_(*rows.schema),
-        growing_(growing),
+        schema_(growing),
         name_(name),
         singles_(schema_.single_columns()),
         numbers_(schema_.columns.size() + schema_.crosses.size()),
@@ -75,15 +72,15 @@ class Encoder {
         if (const auto number = std::bit_cast<float>(cell(row, column)); !std::isnan(number)) numbers.push_back(number);
       }
       // A row that was not sampled may be missing too.
-      growing_->columns[column].has_missing_row = std::ssize(numbers) < rows_.count;
+      schema_.columns[column].has_missing_row = std::ssize(numbers) < rows_.count;
       const int64_t present = std::ssize(numbers) * rows_.count / sampled;
-      fit_edges(std::move(numbers), present, growing_->columns[column]);
+      fit_edges(std::move(numbers), present, schema_.columns[column]);
     });
   }
 
-  void run() {
-    for (size_t column = 0; growing_ != nullptr && !is_hashed() && column < schema_.columns.size(); ++column)
-      numbers_[column] = keep_common(codes_.values[column], schema_.min_count, growing_->columns[column].values);
+  std::vector<int64_t> run() {
+    for (size_t column = 0; !is_hashed() && column < schema_.columns.size(); ++column)
+      numbers_[column] = keep_common(codes_.values[column], schema_.min_count, schema_.columns[column].values);
     if (!schema_.crosses.empty()) {
       for_each_stretch([&](int64_t begin, int64_t end) {
         number_columns(begin, end, [](int64_t /*feature*/, int32_t number) { return number; });
@@ -93,7 +90,7 @@ class Encoder {
     first_rows_ = schema_.first_rows();
     check_table_rows(first_rows_.back());
     for_each_stretch([&](int64_t begin, int64_t end) { place(begin, end); });
-    note_unseen();
+    return {unseen_.begin(), unseen_.end()};
   }
 
  private:
@@ -110,8 +107,9 @@ class Encoder {
 
   void check_table_rows(int64_t table_rows) const {
     if (table_rows <= kMaxTableRows) return;
-    throw Error(fmt::format("{}: there are more than the limit of {} distinct values; use --min-count or --hash-rows",
-                            name_, kMaxTableRows));
+    throw Error(
+        fmt::format("{}: there are more than the limit of {} distinct values; use {{.min_count}} or {{.hash_rows}}",
+                    name_, kMaxTableRows));
   }
 
   int32_t number_of(int64_t feature, int32_t code) const {
@@ -137,12 +135,10 @@ class Encoder {
     }
   }
 
-  int32_t code_of_pair(const std::array<int32_t, 2>& pair, size_t cross, CountedValues& met) const {
-    if (pair[0] == kUnseen || pair[1] == kUnseen) return kUnseen;
-    const std::string_view key(reinterpret_cast<const char*>(pair.data()), sizeof pair);
-    const uint32_t hash = Vocabulary::hash(key);
-    if (is_hashed()) return hashed_number(hash);
-    return growing_ != nullptr ? met.add(key, hash, schema_.min_count) : schema_.crosses[cross].pairs.find(key, hash);
+  int32_t code_of_pair(const ValuePair& pair, CountedValues& met) const {
+    if (!pair.is_seen()) return kUnseen;
+    const uint32_t hash = Vocabulary::hash(pair.key());
+    return is_hashed() ? hashed_number(hash) : met.add(pair.key(), hash, schema_.min_count);
   }
 
   void number_crosses() {
@@ -153,14 +149,14 @@ class Encoder {
       tbb::parallel_for(size_t{0}, met.size(), [&](size_t cross) {
         const std::array<int32_t, 2> columns = schema_.crosses[cross].columns;
         for (int64_t row = begin; row < std::min(rows_.count, begin + length); ++row)
-          cell(row, singles_ + cross) = code_of_pair({cell(row, columns[0]), cell(row, columns[1])}, cross, met[cross]);
+          cell(row, singles_ + cross) = code_of_pair({cell(row, columns[0]), cell(row, columns[1])}, met[cross]);
       });
       check_table_rows(std::transform_reduce(met.begin(), met.end(), int64_t{0}, std::plus(),
                                              [](const CountedValues& pairs) { return pairs.texts.size(); }));
     }
-    for (size_t cross = 0; growing_ != nullptr && !is_hashed() && cross < met.size(); ++cross)
+    for (size_t cross = 0; !is_hashed() && cross < met.size(); ++cross)
       numbers_[schema_.columns.size() + cross] =
-          keep_common(met[cross], schema_.min_count, growing_->crosses[cross].pairs);
+          keep_common(met[cross], schema_.min_count, schema_.crosses[cross].pairs);
   }
 
   void place(int64_t begin, int64_t end) {
@@ -181,26 +177,9 @@ class Encoder {
     }
   }
 
-  void note_unseen() const {
-    int64_t total = 0;
-    std::vector<std::string> parts;
-    for (size_t column = 0; column < unseen_.size(); ++column) {
-      total += unseen_[column];
-      if (unseen_[column] > 0)
-        parts.push_back(fmt::format("{} in {}", unseen_[column].load(), quote(schema_.columns[column].name)));
-    }
-    if (total == 0) return;
-    const std::string why = growing_ != nullptr && schema_.min_count > 1
-                                ? fmt::format("seen fewer than {} times", schema_.min_count)
-                                : "not seen in training";
-    rows_.notes.push_back(
-        fmt::format("{}: left out {} {}: {}", name_, counted(total, "value"), why, fmt::join(parts, ", ")));
-  }
-
   detail::StoredRows& rows_;
   Codes& codes_;
-  const detail::SchemaData& schema_;
-  detail::SchemaData* growing_;
+  detail::SchemaData& schema_;
   const std::string& name_;
   int64_t singles_;
   /// By feature, as `keep_common` gave them.
@@ -211,33 +190,11 @@ class Encoder {
 
 }  // namespace
 
-void keep_numbers(detail::StoredRows& rows, const std::string& name) {
-  constexpr size_t kNumbersAtOnce = 1 << 16;
-  constexpr float kLargestExact = 1 << 24;
-  std::vector<float> numbers;
-  const int64_t singles = rows.schema->single_columns();
-  std::vector<bool> is_rounded(singles);
-  for (int64_t row = 0; row < rows.count; ++row) {
-    for (int64_t column = 0; column < singles; ++column) {
-      if (rows.schema->columns[column].encoding != Encoding::BUCKETS) continue;
-      numbers.push_back(std::bit_cast<float>(rows.ids.values[row * rows.width + column]));
-      if (std::abs(numbers.back()) > kLargestExact) is_rounded[column] = true;
-    }
-    if (numbers.size() >= kNumbersAtOnce || row + 1 == rows.count) rows.numbers.append(std::exchange(numbers, {}));
-  }
-  rows.numbers.finish();
-  for (int64_t column = 0; column < singles; ++column) {
-    if (!is_rounded[column]) continue;
-    rows.notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
-                                     name, quote(rows.schema->columns[column].name)));
-  }
-}
-
-void encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, bool is_new,
-                 const std::string& name) {
+std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
+                                 const std::string& name) {
   Encoder encoder(rows, codes, growing, name);
   if (is_new) encoder.fit_buckets();
-  encoder.run();
+  return encoder.run();
 }
 
 }  // namespace lacuna::io

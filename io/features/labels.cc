@@ -11,7 +11,7 @@
 namespace lacuna::io {
 namespace {
 
-constexpr std::string_view kTwoClasses = "a label has two classes, unless you use --task regression";
+constexpr std::string_view kTwoClasses = "a label has two classes, unless you use {.task = Task::REGRESSION}";
 
 /// -1, 0 or 1, for the usual spellings.
 std::optional<double> usual_value(std::string_view text) {
@@ -67,7 +67,7 @@ Classes LabelTexts::find_classes(const std::optional<std::string>& positive) con
   }
   for (const int32_t i : {0, *second}) {
     if (is_missing(texts_[i]))
-      fail(i, "looks like a missing label; if it is a class, name the positive one with --positive");
+      fail(i, "looks like a missing label; if it is a class, name the positive one with {.positive}");
   }
   if (const auto first = to_number(both[0]), other = to_number(both[1]); first && other)
     return with_positive(*first > *other);

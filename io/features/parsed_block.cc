@@ -13,100 +13,118 @@
 namespace lacuna::io {
 namespace {
 
-class BlockParser {
- public:
-  BlockParser(ParsedBlock& block, const FileLayout& layout)
-      : block_(block), layout_(layout), schema_(layout.schema), width_(schema_.ids_per_example()) {}
+void add_weight(ParsedBlock& block, const Cell& cell) {
+  const float weight = block.numbers.back().read(cell, ", as a weight must be");
+  if (!(weight >= 0) || std::isinf(weight)) cell.fail("is not a weight, which is a finite number from 0 up");
+  block.weights.push_back(weight);
+}
 
-  void parse_csv() {
-    CsvRows& rows = block_.csv.emplace(block_.text, layout_.delimiter(), &*layout_.head);
-    while (rows.next()) {
-      const size_t first = block_.ids.size();
-      block_.ids.resize(first + width_);
-      for (size_t column = 0; column < layout_.columns.size(); ++column) {
-        const ColumnFeature& feature = schema_.columns[column];
-        const std::string_view text = rows.cells()[layout_.columns[column]];
-        if (feature.encoding == Encoding::VOCABULARY) {
-          add_key(column, text, first + column);
-        } else if (feature.encoding == Encoding::BUCKETS) {
-          constexpr std::string_view kAdvice =
-              ", but the column is numeric; correct the cell, or train with this column in --categorical";
-          block_.ids[first + column] = std::bit_cast<int32_t>(
-              block_.numbers[column].read({block_.text, rows.line(), feature.name, text}, kAdvice));
-        } else {
-          add_categories(column, text);
-        }
-      }
-      if (layout_.weight) add_weight({block_.text, rows.line(), schema_.weight, rows.cells()[*layout_.weight]});
-      end_row(rows.line(), layout_.has_labels ? rows.cells()[layout_.label] : "");
-    }
+/// For the row that has just ended.
+void add_label(ParsedBlock& block, const detail::SchemaData& schema, std::string_view label) {
+  if (schema.task == Task::BINARY) return block.label_texts.push_back(label);
+  const Cell cell{block.text, block.lines.back(), schema.label, label};
+  block.labels.push_back(block.numbers[schema.columns.size()].read(cell, ", as the label of a regression must be"));
+  if (!std::isfinite(block.labels.back())) cell.fail("is not a label; every row needs a finite number");
+}
+
+void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
+  CsvRows& rows = block.csv.emplace(block.text, layout.delimiter(), &*layout.head);
+  while (rows.next()) {
+    const std::vector<std::string_view>& cells = rows.cells();
+    builder.begin_row(rows.line());
+    for (size_t column = 0; column < layout.columns.size(); ++column)
+      builder.add_cell(column, cells[layout.columns[column]]);
+    if (layout.weight) add_weight(block, {block.text, rows.line(), layout.schema.weight, cells[*layout.weight]});
+    if (layout.group) block.groups.push_back(cells[*layout.group]);
+    builder.end_row();
+    if (layout.extras.labels) add_label(block, layout.schema, cells[layout.label]);
   }
+}
 
-  void parse_sparse() {
-    for (SparseRows rows(block_.text, schema_.format); rows.next();) {
-      for (const auto& [index, value] : rows.features()) add_entry(0, index, value);
-      const std::string_view label = rows.label();
-      if (!layout_.has_labels && !label.empty() && !to_number(label) &&
-          !is_same_class(label, schema_.classes.positive) && !is_same_class(label, schema_.classes.negative))
-        block_.text.fail(
-            rows.line(),
-            quote(label) + " is neither a label nor a feature; the model was trained on lines of index:value");
-      block_.has_unlabelled_rows = block_.has_unlabelled_rows || label.empty();
-      end_row(rows.line(), label);
-    }
+void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
+  const Classes& classes = layout.schema.classes;
+  for (SparseRows rows(block.text, layout.schema.format); rows.next();) {
+    builder.begin_row(rows.line());
+    for (const auto& [index, value] : rows.features()) builder.add_entry(0, index, value);
+    const std::string_view label = rows.label();
+    if (!layout.extras.labels && !label.empty() && !to_number(label) && !is_same_class(label, classes.positive) &&
+        !is_same_class(label, classes.negative))
+      block.text.fail(
+          rows.line(),
+          quote(label) + " is neither a label nor a feature; the model was trained on lines of index:value");
+    block.has_unlabelled_rows = block.has_unlabelled_rows || label.empty();
+    if (!layout.extras.group.empty()) block.groups.push_back(rows.query());
+    builder.end_row();
+    if (layout.extras.labels) add_label(block, layout.schema, label);
   }
-
- private:
-  void add_key(size_t column, std::string_view text, size_t place) {
-    block_.keys[column].push_back({text, Vocabulary::hash(text), static_cast<uint32_t>(place)});
-  }
-
-  void add_entry(size_t column, std::string_view text, float weight) {
-    add_key(column, text, block_.entries.size());
-    block_.entries.push_back({0, weight});
-    block_.entry_columns.push_back(static_cast<int32_t>(column));
-  }
-
-  void add_categories(size_t column, std::string_view text) {
-    const size_t first = block_.entries.size();
-    for (size_t begin = 0; begin < text.size();) {
-      const size_t end = std::min(text.size(), text.find(schema_.multi_separator, begin));
-      if (const std::string_view category = trim(text.substr(begin, end - begin)); !category.empty())
-        add_entry(column, category, 0);
-      begin = end + 1;
-    }
-    const std::span added = std::span(block_.entries).subspan(first);
-    for (auto& entry : added) entry.weight = 1 / static_cast<float>(added.size());
-  }
-
-  void add_weight(const Cell& cell) {
-    const float weight = block_.numbers.back().read(cell, ", as a weight must be");
-    if (!(weight >= 0) || std::isinf(weight)) cell.fail("is not a weight, which is a finite number from 0 up");
-    block_.weights.push_back(weight);
-  }
-
-  void end_row(int64_t line, std::string_view label) {
-    block_.lines.push_back(line);
-    if (schema_.columns.back().is_bag()) block_.entry_ends.push_back(std::ssize(block_.entries));
-    if (!layout_.has_labels) return;
-    if (schema_.task == Task::BINARY) return block_.label_texts.push_back(label);
-    const Cell cell{block_.text, line, schema_.label, label};
-    block_.labels.push_back(
-        block_.numbers[schema_.columns.size()].read(cell, ", as the label of a regression must be"));
-    if (!std::isfinite(block_.labels.back())) cell.fail("is not a label; every row needs a finite number");
-  }
-
-  ParsedBlock& block_;
-  const FileLayout& layout_;
-  const detail::SchemaData& schema_;
-  int64_t width_;
-};
+}
 
 }  // namespace
 
-FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, bool with_labels)
-    : schema(of), head(std::move(csv_head)), has_labels(with_labels) {
+BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema, bool keeps_numbers)
+    : block_(block), schema_(schema), keeps_numbers_(keeps_numbers), width_(schema.ids_per_example()) {
+  const auto clear = [](auto&... parts) { (parts.clear(), ...); };
+  clear(block.lines, block.ids, block.entries, block.entry_columns, block.entry_ends, block.label_texts, block.labels,
+        block.weights, block.kept_numbers, block.groups);
+  block.keys.resize(schema.columns.size());
+  std::ranges::for_each(block.keys, clear);
+  block.numbers.resize(schema.columns.size() + 2);
+  std::ranges::for_each(block.numbers, clear);
+  block.has_unlabelled_rows = false;
+  block.error = nullptr;
+}
+
+void BlockBuilder::add_cell(size_t column, std::string_view text) {
+  constexpr std::string_view kAdvice =
+      ", but the column is numeric; correct the cell, or train with this column in {.categorical}";
+  const ColumnFeature& feature = schema_.columns[column];
+  if (feature.encoding == Encoding::VOCABULARY) {
+    add_key(column, text, first_ + column);
+  } else if (feature.encoding == Encoding::BUCKETS) {
+    add_number(column, block_.numbers[column].read({block_.text, line_, feature.name, text}, kAdvice));
+  } else {
+    add_categories(column, text);
+  }
+}
+
+void BlockBuilder::add_number(size_t column, float number) {
+  block_.ids[first_ + column] = std::bit_cast<int32_t>(number);
+  if (keeps_numbers_) block_.kept_numbers.push_back(number);
+}
+
+void BlockBuilder::add_entry(size_t column, std::string_view text, float weight) {
+  add_key(column, text, block_.entries.size());
+  block_.entries.push_back({0, weight});
+  block_.entry_columns.push_back(static_cast<int32_t>(column));
+}
+
+void BlockBuilder::end_row() {
+  block_.lines.push_back(line_);
+  if (schema_.columns.back().is_bag()) block_.entry_ends.push_back(std::ssize(block_.entries));
+}
+
+void BlockBuilder::add_key(size_t column, std::string_view text, size_t place) {
+  block_.keys[column].push_back({text, Vocabulary::hash(text), static_cast<uint32_t>(place)});
+}
+
+void BlockBuilder::add_categories(size_t column, std::string_view text) {
+  const size_t first = block_.entries.size();
+  for (size_t begin = 0; begin < text.size();) {
+    const size_t end = std::min(text.size(), text.find(schema_.multi_separator, begin));
+    if (const std::string_view category = trim(text.substr(begin, end - begin)); !category.empty())
+      add_entry(column, category, 0);
+    begin = end + 1;
+  }
+  const std::span added = std::span(block_.entries).subspan(first);
+  for (auto& entry : added) entry.weight = 1 / static_cast<float>(added.size());
+}
+
+FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted)
+    : schema(of), head(std::move(csv_head)), extras(std::move(wanted)) {
+  if (!head && !extras.group.empty() && extras.group != "qid")
+    throw Error(fmt::format("rows of LIBSVM or libffm can be grouped only by qid, not by {}", quote(extras.group)));
   if (!head) return;
+  const bool has_labels = extras.labels;
   if (const int64_t width = std::ssize(head->names); !head->has_header && width != schema.unnamed_columns) {
     if (has_labels || width + 1 != schema.unnamed_columns)
       head->fail(fmt::format("the row has {}, but the training file's had {}", counted(width, "cell"),
@@ -129,18 +147,18 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   if (has_labels) label = take(schema.label);
   if (has_labels && !schema.weight.empty()) weight = take(schema.weight);
   for (const ColumnFeature& column : schema.columns) columns.push_back(take(column.name));
+  if (!extras.group.empty()) group = head->column(extras.group);
+}
+
+std::optional<std::string> anchor_of(const detail::SchemaData& schema, bool has_labels) {
+  if (schema.unnamed_columns > 0) return std::nullopt;
+  return has_labels ? schema.label : schema.columns[0].name;
 }
 
 void ParsedBlock::parse(const FileLayout& layout) {
-  const auto clear = [](auto&... vectors) { (vectors.clear(), ...); };
-  clear(lines, ids, entries, entry_columns, entry_ends, label_texts, labels, weights);
-  keys.resize(layout.schema.columns.size());
-  std::ranges::for_each(keys, clear);
-  numbers.assign(keys.size() + 2, {});
-  has_unlabelled_rows = false;
+  BlockBuilder builder(*this, layout.schema, layout.extras.numbers);
   try {
-    BlockParser parser(*this, layout);
-    layout.head ? parser.parse_csv() : parser.parse_sparse();
+    layout.head ? parse_csv(*this, layout, builder) : parse_sparse(*this, layout, builder);
   } catch (...) {
     error = std::current_exception();
   }

@@ -1,8 +1,9 @@
-// One block of a file on its way from text to codes.
+// Some rows on their way from text to rows of the table: one block of a file, or one request to a Predictor.
 #pragma once
 
 #include <exception>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,22 +13,39 @@
 
 namespace lacuna::io {
 
+/// What to read besides the features.
+struct Extras {
+  /// The label and the weight.
+  bool labels = false;
+  /// The numeric columns' own numbers.
+  bool numbers = false;
+  /// The texts of this column, if it is not empty. In LIBSVM and libffm it can only be "qid".
+  std::string group{};
+};
+
 /// Where one file has the schema's columns.
 struct FileLayout {
-  /// `head` is empty for LIBSVM and libffm.
-  FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, bool with_labels);
+  /// `csv_head` is empty for LIBSVM and libffm.
+  FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted);
 
   char delimiter() const { return head ? head->delimiter : '\0'; }
 
   const detail::SchemaData& schema;
   std::optional<CsvHead> head;
-  bool has_labels;
+  Extras extras;
   std::vector<size_t> columns{};
   size_t label = 0;
   std::optional<size_t> weight{};
+  std::optional<size_t> group{};
 };
 
+/// The column by which a header is told from a title; nothing if the schema's files have no header.
+std::optional<std::string> anchor_of(const detail::SchemaData& schema, bool has_labels);
+
 /// Its memory is kept from one block to the next.
+///
+/// A cell of `ids` or `entries` goes through three forms. Parsing gives a code: a float's bits for a number, and a Key
+/// for a text. The code becomes the value's number within its feature, and that becomes a row of the table.
 struct ParsedBlock {
   /// A text that has yet to be numbered.
   struct Key {
@@ -38,17 +56,22 @@ struct ParsedBlock {
     uint32_t place;
   };
 
-  /// Sets all below from `text`, but for the codes of the keys. It keeps what it would throw in `error`.
+  int64_t size() const { return std::ssize(lines); }
+  /// Sets all below from `text`, except for the codes of the keys. It keeps what it would throw in `error`.
   void parse(const FileLayout& layout);
   /// Puts the keys' codes in their places.
   void place_codes(const detail::SchemaData& schema);
+  /// Turns the parsed cells into rows of a schema that does not grow, and counts `unseen`.
+  void encode(const Schema& schema);
+  /// Copies the ids and bags of the encoded rows [first, end).
+  void gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const;
 
   TextBlock text;
   std::exception_ptr error;
   /// It owns the text of quoted cells.
   std::optional<CsvRows> csv;
 
-  /// Of LIBSVM or libffm. A row with no features would then be a blank line.
+  /// True if a row of LIBSVM or libffm has no label. In such a file, a row with no features would be a blank line.
   bool has_unlabelled_rows = false;
   std::vector<int64_t> lines;
   std::vector<int32_t> ids;
@@ -58,12 +81,48 @@ struct ParsedBlock {
   std::vector<int64_t> entry_ends;
   /// By column.
   std::vector<std::vector<Key>> keys;
-  /// One of these two, by the task.
+  /// The texts for a binary task, and the numbers for a regression.
   std::vector<std::string_view> label_texts;
   std::vector<float> labels;
   std::vector<float> weights;
+  std::vector<float> kept_numbers;
+  std::vector<std::string_view> groups;
   /// One for each column, then the label's and the weight's.
   std::vector<NumberReader> numbers;
+  /// For each column, how many of its values have no row.
+  std::vector<int64_t> unseen;
+  /// For the caller's use: a model's output for each row.
+  std::vector<float> outputs;
+};
+
+/// Fills a block row by row. In each row, call `add_cell` or `add_number` once for each column, in the schema's order;
+/// for LIBSVM or libffm, call `add_entry` for each feature. The block borrows the texts.
+class BlockBuilder {
+ public:
+  /// Empties the block, except for its `text`.
+  BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema, bool keeps_numbers = false);
+
+  void begin_row(int64_t line) {
+    line_ = line;
+    first_ = block_.ids.size();
+    block_.ids.resize(first_ + width_);
+  }
+  void add_cell(size_t column, std::string_view text);
+  /// For a numeric column. NaN is a missing number.
+  void add_number(size_t column, float number);
+  void add_entry(size_t column, std::string_view text, float weight);
+  void end_row();
+
+ private:
+  void add_key(size_t column, std::string_view text, size_t place);
+  void add_categories(size_t column, std::string_view text);
+
+  ParsedBlock& block_;
+  const detail::SchemaData& schema_;
+  bool keeps_numbers_;
+  int64_t width_;
+  int64_t line_ = 0;
+  size_t first_ = 0;
 };
 
 }  // namespace lacuna::io

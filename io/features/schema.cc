@@ -37,7 +37,7 @@ std::string describe_column(const ColumnFeature& column, bool is_hashed) {
                             std::ranges::all_of(column.edges, [](double edge) { return edge == std::floor(edge); });
     return fmt::format("numeric      {}{}{}", counted(std::ssize(column.edges) + 1, "bucket"),
                        column.has_missing_row ? " and one for missing" : "",
-                       may_be_ids ? " (if these are ids, use --categorical)" : "");
+                       may_be_ids ? " (if these are ids, use {.categorical})" : "");
   }
   constexpr int64_t kManyValues = 20;
   const char* const kind = column.encoding == Encoding::MULTI    ? "multi-valued"
@@ -45,7 +45,7 @@ std::string describe_column(const ColumnFeature& column, bool is_hashed) {
                                                                  : "categorical";
   return fmt::format("{:12} {}{}", kind, is_hashed ? "hashed" : counted(column.size(), "value"),
                      column.may_be_amounts && (is_hashed || column.size() > kManyValues)
-                         ? " (whole numbers: if they are amounts, use --numeric)"
+                         ? " (whole numbers: if they are amounts, use {.numeric})"
                          : "");
 }
 
@@ -91,6 +91,20 @@ Schema::Schema(std::shared_ptr<const detail::SchemaData> data)
 
 Task Schema::task() const { return data_->task; }
 const std::string& Schema::positive_label() const { return data_->classes.positive; }
+const std::string& Schema::label() const { return data_->label; }
+bool Schema::is_hashed() const { return data_->hash_rows > 0; }
+
+std::vector<Schema::Column> Schema::columns() const {
+  // In the order of Encoding.
+  constexpr std::array kKinds{ColumnKind::CATEGORICAL, ColumnKind::NUMERIC, ColumnKind::MULTI, ColumnKind::SPARSE};
+  std::vector<Column> all;
+  for (const ColumnFeature& column : data_->columns) {
+    all.push_back({column.name, kKinds[static_cast<size_t>(column.encoding)], first_rows_[all.size()],
+                   is_hashed() ? 0 : column.size()});
+  }
+  return all;
+}
+
 int64_t Schema::table_rows() const { return first_rows_.back(); }
 int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
 int64_t Schema::numbers_per_example() const {
@@ -107,13 +121,13 @@ Schema::Key Schema::key(int64_t row) const {
   const std::vector<ColumnFeature>& columns = data_->columns;
   if (feature < columns.size()) return {columns[feature].name, columns[feature].key(number)};
   const CrossFeature& cross = data_->crosses[feature - columns.size()];
-  std::array<int32_t, 2> pair{};
-  std::memcpy(pair.data(), cross.pairs[number].data(), sizeof pair);
+  ValuePair pair{};
+  std::memcpy(&pair, cross.pairs.arrays().bytes.data() + number * sizeof pair, sizeof pair);
   const auto& [first, second] = cross.columns;
   std::string name = crossed(columns[first].name, columns[second].name);
   // A column may itself be called "a*b".
   while (std::ranges::count(columns, name, &ColumnFeature::name) > 0) name += '*';
-  return {name, crossed(columns[first].key(pair[0]), columns[second].key(pair[1]))};
+  return {name, crossed(columns[first].key(pair.first), columns[second].key(pair.second))};
 }
 
 int64_t Schema::row(std::string_view column, std::string_view value) const {

@@ -1,5 +1,5 @@
-// What a Schema holds. A feature is a column or a pair of columns. Each numbers its own values, and the features' rows
-// follow one another in one table: the columns' first, then the crosses'.
+// What a Schema holds. A feature is a column, or a cross of two columns. Each feature numbers its own values from 0.
+// All features have their rows in one table, one feature after another: first the columns, then the crosses.
 #pragma once
 
 #include <lacuna/io/dataset.h>
@@ -34,7 +34,7 @@ struct ColumnFeature {
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
   /// How many table rows it has, unless the schema is hashed.
   int64_t size() const;
-  /// BUCKETS: its own number for an amount, which is NaN if it is missing.
+  /// For BUCKETS, the number of an amount's bucket. A missing amount is NaN.
   int32_t bucket(float amount) const {
     if (std::isnan(amount)) return static_cast<int32_t>(has_missing_row ? std::ssize(edges) + 1 : kUnseen);
     // Whether the next edge is above the amount cannot be predicted, so there is no branch on it.
@@ -43,7 +43,7 @@ struct ColumnFeature {
       below += edges[below + left / 2 - 1] <= amount ? left / 2 : 0;
     return static_cast<int32_t>(below + (!edges.empty() && edges[below] <= amount ? 1 : 0));
   }
-  /// What one of its own numbers stands for.
+  /// The value that one of the feature's numbers stands for.
   std::string key(int32_t number) const;
 
   std::string name{};
@@ -53,17 +53,27 @@ struct ColumnFeature {
   std::vector<double> edges{};
   /// BUCKETS: a row after the buckets stands for a missing number.
   bool has_missing_row = false;
-  /// A vocabulary that was guessed from whole numbers. It is not stored.
+  /// True if the column holds whole numbers, and was only guessed to be categorical. This is not saved.
   bool may_be_amounts = false;
 };
 
 /// In a hashed schema, this takes the place of a text's number in a vocabulary.
 inline int32_t hashed_number(uint32_t text_hash) { return static_cast<int32_t>(text_hash >> 1); }
 
+/// The numbers that two columns have for their values in one row.
+struct ValuePair {
+  bool is_seen() const { return first != kUnseen && second != kUnseen; }
+  /// As a text for a Vocabulary. It borrows the pair.
+  std::string_view key() const { return {reinterpret_cast<const char*>(this), sizeof(ValuePair)}; }
+
+  int32_t first;
+  int32_t second;
+};
+
 struct CrossFeature {
   /// Positions in `columns`.
   std::array<int32_t, 2> columns{};
-  /// One row for each pair that occurred. A key is the bytes of two int32: each column's own number for its value.
+  /// The key of each ValuePair that occurred. Each has a row.
   Vocabulary pairs{};
 };
 
@@ -72,13 +82,13 @@ struct CrossFeature {
 namespace lacuna::detail {
 
 struct SchemaData {
-  /// The single-valued columns, which come before the others.
+  /// How many columns are single-valued. They come before the others.
   int64_t single_columns() const;
   int64_t ids_per_example() const { return single_columns() + std::ssize(crosses); }
   /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
   /// set.
   std::vector<int64_t> first_rows() const;
-  /// Where a feature's own number lies in the table. `firsts` is `first_rows()`.
+  /// The table's row for the value that a feature has given this number. `firsts` is `first_rows()`.
   int32_t row_of(std::span<const int64_t> firsts, int64_t feature, int32_t number) const {
     if (number == io::kUnseen) return io::kUnseen;
     if (hash_rows == 0) return static_cast<int32_t>(firsts[feature] + number);

@@ -40,13 +40,6 @@ std::string load_text(Archive& archive, const std::string& tensor) {
   return {text.begin(), text.end()};
 }
 
-template <class Enum>
-Enum load_choice(const Archive& archive, const std::string& key, std::span<const std::string_view> names) {
-  const auto found = std::ranges::find(names, archive.field(key));
-  if (found == names.end()) archive.refuse_unknown(key);
-  return static_cast<Enum>(found - names.begin());
-}
-
 /// The texts and counts that a file may lack, by name.
 template <class Data>
 auto optional_texts(Data& schema) {
@@ -128,7 +121,7 @@ Vocabulary load_vocabulary(Archive& archive, const FeatureNames& names) {
 
 ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
   ColumnFeature column{.name = load_text(archive, names.tensor("name")),
-                       .encoding = load_choice<Encoding>(archive, names.field("encoding"), kEncodingNames)};
+                       .encoding = archive.choice_field<Encoding>(names.field("encoding"), kEncodingNames)};
   if (column.encoding != Encoding::BUCKETS) {
     column.values = load_vocabulary(archive, names);
     return column;
@@ -148,21 +141,20 @@ void store_cross(const CrossFeature& cross, const FeatureNames& names, Safetenso
 }
 
 CrossFeature load_cross(Archive& archive, const FeatureNames& names, const detail::SchemaData& schema) {
-  using Pair = std::array<int32_t, 2>;
   if (archive.field(names.field("encoding")) != "pairs") archive.refuse_unknown(names.field("encoding"));
   CrossFeature cross;
   archive.expect(names.tensor("columns"), {"I32", {2}});
   archive.read(names.tensor("columns"), std::as_writable_bytes(std::span(cross.columns)));
   for (const int32_t column : cross.columns)
     names.check(archive, column >= 0 && column < schema.single_columns(), "columns");
-  const auto count = static_cast<int64_t>(archive.size_of(names.tensor("pairs")) / sizeof(Pair));
+  const auto count = static_cast<int64_t>(archive.size_of(names.tensor("pairs")) / sizeof(ValuePair));
   archive.expect(names.tensor("pairs"), {"I32", {count, 2}});
   const bool is_mapped = archive.has_tensor(names.tensor("index"));
   const std::array sizes{schema.columns[cross.columns[0]].size(), schema.columns[cross.columns[1]].size()};
   bool fits = true;
-  archive.for_each<Pair>(names.tensor("pairs"), [&](const Pair& pair) {
-    fits &= pair[0] >= 0 && pair[0] < sizes[0] && pair[1] >= 0 && pair[1] < sizes[1];
-    if (!is_mapped) cross.pairs.add({reinterpret_cast<const char*>(pair.data()), sizeof pair});
+  archive.for_each<ValuePair>(names.tensor("pairs"), [&](const ValuePair& pair) {
+    fits &= pair.first >= 0 && pair.first < sizes[0] && pair.second >= 0 && pair.second < sizes[1];
+    if (!is_mapped) cross.pairs.add(pair.key());
   });
   if (is_mapped) cross.pairs = map_vocabulary(archive, names, "pairs");
   names.check(archive, fits && cross.pairs.size() == count, "pairs");
@@ -205,9 +197,9 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
 Schema load_schema(Archive& archive) {
   if (!archive.has_field(kColumnCountKey)) archive.fail("the checkpoint was saved without a schema");
   const auto schema = std::make_shared<detail::SchemaData>();
-  schema->task = load_choice<Task>(archive, "lacuna.task", kTaskNames);
+  schema->task = archive.choice_field<Task>("lacuna.task", kTaskNames);
   if (archive.has_field("lacuna.text_format"))
-    schema->format = load_choice<Format>(archive, "lacuna.text_format", kFormatNames);
+    schema->format = archive.choice_field<Format>("lacuna.text_format", kFormatNames);
   if (archive.has_field("lacuna.multi_separator"))
     schema->multi_separator = static_cast<char>(archive.count_field("lacuna.multi_separator"));
   for (const auto& [name, text] : optional_texts(*schema)) {
@@ -234,6 +226,8 @@ Schema load_schema(Archive& archive) {
 TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archive& archive) {
   const detail::SchemaData& from = *detail::DatasetAccess::data(saved);
   const detail::SchemaData& to = *detail::DatasetAccess::data(grown);
+  // Comparing a mapped schema with itself would bring all of it into memory.
+  if (&from == &to) return {};
   const auto column_extends = [](const ColumnFeature& old, const ColumnFeature& now) {
     return now.name == old.name && now.encoding == old.encoding && now.edges == old.edges &&
            now.has_missing_row == old.has_missing_row && extends(now.values, old.values);

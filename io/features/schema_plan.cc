@@ -58,9 +58,10 @@ class ColumnRoles {
 void add_crosses(detail::SchemaData& schema, const std::string& path) {
   const auto columns = static_cast<int32_t>(schema.single_columns());
   if (columns > kMaxCrossedColumns) {
-    throw Error(fmt::format(
-        "{}: {} columns are more than the {} that can be crossed; choose some with --columns, or try --model fm", path,
-        columns, kMaxCrossedColumns));
+    throw Error(
+        fmt::format("{}: {} columns are more than the {} that can be crossed; choose some with {{.columns}}, or try "
+                    "{{.model = ModelType::FM}}",
+                    path, columns, kMaxCrossedColumns));
   }
   for (int32_t first = 0; first < columns; ++first) {
     for (int32_t second = first + 1; second < columns; ++second) schema.crosses.push_back({.columns = {first, second}});

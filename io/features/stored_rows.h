@@ -42,6 +42,7 @@ struct StoredRows {
 struct DatasetAccess {
   static io::Schema schema(std::shared_ptr<const SchemaData> data) { return io::Schema(std::move(data)); }
   static const std::shared_ptr<const SchemaData>& data(const io::Schema& schema) { return schema.data_; }
+  static std::span<const int64_t> first_rows(const io::Schema& schema) { return schema.first_rows_; }
   static const StoredRows& rows(const io::Dataset& dataset) { return *dataset.rows_; }
 };
 
@@ -64,24 +65,18 @@ struct CountedValues {
   std::vector<uint32_t> counts;
 };
 
-/// What it takes to turn codes into ids. A code is a float's bits for a numeric column. For another it is 31 bits of
-/// the text's hash if the schema is hashed, its number in `values` if the schema is to grow, and else the column's own
-/// number.
+/// What it takes to turn codes into rows of a schema that grows. For a numeric column, a code is a float's bits. For
+/// any other it is the text's number in `values` or, if the schema is hashed, 31 bits of the text's hash.
 struct Codes {
   /// By column.
   std::vector<CountedValues> values;
   /// The column of each entry, if several have bags.
   Spool<int32_t> entry_columns;
-  /// A binary label is its number here.
-  LabelTexts label_texts;
 };
 
-/// Fills `rows.numbers` from the codes, before `encode_rows` replaces them.
-void keep_numbers(detail::StoredRows& rows, const std::string& name);
-
-/// Adds the values that are common enough to `growing`, if that is set, and is then `rows.schema`. With `is_new`, it
-/// also fits the buckets. `name` is for notes and errors.
-void encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData* growing, bool is_new,
-                 const std::string& name);
+/// Adds the values that are common enough to `growing`, which is `rows.schema`, and replaces the rows' codes. With
+/// `is_new`, it also fits the buckets. `name` is for errors. Returns how many values of each column got no row.
+std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
+                                 const std::string& name);
 
 }  // namespace lacuna::io

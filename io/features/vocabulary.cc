@@ -14,7 +14,7 @@ uint32_t Vocabulary::hash(std::string_view text) {
 
 int32_t Vocabulary::insert(size_t slot, std::string_view text, uint32_t text_hash) {
   if (size() == std::numeric_limits<int32_t>::max())
-    throw Error("a feature has 2^31 distinct values, which is past the limit; use --hash-rows");
+    throw Error("a feature has 2^31 distinct values, which is past the limit; use {.hash_rows}");
   if (const std::shared_ptr<const void> owner = std::exchange(owner_, nullptr)) {
     bytes_ = borrowed_.bytes;
     offsets_.assign(borrowed_.offsets.begin(), borrowed_.offsets.end());

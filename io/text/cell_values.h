@@ -51,6 +51,16 @@ class NumberReader {
  public:
   /// NaN for a missing number. Throws, with `advice`, for other text.
   float read(const Cell& cell, std::string_view advice);
+  /// Forgets what it has seen.
+  void clear() {
+    point_.line = comma_.line = 0;
+    mark_is_decimal_ = false;
+  }
+  bool has_comma() const { return comma_.line != 0; }
+  /// True if `finish` would throw now, but a number further down could still show that the commas are decimal marks.
+  bool is_undecided(char delimiter) const {
+    return has_comma() && point_.line == 0 && !mark_is_decimal_ && delimiter != ';';
+  }
   /// Takes in what was seen further down.
   void append(const NumberReader& later);
   /// Throws where a comma may separate thousands. Returns a note if it had to guess.

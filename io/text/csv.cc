@@ -15,7 +15,7 @@ namespace lacuna::io {
 namespace {
 
 constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI;
-constexpr std::string_view kHeaderAdvice = "a line near the top must name the columns, or else use --no-header";
+constexpr std::string_view kHeaderAdvice = "a line near the top must name the columns, or else use {.header = false}";
 constexpr int kMostTitleLines = 10;
 
 bool is_blank(std::string_view line) { return line.find_first_not_of(' ') == std::string_view::npos; }
@@ -73,31 +73,51 @@ std::optional<TopRow> top_row(const TextBlock& top, size_t begin, int64_t line, 
   return std::nullopt;
 }
 
+/// A title stands over the header or, in a file without one, over the first row that has a delimiter.
+bool ends_title(const TopRow& row, const std::optional<std::string>& anchor) {
+  return anchor ? row.has_column(*anchor) : row.delimiter != 0;
+}
+
+/// The first lines of a source, up to the end of any title at least.
+TextBlock peek_past_title(TextSource& source, const std::optional<std::string>& anchor, int most_title_lines) {
+  for (TextBlock top;;) {
+    const size_t seen = top.text.size();
+    top = source.peek(0, seen);
+    std::optional<TopRow> row = top_row(top, 0, top.first_line, anchor.has_value());
+    for (int lines = 0; row && !ends_title(*row, anchor) && lines < most_title_lines; ++lines)
+      row = top_row(top, row->end, row->line + 1, anchor.has_value());
+    if (row || top.text.size() <= seen) return top;
+  }
+}
+
 }  // namespace
 
-CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor) : has_header(anchor.has_value()) {
-  const TextBlock top = source.peek(0);
-  path = top.path;
+CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor, bool may_have_title)
+    : CsvHead(peek_past_title(source, anchor, may_have_title ? kMostTitleLines : 0), anchor) {
+  source.skip(rows_begin);
+}
+
+CsvHead::CsvHead(const TextBlock& top, const std::optional<std::string>& anchor)
+    : path(top.path), has_header(anchor.has_value()) {
   const std::optional<TopRow> first = top_row(top, 0, top.first_line, has_header);
   if (!first)
     throw Error(path + (has_header ? ": the file is empty; it needs a header line that names the columns"
                                    : ": the file is empty"));
   // A title is narrower than what it stands over. Without a header, it is a line of one cell over three or more.
-  const auto is_start = [&](const TopRow& row) { return has_header ? row.has_column(*anchor) : row.delimiter != 0; };
   std::optional<TopRow> row = first;
   int64_t widest_title = 0;
-  for (; row && !is_start(*row) && title_lines < kMostTitleLines; ++title_lines) {
+  for (; row && !ends_title(*row, anchor) && title_lines < kMostTitleLines; ++title_lines) {
     widest_title = std::max(widest_title, row->filled());
     row = top_row(top, row->end, row->line + 1, has_header);
   }
-  if (!row || !is_start(*row) || (has_header ? row->filled() <= widest_title : row->cells.size() <= 2)) {
+  if (!row || !ends_title(*row, anchor) || (has_header ? row->filled() <= widest_title : row->cells.size() <= 2)) {
     row = first;
     title_lines = 0;
   }
   delimiter = row->delimiter == 0 ? ',' : row->delimiter;
   line = row->line;
   names = row->cells;
-  source.skip(has_header ? row->end : row->begin);
+  rows_begin = has_header ? row->end : row->begin;
   for (size_t i = 0; i < names.size(); ++i) {
     if (!has_header) names[i] = std::to_string(i + 1);
     if (names[i].empty()) continue;
@@ -128,7 +148,9 @@ void CsvRows::FreeParser::operator()(csv_parser* parser) const {
 }
 
 CsvRows::CsvRows(const TextBlock& block, char delimiter, const CsvHead* head)
-    : block_(block), delimiter_(delimiter), head_(head), rest_(block.text), next_line_(block.first_line) {}
+    : block_(block), delimiter_(delimiter), head_(head), rest_(block.text), next_line_(block.first_line) {
+  if (head != nullptr) cells_.reserve(head->names.size());
+}
 
 bool CsvRows::next() {
   while (!rest_.empty()) {
@@ -165,15 +187,14 @@ void CsvRows::check_row() const {
                                                                 : "an empty cell still needs its delimiter"));
   }
   if (head_->has_header && cells_.size() > 1 && std::ranges::equal(cells_, head_->names))
-    block_.fail(row_line_, "the header appears again; remove it from here or, if the file has none, use --no-header");
+    block_.fail(row_line_,
+                "the header appears again; remove it from here or, if the file has none, use {.header = false}");
 }
 
 void CsvRows::add_cell(std::string_view text) {
   if (cells_.size() == kMostColumns)
     block_.fail(row_line_, fmt::format("more than the limit of {} columns", kMostColumns));
-  // As signed bytes, those of a no-break space are below a space too.
-  const auto may_be_space = [](char letter) { return static_cast<signed char>(letter) <= ' '; };
-  cells_.push_back(!text.empty() && (may_be_space(text.front()) || may_be_space(text.back())) ? trim(text) : text);
+  cells_.push_back(trim(text));
 }
 
 /// Nearly all rows of a log have no quotes, and this is several times as fast as libcsv.
@@ -201,7 +222,7 @@ void CsvRows::parse_quoted() {
     // libcsv grows a cell's buffer by this much at a time; its own 128 bytes would make a long cell quadratic.
     csv_set_blk_size(parser_.get(), block_.text.size() + 1);
   }
-  std::string& text = unquoted_.emplace_back();
+  std::string& text = unquoted_.emplace_front();
   cell_ends_.clear();
   size_t bytes = 0;
   for (row_ended_ = false; !row_ended_ && !rest_.empty(); ++next_line_) {
@@ -210,7 +231,7 @@ void CsvRows::parse_quoted() {
     const std::string_view line = before.substr(0, before.size() - rest_.size());
     // Room is made here because the callbacks, which C calls, must not throw.
     text.reserve(bytes += line.size());
-    cell_ends_.reserve(kMostColumns + 1);
+    cell_ends_.reserve(std::min(std::bit_ceil(bytes), kMostColumns) + 1);
     feed_line(line);
   }
   if (!row_ended_ && csv_fini(parser_.get(), end_cell, end_row, this) != 0)
@@ -253,8 +274,8 @@ void CsvRows::fail_in_cell(int64_t line, std::string_view problem) const {
 void CsvRows::end_cell(void* text, size_t size, void* rows) noexcept {
   CsvRows& self = *static_cast<CsvRows*>(rows);
   if (self.cell_ends_.size() > kMostColumns) return;
-  self.unquoted_.back() += std::string_view(static_cast<const char*>(text), size);
-  self.cell_ends_.push_back(self.unquoted_.back().size());
+  self.unquoted_.front() += std::string_view(static_cast<const char*>(text), size);
+  self.cell_ends_.push_back(self.unquoted_.front().size());
 }
 
 void CsvRows::end_row(int /*terminator*/, void* rows) noexcept { static_cast<CsvRows*>(rows)->row_ended_ = true; }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <forward_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -20,9 +20,12 @@ inline constexpr size_t kMostColumns = 65'536;
 
 /// What the top of a file says of its rows.
 struct CsvHead {
-  /// Moves `source` past any title and the header. That is the first line with a column named `anchor`, or else the
-  /// first with text. Without an `anchor` there is no header, and columns are named 1, 2, 3...
-  CsvHead(TextSource& source, const std::optional<std::string>& anchor);
+  /// Finds the header in the first lines of a file. The header is the first line with a column named `anchor` or, if no
+  /// line has one, the first line with text. Without an `anchor` there is no header, and columns are named 1, 2, 3...
+  CsvHead(const TextBlock& top, const std::optional<std::string>& anchor);
+  /// The same, and it moves `source` past any title and the header. In a pipe it waits for as many lines as it takes to
+  /// tell a title from the first row, unless the caller knows that there is no title.
+  CsvHead(TextSource& source, const std::optional<std::string>& anchor, bool may_have_title = true);
 
   /// The position of the column with this name or, failing that, of the only one with it in another letter case.
   /// Throws, listing the names, if there is none.
@@ -39,6 +42,8 @@ struct CsvHead {
   /// Of the header, or of the first row.
   int64_t line = 0;
   int64_t title_lines = 0;
+  /// Where in the first lines the rows start.
+  size_t rows_begin = 0;
 };
 
 /// The rows of one block. Those with no text are skipped.
@@ -56,8 +61,8 @@ class CsvRows {
 
   /// How many skipped rows had delimiters or quotes, and so may have been meant as rows.
   int64_t empty_rows = 0;
-  /// The lines of the first skipped row that could be a row of missing values, of those with and without a row after
-  /// them in this block; or 0. With one column, a blank line is such a row.
+  /// A gap is a skipped row that could be a row of missing values; with one column, a blank line is one too. These are
+  /// the lines of the first gap that has a row after it in this block, and of the first that has none; or 0.
   int64_t first_gap = 0;
   int64_t last_gap = 0;
   /// The line of the first row with a quoted cell that looks like whole rows, as two stray quotes make; or 0.
@@ -87,8 +92,8 @@ class CsvRows {
   std::vector<std::string_view> cells_;
 
   std::unique_ptr<csv_parser, FreeParser> parser_;
-  /// The cells of each row with quotes, end to end.
-  std::deque<std::string> unquoted_;
+  /// For each row with quotes, the last first: its cells, end to end.
+  std::forward_list<std::string> unquoted_;
   std::vector<size_t> cell_ends_;
   bool row_ended_ = false;
 };

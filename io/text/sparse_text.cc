@@ -29,6 +29,11 @@ bool is_index(std::string_view text) {
 
 }  // namespace
 
+std::optional<std::string_view> sparse_index(std::string_view text) {
+  if (!is_index(text)) return std::nullopt;
+  return text.substr(std::min(text.find_first_not_of('0'), text.size() - 1));
+}
+
 Format guess_format(const TextBlock& top) {
   constexpr int kMostLines = 100;
   std::string_view rest = top.text;
@@ -54,8 +59,13 @@ bool SparseRows::next() {
     if (token.empty()) continue;
     label_ = token.find(':') == std::string_view::npos ? std::exchange(token, take_token(line)) : "";
     features_.clear();
-    for (; !token.empty(); token = take_token(line)) {
-      if (!token.starts_with("qid:")) add_feature(token);
+    query_ = {};
+    for (constexpr std::string_view kQuery = "qid:"; !token.empty(); token = take_token(line)) {
+      if (token.starts_with(kQuery)) {
+        query_ = token.substr(kQuery.size());
+      } else {
+        add_feature(token);
+      }
     }
     return true;
   }
@@ -71,14 +81,13 @@ void SparseRows::add_feature(std::string_view token) {
     return part;
   };
   const bool has_field = format_ == Format::LIBSVM || is_index(take_part());
-  std::string_view index = take_part();
+  const std::optional<std::string_view> index = sparse_index(take_part());
   const float value = to_float(to_number(rest).value_or(std::numeric_limits<double>::infinity()));
-  if (!has_field || !is_index(index) || !std::isfinite(value) || rest.find(',') != std::string_view::npos) {
+  if (!has_field || !index || !std::isfinite(value) || rest.find(',') != std::string_view::npos) {
     block_.fail(line_, fmt::format("{} is not {}index:value, with a whole index and a finite value", quote(token),
                                    format_ == Format::LIBFFM ? "field:" : ""));
   }
-  while (index.size() > 1 && index.front() == '0') index.remove_prefix(1);
-  if (value != 0) features_.push_back({index, value});
+  if (value != 0) features_.push_back({*index, value});
 }
 
 }  // namespace lacuna::io

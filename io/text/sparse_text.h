@@ -14,7 +14,10 @@ namespace lacuna::io {
 /// The format of the first line that has a feature, or CSV.
 Format guess_format(const TextBlock& top);
 
-/// The rows of one block. Blank lines, comments from # on, and `qid:` are skipped.
+/// The digits of an index without their leading zeros, or nothing if the text is not a whole number.
+std::optional<std::string_view> sparse_index(std::string_view text);
+
+/// The rows of one block. Blank lines and comments from # on are skipped.
 class SparseRows {
  public:
   struct Feature {
@@ -30,6 +33,8 @@ class SparseRows {
   int64_t line() const { return line_; }
   /// Empty if the row starts with a feature.
   std::string_view label() const { return label_; }
+  /// What follows `qid:`; empty if the row has none.
+  std::string_view query() const { return query_; }
   /// Those whose value is not zero.
   const std::vector<Feature>& features() const { return features_; }
 
@@ -41,6 +46,7 @@ class SparseRows {
   std::string_view rest_;
   int64_t line_;
   std::string_view label_;
+  std::string_view query_;
   std::vector<Feature> features_;
 };
 

@@ -10,8 +10,10 @@ std::string quote(std::string_view text) {
   constexpr size_t kShownBytes = 80;
   std::string shown = "\"";
   for (const char letter : text.substr(0, kShownBytes)) {
-    const bool is_control = static_cast<unsigned char>(letter) < ' ' || letter == '\x7f';
-    shown += is_control ? fmt::format("\\x{:02x}", letter) : std::string(1, letter);
+    // "{." is how a message names an option, and a user's text must not pass for one.
+    const bool is_escaped =
+        static_cast<unsigned char>(letter) < ' ' || letter == '\x7f' || (letter == '.' && shown.ends_with('{'));
+    shown += is_escaped ? fmt::format("\\x{:02x}", letter) : std::string(1, letter);
   }
   return shown + (text.size() > kShownBytes ? "...\"" : "\"");
 }
@@ -30,7 +32,7 @@ std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string_view trim(std::string_view text) {
+std::string_view trim_ends(std::string_view text) {
   for (size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {" ", "\t", "\xC2\xA0"}) {

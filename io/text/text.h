@@ -18,8 +18,14 @@ std::string quote_list(std::span<const std::string> texts);
 /// "1 row", "2 rows".
 std::string counted(int64_t count, std::string_view noun);
 
+/// `trim` without its quick test for texts that need no trimming.
+std::string_view trim_ends(std::string_view text);
 /// Without the spaces, tabs and no-break spaces at either end.
-std::string_view trim(std::string_view text);
+inline std::string_view trim(std::string_view text) {
+  // As signed bytes, those of a no-break space are below a space too.
+  const auto may_be_space = [](char letter) { return static_cast<signed char>(letter) <= ' '; };
+  return !text.empty() && (may_be_space(text.front()) || may_be_space(text.back())) ? trim_ends(text) : text;
+}
 /// Compares ASCII letters in either case.
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
 

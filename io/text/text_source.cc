@@ -2,11 +2,9 @@
 
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
-#include <zlib.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
+#include <span>
 #include <utility>
 
 namespace lacuna::io {
@@ -15,6 +13,7 @@ namespace {
 /// A block, and its cells, stay in a core's cache.
 constexpr size_t kBlockBytes = 256 << 10;
 constexpr size_t kPeekBytes = 4 << 20;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr size_t kAbsent = std::string_view::npos;
 
 int64_t line_ends_in(std::string_view text) {
@@ -67,46 +66,48 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-void TextSource::Close::operator()(gzFile_s* file) const { gzclose(file); }
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
 
-TextSource::TextSource(const std::string& path, size_t row_bytes)
-    : file_(gzopen(path.c_str(), "rbe")), row_bytes_(row_bytes), buffer_{path} {
-  if (!file_) throw Error(fmt::format("{}: cannot open: {}", path, std::generic_category().message(errno)));
-  gzbuffer(file_.get(), kBlockBytes / 4);
-  read_more(kBlockBytes);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (buffer_.text.starts_with(kByteOrderMark)) position_ = kByteOrderMark.size();
+TextSource::TextSource(const std::string& path, size_t row_bytes, Pace pace)
+    : bytes_(path), row_bytes_(row_bytes), pace_(pace), buffer_{path} {
+  while (kByteOrderMark.starts_with(buffer_.text) && read_more(kBlockBytes)) {
+  }
+  position_ = buffer_.text.size() - without_byte_order_mark(buffer_.text).size();
 }
 
 bool TextSource::read_more(size_t bytes) {
+  if (bytes_.is_at_end()) return false;
   std::string& text = buffer_.text;
   text.erase(0, std::exchange(position_, 0));
   const size_t kept = text.size();
   text.resize(kept + bytes);
-  const int count = gzread(file_.get(), text.data() + kept, static_cast<unsigned>(bytes));
-  int status = Z_OK;
-  const char* const message = gzerror(file_.get(), &status);
-
-  if (status == Z_BUF_ERROR) throw Error(buffer_.path + ": the gzip file is truncated");
-  // zlib's message starts with the path.
-  if (count < 0)
-    throw Error(fmt::format("{} ({})", message, status == Z_ERRNO ? "cannot read" : "the gzip file is damaged"));
-  text.resize(kept + count);
+  size_t end = kept;
+  do {
+    end += bytes_.read_some(std::span(text).subspan(end));
+  } while (end < text.size() && !bytes_.is_at_end() && (pace_ == Pace::WAIT_FOR_BLOCKS || bytes_.is_ready()));
+  text.resize(end);
+  if (end > 0 && std::exchange(awaits_line_feed_, false) && text[0] == '\n') position_ = 1;
   if (const size_t zero = text.find('\0', kept); zero != kAbsent) {
     buffer_.fail(buffer_.first_line + line_ends_in(std::string_view(text).substr(0, zero)),
                  "a zero byte, so this is not plain text; if it is UTF-16, zip or a spreadsheet, save or unpack it as "
                  "UTF-8 CSV");
   }
-  return count > 0;
+  return !bytes_.is_at_end();
 }
 
-size_t TextSource::whole_rows(size_t bytes, char delimiter) {
-  for (bytes = std::min(bytes, row_bytes_ + 1);; bytes = std::min(2 * bytes, row_bytes_ + 1)) {
+size_t TextSource::whole_rows(size_t bytes, char delimiter, size_t seen) {
+  const auto has_enough = [&] {
     // One byte more shows whether a CR is half of a CRLF.
-    while (buffer_.text.size() - position_ <= bytes && read_more(bytes)) {
+    return unread().size() > bytes ||
+           (pace_ == Pace::AS_ROWS_ARRIVE && !bytes_.is_ready() && end_of_last_row(unread(), delimiter) > seen);
+  };
+  for (bytes = std::min(bytes, row_bytes_ + 1);; bytes = std::min(2 * bytes, row_bytes_ + 1)) {
+    while (!has_enough() && read_more(bytes)) {
     }
-    const std::string_view text = std::string_view(buffer_.text).substr(position_);
-    if (text.size() <= std::min(bytes, row_bytes_)) return text.size();
+    const std::string_view text = unread();
+    if (bytes_.is_at_end() && text.size() <= std::min(bytes, row_bytes_)) return text.size();
     if (const size_t end = end_of_last_row(text.substr(0, bytes), delimiter); end > 0)
       return end + (text.substr(end - 1).starts_with("\r\n") ? 1 : 0);
     if (bytes <= row_bytes_) continue;
@@ -116,14 +117,22 @@ size_t TextSource::whole_rows(size_t bytes, char delimiter) {
   }
 }
 
-TextBlock TextSource::peek(char delimiter) {
-  const size_t length = whole_rows(kPeekBytes, delimiter);
+TextBlock TextSource::peek(char delimiter, size_t seen) {
+  const size_t length = whole_rows(kPeekBytes, delimiter, seen);
   return {buffer_.path, buffer_.text.substr(position_, length), buffer_.first_line};
 }
 
 void TextSource::skip(size_t bytes) {
   buffer_.first_line += line_ends_in(std::string_view(buffer_.text).substr(position_, bytes));
   position_ += bytes;
+  if (bytes > 0) awaits_line_feed_ = unread().empty() && buffer_.text.back() == '\r';
+}
+
+bool TextSource::would_wait(char delimiter) {
+  if (pace_ == Pace::WAIT_FOR_BLOCKS) return false;
+  while (unread().size() < kBlockBytes && bytes_.is_ready() && read_more(kBlockBytes)) {
+  }
+  return !bytes_.is_ready() && end_of_last_row(unread(), delimiter) == 0;
 }
 
 bool TextSource::next(char delimiter, TextBlock& block, size_t columns) {

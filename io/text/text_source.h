@@ -2,11 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
-struct gzFile_s;
+#include "io/text/byte_source.h"
 
 namespace lacuna::io {
 
@@ -24,33 +23,42 @@ struct TextBlock {
 /// Takes a line off the front of `text`, and returns it without its LF, CRLF or CR.
 std::string_view take_line(std::string_view& text);
 
+/// What a source does when its pipe has whole rows, but not yet a block of them.
+enum class Pace { WAIT_FOR_BLOCKS, AS_ROWS_ARRIVE };
+
+/// Removes a UTF-8 byte-order mark from the front.
+std::string_view without_byte_order_mark(std::string_view text);
+
 /// Reads once, from start to end, so a pipe will do. A UTF-8 byte-order mark is skipped.
 class TextSource {
  public:
-  explicit TextSource(const std::string& path, size_t row_bytes = kMostRowBytes);
+  explicit TextSource(const std::string& path, size_t row_bytes = kMostRowBytes, Pace pace = Pace::WAIT_FOR_BLOCKS);
 
-  /// Some megabytes of whole rows, or all that is left, without moving on. Quotes are respected unless `delimiter` is
-  /// 0.
-  TextBlock peek(char delimiter);
+  /// Returns the next few megabytes of whole rows, without moving on. A line end inside quotes does not end a row,
+  /// unless `delimiter` is 0. At AS_ROWS_ARRIVE, it waits only until it has more than `seen` bytes of whole rows.
+  TextBlock peek(char delimiter, size_t seen = 0);
   /// Moves on by that much of what `peek` gave.
   void skip(size_t bytes);
   /// False at the end of the file. A block costs something for each of the `columns`, so a wide file gets larger ones.
   bool next(char delimiter, TextBlock& block, size_t columns = 1);
+  /// True if the pace is AS_ROWS_ARRIVE, and `next` would have to wait for the pipe's writer.
+  bool would_wait(char delimiter);
 
  private:
-  struct Close {
-    void operator()(gzFile_s* file) const;
-  };
-
+  std::string_view unread() const { return std::string_view(buffer_.text).substr(position_); }
+  /// At WAIT_FOR_BLOCKS it reads `bytes`, and otherwise what has arrived of them. False at the end of the file.
   bool read_more(size_t bytes);
   /// The length of the whole rows in about the first `bytes` of the buffer.
-  size_t whole_rows(size_t bytes, char delimiter);
+  size_t whole_rows(size_t bytes, char delimiter, size_t seen = 0);
 
-  std::unique_ptr<gzFile_s, Close> file_;
+  ByteSource bytes_;
   size_t row_bytes_;
+  Pace pace_;
   /// Its text from `position_` on has not been handed out, and starts on its `first_line`.
   TextBlock buffer_;
   size_t position_ = 0;
+  /// All that had arrived was handed out, and it ended in a CR, whose LF may be still to come.
+  bool awaits_line_feed_ = false;
 };
 
 }  // namespace lacuna::io

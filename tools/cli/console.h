@@ -1,10 +1,8 @@
 // Results go to standard output, and everything else to standard error.
 #pragma once
 
-#include <exception>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace lacuna::cli {
 
@@ -17,11 +15,8 @@ void print_result(std::string_view text);
 void print_progress(std::string_view line);
 /// The same, with no line end.
 void write_progress(std::string_view text);
-void print_notes(const std::vector<std::string>& notes);
-/// Under mpirun, every rank but one mutes its progress.
-void mute_progress(bool muted);
 
-/// The message, in words that a user can act on.
-std::string cause_of(const std::exception& error);
+/// A user's text for a message: in double quotes, with control characters escaped.
+std::string in_quotes(std::string_view text);
 
 }  // namespace lacuna::cli

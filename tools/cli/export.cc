@@ -1,5 +1,6 @@
 // `lacuna export`: a table with its keys.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -8,12 +9,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "distributed/transport/launcher.h"
-#include "io/features/stored_rows.h"
-#include "io/text/text.h"
-#include "tools/cli/commands.h"
-#include "tools/cli/console.h"
-#include "tools/cli/model_file.h"
+#include "commands.h"
+#include "console.h"
 
 namespace lacuna::cli {
 namespace {
@@ -52,31 +49,31 @@ std::string word2vec_key(const io::Schema::Key& key, bool with_feature) {
 
 std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::string& column) {
   if (column.empty()) return {0, schema.table_rows()};
-  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
-  if (data.hash_rows > 0) throw Error("the model is hashed, so its rows belong to no one column");
-  std::vector<std::string> names(data.columns.size());
-  std::ranges::transform(data.columns, names.begin(), &io::ColumnFeature::name);
-  const size_t found = std::ranges::find(names, column) - names.begin();
-  if (found == names.size())
-    throw Error(fmt::format("the model has no column {}; it has {}", io::quote(column), io::quote_list(names)));
-  const std::vector<int64_t> firsts = data.first_rows();
-  return {firsts[found], firsts[found + 1]};
+  if (schema.is_hashed()) throw Error("the model is hashed, so its rows belong to no one column");
+  constexpr size_t kMostNamed = 12;
+  std::vector<std::string> names;
+  for (const io::Schema::Column& candidate : schema.columns()) {
+    if (candidate.name == column) return {candidate.first_row, candidate.first_row + candidate.rows};
+    if (names.size() <= kMostNamed) names.push_back(names.size() < kMostNamed ? in_quotes(candidate.name) : "...");
+  }
+  throw Error(fmt::format("the model has no column {}; it has {}", in_quotes(column), fmt::join(names, ", ")));
 }
 
 }  // namespace
 
 void export_table(const ExportOptions& options) {
-  // Under mpirun, the table is still printed once.
-  if (distributed::launched_rank() != 0) return;
-  const LoadedModel loaded(options.model);
-  const Model& model = loaded.model;
+  models::ModelFile file(options.model);
+  const models::Model model(file.spec(), file.schema());
+  Runtime runtime(model.graph);
+  file.load_weights(runtime);
+  note_if_unfinished(file, options.model);
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";
   if (wants_factors && !model.factors)
     throw Error(options.model + ": a linear model has no factors; its table is `weights`");
   const Table table = wants_factors ? model.factors : model.weights;
   // The numbers then give predictions in the label's own unit.
-  const auto scale = static_cast<float>(wants_factors ? std::sqrt(loaded.file.spec.scale) : loaded.file.spec.scale);
-  const auto [first, end] = rows_to_export(loaded.file.schema, options.column);
+  const auto scale = static_cast<float>(wants_factors ? std::sqrt(file.spec().scale) : file.spec().scale);
+  const auto [first, end] = rows_to_export(file.schema(), options.column);
   const bool is_tsv = options.format == "tsv";
   const int64_t width = table.row_width();
 
@@ -84,14 +81,14 @@ void export_table(const ExportOptions& options) {
   for (int64_t i = 0; is_tsv && i < width; ++i) text += wants_factors ? fmt::format("\tfactor_{}", i + 1) : "\tweight";
   text += '\n';
   if (is_tsv && !wants_factors && options.column.empty())
-    text += fmt::format("\tbias\t{}\n", loaded.runtime.read(model.bias).values[0] * scale);
+    text += fmt::format("\tbias\t{}\n", runtime.read(model.bias).values[0] * scale);
   constexpr int64_t kRowsAtOnce = 1024;
   for (int64_t begin = first; begin < end; begin += kRowsAtOnce) {
     std::vector<int64_t> rows(std::min(kRowsAtOnce, end - begin));
     std::iota(rows.begin(), rows.end(), begin);
-    const std::vector<float> values = loaded.runtime.read_rows(table, rows).values;
+    const std::vector<float> values = runtime.read_rows(table, rows).values;
     for (const int64_t row : rows) {
-      const io::Schema::Key key = loaded.file.schema.key(row);
+      const io::Schema::Key key = file.schema().key(row);
       text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value) : word2vec_key(key, options.column.empty());
       for (const float number : std::span(values).subspan((row - begin) * width, width))
         fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ', number * scale);

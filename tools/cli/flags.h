@@ -1,4 +1,4 @@
-// The kinds of flag, each of which refuses a bad value with a UsageError that names it.
+// The kinds of flag, each of which refuses a bad value with an OptionError that names it.
 #pragma once
 
 #include <fmt/format.h>
@@ -6,15 +6,19 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <charconv>
+#include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "io/text/text.h"
-#include "tools/cli/commands.h"
+#include "commands.h"
+#include "console.h"
 
 namespace lacuna::cli {
 
+using models::OptionError;
 using FlagValue = const std::string&;
 
 /// CLI11's own conversions read 010 as 8, wrap -1 round and let NaN through a range.
@@ -22,12 +26,13 @@ template <class Number, class Target>
 void add_number(CLI::App& command, const std::string& flag, Target& target, Number low, Number high,
                 const std::string& help) {
   const auto store = [=, &target](FlagValue text) {
-    const std::optional<Number> number = io::parse<Number>(text);
-    if (!(number >= low && number <= high)) {
-      throw UsageError(fmt::format("{}: {} is not a {}number from {} to {}", flag, io::quote(text),
-                                   std::is_integral_v<Number> ? "whole " : "", low, high));
+    Number number{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error != std::errc{} || end != text.data() + text.size() || !(number >= low && number <= high)) {
+      throw OptionError(fmt::format("{}: {} is not a {}number from {} to {}", flag, in_quotes(text),
+                                    std::is_integral_v<Number> ? "whole " : "", low, high));
     }
-    target = *number;  // NOLINT(bugprone-optional-value-conversion): only some targets are optional.
+    target = number;
   };
   command.add_option_function<std::string>(flag, store, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
 }
@@ -37,7 +42,7 @@ inline CLI::Option* add_choice(CLI::App& command, const std::string& flag, const
   const std::string list = fmt::format("{}", fmt::join(choices, ", "));
   const auto store = [=](FlagValue text) {
     if (std::ranges::count(choices, text) == 0)
-      throw UsageError(fmt::format("{}: {} is not one of {}", flag, io::quote(text), list));
+      throw OptionError(fmt::format("{}: {} is not one of {}", flag, in_quotes(text), list));
     choose(text);
   };
   return command.add_option_function<std::string>(flag, store, help + list)->type_name("NAME");
@@ -47,7 +52,7 @@ inline CLI::Option* add_choice(CLI::App& command, const std::string& flag, const
 inline CLI::Option* add_text(CLI::App& command, const std::string& flag, std::string& target, const std::string& type,
                              const std::string& help) {
   const auto store = [flag, &target](FlagValue text) {
-    if (text.empty()) throw UsageError(flag + " is empty");
+    if (text.empty()) throw OptionError(flag + " is empty");
     target = text;
   };
   return command.add_option_function<std::string>(flag, store, help)->type_name(type);
@@ -56,7 +61,7 @@ inline CLI::Option* add_text(CLI::App& command, const std::string& flag, std::st
 inline void add_names(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
                       const std::string& help) {
   const auto store = [&target](FlagValue text) {
-    for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(io::trim(name));
+    for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(CLI::detail::trim_copy(name));
   };
   command.add_option(flag, help)->type_name("A,B")->take_all()->each(store);
 }
@@ -64,8 +69,8 @@ inline void add_names(CLI::App& command, const std::string& flag, std::vector<st
 inline CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
                               const std::string& help) {
   const auto store = [flag, &target](FlagValue text) {
-    if (text.empty()) throw UsageError(flag + " is empty");
-    target.push_back(text);
+    if (text.empty()) throw OptionError(flag + " is empty");
+    target.push_back(text == "-" && !std::filesystem::exists(text) ? "/dev/stdin" : text);
   };
   return command.add_option(flag, help)
       ->type_name("FILE")
@@ -75,10 +80,11 @@ inline CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::v
       ->allow_extra_args();
 }
 
-/// For an enumeration whose values are in the order of `names`.
+/// For an enumeration whose values are in the order of `all`.
 template <class Enum, class Target>
-void add_enum(CLI::App& command, const std::string& flag, const std::vector<std::string>& names, Target& target,
+void add_enum(CLI::App& command, const std::string& flag, std::span<const std::string_view> all, Target& target,
               const std::string& help) {
+  const std::vector<std::string> names(all.begin(), all.end());
   add_choice(
       command, flag, names,
       [names, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(names, name) - names.begin()); },

@@ -1,15 +1,14 @@
-#include "tools/cli/interrupts.h"
+#include "interrupts.h"
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 namespace lacuna::cli {
 namespace {
 
 /// Like a signal's handler, it belongs to the process.
 std::atomic<int> received_signal = 0;
-
-}  // namespace
 
 void defer_interrupts() {
   struct sigaction action {};
@@ -18,8 +17,13 @@ void defer_interrupts() {
   for (const int number : {SIGINT, SIGTERM}) ::sigaction(number, &action, nullptr);
 }
 
-const char* pending_interrupt() {
-  return received_signal == 0 ? nullptr : received_signal == SIGINT ? "SIGINT" : "SIGTERM";
+}  // namespace
+
+std::optional<std::string> pending_interrupt() {
+  static std::once_flag deferred;
+  std::call_once(deferred, defer_interrupts);
+  if (received_signal == 0) return std::nullopt;
+  return received_signal == SIGINT ? "SIGINT" : "SIGTERM";
 }
 
 }  // namespace lacuna::cli

@@ -1,46 +1,54 @@
 // The `lacuna` command: its flags, and its exit status.
 
 #include <fmt/format.h>
+#include <lacuna/distributed/code.h>
+#include <lacuna/models/drawing.h>
 
 #include <CLI/CLI.hpp>
+#include <array>
 #include <csignal>
 #include <limits>
+#include <new>
 
-#include "distributed/coded/codes/design.h"
-#include "distributed/collectives/algorithms.h"
-#include "io/features/schema.h"
-#include "io/text/text.h"
-#include "tools/cli/commands.h"
-#include "tools/cli/console.h"
-#include "tools/cli/flags.h"
-#include "tools/cli/model.h"
-#include "tools/cli/optimizers.h"
-#include "tools/cli/report.h"
+#include "commands.h"
+#include "console.h"
+#include "flag_names.h"
+#include "flags.h"
 
 namespace lacuna::cli {
 namespace {
 
-constexpr const char* kSchemaGroup = "Columns and features";
+using models::TrainOptions;
 
+constexpr const char* kSchemaGroup = "Columns and features";
+constexpr const char* kSavedModel = "Saved by lacuna train or lacuna pack";
 constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
+// Each is in the order of its enumeration.
+constexpr auto kTasks = std::to_array<std::string_view>({"binary", "regression"});
+constexpr auto kFormats = std::to_array<std::string_view>({"csv", "libsvm", "libffm"});
+constexpr auto kAlgorithms = std::to_array<std::string_view>({"auto", "allgather", "doubling", "partition", "dense"});
+
+void add_threads_flag(CLI::App& command, int& threads) {
+  constexpr int kMaxThreads = 1024;
+  add_number(command, "--threads", threads, 1, kMaxThreads, "One for each core by default");
+}
+
 void add_task_flag(CLI::App& command, io::SchemaOptions& options) {
-  add_enum<io::Task>(command, "--task", {"binary", "regression"}, options.task, "binary by default; one of ");
+  add_enum<io::Task>(command, "--task", kTasks, options.task, "binary by default; one of ");
 }
 
 /// Those that shape the step's graph, on one rank.
 void add_model_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Model");
-  add_choice(
-      command, "--model", model_names(), [&](FlagValue name) { options.model = name; }, "linear by default; one of ");
-  add_number<int64_t>(command, "--dim", options.dim, 1, kMaxDim,
-                      fmt::format("The width of the factors; {} by default", kDefaultDim));
-  add_choice(
-      command, "--optimizer", optimizer_names(), [&](FlagValue name) { options.optimizer = name; },
-      "adagrad by default; one of ");
+  add_enum<models::ModelType>(command, "--model", models::kModelNames, options.model, "linear by default; one of ");
+  add_number<int64_t>(command, "--dim", options.dim, 1, models::kMaxDim,
+                      fmt::format("The width of the factors; {} by default", models::kDefaultDim));
+  add_enum<models::OptimizerType>(command, "--optimizer", models::kOptimizerNames, options.optimizer,
+                                  "adagrad by default; one of ");
   add_number(command, "--l2", options.l2, 0.0, 1e6,
              "A penalty on the squares of each example's factors or, for linear, weights");
-  add_enum<AggregationMethod>(command, "--aggregation-method", aggregation_names(), options.aggregation_method,
+  add_enum<AggregationMethod>(command, "--aggregation-method", models::kAggregationNames, options.aggregation_method,
                               "How gradient terms are summed: ");
 }
 
@@ -53,7 +61,7 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
           "The label of class 1; by default 1, true or yes, or else the rarer")
       ->type_name("TEXT");
   add_text(command, "--weight", options.weight, "COLUMN", "How much each row counts");
-  add_enum<io::Format>(command, "--format", {"csv", "libsvm", "libffm"}, options.format, "Guessed by default; one of ");
+  add_enum<io::Format>(command, "--format", kFormats, options.format, "Guessed by default; one of ");
   command.add_flag_callback(
       "--no-header", [&] { options.header = false; }, "The first line is a row; columns are named 1, 2, 3...");
   add_names(command, "--columns", options.columns, "Learn from these columns only");
@@ -62,7 +70,7 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
   add_names(command, "--categorical", options.categorical, "Read these columns as categories");
   add_names(command, "--multi", options.multi, "Read these columns as lists of categories");
   const auto set_separator = [&](FlagValue text) {
-    if (text.size() != 1) throw UsageError(fmt::format("--multi-separator: {} is not one character", io::quote(text)));
+    if (text.size() != 1) throw OptionError(fmt::format("--multi-separator: {} is not one character", in_quotes(text)));
     options.multi_separator = text[0];
   };
   command
@@ -70,14 +78,13 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
                                         "What stands between a list's categories; | by default")
       ->type_name("C");
   command.add_flag("--cross", options.cross, "Add a feature for every pair of columns");
-  add_number<int64_t>(command, "--min-count", options.min_count, 1, io::kMaxTableRows,
+  add_number<int64_t>(command, "--min-count", options.min_count, 1, kMaxCount,
                       "Leave out values that occur less often");
-  add_number<int64_t>(command, "--hash-rows", options.hash_rows, 1, io::kMaxTableRows,
+  add_number<int64_t>(command, "--hash-rows", options.hash_rows, 1, kMaxCount,
                       "Hash all values into this many rows, and keep no vocabulary");
 }
 
 void add_training_flags(CLI::App& command, TrainOptions& options) {
-  constexpr int kMaxThreads = 1024;
   command.option_defaults()->group("Training");
   add_number(command, "--learning-rate", options.learning_rate, 1e-30, 1e38,
              "By default, chosen for the optimizer and the number of features");
@@ -87,7 +94,7 @@ void add_training_flags(CLI::App& command, TrainOptions& options) {
                       "256 by default, and less for a small file");
   add_number<uint64_t>(command, "--seed", options.seed, 0, std::numeric_limits<uint64_t>::max(),
                        "0 by default; the same seed gives the same model");
-  add_number(command, "--threads", options.threads, 1, kMaxThreads, "One for each core by default");
+  add_threads_flag(command, options.threads);
   add_number<int64_t>(command, "--checkpoint-every", options.checkpoint_every, 1, kMaxCount,
                       "Save to --out after every so many steps");
   add_text(command, "--resume", options.resume, "MODEL", "Go on from this model, with the same rows or new ones");
@@ -95,12 +102,11 @@ void add_training_flags(CLI::App& command, TrainOptions& options) {
 
 void add_distributed_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Under mpirun");
-  add_enum<distributed::Algorithm>(command, "--allreduce",
-                                   {detail::kAlgorithmNames.begin(), detail::kAlgorithmNames.end()}, options.allreduce,
+  add_enum<distributed::Algorithm>(command, "--allreduce", kAlgorithms, options.allreduce,
                                    "How sparse gradients are summed across ranks: ");
-  add_number(command, "--stragglers", options.stragglers, 0, detail::kMostWorkers,
+  add_number(command, "--stragglers", options.stragglers, 0, distributed::kMostWorkers,
              "Sum by a gradient code, and do without this many workers of each group; rank 0 coordinates");
-  add_number(command, "--reduction", options.reduction, 1, detail::kMostWorkers,
+  add_number(command, "--reduction", options.reduction, 1, distributed::kMostWorkers,
              "Sum by a gradient code, with replies this many times shorter");
 }
 
@@ -128,15 +134,40 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
 
   add_model_flags(command, options);
   add_schema_flags(command, options.schema);
-  command.callback([&] {
-    options.has_schema_flags =
-        !command.get_options([](CLI::Option* flag) { return flag->get_group() == kSchemaGroup && flag->count() > 0; })
-             .empty();
-  });
   add_training_flags(command, options);
   add_distributed_flags(command, options);
   add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
              "Seconds to wait for a silent rank; 300 by default");
+  return &command;
+}
+
+CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
+  CLI::App& command = *app.add_subcommand("eval", "Measure a model on labelled rows");
+  command.footer("Example:\n  lacuna eval model.safetensors later.csv --group user --report scores.json");
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_paths(command, "DATA", options.data, "Has the model's label and columns, in any order")->required();
+  add_text(command, "--group", options.group, "COLUMN", "Also measure the AUC within each value of this column");
+  add_text(command, "--report", options.report, "FILE", "Write the scores as JSON");
+  add_threads_flag(command, options.threads);
+  return &command;
+}
+
+CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
+  CLI::App& command = *app.add_subcommand("predict", "Print a model's prediction for each row, as the rows arrive");
+  command.footer(
+      "Examples:\n  lacuna predict model.safetensors new.csv > predictions.csv\n"
+      "  tail -n +1 -f requests.csv | lacuna predict model.safetensors -");
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_paths(command, "DATA", options.data, "Has the model's columns, in any order; - is standard input")->required();
+  add_threads_flag(command, options.threads);
+  return &command;
+}
+
+CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out) {
+  CLI::App& command = *app.add_subcommand("pack", "Write a model for serving: smaller, and shared between processes");
+  command.footer("Example:\n  lacuna pack model.safetensors --out packed.safetensors");
+  add_text(command, "MODEL", model, "FILE", "Saved by lacuna train --out")->required();
+  add_text(command, "--out", out, "FILE", "The packed model")->required();
   return &command;
 }
 
@@ -145,7 +176,7 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   command.footer(
       "Examples:\n  lacuna export model.safetensors --table weights > weights.tsv\n"
       "  lacuna export model.safetensors --column item --format word2vec > items.txt");
-  add_text(command, "MODEL", options.model, "FILE", "Saved by lacuna train --out")->required();
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_choice(
       command, "--table", {"factors", "weights"}, [&](FlagValue name) { options.table = name; },
       "By default the first that the model has of ");
@@ -156,13 +187,13 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   return &command;
 }
 
-CLI::App* add_graph(CLI::App& app, GraphOptions& options) {
+CLI::App* add_graph(CLI::App& app, models::DrawOptions& options) {
   CLI::App& command = *app.add_subcommand("graph", "Draw a model's training step");
   command.footer(
       "Examples:\n  lacuna graph model.safetensors --out step.svg\n"
       "  lacuna graph --model deepfm --stage forward --out model.png\n"
       "  lacuna graph --model fm --stragglers 1 --reduction 2 --collapse '*' --out coded.svg");
-  add_text(command, "MODEL", options.model, "FILE", "Saved by lacuna train --out; by default a new one, of 10 columns");
+  add_text(command, "MODEL", options.training.resume, "FILE", "A saved model; by default a new one, of 10 columns");
   add_text(command, "--out", options.out, "FILE", ".svg, .png, .dot or .txt; by default DOT is printed");
   add_text(command, "--stage", options.stage, "NAME",
            "forward, written (with the gradients), a pass's name, or by default final");
@@ -171,9 +202,8 @@ CLI::App* add_graph(CLI::App& app, GraphOptions& options) {
   command.add_flag("!--no-abridge", options.picture.abridge, "Draw every arrow, and each of many like branches");
   add_model_flags(command, options.training);
   add_task_flag(command, options.training.schema);
-  command.callback([&] { options.has_task = command.count("--task") > 0; });
   add_distributed_flags(command, options.training);
-  add_number(command, "--ranks", options.ranks, 1, detail::kMostWorkers + 1,
+  add_number(command, "--ranks", options.ranks, 1, distributed::kMostWorkers + 1,
              "Draw it as for so many; no mpirun is needed");
   return &command;
 }
@@ -188,7 +218,7 @@ CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
       "Examples:\n  lacuna plan --workers 8 --t1 1.6 --rate1 0.8 --t2 6 --rate2 0.1\n  lacuna plan --report run.json");
   add_text(command, "--report", options.report, "FILE",
            "Fit the times to a coded run's report; --stragglers 0 fits best");
-  add_number(command, "--workers", options.workers, 1, detail::kMostWorkers, "The ranks, less the coordinator");
+  add_number(command, "--workers", options.workers, 1, distributed::kMostWorkers, "The ranks, less the coordinator");
   add_number(command, "--t1", options.t1, 0.0, kLongest, "The least of T1, the time to compute one subset's gradient");
   add_number(command, "--rate1", options.rate1, kShortest, kLongest, "The rate of the exponential rest of T1");
   add_number(command, "--t2", options.t2, 0.0, kLongest, "The least of T2, the time to send that gradient whole");
@@ -199,57 +229,68 @@ CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
   return &command;
 }
 
-int run_command(int argc, char** argv) {
+bool has_schema_flags(CLI::App& train_command) {
+  const auto is_given = [](CLI::Option* flag) { return flag->get_group() == kSchemaGroup && flag->count() > 0; };
+  return !train_command.get_options(is_given).empty();
+}
+
+void draw(const models::DrawOptions& options, const CLI::App& command) {
+  if (command.count("MODEL") > 0 && command.count("--model") + command.count("--dim") + command.count("--task") > 0)
+    throw OptionError("--model, --dim and --task cannot go with MODEL, which has its own");
+  const std::string dot = models::draw(options);
+  if (options.out.empty()) print_result(dot);
+}
+
+void pack(const std::string& model, const std::string& out) {
+  models::ModelFile file(model);
+  note_if_unfinished(file, model);
+  file.pack(out);
+}
+
+void run_command(int argc, char** argv) {
   CLI::App app("Trains embedding-heavy models on CPUs.", "lacuna");
   app.require_subcommand(0, 1);
   app.set_version_flag("--version", "lacuna " LACUNA_VERSION);
-  TrainOptions options;
-  const CLI::App* const train_command = add_train(app, options);
-
-  std::string model_path;
-  std::vector<std::string> data_paths;
-  CLI::App& predict_command = *app.add_subcommand("predict", "Print a model's prediction for each row of a file");
-  predict_command.footer("Example:\n  lacuna predict model.safetensors new.csv > predictions.csv");
-  add_text(predict_command, "MODEL", model_path, "FILE", "Saved by lacuna train --out")->required();
-  add_paths(predict_command, "DATA", data_paths, "Has the model's columns, in any order")->required();
-
+  TrainOptions train_options;
+  CLI::App* const train_command = add_train(app, train_options);
+  models::EvaluateOptions eval_options;
+  const CLI::App* const eval_command = add_eval(app, eval_options);
+  PredictOptions predict_options;
+  const CLI::App* const predict_command = add_predict(app, predict_options);
+  std::string to_pack;
+  std::string packed;
+  const CLI::App* const pack_command = add_pack(app, to_pack, packed);
   ExportOptions export_options;
   const CLI::App* const export_command = add_export(app, export_options);
-  GraphOptions graph_options;
-  const CLI::App* const graph_command = add_graph(app, graph_options);
+  models::DrawOptions draw_options;
+  const CLI::App* const graph_command = add_graph(app, draw_options);
   PlanOptions plan_options;
   const CLI::App* const plan_command = add_plan(app, plan_options);
 
-  // Also after bad usage, since mpirun may hide the exit status.
-  const auto supersede_old_reports = [&] {
-    std::ranges::for_each(train_command->get_option("--report")->results(), supersede_old_report);
-  };
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
-    print_result(app.help());
-    return 0;
+    return print_result(app.help());
   } catch (const CLI::CallForVersion& version) {
-    print_result(fmt::format("{}\n", version.what()));
-    return 0;
+    return print_result(fmt::format("{}\n", version.what()));
   } catch (const std::exception& error) {
-    supersede_old_reports();
-    throw UsageError(error.what());
+    // mpirun may hide the exit status, so an old report must not stay after bad usage either.
+    for (const CLI::App* const command : {static_cast<const CLI::App*>(train_command), eval_command})
+      std::ranges::for_each(command->get_option("--report")->results(), models::invalidate_report);
+    throw OptionError(error.what());
   }
-  supersede_old_reports();
-  if (train_command->parsed()) return train(options);
-  if (predict_command.parsed()) {
-    predict(model_path, data_paths);
-  } else if (export_command->parsed()) {
-    export_table(export_options);
-  } else if (graph_command->parsed()) {
-    draw_graph(graph_options);
-  } else if (plan_command->parsed()) {
-    plan(plan_options);
-  } else {
-    throw UsageError("a command is needed: train, predict, export, graph or plan");
-  }
-  return 0;
+  if (train_command->parsed())
+    return train(train_options, !train_options.resume.empty() && has_schema_flags(*train_command));
+  if (graph_command->parsed()) return draw(draw_options, *graph_command);
+  if (plan_command->parsed()) return plan(plan_options);
+  if (app.get_subcommands().empty())
+    throw OptionError("a command is needed: train, eval, predict, pack, export, graph or plan");
+  // Under mpirun, the others still do their work once.
+  if (distributed::launched_rank() != 0) return;
+  if (eval_command->parsed()) return eval(eval_options);
+  if (predict_command->parsed()) return predict(predict_options);
+  if (pack_command->parsed()) return pack(to_pack, packed);
+  if (export_command->parsed()) return export_table(export_options);
 }
 
 }  // namespace
@@ -260,12 +301,17 @@ int main(int argc, char** argv) {
   // Past a file size limit, a write then fails with a message instead of ending the process.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return run_command(argc, argv);
-  } catch (const UsageError& error) {
-    print_progress(fmt::format("lacuna: {}\nRun with --help for the usage.", error.what()));
+    run_command(argc, argv);
+    return 0;
+  } catch (const OptionError& error) {
+    print_progress(fmt::format("lacuna: {}\nRun with --help for the usage.", with_flag_names(error.what())));
     return kExitUsage;
+  } catch (const lacuna::models::RunError&) {
+    // One rank has printed the cause.
+  } catch (const std::bad_alloc&) {
+    print_progress("lacuna: out of memory");
   } catch (const std::exception& error) {
-    print_progress(fmt::format("lacuna: {}", cause_of(error)));
-    return kExitFailure;
+    print_progress("lacuna: " + with_flag_names(error.what()));
   }
+  return kExitFailure;
 }

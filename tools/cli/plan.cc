@@ -2,13 +2,12 @@
 #include <fmt/format.h>
 #include <lacuna/distributed/code.h>
 #include <lacuna/distributed/step_time.h>
+#include <lacuna/models/report.h>
 
 #include <algorithm>
-#include <cmath>
 
-#include "tools/cli/commands.h"
-#include "tools/cli/console.h"
-#include "tools/cli/report.h"
+#include "commands.h"
+#include "console.h"
 
 namespace lacuna::cli {
 namespace {
@@ -21,39 +20,12 @@ struct Candidate {
   double time = 0;
 };
 
-/// An exponential time's deviation is its mean, which gives the shift: the shortest time would hang on one sample. What
-/// was still unfinished counts towards the time, but not as an event.
-void fit_durations(const detail::Durations& seen, double scale, double& shift, double& rate) {
-  constexpr double kLeastSpread = 1e-9;
-  const auto finished = static_cast<double>(seen.finished);
-  const double mean = seen.total / finished;
-  const double least = std::max(0.0, mean - std::sqrt(std::max(0.0, seen.squares / finished - mean * mean)));
-  const double cut_off = std::max(0.0, seen.unfinished_total - least * static_cast<double>(seen.unfinished));
-  shift = least / scale;
-  rate = scale / std::max(kLeastSpread, mean - least + cut_off / finished);
-}
-
-/// For the same batch, on `workers` workers.
-TimingModel fitted_model(const CodedRun& run, int workers) {
-  TimingModel model{.workers = workers};
-  if (run.workers > run.load) {
-    const double sum_over_reply = run.sum_bytes / (run.reply_bytes * run.reduction);
-    model.growth =
-        std::clamp(std::log(sum_over_reply) / std::log(static_cast<double>(run.workers) / run.load), 0.0, 1.0);
-  }
-  const double subsets = static_cast<double>(run.load) * workers / run.workers;
-  fit_durations(run.computing, subsets, model.t1, model.rate1);
-  fit_durations(run.replying, std::pow(subsets, model.growth) / run.reduction, model.t2, model.rate2);
-  return model;
-}
-
 TimingModel model_for(const PlanOptions& options) {
   TimingModel model;
   if (!options.report.empty()) {
-    const CodedRun run = read_coded_run(options.report);
-    model = fitted_model(run, options.workers.value_or(run.workers));
+    model = models::fit_timing(options.report, options.workers);
   } else if (!options.workers || !options.t1 || !options.rate1 || !options.t2 || !options.rate2) {
-    throw UsageError("plan needs --report, or all of --workers, --t1, --rate1, --t2 and --rate2");
+    throw models::OptionError("plan needs --report, or all of --workers, --t1, --rate1, --t2 and --rate2");
   }
   return {options.workers.value_or(model.workers), options.t1.value_or(model.t1),
           options.rate1.value_or(model.rate1),     options.t2.value_or(model.t2),

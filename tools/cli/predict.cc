@@ -1,33 +1,36 @@
+// `lacuna predict`.
 #include <fmt/format.h>
+#include <lacuna/models/predictor.h>
 
 #include <iterator>
+#include <utility>
 
-#include "distributed/transport/launcher.h"
-#include "io/text/text.h"
-#include "tools/cli/commands.h"
-#include "tools/cli/console.h"
-#include "tools/cli/model_file.h"
-#include "tools/cli/scoring.h"
+#include "commands.h"
+#include "console.h"
+#include "flag_names.h"
 
 namespace lacuna::cli {
 
-void predict(const std::string& model_path, const std::vector<std::string>& data_paths) {
-  // Under mpirun, each prediction is still printed once.
-  if (distributed::launched_rank() != 0) return;
-  LoadedModel loaded(model_path);
-  const io::Dataset data(data_paths, loaded.file.schema, {.labels = false});
-  print_notes(data.notes());
-  if (const std::string& positive = data.schema().positive_label();
-      data.schema().task() == io::Task::BINARY && positive != "1")
-    print_progress("note: a prediction is the probability of " + io::quote(positive));
+void note_if_unfinished(const models::ModelFile& file, const std::string& path) {
+  if (file.is_finished()) return;
+  print_progress(fmt::format("note: {} is from a run that has not finished{}", path,
+                             file.is_packed() ? "" : "; `lacuna train --resume` goes on with it"));
+}
+
+void predict(const PredictOptions& options) {
+  const models::Predictor predictor = models::Predictor::load(options.model);
+  note_if_unfinished(predictor.file(), options.model);
+  if (const std::string& positive = predictor.schema().positive_label();
+      predictor.schema().task() == io::Task::BINARY && positive != "1")
+    print_progress("note: a prediction is the probability of " + in_quotes(positive));
+  // The header waits for the first prediction, so that a file that is refused at its top prints nothing.
   std::string lines = "prediction\n";
-  for_each_output(loaded.runtime, loaded.model, data, {},
-                  [&](const io::Batch& /*batch*/, std::span<const float> outputs) {
-                    for (const float output : outputs)
-                      fmt::format_to(std::back_inserter(lines), "{:.9g}\n",
-                                     prediction_from(output, data.schema().task(), loaded.file.spec.scale));
-                    print_result(std::exchange(lines, {}));
-                  });
+  const auto print = [&](std::span<const double> predictions) {
+    for (const double prediction : predictions) fmt::format_to(std::back_inserter(lines), "{:.9g}\n", prediction);
+    print_result(std::exchange(lines, {}));
+  };
+  const auto print_note = [](const std::string& note) { print_progress("note: " + with_flag_names(note)); };
+  predictor.predict_files(options.data, print, {options.threads, print_note});
   print_result(lines);
 }
 

@@ -1,4 +1,4 @@
-#include "tools/cli/progress_bar.h"
+#include "progress_bar.h"
 
 #include <fmt/format.h>
 #include <sys/ioctl.h>
@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/cli/console.h"
+#include "console.h"
 
 namespace lacuna::cli {
 namespace {
@@ -21,8 +21,10 @@ size_t terminal_width() {
 
 }  // namespace
 
-ProgressBar::ProgressBar(std::string title, int64_t total_rows)
-    : title_(std::move(title)), total_(total_rows), is_terminal_(::isatty(STDERR_FILENO) != 0) {
+ProgressBar::ProgressBar(const models::Progress& start)
+    : title_(fmt::format("{}epoch {}", start.is_trial ? "trial " : "", start.epoch)),
+      first_row_(start.rows_done),
+      is_terminal_(::isatty(STDERR_FILENO) != 0) {
   if (!is_terminal_) shown_ = began_;
 }
 
@@ -30,16 +32,16 @@ ProgressBar::~ProgressBar() {
   if (is_terminal_) write_progress(kClearLine);
 }
 
-void ProgressBar::advance(int64_t rows, double mean_loss) {
-  done_ += rows;
+void ProgressBar::show(const models::Progress& progress) {
   const Clock::time_point now = Clock::now();
   if (now - shown_ < std::chrono::milliseconds(is_terminal_ ? 100 : 10'000)) return;
   shown_ = now;
-  const double rate = static_cast<double>(done_) / std::chrono::duration<double>(now - began_).count();
-  const double part = std::min(1.0, static_cast<double>(skipped_ + done_) / static_cast<double>(total_));
-  const auto left = std::llround((1 - part) * static_cast<double>(total_) / rate);
+  const double rate =
+      static_cast<double>(progress.rows_done - first_row_) / std::chrono::duration<double>(now - began_).count();
+  const double part = static_cast<double>(progress.rows_done) / static_cast<double>(progress.rows);
+  const auto left = std::llround((1 - part) * static_cast<double>(progress.rows) / rate);
   const std::string figures = fmt::format("{:3.0f}%  {:.0f} rows/s  loss {:.4f}  {}:{:02} left", 100 * part, rate,
-                                          mean_loss, left / 60, left % 60);
+                                          progress.loss, left / 60, left % 60);
   if (!is_terminal_) return print_progress(fmt::format("  {} at {}", title_, figures));
   constexpr int kBarWidth = 14;
   const std::string line = fmt::format("  {} [{:<{}}] {}", title_,

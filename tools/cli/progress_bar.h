@@ -1,5 +1,7 @@
 #pragma once
 
+#include <lacuna/models/training.h>
+
 #include <chrono>
 #include <cstdint>
 #include <string>
@@ -10,22 +12,19 @@ namespace lacuna::cli {
 /// and then, if the epoch is long.
 class ProgressBar {
  public:
-  ProgressBar(std::string title, int64_t total_rows);
+  /// `start` is where the epoch starts, which is past its first row if a run is resumed.
+  explicit ProgressBar(const models::Progress& start);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  /// Rows that an earlier run did.
-  void skip(int64_t rows) { skipped_ += rows; }
-  void advance(int64_t rows, double mean_loss);
+  void show(const models::Progress& progress);
 
  private:
   using Clock = std::chrono::steady_clock;
 
   std::string title_;
-  int64_t total_;
-  int64_t skipped_ = 0;
-  int64_t done_ = 0;
+  int64_t first_row_;
   bool is_terminal_;
   Clock::time_point began_ = Clock::now();
   Clock::time_point shown_{};

@@ -116,7 +116,7 @@ int main(int argc, char** argv) {
   try {
     return run_click_log({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    print_progress(fmt::format("lacuna-click-log: {}", cause_of(error)));
+    print_progress(fmt::format("lacuna-click-log: {}", error.what()));
     return kExitFailure;
   }
 }

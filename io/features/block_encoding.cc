@@ -1,0 +1,91 @@
+// From a block's cells to rows of a schema that does not grow. encoding.cc does the same for one that does.
+#include <algorithm>
+#include <bit>
+
+#include "io/features/parsed_block.h"
+
+namespace lacuna::io {
+namespace {
+
+/// How many lookups ahead a vocabulary's place is fetched into the cache.
+constexpr size_t kLookAhead = 8;
+
+void find_texts(const detail::SchemaData& schema, std::vector<std::vector<ParsedBlock::Key>>& keys) {
+  const bool is_hashed = schema.hash_rows > 0;
+  // For a single row, this puts every column's cache miss under way at once.
+  for (size_t column = 0; !is_hashed && column < keys.size(); ++column) {
+    for (size_t i = 0; i < std::min(kLookAhead, keys[column].size()); ++i)
+      schema.columns[column].values.prefetch(keys[column][i].number);
+  }
+  for (size_t column = 0; column < keys.size(); ++column) {
+    const Vocabulary& values = schema.columns[column].values;
+    const std::span<ParsedBlock::Key> met = keys[column];
+    for (size_t i = 0; i < met.size(); ++i) {
+      if (i + kLookAhead < met.size()) values.prefetch(met[i + kLookAhead].number);
+      met[i].number = is_hashed ? hashed_number(met[i].number) : values.find(met[i].text, met[i].number);
+    }
+  }
+}
+
+/// Sets `crosses` from the numbers that the single-valued columns of one row have.
+void find_pairs(const detail::SchemaData& schema, std::span<const int32_t> columns, std::span<int32_t> crosses) {
+  const auto pair_of = [&](size_t cross) {
+    return ValuePair{columns[schema.crosses[cross].columns[0]], columns[schema.crosses[cross].columns[1]]};
+  };
+  for (size_t cross = 0; cross < crosses.size(); ++cross) {
+    const uint32_t hash = Vocabulary::hash(pair_of(cross).key());
+    schema.crosses[cross].pairs.prefetch(hash);
+    crosses[cross] = static_cast<int32_t>(hash);
+  }
+  for (size_t cross = 0; cross < crosses.size(); ++cross) {
+    const ValuePair pair = pair_of(cross);
+    const auto hash = static_cast<uint32_t>(crosses[cross]);
+    crosses[cross] = !pair.is_seen()        ? kUnseen
+                     : schema.hash_rows > 0 ? hashed_number(hash)
+                                            : schema.crosses[cross].pairs.find(pair.key(), hash);
+  }
+}
+
+}  // namespace
+
+void ParsedBlock::encode(const Schema& schema) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(schema);
+  const int64_t singles = data.single_columns();
+  const int64_t width = singles + std::ssize(data.crosses);
+  find_texts(data, keys);
+  place_codes(data);
+  unseen.assign(data.columns.size(), 0);
+  for (int64_t row = 0; row < size(); ++row) {
+    const std::span cells = std::span(ids).subspan(row * width, width);
+    for (int64_t column = 0; column < singles; ++column) {
+      const ColumnFeature& feature = data.columns[column];
+      if (feature.encoding == Encoding::BUCKETS) cells[column] = feature.bucket(std::bit_cast<float>(cells[column]));
+      unseen[column] += cells[column] == kUnseen ? 1 : 0;
+    }
+    find_pairs(data, cells.first(singles), cells.subspan(singles));
+    for (int64_t i = 0; i < width; ++i)
+      cells[i] = data.row_of(first_rows, i < singles ? i : i - singles + std::ssize(data.columns), cells[i]);
+  }
+  for (size_t i = 0; i < entries.size(); ++i) {
+    unseen[entry_columns[i]] += entries[i].id == kUnseen ? 1 : 0;
+    entries[i].id = data.row_of(first_rows, entry_columns[i], entries[i].id);
+  }
+}
+
+void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const {
+  const int64_t width = std::ssize(ids) / size();
+  batch.ids.assign(ids.begin() + first * width, ids.begin() + end * width);
+  if (!schema.has_bags()) return;
+  batch.bag_ids.clear();
+  batch.bag_weights.clear();
+  batch.bag_offsets.assign(1, 0);
+  const int64_t first_entry = first == 0 ? 0 : entry_ends[first - 1];
+  for (int64_t row = first; row < end; ++row) batch.bag_offsets.push_back(entry_ends[row] - first_entry);
+  for (const auto& [id, weight] : std::span(entries).subspan(first_entry, batch.bag_offsets.back())) {
+    batch.bag_ids.push_back(id);
+    batch.bag_weights.push_back(weight);
+  }
+}
+
+}  // namespace lacuna::io

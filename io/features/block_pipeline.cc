@@ -1,0 +1,161 @@
+#include "io/features/block_pipeline.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <tbb/parallel_pipeline.h>
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "io/text/text.h"
+
+namespace lacuna::io {
+
+void GapFinder::add(const ParsedBlock& block) {
+  for (const int64_t line : block.lines) {
+    if (block.has_unlabelled_rows && gap_ == 0 && last_line_ > 0 && line > last_line_ + 1) gap_ = last_line_ + 1;
+    last_line_ = line;
+  }
+  if (!block.csv) return;
+  if (!block.lines.empty() && gap_ == 0) gap_ = open_gap_ != 0 ? open_gap_ : block.csv->first_gap;
+  if (open_gap_ == 0) open_gap_ = block.csv->last_gap;
+}
+
+void GapFinder::refuse_any(const TextBlock& file, bool rows_follow) const {
+  const int64_t gap = gap_ == 0 && rows_follow ? open_gap_ : gap_;
+  if (gap == 0) return;
+  file.fail(
+      gap,
+      "an empty row, which may be a gap or a row of missing values; remove it, or add a column that is never empty");
+}
+
+void FileTally::add(const ParsedBlock& block) {
+  gaps_.add(block);
+  if (!layout_.extras.labels) gaps_.refuse_any(file_, false);
+  numbers_.resize(block.numbers.size());
+  for (size_t i = 0; i < numbers_.size(); ++i) {
+    numbers_[i].append(block.numbers[i]);
+    if (numbers_[i].has_comma() && !numbers_[i].is_undecided(layout_.delimiter())) finish_numbers(i);
+  }
+  if (!block.csv) return;
+  empty_rows_ += block.csv->empty_rows;
+  if (suspect_quote_ == 0) suspect_quote_ = block.csv->first_suspect_quote;
+}
+
+bool FileTally::is_undecided() const {
+  return std::ranges::any_of(numbers_, [&](const NumberReader& one) { return one.is_undecided(layout_.delimiter()); });
+}
+
+std::optional<std::string> FileTally::finish_numbers(size_t reader) const {
+  const detail::SchemaData& schema = layout_.schema;
+  const std::string& column = reader < schema.columns.size()    ? schema.columns[reader].name
+                              : reader == schema.columns.size() ? schema.label
+                                                                : schema.weight;
+  return numbers_[reader].finish(file_.path, column, layout_.delimiter());
+}
+
+void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const {
+  if (!layout_.extras.labels) gaps_.refuse_any(file_, !is_last_file);
+  if (layout_.head && layout_.head->title_lines > 0)
+    notes.push_back(fmt::format("{}: skipped {} above line {} as a title", file_.path,
+                                counted(layout_.head->title_lines, "line"), layout_.head->line));
+  if (empty_rows_ > 0)
+    notes.push_back(fmt::format("{}: skipped {} with every cell empty", file_.path, counted(empty_rows_, "row")));
+  if (suspect_quote_ > 0)
+    notes.push_back(fmt::format("{}:{}: a quoted cell holds what look like whole rows; is its quote a stray one?",
+                                file_.path, suspect_quote_));
+  for (size_t i = 0; i < numbers_.size(); ++i) {
+    if (const std::optional<std::string> note = finish_numbers(i)) notes.push_back(*note);
+  }
+}
+
+void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages& stages) {
+  constexpr tbb::filter_mode kInOrder = tbb::filter_mode::serial_in_order;
+  const size_t in_flight = 2 * tbb::this_task_arena::max_concurrency() + 2;
+  std::deque<ParsedBlock> blocks(in_flight);
+  size_t started = 0;
+  bool is_at_end = false;
+  const auto cut = [&](tbb::flow_control& flow) {
+    // Blocks leave the pipeline in order, so the oldest is free.
+    ParsedBlock& block = blocks[started % in_flight];
+    // The pipeline drains before it waits for a pipe. Otherwise an error would not show until more input came.
+    const bool pauses = started > 0 && source.would_wait(layout.delimiter());
+    is_at_end = !pauses && !source.next(layout.delimiter(), block.text, layout.columns.size());
+    if (pauses || is_at_end) flow.stop();
+    ++started;
+    return &block;
+  };
+  const BlockStages::Stage parse = [&](ParsedBlock& block) {
+    block.parse(layout);
+    try {
+      if (stages.prepare && !block.error) stages.prepare(block);
+    } catch (...) {
+      block.error = std::current_exception();
+    }
+  };
+  const auto stage = [](tbb::filter_mode mode, const BlockStages::Stage& work) {
+    return tbb::make_filter<ParsedBlock*, ParsedBlock*>(mode, [&work](ParsedBlock* block) {
+      if (work) work(*block);
+      return block;
+    });
+  };
+  const auto filters = tbb::make_filter<void, ParsedBlock*>(kInOrder, cut) & stage(tbb::filter_mode::parallel, parse) &
+                       stage(kInOrder, stages.number) & stage(tbb::filter_mode::parallel, stages.place) &
+                       tbb::make_filter<ParsedBlock*, void>(kInOrder, [&](ParsedBlock* block) {
+                         if (stages.store) stages.store(*block);
+                       });
+  for (; !is_at_end; started = 0) tbb::parallel_pipeline(in_flight, filters);
+}
+
+FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, const Extras& extras) {
+  std::optional<CsvHead> head;
+  // Without a header, only a line over rows of three cells or more is taken for a title.
+  const bool may_have_title = schema.unnamed_columns == 0 || schema.unnamed_columns > 2;
+  if (schema.format == Format::CSV) head.emplace(source, anchor_of(schema, extras.labels), may_have_title);
+  return {schema, std::move(head), extras};
+}
+
+void number_labels(ParsedBlock& block, const detail::SchemaData& schema, LabelTexts& texts) {
+  for (size_t row = 0; row < block.label_texts.size(); ++row) {
+    const Cell cell{block.text, block.lines[row], schema.label, block.label_texts[row]};
+    block.labels.push_back(static_cast<float>(texts.add(cell)));
+  }
+  if (block.error) std::rethrow_exception(block.error);
+}
+
+std::string name_of_files(const std::vector<std::string>& paths) {
+  return paths.size() == 1 ? paths[0] : fmt::format("{} and {} more", paths[0], paths.size() - 1);
+}
+
+void note_unseen(const std::string& name, const detail::SchemaData& schema, std::span<const int64_t> counts,
+                 std::string_view why, std::vector<std::string>& notes) {
+  int64_t total = 0;
+  std::vector<std::string> parts;
+  for (size_t column = 0; column < counts.size(); ++column) {
+    total += counts[column];
+    if (counts[column] > 0)
+      parts.push_back(fmt::format("{} in {}", counts[column], quote(schema.columns[column].name)));
+  }
+  if (total > 0)
+    notes.push_back(fmt::format("{}: left out {} {}: {}", name, counted(total, "value"), why, fmt::join(parts, ", ")));
+}
+
+void HeaderSuspicion::add(const ParsedBlock& block) {
+  for (int64_t row = 0; row < block.size() && is_all_unseen_.size() < 2; ++row) {
+    const int64_t width = std::ssize(block.ids) / block.size();
+    add_row(std::span(block.ids).subspan(row * width, width));
+  }
+}
+
+void HeaderSuspicion::add_row(std::span<const int32_t> ids) {
+  is_all_unseen_.push_back(std::ranges::count(ids, kUnseen) == std::ssize(ids));
+}
+
+void HeaderSuspicion::note(const std::string& name, const detail::SchemaData& schema,
+                           std::vector<std::string>& notes) const {
+  if (schema.unnamed_columns > 0 && is_all_unseen_ == std::vector{true, false})
+    notes.push_back(name + ": the first line was read as a row, as in training, but looks like a header");
+}
+
+}  // namespace lacuna::io

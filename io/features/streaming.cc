@@ -1,0 +1,79 @@
+#include "io/features/streaming.h"
+
+#include <algorithm>
+
+#include "graph/system/threads.h"
+#include "io/features/block_pipeline.h"
+
+namespace lacuna::io {
+namespace {
+
+class Streamer {
+ public:
+  Streamer(const Schema& schema, const Stream& stream)
+      : schema_(schema), data_(*detail::DatasetAccess::data(schema)), stream_(stream), unseen_(data_.columns.size()) {}
+
+  void read(const std::string& path, bool is_last) {
+    TextSource source(path, kMostRowBytes, Pace::AS_ROWS_ARRIVE);
+    const FileLayout layout = layout_for(source, data_, stream_.extras);
+    FileTally tally(layout, path);
+    const auto prepare = [&](ParsedBlock& block) {
+      block.encode(schema_);
+      stream_.work(block);
+    };
+    run_blocks(source, layout, {.prepare = prepare, .number = [&](ParsedBlock& block) { take(block, tally); }});
+    tally.finish(is_last, notes_);
+  }
+
+  std::vector<std::string> finish(const std::string& name) {
+    note_unseen(name, data_, unseen_, "not seen in training", notes_);
+    header_.note(name, data_, notes_);
+    return notes_;
+  }
+
+ private:
+  void take(ParsedBlock& block, FileTally& tally) {
+    // The caller keeps what is not confirmed, so that cannot go on for ever.
+    constexpr int64_t kMostUnconfirmedRows = 1 << 22;
+    number_labels(block, data_, label_texts_);
+    if (!block.label_texts.empty()) {
+      const std::vector<float> values = label_texts_.values(data_.classes);
+      for (float& label : block.labels) label = values[static_cast<size_t>(label)];
+    }
+    tally.add(block);
+    header_.add(block);
+    std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
+    stream_.use(block);
+    if (!stream_.confirm) return;
+    unconfirmed_rows_ = tally.is_undecided() ? unconfirmed_rows_ + block.size() : 0;
+    if (unconfirmed_rows_ == 0) stream_.confirm();
+    if (unconfirmed_rows_ > kMostUnconfirmedRows) tally.finish(true, notes_);
+  }
+
+  const Schema& schema_;
+  const detail::SchemaData& data_;
+  const Stream& stream_;
+  LabelTexts label_texts_;
+  HeaderSuspicion header_;
+  std::vector<int64_t> unseen_;
+  int64_t unconfirmed_rows_ = 0;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace
+
+std::vector<std::string> stream_files(const std::vector<std::string>& paths, const Schema& schema,
+                                      const Stream& stream) {
+  if (paths.empty()) throw Error("at least one file is needed");
+  // A misspelt name is refused before the files ahead of it are gone through.
+  for (const std::string& path : paths) {
+    if (!is_stream(path)) static_cast<void>(InputFile(path));
+  }
+  Streamer streamer(schema, stream);
+  detail::Threads(stream.threads).execute([&] {
+    for (const std::string& path : paths) streamer.read(path, &path == &paths.back());
+  });
+  return streamer.finish(name_of_files(paths));
+}
+
+}  // namespace lacuna::io

@@ -1,0 +1,90 @@
+#include "io/text/byte_source.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+#include <poll.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <new>
+#include <system_error>
+#include <utility>
+
+namespace lacuna::io {
+
+void ByteSource::EndInflating::operator()(z_stream_s* stream) const {
+  inflateEnd(stream);
+  delete stream;
+}
+
+ByteSource::ByteSource(std::string path)
+    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)), buffer_(64 << 10) {
+  if (!file_) throw Error(fmt::format("{}: cannot open: {}", path_, std::generic_category().message(errno)));
+  if (!starts_member()) return;
+  stream_.reset(new z_stream{});
+  // Adding 16 asks for gzip's wrapper.
+  if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+}
+
+size_t ByteSource::read_file(std::span<char> out) {
+  ssize_t count = 0;
+  while ((count = ::read(file_.get(), out.data(), out.size())) < 0) {
+    if (errno != EINTR) throw Error(fmt::format("{}: {} (cannot read)", path_, std::generic_category().message(errno)));
+  }
+  return count;
+}
+
+bool ByteSource::starts_member() {
+  if (input_.empty()) input_ = std::span(buffer_).first(read_file(buffer_));
+  if (input_.empty() || input_[0] != '\x1f') return false;
+  if (input_.size() == 1) {
+    buffer_[0] = input_[0];
+    input_ = std::span(buffer_).first(1 + read_file(std::span(buffer_).subspan(1)));
+  }
+  return input_.size() > 1 && input_[1] == '\x8b';
+}
+
+size_t ByteSource::read_some(std::span<char> out) {
+  if (is_at_end_) return 0;
+  if (stream_) return inflate_some(out);
+  const size_t buffered = std::min(input_.size(), out.size());
+  std::ranges::copy(input_.first(buffered), out.begin());
+  input_ = input_.subspan(buffered);
+  const size_t count = buffered > 0 ? buffered : read_file(out);
+  is_at_end_ = count == 0;
+  return count;
+}
+
+size_t ByteSource::inflate_some(std::span<char> out) {
+  if (std::exchange(is_between_members_, false)) {
+    // As gzip does, it ignores whatever follows the last member.
+    is_at_end_ = !starts_member();
+    if (is_at_end_) return 0;
+    inflateReset(stream_.get());
+  } else if (input_.empty() && !may_have_output_) {
+    input_ = std::span(buffer_).first(read_file(buffer_));
+    if (input_.empty()) throw Error(path_ + ": the gzip file is truncated");
+  }
+  stream_->next_in = reinterpret_cast<Bytef*>(input_.data());
+  stream_->avail_in = input_.size();
+  stream_->next_out = reinterpret_cast<Bytef*>(out.data());
+  stream_->avail_out = out.size();
+  const int status = inflate(stream_.get(), Z_NO_FLUSH);
+  if (status == Z_MEM_ERROR) throw std::bad_alloc();
+  if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
+    throw Error(fmt::format("{}: {} (the gzip file is damaged)", path_, stream_->msg != nullptr ? stream_->msg : ""));
+  input_ = input_.last(stream_->avail_in);
+  is_between_members_ = status == Z_STREAM_END;
+  may_have_output_ = !is_between_members_ && stream_->avail_out == 0;
+  return out.size() - stream_->avail_out;
+}
+
+bool ByteSource::is_ready() const {
+  pollfd waiting{.fd = file_.get(), .events = POLLIN, .revents = 0};
+  return is_at_end_ || !input_.empty() || may_have_output_ || ::poll(&waiting, 1, 0) > 0;
+}
+
+}  // namespace lacuna::io

@@ -1,0 +1,50 @@
+// The bytes of a file or a pipe, decompressed if they are gzip.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/file.h"
+
+struct z_stream_s;
+
+namespace lacuna::io {
+
+/// zlib's own gzread is not used, because it waits until its buffer is full.
+class ByteSource {
+ public:
+  explicit ByteSource(std::string path);
+
+  /// Returns how many bytes it has put in `out`, which may be none. It waits only if nothing has arrived.
+  size_t read_some(std::span<char> out);
+  bool is_at_end() const { return is_at_end_; }
+  /// Whether `read_some` would return without waiting.
+  bool is_ready() const;
+
+ private:
+  struct EndInflating {
+    void operator()(z_stream_s* stream) const;
+  };
+
+  size_t read_file(std::span<char> out);
+  /// Whether the input goes on with a gzip member. It waits for as many bytes as it takes to tell.
+  bool starts_member();
+  size_t inflate_some(std::span<char> out);
+
+  std::string path_;
+  Descriptor file_;
+  std::vector<char> buffer_;
+  /// The part of the buffer that has not been used.
+  std::span<char> input_;
+  /// Null for plain text.
+  std::unique_ptr<z_stream_s, EndInflating> stream_;
+  bool is_between_members_ = false;
+  /// The last call filled its output, so zlib may hold more.
+  bool may_have_output_ = false;
+  bool is_at_end_ = false;
+};
+
+}  // namespace lacuna::io

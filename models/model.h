@@ -1,0 +1,63 @@
+// The ready-made models, as graphs.
+#pragma once
+
+#include <lacuna/graph/runtime/runtime.h>
+#include <lacuna/io/dataset.h>
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace lacuna::models {
+
+/// Options that are out of range or contradict each other, whatever the files hold. A message names an option as it is
+/// written in C++, such as {.hash_rows} or {.header = false}.
+class OptionError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// FM is a factorization machine: LINEAR plus the dot product of the factors of every pair of features. DEEPFM adds a
+/// small perceptron over those factors.
+enum class ModelType { LINEAR, FM, DEEPFM };
+/// As files and messages spell them, in the order of ModelType.
+inline constexpr std::array<std::string_view, 3> kModelNames{"linear", "fm", "deepfm"};
+
+inline constexpr int64_t kDefaultDim = 8;
+inline constexpr int64_t kMaxDim = 4096;
+
+struct ModelSpec {
+  std::string_view name() const { return kModelNames[static_cast<size_t>(type)]; }
+  bool has_factors() const { return type != ModelType::LINEAR; }
+
+  ModelType type = ModelType::LINEAR;
+  /// The width of the factors, if it has any.
+  int64_t dim = kDefaultDim;
+  double initial_bias = 0;
+  /// A regression predicts its output times this. Training picks a power of 4 near the labels' deviation, so that one
+  /// learning rate suits labels in any unit.
+  double scale = 1;
+};
+
+/// A graph from a batch of a Dataset to one output for each example. A handle that the model has no use for is null.
+struct Model {
+  /// Throws if the model would have 2^31 weights or more.
+  Model(const ModelSpec& spec, const io::Schema& schema);
+  /// The feeds borrow the batch.
+  std::vector<Feed> feeds(const io::Batch& batch) const;
+
+  Graph graph;
+  Ids ids;
+  Bags bags;
+  Table weights;
+  Table factors;
+  Parameter bias;
+  /// [batch]: the logit of a binary task, or a regression's label divided by `ModelSpec::scale`.
+  Dense outputs;
+  /// [batch, width], for an L2 penalty: the squares of the factors that each example uses, summed. A linear model has
+  /// those of its weights.
+  Dense squares;
+};
+
+}  // namespace lacuna::models

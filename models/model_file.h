@@ -1,0 +1,37 @@
+// The file of a ready-made model. docs/file-formats.md specifies it.
+#pragma once
+
+#include <lacuna/models/model.h>
+
+#include <memory>
+#include <string>
+
+namespace lacuna::models {
+
+class ModelArchive;
+
+/// An open file that `train` or `ModelFile::pack` wrote. Opening it reads and checks the schema, and reads no weights.
+class ModelFile {
+ public:
+  explicit ModelFile(const std::string& path);
+
+  const ModelSpec& spec() const;
+  const io::Schema& schema() const;
+  bool is_packed() const;
+  /// False if the run that saved the model was interrupted, or is still going on.
+  bool is_finished() const;
+
+  /// Loads the weights into a Runtime whose graph has a `Model(spec(), schema())`. It checks every checksum in the
+  /// file. Those of a packed file are mapped and not copied, unless the Runtime has used its variables already.
+  void load_weights(Runtime& runtime);
+
+  /// Writes the model again, for serving. The packed file has no optimizer state, so training cannot go on from it.
+  /// Loading it maps its weights and vocabularies into memory, so the processes of one host share a single copy. The
+  /// write is atomic.
+  void pack(const std::string& path);
+
+ private:
+  std::shared_ptr<ModelArchive> archive_;
+};
+
+}  // namespace lacuna::models

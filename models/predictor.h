@@ -1,0 +1,110 @@
+// Predictions from a trained model, in any program and on any number of threads. See docs/serving.md.
+#pragma once
+
+#include <lacuna/models/model_file.h>
+#include <lacuna/models/scores.h>
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace lacuna::io {
+struct FileLayout;
+}
+
+namespace lacuna::models {
+
+/// One cell of a row. It borrows both the name and the text.
+///
+/// A text is read as it would be in a file: "3.5" in a numeric column, "red|blue" in a list, "" for a missing value. In
+/// a categorical column a number stands for its shortest text, so 7 and 7.0 are both "7". NaN is a missing value.
+struct Field {
+  Field(std::string_view name, std::string_view text) : column(name), value(text) {}
+  Field(std::string_view name, float number) : column(name), value(number) {}
+  Field(std::string_view name, double number) : column(name), value(number) {}
+  template <std::signed_integral Integer>
+  requires(!std::same_as<Integer, char>) Field(std::string_view name, Integer number)
+      : column(name), value(int64_t{number}) {}
+  template <std::unsigned_integral Integer>
+  requires(!std::same_as<Integer, bool>) Field(std::string_view name, Integer number)
+      : column(name), value(uint64_t{number}) {}
+  /// Files spell these in many ways, so give the text that training saw.
+  template <std::same_as<bool> Bool>
+  Field(std::string_view name, Bool truth) = delete;
+
+  std::string_view column;
+  std::variant<std::string_view, float, double, int64_t, uint64_t> value;
+};
+
+/// A field for each of the model's columns, in any order. Fields of other columns are ignored. For a model of LIBSVM or
+/// libffm files, a field's name is a feature's index, and features that are zero may be left out.
+using Row = std::vector<Field>;
+
+/// Where the lines of some text have each column. It is made by `Predictor::layout`, and may be used on any thread.
+class Layout {
+ private:
+  friend class Predictor;
+  explicit Layout(std::shared_ptr<const io::FileLayout> layout) : layout_(std::move(layout)) {}
+
+  std::shared_ptr<const io::FileLayout> layout_;
+};
+
+struct FileOptions {
+  /// Zero means one for each core.
+  int threads = 0;
+  /// Is given a line for the user about each thing that was skipped, guessed or not recognised.
+  std::function<void(const std::string& note)> on_note{};
+};
+
+/// A loaded model. It is a handle: its copies share the weights. Every function may be called from any number of
+/// threads at once, and a request runs wholly on the thread that makes it.
+///
+/// A prediction is the probability of `schema().positive_label()`, or a regression's label. A value that training did
+/// not see adds nothing to it. A row that cannot be read throws an Error that names the row, the column and the text.
+class Predictor {
+ public:
+  /// Takes any file of `lacuna train` or `lacuna pack`. It reads every checksum, and refuses a damaged file.
+  static Predictor load(const std::string& path);
+
+  /// The model's type and size, and whether it is packed and finished.
+  const ModelFile& file() const;
+  /// The task, the label and the columns.
+  const io::Schema& schema() const { return file().schema(); }
+  /// The same for a person: a line about the model, and one for each column.
+  std::string describe() const;
+
+  double predict(std::span<const Field> row) const;
+  double predict(std::initializer_list<Field> row) const { return predict(std::span(row.begin(), row.end())); }
+  /// A batch costs less for each row.
+  std::vector<double> predict_batch(std::span<const Row> rows) const;
+
+  /// Reads the first line of a file that is like the training file. That is its header or, if it has none, any row.
+  Layout layout(std::string_view first_line) const;
+  /// A prediction for each row of the text, which has no header. Blank lines are not rows.
+  std::vector<double> predict_lines(const Layout& layout, std::string_view lines) const;
+
+  /// Gives `use` the predictions for the rows of some files, in order and some at a time. It reads in bounded memory,
+  /// and does not wait for more input before it answers, so a path may be a pipe. If it throws, the predictions that
+  /// `use` was given before are still right.
+  void predict_files(const std::vector<std::string>& paths, const std::function<void(std::span<const double>)>& use,
+                     const FileOptions& options = {}) const;
+  /// Measures the model on labelled files. `group` names a column, such as the user, within whose values to measure the
+  /// AUC as well; it need not be one of the model's. In LIBSVM and libffm files it can be "qid".
+  Scores evaluate(const std::vector<std::string>& paths, const std::string& group = {},
+                  const FileOptions& options = {}) const;
+
+ private:
+  class Loaded;
+  explicit Predictor(std::shared_ptr<Loaded> loaded) : loaded_(std::move(loaded)) {}
+
+  std::shared_ptr<Loaded> loaded_;
+};
+
+}  // namespace lacuna::models

@@ -1,0 +1,37 @@
+// What a run did, and the JSON file that says so. docs/command-line.md lists the file's fields.
+#pragma once
+
+#include <lacuna/distributed/step_time.h>
+#include <lacuna/distributed/world.h>
+#include <lacuna/models/scores.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lacuna::models {
+
+/// Only rank 0 has the scores.
+struct Report {
+  std::optional<Scores> train{};
+  std::optional<Scores> test{};
+  // These three count the final model, and not the trial that chose the number of epochs.
+  int64_t epochs = 0;
+  int64_t steps = 0;
+  /// By rank.
+  std::vector<distributed::Statistics> ranks{};
+  /// Of the whole run.
+  double seconds = 0;
+};
+
+/// If an earlier run's report is at `path`, this replaces it with one whose status is "failed", or empties it if it
+/// cannot be replaced. A run that dies before it writes its own report then cannot pass for a success. Any other file
+/// is left alone. `train` and `evaluate` call it first.
+void invalidate_report(const std::string& path);
+
+/// Fits the workers' times to the report of a coded run. The result is for the same batches on `workers` workers; by
+/// default, on as many as the run had.
+distributed::TimingModel fit_timing(const std::string& report_path, std::optional<int> workers = {});
+
+}  // namespace lacuna::models

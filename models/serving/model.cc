@@ -1,0 +1,106 @@
+#include <lacuna/models/model.h>
+
+#include <fmt/format.h>
+#include <lacuna/ops/embedding.h>
+#include <lacuna/ops/layers.h>
+#include <lacuna/ops/math.h>
+#include <lacuna/ops/shape.h>
+
+#include <array>
+
+#include "models/serving/model_size.h"
+
+// The variables' names and shapes are part of the model file's format.
+
+namespace lacuna::models {
+namespace {
+
+constexpr int64_t kMaxWeights = (int64_t{1} << 31) - 1;
+constexpr std::array<int64_t, 2> kHiddenUnits{64, 32};
+
+/// The rows of one table that an example uses.
+struct Embedded {
+  Embedded(const Model& model, const Table& table) {
+    if (model.ids) {
+      const Dense rows = lookup(table, model.ids, {.padding_id = io::kUnseen});
+      add(sum(rows, 1), sum(square(rows), 1), reshape(rows, {Dim::batch(), -1}));
+    }
+    if (model.bags) {
+      const Dense pooled = bag_lookup(table, model.bags, {.padding_id = io::kUnseen});
+      add(pooled, bag_lookup(table, model.bags, {Combiner::SUM_OF_SQUARES, io::kUnseen}), pooled);
+    }
+  }
+
+  void add(Dense more, Dense more_squares, Dense part) {
+    total = total ? total + more : more;
+    squares = squares ? squares + more_squares : more_squares;
+    parts.push_back(part);
+  }
+
+  Dense total;
+  Dense squares;
+  /// Side by side, these are each column's row, and then the sum of the bag's.
+  std::vector<Dense> parts;
+};
+
+Dense linear(Model& model, const ModelSpec& spec, int64_t rows) {
+  model.weights = model.graph.table("weights", rows, 1, init::zeros());
+  model.bias = model.graph.parameter("bias", {}, init::constant(spec.initial_bias));
+  const NameScope scope(model.graph, "linear");
+  const Embedded weights(model, model.weights);
+  model.squares = weights.squares;
+  return reshape(weights.total, {-1}) + model.bias;
+}
+
+/// The dot product of every pair of factors, in linear time: half of (the sum squared, less the squares' sum).
+Dense pairs(const Embedded& factors) {
+  const NameScope scope(factors.total.graph(), "pairs");
+  return 0.5 * sum(square(factors.total) - factors.squares, 1);
+}
+
+Dense perceptron(const Embedded& factors) {
+  Dense x = concat(factors.parts, 1);
+  x = dense("hidden_1", x, kHiddenUnits[0], {Activation::RELU});
+  x = dense("hidden_2", x, kHiddenUnits[1], {Activation::RELU});
+  return reshape(dense("output", x, 1), {-1});
+}
+
+}  // namespace
+
+int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per_example) {
+  const int64_t deep =
+      spec.type == ModelType::DEEPFM ? ((ids_per_example + 1) * spec.dim + kHiddenUnits[1]) * kHiddenUnits[0] : 0;
+  const int64_t weights = 1 + table_rows * (1 + (spec.has_factors() ? spec.dim : 0)) + deep;
+  if (weights <= kMaxWeights) return weights;
+  throw Error(fmt::format(
+      "{} table rows make {} weights, more than the limit of {} weights in a model; use a smaller {{.dim}}, "
+      "{{.min_count}} or fewer {{.hash_rows}}",
+      table_rows, weights, kMaxWeights));
+}
+
+Model::Model(const ModelSpec& spec, const io::Schema& schema) {
+  if (spec.has_factors() && (spec.dim < 1 || spec.dim > kMaxDim))
+    throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, spec.dim));
+  count_weights(spec, schema.table_rows(), schema.ids_per_example());
+  if (schema.ids_per_example() > 0) ids = graph.ids("ids", {schema.ids_per_example()});
+  if (schema.has_bags()) bags = graph.bags("bags", {.weighted = true});
+  outputs = linear(*this, spec, schema.table_rows());
+  if (!spec.has_factors()) return;
+  factors = graph.table("factors", schema.table_rows(), spec.dim, init::normal(0.01));
+  const Embedded embedded = [&] {
+    const NameScope scope(graph, "embedding");
+    return Embedded(*this, factors);
+  }();
+  squares = embedded.squares;
+  outputs = outputs + pairs(embedded);
+  if (spec.type == ModelType::DEEPFM) outputs = outputs + perceptron(embedded);
+}
+
+std::vector<Feed> Model::feeds(const io::Batch& batch) const {
+  std::vector<Feed> all;
+  if (ids) all.emplace_back(ids, batch.ids);
+  if (bags) all.emplace_back(bags, batch.bags());
+  return all;
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,48 @@
+// What predicting and training have in common of a model's file: a checkpoint, the schema and the ModelSpec.
+#pragma once
+
+#include <lacuna/models/model.h>
+
+#include <optional>
+#include <string>
+
+#include "io/checkpoint/archive.h"
+#include "io/text/text.h"
+
+namespace lacuna::models {
+
+inline constexpr const char* kEpochsKey = "lacuna.training.epochs";
+inline constexpr const char* kEpochsDoneKey = "lacuna.training.epochs_done";
+
+/// The fields and tensors that say what the model is. They borrow the schema's memory.
+io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema);
+
+/// Throws an OptionError if a file is at `path` whose name ends as those of data files do. `lacuna pack model --out
+/// day*.csv`, with the output's name forgotten, would otherwise replace the first of them. The message starts with
+/// `prefix`.
+void refuse_data_file_as_out(std::string_view prefix, const std::string& path);
+
+class ModelArchive {
+ public:
+  explicit ModelArchive(const std::string& path);
+
+  bool is_packed() const;
+  /// `grown` is `schema`, or extends it.
+  void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options);
+
+  template <class Number>
+  Number number(const std::string& key) const {
+    const std::optional<Number> found = io::parse<Number>(archive.field(key));
+    if (!found) archive.refuse_unknown(key);
+    return *found;
+  }
+
+  io::Archive archive;
+  const ModelSpec spec;
+  const io::Schema schema;
+
+ private:
+  ModelSpec read_spec() const;
+};
+
+}  // namespace lacuna::models

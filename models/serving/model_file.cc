@@ -1,0 +1,90 @@
+#include <fmt/format.h>
+#include <lacuna/models/model_file.h>
+
+#include <cmath>
+#include <filesystem>
+#include <utility>
+
+#include "io/features/schema_file.h"
+#include "models/serving/model_archive.h"
+
+namespace lacuna::models {
+namespace {
+
+constexpr const char* kModelKey = "lacuna.model";
+constexpr const char* kDimKey = "lacuna.dim";
+constexpr const char* kScaleKey = "lacuna.scale";
+constexpr const char* kPackedKey = "lacuna.packed";
+
+}  // namespace
+
+io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema) {
+  io::SafetensorsContents contents{
+      .metadata = {{kModelKey, std::string(spec.name())}, {kScaleKey, fmt::to_string(spec.scale)}}};
+  if (spec.has_factors()) contents.metadata[kDimKey] = std::to_string(spec.dim);
+  io::store_schema(schema, contents);
+  return contents;
+}
+
+void refuse_data_file_as_out(std::string_view prefix, const std::string& path) {
+  if (std::error_code error;
+      std::filesystem::exists(path, error) && io::is_one_of(std::filesystem::path(path).extension().string(),
+                                                            {".csv", ".tsv", ".txt", ".gz", ".svm", ".libsvm", ".ffm"}))
+    throw OptionError(fmt::format("{}{} would overwrite what looks like a data file", prefix, path));
+}
+
+ModelArchive::ModelArchive(const std::string& path)
+    : archive(path), spec(read_spec()), schema(io::load_schema(archive)) {}
+
+ModelSpec ModelArchive::read_spec() const {
+  if (!archive.has_field(kModelKey)) archive.fail("a checkpoint of the library, not a model made by `lacuna train`");
+  ModelSpec found{.type = archive.choice_field<ModelType>(kModelKey, kModelNames)};
+  found.dim = found.has_factors() ? archive.count_field(kDimKey) : 0;
+  if (found.dim > kMaxDim) archive.refuse_unknown(kDimKey);
+  if (archive.has_field(kScaleKey)) found.scale = number<double>(kScaleKey);
+  if (!(found.scale > 0) || std::isinf(found.scale)) archive.refuse_unknown(kScaleKey);
+  return found;
+}
+
+bool ModelArchive::is_packed() const { return archive.has_field(kPackedKey); }
+
+void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) {
+  io::load_variables(runtime, archive, options, {io::growth_between(schema, grown, archive), is_packed()});
+}
+
+ModelFile::ModelFile(const std::string& path) : archive_(std::make_shared<ModelArchive>(path)) {}
+
+const ModelSpec& ModelFile::spec() const { return archive_->spec; }
+const io::Schema& ModelFile::schema() const { return archive_->schema; }
+bool ModelFile::is_packed() const { return archive_->is_packed(); }
+
+bool ModelFile::is_finished() const {
+  const io::Archive& archive = archive_->archive;
+  if (!archive.has_field(kEpochsKey)) return true;
+  const int64_t epochs = archive.count_field(kEpochsKey);
+  return epochs > 0 && archive.count_field(kEpochsDoneKey) >= epochs;
+}
+
+void ModelFile::load_weights(Runtime& runtime) { archive_->load(runtime, schema(), {.weights_only = true}); }
+
+void ModelFile::pack(const std::string& path) {
+  ModelArchive& file = *archive_;
+  if (io::same_file(file.archive.path(), path))
+    throw OptionError(fmt::format("{} would overwrite the model that is being packed", path));
+  refuse_data_file_as_out("", path);
+  io::check_writable(path);
+  const Model model(file.spec, file.schema);
+  Runtime runtime(model.graph);
+  // Mapped, so that a model that is larger than the free memory can be packed too.
+  io::load_variables(runtime, file.archive, {.weights_only = true}, {.maps = true});
+
+  io::SafetensorsContents contents = describe_model(file.spec, file.schema);
+  io::store_indexes(file.schema, contents);
+  contents.metadata[kPackedKey] = "1";
+  for (const char* const key : {kEpochsKey, kEpochsDoneKey}) {
+    if (file.archive.has_field(key)) contents.metadata[key] = file.archive.field(key);
+  }
+  io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED);
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,166 @@
+#include <fmt/format.h>
+#include <lacuna/models/predictor.h>
+
+#include <algorithm>
+#include <array>
+
+#include "graph/runtime/compiled_step.h"
+#include "graph/runtime/feeds.h"
+#include "graph/system/float_mode.h"
+#include "graph/system/per_thread.h"
+#include "io/features/block_pipeline.h"
+#include "io/features/streaming.h"
+#include "io/text/text.h"
+#include "models/serving/model_size.h"
+#include "models/serving/requests.h"
+#include "models/serving/scoring.h"
+
+namespace lacuna::models {
+
+class Predictor::Loaded {
+ public:
+  explicit Loaded(const std::string& path) : file(path) { file.load_weights(runtime_); }
+
+  /// `read` takes a RequestReader and returns a block. `use` is given that block with its outputs.
+  template <class Read, class Use>
+  auto answer(const Read& read, const Use& use) {
+    const detail::FloatMode mode;
+    const detail::Pool<Scratch>::Loan scratch = scratches_.borrow(*this);
+    io::ParsedBlock& block = read(scratch->reader);
+    block.encode(schema);
+    run(block, *scratch);
+    return use(block);
+  }
+
+  /// Sets the outputs of each block before the stream's `use` gets it.
+  void read_files(const std::vector<std::string>& paths, io::Stream stream, const FileOptions& options) {
+    stream.threads = options.threads;
+    stream.work = [this](io::ParsedBlock& block) { run(block, *scratches_.borrow(*this)); };
+    const std::vector<std::string> notes = io::stream_files(paths, schema, stream);
+    if (options.on_note) std::ranges::for_each(notes, options.on_note);
+  }
+
+  double prediction(float output) const { return prediction_from(output, data.task, scale_); }
+
+  std::vector<double> predictions(const io::ParsedBlock& block) const {
+    std::vector<double> all(block.outputs.size());
+    std::ranges::transform(block.outputs, all.begin(), [this](float output) { return prediction(output); });
+    return all;
+  }
+
+  ModelFile file;
+  const io::Schema& schema = file.schema();
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+
+ private:
+  /// One thread's memory. The feeds are kept too, because making one counts a reference to the graph, and threads would
+  /// contend for that count.
+  struct Scratch {
+    explicit Scratch(const Loaded& loaded) : reader(loaded.data), feeds(loaded.model_.feeds(batch)) {}
+
+    RequestReader reader;
+    io::Batch batch;
+    std::vector<Feed> feeds;
+  };
+
+  /// Sets the outputs of an encoded block.
+  void run(io::ParsedBlock& block, Scratch& scratch) const {
+    block.outputs.clear();
+    for (int64_t first = 0; first < block.size(); first += batch_size_) {
+      block.gather(schema, first, std::min(block.size(), first + batch_size_), scratch.batch);
+      if (model_.ids) detail::FeedAccess::data(scratch.feeds.front()).ids = scratch.batch.ids;
+      if (model_.bags) detail::FeedAccess::data(scratch.feeds.back()) = scratch.batch.bags();
+      detail::compiled_of(step_).evaluate(scratch.feeds, [&](const detail::Workspace& workspace) {
+        const detail::Slot& outputs = workspace.fetched(0);
+        block.outputs.insert(block.outputs.end(), outputs.floats, outputs.floats + outputs.size);
+      });
+    }
+    require_finite_outputs(block.outputs);
+  }
+
+  const double scale_ = file.spec().scale;
+  const int64_t batch_size_ = scoring_batch_size(schema);
+  const Model model_{file.spec(), schema};
+  Runtime runtime_{model_.graph, {.threads = 1}};
+  const Step step_ = runtime_.compile({model_.outputs});
+  detail::Pool<Scratch> scratches_;
+};
+
+Predictor Predictor::load(const std::string& path) { return Predictor(std::make_shared<Loaded>(path)); }
+
+const ModelFile& Predictor::file() const { return loaded_->file; }
+
+std::string Predictor::describe() const {
+  const ModelSpec& spec = file().spec();
+  const int64_t weights = count_weights(spec, schema().table_rows(), schema().ids_per_example());
+  return fmt::format("{} model of {}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
+                     spec.has_factors() ? fmt::format(", with factors of width {}", spec.dim) : "",
+                     file().is_packed() ? ", packed" : "", file().is_finished() ? "" : ", from an unfinished run",
+                     schema().describe());
+}
+
+double Predictor::predict(std::span<const Field> row) const {
+  return loaded_->answer([&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(std::array{row}); },
+                         [&](const io::ParsedBlock& block) { return loaded_->prediction(block.outputs[0]); });
+}
+
+std::vector<double> Predictor::predict_batch(std::span<const Row> rows) const {
+  return loaded_->answer([&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(rows); },
+                         [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
+}
+
+Layout Predictor::layout(std::string_view first_line) const {
+  struct Owned {
+    io::Schema schema;
+    io::FileLayout layout;
+  };
+  std::optional<io::CsvHead> head;
+  if (loaded_->data.format == io::Format::CSV) {
+    head.emplace(io::TextBlock{"layout", std::string(io::without_byte_order_mark(first_line))},
+                 io::anchor_of(loaded_->data, false));
+  }
+  const auto owned = std::make_shared<const Owned>(Owned{schema(), {loaded_->data, std::move(head), {}}});
+  return Layout({owned, &owned->layout});
+}
+
+std::vector<double> Predictor::predict_lines(const Layout& layout, std::string_view lines) const {
+  if (&layout.layout_->schema != &loaded_->data)
+    throw Error("this Layout was made by another Predictor; make a new one after loading a model");
+  return loaded_->answer(
+      [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_lines(*layout.layout_, lines); },
+      [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
+}
+
+void Predictor::predict_files(const std::vector<std::string>& paths,
+                              const std::function<void(std::span<const double>)>& use,
+                              const FileOptions& options) const {
+  std::vector<double> waiting;
+  const auto keep = [&](const io::ParsedBlock& block) {
+    for (const float output : block.outputs) waiting.push_back(loaded_->prediction(output));
+  };
+  const auto hand_over = [&] {
+    if (!waiting.empty()) use(waiting);
+    waiting.clear();
+  };
+  loaded_->read_files(paths, {.use = keep, .confirm = hand_over}, options);
+}
+
+Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::string& group,
+                           const FileOptions& options) const {
+  if (!group.empty() && schema().task() != io::Task::BINARY)
+    throw OptionError("{.group} measures the AUC within groups, and a regression has no AUC");
+  ScoreKeeper keeper(schema().task(), file().spec().scale);
+  const auto add = [&](const io::ParsedBlock& block) {
+    keeper.add(block.outputs, block.labels, block.weights, block.groups);
+  };
+  loaded_->read_files(paths, {.extras = {.labels = true, .group = group}, .use = add}, options);
+  const Scores scores = keeper.finish();
+  if (scores.examples == 0) throw Error(io::name_of_files(paths) + ": there are no rows");
+  if (keeper.total_weight() == 0) throw Error(io::name_of_files(paths) + ": every row's weight is 0");
+  if (!group.empty() && !scores.group_auc && options.on_note)
+    options.on_note(
+        fmt::format("no value of {} has rows of both classes, so there is no AUC within groups", io::quote(group)));
+  return scores;
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,52 @@
+// From a request to a Predictor to a parsed block.
+#pragma once
+
+#include <lacuna/models/predictor.h>
+
+#include <forward_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/features/parsed_block.h"
+
+namespace lacuna::models {
+
+/// One thread's reader. The block that a function returns borrows from the request, and lasts until the next call.
+class RequestReader {
+ public:
+  /// The schema must outlive it.
+  explicit RequestReader(const detail::SchemaData& schema);
+
+  template <class Rows>
+  io::ParsedBlock& read_rows(const Rows& rows) {
+    io::BlockBuilder builder(block_, schema_);
+    number_texts_.clear();
+    for (const std::span<const Field> row : rows) add_row(row, builder);
+    check_commas('\0');
+    return block_;
+  }
+  io::ParsedBlock& read_lines(const io::FileLayout& layout, std::string_view lines);
+
+ private:
+  void add_row(std::span<const Field> row, io::BlockBuilder& builder);
+  void add_sparse_feature(const Field& field, io::BlockBuilder& builder);
+  /// Sets `fields_`.
+  void match_columns(std::span<const Field> row);
+  const Field& field_in_other_case(std::span<const Field> row, const std::string& column) const;
+  std::string_view text_of(const Field& field);
+  void check_commas(char delimiter) const;
+  [[noreturn]] void refuse_row(std::string_view problem) const;
+
+  const detail::SchemaData& schema_;
+  /// Numbered as the schema's columns are.
+  io::Vocabulary column_names_;
+  io::ParsedBlock block_;
+  /// The field of each column in the row that is being read.
+  std::vector<const Field*> fields_;
+  /// The texts of numbers that were given for categorical columns.
+  std::forward_list<std::string> number_texts_;
+};
+
+}  // namespace lacuna::models

@@ -1,0 +1,96 @@
+#include "models/serving/scoring.h"
+
+#include <fmt/format.h>
+#include <lacuna/optim/metrics.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "io/text/text.h"
+
+namespace lacuna::models {
+
+int64_t scoring_batch_size(const io::Schema& schema) {
+  constexpr int64_t kIdsInBatch = 1 << 16;
+  constexpr int64_t kIdsInBag = 64;
+  return 1 + kIdsInBatch / (schema.ids_per_example() + (schema.has_bags() ? kIdsInBag : 0));
+}
+
+void require_finite_outputs(std::span<const float> outputs) {
+  if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); }))
+    throw NonFiniteError("the model's weights give a score that is not finite");
+}
+
+double prediction_from(float output, io::Task task, double scale) {
+  return task == io::Task::REGRESSION ? output * scale : 1 / (1 + std::exp(-static_cast<double>(output)));
+}
+
+std::string Scores::describe() const {
+  if (task == io::Task::REGRESSION) return fmt::format("RMSE {:.4g}", loss);
+  std::string text = (auc ? fmt::format("AUC {:.4f}, ", *auc) : "") + fmt::format("log loss {:.4f}", loss);
+  if (group_auc) {
+    text += fmt::format(", AUC within groups {:.4f} ({} of {} have both classes)", *group_auc, groups_with_both_classes,
+                        io::counted(groups, "group"));
+  }
+  return text;
+}
+
+void ScoreKeeper::add(std::span<const float> outputs, std::span<const float> labels, std::span<const float> weights,
+                      std::span<const std::string_view> groups) {
+  scores_.examples += std::ssize(outputs);
+  const double weight =
+      weights.empty() ? static_cast<double>(outputs.size()) : std::accumulate(weights.begin(), weights.end(), 0.0);
+  if (weight == 0) return;
+  total_weight_ += weight;
+  std::vector<float> predictions(outputs.size());
+  std::ranges::transform(outputs, predictions.begin(),
+                         [&](float output) { return prediction_from(output, scores_.task, scale_); });
+  if (scores_.task == io::Task::REGRESSION) {
+    scores_.loss += weight * std::pow(metrics::rmse(predictions, labels, weights), 2);
+    return;
+  }
+  scores_.loss += weight * metrics::log_loss(predictions, labels, weights);
+  const std::vector<detail::ScoredExample> examples = detail::scored_examples(outputs, labels, weights);
+  ranked_.append(examples);
+  std::vector<GroupedExample> grouped;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (!groups[i].empty() && examples[i].signed_weight != 0)
+      grouped.push_back({group_names_.add(groups[i]), examples[i]});
+  }
+  grouped_.append(grouped);
+}
+
+Scores ScoreKeeper::finish() {
+  scores_.loss /= total_weight_;
+  if (scores_.task == io::Task::REGRESSION) scores_.loss = std::sqrt(scores_.loss);
+  ranked_.finish();
+  scores_.auc = detail::auc_by_sorting(ranked_.values);
+  score_groups();
+  return scores_;
+}
+
+void ScoreKeeper::score_groups() {
+  grouped_.finish();
+  const std::span<GroupedExample> all = grouped_.values;
+  std::ranges::sort(all, {}, &GroupedExample::group);
+  double total = 0;
+  double counted_weight = 0;
+  std::vector<detail::ScoredExample> members;
+  for (size_t i = 0; i < all.size(); members.clear()) {
+    double weight = 0;
+    for (const int32_t group = all[i].group; i < all.size() && all[i].group == group; ++i) {
+      members.push_back(all[i].example);
+      weight += std::abs(all[i].example.signed_weight);
+    }
+    ++scores_.groups;
+    if (const std::optional<double> auc = detail::auc_by_sorting(members)) {
+      ++scores_.groups_with_both_classes;
+      total += weight * *auc;
+      counted_weight += weight;
+    }
+  }
+  if (counted_weight > 0) scores_.group_auc = total / counted_weight;
+}
+
+}  // namespace lacuna::models

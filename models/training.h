@@ -1,0 +1,132 @@
+// Training and measuring a ready-made model, from files to a saved model. `lacuna train` and `lacuna eval` are these
+// two functions, and docs/command-line.md describes each option under its flag.
+#pragma once
+
+#include <lacuna/autodiff/gradients.h>
+#include <lacuna/distributed/allreduce.h>
+#include <lacuna/models/model.h>
+#include <lacuna/models/report.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lacuna::models {
+
+enum class OptimizerType { SGD, MOMENTUM, NESTEROV, ADAGRAD, ROW_WISE_ADAGRAD, ADAM, LAZY_ADAM, FTRL };
+
+// As files and messages spell them, in the order of OptimizerType and of AggregationMethod.
+inline constexpr std::array<std::string_view, 8> kOptimizerNames{
+    "sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"};
+inline constexpr std::array<std::string_view, 4> kAggregationNames{"default", "add_n", "tree", "experimental_tree"};
+
+/// An option that is not set gets a default that suits the data or, when resuming, the value in the model. An empty
+/// path is a file that is not wanted.
+struct TrainOptions {
+  std::vector<std::string> data{};
+  /// Rows to measure the finished model on. They never steer training.
+  std::vector<std::string> test{};
+  /// The label, the task and the columns. A resumed model keeps its own.
+  io::SchemaOptions schema{};
+
+  std::optional<ModelType> model{};
+  std::optional<int64_t> dim{};
+  std::optional<OptimizerType> optimizer{};
+  std::optional<double> learning_rate{};
+  std::optional<double> l2{};
+  /// If it is not set, a trial model is trained on most of the rows, and its loss on the others chooses the number.
+  std::optional<int64_t> epochs{};
+  std::optional<int64_t> batch_size{};
+  std::optional<uint64_t> seed{};
+  std::optional<AggregationMethod> aggregation_method{};
+  /// Zero means one for each core.
+  int threads = 0;
+
+  /// Where to save the model.
+  std::string out{};
+  /// Also saves to `out` after every so many steps.
+  std::optional<int64_t> checkpoint_every{};
+  /// A model to go on from, with the same rows or with new ones.
+  std::string resume{};
+
+  /// The Report, as JSON. It is written for a failed run too.
+  std::string report{};
+  /// A picture of the training step: .svg, .png, .dot or .txt.
+  std::string graph{};
+  /// The learning curves, as .svg.
+  std::string curves{};
+  /// A timeline of the first `trace_steps` steps, as Chrome trace JSON.
+  std::string trace{};
+  std::optional<int64_t> trace_steps{};
+
+  // Under mpirun, gradients are summed by allreduce, or by a gradient code if `stragglers` or `reduction` is set.
+  std::optional<distributed::Algorithm> allreduce{};
+  std::optional<int> stragglers{};
+  std::optional<int> reduction{};
+  distributed::WorldOptions world{};
+};
+
+/// Some lines for the user, with no line end after the last.
+struct Message {
+  /// A RESULT gives scores. A FAILURE says why the run has failed, and a RunError follows it.
+  enum Kind { INFO, NOTE, WARNING, RESULT, FAILURE };
+
+  Kind kind;
+  std::string text;
+};
+
+/// How far an epoch has come.
+struct Progress {
+  /// True in the trial that chooses the number of epochs.
+  bool is_trial = false;
+  /// Counted from 1.
+  int64_t epoch = 0;
+  int64_t rows_done = 0;
+  int64_t rows = 0;
+  /// The mean over this epoch's steps so far: the log loss, or the squared error.
+  double loss = 0;
+};
+
+/// Any may be empty. They are called on the caller's thread and, under mpirun, on rank 0 alone, with two exceptions
+/// that are noted below. If one throws, the run fails.
+struct Callbacks {
+  /// If rank 0 has died, the other ranks get the FAILURE.
+  std::function<void(const Message&)> on_message{};
+  /// Is called as each epoch starts, and after each step.
+  std::function<void(const Progress&)> on_progress{};
+  /// Is asked after each step. To stop the run, return the name of what stops it, such as "SIGINT": the run then saves
+  /// a model that `resume` can go on from, and fails. Every rank also asks once before its first step.
+  std::function<std::optional<std::string>()> stop_reason{};
+  /// Rewrites each message, and the error in the report. The command uses it to turn {.hash_rows} into --hash-rows.
+  std::function<std::string(std::string_view)> reword{};
+};
+
+/// The run has failed. Its report has been written, and `on_message` has been told why.
+class RunError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Under mpirun or srun, every rank calls it with the same options, and the ranks train one model together. The same
+/// rows, options and seed give the same model on any number of threads. It throws an OptionError for bad options, and a
+/// RunError for any other failure.
+Report train(const TrainOptions& options, const Callbacks& callbacks = {});
+
+struct EvaluateOptions {
+  /// A file of `train` or `pack`.
+  std::string model{};
+  std::vector<std::string> data{};
+  /// See `Predictor::evaluate`.
+  std::string group{};
+  std::string report{};
+  int threads = 0;
+};
+
+/// `Predictor::evaluate`, with messages, a report and errors like those of `train`.
+Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks = {});
+
+}  // namespace lacuna::models

@@ -1,0 +1,45 @@
+// Learning curves, and their plot.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lacuna::models {
+
+struct CurvePoint {
+  double epoch = 0;
+  double loss = 0;
+};
+
+/// The losses of any number of steps, as the means of at most 64 equal stretches.
+class Curve {
+ public:
+  void add(CurvePoint step);
+  std::vector<CurvePoint> points() const;
+
+ private:
+  struct Stretch {
+    CurvePoint total{};
+    int64_t steps = 0;
+  };
+  std::vector<Stretch> stretches_;
+  int64_t steps_in_stretch_ = 1;
+};
+
+struct Curves {
+  io::Task task = io::Task::BINARY;
+  /// The steps' log losses, or their squared errors.
+  Curve trial{};
+  Curve final{};
+  /// These have log losses or RMSEs.
+  std::vector<CurvePoint> held_out{};
+  std::optional<CurvePoint> test{};
+};
+
+std::string to_svg(const Curves& curves);
+
+}  // namespace lacuna::models

@@ -1,0 +1,96 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <lacuna/io/picture.h>
+#include <lacuna/models/drawing.h>
+
+#include <algorithm>
+
+#include <lacuna/models/training.h>
+#include "distributed/placement/preview.h"
+#include "graph/passes/program.h"
+#include "io/features/stored_rows.h"
+#include "io/text/text.h"
+#include "models/serving/model_archive.h"
+#include "models/training/option_checks.h"
+#include "models/training/trainer.h"
+
+namespace lacuna::models {
+namespace {
+
+/// Without a model file, there is no data to tell the sizes.
+io::Schema stand_in_schema(io::Task task) {
+  constexpr size_t kColumns = 10;
+  return detail::DatasetAccess::schema(std::make_shared<detail::SchemaData>(
+      detail::SchemaData{.task = task, .hash_rows = 1'000, .columns = std::vector<io::ColumnFeature>(kColumns)}));
+}
+
+std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
+  const TrainOptions& training = options.training;
+  if (training.resume.empty()) {
+    const io::Schema schema = stand_in_schema(training.schema.task);
+    return {default_recipe(training, static_cast<double>(schema.ids_per_example())), schema};
+  }
+  if (training.model || training.dim)
+    throw OptionError("{.model} and {.dim} cannot go with a saved model, which has its own");
+  const ModelArchive file(training.resume);
+  Recipe recipe;
+  Position position;
+  if (file.is_packed()) {
+    recipe = default_recipe({.schema = {.task = file.schema.task()}, .model = file.spec.type},
+                            static_cast<double>(std::max<int64_t>(1, file.schema.ids_per_example())));
+    recipe.model = file.spec;
+  } else {
+    read_recipe(file, recipe, position);
+  }
+  recipe.optimizer.type = training.optimizer.value_or(recipe.optimizer.type);
+  recipe.optimizer.aggregation_method = training.aggregation_method.value_or(recipe.optimizer.aggregation_method);
+  recipe.l2 = training.l2.value_or(recipe.l2);
+  return {recipe, file.schema};
+}
+
+Strategy strategy_to_draw(const DrawOptions& options) try {
+  const TrainOptions& training = options.training;
+  if (!is_coded(training))
+    return detail::preview_allreduce(options.ranks.value_or(training.allreduce ? 2 : 1), allreduce_options(training));
+  const distributed::CodedOptions code = coded_options(training);
+  return detail::preview_coded(options.ranks.value_or(code.stragglers + code.reduction + 1), code);
+} catch (const Error& error) {
+  throw OptionError(error.what());
+}
+
+Graph graph_at_stage(const DrawOptions& options, const Recipe& recipe, const io::Schema& schema) {
+  const Strategy strategy = strategy_to_draw(options);
+  const Objective objective(recipe.model, schema);
+  if (options.stage == "forward")
+    return detail::rewrite({objective.model.graph, {detail::Access::id(objective.loss)}}, "forward", detail::keep)
+        .graph;
+  std::vector<std::string> stages{"forward"};
+  std::optional<Graph> wanted;
+  Runtime runtime(objective.model.graph, {.after_pass = [&](std::string_view pass, const Graph& graph) {
+                    stages.emplace_back(pass);
+                    if (pass == options.stage || options.stage == "final") wanted = graph;
+                  }});
+  objective.compile(runtime, recipe, strategy);
+  if (wanted) return *wanted;
+  throw OptionError(
+      fmt::format("{{.stage}}: {} is not one of {}, final", io::quote(options.stage), fmt::join(stages, ", ")));
+}
+
+std::string dot_of(const Graph& graph, const PictureOptions& options) try {
+  return to_dot(graph, options);
+} catch (const Error& error) {
+  throw OptionError(fmt::format("{{.collapse}}: {}", error.what()));
+}
+
+}  // namespace
+
+std::string draw(const DrawOptions& options) {
+  check_options(options);
+  const auto [recipe, schema] = model_to_draw(options);
+  const Graph graph = graph_at_stage(options, recipe, schema);
+  std::string dot = dot_of(graph, options.picture);
+  if (!options.out.empty()) io::save_picture(graph, options.out, options.picture);
+  return dot;
+}
+
+}  // namespace lacuna::models

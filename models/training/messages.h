@@ -1,0 +1,49 @@
+// Telling the caller's callbacks what a run is doing.
+#pragma once
+
+#include <lacuna/models/training.h>
+
+#include <exception>
+#include <new>
+#include <string>
+#include <vector>
+
+#include "graph/system/limits.h"
+#include "io/text/text.h"
+
+namespace lacuna::models {
+
+/// Only one rank of a job speaks.
+struct Messenger {
+  std::string reworded(const std::string& text) const { return callbacks.reword ? callbacks.reword(text) : text; }
+  void say(Message::Kind kind, const std::string& text) const {
+    if (speaks && callbacks.on_message) callbacks.on_message({kind, reworded(text)});
+  }
+  void info(const std::string& text) const { say(Message::INFO, text); }
+  void note(const std::string& text) const { say(Message::NOTE, text); }
+  void notes(const std::vector<std::string>& texts) const {
+    for (const std::string& text : texts) note(text);
+  }
+  void warn(const std::string& text) const { say(Message::WARNING, text); }
+  void result(const std::string& part, const Scores& scores) const {
+    say(Message::RESULT, part + ": " + io::counted(scores.examples, "row") + ", " + scores.describe());
+  }
+  void progress(const Progress& progress) const {
+    if (speaks && callbacks.on_progress) callbacks.on_progress(progress);
+  }
+  /// Only the speaking rank's answer counts.
+  std::optional<std::string> stop_reason() const {
+    return callbacks.stop_reason ? callbacks.stop_reason() : std::nullopt;
+  }
+
+  const Callbacks& callbacks;
+  bool speaks = true;
+};
+
+/// The message of an error, in words that a user can act on.
+inline std::string cause_of(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) == nullptr) return error.what();
+  return "out of memory; " + detail::describe_memory_limit();
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,24 @@
+// The optimizers by type, with defaults that suit the ready-made models.
+#pragma once
+
+#include <lacuna/models/training.h>
+#include <lacuna/optim/optimizers.h>
+
+#include <cstdint>
+
+namespace lacuna::models {
+
+double default_learning_rate(OptimizerType optimizer, double feature_count);
+
+struct OptimizerSettings {
+  std::string_view name() const { return kOptimizerNames[static_cast<size_t>(type)]; }
+
+  OptimizerType type = OptimizerType::ADAGRAD;
+  double learning_rate = 0;
+  int64_t batch_size = 1;
+  AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+};
+
+optim::Optimizer make_optimizer(const OptimizerSettings& settings);
+
+}  // namespace lacuna::models

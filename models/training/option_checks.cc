@@ -1,0 +1,138 @@
+#include "models/training/option_checks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "io/file.h"
+#include "io/render/picture_format.h"
+#include "io/text/text.h"
+#include "models/serving/model_size.h"
+#include "models/training/trainer.h"
+
+namespace lacuna::models {
+namespace {
+
+void check_picture_name(std::string_view option, const std::string& path) {
+  if (!path.empty() && !io::picture_format(path))
+    throw OptionError(fmt::format("{} {}: {}", option, path, io::kPictureEndings));
+}
+
+/// The files of a run, each with the option that names it.
+class RunFiles {
+ public:
+  void add_inputs(std::string_view option, const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) files_.emplace_back(option, path);
+  }
+
+  void add_output(std::string_view option, const std::string& path) {
+    for (const auto& [other_option, other_path] : files_) {
+      if (path.empty() || other_path.empty() || !io::same_file(path, other_path)) continue;
+      throw OptionError(fmt::format("{} {} would overwrite {} {}", option, path, other_option, other_path));
+    }
+    files_.emplace_back(option, path);
+  }
+
+ private:
+  std::vector<std::pair<std::string_view, std::string>> files_;
+};
+
+void check_ranges(const TrainOptions& options) {
+  for (const auto& [option, count] : {std::pair{"dim", options.dim},
+                                      {"epochs", options.epochs},
+                                      {"batch_size", options.batch_size},
+                                      {"checkpoint_every", options.checkpoint_every},
+                                      {"trace_steps", options.trace_steps}}) {
+    if (count.value_or(1) < 1) throw OptionError(fmt::format("{{.{}}} must be at least 1, not {}", option, *count));
+  }
+  if (const double rate = options.learning_rate.value_or(1); !(rate > 0) || std::isinf(rate))
+    throw OptionError(fmt::format("{{.learning_rate}} must be finite and above 0, not {}", rate));
+  if (const double l2 = options.l2.value_or(0); !(l2 >= 0) || std::isinf(l2))
+    throw OptionError(fmt::format("{{.l2}} must be finite and at least 0, not {}", l2));
+}
+
+void check_paths(const TrainOptions& options) {
+  RunFiles files;
+  files.add_inputs("{.data}", options.data);
+  files.add_inputs("{.test}", options.test);
+  files.add_output("{.out}", options.out);
+  refuse_data_file_as_out("{.out} ", options.out);
+  // A model may take the place of the one that it goes on from.
+  files.add_inputs("{.resume}", {options.resume});
+  files.add_output("{.report}", options.report);
+  files.add_output("{.graph}", options.graph);
+  files.add_output("{.trace}", options.trace);
+  files.add_output("{.curves}", options.curves);
+  check_picture_name("{.graph}", options.graph);
+  if (!options.curves.empty() && io::picture_format(options.curves) != "svg")
+    throw OptionError(fmt::format("{{.curves}} {}: the name must end in .svg", options.curves));
+}
+
+void check_columns(const io::SchemaOptions& options) {
+  using Names = std::pair<std::string_view, std::vector<std::string>>;
+  const auto check_apart = [](const Names& a, const Names& b) {
+    const auto shared = std::ranges::find_first_of(a.second, b.second);
+    if (shared != a.second.end())
+      throw OptionError(fmt::format("{} is in both {} and {}", io::quote(*shared), a.first, b.first));
+  };
+  const Names label{"{.label}", {options.label}};
+  const Names columns{"{.columns}", options.columns};
+  const Names ignore{"{.ignore}", options.ignore};
+  const Names numeric{"{.numeric}", options.numeric};
+  const Names categorical{"{.categorical}", options.categorical};
+  const Names multi{"{.multi}", options.multi};
+  for (const Names& used : {columns, numeric, categorical, multi}) {
+    check_apart({"{.weight}", {options.weight}}, used);
+    check_apart(label, used);
+    check_apart(ignore, used);
+    for (const std::string& name : used.second) {
+      if (options.columns.empty() || std::ranges::count(options.columns, name) > 0) continue;
+      throw OptionError(fmt::format("{} is in {} but not in {{.columns}}", io::quote(name), used.first));
+    }
+  }
+  check_apart(numeric, categorical);
+  check_apart(numeric, multi);
+  check_apart(categorical, multi);
+}
+
+}  // namespace
+
+void check_options(const TrainOptions& options) {
+  const bool is_new = options.resume.empty();
+  const ModelSpec spec{options.model.value_or(ModelType::LINEAR), options.dim.value_or(kDefaultDim)};
+  check_ranges(options);
+  if (is_new && options.dim && !spec.has_factors())
+    throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
+  if (options.trace_steps && options.trace.empty()) throw OptionError("{.trace_steps} needs {.trace}");
+  if (options.checkpoint_every && options.out.empty()) throw OptionError("{.checkpoint_every} needs {.out}");
+  const io::SchemaOptions& schema = options.schema;
+  if (schema.hash_rows && schema.min_count > 1)
+    throw OptionError("{.min_count} cannot go with {.hash_rows}, since hashed values are not counted");
+  if (schema.positive && schema.task == io::Task::REGRESSION)
+    throw OptionError("{.positive} cannot go with {.task = Task::REGRESSION}");
+  if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 0);
+  if (options.allreduce && is_coded(options))
+    throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, which select coded summation");
+  check_paths(options);
+  check_columns(schema);
+}
+
+void check_options(const EvaluateOptions& options) {
+  RunFiles files;
+  files.add_inputs("{.data}", options.data);
+  files.add_inputs("the model", {options.model});
+  files.add_output("{.report}", options.report);
+}
+
+void check_options(const DrawOptions& options) {
+  check_options(options.training);
+  check_picture_name("{.out}", options.out);
+  RunFiles files;
+  files.add_inputs("the model", {options.training.resume});
+  files.add_output("{.out}", options.out);
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,15 @@
+// The ranges of the options, and the rules that tie one option to another.
+#pragma once
+
+#include <lacuna/models/drawing.h>
+#include <lacuna/models/training.h>
+
+namespace lacuna::models {
+
+// These throw an OptionError for an option that is out of range, for options that contradict each other, and for an
+// output that would replace an input or another output.
+void check_options(const TrainOptions& options);
+void check_options(const EvaluateOptions& options);
+void check_options(const DrawOptions& options);
+
+}  // namespace lacuna::models

@@ -1,0 +1,63 @@
+// A recipe is everything besides the rows that decides the bytes of a trained model. It is saved with the model,
+// together with the run's position, so that the run can go on.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include <cstdint>
+#include <limits>
+
+#include <lacuna/models/model.h>
+#include <lacuna/models/training.h>
+#include "models/serving/model_archive.h"
+#include "models/training/optimizers.h"
+
+namespace lacuna::models {
+
+struct Recipe {
+  ModelSpec model{};
+  OptimizerSettings optimizer{};
+  double l2 = 0;
+  uint64_t seed = 0;
+};
+
+/// How far a run has come.
+struct Position {
+  bool is_trial() const { return epochs == 0; }
+
+  /// The fingerprint of the rows.
+  uint64_t rows = 0;
+  /// How many epochs the model is to have. It is 0 while a trial model finds that out.
+  int64_t epochs = 0;
+  int64_t epochs_done = 0;
+  /// In the epoch that is under way.
+  int64_t batches_done = 0;
+  /// The trial's best epoch so far, and its loss on the held-out rows.
+  int64_t best_epoch = 0;
+  double best_loss = std::numeric_limits<double>::infinity();
+};
+
+/// If the rows have weights, these are weighted.
+struct LabelStatistics {
+  explicit LabelStatistics(const io::Dataset& data);
+
+  double mean_weight = 1;
+  double mean = 0;
+  double deviation = 0;
+  /// The log loss or the RMSE of guessing the mean.
+  double constant_loss = 0;
+};
+
+/// The options, with the defaults for examples of so many features.
+Recipe default_recipe(const TrainOptions& options, double features);
+/// The options, with defaults that suit the data.
+Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels);
+/// Takes in the options that may change as a run goes on. Throws if one of the others differs.
+void revise_recipe(const TrainOptions& options, const io::Dataset& data, const Position& position, Recipe& recipe);
+
+void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
+                const Position& position);
+/// Throws if the file does not have them.
+void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);
+
+}  // namespace lacuna::models

@@ -1,0 +1,215 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <lacuna/io/picture.h>
+#include <lacuna/io/trace.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <exception>
+
+#include <lacuna/models/training.h>
+#include "distributed/transport/launcher.h"
+#include "distributed/world/job.h"
+#include "io/features/reading.h"
+#include "io/file.h"
+#include "io/text/text.h"
+#include "models/serving/model_size.h"
+#include "models/training/option_checks.h"
+#include "models/training/run_record.h"
+#include "models/training/training_run.h"
+
+namespace lacuna::models {
+namespace {
+
+Strategy strategy_for(const TrainOptions& options, const distributed::World& world) {
+  return is_coded(options) ? distributed::coded(world, coded_options(options))
+                           : distributed::allreduce(world, allreduce_options(options));
+}
+
+void describe_ranks(const TrainOptions& options, int ranks, const Messenger& messenger) {
+  const distributed::CodedOptions code = coded_options(options);
+  if (!is_coded(options)) {
+    if (ranks > 1) messenger.info(fmt::format("{} ranks share each batch", ranks));
+  } else if (ranks == 1) {
+    messenger.note("one process has no workers, so nothing is coded; start it with mpirun");
+  } else {
+    messenger.info(
+        fmt::format("rank 0 coordinates {}; each computes {} of a batch's {}, and {} of each group may be late",
+                    io::counted(ranks - 1, "worker"), code.stragglers + code.reduction,
+                    io::counted(ranks - 1, "subset"), code.stragglers));
+  }
+}
+
+/// A rate that is far too high often leaves the weights finite, and useless.
+void warn_if_nothing_was_learned(const Scores& scores, double constant_guess, const Messenger& messenger) {
+  if (!(scores.loss > 1.05 * constant_guess)) return;
+  messenger.warn(
+      fmt::format("the loss on the training rows, {:.4f}, is worse than a constant guess's {:.4f}; try a "
+                  "lower {{.learning_rate}}",
+                  scores.loss, constant_guess));
+}
+
+io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed,
+                               const Messenger& messenger) try {
+  io::SchemaOptions schema = options.schema;
+  schema.threads = options.threads;
+  io::Dataset data = resumed != nullptr
+                         ? io::Dataset(options.data, resumed->schema, {.extend = true, .threads = options.threads})
+                         : io::Dataset(options.data, schema);
+  messenger.notes(data.notes());
+  std::string columns = data.schema().describe();
+  columns.pop_back();
+  messenger.info(fmt::format("{}: {}\n{}", fmt::join(options.data, ", "), io::counted(data.size(), "row"), columns));
+  if (data.schema().table_rows() == 0) throw Error("there is no value to learn from; is {.min_count} too high?");
+  return data;
+} catch (const io::MissingLabelError& error) {
+  throw OptionError(error.what());
+}
+
+/// Fills in the record as it goes, so that a failed run's report tells how far it came. Every rank reads the same rows;
+/// rank 0 alone evaluates and writes.
+void run_training(const TrainOptions& options, const distributed::World& world, const Messenger& messenger,
+                  RunRecord& record) {
+  const bool leads = world.rank() == 0;
+  const Cluster cluster{world, strategy_for(options, world), is_coded(options), options.threads};
+  if (detail::is_coded(world)) record.coding = coded_options(options);
+  for (const std::string& path : {options.out, options.graph, options.curves, options.trace, options.report}) {
+    if (leads && !path.empty()) io::check_writable(path);
+  }
+  auto resumed = options.resume.empty() ? nullptr : std::make_unique<ModelArchive>(options.resume);
+  const io::Dataset data = read_training_rows(options, resumed.get(), messenger);
+  std::optional<io::Dataset> test;
+  if (leads && !options.test.empty())
+    messenger.notes(test.emplace(options.test, data.schema(), io::ReadOptions{.threads = options.threads}).notes());
+
+  TrainingRun training(options, data, cluster, resumed.get(), messenger, record);
+  resumed.reset();
+  const Recipe& recipe = training.recipe();
+  messenger.info(fmt::format(
+      "{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
+      io::counted(count_weights(recipe.model, data.schema().table_rows(), data.schema().ids_per_example()), "weight"),
+      recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
+  describe_ranks(options, world.size(), messenger);
+  if (leads && !options.graph.empty()) io::save_picture(training.trainer().step_graph(), options.graph);
+  training.run();
+  record.statistics = detail::gather_statistics(world);
+  if (!leads) return;
+
+  for (const int rank : late_ranks(record.statistics))
+    messenger.note(fmt::format("rank {} was late in {} of {}", rank, record.statistics.late_steps[rank],
+                               io::counted(record.statistics.steps, "step")));
+  record.report.train = training.trainer().evaluate(data);
+  warn_if_nothing_was_learned(*record.report.train, training.labels().constant_loss, messenger);
+  if (options.out.empty()) {
+    messenger.note("the model is not saved; use {.out} to keep it");
+  } else {
+    training.save(options.out);
+  }
+  if (test) {
+    record.report.test = training.trainer().evaluate(*test);
+    record.curves.test = {static_cast<double>(record.report.epochs), record.report.test->loss};
+  }
+  if (!options.graph.empty() && record.profile && !record.curves.final.points().empty())
+    io::save_picture(training.trainer().step_graph(), options.graph, {.profile = record.profile});
+  messenger.result("train", *record.report.train);
+  if (record.report.test) messenger.result("test", *record.report.test);
+}
+
+/// They are written for a failed run too, since that is when they are most wanted. Its trace has rank 0 alone.
+void write_trace_and_curves(const TrainOptions& options, const distributed::World& world, const Messenger& messenger,
+                            RunRecord& record) {
+  if (record.profile && !record.error) {
+    for (const int rank : distributed::gather_profile(world, *record.profile))
+      messenger.note(fmt::format("rank {} did not answer, and is not in the trace", rank));
+  }
+  if (world.rank() != 0) return;
+  if (record.profile) io::save_trace(*record.profile, options.trace);
+  if (options.curves.empty() ||
+      (record.error && record.curves.trial.points().empty() && record.curves.final.points().empty()))
+    return;
+  io::AtomicFile file(options.curves);
+  file.write(to_svg(record.curves));
+  file.commit();
+}
+
+/// Tells the other ranks of this one's failure. Returns the first cause that any rank gave.
+std::string fail_job(const distributed::World& world, const std::string& cause) {
+  try {
+    world.fail(cause);
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+distributed::World join_job(const TrainOptions& options, const Messenger& messenger) {
+  const detail::Launch launch;
+  // A task can start MPI only once, so a job of one rank leaves that to the next command of its script.
+  if (launch.tasks == 1) return detail::lone_world();
+  try {
+    return distributed::World(options.world);
+  } catch (const Error& error) {
+    messenger.say(Message::FAILURE, error.what());
+    if (launch.rank.value_or(0) == 0 && !options.report.empty()) write_failure_report(options.report, error.what());
+    throw RunError(error.what());
+  }
+}
+
+void write_outputs(const TrainOptions& options, const distributed::World& world, const Messenger& messenger,
+                   RunRecord& record) {
+  const auto attempt = [&](const auto& write) {
+    try {
+      write();
+    } catch (const Error& error) {
+      const bool is_news = record.error && !record.error->ends_with(error.what());
+      record.error = is_news ? fmt::format("{}; also {}", *record.error, error.what()) : fail_job(world, error.what());
+    }
+  };
+  attempt([&] { write_trace_and_curves(options, world, messenger, record); });
+  if (world.rank() != 0 || options.report.empty()) return;
+  attempt([&] {
+    RunRecord reworded = record;
+    if (record.error) reworded.error = messenger.reworded(*record.error);
+    write_report(options.report, reworded);
+  });
+}
+
+}  // namespace
+
+Report train(const TrainOptions& options, const Callbacks& callbacks) {
+  invalidate_report(options.report);
+  check_options(options);
+  const auto start = std::chrono::steady_clock::now();
+  Messenger messenger{callbacks};
+  const distributed::World world = join_job(options, messenger);
+  messenger.speaks = world.rank() == 0;
+
+  RunRecord record;
+  try {
+    run_training(options, world, messenger, record);
+  } catch (const OptionError& error) {
+    fail_job(world, error.what());
+    throw;
+  } catch (const NonFiniteError& error) {
+    record.error = fail_job(world, fmt::format("training diverged: {}", error.what()));
+  } catch (const distributed::LeftBehindError&) {
+    // The run is over, and rank 0 has said how it went.
+  } catch (const std::exception& error) {
+    record.error = fail_job(world, cause_of(error));
+  }
+  if (record.coding) record.statistics = detail::gather_statistics(world);
+  record.report.ranks = record.statistics.ranks;
+  record.report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  write_outputs(options, world, messenger, record);
+  // Before leaving, because mpirun ends every rank as soon as one has failed and gone.
+  if (record.error) messenger.say(Message::FAILURE, *record.error);
+
+  const detail::JobEnd end = detail::leave_job(world);
+  if (!end.failure) return record.report;
+  // The other ranks speak only if rank 0 is the one that went silent.
+  messenger.speaks = world.rank() == 0 ? !record.error : !end.rank_0_has_left;
+  messenger.say(Message::FAILURE, *end.failure);
+  throw RunError(record.error.value_or(*end.failure));
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,228 @@
+#include "models/training/training_run.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include "distributed/transport/message.h"
+#include "distributed/world/job.h"
+#include "graph/random.h"
+#include "io/features/stored_rows.h"
+#include "io/file.h"
+#include "io/text/text.h"
+
+namespace lacuna::models {
+namespace {
+
+constexpr int64_t kEpochsWithoutTrial = 10;
+constexpr int64_t kMostTrialEpochs = 100;
+constexpr int64_t kPatience = 3;
+constexpr double kLeastGain = 5e-4;
+
+/// A small file needs a larger share for the measure to mean anything.
+int64_t held_out_one_in(int64_t rows) { return rows < 10'000 ? 5 : 10; }
+
+/// An epoch's mean loss, in the unit of the scores.
+std::string describe_loss(io::Task task, double loss) {
+  return Scores{.task = task, .loss = task == io::Task::REGRESSION ? std::sqrt(loss) : loss}.describe();
+}
+
+}  // namespace
+
+TrainingRun::TrainingRun(const TrainOptions& options, const io::Dataset& data, const Cluster& cluster,
+                         ModelArchive* resumed, const Messenger& messenger, RunRecord& record)
+    : options_(options),
+      data_(data),
+      cluster_(cluster),
+      messenger_(messenger),
+      record_(record),
+      labels_(data),
+      position_{.rows = detail::DatasetAccess::rows(data).fingerprint()},
+      owns_out_(!options.out.empty() && (!std::filesystem::exists(options.out) ||
+                                         (resumed != nullptr && io::same_file(options.out, options.resume)))) {
+  if (resumed != nullptr) {
+    resume(*resumed);
+  } else {
+    recipe_ = new_recipe(options, data, labels_);
+    const bool is_too_small = !options.epochs && !can_hold_out();
+    if (is_too_small)
+      messenger_.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
+    start_afresh(options.epochs.value_or(is_too_small ? kEpochsWithoutTrial : 0));
+  }
+  // Ranks that feed only their own shares would not notice that they had other batches.
+  const uint64_t batches =
+      detail::digest(fmt::format("{} {} {} {} {}", position_.rows, recipe_.seed, recipe_.optimizer.batch_size,
+                                 position_.epochs_done, position_.batches_done));
+  if (const auto own = static_cast<double>(batches >> 11); cluster.world.broadcast(own) != own)
+    throw Error("this rank has other rows than rank 0, or another seed, batch size or checkpoint");
+}
+
+void TrainingRun::resume(ModelArchive& file) {
+  const uint64_t rows = position_.rows;
+  read_recipe(file, recipe_, position_);
+  const bool has_new_rows = rows != position_.rows;
+  if (has_new_rows) {
+    if (position_.is_trial() || position_.epochs_done < position_.epochs)
+      messenger_.warn(fmt::format("{} had not finished, and these are not its rows, so that run cannot be taken up",
+                                  options_.resume));
+    // A trial would need the saved weights twice over, so the new rows get as many epochs as the old ones.
+    position_ = {.rows = rows,
+                 .epochs = position_.is_trial() ? std::max<int64_t>(1, position_.best_epoch) : position_.epochs};
+    messenger_.info(fmt::format("going on from {} with other rows, which add {} to its table", options_.resume,
+                                io::counted(data_.schema().table_rows() - file.schema.table_rows(), "row")));
+  }
+  revise_recipe(options_, data_, position_, recipe_);
+  if (position_.is_trial() && options_.epochs) return start_afresh(*options_.epochs);
+  position_.epochs = options_.epochs.value_or(position_.epochs);
+  if (!position_.is_trial() && position_.epochs < position_.epochs_done + (position_.batches_done > 0 ? 1 : 0)) {
+    throw OptionError(
+        fmt::format("{} is past epoch {} already; on the same rows, {{.epochs}} counts from the first run's start",
+                    options_.resume, position_.epochs));
+  }
+  if (!position_.is_trial() && position_.epochs == position_.epochs_done) {
+    messenger_.note(fmt::format("{} has had its {} on these rows; for more, give a larger {{.epochs}}", options_.resume,
+                                io::counted(position_.epochs, "epoch")));
+  }
+  trainer_.emplace(recipe_, data_, labels_.mean_weight, cluster_);
+  file.load(trainer_->runtime(), data_.schema(), {});
+}
+
+void TrainingRun::start_afresh(int64_t epochs) {
+  position_ = {.rows = position_.rows, .epochs = epochs};
+  trainer_.emplace(recipe_, data_, labels_.mean_weight, cluster_);
+}
+
+/// One row of each few, so that the share is right however the file is sorted.
+bool TrainingRun::is_held_out(int64_t row) const {
+  const int64_t one_in = held_out_one_in(data_.size());
+  return detail::mix(detail::mix(recipe_.seed) + row / one_in) % one_in == static_cast<uint64_t>(row % one_in);
+}
+
+bool TrainingRun::can_hold_out() const {
+  constexpr int64_t kFewestHeldOut = 20;
+  const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
+  const bool is_binary = data_.schema().task() == io::Task::BINARY;
+  // [held out][class]
+  std::array<std::array<int64_t, 2>, 2> counts{};
+  for (int64_t row = 0; row < rows.count; ++row) {
+    if (rows.weights.values.empty() || rows.weights.values[row] > 0)
+      ++counts[is_held_out(row) ? 1 : 0][is_binary && rows.labels.values[row] > 0 ? 1 : 0];
+  }
+  return counts[1][0] + counts[1][1] >= kFewestHeldOut && std::min(counts[0][0], counts[1][0]) > 0 &&
+         (!is_binary || std::min(counts[0][1], counts[1][1]) > 0);
+}
+
+void TrainingRun::run() {
+  stop_if_asked();
+  record_.curves.task = data_.schema().task();
+  if (position_.is_trial()) {
+    run_trial();
+    if (position_.best_loss > 0.99 * labels_.constant_loss)
+      messenger_.warn(
+          "on the held-out rows the model does hardly better than a constant guess; check the columns' kinds "
+          "above");
+    start_afresh(std::max<int64_t>(1, position_.best_epoch));
+  }
+  if (position_.epochs_done < position_.epochs)
+    messenger_.info(fmt::format("training for {} on every row", io::counted(position_.epochs, "epoch")));
+  const distributed::Statistics before = cluster_.world.statistics();
+  detail::reset_statistics(cluster_.world);
+  if (!options_.trace.empty())
+    record_.profile.emplace(trainer_->runtime(), ProfileOptions{options_.trace_steps.value_or(ProfileOptions().steps)});
+  record_.report.epochs = position_.epochs_done;
+  record_.report.steps = trainer_->runtime().step_count();
+  while (position_.epochs_done < position_.epochs) {
+    const std::string title = fmt::format("epoch {}", position_.epochs_done + 1);
+    const double loss = run_epoch();
+    record_.report.epochs = position_.epochs_done;
+    record_.statistics.ranks[0].examples = cluster_.world.statistics().examples - before.examples;
+    messenger_.info(fmt::format("  {}: {}", title, describe_loss(data_.schema().task(), loss)));
+  }
+}
+
+void TrainingRun::run_trial() {
+  messenger_.info(
+      fmt::format("holding out one row in {} to choose the number of epochs", held_out_one_in(data_.size())));
+  while (position_.epochs_done < std::min(kMostTrialEpochs, position_.best_epoch + kPatience)) {
+    const std::string title = fmt::format("trial epoch {}", position_.epochs_done + 1);
+    const double loss = run_epoch();
+    Scores held_out;
+    if (cluster_.world.rank() == 0)
+      held_out = trainer_->evaluate(data_, [this](int64_t row) { return is_held_out(row); });
+    held_out.loss = cluster_.world.broadcast(held_out.loss);
+    messenger_.info(
+        fmt::format("  {}: {}; held-out {}", title, describe_loss(data_.schema().task(), loss), held_out.describe()));
+    record_.curves.held_out.push_back({static_cast<double>(position_.epochs_done), held_out.loss});
+    if (!(held_out.loss < position_.best_loss * (1 - kLeastGain))) continue;
+    position_.best_loss = held_out.loss;
+    position_.best_epoch = position_.epochs_done;
+  }
+}
+
+double TrainingRun::run_epoch() {
+  io::EpochOptions order{
+      .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
+  if (position_.is_trial()) order.keep = [this](int64_t row) { return !is_held_out(row); };
+  const int64_t all_rows = data_.size() - (position_.is_trial() ? data_.size() / held_out_one_in(data_.size()) : 0);
+  const int64_t batches = (all_rows + order.batch_size - 1) / order.batch_size;
+  Curve& curve = position_.is_trial() ? record_.curves.trial : record_.curves.final;
+  order.first_batch = position_.batches_done;
+  const int64_t skipped = std::min(all_rows, order.first_batch * order.batch_size);
+  Progress progress{position_.is_trial(), position_.epochs_done + 1, skipped, all_rows};
+  messenger_.progress(progress);
+  io::Epoch epoch(data_.size(), order);
+  double total = 0;
+  int64_t rows = 0;
+  while (epoch.next()) {
+    try {
+      const double loss = trainer_->step(epoch.rows());
+      total += loss * static_cast<double>(epoch.rows().size());
+      const double part_done = static_cast<double>(position_.batches_done) / static_cast<double>(batches);
+      curve.add({static_cast<double>(position_.epochs_done) + part_done, loss});
+    } catch (const distributed::StragglerError&) {
+      messenger_.note(fmt::format("stopped after step {}; {}", trainer_->runtime().step_count(), save_unfinished()));
+      throw;
+    }
+    rows += std::ssize(epoch.rows());
+    ++position_.batches_done;
+    progress.rows_done = std::min(all_rows, skipped + rows);
+    progress.loss = total / static_cast<double>(rows);
+    messenger_.progress(progress);
+    after_step();
+  }
+  ++position_.epochs_done;
+  position_.batches_done = 0;
+  return total / static_cast<double>(std::max<int64_t>(1, rows));
+}
+
+void TrainingRun::after_step() {
+  const int64_t steps = trainer_->runtime().step_count();
+  if (!position_.is_trial()) record_.report.steps = steps;
+  if (cluster_.world.rank() != 0) return;
+  if (options_.checkpoint_every && steps % *options_.checkpoint_every == 0) save(options_.out);
+  stop_if_asked();
+}
+
+void TrainingRun::stop_if_asked() {
+  const std::optional<std::string> reason = messenger_.stop_reason();
+  if (!reason || cluster_.world.rank() != 0) return;
+  throw Error(fmt::format("stopped by {} after step {}{}; {}", *reason, trainer_->runtime().step_count(),
+                          position_.is_trial() ? " of the trial" : "", save_unfinished()));
+}
+
+std::string TrainingRun::save_unfinished() {
+  if (options_.out.empty()) return "there was no {.out} to save to";
+  // Unasked, it must not take the place of another model.
+  const std::string path = owns_out_ ? options_.out : options_.out + ".unfinished";
+  save(path);
+  return "to go on, add {.resume} " + path;
+}
+
+void TrainingRun::save(const std::string& path) {
+  save_model(path, trainer_->runtime(), data_.schema(), recipe_, position_);
+  owns_out_ = owns_out_ || path == options_.out;
+}
+
+}  // namespace lacuna::models

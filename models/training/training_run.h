@@ -1,0 +1,54 @@
+// The epochs of a run: first a trial that finds their number, then that many on every row. A run can be saved after any
+// step, and resumed there. The batches depend only on the seed and the position, so every rank makes the same ones.
+#pragma once
+
+#include <optional>
+
+#include "models/serving/model_archive.h"
+#include "models/training/messages.h"
+#include "models/training/run_record.h"
+#include "models/training/trainer.h"
+
+namespace lacuna::models {
+
+class TrainingRun {
+ public:
+  /// It keeps `record` up to date, so that the report of a failed run tells how far the run came.
+  TrainingRun(const TrainOptions& options, const io::Dataset& data, const Cluster& cluster, ModelArchive* resumed,
+              const Messenger& messenger, RunRecord& record);
+
+  const Recipe& recipe() const { return recipe_; }
+  const LabelStatistics& labels() const { return labels_; }
+  Trainer& trainer() { return *trainer_; }
+
+  /// Throws, having saved, if it is interrupted or a coded run loses too many workers.
+  void run();
+  void save(const std::string& path);
+
+ private:
+  void resume(ModelArchive& file);
+  void start_afresh(int64_t epochs);
+  bool is_held_out(int64_t row) const;
+  bool can_hold_out() const;
+  void run_trial();
+  /// Returns the mean loss.
+  double run_epoch();
+  void after_step();
+  void stop_if_asked();
+  /// Returns what to tell the user.
+  std::string save_unfinished();
+
+  const TrainOptions& options_;
+  const io::Dataset& data_;
+  const Cluster& cluster_;
+  const Messenger& messenger_;
+  RunRecord& record_;
+  LabelStatistics labels_;
+  Recipe recipe_;
+  Position position_;
+  std::optional<Trainer> trainer_;
+  /// Whether an unfinished model may go to `options.out`: no other run's model is there.
+  bool owns_out_;
+};
+
+}  // namespace lacuna::models

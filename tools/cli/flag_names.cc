@@ -1,0 +1,50 @@
+#include "flag_names.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+namespace lacuna::cli {
+namespace {
+
+/// The options whose flag has the same name. Any other is left as the library wrote it.
+constexpr auto kOptionsWithFlags =
+    std::to_array<std::string_view>({"allreduce",   "batch_size", "categorical", "checkpoint_every",
+                                     "collapse",    "columns",    "curves",      "dim",
+                                     "epochs",      "graph",      "group",       "hash_rows",
+                                     "ignore",      "l2",         "label",       "learning_rate",
+                                     "min_count",   "model",      "multi",       "numeric",
+                                     "optimizer",   "out",        "positive",    "reduction",
+                                     "report",      "resume",     "seed",        "stage",
+                                     "stragglers",  "task",       "test",        "trace",
+                                     "trace_steps", "weight"});
+
+/// `option` is what stands between "{." and "}". Returns an empty text if it has no flag.
+std::string flag_for(std::string_view option) {
+  if (option == "data") return "DATA";
+  if (option == "header = false") return "--no-header";
+  const std::string_view name = option.substr(0, option.find(" = "));
+  if (std::ranges::count(kOptionsWithFlags, name) == 0) return {};
+  std::string flag = "--" + std::string(name);
+  std::ranges::replace(flag, '_', '-');
+  if (name.size() == option.size()) return flag;
+  flag += ' ';
+  for (const unsigned char letter : option.substr(option.find_last_of(": ") + 1))
+    flag += static_cast<char>(std::tolower(letter));
+  return flag;
+}
+
+}  // namespace
+
+std::string with_flag_names(std::string_view message) {
+  std::string text(message);
+  for (size_t begin = text.find("{."); begin != std::string::npos; begin = text.find("{.", begin + 1)) {
+    const size_t end = text.find('}', begin);
+    if (end == std::string::npos) break;
+    const std::string flag = flag_for(std::string_view(text).substr(begin + 2, end - begin - 2));
+    if (!flag.empty()) text.replace(begin, end + 1 - begin, flag);
+  }
+  return text;
+}
+
+}  // namespace lacuna::cli
