@@ -7,7 +7,7 @@ lacuna_library(distributed
   SOURCES
     coded/coded.cc coded/coded_rounds.cc coded/snapshot.cc coded/step_time.cc coded/subsets.cc
     coded/codes/code.cc coded/codes/design.cc coded/codes/group_code.cc coded/codes/replies.cc
-    coded/star/backlog.cc coded/star/coordinator.cc coded/star/worker.cc
+    coded/protocol/backlog.cc coded/protocol/coordinator.cc coded/protocol/worker.cc
     collectives/collectives.cc collectives/cost.cc collectives/dense.cc collectives/merging.cc collectives/rows.cc
     collectives/sparse_allreduce.cc
     data_parallel/bundling.cc data_parallel/data_parallel.cc

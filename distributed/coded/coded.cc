@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "distributed/coded/coded_rounds.h"
+#include "distributed/coded/protocol/worker.h"
 #include "distributed/coded/snapshot.h"
-#include "distributed/coded/star/worker.h"
 #include "distributed/placement/agreement.h"
 #include "distributed/placement/preview.h"
 #include "distributed/placement/shares.h"
@@ -72,20 +72,21 @@ class CodedStep final : public DistributedStep {
 
   void fail(const std::exception& error) override {
     // Every rank has the same sums, so all refuse the step and may go on.
-    const bool is_shared =
+    const bool all_ranks_refuse =
         dynamic_cast<const NonFiniteError*>(&error) != nullptr && context_->rounds_done == context_->rounds;
-    if (!is_shared && dynamic_cast<const distributed::StragglerError*>(&error) == nullptr) peers_.fail(error.what());
+    if (!all_ranks_refuse && dynamic_cast<const distributed::StragglerError*>(&error) == nullptr)
+      peers_.fail(error.what());
   }
 
  private:
   Store::Updater& store() const { return *context_->store; }
 
-  void set_stamp(int64_t call, const Share& fed) {
+  void set_round_id(int64_t call, const Share& fed) {
     if (lineage_.replica == 0) lineage_.replica = call;
     context_->rounds_done = 0;
-    context_->stamp = {
+    context_->round_id = {
         .call = call,
-        .purpose = {step_, digest_of_batch(fed.feeds), rates_.digest_at(store().step_count()), instruction_set()},
+        .signature = {step_, digest_of_batch(fed.feeds), rates_.digest_at(store().step_count()), instruction_set()},
         .replica = lineage_.replica,
         .origin = origin_of(store(), lineage_, call)};
   }
@@ -94,7 +95,7 @@ class CodedStep final : public DistributedStep {
     if (!backlog_bytes_) backlog_bytes_ = default_backlog_bytes(store());
     int64_t call = 0;
     peers_.as_coordinator([&](Coordinator& coordinator) { call = coordinator.begin_step(*backlog_bytes_); });
-    set_stamp(call, fed);
+    set_round_id(call, fed);
     return run_rounds(fed, false, run);
   }
 
@@ -102,12 +103,12 @@ class CodedStep final : public DistributedStep {
     int64_t call = 0;
     peers_.as_worker([&](Worker& worker) { call = worker.begin_call(context_->rounds); });
     while (true) {
-      set_stamp(call, fed);
+      set_round_id(call, fed);
       Worker::Task task{};
       peers_.as_worker([&](Worker& worker) {
-        task = worker.next_task(context_->stamp);
+        task = worker.next_task(context_->round_id);
         if (task == Worker::Task::RESTORE)
-          load_snapshot(body_of<Dispatch>(worker.take_snapshot(), 0), store(), lineage_);
+          load_snapshot(body_of<CoordinatorHeader>(worker.take_snapshot(), 0), store(), lineage_);
       });
       if (task == Worker::Task::RESTORE) continue;
       if (task == Worker::Task::SKIP) {
@@ -130,7 +131,7 @@ class CodedStep final : public DistributedStep {
     const int parts = context_->options.per_subset ? context_->code->workers : 1;
     for (int part = 0; part < parts; ++part) {
       const Bindings bindings = parts == 1 ? fed.bindings : slicers_[0].slice(fed, part, part + 1, parts).bindings;
-      for (const GlobalLength& length : lengths_) lengths[length.symbol] += evaluate(length.alone, bindings);
+      for (const GlobalLength& length : lengths_) lengths[length.symbol] += evaluate(length.in_one_process, bindings);
     }
     return lengths;
   }

@@ -1,7 +1,7 @@
 #include "distributed/coded/coded_rounds.h"
 
+#include "distributed/coded/protocol/worker.h"
 #include "distributed/coded/snapshot.h"
-#include "distributed/coded/star/worker.h"
 #include "ops/embedding/ids.h"
 
 namespace lacuna::detail {
@@ -13,15 +13,15 @@ CodedRound::CodedRound(std::shared_ptr<CodedContext> context, std::vector<Type> 
       sums_(types_.size()),
       summed_ids_(types_.size()) {}
 
-Stamp CodedRound::stamp() const {
-  Stamp stamp = context_->stamp;
-  stamp.round = index_;
-  return stamp;
+RoundId CodedRound::round_id() const {
+  RoundId round_id = context_->round_id;
+  round_id.round = index_;
+  return round_id;
 }
 
 void CodedRound::encode(std::span<const Slot* const> terms) {
   if (!context_->computes) return;
-  start_message<WorkerStatus>(reply_);
+  start_message<WorkerHeader>(reply_);
   std::vector<GradientTerm> held(types_.empty() ? 0 : terms.size() / types_.size());
   for (size_t value = 0; value < types_.size(); ++value) {
     const bool is_dense = types_[value].kind == Kind::DENSE;
@@ -43,8 +43,8 @@ void CodedRound::exchange() {
   if (context.is_coordinator()) {
     return context.peers->as_coordinator([&](Coordinator& coordinator) {
       coordinator.collect(
-          stamp(), *context.code, [&](Message& message) { write_snapshot(*context.store, *context.lineage, message); },
-          replies_);
+          round_id(), *context.code,
+          [&](Message& message) { write_snapshot(*context.store, *context.lineage, message); }, replies_);
       if (index_ + 1 == context.rounds) coordinator.count_step();
     });
   }
@@ -62,12 +62,12 @@ void CodedRound::decode(const Bindings& bindings) {
   std::vector<Reader> replies(code.workers, Reader({}, 0));
   for (GroupDecoding& group : decoding) {
     for (const int worker : group.workers)
-      replies[worker] = body_of<WorkerStatus>(replies_.messages[worker], worker + 1);
+      replies[worker] = body_of<WorkerHeader>(replies_.messages[worker], worker + 1);
     for (double& weight : group.weights) weight /= context_->options.per_subset ? code.workers : 1;
   }
   // A straggler's backlog may still hold the last one.
   if (decoded_.use_count() != 1) decoded_ = std::make_shared<Message>();
-  start_message<Dispatch>(*decoded_);
+  start_message<CoordinatorHeader>(*decoded_);
   for (const Type& type : types_) {
     if (type.kind == Kind::DENSE) {
       context_->coder.decode_dense(decoding, replies, element_count(evaluate(type.shape, bindings)), *decoded_);
@@ -80,7 +80,7 @@ void CodedRound::decode(const Bindings& bindings) {
 }
 
 void CodedRound::read_sums(const Message& message, const Bindings& bindings) {
-  Reader reader = body_of<Dispatch>(message, 0);
+  Reader reader = body_of<CoordinatorHeader>(message, 0);
   for (size_t value = 0; value < types_.size(); ++value) {
     const std::vector<int64_t> shape = evaluate(types_[value].shape, bindings);
     if (types_[value].kind == Kind::DENSE) {
@@ -96,7 +96,7 @@ void CodedRound::read_sums(const Message& message, const Bindings& bindings) {
 void CodedRound::send_sum() {
   if (context_->is_coordinator())
     context_->peers->as_coordinator(
-        [&](Coordinator& coordinator) { coordinator.publish(stamp(), *context_->code, decoded_); });
+        [&](Coordinator& coordinator) { coordinator.publish(round_id(), *context_->code, decoded_); });
   ++context_->rounds_done;
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "distributed/coded/codes/replies.h"
-#include "distributed/coded/star/coordinator.h"
+#include "distributed/coded/protocol/coordinator.h"
 #include "distributed/placement/placement.h"
 #include "distributed/world/peers.h"
 #include "graph/runtime/frame.h"
@@ -33,7 +33,7 @@ struct CodedContext {
   int64_t rounds = 0;
 
   // Of the call that is running.
-  Stamp stamp{};
+  RoundId round_id{};
   /// False on the coordinator, and on a worker that has all the sums already.
   bool computes = false;
   int64_t rounds_done = 0;
@@ -58,7 +58,7 @@ class CodedRound {
   const CodedContext& context() const { return *context_; }
 
  private:
-  Stamp stamp() const;
+  RoundId round_id() const;
   void read_sums(const Message& message, const Bindings& bindings);
 
   std::shared_ptr<CodedContext> context_;
@@ -73,7 +73,7 @@ class CodedRound {
 };
 
 /// The second half of the coded pass. It makes `copies` of all that depends on examples, one for each subset, and
-/// replaces each wave of Pending nodes with a round. Throws for a fetch that has a value for each example.
+/// replaces each wave of PendingExchange nodes with a round. Throws for a fetch that has a value for each example.
 Program code_subsets(const PlacedProgram& placed, int copies, const std::shared_ptr<CodedContext>& context);
 
 }  // namespace lacuna::detail

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "distributed/coded/star/protocol.h"
+#include "distributed/coded/protocol/messages.h"
 #include "distributed/placement/agreement.h"
 #include "graph/dim_algebra.h"
 #include "graph/random.h"
@@ -10,7 +10,7 @@
 namespace lacuna::detail {
 namespace {
 
-struct SnapshotHead {
+struct SnapshotHeader {
   uint64_t layout;
   uint64_t origin;
   uint64_t seed;
@@ -35,10 +35,10 @@ uint64_t origin_of(Store::Updater& store, Lineage& lineage, int64_t call) {
 
 void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& message) {
   const std::vector<VariableInfo> variables = store.initialise_all();
-  int64_t bytes = sizeof(SnapshotHead);
+  int64_t bytes = sizeof(SnapshotHeader);
   for (const VariableInfo& variable : variables) bytes += round_up(variable.bytes(), Message::kAlignment);
   message.reserve(std::ssize(message.bytes()) + bytes);
-  message.put(SnapshotHead{digest_of_layout(variables), lineage.origin, store.seed(), store.step_count()});
+  message.put(SnapshotHeader{digest_of_layout(variables), lineage.origin, store.seed(), store.step_count()});
   for (const VariableInfo& variable : variables) {
     auto out = message.add<std::byte>(variable.bytes()).begin();
     store.read(variable.id, [&](std::span<const std::byte> chunk) { out = std::ranges::copy(chunk, out).out; });
@@ -47,10 +47,10 @@ void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& mess
 
 void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage) {
   const std::vector<VariableInfo> variables = store.initialise_all();
-  const auto head = snapshot.get<SnapshotHead>();
-  if (head.layout != digest_of_layout(variables))
+  const auto header = snapshot.get<SnapshotHeader>();
+  if (header.layout != digest_of_layout(variables))
     throw Error("rank 0 has other variables than this one; compare their graphs");
-  snapshot.require(is_possible_count(head.step_count), "it has an impossible step count");
+  snapshot.require(is_possible_count(header.step_count), "it has an impossible step count");
   std::vector<std::span<const std::byte>> values(variables.size());
   std::ranges::transform(variables, values.begin(), [&](const VariableInfo& variable) {
     if (!variable.is_counter) return snapshot.take<std::byte>(variable.bytes());
@@ -61,10 +61,10 @@ void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage) {
   snapshot.finish();
   Store::Writer writer(store);
   for (size_t i = 0; i < variables.size(); ++i) writer.copy_in(variables[i].id, source_of(values[i]));
-  writer.set_seed(head.seed);
-  writer.set_step_count(head.step_count);
+  writer.set_seed(header.seed);
+  writer.set_step_count(header.step_count);
   writer.set_stale(false);
-  lineage = {lineage.replica, head.origin, store.edits()};
+  lineage = {lineage.replica, header.origin, store.edits()};
 }
 
 }  // namespace lacuna::detail

@@ -111,7 +111,7 @@ class SubsetCopier {
     std::vector<Type> types;
     std::vector<NodeId> inputs;
     for (const NodeId id : pending) {
-      if (from_[id].op_as<Pending>()->kind == Exchanged::EXAMPLES) refuse_fetch(from_[id].inputs[0]);
+      if (from_[id].op_as<PendingExchange>()->kind == ExchangeKind::EXAMPLES) refuse_fetch(from_[id].inputs[0]);
       types.push_back(from_[id].type);
       for (const std::vector<NodeId>& renamed : renamed_) inputs.push_back(renamed[from_[id].inputs[0]]);
     }

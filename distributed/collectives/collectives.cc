@@ -76,8 +76,8 @@ void dense_allreduce(Link& link, std::span<float> values) {
   }
   // Reduce-scatter, then allgather.
   const auto part = [&](int rank) {
-    const int64_t first = share_start(std::ssize(values), rank, link.size());
-    return values.subspan(first, share_start(std::ssize(values), rank + 1, link.size()) - first);
+    const int64_t first = part_start(std::ssize(values), rank, link.size());
+    return values.subspan(first, part_start(std::ssize(values), rank + 1, link.size()) - first);
   };
   const std::vector<Message*> outgoing = link.write_to_each();
   for (int rank = 0; rank < link.size(); ++rank) outgoing[rank]->put_all<float>(part(rank));

@@ -38,9 +38,13 @@ void dense_allreduce(Link& link, std::span<float> values);
 /// Rank 0's bytes, down a binomial tree.
 void broadcast(Link& link, std::span<std::byte> bytes);
 
-/// Where `rank`'s part starts when `count` things are shared out in order.
-constexpr int64_t share_start(int64_t count, int rank, int ranks) {
-  return count / ranks * rank + count % ranks * rank / ranks;
+/// Cuts `count` elements into `parts` consecutive parts of nearly equal length, and returns where part number `part`
+/// starts. For example, 10 elements in 3 parts start at 0, 3 and 6, and `part` = 3 gives the end, 10.
+constexpr int64_t part_start(int64_t count, int part, int parts) {
+  return count / parts * part + count % parts * part / parts;
 }
+
+/// The first example of `rank`'s share of a batch of `count` examples.
+constexpr int64_t share_start(int64_t count, int rank, int ranks) { return part_start(count, rank, ranks); }
 
 }  // namespace lacuna::detail

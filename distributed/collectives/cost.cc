@@ -16,20 +16,20 @@ namespace {
 
 using distributed::Algorithm;
 
-Census own_census(const RowsView& rows) {
-  Census census{.width = rows.width, .total_rows = std::ssize(rows.ids), .most_rows = std::ssize(rows.ids)};
+RowCounts count_own_rows(const RowsView& rows) {
+  RowCounts counts{.width = rows.width, .total_rows = std::ssize(rows.ids), .most_rows = std::ssize(rows.ids)};
   for (const int64_t id : rows.ids) {
     if (id < 0 || id == std::numeric_limits<int64_t>::max())
       throw Error(fmt::format("{} cannot be the id of a row", id));
-    census.id_limit = std::max(census.id_limit, id + 1);
+    counts.id_limit = std::max(counts.id_limit, id + 1);
     const uint64_t hash = mix(id + 1);
-    uint8_t& most_zeros = census.sketch[hash % census.sketch.size()];
+    uint8_t& most_zeros = counts.sketch[hash % counts.sketch.size()];
     most_zeros = std::max<uint8_t>(most_zeros, std::countl_zero(hash) + 1);
   }
-  return census;
+  return counts;
 }
 
-void add_census(Census& sum, const Census& term) {
+void add_counts(RowCounts& sum, const RowCounts& term) {
   sum.id_limit = std::max(sum.id_limit, term.id_limit);
   sum.total_rows += term.total_rows;
   sum.most_rows = std::max(sum.most_rows, term.most_rows);
@@ -65,9 +65,9 @@ Work doubling_work(double own, double united, int ranks) {
   return work;
 }
 
-double table_cost(Algorithm algorithm, const Census& census, double united, const RowFormat& format, int ranks) {
-  const double own = static_cast<double>(census.total_rows) / ranks;
-  const auto table = static_cast<double>(census.id_limit);
+double table_cost(Algorithm algorithm, const RowCounts& counts, double united, const RowFormat& format, int ranks) {
+  const double own = static_cast<double>(counts.total_rows) / ranks;
+  const auto table = static_cast<double>(counts.id_limit);
   const double others = (ranks - 1.0) / ranks;
   Work work;
   switch (algorithm) {
@@ -94,7 +94,7 @@ double latency_cost(Algorithm algorithm, int ranks) {
 
 }  // namespace
 
-double Census::union_rows() const {
+double RowCounts::union_rows() const {
   const auto registers = static_cast<double>(sketch.size());
   double harmonic = 0;
   for (const uint8_t zeros : sketch) harmonic += 1 / static_cast<double>(int64_t{1} << std::min<int>(zeros, 62));
@@ -105,30 +105,30 @@ double Census::union_rows() const {
                   std::min(estimate, static_cast<double>(std::min(total_rows, id_limit))));
 }
 
-std::vector<Census> take_census(Link& link, std::span<const SparseTable> tables) {
-  std::vector<Census> counts(tables.size());
-  std::ranges::transform(tables, counts.begin(), [](const SparseTable& table) { return own_census(table.own); });
-  const std::vector<Census> own = counts;
+std::vector<RowCounts> count_rows_of_all_ranks(Link& link, std::span<const SparseTable> tables) {
+  std::vector<RowCounts> counts(tables.size());
+  std::ranges::transform(tables, counts.begin(), [](const SparseTable& table) { return count_own_rows(table.own); });
+  const std::vector<RowCounts> own = counts;
   const auto merge = [&](std::span<Reader> messages) {
     for (size_t t = 0; t < counts.size(); ++t) {
       counts[t] = {.width = own[t].width};
       for (Reader& message : messages) {
-        const auto term = message.get<Census>();
+        const auto term = message.get<RowCounts>();
         message.require(term.width == own[t].width, "its rows have another width than this rank's");
         message.require(term.total_rows >= 0 && term.total_rows < int64_t{1} << 48,
                         "it has an impossible number of rows");
-        add_census(counts[t], term);
+        add_counts(counts[t], term);
       }
       messages.front().require(counts[t].id_limit >= own[t].id_limit, "it leaves out this rank's rows");
     }
     finish_all(messages);
   };
   butterfly(
-      link, [&](Message& message) { message.put_all<Census>(counts); }, merge);
+      link, [&](Message& message) { message.put_all<RowCounts>(counts); }, merge);
   return counts;
 }
 
-Algorithm cheapest_algorithm(std::span<const Census> counts, std::span<const SparseTable> tables, int ranks) {
+Algorithm cheapest_algorithm(std::span<const RowCounts> counts, std::span<const SparseTable> tables, int ranks) {
   if (ranks == 1) return Algorithm::ALLGATHER;
   constexpr std::array kFixed{Algorithm::ALLGATHER, Algorithm::DOUBLING, Algorithm::PARTITION, Algorithm::DENSE};
   // As floats, so that the last bits of one host's logarithms are most unlikely to tip the choice. If they ever do, the

@@ -11,7 +11,7 @@
 namespace lacuna::detail {
 
 /// Of one table, over all ranks.
-struct Census {
+struct RowCounts {
   static constexpr int kSketchBits = 7;
 
   /// The number of distinct rows, to within about a tenth.
@@ -27,10 +27,10 @@ struct Census {
 };
 
 /// Throws for a negative id, and for ranks that disagree on a row width.
-std::vector<Census> take_census(Link& link, std::span<const SparseTable> tables);
+std::vector<RowCounts> count_rows_of_all_ranks(Link& link, std::span<const SparseTable> tables);
 
 /// Every rank gets the same answer. The tables' formats must be set.
-distributed::Algorithm cheapest_algorithm(std::span<const Census> counts, std::span<const SparseTable> tables,
+distributed::Algorithm cheapest_algorithm(std::span<const RowCounts> counts, std::span<const SparseTable> tables,
                                           int ranks);
 
 }  // namespace lacuna::detail

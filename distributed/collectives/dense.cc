@@ -19,8 +19,8 @@ constexpr int64_t kMostDenseElements = int64_t{1} << 32;
 struct RowRange {
   RowRange(const RowFormat& format, int rank, int ranks) {
     const int64_t all_words = ceil_div(format.id_limit, 64);
-    first_word = share_start(all_words, rank, ranks);
-    words = share_start(all_words, rank + 1, ranks) - first_word;
+    first_word = part_start(all_words, rank, ranks);
+    words = part_start(all_words, rank + 1, ranks) - first_word;
     first = std::min(64 * first_word, format.id_limit);
     rows = std::min(64 * words, format.id_limit - first);
   }

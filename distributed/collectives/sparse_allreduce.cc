@@ -30,12 +30,12 @@ void check_slices(const SlicesTensor& slices) {
 distributed::Algorithm sparse_sum(Link& link, RowMerger& merger, std::span<SparseTable> tables,
                                   const distributed::SparseAllreduceOptions& options) {
   using distributed::Algorithm;
-  const std::vector<Census> counts = take_census(link, tables);
+  const std::vector<RowCounts> counts = count_rows_of_all_ranks(link, tables);
   for (size_t t = 0; t < tables.size(); ++t)
     tables[t].format = {counts[t].width, counts[t].id_limit, options.wire_format};
   const Algorithm algorithm =
       options.algorithm == Algorithm::AUTO ? cheapest_algorithm(counts, tables, link.size()) : options.algorithm;
-  link.refine_purpose(static_cast<uint64_t>(algorithm));
+  link.extend_signature(static_cast<uint64_t>(algorithm));
   switch (algorithm) {
     case Algorithm::DOUBLING: doubling_sum(link, merger, tables); break;
     case Algorithm::PARTITION: partition_sum(link, merger, tables); break;

@@ -15,13 +15,13 @@ std::vector<std::vector<NodeId>> bundles_of(const Nodes& nodes, std::vector<Node
   const auto depth = [&](NodeId id) { return nodes[id].depth; };
   std::ranges::stable_sort(pending, {}, depth);
   std::vector<std::vector<NodeId>> bundles;
-  std::map<Exchanged, size_t> open;
+  std::map<ExchangeKind, size_t> open;
   int64_t floats = 0;
   for (const NodeId id : pending) {
-    const Exchanged kind = nodes[id].op_as<Pending>()->kind;
+    const ExchangeKind kind = nodes[id].op_as<PendingExchange>()->kind;
     if (open.emplace(kind, bundles.size()).second) bundles.emplace_back();
     bundles[open[kind]].push_back(id);
-    if (kind != Exchanged::DENSE_SUM || !is_constant(nodes[id].type.shape)) continue;
+    if (kind != ExchangeKind::DENSE_SUM || !is_constant(nodes[id].type.shape)) continue;
     floats += element_count(nodes[id].type.shape).value();
     if (floats < kBucketFloats) continue;
     open.erase(kind);

@@ -27,20 +27,21 @@ class DataParallelStep final : public DistributedStep {
   std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) override {
     if (agreed_edit_ != store.edits()) agree_on_replicas(peers_, store, step_, agreed_edit_);
     agreed_edit_ = store.edits();
-    context_->purpose = {.operation = step_ + store.step_count(),
-                         .rates = rates_.digest_at(store.step_count()),
-                         .instructions = instruction_set()};
+    context_->signature = {.operation = step_ + store.step_count(),
+                           .rates = rates_.digest_at(store.step_count()),
+                           .instructions = instruction_set()};
     context_->exchanges_done = 0;
     if (context_->options.batches == distributed::Batches::PER_RANK) {
       Share own = fed;
       count_all_batches(own.bindings, own.place);
       return run({&own, 1});
     }
-    context_->purpose.batch = digest_of_batch(fed.feeds);
+    context_->signature.batch = digest_of_batch(fed.feeds);
     // Ranks compare their purposes only when they send something.
-    if (context_->exchanges == 0) peers_.run(context_->purpose, barrier);
+    if (context_->exchanges == 0) peers_.run(context_->signature, barrier);
     Share own = slicer_.slice(fed, peers_.rank(), peers_.rank() + 1, peers_.size());
-    for (const GlobalLength& length : lengths_) own.bindings[length.symbol] = evaluate(length.alone, fed.bindings);
+    for (const GlobalLength& length : lengths_)
+      own.bindings[length.symbol] = evaluate(length.in_one_process, fed.bindings);
     peers_.count_examples(batch_size(own.bindings));
     return run({&own, 1});
   }
@@ -58,10 +59,10 @@ class DataParallelStep final : public DistributedStep {
  private:
   /// A rank cannot plan memory for the summed rows until it knows how large the others' batches are.
   void count_all_batches(Bindings& bindings, BatchShare& share) {
-    peers_.run(context_->purpose, [&](Link& link) {
+    peers_.run(context_->signature, [&](Link& link) {
       Message& own = link.write();
       own.put(batch_size(bindings));
-      for (const GlobalLength& length : lengths_) own.put(evaluate(length.alone, bindings));
+      for (const GlobalLength& length : lengths_) own.put(evaluate(length.in_one_process, bindings));
       link.allgather();
       share.first_example = 0;
       for (int rank = 0; rank < link.size(); ++rank) {

@@ -65,18 +65,18 @@ void gather_examples(Link& link, Inputs inputs, Received& received) {
 
 /// Its inputs are the values and then, if there is one, the exchange before it. Its own output is empty.
 struct Exchange final : Builtin {
-  Exchange(Exchanged what, std::shared_ptr<ExchangeContext> shared, std::shared_ptr<Received> results)
-      : kind(what), context(std::move(shared)), received(std::move(results)) {}
+  Exchange(ExchangeKind what, std::shared_ptr<ExchangeContext> of_step, std::shared_ptr<Received> results)
+      : kind(what), context(std::move(of_step)), received(std::move(results)) {}
 
   std::string_view name() const override {
-    return kind == Exchanged::DENSE_SUM    ? "dense_allreduce"
-           : kind == Exchanged::SPARSE_SUM ? "sparse_allreduce"
-                                           : "allgather";
+    return kind == ExchangeKind::DENSE_SUM    ? "dense_allreduce"
+           : kind == ExchangeKind::SPARSE_SUM ? "sparse_allreduce"
+                                              : "allgather";
   }
   std::string attributes() const override {
-    if (kind == Exchanged::EXAMPLES) return "";
+    if (kind == ExchangeKind::EXAMPLES) return "";
     std::string text = averages() ? "average" : "sum";
-    if (kind == Exchanged::DENSE_SUM) return text;
+    if (kind == ExchangeKind::DENSE_SUM) return text;
     const bool halves = context->options.wire_format == distributed::WireFormat::BFLOAT16;
     return fmt::format("{}, {}{}", text, name_of(context->options.algorithm), halves ? ", bfloat16" : "");
   }
@@ -88,9 +88,9 @@ struct Exchange final : Builtin {
   void run(Kernel& kernel) const override {
     const Inputs inputs = frame_of(kernel).inputs.first(received->parts.size());
     Peers& peers = *context->peers;
-    peers.run(context->purpose, [&](Link& link) {
-      if (kind == Exchanged::DENSE_SUM) return sum_bucket(link, inputs, averages(), *received);
-      if (kind == Exchanged::EXAMPLES) return gather_examples(link, inputs, *received);
+    peers.run(context->signature, [&](Link& link) {
+      if (kind == ExchangeKind::DENSE_SUM) return sum_bucket(link, inputs, averages(), *received);
+      if (kind == ExchangeKind::EXAMPLES) return gather_examples(link, inputs, *received);
       std::vector<SparseTable> tables(inputs.size());
       for (size_t i = 0; i < inputs.size(); ++i) {
         tables[i] = {{std::span(inputs[i]->ints, inputs[i]->row_count), inputs[i]->floats, inputs[i]->width()},
@@ -103,14 +103,14 @@ struct Exchange final : Builtin {
 
   bool averages() const { return context->options.batches == distributed::Batches::PER_RANK; }
 
-  Exchanged kind;
+  ExchangeKind kind;
   std::shared_ptr<ExchangeContext> context;
   std::shared_ptr<Received> received;
 };
 
 /// One result of an exchange, where the exchange left it.
 struct ExchangeResult final : Builtin {
-  ExchangeResult(const Pending& pending, size_t position, std::shared_ptr<Received> results)
+  ExchangeResult(const PendingExchange& pending, size_t position, std::shared_ptr<Received> results)
       : kind(pending.kind), type(pending.type), index(position), received(std::move(results)) {}
   std::string_view name() const override { return "result"; }
   std::string attributes() const override { return std::to_string(index); }
@@ -119,21 +119,21 @@ struct ExchangeResult final : Builtin {
 
   void run(Kernel& kernel) const override {
     Slot& out = *frame_of(kernel).output;
-    if (kind == Exchanged::DENSE_SUM) {
+    if (kind == ExchangeKind::DENSE_SUM) {
       out.floats = received->bucket.data() + received->starts[index];
       return;
     }
     SlicesTensor& part = received->parts[index];
     out.floats = part.values.values.data();
     out.ints = part.indices.data();
-    out.row_count = kind == Exchanged::SPARSE_SUM ? std::ssize(part.indices) : 0;
+    out.row_count = kind == ExchangeKind::SPARSE_SUM ? std::ssize(part.indices) : 0;
     const int64_t size = type.kind == Kind::IDS ? std::ssize(part.indices) : std::ssize(part.values.values);
-    if (kind == Exchanged::SPARSE_SUM ? size > out.size : size != out.size) {
+    if (kind == ExchangeKind::SPARSE_SUM ? size > out.size : size != out.size) {
       kernel.fail("the other ranks sent what this batch cannot have made; was every rank fed the same one?");
     }
   }
 
-  Exchanged kind;
+  ExchangeKind kind;
   Type type;
   size_t index;
   std::shared_ptr<Received> received;
@@ -151,10 +151,10 @@ NodeId add_exchange(const Graph& graph, const std::vector<Node>& pending, NodeId
   std::ranges::transform(pending, inputs.begin(), [](const Node& node) { return node.inputs[0]; });
   if (previous != kNoNode) inputs.push_back(previous);
 
-  const auto op = std::make_shared<Exchange>(pending.front().op_as<Pending>()->kind, context, received);
+  const auto op = std::make_shared<Exchange>(pending.front().op_as<PendingExchange>()->kind, context, received);
   const NodeId exchange = nodes.add(op, inputs, std::string(op->name()), pending.front().where);
   for (size_t i = 0; i < pending.size(); ++i) {
-    nodes.add(std::make_shared<ExchangeResult>(*pending[i].op_as<Pending>(), i, received), {exchange},
+    nodes.add(std::make_shared<ExchangeResult>(*pending[i].op_as<PendingExchange>(), i, received), {exchange},
               nodes[inputs[i]].name + "/all_ranks", pending[i].where);
   }
   ++context->exchanges;

@@ -16,7 +16,7 @@ struct ExchangeContext {
   std::shared_ptr<Peers> peers;
   distributed::AllreduceOptions options;
   /// Of the step that is running.
-  Purpose purpose{};
+  CallSignature signature{};
   int64_t exchanges = 0;
   int64_t exchanges_done = 0;
 };
@@ -26,9 +26,9 @@ struct ExchangeContext {
 NodeId add_exchange(const Graph& graph, const std::vector<Node>& pending, NodeId previous,
                     const std::shared_ptr<ExchangeContext>& context);
 
-/// The second half of the pass. It replaces the Pending nodes with as few exchanges as their dependencies allow: all
-/// the sparse values that can go together do, and dense ones go in buckets, so that the early ones overlap the rest of
-/// the backward pass. Each exchange waits for the one before, which gives them one order on every rank.
+/// The second half of the pass. It replaces the PendingExchange nodes with as few exchanges as their dependencies
+/// allow: all the sparse values that can go together do, and dense ones go in buckets, so that the early ones overlap
+/// the rest of the backward pass. Each exchange waits for the one before, which gives them one order on every rank.
 Program bundle_exchanges(const Program& program, const std::shared_ptr<ExchangeContext>& context);
 
 }  // namespace lacuna::detail

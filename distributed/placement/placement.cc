@@ -16,7 +16,7 @@ namespace lacuna::detail {
 namespace {
 
 /// How what a rank holds stands to the value in one process.
-enum class Holding {
+enum class Placement {
   /// All of it, the same on every rank.
   WHOLE,
   /// The part for its own examples.
@@ -50,7 +50,7 @@ bool leads_with_examples(const Shape& shape) { return !depends_on_batch(Shape(sh
 
 class Placer {
  public:
-  Placer(const Nodes& written, std::string_view way_out) : way_out_(way_out) {
+  Placer(const Nodes& written, std::string_view per_rank_option) : per_rank_option_(per_rank_option) {
     for (NodeId id = 0; id < written.size(); ++id) {
       if (written[id].type.kind == Kind::BAGS) id_counts_.insert(*as_symbol(written[id].type.shape[1]));
     }
@@ -62,19 +62,19 @@ class Placer {
     if (is_tensor(node.type) && !splits_with_the_batch(node.type.shape)) refuse(node);
     if (node.op_as<Source>() != nullptr) {
       if (has_examples && !leads_with_examples(node.type.shape)) refuse(node);
-      return add(graph, node, has_examples ? Holding::OWN_EXAMPLES : Holding::WHOLE);
+      return add(graph, node, has_examples ? Placement::OWN_EXAMPLES : Placement::WHOLE);
     }
-    if (has_examples || count(node, Holding::OWN_EXAMPLES) > 0) {
+    if (has_examples || count(node, Placement::OWN_EXAMPLES) > 0) {
       Inference inference(Access::nodes(graph), node);
       if (!node.op->separates_examples(inference) || (!has_examples && node.type.kind == Kind::IDS)) refuse(node);
       for (NodeId& input : node.inputs) input = summed(graph, input);
-      return add(graph, node, has_examples ? Holding::OWN_EXAMPLES : Holding::TERM);
+      return add(graph, node, has_examples ? Placement::OWN_EXAMPLES : Placement::TERM);
     }
     // Terms stay terms through sums and rearrangements, so that a gradient with many parts crosses ranks once.
     const auto* builtin = node.op_as<Builtin>();
-    const bool stays_term = count(node, Holding::TERM) > 0 && builtin != nullptr && builtin->is_additive();
+    const bool stays_term = count(node, Placement::TERM) > 0 && builtin != nullptr && builtin->is_additive();
     for (NodeId& input : node.inputs) input = stays_term ? as_term(graph, input) : summed(graph, input);
-    return add(graph, node, stays_term ? Holding::TERM : Holding::WHOLE);
+    return add(graph, node, stays_term ? Placement::TERM : Placement::WHOLE);
   }
 
   /// Every rank has a batch of its own, and only marked gradients cross ranks.
@@ -82,34 +82,34 @@ class Placer {
     const auto* builtin = node.op_as<Builtin>();
     const bool reads_lengths = (is_tensor(node.type) && !is_constant(node.type.shape)) ||
                                (builtin != nullptr && !is_constant(builtin->dims_read()));
-    if (node.op_as<Placeholder>() == nullptr && !reads_lengths && count(node, Holding::OWN_EXAMPLES) == 0) {
-      return add(graph, node, Holding::WHOLE);
+    if (node.op_as<Placeholder>() == nullptr && !reads_lengths && count(node, Placement::OWN_EXAMPLES) == 0) {
+      return add(graph, node, Placement::WHOLE);
     }
     if (node.op_as<GradientMarker>() != nullptr) return exchanged(graph, node.inputs[0], sum_kind(node.type));
     if (node.type.kind == Kind::UPDATE) {
       throw Error(located(node, fmt::format("the gradient of \"{}\" would differ between ranks; with {} "
                                             "it must come from compute_gradients, and depend on no feed after that",
-                                            Access::nodes(graph)[node.inputs[0]].name, way_out_)));
+                                            Access::nodes(graph)[node.inputs[0]].name, per_rank_option_)));
     }
-    return add(graph, node, Holding::OWN_EXAMPLES);
+    return add(graph, node, Placement::OWN_EXAMPLES);
   }
 
   NodeId fetched(const Graph& graph, NodeId id, distributed::Batches batches) {
-    if (holdings_.at(id) != Holding::OWN_EXAMPLES) return summed(graph, id);
+    if (placements_.at(id) != Placement::OWN_EXAMPLES) return summed(graph, id);
     if (batches == distributed::Batches::GLOBAL) {
       if (!leads_with_examples(Access::nodes(graph)[id].type.shape)) refuse(Access::nodes(graph)[id]);
-      return exchanged(graph, id, Exchanged::EXAMPLES);
+      return exchanged(graph, id, ExchangeKind::EXAMPLES);
     }
-    return Access::nodes(graph)[id].type == Type::dense({}) ? exchanged(graph, id, Exchanged::DENSE_SUM) : id;
+    return Access::nodes(graph)[id].type == Type::dense({}) ? exchanged(graph, id, ExchangeKind::DENSE_SUM) : id;
   }
 
-  bool is_whole(NodeId id) const { return holdings_.at(id) == Holding::WHOLE; }
+  bool is_whole(NodeId id) const { return placements_.at(id) == Placement::WHOLE; }
 
   std::vector<GlobalLength> lengths;
 
  private:
-  static Exchanged sum_kind(const Type& type) {
-    return type.kind == Kind::DENSE ? Exchanged::DENSE_SUM : Exchanged::SPARSE_SUM;
+  static ExchangeKind sum_kind(const Type& type) {
+    return type.kind == Kind::DENSE ? ExchangeKind::DENSE_SUM : ExchangeKind::SPARSE_SUM;
   }
 
   /// Whether the ranks' parts of a value add up to it. They do if it has the same number of elements for each example,
@@ -127,19 +127,19 @@ class Placer {
     throw Error(located(
         node, fmt::format("{}, and does not treat examples separately, so the batch cannot be split across ranks; "
                           "for a loss that is computed on each part separately, use {}{}",
-                          describe(node), way_out_,
+                          describe(node), per_rank_option_,
                           node.op_as<Builtin>() == nullptr ? ", or override separates_examples" : "")));
   }
 
-  int64_t count(const Node& node, Holding holding) const {
-    return std::ranges::count_if(node.inputs, [&](NodeId input) { return holdings_.at(input) == holding; });
+  int64_t count(const Node& node, Placement placement) const {
+    return std::ranges::count_if(node.inputs, [&](NodeId input) { return placements_.at(input) == placement; });
   }
 
   /// Types are inferred again, since summed slices have more rows.
-  NodeId add(const Graph& graph, const Node& node, Holding holding) {
+  NodeId add(const Graph& graph, const Node& node, Placement placement) {
     const ContextGuard context(graph, {.scope = node.scope, .phase = node.phase, .part_of = node.part_of});
     const NodeId id = Access::nodes(graph).add(node.op, node.inputs, node.name, node.where);
-    holdings_[id] = holding;
+    placements_[id] = placement;
     return id;
   }
 
@@ -150,43 +150,44 @@ class Placer {
             .where = source.where};
   }
 
-  NodeId add_after(Graph graph, NodeId input, std::shared_ptr<const Op> op, Holding holding) {
+  NodeId add_after(Graph graph, NodeId input, std::shared_ptr<const Op> op, Placement placement) {
     Context context = context_after(Access::nodes(graph)[input]);
-    if (holding == Holding::WHOLE) context.phase = Phase::COMMUNICATION;
+    if (placement == Placement::WHOLE) context.phase = Phase::COMMUNICATION;
     const ContextGuard guard(graph, std::move(context));
     const NodeId id = Access::id(graph.add(std::move(op), {Access::value(graph, input)}));
-    holdings_[id] = holding;
+    placements_[id] = placement;
     return id;
   }
 
   NodeId as_term(const Graph& graph, NodeId id) {
-    return holdings_.at(id) == Holding::TERM ? id : add_after(graph, id, std::make_shared<CountOnce>(), Holding::TERM);
+    return placements_.at(id) == Placement::TERM ? id
+                                                 : add_after(graph, id, std::make_shared<CountOnce>(), Placement::TERM);
   }
 
   NodeId summed(const Graph& graph, NodeId id) {
-    return holdings_.at(id) == Holding::TERM ? exchanged(graph, id, sum_kind(Access::nodes(graph)[id].type)) : id;
+    return placements_.at(id) == Placement::TERM ? exchanged(graph, id, sum_kind(Access::nodes(graph)[id].type)) : id;
   }
 
-  NodeId exchanged(const Graph& graph, NodeId id, Exchanged kind) {
+  NodeId exchanged(const Graph& graph, NodeId id, ExchangeKind kind) {
     if (const auto done = exchanged_.find(id); done != exchanged_.end()) return done->second;
     const Node& source = Access::nodes(graph)[id];
     NodeId sent = id;
-    if (kind == Exchanged::SPARSE_SUM) {
+    if (kind == ExchangeKind::SPARSE_SUM) {
       const ContextGuard context(graph, context_after(source));
       sent = Access::id(coalesce(Access::value(graph, id).as<IndexedSlices>()));
-      holdings_.emplace(sent, holdings_.at(id));
+      placements_.emplace(sent, placements_.at(id));
     }
     Type type = Access::nodes(graph)[sent].type;
-    if (kind != Exchanged::DENSE_SUM) {
+    if (kind != ExchangeKind::DENSE_SUM) {
       const std::string symbol = fmt::format("all_ranks.rows_{}", lengths.size());
       lengths.push_back({symbol, std::exchange(type.shape[0], Dim::symbol(symbol))});
     }
-    return exchanged_[id] = add_after(graph, sent, std::make_shared<Pending>(kind, type), Holding::WHOLE);
+    return exchanged_[id] = add_after(graph, sent, std::make_shared<PendingExchange>(kind, type), Placement::WHOLE);
   }
 
-  std::string_view way_out_;
+  std::string_view per_rank_option_;
   std::set<std::string> id_counts_;
-  std::unordered_map<NodeId, Holding> holdings_;
+  std::unordered_map<NodeId, Placement> placements_;
   std::unordered_map<NodeId, NodeId> exchanged_;
 };
 
@@ -197,15 +198,15 @@ std::vector<Wave> waves_of(const Nodes& nodes) {
   std::vector<size_t> wave_of(nodes.size());
   for (NodeId id = 0; id < nodes.size(); ++id) {
     for (const NodeId input : nodes[id].inputs) wave_of[id] = std::max(wave_of[id], wave_of[input]);
-    const bool is_pending = nodes[id].op_as<Pending>() != nullptr;
+    const bool is_pending = nodes[id].op_as<PendingExchange>() != nullptr;
     if (is_pending && ++wave_of[id] == waves.size()) waves.emplace_back();
     (is_pending ? waves[wave_of[id]].pending : waves[wave_of[id]].others).push_back(id);
   }
   return waves;
 }
 
-PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view way_out) {
-  Placer placer(program.nodes(), way_out);
+PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view per_rank_option) {
+  Placer placer(program.nodes(), per_rank_option);
   Program placed = rewrite(program, "place_exchanges", [&](const Graph& graph, Node node) {
     return batches == distributed::Batches::GLOBAL ? placer.place_in_global_batch(graph, std::move(node))
                                                    : placer.place_in_own_batch(graph, node);

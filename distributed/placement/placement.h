@@ -11,16 +11,16 @@
 
 namespace lacuna::detail {
 
-enum class Exchanged { DENSE_SUM, SPARSE_SUM, EXAMPLES };
+enum class ExchangeKind { DENSE_SUM, SPARSE_SUM, EXAMPLES };
 
 /// A value that must cross ranks. It never runs: the second half of the pass replaces it.
-struct Pending final : Builtin {
-  Pending(Exchanged what, Type result) : kind(what), type(std::move(result)) {}
+struct PendingExchange final : Builtin {
+  PendingExchange(ExchangeKind what, Type result) : kind(what), type(std::move(result)) {}
   std::string_view name() const override { return "pending_exchange"; }
   Type infer(Inference& /*in*/) const override { return type; }
   void run(Kernel& kernel) const override { kernel.fail("the exchange was never scheduled"); }
 
-  Exchanged kind;
+  ExchangeKind kind;
   Type type;
 };
 
@@ -28,7 +28,7 @@ struct Pending final : Builtin {
 /// it has in one process.
 struct GlobalLength {
   std::string symbol;
-  Dim alone;
+  Dim in_one_process;
 };
 
 struct PlacedProgram {
@@ -38,8 +38,8 @@ struct PlacedProgram {
   std::vector<bool> is_whole;
 };
 
-/// The nodes that wait for the same number of exchanges, one after another. The Pending ones are the last of those, so
-/// none depends on another.
+/// The nodes that wait for the same number of exchanges, one after another. The PendingExchange ones are the last of
+/// those, so none depends on another.
 struct Wave {
   std::vector<NodeId> pending;
   std::vector<NodeId> others;
@@ -47,7 +47,8 @@ struct Wave {
 /// The first wave has nothing pending.
 std::vector<Wave> waves_of(const Nodes& nodes);
 
-/// Throws for what it cannot make exact, naming the node and `way_out`: what the strategy calls Batches::PER_RANK.
-PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view way_out);
+/// Throws for what it cannot make exact, naming the node and `per_rank_option`: what the strategy calls
+/// Batches::PER_RANK.
+PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view per_rank_option);
 
 }  // namespace lacuna::detail

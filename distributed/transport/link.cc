@@ -11,7 +11,7 @@
 
 namespace lacuna::detail {
 
-void require_same_purpose(const Purpose& own, const Purpose& theirs, int from) {
+void require_same_signature(const CallSignature& own, const CallSignature& theirs, int from) {
   if (theirs.operation != own.operation) {
     throw Error(
         fmt::format("rank {} is in another collective call, or has other options for this one; every rank must make "
@@ -60,20 +60,20 @@ distributed::Statistics Link::since_period_began() const {
           statistics.seconds_waiting - before_period.seconds_waiting};
 }
 
-void Link::begin(const Purpose& purpose) {
-  purpose_ = purpose;
+void Link::begin(const CallSignature& signature) {
+  signature_ = signature;
   ++operations_;
 }
 
 Message& Link::write_to(int rank) {
   outbox_[rank].clear();
-  outbox_[rank].put(purpose_);
+  outbox_[rank].put(signature_);
   return outbox_[rank];
 }
 
 Reader Link::read(int from) const {
   Reader reader((from == rank_ ? outbox_ : inbox_)[from].bytes(), from);
-  reader.get<Purpose>();
+  reader.get<CallSignature>();
   return reader;
 }
 
@@ -90,29 +90,30 @@ std::vector<Reader> Link::read_all() const {
   return messages;
 }
 
-void Link::run_round(std::span<const int> to, std::span<const int> from, bool personal) {
+void Link::run_round(std::span<const int> to, std::span<const int> from, bool is_all_to_all) {
   std::vector<Transfer> transfers;
   for (const int peer : to)
-    transfers.push_back(Transfer::sending(outbox_[personal ? peer : rank_], peer, Tag::DATA, options_.chunk_bytes));
+    transfers.push_back(
+        Transfer::sending(outbox_[is_all_to_all ? peer : rank_], peer, Tag::DATA, options_.chunk_bytes));
   for (const int peer : from)
     transfers.push_back(Transfer::receiving(inbox_[peer], peer, Tag::DATA, options_.chunk_bytes));
-  for (Quiet quiet; !transfers.empty();) {
-    bool progress = meanwhile && meanwhile();
+  for (IdleTimer idle_timer; !transfers.empty();) {
+    bool progress = background_progress && background_progress();
     for (Transfer& transfer : transfers) {
       progress = transfer.advance(*transport_, statistics) || progress;
       if (transfer.is_done() && transfer.is_incoming())
-        require_same_purpose(purpose_, Reader(inbox_[transfer.peer()].bytes(), transfer.peer()).get<Purpose>(),
-                             transfer.peer());
+        require_same_signature(
+            signature_, Reader(inbox_[transfer.peer()].bytes(), transfer.peer()).get<CallSignature>(), transfer.peer());
     }
     std::erase_if(transfers, std::mem_fn(&Transfer::is_done));
     if (progress) {
-      quiet.reset();
+      idle_timer.reset();
       continue;
     }
     liveness_.check(operations_);
-    if (quiet.is_past(options_.timeout_seconds)) throw Error(liveness_.blame(transfers.front().peer()));
+    if (idle_timer.is_past(options_.timeout_seconds)) throw Error(liveness_.diagnose_timeout(transfers.front().peer()));
     // A long chunk may be moving all this time, and only as fast as it is polled.
-    transport_->idle(std::min<Clock::duration>(quiet.lasted(), std::chrono::milliseconds(1)));
+    transport_->idle(std::min<Clock::duration>(idle_timer.elapsed(), std::chrono::milliseconds(1)));
   }
 }
 

@@ -22,7 +22,7 @@ struct LinkOptions {
 };
 
 /// What ranks must agree on for their messages to belong together. Every message starts with it.
-struct Purpose {
+struct CallSignature {
   /// The kind of collective, and its settings.
   uint64_t operation = 0;
   /// The batch that it is for.
@@ -34,7 +34,7 @@ struct Purpose {
 };
 
 /// Throws, saying what differs.
-void require_same_purpose(const Purpose& own, const Purpose& theirs, int from);
+void require_same_signature(const CallSignature& own, const CallSignature& theirs, int from);
 
 class Link {
  public:
@@ -44,10 +44,10 @@ class Link {
   int size() const { return size_; }
 
   /// Starts a collective.
-  void begin(const Purpose& purpose);
+  void begin(const CallSignature& signature);
 
   /// Adds something that the ranks have since worked out, and must also agree on.
-  void refine_purpose(uint64_t decision) { purpose_.operation += decision; }
+  void extend_signature(uint64_t decision) { signature_.operation += decision; }
 
   /// Starts this round's message for each rank, this one included.
   std::vector<Message*> write_to_each();
@@ -82,11 +82,11 @@ class Link {
   int64_t period = 0;
   distributed::Statistics before_period;
   /// Other traffic that must go on during a round. It returns true if anything happened.
-  std::function<bool()> meanwhile;
+  std::function<bool()> background_progress;
 
  private:
   Message& write_to(int rank);
-  void run_round(std::span<const int> to, std::span<const int> from, bool personal);
+  void run_round(std::span<const int> to, std::span<const int> from, bool is_all_to_all);
 
   std::unique_ptr<Transport> transport_;
   LinkOptions options_;
@@ -96,7 +96,7 @@ class Link {
   Liveness liveness_;
   std::vector<Message> outbox_;
   std::vector<Message> inbox_;
-  Purpose purpose_;
+  CallSignature signature_;
   int64_t operations_ = 0;
 };
 

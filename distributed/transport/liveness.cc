@@ -105,28 +105,28 @@ void Liveness::check(int64_t operation) {
 
 template <class Awaited, class HasTime>
 std::vector<int> Liveness::wait_for(const Awaited& awaited, const HasTime& has_time) {
-  for (Quiet quiet;; transport_->idle(quiet.lasted())) {
+  for (IdleTimer idle_timer;; transport_->idle(idle_timer.elapsed())) {
     poll();
     std::vector<int> missing;
     for (int rank = 0; rank < transport_->size(); ++rank) {
       if (rank != transport_->rank() && awaited(rank)) missing.push_back(rank);
     }
-    if (missing.empty() || !has_time(quiet)) return missing;
+    if (missing.empty() || !has_time(idle_timer)) return missing;
   }
 }
 
-bool Liveness::hears_from_rank_0(Quiet& quiet) {
+bool Liveness::hears_from_rank_0(IdleTimer& idle_timer) {
   const double interval = timeout_seconds_ / 8;
   if (has_asked_rank_0_ && present_[0]) {
     has_asked_rank_0_ = false;
-    quiet.reset();
+    idle_timer.reset();
   }
-  if (!has_asked_rank_0_ && quiet.is_past(interval)) {
+  if (!has_asked_rank_0_ && idle_timer.is_past(interval)) {
     has_asked_rank_0_ = true;
     present_[0] = false;
     tell(0, Notice::ROLL_CALL);
   }
-  return !quiet.is_past(interval + std::max(timeout_seconds_, kRollCallSeconds));
+  return !idle_timer.is_past(interval + std::max(timeout_seconds_, kRollCallSeconds));
 }
 
 void Liveness::give_up_on(int rank) {
@@ -136,11 +136,11 @@ void Liveness::give_up_on(int rank) {
 
 bool Liveness::has_lost_ranks() const { return std::ranges::count(silent_, true) > 0; }
 
-std::string Liveness::blame(int awaited) {
+std::string Liveness::diagnose_timeout(int awaited) {
   present_.assign(present_.size(), false);
   tell_all(Notice::ROLL_CALL);
   const std::vector<int> absent = wait_for([&](int rank) { return !failure_ && !present_[rank]; },
-                                           [](Quiet& quiet) { return !quiet.is_past(kRollCallSeconds); });
+                                           [](IdleTimer& idle_timer) { return !idle_timer.is_past(kRollCallSeconds); });
   for (const int rank : absent) give_up_on(rank);
   if (absent.empty())
     return fmt::format("waited {} seconds for a message from {}", timeout_seconds_, ranks_text({awaited}));
@@ -155,8 +155,8 @@ void Liveness::leave(int64_t operations) {
     if (silent_[rank]) tell_all(Notice::SILENT, std::to_string(rank));
   }
   if (failure_) tell_all(Notice::FAILED, *failure_);
-  const bool follows_rank_0 = is_centred_ && transport_->rank() != 0;
-  if (follows_rank_0) {
+  const bool is_worker = rank_0_coordinates_ && transport_->rank() != 0;
+  if (is_worker) {
     tell(0, Notice::GOODBYE, std::to_string(operations));
   } else {
     tell_all(Notice::GOODBYE, std::to_string(operations));
@@ -165,13 +165,13 @@ void Liveness::leave(int64_t operations) {
     const auto is_for_rank = [&](const PendingNotice& pending) { return pending.rank == rank; };
     const bool is_busy = std::ranges::any_of(sending_, is_for_rank) || std::ranges::any_of(receiving_, is_for_rank);
     // A rank that was given up on has no one left to take its own goodbye.
-    return (rank == 0 || !follows_rank_0) && !silent_[rank] &&
+    return (rank == 0 || !is_worker) && !silent_[rank] &&
            (!has_left(rank) || (is_busy && !silent_[transport_->rank()]));
   };
   // A worker stays for as long as rank 0 answers, even after a failure: the first rank to exit makes mpirun end them
   // all, and rank 0 may be saving the last good state.
-  const std::vector<int> missing = wait_for(awaited, [&](Quiet& quiet) {
-    return follows_rank_0 ? hears_from_rank_0(quiet) : !quiet.is_past(timeout_seconds_);
+  const std::vector<int> missing = wait_for(awaited, [&](IdleTimer& idle_timer) {
+    return is_worker ? hears_from_rank_0(idle_timer) : !idle_timer.is_past(timeout_seconds_);
   });
   if (!missing.empty())
     announce_failure(

@@ -36,19 +36,19 @@ class Liveness {
   void require_no_failure();
 
   /// Call this in the loop that waits for rank 0, which may work alone for longer than the timeout. Now and then it
-  /// sends rank 0 a roll call, and an answer resets `quiet`. Returns false once a roll call has gone unanswered for the
-  /// timeout.
-  bool hears_from_rank_0(Quiet& quiet);
+  /// sends rank 0 a roll call, and an answer resets `idle_timer`. Returns false once a roll call has gone unanswered
+  /// for the timeout.
+  bool hears_from_rank_0(IdleTimer& idle_timer);
   /// No rank is to wait for this one any more.
   void give_up_on(int rank);
   bool has_lost_ranks() const;
   /// After a timeout, finds out who is silent: the rank that was waited for may itself be waiting for another.
-  std::string blame(int awaited);
+  std::string diagnose_timeout(int awaited);
 
   /// Says goodbye after `operations` collectives, and waits for the goodbyes of all but the silent.
   void leave(int64_t operations);
   /// From now on, ranks say goodbye to rank 0 alone, and leave it to decide who is worth waiting for.
-  void centre_on_rank_0() { is_centred_ = true; }
+  void let_rank_0_coordinate() { rank_0_coordinates_ = true; }
   bool has_left(int rank) const { return goodbyes_[rank].has_value(); }
 
   /// The memory of the notices that are under way. They are not looked at again.
@@ -75,7 +75,7 @@ class Liveness {
 
   Transport* transport_;
   double timeout_seconds_;
-  bool is_centred_ = false;
+  bool rank_0_coordinates_ = false;
   std::optional<std::string> failure_;
   /// For each rank that has left, the collectives that it took part in.
   std::vector<std::optional<int64_t>> goodbyes_;

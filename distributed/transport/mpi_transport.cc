@@ -76,7 +76,7 @@ struct MpiProcess {
   // These are set if Lacuna started MPI.
   pid_t starter = 0;
   /// For the ranks to meet on, twice, before MPI_Finalize, which could not say who is missing.
-  std::array<std::unique_ptr<Transport>, 2> last_meetings;
+  std::array<std::unique_ptr<Transport>, 2> exit_barriers;
 };
 
 /// Held around every call of MPI. Even a call that does not block can spin for ever, on shared memory that a rank left
@@ -84,8 +84,8 @@ struct MpiProcess {
 class [[nodiscard]] MpiCall {
  public:
   explicit MpiCall(double timeout_seconds,
-                   const char* complaint = "a rank has stopped in the middle of a message, and MPI did not return")
-      : watched_(complaint, timeout_seconds) {}
+                   const char* problem = "a rank has stopped in the middle of a message, and MPI did not return")
+      : watched_(problem, timeout_seconds) {}
 
  private:
   std::lock_guard<std::recursive_mutex> lock_{MpiProcess::instance().calls};
@@ -101,8 +101,8 @@ class MpiTransport final : public Transport {
     MPI_Request duplicated = MPI_REQUEST_NULL;
     check_mpi(MPI_Comm_idup(source, &communicator_, &duplicated), "MPI_Comm_idup");
     Request request = MPI_Request_c2f(duplicated);
-    for (Quiet quiet; !finished(request); idle(quiet.lasted())) {
-      if (!quiet.is_past(timeout_seconds)) continue;
+    for (IdleTimer idle_timer; !finished(request); idle(idle_timer.elapsed())) {
+      if (!idle_timer.is_past(timeout_seconds)) continue;
       exit_without_finalising_mpi();
       throw Error(fmt::format("not every rank made its World within {} seconds", timeout_seconds));
     }
@@ -165,11 +165,11 @@ class MpiTransport final : public Transport {
 
   // MPI moves data only while it is called, so there is no waiting but polling. A short wait stays awake; a long one
   // leaves the core to the threads and ranks that have work, and oversleeps by a small part of itself.
-  void idle(Clock::duration quiet) override {
-    if (quiet < std::chrono::milliseconds(1)) return std::this_thread::yield();
+  void idle(Clock::duration idle_time) override {
+    if (idle_time < std::chrono::milliseconds(1)) return std::this_thread::yield();
     constexpr Clock::duration kShortest = std::chrono::microseconds(50);
     constexpr Clock::duration kLongest = std::chrono::milliseconds(1);
-    std::this_thread::sleep_for(std::clamp(quiet / 16, kShortest, kLongest));
+    std::this_thread::sleep_for(std::clamp(idle_time / 16, kShortest, kLongest));
   }
 
   void abandon(std::shared_ptr<void> buffers) override {
@@ -217,7 +217,7 @@ void require_running_mpi() {
 }
 
 /// Waits for every other rank to call this, or ends the process naming those that do not.
-void meet(std::unique_ptr<Transport> transport, double timeout_seconds) {
+void wait_at_exit_barrier(std::unique_ptr<Transport> transport, double timeout_seconds) {
   Liveness ranks(transport.get(), timeout_seconds);
   try {
     ranks.leave(0);
@@ -236,10 +236,10 @@ void finalise_mpi() {
   const bool finalises = process.abandoned.empty() && !mpi_says(MPI_Finalized);
   // The timer is set only once every rank has done its work, since it also kills a job that is suspended as a whole.
   // The second meeting finds a rank that froze before it had set its timer.
-  if (finalises) meet(std::move(process.last_meetings[0]), process.timeout_seconds);
+  if (finalises) wait_at_exit_barrier(std::move(process.exit_barriers[0]), process.timeout_seconds);
   die_if_frozen(process.timeout_seconds);
   if (!finalises) return;
-  meet(std::move(process.last_meetings[1]), process.timeout_seconds);
+  wait_at_exit_barrier(std::move(process.exit_barriers[1]), process.timeout_seconds);
   const MpiCall call(process.timeout_seconds, "not every rank exited");
   MPI_Finalize();
 }
@@ -251,7 +251,7 @@ void start_mpi(double timeout_seconds) {
   MpiProcess& process = MpiProcess::instance();
   process.starter = getpid();
   std::atexit(finalise_mpi);
-  for (auto& meeting : process.last_meetings) meeting = std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
+  for (auto& barrier : process.exit_barriers) barrier = std::make_unique<MpiTransport>(MPI_COMM_WORLD, timeout_seconds);
 }
 
 }  // namespace

@@ -20,15 +20,15 @@ inline double seconds_since(Clock::time_point start) {
 
 /// How long nothing has happened. Time in which this process was itself stopped does not count: it must not wake up and
 /// blame the others.
-class Quiet {
+class IdleTimer {
  public:
   void reset() { *this = {}; }
-  Clock::duration lasted() {
+  Clock::duration elapsed() {
     constexpr Clock::duration kLongestTurn = std::chrono::milliseconds(200);
     const Clock::time_point now = Clock::now();
     return total_ += std::min(now - std::exchange(asked_, now), kLongestTurn);
   }
-  bool is_past(double seconds) { return std::chrono::duration<double>(lasted()).count() > seconds; }
+  bool is_past(double seconds) { return std::chrono::duration<double>(elapsed()).count() > seconds; }
 
  private:
   Clock::time_point asked_ = Clock::now();
@@ -36,7 +36,7 @@ class Quiet {
 };
 
 /// Messages between two ranks keep their order within a tag.
-enum class Tag { DATA, NOTICE, STAR };
+enum class Tag { DATA, NOTICE, CODED };
 
 inline constexpr int kAnyRank = -1;
 
@@ -66,8 +66,8 @@ class Transport {
   /// True once, after which the request is gone.
   virtual bool finished(Request& request) = 0;
 
-  /// Gives the core away for a moment. Nothing has happened for `quiet`.
-  virtual void idle(Clock::duration quiet) = 0;
+  /// Gives the core away for a moment. Nothing has happened for `idle_timer`.
+  virtual void idle(Clock::duration idle_time) = 0;
   /// After a failure: requests may never finish, and their memory is in `buffers`.
   virtual void abandon(std::shared_ptr<void> buffers) = 0;
 };

@@ -26,12 +26,12 @@ class Watchdog {
     return watchdog;
   }
 
-  const char* enter(const char* complaint, double timeout_seconds) {
+  const char* enter(const char* problem, double timeout_seconds) {
     timeout_seconds_.store(timeout_seconds, std::memory_order_relaxed);
     calls_.store(calls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    return complaint_.exchange(complaint, std::memory_order_relaxed);
+    return problem_.exchange(problem, std::memory_order_relaxed);
   }
-  void leave(const char* outer_complaint) { complaint_.store(outer_complaint, std::memory_order_relaxed); }
+  void leave(const char* outer_problem) { problem_.store(outer_problem, std::memory_order_relaxed); }
 
   void arm(double seconds) {
     constexpr double kYear = 3e7;
@@ -52,21 +52,21 @@ class Watchdog {
   }
 
   [[noreturn]] void watch() const {
-    Quiet stuck;
+    IdleTimer stuck;
     for (uint64_t seen = 0;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
       put_off_the_kill();
-      const char* const complaint = complaint_;
+      const char* const problem = problem_;
       const uint64_t calls = calls_;
-      if (std::exchange(seen, calls) != calls || complaint == nullptr) {
+      if (std::exchange(seen, calls) != calls || problem == nullptr) {
         stuck.reset();
       } else if (stuck.is_past(timeout_seconds_ + kGraceSeconds)) {
-        end_process(fmt::format("{} within the timeout of {} seconds", complaint, timeout_seconds_.load()));
+        end_process(fmt::format("{} within the timeout of {} seconds", problem, timeout_seconds_.load()));
       }
     }
   }
 
   /// Null between calls.
-  std::atomic<const char*> complaint_ = nullptr;
+  std::atomic<const char*> problem_ = nullptr;
   std::atomic<uint64_t> calls_ = 0;
   std::atomic<double> timeout_seconds_ = 0;
   timer_t kill_timer_{};
@@ -76,10 +76,10 @@ class Watchdog {
 
 }  // namespace
 
-WatchedCall::WatchedCall(const char* complaint, double timeout_seconds)
-    : outer_complaint_(Watchdog::instance().enter(complaint, timeout_seconds)) {}
+WatchedCall::WatchedCall(const char* problem, double timeout_seconds)
+    : outer_problem_(Watchdog::instance().enter(problem, timeout_seconds)) {}
 
-WatchedCall::~WatchedCall() { Watchdog::instance().leave(outer_complaint_); }
+WatchedCall::~WatchedCall() { Watchdog::instance().leave(outer_problem_); }
 
 void die_if_frozen(double timeout_seconds) { Watchdog::instance().arm(timeout_seconds); }
 

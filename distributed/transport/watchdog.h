@@ -10,14 +10,14 @@ namespace lacuna::detail {
 /// One thread at a time may make these objects, and doing so costs a few stores.
 class [[nodiscard]] WatchedCall {
  public:
-  /// `complaint` is a string literal, which " within the timeout" can follow.
-  WatchedCall(const char* complaint, double timeout_seconds);
+  /// `problem` is a string literal, which " within the timeout" can follow.
+  WatchedCall(const char* problem, double timeout_seconds);
   WatchedCall(const WatchedCall&) = delete;
   WatchedCall& operator=(const WatchedCall&) = delete;
   ~WatchedCall();
 
  private:
-  const char* outer_complaint_;
+  const char* outer_problem_;
 };
 
 /// From now on, the kernel kills this process if it is stopped for longer than the timeout. After its last message no

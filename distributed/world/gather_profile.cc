@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
-#include "distributed/coded/star/coordinator.h"
-#include "distributed/coded/star/worker.h"
+#include "distributed/coded/protocol/coordinator.h"
+#include "distributed/coded/protocol/worker.h"
 #include "distributed/world/peers.h"
 #include "graph/profile/timeline.h"
 
@@ -69,14 +69,14 @@ std::vector<Track> gather_from_workers(Peers& peers) {
   std::vector<Track> others;
   peers.as_coordinator([&](Coordinator& coordinator) {
     for (const auto& [rank, message] : coordinator.gather())
-      others.push_back(take_track(body_of<WorkerStatus>(message, rank), rank));
+      others.push_back(take_track(body_of<WorkerHeader>(message, rank), rank));
   });
   return others;
 }
 
 void send_to_coordinator(Peers& peers, const Track& own) {
   Message message;
-  start_message<WorkerStatus>(message);
+  start_message<WorkerHeader>(message);
   put_track(message, own);
   peers.as_worker([&](Worker& worker) { worker.contribute(message); });
 }

@@ -37,7 +37,7 @@ Hardware own_hardware() {
 
 }  // namespace
 
-HardwareShare agree_on_hardware(Link& link) {
+HostResources agree_on_hardware(Link& link) {
   const Hardware own = own_hardware();
   int64_t common_targets = own.simd_targets;
   int on_these_cores = 0, in_this_quota = 0, in_this_memory = 0;

@@ -7,7 +7,7 @@
 
 namespace lacuna::detail {
 
-struct HardwareShare {
+struct HostResources {
   /// This rank's part of the cores, and of the CPU quota, that it shares with others. Zero for a rank that is alone.
   int threads = 0;
   /// The ranks on this host that are under the same memory limit, this one included.
@@ -16,7 +16,7 @@ struct HardwareShare {
 
 /// Collective. It also limits the process's kernels to the instruction sets that every rank has: vector width changes
 /// rounding, and replicas must stay identical.
-HardwareShare agree_on_hardware(Link& link);
+HostResources agree_on_hardware(Link& link);
 
 /// A number for the instruction set that the kernels use now.
 uint32_t instruction_set();

@@ -7,8 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "distributed/coded/star/coordinator.h"
-#include "distributed/coded/star/worker.h"
+#include "distributed/coded/protocol/coordinator.h"
+#include "distributed/coded/protocol/worker.h"
 #include "distributed/collectives/collectives.h"
 #include "distributed/transport/mpi_transport.h"
 #include "graph/profile/timeline.h"
@@ -126,9 +126,9 @@ void Peers::guard(const std::function<void()>& work) {
   }
 }
 
-void Peers::run(const Purpose& purpose, const std::function<void(Link&)>& collective) {
+void Peers::run(const CallSignature& signature, const std::function<void(Link&)>& collective) {
   guard([&] {
-    link_.begin(purpose);
+    link_.begin(signature);
     collective(link_);
   });
 }
@@ -136,10 +136,10 @@ void Peers::run(const Purpose& purpose, const std::function<void(Link&)>& collec
 void Peers::form_star() {
   const std::lock_guard lock(link_mutex_);
   if (is_star()) return;
-  link_.liveness().centre_on_rank_0();
+  link_.liveness().let_rank_0_coordinate();
   if (rank() == 0) {
     coordinator_ = std::make_shared<Coordinator>(link_);
-    link_.meanwhile = [this] { return coordinator_->pump(); };
+    link_.background_progress = [this] { return coordinator_->make_progress(); };
     if (link_.transport().may_run_in_background()) attendant_ = std::jthread(std::bind_front(&Peers::attend, this));
   } else {
     worker_ = std::make_shared<Worker>(link_);
@@ -155,7 +155,7 @@ void Peers::attend(const std::stop_token& stop) {
     if (!lock) continue;
     try {
       link_.liveness().poll();
-      coordinator_->pump();
+      coordinator_->make_progress();
     } catch (const std::exception& error) {
       link_.liveness().announce_failure(error.what());
     }

@@ -31,10 +31,10 @@ class Peers {
 
   int rank() const { return link_.rank(); }
   int size() const { return link_.size(); }
-  const HardwareShare& hardware() const { return hardware_; }
+  const HostResources& hardware() const { return hardware_; }
 
   /// Runs a collective on the calling thread. If it throws, the World has failed.
-  void run(const Purpose& purpose, const std::function<void(Link&)>& collective);
+  void run(const CallSignature& signature, const std::function<void(Link&)>& collective);
   /// For use inside `run`.
   RowMerger& merger() { return merger_; }
 
@@ -79,7 +79,7 @@ class Peers {
   std::shared_ptr<Coordinator> coordinator_;
   std::shared_ptr<Worker> worker_;
   RowMerger merger_;
-  HardwareShare hardware_;
+  HostResources hardware_;
   int exceptions_at_start_ = std::uncaught_exceptions();
 
   std::mutex queue_mutex_;

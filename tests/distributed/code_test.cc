@@ -1,6 +1,6 @@
 
 
-#include "distributed/coded/star/backlog.h"
+#include "distributed/coded/protocol/backlog.h"
 #include "tests/support/support.h"
 
 namespace lacuna::test {
@@ -199,18 +199,18 @@ TEST(Code, RefusesWhatCannotWorkAndSaysWhatCan) {
 }
 
 TEST(Backlog, DropsSumsAndKeepsOneOfEachRunOfBroadcasts) {
-  using Kind = detail::Dispatch::Kind;
+  using Kind = detail::CoordinatorHeader::Kind;
   detail::Backlog backlog;
   for (int64_t call = 1; call < 2000; call += 2) {
-    backlog.push(detail::bare_message({Kind::BROADCAST, {.call = call}, call < 1500 ? 0.0 : 1.0}));
-    backlog.push(detail::bare_message({Kind::SUM, {.call = call + 1}}));
+    backlog.push(detail::header_only_message({Kind::BROADCAST, {.call = call}, call < 1500 ? 0.0 : 1.0}));
+    backlog.push(detail::header_only_message({Kind::SUM, {.call = call + 1}}));
   }
-  backlog.drop_before(2001, [](const detail::Stamp&) { return true; });
+  backlog.drop_before(2001, [](const detail::RoundId&) { return true; });
   EXPECT_LT(backlog.bytes(), 2000);
   std::vector<std::pair<Kind, int64_t>> kept;
   while (!backlog.empty()) {
-    const detail::Dispatch head = detail::head_of<detail::Dispatch>(*backlog.pop());
-    kept.emplace_back(head.kind, head.stamp.call);
+    const detail::CoordinatorHeader header = detail::header_of<detail::CoordinatorHeader>(*backlog.pop());
+    kept.emplace_back(header.kind, header.round_id.call);
   }
   EXPECT_EQ(kept, (std::vector<std::pair<Kind, int64_t>>{
                       {Kind::BROADCAST, 1499}, {Kind::BROADCAST, 1999}, {Kind::GAP, 2001}}));

@@ -1,7 +1,7 @@
 #include <atomic>
 
+#include "distributed/coded/protocol/messages.h"
 #include "distributed/coded/snapshot.h"
-#include "distributed/coded/star/protocol.h"
 #include "tests/distributed/models.h"
 #include "tests/io/scratch.h"
 #include "tests/support/random_model.h"
@@ -385,7 +385,7 @@ TEST(Coded, AWorkerThatCountsMessagesNeverSentIsRefused) {
   for (const int64_t received : {std::numeric_limits<int64_t>::min(), int64_t{1000}}) {
     const auto miscount = [&](int from, int, Bytes& message) {
       if (from == 3 && message.size() > 400)
-        std::memcpy(&message[offsetof(detail::WorkerStatus, received)], &received, sizeof(received));
+        std::memcpy(&message[offsetof(detail::WorkerHeader, received)], &received, sizeof(received));
     };
     const auto body = [](const World& world) {
       Factorization(optim::Sgd(), distributed::coded(world, {.reduction = 2})).train(0);

@@ -159,7 +159,7 @@ TEST(Failures, WorkersLeaveAfterTheTimeoutIfRank0HasDiedEvenInTheMiddleOfANotice
     bool has_begun = false;
   } transport;
   Liveness worker(&transport, 0.1);
-  worker.centre_on_rank_0();
+  worker.let_rank_0_coordinate();
   worker.leave(0);
   EXPECT_THAT(worker.failure().value_or(""), HasSubstr("rank 0 did not finish within the timeout"));
 }
@@ -223,7 +223,7 @@ TEST(Failures, ADamagedMessageIsRefusedAndNeverReadPastItsEnd) {
       [](Bytes& message) { message.resize(message.size() + 8); },
       // Past the purpose come a width, a count or a bitmap.
       [](Bytes& message) {
-        std::memset(&message[sizeof(detail::Purpose)], 0xFF, message.size() - sizeof(detail::Purpose));
+        std::memset(&message[sizeof(detail::CallSignature)], 0xFF, message.size() - sizeof(detail::CallSignature));
       }};
   for (const Algorithm algorithm : kAlgorithms) {
     for (const auto& damage : damages) {

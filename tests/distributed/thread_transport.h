@@ -102,7 +102,7 @@ class ThreadTransport final : public detail::Transport {
     return true;
   }
 
-  void idle(detail::Clock::duration /*quiet*/) override {
+  void idle(detail::Clock::duration /*idle_time*/) override {
     std::unique_lock lock(own_.mutex);
     const auto until = std::min(std::exchange(next_event_, detail::Clock::time_point::max()),
                                 detail::Clock::now() + std::chrono::milliseconds(50));

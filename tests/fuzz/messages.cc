@@ -7,20 +7,20 @@
 #include <map>
 
 #include "distributed/coded/codes/replies.h"
+#include "distributed/coded/protocol/coordinator.h"
+#include "distributed/coded/protocol/worker.h"
 #include "distributed/coded/snapshot.h"
-#include "distributed/coded/star/coordinator.h"
-#include "distributed/coded/star/worker.h"
 #include "tests/fuzz/model.h"
 
 namespace lacuna::test {
 namespace {
 
-using detail::Dispatch;
+using detail::CoordinatorHeader;
 using detail::Message;
 using detail::Reader;
-using detail::Stamp;
+using detail::RoundId;
 using detail::Tag;
-using detail::WorkerStatus;
+using detail::WorkerHeader;
 
 /// The input as a series of choices, which are all zero once it runs out.
 class Choices {
@@ -162,9 +162,9 @@ class Playback final : public detail::Transport {
   Playback(int rank, Choices& choices, const Make& make) : rank_(rank) {
     for (int count = choices.below(12); count > 0; --count) {
       const int from = rank == 0 ? 1 + choices.below(2) : 0;
-      const Tag tag = choices.below(8) == 7 ? Tag::NOTICE : Tag::STAR;
+      const Tag tag = choices.below(8) == 7 ? Tag::NOTICE : Tag::CODED;
       Message message;
-      if (tag == Tag::STAR) make(message);
+      if (tag == Tag::CODED) make(message);
       waiting_[tag].push_back({from, choices.below(2) == 1, choices.damaged(message)});
     }
   }
@@ -186,7 +186,7 @@ class Playback final : public detail::Transport {
     return 0;
   }
   bool finished(Request& /*request*/) override { return true; }
-  void idle(detail::Clock::duration /*quiet*/) override {
+  void idle(detail::Clock::duration /*idle_time*/) override {
     for (auto& [tag, queue] : waiting_) {
       if (!queue.empty() && std::exchange(queue.front().is_late, false)) return;
     }
@@ -207,7 +207,7 @@ class Playback final : public detail::Transport {
 
 constexpr int kSteps = 3;
 
-Stamp any_stamp(Choices& choices) {
+RoundId any_round_id(Choices& choices) {
   return {.call = choices.below(kSteps + 3), .round = choices.below(2), .origin = uint64_t{1} ^ choices.below(3)};
 }
 
@@ -215,20 +215,20 @@ void fuzz_coordinator(Choices& choices) {
   static const detail::CodeDesign code(2, {.stragglers = 1});
   const auto make = [&](Message& message) {
     message.put(
-        WorkerStatus{static_cast<WorkerStatus::Kind>(choices.below(4)), any_stamp(choices), choices.below(4) / 3});
+        WorkerHeader{static_cast<WorkerHeader::Kind>(choices.below(4)), any_round_id(choices), choices.below(4) / 3});
   };
   detail::Link link(std::make_unique<Playback>(0, choices, make), {.timeout_seconds = 60});
   detail::Coordinator coordinator(link);
   accepts([&] {
     for (int step = 0; step < kSteps; ++step) {
-      const Stamp stamp{.call = coordinator.begin_step(choices.below(2) << 20), .origin = 1};
+      const RoundId round_id{.call = coordinator.begin_step(choices.below(2) << 20), .origin = 1};
       detail::Replies replies;
       coordinator.collect(
-          stamp, code, [](Message& /*snapshot*/) {}, replies);
+          round_id, code, [](Message& /*snapshot*/) {}, replies);
       coordinator.count_step();
       const auto sum = std::make_shared<Message>();
-      detail::start_message<Dispatch>(*sum);
-      coordinator.publish(stamp, code, sum);
+      detail::start_message<CoordinatorHeader>(*sum);
+      coordinator.publish(round_id, code, sum);
     }
     coordinator.broadcast(1);
   });
@@ -239,22 +239,22 @@ void fuzz_coordinator(Choices& choices) {
 void fuzz_worker(Choices& choices) {
   using Task = detail::Worker::Task;
   const auto make = [&](Message& message) {
-    message.put(Dispatch{static_cast<Dispatch::Kind>(choices.below(5)), any_stamp(choices)});
+    message.put(CoordinatorHeader{static_cast<CoordinatorHeader::Kind>(choices.below(5)), any_round_id(choices)});
   };
   detail::Link link(std::make_unique<Playback>(1, choices, make), {.timeout_seconds = 60});
   detail::Worker worker(link);
   accepts([&] {
     for (int step = 0; step < kSteps; ++step) {
       const int rounds = 1 + choices.below(2);
-      const Stamp stamp{.call = worker.begin_call(rounds), .origin = 1};
-      for (Task task = worker.next_task(stamp); task != Task::SKIP; task = worker.next_task(stamp)) {
+      const RoundId round_id{.call = worker.begin_call(rounds), .origin = 1};
+      for (Task task = worker.next_task(round_id); task != Task::SKIP; task = worker.next_task(round_id)) {
         if (task == Task::RESTORE) {
           worker.take_snapshot();
           continue;
         }
         int round = 0;
         for (Message reply; round < rounds; ++round) {
-          detail::start_message<WorkerStatus>(reply);
+          detail::start_message<WorkerHeader>(reply);
           if (worker.exchange(round, reply, 0) == nullptr) break;
         }
         if (round == rounds) break;

@@ -104,7 +104,7 @@ const WorkerGroup& CodeDesign::group_of(int worker) const {
   return groups[std::min<size_t>(worker / load, groups.size() - 1)];
 }
 
-std::vector<int> CodeDesign::holding_up(const std::vector<bool>& present) const {
+std::vector<int> CodeDesign::missing_workers(const std::vector<bool>& present) const {
   std::vector<int> absent;
   for (const WorkerGroup& group : groups) {
     const auto members = present.begin() + group.first;
@@ -117,7 +117,7 @@ std::vector<int> CodeDesign::holding_up(const std::vector<bool>& present) const 
 }
 
 std::vector<GroupDecoding> CodeDesign::decoding(const std::vector<bool>& present) const {
-  if (const std::vector<int> absent = holding_up(present); !absent.empty()) {
+  if (const std::vector<int> absent = missing_workers(present); !absent.empty()) {
     throw Error(fmt::format("the sum cannot be decoded without worker{} {}: at most {} may be missing{}",
                             absent.size() > 1 ? "s" : "", fmt::join(absent, ", "), load - parts,
                             groups.size() > 1 ? " from a group" : ""));

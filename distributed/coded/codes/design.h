@@ -16,7 +16,7 @@ using distributed::kMostWorkers;
 /// The workers from `first` on, which hold between them the subsets with the same numbers.
 struct WorkerGroup {
   /// Then all hold the same subsets with the same coefficients, and one pass over all their examples serves.
-  bool shares_all_subsets() const { return code->members == code->load; }
+  bool holds_all_subsets() const { return code->members == code->load; }
   /// The subset that the worker's `code->coefficients(worker - first, held)` are for.
   int subset(int worker, int held) const { return first + (worker - first + held) % code->members; }
 
@@ -37,9 +37,9 @@ struct CodeDesign {
 
   const WorkerGroup& group_of(int worker) const;
   // `present` has a flag for each worker.
-  bool can_decode(const std::vector<bool>& present) const { return holding_up(present).empty(); }
+  bool can_decode(const std::vector<bool>& present) const { return missing_workers(present).empty(); }
   /// The absent workers of the groups that have too few.
-  std::vector<int> holding_up(const std::vector<bool>& present) const;
+  std::vector<int> missing_workers(const std::vector<bool>& present) const;
   /// Throws unless it can decode.
   std::vector<GroupDecoding> decoding(const std::vector<bool>& present) const;
 

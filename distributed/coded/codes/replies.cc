@@ -95,7 +95,7 @@ void ReplyCoder::encode_rows(int worker, std::span<const GradientTerm> terms, Me
   std::ranges::copy(sums_, reply.add<float>(std::ssize(sums_)).begin());
 }
 
-void ReplyCoder::decode_shared(const GroupDecoding& group, std::span<Reader> replies, int64_t width) {
+void ReplyCoder::decode_identical(const GroupDecoding& group, std::span<Reader> replies, int64_t width) {
   // The first of those that are used is early enough in its group to have sent the ids.
   Reader& first = replies[group.workers[0]];
   const auto expected = first.get<uint64_t>();
@@ -163,7 +163,7 @@ void ReplyCoder::decode_rows(std::span<const GroupDecoding> decoding, std::span<
   decoded_.clear();
   for (const GroupDecoding& group : decoding) {
     if (has_one_term(*group.group)) {
-      decode_shared(group, replies, width);
+      decode_identical(group, replies, width);
     } else {
       decode_separate(group, replies, width);
     }

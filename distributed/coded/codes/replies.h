@@ -24,7 +24,7 @@ class ReplyCoder {
   /// With `merges_subsets`, a group that shares all its subsets has one term for them all.
   ReplyCoder(const CodeDesign& code, bool merges_subsets) : code_(code), merges_subsets_(merges_subsets) {}
 
-  bool has_one_term(const WorkerGroup& group) const { return merges_subsets_ && group.shares_all_subsets(); }
+  bool has_one_term(const WorkerGroup& group) const { return merges_subsets_ && group.holds_all_subsets(); }
 
   // Each adds one value to a reply, from the worker's terms.
   void encode_dense(int worker, std::span<const GradientTerm> terms, Message& reply) const;
@@ -39,7 +39,7 @@ class ReplyCoder {
   int64_t part_width(int64_t width) const { return ceil_div(width, code_.parts); }
   /// Numbers the rows of a reply: sets `slots_`, and returns how many there are.
   int64_t number_slots(std::span<const int64_t> ids, int64_t width);
-  void decode_shared(const GroupDecoding& group, std::span<Reader> replies, int64_t width);
+  void decode_identical(const GroupDecoding& group, std::span<Reader> replies, int64_t width);
   void decode_separate(const GroupDecoding& group, std::span<Reader> replies, int64_t width);
 
   const CodeDesign& code_;

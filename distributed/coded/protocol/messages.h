@@ -18,13 +18,13 @@ namespace lacuna::detail {
 inline constexpr int64_t kWindow = 8;
 
 /// A reply that has been overtaken by its sum is cut short at the end of a chunk.
-inline int64_t star_chunk_bytes(const Link& link) { return std::min<int64_t>(link.options().chunk_bytes, 4 << 20); }
+inline int64_t coded_chunk_bytes(const Link& link) { return std::min<int64_t>(link.options().chunk_bytes, 4 << 20); }
 
 /// Where a rank is.
-struct Stamp {
+struct RoundId {
   int64_t call = 0;
   int64_t round = 0;
-  Purpose purpose{};
+  CallSignature signature{};
   /// As in its Lineage. The origin is kNoOrigin if it is behind.
   int64_t replica = 0;
   uint64_t origin = 0;
@@ -33,7 +33,7 @@ struct Stamp {
 inline constexpr uint64_t kNoOrigin = 0;
 
 /// The head of a message from the coordinator.
-struct Dispatch {
+struct CoordinatorHeader {
   enum class Kind : int64_t {
     SUM,
     /// The variables as they were before this call.
@@ -46,22 +46,22 @@ struct Dispatch {
   };
 
   Kind kind = Kind::END;
-  Stamp stamp{};
+  RoundId round_id{};
   double value = 0;
 };
 
 /// The head of a message from a worker.
-struct WorkerStatus {
+struct WorkerHeader {
   enum class Kind : int64_t {
-    NEWS,
+    STATUS,
     REPLY,
     /// What the coordinator gathers, in a call that is otherwise a broadcast.
     CONTRIBUTION,
     LEAVING
   };
 
-  Kind kind = Kind::NEWS;
-  Stamp stamp{};
+  Kind kind = Kind::STATUS;
+  RoundId round_id{};
   /// How many of the coordinator's messages it has taken in.
   int64_t received = 0;
   double seconds_computing = 0;
@@ -70,37 +70,37 @@ struct WorkerStatus {
 };
 
 /// Empties the message but for room for its head.
-template <class Head>
+template <class Header>
 void start_message(Message& message) {
   message.clear();
-  message.put(Head{});
+  message.put(Header{});
 }
 
 /// Of a message that this rank started, or whose `body_of` it has taken.
-template <class Head>
-Head& head_of(const Message& message) {
-  return *reinterpret_cast<Head*>(message.bytes().data());
+template <class Header>
+Header& header_of(const Message& message) {
+  return *reinterpret_cast<Header*>(message.bytes().data());
 }
 
-template <class Head>
+template <class Header>
 Reader body_of(const Message& message, int from) {
   Reader reader(message.bytes(), from);
-  reader.get<Head>();
+  reader.get<Header>();
   return reader;
 }
 
 /// Throws unless two ranks that are in the same call are doing the same thing.
-inline void require_same_call(const Stamp& own, const Stamp& theirs, int from) {
-  if (own.purpose.operation != theirs.purpose.operation) {
+inline void require_same_call(const RoundId& own, const RoundId& theirs, int from) {
+  if (own.signature.operation != theirs.signature.operation) {
     throw Error(
         fmt::format("rank {} has another graph, or other options, than this one, or is in another call; every rank "
                     "must make the same steps and broadcasts",
                     from));
   }
   // A replica that is about to be replaced may have another step count.
-  Purpose purpose = theirs.purpose;
-  if (own.origin != theirs.origin) purpose.rates = own.purpose.rates;
-  require_same_purpose(own.purpose, purpose, from);
+  CallSignature signature = theirs.signature;
+  if (own.origin != theirs.origin) signature.rates = own.signature.rates;
+  require_same_signature(own.signature, signature, from);
 }
 
 }  // namespace lacuna::detail

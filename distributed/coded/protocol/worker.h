@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "distributed/coded/star/protocol.h"
+#include "distributed/coded/protocol/messages.h"
 #include "distributed/transport/transfer.h"
 
 namespace lacuna::detail {
@@ -28,37 +28,38 @@ class Worker {
   /// Returns the call's number.
   int64_t begin_call(int64_t rounds);
   /// It waits only for a message that is on its way, or while the weights are known to be wrong.
-  Task next_task(const Stamp& stamp);
+  Task next_task(const RoundId& round_id);
   Message take_snapshot() { return *std::exchange(snapshot_, {}); }
 
-  /// Sends `reply`, which was started with a WorkerStatus and gets other memory in exchange, unless the sum is here
+  /// Sends `reply`, which was started with a WorkerHeader and gets other memory in exchange, unless the sum is here
   /// already. Returns the sum, which lasts until the next call, or null if it is time to ask for the `next_task`.
   const Message* exchange(int64_t round, Message& reply, double seconds_computing);
 
   double await_broadcast();
-  /// Its part in `Coordinator::gather`. The message was started with a WorkerStatus.
+  /// Its part in `Coordinator::gather`. The message was started with a WorkerHeader.
   void contribute(Message& message);
   /// Takes in what is still on its way. It may be called again.
   void finish();
 
  private:
-  bool pump_out(bool is_about_to_wait);
-  bool pump_in();
+  bool advance_send(bool is_about_to_wait);
+  bool advance_receive();
   void take_next();
   void wait(const std::function<bool()>& is_over);
   bool has_sum(int64_t round) const { return round < sums_in_; }
   bool is_receiving() const { return receiving_ && receiving_->has_begun(); }
   bool is_left_behind() const { return link_.liveness().has_left(0); }
   bool has_right_weights() const {
-    return status_.stamp.origin != kNoOrigin && sums_origin_.value_or(status_.stamp.origin) == status_.stamp.origin;
+    return status_.round_id.origin != kNoOrigin &&
+           sums_origin_.value_or(status_.round_id.origin) == status_.round_id.origin;
   }
   /// True once nothing more will come for this step.
   bool has_all_of_step() const { return sums_in_ == rounds_ || next_ || is_left_behind(); }
 
   Link& link_;
-  WorkerStatus status_;
+  WorkerHeader status_;
   /// What the coordinator was last sent.
-  WorkerStatus told_;
+  WorkerHeader last_sent_;
   bool has_finished_ = false;
 
   int64_t rounds_ = 0;
@@ -68,16 +69,16 @@ class Worker {
   std::optional<uint64_t> sums_origin_;
   std::optional<Message> snapshot_;
 
-  Message arriving_;
+  Message incoming_;
   std::optional<Transfer> receiving_;
-  /// The head of `arriving_`, once that is whole and has not been taken.
-  std::optional<Dispatch> next_;
+  /// The head of `incoming_`, once that is whole and has not been taken.
+  std::optional<CoordinatorHeader> next_;
 
-  Message leaving_;
+  Message outgoing_;
   std::optional<Transfer> sending_;
   /// A reply or a contribution that waits for the message before it.
   Message queued_;
-  std::optional<WorkerStatus::Kind> queued_kind_;
+  std::optional<WorkerHeader::Kind> queued_kind_;
 };
 
 }  // namespace lacuna::detail

@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-#include "distributed/coded/star/protocol.h"
+#include "distributed/coded/protocol/messages.h"
 
 namespace lacuna::detail {
 
@@ -14,7 +14,7 @@ namespace lacuna::detail {
 using SharedMessage = std::shared_ptr<const Message>;
 
 /// A message that is all head.
-SharedMessage bare_message(const Dispatch& head);
+SharedMessage header_only_message(const CoordinatorHeader& header);
 
 class Backlog {
  public:
@@ -26,7 +26,7 @@ class Backlog {
   SharedMessage pop();
   /// Drops the sums and snapshots of the calls before `call` whose stamps are `unwanted`. Broadcasts stay, and a run of
   /// equal ones becomes one.
-  void drop_before(int64_t call, const std::function<bool(const Stamp&)>& unwanted);
+  void drop_before(int64_t call, const std::function<bool(const RoundId&)>& unwanted);
 
  private:
   std::deque<SharedMessage> messages_;

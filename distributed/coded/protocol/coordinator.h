@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "distributed/coded/codes/design.h"
-#include "distributed/coded/star/backlog.h"
+#include "distributed/coded/protocol/backlog.h"
 #include "distributed/transport/transfer.h"
 #include "distributed/world/job_statistics.h"
 
@@ -28,10 +28,10 @@ class Coordinator {
   int64_t begin_step(int64_t backlog_bytes);
   /// Waits until the round can be decoded. Meanwhile a worker whose weights differ is sent what `write_snapshot` adds
   /// to a message. Throws StragglerError after the timeout.
-  void collect(const Stamp& stamp, const CodeDesign& code, const std::function<void(Message&)>& write_snapshot,
+  void collect(const RoundId& round_id, const CodeDesign& code, const std::function<void(Message&)>& write_snapshot,
                Replies& replies);
-  /// Sends a message that was started with a Dispatch to every worker.
-  void publish(const Stamp& stamp, const CodeDesign& code, const std::shared_ptr<Message>& sum);
+  /// Sends a message that was started with a CoordinatorHeader to every worker.
+  void publish(const RoundId& round_id, const CodeDesign& code, const std::shared_ptr<Message>& sum);
   /// After a step's last round is collected: counts who was late for any, and how long the others took.
   void count_step();
   void broadcast(double value);
@@ -39,7 +39,7 @@ class Coordinator {
   std::map<int, Message> gather();
 
   /// Moves what can be moved without waiting. True if anything happened.
-  bool pump();
+  bool make_progress();
   /// Lets the workers catch up, and gives up on those that stay silent. It may be called again.
   void finish();
 
@@ -47,23 +47,23 @@ class Coordinator {
   JobStatistics period() const;
 
  private:
-  struct Follower {
+  struct WorkerRecord {
     bool has_all_messages() const { return backlog.empty() && !sending; }
 
     Backlog backlog;
     int64_t bytes_never_dropped = 0;
-    SharedMessage on_its_way;
+    SharedMessage outgoing;
     std::optional<Transfer> sending;
     int64_t sent = 0;
-    bool was_told_the_end = false;
+    bool was_sent_end = false;
     /// The call of the last snapshot that it was given.
     int64_t snapshot_call = 0;
 
-    Message arriving;
+    Message incoming;
     std::optional<Transfer> receiving;
-    WorkerStatus status;
+    WorkerHeader status;
     /// The latest reply's. Its message is taken when it is collected.
-    WorkerStatus reply_status;
+    WorkerHeader reply_status;
     Message reply;
     Clock::time_point reply_time;
     bool is_late = false;
@@ -73,17 +73,17 @@ class Coordinator {
   bool receive_from(int worker);
   bool send_to(int worker);
   void send_to_all(const SharedMessage& message);
-  void tell_the_end(Follower& follower);
-  bool wants_snapshot(const Follower& follower, const Stamp& stamp) const;
+  void send_end(WorkerRecord& record);
+  bool wants_snapshot(const WorkerRecord& record, const RoundId& round_id) const;
   /// How long to wait for a silent worker that nothing depends on.
-  double patience() const;
+  double grace_seconds() const;
   /// Pumps until `is_over`. False if nothing has happened for `seconds`.
   bool wait(double seconds, const std::function<bool()>& is_over);
-  std::vector<bool> workers_that(const std::function<bool(const Follower&)>& test) const;
+  std::vector<bool> workers_that(const std::function<bool(const WorkerRecord&)>& test) const;
 
   Link& link_;
   /// Worker w is rank w + 1.
-  std::deque<Follower> followers_;
+  std::deque<WorkerRecord> records_;
   int64_t calls_ = 0;
 
   bool has_finished_ = false;
