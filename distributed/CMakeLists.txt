@@ -7,14 +7,15 @@ lacuna_library(distributed
   SOURCES
     coded/coded.cc coded/coded_rounds.cc coded/snapshot.cc coded/step_time.cc coded/subsets.cc
     coded/codes/code.cc coded/codes/design.cc coded/codes/group_code.cc coded/codes/replies.cc
-    coded/protocol/backlog.cc coded/protocol/coordinator.cc coded/protocol/worker.cc
+    coded/protocol/backlog.cc coded/protocol/coded_protocol.cc coded/protocol/coordinator.cc coded/protocol/worker.cc
     collectives/collectives.cc collectives/cost.cc collectives/dense.cc collectives/merging.cc collectives/rows.cc
-    collectives/sparse_allreduce.cc
-    data_parallel/bundling.cc data_parallel/data_parallel.cc
-    placement/agreement.cc placement/exchange.cc placement/placement.cc placement/shares.cc
+    collectives/sparse_sum.cc
+    data_parallel/data_parallel.cc
+    placement/agreement.cc placement/bundling.cc placement/exchange.cc placement/placement.cc placement/shares.cc
     transport/launcher.cc transport/link.cc transport/liveness.cc transport/message.cc transport/mpi_transport.cc
     transport/transfer.cc transport/watchdog.cc
-    world/gather_profile.cc world/hardware.cc world/job.cc world/peers.cc
+    world/communication_thread.cc world/exit_hook.cc world/gather_profile.cc world/guarded_link.cc world/hardware.cc
+    world/job.cc world/sparse_allreduce.cc world/world.cc world/world_protocol.cc world/world_state.cc
   SIMD_SOURCES
     collectives/bfloat16.cc
   USES lacuna::ops

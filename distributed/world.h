@@ -10,7 +10,7 @@
 #include <vector>
 
 namespace lacuna::detail {
-class Peers;
+class WorldState;
 struct WorldAccess;
 }  // namespace lacuna::detail
 
@@ -77,9 +77,9 @@ class World {
 
  private:
   friend struct detail::WorldAccess;
-  explicit World(std::shared_ptr<detail::Peers> peers) : peers_(std::move(peers)) {}
+  explicit World(std::shared_ptr<detail::WorldState> state) : state_(std::move(state)) {}
 
-  std::shared_ptr<detail::Peers> peers_;
+  std::shared_ptr<detail::WorldState> state_;
 };
 
 /// The rank that this process will have in a World, found without starting MPI. It is 0 unless a launcher started the

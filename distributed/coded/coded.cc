@@ -11,6 +11,7 @@
 #include "distributed/placement/agreement.h"
 #include "distributed/placement/preview.h"
 #include "distributed/placement/shares.h"
+#include "distributed/placement/world_distribution.h"
 
 namespace lacuna {
 namespace detail {
@@ -47,7 +48,7 @@ class CodedStep final : public DistributedStep {
   CodedStep(std::shared_ptr<CodedContext> context, const PlacedProgram& placed)
       : context_(std::move(context)),
         lineage_(*context_->lineage),
-        peers_(*context_->peers),
+        link_(context_->world->link()),
         subsets_(subsets_of(*context_)),
         lengths_(placed.lengths),
         rates_(placed.program),
@@ -75,7 +76,7 @@ class CodedStep final : public DistributedStep {
     const bool all_ranks_refuse =
         dynamic_cast<const NonFiniteError*>(&error) != nullptr && context_->rounds_done == context_->rounds;
     if (!all_ranks_refuse && dynamic_cast<const distributed::StragglerError*>(&error) == nullptr)
-      peers_.fail(error.what());
+      link_.fail(error.what());
   }
 
  private:
@@ -94,18 +95,19 @@ class CodedStep final : public DistributedStep {
   std::optional<Result> coordinate(const Share& fed, const Run& run) {
     if (!backlog_bytes_) backlog_bytes_ = default_backlog_bytes(store());
     int64_t call = 0;
-    peers_.as_coordinator([&](Coordinator& coordinator) { call = coordinator.begin_step(*backlog_bytes_); });
+    context_->protocol->as_coordinator(
+        [&](Coordinator& coordinator) { call = coordinator.begin_step(*backlog_bytes_); });
     set_round_id(call, fed);
     return run_rounds(fed, false, run);
   }
 
   std::optional<Result> work(const Share& fed, const Run& run) {
     int64_t call = 0;
-    peers_.as_worker([&](Worker& worker) { call = worker.begin_call(context_->rounds); });
+    context_->protocol->as_worker([&](Worker& worker) { call = worker.begin_call(context_->rounds); });
     while (true) {
       set_round_id(call, fed);
       Worker::Task task{};
-      peers_.as_worker([&](Worker& worker) {
+      context_->protocol->as_worker([&](Worker& worker) {
         task = worker.next_task(context_->round_id);
         if (task == Worker::Task::RESTORE)
           load_snapshot(body_of<CoordinatorHeader>(worker.take_snapshot(), 0), store(), lineage_);
@@ -144,7 +146,7 @@ class CodedStep final : public DistributedStep {
       Share& share = shares.emplace_back(slicers_[shares.size()].slice(fed, first, end, context_->code->workers));
       share.place.is_idle = !computes;
       if (context_->options.per_subset) share.place.whole.clear();
-      if (computes) peers_.count_examples(batch_size(share.bindings));
+      if (computes) link_.count_examples(batch_size(share.bindings));
     }
     for (Share& share : shares) share.bindings.insert(lengths.begin(), lengths.end());
     context_->computes = computes;
@@ -161,7 +163,7 @@ class CodedStep final : public DistributedStep {
 
   std::shared_ptr<CodedContext> context_;
   Lineage& lineage_;
-  Peers& peers_;
+  GuardedLink& link_;
   std::vector<SubsetRange> subsets_;
   std::vector<GlobalLength> lengths_;
   LearningRates rates_;
@@ -171,11 +173,11 @@ class CodedStep final : public DistributedStep {
   std::optional<CodedRound> empty_round_;
 };
 
-class Coded final : public Distribution {
+class Coded final : public WorldDistribution {
  public:
-  /// `ranks` is the peers' number, but in a preview.
-  Coded(std::shared_ptr<Peers> peers, int ranks, const distributed::CodedOptions& options)
-      : peers_(std::move(peers)), options_(options) {
+  /// `ranks` is the World's size, except in a preview.
+  Coded(std::shared_ptr<WorldState> state, int ranks, const distributed::CodedOptions& options)
+      : WorldDistribution(std::move(state)), options_(options) {
     const distributed::CodeOptions code{.stragglers = options.stragglers,
                                         .reduction = options.reduction,
                                         .scheme = options.scheme,
@@ -189,27 +191,24 @@ class Coded final : public Distribution {
     } catch (const Error& error) {
       throw Error(fmt::format("{} (of the {} ranks, one coordinates)", error.what(), ranks));
     }
-    if (peers_->size() > 1) peers_->form_star();
+    if (world()->size() > 1) protocol_ = &CodedProtocol::install(*world());
   }
 
-  int rank() const override { return peers_->rank(); }
-  int default_threads() const override { return peers_->hardware().threads; }
-  int ranks_sharing_memory() const override { return peers_->hardware().ranks_sharing_memory; }
-
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
-    if (!code_) return lone_step(peers_);
+    if (!code_) return lone_step(world());
     using distributed::Batches;
     const PlacedProgram placed =
         place_exchanges(program, options_.per_subset ? Batches::PER_RANK : Batches::GLOBAL, "{.per_subset = true}");
     log.add("place_exchanges", placed.program);
-    const auto context = std::make_shared<CodedContext>(CodedContext{peers_, code_, options_, &state.lineage});
+    const auto context =
+        std::make_shared<CodedContext>(CodedContext{world(), protocol_, code_, options_, &state.lineage});
     program = code_subsets(placed, static_cast<int>(subsets_of(*context).size()), context);
     log.add("code_subsets", program);
     return std::make_unique<CodedStep>(context, placed);
   }
 
  private:
-  std::shared_ptr<Peers> peers_;
+  CodedProtocol* protocol_ = nullptr;
   distributed::CodedOptions options_;
   std::shared_ptr<const CodeDesign> code_;
 };
@@ -217,13 +216,13 @@ class Coded final : public Distribution {
 }  // namespace
 
 Strategy preview_coded(int ranks, const distributed::CodedOptions& options) {
-  return Strategy(std::make_shared<Coded>(std::make_shared<Peers>(nullptr, LinkOptions{}), ranks, options));
+  return Strategy(std::make_shared<Coded>(std::make_shared<WorldState>(nullptr, LinkOptions{}), ranks, options));
 }
 
 }  // namespace detail
 
 Strategy distributed::coded(const World& world, const CodedOptions& options) {
-  return Strategy(std::make_shared<detail::Coded>(detail::WorldAccess::peers(world), world.size(), options));
+  return Strategy(std::make_shared<detail::Coded>(detail::WorldAccess::state(world), world.size(), options));
 }
 
 }  // namespace lacuna

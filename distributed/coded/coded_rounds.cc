@@ -41,7 +41,7 @@ void CodedRound::encode(std::span<const Slot* const> terms) {
 void CodedRound::exchange() {
   CodedContext& context = *context_;
   if (context.is_coordinator()) {
-    return context.peers->as_coordinator([&](Coordinator& coordinator) {
+    return context.protocol->as_coordinator([&](Coordinator& coordinator) {
       coordinator.collect(
           round_id(), *context.code,
           [&](Message& message) { write_snapshot(*context.store, *context.lineage, message); }, replies_);
@@ -49,7 +49,7 @@ void CodedRound::exchange() {
     });
   }
   context.seconds_computing += seconds_since(context.computing_since);
-  context.peers->as_worker(
+  context.protocol->as_worker(
       [&](Worker& worker) { received_ = worker.exchange(index_, reply_, context.seconds_computing); });
   context.computing_since = Clock::now();
   if (received_ == nullptr) throw StepInterrupted();
@@ -95,7 +95,7 @@ void CodedRound::read_sums(const Message& message, const Bindings& bindings) {
 
 void CodedRound::send_sum() {
   if (context_->is_coordinator())
-    context_->peers->as_coordinator(
+    context_->protocol->as_coordinator(
         [&](Coordinator& coordinator) { coordinator.publish(round_id(), *context_->code, decoded_); });
   ++context_->rounds_done;
 }

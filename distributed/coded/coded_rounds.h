@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "distributed/coded/codes/replies.h"
-#include "distributed/coded/protocol/coordinator.h"
+#include "distributed/coded/protocol/coded_protocol.h"
 #include "distributed/placement/placement.h"
-#include "distributed/world/peers.h"
+#include "distributed/world/world_state.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/state.h"
 
@@ -20,10 +20,12 @@ struct StepInterrupted : std::exception {};
 
 /// What the rounds of one compiled step share.
 struct CodedContext {
-  bool is_coordinator() const { return peers->rank() == 0; }
-  int worker() const { return peers->rank() - 1; }
+  bool is_coordinator() const { return world->rank() == 0; }
+  int worker() const { return world->rank() - 1; }
 
-  std::shared_ptr<Peers> peers;
+  std::shared_ptr<WorldState> world;
+  /// The World's protocol. Null in a preview.
+  CodedProtocol* protocol = nullptr;
   std::shared_ptr<const CodeDesign> code;
   distributed::CodedOptions options;
   Lineage* lineage = nullptr;

@@ -37,8 +37,4 @@ inline std::string_view name_of(distributed::Algorithm algorithm) {
   return kAlgorithmNames.at(static_cast<size_t>(algorithm));
 }
 
-/// `sparse_allreduce`, which returns the algorithm that ran.
-distributed::Algorithm run_sparse_allreduce(const distributed::World& world, SlicesTensor& slices,
-                                            const distributed::SparseAllreduceOptions& options);
-
 }  // namespace lacuna::detail

@@ -10,6 +10,7 @@
 #include "distributed/placement/exchange.h"
 #include "distributed/placement/preview.h"
 #include "distributed/placement/shares.h"
+#include "distributed/placement/world_distribution.h"
 
 namespace lacuna {
 namespace detail {
@@ -19,13 +20,13 @@ class DataParallelStep final : public DistributedStep {
  public:
   DataParallelStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program)
       : context_(std::move(context)),
-        peers_(*context_->peers),
+        link_(context_->world->link()),
         lengths_(std::move(lengths)),
         step_(digest(to_text(program.graph), static_cast<uint64_t>(context_->options.batches))),
         rates_(program) {}
 
   std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) override {
-    if (agreed_edit_ != store.edits()) agree_on_replicas(peers_, store, step_, agreed_edit_);
+    if (agreed_edit_ != store.edits()) agree_on_replicas(link_, store, step_, agreed_edit_);
     agreed_edit_ = store.edits();
     context_->signature = {.operation = step_ + store.step_count(),
                            .rates = rates_.digest_at(store.step_count()),
@@ -38,28 +39,28 @@ class DataParallelStep final : public DistributedStep {
     }
     context_->signature.batch = digest_of_batch(fed.feeds);
     // Ranks compare their purposes only when they send something.
-    if (context_->exchanges == 0) peers_.run(context_->signature, barrier);
-    Share own = slicer_.slice(fed, peers_.rank(), peers_.rank() + 1, peers_.size());
+    if (context_->exchanges == 0) link_.run(context_->signature, barrier);
+    Share own = slicer_.slice(fed, link_.rank(), link_.rank() + 1, link_.size());
     for (const GlobalLength& length : lengths_)
       own.bindings[length.symbol] = evaluate(length.in_one_process, fed.bindings);
-    peers_.count_examples(batch_size(own.bindings));
+    link_.count_examples(batch_size(own.bindings));
     return run({&own, 1});
   }
 
-  void post(std::function<void()> work) override { peers_.post(std::move(work)); }
-  void count_wait(double seconds) override { peers_.count_wait(seconds); }
+  void post(std::function<void()> work) override { context_->world->communication_thread().post(std::move(work)); }
+  void count_wait(double seconds) override { link_.count_wait(seconds); }
 
   void fail(const std::exception& error) override {
     // Summed gradients are the same everywhere, so all ranks refuse the step together and may go on.
     if (dynamic_cast<const NonFiniteError*>(&error) != nullptr && context_->exchanges_done == context_->exchanges)
       return;
-    peers_.fail(error.what());
+    link_.fail(error.what());
   }
 
  private:
   /// A rank cannot plan memory for the summed rows until it knows how large the others' batches are.
   void count_all_batches(Bindings& bindings, BatchShare& share) {
-    peers_.run(context_->signature, [&](Link& link) {
+    link_.run(context_->signature, [&](Link& link) {
       Message& own = link.write();
       own.put(batch_size(bindings));
       for (const GlobalLength& length : lengths_) own.put(evaluate(length.in_one_process, bindings));
@@ -75,11 +76,11 @@ class DataParallelStep final : public DistributedStep {
         for (size_t i = 0; i < lengths_.size(); ++i) bindings[lengths_[i].symbol] += counts[i + 1];
       }
     });
-    peers_.count_examples(batch_size(bindings));
+    link_.count_examples(batch_size(bindings));
   }
 
   std::shared_ptr<ExchangeContext> context_;
-  Peers& peers_;
+  GuardedLink& link_;
   std::vector<GlobalLength> lengths_;
   uint64_t step_;
   LearningRates rates_;
@@ -87,28 +88,23 @@ class DataParallelStep final : public DistributedStep {
   BatchSlicer slicer_;
 };
 
-class DataParallel final : public Distribution {
+class DataParallel final : public WorldDistribution {
  public:
-  /// `ranks` is the peers' number, but in a preview.
-  DataParallel(std::shared_ptr<Peers> peers, int ranks, const distributed::AllreduceOptions& options)
-      : peers_(std::move(peers)), ranks_(ranks), options_(options) {}
-
-  int rank() const override { return peers_->rank(); }
-  int default_threads() const override { return peers_->hardware().threads; }
-  int ranks_sharing_memory() const override { return peers_->hardware().ranks_sharing_memory; }
+  /// `ranks` is the World's size, except in a preview.
+  DataParallel(std::shared_ptr<WorldState> state, int ranks, const distributed::AllreduceOptions& options)
+      : WorldDistribution(std::move(state)), ranks_(ranks), options_(options) {}
 
   std::unique_ptr<DistributedStep> distribute(Program& program, State& /*state*/, const PassLog& log) const override {
-    if (ranks_ == 1) return lone_step(peers_);
+    if (ranks_ == 1) return lone_step(world());
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
     log.add("place_exchanges", placed.program);
-    const auto context = std::make_shared<ExchangeContext>(ExchangeContext{peers_, options_});
+    const auto context = std::make_shared<ExchangeContext>(ExchangeContext{world(), options_});
     program = bundle_exchanges(placed.program, context);
     log.add("bundle_exchanges", program);
     return std::make_unique<DataParallelStep>(context, std::move(placed.lengths), program);
   }
 
  private:
-  std::shared_ptr<Peers> peers_;
   int ranks_;
   distributed::AllreduceOptions options_;
 };
@@ -116,13 +112,13 @@ class DataParallel final : public Distribution {
 }  // namespace
 
 Strategy preview_allreduce(int ranks, const distributed::AllreduceOptions& options) {
-  return Strategy(std::make_shared<DataParallel>(std::make_shared<Peers>(nullptr, LinkOptions{}), ranks, options));
+  return Strategy(std::make_shared<DataParallel>(std::make_shared<WorldState>(nullptr, LinkOptions{}), ranks, options));
 }
 
 }  // namespace detail
 
 Strategy distributed::allreduce(const World& world, const AllreduceOptions& options) {
-  return Strategy(std::make_shared<detail::DataParallel>(detail::WorldAccess::peers(world), world.size(), options));
+  return Strategy(std::make_shared<detail::DataParallel>(detail::WorldAccess::state(world), world.size(), options));
 }
 
 }  // namespace lacuna

@@ -172,10 +172,10 @@ uint64_t digest_of_change(const Store::Reader& store, const Change& change) {
   return result;
 }
 
-void agree_on_replicas(Peers& peers, Store::Updater& store, uint64_t step, std::optional<int64_t> agreed_edit) {
+void agree_on_replicas(GuardedLink& guarded, Store::Updater& store, uint64_t step, std::optional<int64_t> agreed_edit) {
   const std::vector<VariableInfo> variables = store.initialise_all();
   const std::vector<Change> own = changes_to_compare(store, agreed_edit);
-  peers.run({digest("replicas")}, [&](Link& link) {
+  guarded.run({digest("replicas")}, [&](Link& link) {
     const std::vector<Replica> replicas =
         all_gather(link, Replica{step, digest_of_layout(variables), store.seed(), store.step_count()});
     require_alike(replicas);

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "distributed/world/peers.h"
+#include "distributed/world/guarded_link.h"
 #include "graph/builtin.h"
 #include "graph/passes/program.h"
 #include "graph/store/store.h"
@@ -39,6 +39,6 @@ uint64_t digest_of_change(const Store::Reader& store, const Change& change);
 ///
 /// `agreed_edit` is the store's count of edits when the replicas were last known to be equal. Only the rows that some
 /// rank has edited since are compared, and they are sent only if they differ.
-void agree_on_replicas(Peers& peers, Store::Updater& store, uint64_t step, std::optional<int64_t> agreed_edit);
+void agree_on_replicas(GuardedLink& guarded, Store::Updater& store, uint64_t step, std::optional<int64_t> agreed_edit);
 
 }  // namespace lacuna::detail

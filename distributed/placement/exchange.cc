@@ -87,8 +87,8 @@ struct Exchange final : Builtin {
 
   void run(Kernel& kernel) const override {
     const Inputs inputs = frame_of(kernel).inputs.first(received->parts.size());
-    Peers& peers = *context->peers;
-    peers.run(context->signature, [&](Link& link) {
+    WorldState& world = *context->world;
+    world.link().run(context->signature, [&](Link& link) {
       if (kind == ExchangeKind::DENSE_SUM) return sum_bucket(link, inputs, averages(), *received);
       if (kind == ExchangeKind::EXAMPLES) return gather_examples(link, inputs, *received);
       std::vector<SparseTable> tables(inputs.size());
@@ -96,7 +96,7 @@ struct Exchange final : Builtin {
         tables[i] = {{std::span(inputs[i]->ints, inputs[i]->row_count), inputs[i]->floats, inputs[i]->width()},
                      &received->parts[i]};
       }
-      sparse_sum(link, peers.merger(), tables, {context->options.algorithm, context->options.wire_format, averages()});
+      sparse_sum(link, world.merger(), tables, {context->options.algorithm, context->options.wire_format, averages()});
     });
     ++context->exchanges_done;
   }

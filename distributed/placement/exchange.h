@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "distributed/placement/placement.h"
-#include "distributed/world/peers.h"
+#include "distributed/world/world_state.h"
 
 namespace lacuna::detail {
 
 /// What one compiled step's exchanges share.
 struct ExchangeContext {
-  std::shared_ptr<Peers> peers;
+  std::shared_ptr<WorldState> world;
   distributed::AllreduceOptions options;
   /// Of the step that is running.
   CallSignature signature{};

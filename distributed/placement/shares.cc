@@ -10,10 +10,10 @@ namespace {
 
 class LoneStep final : public DistributedStep {
  public:
-  explicit LoneStep(std::shared_ptr<Peers> peers) : peers_(std::move(peers)) {}
+  explicit LoneStep(std::shared_ptr<WorldState> world) : world_(std::move(world)) {}
 
   std::optional<Result> call(const Share& fed, Store::Updater& /*store*/, const Run& run) override {
-    peers_->count_examples(batch_size(fed.bindings));
+    world_->link().count_examples(batch_size(fed.bindings));
     return run({&fed, 1});
   }
   void post(std::function<void()> work) override { work(); }
@@ -21,7 +21,7 @@ class LoneStep final : public DistributedStep {
   void fail(const std::exception& /*error*/) override {}
 
  private:
-  std::shared_ptr<Peers> peers_;
+  std::shared_ptr<WorldState> world_;
 };
 
 }  // namespace
@@ -60,8 +60,8 @@ Share BatchSlicer::slice(const Share& fed, int first, int end, int parts) {
   return share;
 }
 
-std::unique_ptr<DistributedStep> lone_step(std::shared_ptr<Peers> peers) {
-  return std::make_unique<LoneStep>(std::move(peers));
+std::unique_ptr<DistributedStep> lone_step(std::shared_ptr<WorldState> world) {
+  return std::make_unique<LoneStep>(std::move(world));
 }
 
 }  // namespace lacuna::detail

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "distributed/world/peers.h"
+#include "distributed/world/world_state.h"
 #include "graph/runtime/distribution.h"
 
 namespace lacuna::detail {
@@ -22,6 +22,6 @@ class BatchSlicer {
 };
 
 /// For a World of one rank: the step runs as it was written, and its examples are only counted.
-std::unique_ptr<DistributedStep> lone_step(std::shared_ptr<Peers> peers);
+std::unique_ptr<DistributedStep> lone_step(std::shared_ptr<WorldState> world);
 
 }  // namespace lacuna::detail

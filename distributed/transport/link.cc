@@ -54,12 +54,6 @@ void Link::leave(std::shared_ptr<void> in_use) {
   transport_->abandon(std::make_shared<decltype(buffers)>(std::move(buffers)));
 }
 
-distributed::Statistics Link::since_period_began() const {
-  return {statistics.examples - before_period.examples, statistics.bytes_sent - before_period.bytes_sent,
-          statistics.bytes_received - before_period.bytes_received,
-          statistics.seconds_waiting - before_period.seconds_waiting};
-}
-
 void Link::begin(const CallSignature& signature) {
   signature_ = signature;
   ++operations_;
@@ -100,7 +94,7 @@ void Link::run_round(std::span<const int> to, std::span<const int> from, bool is
   for (IdleTimer idle_timer; !transfers.empty();) {
     bool progress = background_progress && background_progress();
     for (Transfer& transfer : transfers) {
-      progress = transfer.advance(*transport_, statistics) || progress;
+      progress = transfer.advance(*transport_, counters.totals) || progress;
       if (transfer.is_done() && transfer.is_incoming())
         require_same_signature(
             signature_, Reader(inbox_[transfer.peer()].bytes(), transfer.peer()).get<CallSignature>(), transfer.peer());

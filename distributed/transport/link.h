@@ -1,14 +1,13 @@
 // One rank's side of a collective: rounds of whole messages, of any length, with a deadline.
 #pragma once
 
-#include <lacuna/distributed/world.h>
-
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "distributed/transport/counters.h"
 #include "distributed/transport/liveness.h"
 #include "distributed/transport/message.h"
 #include "distributed/transport/transport.h"
@@ -75,12 +74,7 @@ class Link {
   /// of other transfers, in case they never finish.
   void leave(std::shared_ptr<void> in_use);
 
-  distributed::Statistics since_period_began() const;
-
-  distributed::Statistics statistics;
-  /// Which period it is, and the statistics as it began.
-  int64_t period = 0;
-  distributed::Statistics before_period;
+  Counters counters;
   /// Other traffic that must go on during a round. It returns true if anything happened.
   std::function<bool()> background_progress;
 

@@ -2,11 +2,10 @@
 #include <lacuna/distributed/world.h>
 
 #include <algorithm>
-#include <array>
+#include <string>
+#include <vector>
 
-#include "distributed/coded/protocol/coordinator.h"
-#include "distributed/coded/protocol/worker.h"
-#include "distributed/world/peers.h"
+#include "distributed/world/world_state.h"
 #include "graph/profile/timeline.h"
 
 namespace lacuna {
@@ -51,53 +50,18 @@ Track take_track(Reader reader, int rank) {
   return track;
 }
 
-std::vector<Track> gather_from_all(Peers& peers, const Track& own) {
-  std::vector<Track> others;
-  peers.run({digest("profile")}, [&](Link& link) {
-    if (link.rank() != 0) {
-      put_track(link.write(), own);
-      return link.exchange(std::array{0}, {});
-    }
-    link.write();
-    link.exchange({}, link.others());
-    for (const int rank : link.others()) others.push_back(take_track(link.read(rank), rank));
-  });
-  return others;
-}
-
-std::vector<Track> gather_from_workers(Peers& peers) {
-  std::vector<Track> others;
-  peers.as_coordinator([&](Coordinator& coordinator) {
-    for (const auto& [rank, message] : coordinator.gather())
-      others.push_back(take_track(body_of<WorkerHeader>(message, rank), rank));
-  });
-  return others;
-}
-
-void send_to_coordinator(Peers& peers, const Track& own) {
-  Message message;
-  start_message<WorkerHeader>(message);
-  put_track(message, own);
-  peers.as_worker([&](Worker& worker) { worker.contribute(message); });
-}
-
 }  // namespace
 
 }  // namespace detail
 
 std::vector<int> distributed::gather_profile(const World& world, Profile& profile) {
   if (world.size() == 1) return {};
-  detail::Peers& peers = *detail::WorldAccess::peers(world);
   detail::Timeline& timeline = detail::Timeline::of(profile);
   const detail::Track own = timeline.tracks().front();
   std::vector<detail::Track> others;
-  if (!peers.is_star()) {
-    others = detail::gather_from_all(peers, own);
-  } else if (world.rank() == 0) {
-    others = detail::gather_from_workers(peers);
-  } else {
-    detail::send_to_coordinator(peers, own);
-  }
+  detail::WorldAccess::state(world)->protocol().gather(
+      [&](detail::Message& message) { detail::put_track(message, own); },
+      [&](detail::Reader message, int from) { others.push_back(detail::take_track(message, from)); });
   std::vector<int> missing;
   for (int rank = 1; world.rank() == 0 && rank < world.size(); ++rank) {
     if (std::ranges::count(others, rank, &detail::Track::rank) == 0) missing.push_back(rank);

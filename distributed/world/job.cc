@@ -1,20 +1,19 @@
 #include "distributed/world/job.h"
 
-#include "distributed/world/peers.h"
+#include "distributed/world/world_state.h"
 
 namespace lacuna::detail {
 
 distributed::World lone_world() { return WorldAccess::make(nullptr, {}); }
 
-bool is_coded(const distributed::World& world) { return WorldAccess::peers(world)->is_star(); }
+bool is_coded(const distributed::World& world) { return WorldAccess::state(world)->protocol().is_coded(); }
 
-void reset_statistics(const distributed::World& world) { WorldAccess::peers(world)->start_period(); }
+void reset_statistics(const distributed::World& world) { WorldAccess::state(world)->protocol().reset_statistics(); }
 
-JobStatistics gather_statistics(const distributed::World& world) { return WorldAccess::peers(world)->period(); }
-
-JobEnd leave_job(const distributed::World& world) {
-  const Peers::Parting parting = WorldAccess::peers(world)->leave();
-  return {parting.failure, parting.rank_0_has_left};
+JobStatistics gather_statistics(const distributed::World& world) {
+  return WorldAccess::state(world)->protocol().gather_statistics();
 }
+
+JobEnd leave_job(const distributed::World& world) { return WorldAccess::state(world)->protocol().leave_job(); }
 
 }  // namespace lacuna::detail

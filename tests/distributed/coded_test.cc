@@ -2,6 +2,7 @@
 
 #include "distributed/coded/protocol/messages.h"
 #include "distributed/coded/snapshot.h"
+#include "distributed/world/job.h"
 #include "tests/distributed/models.h"
 #include "tests/io/scratch.h"
 #include "tests/support/random_model.h"
@@ -286,7 +287,7 @@ TEST(Coded, AWorkerThatWakesAfterTheEndIsToldSo) {
       return;
     }
     world.broadcast(0);
-    EXPECT_FALSE(detail::WorldAccess::peers(world)->leave().failure);
+    EXPECT_FALSE(detail::leave_job(world).failure);
     if (world.rank() == 0) progress.reach(kTheEnd);
   };
   // With delays, the worker might find the step's sum before it finds the goodbye.

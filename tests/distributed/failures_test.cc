@@ -124,7 +124,8 @@ TEST(Failures, EveryRankNamesTheOpOfANonFiniteGradientThoughOneComputedIt) {
 
 TEST(Failures, RanksThatComputeWithDifferentVectorWidthsAreRefused) {
   const auto body = [](const World& world) {
-    detail::WorldAccess::peers(world)->run({.instructions = static_cast<uint32_t>(world.rank())}, detail::barrier);
+    detail::WorldAccess::state(world)->link().run({.instructions = static_cast<uint32_t>(world.rank())},
+                                                  detail::barrier);
   };
   EXPECT_THAT(errors_on_ranks(2, body), Each(HasSubstr("computes with another vector width")));
 }

@@ -8,7 +8,7 @@ namespace lacuna::test {
 
 inline void expect_identical_on_all_ranks(const World& world, const Floats& values) {
   const uint64_t own = detail::digest(std::as_bytes(std::span(values)));
-  detail::WorldAccess::peers(world)->run(
+  detail::WorldAccess::state(world)->link().run(
       {}, [&](detail::Link& link) { EXPECT_THAT(detail::all_gather(link, own), testing::Each(own)); });
 }
 

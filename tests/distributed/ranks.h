@@ -5,7 +5,7 @@
 #include <functional>
 #include <thread>
 
-#include "distributed/world/peers.h"
+#include "distributed/world/world_state.h"
 #include "tests/distributed/thread_transport.h"
 
 namespace lacuna::test {

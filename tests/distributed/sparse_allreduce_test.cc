@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "distributed/collectives/algorithms.h"
+#include "distributed/world/sparse_allreduce.h"
 #include "tests/distributed/ranks.h"
 
 namespace lacuna::test {

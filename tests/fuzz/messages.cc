@@ -232,7 +232,7 @@ void fuzz_coordinator(Choices& choices) {
     }
     coordinator.broadcast(1);
   });
-  coordinator.period();
+  coordinator.statistics();
   accepts([&] { coordinator.finish(); });
 }
 

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "distributed/collectives/algorithms.h"
+#include "distributed/world/sparse_allreduce.h"
 #include "tools/bench/benchmarks.h"
 
 namespace lacuna::bench {

@@ -19,23 +19,25 @@ double seconds_between(Clock::time_point from, Clock::time_point to) {
 
 }  // namespace
 
-Coordinator::Coordinator(Link& link) : link_(link), records_(link.size() - 1) { start_period(); }
+Coordinator::Coordinator(Link& link) : link_(link), records_(link.size() - 1) { reset_statistics(); }
 
-void Coordinator::start_period() { period_ = {.late_steps = std::vector<int64_t>(link_.size())}; }
+void Coordinator::reset_statistics() { statistics_ = {.late_steps = std::vector<int64_t>(link_.size())}; }
 
-JobStatistics Coordinator::period() const {
-  JobStatistics period = period_;
-  period.ranks.push_back(link_.since_period_began());
-  for (const WorkerRecord& record : records_)
-    period.ranks.push_back(record.status.period == link_.period ? record.status.statistics : distributed::Statistics{});
-  return period;
+JobStatistics Coordinator::statistics() const {
+  JobStatistics all = statistics_;
+  all.ranks.push_back(link_.counters.since_reset());
+  for (const WorkerRecord& record : records_) {
+    const bool is_current = record.status.statistics_resets == link_.counters.resets();
+    all.ranks.push_back(is_current ? record.status.statistics : distributed::Statistics{});
+  }
+  return all;
 }
 
 bool Coordinator::receive_from(int worker) {
   WorkerRecord& record = records_[worker];
   if (!record.receiving)
     record.receiving = Transfer::receiving(record.incoming, worker + 1, Tag::CODED, coded_chunk_bytes(link_));
-  const bool progress = record.receiving->advance(link_.transport(), link_.statistics);
+  const bool progress = record.receiving->advance(link_.transport(), link_.counters.totals);
   if (!record.receiving->is_done()) return progress;
   record.receiving.reset();
   Reader reader(record.incoming.bytes(), worker + 1);
@@ -67,7 +69,7 @@ bool Coordinator::send_to(int worker) {
     ++record.sent;
   }
   if (!record.sending) return false;
-  const bool progress = record.sending->advance(link_.transport(), link_.statistics);
+  const bool progress = record.sending->advance(link_.transport(), link_.counters.totals);
   if (record.sending->is_done()) {
     record.sending.reset();
     record.outgoing.reset();
@@ -181,13 +183,13 @@ void Coordinator::collect(const RoundId& round_id, const CodeDesign& code,
     record.is_late = record.is_late || !replies.present[worker];
     if (!replies.present[worker]) continue;
     std::swap(replies.messages[worker], record.reply);
-    period_.reply_bytes += std::ssize(replies.messages[worker].bytes());
+    statistics_.reply_bytes += std::ssize(replies.messages[worker].bytes());
   }
 }
 
 void Coordinator::publish(const RoundId& round_id, const CodeDesign& code, const std::shared_ptr<Message>& sum) {
   header_of<CoordinatorHeader>(*sum) = {CoordinatorHeader::Kind::SUM, round_id};
-  period_.sum_bytes += std::ssize(sum->bytes());
+  statistics_.sum_bytes += std::ssize(sum->bytes());
   send_to_all(sum);
   // MPI moves data only while it is called, and the next round needs these workers to have begun.
   constexpr double kSeconds = 1;
@@ -196,20 +198,20 @@ void Coordinator::publish(const RoundId& round_id, const CodeDesign& code, const
 }
 
 void Coordinator::count_step() {
-  ++period_.steps;
+  ++statistics_.steps;
   longest_step_ = std::max(longest_step_, seconds_since(step_began_));
   for (const WorkerRecord& record : records_) {
     if (record.is_late) continue;
-    period_.computing.add(record.reply_status.seconds_computing);
-    period_.replying.add(
+    statistics_.computing.add(record.reply_status.seconds_computing);
+    statistics_.replying.add(
         std::max(0.0, seconds_between(step_began_, record.reply_time) - record.reply_status.seconds_computing));
   }
   const double usual_computing =
-      period_.computing.total / static_cast<double>(std::max<int64_t>(1, period_.computing.finished));
+      statistics_.computing.total / static_cast<double>(std::max<int64_t>(1, statistics_.computing.finished));
   for (size_t worker = 0; worker < records_.size(); ++worker) {
     if (!records_[worker].is_late) continue;
-    ++period_.late_steps[worker + 1];
-    period_.replying.add_unfinished(std::max(0.0, seconds_since(step_began_) - usual_computing));
+    ++statistics_.late_steps[worker + 1];
+    statistics_.replying.add_unfinished(std::max(0.0, seconds_since(step_began_) - usual_computing));
   }
 }
 

@@ -43,8 +43,8 @@ class Coordinator {
   /// Lets the workers catch up, and gives up on those that stay silent. It may be called again.
   void finish();
 
-  void start_period();
-  JobStatistics period() const;
+  void reset_statistics();
+  JobStatistics statistics() const;
 
  private:
   struct WorkerRecord {
@@ -90,7 +90,7 @@ class Coordinator {
   Clock::time_point step_began_;
   double longest_step_ = 0;
 
-  JobStatistics period_;
+  JobStatistics statistics_;
 };
 
 }  // namespace lacuna::detail

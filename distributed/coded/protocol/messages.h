@@ -6,7 +6,10 @@
 #pragma once
 
 #include <fmt/format.h>
+#include <lacuna/distributed/world.h>
+#include <lacuna/graph/error.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "distributed/transport/link.h"
@@ -65,7 +68,7 @@ struct WorkerHeader {
   /// How many of the coordinator's messages it has taken in.
   int64_t received = 0;
   double seconds_computing = 0;
-  int64_t period = 0;
+  int64_t statistics_resets = 0;
   distributed::Statistics statistics{};
 };
 
