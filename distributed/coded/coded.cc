@@ -64,6 +64,7 @@ class CodedStep final : public DistributedStep {
 
   std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) override {
     context_->store = &store;
+    context_->edits = recent_edits(store, lineage_);
     return context_->is_coordinator() ? coordinate(fed, run) : work(fed, run);
   }
 
@@ -89,7 +90,8 @@ class CodedStep final : public DistributedStep {
         .call = call,
         .signature = {step_, digest_of_batch(fed.feeds), rates_.digest_at(store().step_count()), instruction_set()},
         .replica = lineage_.replica,
-        .origin = origin_of(store(), lineage_, call)};
+        .origin = origin_of(store(), lineage_, call),
+        .edits = context_->edits.digests};
   }
 
   std::optional<Result> coordinate(const Share& fed, const Run& run) {
@@ -110,7 +112,8 @@ class CodedStep final : public DistributedStep {
       context_->protocol->as_worker([&](Worker& worker) {
         task = worker.next_task(context_->round_id);
         if (task == Worker::Task::RESTORE)
-          load_snapshot(body_of<CoordinatorHeader>(worker.take_snapshot(), 0), store(), lineage_);
+          load_snapshot(body_of<CoordinatorHeader>(worker.take_snapshot(), 0), store(), lineage_,
+                        context_->edits.digests);
       });
       if (task == Worker::Task::RESTORE) continue;
       if (task == Worker::Task::SKIP) {

@@ -41,10 +41,11 @@ void CodedRound::encode(std::span<const Slot* const> terms) {
 void CodedRound::exchange() {
   CodedContext& context = *context_;
   if (context.is_coordinator()) {
+    const auto write = [&](Message& message, bool only_edited_rows) {
+      write_snapshot(*context.store, *context.lineage, message, only_edited_rows ? &context.edits : nullptr);
+    };
     return context.protocol->as_coordinator([&](Coordinator& coordinator) {
-      coordinator.collect(
-          round_id(), *context.code,
-          [&](Message& message) { write_snapshot(*context.store, *context.lineage, message); }, replies_);
+      coordinator.collect(round_id(), *context.code, write, replies_);
       if (index_ + 1 == context.rounds) coordinator.count_step();
     });
   }

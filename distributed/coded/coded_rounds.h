@@ -8,6 +8,7 @@
 
 #include "distributed/coded/codes/replies.h"
 #include "distributed/coded/protocol/coded_protocol.h"
+#include "distributed/coded/snapshot.h"
 #include "distributed/placement/placement.h"
 #include "distributed/world/world_state.h"
 #include "graph/runtime/frame.h"
@@ -36,6 +37,7 @@ struct CodedContext {
 
   // Of the call that is running.
   RoundId round_id{};
+  RecentEdits edits{};
   /// False on the coordinator, and on a worker that has all the sums already.
   bool computes = false;
   int64_t rounds_done = 0;

@@ -1,8 +1,9 @@
 #include "distributed/coded/snapshot.h"
 
+#include <lacuna/graph/error.h>
+
 #include <algorithm>
 
-#include "distributed/coded/protocol/messages.h"
 #include "distributed/placement/agreement.h"
 #include "graph/dim_algebra.h"
 #include "graph/random.h"
@@ -15,9 +16,61 @@ struct SnapshotHeader {
   uint64_t origin;
   uint64_t seed;
   int64_t step_count;
+  /// All zero if the snapshot holds every variable in full.
+  EditDigests edits;
 };
 
+/// What a snapshot holds of one variable.
+struct SnapshotPart {
+  /// Empty in a whole snapshot.
+  std::span<const int64_t> rows{};
+  std::span<const std::byte> values{};
+};
+
+void put_whole(const Store::Reader& store, const VariableInfo& variable, Message& message) {
+  auto out = message.add<std::byte>(variable.bytes()).begin();
+  store.read(variable.id, [&](std::span<const std::byte> chunk) { out = std::ranges::copy(chunk, out).out; });
+}
+
+SnapshotPart take_whole(Reader& snapshot, const VariableInfo& variable) {
+  if (!variable.is_counter) return {.values = snapshot.take<std::byte>(variable.bytes())};
+  const std::span<const int64_t> counts = snapshot.take<int64_t>(element_count(variable.shape));
+  snapshot.require(std::ranges::all_of(counts, is_possible_count), "it has an impossible count of updates");
+  return {.values = std::as_bytes(counts)};
+}
+
+void put_edited_rows(const Store::Reader& store, const VariableInfo& variable, const RecentEdits& edits,
+                     Message& message) {
+  std::span<const int64_t> rows;
+  for (const Change& change : edits.changes) {
+    if (change.variable.id == variable.id) rows = *change.rows;
+  }
+  message.put(std::ssize(rows));
+  message.put_all(rows);
+  store.read_rows(variable.id, rows, message.add<std::byte>(std::ssize(rows) * variable.row_bytes()));
+}
+
+SnapshotPart take_edited_rows(Reader& snapshot, const VariableInfo& variable) {
+  const std::span<const int64_t> rows = snapshot.take<int64_t>(snapshot.get<int64_t>());
+  const auto is_editable = [&](int64_t row) { return row >= 0 && row < variable.rows() && !variable.is_counter; };
+  snapshot.require(std::ranges::all_of(rows, is_editable), "it has a row that cannot have been written");
+  return {rows, snapshot.take<std::byte>(std::ssize(rows) * variable.row_bytes())};
+}
+
 }  // namespace
+
+RecentEdits recent_edits(const Store::Reader& store, const Lineage& lineage) {
+  if (store.is_stale() || !lineage.edits) return {};
+  // The lowest bit of each digest is set, because 0 has a meaning of its own.
+  RecentEdits edits{{.before = mix(mix(mix(lineage.origin) + store.seed()) + store.step_count()) | 1}};
+  if (lineage.edits != store.edits()) edits.changes = store.changes_since(*lineage.edits);
+  for (const Change& change : edits.changes) {
+    if (!change.rows) return {};
+    const uint64_t with_name = digest(change.variable.name, edits.digests.rows);
+    edits.digests.rows = digest(std::as_bytes(std::span(*change.rows)), with_name) | 1;
+  }
+  return edits;
+}
 
 uint64_t origin_of(Store::Updater& store, Lineage& lineage, int64_t call) {
   if (store.is_stale()) return kNoOrigin;
@@ -33,34 +86,41 @@ uint64_t origin_of(Store::Updater& store, Lineage& lineage, int64_t call) {
   return lineage.origin;
 }
 
-void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& message) {
+void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& message, const RecentEdits* only) {
   const std::vector<VariableInfo> variables = store.initialise_all();
-  int64_t bytes = sizeof(SnapshotHeader);
-  for (const VariableInfo& variable : variables) bytes += round_up(variable.bytes(), Message::kAlignment);
-  message.reserve(std::ssize(message.bytes()) + bytes);
-  message.put(SnapshotHeader{digest_of_layout(variables), lineage.origin, store.seed(), store.step_count()});
-  for (const VariableInfo& variable : variables) {
-    auto out = message.add<std::byte>(variable.bytes()).begin();
-    store.read(variable.id, [&](std::span<const std::byte> chunk) { out = std::ranges::copy(chunk, out).out; });
+  message.put(SnapshotHeader{digest_of_layout(variables), lineage.origin, store.seed(), store.step_count(),
+                             only != nullptr ? only->digests : EditDigests{}});
+  if (only != nullptr) {
+    for (const VariableInfo& variable : variables) put_edited_rows(store, variable, *only, message);
+    return;
   }
+  int64_t bytes = std::ssize(message.bytes());
+  for (const VariableInfo& variable : variables) bytes += round_up(variable.bytes(), Message::kAlignment);
+  message.reserve(bytes);
+  for (const VariableInfo& variable : variables) put_whole(store, variable, message);
 }
 
-void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage) {
+void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage, const EditDigests& own) {
   const std::vector<VariableInfo> variables = store.initialise_all();
   const auto header = snapshot.get<SnapshotHeader>();
   if (header.layout != digest_of_layout(variables))
     throw Error("rank 0 has other variables than this one; compare their graphs");
   snapshot.require(is_possible_count(header.step_count), "it has an impossible step count");
-  std::vector<std::span<const std::byte>> values(variables.size());
-  std::ranges::transform(variables, values.begin(), [&](const VariableInfo& variable) {
-    if (!variable.is_counter) return snapshot.take<std::byte>(variable.bytes());
-    const std::span<const int64_t> counts = snapshot.take<int64_t>(element_count(variable.shape));
-    snapshot.require(std::ranges::all_of(counts, is_possible_count), "it has an impossible count of updates");
-    return std::as_bytes(counts);
-  });
+  const bool is_whole = header.edits.before == 0;
+  snapshot.require(is_whole || edited_rows_suffice(header.edits, own),
+                   "it has only some rows, and this rank needs all");
+  std::vector<SnapshotPart> parts;
+  for (const VariableInfo& variable : variables)
+    parts.push_back(is_whole ? take_whole(snapshot, variable) : take_edited_rows(snapshot, variable));
   snapshot.finish();
   Store::Writer writer(store);
-  for (size_t i = 0; i < variables.size(); ++i) writer.copy_in(variables[i].id, source_of(values[i]));
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (is_whole) {
+      writer.copy_in(variables[i].id, source_of(parts[i].values));
+    } else {
+      writer.copy_in_rows(variables[i].id, parts[i].rows, parts[i].values);
+    }
+  }
   writer.set_seed(header.seed);
   writer.set_step_count(header.step_count);
   writer.set_stale(false);

@@ -1,5 +1,3 @@
-#include <atomic>
-
 #include "distributed/coded/protocol/messages.h"
 #include "distributed/coded/snapshot.h"
 #include "distributed/world/job.h"
@@ -12,21 +10,6 @@ namespace lacuna::test {
 namespace {
 
 using distributed::CodedOptions;
-
-/// How far rank 0 has come, for workers that are to be late.
-class Progress {
- public:
-  void reach(int64_t point) {
-    reached_ = point;
-    reached_.notify_all();
-  }
-  void wait_until(int64_t point) const {
-    for (int64_t seen = reached_; seen < point; seen = reached_) reached_.wait(seen);
-  }
-
- private:
-  std::atomic<int64_t> reached_ = 0;
-};
 
 /// In each step another worker does not start until rank 0 has finished that step.
 void straggle_in_turn(const World& world, int64_t step, Progress& progress) {

@@ -1,6 +1,7 @@
 // Ranks as threads of one process.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <thread>
@@ -39,6 +40,21 @@ inline std::vector<std::string> errors_on_ranks(int ranks, const std::function<v
 inline void on_ranks(int ranks, const std::function<void(const World&)>& body, const Network& network = {}) {
   EXPECT_THAT(errors_on_ranks(ranks, body, network), testing::Each(""));
 }
+
+/// How far rank 0 has come, for workers that are to be late.
+class Progress {
+ public:
+  void reach(int64_t point) {
+    reached_ = point;
+    reached_.notify_all();
+  }
+  void wait_until(int64_t point) const {
+    for (int64_t seen = reached_; seen < point; seen = reached_) reached_.wait(seen);
+  }
+
+ private:
+  std::atomic<int64_t> reached_ = 0;
+};
 
 /// Slices of width 1.
 inline SlicesTensor column_of(const Ints& rows, const Floats& values) {

@@ -145,11 +145,14 @@ void fuzz_replies(Choices& choices) {
 
 void fuzz_snapshot(Choices& choices) {
   static Model model;
+  const bool only_edited_rows = choices.below(2) == 1;
   const bool accepted = model.loads([&](Runtime& /*runtime*/) {
     Message snapshot;
     detail::Store::Updater store(model.state().store);
-    detail::write_snapshot(store, model.state().lineage, snapshot);
-    detail::load_snapshot(Reader(choices.damaged(snapshot), 0), store, model.state().lineage);
+    const detail::RecentEdits edits{{.before = 1, .rows = 1},
+                                    {{model.state().store.variables().front(), std::vector<int64_t>{0}}}};
+    detail::write_snapshot(store, model.state().lineage, snapshot, only_edited_rows ? &edits : nullptr);
+    detail::load_snapshot(Reader(choices.damaged(snapshot), 0), store, model.state().lineage, edits.digests);
   });
   require(accepted || choices.has_damaged, "a sound snapshot is accepted");
 }
@@ -208,7 +211,10 @@ class Playback final : public detail::Transport {
 constexpr int kSteps = 3;
 
 RoundId any_round_id(Choices& choices) {
-  return {.call = choices.below(kSteps + 3), .round = choices.below(2), .origin = uint64_t{1} ^ choices.below(3)};
+  return {.call = choices.below(kSteps + 3),
+          .round = choices.below(2),
+          .origin = uint64_t{1} ^ choices.below(3),
+          .edits = {.before = uint64_t{1} ^ choices.below(3), .rows = uint64_t{1} ^ choices.below(3)}};
 }
 
 void fuzz_coordinator(Choices& choices) {
@@ -221,10 +227,10 @@ void fuzz_coordinator(Choices& choices) {
   detail::Coordinator coordinator(link);
   accepts([&] {
     for (int step = 0; step < kSteps; ++step) {
-      const RoundId round_id{.call = coordinator.begin_step(choices.below(2) << 20), .origin = 1};
+      const RoundId round_id{.call = coordinator.begin_step(choices.below(2) << 20), .origin = 1, .edits = {1, 1}};
       detail::Replies replies;
       coordinator.collect(
-          round_id, code, [](Message& /*snapshot*/) {}, replies);
+          round_id, code, [](Message& /*snapshot*/, bool /*only_edited_rows*/) {}, replies);
       coordinator.count_step();
       const auto sum = std::make_shared<Message>();
       detail::start_message<CoordinatorHeader>(*sum);

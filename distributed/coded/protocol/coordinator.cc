@@ -141,19 +141,23 @@ bool Coordinator::wants_snapshot(const WorkerRecord& record, const RoundId& roun
   return differs && theirs.replica == round_id.replica && theirs.call > record.snapshot_call && !record.was_sent_end;
 }
 
-void Coordinator::collect(const RoundId& round_id, const CodeDesign& code,
-                          const std::function<void(Message&)>& write_snapshot, Replies& replies) {
-  std::shared_ptr<Message> snapshot;
+void Coordinator::collect(const RoundId& round_id, const CodeDesign& code, const WriteSnapshot& write_snapshot,
+                          Replies& replies) {
+  std::shared_ptr<Message> whole_model;
+  std::shared_ptr<Message> edited_rows;
   const auto is_decodable = [&] {
     link_.liveness().require_no_failure();
     for (int worker = 0; worker < code.workers; ++worker) {
       WorkerRecord& record = records_[worker];
       if (record.status.round_id.call == calls_) require_same_call(round_id, record.status.round_id, worker + 1);
       if (!wants_snapshot(record, round_id)) continue;
+      const RoundId& theirs = record.status.round_id;
+      const bool only_edited_rows = theirs.call == calls_ && edited_rows_suffice(round_id.edits, theirs.edits);
+      std::shared_ptr<Message>& snapshot = only_edited_rows ? edited_rows : whole_model;
       if (!snapshot) {
         snapshot = std::make_shared<Message>();
         snapshot->put(CoordinatorHeader{CoordinatorHeader::Kind::SNAPSHOT, round_id});
-        write_snapshot(*snapshot);
+        write_snapshot(*snapshot, only_edited_rows);
       }
       record.backlog.drop_before(calls_, [&](const RoundId& other) { return other.replica == round_id.replica; });
       record.backlog.push(snapshot);

@@ -20,6 +20,9 @@ struct Replies {
   std::vector<Message> messages;
 };
 
+/// Adds a snapshot to a message: every variable, or only the rows that were written since the previous step.
+using WriteSnapshot = std::function<void(Message& message, bool only_edited_rows)>;
+
 class Coordinator {
  public:
   explicit Coordinator(Link& link);
@@ -28,8 +31,7 @@ class Coordinator {
   int64_t begin_step(int64_t backlog_bytes);
   /// Waits until the round can be decoded. Meanwhile a worker whose weights differ is sent what `write_snapshot` adds
   /// to a message. Throws StragglerError after the timeout.
-  void collect(const RoundId& round_id, const CodeDesign& code, const std::function<void(Message&)>& write_snapshot,
-               Replies& replies);
+  void collect(const RoundId& round_id, const CodeDesign& code, const WriteSnapshot& write_snapshot, Replies& replies);
   /// Sends a message that was started with a CoordinatorHeader to every worker.
   void publish(const RoundId& round_id, const CodeDesign& code, const std::shared_ptr<Message>& sum);
   /// After a step's last round is collected: counts who was late for any, and how long the others took.

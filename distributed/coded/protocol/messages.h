@@ -23,6 +23,21 @@ inline constexpr int64_t kWindow = 8;
 /// A reply that has been overtaken by its sum is cut short at the end of a chunk.
 inline int64_t coded_chunk_bytes(const Link& link) { return std::min<int64_t>(link.options().chunk_bytes, 4 << 20); }
 
+/// Describes the rows that the program wrote to one replica between its previous step and this one.
+struct EditDigests {
+  /// A digest of the replica as it was before those writes. It is 0 if the replica is stale, if this is its first step,
+  /// or if a whole variable was written.
+  uint64_t before = 0;
+  /// A digest of which rows were written, without their values. It is 0 if none were.
+  uint64_t rows = 0;
+};
+
+/// Whether a worker's replica becomes rank 0's if it takes only the rows that rank 0 wrote. It does if the two were
+/// equal before the writes, and the worker wrote either the same rows or none. Both must be in the same call.
+inline bool edited_rows_suffice(const EditDigests& rank_0, const EditDigests& worker) {
+  return rank_0.before != 0 && worker.before == rank_0.before && (worker.rows == 0 || worker.rows == rank_0.rows);
+}
+
 /// Where a rank is.
 struct RoundId {
   int64_t call = 0;
@@ -31,6 +46,7 @@ struct RoundId {
   /// As in its Lineage. The origin is kNoOrigin if it is behind.
   int64_t replica = 0;
   uint64_t origin = 0;
+  EditDigests edits{};
 };
 
 inline constexpr uint64_t kNoOrigin = 0;
