@@ -7,9 +7,10 @@
 #include <vector>
 
 #include "distributed/coded/codes/replies.h"
-#include "distributed/coded/star/coordinator.h"
+#include "distributed/coded/protocol/coded_protocol.h"
+#include "distributed/coded/snapshot.h"
 #include "distributed/placement/placement.h"
-#include "distributed/world/peers.h"
+#include "distributed/world/world_state.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/state.h"
 
@@ -20,10 +21,12 @@ struct StepInterrupted : std::exception {};
 
 /// What the rounds of one compiled step share.
 struct CodedContext {
-  bool is_coordinator() const { return peers->rank() == 0; }
-  int worker() const { return peers->rank() - 1; }
+  bool is_coordinator() const { return world->rank() == 0; }
+  int worker() const { return world->rank() - 1; }
 
-  std::shared_ptr<Peers> peers;
+  std::shared_ptr<WorldState> world;
+  /// The World's protocol. Null in a preview.
+  CodedProtocol* protocol = nullptr;
   std::shared_ptr<const CodeDesign> code;
   distributed::CodedOptions options;
   Lineage* lineage = nullptr;
@@ -33,7 +36,8 @@ struct CodedContext {
   int64_t rounds = 0;
 
   // Of the call that is running.
-  Stamp stamp{};
+  RoundId round_id{};
+  RecentEdits edits{};
   /// False on the coordinator, and on a worker that has all the sums already.
   bool computes = false;
   int64_t rounds_done = 0;
@@ -58,7 +62,7 @@ class CodedRound {
   const CodedContext& context() const { return *context_; }
 
  private:
-  Stamp stamp() const;
+  RoundId round_id() const;
   void read_sums(const Message& message, const Bindings& bindings);
 
   std::shared_ptr<CodedContext> context_;
@@ -73,7 +77,7 @@ class CodedRound {
 };
 
 /// The second half of the coded pass. It makes `copies` of all that depends on examples, one for each subset, and
-/// replaces each wave of Pending nodes with a round. Throws for a fetch that has a value for each example.
+/// replaces each wave of PendingExchange nodes with a round. Throws for a fetch that has a value for each example.
 Program code_subsets(const PlacedProgram& placed, int copies, const std::shared_ptr<CodedContext>& context);
 
 }  // namespace lacuna::detail

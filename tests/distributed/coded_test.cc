@@ -1,7 +1,6 @@
-#include <atomic>
-
+#include "distributed/coded/protocol/messages.h"
 #include "distributed/coded/snapshot.h"
-#include "distributed/coded/star/protocol.h"
+#include "distributed/world/job.h"
 #include "tests/distributed/models.h"
 #include "tests/io/scratch.h"
 #include "tests/support/random_model.h"
@@ -11,21 +10,6 @@ namespace lacuna::test {
 namespace {
 
 using distributed::CodedOptions;
-
-/// How far rank 0 has come, for workers that are to be late.
-class Progress {
- public:
-  void reach(int64_t point) {
-    reached_ = point;
-    reached_.notify_all();
-  }
-  void wait_until(int64_t point) const {
-    for (int64_t seen = reached_; seen < point; seen = reached_) reached_.wait(seen);
-  }
-
- private:
-  std::atomic<int64_t> reached_ = 0;
-};
 
 /// In each step another worker does not start until rank 0 has finished that step.
 void straggle_in_turn(const World& world, int64_t step, Progress& progress) {
@@ -286,7 +270,7 @@ TEST(Coded, AWorkerThatWakesAfterTheEndIsToldSo) {
       return;
     }
     world.broadcast(0);
-    EXPECT_FALSE(detail::WorldAccess::peers(world)->leave().failure);
+    EXPECT_FALSE(detail::leave_job(world).failure);
     if (world.rank() == 0) progress.reach(kTheEnd);
   };
   // With delays, the worker might find the step's sum before it finds the goodbye.
@@ -385,7 +369,7 @@ TEST(Coded, AWorkerThatCountsMessagesNeverSentIsRefused) {
   for (const int64_t received : {std::numeric_limits<int64_t>::min(), int64_t{1000}}) {
     const auto miscount = [&](int from, int, Bytes& message) {
       if (from == 3 && message.size() > 400)
-        std::memcpy(&message[offsetof(detail::WorkerStatus, received)], &received, sizeof(received));
+        std::memcpy(&message[offsetof(detail::WorkerHeader, received)], &received, sizeof(received));
     };
     const auto body = [](const World& world) {
       Factorization(optim::Sgd(), distributed::coded(world, {.reduction = 2})).train(0);
