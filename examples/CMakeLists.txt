@@ -17,3 +17,8 @@ foreach(source
   target_link_libraries(${example} PRIVATE lacuna::lacuna)
   add_dependencies(examples ${example})
 endforeach()
+
+# A service that only predicts links less.
+add_executable(scorer scorer.cc)
+target_link_libraries(scorer PRIVATE lacuna::serving)
+add_dependencies(examples scorer)

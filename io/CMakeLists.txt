@@ -11,10 +11,9 @@ lacuna_library(data
   SOURCES
     checkpoint/archive.cc checkpoint/conversion.cc checkpoint/loading.cc checkpoint/safetensors.cc
     checkpoint/saving.cc checkpoint/user_data.cc
-    features/block_encoding.cc features/block_pipeline.cc features/streaming.cc
-    features/dataset.cc features/encoding.cc features/epoch.cc features/labels.cc features/parsed_block.cc
-    features/reading.cc features/schema.cc features/schema_file.cc features/schema_plan.cc features/spool.cc
-    features/vocabulary.cc
+    features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc features/epoch.cc
+    features/labels.cc features/parsed_block.cc features/reading.cc features/schema.cc features/schema_file.cc
+    features/schema_plan.cc features/spool.cc features/streaming.cc features/vocabulary.cc
     file.cc
     text/byte_source.cc text/cell_values.cc text/csv.cc text/sparse_text.cc text/text.cc text/text_source.cc
   USES lacuna::graph

@@ -49,6 +49,10 @@ using Row = std::vector<Field>;
 
 /// Where the lines of some text have each column. It is made by `Predictor::layout`, and may be used on any thread.
 class Layout {
+ public:
+  /// True if the line that it was made from is a header. If not, that line is a row, and may be predicted too.
+  bool has_header() const;
+
  private:
   friend class Predictor;
   explicit Layout(std::shared_ptr<const io::FileLayout> layout) : layout_(std::move(layout)) {}

@@ -35,9 +35,10 @@ lacuna_test(core LINKS hwy::hwy
     ops/products_test.cc ops/sampling_test.cc ops/shape_errors_test.cc
     optim/metrics_test.cc optim/non_finite_test.cc optim/optimizers_test.cc optim/reference_test.cc)
 # By itself, so that it can be built for ThreadSanitizer without the rest.
-lacuna_test(scheduler SOURCES graph/random_graphs_test.cc graph/runtime_test.cc)
+lacuna_test(scheduler SOURCES graph/random_graphs_test.cc graph/runtime_test.cc graph/store_test.cc)
 add_subdirectory(compatibility)
 add_subdirectory(distributed)
 add_subdirectory(io)
+add_subdirectory(models)
 add_subdirectory(end_to_end)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)

@@ -86,6 +86,8 @@ class Predictor::Loaded {
   detail::Pool<Scratch> scratches_;
 };
 
+bool Layout::has_header() const { return layout_->head && layout_->head->has_header; }
+
 Predictor Predictor::load(const std::string& path) { return Predictor(std::make_shared<Loaded>(path)); }
 
 const ModelFile& Predictor::file() const { return loaded_->file; }

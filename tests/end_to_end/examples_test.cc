@@ -37,6 +37,33 @@ TEST_F(Examples, MatrixFactorizationNearsTheNoiseAndRecommendsWhatTheUserLikes) 
   EXPECT_GE(figure(output, "precision@10"), 0.7) << output;
 }
 
+TEST_F(Examples, TheScorerMatchesTheCommandForEveryModelAndEncoding) {
+  std::string rows;
+  std::string sparse;
+  for (int i = 0; i < 203; ++i) {
+    const std::string label = i % 3 == 0 || i % 7 == 1 ? "1" : "0";
+    const auto number = [&](int modulus) { return std::to_string(i % modulus); };
+    rows += label + ",u" + number(7) + ",a" + number(3) + "," + (i % 10 == 0 ? "" : number(50) + ".5") + ",t" +
+            number(4) + "|t" + number(9) + "\n";
+    sparse += label + " " + number(3) + ":1 1" + number(7) + ":0.5\n";
+  }
+  write_file("named.csv", "click,user,ad,price,tags\n" + rows);
+  write_file("unnamed.csv", rows);
+  write_file("sparse.svm", sparse);
+  const std::string named = "named.csv --label click --cross --multi tags";
+  for (const std::string& data : {named, named + " --hash-rows 64", std::string("unnamed.csv --no-header --label 1"),
+                                  std::string("sparse.svm")}) {
+    const std::string file = data.substr(0, data.find(' '));
+    for (const char* const model : {"linear", "fm", "deepfm"}) {
+      succeed("train " + data + " --epochs 2 --batch-size 16 --out model --model " + model);
+      std::istringstream lines(output_of_example("scorer model " + file));
+      const std::vector<double> scores{std::istream_iterator<double>(lines), {}};
+      EXPECT_EQ(scores.size(), 203);
+      EXPECT_THAT(scores, testing::Pointwise(testing::DoubleNear(2e-6), predictions("model", file))) << data << model;
+    }
+  }
+}
+
 TEST_F(Examples, TheTwoTowerRetrieverFindsTheNextItem) {
   const std::string output = output_of_example("two_tower");
   EXPECT_GT(figure(output, "recall@10"), 0.9) << output;

@@ -17,9 +17,18 @@ std::string file_bytes(std::string_view input) {
 void load_in_every_way(const std::string& path) {
   static Model model;
   for (const io::LoadOptions& options :
-       {io::LoadOptions{}, io::LoadOptions{.weights_only = true},
+       {io::LoadOptions{}, io::LoadOptions{.weights_only = true}, io::LoadOptions{.grow_tables = true},
         io::LoadOptions{.weights_only = true, .stored_as = {{"w", {.transposed = true}}}}})
     model.loads([&](Runtime& runtime) { io::load_checkpoint(runtime, path, options); });
+  accepts([&] { io::load_user_data(path); });
+  // A packed model's vocabularies are searched where they lie in the file.
+  accepts([&] {
+    const auto predictor = models::Predictor::load(path);
+    const std::vector<io::Schema::Column> columns = predictor.schema().columns();
+    models::Row row;
+    for (const io::Schema::Column& column : columns) row.emplace_back(column.name, "1");
+    predictor.predict(row);
+  });
 }
 
 }  // namespace

@@ -162,6 +162,16 @@ TEST(Scheduler, RunsIndependentNodesSideBySide) {
   EXPECT_EQ(Runtime(graph, {.threads = 2}).compile({met})({{x, Floats(100'000)}}).scalar(met), 2);
 }
 
+TEST(Scheduler, RunsEvaluationsOfOneStepSideBySideEachWithItsOwnFeeds) {
+  Graph graph;
+  const Dense x = graph.input("x");
+  std::atomic<int> arrived = 0;
+  const Dense y = x * make_node(Meet(&arrived), {x}) * graph.parameter("w", {}, init::constant(3));
+  const Step step = Runtime(graph, {.threads = 1}).compile({y});
+  const std::jthread other([&] { EXPECT_EQ(step({{x, Floats{1}}}).tensor(y).values, Floats{3}); });
+  EXPECT_EQ(step({{x, Floats{2, 4}}}).tensor(y).values, (Floats{6, 12}));
+}
+
 TEST(Scheduler, ReportsTheSameFailureWhateverTheTimingAndThenGoesOn) {
   Graph graph;
   const Ids ids = graph.ids("ids");

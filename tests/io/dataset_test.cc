@@ -199,7 +199,7 @@ TEST_F(Datasets, NeverLoseOrShiftARowToPredictOn) {
 
 TEST_F(Datasets, NoteWhatMayHaveBeenMeantOtherwise) {
   EXPECT_THAT(dataset_of("0,0.52,1\n1,0.1,0\n0,0.3,1\n", {.label = "1"}).notes(),
-              ElementsAre(HasSubstr("use --no-header")));
+              ElementsAre(HasSubstr("use {.header = false}")));
   EXPECT_THAT(dataset_of(with_labels({"950", "1.200"})).notes(), ElementsAre(HasSubstr("took the point in \"1.200\"")));
 }
 

@@ -12,5 +12,9 @@ endif()
 
 add_executable(my_model my_model.cc)
 target_link_libraries(my_model PRIVATE lacuna::lacuna)
+add_executable(scorer scorer.cc)
+target_link_libraries(scorer PRIVATE lacuna::serving)
+# So that the test sees every library that the target asks for.
+target_link_options(scorer PRIVATE LINKER:--no-as-needed)
 add_executable(guard guard.cc)
 target_link_libraries(guard PRIVATE lacuna::lacuna)

@@ -2,8 +2,10 @@ find_package(CLI11 REQUIRED)
 # For the raw allgather that the sparse allreduce is measured against.
 find_package(MPI REQUIRED COMPONENTS CXX)
 
-add_executable(lacuna-bench accuracy.cc aggregation.cc allreduce.cc chain.cc coded.cc main.cc output.cc step.cc)
+add_executable(lacuna-bench
+  accuracy.cc aggregation.cc allreduce.cc chain.cc coded.cc load.cc main.cc output.cc serve.cc step.cc
+  ../click_log/rows.cc)
 lacuna_use_private_headers(lacuna-bench)
-target_link_libraries(lacuna-bench PRIVATE lacuna::lacuna CLI11::CLI11 MPI::MPI_CXX)
+target_link_libraries(lacuna-bench PRIVATE lacuna::lacuna CLI11::CLI11 MPI::MPI_CXX PkgConfig::xxhash)
 # CLI11 is slow to optimise, and parsing flags is not measured.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -30,12 +30,21 @@ struct StepSettings {
   bool dump = false;
 };
 
+struct ServeSettings {
+  /// If empty, a model is trained on a generated log.
+  std::string model;
+  std::string data;
+  int rounds = 5;
+};
+
 struct Settings {
   int threads = 0;
   bool json = false;
   bool sweep = false;
   CodedSettings coded;
   StepSettings step;
+  ServeSettings serve;
+  int64_t checkpoint_mib = 1024;
 };
 
 /// Names and words are the benchmark's own, and hold nothing that JSON would need escaped.
@@ -73,6 +82,12 @@ std::vector<Line> coded(const Settings& settings);
 
 /// The worst decoding error of the polynomial and the grouped code, with float32 messages.
 std::vector<Line> accuracy(const Settings& settings);
+
+/// A Predictor's latency and throughput, from lines of text to predictions.
+std::vector<Line> serve(const Settings& settings);
+
+/// The time to load a checkpoint, beside the time to read and hash its file.
+std::vector<Line> load(const Settings& settings);
 
 /// The time to differentiate, compile and run chains of growing length.
 std::vector<Line> chain(const Settings& settings);

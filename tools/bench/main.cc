@@ -43,6 +43,15 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(0, 60'000));
   coded->add_option("--max-load", settings.coded.most_load, "The largest d to try; 5 by default")
       ->check(CLI::Range(2, 16));
+  CLI::App* serve = add("serve", "Latency and throughput of a Predictor, from text to prediction", bench::serve);
+  CLI::Option* model =
+      serve->add_option("MODEL", settings.serve.model, "By default an fm, trained on a generated log of 39 columns");
+  model->needs(serve->add_option("DATA", settings.serve.data, "Rows for the model, one on each line"));
+  serve->add_option("--rounds", settings.serve.rounds, "Times to measure each case; 5 by default")
+      ->check(CLI::Range(1, 1000));
+  add("load", "Time to load a checkpoint, and to read and hash its file", bench::load)
+      ->add_option("--mib", settings.checkpoint_mib, "The checkpoint's size; 1024 by default")
+      ->check(CLI::Range(1, 1 << 20));
   add("accuracy", "The worst decoding error of two gradient codes; * marks one that is refused", bench::accuracy);
   add("chain", "Time to differentiate, compile and run chains of up to 200,000 nodes", bench::chain);
   try {

@@ -1,0 +1,109 @@
+#include <lacuna/models/model_file.h>
+
+#include <string>
+#include <vector>
+
+#include "io/checkpoint/archive.h"
+#include "tests/models/shop.h"
+
+namespace lacuna::test {
+namespace {
+
+using Packing = InScratchFolder;
+
+models::Predictor packed(const std::string& model = "model", const std::string& out = "packed") {
+  models::ModelFile(model).pack(out);
+  return models::Predictor::load(out);
+}
+
+TEST_F(Packing, ChangesNoPrediction) {
+  const std::vector<Visit> visits = new_visits();
+  for (const models::TrainOptions& options : shop_trainings()) {
+    const models::Predictor plain = trained(options);
+    const models::Predictor predictor = packed();
+    EXPECT_FALSE(plain.file().is_packed());
+    EXPECT_TRUE(predictor.file().is_packed());
+    EXPECT_EQ(predictor.predict_batch(rows_of(visits)), plain.predict_batch(rows_of(visits))) << plain.describe();
+    packed("packed", "twice");
+    EXPECT_TRUE(read_file("twice") == read_file("packed"));
+  }
+}
+
+TEST_F(Packing, TakesLibsvmAndAColumnWithNoValues) {
+  write_file("t.svm", "100 1:1 2:0.5\n900 2:2 7:1\n");
+  write_file("t.csv", "y,a,b\n1,p,\n0,q,\n");
+  for (const models::TrainOptions& options :
+       {models::TrainOptions{.data = {"t.svm"}, .schema = {.task = io::Task::REGRESSION}, .out = "model"},
+        models::TrainOptions{.data = {"t.csv"}, .schema = {.label = "y", .multi = {"b"}}, .out = "model"}}) {
+    const std::vector<double> expected = predictions_for_files(trained(options), options.data);
+    EXPECT_EQ(predictions_for_files(packed(), options.data), expected);
+  }
+}
+
+TEST_F(Packing, KeepsNoOptimizerStateSoTrainingCannotGoOn) {
+  models::TrainOptions options = shop_training();
+  options.optimizer = models::OptimizerType::ADAM;
+  models::train(options);
+  packed();
+  const auto variables = [](const std::string& path) {
+    std::set<std::string> names = io::Archive(path).tensor_names();
+    std::erase_if(names, [](const std::string& name) { return name.starts_with("__lacuna__/"); });
+    return names;
+  };
+  EXPECT_GT(variables("model").size(), 3);
+  EXPECT_THAT(variables("packed"), ElementsAre("bias", "factors", "weights"));
+  EXPECT_THAT(error_of<models::RunError>([] { models::train({.data = {"shop.csv"}, .resume = "packed"}); }),
+              HasSubstr("packed: it is packed for serving"));
+}
+
+TEST_F(Packing, AFlippedBitInAnyTensorIsRefusedByName) {
+  models::TrainOptions options = shop_training(models::ModelType::DEEPFM);
+  options.schema.cross = true;
+  models::train(options);
+  packed();
+  for (const std::string path : {"model", "packed"}) {
+    for (const auto& [name, tensor] : io::read_safetensors_header(io::InputFile(path)).tensors) {
+      if (tensor.size == 0) continue;
+      for (const uint64_t at : {tensor.offset, tensor.offset + tensor.size - 1}) {
+        std::string bytes = read_file(path);
+        bytes[at] ^= 1;
+        write_file("damaged", bytes);
+        const auto refusal = AllOf(HasSubstr("damaged: the file is corrupted"), HasSubstr('"' + name + '"'));
+        EXPECT_THAT(error_of([] { models::Predictor::load("damaged"); }), refusal) << path;
+        EXPECT_THAT(error_of([] { models::ModelFile("damaged").pack("repacked"); }), refusal) << path;
+      }
+    }
+  }
+  EXPECT_FALSE(std::filesystem::exists("repacked"));
+}
+
+TEST_F(Packing, ALoadedModelOutlivesItsFile) {
+  const std::vector<Visit> visits = new_visits();
+  const std::vector<double> expected = trained(shop_training()).predict_batch(rows_of(visits));
+  const models::Predictor predictor = packed();
+  models::train(shop_training(models::ModelType::LINEAR));
+  packed();
+  std::filesystem::remove("packed");
+  EXPECT_EQ(predictor.predict_batch(rows_of(visits)), expected);
+}
+
+TEST_F(Packing, OverwritesNeitherTheModelNorADataFile) {
+  models::train(shop_training());
+  EXPECT_THAT(error_of<models::OptionError>([] { packed("model", "./model"); }),
+              HasSubstr("would overwrite the model"));
+  EXPECT_THAT(error_of<models::OptionError>([] { packed("model", "shop.csv"); }), HasSubstr("looks like a data file"));
+}
+
+// A packed file must open for ever, so the fixture is never made again. It came from made-up rows, by
+//   lacuna train shop.csv --label bought --multi tags --cross --model fm --dim 2 --epochs 5 --out model
+//   lacuna pack model --out packed.safetensors
+// and the numbers from its tensors, by Python.
+TEST_F(Packing, AStoredPackedModelStillGivesItsNumbers) {
+  const models::Predictor predictor = models::Predictor::load(LACUNA_MODEL_FIXTURES "/packed.safetensors");
+  EXPECT_THAT(predictor.predict_lines(predictor.layout("color,price,tags"),
+                                      "red,1.5,new\na rather long name,8.5,gift|sale\n,,eco\nmauve,4.5,rare|new\n"),
+              testing::Pointwise(testing::DoubleNear(1e-6), {0.0, 0.0, 0.0, 0.0}));
+}
+
+}  // namespace
+}  // namespace lacuna::test

@@ -1,0 +1,130 @@
+#include <fmt/format.h>
+#include <lacuna/lacuna.h>
+
+#include <algorithm>
+#include <fstream>
+#include <future>
+
+#include "tools/bench/benchmarks.h"
+#include "tools/bench/temporary_file.h"
+#include "tools/click_log/rows.h"
+
+namespace lacuna::bench {
+namespace {
+
+constexpr int64_t kLargeRequest = 200;
+/// There are enough distinct requests that their rows of the table do not stay in a core's cache.
+constexpr int64_t kMostRequestRows = 100'000;
+
+void write_criteo_log(const std::string& path, int64_t rows, uint64_t seed) {
+  std::string text;
+  for (int64_t row = 0; row < rows; ++row) click_log::append_criteo_row(text, seed, row);
+  std::ofstream(path) << text;
+}
+
+/// A model, and the lines that will be sent to it.
+struct Service {
+  Service(const std::string& model, const std::string& data)
+      : predictor(models::Predictor::load(model)), lines(first_lines(data)), layout(predictor.layout(lines.front())) {
+    if (layout.has_header()) lines.erase(lines.begin());
+  }
+
+  static std::vector<std::string> first_lines(const std::string& path) {
+    std::ifstream file(path);
+    std::vector<std::string> lines;
+    for (std::string line; std::ssize(lines) < kMostRequestRows && std::getline(file, line);)
+      lines.push_back(line + '\n');
+    if (std::ssize(lines) <= kLargeRequest) throw Error(fmt::format("{} must have over {} lines", path, kLargeRequest));
+    return lines;
+  }
+
+  std::vector<std::string> requests(int64_t rows) const {
+    std::vector<std::string> all(lines.size() / rows);
+    for (size_t line = 0; line < all.size() * rows; ++line) all[line / rows] += lines[line];
+    return all;
+  }
+
+  models::Predictor predictor;
+  std::vector<std::string> lines;
+  models::Layout layout;
+};
+
+/// The requests are other rows than the training rows, so some of their values are new to the model.
+Service generated_service() {
+  const TemporaryFile log("log.tsv");
+  const TemporaryFile model("model");
+  write_criteo_log(log.path, 200'000, 0);
+  models::train({.data = {log.path},
+                 .schema = {.label = "1", .header = false},
+                 .model = models::ModelType::FM,
+                 .epochs = 1,
+                 .out = model.path});
+  write_criteo_log(log.path, kMostRequestRows, 1);
+  return {model.path, log.path};
+}
+
+/// Sends requests one after another for a fixed time, and returns the microseconds that each took.
+std::vector<double> latencies(const Service& service, const std::vector<std::string>& requests, size_t first) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<double> times;
+  Clock::time_point now = Clock::now();
+  for (const Clock::time_point end = now + std::chrono::milliseconds(400); now < end;) {
+    service.predictor.predict_lines(service.layout, requests[(first + times.size()) % requests.size()]);
+    const Clock::time_point before = std::exchange(now, Clock::now());
+    times.push_back(std::chrono::duration<double, std::micro>(now - before).count());
+  }
+  return times;
+}
+
+/// One size of request on one number of threads, with a figure of each kind for each round.
+struct ServingCase {
+  void measure(const Service& service) {
+    const std::vector<std::string> requests = service.requests(rows);
+    std::vector<std::future<std::vector<double>>> callers(threads);
+    std::vector<double> all;
+    const double elapsed_ms = milliseconds([&] {
+      for (int64_t i = 0; i < threads; ++i)
+        callers[i] = std::async(std::launch::async,
+                                [&, i] { return latencies(service, requests, requests.size() * i / threads); });
+      for (const auto& caller : callers) caller.wait();
+    });
+    for (auto& caller : callers) std::ranges::copy(caller.get(), std::back_inserter(all));
+    std::ranges::sort(all);
+    medians.push_back(all[all.size() / 2]);
+    tails.push_back(all[all.size() * 99 / 100]);
+    throughputs.push_back(static_cast<double>(std::ssize(all) * rows) * 1000 / elapsed_ms);
+  }
+
+  int64_t rows;
+  int64_t threads;
+  std::vector<double> medians{};
+  std::vector<double> tails{};
+  std::vector<double> throughputs{};
+};
+
+}  // namespace
+
+std::vector<Line> serve(const Settings& settings) {
+  const Service service =
+      settings.serve.model.empty() ? generated_service() : Service(settings.serve.model, settings.serve.data);
+  const int64_t threads = settings.threads == 0 ? 2 : settings.threads;
+  std::vector<ServingCase> cases;
+  for (const int64_t rows : {int64_t{1}, kLargeRequest}) {
+    cases.push_back({rows, 1});
+    if (threads > 1) cases.push_back({rows, threads});
+  }
+  for (int round = 0; round < settings.serve.rounds; ++round) {
+    for (ServingCase& each : cases) each.measure(service);
+  }
+  std::vector<Line> lines(cases.size());
+  std::ranges::transform(cases, lines.begin(), [](const ServingCase& each) {
+    return Line{{"rows", each.rows},
+                {"threads", each.threads},
+                {"median_us", median(each.medians)},
+                {"p99_us", median(each.tails)},
+                {"rows_per_second", static_cast<int64_t>(median(each.throughputs))}};
+  });
+  return lines;
+}
+
+}  // namespace lacuna::bench
