@@ -7,9 +7,9 @@
 
 namespace lacuna::distributed {
 
-/// How row-sparse values are summed. All give the same rows and, to rounding, the same values.
+/// How row-sparse values are summed. Every algorithm gives the same rows and, up to rounding, the same values.
 enum class Algorithm {
-  /// The cheapest of the others, judged afresh in each call from counts that all ranks share.
+  /// Picks the cheapest of the other algorithms in each call, from row counts that the ranks exchange first.
   AUTO,
   /// Every rank sends its rows to every other.
   ALLGATHER,
@@ -17,7 +17,7 @@ enum class Algorithm {
   DOUBLING,
   /// Each row is summed by one rank, picked by a hash of its id, and then sent to all.
   PARTITION,
-  /// As a dense matrix, up to the highest row that any rank has.
+  /// The rows are summed as a dense matrix, up to the highest row that any rank has.
   DENSE
 };
 
@@ -35,16 +35,16 @@ struct SparseAllreduceOptions {
   bool average = false;
 };
 
-/// Replaces `slices`, in which rows may repeat, with the sum of all ranks' slices: the same bytes on every rank, and
-/// each row that any rank has exactly once, in no promised order. `slices.values.shape` is [rows, row width], even with
-/// no rows. Collective. If it throws, `slices` may hold anything.
+/// Replaces `slices` with the sum of all ranks' slices. Every rank must call this function, and gets the same bytes.
+/// Rows may repeat in the input. The sum holds each row that any rank has exactly once, in no promised order.
+/// `slices.values.shape` is [rows, row width], even with no rows. If the call throws, `slices` may hold anything.
 void sparse_allreduce(const World& world, SlicesTensor& slices, const SparseAllreduceOptions& options = {});
 
 enum class Batches {
   /// Every rank is fed the same batch and works on its share. The step equals one process's, up to rounding.
   GLOBAL,
-  /// Every rank is fed rows of its own. Gradients and fetched scalars are averaged over the ranks; other fetches are
-  /// the rank's own. This serves losses in which examples meet, such as in-batch negatives.
+  /// Every rank is fed rows of its own. Gradients and fetched scalars are averaged over the ranks. Other fetches are
+  /// the rank's own. Use this for a loss that makes examples depend on each other, such as with in-batch negatives.
   PER_RANK
 };
 
@@ -54,8 +54,9 @@ struct AllreduceOptions {
   Batches batches = Batches::GLOBAL;
 };
 
-/// For `Runtime::use`. Each call of a training step becomes collective, and leaves the same bytes in every rank's
-/// weights, starting from rank 0's. Evaluation steps stay local, so any rank may run them alone.
+/// Returns a strategy for `Runtime::use` that sums gradients by allreduce. Every rank must then make each call of a
+/// training step. All ranks start from rank 0's weights, and have the same bytes in their weights after each step.
+/// Evaluation steps stay local, so any rank may run them alone.
 Strategy allreduce(const World& world, const AllreduceOptions& options = {});
 
 }  // namespace lacuna::distributed

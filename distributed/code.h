@@ -1,4 +1,4 @@
-// Gradient codes on plain vectors: the sum of all subsets' gradients, from short messages of only some workers.
+// Gradient codes on plain vectors. A code recovers the sum of all gradients from short messages of only some workers.
 //
 // A batch is cut into as many subsets as there are workers. Each worker holds `load` of them, and sends a mixture of
 // their gradients that is 1/`reduction` of a gradient long. Any `stragglers` of the messages may be missing, provided
@@ -22,14 +22,15 @@ namespace lacuna::distributed {
 inline constexpr int kMostWorkers = 1 << 16;
 
 enum class Scheme {
-  /// Groups of `load` workers, the last taking the remainder, each with a code of its own. Its error does not grow
-  /// with the number of workers, and every group may lose `stragglers`.
+  /// The workers form groups of `load`, and the last group also takes the remainder. Each group has a code of its own,
+  /// and may lose `stragglers` workers. The error does not grow with the number of workers.
   GROUPED,
   /// Ye and Abbe's recursive polynomial code over all the workers.
   POLYNOMIAL,
-  /// The same with a random matrix in place of the Vandermonde matrix.
+  /// Like POLYNOMIAL, with a random matrix in place of the Vandermonde matrix.
   RANDOM,
-  /// Tandon's codes, for a reduction of 1. The fractional one needs the load to divide the workers.
+  /// Tandon's two codes, which need a reduction of 1. For FRACTIONAL_REPETITION, the load must divide the number of
+  /// workers.
   CYCLIC_REPETITION,
   FRACTIONAL_REPETITION
 };
@@ -37,11 +38,12 @@ enum class Scheme {
 struct CodeOptions {
   int stragglers = 0;
   int reduction = 1;
-  /// stragglers + reduction by default. Each subset beyond that tolerates one more straggler.
+  /// The number of subsets that each worker holds: stragglers + reduction by default. With each further subset, the
+  /// code tolerates one more straggler.
   std::optional<int> load{};
   Scheme scheme = Scheme::GROUPED;
-  /// POLYNOMIAL: a distinct number for each worker. By default the paper's: ±1, ±1.5, ±2... and 0 for an odd number of
-  /// workers, ascending.
+  /// For POLYNOMIAL only: a distinct number for each worker. The default is the paper's numbers in ascending order: ±1,
+  /// ±1.5, ±2..., and also 0 if the number of workers is odd.
   std::vector<double> thetas{};
   /// A code whose `error_bound` is above this is refused.
   double tolerance = 1e-2;
@@ -50,34 +52,37 @@ struct CodeOptions {
 template <class T>
 concept CodedNumber = std::same_as<T, float> || std::same_as<T, double>;
 
-/// Immutable, and the same wherever it is built from the same arguments. Workers and subsets count from 0.
+/// A gradient code. It is immutable, and the same arguments build the same code in every process. Workers and subsets
+/// count from 0.
 class Code {
  public:
-  /// Throws for an impossible code, an inaccurate one, and one with too many sets of survivors to check.
+  /// Throws if the code is impossible or inaccurate, or has too many sets of survivors to check its accuracy.
   Code(int workers, const CodeOptions& options);
 
   int workers() const;
   int load() const;
   int stragglers() const;
   int reduction() const;
-  /// With float messages and any survivors, no decoded value is further from the true sum than this times the sum of
-  /// each subset's largest magnitude.
+  /// Bounds the error of decoding float messages, for any survivors. Take the largest magnitude in each subset's
+  /// gradient, and add these up. No decoded value is further from the true sum than `error_bound()` times that total.
   double error_bound() const;
 
   /// The `load` subsets that the worker holds.
   std::vector<int> subsets(int worker) const;
-  /// A gradient is cut into `reduction` parts, the last padded with zeros. This is the weight of one subset's part in
-  /// the worker's message.
+  /// The weight that one part of one subset's gradient has in the worker's message. A gradient is cut into `reduction`
+  /// parts, and the last part is padded with zeros.
   double coefficient(int worker, int subset, int part) const;
-  /// The worker's message, from the gradients of its `subsets`, in that order and of one length.
+  /// Returns the worker's message. `gradients` has one gradient for each of `subsets(worker)`, in that order. All the
+  /// gradients must have the same length.
   template <CodedNumber T>
   std::vector<T> encode(int worker, const std::vector<std::vector<T>>& gradients) const;
 
   bool can_decode(const std::vector<int>& survivors) const;
   /// [survivor][part]: the weight of each survivor's message in each part of the sum. Throws unless `can_decode`.
   std::vector<std::vector<double>> decoding_weights(const std::vector<int>& survivors) const;
-  /// The sum of all subsets' gradients of that length, from messages by worker. A value that is within its own rounding
-  /// error of zero is returned as zero. Throws unless `can_decode`.
+  /// Returns the sum of all subsets' gradients. `messages` maps each survivor to its message, and `length` is the
+  /// length of a gradient. A value that is within its own rounding error of zero is returned as zero. Throws unless
+  /// `can_decode`.
   template <CodedNumber T>
   std::vector<T> decode(const std::map<int, std::vector<T>>& messages, int64_t length) const;
 

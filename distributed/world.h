@@ -17,18 +17,19 @@ struct WorldAccess;
 namespace lacuna::distributed {
 
 struct WorldOptions {
-  /// A rank that keeps another waiting for this long, with nothing arriving, fails the job.
+  /// The job fails if one rank waits this long for another and nothing arrives.
   double timeout_seconds = 300;
 };
 
-/// On rank 0 of a coded run: too many workers are missing. The World has failed, and the weights are those of the last
-/// whole step.
+/// Thrown on rank 0 of a coded run when too many workers are missing. The World has failed. The weights are those of
+/// the last complete step.
 class StragglerError : public Error {
  public:
   using Error::Error;
 };
 
-/// From `World::broadcast` on a worker of a coded run: rank 0 finished without it. Nothing has failed.
+/// Thrown by `World::broadcast` on a worker of a coded run when rank 0 has finished without that worker. Nothing has
+/// failed.
 class LeftBehindError : public Error {
  public:
   using Error::Error;
@@ -36,40 +37,44 @@ class LeftBehindError : public Error {
 
 /// One rank's totals since its World was made.
 struct Statistics {
-  /// Its shares of the batches of distributed steps.
+  /// The number of examples in this rank's shares of the batches of distributed steps.
   int64_t examples = 0;
   int64_t bytes_sent = 0;
   int64_t bytes_received = 0;
-  /// The time for which it had nothing to do but exchange with other ranks. What overlapped computation is left out.
+  /// The time in which the rank had nothing to do but exchange with other ranks. Communication that overlapped
+  /// computation does not count.
   double seconds_waiting = 0;
 };
 
-/// A handle: its copies are the same World. Every rank makes one, and then makes the same collective calls in the same
-/// order. When the last copy goes, or the process exits, the rank waits for the others to finish.
+/// The ranks of one job. A World is a handle, so a copy refers to the same World. Every rank makes a World, and then
+/// makes the same collective calls in the same order. When the last copy is destroyed, or the process exits, the rank
+/// waits for the other ranks to finish.
 ///
 /// Once any rank has failed, every collective call on every rank throws an Error that names that rank and the cause.
 class World {
  public:
-  /// Under mpirun or srun, all the job's ranks; MPI is started if need be, and finalised at exit. Otherwise one rank,
-  /// without MPI.
+  /// Under mpirun or srun, the World has all the job's ranks. MPI is then started if need be, and finalised at exit.
+  /// Without a launcher, the World has one rank and does not use MPI.
   explicit World(const WorldOptions& options = {});
 
-  /// The ranks of a communicator of your own, passed as `MPI_Comm_c2f(communicator)`; it is duplicated. MPI must have
-  /// been initialised with MPI_THREAD_SERIALIZED or more, and be finalised only when the World and its Runtimes are
-  /// gone.
+  /// Makes a World of the ranks of your own communicator. Pass `MPI_Comm_c2f(communicator)`; the World uses a
+  /// duplicate. MPI must have been initialised with MPI_THREAD_SERIALIZED or more. Finalise MPI only after the World
+  /// and its Runtimes are destroyed.
   static World from_communicator(int communicator, const WorldOptions& options = {});
 
   int rank() const;
   int size() const;
   Statistics statistics() const;
 
-  /// Returns once every rank has called it: between saving a checkpoint on one rank and loading it on all, say.
+  /// Returns once every rank has called it. For example, call it between saving a checkpoint on one rank and loading
+  /// the checkpoint on all ranks.
   void barrier() const;
 
-  /// Rank 0's value, on every rank: whether to stop, say. In a coded run, rank 0 waits for no one.
+  /// Returns rank 0's `value` on every rank, such as a decision to stop. In a coded run, rank 0 waits for no other
+  /// rank.
   double broadcast(double value) const;
 
-  /// On rank 0 of a coded run, how many steps were decoded without each rank. Otherwise zeros.
+  /// For each rank, how many steps were decoded without that rank. The counts are zero except on rank 0 of a coded run.
   std::vector<int64_t> late_steps() const;
 
   /// Tells the other ranks that this one cannot go on, and throws the Error that they will throw.
@@ -86,8 +91,9 @@ class World {
 /// process in a job that Open MPI would join.
 int launched_rank();
 
-/// Adds the other ranks' timelines to rank 0's profile. Collective. In a coded run it leaves out the workers that stay
-/// silent for 2 seconds, or three of the longest step, and on rank 0 returns their ranks.
+/// Adds the other ranks' timelines to rank 0's profile. Every rank must call this function.
+/// A coded run leaves out a worker that stays silent for 2 seconds, or for three times the longest step if that is
+/// longer. On rank 0, the result lists the ranks that were left out.
 std::vector<int> gather_profile(const World& world, Profile& profile);
 
 }  // namespace lacuna::distributed
