@@ -11,14 +11,14 @@ namespace lacuna::io {
 
 /// The save is atomic: whatever happens, `path` holds either what it held before or the whole new checkpoint.
 ///
-/// Weights or optimizer state that are not finite never replace a file; that throws NonFiniteError. To look at such
-/// values, save to a new path. A frozen variable may hold infinities.
+/// If the weights or the optimizer state are not finite, the save throws NonFiniteError instead of replacing a file. To
+/// look at such values, save to a new path. A frozen variable may hold infinities.
 ///
 /// Evaluation on other threads goes on during a save. Training waits until the weights have been copied out, but does
 /// not wait for the disk.
 void save_checkpoint(const Runtime& runtime, const std::string& path);
 
-/// Whatever else a program needs in order to use its weights.
+/// Extra data that a program saves in a checkpoint because it needs the data in order to use the weights.
 struct UserData {
   /// UTF-8 texts, which other safetensors readers see as the file's metadata. A key may not start with "lacuna.".
   std::map<std::string, std::string> metadata{};
@@ -29,12 +29,12 @@ struct UserData {
 };
 
 void save_checkpoint(const Runtime& runtime, const std::string& path, const UserData& user_data);
-/// Reads no weights, so a program can call it first and then build a graph of the right size.
+/// Reads only the UserData, and no weights. A program can call this first, and then build a graph of the right size.
 UserData load_user_data(const std::string& path);
 
 /// Says which tensor of a file holds a variable.
 struct StoredTensor {
-  /// Empty means the variable's own name.
+  /// The tensor's name in the file. Empty means the variable's own name.
   std::string name{};
   /// True if the tensor is [columns, rows] and the variable [rows, columns], as with the weight of PyTorch's nn.Linear.
   bool transposed = false;
@@ -44,10 +44,11 @@ struct LoadOptions {
   /// For fine-tuning: reads parameters and tables, and leaves optimizer state, the seed and the step count as they are.
   /// The file may then be any safetensors file, with weights of F32, F64, F16 or BF16.
   bool weights_only = false;
-  /// For variables that the file holds under another name, or transposed. The key is the variable's name.
+  /// Says where to find the variables that the file holds under another name, or transposed. The key is the variable's
+  /// name.
   std::map<std::string, StoredTensor> stored_as{};
-  /// Lets a table have more rows than the file has for it. The stored rows become its first rows, and the others keep
-  /// their values. The table's optimizer state grows in the same way.
+  /// Lets a table have more rows than its tensor in the file. The stored rows become the table's first rows, and the
+  /// other rows keep their values. The table's optimizer state grows in the same way.
   bool grow_tables = false;
 };
 
@@ -55,8 +56,8 @@ struct LoadOptions {
 /// with the same shape. The file may hold more, so a graph without an optimizer can load a training checkpoint. To
 /// resume training, load after `minimize`.
 ///
-/// A file that is refused, for a missing variable, damage or a newer format, changes nothing. Loading is quickest
-/// before the first step: the file is then read only once, and no initializer runs.
+/// A file is refused if it lacks a variable, is damaged or has a newer format. The Runtime is then unchanged. Loading
+/// is quickest before the first step: the file is then read only once, and no initializer runs.
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options = {});
 
 }  // namespace lacuna::io

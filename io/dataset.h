@@ -28,7 +28,7 @@ enum class Task { BINARY, REGRESSION };
 /// MULTI is a list of categories. SPARSE is the indices and values of LIBSVM or libffm, which count as one column.
 enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE };
 
-/// The id of a value that the schema does not have: look rows up with it as the `padding_id`.
+/// The id of a value that the schema does not have. Pass kUnseen as the `padding_id` of a lookup.
 inline constexpr int64_t kUnseen = -1;
 
 struct SchemaOptions {
@@ -40,14 +40,14 @@ struct SchemaOptions {
   /// A column of example weights.
   std::string weight{};
 
-  /// By default the format is guessed from the first lines. Without a header, columns are named 1, 2, 3...
+  /// By default the format is guessed from the first lines. If `header` is false, the columns are named 1, 2, 3...
   std::optional<Format> format{};
   bool header = true;
 
-  /// By default every column but the label and the weight.
+  /// The columns to use as features. The default is every column but the label and the weight.
   std::vector<std::string> columns{};
   std::vector<std::string> ignore{};
-  /// Columns whose kind is not to be guessed. A `multi` cell holds any number of categories.
+  /// These lists set the kind of a column, which is otherwise guessed. A `multi` cell holds any number of categories.
   std::vector<std::string> numeric{};
   std::vector<std::string> categorical{};
   std::vector<std::string> multi{};
@@ -55,26 +55,26 @@ struct SchemaOptions {
 
   /// Adds a feature for every pair of single-valued columns.
   bool cross = false;
-  /// A value or a pair that occurs less often than this gets no row.
+  /// A value or a pair that occurs fewer times than this gets no row in the table.
   int64_t min_count = 1;
   /// Hashes all values into this many rows, in place of keeping vocabularies.
   std::optional<int64_t> hash_rows{};
   /// Also keeps the numbers of the numeric columns, rounded to float32, for `Batch::numbers`.
   bool keep_numbers = false;
-  /// Zero means one for each core.
+  /// The number of threads that read the files. Zero means one for each core.
   int threads = 0;
 };
 
-/// Which row of one embedding table each value of each feature has. Immutable.
+/// Maps each value of each feature to a row of one embedding table. A Schema is immutable.
 class Schema {
  public:
   Task task() const;
   /// The text of class 1.
   const std::string& positive_label() const;
   int64_t table_rows() const;
-  /// One for each single-valued column and each pair.
+  /// An example has one id for each single-valued column, and one for each crossed pair of columns.
   int64_t ids_per_example() const;
-  /// One for each numeric column.
+  /// An example has one number for each numeric column.
   int64_t numbers_per_example() const;
   /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
   bool has_bags() const;
@@ -86,11 +86,11 @@ class Schema {
   struct Column {
     std::string name;
     ColumnKind kind;
-    /// The table's rows that belong to it. In a hashed schema none do.
+    /// The range of table rows that belong to this column. In a hashed schema the range is empty.
     int64_t first_row;
     int64_t rows;
   };
-  /// The columns that a row to be predicted must have.
+  /// The columns that a row of data must have for a model to predict its label.
   std::vector<Column> columns() const;
 
   struct Key {
@@ -100,9 +100,10 @@ class Schema {
   /// The feature and the value that a row of the table stands for. No two rows have the same key. A cross of columns a
   /// and b is written "a*b". A hashed schema does not know the values, and gives the row's number.
   Key key(int64_t row) const;
-  /// The row that a file's cell would get, or kUnseen. `value` is one category, or a number if the column is numeric.
+  /// The table row that a cell of a file would get, or kUnseen. `value` is one category, or a number if the column is
+  /// numeric.
   int64_t row(std::string_view column, std::string_view value) const;
-  /// A line for the label and one for each column.
+  /// Describes the schema in text, with one line for the label and one for each column.
   std::string describe() const;
 
  private:
@@ -119,13 +120,14 @@ struct Batch {
 
   /// [examples, ids_per_example]
   std::vector<int64_t> ids{};
-  /// [examples, numbers_per_example], with NaN for a missing one. Empty without `keep_numbers`.
+  /// [examples, numbers_per_example], with NaN for a missing number. Empty unless `keep_numbers` was set.
   std::vector<float> numbers{};
-  /// One weighted bag for each example, which is empty if the schema has no bags.
+  /// One weighted bag for each example. The bags are empty if the schema has none.
   std::vector<int64_t> bag_ids{};
   std::vector<int64_t> bag_offsets{};
   std::vector<float> bag_weights{};
-  /// Empty if the labels were not read. Without a weight column, the weights are 1.
+  /// The examples' labels and weights. Both are empty if the labels were not read. Without a weight column, the weights
+  /// are 1.
   std::vector<float> labels{};
   std::vector<float> weights{};
 };
@@ -134,14 +136,15 @@ struct ReadOptions {
   /// False reads no label and no weight. An empty row between others is then refused, because skipping it would pair
   /// the later rows with the wrong predictions.
   bool labels = true;
-  /// Gives values that the schema lacks rows of their own. The Dataset then has a new, larger schema.
+  /// Adds table rows for the values that the schema lacks. The Dataset then has a new, larger schema.
   bool extend = false;
-  /// As in SchemaOptions.
+  /// These two mean the same as in SchemaOptions.
   bool keep_numbers = false;
   int threads = 0;
 };
 
-/// Files parsed once, into memory-mapped temporary files under TMPDIR. A handle: its copies share the rows.
+/// The rows of some text files, parsed once and kept in memory-mapped temporary files under TMPDIR. A Dataset is a
+/// handle, so a copy refers to the same rows.
 class Dataset {
  public:
   /// Infers a schema from the files. Errors name the file, the line, the column and the text.
@@ -164,25 +167,25 @@ class Dataset {
 };
 
 struct EpochOptions {
-  /// The most rows in a batch. Batches are about equal, so that no example counts for more than another.
+  /// The most rows in a batch. The batches have about the same size, so that no example counts for more than another.
   int64_t batch_size = 256;
-  /// These two decide the order.
+  /// `seed` and `epoch` decide the order of the rows.
   uint64_t seed = 0;
   int64_t epoch = 0;
   /// Skips this many batches, so that an interrupted run can go on in the middle of an epoch.
   int64_t first_batch = 0;
   /// False goes through the rows in order.
   bool shuffle = true;
-  /// If set, the rows for which it is false are left out.
+  /// If set, the epoch leaves out each row for which this function returns false.
   std::function<bool(int64_t row)> keep{};
 };
 
-/// One pass over the row numbers [0, rows). It shuffles blocks of 1,024 rows, and then the rows of up to 256 blocks at
-/// a time, so a file that is larger than memory is read in long runs.
+/// One pass over the row numbers [0, rows), in batches. An Epoch shuffles blocks of 1,024 rows, and then shuffles the
+/// rows of up to 256 blocks at a time. A file that is larger than memory is therefore read in long runs.
 class Epoch {
  public:
   Epoch(int64_t rows, EpochOptions options);
-  /// Moves to the next batch; false after the last.
+  /// Moves to the next batch. Returns false if no batch is left.
   bool next();
   std::span<const int64_t> rows() const { return std::span(window_).subspan(begin_, end_ - begin_); }
 
@@ -200,13 +203,14 @@ class Epoch {
   int64_t end_ = 0;
 };
 
-/// A checkpoint that also holds the schema.
+/// Saves a checkpoint that also holds the schema.
 void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path);
 void save_checkpoint(const Runtime& runtime, const Schema& schema, const std::string& path, const UserData& user_data);
-/// Reads no weights.
+/// Reads only the schema of such a checkpoint, and no weights.
 Schema load_schema(const std::string& path);
-/// `schema` must be the saved schema, or extend it. A table that has one row for each row of the schema gets the saved
-/// rows in their new places, and keeps its initial values in the rows of new values.
+/// Loads a checkpoint that holds a schema. `schema` must be the saved schema, or extend it. A table that has one row
+/// for each row of the schema gets the saved rows in their new places. The rows for new values keep their initial
+/// values.
 void load_checkpoint(Runtime& runtime, const Schema& schema, const std::string& path, const LoadOptions& options = {});
 
 }  // namespace lacuna::io

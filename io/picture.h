@@ -1,4 +1,4 @@
-// A graph as a file, which is replaced whole or not at all.
+// Saves a picture of a graph. The file is replaced whole or not at all.
 #pragma once
 
 #include <lacuna/graph/picture/picture.h>
@@ -7,8 +7,8 @@
 
 namespace lacuna::io {
 
-/// The path ends in .svg, .png or .dot, or in .txt for `to_text`. A drawing whose arrows cross more than 8,000 rows of
-/// boxes in all, as those of a few thousand nodes do, is refused.
+/// The path's ending picks the format: .svg, .png, .dot, or .txt for `to_text`. A drawing is refused if its arrows
+/// cross more than 8,000 rows of boxes in all. A graph of a few thousand nodes reaches that limit.
 void save_picture(const Graph& graph, const std::string& path, const PictureOptions& options = {});
 
 }  // namespace lacuna::io

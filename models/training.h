@@ -19,13 +19,13 @@ namespace lacuna::models {
 
 enum class OptimizerType { SGD, MOMENTUM, NESTEROV, ADAGRAD, ROW_WISE_ADAGRAD, ADAM, LAZY_ADAM, FTRL };
 
-// As files and messages spell them, in the order of OptimizerType and of AggregationMethod.
+// The names that files and messages use, in the order of OptimizerType and of AggregationMethod.
 inline constexpr std::array<std::string_view, 8> kOptimizerNames{
     "sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"};
 inline constexpr std::array<std::string_view, 4> kAggregationNames{"default", "add_n", "tree", "experimental_tree"};
 
-/// An option that is not set gets a default that suits the data or, when resuming, the value in the model. An empty
-/// path is a file that is not wanted.
+/// An option that is not set gets a default that suits the data or, when resuming, the value in the model. Leave a path
+/// empty if you do not want that file.
 struct TrainOptions {
   std::vector<std::string> data{};
   /// Rows to measure the finished model on. They never steer training.
@@ -38,7 +38,8 @@ struct TrainOptions {
   std::optional<OptimizerType> optimizer{};
   std::optional<double> learning_rate{};
   std::optional<double> l2{};
-  /// If it is not set, a trial model is trained on most of the rows, and its loss on the others chooses the number.
+  /// If `epochs` is not set, a trial model is trained on most of the rows. Its loss on the remaining rows then chooses
+  /// the number of epochs.
   std::optional<int64_t> epochs{};
   std::optional<int64_t> batch_size{};
   std::optional<uint64_t> seed{};
@@ -48,9 +49,9 @@ struct TrainOptions {
 
   /// Where to save the model.
   std::string out{};
-  /// Also saves to `out` after every so many steps.
+  /// If set, the model is also saved to `out` each time this many steps have run.
   std::optional<int64_t> checkpoint_every{};
-  /// A model to go on from, with the same rows or with new ones.
+  /// The path of a saved model to go on training, with the same rows or with new ones.
   std::string resume{};
 
   /// The Report, as JSON. It is written for a failed run too.
@@ -87,37 +88,37 @@ struct Progress {
   int64_t epoch = 0;
   int64_t rows_done = 0;
   int64_t rows = 0;
-  /// The mean over this epoch's steps so far: the log loss, or the squared error.
+  /// The mean loss over this epoch's steps so far: the log loss, or the squared error.
   double loss = 0;
 };
 
-/// Any may be empty. They are called on the caller's thread and, under mpirun, on rank 0 alone, with two exceptions
-/// that are noted below. If one throws, the run fails.
+/// Any callback may be empty. Callbacks run on the caller's thread. Under mpirun they run on rank 0 alone, with two
+/// exceptions that are noted below. If a callback throws, the run fails.
 struct Callbacks {
-  /// If rank 0 has died, the other ranks get the FAILURE.
+  /// Receives each message. If rank 0 has died, the other ranks receive the FAILURE message.
   std::function<void(const Message&)> on_message{};
-  /// Is called as each epoch starts, and after each step.
+  /// Called as each epoch starts, and after each step.
   std::function<void(const Progress&)> on_progress{};
-  /// Is asked after each step. To stop the run, return the name of what stops it, such as "SIGINT": the run then saves
-  /// a model that `resume` can go on from, and fails. Every rank also asks once before its first step.
+  /// Called after each step. To stop the run, return the name of the cause, such as "SIGINT". The run then saves a
+  /// model that `resume` can go on from, and fails. Every rank also calls this once before its first step.
   std::function<std::optional<std::string>()> stop_reason{};
   /// Rewrites each message, and the error in the report. The command uses it to turn {.hash_rows} into --hash-rows.
   std::function<std::string(std::string_view)> reword{};
 };
 
-/// The run has failed. Its report has been written, and `on_message` has been told why.
+/// Thrown when a run has failed. The run's report has been written, and `on_message` has been told the cause.
 class RunError : public Error {
  public:
   using Error::Error;
 };
 
-/// Under mpirun or srun, every rank calls it with the same options, and the ranks train one model together. The same
-/// rows, options and seed give the same model on any number of threads. It throws an OptionError for bad options, and a
-/// RunError for any other failure.
+/// Trains a model. Under mpirun or srun, every rank calls `train` with the same options, and the ranks train one model
+/// together. The same rows, options and seed give the same model on any number of threads. Throws an OptionError for
+/// bad options, and a RunError for any other failure.
 Report train(const TrainOptions& options, const Callbacks& callbacks = {});
 
 struct EvaluateOptions {
-  /// A file of `train` or `pack`.
+  /// The path of a model that `train` or `pack` wrote.
   std::string model{};
   std::vector<std::string> data{};
   /// See `Predictor::evaluate`.
@@ -126,7 +127,7 @@ struct EvaluateOptions {
   int threads = 0;
 };
 
-/// `Predictor::evaluate`, with messages, a report and errors like those of `train`.
+/// Runs `Predictor::evaluate`, with messages, a report and errors like those of `train`.
 Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks = {});
 
 }  // namespace lacuna::models

@@ -13,16 +13,16 @@ class Timeline;
 }
 
 struct ProfileOptions {
-  /// How many calls of a Step to record, evaluation included. It also stops after the call that brings it to a million
-  /// intervals.
+  /// How many calls of a Step to record, evaluation included. Recording also stops after the call that brings the
+  /// profile to a million timed intervals.
   int64_t steps = 100;
 };
 
-/// When and on which thread each node ran, for `PictureOptions::profile` and `io::save_trace`. A handle: its copies are
-/// the same profile.
+/// Records when and on which thread each node ran, for `PictureOptions::profile` and `io::save_trace`. A Profile is a
+/// handle, so a copy refers to the same profile.
 class Profile {
  public:
-  /// Records the Runtime's next steps as they run, in place of any earlier Profile of it.
+  /// Records the Runtime's next steps as they run. Any earlier Profile of that Runtime stops recording.
   explicit Profile(Runtime& runtime, const ProfileOptions& options = {});
 
  private:

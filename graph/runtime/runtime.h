@@ -47,7 +47,7 @@ class FeedValues {
 };
 
 /// Data for one feed of one step, in row-major order. The lengths of symbolic axes are worked out from the sizes of the
-/// feeds; where that is ambiguous, give the shape.
+/// feeds. Pass `shape` if the sizes leave a length ambiguous.
 class Feed {
  public:
   Feed(Dense feed, const FeedValues<float>& values);
@@ -67,8 +67,8 @@ class Feed {
 /// Owns the values that a step fetched. All were computed from the weights as they were before the step's update.
 class Result {
  public:
-  /// True only on a late worker of a coded run, which missed this step and will be sent later weights. Dense values are
-  /// then NaN, and others are empty.
+  /// True only on a late worker of a coded run, which missed this step and will be sent later weights. The fetched
+  /// Dense values are then NaN, and the other fetched values are empty.
   bool skipped() const { return skipped_; }
 
   /// The value of a fetch with exactly one element.
@@ -103,10 +103,10 @@ class Step {
   Result operator()(std::span<const Feed> feeds = {}) const;
   Result operator()(std::initializer_list<Feed> feeds) const { return (*this)(std::span(feeds.begin(), feeds.end())); }
 
-  /// A copy of the graph that runs, after all passes: for `to_text` and `to_dot`.
+  /// A copy of the graph that runs, after all passes. Pass it to `to_text` or `to_dot`.
   Graph graph() const;
-  /// The memory for intermediate values, as planned for the feeds so far. Zero before the first call. Calls that run
-  /// side by side each have that much.
+  /// The bytes of memory for intermediate values, as planned for the feeds so far. The result is zero before the first
+  /// call. Calls that run side by side each use that much memory.
   int64_t planned_bytes() const;
 
  private:
@@ -131,8 +131,9 @@ class Strategy {
 struct RuntimeOptions {
   /// Decides every random number. The same seed gives the same bytes on any number of threads.
   uint64_t seed = 0;
-  /// At most 1,024. Zero means one for each core that the process may use, within its control group's CPU quota; after
-  /// `use`, the ranks of a host divide those cores among them. With 1, each call runs wholly on its caller's thread.
+  /// The number of threads, at most 1,024. Zero means one for each core that the process may use, within its control
+  /// group's CPU quota. After `use`, the ranks of a host divide those cores among them. With 1, each call runs wholly
+  /// on its caller's thread.
   int threads = 0;
   /// False keeps common subexpressions and constant expressions as they were written.
   bool simplify = true;
@@ -145,9 +146,9 @@ struct RuntimeOptions {
   std::function<void(std::string_view pass, const Graph& graph)> after_pass{};
 };
 
-/// Holds a graph's parameters, tables and optimizer state. A variable gets memory and its first values when it is first
-/// read, saved or used by a running step; one that is loaded or written before that never runs its initializer. The
-/// graph may go on growing after its Runtime is made.
+/// Holds a graph's parameters, tables and optimizer state. A variable gets its memory and initial values when it is
+/// first read, saved or used by a running step. If the variable is loaded or written before that, its initializer never
+/// runs. The graph may go on growing after its Runtime is made.
 class Runtime {
  public:
   explicit Runtime(const Graph& graph, const RuntimeOptions& options = {});
@@ -157,15 +158,16 @@ class Runtime {
   /// Distributes the training steps. Call it once, before compiling any.
   void use(const Strategy& strategy);
 
-  /// A step in evaluation mode: dropout is off and nothing changes. Dense, Ids and IndexedSlices can be fetched.
+  /// Compiles a step in evaluation mode: dropout is off and nothing changes. Dense, Ids and IndexedSlices can be
+  /// fetched.
   Step compile(const std::vector<Value>& fetches);
-  /// A step in training mode. It counts as a step even if the Update is empty.
+  /// Compiles a step in training mode. Each call adds to `step_count`, even if the Update is empty.
   Step compile(const std::vector<Value>& fetches, const Update& update);
 
   /// The number of training steps that have finished. It drives schedules and random numbers.
   int64_t step_count() const;
 
-  // Copies out of and into the weights. Without `rows`, the whole table.
+  // These copy values out of and into the weights. The overloads without `rows` copy the whole table.
   Tensor<float> read(const Parameter& parameter) const;
   void write(const Parameter& parameter, std::span<const float> values);
   Tensor<float> read_rows(const Table& table) const;
