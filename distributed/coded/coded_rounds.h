@@ -19,7 +19,7 @@ namespace lacuna::detail {
 /// Thrown through the scheduler when a worker learns that it cannot finish the step as it began it.
 struct StepInterrupted : std::exception {};
 
-/// What the rounds of one compiled step share.
+/// The state that all rounds of one compiled step have in common.
 struct CodedContext {
   bool is_coordinator() const { return world->rank() == 0; }
   int worker() const { return world->rank() - 1; }
@@ -35,29 +35,30 @@ struct CodedContext {
   ReplyCoder coder{*code, !options.per_subset};
   int64_t rounds = 0;
 
-  // Of the call that is running.
+  // The remaining fields describe the call that is running.
   RoundId round_id{};
   RecentEdits edits{};
-  /// False on the coordinator, and on a worker that has all the sums already.
+  /// Whether this rank computes gradients. False on the coordinator, and on a worker that has all the sums already.
   bool computes = false;
   int64_t rounds_done = 0;
   double seconds_computing = 0;
   Clock::time_point computing_since{};
 };
 
-/// Every rank goes through the four stages in order, and does in each what falls to it.
+/// A round has four stages: `encode`, `exchange`, `decode` and `send_sum`. Every rank calls all four in order, and each
+/// stage does the coordinator's work or a worker's, as the rank requires.
 class CodedRound {
  public:
-  /// The next round of the step, which sums values of these types.
+  /// Adds the next round to the step. The round sums one value of each of these types.
   CodedRound(std::shared_ptr<CodedContext> context, std::vector<Type> types);
 
-  /// `terms` is [value, subset that this rank computes].
+  /// `terms` has one term for each value and each subset that this rank computes, laid out as [value, subset].
   void encode(std::span<const Slot* const> terms);
   void exchange();
   void decode(const Bindings& bindings);
   void send_sum();
 
-  /// The sum of a value, until the next call.
+  /// The sum of one value. The view is valid until the next call of the step.
   const RowsView& sum(size_t value) const { return sums_[value]; }
   const CodedContext& context() const { return *context_; }
 
@@ -76,8 +77,9 @@ class CodedRound {
   std::vector<std::vector<int64_t>> summed_ids_;
 };
 
-/// The second half of the coded pass. It makes `copies` of all that depends on examples, one for each subset, and
-/// replaces each wave of PendingExchange nodes with a round. Throws for a fetch that has a value for each example.
+/// The second half of the coded pass. It makes `copies` copies of every node that depends on examples, one for each
+/// subset. It also replaces each wave of PendingExchange nodes with a round. Throws if a fetch has a value for each
+/// example.
 Program code_subsets(const PlacedProgram& placed, int copies, const std::shared_ptr<CodedContext>& context);
 
 }  // namespace lacuna::detail

@@ -13,7 +13,7 @@ namespace lacuna::detail {
 /// The rows that the program has written since the previous step.
 struct RecentEdits {
   EditDigests digests{};
-  /// Each has its list of rows. Empty if `digests.before` is 0.
+  /// The edited variables, each with its list of rows. Empty if `digests.before` is 0.
   std::vector<Change> changes{};
 };
 
@@ -24,10 +24,11 @@ RecentEdits recent_edits(const Store::Reader& store, const Lineage& lineage);
 /// stale replica.
 uint64_t origin_of(Store::Updater& store, Lineage& lineage, int64_t call);
 
-/// Adds a snapshot to the message: the seed, the step count and every variable. With `only`, it holds just those rows.
+/// Adds a snapshot to the message: the seed, the step count and every variable. If `only` is set, the snapshot holds
+/// just those edited rows instead of every variable.
 void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& message, const RecentEdits* only = nullptr);
-/// Makes this replica equal to the snapshot's. A snapshot of some rows is refused unless those rows suffice for a
-/// replica with the edits `own`. If it throws, nothing has changed.
+/// Makes this replica equal to the snapshot's. `own` describes this replica's edits. A snapshot of only some rows is
+/// refused unless `edited_rows_suffice` for those edits. If the function throws, nothing has changed.
 void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage, const EditDigests& own = {});
 
 }  // namespace lacuna::detail

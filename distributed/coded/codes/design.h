@@ -1,4 +1,4 @@
-// A whole code: its groups of workers, and who among the survivors is decoded from.
+// A whole code: its groups of workers, and the choice of the survivors whose messages are decoded.
 #pragma once
 
 #include <lacuna/distributed/code.h>
@@ -13,9 +13,11 @@ namespace lacuna::detail {
 
 using distributed::kMostWorkers;
 
-/// The workers from `first` on, which hold between them the subsets with the same numbers.
+/// Consecutive workers, starting at `first`. Together they hold the subsets that have the same numbers as these
+/// workers.
 struct WorkerGroup {
-  /// Then all hold the same subsets with the same coefficients, and one pass over all their examples serves.
+  /// True if every member holds all the group's subsets. A member then gives each subset the same coefficients, so it
+  /// can compute all their examples in one pass.
   bool holds_all_subsets() const { return code->members == code->load; }
   /// The subset that the worker's `code->coefficients(worker - first, held)` are for.
   int subset(int worker, int held) const { return first + (worker - first + held) % code->members; }
@@ -24,7 +26,7 @@ struct WorkerGroup {
   std::shared_ptr<const GroupCode> code{};
 };
 
-/// The workers of one group whose messages are used, and their weights, [worker, part].
+/// The workers of one group whose messages are decoded, and the weights of those messages as [worker, part].
 struct GroupDecoding {
   const WorkerGroup* group = nullptr;
   std::vector<int> workers{};
@@ -38,9 +40,9 @@ struct CodeDesign {
   const WorkerGroup& group_of(int worker) const;
   // `present` has a flag for each worker.
   bool can_decode(const std::vector<bool>& present) const { return missing_workers(present).empty(); }
-  /// The absent workers of the groups that have too few.
+  /// The absent workers of those groups that have too few workers present to decode.
   std::vector<int> missing_workers(const std::vector<bool>& present) const;
-  /// Throws unless it can decode.
+  /// Picks the workers and the weights to decode each group with. Throws unless `can_decode`.
   std::vector<GroupDecoding> decoding(const std::vector<bool>& present) const;
 
   int workers = 0;
@@ -50,7 +52,7 @@ struct CodeDesign {
   std::vector<WorkerGroup> groups;
 };
 
-/// Throws for numbers that no number of workers could make right.
+/// Throws for options that are invalid for any number of workers.
 void check_code_options(const distributed::CodeOptions& options);
 
 }  // namespace lacuna::detail

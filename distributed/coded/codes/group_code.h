@@ -1,4 +1,4 @@
-// The mathematics of one code over a cycle of workers, of which member w holds the subsets w .. w + load - 1.
+// The mathematics of one code over a cycle of workers. Member w of the cycle holds the subsets w .. w + load - 1.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 namespace lacuna::detail {
 
 struct GroupSize {
-  /// The messages that decoding takes.
+  /// The number of messages that decoding needs.
   int needed() const { return members - load + parts; }
 
   int members = 0;
@@ -16,27 +16,29 @@ struct GroupSize {
   int parts = 0;
 };
 
-/// Every message is V's column for its sender, times a matrix whose last `parts` rows are the parts of the sum.
+/// The code is defined by a matrix V with one column for each member. A member's message is that column times a second
+/// matrix, whose last `parts` rows are the parts of the sum.
 struct GroupCode : GroupSize {
-  /// One for each part, of the member's subset number `held`, from 0 to load - 1.
+  /// The coefficients that a member gives to one of its subsets, one for each part. `held` picks the subset, and runs
+  /// from 0 to load - 1.
   std::span<const double> coefficients(int member, int held) const {
     return std::span(encoding).subspan((int64_t{member} * load + held) * parts, parts);
   }
-  /// [survivor, part], for `needed()` survivors.
+  /// The weights of the survivors' messages, as [survivor, part]. There must be `needed()` survivors.
   std::vector<double> decoding_weights(std::span<const int> survivors) const;
 
-  /// [member, held, part]
+  /// The coefficients, as [member, held, part].
   std::vector<double> encoding{};
   /// [member, needed]: V's columns.
   std::vector<double> basis{};
-  /// As `Code::error_bound`, or some figure above the tolerance for a code that is not within it.
+  /// See `Code::error_bound`. If the code is not within the tolerance, this is only some figure above the tolerance.
   double error_bound = 0;
 };
 
-// Each of these checks every set of survivors, and throws if there are too many to check.
+// Each of these checks the error for every set of survivors, and throws if there are too many sets to check.
 
 GroupCode polynomial_code(GroupSize size, std::span<const double> thetas, double tolerance);
-/// The most accurate of some seeded draws of V.
+/// Draws V at random from several fixed seeds, and returns the most accurate code.
 GroupCode random_code(GroupSize size, double tolerance);
 
 }  // namespace lacuna::detail

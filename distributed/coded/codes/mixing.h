@@ -22,7 +22,7 @@ struct HeldGradient {
   std::span<const double> coefficients;
 };
 
-/// `message` is as long as one part.
+/// Mixes the parts of the gradients into `message`, which is as long as one part.
 template <class T>
 void encode_values(std::span<const HeldGradient<T>> gradients, std::span<T> message) {
   const int64_t length = std::ssize(message);
@@ -41,8 +41,9 @@ void encode_values(std::span<const HeldGradient<T>> gradients, std::span<T> mess
   }
 }
 
-/// A decoded value, or zero if rounding the messages could have made it out of nothing. An adaptive optimizer would
-/// take such residue for a gradient. `magnitude` is the sum of the magnitudes of its terms.
+/// Returns a decoded value, or zero if the value is so small that rounding the messages could have produced it. An
+/// adaptive optimizer would take such residue for a gradient. `magnitude` is the sum of the magnitudes of the terms of
+/// `sum`.
 template <class T>
 T without_residue(double sum, double magnitude) {
   return std::abs(sum) < std::numeric_limits<T>::epsilon() * magnitude ? T{0} : static_cast<T>(sum);

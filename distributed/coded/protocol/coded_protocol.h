@@ -14,14 +14,14 @@
 
 namespace lacuna::detail {
 
-/// Owns this rank's Coordinator or Worker, and takes the World's own calls through it.
+/// Owns this rank's Coordinator or Worker, and uses it to implement the World's own calls, such as `broadcast`.
 class CodedProtocol final : public WorldProtocol {
  public:
-  /// Switches the World to this protocol for the rest of its life, unless that was done before. It sends nothing. The
-  /// World owns the result.
+  /// Switches the World to this protocol for the rest of the World's life, unless that was done before. No message is
+  /// sent. The World owns the result.
   static CodedProtocol& install(WorldState& world);
 
-  /// For `install`. `link` is the one that `guarded` holds, and the caller has its lock.
+  /// Only `install` calls this. `link` is the Link inside `guarded`, and the caller holds the lock of `guarded`.
   CodedProtocol(GuardedLink& guarded, Link& link);
 
   // These run `work` as `GuardedLink::run_guarded` does. The first is for rank 0, and the second for the other ranks.

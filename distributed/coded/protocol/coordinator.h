@@ -14,7 +14,7 @@
 
 namespace lacuna::detail {
 
-/// By worker.
+/// The replies of one round. Both vectors are indexed by worker.
 struct Replies {
   std::vector<bool> present;
   std::vector<Message> messages;
@@ -27,22 +27,23 @@ class Coordinator {
  public:
   explicit Coordinator(Link& link);
 
-  /// Returns the call's number. A worker's backlog is dropped once it is past `backlog_bytes`.
+  /// Starts a step, and returns the number of this call. Drops a worker's backlog if it is larger than `backlog_bytes`.
   int64_t begin_step(int64_t backlog_bytes);
-  /// Waits until the round can be decoded. Meanwhile a worker whose weights differ is sent what `write_snapshot` adds
-  /// to a message. Throws StragglerError after the timeout.
+  /// Waits until enough replies have arrived to decode the round. Meanwhile, a worker whose weights differ from rank
+  /// 0's is sent a snapshot, which `write_snapshot` writes. Throws StragglerError after the timeout.
   void collect(const RoundId& round_id, const CodeDesign& code, const WriteSnapshot& write_snapshot, Replies& replies);
-  /// Sends a message that was started with a CoordinatorHeader to every worker.
+  /// Sends `sum` to every worker. The message must have been started with a CoordinatorHeader.
   void publish(const RoundId& round_id, const CodeDesign& code, const std::shared_ptr<Message>& sum);
-  /// After a step's last round is collected: counts who was late for any, and how long the others took.
+  /// Records which workers were late for any round of the step, and how long the other workers took. Call it after
+  /// collecting the step's last round.
   void count_step();
   void broadcast(double value);
-  /// By rank, what the workers contribute to this call. It does without those that stay silent.
+  /// Returns the message that each worker contributes to this call, by rank. Workers that stay silent are left out.
   std::map<int, Message> gather();
 
-  /// Moves what can be moved without waiting. True if anything happened.
+  /// Sends and receives as much as is possible without waiting. Returns true if anything happened.
   bool make_progress();
-  /// Lets the workers catch up, and gives up on those that stay silent. It may be called again.
+  /// Lets the workers catch up, and gives up on those that stay silent. Calling it again is harmless.
   void finish();
 
   void reset_statistics();
@@ -58,13 +59,13 @@ class Coordinator {
     std::optional<Transfer> sending;
     int64_t sent = 0;
     bool was_sent_end = false;
-    /// The call of the last snapshot that it was given.
+    /// The call in which this worker was last given a snapshot.
     int64_t snapshot_call = 0;
 
     Message incoming;
     std::optional<Transfer> receiving;
     WorkerHeader status;
-    /// The latest reply's. Its message is taken when it is collected.
+    /// The header of the latest reply. `collect` takes the message itself out of `reply`.
     WorkerHeader reply_status;
     Message reply;
     Clock::time_point reply_time;
@@ -79,7 +80,7 @@ class Coordinator {
   bool wants_snapshot(const WorkerRecord& record, const RoundId& round_id) const;
   /// How long to wait for a silent worker that nothing depends on.
   double grace_seconds() const;
-  /// Pumps until `is_over`. False if nothing has happened for `seconds`.
+  /// Calls `make_progress` until `is_over` is true. Returns false if nothing has happened for `seconds`.
   bool wait(double seconds, const std::function<bool()>& is_over);
   std::vector<bool> workers_that(const std::function<bool(const WorkerRecord&)>& test) const;
 

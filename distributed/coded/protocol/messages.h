@@ -1,8 +1,9 @@
 // The messages between the coordinator of a coded run and its workers.
 //
-// Every rank numbers its training steps and broadcasts alike, as calls. A step is one or more rounds, in each of which
-// workers reply and the coordinator sends back the sum. Each worker gets its messages in the order of their calls, so
-// one that is for a later call tells it that the sums of the steps before were dropped.
+// Training steps and broadcasts are both calls, and every rank numbers its calls in one sequence. A step has one or
+// more rounds. In each round the workers reply, and the coordinator sends back the sum. A worker gets its messages in
+// the order of their calls. A message for a later call therefore tells the worker that the sums of the steps before
+// that call were dropped.
 #pragma once
 
 #include <fmt/format.h>
@@ -17,10 +18,12 @@
 
 namespace lacuna::detail {
 
-/// The messages that may be on their way to one worker. Without a limit, a frozen one would use up MPI's buffers.
+/// The most messages that may be on their way to one worker. Without a limit, a frozen worker would use up MPI's
+/// buffers.
 inline constexpr int64_t kWindow = 8;
 
-/// A reply that has been overtaken by its sum is cut short at the end of a chunk.
+/// The size of a chunk in a coded run. If a sum arrives while a worker is still sending its reply, the reply is cut
+/// short at the end of a chunk.
 inline int64_t coded_chunk_bytes(const Link& link) { return std::min<int64_t>(link.options().chunk_bytes, 4 << 20); }
 
 /// Describes the rows that the program wrote to one replica between its previous step and this one.
@@ -38,12 +41,12 @@ inline bool edited_rows_suffice(const EditDigests& rank_0, const EditDigests& wo
   return rank_0.before != 0 && worker.before == rank_0.before && (worker.rows == 0 || worker.rows == rank_0.rows);
 }
 
-/// Where a rank is.
+/// Says which call and round a rank is in, and which weights the rank has.
 struct RoundId {
   int64_t call = 0;
   int64_t round = 0;
   CallSignature signature{};
-  /// As in its Lineage. The origin is kNoOrigin if it is behind.
+  /// These two come from the rank's Lineage. The origin is kNoOrigin if the rank has skipped steps.
   int64_t replica = 0;
   uint64_t origin = 0;
   EditDigests edits{};
@@ -51,13 +54,13 @@ struct RoundId {
 
 inline constexpr uint64_t kNoOrigin = 0;
 
-/// The head of a message from the coordinator.
+/// The header of a message from the coordinator.
 struct CoordinatorHeader {
   enum class Kind : int64_t {
     SUM,
     /// The variables as they were before this call.
     SNAPSHOT,
-    /// It also stands for the broadcasts between the message before it and this call.
+    /// A broadcast value. The message also stands for every broadcast between the previous message and this call.
     BROADCAST,
     /// Nothing more will come for the calls before this one.
     GAP,
@@ -69,33 +72,34 @@ struct CoordinatorHeader {
   double value = 0;
 };
 
-/// The head of a message from a worker.
+/// The header of a message from a worker.
 struct WorkerHeader {
   enum class Kind : int64_t {
     STATUS,
     REPLY,
-    /// What the coordinator gathers, in a call that is otherwise a broadcast.
+    /// A message for `Coordinator::gather`. In all other respects, that call is a broadcast.
     CONTRIBUTION,
     LEAVING
   };
 
   Kind kind = Kind::STATUS;
   RoundId round_id{};
-  /// How many of the coordinator's messages it has taken in.
+  /// How many of the coordinator's messages the worker has received.
   int64_t received = 0;
   double seconds_computing = 0;
   int64_t statistics_resets = 0;
   distributed::Statistics statistics{};
 };
 
-/// Empties the message but for room for its head.
+/// Empties the message, and then adds room for its header.
 template <class Header>
 void start_message(Message& message) {
   message.clear();
   message.put(Header{});
 }
 
-/// Of a message that this rank started, or whose `body_of` it has taken.
+/// The header of a message. The size is not checked, so this rank must have started the message or called `body_of` on
+/// it.
 template <class Header>
 Header& header_of(const Message& message) {
   return *reinterpret_cast<Header*>(message.bytes().data());

@@ -1,4 +1,4 @@
-// A worker's side of a coded run. It takes in only the messages of the call that it is in, and one more.
+// A worker's side of a coded run. A worker receives only the messages of its current call, and one message more.
 #pragma once
 
 #include <deque>
@@ -14,31 +14,33 @@ class Worker {
  public:
   explicit Worker(Link& link) : link_(link) {}
 
-  /// What there is to do about the step that has begun.
+  /// What the worker must do about the current step.
   enum class Task {
     COMPUTE,
-    /// The sums of all its rounds are here.
+    /// Apply the sums, which have arrived for all the step's rounds.
     APPLY,
-    /// Load `take_snapshot`, and ask again.
+    /// Load the snapshot from `take_snapshot`, and call `next_task` again.
     RESTORE,
-    /// The sums are gone, or are for other weights than this worker's.
+    /// Skip the step. Its sums were dropped, or were computed from other weights than this worker's.
     SKIP
   };
 
   /// Returns the call's number.
   int64_t begin_call(int64_t rounds);
-  /// It waits only for a message that is on its way, or while the weights are known to be wrong.
+  /// Decides what to do next. This waits only for a message that is already arriving, or while the worker's weights are
+  /// known to be wrong.
   Task next_task(const RoundId& round_id);
   Message take_snapshot() { return *std::exchange(snapshot_, {}); }
 
-  /// Sends `reply`, which was started with a WorkerHeader and gets other memory in exchange, unless the sum is here
-  /// already. Returns the sum, which lasts until the next call, or null if it is time to ask for the `next_task`.
+  /// Sends `reply`, unless the round's sum has arrived already. `reply` must have been started with a WorkerHeader. If
+  /// it is sent, its memory is swapped for another buffer.
+  /// Returns the sum, which is valid until the next call. Returns null if the worker must call `next_task` again.
   const Message* exchange(int64_t round, Message& reply, double seconds_computing);
 
   double await_broadcast();
-  /// Its part in `Coordinator::gather`. The message was started with a WorkerHeader.
+  /// The worker's side of `Coordinator::gather`. The message must have been started with a WorkerHeader.
   void contribute(Message& message);
-  /// Takes in what is still on its way. It may be called again.
+  /// Receives the messages that are still on their way. Calling it again is harmless.
   void finish();
 
  private:
@@ -58,25 +60,25 @@ class Worker {
 
   Link& link_;
   WorkerHeader status_;
-  /// What the coordinator was last sent.
+  /// The header that this worker last sent to the coordinator.
   WorkerHeader last_sent_;
   bool has_finished_ = false;
 
   int64_t rounds_ = 0;
   std::deque<Message> sums_;
   int64_t sums_in_ = 0;
-  /// Of the coordinator's weights, once anything has come for this step.
+  /// The origin of the coordinator's weights. It is set once a sum or a snapshot has arrived for this step.
   std::optional<uint64_t> sums_origin_;
   std::optional<Message> snapshot_;
 
   Message incoming_;
   std::optional<Transfer> receiving_;
-  /// The head of `incoming_`, once that is whole and has not been taken.
+  /// The header of `incoming_`. It is set from when that message has fully arrived until `take_next` takes the message.
   std::optional<CoordinatorHeader> next_;
 
   Message outgoing_;
   std::optional<Transfer> sending_;
-  /// A reply or a contribution that waits for the message before it.
+  /// A reply or a contribution that waits until `outgoing_` has been sent.
   Message queued_;
   std::optional<WorkerHeader::Kind> queued_kind_;
 };
