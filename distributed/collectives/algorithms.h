@@ -1,4 +1,4 @@
-// The sparse allreduce. Any number of tables share its messages, and so its rounds.
+// The sparse allreduce. Any number of tables travel in the same messages, so more tables need no more rounds.
 #pragma once
 
 #include <lacuna/distributed/allreduce.h>
@@ -14,14 +14,15 @@
 namespace lacuna::detail {
 
 struct SparseTable {
-  /// This rank's rows, each id once. They are not `sum`'s memory.
+  /// This rank's rows, with each id once. They must not lie in the memory of `sum`.
   RowsView own{};
   SlicesTensor* sum = nullptr;
   /// Set by `sparse_sum`.
   RowFormat format{};
 };
 
-/// Counts the ranks' rows, picks an algorithm if asked to, and runs it. Returns the one that ran.
+/// Counts the ranks' rows, picks an algorithm if the options say AUTO, and runs the algorithm. Returns the algorithm
+/// that ran.
 distributed::Algorithm sparse_sum(Link& link, RowMerger& merger, std::span<SparseTable> tables,
                                   const distributed::SparseAllreduceOptions& options);
 
@@ -30,7 +31,7 @@ void doubling_sum(Link& link, RowMerger& merger, std::span<const SparseTable> ta
 void partition_sum(Link& link, RowMerger& merger, std::span<const SparseTable> tables);
 void dense_sum(Link& link, RowMerger& merger, std::span<const SparseTable> tables);
 
-/// As on the command line, in the order of the enumerators.
+/// The algorithms' names on the command line, in the order of the enumerators.
 inline constexpr std::array<std::string_view, 5> kAlgorithmNames{"auto", "allgather", "doubling", "partition", "dense"};
 
 inline std::string_view name_of(distributed::Algorithm algorithm) {

@@ -6,7 +6,7 @@
 
 namespace lacuna::detail {
 
-/// To the nearest, ties to even. A NaN stays a NaN.
+/// Rounds to the nearest bfloat16, with ties to even. A NaN stays a NaN.
 void round_to_bfloat16(std::span<const float> values, uint16_t* out);
 void widen_bfloat16(std::span<const uint16_t> halves, float* out);
 

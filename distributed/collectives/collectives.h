@@ -35,7 +35,7 @@ void barrier(Link& link);
 
 void dense_allreduce(Link& link, std::span<float> values);
 
-/// Rank 0's bytes, down a binomial tree.
+/// Copies rank 0's bytes to every rank, along a binomial tree.
 void broadcast(Link& link, std::span<std::byte> bytes);
 
 /// Cuts `count` elements into `parts` consecutive parts of nearly equal length, and returns where part number `part`

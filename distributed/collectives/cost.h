@@ -1,4 +1,4 @@
-// What all ranks learn of each other's rows before sending any, and the algorithm that they pick from it.
+// Before sending any rows, the ranks exchange counts of their rows and pick an algorithm from those counts.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace lacuna::detail {
 
-/// Of one table, over all ranks.
+/// The row counts of one table, over all ranks.
 struct RowCounts {
   static constexpr int kSketchBits = 7;
 
@@ -19,7 +19,7 @@ struct RowCounts {
 
   int64_t width = 0;
   int64_t id_limit = 0;
-  /// Summed over the ranks; and the most that one rank has.
+  /// The sum of all ranks' row counts, and the largest count of any one rank.
   int64_t total_rows = 0;
   int64_t most_rows = 0;
   /// HyperLogLog registers.

@@ -22,23 +22,25 @@ struct RowsView {
   int64_t width = 0;
 };
 
-/// How one table's rows are written: a count, then ids in as few bytes each as hold the highest, then values.
+/// How one table's rows are written: a count, then the ids, then the values. Each id takes the fewest bytes that can
+/// hold the highest id.
 struct RowFormat {
   int64_t id_bytes() const;
   int64_t value_bytes() const { return wire_format == distributed::WireFormat::FLOAT32 ? 4 : 2; }
 
-  /// With `positions`, only those of the rows.
+  /// These write the rows to the message. The overload with `positions` writes only the rows at those positions.
   void write(const RowsView& rows, Message& message) const;
   void write(const RowsView& rows, std::span<const int64_t> positions, Message& message) const;
 
-  /// The count and the ids alone.
+  /// Writes only the count and the ids.
   void write_ids(std::span<const int64_t> ids, Message& message) const;
   /// Reads the count and the ids, which are added to `ids`. Returns the count.
   int64_t read_ids(Reader& reader, std::vector<int64_t>& ids) const;
 
-  /// Values alone, as a field.
+  /// Writes only the values, as one field of the message.
   void write_values(std::span<const float> values, Message& message) const;
-  /// The values of `count` rows: in the message itself or, if they had to be widened, in `scratch`.
+  /// Reads the values of `count` rows. The result points into the message or, if the values had to be widened to
+  /// float32, into `scratch`.
   std::span<const float> read_values(Reader& reader, int64_t count, std::vector<float>& scratch) const;
 
   int64_t width = 0;
@@ -52,7 +54,7 @@ class IdNumbering {
  public:
   void number(std::span<const int64_t> ids, std::vector<int64_t>& distinct);
 
-  /// For each id of the last call, its place in `distinct`.
+  /// For each id that the last call of `number` was given, the id's position in `distinct`.
   std::vector<int64_t> numbers;
 
  private:
@@ -62,14 +64,14 @@ class IdNumbering {
 /// Sums rows by id. Its memory is kept from call to call.
 class RowMerger {
  public:
-  /// Sets `sum` to the sum of the next rows of each message. Rows and terms keep their order, so all who merge the
-  /// same messages get the same bytes.
+  /// Reads the next rows from each message, and sets `sum` to their sum. Rows and terms keep their order, so ranks that
+  /// merge the same messages get the same bytes.
   void merge(const RowFormat& format, std::span<Reader> messages, SlicesTensor& sum);
 
-  /// The same for messages that have no id in common.
+  /// Like `merge`, for messages that have no id in common.
   void concatenate(const RowFormat& format, std::span<Reader> messages, SlicesTensor& all);
 
-  /// The rows with each id once. They last until the next call of this.
+  /// Sums the rows that have the same id. The result is valid until the next call of `coalesce`.
   RowsView coalesce(const RowsView& rows);
 
   std::vector<float> scratch;

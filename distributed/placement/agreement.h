@@ -17,7 +17,7 @@
 namespace lacuna::detail {
 
 uint64_t digest_of_batch(std::span<const Feed> feeds);
-/// Of the names and shapes.
+/// A digest of the variables' names and shapes.
 uint64_t digest_of_layout(const std::vector<VariableInfo>& variables);
 
 class LearningRates {
@@ -31,7 +31,7 @@ class LearningRates {
 
 /// What ranks must compare: the store's changes after edit number `edit` or, without one, every variable in full.
 std::vector<Change> changes_to_compare(Store::Updater& store, std::optional<int64_t> edit);
-/// Of the changed rows' numbers and values.
+/// A digest of the changed rows' numbers and values.
 uint64_t digest_of_change(const Store::Reader& store, const Change& change);
 
 /// Fails the World unless every rank has the same variables and the same `step`, which is a digest of the compiled

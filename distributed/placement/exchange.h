@@ -11,24 +11,25 @@
 
 namespace lacuna::detail {
 
-/// What one compiled step's exchanges share.
+/// The state that all exchanges of one compiled step have in common.
 struct ExchangeContext {
   std::shared_ptr<WorldState> world;
   distributed::AllreduceOptions options;
-  /// Of the step that is running.
+  /// The signature of the call that is running.
   CallSignature signature{};
   int64_t exchanges = 0;
   int64_t exchanges_done = 0;
 };
 
-/// Adds one node that exchanges all of `pending`'s inputs after the exchange `previous`, if there is one, and then a
-/// node for each result. Returns the first node; the results follow it, in order.
+/// Adds one node that exchanges the inputs of all the `pending` nodes. That node runs after the exchange `previous`, if
+/// there is one. Then adds a node for each result. Returns the exchange node; the result nodes follow it, in order.
 NodeId add_exchange(const Graph& graph, const std::vector<Node>& pending, NodeId previous,
                     const std::shared_ptr<ExchangeContext>& context);
 
-/// The second half of the pass. It replaces the PendingExchange nodes with as few exchanges as their dependencies
-/// allow: all the sparse values that can go together do, and dense ones go in buckets, so that the early ones overlap
-/// the rest of the backward pass. Each exchange waits for the one before, which gives them one order on every rank.
+/// The second half of the allreduce pass. It replaces the PendingExchange nodes with as few exchanges as their
+/// dependencies allow. All the sparse values that can travel together go in one exchange. Dense values go in buckets,
+/// so that the early buckets overlap the rest of the backward pass. Each exchange waits for the one before, so the
+/// exchanges have the same order on every rank.
 Program bundle_exchanges(const Program& program, const std::shared_ptr<ExchangeContext>& context);
 
 }  // namespace lacuna::detail

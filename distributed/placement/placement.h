@@ -1,4 +1,4 @@
-// The first half of either distributed pass: where values must cross ranks for a step to be exact.
+// The first half of both distributed passes. It finds where values must cross ranks for a step to be exact.
 #pragma once
 
 #include <lacuna/distributed/allreduce.h>
@@ -13,7 +13,7 @@ namespace lacuna::detail {
 
 enum class ExchangeKind { DENSE_SUM, SPARSE_SUM, EXAMPLES };
 
-/// A value that must cross ranks. It never runs: the second half of the pass replaces it.
+/// Marks a value that must cross ranks. The node never runs, because the second half of the pass replaces it.
 struct PendingExchange final : Builtin {
   PendingExchange(ExchangeKind what, Type result) : kind(what), type(std::move(result)) {}
   std::string_view name() const override { return "pending_exchange"; }
@@ -24,8 +24,8 @@ struct PendingExchange final : Builtin {
   Type type;
 };
 
-/// A length that spans all ranks, such as the most rows of a summed gradient: a new symbol, and the dimension that
-/// it has in one process.
+/// A length that spans all ranks, such as the most rows of a summed gradient. `symbol` is a new symbol for the length,
+/// and `in_one_process` is the dimension that the length would have in one process.
 struct GlobalLength {
   std::string symbol;
   Dim in_one_process;
@@ -34,12 +34,12 @@ struct GlobalLength {
 struct PlacedProgram {
   Program program;
   std::vector<GlobalLength> lengths;
-  /// For each node, whether it is the same on every rank.
+  /// For each node, whether its value is the same on every rank.
   std::vector<bool> is_whole;
 };
 
-/// The nodes that wait for the same number of exchanges, one after another. The PendingExchange ones are the last of
-/// those, so none depends on another.
+/// Wave n holds the nodes whose longest chain of exchanges has length n. `pending` lists the PendingExchange nodes that
+/// end such a chain, so none of them depends on another.
 struct Wave {
   std::vector<NodeId> pending;
   std::vector<NodeId> others;
@@ -47,8 +47,8 @@ struct Wave {
 /// The first wave has nothing pending.
 std::vector<Wave> waves_of(const Nodes& nodes);
 
-/// Throws for what it cannot make exact, naming the node and `per_rank_option`: what the strategy calls
-/// Batches::PER_RANK.
+/// Adds a PendingExchange wherever a value must cross ranks. Throws if a node cannot be made exact. The error names the
+/// node and `per_rank_option`, which is the strategy's own name for Batches::PER_RANK.
 PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view per_rank_option);
 
 }  // namespace lacuna::detail

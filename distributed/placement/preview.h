@@ -1,4 +1,4 @@
-// Strategies for drawing a distributed step in one process. What they compile must never be called.
+// Strategies for drawing a distributed step in one process. A step that they compile must never be called.
 #pragma once
 
 #include <lacuna/distributed/allreduce.h>

@@ -13,7 +13,8 @@ int64_t batch_size(const Bindings& bindings);
 
 class BatchSlicer {
  public:
-  /// The parts [first, end) of a batch that is cut into `parts`. The feeds last until the next call.
+  /// Cuts the batch into `parts` parts, and returns the parts [first, end) as one Share. Its feeds are valid until the
+  /// next call.
   Share slice(const Share& fed, int first, int end, int parts);
 
  private:

@@ -11,12 +11,13 @@ struct Launch {
   /// Reads the environment, which MPI changes when it starts.
   Launch();
 
-  /// Throws if the launcher started several tasks, and this process is nevertheless the only one of its `ranks`.
+  /// Throws if the launcher started several tasks, but MPI has not joined this process to the others. `ranks` is the
+  /// number of ranks that MPI reports.
   void require_joined(int ranks) const;
 
-  /// Set if the launcher offers to connect the process to others, through PMIx or PMI.
+  /// This process's rank. It is set if the launcher offers to connect the process to others, through PMIx or PMI.
   std::optional<int> rank;
-  /// How many tasks it says it started, and the variable that says so.
+  /// How many tasks the launcher says it started, and the environment variable that holds that number.
   std::optional<int> tasks;
   std::string tasks_variable;
 };

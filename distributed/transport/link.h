@@ -16,23 +16,23 @@ namespace lacuna::detail {
 
 struct LinkOptions {
   double timeout_seconds = 0;
-  /// Longer messages go in pieces: MPI counts bytes in an int.
+  /// A longer message is sent in chunks of this size, because MPI counts bytes in an int.
   int64_t chunk_bytes = 256 << 20;
 };
 
-/// What ranks must agree on for their messages to belong together. Every message starts with it.
+/// What ranks must agree on for their messages to belong together. Every message starts with a CallSignature.
 struct CallSignature {
-  /// The kind of collective, and its settings.
+  /// A digest of the kind of collective and its settings.
   uint64_t operation = 0;
-  /// The batch that it is for.
+  /// A digest of the step's batch.
   uint64_t batch = 0;
-  /// The learning rates of that step.
+  /// A digest of the step's learning rates.
   uint32_t rates = 0;
   /// The instruction set that computes the step. Another World of the process may have narrowed it.
   uint32_t instructions = 0;
 };
 
-/// Throws, saying what differs.
+/// Throws if the signatures differ. The error says what differs.
 void require_same_signature(const CallSignature& own, const CallSignature& theirs, int from);
 
 class Link {
@@ -45,15 +45,15 @@ class Link {
   /// Starts a collective.
   void begin(const CallSignature& signature);
 
-  /// Adds something that the ranks have since worked out, and must also agree on.
+  /// Adds to the signature a decision that the ranks have made since `begin`, and must also agree on.
   void extend_signature(uint64_t decision) { signature_.operation += decision; }
 
-  /// Starts this round's message for each rank, this one included.
+  /// Starts a separate message of this round for each rank, this rank included.
   std::vector<Message*> write_to_each();
-  /// Starts this round's one message for every rank that gets one. It is also this rank's message to itself.
+  /// Starts a single message that goes to all the receivers of this round. It is also this rank's message to itself.
   Message& write() { return write_to(rank_); }
 
-  // Each of these is a round, and returns when all its messages have gone and come.
+  // Each of these runs one round, and returns when all the round's messages have been sent and received.
   /// Sends `write()`'s message to the ranks `to`, and receives from the ranks `from`.
   void exchange(std::span<const int> to, std::span<const int> from) { run_round(to, from, false); }
   /// Sends `write()`'s message to every rank.
@@ -61,21 +61,21 @@ class Link {
   /// Sends each rank its message from `write_to_each`.
   void all_to_all() { run_round(others_, others_, true); }
 
-  /// What a rank sent in the last round. This rank's own lasts until the next `write`.
+  /// The message that rank `from` sent in the last round. This rank's own message is valid until the next `write`.
   Reader read(int from) const;
-  /// From every rank, by rank.
+  /// The last round's message from every rank, by rank.
   std::vector<Reader> read_all() const;
 
   const std::vector<int>& others() const { return others_; }
   Liveness& liveness() { return liveness_; }
   Transport& transport() { return *transport_; }
   const LinkOptions& options() const { return options_; }
-  /// Says goodbye. It must be called before the link is destroyed, and may be called again. `in_use` holds the memory
-  /// of other transfers, in case they never finish.
+  /// Says goodbye to the other ranks. Call it before the link is destroyed; calling it again is harmless. `in_use`
+  /// keeps the memory of other transfers alive, in case they never finish.
   void leave(std::shared_ptr<void> in_use);
 
   Counters counters;
-  /// Other traffic that must go on during a round. It returns true if anything happened.
+  /// Called during a round to keep other traffic moving. It returns true if anything happened.
   std::function<bool()> background_progress;
 
  private:

@@ -32,26 +32,27 @@ class Liveness {
   /// in this rank's `operation`-th collective.
   void check(int64_t operation);
 
-  /// The same, but only a failure throws.
+  /// Like `check`, but throws only if a failure is known.
   void require_no_failure();
 
   /// Call this in the loop that waits for rank 0, which may work alone for longer than the timeout. Now and then it
   /// sends rank 0 a roll call, and an answer resets `idle_timer`. Returns false once a roll call has gone unanswered
   /// for the timeout.
   bool hears_from_rank_0(IdleTimer& idle_timer);
-  /// No rank is to wait for this one any more.
+  /// Tells every rank to stop waiting for `rank`.
   void give_up_on(int rank);
   bool has_lost_ranks() const;
-  /// After a timeout, finds out who is silent: the rank that was waited for may itself be waiting for another.
+  /// After a timeout, finds out which ranks are silent, and returns the error message. The `awaited` rank may not be at
+  /// fault, because it may itself be waiting for another rank.
   std::string diagnose_timeout(int awaited);
 
-  /// Says goodbye after `operations` collectives, and waits for the goodbyes of all but the silent.
+  /// Says goodbye after `operations` collectives, and waits for the goodbyes of all ranks but the silent ones.
   void leave(int64_t operations);
-  /// From now on, ranks say goodbye to rank 0 alone, and leave it to decide who is worth waiting for.
+  /// From now on, the other ranks say goodbye only to rank 0. Rank 0 decides which ranks are worth waiting for.
   void let_rank_0_coordinate() { rank_0_coordinates_ = true; }
   bool has_left(int rank) const { return goodbyes_[rank].has_value(); }
 
-  /// The memory of the notices that are under way. They are not looked at again.
+  /// Hands over the memory of the notices that are under way. Those notices are not looked at again.
   std::shared_ptr<void> release_buffers();
 
  private:
@@ -69,7 +70,8 @@ class Liveness {
   void tell_all(Notice notice, std::string_view text = {});
 
   void take(int from, Notice notice, std::string_view text);
-  /// Polls until no other rank is `awaited`, or until `has_time(quiet)` is false. Returns those that still are.
+  /// Polls until `awaited` is false for every other rank, or until `has_time(idle_timer)` is false. Returns the ranks
+  /// that are still awaited.
   template <class Awaited, class HasTime>
   std::vector<int> wait_for(const Awaited& awaited, const HasTime& has_time);
 
@@ -77,7 +79,7 @@ class Liveness {
   double timeout_seconds_;
   bool rank_0_coordinates_ = false;
   std::optional<std::string> failure_;
-  /// For each rank that has left, the collectives that it took part in.
+  /// For each rank that has left, the number of collectives that it took part in.
   std::vector<std::optional<int64_t>> goodbyes_;
   std::vector<bool> present_;
   std::vector<bool> silent_;

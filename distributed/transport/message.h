@@ -13,7 +13,7 @@
 
 namespace lacuna::detail {
 
-/// Bytes whose memory is kept from one message to the next, and never filled needlessly.
+/// A growing array of bytes. It keeps its memory from one message to the next, and never fills memory needlessly.
 class Message {
  public:
   Message() = default;
@@ -27,10 +27,10 @@ class Message {
   std::span<std::byte> bytes() const { return {buffer_.data(), static_cast<size_t>(size_)}; }
   int64_t capacity() const { return capacity_; }
   void clear() { size_ = 0; }
-  /// Earlier spans end with it.
+  /// Makes room for `capacity` bytes. Spans that were returned earlier become invalid.
   void reserve(int64_t capacity);
 
-  /// Adds `count` bytes of garbage. Earlier spans end with it.
+  /// Appends `count` uninitialised bytes. Spans that were returned earlier become invalid.
   std::span<std::byte> extend(int64_t count);
 
   /// Adds a field of `count` values, to be filled in.

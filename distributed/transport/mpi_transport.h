@@ -6,8 +6,9 @@
 
 namespace lacuna::detail {
 
-/// Over all the ranks of the job, or null for a process that was started alone and has not initialised MPI: starting
-/// MPI takes a third of a second. Throws if a launcher started several tasks that MPI cannot join.
+/// Returns a transport over all the ranks of the job. Returns null if the process was started alone and has not
+/// initialised MPI, because starting MPI takes a third of a second. Throws if a launcher started several tasks that MPI
+/// cannot join.
 std::unique_ptr<Transport> job_transport(double timeout_seconds);
 
 /// `communicator` is a Fortran handle.

@@ -10,15 +10,16 @@
 
 namespace lacuna::detail {
 
-/// It goes in chunks, of which the first to fall short of `chunk_bytes` is the last. The message must outlast it.
+/// A message travels in chunks. The first chunk that is shorter than `chunk_bytes` ends the message. The Message must
+/// outlive the Transfer.
 class Transfer {
  public:
   static Transfer sending(const Message& message, int to, Tag tag, int64_t chunk_bytes);
   static Transfer receiving(Message& message, int from, Tag tag, int64_t chunk_bytes);
 
-  /// Does what can be done without waiting, and counts the bytes. True if anything happened.
+  /// Does what can be done without waiting, and counts the bytes in `statistics`. Returns true if anything happened.
   bool advance(Transport& transport, distributed::Statistics& statistics);
-  /// Sends no more than this many bytes, or than are under way already.
+  /// Ends the message after `bytes` bytes. Chunks that have already started are still sent in full.
   void cut_short(int64_t bytes) {
     unsent_ = unsent_.first(std::clamp<int64_t>(bytes - bytes_started_, 0, std::ssize(unsent_)));
   }

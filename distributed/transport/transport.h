@@ -1,4 +1,5 @@
-// Moving bytes between ranks. Everything above it is the same for MPI and for the ranks-as-threads of the tests.
+// Moving bytes between ranks. All code above the Transport is the same for MPI and for the tests, whose ranks are
+// threads.
 #pragma once
 
 #include <algorithm>
@@ -18,8 +19,8 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// How long nothing has happened. Time in which this process was itself stopped does not count: it must not wake up and
-/// blame the others.
+/// Measures how long nothing has happened. Time in which this process was itself stopped does not count. Otherwise the
+/// process would wake up and blame the other ranks for the silence.
 class IdleTimer {
  public:
   void reset() { *this = {}; }
@@ -40,7 +41,7 @@ enum class Tag { DATA, NOTICE, CODED };
 
 inline constexpr int kAnyRank = -1;
 
-/// No call blocks but `idle`. One thread at a time uses it.
+/// Only `idle` blocks. Only one thread at a time may use a Transport.
 class Transport {
  public:
   using Request = uint64_t;
@@ -54,21 +55,21 @@ class Transport {
   virtual int size() const = 0;
   /// True if the job goes on when a rank dies. A transfer with a dead rank then never finishes.
   virtual bool outlives_ranks() const = 0;
-  /// Whether it may be used while the program is outside the library.
+  /// Whether a background thread may use the transport while the program is outside the library.
   virtual bool may_run_in_background() const = 0;
 
-  /// Fewer than 2^31 bytes, which must stay as they are until the request has finished.
+  /// Starts sending fewer than 2^31 bytes. The bytes must not change until the request has finished.
   virtual Request send(int to, Tag tag, std::span<const std::byte> bytes) = 0;
-  /// The next message from that rank, if it has begun to arrive.
+  /// Describes the next message from that rank, if the message has begun to arrive.
   virtual std::optional<Arrival> probe(int from, Tag tag) = 0;
   /// Takes the message that `probe` has just found.
   virtual Request receive(int from, Tag tag, std::span<std::byte> bytes) = 0;
-  /// True once, after which the request is gone.
+  /// Returns true once the request has finished. The request is then gone, and must not be passed again.
   virtual bool finished(Request& request) = 0;
 
-  /// Gives the core away for a moment. Nothing has happened for `idle_timer`.
+  /// Gives the core away for a moment. `idle_time` is how long nothing has happened.
   virtual void idle(Clock::duration idle_time) = 0;
-  /// After a failure: requests may never finish, and their memory is in `buffers`.
+  /// Called after a failure, when requests may never finish. The transport keeps `buffers`, which holds their memory.
   virtual void abandon(std::shared_ptr<void> buffers) = 0;
 };
 

@@ -10,7 +10,7 @@ namespace lacuna::detail {
 /// One thread at a time may make these objects, and doing so costs a few stores.
 class [[nodiscard]] WatchedCall {
  public:
-  /// `problem` is a string literal, which " within the timeout" can follow.
+  /// `problem` must be a string literal. The error message is `problem` followed by " within the timeout".
   WatchedCall(const char* problem, double timeout_seconds);
   WatchedCall(const WatchedCall&) = delete;
   WatchedCall& operator=(const WatchedCall&) = delete;
@@ -20,8 +20,8 @@ class [[nodiscard]] WatchedCall {
   const char* outer_problem_;
 };
 
-/// From now on, the kernel kills this process if it is stopped for longer than the timeout. After its last message no
-/// other rank would notice, and the launcher would wait for it for ever.
+/// From now on, the kernel kills this process if it is stopped for longer than the timeout. Once the process has sent
+/// its last message, no other rank would notice that it is stopped, and the launcher would wait for ever.
 void die_if_frozen(double timeout_seconds);
 
 /// Prints the cause, and exits with status 1 without running destructors.

@@ -8,14 +8,15 @@
 namespace lacuna::detail {
 
 struct HostResources {
-  /// This rank's part of the cores, and of the CPU quota, that it shares with others. Zero for a rank that is alone.
+  /// The threads that this rank should use: its part of the cores and the CPU quota that it has in common with other
+  /// ranks. Zero for a rank that is alone.
   int threads = 0;
   /// The ranks on this host that are under the same memory limit, this one included.
   int ranks_sharing_memory = 1;
 };
 
-/// Collective. It also limits the process's kernels to the instruction sets that every rank has: vector width changes
-/// rounding, and replicas must stay identical.
+/// Finds this rank's HostResources. Every rank must call this function. It also limits the process's kernels to the
+/// instruction sets that every rank has, because vector width changes rounding and replicas must stay identical.
 HostResources agree_on_hardware(Link& link);
 
 /// A number for the instruction set that the kernels use now.

@@ -18,8 +18,8 @@ bool is_coded(const distributed::World& world);
 
 /// Starts the statistics from zero. Every rank calls it at the same point of the program.
 void reset_statistics(const distributed::World& world);
-/// The statistics since then. Collective, except in a coded run: there rank 0 has what it last heard from each worker,
-/// and the workers have nothing.
+/// Returns the statistics since `reset_statistics`. This is a collective call, except in a coded run. There rank 0 gets
+/// the figures that it last heard from each worker, and the workers get nothing.
 JobStatistics gather_statistics(const distributed::World& world);
 
 struct JobEnd {

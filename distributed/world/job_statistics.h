@@ -8,7 +8,8 @@
 
 namespace lacuna::detail {
 
-/// Enough to fit a shifted exponential law to times of which some were only seen to exceed a value.
+/// A summary of some durations, enough to fit a shifted exponential distribution to them. For an unfinished duration,
+/// only a lower bound is known.
 struct Durations {
   void add(double seconds) {
     ++finished;
@@ -37,7 +38,7 @@ struct JobStatistics {
   /// A worker's time to compute its subsets' gradients, and the rest of the time until its reply was in.
   Durations computing{};
   Durations replying{};
-  /// Of all the replies that came in time, and of all the sums.
+  /// The total bytes of the replies that came in time, and the total bytes of the sums.
   int64_t reply_bytes = 0;
   int64_t sum_bytes = 0;
 };

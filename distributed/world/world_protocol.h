@@ -32,7 +32,7 @@ class WorldProtocol {
   virtual bool is_coded() const = 0;
   virtual void reset_statistics() = 0;
   virtual JobStatistics gather_statistics() = 0;
-  /// It may be called again.
+  /// Calling `leave_job` again is harmless.
   virtual JobEnd leave_job() = 0;
 };
 

@@ -40,7 +40,7 @@ class WorldState {
   void replace_protocol(const std::function<std::unique_ptr<WorldProtocol>(Link&)>& make);
 
  private:
-  /// Leaves the job where there is no caller to throw to. It prints a failure that was not known before.
+  /// Leaves the job when there is no caller to throw to. A failure that was not known before is printed instead.
   void leave_without_throwing() noexcept;
 
   GuardedLink link_;
