@@ -15,7 +15,7 @@
 
 namespace lacuna::detail {
 
-/// A node of a compiled step or, with no `node`, a whole call of one.
+/// The thing that an Interval times: one node of a compiled step or, if `node` is empty, a whole call of the step.
 struct Activity {
   std::string title;
   std::string category;
@@ -31,11 +31,11 @@ struct Interval {
   int64_t step = 0;
   int32_t activity = 0;
   int16_t lane = 0;
-  /// Not zero for pieces of a node that another thread is running.
+  /// Not zero if the thread was helping: it ran `parallel_for` pieces of a node that another thread was running.
   int16_t is_help = 0;
 };
 
-/// What one rank did. On a lane, intervals nest, and are in the order of their ends.
+/// What one rank did. Each thread has a lane. The intervals of one lane nest, and are sorted by their ends.
 struct Track {
   int rank = 0;
   /// The threads' names.
@@ -48,29 +48,30 @@ struct Track {
 void become_communication_thread();
 bool is_communication_thread();
 
-/// Safe on any thread.
+/// The recording behind a Profile. Any thread may use it.
 class Timeline {
  public:
   explicit Timeline(int64_t steps);
   static Timeline& of(const Profile& profile) { return *profile.timeline_; }
 
-  /// This rank's, and then those that were gathered.
+  /// This rank's track, followed by the tracks that were gathered from other ranks.
   std::vector<Track> tracks() const;
   void set_ranks(int own, std::vector<Track> others);
-  /// For each node of a step's graph, the median of its times, or NaN if it never ran. What its thread did for other
-  /// nodes meanwhile is left out. Throws if no step with this graph was recorded.
+  /// For each node of a step's graph, the median of the node's times, or NaN if the node never ran. Time that the
+  /// node's thread spent on other nodes meanwhile does not count. Throws if no step with this graph was recorded.
   std::vector<double> seconds_of_nodes(const Graph& graph) const;
 
  private:
   friend class Stopwatch;
   friend class TimedStep;
   int64_t now() const;
-  /// The activity of the whole step, which those of its nodes follow; negative if no more steps are wanted.
+  /// Returns the index of the whole step's Activity, which the nodes' Activities follow. Returns a negative number if
+  /// no more steps are to be recorded.
   int32_t begin_step(const Program& program);
   int16_t lane_of_this_thread();
   void add(Interval interval);
 
-  /// Added to the steady clock, it gives the wall clock as that ran at the start.
+  /// The wall clock minus the steady clock, measured when the Timeline was made.
   const int64_t clock_offset_;
   mutable std::mutex mutex_;
   int64_t steps_left_;
@@ -82,7 +83,7 @@ class Timeline {
   std::map<int16_t, size_t> latest_;
 };
 
-/// Adds the interval of its own life.
+/// Adds an interval to the timeline that lasts from the Stopwatch's construction to its destruction.
 class [[nodiscard]] Stopwatch {
  public:
   Stopwatch(Timeline& timeline, const Interval& interval);
@@ -98,7 +99,7 @@ class [[nodiscard]] Stopwatch {
 /// One call of a step that is being recorded.
 class TimedStep {
  public:
-  /// Null if there is no timeline, or it wants no more steps.
+  /// Returns null if there is no timeline, or if the timeline records no more steps.
   static std::unique_ptr<TimedStep> start(std::shared_ptr<Timeline> timeline, const Program& program, int64_t step);
   TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step);
 

@@ -41,7 +41,8 @@ class CompiledStep {
   std::unique_ptr<TimedStep> start_timing(const Store::Reader& store) const;
   Call call_for(const Store::Reader& store, const TimedStep* timed) const;
   void prepare(Workspace& workspace, std::span<const Share> shares, const Call& call);
-  /// Runs the failed gradient's nodes again, one by one and on this rank alone, and says where it stopped being finite.
+  /// Runs the failed gradient's nodes again, one by one and on this rank alone. Returns a text that says where the
+  /// gradient stopped being finite.
   std::string diagnose(const NonFiniteGradient& error, std::span<const Feed> feeds, const Store::Reader& store);
   Result collect(const Workspace& workspace) const;
   Result skipped_result(const Bindings& bindings) const;
@@ -58,7 +59,7 @@ class CompiledStep {
   std::optional<std::string> job_failure_;
   /// Variables get their first values at the first call and not at `compile`, so that a load in between costs less.
   std::atomic<bool> has_variables_ = false;
-  /// Of the Workspace that made a plan last.
+  /// The planned bytes of the Workspace that most recently made a plan.
   std::atomic<int64_t> planned_bytes_ = 0;
   /// Users are shown a copy of the graph, since they may add to it.
   Graph shown_;

@@ -5,7 +5,8 @@
 
 namespace lacuna::detail {
 
-/// Computes now what depends on constants alone, unless the result is large and larger than its inputs.
+/// Replaces each node that depends only on constants with its value. A node stays if its value would be both large and
+/// larger than its inputs.
 Program fold_constants(const Program& program);
 
 }  // namespace lacuna::detail

@@ -11,7 +11,8 @@
 
 namespace lacuna::detail {
 
-/// What the check of a gradient throws for NaN or infinity. The step adds where that came from.
+/// Thrown by the check of a gradient that holds NaN or infinity. The step catches it, and adds where the bad value came
+/// from.
 class NonFiniteGradient : public NonFiniteError {
  public:
   NonFiniteGradient(const std::string& message, const Op* of_variable)
@@ -20,11 +21,13 @@ class NonFiniteGradient : public NonFiniteError {
   const Op* variable;
 };
 
-/// The part of a training program that computes one variable's gradient, as its only fetch, with every op by itself.
+/// Returns the part of a training program that computes one variable's gradient. The gradient is the only fetch, and no
+/// ops are fused.
 Program gradient_program(const Program& written, const Op* variable);
 
-/// Follows the fetch of that program back through the `slots` of a run of it. Returns the op, the user's line and a
-/// remedy, or "" if the gradient was finite in this run.
+/// Traces a NaN or an infinity back to its source. `gradient` comes from `gradient_program`, and `slots` holds the
+/// values of one run of it. Returns a text with the op, the user's line and a remedy, or "" if the gradient was finite
+/// in this run.
 std::string explain_non_finite(const Program& written, const Program& gradient, std::span<const Slot> slots);
 
 }  // namespace lacuna::detail

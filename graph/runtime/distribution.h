@@ -31,13 +31,14 @@ class DistributedStep {
   /// Runs the program, given a Share for each of its subsets (see `Node::subset`).
   using Run = std::function<Result(std::span<const Share>)>;
 
-  /// Makes one call on what the user fed. Returns nothing if this rank has to skip it.
+  /// Runs one call of the step on the user's feeds. Returns nothing if this rank has to skip the call.
   virtual std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) = 0;
-  /// Runs a collective node: on the communication thread, if other nodes could go on meanwhile.
+  /// Runs a collective node. The node runs on the communication thread if other nodes could go on meanwhile.
   virtual void post(std::function<void()> work) = 0;
   /// Records that the call spent this long doing nothing but waiting for collective nodes.
   virtual void count_wait(double seconds) = 0;
-  /// The call has failed on this rank. If that ends the job, it throws the error that all ranks report.
+  /// Reports that the call has failed on this rank. If the failure ends the job, throws the error that all ranks
+  /// report.
   virtual void fail(const std::exception& error) = 0;
 };
 
@@ -46,7 +47,7 @@ class Distribution {
   virtual ~Distribution() = default;
 
   virtual int rank() const = 0;
-  /// The threads that this rank should use unless the user says; 0 for one a core.
+  /// The number of threads that this rank uses unless the user sets one. Zero means one for each core.
   virtual int default_threads() const = 0;
   /// How many ranks, this one included, draw on the same memory.
   virtual int ranks_sharing_memory() const = 0;

@@ -17,9 +17,9 @@ struct Executable {
 
   /// A variable that the program reads or writes.
   struct VariableUse {
-    /// In the program.
+    /// The variable's node in the compiled program.
     NodeId node = kNoNode;
-    /// In the user's graph, and so in the store.
+    /// The variable's node in the user's graph. The store knows the variable by this id.
     NodeId stored = kNoNode;
   };
 
@@ -32,7 +32,7 @@ struct Executable {
 
   Program program;
   bool is_serial;
-  /// In the order in which they were made.
+  /// The variables that the program uses, in the order in which they were made.
   std::vector<VariableUse> variables;
   /// For each subset (see `Node::subset`), the node of each feed, by the feed's op.
   std::vector<std::unordered_map<const Op*, NodeId>> feed_nodes;

@@ -32,11 +32,11 @@ struct Slot {
   }
   /// The length of the last axis; 1 for a scalar.
   int64_t width() const { return shape.empty() ? 1 : shape.back(); }
-  /// The rows along the last axis.
+  /// The number of rows, where a row runs along the last axis.
   int64_t rows() const { return shape.empty() ? 1 : element_count(shape.first(shape.size() - 1)); }
   /// The rows of a Table, as the store lays them out, or the rows of a Dense along its last axis.
   RowView row_view() const { return stored.data != nullptr ? stored : RowView{floats, rows(), width(), width()}; }
-  /// The floats in use, of a Dense or an IndexedSlices.
+  /// The number of floats in use, for a Dense or an IndexedSlices.
   int64_t float_count() const { return node->type.kind == Kind::INDEXED_SLICES ? row_count * width() : size; }
 
   const Node* node = nullptr;
@@ -53,9 +53,9 @@ struct Slot {
 /// Where this rank's examples stand among those of all ranks.
 struct BatchShare {
   int64_t first_example = 0;
-  /// If the ranks share one batch, the symbols as they are for the whole of it. Otherwise empty.
+  /// If the ranks divide one batch among them, the symbols' values for the whole batch. Otherwise empty.
   Bindings whole{};
-  /// True for one share in the job: the one that counts the terms which involve no examples.
+  /// True for exactly one share in the job. That share counts the terms that involve no examples.
   bool is_first = true;
   /// True if the nodes of this share are not run, because nothing will read them.
   bool is_idle = false;
@@ -66,9 +66,9 @@ struct Call {
   uint64_t seed = 0;
   int64_t step = 0;
   bool training = false;
-  /// For dividing work whose result does not depend on how it is divided.
+  /// The number of threads. Use it only to divide work whose result does not depend on how the work is divided.
   int threads = 1;
-  /// Those threads. It may be null if there is one.
+  /// The threads themselves. It may be null if `threads` is 1.
   const Threads* pool = nullptr;
   /// Null unless the step is being profiled.
   const TimedStep* timed = nullptr;
@@ -86,25 +86,25 @@ struct Environment : Call {
 
 struct Frame {
   const Slot& input(size_t index) const { return *inputs[index]; }
-  /// The random numbers that go by `name` in this step.
+  /// This step's stream of random numbers for `name`.
   RandomStream random(std::string_view name) const { return {environment->seed, name, environment->step}; }
-  /// How many elements of this value belong to the examples of lower ranks. Random numbers go by the position among
-  /// all, so that they do not depend on how the batch is split.
+  /// How many elements of this value belong to the examples of lower ranks. A random number depends on its element's
+  /// position in the whole batch, so it does not depend on how the batch is split.
   int64_t elements_before(const Slot& slot) const;
 
   NodeId id = 0;
   std::span<const Slot* const> inputs{};
   Slot* output = nullptr;
-  /// `Builtin::scratch_bytes` of garbage.
+  /// Uninitialised working memory, of the size that `Builtin::scratch_bytes` asked for.
   std::byte* scratch = nullptr;
   const Environment* environment = nullptr;
-  /// The output is input 0.
+  /// True if the output uses the memory of input 0.
   bool is_view = false;
 };
 
 inline const Frame& frame_of(const Kernel& kernel) { return Access::frame(kernel); }
 
-/// The slot of a Constant node, but for its shape.
+/// Returns the slot of a Constant node. The caller must still set the slot's shape.
 Slot constant_slot(const Node& node);
 
 void run_node(const Frame& frame);

@@ -1,4 +1,4 @@
-// Shows the stages of one compilation to those who asked: RuntimeOptions::after_pass, and LACUNA_DUMP.
+// Reports each stage of one compilation to RuntimeOptions::after_pass and, if LACUNA_DUMP is set, to files.
 #pragma once
 
 #include <lacuna/graph/runtime/runtime.h>
@@ -12,7 +12,7 @@ namespace lacuna::detail {
 
 class PassLog {
  public:
-  /// Its first stage is "written".
+  /// Reports `written` as the first stage, under the name "written".
   PassLog(const State& state, const Program& written);
   void add(std::string_view pass, const Program& program) const;
 

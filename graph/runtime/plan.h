@@ -18,9 +18,9 @@ struct Demand {
   int64_t output_bytes() const { return bytes[FLOATS] + bytes[INTS]; }
 
   std::array<int64_t, PART_COUNT> bytes{};
-  /// Roughly, the elements that the node reads and writes.
+  /// Roughly, the number of elements that the node reads and writes.
   int64_t cost = 0;
-  /// The node whose memory the output is: another, if this one is a view.
+  /// The node that owns the output's memory. For a view, the owner is another node.
   NodeId owner = kNoNode;
   /// False for feeds, variables and constants.
   bool runs = false;
@@ -29,19 +29,21 @@ struct Demand {
 
 std::vector<Demand> measure(const Program& program, const Bindings& capacity);
 
-/// The nodes that run, but for the writes, in an order that keeps few values alive.
+/// Orders the nodes that run so that few values are alive at once. The writes to variables are left out.
 std::vector<NodeId> order_nodes(const Program& program, const std::vector<Demand>& demands);
 
 struct MemoryPlan {
   int64_t bytes = 0;
   /// For each node, where each of its parts starts.
   std::vector<std::array<int64_t, PART_COUNT>> offsets;
-  /// For each node, those that must finish before it starts: its inputs, and the last users of the memory it takes.
+  /// For each node, the nodes that must finish before it starts: its inputs, and the last users of the memory that it
+  /// reuses.
   std::vector<std::vector<NodeId>> waits_for;
 };
 
-/// Two values share memory only if every user of the first is an ancestor, through `waits_for`, of the second's
-/// producer, so the plan holds under any schedule. Without `reuse`, nothing is shared.
+/// A value reuses another's memory only if every user of the old value is an ancestor, through `waits_for`, of the node
+/// that makes the new value. The plan therefore holds under any schedule. Without `reuse`, each value has memory of its
+/// own.
 MemoryPlan plan_memory(const Program& program, const std::vector<Demand>& demands, const std::vector<NodeId>& order,
                        bool reuse);
 

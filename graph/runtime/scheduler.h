@@ -1,4 +1,4 @@
-// Runs nodes on oneTBB, each once those that it waits for have finished.
+// Runs nodes on oneTBB. A node starts once all the nodes that it waits for have finished.
 #pragma once
 
 #include <atomic>
@@ -18,8 +18,9 @@ class Scheduler {
   Scheduler(std::vector<NodeId> order, const std::vector<Demand>& demands,
             const std::vector<std::vector<NodeId>>& waits_for);
 
-  /// `frames` has one for each node of the graph. Without `threads`, the nodes run in order on the calling thread.
-  /// Collective nodes are handed to `distributed`, and the threads go on with whatever does not wait for them.
+  /// `frames` has one Frame for each node of the graph. Without `threads`, the nodes run in order on the calling
+  /// thread. Collective nodes are handed to `distributed`, and the threads go on with the nodes that do not wait for
+  /// them.
   ///
   /// If nodes throw, this waits until nothing is running. It then rethrows the exception of the node that is first in
   /// the order, so the error does not depend on timing.

@@ -15,18 +15,18 @@ namespace lacuna::detail {
 
 class Timeline;
 
-/// Identifies the weights of one rank in a coded run, whose ranks cannot stop to compare them.
+/// Identifies the weights of one rank in a coded run, where the ranks cannot stop to compare their weights.
 struct Lineage {
-  /// The same for this Runtime on every rank; 0 before its first step.
+  /// A number that identifies this Runtime, and is the same on every rank. It is 0 before the Runtime's first step.
   int64_t replica = 0;
   /// A digest of the weights, the seed and the step count as they were after the store's first `edits` edits. Two
   /// replicas with the same origin are equal, since training steps change both in the same way.
   uint64_t origin = 0;
-  /// Nothing before the first step.
+  /// The number of edits that `origin` covers. It is not set before the first step.
   std::optional<int64_t> edits{};
 };
 
-/// `state_of(runtime)` gives a Runtime's.
+/// `state_of(runtime)` returns a Runtime's State.
 struct State {
   State(Graph source, const RuntimeOptions& runtime_options)
       : graph(std::move(source)),
@@ -40,7 +40,7 @@ struct State {
   // Read these under any of the store's locks, and change them under a Writer.
   Threads threads;
   std::shared_ptr<const Distribution> distribution;
-  /// The latest Profile's.
+  /// The timeline of the latest Profile.
   std::weak_ptr<Timeline> timeline;
 
   Store store;

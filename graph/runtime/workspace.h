@@ -15,7 +15,7 @@
 
 namespace lacuna::detail {
 
-/// It holds the values of one call, in memory that is planned for the largest batches that it has seen.
+/// A Workspace holds the values of one call. Its memory is planned for the largest batches that it has seen.
 class Workspace {
  public:
   /// The Executable's variables must have values. The Executable and the Store must outlive the Workspace.

@@ -19,7 +19,8 @@ class EditLog {
 
   void add_whole(int64_t edit);
   void add_rows(int64_t edit, std::span<const int64_t> rows);
-  /// The rows of the edits after number `edit`, ascending and each once. Nothing if any row may have changed.
+  /// The rows that the edits after number `edit` wrote, ascending and without repeats. Returns nothing if any row may
+  /// have changed.
   std::optional<std::vector<int64_t>> rows_since(int64_t edit) const;
 
  private:

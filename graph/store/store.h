@@ -37,7 +37,7 @@ namespace lacuna::detail {
 struct VariableInfo {
   /// The length of the first axis, or 1 for a scalar.
   int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
-  /// In the plain form.
+  /// The bytes of one row in the plain form.
   int64_t row_bytes() const;
   int64_t bytes() const { return rows() * row_bytes(); }
 
@@ -55,7 +55,7 @@ struct VariableInfo {
 /// Whether a step count or a counter that came from a file or a message can go on counting without overflow.
 inline bool is_possible_count(int64_t count) { return count >= 0 && count < int64_t{1} << 62; }
 
-/// Is given the chunks of a variable, in order.
+/// Receives the chunks of a variable, in order.
 using ChunkSink = std::function<void(std::span<const std::byte> chunk)>;
 /// Fills `chunk` with the bytes of a variable from `offset` on. The offsets of successive calls ascend.
 using ChunkSource = std::function<void(int64_t offset, std::span<std::byte> chunk)>;
@@ -69,8 +69,8 @@ struct RowInterval {
 struct Fill {
   NodeId variable = kNoNode;
   ChunkSource source{};
-  /// If set, only these rows come from the source. They ascend. The other rows keep their values or, if the variable
-  /// has none yet, get those of its initializer.
+  /// If set, only these rows come from the source. The intervals must ascend. The other rows keep their values. If the
+  /// variable has no values yet, its initializer fills the other rows.
   std::optional<std::vector<RowInterval>> rows{};
   /// If set, writable memory that holds the whole variable already, such as a mapped file. A variable that has no
   /// values yet uses that memory and does not call the source.
@@ -80,7 +80,7 @@ struct Fill {
 /// What was edited in one variable.
 struct Change {
   VariableInfo variable{};
-  /// Ascending. Nothing if any row may have changed.
+  /// The edited rows, ascending. Not set if any row may have changed.
   std::optional<std::vector<int64_t>> rows{};
 };
 
@@ -96,7 +96,7 @@ class Store {
 
   // These two read only the graph, and need no lock.
   VariableInfo describe(NodeId variable) const;
-  /// In the order in which they were made.
+  /// Every variable of the graph, in the order in which they were made.
   std::vector<VariableInfo> variables() const;
 
  private:
@@ -127,7 +127,7 @@ class Store {
   int processes_ = 1;
 };
 
-/// A function that takes a variable needs it to have values; see `Updater::initialise`.
+/// A variable must have values before it is passed to a function that reads it. See `Updater::initialise`.
 class Store::Reader {
  public:
   explicit Reader(const Store& store) : store_(store), lock_(store.values_lock_) {}
@@ -137,11 +137,12 @@ class Store::Reader {
   int64_t step_count() const { return store_.step_count_; }
   /// True on a worker of a coded run that has skipped steps, and has not been sent the weights since.
   bool is_stale() const { return store_.is_stale_; }
-  /// Throws if it is stale.
+  /// Throws if `is_stale`.
   void require_current() const;
   bool has_values(NodeId variable) const { return store_.values_.contains(variable); }
 
-  // For kernels, which may write through these only under a Writer. They stay valid as long as the Store.
+  // These give kernels a variable's memory. A kernel may write to that memory only under a Writer. The results stay
+  // valid as long as the Store.
   RowView view(NodeId variable) const;
   int64_t* counter(NodeId variable) const;
 
@@ -166,10 +167,10 @@ class Store::Updater : public Store::Reader {
  public:
   explicit Updater(Store& store) : Reader(store, std::defer_lock), owner_(store), turn_(store.updater_mutex_) {}
 
-  /// Runs the initializers of those variables that have no values. If they would not all fit in memory, it throws
-  /// before it starts.
+  /// Runs the initializers of those variables that have no values. Throws before it starts if the variables would not
+  /// all fit in memory.
   void initialise(std::span<const NodeId> variables);
-  /// The same for every variable of the graph, which it returns.
+  /// Calls `initialise` on every variable of the graph, and returns those variables.
   std::vector<VariableInfo> initialise_all();
 
   struct Load {
@@ -177,17 +178,18 @@ class Store::Updater : public Store::Reader {
     /// Throws if the sources turn out to be damaged. It is called after the variables that had no values have been read
     /// into new memory, and before anything changes.
     std::function<void()> verify{};
-    // What is not set stays as it is.
+    // If one of these is not set, the Store keeps its own value.
     std::optional<uint64_t> seed{};
     std::optional<int64_t> step_count{};
   };
-  /// Makes the fills as one edit. If `verify` throws, nothing has changed.
+  /// Applies all the fills as one edit. If `verify` throws, nothing has changed.
   void load(const Load& load);
 
-  /// Names the variables that a checkpoint held. One that the graph gets only later is then refused, because starting
-  /// it from its initializer would pass for resuming.
+  /// Records the names of the variables that a loaded checkpoint held. If such a variable is added to the graph only
+  /// after the load, initialising it is refused. Otherwise it would start from its initializer while the run seemed to
+  /// have resumed.
   void set_restored(std::set<std::string> names) { owner_.not_restored_ = std::move(names); }
-  /// Throws if the variable would be refused for that reason.
+  /// Throws if the variable has no values, and `set_restored` named it.
   void require_restored(NodeId variable) const;
   /// How many processes, this one included, will hold such a Store in the same memory.
   void set_processes(int count) { owner_.processes_ = count; }
@@ -198,7 +200,7 @@ class Store::Updater : public Store::Reader {
   std::lock_guard<std::mutex> turn_;
 };
 
-/// Read through the Updater while this lives.
+/// A Writer has no functions that read. While it exists, read through its Updater.
 class Store::Writer {
  public:
   explicit Writer(Updater& updater) : store_(updater.owner_), lock_(store_.values_lock_) {}

@@ -13,7 +13,7 @@ inline constexpr int64_t kCacheLine = 64;
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
-/// Uninitialised, aligned to a cache line, and on huge pages if it is large enough.
+/// Owns uninitialised memory that is aligned to a cache line. A large enough Buffer is on huge pages.
 class Buffer {
  public:
   Buffer() = default;

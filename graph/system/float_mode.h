@@ -5,8 +5,8 @@
 
 namespace lacuna::detail {
 
-/// Gives the calling thread a mode until it is destroyed. A program may have set any mode, by hand or by linking with
-/// -ffast-math, and a result must not depend on that, or on which thread computes it.
+/// Sets the calling thread's mode until the FloatMode is destroyed. A program may have set any mode, by hand or by
+/// linking with -ffast-math. A result must not depend on the program's mode, or on which thread computes the result.
 class [[nodiscard]] FloatMode {
  public:
   /// Values of the MXCSR register. Both round to nearest and trap on nothing.

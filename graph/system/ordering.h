@@ -1,10 +1,10 @@
-// ThreadSanitizer cannot see into the system's oneTBB, so these tell it how oneTBB orders a task after the code that
-// started it, and before the code that waits for it. In any other build they are empty.
+// ThreadSanitizer cannot see into the system's oneTBB. These annotations tell it that a task runs after the code that
+// started the task, and before the code that waits for the task. In any other build they do nothing.
 #pragma once
 
 #ifdef LACUNA_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
-/// For a function that reads what oneTBB has handed it, before it can say what it comes after.
+/// Marks a function that must read data from oneTBB before it can call `comes_after`. The function is not checked.
 #define LACUNA_TASK_ENTRY __attribute__((no_sanitize("thread")))
 #else
 #define LACUNA_TASK_ENTRY
@@ -12,7 +12,7 @@
 
 namespace lacuna::detail {
 
-/// What this thread has done so far comes before what follows any later `comes_after(token)`.
+/// Declares that this thread's work so far happens before the code that follows any later `comes_after(token)`.
 inline void comes_before([[maybe_unused]] const void* token) {
 #ifdef LACUNA_THREAD_SANITIZER
   __tsan_release(const_cast<void*>(token));

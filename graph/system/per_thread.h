@@ -41,8 +41,8 @@ class ReadWriteLock {
   std::condition_variable changed_;
 };
 
-/// Keeps objects, such as working memory, for the next call to use again. It holds about as many as have been in use at
-/// once, and a thread gets back the one that it used last.
+/// Keeps objects, such as working memory, for the next call to use again. A Pool holds about as many objects as have
+/// been in use at once. A thread gets back the object that it used last.
 template <class T>
 class Pool {
  public:
