@@ -10,7 +10,7 @@
 
 namespace lacuna::io {
 
-/// Owns a POSIX file descriptor; a negative one is none.
+/// Owns a POSIX file descriptor. A negative number means that there is no descriptor.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -59,8 +59,8 @@ class AtomicFile {
   const std::string& path() const { return path_; }
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  /// Returns once the file and its name are on the disk. If the old file cannot be replaced, it throws, and the new one
-  /// is left beside it under the name that the error gives.
+  /// Returns once the file and its name are on the disk. Throws if the old file cannot be replaced. The new file is
+  /// then left beside the old one, under the name that the error gives.
   void commit();
 
  private:
@@ -84,10 +84,11 @@ class AtomicFile {
 /// Throws if an AtomicFile could not be made at `path`, or could not replace the file there. It leaves nothing behind.
 void check_writable(const std::string& path);
 
-/// True for a pipe, a device or one of the process's own outputs, which the shell may be appending to a file.
+/// True for a pipe, a device or one of the process's own outputs. Such an output counts even if it goes to a file,
+/// because the shell may be appending to that file.
 bool is_stream(const std::string& path);
 
-/// True if writing to one would replace the other, whatever links or spellings lead to them.
+/// True if writing to one path would replace the file at the other, whatever links or spellings the paths use.
 bool same_file(const std::string& a, const std::string& b);
 
 }  // namespace lacuna::io

@@ -19,10 +19,10 @@ namespace lacuna::io {
 
 /// The name of a tensor that is not a variable. No variable's tensor has such a name.
 std::string reserved_tensor_name(std::string_view name);
-/// The variable's own name, unless that could be taken for a reserved one.
+/// The name of a variable's tensor. It is the variable's own name, unless that could be mistaken for a reserved name.
 std::string variable_tensor_name(const std::string& variable);
 
-/// Adds the version and the checksums. The caller commits the file.
+/// Writes the contents, and adds the version and the checksums. The caller commits the file.
 void write_archive(AtomicFile& file, SafetensorsContents contents);
 
 class Checksum;
@@ -41,7 +41,7 @@ class Archive {
 
   /// Reads and checks every tensor that has not been checked yet.
   void verify();
-  /// The same for one tensor.
+  /// Reads and checks one tensor, unless it has been checked already.
   void verify(const std::string& name);
 
   /// True if no field of the header is Lacuna's. One such field is enough to make the file Lacuna's, so that damage to
@@ -68,7 +68,7 @@ class Archive {
   void expect(const std::string& name, const TensorType& type) const;
   const TensorType& type_of(const std::string& name) const { return extent(name).type; }
   uint64_t size_of(const std::string& name) const { return extent(name).size; }
-  /// `out` is no longer than the tensor's bytes from `offset` on.
+  /// Fills `out` with the tensor's bytes from `offset` on. `out` must not reach past the tensor's end.
   void read(const std::string& name, std::span<std::byte> out, uint64_t offset = 0);
   /// The elements of a tensor of any shape. `Element` is the C++ type of `dtype`.
   template <class Element>
@@ -79,7 +79,7 @@ class Archive {
     read(name, std::as_writable_bytes(std::span(elements)));
     return elements;
   }
-  /// Calls `visit` on each element in order, and never holds many of them.
+  /// Calls `visit` on each element in order. Only a small piece of the tensor is in memory at a time.
   template <class Element, class Visit>
   void for_each(const std::string& name, const Visit& visit) {
     constexpr uint64_t kPiece = (1 << 18) / sizeof(Element);
@@ -90,8 +90,8 @@ class Archive {
       for (const Element& element : piece) visit(element);
     }
   }
-  /// The tensor's bytes, in a mapping of the file that lasts as long as the pointer; see `InputFile::map`. Throws if
-  /// they do not start on a multiple of `alignment`.
+  /// Returns the tensor's bytes in a mapping of the file. The mapping lasts as long as the pointer; see
+  /// `InputFile::map`. Throws if the bytes do not start on a multiple of `alignment`.
   std::shared_ptr<std::byte> map(const std::string& name, size_t alignment);
 
   [[noreturn]] void fail(std::string_view problem) const { file_.fail(problem); }
@@ -104,7 +104,8 @@ class Archive {
 
   InputFile file_;
   SafetensorsHeader header_;
-  /// For each tensor that is still to be checked, the checksum of its first bytes. Null once it has been checked.
+  /// For each tensor, the checksum of the bytes that have been read from its start so far. The pointer is null once the
+  /// tensor has been checked.
   std::map<std::string, std::unique_ptr<Checksum>> unchecked_;
   std::shared_ptr<std::byte> mapping_;
 };

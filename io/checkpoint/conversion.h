@@ -10,10 +10,11 @@
 
 namespace lacuna::io {
 
-/// Throws unless the tensor holds floats of a known type, and every finite one is finite as a float32 too.
+/// Throws unless the tensor holds floats of a known type, and every finite element is also finite as a float32.
 void require_convertible(Archive& archive, const std::string& tensor);
 
-/// Gives the tensor's elements as float32, transposed if `tensor` says so. It borrows the archive.
+/// Returns a source of the tensor's elements as float32, transposed if `tensor` says so. The source borrows the
+/// archive.
 detail::ChunkSource converted(Archive& archive, const StoredTensor& tensor);
 
 }  // namespace lacuna::io

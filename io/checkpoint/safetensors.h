@@ -18,7 +18,7 @@ namespace lacuna::io {
 using Metadata = std::map<std::string, std::string>;
 
 struct TensorType {
-  /// As the format spells it: "F32", "I64", "U8"...
+  /// The element type, as the format spells it: "F32", "I64", "U8"...
   std::string dtype{};
   std::vector<int64_t> shape{};
 
@@ -33,7 +33,7 @@ struct TensorBytes {
   using Sink = std::function<void(std::span<const std::byte> chunk)>;
 
   TensorBytes() = default;
-  /// It borrows the bytes.
+  /// The tensor borrows `bytes`.
   TensorBytes(TensorType of_type, std::span<const std::byte> bytes)
       : type(std::move(of_type)), copy_to([bytes](const Sink& sink) { sink(bytes); }) {}
   TensorBytes(TensorType of_type, std::function<void(const Sink&)> copy)
@@ -50,7 +50,7 @@ TensorBytes list_tensor(const std::string& dtype, const Elements& elements) {
   return {{dtype, {std::ssize(elements)}}, std::as_bytes(std::span(elements))};
 }
 
-/// The same for a container that the tensor keeps.
+/// Like `list_tensor`, but the tensor owns the container.
 template <class Elements>
 TensorBytes owning_tensor(const std::string& dtype, Elements elements) {
   const TensorType type{dtype, {std::ssize(elements)}};
@@ -73,7 +73,8 @@ struct TensorExtent {
   uint64_t size = 0;
 };
 
-/// The format gains types, and another program's file may hold tensors of those beside the ones that are wanted.
+/// Whether a tensor of an unknown element type is refused, or only listed. The format gains new types, so another
+/// program's file may hold such tensors beside the ones that are wanted.
 enum class UnknownTypes { REFUSED, LISTED };
 
 struct SafetensorsHeader {

@@ -18,14 +18,14 @@ inline TensorType stored_type(const detail::VariableInfo& variable) {
   return {variable.is_counter ? "I64" : "F32", variable.shape};
 }
 
-/// Weights that are not finite never replace a file. This says whether they may go into a new one.
+/// Weights that are not finite never replace a file. NonFinite says whether they may be saved to a new file.
 enum class NonFinite { REFUSED, INTO_A_NEW_FILE };
 
-/// As `save_checkpoint`, with `extras` beside the variables. Their tensors have reserved names.
+/// Like `save_checkpoint`, but also saves `extras`. The tensors in `extras` must have reserved names.
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras,
                     NonFinite non_finite = NonFinite::INTO_A_NEW_FILE);
 
-/// Where the rows of tables that have since grown belong.
+/// Says where each saved row belongs in a table that has grown since the save.
 struct TableGrowth {
   struct Move {
     int64_t from = 0;
@@ -35,17 +35,17 @@ struct TableGrowth {
   /// The growth applies to each matrix that has `old_rows` in the file and `new_rows` in the graph.
   int64_t old_rows = 0;
   int64_t new_rows = 0;
-  /// In the order of the rows. A row that no move fills keeps its value, or its initial value.
+  /// The moves, in the order of the rows. A row that no move fills keeps its current value, or gets its initial value.
   std::vector<Move> moves{};
 };
 
 struct Loading {
   TableGrowth growth{};
-  /// True lets variables that have no values yet use the file's own pages.
+  /// If true, a variable that has no values yet uses the mapped file as its memory.
   bool maps = false;
 };
 
-/// As `load_checkpoint`. It verifies the whole archive.
+/// Like `load_checkpoint`, for an open archive. The whole archive is verified.
 void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& options, const Loading& loading = {});
 
 }  // namespace lacuna::io

@@ -11,8 +11,8 @@
 
 namespace lacuna::io {
 
-/// Finds gaps: empty rows that may as well be rows of missing values. Whichever was meant, a wrong guess would pair
-/// every later prediction with the wrong row, so files without labels may have no gap before a row.
+/// Finds gaps. A gap is an empty row, which could be either filler or a row of missing values. A wrong guess would pair
+/// every later prediction with the wrong row. A file without labels may therefore have no gap before a row.
 class GapFinder {
  public:
   void add(const ParsedBlock& block);
@@ -20,7 +20,8 @@ class GapFinder {
   void refuse_any(const TextBlock& file, bool rows_follow) const;
 
  private:
-  /// The lines of the first gap with a row after it, and of the first that has none yet.
+  /// `gap_` is the line of the first gap that has a row after it. `open_gap_` is the line of the first gap that has no
+  /// row after it yet.
   int64_t gap_ = 0;
   int64_t open_gap_ = 0;
   int64_t last_line_ = 0;
@@ -35,7 +36,7 @@ class FileTally {
   void add(const ParsedBlock& block);
   /// True while the rest of the file may yet show that some numbers so far were misread.
   bool is_undecided() const;
-  /// Throws if the file is to be refused, and otherwise adds what the user should know about it.
+  /// Throws if the file must be refused. Otherwise adds to `notes` what the user should know about the file.
   void finish(bool is_last_file, std::vector<std::string>& notes) const;
 
  private:
@@ -49,17 +50,17 @@ class FileTally {
   int64_t suspect_quote_ = 0;
 };
 
-/// What happens to each block after it is parsed, in this order. Any may be empty.
+/// The stages that each block goes through after it is parsed, in this order. Any stage may be empty.
 struct BlockStages {
   using Stage = std::function<void(ParsedBlock&)>;
 
-  /// On any thread, and only if parsing succeeded. What it throws is kept in the block's `error`.
+  /// Runs on any thread, and only if parsing succeeded. An exception from this stage is kept in the block's `error`.
   Stage prepare{};
-  /// One block at a time, in the file's order. It must rethrow the block's `error`.
+  /// Runs on one block at a time, in the file's order. This stage must rethrow the block's `error`.
   Stage number{};
-  /// On any thread.
+  /// Runs on any thread.
   Stage place{};
-  /// One block at a time, in the file's order.
+  /// Runs on one block at a time, in the file's order.
   Stage store{};
 };
 
@@ -67,17 +68,17 @@ void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages&
 
 /// Reads the top of a file whose schema is known.
 FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, const Extras& extras);
-/// Sets the block's `labels` to the numbers of its label texts, and then rethrows its `error`. The labels end at the
-/// row that failed, so the error that is thrown is the first in the file.
+/// Sets the block's `labels` to the numbers that `texts` gives its label texts, and then rethrows the block's `error`.
+/// The labels end at the row that failed, so the error that is thrown is the first in the file.
 void number_labels(ParsedBlock& block, const detail::SchemaData& schema, LabelTexts& texts);
 
 /// "a.csv" or "a.csv and 2 more", for notes and errors.
 std::string name_of_files(const std::vector<std::string>& paths);
-/// Adds a note, if any of the columns' counts is above 0.
+/// Adds a note that says how many values of each column were left out, unless all the counts are 0.
 void note_unseen(const std::string& name, const detail::SchemaData& schema, std::span<const int64_t> counts,
                  std::string_view why, std::vector<std::string>& notes);
 
-/// Notices when a file that is read without a header starts with one.
+/// Notices when a file is read as having no header, but its first line looks like one.
 class HeaderSuspicion {
  public:
   /// Call it with each encoded block.
@@ -86,7 +87,7 @@ class HeaderSuspicion {
   void note(const std::string& name, const detail::SchemaData& schema, std::vector<std::string>& notes) const;
 
  private:
-  /// For the first two rows, whether no value was seen in training.
+  /// For each of the first two rows, true if none of the row's values was seen in training.
   std::vector<bool> is_all_unseen_;
 };
 

@@ -11,10 +11,11 @@
 
 namespace lacuna::io {
 
-/// Letter case, a closing full stop and the spelling of a number make no difference.
+/// True if two label texts name the same class. Letter case, a closing full stop and the spelling of a number make no
+/// difference.
 bool is_same_class(std::string_view a, std::string_view b);
 
-/// As they were first spelled in training.
+/// The texts of the two classes, as they were first spelled in training.
 struct Classes {
   std::string positive = "1";
   std::string negative = "0";
@@ -26,9 +27,9 @@ class LabelTexts {
   /// Throws for a missing label, and for more texts than two classes could have.
   int32_t add(const Cell& cell);
 
-  /// Throws unless there are exactly two.
+  /// Decides which class is positive and which negative. Throws unless the texts name exactly two classes.
   Classes find_classes(const std::optional<std::string>& positive) const;
-  /// 0 or 1 for each number that `add` gave. Throws for a text of neither class.
+  /// The class, 0 or 1, for each number that `add` returned. Throws for a text of neither class.
   std::vector<float> values(const Classes& classes) const;
 
  private:

@@ -19,11 +19,11 @@ struct Extras {
   bool labels = false;
   /// The numeric columns' own numbers.
   bool numbers = false;
-  /// The texts of this column, if it is not empty. In LIBSVM and libffm it can only be "qid".
+  /// The name of a column whose texts are read as groups, or empty for none. In LIBSVM and libffm it can only be "qid".
   std::string group{};
 };
 
-/// Where one file has the schema's columns.
+/// The positions of the schema's columns in one file.
 struct FileLayout {
   /// `csv_head` is empty for LIBSVM and libffm.
   FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted);
@@ -39,25 +39,29 @@ struct FileLayout {
   std::optional<size_t> group{};
 };
 
-/// The column by which a header is told from a title; nothing if the schema's files have no header.
+/// The name of the column that tells a header line from a title line. Returns nothing if the schema's files have no
+/// header.
 std::optional<std::string> anchor_of(const detail::SchemaData& schema, bool has_labels);
 
-/// Its memory is kept from one block to the next.
+/// A ParsedBlock keeps its memory from one block of text to the next.
 ///
-/// A cell of `ids` or `entries` goes through three forms. Parsing gives a code: a float's bits for a number, and a Key
-/// for a text. The code becomes the value's number within its feature, and that becomes a row of the table.
+/// A cell of `ids` or `entries` goes through three forms:
+/// 1. A code, from parsing. The code is a float's bits for a number, and comes from a Key for a text.
+/// 2. The value's number within its feature.
+/// 3. A row of the table.
 struct ParsedBlock {
   /// A text that has yet to be numbered.
   struct Key {
     std::string_view text;
-    /// Its hash, and then its code.
+    /// The text's hash at first, and later its code.
     uint32_t number;
-    /// Its place in `ids` or, for a column with bags, in `entries`.
+    /// The cell's position in `ids` or, for a column with bags, in `entries`.
     uint32_t place;
   };
 
   int64_t size() const { return std::ssize(lines); }
-  /// Sets all below from `text`, except for the codes of the keys. It keeps what it would throw in `error`.
+  /// Parses `text` into the fields below, but does not give the keys their codes. An exception is kept in `error`
+  /// instead of being thrown.
   void parse(const FileLayout& layout);
   /// Puts the keys' codes in their places.
   void place_codes(const detail::SchemaData& schema);
@@ -68,7 +72,7 @@ struct ParsedBlock {
 
   TextBlock text;
   std::exception_ptr error;
-  /// It owns the text of quoted cells.
+  /// The CSV parser. It is kept because it owns the text of quoted cells.
   std::optional<CsvRows> csv;
 
   /// True if a row of LIBSVM or libffm has no label. In such a file, a row with no features would be a blank line.
@@ -77,17 +81,17 @@ struct ParsedBlock {
   std::vector<int32_t> ids;
   std::vector<detail::StoredRows::BagEntry> entries;
   std::vector<int32_t> entry_columns;
-  /// Counted from the block's first entry.
+  /// Where each row's entries end, counted from the block's first entry.
   std::vector<int64_t> entry_ends;
   /// By column.
   std::vector<std::vector<Key>> keys;
-  /// The texts for a binary task, and the numbers for a regression.
+  /// A binary task's labels are parsed into `label_texts`, and a regression's into `labels`.
   std::vector<std::string_view> label_texts;
   std::vector<float> labels;
   std::vector<float> weights;
   std::vector<float> kept_numbers;
   std::vector<std::string_view> groups;
-  /// One for each column, then the label's and the weight's.
+  /// One reader for each column, then one for the label and one for the weight.
   std::vector<NumberReader> numbers;
   /// For each column, how many of its values have no row.
   std::vector<int64_t> unseen;
@@ -108,7 +112,7 @@ class BlockBuilder {
     block_.ids.resize(first_ + width_);
   }
   void add_cell(size_t column, std::string_view text);
-  /// For a numeric column. NaN is a missing number.
+  /// Adds the value of a numeric column. NaN means a missing number.
   void add_number(size_t column, float number);
   void add_entry(size_t column, std::string_view text, float weight);
   void end_row();

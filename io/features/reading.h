@@ -9,7 +9,7 @@
 
 namespace lacuna::io {
 
-/// The file turned out to be delimited text, and the options name no label.
+/// Thrown if a file turns out to be delimited text, and the options name no label.
 class MissingLabelError : public Error {
  public:
   using Error::Error;

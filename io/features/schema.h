@@ -32,7 +32,7 @@ enum class Encoding {
 
 struct ColumnFeature {
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
-  /// How many table rows it has, unless the schema is hashed.
+  /// The number of table rows that the column has, unless the schema is hashed.
   int64_t size() const;
   /// For BUCKETS, the number of an amount's bucket. A missing amount is NaN.
   int32_t bucket(float amount) const {
@@ -49,9 +49,10 @@ struct ColumnFeature {
   std::string name{};
   Encoding encoding = Encoding::VOCABULARY;
   Vocabulary values{};
-  /// BUCKETS: ascending, and each a float. A number's bucket is the count of edges that are at or below it.
+  /// For BUCKETS: the edges between buckets. They ascend, and each is exactly a float. A number's bucket is the count
+  /// of edges that are at or below the number.
   std::vector<double> edges{};
-  /// BUCKETS: a row after the buckets stands for a missing number.
+  /// For BUCKETS: true if one more row, after the buckets, stands for a missing number.
   bool has_missing_row = false;
   /// True if the column holds whole numbers, and was only guessed to be categorical. This is not saved.
   bool may_be_amounts = false;
@@ -63,7 +64,7 @@ inline int32_t hashed_number(uint32_t text_hash) { return static_cast<int32_t>(t
 /// The numbers that two columns have for their values in one row.
 struct ValuePair {
   bool is_seen() const { return first != kUnseen && second != kUnseen; }
-  /// As a text for a Vocabulary. It borrows the pair.
+  /// The pair's bytes, as a text for a Vocabulary. The view borrows the pair.
   std::string_view key() const { return {reinterpret_cast<const char*>(this), sizeof(ValuePair)}; }
 
   int32_t first;
@@ -73,7 +74,7 @@ struct ValuePair {
 struct CrossFeature {
   /// Positions in `columns`.
   std::array<int32_t, 2> columns{};
-  /// The key of each ValuePair that occurred. Each has a row.
+  /// The key of each ValuePair that occurred. Each pair has a row in the table.
   Vocabulary pairs{};
 };
 
@@ -104,7 +105,7 @@ struct SchemaData {
   io::Task task = io::Task::BINARY;
   io::Classes classes{};
   int64_t min_count = 1;
-  /// 0 unless it is hashed.
+  /// The number of table rows in a hashed schema. Otherwise 0.
   int64_t hash_rows = 0;
   std::vector<io::ColumnFeature> columns{};
   std::vector<io::CrossFeature> crosses{};
@@ -114,10 +115,10 @@ struct SchemaData {
 
 namespace lacuna::io {
 
-/// Throws for options that no file could make right.
+/// Throws for options that are invalid for any file.
 void check_schema_options(const SchemaOptions& options);
 
-/// The features, with no values yet. The kind of a column is guessed from `sample`, the first rows.
+/// Returns a schema whose features have no values yet. The kind of a column is guessed from `sample`, the first rows.
 detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const TextBlock& sample,
                                    std::vector<std::string>& notes);
 detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path);

@@ -8,11 +8,11 @@
 
 namespace lacuna::io {
 
-/// The tensors borrow the schema's memory.
+/// Adds the schema to `contents`. The new tensors borrow the schema's memory.
 void store_schema(const Schema& schema, SafetensorsContents& contents);
 /// Adds the vocabularies' hash tables, so that `load_schema` can map them and need not build them.
 void store_indexes(const Schema& schema, SafetensorsContents& contents);
-/// It verifies the tensors that it uses.
+/// Reads the schema, and verifies the tensors that hold it.
 Schema load_schema(Archive& archive);
 
 /// Throws, naming the archive, unless `grown` is `saved` or extends it.

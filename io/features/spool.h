@@ -9,7 +9,8 @@
 
 namespace lacuna::io {
 
-/// A file under TMPDIR that has no name, so nothing is left however the process ends. It is appended to, then mapped.
+/// A temporary file under TMPDIR, which is first appended to and then mapped. The file has no name, so nothing is left
+/// behind however the process ends.
 class SpoolFile {
  public:
   SpoolFile() = default;
@@ -18,7 +19,7 @@ class SpoolFile {
   ~SpoolFile();
 
   void append(std::span<const std::byte> bytes);
-  /// After the last `append`. The bytes may be written to.
+  /// Maps the file into writable memory. Call it after the last `append`.
   std::span<std::byte> map();
 
  private:

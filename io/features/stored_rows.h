@@ -20,18 +20,18 @@ struct StoredRows {
     float weight;
   };
 
-  /// Equal for datasets with the same rows.
+  /// A hash that is equal for datasets with the same rows.
   uint64_t fingerprint() const;
 
   std::shared_ptr<const SchemaData> schema;
   int64_t count = 0;
-  /// [count, width]
+  /// `ids` has the shape [count, width].
   int64_t width = 0;
   io::Spool<int32_t> ids;
   io::Spool<BagEntry> entries;
   /// Where each row's entries end. Empty if the schema has no bags.
   io::Spool<int64_t> entry_ends;
-  /// Each is empty if it was not read.
+  /// Each of these is empty if it was not read.
   io::Spool<float> labels;
   io::Spool<float> weights;
   /// [count, numeric columns]
@@ -50,13 +50,13 @@ struct DatasetAccess {
 
 namespace lacuna::io {
 
-/// A feature's values as they were met and, if it matters, how often.
+/// A feature's values, in the order in which they were met. If `min_count` is above 1, they are also counted.
 struct CountedValues {
   int32_t add(std::string_view text, uint32_t hash, int64_t min_count) {
     const int32_t code = texts.add(text, hash);
     if (min_count == 1) return code;
     if (code == std::ssize(counts)) counts.push_back(0);
-    // It stops at 2^32 - 1.
+    // The count stops at 2^32 - 1.
     counts[code] += counts[code] + 1 != 0 ? 1 : 0;
     return code;
   }
@@ -65,17 +65,18 @@ struct CountedValues {
   std::vector<uint32_t> counts;
 };
 
-/// What it takes to turn codes into rows of a schema that grows. For a numeric column, a code is a float's bits. For
-/// any other it is the text's number in `values` or, if the schema is hashed, 31 bits of the text's hash.
+/// The data that turns codes into rows of a schema that grows. For a numeric column, a code is a float's bits. For any
+/// other column, a code is the text's number in `values` or, if the schema is hashed, 31 bits of the text's hash.
 struct Codes {
   /// By column.
   std::vector<CountedValues> values;
-  /// The column of each entry, if several have bags.
+  /// The column of each entry, if several columns have bags.
   Spool<int32_t> entry_columns;
 };
 
-/// Adds the values that are common enough to `growing`, which is `rows.schema`, and replaces the rows' codes. With
-/// `is_new`, it also fits the buckets. `name` is for errors. Returns how many values of each column got no row.
+/// Adds the values that are common enough to `growing`, which is `rows.schema`. Then replaces the codes in `rows` with
+/// table rows. With `is_new`, it also fits the buckets. `name` is for errors. Returns how many values of each column
+/// got no row.
 std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
                                  const std::string& name);
 

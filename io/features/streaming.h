@@ -13,16 +13,16 @@ struct Stream {
   Extras extras{};
   /// Zero means one for each core.
   int threads = 0;
-  /// Is called with each encoded block, on any thread, and several calls may run at once.
+  /// Called with each encoded block, on any thread. Several calls may run at once.
   std::function<void(ParsedBlock&)> work{};
-  /// Is then called with each block in order. Its labels are final by then.
+  /// Called with each block after `work`, in the file's order. The block's labels are final by then.
   std::function<void(const ParsedBlock&)> use{};
-  /// Is called when all that `use` has been given is known to have been read rightly. That is after every block, except
-  /// while a number such as 1,234 waits for a later one to show what its comma means.
+  /// Called when all the blocks that `use` has received are known to have been read correctly. That is usually after
+  /// every block. A number such as 1,234 delays the call until a later number shows what the comma means.
   std::function<void()> confirm{};
 };
 
-/// Returns the notes that a Dataset of those files would have.
+/// Streams the files, and returns the notes that a Dataset of those files would have.
 std::vector<std::string> stream_files(const std::vector<std::string>& paths, const Schema& schema,
                                       const Stream& stream);
 

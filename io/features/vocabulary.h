@@ -23,7 +23,7 @@ class Vocabulary {
     uint32_t hash = 0;
     /// kUnseen if the place is free.
     int32_t number = kUnseen;
-    /// The text itself if it is short, as most ids are. Comparing with it saves two cache misses.
+    /// The text itself if it is short, as most ids are. Comparing with this copy saves two cache misses.
     uint64_t packed = 0;
   };
 
@@ -36,13 +36,14 @@ class Vocabulary {
   };
 
   Vocabulary() = default;
-  /// Uses arrays that `owner` keeps alive, such as those of a mapped file. Adding a text copies them first.
+  /// Borrows arrays that `owner` keeps alive, such as those of a mapped file. The arrays are copied before a text is
+  /// added.
   Vocabulary(const Arrays& arrays, std::shared_ptr<const void> owner) : borrowed_(arrays), owner_(std::move(owner)) {}
 
   /// Hashed and packed models depend on this function, so it is the same in every run and version.
   static uint32_t hash(std::string_view text);
 
-  /// The text's number, old or new. Throws at 2^31 texts.
+  /// Adds the text if it is new, and returns its number. Throws at 2^31 texts.
   int32_t add(std::string_view text) { return add(text, hash(text)); }
   int32_t add(std::string_view text, uint32_t text_hash) {
     const size_t slot = slot_of(text, text_hash);
@@ -63,7 +64,7 @@ class Vocabulary {
  private:
   static constexpr uint64_t kNotPacked = ~uint64_t{0};
 
-  /// Equal only for equal texts, unless it is kNotPacked.
+  /// Packs a short text into one integer, or returns kNotPacked. Two packed texts are equal only if the texts are.
   static uint64_t pack(std::string_view text) {
     if (text.empty()) return 0;
     if (text.size() > sizeof(uint64_t) || text.back() == 0) return kNotPacked;
@@ -93,7 +94,7 @@ class Vocabulary {
   std::string bytes_;
   std::vector<int64_t> offsets_{0};
   std::vector<Slot> slots_{2};
-  /// If there is an owner, these are used in place of the three above.
+  /// If `owner_` is set, these arrays are used in place of the three above.
   Arrays borrowed_{};
   std::shared_ptr<const void> owner_;
 };

@@ -18,7 +18,7 @@ class ByteSource {
  public:
   explicit ByteSource(std::string path);
 
-  /// Returns how many bytes it has put in `out`, which may be none. It waits only if nothing has arrived.
+  /// Reads into `out` and returns the number of bytes, which may be zero. It waits only if no input has arrived.
   size_t read_some(std::span<char> out);
   bool is_at_end() const { return is_at_end_; }
   /// Whether `read_some` would return without waiting.

@@ -10,16 +10,16 @@
 
 namespace lacuna::io {
 
-/// Empty, NA, null and their like.
+/// True for a text that stands for a missing value: an empty text, NA, null and their like.
 bool is_missing(std::string_view text);
-/// The decimal mark is a point or a comma.
+/// Parses a number whose decimal mark is a point or a comma.
 std::optional<double> to_number(std::string_view text);
-/// Infinite if it is too large.
+/// Rounds to a float. A number that is too large becomes an infinity.
 float to_float(double number);
 
 enum class Content {
   TEXT,
-  /// Every cell is a whole number or is missing: ids or amounts, and the file cannot say which.
+  /// Every cell is a whole number or is missing. The numbers could be ids or amounts, and the file cannot say which.
   WHOLE_NUMBERS,
   /// Nearly every cell that is not missing looks like a number, and one has a decimal mark or a signed exponent.
   REAL_NUMBERS
@@ -46,10 +46,11 @@ struct Cell {
   std::string_view text;
 };
 
-/// The numbers of one column of one file. What a comma means is known only at the end.
+/// Reads the numbers of one column of one file. Whether a comma is a decimal mark may be known only at the file's end.
 class NumberReader {
  public:
-  /// NaN for a missing number. Throws, with `advice`, for other text.
+  /// Returns the cell's number, or NaN if the number is missing. Any other text throws an error that ends with
+  /// `advice`.
   float read(const Cell& cell, std::string_view advice);
   /// Forgets what it has seen.
   void clear() {
@@ -61,9 +62,9 @@ class NumberReader {
   bool is_undecided(char delimiter) const {
     return has_comma() && point_.line == 0 && !mark_is_decimal_ && delimiter != ';';
   }
-  /// Takes in what was seen further down.
+  /// Adds what `later` saw in a later part of the same file.
   void append(const NumberReader& later);
-  /// Throws where a comma may separate thousands. Returns a note if it had to guess.
+  /// Throws if a comma may separate thousands. Returns a note if the meaning of a comma or a point had to be guessed.
   std::optional<std::string> finish(const std::string& path, const std::string& column, char delimiter) const;
 
  private:

@@ -23,49 +23,51 @@ struct CsvHead {
   /// Finds the header in the first lines of a file. The header is the first line with a column named `anchor` or, if no
   /// line has one, the first line with text. Without an `anchor` there is no header, and columns are named 1, 2, 3...
   CsvHead(const TextBlock& top, const std::optional<std::string>& anchor);
-  /// The same, and it moves `source` past any title and the header. In a pipe it waits for as many lines as it takes to
-  /// tell a title from the first row, unless the caller knows that there is no title.
+  /// Finds the header in the same way, and moves `source` past any title and the header. In a pipe, this waits for as
+  /// many lines as it takes to tell a title from the first row, unless `may_have_title` is false.
   CsvHead(TextSource& source, const std::optional<std::string>& anchor, bool may_have_title = true);
 
-  /// The position of the column with this name or, failing that, of the only one with it in another letter case.
-  /// Throws, listing the names, if there is none.
+  /// The position of the column with this name. Failing that, the position of the only column whose name differs just
+  /// in letter case. If there is no such column, throws an error that lists the names.
   size_t column(const std::string& name) const;
   [[noreturn]] void fail(std::string_view problem) const;
 
   std::string path;
   char delimiter = ',';
   bool has_header = false;
-  /// They may be empty; the others are distinct.
+  /// The columns' names. Any name may be empty, and the names that are not empty are distinct.
   std::vector<std::string> names;
   std::map<std::string, size_t> positions;
   std::multimap<std::string, size_t> folded_positions;
-  /// Of the header, or of the first row.
+  /// The line number of the header or, without a header, of the first row.
   int64_t line = 0;
   int64_t title_lines = 0;
-  /// Where in the first lines the rows start.
+  /// The byte offset in the file's first lines at which the rows start.
   size_t rows_begin = 0;
 };
 
-/// The rows of one block. Those with no text are skipped.
+/// Parses the rows of one block. Rows with no text are skipped.
 class CsvRows {
  public:
-  /// With a head, each row must be as wide as that.
+  /// If `head` is given, each row must have as many cells as the head has columns.
   CsvRows(const TextBlock& block, char delimiter, const CsvHead* head = nullptr);
 
   bool next();
-  /// The views last as long as this and the block do.
+  /// The current row's cells. The views are valid as long as this CsvRows and the block exist.
   const std::vector<std::string_view>& cells() const { return cells_; }
-  /// Where the row starts, counted from 1.
+  /// The line on which the current row starts, counted from 1.
   int64_t line() const { return row_line_; }
   size_t bytes_read() const { return block_.text.size() - rest_.size(); }
 
   /// How many skipped rows had delimiters or quotes, and so may have been meant as rows.
   int64_t empty_rows = 0;
-  /// A gap is a skipped row that could be a row of missing values; with one column, a blank line is one too. These are
-  /// the lines of the first gap that has a row after it in this block, and of the first that has none; or 0.
+  /// A gap is a skipped row that could be a row of missing values. In a file with one column, a blank line is a gap
+  /// too. `first_gap` is the line of the first gap that has a row after it in this block. `last_gap` is the line of the
+  /// first gap that has no row after it. Each is 0 if there is no such gap.
   int64_t first_gap = 0;
   int64_t last_gap = 0;
-  /// The line of the first row with a quoted cell that looks like whole rows, as two stray quotes make; or 0.
+  /// The line of the first row with a quoted cell that seems to hold whole rows, or 0. Two stray quotes make such a
+  /// cell.
   int64_t first_suspect_quote = 0;
 
  private:
@@ -92,7 +94,7 @@ class CsvRows {
   std::vector<std::string_view> cells_;
 
   std::unique_ptr<csv_parser, FreeParser> parser_;
-  /// For each row with quotes, the last first: its cells, end to end.
+  /// One string for each row with quotes, latest row first. The string holds the row's cells, end to end.
   std::forward_list<std::string> unquoted_;
   std::vector<size_t> cell_ends_;
   bool row_ended_ = false;

@@ -11,7 +11,8 @@
 
 namespace lacuna::io {
 
-/// The format of the first line that has a feature, or CSV.
+/// The format of the first line that has a feature. Returns CSV if that line is neither LIBSVM nor libffm, or if there
+/// is no such line.
 Format guess_format(const TextBlock& top);
 
 /// The digits of an index without their leading zeros, or nothing if the text is not a whole number.
@@ -33,9 +34,9 @@ class SparseRows {
   int64_t line() const { return line_; }
   /// Empty if the row starts with a feature.
   std::string_view label() const { return label_; }
-  /// What follows `qid:`; empty if the row has none.
+  /// The text after `qid:`. Empty if the row has no `qid:`.
   std::string_view query() const { return query_; }
-  /// Those whose value is not zero.
+  /// The row's features whose value is not zero.
   const std::vector<Feature>& features() const { return features_; }
 
  private:

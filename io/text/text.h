@@ -11,25 +11,25 @@
 
 namespace lacuna::io {
 
-/// For messages: in double quotes, with control characters escaped, and cut short if it is long.
+/// Formats a text for a message: in double quotes, with control characters escaped, and cut short if the text is long.
 std::string quote(std::string_view text);
-/// The first few, quoted, with commas between them.
+/// Quotes the first few texts, and joins them with commas.
 std::string quote_list(std::span<const std::string> texts);
 /// "1 row", "2 rows".
 std::string counted(int64_t count, std::string_view noun);
 
 /// `trim` without its quick test for texts that need no trimming.
 std::string_view trim_ends(std::string_view text);
-/// Without the spaces, tabs and no-break spaces at either end.
+/// Removes the spaces, tabs and no-break spaces at both ends.
 inline std::string_view trim(std::string_view text) {
-  // As signed bytes, those of a no-break space are below a space too.
+  // As signed values, the bytes of a no-break space are also below a space.
   const auto may_be_space = [](char letter) { return static_cast<signed char>(letter) <= ' '; };
   return !text.empty() && (may_be_space(text.front()) || may_be_space(text.back())) ? trim_ends(text) : text;
 }
-/// Compares ASCII letters in either case.
+/// True if `text` equals one of `words`, ignoring the case of ASCII letters.
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
 
-/// The number that is the whole of `text`, if it is one that fits.
+/// Parses all of `text` as a number. Returns nothing if the text is not a number, or does not fit in `Number`.
 template <class Number>
 std::optional<Number> parse(std::string_view text) {
   Number number{};

@@ -29,7 +29,7 @@ enum class Pace { WAIT_FOR_BLOCKS, AS_ROWS_ARRIVE };
 /// Removes a UTF-8 byte-order mark from the front.
 std::string_view without_byte_order_mark(std::string_view text);
 
-/// Reads once, from start to end, so a pipe will do. A UTF-8 byte-order mark is skipped.
+/// Reads a file once, from start to end, so the file may be a pipe. A UTF-8 byte-order mark is skipped.
 class TextSource {
  public:
   explicit TextSource(const std::string& path, size_t row_bytes = kMostRowBytes, Pace pace = Pace::WAIT_FOR_BLOCKS);
@@ -37,16 +37,18 @@ class TextSource {
   /// Returns the next few megabytes of whole rows, without moving on. A line end inside quotes does not end a row,
   /// unless `delimiter` is 0. At AS_ROWS_ARRIVE, it waits only until it has more than `seen` bytes of whole rows.
   TextBlock peek(char delimiter, size_t seen = 0);
-  /// Moves on by that much of what `peek` gave.
+  /// Moves past the first `bytes` bytes of the text that `peek` returned.
   void skip(size_t bytes);
-  /// False at the end of the file. A block costs something for each of the `columns`, so a wide file gets larger ones.
+  /// Reads the next block, or returns false at the end of the file. A block has a fixed cost for each of the `columns`,
+  /// so a wide file gets larger blocks.
   bool next(char delimiter, TextBlock& block, size_t columns = 1);
   /// True if the pace is AS_ROWS_ARRIVE, and `next` would have to wait for the pipe's writer.
   bool would_wait(char delimiter);
 
  private:
   std::string_view unread() const { return std::string_view(buffer_.text).substr(position_); }
-  /// At WAIT_FOR_BLOCKS it reads `bytes`, and otherwise what has arrived of them. False at the end of the file.
+  /// Reads `bytes` more bytes at WAIT_FOR_BLOCKS, and otherwise as many of them as have arrived. Returns false at the
+  /// end of the file.
   bool read_more(size_t bytes);
   /// The length of the whole rows in about the first `bytes` of the buffer.
   size_t whole_rows(size_t bytes, char delimiter, size_t seen = 0);
@@ -54,10 +56,10 @@ class TextSource {
   ByteSource bytes_;
   size_t row_bytes_;
   Pace pace_;
-  /// Its text from `position_` on has not been handed out, and starts on its `first_line`.
+  /// The buffer's text from `position_` on has not been handed out. That text starts on line `buffer_.first_line`.
   TextBlock buffer_;
   size_t position_ = 0;
-  /// All that had arrived was handed out, and it ended in a CR, whose LF may be still to come.
+  /// True if all the text that had arrived was handed out and ended in a CR. The LF of a CRLF may still be to come.
   bool awaits_line_feed_ = false;
 };
 
