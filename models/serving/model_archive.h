@@ -1,4 +1,4 @@
-// What predicting and training have in common of a model's file: a checkpoint, the schema and the ModelSpec.
+// The parts of a model's file that both predicting and training use: a checkpoint, the schema and the ModelSpec.
 #pragma once
 
 #include <lacuna/models/model.h>
@@ -17,9 +17,9 @@ inline constexpr const char* kEpochsDoneKey = "lacuna.training.epochs_done";
 /// The fields and tensors that say what the model is. They borrow the schema's memory.
 io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema);
 
-/// Throws an OptionError if a file is at `path` whose name ends as those of data files do. `lacuna pack model --out
-/// day*.csv`, with the output's name forgotten, would otherwise replace the first of them. The message starts with
-/// `prefix`.
+/// Throws an OptionError if a file exists at `path` and has the ending of a data file. The message starts with
+/// `prefix`. Without this check, `lacuna pack model --out day*.csv`, with the output's name forgotten, would replace
+/// the first data file.
 void refuse_data_file_as_out(std::string_view prefix, const std::string& path);
 
 class ModelArchive {
@@ -27,7 +27,7 @@ class ModelArchive {
   explicit ModelArchive(const std::string& path);
 
   bool is_packed() const;
-  /// `grown` is `schema`, or extends it.
+  /// Loads the file's variables into `runtime`. `grown` must be `schema`, or extend it.
   void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options);
 
   template <class Number>

@@ -1,4 +1,4 @@
-// How large a ready-made model is, and may be.
+// The size of a ready-made model, and the limit on that size.
 #pragma once
 
 #include <lacuna/models/model.h>
@@ -7,7 +7,7 @@
 
 namespace lacuna::models {
 
-/// Throws if there would be 2^31 or more.
+/// Throws if the model would have 2^31 weights or more.
 int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per_example);
 
 }  // namespace lacuna::models

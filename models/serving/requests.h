@@ -1,4 +1,4 @@
-// From a request to a Predictor to a parsed block.
+// Turns a Predictor's request into a parsed block.
 #pragma once
 
 #include <lacuna/models/predictor.h>
@@ -13,10 +13,11 @@
 
 namespace lacuna::models {
 
-/// One thread's reader. The block that a function returns borrows from the request, and lasts until the next call.
+/// Reads requests for one thread. The block that a function returns borrows from the request, and is valid until the
+/// next call.
 class RequestReader {
  public:
-  /// The schema must outlive it.
+  /// The schema must outlive the reader.
   explicit RequestReader(const detail::SchemaData& schema);
 
   template <class Rows>
@@ -40,7 +41,7 @@ class RequestReader {
   [[noreturn]] void refuse_row(std::string_view problem) const;
 
   const detail::SchemaData& schema_;
-  /// Numbered as the schema's columns are.
+  /// The columns' names. A name's number is its column's position in the schema.
   io::Vocabulary column_names_;
   io::ParsedBlock block_;
   /// The field of each column in the row that is being read.

@@ -20,7 +20,8 @@ int64_t scoring_batch_size(const io::Schema& schema);
 /// Throws NonFiniteError unless every output is finite.
 void require_finite_outputs(std::span<const float> outputs);
 
-/// A probability, or a regression's label. It is a double because a float would round a confident prediction to 1.
+/// Converts a model's output to a probability or, for a regression, to a label. The result is a double because a float
+/// would round a confident prediction to 1.
 double prediction_from(float output, io::Task task, double scale);
 
 /// Adds up Scores over any number of batches. An exact AUC needs every output, so those go to a temporary file.

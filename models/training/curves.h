@@ -15,7 +15,7 @@ struct CurvePoint {
   double loss = 0;
 };
 
-/// The losses of any number of steps, as the means of at most 64 equal stretches.
+/// Summarises the losses of any number of steps as the means of at most 64 equal stretches of steps.
 class Curve {
  public:
   void add(CurvePoint step);
@@ -32,10 +32,10 @@ class Curve {
 
 struct Curves {
   io::Task task = io::Task::BINARY;
-  /// The steps' log losses, or their squared errors.
+  /// The training steps' log losses or, for a regression, their squared errors.
   Curve trial{};
   Curve final{};
-  /// These have log losses or RMSEs.
+  /// These two hold log losses or, for a regression, RMSEs.
   std::vector<CurvePoint> held_out{};
   std::optional<CurvePoint> test{};
 };

@@ -13,7 +13,7 @@
 
 namespace lacuna::models {
 
-/// Only one rank of a job speaks.
+/// Passes messages to the callbacks. Only one rank of a job has `speaks` set, and the other ranks stay silent.
 struct Messenger {
   std::string reworded(const std::string& text) const { return callbacks.reword ? callbacks.reword(text) : text; }
   void say(Message::Kind kind, const std::string& text) const {

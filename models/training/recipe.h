@@ -30,14 +30,14 @@ struct Position {
   /// How many epochs the model is to have. It is 0 while a trial model finds that out.
   int64_t epochs = 0;
   int64_t epochs_done = 0;
-  /// In the epoch that is under way.
+  /// The batches done in the epoch that is under way.
   int64_t batches_done = 0;
   /// The trial's best epoch so far, and its loss on the held-out rows.
   int64_t best_epoch = 0;
   double best_loss = std::numeric_limits<double>::infinity();
 };
 
-/// If the rows have weights, these are weighted.
+/// Statistics of a dataset's labels. If the rows have weights, the statistics are weighted.
 struct LabelStatistics {
   explicit LabelStatistics(const io::Dataset& data);
 
@@ -48,16 +48,16 @@ struct LabelStatistics {
   double constant_loss = 0;
 };
 
-/// The options, with the defaults for examples of so many features.
+/// Makes a recipe from the options. Unset options get the defaults for examples with `features` features.
 Recipe default_recipe(const TrainOptions& options, double features);
-/// The options, with defaults that suit the data.
+/// Makes a recipe from the options. Unset options get defaults that suit the data.
 Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels);
-/// Takes in the options that may change as a run goes on. Throws if one of the others differs.
+/// Updates a resumed run's recipe with the options that may change. Throws if any other option differs from the recipe.
 void revise_recipe(const TrainOptions& options, const io::Dataset& data, const Position& position, Recipe& recipe);
 
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
                 const Position& position);
-/// Throws if the file does not have them.
+/// Throws if the file holds no recipe and position.
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);
 
 }  // namespace lacuna::models

@@ -15,13 +15,13 @@ namespace lacuna::models {
 
 /// A run that fails has only the parts that it reached.
 struct RunRecord {
-  /// Its `ranks` are filled in from `statistics` at the end.
+  /// `report.ranks` is filled in from `statistics` at the end.
   Report report;
   /// The cause, if the run failed.
   std::optional<std::string> error;
   /// False for an evaluation, which has no epochs, steps or ranks to report.
   bool is_training = true;
-  /// Of the final model's epochs. After a failed allreduce it has rank 0 alone.
+  /// The statistics of the final model's epochs, without the trial. After a failed allreduce they cover only rank 0.
   detail::JobStatistics statistics{.ranks = std::vector<distributed::Statistics>(1)};
   /// Set if the run was coded.
   std::optional<distributed::CodedOptions> coding;
@@ -42,7 +42,7 @@ struct CodedRun {
   int workers = 0;
   int load = 0;
   int reduction = 0;
-  /// The means of a step.
+  /// The mean bytes in one step.
   double reply_bytes = 0;
   double sum_bytes = 0;
   detail::Durations computing{};

@@ -38,20 +38,20 @@ struct Objective {
 
   Model model;
   Dense labels = model.graph.input("labels");
-  /// They add up to about 1.
+  /// The examples' weights, which add up to about 1.
   Dense weights = model.graph.input("example_weights");
   Dense loss;
 };
 
-/// It takes no memory for the weights until they are first used. Throws NonFiniteError, naming the step, if training
-/// diverges.
+/// Trains one model. A Trainer takes no memory for the weights until they are first used. If training diverges, it
+/// throws a NonFiniteError that names the step.
 class Trainer {
  public:
   Trainer(const Recipe& recipe, const io::Dataset& data, double mean_weight, const Cluster& cluster);
 
   /// Returns the rows' mean loss before the update, or zero if this rank skipped the step.
   double step(std::span<const int64_t> rows);
-  /// On the rows that pass `keep`, or on all.
+  /// Scores the model on the rows for which `keep` is true, or on all rows if `keep` is empty.
   Scores evaluate(const io::Dataset& data, const std::function<bool(int64_t)>& keep = {});
 
   Runtime& runtime() { return runtime_; }

@@ -1,5 +1,6 @@
-// The epochs of a run: first a trial that finds their number, then that many on every row. A run can be saved after any
-// step, and resumed there. The batches depend only on the seed and the position, so every rank makes the same ones.
+// The epochs of a run. A trial first finds the number of epochs, and the model then trains for that many on every row.
+// A run can be saved after any step, and resumed there. The batches depend only on the seed and the position, so every
+// rank makes the same batches.
 #pragma once
 
 #include <optional>
@@ -13,7 +14,7 @@ namespace lacuna::models {
 
 class TrainingRun {
  public:
-  /// It keeps `record` up to date, so that the report of a failed run tells how far the run came.
+  /// The run keeps `record` up to date, so that the report of a failed run tells how far the run came.
   TrainingRun(const TrainOptions& options, const io::Dataset& data, const Cluster& cluster, ModelArchive* resumed,
               const Messenger& messenger, RunRecord& record);
 
@@ -21,7 +22,8 @@ class TrainingRun {
   const LabelStatistics& labels() const { return labels_; }
   Trainer& trainer() { return *trainer_; }
 
-  /// Throws, having saved, if it is interrupted or a coded run loses too many workers.
+  /// Runs the epochs. If the run is interrupted, or a coded run loses too many workers, this saves the model and
+  /// throws.
   void run();
   void save(const std::string& path);
 
@@ -35,7 +37,7 @@ class TrainingRun {
   double run_epoch();
   void after_step();
   void stop_if_asked();
-  /// Returns what to tell the user.
+  /// Saves the unfinished model, and returns a text that tells the user how to go on.
   std::string save_unfinished();
 
   const TrainOptions& options_;
@@ -47,7 +49,7 @@ class TrainingRun {
   Recipe recipe_;
   Position position_;
   std::optional<Trainer> trainer_;
-  /// Whether an unfinished model may go to `options.out`: no other run's model is there.
+  /// True if an unfinished model may be saved to `options.out`, because no other run's model is there.
   bool owns_out_;
 };
 
