@@ -38,7 +38,7 @@ class DataParallelStep final : public DistributedStep {
       return run({&own, 1});
     }
     context_->signature.batch = digest_of_batch(fed.feeds);
-    // Ranks compare their purposes only when they send something.
+    // Ranks compare their signatures only when they send something.
     if (context_->exchanges == 0) link_.run(context_->signature, barrier);
     Share own = slicer_.slice(fed, link_.rank(), link_.rank() + 1, link_.size());
     for (const GlobalLength& length : lengths_)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <thread>
 
 #include "graph/dim_algebra.h"
 #include "graph/system/buffer.h"
@@ -107,6 +108,10 @@ void Store::run_initializer(const Values& values, RowInterval rows) const {
 Store::Values Store::first_values(const Fill& fill) const {
   Values values = allocate(fill.variable, fill.memory);
   if (fill.memory) return values;
+  // The kernel takes about as long to zero new pages as the source takes to fill them, so another core does that.
+  std::jthread pages;
+  if (threads_.count() > 1 && values.info.bytes() > kChunkBytes)
+    pages = std::jthread(touch_pages, std::span(values.memory.get(), values.info.bytes()));
   int64_t next_row = 0;
   for (const RowInterval rows : rows_of(fill, values.info)) {
     run_initializer(values, {next_row, rows.first - next_row});

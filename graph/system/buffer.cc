@@ -25,6 +25,11 @@ Buffer::Buffer(int64_t bytes, std::string_view purpose) {
   if (alignment == kHugePage) madvise(data_.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
+void touch_pages(std::span<std::byte> memory) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which the headers of older systems lack.
+  madvise(memory.data(), memory.size(), kPopulateWrite);
+}
+
 void Buffer::Free::operator()(std::byte* data) const { std::free(data); }
 
 }  // namespace lacuna::detail

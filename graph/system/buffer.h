@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 
 namespace lacuna::detail {
@@ -28,5 +29,9 @@ class Buffer {
   };
   std::unique_ptr<std::byte, Free> data_;
 };
+
+/// Asks the kernel to provide the pages of a large Buffer now. Other threads may write to the memory meanwhile. It is
+/// only advice, and Linux before 5.14 ignores it.
+void touch_pages(std::span<std::byte> memory);
 
 }  // namespace lacuna::detail

@@ -32,7 +32,6 @@ struct Threads::Arena {
 };
 
 Threads::Threads(int count) : count_(count == 0 ? default_thread_count() : count), arena_(std::make_unique<Arena>()) {
-  constexpr int kMostThreads = 1024;
   if (count < 0 || count > kMostThreads) {
     throw Error(fmt::format("threads must be from 1 to {}, or 0 for one a core, not {}", kMostThreads, count));
   }

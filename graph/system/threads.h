@@ -7,6 +7,8 @@
 
 namespace lacuna::detail {
 
+inline constexpr int kMostThreads = 1024;
+
 class Threads {
  public:
   /// Zero means `default_thread_count()`.

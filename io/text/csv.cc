@@ -58,12 +58,15 @@ struct TopRow {
   size_t end;
 };
 
-std::optional<TopRow> top_row(const TextBlock& top, size_t begin, int64_t line, bool is_header) {
+/// If more text `may_follow`, a row whose quote is still open is not there yet.
+std::optional<TopRow> top_row(const TextBlock& top, size_t begin, int64_t line, bool is_header,
+                              bool may_follow = false) {
   for (std::string_view rest = std::string_view(top.text).substr(begin); !rest.empty(); ++line) {
     const std::string_view from_here = rest;
     // Without a header, a row of empty cells may be the first of the data.
     if (take_line(rest).find_first_not_of(is_header ? " ,;\t\"" : " ") == std::string_view::npos) continue;
     const char delimiter = likeliest_delimiter(from_here, is_header);
+    if (may_follow && end_of_last_row(from_here, delimiter == 0 ? ',' : delimiter) == 0) break;
     const TextBlock block{top.path, std::string(from_here), line};
     CsvRows rows(block, delimiter == 0 ? ',' : delimiter);
     if (!rows.next()) break;
@@ -83,9 +86,9 @@ TextBlock peek_past_title(TextSource& source, const std::optional<std::string>& 
   for (TextBlock top;;) {
     const size_t seen = top.text.size();
     top = source.peek(0, seen);
-    std::optional<TopRow> row = top_row(top, 0, top.first_line, anchor.has_value());
+    std::optional<TopRow> row = top_row(top, 0, top.first_line, anchor.has_value(), true);
     for (int lines = 0; row && !ends_title(*row, anchor) && lines < most_title_lines; ++lines)
-      row = top_row(top, row->end, row->line + 1, anchor.has_value());
+      row = top_row(top, row->end, row->line + 1, anchor.has_value(), true);
     if (row || top.text.size() <= seen) return top;
   }
 }

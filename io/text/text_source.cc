@@ -30,7 +30,8 @@ bool opens_cell(std::string_view text, size_t quote, char delimiter) {
   return quote == 0 || text[quote - 1] == delimiter || text[quote - 1] == '\n' || text[quote - 1] == '\r';
 }
 
-/// Just past the last line end that is not inside quotes, or 0.
+}  // namespace
+
 size_t end_of_last_row(std::string_view text, char delimiter) {
   size_t end = 0;
   for (size_t from = 0;;) {
@@ -44,8 +45,6 @@ size_t end_of_last_row(std::string_view text, char delimiter) {
     from = quote + 1;
   }
 }
-
-}  // namespace
 
 void TextBlock::fail(int64_t line, std::string_view problem) const {
   throw Error(fmt::format("{}:{}: {}", path, line, problem));

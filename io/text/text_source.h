@@ -23,6 +23,9 @@ struct TextBlock {
 /// Takes a line off the front of `text`, and returns it without its LF, CRLF or CR.
 std::string_view take_line(std::string_view& text);
 
+/// The offset just past the last line end that is not inside quotes, or 0. If `delimiter` is 0, quotes are plain text.
+size_t end_of_last_row(std::string_view text, char delimiter);
+
 /// What a source does when its pipe has whole rows, but not yet a block of them.
 enum class Pace { WAIT_FOR_BLOCKS, AS_ROWS_ARRIVE };
 

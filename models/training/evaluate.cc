@@ -21,8 +21,10 @@ Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks) {
     record.report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     if (!options.report.empty()) write_report(options.report, record);
   };
-  if (!options.report.empty()) io::check_writable(options.report);
+  bool can_report = false;
   try {
+    if (!options.report.empty()) io::check_writable(options.report);
+    can_report = true;
     const Predictor predictor = Predictor::load(options.model);
     if (!predictor.file().is_finished()) messenger.note(options.model + " is from a run that has not finished");
     const Scores scores = predictor.evaluate(options.data, options.group,
@@ -33,9 +35,9 @@ Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks) {
   } catch (const OptionError&) {
     throw;
   } catch (const std::exception& error) {
-    messenger.say(Message::FAILURE, cause_of(error));
+    messenger.fail(cause_of(error));
     record.error = messenger.reworded(cause_of(error));
-    write_own_report();
+    if (can_report) write_own_report();
     throw RunError(cause_of(error));
   }
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "graph/system/threads.h"
 #include "io/file.h"
 #include "io/render/picture_format.h"
 #include "io/text/text.h"
@@ -40,14 +41,23 @@ class RunFiles {
   std::vector<std::pair<std::string_view, std::string>> files_;
 };
 
+void check_input(const std::vector<std::string>& data, int threads) {
+  if (data.empty()) throw OptionError("{.data} names no file");
+  if (threads < 0 || threads > detail::kMostThreads)
+    throw OptionError(fmt::format("{{.threads}} must be from 0 to {}, not {}", detail::kMostThreads, threads));
+}
+
 void check_ranges(const TrainOptions& options) {
   for (const auto& [option, count] : {std::pair{"dim", options.dim},
                                       {"epochs", options.epochs},
                                       {"batch_size", options.batch_size},
+{"min_count", options.schema.min_count},
+{"hash_rows", options.schema.hash_rows},
                                       {"checkpoint_every", options.checkpoint_every},
                                       {"trace_steps", options.trace_steps}}) {
     if (count.value_or(1) < 1) throw OptionError(fmt::format("{{.{}}} must be at least 1, not {}", option, *count));
   }
+  if (options.dim > kMaxDim) throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, *options.dim));
   if (const double rate = options.learning_rate.value_or(1); !(rate > 0) || std::isinf(rate))
     throw OptionError(fmt::format("{{.learning_rate}} must be finite and above 0, not {}", rate));
   if (const double l2 = options.l2.value_or(0); !(l2 >= 0) || std::isinf(l2))
@@ -98,9 +108,8 @@ void check_columns(const io::SchemaOptions& options) {
   check_apart(categorical, multi);
 }
 
-}  // namespace
-
-void check_options(const TrainOptions& options) {
+/// Checks all but the data, which a drawing does not need.
+void check_settings(const TrainOptions& options) {
   const bool is_new = options.resume.empty();
   const ModelSpec spec{options.model.value_or(ModelType::LINEAR), options.dim.value_or(kDefaultDim)};
   check_ranges(options);
@@ -120,7 +129,15 @@ void check_options(const TrainOptions& options) {
   check_columns(schema);
 }
 
+}  // namespace
+
+void check_options(const TrainOptions& options) {
+  check_input(options.data, options.threads);
+  check_settings(options);
+}
+
 void check_options(const EvaluateOptions& options) {
+  check_input(options.data, options.threads);
   RunFiles files;
   files.add_inputs("{.data}", options.data);
   files.add_inputs("the model", {options.model});
@@ -128,7 +145,7 @@ void check_options(const EvaluateOptions& options) {
 }
 
 void check_options(const DrawOptions& options) {
-  check_options(options.training);
+  check_settings(options.training);
   check_picture_name("{.out}", options.out);
   RunFiles files;
   files.add_inputs("the model", {options.training.resume});

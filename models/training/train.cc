@@ -149,7 +149,7 @@ distributed::World join_job(const TrainOptions& options, const Messenger& messen
   try {
     return distributed::World(options.world);
   } catch (const Error& error) {
-    messenger.say(Message::FAILURE, error.what());
+    messenger.fail(error.what());
     if (launch.rank.value_or(0) == 0 && !options.report.empty()) write_failure_report(options.report, error.what());
     throw RunError(error.what());
   }
@@ -202,13 +202,13 @@ Report train(const TrainOptions& options, const Callbacks& callbacks) {
   record.report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   write_outputs(options, world, messenger, record);
   // Before leaving, because mpirun ends every rank as soon as one has failed and gone.
-  if (record.error) messenger.say(Message::FAILURE, *record.error);
+  if (record.error) messenger.fail(*record.error);
 
   const detail::JobEnd end = detail::leave_job(world);
   if (!end.failure) return record.report;
   // The other ranks speak only if rank 0 is the one that went silent.
   messenger.speaks = world.rank() == 0 ? !record.error : !end.rank_0_has_left;
-  messenger.say(Message::FAILURE, *end.failure);
+  messenger.fail(*end.failure);
   throw RunError(record.error.value_or(*end.failure));
 }
 

@@ -24,7 +24,7 @@ TEST_F(Serving, EveryCommandButResumeTakesAPackedModel) {
                                       {"eval", "train.csv"},
                                       {"export", ""},
                                       {"export", "--table weights"},
-                                      {"graph", ""}}) {
+                                      {"graph", "--stage forward"}}) {
     EXPECT_EQ(succeed(command + std::string(" packed ") + rest).out,
               succeed(command + std::string(" model ") + rest).out);
   }

@@ -33,7 +33,8 @@ std::vector<Line> load(const Settings& settings) {
   Graph graph;
   // The table and its Adagrad state are each half of the file.
   const int64_t rows = (settings.checkpoint_mib << 20) / (2 * kWidth * int64_t{sizeof(float)});
-  optim::Adagrad().minimize(sum(lookup(graph.table("table", rows, kWidth, init::normal(0.05)), graph.ids("ids"))));
+  static_cast<void>(
+      optim::Adagrad().minimize(sum(lookup(graph.table("table", rows, kWidth, init::normal(0.05)), graph.ids("ids")))));
   const TemporaryFile checkpoint("checkpoint");
   io::save_checkpoint(Runtime(graph), checkpoint.path);
 
