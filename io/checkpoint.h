@@ -57,7 +57,8 @@ struct LoadOptions {
 /// resume training, load after `minimize`.
 ///
 /// A file is refused if it lacks a variable, is damaged or has a newer format. The Runtime is then unchanged. Loading
-/// is quickest before the first step: the file is then read only once, and no initializer runs.
+/// is quickest before the first step: the file is then read only once, and no initializer runs. Later it is read twice,
+/// first to check it. If the disk fails during the second reading, the load throws and the weights are partly replaced.
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options = {});
 
 }  // namespace lacuna::io

@@ -91,7 +91,8 @@ class Predictor {
 
   /// Reads the first line of a file that is like the training file. That is its header or, if it has none, any row.
   Layout layout(std::string_view first_line) const;
-  /// A prediction for each row of the text, which has no header. Blank lines are not rows.
+  /// A prediction for each row of the text, which has no header. Blank lines are skipped; in a layout of
+  /// one column they are refused, since such a line could be a missing value.
   std::vector<double> predict_lines(const Layout& layout, std::string_view lines) const;
 
   /// Gives `use` the predictions for the rows of some files, in order and some at a time. It reads in bounded memory,

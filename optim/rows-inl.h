@@ -21,7 +21,7 @@ HWY_INLINE void for_each_row(const RowsToUpdate& rows, const Body& body) {
       const int64_t ahead = rows.rows[i + look_ahead];
       prefetch_row(rows.weights, ahead);
       for (size_t k = 0; k != kStateArrays; ++k) prefetch_row(rows.state[k], ahead);
-      if (kStateArrays == 0 && rows.state[0].data != nullptr) __builtin_prefetch(rows.state[0].row(ahead));
+      if (kStateArrays == 0 && rows.state[0].data != nullptr) prefetch(rows.state[0].row(ahead));
     }
     body(rows.rows != nullptr ? rows.rows[i] : i, rows.gradient + i * rows.width());
   }

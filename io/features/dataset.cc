@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "graph/system/prefetch.h"
 #include "io/features/reading.h"
 
 namespace lacuna {
@@ -40,7 +41,7 @@ void Dataset::gather(std::span<const int64_t> rows, Batch& batch) const {
     // The rows are far apart, and all are wanted at once.
     constexpr int64_t kIdsInLine = 16;
     for (int64_t i = 0; i < std::min(stored.width, 4 * kIdsInLine); i += kIdsInLine)
-      __builtin_prefetch(&stored.ids.values[row * stored.width + i]);
+      detail::prefetch(&stored.ids.values[row * stored.width + i]);
   }
   const auto pick = [&](std::span<const float> all, std::vector<float>& picked) {
     picked.resize(all.empty() ? 0 : rows.size());

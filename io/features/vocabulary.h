@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "graph/system/prefetch.h"
+
 namespace lacuna::io {
 
 /// Holds each text once, in one buffer, at a cost of 40 to 72 bytes beside the text.
@@ -52,7 +54,7 @@ class Vocabulary {
   /// The text's number, or kUnseen.
   int32_t find(std::string_view text) const { return find(text, hash(text)); }
   int32_t find(std::string_view text, uint32_t text_hash) const { return slots()[slot_of(text, text_hash)].number; }
-  void prefetch(uint32_t text_hash) const { __builtin_prefetch(&slots()[text_hash & (slots().size() - 1)]); }
+  void prefetch(uint32_t text_hash) const { detail::prefetch(&slots()[text_hash & (slots().size() - 1)]); }
 
   int32_t size() const { return static_cast<int32_t>(arrays().offsets.size() - 1); }
   std::string_view operator[](int32_t number) const {

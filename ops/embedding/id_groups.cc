@@ -1,4 +1,5 @@
 #include "ops/embedding/id_groups.h"
+#include "graph/system/prefetch.h"
 
 #include <fmt/format.h>
 
@@ -74,8 +75,8 @@ class Grouper {
   void prefetch_run(std::span<const int32_t> run) const {
     constexpr size_t kIdsInLine = 8, kMostPrefetched = 64;
     for (size_t i = 0; i < std::min(run.size(), kMostPrefetched); i += kIdsInLine) {
-      __builtin_prefetch(run.data() + i);
-      __builtin_prefetch(sorted_ids_ + (run.data() - sorted_) + i);
+      prefetch(run.data() + i);
+      prefetch(sorted_ids_ + (run.data() - sorted_) + i);
     }
   }
 

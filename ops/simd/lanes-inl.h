@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "graph/system/prefetch.h"
 #include "ops/simd/dispatch.h"
 #include "ops/simd/rows.h"
 
@@ -71,10 +72,9 @@ HWY_INLINE void prefetch_row(const RowView& matrix, int64_t index) {
   constexpr int64_t kMostFloats = 128;
   const float* const row = matrix.row(index);
   const int64_t asked = std::min(matrix.width, kMostFloats);
-  for (int64_t i = 0; i < asked; i += kFloatsInLine) __builtin_prefetch(row + i);
+  for (int64_t i = 0; i < asked; i += kFloatsInLine) prefetch(row + i);
   // Unless the stride is a power of two or a whole number of cache lines, a row may reach into one more line.
-  if (matrix.stride % kFloatsInLine != 0 && (matrix.stride & (matrix.stride - 1)) != 0)
-    __builtin_prefetch(row + asked - 1);
+  if (matrix.stride % kFloatsInLine != 0 && (matrix.stride & (matrix.stride - 1)) != 0) prefetch(row + asked - 1);
 }
 
 /// How many rows ahead to prefetch, so that a few dozen cache lines are being loaded at any time.

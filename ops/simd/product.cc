@@ -75,7 +75,7 @@ HWY_INLINE void multiply_block(const MatrixView& a, const Panel& b, const Sums& 
   const int64_t ahead = a.row_step == 1 ? kFloatsInLine : Rows * a.row_step;
 #pragma GCC unroll 2
   for (int64_t k = b.depth; k > 0; --k, a_column += a.column_step, b_row += b.row_step) {
-    if constexpr (Rows >= kBlockRows && Vectors > 2) __builtin_prefetch(a_column + ahead + (k & 7) * a.row_step);
+    if constexpr (Rows >= kBlockRows && Vectors > 2) prefetch(a_column + ahead + (k & 7) * a.row_step);
     Vector row[Vectors];
     LACUNA_UNROLLED for (int j = 0; j < Vectors; ++j) row[j] = hn::LoadU(Full(), b_row + j * kLanes);
     LACUNA_UNROLLED for (int i = 0; i < Rows; ++i) {
@@ -143,7 +143,7 @@ HWY_INLINE void copy_columns(const MatrixView& b, int64_t columns, int64_t depth
 #if HWY_TARGET != HWY_SCALAR
   for (; columns == kLanes && k + 4 <= depth; k += 4) {
     // Four turns go through a line of each column, and fetch that line of the next panel's.
-    for (int64_t j = k / 4 % 4; j < kLanes; j += 4) __builtin_prefetch(b.from(k, kPanelWidth + j).data);
+    for (int64_t j = k / 4 % 4; j < kLanes; j += 4) prefetch(b.from(k, kPanelWidth + j).data);
     transpose_quads(b.data + k, b.column_step, to + k * row_step, row_step);
   }
 #endif

@@ -135,7 +135,7 @@ HWY_INLINE void sum_plain_numbers(const RowView table, std::span<const int64_t> 
     const int64_t reach = offset + ahead <= std::ssize(rows) ? ahead : 0;
     float sum = 0;
     for (; row < rows.data() + offset; ++row) {
-      __builtin_prefetch(table.row(row[reach]));
+      prefetch(table.row(row[reach]));
       sum += *table.row(*row);
     }
     *out++ = sum;
