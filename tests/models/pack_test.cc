@@ -102,7 +102,7 @@ TEST_F(Packing, AStoredPackedModelStillGivesItsNumbers) {
   const models::Predictor predictor = models::Predictor::load(LACUNA_MODEL_FIXTURES "/packed.safetensors");
   EXPECT_THAT(predictor.predict_lines(predictor.layout("color,price,tags"),
                                       "red,1.5,new\na rather long name,8.5,gift|sale\n,,eco\nmauve,4.5,rare|new\n"),
-              testing::Pointwise(testing::DoubleNear(1e-6), {0.0, 0.0, 0.0, 0.0}));
+              testing::Pointwise(testing::DoubleNear(1e-6), {0.4680080, 0.2184306, 0.2000977, 0.2280316}));
 }
 
 }  // namespace
