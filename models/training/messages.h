@@ -26,9 +26,7 @@ struct Messenger {
   }
   void warn(const std::string& text) const { say(Message::WARNING, text); }
   /// The run has failed already, so an exception from the callback is dropped.
-  void fail(const std::string& cause) const try {
-    say(Message::FAILURE, cause);
-  } catch (const std::exception&) {
+  void fail(const std::string& cause) const try { say(Message::FAILURE, cause); } catch (const std::exception&) {
     // The RunError that follows gives the cause.
   }
   void result(const std::string& part, const Scores& scores) const {

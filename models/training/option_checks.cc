@@ -51,13 +51,14 @@ void check_ranges(const TrainOptions& options) {
   for (const auto& [option, count] : {std::pair{"dim", options.dim},
                                       {"epochs", options.epochs},
                                       {"batch_size", options.batch_size},
-{"min_count", options.schema.min_count},
-{"hash_rows", options.schema.hash_rows},
+                                      {"min_count", options.schema.min_count},
+                                      {"hash_rows", options.schema.hash_rows},
                                       {"checkpoint_every", options.checkpoint_every},
                                       {"trace_steps", options.trace_steps}}) {
     if (count.value_or(1) < 1) throw OptionError(fmt::format("{{.{}}} must be at least 1, not {}", option, *count));
   }
-  if (options.dim > kMaxDim) throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, *options.dim));
+  if (options.dim > kMaxDim)
+    throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, *options.dim));
   if (const double rate = options.learning_rate.value_or(1); !(rate > 0) || std::isinf(rate))
     throw OptionError(fmt::format("{{.learning_rate}} must be finite and above 0, not {}", rate));
   if (const double l2 = options.l2.value_or(0); !(l2 >= 0) || std::isinf(l2))

@@ -164,7 +164,8 @@ CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
 }
 
 CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out) {
-  CLI::App& command = *app.add_subcommand("pack", "Write a model for serving: no optimizer state, and shared between processes");
+  CLI::App& command =
+      *app.add_subcommand("pack", "Write a model for serving: no optimizer state, and shared between processes");
   command.footer("Example:\n  lacuna pack model.safetensors --out packed.safetensors");
   add_text(command, "MODEL", model, "FILE", "Saved by lacuna train --out")->required();
   add_text(command, "--out", out, "FILE", "The packed model")->required();
