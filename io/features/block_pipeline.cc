@@ -105,7 +105,10 @@ void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages&
                        tbb::make_filter<ParsedBlock*, void>(kInOrder, [&](ParsedBlock* block) {
                          if (stages.store) stages.store(*block);
                        });
-  for (; !is_at_end; started = 0) tbb::parallel_pipeline(in_flight, filters);
+  while (!is_at_end) {
+    started = 0;
+    tbb::parallel_pipeline(in_flight, filters);
+  }
 }
 
 FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, const Extras& extras) {

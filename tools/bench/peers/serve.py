@@ -100,7 +100,7 @@ def compare(programs: Path, folder: Path, rounds: int) -> None:
     log, data, path = folder / "log.tsv", folder / "requests.tsv", folder / "model"
     log.write_text(output_of(programs / "lacuna-click-log", "--criteo", "200000", "0"))
     data.write_text(output_of(programs / "lacuna-click-log", "--criteo", "100000", "1"))
-    flags = "--no-header --label 1 --model fm --epochs 1".split()
+    flags = ["--no-header", "--label", "1", "--model", "fm", "--epochs", "1"]
     output_of(programs / "lacuna", "train", log, *flags, "--out", path)
 
     torch.set_num_threads(1)
