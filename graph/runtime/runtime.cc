@@ -79,8 +79,8 @@ Tensor<float> read_variable(detail::State& state, const Value& variable) {
   Tensor<float> copy{.shape = detail::as_variable(variable)->shape};
   copy.values.reserve(detail::element_count(copy.shape));
   store.read(id, [&](std::span<const std::byte> chunk) {
-    const auto* const first = reinterpret_cast<const float*>(chunk.data());
-    copy.values.insert(copy.values.end(), first, first + chunk.size() / sizeof(float));
+    const std::span floats(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float));
+    copy.values.insert(copy.values.end(), floats.begin(), floats.end());
   });
   return copy;
 }

@@ -9,7 +9,7 @@
 
 #include "io/file.h"
 
-struct z_stream_s;
+struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name
 
 namespace lacuna::io {
 

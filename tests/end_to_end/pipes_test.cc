@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <sstream>
 #include <string>
 #include <thread>
 #include <utility>
@@ -156,7 +157,9 @@ TEST_F(Pipes, ALongInputGivesTheSameOutputOnAnyThreadsAndThroughAPipe) {
   for (const std::string threads : {"1", "4"}) {
     EXPECT_TRUE(succeed("predict model long.csv --threads " + threads).out == expected);
     for (const std::string writer : {"dd bs=4093 status=none", "gzip -1"}) {
-      write_file("script", writer + " <long.csv | '" LACUNA_COMMAND "' predict model - --threads " + threads);
+      std::ostringstream script;
+      script << writer << " <long.csv | '" LACUNA_COMMAND "' predict model - --threads " << threads;
+      write_file("script", script.str());
       EXPECT_TRUE(run_program("sh", "script").out == expected) << writer;
     }
   }

@@ -77,9 +77,12 @@ inline models::TrainOptions shop_training(models::ModelType type = models::Model
 inline std::vector<models::TrainOptions> shop_trainings() {
   std::vector<models::TrainOptions> all;
   for (const auto type : {models::ModelType::LINEAR, models::ModelType::FM, models::ModelType::DEEPFM}) {
-    all.push_back(shop_training(type));
-    all.emplace_back(shop_training(type)).schema.cross = true;
-    all.emplace_back(models::TrainOptions(all.back())).schema.hash_rows = 61;
+    models::TrainOptions options = shop_training(type);
+    all.push_back(options);
+    options.schema.cross = true;
+    all.push_back(options);
+    options.schema.hash_rows = 61;
+    all.push_back(options);
   }
   return all;
 }

@@ -28,20 +28,20 @@ void read_and_hash(const std::string& path) {
 }  // namespace
 
 std::vector<Line> load(const Settings& settings) {
-  constexpr int kRounds = 7;
-  constexpr int64_t kWidth = 64;
+  constexpr int kLoadRounds = 7;
+  constexpr int64_t kLoadWidth = 64;
   Graph graph;
   // The table and its Adagrad state are each half of the file.
-  const int64_t rows = (settings.checkpoint_mib << 20) / (2 * kWidth * int64_t{sizeof(float)});
-  static_cast<void>(
-      optim::Adagrad().minimize(sum(lookup(graph.table("table", rows, kWidth, init::normal(0.05)), graph.ids("ids")))));
+  const int64_t rows = (settings.checkpoint_mib << 20) / (2 * kLoadWidth * int64_t{sizeof(float)});
+  static_cast<void>(optim::Adagrad().minimize(
+      sum(lookup(graph.table("table", rows, kLoadWidth, init::normal(0.05)), graph.ids("ids")))));
   const TemporaryFile checkpoint("checkpoint");
   io::save_checkpoint(Runtime(graph), checkpoint.path);
 
   std::vector<double> hashing;
   std::vector<double> loading;
   std::vector<double> ratios;
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < kLoadRounds; ++round) {
     hashing.push_back(milliseconds([&] { read_and_hash(checkpoint.path); }));
     Runtime runtime(graph, {.threads = settings.threads});
     loading.push_back(milliseconds([&] { io::load_checkpoint(runtime, checkpoint.path); }));
