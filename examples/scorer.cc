@@ -14,7 +14,7 @@ int main(int argc, char** argv) try {
   std::vector<std::string> lines;
   for (std::string line; std::getline(file, line);) lines.push_back(line);
   if (lines.empty()) throw std::runtime_error(std::string(argv[2]) + " is missing or empty");
-  const lacuna::models::Layout layout = predictor.layout(lines.front());
+  const lacuna::models::LineLayout layout = predictor.layout(lines.front());
   if (layout.has_header()) lines.erase(lines.begin());
 
   // Each line is a request of its own, as it would be in a service.

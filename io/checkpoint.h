@@ -14,8 +14,8 @@ namespace lacuna::io {
 /// If the weights or the optimizer state are not finite, the save throws NonFiniteError instead of replacing a file. To
 /// look at such values, save to a new path. A frozen variable may hold infinities.
 ///
-/// Evaluation on other threads goes on during a save. Training waits until the weights have been copied out, but does
-/// not wait for the disk.
+/// Evaluation steps that have run before go on during a save. Training waits until the weights have been copied out,
+/// but does not wait for the disk.
 void save_checkpoint(const Runtime& runtime, const std::string& path);
 
 /// Extra data that a program saves in a checkpoint because it needs the data in order to use the weights.

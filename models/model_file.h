@@ -11,6 +11,7 @@ namespace lacuna::models {
 class ModelArchive;
 
 /// An open file that `train` or `ModelFile::pack` wrote. Opening it reads and checks the schema, and reads no weights.
+/// Any number of threads may use it at once.
 class ModelFile {
  public:
   explicit ModelFile(const std::string& path);
@@ -21,17 +22,18 @@ class ModelFile {
   /// False if the run that saved the model was interrupted, or is still going on.
   bool is_finished() const;
 
-  /// Loads the weights into a Runtime whose graph has a `Model(spec(), schema())`. It checks every checksum in the
-  /// file. Those of a packed file are mapped and not copied, unless the Runtime has used its variables already.
-  void load_weights(Runtime& runtime);
+  /// Loads the weights into a Runtime whose graph has a `Model(spec(), schema())`. It checks every checksum that
+  /// opening did not. A packed file's weights are mapped and not copied, unless the Runtime has used its variables
+  /// already. Changing them later changes neither the file nor another Runtime.
+  void load_weights(Runtime& runtime) const;
 
   /// Writes the model again, for serving. The packed file has no optimizer state, so training cannot go on from it.
   /// Loading it maps its weights and vocabularies into memory, so the processes of one host share a single copy. The
   /// write is atomic.
-  void pack(const std::string& path);
+  void pack(const std::string& path) const;
 
  private:
-  std::shared_ptr<ModelArchive> archive_;
+  std::shared_ptr<const ModelArchive> archive_;
 };
 
 }  // namespace lacuna::models

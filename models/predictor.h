@@ -21,26 +21,32 @@ struct FileLayout;
 
 namespace lacuna::models {
 
-/// One cell of a row. It borrows both the name and the text.
+class RequestReader;
+
+/// One cell of a row. It keeps copies of the name and the text.
 ///
 /// A text is read as it would be in a file: "3.5" in a numeric column, "red|blue" in a list, "" for a missing value. In
 /// a categorical column a number stands for its shortest text, so 7 and 7.0 are both "7". NaN is a missing value.
-struct Field {
-  Field(std::string_view name, std::string_view text) : column(name), value(text) {}
-  Field(std::string_view name, float number) : column(name), value(number) {}
-  Field(std::string_view name, double number) : column(name), value(number) {}
+class Field {
+ public:
+  Field(std::string_view name, std::string_view text) : column_(name), value_(std::string(text)) {}
+  Field(std::string_view name, float number) : column_(name), value_(number) {}
+  Field(std::string_view name, double number) : column_(name), value_(number) {}
   template <std::signed_integral Integer>
   requires(!std::same_as<Integer, char>) Field(std::string_view name, Integer number)
-      : column(name), value(int64_t{number}) {}
+      : column_(name), value_(int64_t{number}) {}
   template <std::unsigned_integral Integer>
   requires(!std::same_as<Integer, bool>) Field(std::string_view name, Integer number)
-      : column(name), value(uint64_t{number}) {}
+      : column_(name), value_(uint64_t{number}) {}
   /// Files spell these in many ways, so give the text that training saw.
   template <std::same_as<bool> Bool>
   Field(std::string_view name, Bool truth) = delete;
 
-  std::string_view column;
-  std::variant<std::string_view, float, double, int64_t, uint64_t> value;
+ private:
+  friend class RequestReader;
+
+  std::string column_;
+  std::variant<std::string, float, double, int64_t, uint64_t> value_;
 };
 
 /// A field for each of the model's columns, in any order. Fields of other columns are ignored. For a model of LIBSVM or
@@ -48,14 +54,14 @@ struct Field {
 using Row = std::vector<Field>;
 
 /// Where the lines of some text have each column. It is made by `Predictor::layout`, and may be used on any thread.
-class Layout {
+class LineLayout {
  public:
   /// True if the line that it was made from is a header. If not, that line is a row, and may be predicted too.
   bool has_header() const;
 
  private:
   friend class Predictor;
-  explicit Layout(std::shared_ptr<const io::FileLayout> layout) : layout_(std::move(layout)) {}
+  explicit LineLayout(std::shared_ptr<const io::FileLayout> layout) : layout_(std::move(layout)) {}
 
   std::shared_ptr<const io::FileLayout> layout_;
 };
@@ -90,14 +96,14 @@ class Predictor {
   std::vector<double> predict_batch(std::span<const Row> rows) const;
 
   /// Reads the first line of a file that is like the training file. That is its header or, if it has none, any row.
-  Layout layout(std::string_view first_line) const;
+  LineLayout layout(std::string_view first_line) const;
   /// A prediction for each row of the text, which has no header. Blank lines are skipped; in a layout of
   /// one column they are refused, since such a line could be a missing value.
-  std::vector<double> predict_lines(const Layout& layout, std::string_view lines) const;
+  std::vector<double> predict_lines(const LineLayout& layout, std::string_view lines) const;
 
   /// Gives `use` the predictions for the rows of some files, in order and some at a time. It reads in bounded memory,
   /// and does not wait for more input before it answers, so a path may be a pipe. If it throws, the predictions that
-  /// `use` was given before are still right.
+  /// `use` was given before belong to the first rows.
   void predict_files(const std::vector<std::string>& paths, const std::function<void(std::span<const double>)>& use,
                      const FileOptions& options = {}) const;
   /// Measures the model on labelled files. `group` names a column, such as the user, within whose values to measure the

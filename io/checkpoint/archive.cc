@@ -86,9 +86,9 @@ void write_archive(AtomicFile& file, SafetensorsContents contents) {
 }
 
 Archive::Archive(const std::string& path, Foreign foreign)
-    : file_(path),
-      header_(
-          read_safetensors_header(file_, foreign == Foreign::ACCEPTED ? UnknownTypes::LISTED : UnknownTypes::REFUSED)) {
+    : file_(std::make_shared<InputFile>(path)),
+      header_(read_safetensors_header(*file_,
+                                      foreign == Foreign::ACCEPTED ? UnknownTypes::LISTED : UnknownTypes::REFUSED)) {
   if (is_foreign()) {
     if (foreign == Foreign::ACCEPTED) return;
     fail(fmt::format("a safetensors file, but not Lacuna's: it has no {}", kVersionKey));
@@ -97,6 +97,11 @@ Archive::Archive(const std::string& path, Foreign foreign)
   if (field(kHeaderChecksumKey) != header_checksum(header_))
     fail("the file is corrupted: its header fails its checksum");
   for (const auto& tensor : header_.tensors) unchecked_.emplace(tensor.first, std::make_unique<Checksum>());
+}
+
+Archive::Archive(const Archive& other) : file_(other.file_), header_(other.header_) {
+  for (const auto& [name, checksum] : other.unchecked_)
+    unchecked_.emplace(name, checksum != nullptr ? std::make_unique<Checksum>() : nullptr);
 }
 
 Archive::~Archive() = default;
@@ -163,11 +168,11 @@ void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t o
   const TensorExtent& tensor = extent(name);
   const auto found = unchecked_.find(name);
   if (found == unchecked_.end() || found->second == nullptr || found->second->size() != offset)
-    return file_.read_at(tensor.offset + offset, out);
+    return file_->read_at(tensor.offset + offset, out);
   std::unique_ptr<Checksum>& checksum = found->second;
   for (uint64_t done = 0; done < out.size(); done += kPieceBytes) {
     const std::span piece = out.subspan(done, std::min(kPieceBytes, out.size() - done));
-    file_.read_at(tensor.offset + offset + done, piece);
+    file_->read_at(tensor.offset + offset + done, piece);
     checksum->add(piece);
   }
   if (checksum->size() < tensor.size) return;
@@ -179,7 +184,7 @@ void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t o
 std::shared_ptr<std::byte> Archive::map(const std::string& name, size_t alignment) {
   if (extent(name).offset % alignment != 0)
     fail(fmt::format("tensor {} is not aligned, so it cannot be mapped; pack the model again", quote(name)));
-  if (!mapping_) mapping_ = file_.map();
+  if (!mapping_) mapping_ = file_->map();
   return {mapping_, mapping_.get() + extent(name).offset};
 }
 

@@ -37,6 +37,10 @@ class Archive {
   enum class Foreign { REFUSED, ACCEPTED };
 
   explicit Archive(const std::string& path, Foreign foreign = Foreign::REFUSED);
+  /// The copy reads the same open file, but has a mapping of its own and checks what is unchecked by itself. So threads
+  /// may each use a copy of an Archive that none of them changes.
+  Archive(const Archive& other);
+  Archive& operator=(const Archive&) = delete;
   ~Archive();
 
   /// Reads and checks every tensor that has not been checked yet.
@@ -48,7 +52,7 @@ class Archive {
   /// the version field cannot turn off the checksums.
   bool is_foreign() const;
 
-  const std::string& path() const { return file_.path(); }
+  const std::string& path() const { return file_->path(); }
   const Metadata& fields() const { return header_.metadata; }
   bool has_field(const std::string& key) const { return header_.metadata.contains(key); }
   const std::string& field(const std::string& key) const;
@@ -94,7 +98,7 @@ class Archive {
   /// `InputFile::map`. Throws if the bytes do not start on a multiple of `alignment`.
   std::shared_ptr<std::byte> map(const std::string& name, size_t alignment);
 
-  [[noreturn]] void fail(std::string_view problem) const { file_.fail(problem); }
+  [[noreturn]] void fail(std::string_view problem) const { file_->fail(problem); }
   /// Throws for a field whose value only a later version can have written.
   [[noreturn]] void refuse_unknown(const std::string& key) const;
 
@@ -102,7 +106,7 @@ class Archive {
   const TensorExtent& extent(const std::string& name) const;
   void check_version() const;
 
-  InputFile file_;
+  std::shared_ptr<const InputFile> file_;
   SafetensorsHeader header_;
   /// For each tensor, the checksum of the bytes that have been read from its start so far. The pointer is null once the
   /// tensor has been checked.

@@ -138,7 +138,7 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   }
   std::set<size_t> taken;
   const auto take = [&](const std::string& name) {
-    const size_t position = head->column(name);
+    const size_t position = head->column(name, false);
     if (!taken.insert(position).second)
       head->fail(fmt::format("one column cannot stand for both {} and a column that differs from it in letter case",
                              quote(name)));
@@ -147,7 +147,7 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   if (has_labels) label = take(schema.label);
   if (has_labels && !schema.weight.empty()) weight = take(schema.weight);
   for (const ColumnFeature& column : schema.columns) columns.push_back(take(column.name));
-  if (!extras.group.empty()) group = head->column(extras.group);
+  if (!extras.group.empty()) group = head->column(extras.group, false);
 }
 
 std::optional<std::string> anchor_of(const detail::SchemaData& schema, bool has_labels) {

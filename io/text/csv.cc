@@ -15,6 +15,7 @@ namespace lacuna::io {
 namespace {
 
 constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI;
+constexpr std::string_view kHeaderRule = "a line near the top must name the columns";
 constexpr std::string_view kHeaderAdvice = "a line near the top must name the columns, or else use {.header = false}";
 constexpr int kMostTitleLines = 10;
 
@@ -132,7 +133,7 @@ CsvHead::CsvHead(const TextBlock& top, const std::optional<std::string>& anchor)
   }
 }
 
-size_t CsvHead::column(const std::string& name) const {
+size_t CsvHead::column(const std::string& name, bool has_options) const {
   if (const auto found = positions.find(name); found != positions.end()) return found->second;
   const size_t alike = has_header ? folded_positions.count(lower_case(name)) : 0;
   if (alike == 1) return folded_positions.find(lower_case(name))->second;
@@ -140,7 +141,7 @@ size_t CsvHead::column(const std::string& name) const {
   if (!has_header)
     fail(fmt::format("there is no column {}; without a header, they are named 1 to {}", quote(name), names.size()));
   fail(fmt::format("there is no column {}; the header has {} ({}; cells are split at commas, tabs or semicolons)",
-                   quote(name), quote_list(names), kHeaderAdvice));
+                   quote(name), quote_list(names), has_options ? kHeaderAdvice : kHeaderRule));
 }
 
 void CsvHead::fail(std::string_view problem) const { TextBlock{path}.fail(line, problem); }

@@ -28,8 +28,9 @@ struct CsvHead {
   CsvHead(TextSource& source, const std::optional<std::string>& anchor, bool may_have_title = true);
 
   /// The position of the column with this name. Failing that, the position of the only column whose name differs just
-  /// in letter case. If there is no such column, throws an error that lists the names.
-  size_t column(const std::string& name) const;
+  /// in letter case. If there is no such column, throws an error that lists the names. If
+  /// `has_options`, the error also names the option for a file without a header.
+  size_t column(const std::string& name, bool has_options = true) const;
   [[noreturn]] void fail(std::string_view problem) const;
 
   std::string path;

@@ -22,13 +22,16 @@ io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& 
 /// the first data file.
 void refuse_data_file_as_out(std::string_view prefix, const std::string& path);
 
+/// Like `refuse_data_file_as_out`, for a file of JSON. It also refuses a model, and never refuses older JSON.
+void refuse_other_file_as_json(std::string_view prefix, const std::string& path);
+
 class ModelArchive {
  public:
   explicit ModelArchive(const std::string& path);
 
   bool is_packed() const;
   /// Loads the file's variables into `runtime`. `grown` must be `schema`, or extend it.
-  void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options);
+  void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
 
   template <class Number>
   Number number(const std::string& key) const {

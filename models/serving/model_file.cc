@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 #include <lacuna/models/model_file.h>
 
+#include <array>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "io/features/schema_file.h"
@@ -33,6 +35,15 @@ void refuse_data_file_as_out(std::string_view prefix, const std::string& path) {
     throw OptionError(fmt::format("{}{} would overwrite what looks like a data file", prefix, path));
 }
 
+void refuse_other_file_as_json(std::string_view prefix, const std::string& path) {
+  if (std::error_code error; io::is_stream(path) || !std::filesystem::is_regular_file(path, error)) return;
+  // In a safetensors file, a JSON header follows 8 bytes of length.
+  std::array<char, 9> top{};
+  if (std::ifstream(path).read(top.data(), top.size()).gcount() == 0 || top[0] == '{') return;
+  if (top[7] == 0 && top[8] == '{') throw OptionError(fmt::format("{}{} would overwrite a model", prefix, path));
+  refuse_data_file_as_out(prefix, path);
+}
+
 ModelArchive::ModelArchive(const std::string& path)
     : archive(path), spec(read_spec()), schema(io::load_schema(archive)) {}
 
@@ -48,8 +59,9 @@ ModelSpec ModelArchive::read_spec() const {
 
 bool ModelArchive::is_packed() const { return archive.has_field(kPackedKey); }
 
-void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) {
-  io::load_variables(runtime, archive, options, {io::growth_between(schema, grown, archive), is_packed()});
+void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const {
+  io::Archive own(archive);
+  io::load_variables(runtime, own, options, {io::growth_between(schema, grown, archive), is_packed()});
 }
 
 ModelFile::ModelFile(const std::string& path) : archive_(std::make_shared<ModelArchive>(path)) {}
@@ -65,10 +77,10 @@ bool ModelFile::is_finished() const {
   return epochs > 0 && archive.count_field(kEpochsDoneKey) >= epochs;
 }
 
-void ModelFile::load_weights(Runtime& runtime) { archive_->load(runtime, schema(), {.weights_only = true}); }
+void ModelFile::load_weights(Runtime& runtime) const { archive_->load(runtime, schema(), {.weights_only = true}); }
 
-void ModelFile::pack(const std::string& path) {
-  ModelArchive& file = *archive_;
+void ModelFile::pack(const std::string& path) const {
+  const ModelArchive& file = *archive_;
   if (io::same_file(file.archive.path(), path))
     throw OptionError(fmt::format("{} would overwrite the model that is being packed", path));
   refuse_data_file_as_out("", path);
@@ -76,7 +88,8 @@ void ModelFile::pack(const std::string& path) {
   const Model model(file.spec, file.schema);
   Runtime runtime(model.graph);
   // Mapped, so that a model that is larger than the free memory can be packed too.
-  io::load_variables(runtime, file.archive, {.weights_only = true}, {.maps = true});
+  io::Archive own(file.archive);
+  io::load_variables(runtime, own, {.weights_only = true}, {.maps = true});
 
   io::SafetensorsContents contents = describe_model(file.spec, file.schema);
   io::store_indexes(file.schema, contents);

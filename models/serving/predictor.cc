@@ -86,7 +86,7 @@ class Predictor::Loaded {
   detail::Pool<Scratch> scratches_;
 };
 
-bool Layout::has_header() const { return layout_->head && layout_->head->has_header; }
+bool LineLayout::has_header() const { return layout_->head && layout_->head->has_header; }
 
 Predictor Predictor::load(const std::string& path) { return Predictor(std::make_shared<Loaded>(path)); }
 
@@ -111,7 +111,7 @@ std::vector<double> Predictor::predict_batch(std::span<const Row> rows) const {
                          [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
 }
 
-Layout Predictor::layout(std::string_view first_line) const {
+LineLayout Predictor::layout(std::string_view first_line) const {
   struct Owned {
     io::Schema schema;
     io::FileLayout layout;
@@ -122,12 +122,12 @@ Layout Predictor::layout(std::string_view first_line) const {
                  io::anchor_of(loaded_->data, false));
   }
   const auto owned = std::make_shared<const Owned>(Owned{schema(), {loaded_->data, std::move(head), {}}});
-  return Layout({owned, &owned->layout});
+  return LineLayout({owned, &owned->layout});
 }
 
-std::vector<double> Predictor::predict_lines(const Layout& layout, std::string_view lines) const {
+std::vector<double> Predictor::predict_lines(const LineLayout& layout, std::string_view lines) const {
   if (&layout.layout_->schema != &loaded_->data)
-    throw Error("this Layout was made by another Predictor; make a new one after loading a model");
+    throw Error("this LineLayout was made by another Predictor; make a new one after loading a model");
   return loaded_->answer(
       [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_lines(*layout.layout_, lines); },
       [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
@@ -160,8 +160,10 @@ Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::str
   if (scores.examples == 0) throw Error(io::name_of_files(paths) + ": there are no rows");
   if (keeper.total_weight() == 0) throw Error(io::name_of_files(paths) + ": every row's weight is 0");
   if (!group.empty() && !scores.group_auc && options.on_note)
-    options.on_note(
-        fmt::format("no value of {} has rows of both classes, so there is no AUC within groups", io::quote(group)));
+    options.on_note(fmt::format("{}, so there is no AUC within groups",
+                                scores.groups == 0
+                                    ? "no row has a value of " + io::quote(group)
+                                    : fmt::format("no value of {} has rows of both classes", io::quote(group))));
   return scores;
 }
 

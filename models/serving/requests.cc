@@ -11,19 +11,15 @@
 #include "io/text/text.h"
 
 namespace lacuna::models {
-namespace {
 
-/// Nothing if the field is a text.
-std::optional<double> number_in(const Field& field) {
+std::optional<double> RequestReader::number_in(const Field& field) {
   return std::visit(
-      []<class Value>(Value value) -> std::optional<double> {
+      []<class Value>(const Value& value) -> std::optional<double> {
         if constexpr (std::is_arithmetic_v<Value>) return static_cast<double>(value);
         return std::nullopt;
       },
-      field.value);
+      field.value_);
 }
-
-}  // namespace
 
 RequestReader::RequestReader(const detail::SchemaData& schema) : schema_(schema), fields_(schema.columns.size()) {
   for (const io::ColumnFeature& column : schema.columns) column_names_.add(column.name);
@@ -32,7 +28,7 @@ RequestReader::RequestReader(const detail::SchemaData& schema) : schema_(schema)
 }
 
 io::ParsedBlock& RequestReader::read_lines(const io::FileLayout& layout, std::string_view lines) {
-  block_.text.text = lines;
+  block_.text.text = io::without_byte_order_mark(lines);
   block_.parse(layout);
   if (block_.error) std::rethrow_exception(block_.error);
   io::GapFinder gaps;
@@ -62,8 +58,8 @@ void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builde
 }
 
 void RequestReader::add_sparse_feature(const Field& field, io::BlockBuilder& builder) {
-  const std::optional<std::string_view> index = io::sparse_index(field.column);
-  if (!index) refuse_row(io::quote(field.column) + " is not an index; the model was trained on lines of index:value");
+  const std::optional<std::string_view> index = io::sparse_index(field.column_);
+  if (!index) refuse_row(io::quote(field.column_) + " is not an index; the model was trained on lines of index:value");
   std::optional<double> number = number_in(field);
   if (!number && text_of(field).find(',') == std::string_view::npos) number = io::to_number(text_of(field));
   if (!number || !std::isfinite(io::to_float(*number)))
@@ -74,10 +70,10 @@ void RequestReader::add_sparse_feature(const Field& field, io::BlockBuilder& bui
 void RequestReader::match_columns(std::span<const Field> row) {
   std::ranges::fill(fields_, nullptr);
   for (const Field& field : row) {
-    const int32_t column = column_names_.find(field.column);
+    const int32_t column = column_names_.find(field.column_);
     if (column == io::kUnseen) continue;
     if (std::exchange(fields_[column], &field) != nullptr)
-      refuse_row(fmt::format("column {} is given twice", io::quote(field.column)));
+      refuse_row(fmt::format("column {} is given twice", io::quote(field.column_)));
   }
   for (size_t column = 0; column < fields_.size(); ++column) {
     if (fields_[column] == nullptr) fields_[column] = &field_in_other_case(row, schema_.columns[column].name);
@@ -86,20 +82,20 @@ void RequestReader::match_columns(std::span<const Field> row) {
 
 const Field& RequestReader::field_in_other_case(std::span<const Field> row, const std::string& column) const {
   const auto matches = [&](const Field& field) {
-    return io::is_one_of(field.column, {column}) && column_names_.find(field.column) == io::kUnseen;
+    return io::is_one_of(field.column_, {column}) && column_names_.find(field.column_) == io::kUnseen;
   };
   const auto found = std::ranges::find_if(row, matches);
   if (found != row.end() && std::ranges::count_if(row, matches) == 1 && std::ranges::count(fields_, &*found) == 0)
     return *found;
   std::vector<std::string> given(row.size());
-  std::ranges::transform(row, given.begin(), &Field::column);
+  std::ranges::transform(row, given.begin(), &Field::column_);
   refuse_row(fmt::format("there is no column {}; the row has {}. For a missing value, give an empty text",
                          io::quote(column), row.empty() ? "none" : io::quote_list(given)));
 }
 
 std::string_view RequestReader::text_of(const Field& field) {
   return std::visit(
-      [this]<class Value>(Value value) -> std::string_view {
+      [this]<class Value>(const Value& value) -> std::string_view {
         if constexpr (std::is_floating_point_v<Value>) {
           if (std::isnan(value)) return {};
           // Adding zero turns -0 into 0. A large whole number keeps its digits, as an id must.
@@ -111,7 +107,7 @@ std::string_view RequestReader::text_of(const Field& field) {
           return io::trim(value);
         }
       },
-      field.value);
+      field.value_);
 }
 
 void RequestReader::check_commas(char delimiter) const {

@@ -24,8 +24,12 @@ class RequestReader {
   io::ParsedBlock& read_rows(const Rows& rows) {
     io::BlockBuilder builder(block_, schema_);
     number_texts_.clear();
-    for (const std::span<const Field> row : rows) add_row(row, builder);
-    check_commas('\0');
+    for (const std::span<const Field> row : rows) {
+      add_row(row, builder);
+      check_commas('\0');
+      // The rows of a batch may come from different sources, so none says how another writes its numbers.
+      for (io::NumberReader& numbers : block_.numbers) numbers.clear();
+    }
     return block_;
   }
   io::ParsedBlock& read_lines(const io::FileLayout& layout, std::string_view lines);
@@ -36,6 +40,8 @@ class RequestReader {
   /// Sets `fields_`.
   void match_columns(std::span<const Field> row);
   const Field& field_in_other_case(std::span<const Field> row, const std::string& column) const;
+  /// Nothing if the field is a text.
+  static std::optional<double> number_in(const Field& field);
   std::string_view text_of(const Field& field);
   void check_commas(char delimiter) const;
   [[noreturn]] void refuse_row(std::string_view problem) const;

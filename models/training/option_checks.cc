@@ -77,6 +77,8 @@ void check_paths(const TrainOptions& options) {
   files.add_output("{.graph}", options.graph);
   files.add_output("{.trace}", options.trace);
   files.add_output("{.curves}", options.curves);
+  refuse_other_file_as_json("{.report} ", options.report);
+  refuse_other_file_as_json("{.trace} ", options.trace);
   check_picture_name("{.graph}", options.graph);
   if (!options.curves.empty() && io::picture_format(options.curves) != "svg")
     throw OptionError(fmt::format("{{.curves}} {}: the name must end in .svg", options.curves));
@@ -143,6 +145,7 @@ void check_options(const EvaluateOptions& options) {
   files.add_inputs("{.data}", options.data);
   files.add_inputs("the model", {options.model});
   files.add_output("{.report}", options.report);
+  refuse_other_file_as_json("{.report} ", options.report);
 }
 
 void check_options(const DrawOptions& options) {

@@ -129,11 +129,16 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED);
 }
 
-void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
+void require_recipe(const ModelArchive& file) {
   const io::Archive& archive = file.archive;
   if (file.is_packed())
     archive.fail("it is packed for serving, and has no optimizer state; use the model it was packed from");
   if (!archive.has_field(kOptimizerKey)) archive.fail("it does not say how it was trained, so it can only predict");
+}
+
+void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
+  require_recipe(file);
+  const io::Archive& archive = file.archive;
   recipe.model = file.spec;
   recipe.optimizer.type = archive.choice_field<OptimizerType>(kOptimizerKey, kOptimizerNames);
   recipe.optimizer.aggregation_method = archive.choice_field<AggregationMethod>(kAggregationKey, kAggregationNames);

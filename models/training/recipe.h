@@ -58,6 +58,7 @@ void revise_recipe(const TrainOptions& options, const io::Dataset& data, const P
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
                 const Position& position);
 /// Throws if the file holds no recipe and position.
+void require_recipe(const ModelArchive& file);
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);
 
 }  // namespace lacuna::models

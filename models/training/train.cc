@@ -78,6 +78,7 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
     if (leads && !path.empty()) io::check_writable(path);
   }
   auto resumed = options.resume.empty() ? nullptr : std::make_unique<ModelArchive>(options.resume);
+  if (resumed) require_recipe(*resumed);
   const io::Dataset data = read_training_rows(options, resumed.get(), messenger);
   std::optional<io::Dataset> test;
   if (leads && !options.test.empty())

@@ -63,6 +63,17 @@ TEST_F(Serving, EvalPrintsAndReportsTheScoresWithinGroups) {
   EXPECT_EQ(scores.at("groups_with_both_classes"), 2);
 }
 
+TEST_F(Serving, AReportReplacesNeitherDataNorAModel) {
+  write_file("day_1.csv", "y,x\n1,a\n0,b\n");
+  write_file("day_2.csv", "y,x\n1,a\n0,b\n");
+  for (const std::string out : {"--out one --report run.txt", "--out two --report run.txt"})
+    succeed("train day_1.csv --label y " + out);
+  expect_refusal("eval one --report day_1.csv day_2.csv", 2, "looks like a data file");
+  expect_refusal("train --label y --trace day_1.csv day_2.csv", 2, "looks like a data file");
+  expect_refusal("eval one day_1.csv --report two", 2, "would overwrite a model");
+  EXPECT_THAT(expect_refusal("eval one day_1.csv --group z", 1, "no column").err, Not(HasSubstr("--no-header")));
+}
+
 TEST_F(Serving, AFailedEvalLeavesNoReportOfSuccess) {
   for (const auto& [flag, status, cause] : {std::tuple{"--group user", 1, "there is no column \"user\""},
                                             {"--threads 0", 2, "--threads"},

@@ -1,6 +1,7 @@
 #include <lacuna/models/model_file.h>
 
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "io/checkpoint/archive.h"
@@ -85,6 +86,28 @@ TEST_F(Packing, ALoadedModelOutlivesItsFile) {
   packed();
   std::filesystem::remove("packed");
   EXPECT_EQ(predictor.predict_batch(rows_of(visits)), expected);
+}
+
+TEST_F(Packing, EachLoadHasWeightsOfItsOwnOnAnyThread) {
+  models::train(shop_training());
+  const models::Predictor predictor = packed();
+  const std::vector<models::Row> rows = rows_of(shop_visits(3, 2));
+  const std::vector<double> expected = predictor.predict_batch(rows);
+  const models::ModelFile file("packed");
+  const auto load_and_change = [](const models::ModelFile& from) {
+    const models::Model model(from.spec(), from.schema());
+    Runtime runtime(model.graph, {.threads = 1});
+    from.load_weights(runtime);
+    EXPECT_NE(runtime.read(model.bias).values[0], 5);
+    runtime.write(model.bias, Floats{5});
+  };
+  load_and_change(predictor.file());
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) thread = std::jthread(load_and_change, file);
+  threads.clear();
+  EXPECT_EQ(predictor.predict_batch(rows), expected);
+  predictor.file().pack("again");
+  EXPECT_TRUE(read_file("again") == read_file("packed"));
 }
 
 TEST_F(Packing, OverwritesNeitherTheModelNorADataFile) {

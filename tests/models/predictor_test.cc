@@ -104,9 +104,19 @@ TEST_F(Predicting, AFileWithNoHeaderNamesItsColumnsByNumber) {
       trained({.data = {"plain.tsv"}, .schema = {.label = "2", .header = false}, .out = "model"});
   const double expected = Formula("model").predict({{"1", "b"}, {"3", "q"}});
   EXPECT_NEAR(predictor.predict({{"3", "q"}, {"1", "b"}}), expected, 1e-6);
-  for (const char* line : {"b\t0\tq", "b\tq"})
+  for (const char* line : {"b\t0\tq", "b\tq", "\uFEFFb\tq"})
     EXPECT_THAT(predictor.predict_lines(predictor.layout(line), line),
                 ElementsAre(testing::DoubleNear(expected, 1e-6)));
+}
+
+TEST_F(Predicting, EachRowOfABatchKeepsItsTextsAndIsReadByItself) {
+  const Predictor predictor = trained(shop_training());
+  const std::vector<Visit> visits{{"1", "red", "3.5", ""}, {"2", "a rather long name", "2,5", ""}};
+  std::vector<models::Row> rows{Visit(visits[0]).row(), Visit(visits[1]).row()};
+  EXPECT_THAT(predictor.predict_batch(rows),
+              ElementsAre(predictor.predict(visits[0].row()), predictor.predict(visits[1].row())));
+  rows[0] = Visit{"1", "red", "1,234", ""}.row();
+  EXPECT_ERROR(predictor.predict_batch(rows), R"(request:1: column "price": "1,234" may have)");
 }
 
 TEST_F(Predicting, ALibsvmModelTakesIndicesAsNames) {
@@ -129,7 +139,7 @@ TEST_F(Predicting, AnErrorNamesTheRowTheColumnAndTheTextAndSpoilsNoLaterRequest)
   const Predictor predictor = trained(shop_training());
   std::vector<Visit> visits = shop_visits(3, 2);
   const double before = predictor.predict(visits[0].row());
-  const models::Layout layout = predictor.layout(kShopHeader);
+  const models::LineLayout layout = predictor.layout(kShopHeader);
   visits[2].price = "cheap";
   write_file("new.csv", kShopHeader + lines_of(visits));
   EXPECT_ERROR(predictor.predict_batch(rows_of(visits)), R"(request:3: column "price": "cheap" is not a plain number)");
@@ -157,7 +167,7 @@ TEST_F(Predicting, ManyThreadsGetTheBytesThatOneGets) {
   write_file("new.csv", kShopHeader + lines_of(visits));
   // A new one, so that the threads also make its first requests.
   const Predictor predictor = Predictor::load("model");
-  const models::Layout layout = predictor.layout(kShopHeader);
+  const models::LineLayout layout = predictor.layout(kShopHeader);
   std::vector<std::future<void>> threads(6);
   for (std::future<void>& thread : threads) {
     thread = std::async(std::launch::async, [&, predictor] {

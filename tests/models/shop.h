@@ -11,7 +11,6 @@
 namespace lacuna::test {
 
 struct Visit {
-  /// It borrows the visit's texts.
   models::Row row() const { return {{"user", user}, {"color", color}, {"price", price}, {"tags", tags}}; }
 
   std::string user;

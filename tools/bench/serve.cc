@@ -46,7 +46,7 @@ struct Service {
 
   models::Predictor predictor;
   std::vector<std::string> lines;
-  models::Layout layout;
+  models::LineLayout layout;
 };
 
 /// The requests are other rows than the training rows, so some of their values are new to the model.
