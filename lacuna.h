@@ -5,6 +5,7 @@
 #include <lacuna/autodiff/gradients.h>
 #include <lacuna/distributed/allreduce.h>
 #include <lacuna/distributed/coded.h>
+#include <lacuna/distributed/sharded.h>
 #include <lacuna/distributed/step_time.h>
 #include <lacuna/graph/graph.h>
 #include <lacuna/graph/op.h>

@@ -3,19 +3,22 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 lacuna_library(distributed
-  PUBLIC_HEADERS allreduce.h code.h coded.h step_time.h world.h
+  PUBLIC_HEADERS allreduce.h code.h coded.h sharded.h step_time.h world.h
   SOURCES
     coded/coded.cc coded/coded_rounds.cc coded/snapshot.cc coded/step_time.cc coded/subsets.cc
     coded/codes/code.cc coded/codes/design.cc coded/codes/group_code.cc coded/codes/replies.cc
     coded/protocol/backlog.cc coded/protocol/coded_protocol.cc coded/protocol/coordinator.cc coded/protocol/worker.cc
     collectives/collectives.cc collectives/cost.cc collectives/dense.cc collectives/merging.cc collectives/rows.cc
     collectives/sparse_sum.cc
-    data_parallel/data_parallel.cc
+    data_parallel/batch_shares.cc data_parallel/data_parallel.cc data_parallel/steps.cc
     placement/agreement.cc placement/bundling.cc placement/exchange.cc placement/placement.cc placement/shares.cc
-    transport/launcher.cc transport/link.cc transport/liveness.cc transport/message.cc transport/mpi_transport.cc
+    sharded/fetching.cc sharded/pooling.cc sharded/scattering.cc sharded/shard_pass.cc sharded/sharded.cc
+    sharded/table_placement.cc sharded/table_uses.cc sharded/vote.cc
+    transport/digest.cc transport/launcher.cc transport/link.cc transport/liveness.cc transport/mpi_transport.cc
     transport/transfer.cc transport/watchdog.cc
     world/communication_thread.cc world/exit_hook.cc world/gather_profile.cc world/guarded_link.cc world/hardware.cc
-    world/job.cc world/sparse_allreduce.cc world/world.cc world/world_protocol.cc world/world_state.cc
+    world/job.cc world/sparse_allreduce.cc world/world.cc world/world_protocol.cc world/world_ranks.cc
+    world/world_state.cc
   SIMD_SOURCES
     collectives/bfloat16.cc
   USES lacuna::ops

@@ -45,7 +45,11 @@ enum class Batches {
   GLOBAL,
   /// Every rank is fed rows of its own. Gradients and fetched scalars are averaged over the ranks. Other fetches are
   /// the rank's own. Use this for a loss that makes examples depend on each other, such as with in-batch negatives.
-  PER_RANK
+  PER_RANK,
+  /// Every rank is fed only its own share of the batch. The batch is rank 0's examples, then rank 1's, and so on, and
+  /// a share may have any size, even 0. The step equals one process's on the whole batch, up to rounding. A fetch that
+  /// has a value for each example holds the rank's own examples. Shared feeds must be the same on every rank.
+  SHARES
 };
 
 struct AllreduceOptions {

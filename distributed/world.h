@@ -3,9 +3,11 @@
 
 #include <lacuna/graph/error.h>
 #include <lacuna/graph/profile/profile.h>
+#include <lacuna/graph/system/team.h>
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -65,6 +67,7 @@ class World {
   int rank() const;
   int size() const;
   Statistics statistics() const;
+  operator Team() const;  // NOLINT(google-explicit-constructor): as in {.split_among = world}
 
   /// Returns once every rank has called it. For example, call it between saving a checkpoint on one rank and loading
   /// the checkpoint on all ranks.
@@ -73,6 +76,10 @@ class World {
   /// Returns rank 0's `value` on every rank, such as a decision to stop. In a coded run, rank 0 waits for no other
   /// rank.
   double broadcast(double value) const;
+
+  /// Returns all the ranks' values on every rank: rank 0's, then rank 1's, and so on. For example, join the scores of
+  /// a shared evaluation, and their labels, to get an exact AUC.
+  std::vector<float> all_gather(std::span<const float> values) const;
 
   /// For each rank, how many steps were decoded without that rank. The counts are zero except on rank 0 of a coded run.
   std::vector<int64_t> late_steps() const;

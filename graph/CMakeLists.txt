@@ -2,13 +2,15 @@ find_package(TBB REQUIRED)
 
 lacuna_library(graph
   PUBLIC_HEADERS error.h graph.h init.h op.h tensor.h type.h picture/picture.h profile/profile.h runtime/runtime.h
+    system/team.h
   SOURCES
     graph.cc init.cc node.cc op.cc sources.cc type.cc
     passes/fusion.cc passes/passes.cc passes/program.cc
     picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
     profile/timeline.cc
-    runtime/compiled_step.cc runtime/constant_folding.cc runtime/diagnosis.cc runtime/feeds.cc runtime/frame.cc
-    runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/runtime.cc runtime/scheduler.cc runtime/executable.cc runtime/workspace.cc
-    store/edit_log.cc store/store.cc system/per_thread.cc
-    system/buffer.cc system/limits.cc system/threads.cc
+    runtime/compiled_step.cc runtime/constant_folding.cc runtime/diagnosis.cc runtime/executable.cc runtime/feeds.cc
+    runtime/frame.cc runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/runtime.cc
+    runtime/scheduler.cc runtime/weights.cc runtime/workspace.cc
+    store/edit_log.cc store/sharded_rows.cc store/store.cc
+    system/buffer.cc system/limits.cc system/message.cc system/per_thread.cc system/ranks.cc system/threads.cc
   LINKS TBB::tbb ${CMAKE_DL_LIBS})

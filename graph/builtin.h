@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <typeinfo>
@@ -55,9 +56,15 @@ class Builtin : public Op {
   virtual bool is_elementwise() const { return false; }
   /// True for `where`: each output element comes from input 1 if input 0 is not zero there, and otherwise from input 2.
   virtual bool is_selection() const { return false; }
+  /// True if, given IndexedSlices, the op makes each row of its result from the rows with the same row number
+  /// alone. The op can then run on each owner's part of a sharded table's gradient.
+  virtual bool is_row_wise() const { return false; }
   /// True if the op communicates with other ranks. Such an op runs on the communication thread, and must not use
   /// `parallel_for`.
   virtual bool is_collective() const { return false; }
+  /// If the output depends on the inputs only through the L2 norm of all their elements, returns an op that computes
+  /// that norm. A sharded step can then replace some inputs with the norms of the ranks' parts of them.
+  virtual std::shared_ptr<const Op> joint_norm() const { return nullptr; }
   /// For an update op, the learning rate in this step. All ranks must have the same rate.
   virtual float rate_at(int64_t /*step*/) const { return 0; }
   /// Advice for the error message when this op, or its gradient, turns finite numbers into NaN or infinity.
@@ -78,6 +85,7 @@ class Identity : public Builtin {
   void run(Kernel& /*kernel*/) const override {}
   bool is_identity(Inference& /*in*/, bool /*training*/) const override { return true; }
   bool is_view() const override { return true; }
+  bool is_row_wise() const override { return true; }
 };
 
 /// True if, in every input and in the output, only the first axis can depend on the batch size.

@@ -50,8 +50,13 @@ enum class Role { TRAINABLE, FROZEN, OPTIMIZER_STATE };
 
 /// A parameter, a table or a counter. A counter has the kind Ids and starts at zero.
 struct Variable final : Source {
-  Variable(Type type, std::vector<int64_t> lengths, std::shared_ptr<const InitialValues> first_values, Role use)
-      : Source(std::move(type)), shape(std::move(lengths)), initial(std::move(first_values)), role(use) {}
+  Variable(Type type, std::vector<int64_t> lengths, std::shared_ptr<const InitialValues> first_values, Role use,
+           const Variable* of_variable = nullptr)
+      : Source(std::move(type)),
+        shape(std::move(lengths)),
+        initial(std::move(first_values)),
+        role(use),
+        state_of(of_variable) {}
   std::string_view name() const override { return "variable"; }
   std::string attributes() const override;
 
@@ -59,6 +64,8 @@ struct Variable final : Source {
   std::vector<int64_t> shape;
   std::shared_ptr<const InitialValues> initial;
   Role role;
+  /// For optimizer state, the variable that it belongs to.
+  const Variable* state_of;
 };
 
 /// A Dense constant uses `floats`, and an Ids constant uses `ids`.

@@ -9,13 +9,15 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 lacuna_library(data
   PUBLIC_HEADERS checkpoint.h dataset.h
   SOURCES
-    checkpoint/archive.cc checkpoint/conversion.cc checkpoint/loading.cc checkpoint/safetensors.cc
-    checkpoint/saving.cc checkpoint/user_data.cc
+    checkpoint/archive.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/loading.cc checkpoint/row_sources.cc
+    checkpoint/safetensors.cc checkpoint/saving.cc checkpoint/shards.cc checkpoint/user_data.cc
     features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc features/epoch.cc
-    features/labels.cc features/parsed_block.cc features/reading.cc features/schema.cc features/schema_file.cc
-    features/schema_plan.cc features/spool.cc features/streaming.cc features/vocabulary.cc
+    features/file_reader.cc features/labels.cc features/merging.cc features/parsed_block.cc features/reading.cc
+    features/schema.cc features/schema_file.cc features/schema_plan.cc features/split_reading.cc features/spool.cc
+    features/stored_rows.cc features/streaming.cc features/vocabulary.cc
     file.cc
-    text/byte_source.cc text/cell_values.cc text/csv.cc text/sparse_text.cc text/text.cc text/text_source.cc
+    text/byte_source.cc text/cell_values.cc text/csv.cc text/file_parts.cc text/sparse_text.cc text/text.cc
+    text/text_source.cc
   USES lacuna::graph
   LINKS nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 

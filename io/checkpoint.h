@@ -1,4 +1,4 @@
-// A Runtime's weights, optimizer state, seed and step count as one safetensors file.
+// A Runtime's weights, optimizer state, seed and step count as one safetensors file, or as a folder of them.
 #pragma once
 
 #include <lacuna/graph/runtime/runtime.h>
@@ -16,6 +16,9 @@ namespace lacuna::io {
 ///
 /// Evaluation steps that have run before go on during a save. Training waits until the weights have been copied out,
 /// but does not wait for the disk.
+///
+/// Under `distributed::sharded`, every rank calls it, and `path` becomes a folder with a file from each rank. All the
+/// ranks must see that same folder. Any Runtime can load the folder, on any number of ranks.
 void save_checkpoint(const Runtime& runtime, const std::string& path);
 
 /// Extra data that a program saves in a checkpoint because it needs the data in order to use the weights.

@@ -1,6 +1,7 @@
 // From text files to batches of ids: delimited text, LIBSVM or libffm, plain or gzip. See docs/data.md.
 #pragma once
 
+#include <lacuna/graph/system/team.h>
 #include <lacuna/graph/tensor.h>
 #include <lacuna/io/checkpoint.h>
 
@@ -63,6 +64,10 @@ struct SchemaOptions {
   bool keep_numbers = false;
   /// The number of threads that read the files. Zero means one for each core.
   int threads = 0;
+  /// Give a World here, and its ranks read the files together: each parses and keeps a part of the rows. Every rank
+  /// must make the Dataset, with the same files and options. All get the schema, the size and the row numbers that one
+  /// process would get.
+  distributed::Team split_among{};
 };
 
 /// Maps each value of each feature to a row of one embedding table. A Schema is immutable.
@@ -138,9 +143,10 @@ struct ReadOptions {
   bool labels = true;
   /// Adds table rows for the values that the schema lacks. The Dataset then has a new, larger schema.
   bool extend = false;
-  /// These two mean the same as in SchemaOptions.
+  /// These three mean the same as in SchemaOptions.
   bool keep_numbers = false;
   int threads = 0;
+  distributed::Team split_among{};
 };
 
 /// The rows of some text files, parsed once and kept in memory-mapped temporary files under TMPDIR. A Dataset is a
@@ -156,6 +162,8 @@ class Dataset {
   int64_t size() const;
   /// Lines to show the user, about what was skipped, guessed or not recognised.
   const std::vector<std::string>& notes() const;
+  /// With `split_among`, every rank passes the same rows and gets only its share of them, to feed under
+  /// `Batches::SHARES`. The ranks send no messages for this.
   void gather(std::span<const int64_t> rows, Batch& batch) const;
 
  private:

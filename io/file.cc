@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -19,7 +20,14 @@ namespace fs = std::filesystem;
 
 std::string last_cause() { return std::generic_category().message(errno); }
 
-/// Where a write to `path` lands, even through a link whose target does not exist yet.
+/// A folder may be writable but not readable, and some file systems cannot sync one. Neither counts as a failure.
+bool sync_folder(const std::string& path) {
+  const Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return !folder || ::fsync(folder.get()) == 0 || errno == EINVAL;
+}
+
+}  // namespace
+
 fs::path write_target(const std::string& path) {
   constexpr int kMaxLinks = 40;
   std::error_code error;
@@ -30,8 +38,6 @@ fs::path write_target(const std::string& path) {
   const fs::path canonical = fs::weakly_canonical(target, error);
   return error ? target : canonical;
 }
-
-}  // namespace
 
 bool is_stream(const std::string& path) {
   std::error_code error;
@@ -138,9 +144,7 @@ void AtomicFile::commit() {
       [&](const char* name) { return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) keep_beside_target();
   temporary_.clear();
-  // A folder may be writable but not readable, and some file systems cannot sync one.
-  const Descriptor folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder) check(::fsync(folder.get()) == 0 || errno == EINVAL);
+  check(sync_folder(folder_));
 }
 
 void AtomicFile::keep_beside_target() {
@@ -153,6 +157,18 @@ void AtomicFile::keep_beside_target() {
 
 void AtomicFile::check(bool succeeded) const {
   if (!succeeded) throw Error(fmt::format("{}: cannot write: {}", path_, last_cause()));
+}
+
+void move_folder(const std::string& folder, const std::string& path) {
+  const fs::path target = write_target(path);
+  // A folder cannot be renamed over a file, but the two can change places.
+  const bool is_moved =
+      ::rename(folder.c_str(), target.c_str()) == 0 ||
+      (errno == ENOTDIR && ::renameat2(AT_FDCWD, folder.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0);
+  if (!is_moved)
+    throw Error(fmt::format("{}: cannot be replaced: {}; the new folder is {}", path, last_cause(), folder));
+  if (!sync_folder(target.parent_path())) throw Error(fmt::format("{}: cannot write: {}", path, last_cause()));
+  ::unlink(folder.c_str());
 }
 
 void check_writable(const std::string& path) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -80,6 +81,12 @@ class AtomicFile {
   std::string temporary_;
   Descriptor descriptor_;
 };
+
+/// Where a write to `path` lands, even through a link whose target does not exist yet.
+std::filesystem::path write_target(const std::string& path);
+
+/// Puts a folder at `path` in one step, in place of the file that may be there. If that throws, the folder stays.
+void move_folder(const std::string& folder, const std::string& path);
 
 /// Throws if an AtomicFile could not be made at `path`, or could not replace the file there. It leaves nothing behind.
 void check_writable(const std::string& path);

@@ -42,7 +42,7 @@ struct ModelSpec {
 
 /// A graph from a batch of a Dataset to one output for each example. A handle that the model has no use for is null.
 struct Model {
-  /// Throws if the model would have 2^31 weights or more.
+  /// Throws if the model would have more than 2^40 weights.
   Model(const ModelSpec& spec, const io::Schema& schema);
   /// The feeds borrow the batch.
   std::vector<Feed> feeds(const io::Batch& batch) const;

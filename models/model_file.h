@@ -10,8 +10,8 @@ namespace lacuna::models {
 
 class ModelArchive;
 
-/// An open file that `train` or `ModelFile::pack` wrote. Opening it reads and checks the schema, and reads no weights.
-/// Any number of threads may use it at once.
+/// An open file, or folder of shards, that `train` or `ModelFile::pack` wrote. Opening it reads and checks the schema,
+/// and reads no weights. Any number of threads may use it at once.
 class ModelFile {
  public:
   explicit ModelFile(const std::string& path);
@@ -26,6 +26,11 @@ class ModelFile {
   /// opening did not. A packed file's weights are mapped and not copied, unless the Runtime has used its variables
   /// already. Changing them later changes neither the file nor another Runtime.
   void load_weights(Runtime& runtime) const;
+
+  // These two read a variable of a `Model(spec(), schema())` straight from the file, so they suit a model that does
+  // not fit in memory. The first call checks every checksum.
+  Tensor<float> read(const Parameter& parameter) const;
+  Tensor<float> read_row_range(const Table& table, int64_t first, int64_t count) const;
 
   /// Writes the model again, for serving. The packed file has no optimizer state, so training cannot go on from it.
   /// Loading it maps its weights and vocabularies into memory, so the processes of one host share a single copy. The

@@ -12,7 +12,7 @@
 
 namespace lacuna::models {
 
-/// Only rank 0 has the scores.
+/// In a coded run, only rank 0 has the scores.
 struct Report {
   std::optional<Scores> train{};
   std::optional<Scores> test{};

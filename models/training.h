@@ -69,6 +69,8 @@ struct TrainOptions {
   std::optional<int> stragglers{};
   std::optional<int> reduction{};
   distributed::WorldOptions world{};
+  /// Divides the rows of large tables among the ranks. `out` is then a folder.
+  bool shard_tables = false;
 };
 
 /// Some lines for the user, with no line end after the last.

@@ -29,6 +29,7 @@ struct GlobalNorm final : Builtin {
     }
     return Type::dense({});
   }
+  std::shared_ptr<const Op> joint_norm() const override { return std::make_shared<GlobalNorm>(std::nullopt); }
   int64_t scratch_bytes(const Extents& extents) const override {
     int64_t pieces = 0;
     for (const auto shape : extents.inputs) pieces = std::max(pieces, ceil_div(element_count(shape), kGrain));

@@ -9,6 +9,7 @@
 
 #include "graph/passes/fusion.h"
 #include "graph/runtime/diagnosis.h"
+#include "graph/sources.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/sum_by_id.h"
 
@@ -55,10 +56,14 @@ struct LargestMagnitude final : Builtin {
 /// Checks a stored gradient. The inputs are the gradient and its variable.
 struct CheckGradient final : FiniteCheck {
   using FiniteCheck::FiniteCheck;
+  bool is_row_wise() const override { return true; }
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     const Slot& gradient = frame.input(0);
-    if (gradient.node->type.kind == Kind::INDEXED_SLICES) check_rows(kernel, gradient, frame.input(1));
+    // When a failed step is run again, the slices name rows of the whole table, even if this rank has only a shard.
+    const Node& variable = *frame.input(1).node;
+    if (gradient.node->type.kind == Kind::INDEXED_SLICES)
+      check_rows(kernel, gradient, {.node = &variable, .shape = variable.op_as<Variable>()->shape});
     require_within_limit(frame, largest_of(kernel, gradient.floats, gradient.float_count()));
   }
 };

@@ -70,7 +70,8 @@ std::vector<Value> new_state(const Value& variable, const Rule& rule) {
     prefix = fmt::format("{}/{}_{}/", variable.name(), rule.name, copy);
   }
   const auto add = [&](std::string_view name, const Type& type, const std::vector<int64_t>& lengths, double initial) {
-    const auto op = std::make_shared<Variable>(type, lengths, constant_values(initial), Role::OPTIMIZER_STATE);
+    const auto op = std::make_shared<Variable>(type, lengths, constant_values(initial), Role::OPTIMIZER_STATE,
+                                               as_variable(variable));
     return add_named(graph, op, {}, prefix + std::string(name), {});
   };
   std::vector<int64_t> lengths = as_variable(variable)->shape;

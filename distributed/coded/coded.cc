@@ -197,7 +197,8 @@ class Coded final : public WorldDistribution {
     if (world()->size() > 1) protocol_ = &CodedProtocol::install(*world());
   }
 
-  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const override {
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& /*store*/,
+                                              const PassLog& log) const override {
     if (!code_) return lone_step(world());
     using distributed::Batches;
     const PlacedProgram placed =

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "distributed/coded/protocol/messages.h"
-#include "distributed/transport/message.h"
 #include "graph/runtime/state.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 

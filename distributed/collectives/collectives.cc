@@ -69,7 +69,10 @@ void barrier(Link& link) {
 void dense_allreduce(Link& link, std::span<float> values) {
   if (std::ssize(values) <= kLatencyBoundFloats || link.size() == 2) {
     const auto merge = [&](std::span<Reader> readers) {
-      for (Reader& reader : readers) accumulate(reader, &reader == readers.data(), values);
+      if (readers.size() == 1) return accumulate(readers[0], true, values);
+      const int64_t count = std::ssize(values);
+      add_floats(readers[0].take<float>(count).data(), readers[1].take<float>(count).data(), count, values.data());
+      finish_all(readers);
     };
     return butterfly(
         link, [&](Message& message) { message.put_all<float>(values); }, merge);

@@ -72,7 +72,7 @@ void RowFormat::write(const RowsView& rows, std::span<const int64_t> positions, 
 
 int64_t RowFormat::read_ids(Reader& reader, std::vector<int64_t>& ids) const {
   const auto count = reader.get<int64_t>();
-  reader.require(count >= 0 && count <= std::min(id_limit, DistinctIds::kMostIds),
+  reader.require(count >= 0 && count <= DistinctIds::kMostIds && (ids_repeat || count <= id_limit),
                  "it has an impossible number of rows");
   if (count == 0) return 0;
   const int64_t bytes = id_bytes();

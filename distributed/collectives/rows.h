@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "distributed/transport/message.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 
@@ -47,6 +47,8 @@ struct RowFormat {
   /// One more than the highest id of any rank.
   int64_t id_limit = 0;
   distributed::WireFormat wire_format = distributed::WireFormat::FLOAT32;
+  /// True if a message may hold an id more than once.
+  bool ids_repeat = false;
 };
 
 /// Numbers ids in the order they first appear. Its memory is kept from call to call.

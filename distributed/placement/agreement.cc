@@ -68,7 +68,8 @@ std::vector<Change> changes_of_all(Link& link, const std::vector<VariableInfo>& 
   for (Reader& other : link.read_all()) {
     for (auto left = other.get<int64_t>(); left > 0; --left) {
       const auto variable = other.get<int64_t>();
-      other.require(variable >= 0 && variable < std::ssize(variables), "it names no variable");
+      other.require(variable >= 0 && variable < std::ssize(variables) && !variables[variable].shard.is_part(),
+                    "it names no variable");
       std::optional<std::set<int64_t>>& rows = changed.try_emplace(variable, std::in_place).first->second;
       const auto count = other.get<int64_t>();
       if (count == kEveryRow) rows.reset();
@@ -151,7 +152,7 @@ uint32_t LearningRates::digest_at(int64_t step) const {
 uint64_t digest_of_layout(const std::vector<VariableInfo>& variables) {
   uint64_t layout = 0;
   for (const VariableInfo& variable : variables)
-    layout = digest(std::as_bytes(std::span(variable.shape)), digest(variable.name, layout));
+    layout = digest(std::as_bytes(std::span(variable.shape)), digest(variable.name, layout + variable.shard.ranks - 1));
   return layout;
 }
 
@@ -174,7 +175,8 @@ uint64_t digest_of_change(const Store::Reader& store, const Change& change) {
 
 void agree_on_replicas(GuardedLink& guarded, Store::Updater& store, uint64_t step, std::optional<int64_t> agreed_edit) {
   const std::vector<VariableInfo> variables = store.initialise_all();
-  const std::vector<Change> own = changes_to_compare(store, agreed_edit);
+  std::vector<Change> own = changes_to_compare(store, agreed_edit);
+  std::erase_if(own, [](const Change& change) { return change.variable.shard.is_part(); });
   guarded.run({digest("replicas")}, [&](Link& link) {
     const std::vector<Replica> replicas =
         all_gather(link, Replica{step, digest_of_layout(variables), store.seed(), store.step_count()});

@@ -17,7 +17,7 @@
 namespace lacuna::detail {
 
 uint64_t digest_of_batch(std::span<const Feed> feeds);
-/// A digest of the variables' names and shapes.
+/// A digest of the variables' names, shapes and numbers of shards.
 uint64_t digest_of_layout(const std::vector<VariableInfo>& variables);
 
 class LearningRates {
@@ -35,7 +35,7 @@ std::vector<Change> changes_to_compare(Store::Updater& store, std::optional<int6
 uint64_t digest_of_change(const Store::Reader& store, const Change& change);
 
 /// Fails the World unless every rank has the same variables and the same `step`, which is a digest of the compiled
-/// graph and its options. Then gives each rank rank 0's seed, step count and weights.
+/// graph and its options. Then gives each rank rank 0's seed, step count and weights, apart from its shards.
 ///
 /// `agreed_edit` is the store's count of edits when the replicas were last known to be equal. Only the rows that some
 /// rank has edited since are compared, and they are sent only if they differ.

@@ -27,7 +27,10 @@ std::vector<std::vector<NodeId>> bundles_of(const Nodes& nodes, std::vector<Node
     open.erase(kind);
     floats = 0;
   }
-  std::ranges::stable_sort(bundles, {}, [&](const std::vector<NodeId>& bundle) { return depth(bundle.back()); });
+  // Rows go first, so that the gradients of dense weights can be computed while the rows travel.
+  std::ranges::stable_sort(bundles, {}, [&](const std::vector<NodeId>& bundle) {
+    return nodes[bundle[0]].op_as<PendingExchange>()->kind == ExchangeKind::ALL_TO_ALL ? 0 : depth(bundle.back());
+  });
   return bundles;
 }
 

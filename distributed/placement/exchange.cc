@@ -1,11 +1,14 @@
 #include "distributed/placement/exchange.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "distributed/collectives/algorithms.h"
 #include "distributed/collectives/collectives.h"
+#include "distributed/placement/parcel.h"
 #include "graph/runtime/frame.h"
 #include "ops/simd/rows.h"
 
@@ -108,6 +111,68 @@ struct Exchange final : Builtin {
   std::shared_ptr<Received> received;
 };
 
+/// Sends all the Parcels in one round. Its inputs are the Parcels' inputs and then, if there is one, the exchange
+/// before it. Its own output is empty.
+struct AllToAll final : Builtin {
+  struct Part {
+    std::shared_ptr<Parcel> parcel;
+    size_t input_count;
+  };
+
+  AllToAll(std::shared_ptr<ExchangeContext> of_step, const std::vector<Node>& pending) : context(std::move(of_step)) {
+    for (const Node& node : pending) parts.push_back({node.op_as<PendingExchange>()->parcel, node.inputs.size()});
+  }
+
+  std::string_view name() const override { return "all_to_all"; }
+  std::string attributes() const override {
+    std::set<std::string_view> contents;
+    for (const Part& part : parts) contents.insert(part.parcel->contents());
+    return fmt::to_string(fmt::join(contents, ", "));
+  }
+  Type infer(Inference& /*in*/) const override { return Type::dense({0}); }
+  bool equals(const Op& /*other*/) const override { return false; }
+  bool is_random() const override { return true; }
+  bool is_collective() const override { return true; }
+
+  void run(Kernel& kernel) const override {
+    context->world->link().run(context->signature, [&](Link& link) {
+      const std::vector<Message*> outgoing = link.write_to_each();
+      Inputs inputs = frame_of(kernel).inputs;
+      for (const Part& part : parts) {
+        part.parcel->send(kernel, inputs.first(part.input_count), outgoing);
+        inputs = inputs.subspan(part.input_count);
+      }
+      link.all_to_all();
+      std::vector<Reader> incoming = link.read_all();
+      for (const Part& part : parts) part.parcel->receive(incoming);
+      finish_all(incoming);
+    });
+    ++context->exchanges_done;
+  }
+
+  std::shared_ptr<ExchangeContext> context;
+  std::vector<Part> parts;
+};
+
+/// What one Parcel brought.
+struct ParcelResult final : Builtin {
+  explicit ParcelResult(const PendingExchange& pending) : type(pending.type), parcel(pending.parcel) {}
+
+  std::string_view name() const override { return "result"; }
+  std::string attributes() const override { return std::string(parcel->contents()); }
+  Type infer(Inference& /*in*/) const override { return type; }
+  bool equals(const Op& /*other*/) const override { return false; }
+  bool is_view() const override { return true; }
+  std::string_view remedy() const override { return "check what was written or loaded into the table"; }
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    parcel->show(kernel, evaluate(type.shape, frame.environment->bindings), *frame.output);
+  }
+
+  Type type;
+  std::shared_ptr<Parcel> parcel;
+};
+
 /// One result of an exchange, where the exchange left it.
 struct ExchangeResult final : Builtin {
   ExchangeResult(const PendingExchange& pending, size_t position, std::shared_ptr<Received> results)
@@ -147,15 +212,22 @@ NodeId add_exchange(const Graph& graph, const std::vector<Node>& pending, NodeId
   const ContextGuard phase(graph, Phase::COMMUNICATION);
   const auto received = std::make_shared<Received>();
   received->parts.resize(pending.size());
-  std::vector<NodeId> inputs(pending.size());
-  std::ranges::transform(pending, inputs.begin(), [](const Node& node) { return node.inputs[0]; });
+  std::vector<NodeId> inputs;
+  for (const Node& node : pending) inputs.insert(inputs.end(), node.inputs.begin(), node.inputs.end());
   if (previous != kNoNode) inputs.push_back(previous);
 
-  const auto op = std::make_shared<Exchange>(pending.front().op_as<PendingExchange>()->kind, context, received);
+  const ExchangeKind kind = pending.front().op_as<PendingExchange>()->kind;
+  std::shared_ptr<const Op> op = std::make_shared<Exchange>(kind, context, received);
+  if (kind == ExchangeKind::ALL_TO_ALL) op = std::make_shared<AllToAll>(context, pending);
   const NodeId exchange = nodes.add(op, inputs, std::string(op->name()), pending.front().where);
   for (size_t i = 0; i < pending.size(); ++i) {
-    nodes.add(std::make_shared<ExchangeResult>(*pending[i].op_as<PendingExchange>(), i, received), {exchange},
-              nodes[inputs[i]].name + "/all_ranks", pending[i].where);
+    const PendingExchange& value = *pending[i].op_as<PendingExchange>();
+    if (kind == ExchangeKind::ALL_TO_ALL) {
+      nodes.add(std::make_shared<ParcelResult>(value), {exchange}, pending[i].name, pending[i].where);
+    } else {
+      nodes.add(std::make_shared<ExchangeResult>(value, i, received), {exchange}, nodes[inputs[i]].name + "/all_ranks",
+                pending[i].where);
+    }
   }
   ++context->exchanges;
   return exchange;

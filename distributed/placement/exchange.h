@@ -27,9 +27,9 @@ NodeId add_exchange(const Graph& graph, const std::vector<Node>& pending, NodeId
                     const std::shared_ptr<ExchangeContext>& context);
 
 /// The second half of the allreduce pass. It replaces the PendingExchange nodes with as few exchanges as their
-/// dependencies allow. All the sparse values that can travel together go in one exchange. Dense values go in buckets,
-/// so that the early buckets overlap the rest of the backward pass. Each exchange waits for the one before, so the
-/// exchanges have the same order on every rank.
+/// dependencies allow. All the sparse values that can travel together go in one exchange, and so do all the Parcels.
+/// Dense values go in buckets, so that the early buckets overlap the rest of the backward pass. Each exchange waits for
+/// the one before, so the exchanges have the same order on every rank.
 Program bundle_exchanges(const Program& program, const std::shared_ptr<ExchangeContext>& context);
 
 }  // namespace lacuna::detail

@@ -178,10 +178,7 @@ class Placer {
       placements_.emplace(sent, placements_.at(id));
     }
     Type type = Access::nodes(graph)[sent].type;
-    if (kind != ExchangeKind::DENSE_SUM) {
-      const std::string symbol = fmt::format("all_ranks.rows_{}", lengths.size());
-      lengths.push_back({symbol, std::exchange(type.shape[0], Dim::symbol(symbol))});
-    }
+    if (kind != ExchangeKind::DENSE_SUM) type.shape[0] = add_global_length(lengths, "rows", type.shape[0]);
     return exchanged_[id] = add_after(graph, sent, std::make_shared<PendingExchange>(kind, type), Placement::WHOLE);
   }
 
@@ -192,6 +189,11 @@ class Placer {
 };
 
 }  // namespace
+
+Dim add_global_length(std::vector<GlobalLength>& lengths, std::string_view of_what, const Dim& in_one_process) {
+  lengths.push_back({fmt::format("all_ranks.{}_{}", of_what, lengths.size()), in_one_process});
+  return Dim::symbol(lengths.back().symbol);
+}
 
 std::vector<Wave> waves_of(const Nodes& nodes) {
   std::vector<Wave> waves(1);
@@ -208,8 +210,8 @@ std::vector<Wave> waves_of(const Nodes& nodes) {
 PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view per_rank_option) {
   Placer placer(program.nodes(), per_rank_option);
   Program placed = rewrite(program, "place_exchanges", [&](const Graph& graph, Node node) {
-    return batches == distributed::Batches::GLOBAL ? placer.place_in_global_batch(graph, std::move(node))
-                                                   : placer.place_in_own_batch(graph, node);
+    return batches == distributed::Batches::PER_RANK ? placer.place_in_own_batch(graph, node)
+                                                     : placer.place_in_global_batch(graph, std::move(node));
   });
   for (NodeId& fetch : placed.fetches) fetch = placer.fetched(placed.graph, fetch, batches);
   std::vector<bool> is_whole(placed.nodes().size());

@@ -11,17 +11,22 @@
 
 namespace lacuna::detail {
 
-enum class ExchangeKind { DENSE_SUM, SPARSE_SUM, EXAMPLES };
+class Parcel;
+
+enum class ExchangeKind { DENSE_SUM, SPARSE_SUM, EXAMPLES, ALL_TO_ALL };
 
 /// Marks a value that must cross ranks. The node never runs, because the second half of the pass replaces it.
 struct PendingExchange final : Builtin {
-  PendingExchange(ExchangeKind what, Type result) : kind(what), type(std::move(result)) {}
+  PendingExchange(ExchangeKind what, Type result, std::shared_ptr<Parcel> sent = {})
+      : kind(what), type(std::move(result)), parcel(std::move(sent)) {}
   std::string_view name() const override { return "pending_exchange"; }
   Type infer(Inference& /*in*/) const override { return type; }
   void run(Kernel& kernel) const override { kernel.fail("the exchange was never scheduled"); }
 
   ExchangeKind kind;
   Type type;
+  /// Only for ALL_TO_ALL.
+  std::shared_ptr<Parcel> parcel;
 };
 
 /// A length that spans all ranks, such as the most rows of a summed gradient. `symbol` is a new symbol for the length,
@@ -30,6 +35,9 @@ struct GlobalLength {
   std::string symbol;
   Dim in_one_process;
 };
+
+/// Adds a GlobalLength, and returns its symbol. `of_what` is a word for the symbol's name, such as "rows".
+Dim add_global_length(std::vector<GlobalLength>& lengths, std::string_view of_what, const Dim& in_one_process);
 
 struct PlacedProgram {
   Program program;

@@ -30,7 +30,8 @@ void require_same_signature(const CallSignature& own, const CallSignature& their
   }
   if (theirs.batch != own.batch) {
     throw Error(fmt::format(
-        "rank {} was fed another batch; feed every rank the same one, or use allreduce with Batches::PER_RANK", from));
+        "rank {} was fed another batch; feed every rank the same one, or say Batches::SHARES or Batches::PER_RANK",
+        from));
   }
 }
 

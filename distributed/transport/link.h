@@ -8,9 +8,10 @@
 #include <vector>
 
 #include "distributed/transport/counters.h"
+#include "distributed/transport/digest.h"
 #include "distributed/transport/liveness.h"
-#include "distributed/transport/message.h"
 #include "distributed/transport/transport.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 

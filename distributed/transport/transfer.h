@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "distributed/transport/message.h"
 #include "distributed/transport/transport.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 

@@ -4,6 +4,7 @@
 
 #include "distributed/collectives/collectives.h"
 #include "distributed/transport/mpi_transport.h"
+#include "distributed/world/world_ranks.h"
 #include "distributed/world/world_state.h"
 
 namespace lacuna::distributed {
@@ -25,6 +26,8 @@ World World::from_communicator(int communicator, const WorldOptions& options) {
                                    {options.timeout_seconds});
 }
 
+World::operator Team() const { return size() == 1 ? Team() : Team(std::make_shared<detail::WorldRanks>(state_)); }
+
 int World::rank() const { return state_->rank(); }
 int World::size() const { return state_->size(); }
 
@@ -35,6 +38,10 @@ Statistics World::statistics() const {
 void World::barrier() const { state_->link().run({detail::digest("barrier")}, detail::barrier); }
 
 double World::broadcast(double value) const { return state_->protocol().broadcast(value); }
+
+std::vector<float> World::all_gather(std::span<const float> values) const {
+  return detail::WorldRanks(state_).joined("all_gather", values);
+}
 
 std::vector<int64_t> World::late_steps() const {
   std::vector<int64_t> steps = state_->protocol().late_steps();

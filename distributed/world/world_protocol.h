@@ -5,10 +5,10 @@
 #include <functional>
 #include <vector>
 
-#include "distributed/transport/message.h"
 #include "distributed/world/guarded_link.h"
 #include "distributed/world/job.h"
 #include "distributed/world/job_statistics.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 

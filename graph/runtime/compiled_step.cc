@@ -12,17 +12,21 @@
 namespace lacuna::detail {
 
 CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Program compiled,
-                           std::unique_ptr<DistributedStep> distributed, const Store::Updater& store)
+                           std::unique_ptr<DistributedStep> distributed, Store::Updater& store)
     : state_(std::move(state)),
       written_(std::move(written)),
       executable_(std::move(compiled), state_->graph, state_->options.serial),
       distributed_(std::move(distributed)) {
   for (const NodeId id : written_.fetches) fetches_.push_back(Access::value(written_.graph, id));
-  for (const Executable::VariableUse& variable : executable_.variables) store.require_restored(variable.stored);
+  for (const Executable::VariableUse& variable : executable_.variables) {
+    store.require_restored(variable.stored);
+    // A step that was compiled before `use` reads its tables whole, so they must stay so.
+    store.place(variable.stored);
+  }
 }
 
 Result CompiledStep::run(std::span<const Feed> feeds) {
-  if (executable_.program.training) return train(feeds);
+  if (executable_.program.training || distributed_) return run_in_turn(feeds);
   Result result;
   evaluate(feeds, [&](const Workspace& workspace) { result = collect(workspace); });
   return result;
@@ -45,12 +49,12 @@ void CompiledStep::evaluate(std::span<const Feed> feeds, const std::function<voi
   use(*workspace);
 }
 
-Result CompiledStep::train(std::span<const Feed> feeds) {
+Result CompiledStep::run_in_turn(std::span<const Feed> feeds) {
   Store::Updater store(state_->store);
   const FloatMode mode;
   if (job_failure_) throw Error("no step can run, since an earlier one ended the job: " + *job_failure_);
   try {
-    return train_once(feeds, store);
+    return run_once(feeds, store);
   } catch (const std::exception& error) {
     try {
       if (distributed_) distributed_->fail(error);
@@ -64,7 +68,7 @@ Result CompiledStep::train(std::span<const Feed> feeds) {
   }
 }
 
-Result CompiledStep::train_once(std::span<const Feed> feeds, Store::Updater& store) {
+Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store) {
   if (!has_variables_) initialise_variables(store);
   const std::unique_ptr<TimedStep> timed = start_timing(store);
   const Share fed{feeds, bind_symbols(state_->graph, feeds)};
@@ -72,8 +76,16 @@ Result CompiledStep::train_once(std::span<const Feed> feeds, Store::Updater& sto
   workspace->require_feeds(feeds);
   const auto both_stages = [&](std::span<const Share> shares) {
     prepare(*workspace, shares, call_for(store, timed.get()));
-    workspace->compute(distributed_.get());
+    std::exception_ptr refusal;
+    try {
+      workspace->compute(distributed_.get());
+    } catch (const NonFiniteError&) {
+      if (!distributed_) throw;
+      refusal = std::current_exception();
+    }
+    if (distributed_) distributed_->confirm(refusal);
     Result result = collect(*workspace);
+    if (!executable_.program.training) return result;
     Store::Writer writer(store);
     workspace->write(writer);
     writer.set_step_count(store.step_count() + 1);
@@ -114,18 +126,26 @@ void CompiledStep::prepare(Workspace& workspace, std::span<const Share> shares, 
 }
 
 std::string CompiledStep::diagnose(const NonFiniteGradient& error, std::span<const Feed> feeds,
-                                   const Store::Reader& store) try {
-  const Executable gradient(gradient_program(written_, error.variable), state_->graph, true);
+                                   Store::Updater& store) try {
+  Program program = gradient_program(written_, error.variable);
+  const std::unique_ptr<DistributedStep> remote =
+      distributed_ ? state_->distribution->reach_rows(program, store, nullptr) : nullptr;
+  const Executable gradient(std::move(program), state_->graph, true);
   Workspace again(gradient, store);
   Share fed{feeds, bind_symbols(state_->graph, feeds)};
-  // A rank with a batch of its own must draw the random numbers that it drew before.
-  if (const BatchShare place = workspaces_.borrow(executable_, store)->place(); place.whole.empty()) fed.place = place;
-  again.prepare({&fed, 1}, call_for(store, nullptr));
-  try {
-    again.compute(nullptr);
-  } catch (const NonFiniteGradient&) {
-    // The check fails as it did before, and every value is still in place.
-  }
+  // A rank that was fed examples of its own must draw the random numbers that it drew before.
+  if (const BatchShare place = workspaces_.borrow(executable_, store)->place(); place.whole != fed.bindings)
+    fed.place = place;
+  const auto run_again = [&](std::span<const Share> shares) {
+    again.prepare(shares, call_for(store, nullptr));
+    try {
+      again.compute(nullptr);
+    } catch (const NonFiniteGradient&) {
+      // The check fails as it did before, and every value is still in place.
+    }
+    return Result();
+  };
+  remote ? remote->call(fed, store, run_again) : run_again({&fed, 1});
   std::string cause = explain_non_finite(written_, gradient.program, again.slots());
   if (!cause.empty()) return cause;
   return distributed_ ? "it is finite on the rows that this rank was fed, so look at the other ranks' errors"

@@ -25,25 +25,27 @@ class CompiledStep {
  public:
   /// `written` is the program on the user's graph, and `compiled` is what the passes made of it.
   CompiledStep(std::shared_ptr<State> state, Program written, Program compiled,
-               std::unique_ptr<DistributedStep> distributed, const Store::Updater& store);
+               std::unique_ptr<DistributedStep> distributed, Store::Updater& store);
 
   Result run(std::span<const Feed> feeds);
-  /// Runs an evaluation step, and calls `use` while the fetched values are still in the Workspace.
+  /// Runs an evaluation step that needs no other rank, and calls `use` while the fetched values are still in the
+  /// Workspace.
   void evaluate(std::span<const Feed> feeds, const std::function<void(const Workspace&)>& use);
 
   const Graph& graph();
   int64_t planned_bytes() const { return planned_bytes_; }
 
  private:
-  Result train(std::span<const Feed> feeds);
-  Result train_once(std::span<const Feed> feeds, Store::Updater& store);
+  /// Runs a step that changes the weights or talks to other ranks. Such steps take turns.
+  Result run_in_turn(std::span<const Feed> feeds);
+  Result run_once(std::span<const Feed> feeds, Store::Updater& store);
   void initialise_variables(Store::Updater& store);
   std::unique_ptr<TimedStep> start_timing(const Store::Reader& store) const;
   Call call_for(const Store::Reader& store, const TimedStep* timed) const;
   void prepare(Workspace& workspace, std::span<const Share> shares, const Call& call);
-  /// Runs the failed gradient's nodes again, one by one and on this rank alone. Returns a text that says where the
-  /// gradient stopped being finite.
-  std::string diagnose(const NonFiniteGradient& error, std::span<const Feed> feeds, const Store::Reader& store);
+  /// Runs the failed gradient's nodes again, one by one and on this rank's feeds alone. Returns a text that says where
+  /// the gradient stopped being finite.
+  std::string diagnose(const NonFiniteGradient& error, std::span<const Feed> feeds, Store::Updater& store);
   Result collect(const Workspace& workspace) const;
   Result skipped_result(const Bindings& bindings) const;
 

@@ -13,6 +13,7 @@
 #include "graph/runtime/frame.h"
 #include "graph/runtime/pass_log.h"
 #include "graph/store/store.h"
+#include "graph/system/ranks.h"
 
 namespace lacuna::detail {
 
@@ -23,7 +24,7 @@ struct Share {
   BatchShare place{};
 };
 
-/// The part of one compiled training step that talks to other ranks. Its caller holds the store's Updater.
+/// The part of one compiled step that talks to other ranks. Its caller holds the store's Updater.
 class DistributedStep {
  public:
   virtual ~DistributedStep() = default;
@@ -33,6 +34,11 @@ class DistributedStep {
 
   /// Runs one call of the step on the user's feeds. Returns nothing if this rank has to skip the call.
   virtual std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) = 0;
+  /// Called between the two stages of a training step. `refusal` is null, or the NonFiniteError of this rank's first
+  /// stage. Throws if no rank may write.
+  virtual void confirm(const std::exception_ptr& refusal) {
+    if (refusal) std::rethrow_exception(refusal);
+  }
   /// Runs a collective node. The node runs on the communication thread if other nodes could go on meanwhile.
   virtual void post(std::function<void()> work) = 0;
   /// Records that the call spent this long doing nothing but waiting for collective nodes.
@@ -52,7 +58,21 @@ class Distribution {
   /// How many ranks, this one included, draw on the same memory.
   virtual int ranks_sharing_memory() const = 0;
   /// Rewrites a training program.
-  virtual std::unique_ptr<DistributedStep> distribute(Program& program, State& state, const PassLog& log) const = 0;
+  virtual std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& store,
+                                                      const PassLog& log) const = 0;
+
+  // The rest is for a strategy that shards tables.
+
+  /// The ranks that hold the shards. If there are any, every use of a table is collective.
+  virtual const Ranks* owners() const { return nullptr; }
+  /// Called by `Runtime::use`. Sets the store's Placer, and makes the seed the same on all ranks.
+  virtual void prepare(const Graph& /*graph*/, Store::Updater& /*store*/) const {}
+  /// Rewrites a program that each rank runs on its own feeds, so that the program gets its rows from their owners.
+  /// Returns null if the program needs no other rank. `log` may be null.
+  virtual std::unique_ptr<DistributedStep> reach_rows(Program& /*program*/, Store::Updater& /*store*/,
+                                                      const PassLog* /*log*/) const {
+    return nullptr;
+  }
 };
 
 }  // namespace lacuna::detail

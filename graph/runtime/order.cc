@@ -32,7 +32,8 @@ class Orderer {
     for (const NodeId id : program.fetches) ++unread_[id];
   }
 
-  void demand(NodeId root) {
+  /// If the root `is_urgent`, no other node comes between those that it needs.
+  void demand(NodeId root, bool is_urgent = false) {
     std::vector<std::pair<NodeId, size_t>> path{{root, 0}};
     while (!path.empty()) {
       const NodeId id = path.back().first;
@@ -42,17 +43,17 @@ class Orderer {
         continue;
       }
       path.pop_back();
-      if (!placed_[id]) place_with_followers(id);
+      if (!placed_[id]) place_with_followers(id, is_urgent);
     }
   }
 
   std::vector<NodeId> order;
 
  private:
-  void place_with_followers(NodeId first) {
+  void place_with_followers(NodeId first, bool is_urgent) {
     std::vector<NodeId> candidates;
     place(first, candidates);
-    while (!candidates.empty()) {
+    while (!is_urgent && !candidates.empty()) {
       const NodeId id = candidates.back();
       candidates.pop_back();
       if (!placed_[id] && waiting_[id] == 0 && costs_no_memory(id)) place(id, candidates);
@@ -134,6 +135,10 @@ std::vector<NodeId> order_nodes(const Program& program, const std::vector<Demand
   // Shallow results first: the last layer's gradient is ready, and frees its activations, before the first layer's.
   std::ranges::stable_sort(roots, {}, [&](NodeId id) { return program.nodes()[id].depth; });
   Orderer orderer(program, demands);
+  // The sooner a collective starts, the more of the other work it can overlap.
+  for (NodeId id = 0; id < std::ssize(demands); ++id) {
+    if (demands[id].is_collective) orderer.demand(id, true);
+  }
   for (const NodeId root : roots) orderer.demand(root);
   return std::move(orderer.order);
 }

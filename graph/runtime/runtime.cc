@@ -15,24 +15,17 @@
 namespace lacuna {
 namespace {
 
-detail::NodeId own_node(const detail::State& state, const Value& value) {
-  const std::string& name = value.name();
-  if (!detail::Access::belongs(value, state.graph))
-    throw Error(fmt::format("{} belongs to another graph than this Runtime's", name));
-  return detail::Access::id(value);
-}
-
 detail::Program program_for(const detail::State& state, const std::vector<Value>& fetches, const Update& update,
                             bool training) {
   detail::Program program{.graph = state.graph, .training = training};
   for (const Value& fetch : fetches) {
-    program.fetches.push_back(own_node(state, fetch));
+    program.fetches.push_back(state.node_of(fetch));
     if (fetch.is<Table>()) throw Error(fmt::format("table \"{}\" cannot be fetched; use read_rows", fetch.name()));
     if (fetch.is<Bags>()) throw Error(fmt::format("the bags \"{}\" cannot be fetched", fetch.name()));
   }
   std::unordered_set<detail::NodeId> written;
   for (const Value& write : detail::Access::writes(update)) {
-    program.writes.push_back(own_node(state, write));
+    program.writes.push_back(state.node_of(write));
     const detail::Node& node = detail::Access::node(write);
     if (written.insert(node.inputs[0]).second) continue;
     throw Error(detail::located(
@@ -45,13 +38,15 @@ detail::Program program_for(const detail::State& state, const std::vector<Value>
 std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail::State>& state,
                                                    const std::vector<Value>& fetches, const Update& update,
                                                    bool training) {
-  const detail::Store::Updater store(state->store);
+  detail::Store::Updater store(state->store);
   const detail::FloatMode mode;
   const detail::Program written = program_for(*state, fetches, update, training);
   detail::Program program = written;
   const detail::PassLog log(*state, program);
   std::unique_ptr<detail::DistributedStep> distributed;
-  if (training && state->distribution) distributed = state->distribution->distribute(program, *state, log);
+  if (const auto& strategy = state->distribution)
+    distributed =
+        training ? strategy->distribute(program, *state, store, log) : strategy->reach_rows(program, store, &log);
   state->has_training_step = state->has_training_step || training;
   const auto run = [&](std::string_view name, const auto& pass) { log.add(name, program = pass(program)); };
   run("remove_identities", detail::remove_identities);
@@ -65,40 +60,13 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
   return std::make_shared<detail::CompiledStep>(state, written, std::move(program), std::move(distributed), store);
 }
 
-/// Gives the variable its first values if it has none, and returns its node.
-detail::NodeId ready_node(detail::State& state, const Value& variable) {
-  const detail::NodeId id = own_node(state, variable);
-  if (!detail::Store::Reader(state.store).has_values(id)) detail::Store::Updater(state.store).initialise({&id, 1});
-  return id;
-}
-
-Tensor<float> read_variable(detail::State& state, const Value& variable) {
-  const detail::NodeId id = ready_node(state, variable);
-  const detail::Store::Reader store(state.store);
-  store.require_current();
-  Tensor<float> copy{.shape = detail::as_variable(variable)->shape};
-  copy.values.reserve(detail::element_count(copy.shape));
-  store.read(id, [&](std::span<const std::byte> chunk) {
-    const std::span floats(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float));
-    copy.values.insert(copy.values.end(), floats.begin(), floats.end());
-  });
-  return copy;
-}
-
-void require_size(const Value& variable, std::span<const float> given, int64_t wanted) {
-  if (std::ssize(given) != wanted)
-    throw Error(fmt::format("{} values were given for \"{}\", not {}", given.size(), variable.name(), wanted));
-}
-
-void write_variable(detail::State& state, const Value& variable, std::span<const float> values) {
-  const detail::NodeId id = own_node(state, variable);
-  require_size(variable, values, detail::element_count(detail::as_variable(variable)->shape));
-  detail::Store::Updater store(state.store);
-  store.require_restored(id);
-  store.load({.fills = {{id, detail::source_of(std::as_bytes(values))}}});
-}
-
 }  // namespace
+
+detail::NodeId detail::State::node_of(const Value& value) const {
+  const std::string& name = value.name();
+  if (!Access::belongs(value, graph)) throw Error(fmt::format("{} belongs to another graph than this Runtime's", name));
+  return Access::id(value);
+}
 
 detail::State& detail::state_of(const Runtime& runtime) { return *runtime.state_; }
 detail::CompiledStep& detail::compiled_of(const Step& step) { return *step.compiled_; }
@@ -111,6 +79,7 @@ void Runtime::use(const Strategy& strategy) {
   if (state_->distribution) throw Error("use: this Runtime has a strategy already");
   if (state_->has_training_step)
     throw Error("use: a training step was compiled already, and would not be distributed; call use first");
+  strategy.distribution_->prepare(state_->graph, store);
   const detail::Store::Writer writer(store);
   state_->distribution = strategy.distribution_;
   store.set_processes(state_->distribution->ranks_sharing_memory());
@@ -125,32 +94,6 @@ Step Runtime::compile(const std::vector<Value>& fetches, const Update& update) {
 }
 
 int64_t Runtime::step_count() const { return detail::Store::Reader(state_->store).step_count(); }
-
-Tensor<float> Runtime::read(const Parameter& parameter) const { return read_variable(*state_, parameter); }
-
-void Runtime::write(const Parameter& parameter, std::span<const float> values) {
-  write_variable(*state_, parameter, values);
-}
-
-Tensor<float> Runtime::read_rows(const Table& table) const { return read_variable(*state_, table); }
-
-Tensor<float> Runtime::read_rows(const Table& table, const std::vector<int64_t>& rows) const {
-  const detail::NodeId id = ready_node(*state_, table);
-  Tensor<float> copy{{std::ssize(rows), table.row_width()}, std::vector<float>(rows.size() * table.row_width())};
-  const detail::Store::Reader store(state_->store);
-  store.require_current();
-  store.read_rows(id, rows, std::as_writable_bytes(std::span(copy.values)));
-  return copy;
-}
-
-void Runtime::write_rows(const Table& table, std::span<const float> values) { write_variable(*state_, table, values); }
-
-void Runtime::write_rows(const Table& table, const std::vector<int64_t>& rows, std::span<const float> values) {
-  const detail::NodeId id = ready_node(*state_, table);
-  require_size(table, values, std::ssize(rows) * table.row_width());
-  detail::Store::Updater store(state_->store);
-  detail::Store::Writer(store).edit_rows(id, rows, std::as_bytes(values));
-}
 
 Profile::Profile(Runtime& runtime, const ProfileOptions& options)
     : timeline_(std::make_shared<detail::Timeline>(options.steps)) {

@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <queue>
 #include <utility>
 
 #include "graph/system/ordering.h"
@@ -102,7 +103,7 @@ struct Scheduler::Run {
     int32_t kept = -1;
     for (const int32_t successor : scheduler.tasks_[done].successors) {
       if (scheduler.pending_[successor].fetch_sub(1, std::memory_order_acq_rel) != 1) continue;
-      if (kept < 0 && !scheduler.tasks_[successor].is_collective) {
+      if (kept < 0 && !is_alone && !scheduler.tasks_[successor].is_collective) {
         kept = successor;
       } else {
         start(successor);
@@ -119,7 +120,23 @@ struct Scheduler::Run {
     }
   }
 
+  /// With one thread, runs the ready tasks in the plan's order, which starts each collective as soon as it can. A
+  /// collective that has nothing to overlap runs here, which saves waking the communication thread.
+  void run_in_order() {
+    while (!ready.empty()) {
+      const int32_t task = ready.top();
+      ready.pop();
+      if (scheduler.tasks_[task].is_collective && (!ready.empty() || collectives_away > 0)) {
+        post(task);
+      } else if (execute(task)) {
+        release(task);
+      }
+      if (has_returned.load(std::memory_order_relaxed)) resume_after_collectives();
+    }
+  }
+
   void start(int32_t task) {
+    if (is_alone) return ready.push(task);
     if (!scheduler.tasks_[task].is_collective) {
       const Task* const token = &scheduler.tasks_[task];
       comes_before(token);
@@ -129,6 +146,10 @@ struct Scheduler::Run {
         comes_before(&group);
       });
     }
+    post(task);
+  }
+
+  void post(int32_t task) {
     ++collectives_away;
     distributed->post([this, task] {
       const bool succeeded = execute(task);
@@ -153,7 +174,8 @@ struct Scheduler::Run {
   /// The calling thread sleeps only when all that is left waits for other ranks.
   void finish() {
     std::chrono::duration<double> asleep{};
-    for (group.wait(); collectives_away > 0; group.wait()) {
+    const auto run_ready_tasks = [this] { is_alone ? run_in_order() : static_cast<void>(group.wait()); };
+    for (run_ready_tasks(); collectives_away > 0; run_ready_tasks()) {
       const auto start = std::chrono::steady_clock::now();
       std::unique_lock lock(mutex);
       collective_returned.wait(lock, [this] { return !returned.empty(); });
@@ -169,6 +191,9 @@ struct Scheduler::Run {
   Scheduler& scheduler;
   const std::vector<Frame>& frames;
   DistributedStep* distributed;
+  /// True if one thread computes. Tasks then wait in `ready`, and not in `group`.
+  bool is_alone;
+  std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> ready{};
   /// Isolated, so that cancelling a TBB algorithm of the caller's cannot end a step half way.
   tbb::task_group_context context{tbb::task_group_context::isolated};
   tbb::task_group group{context};
@@ -193,11 +218,11 @@ void Scheduler::run(const std::vector<Frame>& frames, const Threads* threads, Di
     pending_[task].store(tasks_[task].predecessors, std::memory_order_relaxed);
   }
   const auto run_tasks = [&] {
-    Run run{*this, frames, distributed};
+    Run run{*this, frames, distributed, threads->count() == 1};
     for (auto task = static_cast<int32_t>(tasks_.size() - 1); task > 0; --task) {
       if (tasks_[task].predecessors == 0) run.start(task);
     }
-    if (tasks_[0].is_collective) {
+    if (tasks_[0].is_collective || run.is_alone) {
       run.start(0);
     } else {
       run.follow(0);

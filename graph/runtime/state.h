@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "graph/runtime/distribution.h"
 #include "graph/store/store.h"
 #include "graph/system/threads.h"
 
@@ -33,6 +34,14 @@ struct State {
         options(runtime_options),
         threads(options.serial ? 1 : options.threads),
         store(graph, options.seed, threads) {}
+
+  /// Throws if the value belongs to another graph.
+  NodeId node_of(const Value& value) const;
+  /// The ranks that hold this Runtime's shards, or null if the strategy does not shard.
+  const Ranks* owners() const {
+    const Store::Reader lock(store);
+    return distribution ? distribution->owners() : nullptr;
+  }
 
   const Graph graph;
   const RuntimeOptions options;

@@ -38,7 +38,7 @@ Workspace::Workspace(const Executable& executable, const Store::Reader& store)
   }
   for (const auto [node, stored] : executable.variables) {
     Slot& slot = slots_[node];
-    slot.set_shape(slot.node->op_as<Variable>()->shape);
+    slot.set_shape(store.held_shape(stored));
     switch (slot.node->type.kind) {
       case Kind::TABLE: slot.stored = store.view(stored); break;
       case Kind::IDS: slot.ints = store.counter(stored); break;

@@ -16,23 +16,22 @@ namespace {
 /// Ranks send a variable chunk by chunk, so this size is the same for reading and for writing.
 constexpr int64_t kChunkBytes = 16 << 20;
 
-/// Calls `visit(offset, chunk)` on the chunks of some rows.
+/// Calls `visit(offset, chunk)` on the chunks of some rows. A chunk of a shard holds whole rows.
 template <class Visit>
 void for_each_chunk(const VariableInfo& info, std::byte* memory, RowInterval rows, const Visit& visit) {
   const int64_t end = (rows.first + rows.count) * info.row_bytes();
-  for (int64_t offset = rows.first * info.row_bytes(); offset < end; offset += kChunkBytes)
-    visit(offset, std::span(memory + offset, std::min(kChunkBytes, end - offset)));
+  const int64_t length = info.shard.is_part() ? round_up(kChunkBytes, info.row_bytes()) : kChunkBytes;
+  for (int64_t offset = rows.first * info.row_bytes(); offset < end; offset += length)
+    visit(offset, std::span(memory + offset, std::min(length, end - offset)));
 }
 
 std::vector<RowInterval> rows_of(const Fill& fill, const VariableInfo& info) {
-  return fill.rows.value_or(std::vector<RowInterval>{{0, info.rows()}});
+  return fill.rows.value_or(std::vector<RowInterval>{{0, info.held_rows()}});
 }
 
-void require_rows(const VariableInfo& info, std::span<const int64_t> rows) {
-  for (const int64_t row : rows) {
-    if (row < 0 || row >= info.rows())
-      throw Error(fmt::format("row {} is outside table \"{}\" ({} rows)", row, info.name, info.rows()));
-  }
+void require_held(VariableInfo info, std::span<const int64_t> rows) {
+  info.shape = info.held_shape();
+  info.require_rows(rows);
 }
 
 }  // namespace
@@ -41,35 +40,59 @@ int64_t VariableInfo::row_bytes() const {
   return element_count(std::span(shape).subspan(shape.empty() ? 0 : 1)) * (is_counter ? 8 : 4);
 }
 
+std::vector<int64_t> VariableInfo::held_shape() const {
+  std::vector<int64_t> held = shape;
+  if (!held.empty()) held[0] = held_rows();
+  return held;
+}
+
+void VariableInfo::require_rows(std::span<const int64_t> numbers) const {
+  for (const int64_t row : numbers) {
+    if (row < 0 || row >= rows())
+      throw Error(fmt::format("row {} is outside table \"{}\" ({} rows)", row, name, rows()));
+  }
+}
+
 ChunkSource source_of(std::span<const std::byte> values) {
   return [values](int64_t offset, std::span<std::byte> chunk) {
     std::ranges::copy(values.subspan(offset, chunk.size()), chunk.begin());
   };
 }
 
-VariableInfo Store::describe(NodeId variable) const {
-  const Node& node = Access::nodes(graph_)[variable];
+VariableInfo Store::place(NodeId variable) {
+  const Nodes& nodes = Access::nodes(graph_);
+  const Node& node = nodes[variable];
   const Variable& op = *node.op_as<Variable>();
-  return {variable, node.name, op.shape, op.role, node.type.kind == Kind::TABLE, node.type.kind == Kind::IDS};
+  VariableInfo info{variable, node.name, op.shape, op.role, node.type.kind == Kind::TABLE, node.type.kind == Kind::IDS};
+  if (info.is_table) info.shard = shard_of(op);
+  return info;
 }
 
-std::vector<VariableInfo> Store::variables() const {
-  const Nodes& nodes = Access::nodes(graph_);
+Shard Store::shard_of(const Variable& variable) {
+  const Variable* const table = variable.state_of != nullptr ? variable.state_of : &variable;
+  if (const auto placed = shards_.find(table); placed != shards_.end()) return placed->second;
+  NodeId id = 0;
+  while (placer_ && Access::nodes(graph_)[id].op.get() != table) ++id;
+  return shards_[table] = placer_ ? placer_(id) : Shard{};
+}
+
+std::vector<VariableInfo> Store::Updater::place_all() {
+  const Nodes& nodes = Access::nodes(owner_.graph_);
   std::vector<VariableInfo> all;
   for (NodeId id = 0; id < nodes.size(); ++id) {
-    if (nodes[id].op_as<Variable>() != nullptr) all.push_back(describe(id));
+    if (nodes[id].op_as<Variable>() != nullptr) all.push_back(place(id));
   }
   return all;
 }
 
-void Store::require_room_for(std::span<const NodeId> variables) const {
+void Store::require_room_for(std::span<const NodeId> variables) {
   // Less than this is not worth asking the kernel about.
   constexpr int64_t kLeastChecked = 1 << 20;
-  const auto bytes = [this](NodeId variable) { return describe(variable).bytes(); };
+  const auto bytes = [this](NodeId variable) { return place(variable).bytes(); };
   int64_t total = 0;
   for (const NodeId variable : variables) total += bytes(variable);
   if (total < kLeastChecked) return;
-  const std::string largest = describe(*std::ranges::max_element(variables, {}, bytes)).name;
+  const std::string largest = place(*std::ranges::max_element(variables, {}, bytes)).name;
   const size_t others = variables.size() - 1;
   require_room(total,
                others == 0 ? fmt::format("\"{}\"", largest)
@@ -77,8 +100,8 @@ void Store::require_room_for(std::span<const NodeId> variables) const {
                processes_);
 }
 
-Store::Values Store::allocate(NodeId variable, std::shared_ptr<std::byte> memory) const {
-  const VariableInfo info = describe(variable);
+Store::Values Store::allocate(NodeId variable, std::shared_ptr<std::byte> memory) {
+  const VariableInfo info = place(variable);
   if (!memory) {
     const auto buffer = std::make_shared<Buffer>(info.bytes(), fmt::format("\"{}\"", info.name));
     memory = {buffer, buffer->data()};
@@ -97,28 +120,38 @@ void Store::run_initializer(const Values& values, RowInterval rows) const {
   const InitialValues& initial = *Access::nodes(graph_)[info.id].op_as<Variable>()->initial;
   const RandomStream random(seed_, info.name);
   const std::span floats(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
-  const int64_t first_element = rows.first * info.row_bytes() / int64_t{sizeof(float)};
-  threads_.for_each(ceil_div(std::ssize(floats), kPiece), [&](int64_t piece) {
-    const int64_t first = piece * kPiece;
-    initial.fill(random, info.shape, first_element + first,
-                 floats.subspan(first, std::min(kPiece, std::ssize(floats) - first)));
+  const int64_t width = info.row_bytes() / int64_t{sizeof(float)};
+  const int64_t length = info.shard.is_part() ? round_up(kPiece, width) : kPiece;
+  threads_.for_each(ceil_div(std::ssize(floats), length), [&](int64_t index) {
+    const int64_t first = rows.first * width + index * length;
+    const std::span piece = floats.subspan(index * length, std::min(length, std::ssize(floats) - index * length));
+    if (!info.shard.is_part()) return initial.fill(random, info.shape, first, piece);
+    // A row gets the values that it has in the whole table, so they do not depend on the number of ranks.
+    for (int64_t at = 0; at < std::ssize(piece); at += width) {
+      if (const int64_t row = info.shard.row_at((first + at) / width); row < info.rows()) {
+        initial.fill(random, info.shape, row * width, piece.subspan(at, width));
+      } else {
+        std::ranges::fill(piece.subspan(at, width), 0.0F);
+      }
+    }
   });
 }
 
-Store::Values Store::first_values(const Fill& fill) const {
+Store::Values Store::first_values(const Fill& fill) {
   Values values = allocate(fill.variable, fill.memory);
   if (fill.memory) return values;
   // The kernel takes about as long to zero new pages as the source takes to fill them, so another core does that.
   std::jthread pages;
   if (threads_.count() > 1 && values.info.bytes() > kChunkBytes)
     pages = std::jthread(touch_pages, std::span(values.memory.get(), values.info.bytes()));
+  if (fill.skips_rows) run_initializer(values, {0, values.info.held_rows()});
   int64_t next_row = 0;
   for (const RowInterval rows : rows_of(fill, values.info)) {
     run_initializer(values, {next_row, rows.first - next_row});
     for_each_chunk(values.info, values.memory.get(), rows, fill.source);
     next_row = rows.first + rows.count;
   }
-  run_initializer(values, {next_row, values.info.rows() - next_row});
+  run_initializer(values, {next_row, values.info.held_rows() - next_row});
   return values;
 }
 
@@ -132,7 +165,7 @@ void Store::Reader::require_current() const {
 RowView Store::Reader::view(NodeId variable) const {
   const Values& values = store_.values_.at(variable);
   const int64_t width = values.info.row_bytes() / int64_t{sizeof(float)};
-  return {reinterpret_cast<float*>(values.memory.get()), values.info.rows(), width, width};
+  return {reinterpret_cast<float*>(values.memory.get()), values.info.held_rows(), width, width};
 }
 
 int64_t* Store::Reader::counter(NodeId variable) const {
@@ -141,13 +174,13 @@ int64_t* Store::Reader::counter(NodeId variable) const {
 
 void Store::Reader::read(NodeId variable, const ChunkSink& sink) const {
   const Values& values = store_.values_.at(variable);
-  for_each_chunk(values.info, values.memory.get(), {0, values.info.rows()},
+  for_each_chunk(values.info, values.memory.get(), {0, values.info.held_rows()},
                  [&](int64_t /*offset*/, std::span<const std::byte> chunk) { sink(chunk); });
 }
 
 void Store::Reader::read_rows(NodeId variable, std::span<const int64_t> rows, std::span<std::byte> out) const {
   const Values& values = store_.values_.at(variable);
-  require_rows(values.info, rows);
+  require_held(values.info, rows);
   const int64_t size = values.info.row_bytes();
   for (int64_t i = 0; i < std::ssize(rows); ++i)
     std::copy_n(values.memory.get() + rows[i] * size, size, out.data() + i * size);
@@ -178,14 +211,14 @@ void Store::Updater::initialise(std::span<const NodeId> variables) {
   for (const NodeId id : missing) {
     require_restored(id);
     Values values = owner_.allocate(id);
-    owner_.run_initializer(values, {0, values.info.rows()});
+    owner_.run_initializer(values, {0, values.info.held_rows()});
     const Writer writer(*this);
     owner_.values_.emplace(id, std::move(values));
   }
 }
 
 std::vector<VariableInfo> Store::Updater::initialise_all() {
-  std::vector<VariableInfo> all = owner_.variables();
+  std::vector<VariableInfo> all = place_all();
   std::vector<NodeId> ids(all.size());
   std::ranges::transform(all, ids.begin(), &VariableInfo::id);
   initialise(ids);
@@ -225,12 +258,12 @@ void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, st
 
 void Store::Writer::copy_in(NodeId variable, const ChunkSource& source) {
   const Values& values = store_.values_.at(variable);
-  for_each_chunk(values.info, values.memory.get(), {0, values.info.rows()}, source);
+  for_each_chunk(values.info, values.memory.get(), {0, values.info.held_rows()}, source);
 }
 
 void Store::Writer::copy_in_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
   const Values& stored = store_.values_.at(variable);
-  require_rows(stored.info, rows);
+  require_held(stored.info, rows);
   const int64_t size = stored.info.row_bytes();
   for (int64_t i = 0; i < std::ssize(rows); ++i)
     std::copy_n(values.data() + i * size, size, stored.memory.get() + rows[i] * size);

@@ -3,6 +3,9 @@
 // Only the Store knows how a variable lies in memory. Kernels get a view. All other code copies values in and out in
 // their plain form, which is row-major float32 with no gaps (int64 for a counter), a chunk or some rows at a time.
 //
+// Of a sharded table, a Store holds only this rank's Shard. The functions here then take slots in place of rows.
+// sharded_rows.h reaches the other ranks' rows.
+//
 // Every use goes through one of three locks, each of which can do all that the one before can:
 //
 //   Reader    Any number at once. It reads; an evaluation step holds one.
@@ -28,6 +31,7 @@
 #include "graph/sources.h"
 #include "graph/store/edit_log.h"
 #include "graph/store/row_view.h"
+#include "graph/store/shard.h"
 #include "graph/system/per_thread.h"
 #include "graph/system/threads.h"
 
@@ -39,7 +43,12 @@ struct VariableInfo {
   int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
   /// The bytes of one row in the plain form.
   int64_t row_bytes() const;
-  int64_t bytes() const { return rows() * row_bytes(); }
+  /// The shape, the rows and the bytes of the part that this rank holds.
+  std::vector<int64_t> held_shape() const;
+  int64_t held_rows() const { return shard.slots(rows()); }
+  int64_t bytes() const { return held_rows() * row_bytes(); }
+  /// Throws for a row that is outside the variable.
+  void require_rows(std::span<const int64_t> numbers) const;
 
   NodeId id = kNoNode;
   std::string name{};
@@ -50,6 +59,7 @@ struct VariableInfo {
   bool is_table = false;
   /// True for an optimizer's count of updates.
   bool is_counter = false;
+  Shard shard{};
 };
 
 /// Whether a step count or a counter that came from a file or a message can go on counting without overflow.
@@ -75,6 +85,9 @@ struct Fill {
   /// If set, writable memory that holds the whole variable already, such as a mapped file. A variable that has no
   /// values yet uses that memory and does not call the source.
   std::shared_ptr<std::byte> memory{};
+  /// True if the source leaves some rows of a chunk as they are. If the variable has no values yet, its initializer
+  /// then runs first.
+  bool skips_rows = false;
 };
 
 /// What was edited in one variable.
@@ -94,23 +107,24 @@ class Store {
   Store(Graph graph, uint64_t seed, const Threads& threads)
       : graph_(std::move(graph)), threads_(threads), seed_(seed) {}
 
-  // These two read only the graph, and need no lock.
-  VariableInfo describe(NodeId variable) const;
-  /// Every variable of the graph, in the order in which they were made.
-  std::vector<VariableInfo> variables() const;
+  /// Decides which part of a table this rank holds.
+  using Placer = std::function<Shard(NodeId table)>;
 
  private:
   struct Values {
     VariableInfo info;
     std::shared_ptr<std::byte> memory;
     EditLog edits;
+    std::vector<int64_t> held_shape = info.held_shape();
   };
 
-  void require_room_for(std::span<const NodeId> variables) const;
-  Values allocate(NodeId variable, std::shared_ptr<std::byte> memory = {}) const;
+  VariableInfo place(NodeId variable);
+  Shard shard_of(const Variable& variable);
+  void require_room_for(std::span<const NodeId> variables);
+  Values allocate(NodeId variable, std::shared_ptr<std::byte> memory = {});
   void run_initializer(const Values& values, RowInterval rows) const;
   /// A variable's first values: from the fill, and from the initializer for the rows that the fill leaves out.
-  Values first_values(const Fill& fill) const;
+  Values first_values(const Fill& fill);
 
   const Graph graph_;
   const Threads& threads_;
@@ -119,6 +133,9 @@ class Store {
 
   /// A variable's memory never moves once it has some.
   std::map<NodeId, Values> values_;
+  /// The tables that have been placed. Only the Updater uses these two.
+  std::map<const Variable*, Shard> shards_;
+  Placer placer_;
   uint64_t seed_;
   int64_t step_count_ = 0;
   int64_t edits_ = 0;
@@ -145,6 +162,7 @@ class Store::Reader {
   // valid as long as the Store.
   RowView view(NodeId variable) const;
   int64_t* counter(NodeId variable) const;
+  std::span<const int64_t> held_shape(NodeId variable) const { return store_.values_.at(variable).held_shape; }
 
   void read(NodeId variable, const ChunkSink& sink) const;
   /// `out` has room for exactly those rows. Throws for a row that is outside the variable.
@@ -166,6 +184,18 @@ class Store::Reader {
 class Store::Updater : public Store::Reader {
  public:
   explicit Updater(Store& store) : Reader(store, std::defer_lock), owner_(store), turn_(store.updater_mutex_) {}
+
+  /// From now on, `placer` decides where tables lie. Without one, this rank holds each table whole.
+  void set_placer(Placer placer) { owner_.placer_ = std::move(placer); }
+  /// Describes a variable. The first call for a table, or for its optimizer state, fixes the table's Shard for good.
+  VariableInfo place(NodeId variable) { return owner_.place(variable); }
+  /// The Shard of a table or of its optimizer state. Like `place`, it fixes the Shard for good.
+  Shard shard_of(const Variable& table) { return owner_.shard_of(table); }
+  bool is_placed(NodeId table) const {
+    return owner_.shards_.contains(Access::nodes(owner_.graph_)[table].op_as<Variable>());
+  }
+  /// Calls `place` on every variable of the graph, in the order in which they were made.
+  std::vector<VariableInfo> place_all();
 
   /// Runs the initializers of those variables that have no values. Throws before it starts if the variables would not
   /// all fit in memory.

@@ -5,9 +5,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <memory>
 #include <new>
 
+#include "graph/dim_algebra.h"
+#include "io/checkpoint/shards.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -40,7 +43,10 @@ class Checksum {
 
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
+/// A file gets the lowest version that can describe it, so that older releases read all that they can.
+constexpr int64_t kOneFileVersion = 1;
+constexpr int64_t kShardedVersion = 2;
+constexpr int64_t kFormatVersion = kShardedVersion;
 /// A piece is still in the core's cache when its checksum is taken.
 constexpr uint64_t kPieceBytes = 1 << 18;
 constexpr const char* kVersionKey = "lacuna.format_version";
@@ -66,6 +72,14 @@ std::string header_checksum(const Header& header) {
   return checksum.hex();
 }
 
+std::string file_to_open(const std::string& path) {
+  std::error_code unknown;
+  if (!std::filesystem::is_directory(path, unknown)) return path;
+  const std::filesystem::path manifest = std::filesystem::path(path) / kManifestName;
+  if (std::filesystem::exists(manifest, unknown) || unknown) return manifest;
+  throw Error(fmt::format("{}: not a regular file, and not a sharded checkpoint: it has no {}", path, kManifestName));
+}
+
 }  // namespace
 
 std::string reserved_tensor_name(std::string_view name) { return fmt::format("__lacuna__/{}", name); }
@@ -74,34 +88,67 @@ std::string variable_tensor_name(const std::string& variable) {
   return variable.starts_with("__") ? "__variable__/" + variable : variable;
 }
 
-void write_archive(AtomicFile& file, SafetensorsContents contents) {
-  contents.metadata[kVersionKey] = std::to_string(kFormatVersion);
+std::string seal(SafetensorsContents& contents) {
+  const bool is_sharded = contents.metadata.contains(kShardKey) || contents.metadata.contains(kShardCountKey);
+  contents.metadata[kVersionKey] = std::to_string(is_sharded ? kShardedVersion : kOneFileVersion);
   for (const auto& [name, tensor] : contents.tensors) {
     Checksum checksum;
     tensor.copy_to([&](std::span<const std::byte> chunk) { checksum.add(chunk); });
     contents.metadata[checksum_key(name)] = checksum.hex();
   }
-  contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
+  return contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
+}
+
+void write_archive(AtomicFile& file, SafetensorsContents contents) {
+  seal(contents);
   write_safetensors(file, contents);
 }
 
-Archive::Archive(const std::string& path, Foreign foreign)
-    : file_(std::make_shared<InputFile>(path)),
-      header_(read_safetensors_header(*file_,
-                                      foreign == Foreign::ACCEPTED ? UnknownTypes::LISTED : UnknownTypes::REFUSED)) {
+Archive::Archive(const std::string& path, Accepts accepts) {
+  open_file(file_to_open(path), accepts);
+  // A save that finishes meanwhile removes the shards that this manifest names, and leaves a manifest of its own.
+  while (accepts != Accepts::A_SHARD && has_field(kShardCountKey) && !shards_) {
+    try {
+      open_shards();
+    } catch (const Error&) {
+      const std::string before = checksum();
+      open_file(file_to_open(path), accepts);
+      if (checksum() == before) throw;
+    }
+  }
+}
+
+void Archive::open_file(const std::string& path, Accepts accepts) {
+  file_ = std::make_shared<InputFile>(path);
+  header_ = read_safetensors_header(*file_,
+                                    accepts == Accepts::A_FOREIGN_FILE ? UnknownTypes::LISTED : UnknownTypes::REFUSED);
+  unchecked_.clear();
+  shards_.reset();
   if (is_foreign()) {
-    if (foreign == Foreign::ACCEPTED) return;
+    if (accepts == Accepts::A_FOREIGN_FILE) return;
     fail(fmt::format("a safetensors file, but not Lacuna's: it has no {}", kVersionKey));
   }
   check_version();
   if (field(kHeaderChecksumKey) != header_checksum(header_))
     fail("the file is corrupted: its header fails its checksum");
   for (const auto& tensor : header_.tensors) unchecked_.emplace(tensor.first, std::make_unique<Checksum>());
+  if (accepts != Accepts::A_SHARD && has_field(kShardKey))
+    fail("it is only one shard of a checkpoint; name the folder that it is in");
+}
+
+void Archive::open_shards() {
+  shards_ = std::make_unique<ShardFiles>(*this);
+  for (const auto& [name, type] : shards_->tensors()) {
+    const TensorExtent whole{.type = type, .size = detail::element_count(type.shape) * sizeof(float)};
+    if (!header_.tensors.emplace(name, whole).second)
+      fail(fmt::format("the file is corrupted: it holds tensor {}, and also says that its shards do", quote(name)));
+  }
 }
 
 Archive::Archive(const Archive& other) : file_(other.file_), header_(other.header_) {
   for (const auto& [name, checksum] : other.unchecked_)
     unchecked_.emplace(name, checksum != nullptr ? std::make_unique<Checksum>() : nullptr);
+  if (other.shards_) shards_ = std::make_unique<ShardFiles>(*other.shards_);
 }
 
 Archive::~Archive() = default;
@@ -109,6 +156,8 @@ Archive::~Archive() = default;
 bool Archive::is_foreign() const {
   return std::ranges::none_of(header_.metadata, [](const auto& entry) { return entry.first.starts_with("lacuna."); });
 }
+
+std::string Archive::checksum() const { return is_foreign() ? "" : field(kHeaderChecksumKey); }
 
 void Archive::check_version() const {
   const int64_t version = count_field(kVersionKey);
@@ -118,11 +167,15 @@ void Archive::check_version() const {
   }
 }
 
-void Archive::verify() {
-  for (const auto& tensor : unchecked_) verify(tensor.first);
+void Archive::verify(Readers reader) {
+  for (int64_t number = 0; const auto& tensor : header_.tensors) {
+    if (reader.reads(number++) && unchecked_.contains(tensor.first)) verify(tensor.first);
+  }
+  if (shards_) shards_->verify(reader);
 }
 
 void Archive::verify(const std::string& name) {
+  if (ShardFiles* const shards = shards_of(name)) return shards->verify({});
   const uint64_t size = extent(name).size;
   const std::unique_ptr<Checksum>& checksum = unchecked_.at(name);
   std::vector<std::byte> buffer(checksum != nullptr ? std::min(kPieceBytes, size) : 0);
@@ -158,6 +211,18 @@ std::set<std::string> Archive::tensor_names() const {
   return names;
 }
 
+bool Archive::lies_in(const std::string& file) const {
+  return same_file(path(), file) || (shards_ && shards_->includes(file));
+}
+
+int64_t Archive::number_of(const std::string& name) const {
+  return std::distance(header_.tensors.begin(), header_.tensors.find(name));
+}
+
+ShardFiles* Archive::shards_of(const std::string& name) const {
+  return shards_ && shards_->tensors().contains(name) ? shards_.get() : nullptr;
+}
+
 void Archive::expect(const std::string& name, const TensorType& type) const {
   const TensorType& found = extent(name).type;
   if (found != type)
@@ -166,11 +231,15 @@ void Archive::expect(const std::string& name, const TensorType& type) const {
 
 void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t offset) {
   const TensorExtent& tensor = extent(name);
+  if (ShardFiles* const shards = shards_of(name)) return shards->read(name, out, offset);
   const auto found = unchecked_.find(name);
-  if (found == unchecked_.end() || found->second == nullptr || found->second->size() != offset)
+  // The checksum can go on only if this read starts at or before the first unchecked byte, and reaches that byte.
+  if (found == unchecked_.end() || found->second == nullptr || found->second->size() - offset > out.size())
     return file_->read_at(tensor.offset + offset, out);
   std::unique_ptr<Checksum>& checksum = found->second;
-  for (uint64_t done = 0; done < out.size(); done += kPieceBytes) {
+  uint64_t done = checksum->size() - offset;
+  file_->read_at(tensor.offset + offset, out.first(done));
+  for (; done < out.size(); done += kPieceBytes) {
     const std::span piece = out.subspan(done, std::min(kPieceBytes, out.size() - done));
     file_->read_at(tensor.offset + offset + done, piece);
     checksum->add(piece);
@@ -182,7 +251,7 @@ void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t o
 }
 
 std::shared_ptr<std::byte> Archive::map(const std::string& name, size_t alignment) {
-  if (extent(name).offset % alignment != 0)
+  if (extent(name).offset % alignment != 0 || shards_of(name) != nullptr)
     fail(fmt::format("tensor {} is not aligned, so it cannot be mapped; pack the model again", quote(name)));
   if (!mapping_) mapping_ = file_->map();
   return {mapping_, mapping_.get() + extent(name).offset};

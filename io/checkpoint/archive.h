@@ -22,29 +22,41 @@ std::string reserved_tensor_name(std::string_view name);
 /// The name of a variable's tensor. It is the variable's own name, unless that could be mistaken for a reserved name.
 std::string variable_tensor_name(const std::string& variable);
 
-/// Writes the contents, and adds the version and the checksums. The caller commits the file.
+/// Adds the version and the checksums to the contents. Returns the header's checksum, which covers all the others.
+std::string seal(SafetensorsContents& contents);
+/// Seals and writes the contents. The caller commits the file.
 void write_archive(AtomicFile& file, SafetensorsContents contents);
 
-class Checksum;
+/// One of several processes that read an archive together. They take its tensors, and its shard files, in turn.
+struct Readers {
+  bool reads(int64_t number) const { return number % count == own; }
 
-/// An open file whose version and header have been checked. Every error names the file.
+  int own = 0;
+  int count = 1;
+};
+
+class Checksum;
+class ShardFiles;
+
+/// An open file whose version and header have been checked. Every error names the file. The folder of a sharded
+/// checkpoint opens too, and then looks like one file that holds the whole tensors.
 ///
 /// A tensor that is read from start to end is checked against its checksum on the way, so it is read only once. Nothing
 /// else that was read or mapped may be trusted before `verify` has returned.
 class Archive {
  public:
-  /// Whether to open another program's safetensors file, which has neither version nor checksums.
-  enum class Foreign { REFUSED, ACCEPTED };
+  /// What to open besides Lacuna's whole files. Another program's safetensors file has neither version nor checksums.
+  enum class Accepts { NO_OTHER, A_FOREIGN_FILE, A_SHARD };
 
-  explicit Archive(const std::string& path, Foreign foreign = Foreign::REFUSED);
+  explicit Archive(const std::string& path, Accepts accepts = Accepts::NO_OTHER);
   /// The copy reads the same open file, but has a mapping of its own and checks what is unchecked by itself. So threads
   /// may each use a copy of an Archive that none of them changes.
   Archive(const Archive& other);
   Archive& operator=(const Archive&) = delete;
   ~Archive();
 
-  /// Reads and checks every tensor that has not been checked yet.
-  void verify();
+  /// Reads and checks every tensor that has not been checked yet, and that is this reader's to read.
+  void verify(Readers reader = {});
   /// Reads and checks one tensor, unless it has been checked already.
   void verify(const std::string& name);
 
@@ -53,6 +65,10 @@ class Archive {
   bool is_foreign() const;
 
   const std::string& path() const { return file_->path(); }
+  /// True if the file is the archive, or one of its shards.
+  bool lies_in(const std::string& file) const;
+  /// The header's checksum, or an empty text for a foreign file.
+  std::string checksum() const;
   const Metadata& fields() const { return header_.metadata; }
   bool has_field(const std::string& key) const { return header_.metadata.contains(key); }
   const std::string& field(const std::string& key) const;
@@ -68,6 +84,10 @@ class Archive {
 
   std::set<std::string> tensor_names() const;
   bool has_tensor(const std::string& name) const { return header_.tensors.contains(name); }
+  /// The tensor's position among all the tensors, by name.
+  int64_t number_of(const std::string& name) const;
+  /// The files that hold the tensor's rows, or null if it is not sharded.
+  ShardFiles* shards_of(const std::string& name) const;
   /// Throws unless the tensor is there and has this type.
   void expect(const std::string& name, const TensorType& type) const;
   const TensorType& type_of(const std::string& name) const { return extent(name).type; }
@@ -105,6 +125,8 @@ class Archive {
  private:
   const TensorExtent& extent(const std::string& name) const;
   void check_version() const;
+  void open_file(const std::string& path, Accepts accepts);
+  void open_shards();
 
   std::shared_ptr<const InputFile> file_;
   SafetensorsHeader header_;
@@ -112,6 +134,7 @@ class Archive {
   /// tensor has been checked.
   std::map<std::string, std::unique_ptr<Checksum>> unchecked_;
   std::shared_ptr<std::byte> mapping_;
+  std::unique_ptr<ShardFiles> shards_;
 };
 
 }  // namespace lacuna::io

@@ -8,6 +8,7 @@
 
 #include "graph/runtime/state.h"
 #include "io/checkpoint/conversion.h"
+#include "io/checkpoint/row_sources.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
 
@@ -93,67 +94,125 @@ std::optional<TableGrowth> growth_of(const Archive& archive, const VariableInfo&
   return std::nullopt;
 }
 
-detail::Fill moved_rows(const VariableInfo& variable, detail::ChunkSource stored,
-                        std::vector<TableGrowth::Move> moves) {
-  std::erase_if(moves, [](const TableGrowth::Move& move) { return move.count == 0; });
-  std::vector<detail::RowInterval> rows(moves.size());
-  std::ranges::transform(moves, rows.begin(), [](const auto& move) {
-    return detail::RowInterval{move.to, move.count};
-  });
-  auto source = [stored = std::move(stored), moves = std::move(moves), row_bytes = variable.row_bytes()](
-                    int64_t offset, std::span<std::byte> chunk) {
-    const auto move = std::prev(std::ranges::upper_bound(moves, offset / row_bytes, {}, &TableGrowth::Move::to));
-    stored(offset + (move->from - move->to) * row_bytes, chunk);
-  };
-  return {variable.id, std::move(source), std::move(rows)};
-}
-
-/// Throws if the archive cannot fill the variable.
-detail::Fill fill_for(Archive& archive, const VariableInfo& variable, const LoadOptions& options,
-                      const Loading& loading) {
-  const StoredTensor tensor = tensor_of(variable, options);
-  if (!archive.has_tensor(tensor.name)) refuse_missing(archive, variable, tensor.name);
-  if (const std::optional<TableGrowth> growth = growth_of(archive, variable, tensor, options, loading.growth)) {
-    VariableInfo before = variable;
-    before.shape[0] = growth->old_rows;
-    check_tensor(archive, before, tensor);
-    return moved_rows(variable, converted(archive, tensor), growth->moves);
+/// Keeps the first error of a reading, so that the ranks can go on exchanging rows and then all throw it together.
+class DeferredError {
+ public:
+  template <class Function>
+  Function guard(Function function) {
+    return [this, function = std::move(function)](const auto&... arguments) {
+      try {
+        if (!error_) function(arguments...);
+      } catch (const Error&) {
+        error_ = std::current_exception();
+      }
+    };
   }
-  check_tensor(archive, variable, tensor);
-  detail::Fill fill{variable.id, converted(archive, tensor)};
-  if (loading.maps && !tensor.transposed && archive.type_of(tensor.name).dtype == "F32")
-    fill.memory = archive.map(tensor.name, alignof(float));
-  return fill;
-}
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  std::exception_ptr error_;
+};
+
+class Loader {
+ public:
+  Loader(Archive& archive, const LoadOptions& options, const Loading& loading, const detail::Ranks* owners)
+      : archive_(archive), options_(options), loading_(loading), owners_(owners) {
+    if (owners != nullptr) reader_ = {owners->rank(), owners->size()};
+  }
+
+  void load(detail::Store::Updater& store) {
+    detail::Store::Updater::Load load;
+    agree(owners_, "load", [&] { load = plan(store.place_all()); });
+    if (owners_ != nullptr) {
+      owners_->require_same("load", std::hash<std::string>()(archive_.checksum() + sharded_names_),
+                            "loads another checkpoint than rank 0, or into other tables");
+    }
+    load.verify = [&] {
+      agree(owners_, "verify", [&] {
+        deferred_.rethrow();
+        archive_.verify(reader_);
+      });
+    };
+    store.load(load);
+    agree(owners_, "loaded", [&] { deferred_.rethrow(); });
+  }
+
+ private:
+  detail::Store::Updater::Load plan(const std::vector<VariableInfo>& variables) {
+    if (archive_.is_foreign() && !options_.weights_only)
+      archive_.fail("a safetensors file, but not Lacuna's; to take its weights, load with {.weights_only = true}");
+    detail::Store::Updater::Load load;
+    if (!options_.weights_only) {
+      load.step_count = archive_.count_field(kStepKey);
+      if (!detail::is_possible_count(*load.step_count))
+        archive_.fail(fmt::format("the file is corrupted: {} is {}, an impossible count", kStepKey, *load.step_count));
+      load.seed = parse<uint64_t>(archive_.field(kSeedKey));
+      if (!load.seed) archive_.refuse_unknown(kSeedKey);
+    }
+    check_stored_as(archive_, variables, options_);
+    for (const VariableInfo& variable : variables) {
+      if (!options_.weights_only || variable.role != detail::Role::OPTIMIZER_STATE)
+        load.fills.push_back(fill_for(variable));
+    }
+    return load;
+  }
+
+  /// Throws if the archive cannot fill the variable.
+  detail::Fill fill_for(const VariableInfo& variable) {
+    const StoredTensor tensor = tensor_of(variable, options_);
+    if (!archive_.has_tensor(tensor.name)) refuse_missing(archive_, variable, tensor.name);
+    const std::optional<TableGrowth> growth = growth_of(archive_, variable, tensor, options_, loading_.growth);
+    VariableInfo stored = variable;
+    if (growth) stored.shape[0] = growth->old_rows;
+    check_tensor(archive_, stored, tensor);
+    if (variable.shard.is_part()) {
+      sharded_names_ += variable.name + describe(stored_type(variable));
+      detail::SplitSource source = split_source(archive_, tensor, variable.row_bytes(), reader_);
+      if (growth) source = with_moved_rows(std::move(source), growth->moves);
+      source.read = deferred_.guard(std::move(source.read));
+      return sent_to_owners(*owners_, variable, std::move(source));
+    }
+    detail::Fill fill{variable.id, converted(archive_, tensor)};
+    if (owners_ != nullptr) fill.source = deferred_.guard(std::move(fill.source));
+    if (growth) return moved_rows(variable, std::move(fill.source), growth->moves);
+    if (loading_.maps && !tensor.transposed && archive_.type_of(tensor.name).dtype == "F32")
+      fill.memory = archive_.map(tensor.name, alignof(float));
+    return fill;
+  }
+
+  Archive& archive_;
+  const LoadOptions& options_;
+  const Loading& loading_;
+  const detail::Ranks* owners_;
+  Readers reader_;
+  DeferredError deferred_;
+  std::string sharded_names_;
+};
 
 }  // namespace
 
+detail::ChunkSource stored_values(Archive& archive, const VariableInfo& variable) {
+  const StoredTensor tensor = tensor_of(variable, {});
+  if (!archive.has_tensor(tensor.name)) refuse_missing(archive, variable, tensor.name);
+  check_tensor(archive, variable, tensor);
+  return converted(archive, tensor);
+}
+
 void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& options, const Loading& loading) {
-  if (archive.is_foreign() && !options.weights_only)
-    archive.fail("a safetensors file, but not Lacuna's; to take its weights, load with {.weights_only = true}");
-  detail::Store::Updater::Load load{.verify = [&] { archive.verify(); }};
-  if (!options.weights_only) {
-    load.step_count = archive.count_field(kStepKey);
-    if (!detail::is_possible_count(*load.step_count))
-      archive.fail(fmt::format("the file is corrupted: {} is {}, an impossible count", kStepKey, *load.step_count));
-    load.seed = parse<uint64_t>(archive.field(kSeedKey));
-    if (!load.seed) archive.refuse_unknown(kSeedKey);
-  }
-  detail::Store& all = detail::state_of(runtime).store;
-  detail::Store::Updater store(all);
-  const std::vector<VariableInfo> variables = all.variables();
-  check_stored_as(archive, variables, options);
-  for (const VariableInfo& variable : variables) {
-    if (!options.weights_only || variable.role != detail::Role::OPTIMIZER_STATE)
-      load.fills.push_back(fill_for(archive, variable, options, loading));
-  }
-  store.load(load);
+  detail::State& state = detail::state_of(runtime);
+  Loader loader(archive, options, loading, state.owners());
+  detail::Store::Updater store(state.store);
+  loader.load(store);
   store.set_restored(options.weights_only ? std::set<std::string>() : archive.tensor_names());
 }
 
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options) {
-  Archive archive(path, Archive::Foreign::ACCEPTED);
-  load_variables(runtime, archive, options);
+  std::optional<Archive> archive;
+  agree(detail::state_of(runtime).owners(), "open a checkpoint",
+        [&] { archive.emplace(path, Archive::Accepts::A_FOREIGN_FILE); });
+  load_variables(runtime, *archive, options);
 }
 
 }  // namespace lacuna::io

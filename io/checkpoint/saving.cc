@@ -1,5 +1,6 @@
 // From a Runtime's variables to a file.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
@@ -8,6 +9,8 @@
 #include <utility>
 
 #include "graph/runtime/state.h"
+#include "io/checkpoint/folder.h"
+#include "io/checkpoint/shards.h"
 #include "io/checkpoint/user_data.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
@@ -16,12 +19,12 @@ namespace lacuna::io {
 namespace {
 
 /// A frozen variable may be a mask, so it may hold infinities.
-void require_finite(const detail::Store::Reader& store, const detail::VariableInfo& variable, const std::string& path) {
+void require_finite(const detail::VariableInfo& variable, const TensorBytes& tensor, const std::string& path) {
   constexpr int32_t kInfinity = 0x7F800000;
   if (variable.is_counter) return;
   // As integers, magnitudes keep their order and NaN is above infinity, whatever flags this was compiled with.
   int32_t largest = 0;
-  store.read(variable.id, [&](std::span<const std::byte> chunk) {
+  tensor.copy_to([&](std::span<const std::byte> chunk) {
     int32_t in_chunk = 0;
     for (const float value : std::span(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float)))
       in_chunk = std::max(in_chunk, std::bit_cast<int32_t>(value) & std::numeric_limits<int32_t>::max());
@@ -32,28 +35,80 @@ void require_finite(const detail::Store::Reader& store, const detail::VariableIn
                                    largest == kInfinity ? "an infinity" : "NaN"));
 }
 
-/// Holds the store's Updater, so training waits and evaluation goes on.
-void write_variables(detail::Store& all, AtomicFile& file, SafetensorsContents contents, bool must_be_finite) {
-  detail::Store::Updater store(all);
+/// Adds the sharded variables to `shard`, and all else to `whole`. The tensors borrow the store.
+void add_variables(detail::Store::Updater& store, const std::string& path, NonFinite non_finite,
+                   SafetensorsContents& whole, SafetensorsContents& shard) {
+  std::error_code unknown;
+  const bool must_be_finite =
+      non_finite == NonFinite::REFUSED || std::filesystem::is_regular_file(path, unknown) || is_checkpoint_folder(path);
   store.require_current();
   for (const detail::VariableInfo& variable : store.initialise_all()) {
-    if (must_be_finite) require_finite(store, variable, file.path());
-    contents.tensors[variable_tensor_name(variable.name)] = {
-        stored_type(variable), [&store, id = variable.id](const TensorBytes::Sink& sink) { store.read(id, sink); }};
+    const std::string name = variable_tensor_name(variable.name);
+    TensorBytes& tensor = (variable.shard.is_part() ? shard : whole).tensors[name];
+    tensor = {{stored_type(variable).dtype, variable.held_shape()},
+              [&store, id = variable.id](const TensorBytes::Sink& sink) { store.read(id, sink); }};
+    if (must_be_finite) require_finite(variable, tensor, path);
+    if (variable.shard.is_part())
+      whole.metadata[sharded_tensor_key(name)] = fmt::to_string(fmt::join(variable.shape, ","));
   }
-  contents.metadata[kStepKey] = std::to_string(store.step_count());
-  contents.metadata[kSeedKey] = std::to_string(store.seed());
-  write_archive(file, std::move(contents));
+  whole.metadata[kStepKey] = std::to_string(store.step_count());
+  whole.metadata[kSeedKey] = std::to_string(store.seed());
+}
+
+void save_as_folder(detail::State& state, const std::string& path, SafetensorsContents manifest, NonFinite non_finite) {
+  const detail::Ranks* const owners = state.owners();
+  detail::Store::Updater store(state.store);
+  SafetensorsContents shard;
+  agree(owners, "save", [&] { add_variables(store, path, non_finite, manifest, shard); });
+  if (owners != nullptr) {
+    std::string layout = manifest.metadata[kStepKey];
+    for (const auto& [name, tensor] : shard.tensors) layout += name + describe(tensor.type);
+    owners->require_same("save", std::hash<std::string>()(layout),
+                         "has other sharded tables, or another step count, than rank 0");
+  }
+  save_folder(owners, path, std::move(manifest), std::move(shard));
+}
+
+/// A tensor that is read from the source each time it is copied, a piece at a time.
+TensorBytes streamed(const detail::VariableInfo& variable, detail::ChunkSource source) {
+  static constexpr int64_t kCopiedAtOnce = 1 << 18;
+  return {stored_type(variable), [source = std::move(source), size = variable.bytes()](const TensorBytes::Sink& sink) {
+            std::vector<std::byte> piece;
+            for (int64_t offset = 0; offset < size; offset += kCopiedAtOnce) {
+              piece.resize(std::min(kCopiedAtOnce, size - offset));
+              source(offset, piece);
+              sink(piece);
+            }
+          }};
 }
 
 }  // namespace
 
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras, NonFinite non_finite) {
-  std::error_code unknown;
-  const bool must_be_finite = non_finite == NonFinite::REFUSED || std::filesystem::is_regular_file(path, unknown);
+  detail::State& state = detail::state_of(runtime);
+  if (state.owners() != nullptr || is_checkpoint_folder(path))
+    return save_as_folder(state, path, std::move(extras), non_finite);
   AtomicFile file(path);
-  write_variables(detail::state_of(runtime).store, file, std::move(extras), must_be_finite);
-  // No lock is held while the file goes to the disk.
+  {
+    // Training waits, and evaluation goes on. No lock is held while the file goes to the disk.
+    detail::Store::Updater store(state.store);
+    add_variables(store, path, non_finite, extras, extras);
+    write_archive(file, std::move(extras));
+  }
+  file.commit();
+}
+
+void copy_weights(const Graph& graph, Archive& archive, const std::string& path, SafetensorsContents extras) {
+  AtomicFile file(path);
+  const Runtime runtime(graph, {.threads = 1});
+  for (const detail::VariableInfo& variable : detail::Store::Updater(detail::state_of(runtime).store).place_all()) {
+    TensorBytes& tensor = extras.tensors[variable_tensor_name(variable.name)];
+    tensor = streamed(variable, stored_values(archive, variable));
+    require_finite(variable, tensor, path);
+  }
+  archive.verify();
+  extras.metadata[kStepKey] = extras.metadata[kSeedKey] = "0";
+  write_archive(file, std::move(extras));
   file.commit();
 }
 

@@ -34,7 +34,7 @@ void store_user_data(const UserData& user_data, SafetensorsContents& contents) {
 }
 
 UserData load_user_data(const std::string& path) {
-  Archive archive(path, Archive::Foreign::ACCEPTED);
+  Archive archive(path, Archive::Accepts::A_FOREIGN_FILE);
   UserData user_data{.metadata = archive.fields()};
   std::erase_if(user_data.metadata, [](const auto& field) { return field.first.starts_with(kOwnFields); });
   const std::string prefix = bytes_tensor("");

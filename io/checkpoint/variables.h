@@ -25,6 +25,13 @@ enum class NonFinite { REFUSED, INTO_A_NEW_FILE };
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras,
                     NonFinite non_finite = NonFinite::INTO_A_NEW_FILE);
 
+/// Saves the graph's variables, with the values that they have in the archive, and `extras`. Only a small piece is in
+/// memory at a time. The whole archive is verified, and values that are not finite are refused.
+void copy_weights(const Graph& graph, Archive& archive, const std::string& path, SafetensorsContents extras);
+
+/// A source of the values that the archive holds for the variable. Throws if it holds none that fit.
+detail::ChunkSource stored_values(Archive& archive, const detail::VariableInfo& variable);
+
 /// Says where each saved row belongs in a table that has grown since the save.
 struct TableGrowth {
   struct Move {

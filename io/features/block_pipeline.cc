@@ -47,6 +47,22 @@ bool FileTally::is_undecided() const {
   return std::ranges::any_of(numbers_, [&](const NumberReader& one) { return one.is_undecided(layout_.delimiter()); });
 }
 
+void FileTally::write(detail::Message& message) const {
+  message.put(empty_rows_);
+  message.put(suspect_quote_);
+  message.put(std::ssize(numbers_));
+  for (const NumberReader& reader : numbers_) reader.write(message);
+}
+
+void FileTally::append(detail::Reader& message, int64_t lines_before) {
+  empty_rows_ += message.get<int64_t>();
+  if (const auto line = message.get<int64_t>(); suspect_quote_ == 0 && line != 0) suspect_quote_ = lines_before + line;
+  const auto readers = message.get<uint64_t>();
+  message.require(readers <= layout_.schema.columns.size() + 2, "it has too many columns");
+  numbers_.resize(std::max(numbers_.size(), readers));
+  for (size_t i = 0; i < readers; ++i) numbers_[i].append(NumberReader::read(message, lines_before));
+}
+
 std::optional<std::string> FileTally::finish_numbers(size_t reader) const {
   const detail::SchemaData& schema = layout_.schema;
   const std::string& column = reader < schema.columns.size()    ? schema.columns[reader].name

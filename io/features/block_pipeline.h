@@ -36,6 +36,9 @@ class FileTally {
   void add(const ParsedBlock& block);
   /// True while the rest of the file may yet show that some numbers so far were misread.
   bool is_undecided() const;
+  void write(detail::Message& message) const;
+  /// Adds what `write` wrote in a later part of the file, which has `lines_before` lines before it. Gaps are left out.
+  void append(detail::Reader& message, int64_t lines_before);
   /// Throws if the file must be refused. Otherwise adds to `notes` what the user should know about the file.
   void finish(bool is_last_file, std::vector<std::string>& notes) const;
 

@@ -15,8 +15,9 @@
 namespace lacuna::io {
 namespace {
 
-/// For each code, its number in `kept` or kUnseen. Empty if they are the same.
-std::vector<int32_t> keep_common(CountedValues& met, int64_t min_count, Vocabulary& kept) {
+/// For each code in the rows, its number in `kept` or kUnseen. Empty if they are the same. `merged` is empty, or gives
+/// the code in `met` for each code in the rows.
+std::vector<int32_t> keep_common(CountedValues& met, std::vector<int32_t> merged, int64_t min_count, Vocabulary& kept) {
   std::vector<int32_t> numbers;
   if (kept.size() == 0 && min_count == 1) {
     kept = std::move(met.texts);
@@ -26,7 +27,9 @@ std::vector<int32_t> keep_common(CountedValues& met, int64_t min_count, Vocabula
                                                                         : kept.find(met.texts[code]));
   }
   met = {};
-  return numbers;
+  if (merged.empty()) return numbers;
+  for (int32_t& code : merged) code = numbers.empty() ? code : numbers[code];
+  return merged;
 }
 
 /// Buckets of about equal counts.
@@ -49,8 +52,11 @@ void fit_edges(std::vector<float> numbers, int64_t present, ColumnFeature& colum
 
 class Encoder {
  public:
-  Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, const std::string& name)
+  Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, const std::string& name,
+          const detail::Ranks* ranks)
       : rows_(rows),
+        held_(rows.held.count),
+        ranks_(ranks),
         codes_(codes),
         schema_(growing),
         name_(name),
@@ -59,28 +65,40 @@ class Encoder {
         unseen_(schema_.columns.size()) {}
 
   void fit_buckets() {
-    constexpr int64_t kMostSampled = 1 << 16;
-    const int64_t sampled = std::min(rows_.count, kMostSampled);
-    const detail::RandomStream random(0, "buckets");
-    tbb::parallel_for(int64_t{0}, singles_, [&](int64_t column) {
-      if (schema_.columns[column].encoding != Encoding::BUCKETS) return;
-      std::vector<float> numbers;
-      for (int64_t i = 0; i < sampled; ++i) {
-        // One row from each stretch, at no fixed place in it, since files have periods.
-        const int64_t first = i * rows_.count / sampled;
-        const int64_t row = first + static_cast<int64_t>(random.bits(i) % ((i + 1) * rows_.count / sampled - first));
-        if (const auto number = std::bit_cast<float>(cell(row, column)); !std::isnan(number)) numbers.push_back(number);
+    // The samples of so many columns are in memory at once.
+    constexpr size_t kColumnsAtOnce = 64;
+    const int64_t sampled = std::min<int64_t>(rows_.count, 1 << 16);
+    const std::vector<int64_t> rows = held_sample(sampled);
+    std::vector<int64_t> numeric;
+    for (int64_t column = 0; column < singles_; ++column) {
+      if (schema_.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
+    }
+    for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
+      const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
+      std::vector<float> sample;
+      for (const int64_t row : rows) {
+        for (const int64_t column : columns) sample.push_back(std::bit_cast<float>(cell(row, column)));
       }
-      // A row that was not sampled may be missing too.
-      schema_.columns[column].has_missing_row = std::ssize(numbers) < rows_.count;
-      const int64_t present = std::ssize(numbers) * rows_.count / sampled;
-      fit_edges(std::move(numbers), present, schema_.columns[column]);
-    });
+      if (ranks_ != nullptr) sample = ranks_->joined<float>("sample numbers", sample);
+      tbb::parallel_for(size_t{0}, columns.size(), [&](size_t i) {
+        std::vector<float> numbers;
+        for (size_t at = i; at < sample.size(); at += columns.size()) {
+          if (!std::isnan(sample[at])) numbers.push_back(sample[at]);
+        }
+        ColumnFeature& column = schema_.columns[columns[i]];
+        // A row that was not sampled may be missing too.
+        column.has_missing_row = std::ssize(numbers) < rows_.count;
+        const int64_t present = std::ssize(numbers) * rows_.count / sampled;
+        fit_edges(std::move(numbers), present, column);
+      });
+    }
   }
 
   std::vector<int64_t> run() {
+    codes_.merged.resize(schema_.columns.size());
     for (size_t column = 0; !is_hashed() && column < schema_.columns.size(); ++column)
-      numbers_[column] = keep_common(codes_.values[column], schema_.min_count, schema_.columns[column].values);
+      numbers_[column] = keep_common(codes_.values[column], std::move(codes_.merged[column]), schema_.min_count,
+                                     schema_.columns[column].values);
     if (!schema_.crosses.empty()) {
       for_each_stretch([&](int64_t begin, int64_t end) {
         number_columns(begin, end, [](int64_t /*feature*/, int32_t number) { return number; });
@@ -97,12 +115,24 @@ class Encoder {
   bool is_hashed() const { return schema_.hash_rows > 0; }
   int32_t& cell(int64_t row, int64_t slot) const { return rows_.ids.values[row * rows_.width + slot]; }
 
+  /// Samples that many of all the ranks' rows, and returns the positions of those that are here.
+  std::vector<int64_t> held_sample(int64_t sampled) const {
+    const detail::RandomStream random(0, "buckets");
+    std::vector<int64_t> rows;
+    for (int64_t i = 0; i < sampled; ++i) {
+      // One row from each stretch, at no fixed place in it, since files have periods.
+      const int64_t first = i * rows_.count / sampled;
+      const int64_t row = first + static_cast<int64_t>(random.bits(i) % ((i + 1) * rows_.count / sampled - first));
+      if (row >= rows_.held.first && row < rows_.held.first + held_) rows.push_back(row - rows_.held.first);
+    }
+    return rows;
+  }
+
   template <class Body>
   void for_each_stretch(const Body& body) const {
     // Enough rows that a wide file's columns are not all fetched again for each.
     const int64_t length = 16 + (1 << 14) / (rows_.width + 1);
-    tbb::parallel_for(int64_t{0}, rows_.count, length,
-                      [&](int64_t begin) { body(begin, std::min(rows_.count, begin + length)); });
+    tbb::parallel_for(int64_t{0}, held_, length, [&](int64_t begin) { body(begin, std::min(held_, begin + length)); });
   }
 
   void check_table_rows(int64_t table_rows) const {
@@ -145,18 +175,20 @@ class Encoder {
     std::vector<CountedValues> met(schema_.crosses.size());
     // Some megabytes of rows at a time, so that the file is read once.
     const int64_t length = 1 + (1 << 21) / rows_.width;
-    for (int64_t begin = 0; begin < rows_.count; begin += length) {
+    for (int64_t begin = 0; begin < held_; begin += length) {
       tbb::parallel_for(size_t{0}, met.size(), [&](size_t cross) {
         const std::array<int32_t, 2> columns = schema_.crosses[cross].columns;
-        for (int64_t row = begin; row < std::min(rows_.count, begin + length); ++row)
+        for (int64_t row = begin; row < std::min(held_, begin + length); ++row)
           cell(row, singles_ + cross) = code_of_pair({cell(row, columns[0]), cell(row, columns[1])}, met[cross]);
       });
       check_table_rows(std::transform_reduce(met.begin(), met.end(), int64_t{0}, std::plus(),
                                              [](const CountedValues& pairs) { return pairs.texts.size(); }));
     }
-    for (size_t cross = 0; !is_hashed() && cross < met.size(); ++cross)
+    if (is_hashed()) return;
+    auto merged = ranks_ != nullptr ? merge_values(*ranks_, met) : std::vector<std::vector<int32_t>>(met.size());
+    for (size_t cross = 0; cross < met.size(); ++cross)
       numbers_[schema_.columns.size() + cross] =
-          keep_common(met[cross], schema_.min_count, schema_.crosses[cross].pairs);
+          keep_common(met[cross], std::move(merged[cross]), schema_.min_count, schema_.crosses[cross].pairs);
   }
 
   void place(int64_t begin, int64_t end) {
@@ -178,6 +210,8 @@ class Encoder {
   }
 
   detail::StoredRows& rows_;
+  int64_t held_;
+  const detail::Ranks* ranks_;
   Codes& codes_;
   detail::SchemaData& schema_;
   const std::string& name_;
@@ -191,8 +225,8 @@ class Encoder {
 }  // namespace
 
 std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
-                                 const std::string& name) {
-  Encoder encoder(rows, codes, growing, name);
+                                 const std::string& name, const detail::Ranks* ranks) {
+  Encoder encoder(rows, codes, growing, name, ranks);
   if (is_new) encoder.fit_buckets();
   return encoder.run();
 }

@@ -42,6 +42,28 @@ int32_t LabelTexts::add(const Cell& cell) {
   return number;
 }
 
+std::vector<int32_t> LabelTexts::merge(const detail::Ranks& ranks) {
+  LabelTexts all;
+  std::vector<int32_t> numbers;
+  const auto write = [&](detail::Message& message) {
+    message.put(std::ssize(seen_));
+    for (int32_t i = 0; i < texts_.size(); ++i) {
+      message.put_text(texts_[i]);
+      message.put(seen_[i].count);
+    }
+  };
+  ranks.all_gather("merge labels", write, [&](int from, detail::Reader& message) {
+    for (auto left = message.get<int64_t>(); left > 0; --left) {
+      const int32_t number = all.texts_.add(message.take_text());
+      all.seen_.resize(all.texts_.size());
+      all.seen_[number].count += message.get<int64_t>();
+      if (from == ranks.rank()) numbers.push_back(number);
+    }
+  });
+  *this = std::move(all);
+  return numbers;
+}
+
 void LabelTexts::fail(int32_t text, std::string_view problem) const {
   Cell{seen_[text].file, seen_[text].line, seen_[text].column, texts_[text]}.fail(problem);
 }

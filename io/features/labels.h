@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/system/ranks.h"
 #include "io/features/vocabulary.h"
 #include "io/text/cell_values.h"
 
@@ -26,6 +27,10 @@ class LabelTexts {
  public:
   /// Throws for a missing label, and for more texts than two classes could have.
   int32_t add(const Cell& cell);
+
+  /// Collective. Makes this hold all the ranks' texts, and returns the new number for each old one. The texts then no
+  /// longer know their lines.
+  std::vector<int32_t> merge(const detail::Ranks& ranks);
 
   /// Decides which class is positive and which negative. Throws unless the texts name exactly two classes.
   Classes find_classes(const std::optional<std::string>& positive) const;

@@ -1,4 +1,5 @@
-// Reading files into StoredRows, in a pipeline across cores. The result does not depend on the number of threads.
+// Reading files into StoredRows, in a pipeline across cores. The result does not depend on the number of threads or
+// ranks.
 #pragma once
 
 #include <memory>

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "graph/store/store.h"
+#include "graph/system/ranks.h"
 #include "io/features/schema.h"
 #include "io/features/spool.h"
 
@@ -20,12 +22,31 @@ struct StoredRows {
     float weight;
   };
 
-  /// A hash that is equal for datasets with the same rows.
-  uint64_t fingerprint() const;
+  /// Whether other ranks hold the features of some of the rows.
+  bool is_split() const { return parts.size() > 1; }
+  /// The rows that a rank is to work on in a pass that takes them in order.
+  RowInterval rows_of(int one_rank) const;
+  /// Copies rows that this rank holds.
+  void gather(std::span<const int64_t> rows, io::Batch& batch) const;
+
+  // These two are collective if the rows are split.
+  /// A hash that is equal for datasets with the same rows, however those are split.
+  uint64_t fingerprint(const Ranks* team) const;
+  /// The sum of the squares of all the bags' weights.
+  double squared_bag_weights(const Ranks* team) const;
 
   std::shared_ptr<const SchemaData> schema;
+  /// The number of rows on all ranks together. Every rank has all their labels and weights.
   int64_t count = 0;
-  /// `ids` has the shape [count, width].
+  /// The rows whose features are here. The other arrays cover only these.
+  RowInterval held;
+  /// If the rows are split, those that each rank holds.
+  std::vector<RowInterval> parts;
+  /// This process's place among the ranks that share each batch.
+  int rank = 0;
+  int ranks = 1;
+
+  /// `ids` has the shape [held.count, width].
   int64_t width = 0;
   io::Spool<int32_t> ids;
   io::Spool<BagEntry> entries;
@@ -34,7 +55,7 @@ struct StoredRows {
   /// Each of these is empty if it was not read.
   io::Spool<float> labels;
   io::Spool<float> weights;
-  /// [count, numeric columns]
+  /// [held.count, numeric columns]
   io::Spool<float> numbers;
   std::vector<std::string> notes;
 };
@@ -65,19 +86,25 @@ struct CountedValues {
   std::vector<uint32_t> counts;
 };
 
+/// Collective. Replaces each feature's values with those of all the ranks, in the order in which one process would have
+/// met them. Returns, for each feature, the new code for each old code; or an empty list, if they are the same.
+std::vector<std::vector<int32_t>> merge_values(const detail::Ranks& ranks, std::vector<CountedValues>& features);
+
 /// The data that turns codes into rows of a schema that grows. For a numeric column, a code is a float's bits. For any
 /// other column, a code is the text's number in `values` or, if the schema is hashed, 31 bits of the text's hash.
 struct Codes {
   /// By column.
   std::vector<CountedValues> values;
+  /// If the rows are split, what `merge_values` returned for `values`.
+  std::vector<std::vector<int32_t>> merged;
   /// The column of each entry, if several columns have bags.
   Spool<int32_t> entry_columns;
 };
 
 /// Adds the values that are common enough to `growing`, which is `rows.schema`. Then replaces the codes in `rows` with
 /// table rows. With `is_new`, it also fits the buckets. `name` is for errors. Returns how many values of each column
-/// got no row.
+/// got no row on this rank. `ranks` is null unless the rows are split.
 std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
-                                 const std::string& name);
+                                 const std::string& name, const detail::Ranks* ranks);
 
 }  // namespace lacuna::io

@@ -20,10 +20,14 @@ void ByteSource::EndInflating::operator()(z_stream_s* stream) const {
   delete stream;
 }
 
-ByteSource::ByteSource(std::string path)
-    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)), buffer_(64 << 10) {
-  if (!file_) throw Error(fmt::format("{}: cannot open: {}", path_, std::generic_category().message(errno)));
-  if (!starts_member()) return;
+ByteSource::ByteSource(std::string path, ByteRange range)
+    : path_(std::move(path)),
+      file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)),
+      bytes_left_(range.end - range.begin),
+      buffer_(64 << 10) {
+  if (!file_ || (range.begin > 0 && ::lseek(file_.get(), range.begin, SEEK_SET) < 0))
+    throw Error(fmt::format("{}: cannot open: {}", path_, std::generic_category().message(errno)));
+  if (range.begin > 0 || !starts_member()) return;
   stream_.reset(new z_stream{});
   // Adding 16 asks for gzip's wrapper.
   if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
@@ -31,9 +35,10 @@ ByteSource::ByteSource(std::string path)
 
 size_t ByteSource::read_file(std::span<char> out) {
   ssize_t count = 0;
-  while ((count = ::read(file_.get(), out.data(), out.size())) < 0) {
+  while ((count = ::read(file_.get(), out.data(), std::min(std::ssize(out), bytes_left_))) < 0) {
     if (errno != EINTR) throw Error(fmt::format("{}: {} (cannot read)", path_, std::generic_category().message(errno)));
   }
+  bytes_left_ -= count;
   return count;
 }
 

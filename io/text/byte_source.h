@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -13,10 +15,17 @@ struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name
 
 namespace lacuna::io {
 
+/// The bytes [begin, end) of a file.
+struct ByteRange {
+  int64_t begin = 0;
+  int64_t end = std::numeric_limits<int64_t>::max();
+};
+
 /// zlib's own gzread is not used, because it waits until its buffer is full.
 class ByteSource {
  public:
-  explicit ByteSource(std::string path);
+  /// Only a regular file that is not compressed can be read in ranges.
+  explicit ByteSource(std::string path, ByteRange range = {});
 
   /// Reads into `out` and returns the number of bytes, which may be zero. It waits only if no input has arrived.
   size_t read_some(std::span<char> out);
@@ -36,6 +45,7 @@ class ByteSource {
 
   std::string path_;
   Descriptor file_;
+  int64_t bytes_left_;
   std::vector<char> buffer_;
   /// The part of the buffer that has not been used.
   std::span<char> input_;

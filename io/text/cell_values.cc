@@ -99,6 +99,24 @@ void NumberReader::append(const NumberReader& later) {
   mark_is_decimal_ = mark_is_decimal_ || later.mark_is_decimal_;
 }
 
+void NumberReader::write(detail::Message& message) const {
+  for (const Sighting* seen : {&point_, &comma_}) {
+    message.put_text(seen->text);
+    message.put(seen->line);
+  }
+  message.put<int64_t>(mark_is_decimal_ ? 1 : 0);
+}
+
+NumberReader NumberReader::read(detail::Reader& message, int64_t lines_before) {
+  NumberReader reader;
+  for (Sighting* seen : {&reader.point_, &reader.comma_}) {
+    *seen = {std::string(message.take_text()), message.get<int64_t>()};
+    if (seen->line != 0) seen->line += lines_before;
+  }
+  reader.mark_is_decimal_ = message.get<int64_t>() != 0;
+  return reader;
+}
+
 std::optional<std::string> NumberReader::finish(const std::string& path, const std::string& column,
                                                 char delimiter) const {
   if (comma_.line == 0 && point_.line != 0 && delimiter == ';' && !mark_is_decimal_)

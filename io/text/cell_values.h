@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "graph/system/message.h"
 #include "io/text/text_source.h"
 
 namespace lacuna::io {
@@ -64,6 +65,9 @@ class NumberReader {
   }
   /// Adds what `later` saw in a later part of the same file.
   void append(const NumberReader& later);
+  void write(detail::Message& message) const;
+  /// Reads what `write` wrote in a part of the file that has `lines_before` lines before it.
+  static NumberReader read(detail::Reader& message, int64_t lines_before);
   /// Throws if a comma may separate thousands. Returns a note if the meaning of a comma or a point had to be guessed.
   std::optional<std::string> finish(const std::string& path, const std::string& column, char delimiter) const;
 

@@ -69,8 +69,9 @@ std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
-TextSource::TextSource(const std::string& path, size_t row_bytes, Pace pace)
-    : bytes_(path), row_bytes_(row_bytes), pace_(pace), buffer_{path} {
+TextSource::TextSource(const std::string& path, size_t row_bytes, Pace pace, ByteRange range)
+    : bytes_(path, range), row_bytes_(row_bytes), pace_(pace), buffer_{path} {
+  if (range.begin > 0) return;
   while (kByteOrderMark.starts_with(buffer_.text) && read_more(kBlockBytes)) {
   }
   position_ = buffer_.text.size() - without_byte_order_mark(buffer_.text).size();

@@ -32,10 +32,15 @@ enum class Pace { WAIT_FOR_BLOCKS, AS_ROWS_ARRIVE };
 /// Removes a UTF-8 byte-order mark from the front.
 std::string_view without_byte_order_mark(std::string_view text);
 
-/// Reads a file once, from start to end, so the file may be a pipe. A UTF-8 byte-order mark is skipped.
+/// Reads a file once, from start to end, so the file may be a pipe. A UTF-8 byte-order mark is skipped. If only a range
+/// is read, its lines are counted from its start.
 class TextSource {
  public:
-  explicit TextSource(const std::string& path, size_t row_bytes = kMostRowBytes, Pace pace = Pace::WAIT_FOR_BLOCKS);
+  explicit TextSource(const std::string& path, size_t row_bytes = kMostRowBytes, Pace pace = Pace::WAIT_FOR_BLOCKS,
+                      ByteRange range = {});
+
+  /// How many line ends have been handed out or skipped.
+  int64_t lines_read() const { return buffer_.first_line - 1; }
 
   /// Returns the next few megabytes of whole rows, without moving on. A line end inside quotes does not end a row,
   /// unless `delimiter` is 0. At AS_ROWS_ARRIVE, it waits only until it has more than `seen` bytes of whole rows.

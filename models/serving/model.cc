@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "graph/dim_algebra.h"
 #include "models/serving/model_size.h"
 
 // The variables' names and shapes are part of the model file's format.
@@ -15,7 +16,7 @@
 namespace lacuna::models {
 namespace {
 
-constexpr int64_t kMaxWeights = (int64_t{1} << 31) - 1;
+constexpr int64_t kMaxWeights = detail::kMaxElements;
 constexpr std::array<int64_t, 2> kHiddenUnits{64, 32};
 
 /// The rows of one table that an example uses.

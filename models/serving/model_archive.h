@@ -3,6 +3,7 @@
 
 #include <lacuna/models/model.h>
 
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -32,6 +33,8 @@ class ModelArchive {
   bool is_packed() const;
   /// Loads the file's variables into `runtime`. `grown` must be `schema`, or extend it.
   void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
+  /// Fills `out`, whose shape is set, straight from the file. The first call verifies the file.
+  void read(const Value& variable, int64_t first_row, Tensor<float>& out) const;
 
   template <class Number>
   Number number(const std::string& key) const {
@@ -46,6 +49,9 @@ class ModelArchive {
 
  private:
   ModelSpec read_spec() const;
+
+  mutable std::mutex mutex_;
+  mutable std::optional<io::Archive> verified_;
 };
 
 }  // namespace lacuna::models

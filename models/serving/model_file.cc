@@ -7,6 +7,7 @@
 #include <fstream>
 #include <utility>
 
+#include "graph/dim_algebra.h"
 #include "io/features/schema_file.h"
 #include "models/serving/model_archive.h"
 
@@ -64,6 +65,18 @@ void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::Loa
   io::load_variables(runtime, own, options, {io::growth_between(schema, grown, archive), is_packed()});
 }
 
+void ModelArchive::read(const Value& variable, int64_t first_row, Tensor<float>& out) const {
+  const std::lock_guard lock(mutex_);
+  if (!verified_) {
+    io::Archive own(archive);
+    own.verify();
+    verified_.emplace(own);
+  }
+  const detail::VariableInfo stored{.name = variable.name(), .shape = detail::as_variable(variable)->shape};
+  out.values.resize(detail::element_count(out.shape));
+  io::stored_values(*verified_, stored)(first_row * stored.row_bytes(), std::as_writable_bytes(std::span(out.values)));
+}
+
 ModelFile::ModelFile(const std::string& path) : archive_(std::make_shared<ModelArchive>(path)) {}
 
 const ModelSpec& ModelFile::spec() const { return archive_->spec; }
@@ -79,25 +92,35 @@ bool ModelFile::is_finished() const {
 
 void ModelFile::load_weights(Runtime& runtime) const { archive_->load(runtime, schema(), {.weights_only = true}); }
 
+Tensor<float> ModelFile::read(const Parameter& parameter) const {
+  Tensor<float> copy{.shape = detail::as_variable(parameter)->shape};
+  archive_->read(parameter, 0, copy);
+  return copy;
+}
+
+Tensor<float> ModelFile::read_row_range(const Table& table, int64_t first, int64_t count) const {
+  if (first < 0 || count < 0 || count > table.rows() - first)
+    throw Error(fmt::format("{} rows from row {} are outside table \"{}\" ({} rows)", count, first, table.name(),
+                            table.rows()));
+  Tensor<float> copy{.shape = {count, table.row_width()}};
+  archive_->read(table, first, copy);
+  return copy;
+}
+
 void ModelFile::pack(const std::string& path) const {
   const ModelArchive& file = *archive_;
-  if (io::same_file(file.archive.path(), path))
+  if (file.archive.lies_in(path))
     throw OptionError(fmt::format("{} would overwrite the model that is being packed", path));
   refuse_data_file_as_out("", path);
   io::check_writable(path);
-  const Model model(file.spec, file.schema);
-  Runtime runtime(model.graph);
-  // Mapped, so that a model that is larger than the free memory can be packed too.
-  io::Archive own(file.archive);
-  io::load_variables(runtime, own, {.weights_only = true}, {.maps = true});
-
   io::SafetensorsContents contents = describe_model(file.spec, file.schema);
   io::store_indexes(file.schema, contents);
   contents.metadata[kPackedKey] = "1";
   for (const char* const key : {kEpochsKey, kEpochsDoneKey}) {
     if (file.archive.has_field(key)) contents.metadata[key] = file.archive.field(key);
   }
-  io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED);
+  io::Archive own(file.archive);
+  io::copy_weights(Model(file.spec, file.schema).graph, own, path, std::move(contents));
 }
 
 }  // namespace lacuna::models

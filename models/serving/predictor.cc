@@ -79,7 +79,7 @@ class Predictor::Loaded {
   }
 
   const double scale_ = file.spec().scale;
-  const int64_t batch_size_ = scoring_batch_size(schema);
+  const int64_t batch_size_ = scoring_batch_size(file.spec(), schema);
   const Model model_{file.spec(), schema};
   Runtime runtime_{model_.graph, {.threads = 1}};
   const Step step_ = runtime_.compile({model_.outputs});

@@ -11,10 +11,11 @@
 
 namespace lacuna::models {
 
-int64_t scoring_batch_size(const io::Schema& schema) {
-  constexpr int64_t kIdsInBatch = 1 << 16;
+int64_t scoring_batch_size(const ModelSpec& spec, const io::Schema& schema) {
+  constexpr int64_t kWeightsInBatch = 1 << 19;
   constexpr int64_t kIdsInBag = 64;
-  return 1 + kIdsInBatch / (schema.ids_per_example() + (schema.has_bags() ? kIdsInBag : 0));
+  return 1 + kWeightsInBatch / std::max(kDefaultDim, spec.dim) /
+                 (schema.ids_per_example() + (schema.has_bags() ? kIdsInBag : 0));
 }
 
 void require_finite_outputs(std::span<const float> outputs) {
@@ -61,11 +62,26 @@ void ScoreKeeper::add(std::span<const float> outputs, std::span<const float> lab
   grouped_.append(grouped);
 }
 
-Scores ScoreKeeper::finish() {
+std::optional<double> ScoreKeeper::auc_of_all(const detail::Ranks& ranks) const {
+  io::Spool<detail::ScoredExample> all;
+  ranks.stream<detail::ScoredExample>(
+      "scores", ranked_.values, detail::Ranks::To::RANK_0,
+      [&](int /*from*/, std::span<const detail::ScoredExample> piece) { all.append(piece); });
+  all.finish();
+  const double auc = ranks.from_each("AUC", detail::auc_by_sorting(all.values).value_or(-1)).front();
+  return auc < 0 ? std::nullopt : std::optional(auc);
+}
+
+Scores ScoreKeeper::finish(const detail::Ranks* ranks) {
+  if (ranks != nullptr) {
+    ranks->add_up<int64_t>("examples", {&scores_.examples, 1});
+    ranks->add_up<double>("loss", {&scores_.loss, 1});
+    ranks->add_up<double>("weight", {&total_weight_, 1});
+  }
   scores_.loss /= total_weight_;
   if (scores_.task == io::Task::REGRESSION) scores_.loss = std::sqrt(scores_.loss);
   ranked_.finish();
-  scores_.auc = detail::auc_by_sorting(ranked_.values);
+  scores_.auc = ranks != nullptr ? auc_of_all(*ranks) : detail::auc_by_sorting(ranked_.values);
   score_groups();
   return scores_;
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "graph/system/ranks.h"
 #include "io/features/spool.h"
 #include "io/features/vocabulary.h"
 #include "optim/auc.h"
@@ -15,7 +16,7 @@
 namespace lacuna::models {
 
 /// How many examples to run through a model at once, so that their values stay in the cache.
-int64_t scoring_batch_size(const io::Schema& schema);
+int64_t scoring_batch_size(const ModelSpec& spec, const io::Schema& schema);
 
 /// Throws NonFiniteError unless every output is finite.
 void require_finite_outputs(std::span<const float> outputs);
@@ -33,8 +34,8 @@ class ScoreKeeper {
   void add(std::span<const float> outputs, std::span<const float> labels, std::span<const float> weights,
            std::span<const std::string_view> groups = {});
   double total_weight() const { return total_weight_; }
-  /// Call it once, after the last `add`.
-  Scores finish();
+  /// Call it once, after the last `add`. With `ranks`, it is collective, and scores all their examples but no groups.
+  Scores finish(const detail::Ranks* ranks = nullptr);
 
  private:
   struct GroupedExample {
@@ -42,6 +43,7 @@ class ScoreKeeper {
     detail::ScoredExample example;
   };
   void score_groups();
+  std::optional<double> auc_of_all(const detail::Ranks& ranks) const;
 
   double scale_;
   Scores scores_;

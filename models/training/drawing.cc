@@ -50,6 +50,12 @@ std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
 
 Strategy strategy_to_draw(const DrawOptions& options) try {
   const TrainOptions& training = options.training;
+  if (training.shard_tables) {
+    // The stand-in's tables are small, and the picture is to show them sharded.
+    distributed::ShardedOptions sharding = sharded_options();
+    if (training.resume.empty()) sharding.min_bytes = 0;
+    return detail::preview_sharded(options.ranks.value_or(2), sharding);
+  }
   if (!is_coded(training))
     return detail::preview_allreduce(options.ranks.value_or(training.allreduce ? 2 : 1), allreduce_options(training));
   const distributed::CodedOptions code = coded_options(training);

@@ -128,6 +128,10 @@ void check_settings(const TrainOptions& options) {
   if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 0);
   if (options.allreduce && is_coded(options))
     throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, which select coded summation");
+  if (options.shard_tables && (options.allreduce || is_coded(options)))
+    throw OptionError(
+        "{.shard_tables} cannot go with {.allreduce}, {.stragglers} or {.reduction}, which keep whole tables on every "
+        "rank");
   check_paths(options);
   check_columns(schema);
 }

@@ -36,10 +36,8 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
 }
 
 /// How many rows of the table add up in an example's output, counting each by the square of its weight.
-double features_per_example(const io::Dataset& data) {
-  double squares = 0;
-  for (const auto& entry : detail::DatasetAccess::rows(data).entries.values)
-    squares += static_cast<double>(entry.weight) * entry.weight;
+double features_per_example(const io::Dataset& data, const detail::Ranks* ranks) {
+  const double squares = detail::DatasetAccess::rows(data).squared_bag_weights(ranks);
   const double features =
       static_cast<double>(data.schema().ids_per_example()) + squares / static_cast<double>(data.size());
   return features > 0 ? features : 1;
@@ -81,10 +79,11 @@ Recipe default_recipe(const TrainOptions& options, double features) {
   return recipe;
 }
 
-Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels) {
+Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels,
+                  const detail::Ranks* ranks) {
   const bool is_binary = data.schema().task() == io::Task::BINARY;
   if (is_binary && labels.deviation == 0) throw Error("every row of one class has a weight of 0");
-  Recipe recipe = default_recipe(options, features_per_example(data));
+  Recipe recipe = default_recipe(options, features_per_example(data, ranks));
   if (!is_binary && labels.deviation > 0) recipe.model.scale = std::pow(4, std::round(std::log2(labels.deviation) / 2));
   recipe.model.initial_bias = is_binary ? std::log(labels.mean / (1 - labels.mean)) : labels.mean / recipe.model.scale;
   // A small file still gets some dozens of steps in an epoch.

@@ -50,8 +50,9 @@ struct LabelStatistics {
 
 /// Makes a recipe from the options. Unset options get the defaults for examples with `features` features.
 Recipe default_recipe(const TrainOptions& options, double features);
-/// Makes a recipe from the options. Unset options get defaults that suit the data.
-Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels);
+/// Makes a recipe from the options. Unset options get defaults that suit the data, which may be split among `ranks`.
+Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels,
+                  const detail::Ranks* ranks);
 /// Updates a resumed run's recipe with the options that may change. Throws if any other option differs from the recipe.
 void revise_recipe(const TrainOptions& options, const io::Dataset& data, const Position& position, Recipe& recipe);
 

@@ -11,6 +11,10 @@
 #include <lacuna/models/training.h>
 #include "distributed/transport/launcher.h"
 #include "distributed/world/job.h"
+#include "distributed/world/world_ranks.h"
+#include "graph/runtime/state.h"
+#include "io/checkpoint/folder.h"
+#include "io/checkpoint/shards.h"
 #include "io/features/reading.h"
 #include "io/file.h"
 #include "io/text/text.h"
@@ -22,15 +26,21 @@
 namespace lacuna::models {
 namespace {
 
-Strategy strategy_for(const TrainOptions& options, const distributed::World& world) {
-  return is_coded(options) ? distributed::coded(world, coded_options(options))
-                           : distributed::allreduce(world, allreduce_options(options));
+std::string describe_shards(const Runtime& runtime) {
+  std::vector<std::string> names;
+  for (const detail::VariableInfo& variable : detail::Store::Updater(detail::state_of(runtime).store).place_all()) {
+    if (variable.shard.is_part() && variable.role != detail::Role::OPTIMIZER_STATE) names.push_back(variable.name);
+  }
+  return names.empty() ? "no table takes 1 MiB, so none is sharded"
+                       : "they divide the rows of " + io::quote_list(names);
 }
 
-void describe_ranks(const TrainOptions& options, int ranks, const Messenger& messenger) {
+void describe_ranks(const TrainOptions& options, int ranks, const Runtime& runtime, const Messenger& messenger) {
   const distributed::CodedOptions code = coded_options(options);
   if (!is_coded(options)) {
-    if (ranks > 1) messenger.info(fmt::format("{} ranks share each batch", ranks));
+    if (ranks > 1)
+      messenger.info(fmt::format("{} ranks share each batch{}", ranks,
+                                 options.shard_tables ? "; " + describe_shards(runtime) : ""));
   } else if (ranks == 1) {
     messenger.note("one process has no workers, so nothing is coded; start it with mpirun");
   } else {
@@ -50,12 +60,14 @@ void warn_if_nothing_was_learned(const Scores& scores, double constant_guess, co
                   scores.loss, constant_guess));
 }
 
-io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed,
+io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
                                const Messenger& messenger) try {
   io::SchemaOptions schema = options.schema;
   schema.threads = options.threads;
+  schema.split_among = cluster.team;
   io::Dataset data = resumed != nullptr
-                         ? io::Dataset(options.data, resumed->schema, {.extend = true, .threads = options.threads})
+                         ? io::Dataset(options.data, resumed->schema,
+                                       {.extend = true, .threads = options.threads, .split_among = cluster.team})
                          : io::Dataset(options.data, schema);
   messenger.notes(data.notes());
   std::string columns = data.schema().describe();
@@ -67,22 +79,33 @@ io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* 
   throw OptionError(error.what());
 }
 
-/// Fills in the record as it goes, so that a failed run's report tells how far it came. Every rank reads the same rows;
-/// rank 0 alone evaluates and writes.
+void check_outputs(const TrainOptions& options, const Cluster& cluster) {
+  if (!options.out.empty() && cluster.saves()) {
+    const detail::WorldRanks ranks(detail::WorldAccess::state(cluster.world));
+    io::check_checkpoint_path(cluster.is_sharded ? &ranks : nullptr, options.out);
+  }
+  for (const std::string& path : {options.graph, options.curves, options.trace, options.report}) {
+    if (cluster.leads() && !path.empty()) io::check_writable(path);
+  }
+}
+
+/// Fills in the record as it goes, so that a failed run's report tells how far it came.
 void run_training(const TrainOptions& options, const distributed::World& world, const Messenger& messenger,
                   RunRecord& record) {
-  const bool leads = world.rank() == 0;
-  const Cluster cluster{world, strategy_for(options, world), is_coded(options), options.threads};
+  const Cluster cluster(options, world);
+  const bool leads = cluster.leads();
   if (detail::is_coded(world)) record.coding = coded_options(options);
-  for (const std::string& path : {options.out, options.graph, options.curves, options.trace, options.report}) {
-    if (leads && !path.empty()) io::check_writable(path);
-  }
+  check_outputs(options, cluster);
   auto resumed = options.resume.empty() ? nullptr : std::make_unique<ModelArchive>(options.resume);
   if (resumed) require_recipe(*resumed);
-  const io::Dataset data = read_training_rows(options, resumed.get(), messenger);
+  if (resumed && resumed->archive.has_field(io::kShardCountKey) && world.size() > 1 && !options.shard_tables)
+    messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
+  const io::Dataset data = read_training_rows(options, resumed.get(), cluster, messenger);
   std::optional<io::Dataset> test;
-  if (leads && !options.test.empty())
-    messenger.notes(test.emplace(options.test, data.schema(), io::ReadOptions{.threads = options.threads}).notes());
+  if (cluster.evaluates() && !options.test.empty()) {
+    const io::ReadOptions reading{.threads = options.threads, .split_among = cluster.team};
+    messenger.notes(test.emplace(options.test, data.schema(), reading).notes());
+  }
 
   TrainingRun training(options, data, cluster, resumed.get(), messenger, record);
   resumed.reset();
@@ -91,11 +114,11 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
       "{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
       io::counted(count_weights(recipe.model, data.schema().table_rows(), data.schema().ids_per_example()), "weight"),
       recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
-  describe_ranks(options, world.size(), messenger);
+  describe_ranks(options, world.size(), training.trainer().runtime(), messenger);
   if (leads && !options.graph.empty()) io::save_picture(training.trainer().step_graph(), options.graph);
   training.run();
   record.statistics = detail::gather_statistics(world);
-  if (!leads) return;
+  if (!cluster.evaluates()) return;
 
   for (const int rank : late_ranks(record.statistics))
     messenger.note(fmt::format("rank {} was late in {} of {}", rank, record.statistics.late_steps[rank],
@@ -104,14 +127,14 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   warn_if_nothing_was_learned(*record.report.train, training.labels().constant_loss, messenger);
   if (options.out.empty()) {
     messenger.note("the model is not saved; use {.out} to keep it");
-  } else {
+  } else if (cluster.saves()) {
     training.save(options.out);
   }
   if (test) {
     record.report.test = training.trainer().evaluate(*test);
     record.curves.test = {static_cast<double>(record.report.epochs), record.report.test->loss};
   }
-  if (!options.graph.empty() && record.profile && !record.curves.final.points().empty())
+  if (leads && !options.graph.empty() && record.profile && !record.curves.final.points().empty())
     io::save_picture(training.trainer().step_graph(), options.graph, {.profile = record.profile});
   messenger.result("train", *record.report.train);
   if (record.report.test) messenger.result("test", *record.report.test);

@@ -4,12 +4,22 @@
 #include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
 
+#include <algorithm>
 #include <cmath>
 
-#include "distributed/collectives/collectives.h"
+#include "io/features/stored_rows.h"
 #include "models/serving/scoring.h"
 
 namespace lacuna::models {
+
+Cluster::Cluster(const TrainOptions& options, const distributed::World& job)
+    : world(job),
+      strategy(options.shard_tables ? distributed::sharded(job, sharded_options())
+               : is_coded(options)  ? distributed::coded(job, coded_options(options))
+                                    : distributed::allreduce(job, allreduce_options(options))),
+      team(is_coded(options) ? distributed::Team() : distributed::Team(job)),
+      is_sharded(options.shard_tables),
+      threads(options.threads) {}
 
 Objective::Objective(const ModelSpec& spec, const io::Schema& schema) : model(spec, schema) {
   const NameScope scope(model.graph, "loss");
@@ -30,25 +40,22 @@ Step Objective::compile(Runtime& runtime, const Recipe& recipe, const Strategy& 
 
 Trainer::Trainer(const Recipe& recipe, const io::Dataset& data, double mean_weight, const Cluster& cluster)
     : data_(data),
-      scale_(recipe.model.scale),
+      spec_(recipe.model),
       mean_weight_(mean_weight),
-      shares_(cluster.is_coded ? 1 : cluster.world.size()),
-      share_(cluster.is_coded ? 0 : cluster.world.rank()),
+      ranks_(cluster.ranks),
       objective_(recipe.model, data.schema()),
       runtime_(objective_.model.graph, {.seed = recipe.seed, .threads = cluster.threads}),
       step_(objective_.compile(runtime_, recipe, cluster.strategy)) {}
 
 double Trainer::step(std::span<const int64_t> rows) {
-  const int64_t first = detail::share_start(std::ssize(rows), share_, shares_);
-  data_.gather(rows.subspan(first, detail::share_start(std::ssize(rows), share_ + 1, shares_) - first), batch_);
-  // The ranks' sums are averaged, so with this factor they come to the whole batch's mean, however uneven the shares.
-  const double factor = shares_ / (mean_weight_ * static_cast<double>(rows.size()));
+  data_.gather(rows, batch_);
+  const double factor = 1 / (mean_weight_ * static_cast<double>(rows.size()));
   for (float& weight : batch_.weights) weight = static_cast<float>(weight * factor);
-  for (float& label : batch_.labels) label = static_cast<float>(label / scale_);
+  for (float& label : batch_.labels) label = static_cast<float>(label / spec_.scale);
   std::vector<Feed> feeds = objective_.model.feeds(batch_);
   feeds.insert(feeds.end(), {{objective_.labels, batch_.labels}, {objective_.weights, batch_.weights}});
   const Result result = step_(feeds);
-  const double loss = result.skipped() ? 0 : result.scalar(objective_.loss) * scale_ * scale_;
+  const double loss = result.skipped() ? 0 : result.scalar(objective_.loss) * spec_.scale * spec_.scale;
   if (std::isfinite(loss)) return loss;
   throw NonFiniteError(fmt::format("step {}: the loss is not finite; lower the learning rate", runtime_.step_count()));
 }
@@ -56,15 +63,28 @@ double Trainer::step(std::span<const int64_t> rows) {
 Scores Trainer::evaluate(const io::Dataset& data, const std::function<bool(int64_t)>& keep) try {
   const Model& model = objective_.model;
   const Step forward = runtime_.compile({model.outputs});
-  ScoreKeeper keeper(data.schema().task(), scale_);
-  for (io::Epoch epoch(data.size(), {.batch_size = scoring_batch_size(data.schema()), .shuffle = false, .keep = keep});
-       epoch.next();) {
-    data.gather(epoch.rows(), batch_);
+  ScoreKeeper keeper(data.schema().task(), spec_.scale);
+  const detail::StoredRows& stored = detail::DatasetAccess::rows(data);
+  const detail::RowInterval own = stored.rows_of(stored.rank);
+  int64_t most_rows = 0;
+  for (int rank = 0; rank < stored.ranks; ++rank) most_rows = std::max(most_rows, stored.rows_of(rank).count);
+  // With sharded tables, every rank must run the same number of steps. So a step covers a fixed number of rows, and a
+  // rank whose outputs are not finite goes on to the end.
+  const int64_t stride = scoring_batch_size(spec_, data.schema());
+  std::vector<float> refused;
+  std::vector<int64_t> rows;
+  for (int64_t first = 0; first < most_rows; first += stride, rows.clear()) {
+    for (int64_t row = own.first + first; row < own.first + std::min(own.count, first + stride); ++row) {
+      if (!keep || keep(row)) rows.push_back(row);
+    }
+    stored.gather(rows, batch_);
     const Result result = forward(model.feeds(batch_));
-    require_finite_outputs(result.tensor(model.outputs).values);
-    keeper.add(result.tensor(model.outputs).values, batch_.labels, batch_.weights);
+    const std::vector<float>& outputs = result.tensor(model.outputs).values;
+    if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); })) refused = outputs;
+    if (refused.empty()) keeper.add(outputs, batch_.labels, batch_.weights);
   }
-  return keeper.finish();
+  agree(ranks_, "evaluate", [&] { require_finite_outputs(refused); });
+  return keeper.finish(ranks_);
 } catch (const NonFiniteError& error) {
   throw NonFiniteError(fmt::format("after step {}: {}; lower the learning rate", runtime_.step_count(), error.what()));
 }

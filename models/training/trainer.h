@@ -2,12 +2,14 @@
 #pragma once
 
 #include <lacuna/distributed/coded.h>
+#include <lacuna/distributed/sharded.h>
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <cstdint>
 #include <functional>
 #include <span>
 
+#include "graph/system/ranks.h"
 #include "models/training/recipe.h"
 
 namespace lacuna::models {
@@ -18,16 +20,26 @@ inline distributed::CodedOptions coded_options(const TrainOptions& options) {
 }
 inline distributed::AllreduceOptions allreduce_options(const TrainOptions& options) {
   return {.algorithm = options.allreduce.value_or(distributed::Algorithm::AUTO),
-          .batches = distributed::Batches::PER_RANK};
+          .batches = distributed::Batches::SHARES};
 }
+inline distributed::ShardedOptions sharded_options() { return {.batches = distributed::Batches::SHARES}; }
 
 /// Where training runs.
 struct Cluster {
+  Cluster(const TrainOptions& options, const distributed::World& job);
+
+  bool leads() const { return world.rank() == 0; }
+  bool evaluates() const { return leads() || ranks != nullptr; }
+  bool saves() const { return leads() || is_sharded; }
+
   distributed::World world;
   Strategy strategy;
-  /// A coded step is fed the whole batch. Otherwise each rank gathers only its own share.
-  bool is_coded = false;
-  int threads = 0;
+  /// The ranks that share the reading, each batch and evaluation. In a coded run, rank 0 must not wait for the others.
+  /// So every rank then reads and is fed everything, and rank 0 evaluates alone.
+  distributed::Team team;
+  const detail::Ranks* ranks = detail::Ranks::of(team);
+  bool is_sharded;
+  int threads;
 };
 
 /// A model with its loss.
@@ -51,7 +63,8 @@ class Trainer {
 
   /// Returns the rows' mean loss before the update, or zero if this rank skipped the step.
   double step(std::span<const int64_t> rows);
-  /// Scores the model on the rows for which `keep` is true, or on all rows if `keep` is empty.
+  /// Scores the model on the rows for which `keep` is true, or on all rows if `keep` is empty. All the ranks of the
+  /// Cluster's team call it.
   Scores evaluate(const io::Dataset& data, const std::function<bool(int64_t)>& keep = {});
 
   Runtime& runtime() { return runtime_; }
@@ -59,10 +72,9 @@ class Trainer {
 
  private:
   const io::Dataset& data_;
-  double scale_;
+  ModelSpec spec_;
   double mean_weight_;
-  int shares_;
-  int share_;
+  const detail::Ranks* ranks_;
   Objective objective_;
   Runtime runtime_;
   Step step_;

@@ -6,9 +6,10 @@
 #include <cmath>
 #include <filesystem>
 
-#include "distributed/transport/message.h"
+#include "distributed/transport/digest.h"
 #include "distributed/world/job.h"
 #include "graph/random.h"
+#include "io/checkpoint/folder.h"
 #include "io/features/stored_rows.h"
 #include "io/file.h"
 #include "io/text/text.h"
@@ -23,6 +24,10 @@ constexpr double kLeastGain = 5e-4;
 
 /// A small file needs a larger share for the measure to mean anything.
 int64_t held_out_one_in(int64_t rows) { return rows < 10'000 ? 5 : 10; }
+
+bool holds_a_model(const std::string& path) {
+  return std::filesystem::is_directory(path) ? io::is_checkpoint_folder(path) : std::filesystem::exists(path);
+}
 
 /// An epoch's mean loss, in the unit of the scores.
 std::string describe_loss(io::Task task, double loss) {
@@ -39,13 +44,13 @@ TrainingRun::TrainingRun(const TrainOptions& options, const io::Dataset& data, c
       messenger_(messenger),
       record_(record),
       labels_(data),
-      position_{.rows = detail::DatasetAccess::rows(data).fingerprint()},
-      owns_out_(!options.out.empty() && (!std::filesystem::exists(options.out) ||
-                                         (resumed != nullptr && io::same_file(options.out, options.resume)))) {
+      position_{.rows = detail::DatasetAccess::rows(data).fingerprint(cluster.ranks)},
+      owns_out_(!options.out.empty() &&
+                (!holds_a_model(options.out) || (resumed != nullptr && io::same_file(options.out, options.resume)))) {
   if (resumed != nullptr) {
     resume(*resumed);
   } else {
-    recipe_ = new_recipe(options, data, labels_);
+    recipe_ = new_recipe(options, data, labels_, cluster.ranks);
     const bool is_too_small = !options.epochs && !can_hold_out();
     if (is_too_small)
       messenger_.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
@@ -149,8 +154,7 @@ void TrainingRun::run_trial() {
     const std::string title = fmt::format("trial epoch {}", position_.epochs_done + 1);
     const double loss = run_epoch();
     Scores held_out;
-    if (cluster_.world.rank() == 0)
-      held_out = trainer_->evaluate(data_, [this](int64_t row) { return is_held_out(row); });
+    if (cluster_.evaluates()) held_out = trainer_->evaluate(data_, [this](int64_t row) { return is_held_out(row); });
     held_out.loss = cluster_.world.broadcast(held_out.loss);
     messenger_.info(
         fmt::format("  {}: {}; held-out {}", title, describe_loss(data_.schema().task(), loss), held_out.describe()));
@@ -200,14 +204,21 @@ double TrainingRun::run_epoch() {
 void TrainingRun::after_step() {
   const int64_t steps = trainer_->runtime().step_count();
   if (!position_.is_trial()) record_.report.steps = steps;
-  if (cluster_.world.rank() != 0) return;
+  if (!cluster_.saves()) return;
   if (options_.checkpoint_every && steps % *options_.checkpoint_every == 0) save(options_.out);
   stop_if_asked();
 }
 
 void TrainingRun::stop_if_asked() {
   const std::optional<std::string> reason = messenger_.stop_reason();
-  if (!reason || cluster_.world.rank() != 0) return;
+  // Sharded tables are saved by all the ranks, so all must know when rank 0 stops.
+  const bool stops = cluster_.is_sharded ? cluster_.world.broadcast(reason ? 1 : 0) != 0 : reason && cluster_.leads();
+  if (!stops) return;
+  if (!cluster_.leads()) {
+    save_unfinished();
+    // It throws, with the cause that rank 0 gives.
+    return cluster_.world.barrier();
+  }
   throw Error(fmt::format("stopped by {} after step {}{}; {}", *reason, trainer_->runtime().step_count(),
                           position_.is_trial() ? " of the trial" : "", save_unfinished()));
 }
@@ -215,7 +226,7 @@ void TrainingRun::stop_if_asked() {
 std::string TrainingRun::save_unfinished() {
   if (options_.out.empty()) return "there was no {.out} to save to";
   // Unasked, it must not take the place of another model.
-  const std::string path = owns_out_ ? options_.out : options_.out + ".unfinished";
+  const std::string path = owns_out_ ? options_.out : io::without_last_slashes(options_.out) + ".unfinished";
   save(path);
   return "to go on, add {.resume} " + path;
 }

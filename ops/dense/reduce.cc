@@ -231,6 +231,11 @@ Dense divide_by_count(Dense total, const Dim& count) {
 
 }  // namespace
 
+std::optional<std::pair<size_t, size_t>> summed_axes(const Node& node) {
+  const auto* sum = node.op_as<Sum>();
+  return sum != nullptr ? std::optional(std::pair(sum->begin, sum->end)) : std::nullopt;
+}
+
 Dense sum_axes(Dense x, size_t begin, size_t end) { return begin == end ? x : make_node(Sum(begin, end), {x}); }
 
 }  // namespace detail

@@ -1,3 +1,5 @@
+#include "ops/embedding/bag_lookup.h"
+
 #include <fmt/format.h>
 #include <lacuna/ops/embedding.h>
 
@@ -194,12 +196,25 @@ struct BagSquares final : OnBags {
 };
 
 }  // namespace
+
+std::optional<BagOp> BagOp::of(const Node& node) {
+  const auto* op = node.op_as<OnBags>();
+  if (op == nullptr) return std::nullopt;
+  if (node.op_as<BagScale>() != nullptr) return BagOp{Job::SCALE, op->options};
+  return BagOp{node.type.kind == Kind::DENSE ? Job::LOOKUP : Job::GRADIENT, op->options};
+}
+
+std::shared_ptr<const Op> BagOp::make() const {
+  if (job == Job::SCALE) return std::make_shared<BagScale>(options);
+  if (squares()) return std::make_shared<BagSquares>(options, job == Job::GRADIENT);
+  if (job == Job::GRADIENT) return std::make_shared<BagGradient>(options);
+  return std::make_shared<BagLookup>(options);
+}
+
 }  // namespace detail
 
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options, SourceLocation where) {
-  if (options.combiner == Combiner::SUM_OF_SQUARES)
-    return detail::read_table(std::make_shared<detail::BagSquares>(options, false), {table, bags}, where);
-  return detail::read_table(std::make_shared<detail::BagLookup>(options), {table, bags}, where);
+  return detail::read_table(detail::BagOp{.options = options}.make(), {table, bags}, where);
 }
 
 }  // namespace lacuna

@@ -164,6 +164,8 @@ struct GroupIds final : Padded {
     const bool is_bags = ids.node->type.kind == Kind::BAGS;
     if (std::max(std::ssize(ids_of(ids)), is_bags ? ids.shape[0] : 0) > DistinctIds::kMostIds)
       kernel.fail("one sum takes fewer than 2^31 rows");
+    // The bags that an owner is sent hold fewer ids than their type allows.
+    frame.output->size = IdGroups::packed_length(std::ssize(ids_of(ids))).value();
     Grouper(frame, padding).run(kernel);
     int32_t* const bags = IdGroups(*frame.output).bags;
     for (int32_t bag = 0; is_bags && bag < ids.shape[0]; ++bag)

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "graph/builtin.h"
+#include "graph/passes/fusion.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
 #include "ops/embedding/slices.h"
@@ -57,7 +58,7 @@ struct MakeSlices final : Padded, SlicesMaker {
   }
 
   SlicesRecipe recipe(Fusion& fusion, const Node& node) const override {
-    return trace_rows(fusion, node.inputs[0], padding, node.inputs[1]);
+    return trace_rows(fusion.nodes(), node.inputs[0], padding, node.inputs[1]);
   }
 
   void gradient(Backward& back) const override {
@@ -84,6 +85,12 @@ struct AsDense final : Builtin {
 };
 
 }  // namespace
+
+std::optional<SlicesRecipe> recipe_of_indexed_slices(const Nodes& nodes, const Node& node) {
+  const auto* maker = node.op_as<MakeSlices>();
+  if (maker == nullptr) return std::nullopt;
+  return trace_rows(nodes, node.inputs[0], maker->padding, node.inputs[1]);
+}
 
 Type Lookup::infer(Inference& in) const {
   if (in.type(0).kind != Kind::TABLE && in.dense(0).shape.size() != 2) in.fail("rows are taken from a matrix");

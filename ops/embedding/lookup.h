@@ -1,9 +1,10 @@
-// The lookup op, which fusion patterns look for.
+// The lookup op, which fusion patterns and the shard pass look for.
 #pragma once
 
 #include <string_view>
 
 #include "ops/embedding/ids.h"
+#include "ops/embedding/sum_by_id.h"
 
 namespace lacuna::detail {
 
@@ -16,5 +17,9 @@ struct Lookup final : Padded {
   void run(Kernel& kernel) const override;
   void gradient(Backward& back) const override;
 };
+
+/// If the node pairs ids with rows, as a lookup's gradient does, returns where those rows come from. The rows must have
+/// a constant width above 0.
+std::optional<SlicesRecipe> recipe_of_indexed_slices(const Nodes& nodes, const Node& node);
 
 }  // namespace lacuna::detail

@@ -17,6 +17,7 @@ struct Merge final : Builtin {
   Merge(std::string_view label, bool is_running) : op_name(label), running(is_running) {}
   std::string_view name() const override { return op_name; }
   bool is_additive() const override { return true; }
+  bool is_row_wise() const override { return true; }
   bool is_identity(Inference& in, bool /*training*/) const override {
     return in.input_count() == 1 && in.type(0).coalesced;
   }
@@ -83,6 +84,8 @@ struct Merge final : Builtin {
 IndexedSlices merge(const std::vector<Value>& terms, bool running) {
   return make_node<IndexedSlices>(Merge(running ? "running_merge" : "merge", running), terms);
 }
+
+bool is_merge(const Node& node) { return node.op_as<Merge>() != nullptr; }
 
 }  // namespace detail
 

@@ -34,6 +34,7 @@ struct EmptySlices final : Builtin {
 
 struct Scale final : Builtin {
   std::string_view name() const override { return "scale"; }
+  bool is_row_wise() const override { return true; }
   Type infer(Inference& in) const override {
     if (!in.dense(1).shape.empty()) in.fail("the factor must be a scalar");
     return in.type(0);
@@ -137,6 +138,8 @@ struct AddN final : Builtin {
 IndexedSlices empty_slices(Graph graph, int64_t row_width) {
   return graph.add(std::make_shared<EmptySlices>(row_width), {}).as<IndexedSlices>();
 }
+
+bool is_to_dense(const Node& node) { return node.op_as<ToDense>() != nullptr; }
 
 Value sum_terms(std::vector<Value> terms, bool running) {
   std::stable_partition(terms.begin(), terms.end(), std::mem_fn(&Value::is<Dense>));

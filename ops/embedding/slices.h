@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "graph/node.h"
+
 namespace lacuna::detail {
 
 inline Type slices_type(const Dim& most_rows, const Dim& row_width, bool coalesced = false) {
@@ -21,5 +23,9 @@ IndexedSlices merge(const std::vector<Value>& terms, bool running);
 /// Sums Dense terms of one shape, and IndexedSlices that stand for a matrix of that shape. The result is Dense unless
 /// all the terms are IndexedSlices. `running` is as in `merge`.
 Value sum_terms(std::vector<Value> terms, bool running);
+
+/// True for a node of `merge` or `coalesce`, whose value is the sum of its inputs.
+bool is_merge(const Node& node);
+bool is_to_dense(const Node& node);
 
 }  // namespace lacuna::detail

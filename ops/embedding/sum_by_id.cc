@@ -31,18 +31,18 @@ std::optional<Dim> rows_repeated(Shape part, const Shape& whole) {
   return repeats;
 }
 
-NodeId skip_reshapes(const Fusion& fusion, NodeId id) {
-  while (fusion[id].op_as<Reshape>() != nullptr) id = fusion[id].inputs[0];
+NodeId skip_reshapes(const Nodes& nodes, NodeId id) {
+  while (nodes[id].op_as<Reshape>() != nullptr) id = nodes[id].inputs[0];
   return id;
 }
 
 class RowTracer {
  public:
-  RowTracer(const Fusion& fusion, NodeId values)
-      : fusion_(fusion),
-        id_(skip_reshapes(fusion, values)),
-        node_(fusion[id_]),
-        width_(fusion[values].type.shape.back().value()) {}
+  RowTracer(const Nodes& nodes, NodeId values)
+      : nodes_(nodes),
+        id_(skip_reshapes(nodes, values)),
+        node_(nodes[id_]),
+        width_(nodes[values].type.shape.back().value()) {}
 
   void trace(SlicesRecipe& recipe) const {
     recipe.values = id_;
@@ -59,13 +59,13 @@ class RowTracer {
  private:
   /// The node's shape, with a last axis of 1 added if the rows are single numbers, which need not have such an axis.
   Shape shape_of(NodeId id) const {
-    Shape shape = fusion_[id].type.shape;
+    Shape shape = nodes_[id].type.shape;
     if (width_ == 1 || shape.empty()) shape.emplace_back(1);
     return shape;
   }
 
   bool take_repeated(NodeId rows, SlicesRecipe& recipe) const {
-    if (fusion_[rows].op_as<BroadcastTo>() != nullptr && take_repeated(fusion_[rows].inputs[0], recipe)) return true;
+    if (nodes_[rows].op_as<BroadcastTo>() != nullptr && take_repeated(nodes_[rows].inputs[0], recipe)) return true;
     const std::optional<Dim> run = rows_repeated(shape_of(rows), shape_of(id_));
     if (!run || shape_of(rows).back() != width_ || shape_of(id_).back() != width_) return false;
     recipe.values = rows;
@@ -82,7 +82,7 @@ class RowTracer {
   }
 
   void take_sliced(const Slice& window, SlicesRecipe& recipe) const {
-    const Shape& whole = fusion_[node_.inputs[0]].type.shape;
+    const Shape& whole = nodes_[node_.inputs[0]].type.shape;
     if (!is_constant(Shape(whole.begin() + window.axis, whole.end())) || !is_constant({window.begin, window.length}))
       return;
     const int64_t inner = element_count(std::span(whole).subspan(window.axis + 1)).value();
@@ -96,7 +96,7 @@ class RowTracer {
                      .step = width_};
   }
 
-  const Fusion& fusion_;
+  const Nodes& nodes_;
   NodeId id_;
   const Node& node_;
   int64_t width_;
@@ -196,9 +196,9 @@ SpreadRows RowLayout::bind(const Slot& values, const Slot* scales, const Binding
           .scale_run = evaluate(scale_run, bindings)};
 }
 
-SlicesRecipe trace_rows(const Fusion& fusion, NodeId ids, std::optional<int64_t> padding, NodeId values) {
+SlicesRecipe trace_rows(const Nodes& nodes, NodeId ids, std::optional<int64_t> padding, NodeId values) {
   SlicesRecipe recipe{ids, padding};
-  RowTracer(fusion, values).trace(recipe);
+  RowTracer(nodes, values).trace(recipe);
   return recipe;
 }
 

@@ -51,7 +51,7 @@ class SlicesMaker {
 /// Builds the recipe for `values`, a Dense with a row for each of `ids`. Where it can, the recipe reads the inputs of
 /// the ops that produce `values`. Those ops may be reshapes, broadcasts, slices, and multiplications by one number for
 /// each row.
-SlicesRecipe trace_rows(const Fusion& fusion, NodeId ids, std::optional<int64_t> padding, NodeId values);
+SlicesRecipe trace_rows(const Nodes& nodes, NodeId ids, std::optional<int64_t> padding, NodeId values);
 
 /// Sums the rows of each distinct id. The inputs are the values, the output of `group_ids`, and the scales if there are
 /// any. The output is coalesced IndexedSlices.

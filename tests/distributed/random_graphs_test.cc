@@ -11,7 +11,8 @@ namespace {
 /// It draws ops and arguments blindly, and keeps those that the type rules and the placement accept.
 class AnyGraph {
  public:
-  explicit AnyGraph(uint32_t seed) : random_(seed) {
+  /// With `shardable`, no op takes the table whole.
+  explicit AnyGraph(uint32_t seed, bool shardable = false) : random_(seed), shardable_(shardable) {
     const Dense wide = graph.input("wide", {kLong});
     pool_ = {wide,
              graph.input("x", {3}),
@@ -136,7 +137,7 @@ class AnyGraph {
         [this] { return lookup(table_, any_ids(), {.padding_id = 0}); },
         [this] { return bag_lookup(table_, bags_, {static_cast<Combiner>(pick(4))}); },
         [this] { return lookup(table_, last_ids(bags_, 2), {.padding_id = -1}); },
-        [this] { return gather(as_dense(table_) * mean(any()), any_ids()); },
+        [this] { return gather((shardable_ ? pool_[5] : as_dense(table_)) * mean(any()), any_ids()); },
         [this] {
           const Ids rows = any_ids();
           const IndexedSlices slices = indexed_slices(rows, lookup(table_, rows) * mean(any()));
@@ -156,6 +157,7 @@ class AnyGraph {
   }
 
   std::mt19937 random_;
+  bool shardable_;
   Dim length_ = Dim::symbol("length");
   Table table_ = graph.table("table", 3, 3, init::normal(1));
   Bags bags_ = graph.bags("bags");
@@ -194,6 +196,51 @@ TEST(AnyGraph, OnSeveralRanksEqualsOneProcess) {
     on_ranks(is_coded ? 4 : 2 + static_cast<int>(seed % 2), train, {.seed = seed});
   }
 }
+
+TEST(AnyGraph, WithShardedTablesEqualsOneProcess) {
+  for (uint32_t seed = 0; seed < kGraphs; ++seed) {
+    const Floats alone = one_step(AnyGraph(seed, true), seed, std::nullopt, true);
+    const auto train = [&](const World& world) {
+      SCOPED_TRACE("seed " + std::to_string(seed));
+      const auto lookups = static_cast<distributed::Lookups>(seed / 2 % 3);
+      const Floats together =
+          one_step(AnyGraph(seed, true), seed, distributed::sharded(world, {.min_bytes = 0, .lookups = lookups}), true);
+      expect_close(together, alone, 2e-4);
+      expect_identical_on_all_ranks(world, together);
+    };
+    on_ranks(2 + static_cast<int>(seed % 3), train, {.seed = seed});
+  }
+}
+
+/// The parameter is the number of ranks.
+class ShardedRandomModel : public testing::TestWithParam<int> {};
+
+TEST_P(ShardedRandomModel, EqualsOneProcess) {
+  const auto seed = static_cast<uint32_t>(GetParam());
+  const auto train = [&](const std::optional<Strategy>& strategy) {
+    const RandomModel model(seed);
+    Runtime runtime(model.graph, {.seed = seed, .threads = seed % 5 == 0 ? 2 : 1});
+    if (strategy) runtime.use(*strategy);
+    optim::Momentum optimizer(
+        {.clip_norm = seed % 2 == 0 ? std::optional(0.5) : std::nullopt, .aggregation_method = kMethods[seed % 4]});
+    const Step step = runtime.compile({model.loss}, optimizer.minimize(model.loss));
+    Floats seen{step(model.feeds).scalar(model.loss), step(model.feeds).scalar(model.loss)};
+    std::ranges::copy(runtime.compile({model.probe})(model.feeds).tensor(model.probe).values, std::back_inserter(seen));
+    std::ranges::copy(all_weights(runtime, model.graph), std::back_inserter(seen));
+    return seen;
+  };
+  const Floats alone = train(std::nullopt);
+  on_ranks(GetParam(),
+           [&](const World& world) {
+             expect_close(train(distributed::sharded(
+                              world, {.min_bytes = 0, .lookups = static_cast<distributed::Lookups>(seed % 3)})),
+                          alone, 2e-4);
+           },
+           {.seed = seed});
+}
+
+INSTANTIATE_TEST_SUITE_P(Few, ShardedRandomModel, testing::Range(1, 9));
+INSTANTIATE_TEST_SUITE_P(Many, ShardedRandomModel, testing::Values(9, 10, 11, 12, 13, 14, 15, 16, 17, 64));
 
 TEST(AnyGraph, ReachesEveryOpAndSomeRefusals) {
   std::string live;

@@ -179,7 +179,7 @@ TEST(WrittenRows, ASnapshotOfRowsIsRefusedByAReplicaThatNeedsMore) {
   LargeTable model(std::nullopt);
   detail::State& state = detail::state_of(model.runtime);
   detail::Store::Updater store(state.store);
-  const detail::RecentEdits edits{{.before = 1, .rows = 3}, {{state.store.variables().front(), Ints{7}}}};
+  const detail::RecentEdits edits{{.before = 1, .rows = 3}, {{store.place_all().front(), Ints{7}}}};
   detail::Message snapshot;
   detail::write_snapshot(store, state.lineage, snapshot, &edits);
   const auto load_as = [&](const detail::EditDigests& own) {

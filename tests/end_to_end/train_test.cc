@@ -116,7 +116,8 @@ TEST_F(Train, WeightsCountAsRepeatedRowsAndListsAsTheirCategories) {
 TEST_F(Train, HashingAndAMinimumCountStillLearn) {
   EXPECT_GT(test_auc(on_log("--hash-rows 4096 --cross")), 0.65);
   EXPECT_GT(test_auc(on_log("--min-count 3 --cross")), 0.65);
-  expect_refusal(on_log("--hash-rows 2000000000 --model fm"), 1, "limit of 2147483647 weights");
+  expect_refusal(on_log("--hash-rows 2000000000 --model fm --dim 1024"), 1, "limit of 1099511627776 weights");
+  expect_refusal(on_log("--hash-rows 2000000000 --model fm --dim 512"), 1, "cannot allocate");
 }
 
 TEST_F(Train, DrawsABarOnlyOnATerminal) {

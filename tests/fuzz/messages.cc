@@ -10,6 +10,7 @@
 #include "distributed/coded/protocol/coordinator.h"
 #include "distributed/coded/protocol/worker.h"
 #include "distributed/coded/snapshot.h"
+#include "distributed/world/world_state.h"
 #include "tests/fuzz/model.h"
 
 namespace lacuna::test {
@@ -149,8 +150,7 @@ void fuzz_snapshot(Choices& choices) {
   const bool accepted = model.loads([&](Runtime& /*runtime*/) {
     Message snapshot;
     detail::Store::Updater store(model.state().store);
-    const detail::RecentEdits edits{{.before = 1, .rows = 1},
-                                    {{model.state().store.variables().front(), std::vector<int64_t>{0}}}};
+    const detail::RecentEdits edits{{.before = 1, .rows = 1}, {{store.place_all().front(), std::vector<int64_t>{0}}}};
     detail::write_snapshot(store, model.state().lineage, snapshot, only_edited_rows ? &edits : nullptr);
     detail::load_snapshot(Reader(choices.damaged(snapshot), 0), store, model.state().lineage, edits.digests);
   });
@@ -271,10 +271,69 @@ void fuzz_worker(Choices& choices) {
   accepts([&] { worker.finish(); });
 }
 
+/// Rank 0 of two. What it sends comes back as if from the other rank, which is what a rank with the same batch would
+/// send. One of those messages is damaged.
+class Mirror final : public detail::Transport {
+ public:
+  explicit Mirror(Choices& choices) : choices_(choices), sound_messages_(choices.below(32)) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return 2; }
+  bool outlives_ranks() const override { return false; }
+  bool may_run_in_background() const override { return false; }
+  Request send(int /*to*/, Tag tag, std::span<const std::byte> bytes) override {
+    Message copy;
+    std::ranges::copy(bytes, copy.extend(std::ssize(bytes)).begin());
+    const bool is_damaged = tag == Tag::DATA && sound_messages_-- == 0;
+    waiting_[tag].push_back(is_damaged ? choices_.damaged(copy) : std::vector(bytes.begin(), bytes.end()));
+    return 0;
+  }
+  std::optional<Arrival> probe(int /*from*/, Tag tag) override {
+    return waiting_[tag].empty() ? std::nullopt : std::optional(Arrival{1, std::ssize(waiting_[tag].front())});
+  }
+  Request receive(int /*from*/, Tag tag, std::span<std::byte> bytes) override {
+    std::ranges::copy(waiting_[tag].front(), bytes.begin());
+    waiting_[tag].pop_front();
+    return 0;
+  }
+  bool finished(Request& /*request*/) override { return true; }
+  void idle(detail::Clock::duration /*idle_time*/) override {}
+  void abandon(std::shared_ptr<void> /*buffers*/) override {}
+
+ private:
+  Choices& choices_;
+  int sound_messages_;
+  std::map<Tag, std::deque<std::vector<std::byte>>> waiting_;
+};
+
+void fuzz_sharded(Choices& choices) {
+  const auto lookups = static_cast<distributed::Lookups>(1 + choices.below(2));
+  const auto combiner = static_cast<Combiner>(choices.below(4));
+  const distributed::World world =
+      detail::WorldAccess::make(std::make_unique<Mirror>(choices), {.timeout_seconds = 0.01});
+  Graph graph;
+  const Table table = graph.table("table", 10, 2, init::normal(1));
+  const Ids ids = graph.ids("ids");
+  const Bags bags = graph.bags("bags", {.weighted = true});
+  const Dense loss = sum(lookup(table, ids) * bag_lookup(table, bags, {combiner}));
+  const bool accepted = accepts([&] {
+    Runtime runtime(graph, {.serial = true});
+    runtime.use(
+        distributed::sharded(world, {.batches = distributed::Batches::SHARES, .min_bytes = 0, .lookups = lookups}));
+    const std::vector<int64_t> words{0, 1, 2, 3, 9};
+    const std::vector<int64_t> offsets{0, 2, 5};
+    const std::vector<float> weights(words.size(), 1);
+    runtime.compile({loss}, optim::Sgd({.clip_norm = 1}).minimize(loss))(
+        {{ids, std::vector<int64_t>{4, 5}}, {bags, {words, offsets, weights}}});
+    runtime.read_rows(table, {6, 7});
+  });
+  require(accepted || choices.has_damaged, "a sound sharded step is accepted");
+}
+
 }  // namespace
 
 void fuzz(std::string_view input) {
-  constexpr std::array kKinds{fuzz_rows, fuzz_replies, fuzz_snapshot, fuzz_coordinator, fuzz_worker};
+  constexpr std::array kKinds{fuzz_rows, fuzz_replies, fuzz_snapshot, fuzz_coordinator, fuzz_worker, fuzz_sharded};
   Choices choices(input);
   kKinds[choices.below(kKinds.size())](choices);
 }

@@ -34,7 +34,7 @@ class Model {
   void reset() {
     detail::Store::Updater::Load load{.seed = 0, .step_count = 0};
     std::span<const std::byte> rest = start_;
-    for (const detail::VariableInfo& variable : state().store.variables()) {
+    for (const detail::VariableInfo& variable : detail::Store::Updater(state().store).place_all()) {
       load.fills.push_back({variable.id, detail::source_of(rest)});
       rest = rest.subspan(variable.bytes());
     }

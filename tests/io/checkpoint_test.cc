@@ -152,9 +152,26 @@ TEST_F(Checkpoint, WithAnyByteChangedOrCutOffIsRefusedAndChangesNothing) {
   EXPECT_THAT(target.runtime.read(target.b).values, ElementsAre(7, 7));
 }
 
+// The folder must open for ever, so it is never made again. Three ranks saved it after one step of this model, in which
+// the table started as 0, 1, 2... and rows 4 and 19 were looked up.
+TEST_F(Checkpoint, AStoredFolderOfShardsStillResumes) {
+  Graph graph;
+  const Table table = graph.table("table", 20, 2, init::zeros());
+  const Ids ids = graph.ids("ids");
+  const Dense loss = sum(lookup(table, ids)) + graph.parameter("bias", {}, init::zeros());
+  Runtime runtime(graph);
+  const Step step = runtime.compile({}, optim::Momentum({.learning_rate = 1, .momentum = 0.5}).minimize(loss));
+  io::load_checkpoint(runtime, LACUNA_IO_FIXTURES "/sharded");
+  step({{ids, Ints{19}}});
+  Floats expected(41, -2.5);
+  for (int i = 0; i < 40; ++i) expected[i] = static_cast<float>(i) - (i / 2 == 4 ? 1.0F : i / 2 == 19 ? 2.5F : 0.0F);
+  EXPECT_EQ(all_weights(runtime, graph), expected);
+  EXPECT_EQ(runtime.step_count(), 2);
+}
+
 TEST_F(Checkpoint, OfANewerVersionIsRefusedAsSuch) {
-  save_safetensors("new", {.metadata = {{"lacuna.format_version", "2"}}});
-  EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 2 needs a newer Lacuna"));
+  save_safetensors("new", {.metadata = {{"lacuna.format_version", "3"}}});
+  EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 3 needs a newer Lacuna"));
 }
 
 TEST_F(Checkpoint, WithACountThatWouldOverflowIsRefused) {
@@ -226,7 +243,7 @@ struct TorchModel {
 constexpr const char* kFromTorch = LACUNA_IO_FIXTURES "/from_torch.safetensors";
 
 TEST_F(Checkpoint, FromPyTorchGivesPyTorchsOutputsInEveryFloatType) {
-  io::Archive archive(kFromTorch, io::Archive::Foreign::ACCEPTED);
+  io::Archive archive(kFromTorch, io::Archive::Accepts::A_FOREIGN_FILE);
   for (const std::string prefix : {"float32.", "float64.", "float16.", "bfloat16."}) {
     TorchModel model;
     io::load_checkpoint(model.runtime, kFromTorch, TorchModel::options(prefix));

@@ -37,6 +37,19 @@ struct ServeSettings {
   int rounds = 5;
 };
 
+struct RanksSettings {
+  std::vector<std::string> workloads{"bags", "deep"};
+  std::vector<std::string> strategies{"allreduce", "sharded"};
+  int rounds = 20;
+};
+
+struct ReadSettings {
+  std::string data;
+  std::string label;
+  bool header = true;
+  int rounds = 3;
+};
+
 struct Settings {
   int threads = 0;
   bool json = false;
@@ -44,6 +57,8 @@ struct Settings {
   CodedSettings coded;
   StepSettings step;
   ServeSettings serve;
+  RanksSettings ranks;
+  ReadSettings read;
   int64_t checkpoint_mib = 1024;
 };
 
@@ -76,6 +91,12 @@ std::vector<Line> aggregation(const Settings& settings);
 
 /// Each sparse allreduce, and a raw allgather, on the ranks of this job. Only rank 0 gets the lines.
 std::vector<Line> allreduce(const Settings& settings);
+
+/// A training step under each strategy, beside one on a single thread. Only rank 0 gets the lines.
+std::vector<Line> ranks(const Settings& settings);
+
+/// The time to parse a file on the ranks of this job, beside the time on one. Only rank 0 gets the line.
+std::vector<Line> read(const Settings& settings);
 
 /// Training with each gradient code, and with allreduce, on the ranks of this job. Only rank 0 gets the lines.
 std::vector<Line> coded(const Settings& settings);

@@ -32,6 +32,20 @@ int main(int argc, char** argv) try {
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
   add("allreduce", "Under mpirun: each sparse allreduce, and a raw allgather", bench::allreduce)
       ->add_flag("--sweep", settings.sweep, "Over a range of sizes and densities");
+  CLI::App* ranks =
+      add("ranks", "Under mpirun: a training step under each strategy, with one thread a rank", bench::ranks);
+  ranks->add_option("WORKLOAD", settings.ranks.workloads, "bags and deep by default")
+      ->check(CLI::IsMember(bench::step_workloads()));
+  ranks->add_option("--strategy", settings.ranks.strategies, "Both by default")
+      ->check(CLI::IsMember({"allreduce", "sharded"}));
+  ranks->add_option("--rounds", settings.ranks.rounds, "Turns of 8 steps for each strategy; 20 by default")
+      ->check(CLI::Range(1, 1000));
+  CLI::App* read =
+      add("read", "Under mpirun: parsing a file on all ranks and on one, with one thread a rank", bench::read);
+  read->add_option("DATA", settings.read.data, "A file that lacuna train takes")->required();
+  read->add_option("--label", settings.read.label, "The column to predict");
+  read->add_flag("!--no-header", settings.read.header, "The first line is a row");
+  read->add_option("--rounds", settings.read.rounds, "3 by default")->check(CLI::Range(1, 1000));
   CLI::App* coded =
       add("coded", "Under mpirun: logistic regression with each gradient code, with injected delays", bench::coded);
   coded->add_option("DATA", settings.coded.data, "A CSV file of categories, with a header")->required();

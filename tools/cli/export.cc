@@ -7,7 +7,6 @@
 #include <cmath>
 #include <iterator>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "commands.h"
 #include "console.h"
@@ -64,8 +63,7 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
 void export_table(const ExportOptions& options) {
   models::ModelFile file(options.model);
   const models::Model model(file.spec(), file.schema());
-  Runtime runtime(model.graph);
-  file.load_weights(runtime);
+  const float bias = file.read(model.bias).values[0];
   note_if_unfinished(file, options.model);
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";
   if (wants_factors && !model.factors)
@@ -80,14 +78,12 @@ void export_table(const ExportOptions& options) {
   std::string text = is_tsv ? "feature\tvalue" : fmt::format("{} {}", end - first, width);
   for (int64_t i = 0; is_tsv && i < width; ++i) text += wants_factors ? fmt::format("\tfactor_{}", i + 1) : "\tweight";
   text += '\n';
-  if (is_tsv && !wants_factors && options.column.empty())
-    text += fmt::format("\tbias\t{}\n", runtime.read(model.bias).values[0] * scale);
+  if (is_tsv && !wants_factors && options.column.empty()) text += fmt::format("\tbias\t{}\n", bias * scale);
   constexpr int64_t kRowsAtOnce = 1024;
   for (int64_t begin = first; begin < end; begin += kRowsAtOnce) {
-    std::vector<int64_t> rows(std::min(kRowsAtOnce, end - begin));
-    std::iota(rows.begin(), rows.end(), begin);
-    const std::vector<float> values = runtime.read_rows(table, rows).values;
-    for (const int64_t row : rows) {
+    const int64_t count = std::min(kRowsAtOnce, end - begin);
+    const std::vector<float> values = file.read_row_range(table, begin, count).values;
+    for (int64_t row = begin; row < begin + count; ++row) {
       const io::Schema::Key key = file.schema().key(row);
       text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value) : word2vec_key(key, options.column.empty());
       for (const float number : std::span(values).subspan((row - begin) * width, width))

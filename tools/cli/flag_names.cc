@@ -9,15 +9,15 @@ namespace {
 
 /// The options whose flag has the same name. Any other is left as the library wrote it.
 constexpr auto kOptionsWithFlags =
-    std::to_array<std::string_view>({"allreduce",   "batch_size", "categorical", "checkpoint_every",
-                                     "collapse",    "columns",    "curves",      "dim",
-                                     "epochs",      "graph",      "group",       "hash_rows",
-                                     "ignore",      "l2",         "label",       "learning_rate",
-                                     "min_count",   "model",      "multi",       "numeric",
-                                     "optimizer",   "out",        "positive",    "reduction",
-                                     "report",      "resume",     "seed",        "stage",
-                                     "stragglers",  "task",       "test",        "trace",
-                                     "trace_steps", "weight"});
+    std::to_array<std::string_view>({"allreduce", "batch_size",  "categorical", "checkpoint_every",
+                                     "collapse",  "columns",     "curves",      "dim",
+                                     "epochs",    "graph",       "group",       "hash_rows",
+                                     "ignore",    "l2",          "label",       "learning_rate",
+                                     "min_count", "model",       "multi",       "numeric",
+                                     "optimizer", "out",         "positive",    "reduction",
+                                     "report",    "resume",      "seed",        "shard_tables",
+                                     "stage",     "stragglers",  "task",        "test",
+                                     "trace",     "trace_steps", "weight"});
 
 /// `option` is what stands between "{." and "}". Returns an empty text if it has no flag.
 std::string flag_for(std::string_view option) {

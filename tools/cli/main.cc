@@ -102,6 +102,8 @@ void add_training_flags(CLI::App& command, TrainOptions& options) {
 
 void add_distributed_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Under mpirun");
+  command.add_flag("--shard-tables", options.shard_tables,
+                   "Divide the rows of large tables among the ranks; --out is then a folder");
   add_enum<distributed::Algorithm>(command, "--allreduce", kAlgorithms, options.allreduce,
                                    "How sparse gradients are summed across ranks: ");
   add_number(command, "--stragglers", options.stragglers, 0, distributed::kMostWorkers,

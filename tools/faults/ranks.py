@@ -20,7 +20,8 @@ from workload import FaultError, Trial, Workload, run_campaign
 
 TIMEOUT = 3
 LONGEST_RUN = 60
-MODEL = ("--model", "fm", "--batch-size", "4", "--epochs", "4", "--threads", "1")
+# The factors take more than 1 MiB, so --shard-tables shards them.
+MODEL = ("--model", "fm", "--hash-rows", "40000", "--batch-size", "4", "--epochs", "4", "--threads", "1")
 CRASH = re.compile(r"Signal: (Segm|Abort|Bus|Illegal|Floating)|on signal (4|6|7|8|11) |terminate called")
 # The line of progress after which the fault comes, and the longest delay after that.
 PHASES = {"start-up": ("", 0.5), "training": ("epoch 1:", 0.1), "ending": ("epoch 4:", 0.05), "exit": ("train:", 0.1)}
@@ -29,6 +30,7 @@ PHASES = {"start-up": ("", 0.5), "training": ("epoch 1:", 0.1), "ending": ("epoc
 @dataclasses.dataclass
 class Plan:
     is_coded: bool
+    is_sharded: bool
     recovers: bool
     ranks: int
     medium: str
@@ -42,11 +44,12 @@ class Plan:
 
     @staticmethod
     def draw(chance: random.Random) -> Plan:
-        is_coded = chance.random() < 0.6
+        is_coded = chance.random() < 0.4
         ranks = chance.choice([3, 4, 5] if is_coded else [2, 3, 4])
         phase = chance.choice(list(PHASES))
         return Plan(
             is_coded=is_coded,
+            is_sharded=not is_coded and chance.random() < 0.6,
             recovers=is_coded and chance.random() < 0.6,
             ranks=ranks,
             medium=chance.choice(["vader", "tcp"]),
@@ -79,9 +82,10 @@ class Job:
         settings |= {"btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
         rank = ["sh", "-c", 'echo $$ >id.$PMIX_RANK.new; mv id.$PMIX_RANK.new id.$PMIX_RANK; exec "$@"', "sh"]
         flags = ["--timeout", str(TIMEOUT), "--out", "model", "--report", "report"]
-        # Scoring many rows keeps rank 0 busy after the last step, so that faults also land there.
+        # Scoring many rows keeps the job busy after the last step, so that faults also land there.
         flags += ["--test", *[str(work.data)] * 150]
         flags += ["--stragglers", "1"] * plan.is_coded + ["--checkpoint-every", "150"] * plan.checkpoints
+        flags += ["--shard-tables"] * plan.is_sharded
         with (folder / "log").open("w") as log:
             self.mpirun = subprocess.Popen(
                 [*launcher, "-np", str(plan.ranks), *rank, *work.train(*MODEL, *flags)],
@@ -170,7 +174,8 @@ def prepare(work: Workload) -> Trial:
         if plan.must_succeed() or (status == 0 and not plan.recovers):
             raise FaultError(f"{outcome}, and mpirun ended with {status}")
         for saved in folder.glob("model*"):
-            if saved.read_bytes() != old_model.read_bytes():
+            # A sharded save that was cut short leaves its files in a folder beside the old model.
+            if saved.suffix != ".saving" and (saved.is_dir() or saved.read_bytes() != old_model.read_bytes()):
                 work.run(work.train("--resume", saved, "--out", saved, "--threads", "1"))
                 require_right(saved)
         if not model.exists():
@@ -189,7 +194,8 @@ def prepare(work: Workload) -> Trial:
             outcome = judge(plan, job.mpirun.returncode, folder)
         except FaultError as fault:
             raise FaultError(f"{fault}; {plan}") from None
-        return f"{plan.fault.name if was_hit else 'too late'} in {plan.phase}: {outcome}"
+        strategy = "coded" if plan.is_coded else "sharded" if plan.is_sharded else "allreduce"
+        return f"{strategy}, {plan.fault.name if was_hit else 'too late'} in {plan.phase}: {outcome}"
 
     return trial
 

@@ -13,7 +13,7 @@
 
 #include "distributed/coded/codes/design.h"
 #include "distributed/collectives/rows.h"
-#include "distributed/transport/message.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 

@@ -14,7 +14,7 @@
 #include <cstdint>
 
 #include "distributed/transport/link.h"
-#include "distributed/transport/message.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 

@@ -52,6 +52,14 @@ class Message {
     std::ranges::copy(values, add<T>(std::ssize(values)).begin());
   }
 
+  /// Adds the number of values, and then the values. `Reader::take_list` reads them.
+  template <class T>
+  void put_list(std::span<const T> values) {
+    put(std::ssize(values));
+    put_all(values);
+  }
+  void put_text(std::string_view text) { put_list<char>(text); }
+
   static constexpr int64_t kAlignment = 8;
 
  private:
@@ -80,6 +88,15 @@ class Reader {
     return take<T>(1)[0];
   }
 
+  template <class T>
+  std::span<const T> take_list() {
+    return take<T>(get<int64_t>());
+  }
+  std::string_view take_text() {
+    const std::span<const char> text = take_list<char>();
+    return {text.data(), text.size()};
+  }
+
   void finish() const { require(rest_.empty(), "it goes on past its end"); }
 
   /// Throws, naming the sender, unless `holds`.
@@ -96,12 +113,6 @@ class Reader {
 
 inline void finish_all(std::span<const Reader> messages) {
   for (const Reader& message : messages) message.finish();
-}
-
-/// A hash for telling whether ranks agree.
-uint64_t digest(std::span<const std::byte> bytes, uint64_t seed = 0);
-inline uint64_t digest(std::string_view text, uint64_t seed = 0) {
-  return digest(std::as_bytes(std::span(text)), seed);
 }
 
 }  // namespace lacuna::detail

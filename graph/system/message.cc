@@ -1,8 +1,7 @@
-#include "distributed/transport/message.h"
+#include "graph/system/message.h"
 
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
-#include <xxhash.h>
 
 #include <bit>
 
@@ -26,10 +25,6 @@ std::span<std::byte> Message::extend(int64_t count) {
 
 void Reader::refuse(std::string_view problem) const {
   throw Error(fmt::format("a message from rank {} is malformed: {}", sender_, problem));
-}
-
-uint64_t digest(std::span<const std::byte> bytes, uint64_t seed) {
-  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
 }  // namespace lacuna::detail

@@ -1,0 +1,132 @@
+// The functions of a Runtime that copy weights in and out.
+#include <fmt/format.h>
+#include <lacuna/graph/runtime/runtime.h>
+
+#include <numeric>
+
+#include "graph/runtime/state.h"
+#include "graph/store/sharded_rows.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+/// Gives the variable its first values if it has none, and returns its node.
+NodeId ready_node(State& state, const Value& variable) {
+  const NodeId id = state.node_of(variable);
+  if (!Store::Reader(state.store).has_values(id)) Store::Updater(state.store).initialise({&id, 1});
+  return id;
+}
+
+std::span<std::byte> bytes_of(Tensor<float>& tensor) { return std::as_writable_bytes(std::span(tensor.values)); }
+
+Tensor<float> room_for_rows(const Table& table, int64_t rows) {
+  return {{rows, table.row_width()}, std::vector<float>(rows * table.row_width())};
+}
+
+Tensor<float> read_held(const Store::Reader& store, NodeId id, const Value& variable) {
+  store.require_current();
+  Tensor<float> copy{.shape = as_variable(variable)->shape};
+  copy.values.reserve(element_count(copy.shape));
+  store.read(id, [&](std::span<const std::byte> chunk) {
+    const std::span floats(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float));
+    copy.values.insert(copy.values.end(), floats.begin(), floats.end());
+  });
+  return copy;
+}
+
+Tensor<float> read_held_rows(const Store::Reader& store, NodeId id, const Table& table, std::span<const int64_t> rows) {
+  store.require_current();
+  Tensor<float> copy = room_for_rows(table, std::ssize(rows));
+  store.read_rows(id, rows, bytes_of(copy));
+  return copy;
+}
+
+void require_size(const Value& variable, std::span<const float> given, int64_t wanted) {
+  if (std::ssize(given) != wanted)
+    throw Error(fmt::format("{} values were given for \"{}\", not {}", given.size(), variable.name(), wanted));
+}
+
+/// Each owner takes its rows from its own arguments, so the ranks' arguments must be the same.
+void require_same_write(const Ranks& owners, const Value& table, std::span<const int64_t> rows,
+                        std::span<const float> values) {
+  const auto hash = [](std::span<const std::byte> bytes) {
+    return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  };
+  owners.require_same("write_rows " + table.name(), mix(hash(std::as_bytes(rows))) + hash(std::as_bytes(values)),
+                      fmt::format("writes other rows or values to \"{}\" than rank 0; with sharded tables, every rank "
+                                  "passes the same arguments to write_rows",
+                                  table.name()));
+}
+
+void write_variable(State& state, const Value& variable, std::span<const float> values) {
+  const NodeId id = state.node_of(variable);
+  Store::Updater store(state.store);
+  if (state.owners() != nullptr && variable.is<Table>()) require_same_write(*state.owners(), variable, {}, values);
+  require_size(variable, values, element_count(as_variable(variable)->shape));
+  store.require_restored(id);
+  const VariableInfo info = store.place(id);
+  const std::span<const std::byte> bytes = std::as_bytes(values);
+  store.load({.fills = {info.shard.is_part() ? own_rows_of(info, bytes) : Fill{id, source_of(bytes)}}});
+}
+
+}  // namespace
+}  // namespace detail
+
+Tensor<float> Runtime::read(const Parameter& parameter) const {
+  const detail::NodeId id = detail::ready_node(*state_, parameter);
+  return detail::read_held(detail::Store::Reader(state_->store), id, parameter);
+}
+
+void Runtime::write(const Parameter& parameter, std::span<const float> values) {
+  detail::write_variable(*state_, parameter, values);
+}
+
+Tensor<float> Runtime::read_rows(const Table& table) const {
+  const detail::NodeId id = detail::ready_node(*state_, table);
+  const detail::Ranks* const owners = state_->owners();
+  if (owners == nullptr) return detail::read_held(detail::Store::Reader(state_->store), id, table);
+  detail::Store::Updater store(state_->store);
+  const detail::VariableInfo info = store.place(id);
+  owners->agree("read all of " + info.name, [] {});
+  if (!info.shard.is_part()) return detail::read_held(store, id, table);
+  Tensor<float> copy = detail::room_for_rows(table, info.rows());
+  const int64_t at_once = detail::ceil_div(4 << 20, info.row_bytes());
+  for (int64_t first = 0; first < info.rows(); first += at_once) {
+    std::vector<int64_t> rows(std::min(at_once, info.rows() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    detail::read_from_owners(*owners, store, info, rows, detail::bytes_of(copy).subspan(first * info.row_bytes()));
+  }
+  return copy;
+}
+
+Tensor<float> Runtime::read_rows(const Table& table, const std::vector<int64_t>& rows) const {
+  const detail::NodeId id = detail::ready_node(*state_, table);
+  const detail::Ranks* const owners = state_->owners();
+  if (owners == nullptr) return detail::read_held_rows(detail::Store::Reader(state_->store), id, table, rows);
+  detail::Store::Updater store(state_->store);
+  const detail::VariableInfo info = store.place(id);
+  owners->agree("read_rows " + info.name, [&] { info.require_rows(rows); });
+  if (!info.shard.is_part()) return detail::read_held_rows(store, id, table, rows);
+  Tensor<float> copy = detail::room_for_rows(table, std::ssize(rows));
+  detail::read_from_owners(*owners, store, info, rows, detail::bytes_of(copy));
+  return copy;
+}
+
+void Runtime::write_rows(const Table& table, std::span<const float> values) {
+  detail::write_variable(*state_, table, values);
+}
+
+void Runtime::write_rows(const Table& table, const std::vector<int64_t>& rows, std::span<const float> values) {
+  const detail::NodeId id = detail::ready_node(*state_, table);
+  detail::Store::Updater store(state_->store);
+  if (state_->owners() != nullptr) detail::require_same_write(*state_->owners(), table, rows, values);
+  detail::require_size(table, values, std::ssize(rows) * table.row_width());
+  const detail::VariableInfo info = store.place(id);
+  info.require_rows(rows);
+  detail::Store::Writer writer(store);
+  if (info.shard.is_part()) return detail::edit_own_rows(writer, info, rows, std::as_bytes(values));
+  writer.edit_rows(id, rows, std::as_bytes(values));
+}
+
+}  // namespace lacuna

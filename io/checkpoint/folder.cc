@@ -1,0 +1,162 @@
+#include "io/checkpoint/folder.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <regex>
+#include <set>
+#include <vector>
+
+#include "io/checkpoint/shards.h"
+
+namespace lacuna::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kOneFolder = "every rank must name the same folder, on a file system that they all share";
+
+/// Removes the shard files that the manifest does not name: older ones, and those of a save that did not finish. If the
+/// manifest cannot be read, it removes nothing.
+void remove_unnamed_shards(const fs::path& folder) try {
+  static const std::regex kShardName(R"(shard-\d+-of-\d+-([0-9a-f]{16})\.safetensors)");
+  std::set<std::string> checksums;
+  if (is_checkpoint_folder(folder)) {
+    for (const auto& [key, value] : read_safetensors_header(InputFile(folder / kManifestName)).metadata) {
+      if (key.starts_with(kShardCountKey)) checksums.insert(value);
+    }
+  }
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (std::smatch match; std::regex_match(name, match, kShardName) && !checksums.contains(match[1]))
+      fs::remove(entry, ignored);
+  }
+} catch (const Error&) {
+  // A file that stays only takes room.
+}
+
+/// The folder that gets the files. If `path` is no folder yet, they go to one beside it, which takes its place last.
+fs::path folder_for(const std::string& path, bool is_folder) {
+  return is_folder ? path : write_target(without_last_slashes(path)).string() + ".saving";
+}
+
+/// Rank 0 decides whether `path` is a folder already, since a network file system may give another rank an old answer.
+bool check_target(const detail::Ranks* ranks, const std::string& path) {
+  std::error_code unknown;
+  const bool is_folder = fs::is_directory(path, unknown);
+  agree(ranks, "check a folder", [&] {
+    if (ranks != nullptr && ranks->rank() != 0) return;
+    if (is_folder) return check_writable(fs::path(path) / kManifestName);
+    if (is_stream(path))
+      throw Error(path + ": cannot write: a sharded checkpoint is a folder, and cannot go to a stream");
+    // "file/" must not replace "file".
+    check_writable(fs::exists(without_last_slashes(path), unknown) ? path : without_last_slashes(path));
+  });
+  return ranks == nullptr ? is_folder : ranks->from_each<int64_t>("check a folder", is_folder ? 1 : 0).front() != 0;
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directory(folder, error);
+  if (error) throw Error(fmt::format("{}: cannot write: {}", folder.string(), error.message()));
+}
+
+std::vector<std::string> from_all(const detail::Ranks& ranks, std::string_view call, const std::string& own) {
+  std::vector<std::string> all;
+  ranks.all_gather(
+      call, [&](detail::Message& message) { message.put_text(own); },
+      [&](int /*from*/, detail::Reader& message) { all.emplace_back(message.take_text()); });
+  return all;
+}
+
+/// Returns the header's checksum.
+std::string write_shard(const fs::path& folder, detail::Shard shard, SafetensorsContents& contents) {
+  contents.metadata[kShardKey] = fmt::format("{} of {}", shard.rank, shard.ranks);
+  std::string checksum = seal(contents);
+  AtomicFile file(folder / shard_file_name(shard, checksum));
+  write_safetensors(file, contents);
+  file.commit();
+  return checksum;
+}
+
+/// Replacing the manifest is the moment at which the new checkpoint replaces the old one.
+void write_manifest(const fs::path& folder, SafetensorsContents& manifest, const std::vector<std::string>& checksums) {
+  const auto ranks = static_cast<int>(checksums.size());
+  if (ranks > 0) manifest.metadata[kShardCountKey] = std::to_string(ranks);
+  std::error_code unknown;
+  for (int rank = 0; rank < ranks; ++rank) {
+    manifest.metadata[shard_checksum_key(rank)] = checksums[rank];
+    if (!fs::exists(folder / shard_file_name({rank, ranks}, checksums[rank]), unknown))
+      throw Error(fmt::format("{}: rank 0 cannot see the file of rank {}; {}", folder.string(), rank, kOneFolder));
+  }
+  AtomicFile file(folder / kManifestName);
+  write_archive(file, std::move(manifest));
+  file.commit();
+}
+
+}  // namespace
+
+bool is_checkpoint_folder(const std::string& path) {
+  std::error_code unknown;
+  return !path.empty() && fs::is_regular_file(fs::path(path) / kManifestName, unknown);
+}
+
+std::string without_last_slashes(const std::string& path) {
+  return path.substr(0, std::max<size_t>(1, path.find_last_not_of('/') + 1));
+}
+
+void save_folder(const detail::Ranks* ranks, const std::string& path, SafetensorsContents manifest,
+                 SafetensorsContents shard) {
+  const bool is_folder = check_target(ranks, path);
+  const fs::path folder = folder_for(path, is_folder);
+  const bool leads = ranks == nullptr || ranks->rank() == 0;
+  agree(ranks, "make a folder", [&] {
+    if (!leads) return;
+    make_folder(folder);
+    remove_unnamed_shards(folder);
+  });
+  std::vector<std::string> checksums;
+  try {
+    if (!shard.tensors.empty()) {
+      std::string own;
+      ranks->agree("write shards", [&] {
+        // Where ranks do not share the folder, rank 0 can then say so.
+        make_folder(folder);
+        own = write_shard(folder, {ranks->rank(), ranks->size()}, shard);
+      });
+      checksums = from_all(*ranks, "name shards", own);
+    }
+    agree(ranks, "write manifest", [&] {
+      if (!leads) return;
+      write_manifest(folder, manifest, checksums);
+      remove_unnamed_shards(folder);
+      if (!is_folder) move_folder(folder, without_last_slashes(path));
+    });
+  } catch (const Error&) {
+    if (leads) remove_unnamed_shards(folder);
+    throw;
+  }
+}
+
+void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) {
+  if (ranks == nullptr)
+    return check_writable(is_checkpoint_folder(path) ? (fs::path(path) / kManifestName).string() : path);
+  const bool is_folder = check_target(ranks, path);
+  const std::string name = from_all(*ranks, "name a probe", fmt::format(".lacuna-{}.probe", ::getpid())).front();
+  const fs::path probe = (is_folder ? fs::path(path) : folder_for(path, false).parent_path()) / name;
+  ranks->agree("write a probe", [&] {
+    if (ranks->rank() == 0) AtomicFile(probe).commit();
+  });
+  std::error_code unknown;
+  const std::vector<int64_t> seen = ranks->from_each<int64_t>("see a probe", fs::exists(probe, unknown) ? 1 : 0);
+  if (ranks->rank() == 0) fs::remove(probe, unknown);
+  if (const auto blind = std::ranges::find(seen, 0); blind != seen.end())
+    throw Error(fmt::format("{}: rank {} cannot see what rank 0 writes; {}", path, blind - seen.begin(), kOneFolder));
+  ranks->agree("write beside a probe", [&] { check_writable(probe); });
+}
+
+}  // namespace lacuna::io

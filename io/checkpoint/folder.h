@@ -1,0 +1,25 @@
+// Saving a checkpoint as a folder: a shard file from each rank, and then a manifest that names them.
+#pragma once
+
+#include <string>
+
+#include "graph/system/ranks.h"
+#include "io/checkpoint/archive.h"
+
+namespace lacuna::io {
+
+bool is_checkpoint_folder(const std::string& path);
+/// A folder's name may be written with slashes at its end.
+std::string without_last_slashes(const std::string& path);
+
+/// Collective, if there are `ranks`. Each rank passes the tensors of its own `shard`, which may be none. Only rank 0's
+/// `manifest` is used. Whenever a rank dies, `path` holds either what it held before or the whole new
+/// checkpoint.
+void save_folder(const detail::Ranks* ranks, const std::string& path, SafetensorsContents manifest,
+                 SafetensorsContents shard);
+
+/// Throws if a checkpoint could not be saved at `path`. If there are `ranks`, it is collective, and checks
+/// that they all can write to one folder there. It leaves nothing behind.
+void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path);
+
+}  // namespace lacuna::io

@@ -1,0 +1,177 @@
+#include "io/features/file_reader.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/text/text.h"
+
+namespace lacuna::io {
+
+FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail::SchemaData* growing, Extras extras,
+                       const SchemaOptions* new_options, const std::vector<std::string>& paths)
+    : schema_(*schema),
+      growing_(growing),
+      fixed_(detail::DatasetAccess::schema(schema)),
+      extras_(std::move(extras)),
+      new_options_(new_options),
+      paths_(paths),
+      files_left_(paths.size()),
+      name_(name_of_files(paths)),
+      unseen_(schema_.columns.size()) {
+  rows_->schema = std::move(schema);
+  rows_->width = schema_.ids_per_example();
+  codes_.values.resize(schema_.columns.size());
+}
+
+void FileReader::read(const std::string& path) {
+  TextSource source(path);
+  read(source, layout_for(source, schema_, extras_), path);
+}
+
+void FileReader::read(TextSource& source, const FileLayout& layout, const std::string& path) {
+  FileTally tally(layout, path);
+  read_blocks(source, layout, tally);
+  tally.finish(--files_left_ == 0, rows_->notes);
+}
+
+void FileReader::read_blocks(TextSource& source, const FileLayout& layout, FileTally& tally) {
+  BlockStages stages{.store = [&](ParsedBlock& block) { store(block); }};
+  stages.number = [&](ParsedBlock& block) {
+    number_labels(block, schema_, label_texts_);
+    tally.add(block);
+    if (growing_ != nullptr) return number_texts(block);
+    std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
+  };
+  if (growing_ != nullptr) {
+    stages.place = [&](ParsedBlock& block) { block.place_codes(schema_); };
+  } else {
+    stages.prepare = [&](ParsedBlock& block) { block.encode(fixed_); };
+  }
+  run_blocks(source, layout, stages);
+}
+
+void FileReader::number_column(size_t column, std::span<ParsedBlock::Key> keys) {
+  constexpr size_t kAhead = 8;
+  CountedValues& met = codes_.values[column];
+  for (size_t i = 0; i < keys.size(); ++i) {
+    ParsedBlock::Key& key = keys[i];
+    if (i + kAhead < keys.size()) met.texts.prefetch(keys[i + kAhead].number);
+    key.number = schema_.hash_rows > 0 ? hashed_number(key.number) : met.add(key.text, key.number, schema_.min_count);
+  }
+}
+
+void FileReader::number_texts(ParsedBlock& block) {
+  // Isolated, or a thread that waits here could take up another block and keep this stage waiting.
+  tbb::this_task_arena::isolate([&] {
+    tbb::parallel_for(size_t{0}, block.keys.size(), [&](size_t column) { number_column(column, block.keys[column]); });
+  });
+}
+
+void FileReader::store(ParsedBlock& block) {
+  for (int64_t& end : block.entry_ends) end += entries_;
+  entries_ += std::ssize(block.entries);
+  rows_->count = rows_->held.count += block.size();
+  rows_->ids.append(block.ids);
+  rows_->entries.append(block.entries);
+  rows_->entry_ends.append(block.entry_ends);
+  (ranks_ != nullptr ? own_labels_ : rows_->labels).append(block.labels);
+  (ranks_ != nullptr ? own_weights_ : rows_->weights).append(block.weights);
+  rows_->numbers.append(block.kept_numbers);
+  if (growing_ != nullptr && std::ssize(schema_.columns) > schema_.single_columns() + 1)
+    codes_.entry_columns.append(block.entry_columns);
+}
+
+std::vector<float> FileReader::label_values() {
+  if (!extras_.labels || schema_.task != Task::BINARY) return {};
+  if (new_options_ != nullptr) growing_->classes = label_texts_.find_classes(new_options_->positive);
+  return label_texts_.values(schema_.classes);
+}
+
+std::shared_ptr<detail::StoredRows> FileReader::finish() {
+  if (extras_.labels && rows_->count == 0) throw Error(name_ + ": there are no rows");
+  const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
+  finish_all(rows_->ids, rows_->entries, rows_->entry_ends, rows_->labels, rows_->weights, rows_->numbers,
+             codes_.entry_columns);
+  if (const std::vector<float> values = label_values(); !values.empty()) {
+    for (float& label : rows_->labels.values) label = values[static_cast<size_t>(label)];
+  }
+  if (!rows_->weights.values.empty() && std::ranges::max(rows_->weights.values) == 0)
+    throw Error(name_ + ": every row's weight is 0");
+  if (new_options_ != nullptr) {
+    note_late_numbers();
+    note_values_seen_once();
+  }
+  note_rounded_numbers();
+  if (growing_ != nullptr) unseen_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
+  if (ranks_ != nullptr) ranks_->add_up<int64_t>("count unseen values", unseen_);
+  note_unseen(name_, schema_, unseen_,
+              growing_ != nullptr && schema_.min_count > 1 ? fmt::format("seen fewer than {} times", schema_.min_count)
+                                                           : "not seen in training",
+              rows_->notes);
+  new_options_ != nullptr ? note_label_in_header() : note_header_in_rows();
+  return rows_;
+}
+
+void FileReader::note_label_in_header() const {
+  const bool is_named_as_a_class =
+      is_same_class(schema_.label, schema_.classes.positive) || is_same_class(schema_.label, schema_.classes.negative);
+  if (schema_.unnamed_columns == 0 && schema_.task == Task::BINARY && to_number(schema_.label) && is_named_as_a_class)
+    rows_->notes.push_back(
+        name_ + ": the label column's name is also a label; if the first line is a row, use {.header = false}");
+}
+
+void FileReader::note_header_in_rows() const {
+  HeaderSuspicion suspicion;
+  for (int64_t row = 0; rows_->held.first == 0 && row < std::min<int64_t>(2, rows_->held.count); ++row)
+    suspicion.add_row(rows_->ids.values.subspan(row * rows_->width, rows_->width));
+  suspicion.note(name_, schema_, rows_->notes);
+}
+
+void FileReader::note_rounded_numbers() const {
+  constexpr float kLargestExact = 1 << 24;
+  const std::span<const float> numbers = rows_->numbers.values;
+  std::vector<int64_t> rounded(fixed_.numbers_per_example());
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (std::abs(numbers[i]) > kLargestExact) ++rounded[i % rounded.size()];
+  }
+  if (ranks_ != nullptr) ranks_->add_up<int64_t>("count rounded numbers", rounded);
+  size_t numeric = 0;
+  for (const ColumnFeature& column : schema_.columns) {
+    if (column.encoding != Encoding::BUCKETS || rounded[numeric++] == 0) continue;
+    rows_->notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
+                                       name_, quote(column.name)));
+  }
+}
+
+/// A column's kind is guessed from the first rows, and may look otherwise once all have been seen.
+void FileReader::note_late_numbers() const {
+  for (size_t column = 0; column < schema_.columns.size(); ++column) {
+    if (!schema_.columns[column].may_be_amounts) continue;
+    const CountedValues& met = codes_.values[column];
+    ContentGuess guess;
+    for (int32_t code = 0; code < met.texts.size(); ++code) guess.see(met.texts[code]);
+    if (guess.content() != Content::REAL_NUMBERS) continue;
+    rows_->notes.push_back(fmt::format(
+        "{}: column {} is read as categories, but has decimals further down; use {{.numeric}} if they are amounts",
+        name_, quote(schema_.columns[column].name)));
+  }
+}
+
+/// Times and row numbers, from which a model can only learn its training rows by heart.
+void FileReader::note_values_seen_once() const {
+  constexpr int64_t kFewestRows = 500;
+  for (int64_t column = 0; column < schema_.single_columns(); ++column) {
+    const int64_t values = codes_.values[column].texts.size();
+    if (rows_->count < kFewestRows || schema_.min_count > 1 || 5 * values < 4 * rows_->count) continue;
+    rows_->notes.push_back(
+        fmt::format("{}: column {} has {} different values in {} rows; if they will not come again, use {{.ignore}}",
+                    name_, quote(schema_.columns[column].name), values, rows_->count));
+  }
+}
+
+}  // namespace lacuna::io

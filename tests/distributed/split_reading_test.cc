@@ -1,0 +1,146 @@
+// Ranks that read files together must get the rows, the schema, the notes and the errors of one process.
+#include <numeric>
+
+#include "io/features/stored_rows.h"
+#include "tests/distributed/ranks.h"
+#include "tests/io/scratch.h"
+
+namespace lacuna::test {
+namespace {
+
+using SplitReading = InScratchFolder;
+using Paths = std::vector<std::string>;
+
+constexpr const char* kLogHeader = "label,user,price,tags,shown,text\n";
+
+/// About 100 bytes a row. New users and tags turn up all the way through.
+std::string log_rows(int count, uint32_t seed) {
+  std::mt19937 random(seed);
+  std::ostringstream text;
+  for (int i = 0; i < count; ++i) {
+    text << (random() % 3 == 0 ? "Yes" : i < count / 2 ? "no" : "NO") << ",u" << random() % (20 + i / 4) << ',';
+    if (random() % 50 != 0) text << random() % 900 << '.' << random() % 100;
+    text << ',';
+    for (uint32_t tags = random() % 4; tags > 0; --tags) text << 't' << random() % (5 + i / 9) << '|';
+    text << ',' << 1 + random() % 3 << ',' << std::string(70 + random() % 3, 'x') << '\n';
+  }
+  return text.str();
+}
+
+std::vector<std::string> keys_of(const io::Schema& schema) {
+  std::vector<std::string> keys{schema.describe()};
+  for (int64_t row = 0; row < schema.table_rows(); ++row)
+    keys.push_back(schema.key(row).feature + "=" + schema.key(row).value);
+  return keys;
+}
+
+/// `read` is given the ranks to read with. Returns whether they split the rows.
+bool expect_as_one_process(int ranks, const std::function<io::Dataset(const distributed::Team&)>& read) {
+  const io::Dataset whole = read({});
+  const detail::StoredRows& all = detail::DatasetAccess::rows(whole);
+  Ints rows(whole.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  io::Batch expected;
+  whole.gather(rows, expected);
+  std::vector<io::Batch> shares(ranks);
+  std::atomic<bool> is_split = false;
+  on_ranks(ranks, [&](const World& world) {
+    const distributed::Team team = world;
+    const io::Dataset part = read(team);
+    const detail::StoredRows& own = detail::DatasetAccess::rows(part);
+    is_split = own.is_split();
+    EXPECT_EQ(part.size(), whole.size());
+    EXPECT_EQ(part.notes(), whole.notes());
+    EXPECT_TRUE(keys_of(part.schema()) == keys_of(whole.schema()));
+    EXPECT_EQ(own.fingerprint(detail::Ranks::of(team)), all.fingerprint(nullptr));
+    EXPECT_NEAR(own.squared_bag_weights(detail::Ranks::of(team)), all.squared_bag_weights(nullptr), 1e-6);
+    part.gather(rows, shares[world.rank()]);
+    EXPECT_LT(std::ssize(shares[world.rank()].labels), 1.4 * static_cast<double>(whole.size()) / ranks);
+  });
+  const auto expect_joined = [&](auto field) {
+    auto joined = shares[0].*field;
+    for (const io::Batch& share : std::span(shares).subspan(1))
+      std::ranges::copy(share.*field, std::back_inserter(joined));
+    EXPECT_TRUE(joined == expected.*field);
+  };
+  for (const auto field : {&io::Batch::ids, &io::Batch::bag_ids}) expect_joined(field);
+  for (const auto field : {&io::Batch::labels, &io::Batch::weights, &io::Batch::bag_weights}) expect_joined(field);
+  return is_split;
+}
+
+bool expect_as_one_process(int ranks, const Paths& paths, const io::SchemaOptions& given) {
+  return expect_as_one_process(ranks, [&](const distributed::Team& team) {
+    io::SchemaOptions options = given;
+    options.threads = 1;
+    options.split_among = team;
+    return io::Dataset(paths, options);
+  });
+}
+
+TEST_F(SplitReading, PartsOfOneFileGiveOneProcessesSchema) {
+  write_file("log.csv", kLogHeader + log_rows(3000, 1));
+  for (const io::SchemaOptions& options : {io::SchemaOptions{.label = "label", .weight = "shown", .multi = {"tags"}},
+                                           {.label = "label", .multi = {"tags", "text"}, .cross = true, .min_count = 3},
+                                           {.label = "label", .cross = true, .hash_rows = 101},
+                                           {.label = "shown", .task = io::Task::REGRESSION}})
+    EXPECT_TRUE(expect_as_one_process(3, {"log.csv"}, options));
+}
+
+TEST_F(SplitReading, SeveralFilesMayBeCutAnywhereButInsideGzip) {
+  write_file("a.csv", "\xEF\xBB\xBFLog of Monday\n" + (kLogHeader + log_rows(700, 1)) + ",,,,,\n");
+  write_file("b.csv", kLogHeader);
+  write_file("c.csv", kLogHeader + (",,,,,\n" + log_rows(2600, 2)) + ",,,,,\nno,u,1,,1,\"a,b,c,d,e,f\ng\"");
+  EXPECT_TRUE(expect_as_one_process(4, {"a.csv", "b.csv", "c.csv", "b.csv"}, {.label = "label"}));
+
+  write_file("d.csv", kLogHeader + log_rows(9000, 3));
+  ASSERT_EQ(std::system("gzip -1 d.csv"), 0);  // NOLINT(bugprone-command-processor): a fixed command.
+  EXPECT_TRUE(expect_as_one_process(2, {"d.csv.gz", "d.csv.gz"}, {.label = "label"}));
+  EXPECT_FALSE(expect_as_one_process(2, {"d.csv.gz", "d.csv.gz", "d.csv.gz"}, {.label = "label"}));
+}
+
+TEST_F(SplitReading, AKnownSchemaIsUsedOrExtended) {
+  write_file("old.csv", kLogHeader + log_rows(200, 1));
+  write_file("new.csv", kLogHeader + log_rows(2500, 2));
+  const io::Schema schema =
+      io::Dataset({"old.csv"}, {.label = "label", .multi = {"tags"}, .cross = true, .min_count = 2}).schema();
+  for (const bool extend : {false, true}) {
+    EXPECT_TRUE(expect_as_one_process(3, [&](const distributed::Team& team) {
+      return io::Dataset({"new.csv"}, schema, {.extend = extend, .threads = 1, .split_among = team});
+    }));
+  }
+}
+
+TEST_F(SplitReading, SparseRowsAreSplitToo) {
+  std::ostringstream text;
+  for (int i = 0; i < 9000; ++i) text << (i % 3 == 0 ? "+1 " : "-1 ") << i % 7 << ":0.5 " << 10 + i / 5 << ":2\r\n";
+  write_file("rows.svm", text.str());
+  EXPECT_TRUE(expect_as_one_process(2, {"rows.svm"}, {}));
+}
+
+TEST_F(SplitReading, ACutInsideQuotesCannotChangeTheRows) {
+  // The quoted cell holds what would be good rows, and the middle of the file lies in it.
+  write_file("log.csv", kLogHeader + log_rows(700, 1) + "no,u,1,,1,\"" + log_rows(300, 2) + "\"\n" + log_rows(700, 3));
+  EXPECT_FALSE(expect_as_one_process(2, {"log.csv"}, {.label = "label"}));
+}
+
+TEST_F(SplitReading, AnErrorNamesTheLineThatOneProcessNames) {
+  for (const std::string bad_row : {"no,u,1\n", "maybe,u,1,,1,x\n", "no,u,\"1,5\",,1,x\n"}) {
+    write_file("log.csv", kLogHeader + log_rows(2500, 1) + bad_row);
+    const auto read = [](const distributed::Team& team) {
+      const io::Dataset data({"log.csv"}, {.label = "label", .threads = 1, .split_among = team});
+    };
+    const std::string alone = error_of([&] { read({}); });
+    EXPECT_THAT(alone, HasSubstr("log.csv:2502:"));
+    on_ranks(3, [&](const World& world) { EXPECT_EQ(error_of([&] { read(world); }), alone); });
+  }
+}
+
+TEST_F(SplitReading, ADecimalMarkIsDecidedByTheWholeFile) {
+  std::string text = "label,price,text\n";
+  for (int i = 0; i < 2000; ++i) text += (i % 2 == 0 ? "0,\"1,250\"," : "1,\"2,500\",") + std::string(70, 'x') + '\n';
+  write_file("log.csv", text + "1,\"0,5\",x\n");
+  EXPECT_TRUE(expect_as_one_process(2, {"log.csv"}, {.label = "label"}));
+}
+
+}  // namespace
+}  // namespace lacuna::test
