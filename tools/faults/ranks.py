@@ -160,7 +160,7 @@ def prepare(work: Workload) -> Trial:
         if max(abs(a - b) for a, b in zip(work.predictions(model), right, strict=True)) > 1e-3:
             raise FaultError(f"wrong model: {model.name}")
 
-    def judge(plan: Plan, status: int, folder: Path) -> str:
+    def judge(plan: Plan, was_hit: bool, status: int, folder: Path) -> str:
         report, model = folder / "report", folder / "model"
         if report.exists() and report.read_bytes() == old_report.read_bytes():
             # mpirun may end the job before any rank has run a line, and its status then says so.
@@ -171,7 +171,7 @@ def prepare(work: Workload) -> Trial:
         if outcome == "ok":
             require_right(model)
             return outcome
-        if plan.must_succeed() or (status == 0 and not plan.recovers):
+        if not was_hit or plan.must_succeed() or (status == 0 and not plan.recovers):
             raise FaultError(f"{outcome}, and mpirun ended with {status}")
         for saved in folder.glob("model*"):
             # A sharded save that was cut short leaves its files in a folder beside the old model.
@@ -191,7 +191,7 @@ def prepare(work: Workload) -> Trial:
                 was_hit = inject(plan, job)
             if job.mpirun.returncode < 0 or CRASH.search(job.log()):
                 raise FaultError("crash")
-            outcome = judge(plan, job.mpirun.returncode, folder)
+            outcome = judge(plan, was_hit, job.mpirun.returncode, folder)
         except FaultError as fault:
             raise FaultError(f"{fault}; {plan}") from None
         strategy = "coded" if plan.is_coded else "sharded" if plan.is_sharded else "allreduce"
