@@ -20,6 +20,7 @@ function(lacuna_test name)
   # The tests' own code does little work, and optimising GoogleTest's macros, or checking them for undefined
   # behaviour, would double the build.
   target_compile_options(${name}_test PRIVATE -O0 -fno-sanitize=undefined)
+  target_compile_definitions(${name}_test PRIVATE LACUNA_IS_SANITIZED=$<IF:$<CONFIG:Sanitize>,true,false>)
   lacuna_use_private_headers(${name}_test)
   target_link_libraries(${name}_test PRIVATE lacuna::lacuna GTest::gmock_main ${arg_LINKS})
   gtest_discover_tests(${name}_test TEST_FILTER -UnderMpirun* NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS ${name})

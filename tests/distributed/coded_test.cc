@@ -76,7 +76,7 @@ TEST(Coded, EqualsOneProcessOnRandomGraphsAndInSmallChunks) {
     return all_weights(runtime, model.graph);
   };
   const auto body = [&](const World& world) {
-    for (uint32_t seed = 300; seed < 312; ++seed) {
+    for (uint32_t seed = 300; seed < 300 + seeds_to_try(12); ++seed) {
       const Floats together =
           train(seed, distributed::coded(world, {.stragglers = 1, .reduction = 1 + static_cast<int>(seed % 2)}));
       if (world.rank() == 0) expect_close(together, train(seed, std::nullopt), 1e-4);

@@ -183,7 +183,7 @@ Floats one_step(const AnyGraph& model, uint32_t seed, const std::optional<Strate
 constexpr uint32_t kGraphs = 40;
 
 TEST(AnyGraph, OnSeveralRanksEqualsOneProcess) {
-  for (uint32_t seed = 0; seed < kGraphs; ++seed) {
+  for (uint32_t seed = 0; seed < seeds_to_try(kGraphs); ++seed) {
     const bool is_coded = seed % 4 == 3;
     const Floats alone = one_step(AnyGraph(seed), seed, std::nullopt, !is_coded);
     const auto train = [&](const World& world) {
@@ -198,7 +198,7 @@ TEST(AnyGraph, OnSeveralRanksEqualsOneProcess) {
 }
 
 TEST(AnyGraph, WithShardedTablesEqualsOneProcess) {
-  for (uint32_t seed = 0; seed < kGraphs; ++seed) {
+  for (uint32_t seed = 0; seed < seeds_to_try(kGraphs); ++seed) {
     const Floats alone = one_step(AnyGraph(seed, true), seed, std::nullopt, true);
     const auto train = [&](const World& world) {
       SCOPED_TRACE("seed " + std::to_string(seed));

@@ -97,7 +97,7 @@ TEST(DataParallel, EqualsOneProcessOnRandomGraphs) {
     return all_weights(runtime, model.graph);
   };
   on_ranks(3, [&](const World& world) {
-    for (uint32_t seed = 200; seed < 224; ++seed) {
+    for (uint32_t seed = 200; seed < 200 + seeds_to_try(24); ++seed) {
       const Floats together = train(seed, distributed::allreduce(world));
       expect_identical_on_all_ranks(world, together);
       if (seed % 3 == static_cast<uint32_t>(world.rank())) expect_close(together, train(seed, std::nullopt));

@@ -38,8 +38,8 @@ Update update_for(const RandomModel& model, uint32_t seed) {
 int fused_updates(const Graph& graph) { return occurrences(to_text(graph), "with sum_by_id"); }
 
 TEST(RandomGraphs, TheParallelExecutorEqualsTheSerialOneBitForBit) {
-  int with_fused_update = 0;
-  for (uint32_t seed = 0; seed < kRandomGraphs; ++seed) {
+  uint32_t with_fused_update = 0;
+  for (uint32_t seed = 0; seed < seeds_to_try(kRandomGraphs); ++seed) {
     const RandomModel model(seed);
     const Update update = update_for(model, seed);
     // Simplifying changes no bit, but it changes what can be fused.
@@ -51,7 +51,7 @@ TEST(RandomGraphs, TheParallelExecutorEqualsTheSerialOneBitForBit) {
     }
     with_fused_update += fused_updates(Runtime(model.graph, {.fuse = fuse}).compile({}, update).graph()) > 0 ? 1 : 0;
   }
-  EXPECT_GE(with_fused_update, 10);
+  EXPECT_GE(with_fused_update, seeds_to_try(kRandomGraphs) / 4);
 }
 
 /// Checks a plan against the rule itself, with exact ancestors, since a race may not show in any one run.

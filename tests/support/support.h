@@ -23,6 +23,9 @@ using testing::Not;
 inline constexpr float kInf = std::numeric_limits<float>::infinity();
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
+/// How many of `all` seeds a property test tries. A sanitizer makes each about twenty times slower.
+constexpr uint32_t seeds_to_try(uint32_t all) { return LACUNA_IS_SANITIZED ? all / 3 : all; }
+
 /// The message of the `Expected` that `action` throws.
 template <class Expected = Error, class Action>
 std::string error_of(const Action& action) {
