@@ -156,7 +156,8 @@ void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) 
   if (ranks->rank() == 0) fs::remove(probe, unknown);
   if (const auto blind = std::ranges::find(seen, 0); blind != seen.end())
     throw Error(fmt::format("{}: rank {} cannot see what rank 0 writes; {}", path, blind - seen.begin(), kOneFolder));
-  ranks->agree("write beside a probe", [&] { check_writable(probe); });
+  // Under another name, since rank 0 may be removing the probe just now.
+  ranks->agree("write beside a probe", [&] { check_writable(probe.string() + "-absent"); });
 }
 
 }  // namespace lacuna::io

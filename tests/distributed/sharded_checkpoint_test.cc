@@ -195,6 +195,14 @@ TEST_F(ShardedCheckpoint, RanksMustShareOneFolder) {
   EXPECT_TRUE(fs::is_empty("a"));
 }
 
+TEST_F(ShardedCheckpoint, RanksThatCheckOneFolderDoNotDisturbEachOther) {
+  on_ranks(4, [](const World& world) {
+    const distributed::Team team = world;
+    for (int i = 0; i < 100; ++i) io::check_checkpoint_path(detail::Ranks::of(team), "saved");
+  });
+  EXPECT_TRUE(fs::is_empty("."));
+}
+
 TEST_F(ShardedCheckpoint, LeavesOtherFilesInItsFolderAlone) {
   fs::create_directories("saved");
   for (const std::string name : {"notes.txt", "shard-00001.safetensors"}) write_file("saved/" + name, "kept");
