@@ -19,7 +19,8 @@ struct CodedSettings {
 };
 
 struct StepSettings {
-  std::vector<std::string> workloads{"linear", "mf", "bags", "deep"};
+  std::vector<std::string> workloads{"linear",   "mf",     "bags", "deep",   "fm",
+                                     "skipgram", "towers", "din",  "sasrec", "dlrm"};
   std::string optimizer = "adagrad";
   /// In place of each workload's own.
   std::optional<int64_t> width;
@@ -28,6 +29,7 @@ struct StepSettings {
   int64_t times_tables = 1;
   bool fuse = true;
   bool dump = false;
+  std::string trace;
 };
 
 struct ServeSettings {

@@ -18,7 +18,7 @@ int main(int argc, char** argv) try {
     return command;
   };
   CLI::App* step = add("step", "Time and peak memory of a training step of typical models", bench::step);
-  step->add_option("WORKLOAD", settings.step.workloads, "linear, mf, bags and deep by default")
+  step->add_option("WORKLOAD", settings.step.workloads, "All but tables and tiny by default")
       ->check(CLI::IsMember(bench::step_workloads()));
   step->add_option("--optimizer", settings.step.optimizer, "adagrad by default")
       ->check(CLI::IsMember(bench::step_optimizers()));
@@ -29,6 +29,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 100));
   step->add_flag("!--no-fuse", settings.step.fuse, "Run the graph as it was written");
   step->add_flag("--dump", settings.step.dump, "Print each step's graph on standard error");
+  step->add_option("--trace", settings.step.trace, "Save a trace of more steps of the last workload to this file");
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
   add("allreduce", "Under mpirun: each sparse allreduce, and a raw allgather", bench::allreduce)
       ->add_flag("--sweep", settings.sweep, "Over a range of sizes and densities");

@@ -71,13 +71,19 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
     const double time = milliseconds([&] { last_loss = step(work.batches[i % kBatches]).scalar(loss); });
     if (i >= kBatches) times.push_back(time);
   }
+  const double peak = status_mebibytes("VmHWM:") - before;
+  if (!settings.step.trace.empty()) {
+    const Profile profile(runtime, {.steps = kBatches});
+    for (const std::vector<Feed>& batch : work.batches) step(batch);
+    io::save_trace(profile, settings.step.trace);
+  }
   return {{"workload", recipe.name},
           {"threads", int64_t{threads}},
           {"step_ms", median(times)},
           {"loss", last_loss},
           {"nodes", std::ranges::count(to_text(step.graph()), '\n')},
           {"model_mib", model},
-          {"peak_over_model", (status_mebibytes("VmHWM:") - before) / model}};
+          {"peak_over_model", peak / model}};
 }
 
 }  // namespace

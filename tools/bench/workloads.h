@@ -20,19 +20,20 @@ class Problem {
   Problem(const StepSettings& settings, int64_t batch_size)
       : settings_(settings), batch_size_(batch_size * settings.times_batch) {}
 
-  Table table(const std::string& name, int64_t rows, int64_t width) {
-    return graph.table(name, rows * settings_.times_rows, settings_.width.value_or(width), init::normal(0.05));
+  int64_t rows(int64_t usual) const { return usual * settings_.times_rows; }
+  Table table(const std::string& name, int64_t usual_rows, int64_t width) {
+    return graph.table(name, rows(usual_rows), settings_.width.value_or(width), init::normal(0.05));
   }
 
   /// Drawn by a Zipf law. With several `fields`, each of an example's ids has a stretch of the table to itself.
   Ids ids(const std::string& name, const Table& table, const Shape& shape = {}, int64_t fields = 1) {
     Ids feed = graph.ids(name, shape);
-    const int64_t rows = table.rows() / fields;
+    const int64_t stretch = table.rows() / fields;
     for (std::vector<Feed>& batch : batches) {
       std::vector<int64_t> values(batch_size_ * (shape.empty() ? 1 : shape[0].value()));
       for (int64_t i = 0; i < std::ssize(values); ++i) {
-        const auto rank = static_cast<int64_t>(std::pow(rows, std::uniform_real_distribution()(random_))) - 1;
-        values[i] = rank * 2654435761 % rows + i % fields * rows;
+        const auto rank = static_cast<int64_t>(std::pow(stretch, std::uniform_real_distribution()(random_))) - 1;
+        values[i] = rank * 2654435761 % stretch + i % fields * stretch;
       }
       batch.emplace_back(feed, std::move(values));
     }

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from statistics import median
 
+WORKLOADS = ("linear", "mf", "bags", "deep", "fm", "skipgram", "towers", "din", "sasrec", "dlrm")
+
 
 def step_ms(*command: str) -> float:
     return float(json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["step_ms"])
@@ -21,6 +23,7 @@ def main() -> None:
     flags.add_argument("bench", help="the lacuna-bench program")
     flags.add_argument("torch", help="a Python that has PyTorch")
     flags.add_argument("tensorflow", help="a Python that has TensorFlow")
+    flags.add_argument("workloads", nargs="*", default=WORKLOADS, help="all ten by default")
     flags.add_argument("--threads", default="2")
     flags.add_argument("--rounds", type=int, default=5)
     given = flags.parse_args()
@@ -28,7 +31,7 @@ def main() -> None:
     script = str(Path(__file__).with_name("step.py"))
     print("| Workload | PyTorch | TensorFlow | Lacuna | Faster peer over Lacuna | 1 thread | 1 thread over Lacuna |")
     print("|---" * 7 + "|")
-    for workload in ("linear", "mf", "bags", "deep"):
+    for workload in given.workloads:
         commands = [
             (given.torch, script, "torch", workload, "--threads", given.threads),
             (given.tensorflow, script, "tensorflow", workload, "--threads", given.threads),

@@ -1,35 +1,103 @@
-"""The workloads in PyTorch, with sparse gradients and its pooled lookup."""
+"""The workloads in PyTorch, with sparse gradients, its pooled lookup and its fused attention."""
 
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
-from models import HIDDEN, INITIAL_ACCUMULATOR, LEARNING_RATE, NUMBERS, Batch, Trainer, Workload
+from models import HEADS, HIDDEN, INITIAL_ACCUMULATOR, LEARNING_RATE, Batch, Trainer, Workload
 
 
-def trainer(workload: Workload, batches: list[Batch], threads: int) -> Trainer:
+class Model:
+    """Each workload is the method of that name. A layer is made when it is first used."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.tables = [torch.normal(0, 0.05, (table.rows, table.width)).requires_grad_() for table in workload.tables]
+        self.layers = nn.ModuleDict()
+
+    def rows(self, ids: Tensor, table: int = 0) -> Tensor:
+        return functional.embedding(ids, self.tables[table], sparse=True)
+
+    def pooled(self, ids: Tensor, mode: str, table: int = 0) -> Tensor:
+        return functional.embedding_bag(ids, self.tables[table], mode=mode, sparse=True)
+
+    def dense(self, name: str, x: Tensor, units: int) -> Tensor:
+        if name not in self.layers:
+            self.layers[name] = nn.Linear(x.shape[-1], units)
+        return self.layers[name](x)
+
+    def normalized(self, name: str, x: Tensor) -> Tensor:
+        if name not in self.layers:
+            self.layers[name] = nn.LayerNorm(x.shape[-1])
+        return self.layers[name](x)
+
+    def click_loss(self, x: Tensor, hidden: tuple[int, ...], labels: Tensor) -> Tensor:
+        for depth, units in enumerate(hidden):
+            x = self.dense(f"top_{depth}", x, units).relu()
+        return functional.binary_cross_entropy_with_logits(self.dense("logit", x, 1).squeeze(1), labels)
+
+    def linear(self, ids: list[Tensor], _: Tensor, labels: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(self.pooled(ids[0], "sum").squeeze(1), labels)
+
+    def mf(self, ids: list[Tensor], _: Tensor, labels: Tensor) -> Tensor:
+        return functional.mse_loss(torch.linalg.vecdot(self.rows(ids[0]), self.rows(ids[1], 1)), labels)
+
+    def bags(self, ids: list[Tensor], _: Tensor, labels: Tensor) -> Tensor:
+        return self.click_loss(self.pooled(ids[0], "mean"), (), labels)
+
+    def deep(self, ids: list[Tensor], numbers: Tensor, labels: Tensor) -> Tensor:
+        return self.click_loss(torch.hstack([self.rows(ids[0]).flatten(1), numbers]), HIDDEN, labels)
+
+    def fm(self, ids: list[Tensor], _: Tensor, labels: Tensor) -> Tensor:
+        factors = self.rows(ids[0])
+        pairs = (factors.sum(1).square() - factors.square().sum(1)).sum(1) / 2
+        return functional.binary_cross_entropy_with_logits(self.pooled(ids[0], "sum", 1).squeeze(1) + pairs, labels)
+
+    def skipgram(self, ids: list[Tensor], *_: Tensor) -> Tensor:
+        word = self.rows(ids[0])
+        near = torch.linalg.vecdot(word, self.rows(ids[1], 1))
+        far = torch.linalg.vecdot(word.unsqueeze(1), self.rows(ids[2], 1))
+        return (functional.softplus(-near) + functional.softplus(far).sum(1)).mean()
+
+    def towers(self, ids: list[Tensor], *_: Tensor) -> Tensor:
+        query = self.dense("second", self.dense("first", self.pooled(ids[0], "mean"), 128).relu(), 64)
+        scores = functional.normalize(query) @ functional.normalize(self.rows(ids[1])).T * 10
+        return functional.cross_entropy(scores, torch.arange(len(scores)))
+
+    def din(self, ids: list[Tensor], _: Tensor, labels: Tensor) -> Tensor:
+        item, history = self.rows(ids[0]), self.rows(ids[1])
+        candidate = item.unsqueeze(1).expand_as(history)
+        pairs = torch.cat([history, candidate, history - candidate, history * candidate], 2)
+        weights = self.dense("score", self.dense("attend", pairs, 36).relu(), 1).squeeze(2).softmax(1)
+        return self.click_loss(torch.hstack([(weights.unsqueeze(2) * history).sum(1), item]), (128,), labels)
+
+    def sasrec(self, ids: list[Tensor], *_: Tensor) -> Tensor:
+        x = self.rows(ids[0])
+        units = x.shape[2]
+        heads = [self.dense(name, x, units).unflatten(2, (HEADS, -1)).transpose(1, 2) for name in "qkv"]
+        attended = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = self.normalized("first_norm", x + attended.transpose(1, 2).flatten(2))
+        x = self.normalized("second_norm", x + self.dense("second", self.dense("first", x, units).relu(), units))
+        following, other = (torch.linalg.vecdot(x, self.rows(each)) for each in ids[1:])
+        return (functional.softplus(-following) + functional.softplus(other)).mean()
+
+    def dlrm(self, ids: list[Tensor], numbers: Tensor, labels: Tensor) -> Tensor:
+        bottom = self.dense("bottom_2", self.dense("bottom_1", numbers, 128).relu(), 32).relu()
+        fields = torch.cat([bottom.unsqueeze(1), self.rows(ids[0])], 1)
+        return self.click_loss(torch.hstack([bottom, (fields @ fields.mT).flatten(1)]), HIDDEN, labels)
+
+
+def trainer(workload: Workload, batches: list[Batch], threads: int, bfloat16: bool) -> Trainer:
     torch.set_num_threads(threads)
     torch.sparse.check_sparse_tensor_invariants.disable()
-    tables = [torch.normal(0, 0.05, (table.rows, table.width)).requires_grad_() for table in workload.tables]
-    first = workload.tables[0]
-    widths = {"bags": [first.width, 1], "deep": [first.width * first.ids_per_example + NUMBERS, *HIDDEN, 1]}
-    sizes = widths.get(workload.name, [])
-    layers = torch.nn.ModuleList(map(torch.nn.Linear, sizes, sizes[1:]))
+    fed = [([torch.as_tensor(i.squeeze()) for i in ids], *map(torch.as_tensor, rest)) for ids, *rest in batches]
+    model = Model(workload)
+    loss_of = getattr(model, workload.name)
+    loss_of(*fed[0])
+    if bfloat16:
+        loss_of = torch.autocast("cpu", torch.bfloat16)(loss_of)
     optimizer = torch.optim.Adagrad(
-        [*tables, *layers.parameters()], lr=LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR
+        [*model.tables, *model.layers.parameters()], lr=LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR
     )
-    fed = [(list(map(torch.as_tensor, ids)), torch.as_tensor(x), torch.as_tensor(y)) for ids, x, y in batches]
-
-    def loss_of(ids: list[torch.Tensor], numbers: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        if workload.name == "mf":
-            user, item = (functional.embedding(i[:, 0], t, sparse=True) for i, t in zip(ids, tables, strict=True))
-            return functional.mse_loss(torch.linalg.vecdot(user, item), labels)
-        if workload.name == "deep":
-            x = torch.hstack([functional.embedding(ids[0], tables[0], sparse=True).flatten(1), numbers])
-        else:
-            x = functional.embedding_bag(ids[0], tables[0], mode="mean" if sizes else "sum", sparse=True)
-        for depth, layer in enumerate(layers):
-            x = layer(x.relu() if depth > 0 else x)
-        return functional.binary_cross_entropy_with_logits(x.squeeze(1), labels)
 
     def train(index: int) -> float:
         loss = loss_of(*fed[index])

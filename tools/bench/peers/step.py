@@ -18,12 +18,13 @@ def main() -> None:
     flags.add_argument("peer", choices=["torch", "tensorflow"])
     flags.add_argument("workload", choices=list(WORKLOADS))
     flags.add_argument("--threads", type=int, default=2)
+    flags.add_argument("--bfloat16", action="store_true", help="use PyTorch's autocast")
     given = flags.parse_args()
 
     workload = WORKLOADS[given.workload]
     random = np.random.default_rng(1)
     batches = [workload.draw(random) for _ in range(BATCHES)]
-    train = importlib.import_module(f"in_{given.peer}").trainer(workload, batches, given.threads)
+    train = importlib.import_module(f"in_{given.peer}").trainer(workload, batches, given.threads, given.bfloat16)
     clock = [perf_counter()]
     for index in list(range(BATCHES)) * CYCLES:
         loss = train(index)
