@@ -32,6 +32,15 @@ enum class Overwrite {
   ALWAYS
 };
 
+/// How a node runs on a tile, which is some consecutive examples of the batch. A value is cut into tiles along its
+/// first axis.
+struct TileRule {
+  /// For each input, true if the node needs only the tile's part of it.
+  std::vector<bool> cuts{};
+  /// True if the output is the sum of the outputs for all the tiles. Otherwise each tile makes its part of the output.
+  bool sums = false;
+};
+
 /// By default, a built-in op's output depends only on its inputs. `attributes` must list every setting, because two ops
 /// with the same class, name and attributes count as equal. A random op overrides `equals` to say whether two ops draw
 /// the same numbers.
@@ -45,6 +54,11 @@ class Builtin : public Op {
   virtual bool is_identity(Inference& /*in*/, bool /*training*/) const { return false; }
   /// True if the output uses the memory of input 0, as a reshape does. `run` is still called, and may check the values.
   virtual bool is_view() const { return false; }
+  /// True for a view that sets `Slot::steps`. Only the ops that asked for such a view in their `fused` read it.
+  virtual bool is_strided() const { return false; }
+  /// Nothing if the node cannot run on tiles. By default, a node can if it separates examples and the batch size
+  /// decides only the first axis of its values.
+  virtual std::optional<TileRule> tile_rule(Inference& in, const Type& output) const;
   /// Whether the output may reuse this input's memory. The kernel must also work when the output has memory of its own.
   virtual Overwrite overwrites(size_t /*input*/, const Type& /*input_type*/, const Type& /*output_type*/) const {
     return Overwrite::NEVER;
@@ -92,5 +106,13 @@ class Identity : public Builtin {
 /// `working_axes` is the number of trailing axes of input 0 that the op works along. The example axis must not be one
 /// of them. For example, softmax passes 1, which accepts [batch, 10] and refuses [batch].
 bool examples_lead(Inference& in, const Type& output, size_t working_axes = 0);
+
+/// The rule of an op that makes each position of the output's first axis from the same position of its inputs. Any
+/// other axis may depend on the batch size. An input is read whole if it has fewer than `least_rank` axes, or if its
+/// first axis is broadcast.
+TileRule cut_like_output(Inference& in, const Type& output, size_t least_rank = 1);
+
+/// Whether `node` may write its output over its input number `index`, which is `input`.
+Overwrite overwrite_policy(const Node& node, size_t index, const Node& input);
 
 }  // namespace lacuna::detail

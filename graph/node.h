@@ -56,6 +56,14 @@ struct Node {
   /// For a node of the backward pass, the node in the user's graph whose gradient rule added it. A pass that makes new
   /// nodes may leave it unset.
   NodeId differentiates = kNoNode;
+
+  struct Region {
+    /// Regions are numbered from 1. A node that is in no region has 0.
+    int32_t number = 0;
+    int32_t examples_in_tile = 0;
+  };
+  /// The region that the node runs in, tile by tile. See passes/regions.h.
+  Region region{};
 };
 
 /// What new nodes inherit from the code that is adding them.

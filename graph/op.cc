@@ -84,5 +84,28 @@ bool examples_lead(Inference& in, const Type& output, size_t working_axes) {
   return leads(output.shape, 0);
 }
 
+std::optional<TileRule> Builtin::tile_rule(Inference& in, const Type& output) const {
+  if (!separates_examples(in) || !examples_lead(in, output)) return std::nullopt;
+  TileRule rule{.sums = !depends_on_batch(output.shape)};
+  for (size_t i = 0; i < in.input_count(); ++i) rule.cuts.push_back(depends_on_batch(in.type(i).shape));
+  return rule;
+}
+
+TileRule cut_like_output(Inference& in, const Type& output, size_t least_rank) {
+  TileRule rule;
+  for (size_t i = 0; i < in.input_count(); ++i) {
+    const Shape& shape = in.type(i).shape;
+    rule.cuts.push_back(!output.shape.empty() && shape.size() >= least_rank && shape[0] == output.shape[0]);
+  }
+  return rule;
+}
+
+Overwrite overwrite_policy(const Node& node, size_t index, const Node& input) {
+  const auto* op = node.op_as<Builtin>();
+  const auto* maker = input.op_as<Builtin>();
+  if (op == nullptr || (maker != nullptr && maker->is_strided())) return Overwrite::NEVER;
+  return op->overwrites(index, input.type, node.type);
+}
+
 }  // namespace detail
 }  // namespace lacuna

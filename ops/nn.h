@@ -31,6 +31,9 @@ using lacuna::tanh;
 /// log(sigmoid(x)). The value and its gradient are finite for every finite x.
 Dense log_sigmoid(Dense x, SourceLocation where = {});
 
+/// log(softmax(logits)) along the last axis. It stays finite where the softmax would round to zero.
+Dense log_softmax(Dense logits, SourceLocation where = {});
+
 using lacuna::logistic_loss;
 using lacuna::LossOptions;
 using lacuna::Reduction;

@@ -42,10 +42,14 @@ float largest_of(const Kernel& kernel, const float* values, int64_t count) {
   return largest.value();
 }
 
-/// The largest absolute value in a Dense, or among the weights of Bags.
+/// The largest absolute value in a Dense, or among the weights of Bags. In a region, the result is the sum of the
+/// tiles' largest values, which is still an upper bound.
 struct LargestMagnitude final : Builtin {
   std::string_view name() const override { return "largest_magnitude"; }
   Type infer(Inference& /*in*/) const override { return Type::dense({}); }
+  std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override {
+    return TileRule{{true}, true};
+  }
   void run(Kernel& kernel) const override {
     const Slot& x = frame_of(kernel).input(0);
     *frame_of(kernel).output->floats =
@@ -70,12 +74,23 @@ struct CheckGradient final : FiniteCheck {
 
 /// Checks the gradient of a fused update. Such an update never stores its gradient, so the check uses an upper bound,
 /// and computes the sums only if the bound is too large.
-/// The inputs are the sum's values, the variable, the sum's other inputs, and the largest magnitudes of the values and
-/// of the scales.
+/// The inputs are the sum's groups, the variable, the sum's values and scales, and the largest magnitude of each of
+/// those.
 struct CheckUnsummed final : FiniteCheck {
   CheckUnsummed(Method applied, Node fused_sum) : FiniteCheck(std::move(applied)), checked(std::move(fused_sum)) {}
   std::string attributes() const override { return "before " + std::string(sum->name()) + " of " + sum->attributes(); }
   Shape dims_read() const override { return sum->dims_read(); }
+
+  /// An upper bound for the elements of any lookup's rows. Unlike a maximum, a sum keeps NaN.
+  double largest_row(std::span<const Slot* const> magnitudes) const {
+    double bound = 0;
+    auto next = magnitudes.begin();
+    for (const SumById::Term& term : sum->terms()) {
+      const double values = *(*next++)->floats;
+      bound += term.has_scales ? values * *(*next++)->floats : values;
+    }
+    return bound;
+  }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
@@ -86,9 +101,8 @@ struct CheckUnsummed final : FiniteCheck {
       check_rows(kernel, ids, frame.input(1));
     }
     // The factor of 2 allows for the rounding error of a long sum.
-    auto bound = 2 * static_cast<double>(rows.groups.largest_group());
-    for (const Slot* largest : frame.inputs.last(factors)) bound *= *largest->floats;
-    if (bound <= limit(frame)) return;
+    if (2 * static_cast<double>(rows.groups.largest_group()) * largest_row(frame.inputs.last(factors)) <= limit(frame))
+      return;
     Largest largest;
     for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t /*to_come*/) {
       largest.raise_to(largest_magnitude(sums, chunk.groups.count * sum->width()));
@@ -125,8 +139,7 @@ Value checked_gradient(const Method& method, const Value& gradient, const Value&
 NodeId add_unsummed_check(Fusion& fusion, const Method& method, const Node& summed, NodeId variable) {
   std::vector<NodeId> inputs = summed.inputs;
   inputs.insert(inputs.begin() + 1, variable);
-  // Input 0 of the sum is the values, and input 2, if there is one, is the scales.
-  for (size_t input = 0; input < summed.inputs.size(); input += 2)
+  for (size_t input = 1; input < summed.inputs.size(); ++input)
     inputs.push_back(fusion.add(summed, std::make_shared<LargestMagnitude>(), {summed.inputs[input]}));
   return fusion.add(summed, std::make_shared<CheckUnsummed>(method, summed), inputs);
 }

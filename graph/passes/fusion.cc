@@ -47,7 +47,10 @@ NodeId Fusion::add(const Node& node, std::shared_ptr<const Op> op, std::vector<N
 }
 
 Program fuse(const Program& program) {
-  return Fusion(Fusion(program, Fusion::Stage::ROWS).run(), Fusion::Stage::CHAINS).run();
+  Program fused = program;
+  for (const auto stage : {Fusion::Stage::BROADCASTS, Fusion::Stage::ROWS, Fusion::Stage::STRIDES})
+    fused = Fusion(fused, stage).run();
+  return fused;
 }
 
 }  // namespace lacuna::detail

@@ -16,9 +16,15 @@ namespace lacuna::detail {
 /// Runs one stage of the pass, and lets patterns read and extend the new graph.
 class Fusion {
  public:
-  /// ROWS fuses lookups and their gradients, and CHAINS then fuses elementwise ops. In the other order, chains would
-  /// absorb the multiplications and broadcasts that the ROWS patterns look for.
-  enum class Stage { ROWS, CHAINS };
+  /// The stages run in this order, since each hides ops that the ones before it look for.
+  enum class Stage {
+    /// Moves broadcasts after the elementwise ops that read them.
+    BROADCASTS,
+    /// Fuses lookups and their gradients.
+    ROWS,
+    /// Fuses products into sums, and turns slices, transposes and broadcasts into views.
+    STRIDES
+  };
 
   Fusion(const Program& program, Stage which) : stage(which), program_(program) {}
   Program run();

@@ -46,6 +46,7 @@ Box box_of(const Nodes& nodes, const Node& node) {
   Box box{.name = node.name, .look = look_of(node), .title = std::string(node.op->name())};
   const std::string attributes = node.op->attributes();
   box.hint = attributes.empty() ? node.name : fmt::format("{} {{{}}}", node.name, attributes);
+  if (node.region.number != 0) box.hint += fmt::format(" in region {}", node.region.number);
   box.operands = operands_of(nodes, node);
   box.source = file_and_line(node.where);
   if (node.scope && box.look != Look::COMMUNICATION) box.scope = *node.scope;

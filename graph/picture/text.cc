@@ -39,6 +39,8 @@ std::string to_text(const Graph& graph) {
     const std::string attributes = node.op->attributes();
     text += without_controls(fmt::format("{}: {} = {}({}){}", reference(node), to_string(node.type), node.op->name(),
                                          fmt::join(inputs, ", "), attributes.empty() ? "" : " {" + attributes + "}"));
+    if (node.region.number != 0)
+      text += fmt::format(" in region {}, tiles of {}", node.region.number, node.region.examples_in_tile);
     text += '\n';
   }
   return text;

@@ -31,7 +31,8 @@ struct Interval {
   int64_t step = 0;
   int32_t activity = 0;
   int16_t lane = 0;
-  /// Not zero if the thread was helping: it ran `parallel_for` pieces of a node that another thread was running.
+  /// Not zero if the thread was helping: it ran tiles or `parallel_for` pieces of a node that another thread was
+  /// running.
   int16_t is_help = 0;
 };
 
@@ -106,6 +107,11 @@ class TimedStep {
   Stopwatch time_node(NodeId id) const { return {*timeline_, {.step = step_, .activity = activity_ + 1 + id}}; }
   Stopwatch time_help(NodeId id) const {
     return {*timeline_, {.step = step_, .activity = activity_ + 1 + id, .is_help = 1}};
+  }
+  int64_t now() const { return timeline_->now(); }
+  /// Adds an interval that the caller has measured with `now`.
+  void add_node(NodeId id, int64_t begin, int64_t end, bool is_help) const {
+    timeline_->add({begin, end, step_, activity_ + 1 + id, 0, static_cast<int16_t>(is_help)});
   }
 
  private:

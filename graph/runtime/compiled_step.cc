@@ -107,7 +107,7 @@ void CompiledStep::initialise_variables(Store::Updater& store) {
 }
 
 std::unique_ptr<TimedStep> CompiledStep::start_timing(const Store::Reader& store) const {
-  return TimedStep::start(state_->timeline.lock(), executable_.program, store.step_count());
+  return TimedStep::start(state_->timeline.lock(), executable_.shown, store.step_count());
 }
 
 Call CompiledStep::call_for(const Store::Reader& store, const TimedStep* timed) const {
@@ -191,7 +191,7 @@ Result CompiledStep::skipped_result(const Bindings& bindings) const {
 }
 
 const Graph& CompiledStep::graph() {
-  std::call_once(copied_, [this] { shown_ = Nodes::copy(executable_.program.graph); });
+  std::call_once(copied_, [this] { shown_ = Nodes::copy(executable_.shown.graph); });
   return shown_;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/dim_algebra.h"
+#include "graph/runtime/region.h"
 #include "graph/sources.h"
 
 namespace lacuna::detail {
@@ -54,12 +55,15 @@ std::vector<std::string> symbols_used(const Nodes& nodes, const std::vector<Exec
 }  // namespace
 
 Executable::Executable(Program compiled, const Graph& source, bool serial)
-    : program(std::move(compiled)),
+    : shown(std::move(compiled)),
       is_serial(serial),
-      variables(variables_used(program.nodes(), Access::nodes(source))),
       feed_nodes(1),
-      shape_groups(group_shapes(program.nodes())),
-      symbols(symbols_used(program.nodes(), shape_groups)) {
+      symbols(symbols_used(shown.nodes(), group_shapes(shown.nodes()))) {
+  CollapsedProgram collapsed = collapse_regions(shown);
+  program = std::move(collapsed.program);
+  shown_nodes = std::move(collapsed.originals);
+  variables = variables_used(program.nodes(), Access::nodes(source));
+  shape_groups = group_shapes(program.nodes());
   for (NodeId id = 0; id < program.nodes().size(); ++id) {
     const Node& node = program.nodes()[id];
     feed_nodes.resize(std::max<size_t>(feed_nodes.size(), node.subset + 1));

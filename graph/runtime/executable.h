@@ -30,6 +30,11 @@ struct Executable {
     std::vector<NodeId> members{};
   };
 
+  /// The program as the passes left it. Dumps, pictures and profiles show this one.
+  Program shown;
+  /// For each node of `program`, the node of `shown` that a profile counts its time for, or kNoNode.
+  std::vector<NodeId> shown_nodes;
+  /// What runs: `shown`, with one node for each region.
   Program program;
   bool is_serial;
   /// The variables that the program uses, in the order in which they were made.

@@ -62,16 +62,20 @@ void Kernel::run_pieces(int64_t count, int64_t grain, const void* body,
   }
   const int64_t pieces = detail::ceil_div(count, grain);
   const auto run_piece = [&](int64_t piece) { call(body, piece * grain, std::min(count, (piece + 1) * grain)); };
-  if (frame_.environment->threads == 1) {
+  const detail::Environment& environment = *frame_.environment;
+  // A lane's time is counted for the nodes of its tiles, so its thread must not take up other nodes while it waits.
+  const bool is_isolated = frame_.sharing == detail::Sharing::FROM_TILE;
+  if (frame_.threads() == 1) {
     for (int64_t piece = 0; piece < pieces; ++piece) run_piece(piece);
-  } else if (const detail::TimedStep* const timed = frame_.environment->timed) {
-    frame_.environment->pool->for_each(pieces, [&, owner = std::this_thread::get_id()](int64_t piece) {
+  } else if (environment.timed != nullptr && frame_.id != detail::kNoNode) {
+    const auto run_timed = [&, owner = std::this_thread::get_id()](int64_t piece) {
       if (std::this_thread::get_id() == owner) return run_piece(piece);
-      const detail::Stopwatch watch = timed->time_help(frame_.id);
+      const detail::Stopwatch watch = environment.timed->time_help(frame_.id);
       run_piece(piece);
-    });
+    };
+    environment.pool->for_each(pieces, std::cref(run_timed), is_isolated);
   } else {
-    frame_.environment->pool->for_each(pieces, std::cref(run_piece));
+    environment.pool->for_each(pieces, std::cref(run_piece), is_isolated);
   }
 }
 
@@ -91,6 +95,8 @@ namespace detail {
 
 int64_t Frame::elements_before(const Slot& slot) const {
   const int64_t first_example = environment->share.first_example;
+  if (slot.rows_in_example > 0 && slot.size > 0)
+    return (first_example * slot.rows_in_example + slot.rows_before) * (slot.size / slot.shape[0]);
   const Shape& shape = slot.node->type.shape;
   // Kernel::uniform asks for every element, so the usual shape is told quickly.
   if (first_example == 0 || slot.size == 0 || (shape.empty() || (shape[0] != Dim::batch() && !depends_on_batch(shape))))
@@ -104,17 +110,21 @@ Slot constant_slot(const Node& node) {
   return {.node = &node, .floats = constant->floats.data(), .ints = constant->ids.data()};
 }
 
-void run_node(const Frame& frame) {
-  if (frame.environment->share.is_idle) return;
+void run_kernel(const Frame& frame) {
   if (frame.is_view) {
     frame.output->floats = frame.input(0).floats;
     frame.output->ints = frame.input(0).ints;
     frame.output->row_count = frame.input(0).row_count;
   }
   Kernel kernel(frame);
-  if (frame.environment->timed == nullptr) return frame.output->node->op->run(kernel);
-  const Stopwatch watch = frame.environment->timed->time_node(frame.id);
   frame.output->node->op->run(kernel);
+}
+
+void run_node(const Frame& frame) {
+  if (frame.environment->share.is_idle) return;
+  if (frame.environment->timed == nullptr || frame.id == kNoNode) return run_kernel(frame);
+  const Stopwatch watch = frame.environment->timed->time_node(frame.id);
+  run_kernel(frame);
 }
 
 }  // namespace detail

@@ -3,8 +3,10 @@
 
 #include <lacuna/graph/op.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "graph/dim_algebra.h"
@@ -15,7 +17,11 @@
 namespace lacuna::detail {
 
 class Threads;
+class TileRunner;
 class TimedStep;
+
+/// For each axis of a value, how many elements apart two neighbours along that axis are in memory.
+using Steps = std::array<int64_t, kMaxRank>;
 
 /// Where one value is during a step.
 ///
@@ -48,6 +54,11 @@ struct Slot {
   int64_t row_count = 0;
   /// Set only for a Table.
   RowView stored{};
+  /// Set only for a strided view. Any other Dense is row-major with no gaps.
+  std::optional<Steps> steps{};
+  /// These are 0 unless the slot holds one tile of a value. They count positions along the first axis.
+  int64_t rows_in_example = 0;
+  int64_t rows_before = 0;
 };
 
 /// Where this rank's examples stand among those of all ranks.
@@ -66,7 +77,6 @@ struct Call {
   uint64_t seed = 0;
   int64_t step = 0;
   bool training = false;
-  /// The number of threads. Use it only to divide work whose result does not depend on how the work is divided.
   int threads = 1;
   /// The threads themselves. It may be null if `threads` is 1.
   const Threads* pool = nullptr;
@@ -84,15 +94,28 @@ struct Environment : Call {
   BatchShare share{};
 };
 
+/// Whether a kernel shares out its work among the threads.
+enum class Sharing : uint8_t {
+  ALWAYS,
+  /// The node is running on a tile, and some threads are idle.
+  FROM_TILE,
+  /// The node is running on a tile, and the other threads have tiles of their own.
+  NONE
+};
+
 struct Frame {
+  /// The number of threads that the kernel has. Use it only to divide work whose result does not depend on how the work
+  /// is divided.
+  int threads() const { return sharing == Sharing::NONE ? 1 : environment->threads; }
   const Slot& input(size_t index) const { return *inputs[index]; }
   /// This step's stream of random numbers for `name`.
   RandomStream random(std::string_view name) const { return {environment->seed, name, environment->step}; }
-  /// How many elements of this value belong to the examples of lower ranks. A random number depends on its element's
+  /// How many elements of this value belong to earlier tiles and lower ranks. A random number depends on its element's
   /// position in the whole batch, so it does not depend on how the batch is split.
   int64_t elements_before(const Slot& slot) const;
 
-  NodeId id = 0;
+  /// The node that a profile counts the time for, or kNoNode.
+  NodeId id = kNoNode;
   std::span<const Slot* const> inputs{};
   Slot* output = nullptr;
   /// Uninitialised working memory, of the size that `Builtin::scratch_bytes` asked for.
@@ -100,6 +123,9 @@ struct Frame {
   const Environment* environment = nullptr;
   /// True if the output uses the memory of input 0.
   bool is_view = false;
+  Sharing sharing = Sharing::ALWAYS;
+  /// Set only for a Region.
+  TileRunner* tiles = nullptr;
 };
 
 inline const Frame& frame_of(const Kernel& kernel) { return Access::frame(kernel); }
@@ -107,6 +133,8 @@ inline const Frame& frame_of(const Kernel& kernel) { return Access::frame(kernel
 /// Returns the slot of a Constant node. The caller must still set the slot's shape.
 Slot constant_slot(const Node& node);
 
+void run_kernel(const Frame& frame);
+/// Calls `run_kernel` unless the node's share is idle, and times it if the step is being profiled.
 void run_node(const Frame& frame);
 
 }  // namespace lacuna::detail

@@ -109,12 +109,11 @@ class Planner {
 
   void overwrite_an_input(NodeId id) {
     const Node& node = nodes_[id];
-    const auto* op = node.op_as<Builtin>();
-    for (size_t i = 0; op != nullptr && i < node.inputs.size(); ++i) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
       const NodeId input = node.inputs[i];
       NodeState& owner = owner_state(input);
       if (!demands_[demands_[input].owner].runs || owner.unread != 1) continue;
-      const Overwrite policy = op->overwrites(i, nodes_[input].type, node.type);
+      const Overwrite policy = overwrite_policy(node, i, nodes_[input]);
       if (policy == Overwrite::NEVER || (policy == Overwrite::IF_FREE && !all_ancestors(id, owner.readers))) continue;
       for (const NodeId reader : owner.readers) wait_for(id, reader);
       states_[id].blocks[FLOATS] = owner.blocks[FLOATS];

@@ -4,6 +4,7 @@
 
 #include "graph/builtin.h"
 #include "graph/runtime/plan.h"
+#include "graph/runtime/region.h"
 #include "graph/sources.h"
 #include "graph/system/buffer.h"
 
@@ -115,6 +116,7 @@ std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
       demand.cost += element_count(std::span(shapes[input]).subspan(nodes[input].type.kind == Kind::BAGS ? 1 : 0)) *
                      (is_ids(input) ? row_width : 1);
     }
+    if (node.op_as<RegionOutput>() != nullptr) demand.cost = 0;
     demand.is_collective = builtin != nullptr && builtin->is_collective();
     if (builtin != nullptr) demand.bytes[SCRATCH] = builtin->scratch_bytes(extents);
     if (demand.owner != id) continue;

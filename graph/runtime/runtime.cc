@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/passes/passes.h"
+#include "graph/passes/regions.h"
 #include "graph/profile/timeline.h"
 #include "graph/runtime/compiled_step.h"
 #include "graph/runtime/constant_folding.h"
@@ -55,8 +56,9 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
     run("merge_common_subexpressions", detail::merge_common_subexpressions);
   }
   if (state->options.fuse) run("fuse", detail::fuse);
-  // Every pass leaves dead nodes out, so this last one also removes those that the others made.
+  // Every pass leaves dead nodes out, so this one also removes those that the others made.
   run("isolate_updates", detail::isolate_updates);
+  if (state->options.fuse) run("find_regions", detail::find_regions);
   return std::make_shared<detail::CompiledStep>(state, written, std::move(program), std::move(distributed), store);
 }
 

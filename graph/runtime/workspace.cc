@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "graph/runtime/feeds.h"
 #include "graph/sources.h"
@@ -29,12 +30,16 @@ Workspace::Workspace(const Executable& executable, const Store::Reader& store)
   std::span<const Slot* const> inputs = frame_inputs_;
   for (NodeId id = 0; id < nodes.size(); ++id) {
     const auto* builtin = nodes[id].op_as<Builtin>();
-    frames_.push_back({.id = id,
+    frames_.push_back({.id = executable.shown_nodes[id],
                        .inputs = inputs.first(nodes[id].inputs.size()),
                        .output = &slots_[id],
                        .environment = &environments_[nodes[id].subset],
                        .is_view = builtin != nullptr && builtin->is_view()});
     inputs = inputs.subspan(nodes[id].inputs.size());
+    if (const auto* region = nodes[id].op_as<Region>()) {
+      frames_.back().tiles = &tile_runners_.emplace_back(*region);
+      regions_.push_back(id);
+    }
   }
   for (const auto [node, stored] : executable.variables) {
     Slot& slot = slots_[node];
@@ -66,7 +71,7 @@ void Workspace::prepare(std::span<const Share> shares, const Call& call) {
   // A program in which nothing depends on the examples has no subsets.
   shares = shares.first(environments_.size());
   attach_feeds(shares);
-  resize(shares);
+  resize(shares, call.threads);
   for (size_t subset = 0; subset < shares.size(); ++subset) {
     static_cast<Call&>(environments_[subset]) = call;
     environments_[subset].share = shares[subset].place;
@@ -88,7 +93,7 @@ void Workspace::attach_feeds(std::span<const Share> shares) {
   }
 }
 
-void Workspace::resize(std::span<const Share> shares) {
+void Workspace::resize(std::span<const Share> shares, int threads) {
   if (sized_ && std::ranges::equal(shares, environments_, {}, &Share::bindings, &Environment::bindings)) return;
   sized_ = false;
   Bindings needed;
@@ -100,28 +105,38 @@ void Workspace::resize(std::span<const Share> shares) {
     int64_t& planned = capacity[symbol];
     if (length > planned) planned = std::max(length, planned + planned / 4);
   }
-  if (!planned_ || capacity != capacity_) replan(std::move(capacity), needed);
+  if (!planned_ || capacity != capacity_) replan(std::move(capacity), needed, threads);
   for (size_t i = 0; i < group_lengths_.size(); ++i) {
     const Executable::ShapeGroup& group = executable_.shape_groups[i];
     group_lengths_[i] = evaluate(*group.shape, shares[group.subset].bindings);
     for (const NodeId id : group.members) slots_[id].set_shape(group_lengths_[i]);
   }
   for (size_t subset = 0; subset < shares.size(); ++subset) environments_[subset].bindings = shares[subset].bindings;
+  for (const NodeId id : regions_) frames_[id].tiles->resize(frames_[id].environment->bindings);
   sized_ = true;
 }
 
-void Workspace::replan(Bindings capacity, const Bindings& needed) {
-  const auto total_bytes = [](const std::vector<Demand>& all) {
-    return std::transform_reduce(all.begin(), all.end(), 0.0, std::plus(), std::mem_fn(&Demand::output_bytes));
-  };
-  std::vector<Demand> demands = measure(executable_.program, capacity);
-  // Many short examples and then a few long ones must not be planned for as many long ones.
-  if (planned_ && executable_.symbols.size() > 1) {
-    std::vector<Demand> alone = measure(executable_.program, needed);
-    if (total_bytes(demands) > 2 * (total_bytes(alone) + demanded_bytes_)) {
-      demands = std::move(alone);
-      capacity = needed;
+void Workspace::replan(Bindings capacity, const Bindings& needed, int threads) {
+  // If planning fails, the tiles no longer fit the old plan.
+  const bool was_planned = std::exchange(planned_, false);
+  std::vector<Demand> demands;
+  const auto measure_for = [&](const Bindings& lengths) {
+    demands = measure(executable_.program, lengths);
+    double bytes =
+        std::transform_reduce(demands.begin(), demands.end(), 0.0, std::plus(), std::mem_fn(&Demand::output_bytes));
+    for (const NodeId id : regions_) {
+      demands[id].bytes[SCRATCH] = frames_[id].tiles->plan(lengths, threads);
+      bytes += static_cast<double>(demands[id].bytes[SCRATCH]);
     }
+    return bytes;
+  };
+  // Many short examples and then a few long ones must not be planned for as many long ones.
+  const bool may_shrink = was_planned && executable_.symbols.size() > 1;
+  const double needed_bytes = may_shrink ? measure_for(needed) : 0;
+  double demanded_bytes = measure_for(capacity);
+  if (may_shrink && demanded_bytes > 2 * (needed_bytes + demanded_bytes_)) {
+    capacity = needed;
+    demanded_bytes = measure_for(capacity);
   }
   std::vector<NodeId> order;
   if (executable_.is_serial) {
@@ -143,7 +158,7 @@ void Workspace::replan(Bindings capacity, const Bindings& needed) {
   compute_ = Scheduler(std::move(order), demands, plan.waits_for);
   write_ = Scheduler(executable_.program.writes, demands, plan.waits_for);
   planned_bytes_ = plan.bytes;
-  demanded_bytes_ = total_bytes(demands);
+  demanded_bytes_ = demanded_bytes;
   capacity_ = std::move(capacity);
   planned_ = true;
 }

@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/runtime/runtime.h>
 
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "graph/runtime/executable.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/scheduler.h"
+#include "graph/runtime/tile_runner.h"
 #include "graph/store/store.h"
 #include "graph/system/buffer.h"
 
@@ -43,8 +45,8 @@ class Workspace {
 
  private:
   void attach_feeds(std::span<const Share> shares);
-  void resize(std::span<const Share> shares);
-  void replan(Bindings capacity, const Bindings& needed);
+  void resize(std::span<const Share> shares, int threads);
+  void replan(Bindings capacity, const Bindings& needed, int threads);
 
   const Executable& executable_;
   /// One for each subset.
@@ -52,6 +54,9 @@ class Workspace {
   std::vector<Slot> slots_;
   std::vector<const Slot*> frame_inputs_;
   std::vector<Frame> frames_;
+  /// One for each Region.
+  std::deque<TileRunner> tile_runners_;
+  std::vector<NodeId> regions_;
   /// The lengths of each of the Executable's shape groups in this call.
   std::vector<std::vector<int64_t>> group_lengths_;
   /// Null if the nodes are to run in order on the calling thread.

@@ -65,8 +65,8 @@ void Threads::execute(const std::function<void()>& work) const {
   comes_after(&work);
 }
 
-void Threads::for_each(int64_t count, const std::function<void(int64_t)>& body) const {
-  execute([count, &body] {
+void Threads::for_each(int64_t count, const std::function<void(int64_t)>& body, bool is_isolated) const {
+  const auto loop = [count, &body] {
     // Isolated, so that a failure elsewhere cannot cancel this loop and leave its caller with half-written memory.
     tbb::task_group_context context(tbb::task_group_context::isolated);
     comes_before(&body);
@@ -77,7 +77,8 @@ void Threads::for_each(int64_t count, const std::function<void(int64_t)>& body) 
     };
     tbb::parallel_for(int64_t{0}, count, run_piece, context);
     comes_after(&context);
-  });
+  };
+  execute([&loop, is_isolated] { is_isolated ? tbb::this_task_arena::isolate(loop) : loop(); });
 }
 
 }  // namespace lacuna::detail

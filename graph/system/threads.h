@@ -20,8 +20,9 @@ class Threads {
   /// Runs `work` and waits for it. The parallel code in `work` runs on these threads, of which the caller becomes one
   /// if there is room.
   void execute(const std::function<void()>& work) const;
-  /// Calls `body` with each of 0 .. count - 1, in parallel on these threads.
-  void for_each(int64_t count, const std::function<void(int64_t)>& body) const;
+  /// Calls `body` with each of 0 .. count - 1, in parallel on these threads. While it waits for the last calls,
+  /// the caller takes up other work, unless it `is_isolated`.
+  void for_each(int64_t count, const std::function<void(int64_t)>& body, bool is_isolated = false) const;
 
  private:
   struct Arena;

@@ -10,29 +10,24 @@
 #define HWY_TARGET_INCLUDE "ops/dense/arithmetic.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/simd/lanes-inl.h"
+#include "ops/dense/blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-template <class D>
-HWY_INLINE auto load(D d, const float* row, const Block::Operand& operand, int64_t column) {
-  return operand.column_step == 0 ? hn::Set(d, *row) : hn::LoadU(d, row + column);
-}
-
 template <class Function>
-HWY_INLINE void combine(const Block& block, const float* a, const float* b, float* out, const Function& function) {
-  const Block::Operand left = block.operands[0];
-  const Block::Operand right = block.operands[1];
-  for (int64_t row = 0; row < block.rows; ++row) {
-    const float* x = a + left.at(row);
-    const float* y = b + right.at(row);
-    float* to = out + block.offset + row * block.columns;
-    for_lanes(block.columns, [&](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(function(d, load(d, x, left, i), load(d, y, right, i)), d, to + i);
+HWY_INLINE void combine(const Block block, const float* a, const float* b, float* out, const Function& function) {
+  with_adjacency(block.operands[0].column_step, block.operands[1].column_step, [&](auto first, auto second) HWY_ATTR {
+    for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
+      const float* const x = a + block.operands[0].at(plane, row);
+      const float* const y = b + block.operands[1].at(plane, row);
+      float* const to = out + block.at(plane, row);
+      for_lanes(block.columns, [&](auto d, int64_t i) HWY_ATTR {
+        hn::StoreU(function(d, load_or_repeat(d, x, i, first), load_or_repeat(d, y, i, second)), d, to + i);
+      });
     });
-  }
+  });
 }
 
 void add_block(const Block& block, const float* a, const float* b, float* out) {
@@ -61,36 +56,40 @@ void equal_block(const Block& block, const float* a, const float* b, float* out)
           [](auto d, auto x, auto y) HWY_ATTR { return hn::IfThenElseZero(hn::Eq(x, y), hn::Set(d, 1.0F)); });
 }
 
-void where_block(const Block& block, const std::array<const float*, 3>& inputs, float* out) {
-  for (int64_t row = 0; row < block.rows; ++row) {
-    float* to = out + block.offset + row * block.columns;
-    for_lanes(block.columns, [&](auto d, int64_t i) HWY_ATTR {
-      const auto input = [&](size_t k)
-                             HWY_ATTR { return load(d, inputs[k] + block.operands[k].at(row), block.operands[k], i); };
-      hn::StoreU(hn::IfThenElse(hn::Eq(input(0), hn::Zero(d)), input(2), input(1)), d, to + i);
+void where_block(const Block block, const std::array<const float*, 3> inputs, float* out) {
+  const bool varies = block.operands[0].column_step != 0;
+  with_adjacency(block.operands[1].column_step, block.operands[2].column_step, [&](auto first, auto second) HWY_ATTR {
+    for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
+      const auto start = [&](size_t k) { return inputs[k] + block.operands[k].at(plane, row); };
+      const float *const condition = start(0), *const x = start(1), *const y = start(2);
+      float* const to = out + block.at(plane, row);
+      for_lanes(block.columns, [&](auto d, int64_t i) HWY_ATTR {
+        const auto fails = hn::Eq(load_or_repeat(d, condition, i, varies), hn::Zero(d));
+        hn::StoreU(hn::IfThenElse(fails, load_or_repeat(d, y, i, second), load_or_repeat(d, x, i, first)), d, to + i);
+      });
     });
-  }
+  });
 }
 
 void equal_ids_block(const Block& block, const int64_t* a, const int64_t* b, float* out) {
-  for (int64_t row = 0; row < block.rows; ++row) {
+  for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
     const auto compare = [&](auto ids, int64_t i) HWY_ATTR {
       const auto input = [&](const int64_t* data, const Block::Operand& operand) HWY_ATTR {
-        return operand.column_step == 0 ? hn::Set(ids, data[operand.at(row)])
-                                        : hn::LoadU(ids, data + operand.at(row) + i);
+        return operand.column_step == 0 ? hn::Set(ids, data[operand.at(plane, row)])
+                                        : hn::LoadU(ids, data + operand.at(plane, row) + i);
       };
       const hn::RebindToFloat<decltype(ids)> doubles;
       const hn::Rebind<float, decltype(ids)> floats;
       const auto same = hn::RebindMask(doubles, hn::Eq(input(a, block.operands[0]), input(b, block.operands[1])));
       hn::StoreU(hn::DemoteTo(floats, hn::IfThenElseZero(same, hn::Set(doubles, 1.0))), floats,
-                 out + block.offset + row * block.columns + i);
+                 out + block.at(plane, row) + i);
     };
     const hn::ScalableTag<int64_t> full;
     const auto lanes = static_cast<int64_t>(hn::Lanes(full));
     int64_t i = 0;
     for (; i + lanes <= block.columns; i += lanes) compare(full, i);
     for (; i < block.columns; ++i) compare(hn::CappedTag<int64_t, 1>(), i);
-  }
+  });
 }
 
 }  // namespace
@@ -113,13 +112,6 @@ HWY_EXPORT(equal_block);
 HWY_EXPORT(where_block);
 HWY_EXPORT(equal_ids_block);
 
-/// Describes `count` elements of a chain's operands as a block of one row.
-Block block_of(std::span<const LinkOperand> operands, int64_t count) {
-  Block block{.rows = 1, .columns = count};
-  for (size_t i = 0; i < operands.size(); ++i) block.operands[i].column_step = operands[i].step;
-  return block;
-}
-
 /// Gives an input `term()`, summed over the axes that the input was broadcast along.
 template <class Term>
 void add_unbroadcast(Backward& back, size_t input, const Term& term) {
@@ -139,7 +131,7 @@ struct Subtract final : Binary {
   BinaryKernel function() const override { return LACUNA_DISPATCH(subtract_block); }
   void gradient(Backward& back) const override {
     add_unbroadcast(back, 0, [&] { return back.output_gradient(); });
-    add_unbroadcast(back, 1, [&] { return -back.output_gradient(); });
+    if (back.needs(1)) back.add(1, -sum_to(back.output_gradient(), back.input(1).shape()));
   }
 };
 
@@ -153,7 +145,7 @@ struct Divide final : Binary {
   void gradient(Backward& back) const override {
     Dense scaled = back.output_gradient() / back.input(1);
     add_unbroadcast(back, 0, [&] { return scaled; });
-    add_unbroadcast(back, 1, [&] { return -(scaled * back.output()); });
+    if (back.needs(1)) back.add(1, -sum_to(scaled * back.output(), back.input(1).shape()));
   }
 };
 
@@ -177,11 +169,11 @@ struct EqualIds final : Elementwise {
     const int64_t* b = kernel.input_ids(1).values.data();
     float* out = kernel.output().values.data();
     const auto body = [&](const Block& block) { LACUNA_DISPATCH(equal_ids_block)(block, a, b, out); };
-    for_each_broadcast_block(kernel, std::cref(body));
+    for_each_block(kernel, std::cref(body));
   }
 };
 
-struct Where final : Chainable {
+struct Where final : Pointwise {
   std::string_view name() const override { return "where"; }
   bool is_selection() const override { return true; }
   void run(Kernel& kernel) const override {
@@ -189,11 +181,7 @@ struct Where final : Chainable {
                             kernel.input(2).values.data()};
     float* out = kernel.output().values.data();
     const auto body = [&](const Block& block) { LACUNA_DISPATCH(where_block)(block, inputs, out); };
-    for_each_broadcast_block(kernel, std::cref(body));
-  }
-  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
-    LACUNA_DISPATCH(where_block)
-    (block_of(operands, count), {operands[0].values, operands[1].values, operands[2].values}, out);
+    for_each_block(kernel, std::cref(body));
   }
   void gradient(Backward& back) const override {
     add_unbroadcast(back, 1, [&] { return where(back.input(0), back.output_gradient(), 0); });
@@ -208,11 +196,22 @@ void Binary::run(Kernel& kernel) const {
   const float* b = frame_of(kernel).input(1).floats;
   float* out = frame_of(kernel).output->floats;
   const auto body = [&, binary = function()](const Block& block) { binary(block, a, b, out); };
-  for_each_broadcast_block(kernel, std::cref(body));
+  for_each_block(kernel, std::cref(body));
 }
 
-void Binary::run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const {
-  function()(block_of(operands, count), operands[0].values, operands[1].values, out);
+void add_terms(const Kernel& kernel, std::span<const Slot* const> terms) {
+  const Slot& out = *frame_of(kernel).output;
+  const size_t rank = out.shape.size();
+  // A piece of the sum stays in cache while the terms stream past it.
+  kernel.parallel_for(out.size, kGrain, [&](int64_t begin, int64_t end) {
+    for (size_t i = 1; i < terms.size(); ++i) {
+      const Slot& sum = i == 1 ? *terms[0] : out;
+      const auto add = [&](const Block& block) {
+        LACUNA_DISPATCH(add_block)(block, sum.floats, terms[i]->floats, out.floats);
+      };
+      Walk(out.shape, std::array{steps_of(sum, rank), steps_of(*terms[i], rank)}).visit(begin, end, std::cref(add));
+    }
+  });
 }
 
 BinaryKernel Multiply::function() const { return LACUNA_DISPATCH(multiply_block); }

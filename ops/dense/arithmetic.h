@@ -12,12 +12,11 @@ namespace lacuna::detail {
 using BinaryKernel = void (*)(const Block& block, const float* a, const float* b, float* out);
 
 /// An elementwise op with two Dense inputs.
-struct Binary : Chainable {
+struct Binary : Pointwise {
   /// The op's kernel for the chosen SIMD target.
   virtual BinaryKernel function() const = 0;
 
   void run(Kernel& kernel) const override;
-  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override;
 };
 
 struct Multiply final : Binary {
@@ -25,5 +24,8 @@ struct Multiply final : Binary {
   BinaryKernel function() const override;
   void gradient(Backward& back) const override;
 };
+
+/// Sets the output to the sum of two or more terms of its shape. The output may be the memory of one of the first two.
+void add_terms(const Kernel& kernel, std::span<const Slot* const> terms);
 
 }  // namespace lacuna::detail

@@ -1,78 +1,52 @@
-// Broadcasting: the type rule, the loop over the operands' memory, and the gradient.
+// Broadcasting: the type rule, the base of the elementwise ops, and the gradient.
 #pragma once
 
 #include <lacuna/graph/op.h>
 
-#include <array>
-#include <cstdint>
-#include <functional>
-#include <span>
+#include <optional>
 
 #include "graph/builtin.h"
 #include "graph/dim_algebra.h"
-#include "ops/dense/chain.h"
+#include "ops/dense/strides.h"
 
 namespace lacuna::detail {
 
 /// The shape that all the inputs broadcast to.
 Shape broadcast_shape(Inference& in);
 
-inline constexpr size_t kMostOperands = 3;
-
-/// A contiguous part of the output, seen as `rows` rows of `columns` elements. For each operand, the block also says
-/// where the matching elements are.
-struct Block {
-  struct Operand {
-    int64_t at(int64_t row) const { return offset + row * row_step; }
-
-    int64_t offset = 0;
-    int64_t row_step = 0;
-    /// The distance between the operand's elements within a row. In broadcasting it is 1, or 0 if one element is
-    /// repeated.
-    int64_t column_step = 0;
-  };
-
-  int64_t offset = 0;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  std::array<Operand, kMostOperands> operands{};
-};
-
-/// For each axis of the output, how many elements an operand's position advances for one step along that axis.
-using Steps = std::array<int64_t, kMaxRank>;
-
-/// Divides the output into blocks, and calls `body` on each block, in parallel.
-void for_each_block(const Kernel& kernel, std::span<const Steps> operands,
-                    const std::function<void(const Block&)>& body);
-
-/// Like `for_each_block`, where the operands are the node's inputs, broadcast to the output's shape.
-void for_each_broadcast_block(const Kernel& kernel, const std::function<void(const Block&)>& body);
-
 /// An op whose output element depends on the same element of each input, after broadcasting.
 class Elementwise : public Builtin {
  public:
   Type infer(Inference& in) const override;
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    return cut_like_output(in, output, output.shape.size());
+  }
   bool is_elementwise() const override { return true; }
   Overwrite overwrites(size_t /*input*/, const Type& input_type, const Type& output_type) const override {
     return input_type == output_type ? Overwrite::IF_FREE : Overwrite::NEVER;
   }
 };
 
-/// An elementwise op that fusion can join with its neighbours into a chain. See chain.h.
-class Chainable : public Elementwise, public ChainLink {
+/// An elementwise op that is a function of its inputs alone, and whose kernel uses `for_each_block`. Fusion moves it in
+/// front of the broadcasts that it reads, so f(broadcast(a), b) becomes f(a, b) or broadcast(f(a, b)).
+class Pointwise : public Elementwise {
  public:
-  std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return extend_chain(fusion, node); }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override;
 };
 
-struct BroadcastTo final : Builtin, ChainLink {
+struct BroadcastTo final : Builtin, Rearrangement {
   explicit BroadcastTo(Shape target) : shape(std::move(target)) {}
   std::string_view name() const override { return "broadcast"; }
   std::string attributes() const override { return to_string(shape); }
   Type infer(Inference& /*in*/) const override { return Type::dense(shape); }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
-  void run(Kernel& kernel) const override;
-  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override;
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    return cut_like_output(in, output, shape.size());
+  }
+  Located locate(const Kernel& kernel) const override;
+  std::optional<size_t> adjacent_axis(size_t /*rank*/) const override { return std::nullopt; }
+  void run(Kernel& kernel) const override { copy_to_output(kernel); }
   void gradient(Backward& back) const override;
 
   Shape shape;

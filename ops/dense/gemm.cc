@@ -10,70 +10,101 @@
 namespace lacuna::detail {
 namespace {
 
-constexpr int64_t kMostTileRows = 256;
-constexpr int64_t kFewestTileRows = 48;
-constexpr int64_t kMostTileColumns = 256;
+constexpr int64_t kMostPartRows = 256;
+constexpr int64_t kFewestPartRows = 48;
+constexpr int64_t kMostPartColumns = 256;
 constexpr int64_t kMultiplicationsInTask = 1 << 19;
 
-/// A length, cut into about equal tiles that each start on a multiple of `unit`.
+/// A length, cut into about equal parts that each start on a multiple of `unit`.
 struct Cut {
-  int64_t start(int64_t tile) const { return std::min(length, ceil_div(length, unit) * tile / tiles * unit); }
-  int64_t size(int64_t tile) const { return start(tile + 1) - start(tile); }
+  int64_t start(int64_t part) const {
+    return part == 0 ? 0 : part == parts ? length : ceil_div(length, unit) * part / parts * unit;
+  }
+  int64_t size(int64_t part) const { return start(part + 1) - start(part); }
 
   int64_t length;
-  int64_t tiles;
+  int64_t parts;
   int64_t unit;
 };
 
-/// Taller tiles copy the second operand less often, but there must be enough tiles for all the threads. The cut does
+/// Taller parts copy the second operand less often, but there must be enough parts for all the threads. The cut does
 /// not change any bit of the result.
-Cut cut_rows(int64_t rows, int64_t other_tiles, int threads) {
-  const int64_t tiles_for_threads =
-      std::min(rows / kFewestTileRows, ceil_div(threads == 1 ? 1 : 2 * threads, other_tiles));
-  return {rows, std::max(ceil_div(rows, kMostTileRows), tiles_for_threads), kProductRowUnit};
+Cut cut_rows(int64_t rows, int64_t other_parts, int threads) {
+  const int64_t parts_for_threads =
+      std::min(rows / kFewestPartRows, ceil_div(threads == 1 ? 1 : 2 * threads, other_parts));
+  return {rows, std::max(ceil_div(rows, kMostPartRows), parts_for_threads), kProductRowUnit};
 }
 
-MatrixView view_of(const Gemm::Operand& operand, int64_t batch, int64_t rows, int64_t columns) {
-  const float* const data = operand.data + (operand.batched ? batch * rows * columns : 0);
-  if (rows == 0 || columns == 0) return {data};
-  // A single row or column is contiguous whichever way it is stored.
-  if (rows == 1 || columns == 1) return {data, 1, 1};
-  return operand.transposed ? MatrixView{data, 1, rows} : MatrixView{data, columns, 1};
-}
+/// The matrices of both operands in one product after another.
+class BatchCursor {
+ public:
+  BatchCursor(const Gemm& gemm, int64_t batch) : a(gemm.a.matrix), b(gemm.b.matrix), gemm_(gemm) {
+    for (size_t axis = gemm.batch_axes.size(); batch > 0; batch /= gemm.batch_axes[axis]) {
+      --axis;
+      move(axis, batch % gemm.batch_axes[axis]);
+    }
+  }
 
-void activate(const UnaryFunction& activation, const Product& tile) {
+  /// There must be a next product.
+  void advance() {
+    size_t axis = gemm_.batch_axes.size() - 1;
+    for (; position_[axis] + 1 == gemm_.batch_axes[axis]; --axis) move(axis, -position_[axis]);
+    move(axis, 1);
+  }
+
+  MatrixView a;
+  MatrixView b;
+
+ private:
+  void move(size_t axis, int64_t distance) {
+    position_[axis] += distance;
+    a.data += distance * gemm_.a.steps[axis];
+    b.data += distance * gemm_.b.steps[axis];
+  }
+
+  const Gemm& gemm_;
+  Steps position_{};
+};
+
+void activate(const UnaryFunction& activation, const Product& part) {
   const UnaryFunction::Map map = activation.kernel();
-  if (tile.columns == tile.out_step) return map(tile.out, tile.rows * tile.columns, tile.out);
-  for (int64_t row = 0; row < tile.rows; ++row)
-    map(tile.out + row * tile.out_step, tile.columns, tile.out + row * tile.out_step);
+  if (part.columns == part.out_step) return map(part.out, part.rows * part.columns, part.out);
+  for (int64_t row = 0; row < part.rows; ++row)
+    map(part.out + row * part.out_step, part.columns, part.out + row * part.out_step);
 }
 
 }  // namespace
 
 void run_gemm(const Kernel& kernel, const Gemm& gemm) {
-  if (gemm.batches == 0 || gemm.rows == 0 || gemm.columns == 0) return;
-  const Cut across{gemm.columns, ceil_div(gemm.columns, kMostTileColumns), kProductColumnUnit};
-  const Cut down = cut_rows(gemm.rows, gemm.batches * across.tiles, frame_of(kernel).environment->threads);
-  // A tile costs about as much as a few thousand multiplications, however small it is.
+  const int64_t batches = element_count(gemm.batch_axes);
+  if (batches == 0 || gemm.rows == 0 || gemm.columns == 0) return;
+  const Cut across{gemm.columns, ceil_div(gemm.columns, kMostPartColumns), kProductColumnUnit};
+  const Cut down = cut_rows(gemm.rows, batches * across.parts, frame_of(kernel).threads());
+  const int64_t parts = down.parts * across.parts;
+  // A part costs about as much as a few thousand multiplications, however small it is.
   const int64_t grain = ceil_div(kMultiplicationsInTask, down.size(0) * across.size(0) * gemm.depth + 4096);
-  kernel.parallel_for(gemm.batches * down.tiles * across.tiles, grain, [&](int64_t begin, int64_t end) {
+  kernel.parallel_for(batches * parts, grain, [&](int64_t begin, int64_t end) {
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
+    int64_t batch = begin / parts;
+    BatchCursor cursor(gemm, batch);
     for (int64_t index = begin; index < end; ++index) {
-      const int64_t batch = index / across.tiles / down.tiles;
-      const int64_t row_tile = index / across.tiles % down.tiles;
-      const int64_t column_tile = index % across.tiles;
-      const int64_t row = down.start(row_tile);
-      const int64_t column = across.start(column_tile);
-      const Product tile{.rows = down.size(row_tile),
-                         .columns = across.size(column_tile),
-                         .depth = gemm.depth,
-                         .a = view_of(gemm.a, batch, gemm.rows, gemm.depth).from(row, 0),
-                         .b = view_of(gemm.b, batch, gemm.depth, gemm.columns).from(0, column),
-                         .bias = gemm.bias != nullptr ? gemm.bias + column : nullptr,
-                         .out = gemm.out + (batch * gemm.rows + row) * gemm.columns + column,
-                         .out_step = gemm.columns};
-      multiply_matrices(tile);
-      if (gemm.activation != nullptr) activate(*gemm.activation, tile);
+      if (index == (batch + 1) * parts) {
+        cursor.advance();
+        ++batch;
+      }
+      const int64_t part = index - batch * parts;
+      const int64_t row_part = part == 0 ? 0 : part / across.parts, column_part = part - row_part * across.parts;
+      const int64_t row = down.start(row_part), column = across.start(column_part);
+      const Product product{.rows = down.start(row_part + 1) - row,
+                            .columns = across.start(column_part + 1) - column,
+                            .depth = gemm.depth,
+                            .a = cursor.a.from(row, 0),
+                            .b = cursor.b.from(0, column),
+                            .bias = gemm.bias != nullptr ? gemm.bias + column : nullptr,
+                            .out = gemm.out + (batch * gemm.rows + row) * gemm.columns + column,
+                            .out_step = gemm.columns};
+      multiply_matrices(product);
+      if (gemm.activation != nullptr) activate(*gemm.activation, product);
     }
   });
 }

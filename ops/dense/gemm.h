@@ -1,25 +1,27 @@
-// Matrix products: cutting them into tiles for the threads.
+// Matrix products: cutting them into parts for the threads.
 #pragma once
 
 #include <lacuna/graph/op.h>
 
 #include <cstdint>
+#include <span>
 
+#include "graph/runtime/frame.h"
 #include "ops/dense/unary.h"
+#include "ops/simd/product.h"
 
 namespace lacuna::detail {
 
-/// out = activation(a b + bias) for each of `batches` products, all row-major with no gaps.
+/// out = activation(a b + bias) for each position of some batch axes. The output is row-major with no gaps.
 struct Gemm {
   struct Operand {
-    const float* data = nullptr;
-    /// True if `data` holds the operand's transpose.
-    bool transposed = false;
-    /// False if one matrix serves every product.
-    bool batched = false;
+    /// The matrix of the first product.
+    MatrixView matrix{};
+    /// For each batch axis. They are 0 if one matrix serves every product.
+    Steps steps{};
   };
 
-  int64_t batches = 1;
+  std::span<const int64_t> batch_axes{};
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
@@ -30,7 +32,7 @@ struct Gemm {
   float* out = nullptr;
 };
 
-/// Computes tiles of the output in parallel. The result is bit for bit the same for any number of threads.
+/// Computes parts of the output in parallel. The result is bit for bit the same for any number of threads.
 void run_gemm(const Kernel& kernel, const Gemm& gemm);
 
 }  // namespace lacuna::detail

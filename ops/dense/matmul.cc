@@ -4,6 +4,8 @@
 #include <lacuna/ops/math.h>
 #include <lacuna/ops/shape.h>
 
+#include <algorithm>
+
 #include "graph/runtime/frame.h"
 #include "ops/dense/broadcast.h"
 #include "ops/dense/gemm.h"
@@ -25,6 +27,15 @@ auto matrix_side(const Lengths& shape, bool transposed, size_t side) {
 Dense as_matrix(Dense x) {
   const Shape& shape = x.shape();
   return reshape(x, {element_count(std::span(shape).first(shape.size() - 1)), shape.back()});
+}
+
+/// An operand of a product whose output has `rank` axes.
+Gemm::Operand operand_of(const Slot& slot, bool transposed, size_t rank) {
+  if (slot.size == 0) return {{slot.floats}};
+  const Steps steps = steps_of(slot, rank);
+  // Along an axis of length 1 any step will do, and the kernel is fastest with 1.
+  const MatrixView matrix{slot.floats, std::max<int64_t>(1, steps[rank - 2]), std::max<int64_t>(1, steps[rank - 1])};
+  return {transposed ? matrix.transposed() : matrix, steps};
 }
 
 struct Matmul final : Builtin {
@@ -54,20 +65,35 @@ struct Matmul final : Builtin {
     return examples_lead(in, output) && !(sums_examples && depends_on_batch(output.shape));
   }
 
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    if (output.shape.size() > 2) return cut_like_output(in, output, 3);
+    if (!options.transpose_a) return TileRule{{true, false}};
+    return options.transpose_b ? std::nullopt : std::optional(TileRule{{true, true}, true});
+  }
+
   void run(Kernel& kernel) const override {
-    const TensorView<const float> a = kernel.input(0);
-    const TensorView<const float> b = kernel.input(1);
-    const TensorView<float> out = kernel.output();
-    const Folded shape = fold(out.shape, out.shape.size() - 2, out.shape.size() - 1);
-    Gemm gemm{.batches = shape.outer,
-              .rows = shape.length,
-              .columns = shape.inner,
+    const Slot& a = frame_of(kernel).input(0);
+    const Slot& b = frame_of(kernel).input(1);
+    const Slot& out = *frame_of(kernel).output;
+    const size_t rank = out.shape.size();
+    Gemm gemm{.batch_axes = out.shape.first(rank - 2),
+              .rows = out.shape[rank - 2],
+              .columns = out.width(),
               .depth = matrix_side(a.shape, options.transpose_a, 1),
-              .a = {a.values.data(), options.transpose_a, a.shape.size() > 2},
-              .b = {b.values.data(), options.transpose_b, b.shape.size() > 2},
-              .out = out.values.data()};
-    if (!gemm.b.batched && !gemm.a.transposed) gemm.rows *= std::exchange(gemm.batches, 1);
+              .a = operand_of(a, options.transpose_a, rank),
+              .b = operand_of(b, options.transpose_b, rank),
+              .out = out.floats};
+    // One tall product in place of many small ones.
+    if (b.shape.size() == 2 && !options.transpose_a && !a.steps) {
+      gemm.batch_axes = {};
+      gemm.rows = out.rows();
+      gemm.a = {{a.floats, gemm.depth, 1}};
+    }
     run_gemm(kernel, gemm);
+  }
+
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return read_through_views(fusion, node, Views::MATRICES);
   }
 
   void gradient(Backward& back) const override {
@@ -111,8 +137,8 @@ struct DenseLayer final : Builtin {
     run_gemm(kernel, {.rows = frame.output->rows(),
                       .columns = frame.output->width(),
                       .depth = frame.input(0).width(),
-                      .a = {frame.input(0).floats},
-                      .b = {frame.input(1).floats},
+                      .a = {{frame.input(0).floats, frame.input(0).width(), 1}},
+                      .b = operand_of(frame.input(1), false, 2),
                       .bias = frame.input(2).floats,
                       .activation = activation,
                       .out = frame.output->floats});

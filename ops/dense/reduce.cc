@@ -4,91 +4,21 @@
 #include <lacuna/ops/math.h>
 #include <lacuna/ops/shape.h>
 
-#include "graph/runtime/frame.h"
-#include "graph/system/buffer.h"
+#include <algorithm>
+
+#include "graph/passes/fusion.h"
+#include "ops/dense/arithmetic.h"
 #include "ops/dense/broadcast.h"
+#include "ops/dense/reduce_kernels.h"
+#include "ops/dense/unary.h"
 #include "ops/embedding/fused_lookups.h"
-#include "ops/simd/rows.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/dense/reduce.cc"
-#include <hwy/foreach_target.h>
-
-#include "ops/simd/lanes-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace lacuna::detail::HWY_NAMESPACE {
-namespace {
-
-/// Reduces [outer, length, inner] to [outer, ceil(length / chunk), inner], for a range of the first two axes.
-template <class Row, class Pair>
-HWY_INLINE void reduce_chunks(const float* x, Folded shape, int64_t chunk, int64_t begin, int64_t end, float* out,
-                              const Row& reduce_row, const Pair& reduce_pair) {
-  const int64_t chunks = ceil_div(shape.length, chunk);
-  for (int64_t unit = begin; unit < end; ++unit) {
-    const int64_t first = chunks == 1 ? 0 : unit % chunks * chunk;
-    const int64_t count = std::min(chunk, shape.length - first);
-    const float* from = x + ((chunks == 1 ? unit : unit / chunks) * shape.length + first) * shape.inner;
-    float* to = out + unit * shape.inner;
-    if (shape.inner == 1) {
-      *to = reduce_row(from, count);
-      continue;
-    }
-    std::copy_n(from, shape.inner, to);
-    for (int64_t row = 1; row < count; ++row) {
-      for_lanes(shape.inner, [&](auto d, int64_t i) HWY_ATTR {
-        hn::StoreU(reduce_pair(hn::LoadU(d, to + i), hn::LoadU(d, from + row * shape.inner + i)), d, to + i);
-      });
-    }
-  }
-}
-
-void sum_chunks(const float* x, Folded shape, int64_t chunk, int64_t begin, int64_t end, float* out) {
-  const auto row_sum = [](const float* row, int64_t count) HWY_ATTR {
-    return sum_lanes(count, [&](auto d, int64_t i) HWY_ATTR { return hn::LoadU(d, row + i); });
-  };
-  reduce_chunks(x, shape, chunk, begin, end, out, row_sum, [](auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
-}
-
-void max_chunks(const float* x, Folded shape, int64_t chunk, int64_t begin, int64_t end, float* out) {
-  const auto row_max = [](const float* row, int64_t count) HWY_ATTR {
-    const float nan_or_zero = sum_lanes(count, [&](auto d, int64_t i) HWY_ATTR {
-      return hn::IfThenElseZero(hn::IsNaN(hn::LoadU(d, row + i)), hn::LoadU(d, row + i));
-    });
-    return row_maximum(row, count) + nan_or_zero;
-  };
-  const auto larger = [](auto a, auto b) HWY_ATTR { return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a); };
-  reduce_chunks(x, shape, chunk, begin, end, out, row_max, larger);
-}
-
-void dot_rows(const float* a, const float* b, int64_t width, int64_t begin, int64_t end, float* out) {
-  for (int64_t row = begin; row < end; ++row) {
-    out[row] = sum_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
-      return hn::Mul(hn::LoadU(d, a + row * width + i), hn::LoadU(d, b + row * width + i));
-    });
-  }
-}
-
-}  // namespace
-}  // namespace lacuna::detail::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace lacuna {
 namespace detail {
 namespace {
 
-HWY_EXPORT(sum_chunks);
-HWY_EXPORT(max_chunks);
-HWY_EXPORT(dot_rows);
-
-/// Over the axes [begin, end). A long reduction is done in chunks of fixed size and then over their results, which
-/// lets it run in parallel and keeps its rounding error small.
+/// Over the axes [begin, end).
 struct Reduce : Builtin {
-  using ChunkKernel = void (*)(const float*, Folded, int64_t, int64_t, int64_t, float*);
-  static constexpr int64_t kRowsInChunk = 64;
-  static constexpr int64_t kElementsInChunk = 2048;
-
   Reduce(size_t first_axis, size_t past_last_axis) : begin(first_axis), end(past_last_axis) {}
 
   std::string attributes() const override {
@@ -97,34 +27,12 @@ struct Reduce : Builtin {
   }
 
   Type infer(Inference& in) const override {
-    Shape shape = in.dense(0).shape;
+    Shape shape = in.input_count() > 1 ? broadcast_shape(in) : in.dense(0).shape;
     shape.erase(shape.begin() + begin, shape.begin() + end);
     return Type::dense(shape);
   }
 
-  int64_t scratch_bytes(const Extents& extents) const override {
-    const Folded shape = fold(extents.inputs[0], begin, end);
-    if (shape.length <= kRowsInChunk) return 0;
-    return shape.outer * ceil_div(shape.length, kRowsInChunk) * shape.inner * int64_t{sizeof(float)};
-  }
-
-  void reduce(const Kernel& kernel, ChunkKernel chunk_kernel, float of_nothing) const {
-    const auto pass = [&](const float* x, Folded shape, int64_t chunk, float* out) {
-      const int64_t grain = row_grain(std::min(chunk, shape.length) * shape.inner);
-      kernel.parallel_for(shape.outer * ceil_div(shape.length, chunk), grain,
-                          [&](int64_t first, int64_t last) { chunk_kernel(x, shape, chunk, first, last, out); });
-    };
-    const TensorView<const float> x = kernel.input(0);
-    const std::span<float> out = kernel.output().values;
-    if (x.values.empty()) return std::fill(out.begin(), out.end(), of_nothing);
-    const Folded shape = fold(x.shape, begin, end);
-    const int64_t chunk = shape.inner == 1 ? kElementsInChunk : kRowsInChunk;
-    if (shape.length <= chunk) return pass(x.values.data(), shape, chunk, out.data());
-    auto* partial = reinterpret_cast<float*>(frame_of(kernel).scratch);
-    const int64_t chunks = ceil_div(shape.length, chunk);
-    pass(x.values.data(), shape, chunk, partial);
-    pass(partial, {shape.outer, chunks, shape.inner}, chunks, out.data());
-  }
+  int64_t scratch_bytes(const Extents& extents) const override { return reduction_scratch_bytes(extents, begin, end); }
 
   /// `reduced` with the axes put back, at length 1.
   Dense keep_axes(Dense reduced) const {
@@ -140,18 +48,47 @@ struct Reduce : Builtin {
   size_t end;
 };
 
+/// With two inputs it sums their product, which is never stored. Only fusion gives it two.
 struct Sum final : Reduce {
-  using Reduce::Reduce;
-  std::string_view name() const override { return "sum"; }
-  bool is_additive() const override { return true; }
+  Sum(size_t first_axis, size_t past_last_axis, bool of_products = false)
+      : Reduce(first_axis, past_last_axis), multiplies(of_products) {}
+  std::string_view name() const override { return multiplies ? "sum_of_products" : "sum"; }
+  bool is_additive() const override { return !multiplies; }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
-  void run(Kernel& kernel) const override { reduce(kernel, LACUNA_DISPATCH(sum_chunks), 0); }
-  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
-    return fuse_sum(fusion, node, begin, end);
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    TileRule rule = cut_like_output(in, Type::dense(broadcast_shape(in)), output.shape.size() + end - begin);
+    rule.sums = begin == 0;
+    return rule;
   }
+  void run(Kernel& kernel) const override { reduce_axes(kernel, Reducer::SUM, begin, end); }
+
+  /// True if the kernel can step through the summed axes of this operand as through one axis.
+  bool can_step_through(const Node& operand, const Shape& whole) const {
+    if (end == begin + 1) return true;
+    Shape shape = operand.type.shape;
+    shape.insert(shape.begin(), whole.size() - shape.size(), 1);
+    const std::span<const Dim> summed(shape.begin() + begin, end - begin);
+    const bool is_strided = operand.op_as<Builtin>() != nullptr && operand.op_as<Builtin>()->is_strided();
+    return !is_strided &&
+           (element_count(summed) == 1 || std::ranges::equal(summed, std::span(whole).subspan(begin, end - begin)));
+  }
+
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    if (fusion.stage != Fusion::Stage::STRIDES) return fuse_sum(fusion, node, begin, end);
+    const Node& terms = fusion[node.inputs[0]];
+    const auto is_readable = [&](NodeId id) { return can_step_through(fusion[id], terms.type.shape); };
+    if (fusion.has_one_reader(node.inputs[0]) && (terms.op_as<Multiply>() != nullptr || is_square(terms)) &&
+        std::ranges::all_of(terms.inputs, is_readable))
+      return fusion.replaced(node, std::make_shared<Sum>(begin, end, true),
+                             {terms.inputs.front(), terms.inputs.back()});
+    return end == begin + 1 ? read_through_views(fusion, node, Views::ROWS_OR_REPEATS) : node;
+  }
+
   void gradient(Backward& back) const override {
     back.add(0, broadcast_to(line_up(back.output_gradient()), back.input(0).shape()));
   }
+
+  bool multiplies;
 };
 
 struct Max final : Reduce {
@@ -160,9 +97,10 @@ struct Max final : Reduce {
   bool separates_examples(Inference& in) const override {
     return examples_lead(in, infer(in), in.type(0).shape.size() - begin);
   }
-  void run(Kernel& kernel) const override {
-    reduce(kernel, LACUNA_DISPATCH(max_chunks), -std::numeric_limits<float>::infinity());
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    return begin > 0 ? std::optional(cut_like_output(in, output)) : std::nullopt;
   }
+  void run(Kernel& kernel) const override { reduce_axes(kernel, Reducer::MAX, begin, end); }
   void gradient(Backward& back) const override {
     const Dense winners = equal(back.input(0), line_up(back.output()));
     back.add(0, winners * line_up(back.output_gradient() / sum_axes(winners, begin, end)));
@@ -193,13 +131,15 @@ struct Dot final : Builtin {
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
 
+  int64_t scratch_bytes(const Extents& extents) const override {
+    return reduction_scratch_bytes(extents, extents.output.size(), extents.output.size() + 1);
+  }
   void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    const int64_t width = frame.input(0).width();
-    const auto apply = LACUNA_DISPATCH(dot_rows);
-    kernel.parallel_for(frame.output->size, row_grain(width), [&](int64_t begin, int64_t end) {
-      apply(frame.input(0).floats, frame.input(1).floats, width, begin, end, frame.output->floats);
-    });
+    const size_t axis = frame_of(kernel).output->shape.size();
+    reduce_axes(kernel, Reducer::SUM, axis, axis + 1);
+  }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return read_through_views(fusion, node, Views::ROWS_OR_REPEATS);
   }
 
   void gradient(Backward& back) const override {
@@ -278,4 +218,3 @@ Dense dot(Dense a, Dense b, SourceLocation where) {
 }
 
 }  // namespace lacuna
-#endif

@@ -9,7 +9,7 @@
 #include "ops/dense/broadcast.h"
 #include "ops/dense/reshape.h"
 #include "ops/dense/window.h"
-#include "ops/embedding/fused_lookups.h"
+#include "ops/embedding/rows.h"
 
 namespace lacuna {
 namespace detail {
@@ -58,7 +58,7 @@ Handle squeeze_any(Handle x, int axis, SourceLocation where) {
   return reshape(x, shape);
 }
 
-struct Transpose final : Builtin {
+struct Transpose final : Builtin, Rearrangement {
   explicit Transpose(std::vector<int> order) : axes(std::move(order)) {}
   std::string_view name() const override { return "transpose"; }
   bool is_additive() const override { return true; }
@@ -70,25 +70,16 @@ struct Transpose final : Builtin {
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
 
-  void run(Kernel& kernel) const override {
-    const TensorView<const float> x = kernel.input(0);
-    const std::span<float> out = kernel.output().values;
-    Steps steps{};
-    for (size_t i = 0; i < axes.size(); ++i) steps[i] = fold(x.shape, axes[i], axes[i] + 1).inner;
-    const auto copy = [&](const Block& block) {
-      // A strip of columns at a time, so that each cache line that is read is used up.
-      constexpr int64_t kStrip = 32;
-      const Block::Operand& from = block.operands[0];
-      for (int64_t strip = 0; strip < block.columns; strip += kStrip) {
-        for (int64_t row = 0; row < block.rows; ++row) {
-          for (int64_t column = strip; column < std::min(block.columns, strip + kStrip); ++column) {
-            out[block.offset + row * block.columns + column] = x.values[from.at(row) + column * from.column_step];
-          }
-        }
-      }
-    };
-    for_each_block(kernel, std::span(&steps, 1), std::cref(copy));
+  Located locate(const Kernel& kernel) const override {
+    Located found{frame_of(kernel).input(0)};
+    const Steps steps = steps_of(found.slot, axes.size());
+    std::ranges::transform(axes, found.steps.begin(), [&](int axis) { return steps[axis]; });
+    return found;
   }
+  std::optional<size_t> adjacent_axis(size_t /*rank*/) const override {
+    return std::ranges::max_element(axes) - axes.begin();
+  }
+  void run(Kernel& kernel) const override { copy_to_output(kernel); }
 
   void gradient(Backward& back) const override {
     std::vector<int> inverse(axes.size());
@@ -117,20 +108,16 @@ struct Concat final : AlongAxis {
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
-    const Folded whole = folded(*frame.output);
-    const int64_t width = whole.length * whole.inner;
-    kernel.parallel_for(whole.outer, row_grain(width), [&](int64_t begin, int64_t end) {
-      float* out = frame.output->floats + begin * width;
-      for (int64_t row = begin; row < end; ++row) {
-        for (const Slot* part : frame.inputs) {
-          const int64_t count = part->shape[axis] * whole.inner;
-          out = std::copy_n(part->floats + row * count, count, out);
-        }
-      }
-    });
+    int64_t first = 0;
+    for (const Slot* part : frame.inputs) {
+      copy_elements(kernel, part->shape, part_of(*part, 0), part_of(*frame.output, first));
+      first += part->shape[axis];
+    }
   }
 
-  std::optional<Node> fused(Fusion& fusion, const Node& node) const override { return fuse_concat(fusion, node, axis); }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    return read_through_views(fusion, node, Views::ROWS_OR_REPEATS);
+  }
 
   void gradient(Backward& back) const override {
     Dim begin = 0;
@@ -146,11 +133,10 @@ struct Pad final : Window {
   using Window::Window;
   std::string_view name() const override { return "pad"; }
   void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    for_each_row(kernel, frame.input(0), *frame.output, [](auto part, auto whole, int64_t offset) {
-      std::ranges::fill(whole, 0);
-      std::ranges::copy(part, whole.begin() + offset);
-    });
+    const Slot& part = frame_of(kernel).input(0);
+    const Slot& whole = *frame_of(kernel).output;
+    parallel_zero(kernel, whole.floats, whole.size);
+    copy_elements(kernel, part.shape, part_of(part, 0), window(kernel, part, whole));
   }
   void gradient(Backward& back) const override {
     back.add(0, slice(back.output_gradient(), static_cast<int>(axis), begin, back.input(0).shape()[axis]));
@@ -195,13 +181,6 @@ struct Positions final : Builtin {
 };
 
 }  // namespace
-
-void Slice::run(Kernel& kernel) const {
-  const Frame& frame = frame_of(kernel);
-  for_each_row(kernel, *frame.output, frame.input(0), [](auto part, auto whole, int64_t offset) {
-    std::ranges::copy(whole.subspan(offset, part.size()), part.begin());
-  });
-}
 
 void Slice::gradient(Backward& back) const {
   back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));

@@ -1,8 +1,9 @@
-// Softmax, and its cross-entropy with class labels.
+// Softmax, its logarithm, and its cross-entropy with class labels.
 #include "ops/dense/softmax.h"
 
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/math.h>
+#include <lacuna/ops/nn.h>
 
 #include <cmath>
 
@@ -21,27 +22,57 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-/// Sets `out` to softmax(x) times `factor`. A row of nothing but -infinity gives zeros.
-void softmax_row(const float* x, int64_t width, float factor, float* out) {
-  const float maximum = row_maximum(x, width);
-  const float shift = maximum == -kInfinity ? 0 : maximum;
-  const float total = sum_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
-    const auto weight = vector_exp(d, hn::Sub(hn::LoadU(d, x + i), hn::Set(d, shift)));
-    hn::StoreU(weight, d, out + i);
-    return weight;
-  });
-  if (total == 0) return;
-  for_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
-    hn::StoreU(hn::Mul(hn::LoadU(d, out + i), hn::Set(d, factor / total)), d, out + i);
-  });
+/// Sets `out` to exp(x - the row's maximum) for some rows. The exponentials of all the rows
+/// are taken in one loop, since a short row would waste much of its last vector.
+HWY_INLINE void shifted_exponentials(const float* x, int64_t rows, int64_t width, float* out) {
+  for (int64_t start = 0; start < rows * width; start += width) {
+    const float maximum = row_maximum(x + start, width);
+    const float shift = maximum == -kInfinity ? 0 : maximum;
+    for_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Sub(hn::LoadU(d, x + start + i), hn::Set(d, shift)), d, out + start + i);
+    });
+  }
+  for_lanes(rows * width,
+            [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(exp_below_one(d, hn::LoadU(d, out + i)), d, out + i); });
+}
+
+/// Sets each row of `out` to softmax(x), times the row's factor if there are any. A row of nothing but -infinity gives
+/// zeros.
+void softmax_rows(const float* x, int64_t rows, int64_t width, const float* factors, float* out) {
+  constexpr int64_t kFloatsInCache = 2048;
+  const int64_t at_once = std::max<int64_t>(1, kFloatsInCache / std::max<int64_t>(1, width));
+  for (int64_t begin = 0; begin < rows; begin += at_once) {
+    const int64_t end = std::min(rows, begin + at_once);
+    shifted_exponentials(x + begin * width, end - begin, width, out + begin * width);
+    for (int64_t row = begin; row < end; ++row) {
+      float* const weights = out + row * width;
+      const float total = sum_lanes(width, [&](auto d, int64_t i) HWY_ATTR { return hn::LoadU(d, weights + i); });
+      const float scale = total == 0 ? 0 : (factors != nullptr ? factors[row] : 1) / total;
+      for_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
+        hn::StoreU(hn::Mul(hn::LoadU(d, weights + i), hn::Set(d, scale)), d, weights + i);
+      });
+    }
+  }
+}
+
+/// log(sum(exp(x - maximum)))
+HWY_INLINE float log_of_total(const float* x, int64_t width, float maximum) {
+  return std::log(sum_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
+    return exp_below_one(d, hn::Sub(hn::LoadU(d, x + i), hn::Set(d, maximum)));
+  }));
 }
 
 float cross_entropy_row(const float* x, int64_t width, int64_t label) {
   const float maximum = row_maximum(x, width);
-  const float total = sum_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
-    return vector_exp(d, hn::Sub(hn::LoadU(d, x + i), hn::Set(d, maximum)));
+  return (maximum - x[label]) + log_of_total(x, width, maximum);
+}
+
+void log_softmax_row(const float* x, int64_t width, float* out) {
+  const float maximum = row_maximum(x, width);
+  const float logarithm = log_of_total(x, width, maximum);
+  for_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
+    hn::StoreU(hn::Sub(hn::Sub(hn::LoadU(d, x + i), hn::Set(d, maximum)), hn::Set(d, logarithm)), d, out + i);
   });
-  return (maximum - x[label]) + std::log(total);
 }
 
 }  // namespace
@@ -53,17 +84,18 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-HWY_EXPORT(softmax_row);
+HWY_EXPORT(softmax_rows);
+HWY_EXPORT(log_softmax_row);
 HWY_EXPORT(cross_entropy_row);
 
-/// Calls `body(row, its logits, width)` for each row of input 0, in parallel.
+/// Calls `body(first row, number of rows, their logits, width)` on runs of rows of input 0, in parallel.
 template <class Body>
-void for_each_row(const Kernel& kernel, const Body& body) {
+void for_each_run(const Kernel& kernel, const Body& body) {
   const Slot& logits = frame_of(kernel).input(0);
   const int64_t width = logits.width();
   // An exponential costs several times what a plain element does.
   kernel.parallel_for(logits.rows(), row_grain(4 * width), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) body(row, logits.floats + row * width, width);
+    body(begin, end - begin, logits.floats + begin * width, width);
   });
 }
 
@@ -81,6 +113,9 @@ struct OnLogits : Builtin {
     return in.dense(0);
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in), 1); }
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    return in.type(0).shape.size() > 1 ? std::optional(cut_like_output(in, output)) : std::nullopt;
+  }
   Overwrite overwrites(size_t input, const Type& input_type, const Type& output_type) const override {
     return input == 0 && input_type == output_type ? Overwrite::IF_FREE : Overwrite::NEVER;
   }
@@ -90,13 +125,28 @@ struct Softmax final : OnLogits {
   std::string_view name() const override { return "softmax"; }
   void run(Kernel& kernel) const override {
     float* out = kernel.output().values.data();
-    for_each_row(kernel, [&](int64_t row, const float* x, int64_t width) {
-      LACUNA_DISPATCH(softmax_row)(x, width, 1, out + row * width);
+    for_each_run(kernel, [&](int64_t first, int64_t rows, const float* x, int64_t width) {
+      LACUNA_DISPATCH(softmax_rows)(x, rows, width, nullptr, out + first * width);
     });
   }
   void gradient(Backward& back) const override {
-    const Dense weighted = back.output_gradient() * back.output();
-    back.add(0, weighted - back.output() * sum(weighted, -1, {.keep_axis = true}));
+    const Dense g = back.output_gradient();
+    back.add(0, (g - sum(g * back.output(), -1, {.keep_axis = true})) * back.output());
+  }
+};
+
+struct LogSoftmax final : OnLogits {
+  std::string_view name() const override { return "log_softmax"; }
+  void run(Kernel& kernel) const override {
+    float* out = kernel.output().values.data();
+    for_each_run(kernel, [&](int64_t first, int64_t rows, const float* x, int64_t width) {
+      for (int64_t row = 0; row < rows; ++row)
+        LACUNA_DISPATCH(log_softmax_row)(x + row * width, width, out + (first + row) * width);
+    });
+  }
+  void gradient(Backward& back) const override {
+    const Dense g = back.output_gradient();
+    back.add(0, g - softmax(back.output()) * sum(g, -1, {.keep_axis = true}));
   }
 };
 
@@ -108,9 +158,9 @@ struct CrossEntropyGradient final : OnLogits {
     const std::span<const int64_t> labels = kernel.input_ids(1).values;
     const std::span<const float> g = kernel.input(2).values;
     float* out = kernel.output().values.data();
-    for_each_row(kernel, [&](int64_t row, const float* x, int64_t width) {
-      LACUNA_DISPATCH(softmax_row)(x, width, g[row], out + row * width);
-      out[row * width + labels[row]] -= g[row];
+    for_each_run(kernel, [&](int64_t first, int64_t rows, const float* x, int64_t width) {
+      LACUNA_DISPATCH(softmax_rows)(x, rows, width, &g[first], out + first * width);
+      for (int64_t row = first; row < first + rows; ++row) out[row * width + labels[row]] -= g[row];
     });
   }
 };
@@ -127,8 +177,9 @@ struct CrossEntropy final : OnLogits {
     check_labels(kernel);
     const std::span<const int64_t> labels = kernel.input_ids(1).values;
     const std::span<float> out = kernel.output().values;
-    for_each_row(kernel, [&](int64_t row, const float* x, int64_t width) {
-      out[row] = LACUNA_DISPATCH(cross_entropy_row)(x, width, labels[row]);
+    for_each_run(kernel, [&](int64_t first, int64_t rows, const float* x, int64_t width) {
+      for (int64_t row = first; row < first + rows; ++row, x += width)
+        out[row] = LACUNA_DISPATCH(cross_entropy_row)(x, width, labels[row]);
     });
   }
   void gradient(Backward& back) const override {
@@ -149,6 +200,8 @@ Dense softmax(Dense logits, const SoftmaxOptions& options, SourceLocation where)
     call.fail("the mask does not broadcast to the logits");
   return softmax(lacuna::where(options.mask, logits, -std::numeric_limits<double>::infinity()));
 }
+
+Dense nn::log_softmax(Dense logits, SourceLocation where) { return make_node(detail::LogSoftmax(), {logits}, where); }
 
 }  // namespace lacuna
 #endif

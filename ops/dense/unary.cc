@@ -91,20 +91,22 @@ constexpr UnaryFunction kTanh{"tanh", [] { return LACUNA_DISPATCH(map_tanh); },
 constexpr UnaryFunction kSoftplus{"softplus", [] { return LACUNA_DISPATCH(map_softplus); },
                                   [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
 
-struct Unary final : Chainable {
+struct Unary final : Pointwise {
   explicit Unary(const UnaryFunction& applied) : function(applied) {}
   std::string_view name() const override { return function.name; }
   std::string_view remedy() const override { return function.remedy; }
+  bool is_additive() const override { return &function == &kNegate; }
 
   void run(Kernel& kernel) const override {
-    const float* x = kernel.input(0).values.data();
-    const std::span<float> y = kernel.output().values;
-    kernel.parallel_for(std::ssize(y), kGrain,
-                        [&](int64_t begin, int64_t end) { function.kernel()(x + begin, end - begin, &y[begin]); });
-  }
-
-  void run_link(std::span<const LinkOperand> operands, int64_t count, float* out) const override {
-    function.kernel()(operands[0].values, count, out);
+    const float* const x = frame_of(kernel).input(0).floats;
+    float* const y = frame_of(kernel).output->floats;
+    const auto body = [x, y, map = function.kernel()](const Block& block) {
+      for (int64_t plane = 0; plane < block.planes; ++plane) {
+        for (int64_t row = 0; row < block.rows; ++row)
+          map(x + block.operands[0].at(plane, row), block.columns, y + block.at(plane, row));
+      }
+    };
+    for_each_block(kernel, std::cref(body));
   }
 
   void gradient(Backward& back) const override {
@@ -121,6 +123,10 @@ struct StopGradient final : Identity {
 };
 
 }  // namespace
+
+bool is_square(const Node& node) {
+  return node.op_as<Unary>() != nullptr && &node.op_as<Unary>()->function == &kSquare;
+}
 
 const UnaryFunction* activation_function(Activation activation) {
   switch (activation) {

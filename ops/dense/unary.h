@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "graph/node.h"
+
 namespace lacuna::detail {
 
 /// One function of one float.
@@ -22,6 +24,8 @@ struct UnaryFunction {
   /// Advice for when the function gives NaN or infinity. See `Builtin::remedy`.
   std::string_view remedy{};
 };
+
+bool is_square(const Node& node);
 
 /// Null for Activation::NONE.
 const UnaryFunction* activation_function(Activation activation);

@@ -4,9 +4,7 @@
 #include <fmt/format.h>
 
 #include "graph/builtin.h"
-#include "graph/runtime/frame.h"
-#include "ops/dense/reduce.h"
-#include "ops/simd/rows.h"
+#include "ops/dense/strides.h"
 
 namespace lacuna::detail {
 
@@ -18,7 +16,15 @@ struct AlongAxis : Builtin {
     const bool cuts_examples = depends_on_batch(in.type(0).shape[axis]) || depends_on_batch(output.shape[axis]);
     return !cuts_examples && examples_lead(in, output);
   }
-  Folded folded(const Slot& slot) const { return fold(slot.shape, axis, axis + 1); }
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    return axis > 0 ? std::optional(cut_like_output(in, output)) : std::nullopt;
+  }
+
+  /// The part of `whole` that starts at position `first` of the axis.
+  Located part_of(const Slot& whole, int64_t first) const {
+    const Steps steps = steps_of(whole, whole.shape.size());
+    return {whole, first * steps[axis], steps};
+  }
 
   size_t axis;
 };
@@ -40,37 +46,28 @@ struct Window : AlongAxis {
     return type;
   }
 
-  /// Calls `body(part's row, whole's row, offset of the part in the whole's row)` for each position of the outer axes.
-  /// The rows are spans of floats or of ids.
-  template <class Body>
-  void for_each_row(const Kernel& kernel, const Slot& part, const Slot& whole, const Body& body) const {
-    const Folded shape = folded(whole);
+  /// Where the part lies in the whole. Fails if it does not fit.
+  Located window(const Kernel& kernel, const Slot& part, const Slot& whole) const {
     const int64_t given = frame_of(kernel).environment->value_of(begin);
-    const int64_t first = given < 0 ? given + shape.length : given;
-    if (first < 0 || first + part.shape[axis] > shape.length) {
-      kernel.fail(fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], given, shape.length));
+    const int64_t first = given < 0 ? given + whole.shape[axis] : given;
+    if (first < 0 || first + part.shape[axis] > whole.shape[axis]) {
+      kernel.fail(
+          fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], given, whole.shape[axis]));
     }
-    const int64_t part_width = part.shape[axis] * shape.inner;
-    const int64_t whole_width = shape.length * shape.inner;
-    const auto run = [&](auto* part_values, auto* whole_values) {
-      kernel.parallel_for(shape.outer, row_grain(whole_width), [&](int64_t first_row, int64_t last_row) {
-        for (int64_t row = first_row; row < last_row; ++row) {
-          const std::span whole_row(whole_values + row * whole_width, whole_width);
-          body(std::span(part_values + row * part_width, part_width), whole_row, first * shape.inner);
-        }
-      });
-    };
-    whole.node->type.kind == Kind::IDS ? run(part.ints, whole.ints) : run(part.floats, whole.floats);
+    return part_of(whole, first);
   }
 
   Dim begin;
   Dim length;
 };
 
-struct Slice final : Window {
+struct Slice final : Window, Rearrangement {
   using Window::Window;
   std::string_view name() const override { return "slice"; }
-  void run(Kernel& kernel) const override;
+  Located locate(const Kernel& kernel) const override {
+    return window(kernel, *frame_of(kernel).output, frame_of(kernel).input(0));
+  }
+  void run(Kernel& kernel) const override { copy_to_output(kernel); }
   void gradient(Backward& back) const override;
 };
 

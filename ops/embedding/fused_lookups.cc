@@ -1,7 +1,5 @@
 #include "ops/embedding/fused_lookups.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 
@@ -25,33 +23,21 @@ const Node* fusable_lookup(const Fusion& fusion, NodeId id) {
   return width.is_constant() && width != 0 ? &fusion[id] : nullptr;
 }
 
-/// A lookup that has been fused into another node. A bad id is still reported as an error of the original lookup.
-struct FusedLookup {
-  explicit FusedLookup(const Node& lookup) : node(lookup), padding(lookup.op_as<Lookup>()->padding) {}
-
-  PickedRows rows(const Slot& matrix, const Slot& ids) const {
-    return {matrix.row_view(), ids_of(ids), nullptr, padding};
-  }
-  void check(const Kernel& kernel, const Slot& matrix, const Slot& ids) const {
-    Slot output{.node = &node};
-    check_rows(Kernel({.output = &output, .environment = frame_of(kernel).environment}), ids, matrix, padding);
-  }
-
-  Node node;
-  std::optional<int64_t> padding;
-};
-
 /// The inputs are a table or a matrix, and ids. Each output row is the sum of the rows of some consecutive ids, the
 /// same number of ids for every output row.
 struct SumOfLookup final : Builtin {
-  SumOfLookup(const Node& fused_lookup, Type result) : lookup(fused_lookup), type(std::move(result)) {}
+  SumOfLookup(const Node& fused_lookup, Type result)
+      : lookup(fused_lookup), padding(lookup.op_as<Lookup>()->padding), type(std::move(result)) {}
   std::string_view name() const override { return "lookup_and_sum"; }
-  std::string attributes() const override { return lookup.node.op->attributes(); }
+  std::string attributes() const override { return lookup.op->attributes(); }
   Type infer(Inference& /*in*/) const override { return type; }
+  std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override {
+    return TileRule{{false, true}};
+  }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
-    const PickedRows picked = lookup.rows(frame.input(0), frame.input(1));
+    const PickedRows picked(frame.input(0).row_view(), ids_of(frame.input(1)), nullptr, padding);
     const int64_t bags = frame.output->size / picked.width();
     if (bags == 0) return;
     const int64_t length = std::ssize(picked.rows) / bags;
@@ -65,67 +51,15 @@ struct SumOfLookup final : Builtin {
           for (int64_t bag = 0; bag <= end - begin; ++bag) offsets[bag] = bag * length;
           sum_bags(part, std::span(offsets).first(end - begin + 1), frame.output->floats + begin * picked.width());
         });
-    if (!all_fit) lookup.check(kernel, frame.input(0), frame.input(1));
+    if (all_fit) return;
+    // A bad id is reported as an error of the original lookup.
+    Slot output{.node = &lookup};
+    check_rows(Kernel({.output = &output, .environment = frame.environment}), frame.input(1), frame.input(0), padding);
   }
 
-  FusedLookup lookup;
+  Node lookup;
+  std::optional<int64_t> padding;
   Type type;
-};
-
-/// A concatenation in which some parts are lookups. An ordinary part has one input. A lookup has two: the table or
-/// matrix, and the ids.
-struct ConcatOfLookups final : Builtin {
-  struct Part {
-    size_t input;
-    int64_t width;
-    std::optional<FusedLookup> lookup{};
-  };
-
-  explicit ConcatOfLookups(Type result) : type(std::move(result)) {}
-  std::string_view name() const override { return "lookup_and_concat"; }
-  std::string attributes() const override {
-    return fmt::format("{} of {} parts looked up",
-                       std::ranges::count_if(parts, [](const Part& part) { return part.lookup.has_value(); }),
-                       parts.size());
-  }
-  Type infer(Inference& /*in*/) const override { return type; }
-
-  void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    // Enough rows for prefetching to get going in each table.
-    constexpr int64_t kFewestRows = 128;
-    std::atomic<bool> all_fit = true;
-    kernel.parallel_for(frame.output->size / width, std::max(kFewestRows, row_grain(width)),
-                        [&](int64_t begin, int64_t end) {
-                          float* out = frame.output->floats + begin * width;
-                          for (const Part& part : parts) {
-                            if (!fill(frame, part, begin, end, out)) all_fit = false;
-                            out += part.width;
-                          }
-                        });
-    for (const Part& part : parts) {
-      if (!all_fit && part.lookup) part.lookup->check(kernel, frame.input(part.input), frame.input(part.input + 1));
-    }
-  }
-
-  /// Writes one part of the output rows [begin, end). Returns false if an id is outside its table.
-  bool fill(const Frame& frame, const Part& part, int64_t begin, int64_t end, float* out) const {
-    const Slot& source = frame.input(part.input);
-    if (!part.lookup) {
-      for (int64_t row = begin; row < end; ++row, out += width)
-        std::copy_n(source.floats + row * part.width, part.width, out);
-      return true;
-    }
-    const int64_t run = part.width / source.width();
-    const PickedRows picked = part.lookup->rows(source, frame.input(part.input + 1)).sub(begin * run, end * run);
-    if (!ids_fit(picked.rows, source.shape[0], picked.padding)) return false;
-    gather_rows(picked, out, run, width - part.width);
-    return true;
-  }
-
-  Type type;
-  int64_t width = 0;
-  std::vector<Part> parts;
 };
 
 }  // namespace
@@ -137,26 +71,6 @@ std::optional<Node> fuse_sum(Fusion& fusion, const Node& sum, size_t begin, size
   if (lookup == nullptr || begin == 0 || element_count(std::span(shape).subspan(end)) != lookup->type.shape.back())
     return std::nullopt;
   return fusion.replaced(sum, std::make_shared<SumOfLookup>(*lookup, sum.type), lookup->inputs);
-}
-
-std::optional<Node> fuse_concat(Fusion& fusion, const Node& concat, size_t axis) {
-  if (axis == 0 || !is_constant(Shape(concat.type.shape.begin() + axis, concat.type.shape.end()))) return std::nullopt;
-  const auto op = std::make_shared<ConcatOfLookups>(concat.type);
-  std::vector<NodeId> inputs;
-  for (const NodeId input : concat.inputs) {
-    ConcatOfLookups::Part& part = op->parts.emplace_back(
-        ConcatOfLookups::Part{inputs.size(), element_count(std::span(fusion[input].type.shape).subspan(axis)).value()});
-    op->width += part.width;
-    const Node* const lookup = fusable_lookup(fusion, input);
-    if (lookup != nullptr && part.width > 0 && part.width % lookup->type.shape.back().value() == 0) {
-      part.lookup.emplace(*lookup);
-      inputs.insert(inputs.end(), lookup->inputs.begin(), lookup->inputs.end());
-    } else {
-      inputs.push_back(input);
-    }
-  }
-  if (inputs.size() == concat.inputs.size()) return std::nullopt;
-  return fusion.replaced(concat, op, inputs);
 }
 
 }  // namespace lacuna::detail

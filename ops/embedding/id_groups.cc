@@ -2,6 +2,7 @@
 #include "graph/system/prefetch.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -32,21 +33,21 @@ class Grouper {
            4 * (positions + IdGroups::kMostParts);
   }
 
-  Grouper(const Frame& frame, std::optional<int64_t> padding)
+  Grouper(const Frame& frame, std::span<const std::optional<int64_t>> paddings)
       : groups_(*frame.output),
-        ids_(ids_of(frame.input(0))),
-        padding_(padding),
+        lookups_(frame.inputs),
+        paddings_(paddings),
+        count_(groups_.position_count),
         part_bits_(std::countr_zero(groups_.parts.size())),
-        blocks_(ceil_div(std::ssize(ids_), kPositionsInBlock)),
+        blocks_(ceil_div(count_, kPositionsInBlock)),
         sorted_ids_(reinterpret_cast<int64_t*>(frame.scratch)),
-        run_starts_(reinterpret_cast<int32_t*>(sorted_ids_ + ids_.size())),
+        run_starts_(reinterpret_cast<int32_t*>(sorted_ids_ + count_)),
         sorted_(run_starts_ + blocks_ * kRunsInBlock),
-        numbers_(sorted_ + ids_.size()),
-        spare_buckets_(numbers_ + ids_.size()) {}
+        numbers_(sorted_ + count_),
+        spare_buckets_(numbers_ + count_) {}
 
   void run(const Kernel& kernel) const {
-    kernel.parallel_for(std::ssize(ids_), kPositionsInBlock,
-                        [&](int64_t begin, int64_t end) { sort_block(begin, end); });
+    kernel.parallel_for(count_, kPositionsInBlock, [&](int64_t begin, int64_t end) { sort_block(begin, end); });
     int32_t first = 0;
     for (size_t part = 0; part < groups_.parts.size(); ++part) {
       groups_.parts[part].first = first;
@@ -82,15 +83,24 @@ class Grouper {
 
   void sort_block(int64_t begin, int64_t end) const {
     const auto parts = static_cast<uint16_t>(groups_.parts.size());
-    const int64_t* const ids = ids_.data() + begin;
-    const std::optional<int64_t> padding = padding_;
+    // The groups' own memory is free until all the blocks are sorted.
+    int64_t* const joined = groups_.ids + begin;
+    const int64_t* const ids = lookups_.size() == 1 ? lookups_[0]->ints + begin : joined;
     const int shift = 63 - part_bits_;
     std::array<uint16_t, kPositionsInBlock> part_of;
     std::array<int32_t, kRunsInBlock> next;
     std::fill_n(next.begin(), parts + 2, 0);
-    for (int64_t i = 0; i < end - begin; ++i) {
-      part_of[i] = ids[i] == padding ? parts : DistinctIds::hash(ids[i]) >> 1 >> shift;
-      ++next[part_of[i]];
+    int64_t first = 0;
+    for (size_t lookup = 0; lookup < lookups_.size(); ++lookup) {
+      const std::span<const int64_t> own = ids_of(*lookups_[lookup]);
+      const int64_t from = std::max(begin, first), to = std::min(end, first + std::ssize(own));
+      if (from < to && ids == joined) std::copy_n(own.data() + (from - first), to - from, joined + (from - begin));
+      const std::optional<int64_t> padding = paddings_[lookup];
+      for (int64_t i = from - begin; i < to - begin; ++i) {
+        part_of[i] = ids[i] == padding ? parts : DistinctIds::hash(ids[i]) >> 1 >> shift;
+        ++next[part_of[i]];
+      }
+      first += std::ssize(own);
     }
     std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));
     std::copy_n(next.begin(), parts + 2, run_starts_ + begin / kPositionsInBlock * kRunsInBlock);
@@ -138,8 +148,9 @@ class Grouper {
   }
 
   IdGroups groups_;
-  std::span<const int64_t> ids_;
-  std::optional<int64_t> padding_;
+  std::span<const Slot* const> lookups_;
+  std::span<const std::optional<int64_t>> paddings_;
+  int64_t count_;
   int part_bits_;
   int64_t blocks_;
   /// Each block's ids by part, where each part's run of them starts, and their positions.
@@ -150,40 +161,63 @@ class Grouper {
   int32_t* spare_buckets_;
 };
 
-struct GroupIds final : Padded {
-  using Padded::Padded;
+struct GroupIds final : Builtin {
+  explicit GroupIds(std::vector<std::optional<int64_t>> padding_ids) : paddings(std::move(padding_ids)) {}
   std::string_view name() const override { return "group_ids"; }
-  Type infer(Inference& in) const override { return Type::ids({IdGroups::packed_length(id_count(in.type(0)))}); }
+  std::string attributes() const override {
+    if (std::ranges::count(paddings, std::optional<int64_t>()) == std::ssize(paddings)) return {};
+    std::vector<std::string> texts;
+    for (const std::optional<int64_t>& padding : paddings) texts.push_back(padding ? std::to_string(*padding) : "none");
+    return fmt::format("padding_id={}", fmt::join(texts, " "));
+  }
+  Type infer(Inference& in) const override {
+    Dim positions = 0;
+    for (size_t i = 0; i < in.input_count(); ++i) positions = positions + id_count(in.type(i));
+    return Type::ids({IdGroups::packed_length(positions)});
+  }
   int64_t scratch_bytes(const Extents& extents) const override {
     return Grouper::scratch_length(extents.output[0] / 3) * int64_t{sizeof(int32_t)};
   }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
-    const Slot& ids = frame.input(0);
-    const bool is_bags = ids.node->type.kind == Kind::BAGS;
-    if (std::max(std::ssize(ids_of(ids)), is_bags ? ids.shape[0] : 0) > DistinctIds::kMostIds)
-      kernel.fail("one sum takes fewer than 2^31 rows");
+    const auto bags_in = [](const Slot& ids) { return ids.node->type.kind == Kind::BAGS ? ids.shape[0] : 0; };
+    int64_t positions = 0;
+    for (const Slot* ids : frame.inputs) {
+      positions += std::ssize(ids_of(*ids));
+      if (std::max(positions, bags_in(*ids)) > DistinctIds::kMostIds) kernel.fail("one sum takes fewer than 2^31 rows");
+    }
     // The bags that an owner is sent hold fewer ids than their type allows.
-    frame.output->size = IdGroups::packed_length(std::ssize(ids_of(ids))).value();
-    Grouper(frame, padding).run(kernel);
-    int32_t* const bags = IdGroups(*frame.output).bags;
-    for (int32_t bag = 0; is_bags && bag < ids.shape[0]; ++bag)
-      std::fill(bags + ids.offsets[bag], bags + ids.offsets[bag + 1], bag);
+    frame.output->row_count = positions;
+    Grouper(frame, paddings).run(kernel);
+    const IdGroups groups(*frame.output);
+    int64_t first = 0;
+    for (int32_t lookup = 0; lookup < std::ssize(frame.inputs); ++lookup) {
+      const Slot& ids = frame.input(lookup);
+      for (int32_t bag = 0; bag < bags_in(ids); ++bag)
+        std::fill(groups.bags + first + ids.offsets[bag], groups.bags + first + ids.offsets[bag + 1], bag);
+      if (frame.inputs.size() > 1) std::fill_n(groups.lookups + first, ids_of(ids).size(), lookup);
+      first += std::ssize(ids_of(ids));
+    }
   }
+
+  std::vector<std::optional<int64_t>> paddings;
 };
 
 }  // namespace
 
-std::shared_ptr<const Op> group_ids(std::optional<int64_t> padding) { return std::make_shared<GroupIds>(padding); }
+std::shared_ptr<const Op> group_ids(std::vector<std::optional<int64_t>> paddings) {
+  return std::make_shared<GroupIds>(std::move(paddings));
+}
 
 IdGroups::IdGroups(const Slot& packed)
-    : position_count((packed.size - kHeadLength) / 3),
+    : position_count(packed.row_count),
       parts(reinterpret_cast<Part*>(packed.ints), part_count(position_count)),
       ids(packed.ints + kHeadLength),
       ends(reinterpret_cast<int32_t*>(ids + position_count)),
       positions(reinterpret_cast<uint32_t*>(ends + position_count)),
-      bags(ends + 2 * position_count) {}
+      bags(ends + 2 * position_count),
+      lookups(bags + position_count) {}
 
 int64_t IdGroups::largest_group() const { return std::ranges::max(parts, {}, &Part::largest_group).largest_group; }
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "graph/runtime/frame.h"
 #include "graph/system/buffer.h"
@@ -15,8 +16,10 @@
 
 namespace lacuna::detail {
 
-/// The op that groups an Ids or a Bags input. Its output is the groups, packed into an Ids value that IdGroups reads.
-std::shared_ptr<const Op> group_ids(std::optional<int64_t> padding);
+/// The op that groups the ids of one or more lookups. Each input is Ids or Bags, and has a padding of its own.
+/// Positions are counted through all the inputs. The output is the groups, packed into an Ids value that IdGroups
+/// reads.
+std::shared_ptr<const Op> group_ids(std::vector<std::optional<int64_t>> paddings);
 
 /// A view of the output of `group_ids`. A hash divides the ids into parts, each small enough for one task to group in
 /// cache. The order of the groups depends only on the ids. Within a group, the positions are in ascending order.
@@ -35,6 +38,7 @@ class IdGroups {
 
   /// The length of the Ids value that holds the groups of `positions` positions.
   static Dim packed_length(const Dim& positions) { return 3 * positions + kHeadLength; }
+  /// The slot's `row_count` is the number of positions.
   explicit IdGroups(const Slot& packed);
 
   int64_t group_count() const { return parts.back().groups_before + parts.back().groups; }
@@ -75,6 +79,8 @@ class IdGroups {
   uint32_t* positions;
   /// For Bags, the bag that each position is in.
   int32_t* bags;
+  /// If there are several lookups, the one that each position belongs to.
+  int32_t* lookups;
 
  private:
   static constexpr int64_t kHeadLength = kMostParts * sizeof(Part) / sizeof(int64_t);

@@ -25,6 +25,7 @@ std::string element_name(const Kernel& kernel, const Slot& slot, int64_t positio
     for (size_t axis = index.size(); axis-- > 0; position /= slot.shape[axis])
       index[axis] = position % slot.shape[axis];
   }
+  if (slot.rows_before > 0) index[0] += slot.rows_before;
   const BatchShare& share = frame_of(kernel).environment->share;
   const Type& type = slot.node->type;
   if (!share.whole.empty() && type.kind != Kind::INDEXED_SLICES && type.example_axis() == 0)

@@ -14,6 +14,9 @@ struct Lookup final : Padded {
   std::string_view name() const override { return "lookup"; }
   Type infer(Inference& in) const override;
   bool separates_examples(Inference& in) const override;
+  std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override {
+    return TileRule{{false, true}};
+  }
   void run(Kernel& kernel) const override;
   void gradient(Backward& back) const override;
 };

@@ -22,7 +22,7 @@ int scatter_partitions(const Kernel& kernel, int64_t rows, int64_t width) {
   // Every task reads all the targets and skips those of other partitions. More partitions therefore help only while
   // adding a row costs more than that skipping.
   const int64_t worthwhile = std::min(rows * width / (2 * kGrain), width / 8);
-  return static_cast<int>(std::clamp<int64_t>(worthwhile, 1, frame_of(kernel).environment->threads));
+  return static_cast<int>(std::clamp<int64_t>(worthwhile, 1, frame_of(kernel).threads()));
 }
 
 void parallel_scatter_add(const Kernel& kernel, const float* values, int64_t width, std::span<const int64_t> targets,

@@ -8,6 +8,8 @@
 #include <functional>
 
 #include "graph/builtin.h"
+#include "graph/passes/fusion.h"
+#include "ops/dense/arithmetic.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
 #include "ops/embedding/sum_by_id.h"
@@ -99,6 +101,9 @@ struct AddN final : Builtin {
     return first;
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
+    return cut_like_output(in, output);
+  }
 
   Overwrite overwrites(size_t input, const Type& input_type, const Type& output_type) const override {
     // The first two are read before anything is written.
@@ -110,19 +115,17 @@ struct AddN final : Builtin {
     const Frame& frame = frame_of(kernel);
     const auto is_dense = [](const Slot* term) { return term->node->type.kind == Kind::DENSE; };
     const auto dense_terms = frame.inputs.first(std::ranges::count_if(frame.inputs, is_dense));
-    float* out = frame.output->floats;
-    if (dense_terms.size() == 1) parallel_copy(kernel, dense_terms[0]->floats, frame.output->size, out);
-    // A piece of the sum stays in cache while the terms stream past it.
-    kernel.parallel_for(dense_terms.size() > 1 ? frame.output->size : 0, kGrain, [&](int64_t begin, int64_t end) {
-      for (size_t i = 1; i < dense_terms.size(); ++i) {
-        add_floats((i == 1 ? dense_terms[0]->floats : out) + begin, dense_terms[i]->floats + begin, end - begin,
-                   out + begin);
-      }
-    });
+    if (dense_terms.size() == 1) {
+      parallel_copy(kernel, dense_terms[0]->floats, frame.output->size, frame.output->floats);
+    } else {
+      add_terms(kernel, dense_terms);
+    }
     for (const Slot* slices : frame.inputs.subspan(dense_terms.size())) scatter_into_output(kernel, *slices);
   }
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    if (fusion[node.inputs.back()].type.kind == Kind::DENSE && node.inputs.size() > 1)
+      return read_through_views(fusion, node, Views::ROWS_OR_REPEATS);
     return fuse_scatter(fusion, node, running ? Overwrite::ALWAYS : Overwrite::IF_FREE);
   }
 

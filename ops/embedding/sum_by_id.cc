@@ -1,6 +1,7 @@
 #include "ops/embedding/sum_by_id.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -110,27 +111,39 @@ std::optional<SlicesRecipe> recipe_of(Fusion& fusion, NodeId slices) {
   return width.is_constant() && width != 0 ? std::optional(maker->recipe(fusion, node)) : std::nullopt;
 }
 
-/// The values, `second`, and the scales if there are any.
-std::vector<NodeId> inputs_for(const SlicesRecipe& recipe, NodeId second) {
-  if (recipe.scales == kNoNode) return {recipe.values, second};
-  return {recipe.values, second, recipe.scales};
-}
-
-/// The op and inputs that give the slices, coalesced.
-Node summed(Fusion& fusion, const SlicesRecipe& recipe, const Node& slices) {
-  return {.op = std::make_shared<SumById>(recipe.layout, slices_type(slices.type.shape[0], slices.type.shape[1], true)),
-          .inputs = inputs_for(recipe, fusion.add(slices, group_ids(recipe.padding), {recipe.ids}))};
-}
-
-/// Replaces some terms of a longer sum by SumById nodes. The ids of such a term are then processed twice, by its own
-/// sum and by the longer one. That is worthwhile only for a term that would otherwise repeat each row for several ids.
-void sum_expanding_terms(Fusion& fusion, std::vector<NodeId>& terms) {
-  for (NodeId& term : terms) {
-    const std::optional<SlicesRecipe> recipe = recipe_of(fusion, term);
-    if (!recipe || !(recipe->layout.by_bag || (recipe->layout.run != 1 && recipe->layout.step == 0))) continue;
-    const Node sum = summed(fusion, *recipe, fusion[term]);
-    term = fusion.add(fusion[term], sum.op, sum.inputs);
+/// Removes terms that have recipes from `terms`, and returns one SumById node for them. If terms remain, the removed
+/// ones' ids are processed twice, by the new sum and by the longer one. That is worthwhile only for terms that would
+/// otherwise repeat each row for several ids.
+std::optional<Node> sum_together(Fusion& fusion, std::vector<NodeId>& terms, bool may_take_all) {
+  std::vector<std::optional<SlicesRecipe>> recipes;
+  for (const NodeId term : terms) recipes.push_back(recipe_of(fusion, term));
+  const bool takes_all = may_take_all && std::ranges::all_of(recipes, &std::optional<SlicesRecipe>::has_value);
+  std::vector<SumById::Term> summed;
+  std::vector<std::optional<int64_t>> paddings;
+  std::vector<NodeId> ids, inputs{kNoNode}, others;
+  Dim most_rows = 0;
+  const Node* first = nullptr;
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const std::optional<SlicesRecipe>& recipe = recipes[i];
+    if (!recipe || !(takes_all || recipe->layout.repeats_rows())) {
+      others.push_back(terms[i]);
+      continue;
+    }
+    if (first == nullptr) first = &fusion[terms[i]];
+    summed.push_back({recipe->layout, recipe->scales != kNoNode});
+    paddings.push_back(recipe->padding);
+    ids.push_back(recipe->ids);
+    inputs.push_back(recipe->values);
+    if (recipe->scales != kNoNode) inputs.push_back(recipe->scales);
+    most_rows = most_rows + fusion[terms[i]].type.shape[0];
   }
+  if (first == nullptr) return std::nullopt;
+  inputs[0] = fusion.add(*first, group_ids(paddings), ids);
+  terms = others;
+  Node sum = *first;
+  sum.op = std::make_shared<SumById>(summed, slices_type(most_rows, first->type.shape[1], true));
+  sum.inputs = inputs;
+  return sum;
 }
 
 /// Adds the rows that a SlicesRecipe describes to a matrix, or to zeros. The inputs are the values, the ids, the scales
@@ -193,7 +206,7 @@ SpreadRows RowLayout::bind(const Slot& values, const Slot* scales, const Binding
           .run_step = evaluate(run_step, bindings),
           .step = step,
           .scales = scales != nullptr ? scales->floats : nullptr,
-          .scale_run = evaluate(scale_run, bindings)};
+          .by_scale_run = Divider(evaluate(scale_run, bindings))};
 }
 
 SlicesRecipe trace_rows(const Nodes& nodes, NodeId ids, std::optional<int64_t> padding, NodeId values) {
@@ -202,9 +215,30 @@ SlicesRecipe trace_rows(const Nodes& nodes, NodeId ids, std::optional<int64_t> p
   return recipe;
 }
 
-SumById::Rows SumById::bind(const Slot& values, std::span<const Slot* const> others, const Bindings& bindings) const {
-  Rows rows{IdGroups(*others[0]), layout_.bind(values, others.size() > 1 ? others[1] : nullptr, bindings)};
-  if (layout_.by_bag) rows.spread.runs = rows.groups.bags;
+std::string SumById::attributes() const {
+  std::vector<std::string> texts;
+  for (const Term& term : terms_) texts.push_back(term.layout.attributes());
+  return fmt::format("{}", fmt::join(texts, " and "));
+}
+
+Shape SumById::dims_read() const {
+  Shape dims;
+  for (const Term& term : terms_) std::ranges::copy(term.layout.dims(), std::back_inserter(dims));
+  return dims;
+}
+
+SumById::Rows SumById::bind(const Slot& groups, std::span<const Slot* const> factors, const Bindings& bindings) const {
+  Rows rows{IdGroups(groups)};
+  const std::span<const int32_t> lookup_of(rows.groups.lookups, rows.groups.position_count);
+  rows.lookups.reserve(terms_.size());
+  for (int32_t lookup = 0; lookup < std::ssize(terms_); ++lookup) {
+    const Term& term = terms_[lookup];
+    SpreadRows& spread =
+        rows.lookups.emplace_back(term.layout.bind(*factors[0], term.has_scales ? factors[1] : nullptr, bindings));
+    if (lookup > 0) spread.positions_before = std::ranges::lower_bound(lookup_of, lookup) - lookup_of.begin();
+    if (term.layout.by_bag) spread.runs = rows.groups.bags + spread.positions_before;
+    factors = factors.subspan(term.has_scales ? 2 : 1);
+  }
   return rows;
 }
 
@@ -215,18 +249,16 @@ void SumById::run(Kernel& kernel) const {
   out.row_count = rows.groups.group_count();
   rows.groups.for_each_range(kernel, width(), [&](const IdGroups::Range& range) {
     std::copy_n(range.ids, range.groups.count, out.ints + range.groups_before);
-    sum_groups(rows.spread, range.groups, out.floats + range.groups_before * width());
+    rows.sum(range, out.floats + range.groups_before * width());
   });
 }
 
 std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge) {
-  if (const std::optional<SlicesRecipe> recipe =
-          merge.inputs.size() == 1 ? recipe_of(fusion, merge.inputs[0]) : std::nullopt) {
-    const Node sum = summed(fusion, *recipe, fusion[merge.inputs[0]]);
-    return fusion.replaced(merge, sum.op, sum.inputs);
-  }
   Node fused = merge;
-  sum_expanding_terms(fusion, fused.inputs);
+  const std::optional<Node> sum = sum_together(fusion, fused.inputs, true);
+  if (!sum) return std::nullopt;
+  if (fused.inputs.empty()) return fusion.replaced(merge, sum->op, sum->inputs);
+  fused.inputs.push_back(fusion.add(*sum, sum->op, sum->inputs));
   return fused;
 }
 
@@ -235,9 +267,11 @@ std::optional<Node> fuse_scatter(Fusion& fusion, const Node& node, Overwrite pol
   const std::optional<SlicesRecipe> recipe = recipe_of(fusion, node.inputs.back());
   const bool scatters = recipe && !recipe->layout.by_bag;
   if (scatters) fused.inputs.pop_back();
-  sum_expanding_terms(fusion, fused.inputs);
+  if (const std::optional<Node> sum = sum_together(fusion, fused.inputs, false))
+    fused.inputs.push_back(fusion.add(*sum, sum->op, sum->inputs));
   if (!scatters) return fused;
-  std::vector<NodeId> inputs = inputs_for(*recipe, recipe->ids);
+  std::vector<NodeId> inputs{recipe->values, recipe->ids};
+  if (recipe->scales != kNoNode) inputs.push_back(recipe->scales);
   if (!fused.inputs.empty())
     inputs.push_back(fused.inputs.size() == 1 ? fused.inputs[0] : fusion.add(node, node.op, fused.inputs));
   if (fused.part_of.empty()) fused.part_of = node.op->name();

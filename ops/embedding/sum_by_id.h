@@ -17,6 +17,7 @@ namespace lacuna::detail {
 /// the fields mean the same.
 struct RowLayout {
   std::string attributes() const;
+  bool repeats_rows() const { return by_bag || (run != 1 && step == 0); }
   Shape dims() const { return {run, run_step, scale_run}; }
   /// Evaluates the layout for one step. `scales` is null, a Dense, or weighted Bags.
   SpreadRows bind(const Slot& values, const Slot* scales, const Bindings& bindings) const;
@@ -53,29 +54,37 @@ class SlicesMaker {
 /// each row.
 SlicesRecipe trace_rows(const Nodes& nodes, NodeId ids, std::optional<int64_t> padding, NodeId values);
 
-/// Sums the rows of each distinct id. The inputs are the values, the output of `group_ids`, and the scales if there are
-/// any. The output is coalesced IndexedSlices.
+/// Sums the rows of each distinct id, for one or more lookups of a table. Input 0 is the output of `group_ids`. Each
+/// lookup's values follow, with its scales if it has any. The output is coalesced IndexedSlices.
 class SumById final : public Builtin {
  public:
-  /// Everything that is needed to compute the sums in one step, a few rows at a time.
-  struct Rows {
-    IdGroups groups;
-    SpreadRows spread;
+  struct Term {
+    RowLayout layout;
+    bool has_scales = false;
   };
 
-  SumById(RowLayout layout, Type type) : layout_(std::move(layout)), type_(std::move(type)) {}
+  /// Everything that is needed to compute the sums in one step, a few rows at a time.
+  struct Rows {
+    void sum(const IdGroups::Range& range, float* out) const { sum_groups(lookups, groups.lookups, range.groups, out); }
+
+    IdGroups groups;
+    std::vector<SpreadRows> lookups{};
+  };
+
+  SumById(std::vector<Term> terms, Type type) : terms_(std::move(terms)), type_(std::move(type)) {}
   std::string_view name() const override { return "sum_by_id"; }
-  std::string attributes() const override { return layout_.attributes(); }
+  std::string attributes() const override;
   Type infer(Inference& /*in*/) const override { return type_; }
-  Shape dims_read() const override { return layout_.dims(); }
+  Shape dims_read() const override;
   void run(Kernel& kernel) const override;
 
-  int64_t width() const { return layout_.width; }
-  /// Reads the inputs of one step. `others` are the inputs after the values.
-  Rows bind(const Slot& values, std::span<const Slot* const> others, const Bindings& bindings) const;
+  int64_t width() const { return terms_[0].layout.width; }
+  std::span<const Term> terms() const { return terms_; }
+  /// Reads the inputs of one step. `factors` are the values and the scales.
+  Rows bind(const Slot& groups, std::span<const Slot* const> factors, const Bindings& bindings) const;
 
  private:
-  RowLayout layout_;
+  std::vector<Term> terms_;
   Type type_;
 };
 
@@ -86,13 +95,14 @@ inline constexpr int64_t kFloatsAtOnce = 2048;
 /// calls `body(the groups, their sums, the number of groups that the same task will do next)`.
 template <class Body>
 void for_each_chunk_of_sums(const Kernel& kernel, const SumById::Rows& rows, const Body& body) {
-  const int64_t at_once = kFloatsAtOnce / rows.spread.width;
-  rows.groups.for_each_range(kernel, rows.spread.width, [&](const IdGroups::Range& range) {
+  const int64_t width = rows.lookups[0].width;
+  const int64_t at_once = kFloatsAtOnce / width;
+  rows.groups.for_each_range(kernel, width, [&](const IdGroups::Range& range) {
     alignas(kCacheLine) std::array<float, kFloatsAtOnce> sums;
     for (int64_t begin = 0; begin < range.groups.count; begin += at_once) {
       const int64_t end = std::min(begin + at_once, range.groups.count);
       const IdGroups::Range chunk = range.sub(begin, end);
-      sum_groups(rows.spread, chunk.groups, sums.data());
+      rows.sum(chunk, sums.data());
       body(chunk, sums.data(), range.groups.count - end);
     }
   });

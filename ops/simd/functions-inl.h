@@ -8,6 +8,8 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
+#include <numbers>
+
 #include "ops/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,6 +20,27 @@ HWY_INLINE V vector_exp(D d, V x) {
   // Outside these bounds the result is already zero or infinite.
   const V clamped = hn::Max(hn::Min(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, 100.0F)), hn::Set(d, -105.0F));
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, clamped));
+}
+
+/// exp(x) for an x that is at most 0, or NaN. A result below 2e-38 is given as zero, because many processors take a
+/// hundred cycles to make a denormal number, and every masked logit of a softmax would make one.
+template <class D, class V>
+HWY_INLINE V exp_below_one(D d, V x) {
+  const auto vanishes = hn::Lt(x, hn::Set(d, -87.0F));
+  x = hn::IfThenZeroElse(vanishes, x);
+  // exp(x) = 2^n exp(r), where n = round(x / log 2). Adding `shift` rounds, and leaves n + 127 in the lowest bits.
+  const V shift = hn::Set(d, 0x1.8p23F + 127);
+  const V shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), shift);
+  const V n = hn::Sub(shifted, shift);
+  // log 2 is split in two, so that n times the first part is exact.
+  constexpr float kHigh = 0x1.63p-1F;
+  constexpr auto kLow = static_cast<float>(std::numbers::ln2 - kHigh);
+  const V r = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
+  V series = hn::Set(d, 1.0F / 5040);
+  for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F})
+    series = hn::MulAdd(series, r, hn::Set(d, 1 / factorial));
+  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), shifted)));
+  return hn::IfThenZeroElse(vanishes, hn::Mul(series, power));
 }
 
 template <class D, class V>

@@ -25,6 +25,7 @@ using Full = hn::ScalableTag<float>;
 using Quad = hn::CappedTag<float, 4>;
 using Single = hn::CappedTag<float, 1>;
 
+inline constexpr int64_t kLanes = hn::MaxLanes(Full());
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 /// Covers [0, count) with calls of `body(tag, position)`: full vectors, then fours, then single lanes. Nothing is read
@@ -42,14 +43,25 @@ HWY_INLINE void for_lanes(int64_t count, const Body& body) {
   }
 }
 
-/// The sum of the vectors `term(tag, position)` over [0, count), in an order that depends on `count` alone.
+/// The sum of the vectors `term(tag, position)` over [0, count), in an order that depends on `count` alone. The last
+/// vector may overlap the one before, so `term` must have no effects.
 template <class Term>
 HWY_INLINE float sum_lanes(int64_t count, const Term& term) {
   const auto full = static_cast<int64_t>(hn::Lanes(Full()));
   auto sums = hn::Zero(Full());
   int64_t i = 0;
   for (; i + full <= count; i += full) sums = hn::Add(sums, term(Full(), i));
-  float total = i > 0 ? hn::GetLane(hn::SumOfLanes(Full(), sums)) : 0;
+  if (i > 0) {
+    if (i < count)
+      sums = hn::Add(sums, hn::IfThenZeroElse(hn::FirstN(Full(), i + full - count), term(Full(), count - full)));
+    return hn::GetLane(hn::SumOfLanes(Full(), sums));
+  }
+  float total = 0;
+  if constexpr (kLanes > 4) {
+    auto quads = hn::Zero(Quad());
+    for (; i + 4 <= count; i += 4) quads = hn::Add(quads, term(Quad(), i));
+    if (i > 0) total = hn::GetLane(hn::SumOfLanes(Quad(), quads));
+  }
   for (; i < count; ++i) total += hn::GetLane(term(Single(), i));
   return total;
 }
@@ -60,7 +72,8 @@ HWY_INLINE float row_maximum(const float* row, int64_t count) {
   auto maxima = hn::Set(Full(), -kInfinity);
   int64_t i = 0;
   for (; i + full <= count; i += full) maxima = hn::Max(maxima, hn::LoadU(Full(), row + i));
-  float maximum = hn::GetLane(hn::MaxOfLanes(Full(), maxima));
+  if (i > 0) return hn::GetLane(hn::MaxOfLanes(Full(), hn::Max(maxima, hn::LoadU(Full(), row + count - full))));
+  float maximum = -kInfinity;
   for (; i < count; ++i) maximum = std::max(maximum, row[i]);
   return maximum;
 }

@@ -20,7 +20,6 @@ namespace {
 
 using Vector = hn::Vec<Full>;
 
-constexpr int64_t kLanes = hn::MaxLanes(Full());
 /// AVX-512 has 32 registers, and the others have 16.
 constexpr int kBlockVectors = kLanes == 16 ? 4 : 2;
 constexpr int kBlockRows = HWY_NATIVE_FMA ? kProductRowUnit : 4;

@@ -15,42 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-/// Divides numbers below 2^31 by multiplying.
-class Divider {
- public:
-  explicit Divider(int64_t divisor) : reciprocal_((uint64_t{1} << 63) / std::max<int64_t>(1, divisor) + 1) {}
-  int64_t operator()(uint64_t number) const {
-    const uint64_t doubled = 2 * number;
-    return static_cast<int64_t>(static_cast<__uint128_t>(reciprocal_) * doubled >> 64);
-  }
-
- private:
-  uint64_t reciprocal_;
-};
-
-struct Term {
-  const float* row;
-  float scale;
-};
-
-class SpreadTerms {
- public:
-  explicit SpreadTerms(const SpreadRows& rows)
-      : rows_(rows), run_of_(rows.run), scale_of_(rows.scale_run), skip_(rows.run_step - rows.run * rows.step) {}
-
-  HWY_INLINE Term at(int64_t position) const {
-    const int64_t run = rows_.runs != nullptr ? rows_.runs[position] : run_of_(position);
-    return {rows_.values + run * skip_ + position * rows_.step,
-            rows_.scales != nullptr ? rows_.scales[scale_of_(position)] : 1};
-  }
-
- private:
-  SpreadRows rows_;
-  Divider run_of_;
-  Divider scale_of_;
-  int64_t skip_;
-};
-
 /// Sums kVectors vectors of each row, from `column` on, for each of the source's segments. Vectors that would pass the
 /// end of the row are moved back to end with it, and so repeat some of the work of those before.
 template <int kVectors, class D, class Source>
@@ -65,7 +29,7 @@ HWY_NOINLINE void sum_columns(D d, const Source source, int64_t width, int64_t c
     for (const int64_t end = source.end(segment); i < end; ++i) {
       if (column == 0) source.prefetch(i);
       if (source.skips(i)) continue;
-      const Term term = source.at(i);
+      const ScaledRow term = source.at(i);
 #pragma GCC unroll 8
       for (int k = 0; k < kVectors; ++k)
         sums[k] = hn::MulAdd(hn::LoadU(d, term.row + offset(k)), hn::Set(d, term.scale), sums[k]);
@@ -104,7 +68,7 @@ struct BagSource {
   int64_t begin() const { return offsets[0]; }
   int64_t end(int64_t bag) const { return offsets[bag + 1]; }
   bool skips(int64_t i) const { return picked.rows[i] == picked.padding; }
-  Term at(int64_t i) const {
+  ScaledRow at(int64_t i) const {
     return {picked.matrix.row(picked.rows[i]), picked.scales != nullptr ? picked.scales[i] : 1};
   }
   HWY_INLINE void prefetch(int64_t i) const { prefetch_picked(picked, i + look_ahead); }
@@ -115,14 +79,25 @@ struct BagSource {
   int64_t look_ahead = rows_ahead(picked.width());
 };
 
+template <class Rows>
 struct GroupSource : PositionGroups {
   int64_t begin() const { return PositionGroups::begin; }
   int64_t end(int64_t group) const { return ends[group]; }
   static bool skips(int64_t /*i*/) { return false; }
-  HWY_INLINE Term at(int64_t i) const { return terms.at(positions[i] & ~kLastOfGroup); }
+  HWY_INLINE ScaledRow at(int64_t i) const { return rows.at(positions[i] & ~kLastOfGroup); }
   static void prefetch(int64_t /*i*/) {}
 
-  SpreadTerms terms;
+  Rows rows;
+};
+
+struct SeveralLookups {
+  HWY_INLINE ScaledRow at(int64_t position) const {
+    const SpreadRows& rows = lookups[lookup_of[position]];
+    return rows.at(position - rows.positions_before);
+  }
+
+  const SpreadRows* lookups;
+  const int32_t* lookup_of;
 };
 
 /// Sums rows of width 1 with no padding and no weights, as in a linear model. The fewer instructions the loop has, the
@@ -150,15 +125,15 @@ void bag_sums(const PickedRows& picked, std::span<const int64_t> offsets, float*
   sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width(), out);
 }
 
-void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out) {
-  const GroupSource source{groups, SpreadTerms(rows)};
-  if (rows.width > 1 || groups.count == 0) return sum_segments(source, rows.width, out);
+template <class Rows>
+HWY_INLINE void sum_each_group(const GroupSource<Rows> source, int64_t width, float* out) {
+  if (width > 1 || source.count == 0) return sum_segments(source, width, out);
   // Most groups have one or two positions, and a branch on their ends would cost more than their sums.
   const Single d;
   const hn::RebindToUnsigned<Single> bits;
   auto sum = hn::Zero(d);
-  for (int64_t i = source.begin(), end = source.end(groups.count - 1); i < end; ++i) {
-    const Term term = source.at(i);
+  for (int64_t i = source.begin(), end = source.end(source.count - 1); i < end; ++i) {
+    const ScaledRow term = source.at(i);
     const uint32_t is_last = source.positions[i] / PositionGroups::kLastOfGroup;
     sum = hn::MulAdd(hn::LoadU(d, term.row), hn::Set(d, term.scale), sum);
     hn::StoreU(sum, d, out);
@@ -167,9 +142,14 @@ void group_sums(const SpreadRows& rows, const PositionGroups& groups, float* out
   }
 }
 
-HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t> targets,
-                                std::optional<int64_t> padding, int partition, int partitions, int64_t matrix_rows,
-                                float* matrix) {
+void group_sums(std::span<const SpreadRows> lookups, const int32_t* lookup_of, const PositionGroups& groups,
+                float* out) {
+  if (lookups.size() == 1) return sum_each_group<SpreadRows>({groups, lookups[0]}, lookups[0].width, out);
+  sum_each_group<SeveralLookups>({groups, {lookups.data(), lookup_of}}, lookups[0].width, out);
+}
+
+HWY_FLATTEN bool scatter_spread(const SpreadRows rows, std::span<const int64_t> targets, std::optional<int64_t> padding,
+                                int partition, int partitions, int64_t matrix_rows, float* matrix) {
   const auto is_outside = [=](int64_t target) {
     return static_cast<uint64_t>(target) >= static_cast<uint64_t>(matrix_rows);
   };
@@ -184,11 +164,10 @@ HWY_FLATTEN bool scatter_spread(const SpreadRows& rows, std::span<const int64_t>
     }
     return true;
   }
-  const SpreadTerms terms(rows);
   for (int64_t i = 0; i < std::ssize(targets); ++i) {
     if (targets[i] == padding || !is_in_partition(targets[i], partition, partitions)) continue;
     if (is_outside(targets[i])) return false;
-    const Term term = terms.at(i);
+    const ScaledRow term = rows.at(i);
     float* const sum = matrix + targets[i] * rows.width;
     for_lanes(rows.width, [&](auto d, int64_t k) HWY_ATTR {
       hn::StoreU(hn::MulAdd(hn::LoadU(d, term.row + k), hn::Set(d, term.scale), hn::LoadU(d, sum + k)), d, sum + k);
@@ -229,8 +208,9 @@ void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float*
   }
 }
 
-void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out) {
-  LACUNA_DISPATCH(group_sums)(rows, groups, out);
+void sum_groups(std::span<const SpreadRows> lookups, const int32_t* lookup_of, const PositionGroups& groups,
+                float* out) {
+  LACUNA_DISPATCH(group_sums)(lookups, lookup_of, groups, out);
 }
 
 bool scatter_spread_rows(const SpreadRows& rows, std::span<const int64_t> targets, std::optional<int64_t> padding,

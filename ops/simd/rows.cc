@@ -40,24 +40,34 @@ HWY_INLINE void gather_numbers(const RowView matrix, const PickedRows& picked, f
   for (const int64_t row : picked.rows) *out++ = row == picked.padding ? 0 : *matrix.row(row);
 }
 
-HWY_FLATTEN void gather(const PickedRows picked, float* out, int64_t run, int64_t gap) {
+HWY_FLATTEN void gather(const PickedRows picked, float* out) {
   const int64_t width = picked.width();
-  if (width == 1 && picked.scales == nullptr && gap == 0) {
+  if (width == 1 && picked.scales == nullptr) {
     if (picked.matrix.stride == 1) return gather_numbers(adjacent_numbers(picked.matrix), picked, out);
     return gather_numbers(picked.matrix, picked, out);
   }
   const int64_t ahead = rows_ahead(width);
   for (int64_t i = 0; i < ahead; ++i) prefetch_picked(picked, i);
-  for (int64_t i = 0, left = run; i < std::ssize(picked.rows); ++i, out += width) {
+  for (int64_t i = 0; i < std::ssize(picked.rows); ++i, out += width) {
     prefetch_picked(picked, i + ahead);
     if (picked.rows[i] == picked.padding) {
       std::fill_n(out, width, 0.0F);
     } else {
       scale(picked.matrix.row(picked.rows[i]), picked.scales != nullptr ? picked.scales[i] : 1, width, out);
     }
-    if (--left > 0) continue;
-    left = run;
-    out += gap;
+  }
+}
+
+void copy_each_row(const RowView from, const RowView to) {
+  for (int64_t row = 0; row < to.rows; ++row) {
+    const float* const source = from.row(row);
+    float* const target = to.row(row);
+    if (from.width == 1) {
+      const float value = *source;
+      for_lanes(to.width, [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::Set(d, value), d, target + i); });
+    } else {
+      for_lanes(to.width, [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::LoadU(d, source + i), d, target + i); });
+    }
   }
 }
 
@@ -126,6 +136,7 @@ HWY_AFTER_NAMESPACE();
 namespace lacuna::detail {
 
 HWY_EXPORT(gather);
+HWY_EXPORT(copy_each_row);
 HWY_EXPORT(all_fit);
 HWY_EXPORT(scatter_add);
 HWY_EXPORT(accumulate);
@@ -138,9 +149,9 @@ bool ids_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t>
   return LACUNA_DISPATCH(all_fit)(ids, limit, padding);
 }
 
-void gather_rows(const PickedRows& picked, float* out, int64_t run, int64_t gap) {
-  LACUNA_DISPATCH(gather)(picked, out, run, gap);
-}
+void gather_rows(const PickedRows& picked, float* out) { LACUNA_DISPATCH(gather)(picked, out); }
+
+void copy_rows(const RowView& from, const RowView& to) { LACUNA_DISPATCH(copy_each_row)(from, to); }
 
 void scatter_add_rows(const float* values, int64_t width, std::span<const int64_t> targets, int partition,
                       int partitions, float* matrix) {

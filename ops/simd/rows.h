@@ -47,12 +47,32 @@ struct PickedRows {
   std::optional<int64_t> padding;
 };
 
-/// Copies the picked rows, times their scales, to `out`, one after another. It skips `gap` floats of `out` after every
-/// `run` rows.
-void gather_rows(const PickedRows& picked, float* out, int64_t run = 1, int64_t gap = 0);
+/// Copies the picked rows, times their scales, to `out`, one after another.
+void gather_rows(const PickedRows& picked, float* out);
+
+/// Copies each row of `from` to that row of `to`. A row of width 1 is repeated to fill its row.
+void copy_rows(const RowView& from, const RowView& to);
 
 /// Sets row i of `out` to the sum of the picked rows [offsets[i], offsets[i + 1]).
 void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float* out);
+
+/// Divides numbers below 2^31 by multiplying.
+class Divider {
+ public:
+  explicit Divider(int64_t divisor = 1) : reciprocal_((uint64_t{1} << 63) / (divisor > 1 ? divisor : 1) + 1) {}
+  int64_t operator()(uint64_t number) const {
+    const uint64_t doubled = 2 * number;
+    return static_cast<int64_t>(static_cast<__uint128_t>(reciprocal_) * doubled >> 64);
+  }
+
+ private:
+  uint64_t reciprocal_;
+};
+
+struct ScaledRow {
+  const float* row;
+  float scale;
+};
 
 /// Describes a row for each position, without storing each row separately. There are fewer than 2^31 positions. They
 /// come in runs of `run`, so position p is in run r = p / run. The row of position p starts at
@@ -60,6 +80,11 @@ void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float*
 /// and is multiplied by `scales[p / scale_run]`. For example, the gradient of a sum over 5 ids has `run` = 5 and `step`
 /// = 0, so five positions read the same row.
 struct SpreadRows {
+  ScaledRow at(int64_t position) const {
+    const int64_t r = runs != nullptr ? runs[position] : by_run(position);
+    return {values + r * skip + position * step, scales != nullptr ? scales[by_scale_run(position)] : 1};
+  }
+
   const float* values = nullptr;
   int64_t width = 0;
   int64_t run = 1;
@@ -69,7 +94,12 @@ struct SpreadRows {
   const int32_t* runs = nullptr;
   /// Null if all the scales are 1.
   const float* scales = nullptr;
-  int64_t scale_run = 1;
+  Divider by_scale_run{};
+  /// If the rows are those of one lookup among several, the number of positions that the earlier lookups have.
+  int64_t positions_before = 0;
+
+  Divider by_run{run};
+  int64_t skip = run_step - run * step;
 };
 
 /// Groups of positions. Group i holds the entries of `positions` from index `ends[i - 1]` up to `ends[i]`. Group 0
@@ -84,8 +114,10 @@ struct PositionGroups {
   int64_t count = 0;
 };
 
-/// Sets row i of `out` to the sum of group i's rows.
-void sum_groups(const SpreadRows& rows, const PositionGroups& groups, float* out);
+/// Sets row i of `out` to the sum of group i's rows. Position p belongs to `lookups[lookup_of[p]]`. If there is one
+/// lookup, `lookup_of` is not read.
+void sum_groups(std::span<const SpreadRows> lookups, const int32_t* lookup_of, const PositionGroups& groups,
+                float* out);
 
 /// True if `row` belongs to `partition`. A parallel scatter divides the target rows into partitions, one for each task.
 /// Eight neighbouring rows go to the same partition, so that two threads do not write to one cache line.

@@ -9,8 +9,8 @@ namespace {
 
 /// A table that is used `dense_terms` times whole and `sparse_terms` times through a lookup, each with its own factor.
 struct ManyUses {
-  ManyUses(int dense_terms, int sparse_terms, AggregationMethod method, int64_t rows = 3)
-      : table(graph.table("table", rows, 1, init::zeros())) {
+  ManyUses(int dense_terms, int sparse_terms, AggregationMethod method)
+      : table(graph.table("table", 3, 1, init::zeros())) {
     std::vector<Dense> losses;
     for (int i = 1; i <= dense_terms + sparse_terms; ++i) {
       const Dense factor = graph.parameter("factor" + std::to_string(i), {}, init::constant(i));
@@ -73,8 +73,11 @@ TEST(Aggregation, TiedWeightsScatterTheSparseTermIntoTheDenseOne) {
 TEST(Aggregation, TheRunningSumKeepsAFewTermsAliveWhateverTheirNumber) {
   constexpr int64_t kRows = 1 << 19;
   const auto terms_alive = [](int terms, AggregationMethod method) {
-    const ManyUses uses(terms, 0, method, kRows);
-    const Step step = Runtime(uses.graph).compile({uses.gradient});
+    Graph graph;
+    const Parameter weights = graph.parameter("weights", {kRows}, init::constant(1));
+    std::vector<Dense> losses;
+    for (int i = 1; i <= terms; ++i) losses.push_back(sum(square(weights)) * i);
+    const Step step = Runtime(graph).compile(gradients(add_n(losses), {weights}, method));
     step();
     return step.planned_bytes() / (kRows * 4);
   };

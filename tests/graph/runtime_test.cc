@@ -90,8 +90,9 @@ TEST(Runtime, CopiesRowsInAndOutAndRefusesABadWriteWhole) {
 TEST(Runtime, ReplansOnlyForALargerBatch) {
   Graph graph;
   const Dense x = graph.input("x");
-  const Dense total = sum(x * 2);
-  const Step step = Runtime(graph).compile({total});
+  const Dense doubled = x * 2;
+  const Dense total = sum(doubled);
+  const Step step = Runtime(graph).compile({total, doubled});
   const auto planned_for = [&](size_t batch) {
     EXPECT_EQ(step({{x, Floats(batch, 1)}}).scalar(total), 2 * batch);
     return step.planned_bytes();
@@ -105,8 +106,8 @@ TEST(Runtime, ReplansOnlyForALargerBatch) {
 TEST(Runtime, ManyShortExamplesAndThenOneLongOneNeedNoMoreMemoryThanEither) {
   Graph graph;
   const Dense x = graph.input("x", {Dim::symbol("length")});
-  const Dense total = sum(x * 2);
-  const Step step = Runtime(graph).compile({total});
+  const Dense total = sum(relu(x * 2));
+  const Step step = Runtime(graph, {.threads = 1}).compile({total});
   for (const int64_t batch : {10'000, 1, 10'000}) {
     EXPECT_EQ(step({{x, Floats(10'000, 1), {batch, 10'000 / batch}}}).scalar(total), 20'000);
     EXPECT_LT(step.planned_bytes(), 100'000);

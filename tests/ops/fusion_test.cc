@@ -81,14 +81,25 @@ std::vector<Pattern> patterns() {
            [](const Lookups& in) {
              return reshape(dot(lookup(in.a, in.one), lookup(in.b, in.one)), {-1, 1});
            }},
-          {{"= lookup_and_concat(", "2 of 3 parts", "from 0 by"},
+          {{"from 0 by"},
            [=](const Lookups& in) {
              const Dense joined = concat(
                  {reshape(lookup(in.a, in.several, kPadded), {Dim::batch(), -1}), in.target, lookup(in.b, in.one)}, 1);
              return sum(reshape(tanh(joined), {Dim::batch(), kFields + 2, in.width}), 1);
            }},
-          {{"= sum_by_id(", "= merge("},
+          {{"with sum_by_id of 1 every", " and a row a bag"},
            [](const Lookups& in) { return bag_lookup(in.a, in.bags) * lookup(in.a, in.one); }},
+          {{"{padding_id=none 9 4}", ", a scale for 1 and "},
+           [=](const Lookups& in) {
+             const Dense word = expand_dims(lookup(in.b, in.one), 1);
+             return bag_lookup(in.a, in.bags, {Combiner::MEAN, 4}) +
+                    lookup(in.a, in.one, {.padding_id = 9}) *
+                        sum(dot(word, lookup(in.a, in.several)), 1, {.keep_axis = true});
+           }},
+          {{"= sum_by_id(", "= merge("},
+           [](const Lookups& in) {
+             return bag_lookup(in.a, in.bags) + bag_lookup(in.a, in.bags, {Combiner::SUM_OF_SQUARES}) * 0.1;
+           }},
           {{"= scatter_rows("},
            [](const Lookups& in) { return sum(lookup(in.a, in.several), 1) + mean(square(as_dense(in.a))); }},
           {{"= sum_by_id(", "= add_n("},
@@ -194,7 +205,7 @@ TEST(Fusion, ServesEveryOptimizer) {
 }
 
 TEST(Fusion, ChangesOnlyRoundingOnRandomGraphs) {
-  int with_chains = 0;
+  int with_tiles = 0;
   int with_sums = 0;
   for (uint32_t seed = 400; seed < 440; ++seed) {
     SCOPED_TRACE(seed);
@@ -204,7 +215,7 @@ TEST(Fusion, ChangesOnlyRoundingOnRandomGraphs) {
     const auto train = [&](bool fuse) {
       Runtime runtime(model.graph, {.seed = seed, .fuse = fuse});
       const Step step = runtime.compile({model.probe}, update);
-      with_chains += occurrences(to_text(step.graph()), "= elementwise(") > 0 ? 1 : 0;
+      with_tiles += occurrences(to_text(step.graph()), " in region ") > 0 ? 1 : 0;
       with_sums += occurrences(to_text(step.graph()), "sum_by_id") > 0 ? 1 : 0;
       Floats seen = step(model.feeds).tensor(model.probe).values;
       const Floats weights = all_weights(runtime, model.graph);
@@ -213,19 +224,7 @@ TEST(Fusion, ChangesOnlyRoundingOnRandomGraphs) {
     };
     expect_equal_to_rounding(train(true), train(false));
   }
-  EXPECT_GE(std::min(with_chains, with_sums), 20);
-}
-
-TEST(Fusion, ALongChainIsAFewNodesWithTheSameBits) {
-  Graph graph;
-  const Dense x = graph.input("x");
-  Dense y = x;
-  for (int i = 0; i < 10; ++i) y = where(less(x, 0.1 * i), tanh(y * x + 1), -x);
-  std::mt19937 random(1);
-  const std::vector<Feed> feeds{{x, random_floats(20'001, random)}};
-  const Step fused = Runtime(graph).compile({y});
-  EXPECT_LE(occurrences(to_text(fused.graph()), "[batch] ="), 12);
-  EXPECT_TRUE(fused(feeds).tensor(y) == Runtime(graph, {.fuse = false}).compile({y})(feeds).tensor(y));
+  EXPECT_GE(std::min(with_tiles, with_sums), 20);
 }
 
 TEST(Fusion, TablesFedTheSameIdsShareTheirGroupsAndNoGradientIsExpanded) {
@@ -246,7 +245,7 @@ TEST(Fusion, BadIdsAreReportedAsTheyAreWithoutIt) {
     in.id_values[1][7] = kTableRows;
     const Dense rows = pattern.rows(in);
     const auto error = [&](bool fuse) {
-      return error_of([&] { Runtime(in.graph, {.fuse = fuse}).compile({rows})(in.feeds); });
+      return error_of([&] { Runtime(in.graph, {.fuse = fuse, .serial = !fuse}).compile({rows})(in.feeds); });
     };
     EXPECT_THAT(error(true), testing::AllOf(HasSubstr("fusion_test.cc"), HasSubstr("is outside")));
     EXPECT_EQ(error(true), error(false));

@@ -1,0 +1,223 @@
+#include "graph/passes/regions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <span>
+#include <tuple>
+#include <unordered_map>
+
+#include "graph/dim_algebra.h"
+
+namespace lacuna::detail {
+namespace {
+
+constexpr double kTypicalBatch = 1024;
+constexpr double kTypicalLength = 64;
+
+/// What the values of one tile may take. Most cores have a second-level cache of this size or twice this size.
+constexpr double kTileBytes = 512 << 10;
+/// A kernel's fixed costs are small beside its work on a value of this size.
+constexpr double kWorthwhileValueBytes = 16 << 10;
+/// Larger tiles would leave too few for the threads.
+constexpr double kMostExamplesInTile = 128;
+
+bool can_be_cut(const Type& type) {
+  if (type.kind == Kind::BAGS) return type.shape[0] == Dim::batch();
+  if ((type.kind != Kind::DENSE && type.kind != Kind::IDS) || type.shape.empty()) return false;
+  const std::optional<Dim> rows_in_example = quotient(type.shape[0], Dim::batch());
+  return rows_in_example && !depends_on_batch(*rows_in_example);
+}
+
+double example_bytes(const Type& type) { return typical_bytes(type) / kTypicalBatch; }
+
+class RegionFinder {
+ public:
+  explicit RegionFinder(const Program& program) : program_(program), nodes_(program.nodes()), states_(nodes_.size()) {
+    for (NodeId id = 0; id < nodes_.size(); ++id) states_[id].rule = tile_rule_of(nodes_, nodes_[id]);
+  }
+
+  Program run() {
+    put_after_inputs();
+    put_beside_readers();
+    put_after_inputs();
+    const std::vector<bool> live = live_nodes(program_);
+    std::vector<NodeId> order;
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      if (live[id]) order.push_back(id);
+    }
+    const auto key = [this](NodeId id) {
+      const NodeState& state = states_[id];
+      return std::tuple(state.stage, state.exchanges, state.rule ? 1 + nodes_[id].subset : 0);
+    };
+    std::ranges::stable_sort(order, {}, key);
+    for (auto begin = order.begin(); begin != order.end();) {
+      const auto end = std::find_if(begin, order.end(), [&](NodeId id) { return key(id) != key(*begin); });
+      if (states_[*begin].rule) make_region({begin, end});
+      begin = end;
+    }
+    return copy_in(order);
+  }
+
+ private:
+  struct NodeState {
+    std::optional<TileRule> rule;
+    /// A node that needs another's value for the whole batch is in a later stage than that node.
+    int32_t stage = 0;
+    /// The most collectives on any path to the node. Nodes that differ in it are kept in different regions, so that the
+    /// earlier ones can overlap the collective.
+    int32_t exchanges = 0;
+    Node::Region region{};
+  };
+
+  /// True if the node can start on a tile as soon as this input is ready for that tile.
+  bool follows_by_tile(NodeId id, size_t input) const {
+    const std::optional<TileRule>& maker = states_[nodes_[id].inputs[input]].rule;
+    return maker && !maker->sums && states_[id].rule && states_[id].rule->cuts[input];
+  }
+
+  void put_after_inputs() {
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      NodeState& state = states_[id];
+      for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
+        const NodeState& input = states_[nodes_[id].inputs[i]];
+        const auto* builtin = nodes_[nodes_[id].inputs[i]].op_as<Builtin>();
+        state.stage = std::max(state.stage, input.stage + (input.rule && !follows_by_tile(id, i) ? 1 : 0));
+        state.exchanges =
+            std::max(state.exchanges, input.exchanges + (builtin != nullptr && builtin->is_collective() ? 1 : 0));
+      }
+    }
+  }
+
+  /// Moves a node to the stage of its first reader, so that its value need not be stored. For example, the backward
+  /// pass of a weighted loss must wait for the sum of the weights, and the forward pass then joins it. In training, a
+  /// node that only leads to a fetch holds no other node back.
+  void put_beside_readers() {
+    constexpr int32_t kUnread = std::numeric_limits<int32_t>::max();
+    std::vector<int32_t> latest(nodes_.size(), kUnread);
+    for (const NodeId id : program_.writes.empty() ? program_.fetches : program_.writes) latest[id] = states_[id].stage;
+    for (NodeId id = nodes_.size() - 1; id >= 0; --id) {
+      if (latest[id] == kUnread) continue;
+      states_[id].stage = latest[id];
+      for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
+        const NodeId input = nodes_[id].inputs[i];
+        latest[input] = std::min(latest[input], states_[follows_by_tile(id, i) ? id : input].stage);
+      }
+    }
+  }
+
+  /// The most bytes of one example's values that are needed at the same time.
+  double live_bytes(std::span<const NodeId> members) const {
+    std::unordered_map<NodeId, bool> is_needed;
+    for (const NodeId id : members) is_needed[id] = false;
+    double bytes = 0, most = 1;
+    for (auto id = members.rbegin(); id != members.rend(); ++id) {
+      const double own = states_[*id].rule->sums ? 0 : example_bytes(nodes_[*id].type);
+      if (memory_owner(nodes_, *id) != *id) continue;
+      if (!is_needed[*id]) bytes += own;
+      for (const NodeId input : nodes_[*id].inputs) {
+        const auto owner = is_needed.find(memory_owner(nodes_, input));
+        if (owner != is_needed.end() && !std::exchange(owner->second, true))
+          bytes += example_bytes(nodes_[owner->first].type);
+      }
+      most = std::max(most, bytes);
+      bytes -= own;
+    }
+    return most;
+  }
+
+  /// As many examples as fit the cache. But every tile reads all the weights and calls every kernel, so a tile is made
+  /// larger if that would cost more than the cache saves.
+  double examples_in_tile(std::span<const NodeId> members) const {
+    double weights = 0, values = 1, kernels = 0;
+    for (const NodeId id : members) {
+      if (states_[id].rule->sums || memory_owner(nodes_, id) != id) continue;
+      values += example_bytes(nodes_[id].type);
+      ++kernels;
+      for (size_t i = 0; i < nodes_[id].inputs.size(); ++i)
+        weights += states_[id].rule->cuts[i] ? 0 : typical_bytes(nodes_[nodes_[id].inputs[i]].type);
+    }
+    const double examples =
+        std::max(std::max(kTileBytes, 2 * weights) / live_bytes(members), kWorthwhileValueBytes * kernels / values);
+    return std::clamp(std::exp2(std::round(std::log2(examples))), 1.0, kMostExamplesInTile);
+  }
+
+  /// A tile's term of a sum is stored and added later. That does not pay if the term is larger than the tile's part of
+  /// the inputs, as with the gradient of a wide layer's weights.
+  bool is_worth_tiling(NodeId id, double examples) const {
+    if (!states_[id].rule->sums) return true;
+    double read = 0;
+    for (size_t i = 0; i < nodes_[id].inputs.size(); ++i)
+      read += states_[id].rule->cuts[i] ? examples * example_bytes(nodes_[nodes_[id].inputs[i]].type) : 0;
+    return typical_bytes(nodes_[id].type) <= read;
+  }
+
+  /// The candidates that stay outside the region are moved after it.
+  void make_region(std::span<NodeId> candidates) {
+    const double examples = examples_in_tile(candidates);
+    const auto outside =
+        std::ranges::stable_partition(candidates, [&](NodeId id) { return is_worth_tiling(id, examples); });
+    const std::span<const NodeId> members(candidates.begin(), outside.begin());
+    if (std::ranges::count_if(members, [&](NodeId id) { return memory_owner(nodes_, id) == id; }) < 2) return;
+    ++regions_;
+    for (const NodeId id : members) states_[id].region = {regions_, static_cast<int32_t>(examples)};
+  }
+
+  Program copy_in(const std::vector<NodeId>& order) const {
+    Program result{.training = program_.training};
+    std::vector<NodeId> renamed(nodes_.size(), kNoNode);
+    for (const NodeId id : order) {
+      Node node = nodes_[id];
+      node.region = states_[id].region;
+      for (NodeId& input : node.inputs) input = renamed[input];
+      renamed[id] = keep(result.graph, std::move(node));
+    }
+    for (const NodeId id : program_.fetches) result.fetches.push_back(renamed[id]);
+    for (const NodeId id : program_.writes) result.writes.push_back(renamed[id]);
+    verify(result, "find_regions");
+    return result;
+  }
+
+  const Program& program_;
+  const Nodes& nodes_;
+  std::vector<NodeState> states_;
+  int32_t regions_ = 0;
+};
+
+}  // namespace
+
+std::optional<TileRule> tile_rule_of(const Nodes& nodes, const Node& node) {
+  const auto* builtin = node.op_as<Builtin>();
+  if (builtin == nullptr) return std::nullopt;
+  Inference inference(nodes, node);
+  std::optional<TileRule> rule = builtin->tile_rule(inference, node.type);
+  if (!rule) return std::nullopt;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Type& input = nodes[node.inputs[i]].type;
+    if (input.kind == Kind::INDEXED_SLICES || (rule->cuts[i] && !can_be_cut(input))) return std::nullopt;
+  }
+  const bool fits = rule->sums ? node.type.kind == Kind::DENSE && std::ranges::count(rule->cuts, true) > 0
+                               : node.type.kind != Kind::BAGS && can_be_cut(node.type);
+  return fits ? rule : std::nullopt;
+}
+
+double typical_bytes(const Type& type) {
+  double bytes = type.kind == Kind::IDS ? sizeof(int64_t) : sizeof(float);
+  for (const Dim& dim : type.shape) {
+    double length = dim.is_constant() ? static_cast<double>(dim.value()) : 0;
+    if (!dim.is_constant()) {
+      for (const auto& [symbols, coefficient] : DimAlgebra::terms(dim).terms) {
+        auto term = static_cast<double>(coefficient);
+        for (const std::string& symbol : symbols) term *= symbol == kBatch ? kTypicalBatch : kTypicalLength;
+        length += term;
+      }
+    }
+    bytes *= length;
+  }
+  return bytes;
+}
+
+Program find_regions(const Program& program) { return RegionFinder(program).run(); }
+
+}  // namespace lacuna::detail

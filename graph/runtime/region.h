@@ -1,0 +1,77 @@
+// A region as one node. The memory planner and the scheduler see that node, and know nothing of tiles.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/builtin.h"
+#include "graph/passes/program.h"
+
+namespace lacuna::detail {
+
+/// Runs a region's nodes on each tile. The inputs are the values that the region reads, and the memory of the values
+/// that it makes for other nodes. A TileRunner holds all that changes during a call.
+struct Region final : Builtin {
+  /// A value that the region's nodes read or write.
+  struct Member {
+    enum class Use {
+      WHOLE_INPUT,
+      CUT_INPUT,
+      /// Read only inside the region, so it is stored only for the current tile.
+      TEMPORARY,
+      /// Read outside the region too. Each tile writes its own rows.
+      OUTPUT,
+      /// Each tile makes a term.
+      SUM
+    };
+    bool is_cut() const { return use != Use::WHOLE_INPUT && use != Use::SUM; }
+
+    const Node* node = nullptr;
+    NodeId id = kNoNode;
+    Use use = Use::TEMPORARY;
+    /// The index of the region's input that has the value's memory. Not set for a TEMPORARY.
+    int32_t input = -1;
+    /// For a TEMPORARY that is no view, and for a SUM, the block of the tile's memory that holds the value.
+    int32_t block = -1;
+    /// An index into `shapes`.
+    int32_t shape = 0;
+    /// The members that the node reads.
+    std::vector<int32_t> operands{};
+  };
+
+  std::string_view name() const override { return "region"; }
+  Type infer(Inference& /*in*/) const override { return Type::dense({0}); }
+  void run(Kernel& kernel) const override;
+
+  int64_t examples_in_tile = 0;
+  std::vector<Member> members;
+  /// The members that are nodes of the region, in the order in which they run.
+  std::vector<int32_t> order;
+  int32_t blocks = 0;
+  /// For each distinct shape, the first member that has it. Cut and whole shapes count as distinct.
+  std::vector<int32_t> shapes;
+};
+
+/// The memory of a region's output, before the region has run. Or the output itself, as a view of that memory which
+/// waits for the region.
+struct RegionOutput final : Builtin {
+  RegionOutput(Type result, bool after_region) : type(std::move(result)), is_ready(after_region) {}
+  std::string_view name() const override { return "region_output"; }
+  Type infer(Inference& /*in*/) const override { return type; }
+  bool is_view() const override { return is_ready; }
+  void run(Kernel& /*kernel*/) const override {}
+
+  Type type;
+  bool is_ready;
+};
+
+struct CollapsedProgram {
+  Program program;
+  /// For each node, the node of the original program that it is a copy of. kNoNode for a Region or a RegionOutput.
+  std::vector<NodeId> originals{};
+};
+
+/// Replaces each region that `find_regions` marked by a Region node. The result refers to the nodes of `program`.
+CollapsedProgram collapse_regions(const Program& program);
+
+}  // namespace lacuna::detail

@@ -1,0 +1,236 @@
+#include "graph/runtime/tile_runner.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "graph/profile/timeline.h"
+#include "graph/system/buffer.h"
+#include "graph/system/threads.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// More stretches would balance the threads better, but each has partial sums to store and to add.
+constexpr int64_t kMostStretches = 32;
+
+void add_to(float* __restrict sum, const float* __restrict term, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sum[i] += term[i];
+}
+
+int64_t bytes_of(const Node& node, std::span<const int64_t> lengths) {
+  return round_up(element_count(lengths) * (node.type.kind == Kind::IDS ? 8 : 4), kCacheLine);
+}
+
+}  // namespace
+
+int64_t TileRunner::tiles_in(int64_t examples) const {
+  return std::max<int64_t>(1, ceil_div(examples, region_.examples_in_tile));
+}
+
+void TileRunner::resize(const Bindings& bindings) {
+  examples_ = bound_value(kBatch, bindings);
+  tiles_ = tiles_in(examples_);
+  stretches_ = std::min(tiles_, kMostStretches);
+  lengths_.resize(region_.shapes.size());
+  for (size_t shape = 0; shape < lengths_.size(); ++shape)
+    lengths_[shape] = evaluate(region_.members[region_.shapes[shape]].node->type.shape, bindings);
+  for (Lane& lane : lanes_) lane.examples = -1;
+}
+
+int64_t TileRunner::plan(const Bindings& capacity, int threads) {
+  resize(capacity);
+  lanes_.clear();
+  while (std::ssize(lanes_) < std::min<int64_t>(threads, stretches_)) add_lane();
+  Lane& largest = lanes_[0];
+  set_shapes(largest, std::min(examples_, region_.examples_in_tile));
+  std::vector<int64_t> blocks(region_.blocks + 1);
+  for (const int32_t index : region_.order) {
+    const Region::Member& member = region_.members[index];
+    Extents extents{.inputs = {}, .output = largest.slots[index].shape};
+    for (const int32_t operand : member.operands) extents.inputs.push_back(largest.slots[operand].shape);
+    blocks.back() =
+        std::max(blocks.back(), round_up(member.node->op_as<Builtin>()->scratch_bytes(extents), kCacheLine));
+    if (member.block >= 0)
+      blocks[member.block] = std::max(blocks[member.block], bytes_of(*member.node, extents.output));
+  }
+  block_offsets_.resize(blocks.size());
+  std::exclusive_scan(blocks.begin(), blocks.end(), block_offsets_.begin(), int64_t{0});
+  lane_bytes_ = block_offsets_.back() + blocks.back();
+
+  int64_t bytes = lane_bytes_ * std::ssize(lanes_);
+  partial_offsets_.resize(region_.members.size());
+  for (const int32_t index : region_.order) {
+    const Region::Member& member = region_.members[index];
+    if (member.use != Region::Member::Use::SUM) continue;
+    partial_offsets_[index] =
+        std::exchange(bytes, bytes + (stretches_ - 1) * bytes_of(*member.node, lengths_[member.shape]));
+  }
+  return bytes;
+}
+
+void TileRunner::add_lane() {
+  Lane& lane = lanes_.emplace_back();
+  for (const Region::Member& member : region_.members) lane.slots.push_back({.node = member.node});
+  for (const int32_t index : region_.order) {
+    for (const int32_t operand : region_.members[index].operands) lane.inputs.push_back(&lane.slots[operand]);
+  }
+  std::span<const Slot* const> inputs = lane.inputs;
+  for (const int32_t index : region_.order) {
+    const Region::Member& member = region_.members[index];
+    lane.frames.push_back({.id = member.id,
+                           .inputs = inputs.first(member.operands.size()),
+                           .output = &lane.slots[index],
+                           .is_view = member.node->op_as<Builtin>()->is_view()});
+    inputs = inputs.subspan(member.operands.size());
+  }
+  lane.offsets.resize(region_.members.size());
+}
+
+void TileRunner::attach(Lane& lane, const Frame& outer, int64_t index) const {
+  std::byte* const memory = outer.scratch + index * lane_bytes_;
+  if (std::exchange(lane.memory, memory) != memory || lane.frames[0].environment == nullptr) {
+    for (size_t i = 0; i < lane.frames.size(); ++i) {
+      Frame& frame = lane.frames[i];
+      frame.scratch = memory + block_offsets_.back();
+      frame.environment = outer.environment;
+      const int32_t block = region_.members[region_.order[i]].block;
+      if (block < 0) continue;
+      frame.output->floats = reinterpret_cast<float*>(memory + block_offsets_[block]);
+      frame.output->ints = reinterpret_cast<int64_t*>(memory + block_offsets_[block]);
+    }
+  }
+  for (size_t i = 0; i < region_.members.size(); ++i) {
+    if (region_.members[i].use == Region::Member::Use::WHOLE_INPUT)
+      lane.slots[i] = outer.input(region_.members[i].input);
+  }
+}
+
+void TileRunner::set_shapes(Lane& lane, int64_t examples) const {
+  if (std::exchange(lane.examples, examples) == examples) return;
+  lane.lengths = lengths_;
+  for (size_t i = 0; i < region_.members.size(); ++i) {
+    const Region::Member& member = region_.members[i];
+    Slot& slot = lane.slots[i];
+    if (member.is_cut()) {
+      slot.rows_in_example = lengths_[member.shape][0] / std::max<int64_t>(1, examples_);
+      lane.lengths[member.shape][0] = slot.rows_in_example * examples;
+    }
+    if (member.node->type.kind != Kind::TABLE) slot.set_shape(lane.lengths[member.shape]);
+  }
+}
+
+void TileRunner::point_at_tile(Lane& lane, const Frame& outer, int64_t first) const {
+  for (size_t i = 0; i < region_.members.size(); ++i) {
+    const Region::Member& member = region_.members[i];
+    Slot& slot = lane.slots[i];
+    slot.rows_before = first * slot.rows_in_example;
+    if (member.input < 0 || !member.is_cut()) continue;
+    const Slot& whole = outer.input(member.input);
+    const Type& type = member.node->type;
+    int64_t start = 0;
+    if (type.kind == Kind::BAGS) {
+      start = whole.offsets[first];
+      lane.offsets[i].assign(whole.offsets + first, whole.offsets + first + lane.examples + 1);
+      for (int64_t& offset : lane.offsets[i]) offset -= start;
+      slot.offsets = lane.offsets[i].data();
+      lane.lengths[member.shape][1] = lane.offsets[i].back();
+    } else if (slot.rows_before > 0) {
+      start = slot.rows_before * (whole.steps ? (*whole.steps)[0] : whole.size / whole.shape[0]);
+    }
+    slot.steps = whole.steps;
+    if (type.kind != Kind::DENSE) slot.ints = whole.ints + start;
+    if (type.kind == Kind::DENSE || type.weighted) slot.floats = whole.floats + start;
+  }
+}
+
+float* TileRunner::partial_sum(const Frame& outer, int32_t member, int64_t stretch) const {
+  const Slot& sum = outer.input(region_.members[member].input);
+  if (stretch == 0) return sum.floats;
+  return reinterpret_cast<float*>(outer.scratch + partial_offsets_[member]) +
+         (stretch - 1) * round_up(sum.size, kCacheLine / sizeof(float));
+}
+
+void TileRunner::run_stretch(Lane& lane, const Frame& outer, int64_t stretch) const {
+  const TimedStep* const timed = outer.environment->timed;
+  const int64_t first_tile = tiles_ * stretch / stretches_;
+  for (int64_t tile = first_tile; tile < tiles_ * (stretch + 1) / stretches_; ++tile) {
+    const auto start_of = [this](int64_t index) {
+      return examples_ / tiles_ * index + std::min(index, examples_ % tiles_);
+    };
+    set_shapes(lane, start_of(tile + 1) - start_of(tile));
+    point_at_tile(lane, outer, start_of(tile));
+    int64_t clock = timed != nullptr ? timed->now() : 0;
+    for (size_t i = 0; i < lane.frames.size(); ++i) {
+      const int32_t index = region_.order[i];
+      const Region::Member& member = region_.members[index];
+      Frame& frame = lane.frames[i];
+      frame.sharing = has_idle_thread_.load(std::memory_order_relaxed) ? Sharing::FROM_TILE : Sharing::NONE;
+      float* const sum = member.use == Region::Member::Use::SUM ? partial_sum(outer, index, stretch) : nullptr;
+      if (sum != nullptr)
+        frame.output->floats =
+            tile == first_tile ? sum : reinterpret_cast<float*>(lane.memory + block_offsets_[member.block]);
+      run_kernel(frame);
+      if (sum != nullptr && tile != first_tile) add_to(sum, frame.output->floats, frame.output->size);
+      if (timed == nullptr) continue;
+      const int64_t before = std::exchange(clock, timed->now());
+      lane.nanoseconds[i] += clock - before;
+    }
+  }
+}
+
+void TileRunner::run_lane(const Frame& outer, int64_t index) {
+  Lane& lane = lanes_[index];
+  const TimedStep* const timed = outer.environment->timed;
+  int64_t clock = timed != nullptr ? timed->now() : 0;
+  if (timed != nullptr) lane.nanoseconds.assign(lane.frames.size(), 0);
+  bool has_run = false;
+  for (int64_t stretch = next_stretch_++; stretch < stretches_; stretch = next_stretch_++) {
+    if (!std::exchange(has_run, true)) attach(lane, outer, index);
+    try {
+      run_stretch(lane, outer, stretch);
+    } catch (...) {
+      // All the earlier stretches have been taken, so the first failure is among those that are noted.
+      lane.failure = std::current_exception();
+      lane.failed_stretch = stretch;
+      next_stretch_ = stretches_;
+    }
+  }
+  has_idle_thread_.store(true, std::memory_order_relaxed);
+  // An interval for each node in each tile would be too many, so a node gets one interval for all this lane's tiles.
+  for (size_t i = 0; timed != nullptr && has_run && i < lane.frames.size(); clock += lane.nanoseconds[i++])
+    timed->add_node(lane.frames[i].id, clock, clock + lane.nanoseconds[i], index > 0);
+}
+
+void TileRunner::add_partial_sums(const Kernel& kernel, int32_t member) const {
+  constexpr int64_t kFloatsInPiece = 2048;
+  const Frame& outer = frame_of(kernel);
+  kernel.parallel_for(outer.input(region_.members[member].input).size, kFloatsInPiece, [&](int64_t begin, int64_t end) {
+    for (int64_t stretch = 1; stretch < stretches_; ++stretch)
+      add_to(partial_sum(outer, member, 0) + begin, partial_sum(outer, member, stretch) + begin, end - begin);
+  });
+}
+
+void TileRunner::run(const Kernel& kernel) {
+  const Frame& outer = frame_of(kernel);
+  const int64_t lanes = std::min({std::ssize(lanes_), stretches_, int64_t{outer.threads()}});
+  next_stretch_.store(0, std::memory_order_relaxed);
+  has_idle_thread_.store(lanes < outer.threads(), std::memory_order_relaxed);
+  kernel.parallel_for(lanes, 1, [&](int64_t lane, int64_t /*end*/) { run_lane(outer, lane); });
+
+  std::exception_ptr failure;
+  int64_t failed_stretch = stretches_;
+  for (Lane& lane : lanes_) {
+    const std::exception_ptr own = std::exchange(lane.failure, nullptr);
+    if (!own || lane.failed_stretch > failed_stretch) continue;
+    failure = own;
+    failed_stretch = lane.failed_stretch;
+  }
+  if (failure) std::rethrow_exception(failure);
+  for (const int32_t index : region_.order) {
+    if (stretches_ > 1 && region_.members[index].use == Region::Member::Use::SUM) add_partial_sums(kernel, index);
+  }
+}
+
+}  // namespace lacuna::detail

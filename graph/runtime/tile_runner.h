@@ -1,0 +1,80 @@
+// Runs a Region for one Workspace.
+//
+// The batch is cut into tiles of about equal size. Consecutive tiles form a stretch, and each thread takes one stretch
+// after another. A sum over examples gets a partial sum from each stretch, and the partial sums are added in order. The
+// tiles and the stretches depend only on the batch size, so the result does not depend on the number of threads.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <vector>
+
+#include "graph/runtime/frame.h"
+#include "graph/runtime/region.h"
+
+namespace lacuna::detail {
+
+class TileRunner {
+ public:
+  explicit TileRunner(const Region& region) : region_(region) {}
+
+  /// Lays out the memory for batches up to the capacity. Returns the bytes of scratch that the region's node needs.
+  int64_t plan(const Bindings& capacity, int threads);
+  /// Evaluates the shapes for the coming calls.
+  void resize(const Bindings& bindings);
+  /// If tiles fail, throws the error of the first of them.
+  void run(const Kernel& kernel);
+
+ private:
+  /// One thread's values for one tile.
+  struct alignas(64) Lane {
+    std::vector<Slot> slots;
+    std::vector<const Slot*> inputs;
+    /// One for each entry of `Region::order`.
+    std::vector<Frame> frames;
+    /// For each of the region's shapes, its lengths in this tile.
+    std::vector<std::vector<int64_t>> lengths;
+    /// For each member that is Bags, the offsets of the tile's bags, counted from the tile's first id.
+    std::vector<std::vector<int64_t>> offsets;
+    std::byte* memory = nullptr;
+    /// The number of examples that the slots' shapes are set for, or -1.
+    int64_t examples = -1;
+    /// While the step is profiled, the nanoseconds that each frame has taken.
+    std::vector<int64_t> nanoseconds;
+    std::exception_ptr failure;
+    int64_t failed_stretch = 0;
+  };
+
+  int64_t tiles_in(int64_t examples) const;
+  void add_lane();
+  void attach(Lane& lane, const Frame& outer, int64_t index) const;
+  void set_shapes(Lane& lane, int64_t examples) const;
+  void point_at_tile(Lane& lane, const Frame& outer, int64_t first) const;
+  void run_lane(const Frame& outer, int64_t index);
+  void run_stretch(Lane& lane, const Frame& outer, int64_t stretch) const;
+  /// Where a stretch stores its part of a sum. The first stretch uses the sum's own memory.
+  float* partial_sum(const Frame& outer, int32_t member, int64_t stretch) const;
+  void add_partial_sums(const Kernel& kernel, int32_t member) const;
+
+  const Region& region_;
+  std::vector<Lane> lanes_;
+
+  // The scratch holds each lane's blocks and then the partial sums. A lane's last block is its kernels' scratch.
+  std::vector<int64_t> block_offsets_;
+  int64_t lane_bytes_ = 0;
+  /// For each member that is a SUM, where its partial sums start.
+  std::vector<int64_t> partial_offsets_;
+
+  /// For each of the region's shapes, its lengths for all the examples.
+  std::vector<std::vector<int64_t>> lengths_;
+  int64_t examples_ = 0;
+  int64_t tiles_ = 0;
+  int64_t stretches_ = 0;
+
+  std::atomic<int64_t> next_stretch_ = 0;
+  /// True once some thread has no stretch to run. The kernels of the remaining tiles then share out their work.
+  std::atomic<bool> has_idle_thread_ = false;
+};
+
+}  // namespace lacuna::detail
