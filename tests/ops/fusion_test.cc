@@ -87,14 +87,17 @@ std::vector<Pattern> patterns() {
                  {reshape(lookup(in.a, in.several, kPadded), {Dim::batch(), -1}), in.target, lookup(in.b, in.one)}, 1);
              return sum(reshape(tanh(joined), {Dim::batch(), kFields + 2, in.width}), 1);
            }},
-          {{"with sum_by_id of 1 every", " and a row a bag"},
-           [](const Lookups& in) { return bag_lookup(in.a, in.bags) * lookup(in.a, in.one); }},
-          {{"{padding_id=none 9 4}", ", a scale for 1 and "},
+          {{"with sum_by_id of a row a bag and 1 every"},
+           [](const Lookups& in) {
+             const Dense row = lookup(in.a, in.one);
+             return bag_lookup(in.a, in.bags) * row;
+           }},
+          {{"{padding_id=4 9 none}", "a row a bag and 1 every"},
            [=](const Lookups& in) {
              const Dense word = expand_dims(lookup(in.b, in.one), 1);
-             return bag_lookup(in.a, in.bags, {Combiner::MEAN, 4}) +
-                    lookup(in.a, in.one, {.padding_id = 9}) *
-                        sum(dot(word, lookup(in.a, in.several)), 1, {.keep_axis = true});
+             const Dense score = sum(dot(word, lookup(in.a, in.several)), 1, {.keep_axis = true});
+             const Dense scaled = lookup(in.a, in.one, {.padding_id = 9}) * score;
+             return bag_lookup(in.a, in.bags, {Combiner::MEAN, 4}) + scaled;
            }},
           {{"= sum_by_id(", "= merge("},
            [](const Lookups& in) {
