@@ -39,27 +39,26 @@ HWY_NOINLINE void sum_columns(D d, const Source source, int64_t width, int64_t c
   }
 }
 
+/// Sums as many vectors from `column` on as the row has left, but at most kMost. Returns the next column.
+template <int kMost, class D, class Source>
+HWY_INLINE int64_t sum_next_columns(D d, const Source& source, int64_t width, int64_t column, float* out) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  if constexpr (kMost > 1) {
+    if (width - column <= (kMost - 1) * lanes) return sum_next_columns<kMost - 1>(d, source, width, column, out);
+  }
+  sum_columns<kMost>(d, source, width, column, out);
+  return column + kMost * lanes;
+}
+
 template <class Source>
 void sum_segments(const Source& source, int64_t width, float* out) {
-  const auto full = static_cast<int64_t>(hn::Lanes(Full()));
-  const auto quad = static_cast<int64_t>(hn::Lanes(Quad()));
-  int64_t column = 0;
-  while (column < width) {
-    const int64_t left = width - column;
-    const auto sum = [&](auto vectors, auto d) HWY_ATTR {
-      sum_columns<decltype(vectors)::value>(d, source, width, column, out);
-      column += decltype(vectors)::value * static_cast<int64_t>(hn::Lanes(d));
-    };
-    if (width < quad) {
-      sum(std::integral_constant<int, 1>(), Single());
-    } else if (width < full) {
-      left > quad ? sum(std::integral_constant<int, 2>(), Quad()) : sum(std::integral_constant<int, 1>(), Quad());
-    } else if (left > 7 * full) {
-      sum(std::integral_constant<int, 8>(), Full());
-    } else if (left > 3 * full) {
-      sum(std::integral_constant<int, 4>(), Full());
+  for (int64_t column = 0; column < width;) {
+    if (width >= kLanes) {
+      column = sum_next_columns<8>(Full(), source, width, column, out);
+    } else if (width >= static_cast<int64_t>(hn::Lanes(Quad()))) {
+      column = sum_next_columns<4>(Quad(), source, width, column, out);
     } else {
-      left > full ? sum(std::integral_constant<int, 2>(), Full()) : sum(std::integral_constant<int, 1>(), Full());
+      column = sum_next_columns<3>(Single(), source, width, column, out);
     }
   }
 }
