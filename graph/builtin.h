@@ -49,9 +49,9 @@ class Builtin : public Op {
   bool is_random() const override { return false; }
   bool equals(const Op& other) const override { return typeid(*this) == typeid(other); }
 
-  /// True if the output equals input 0 for these input types and this mode. Compiling then removes the node. Dropout in
-  /// evaluation is an example.
-  virtual bool is_identity(Inference& /*in*/, bool /*training*/) const { return false; }
+  /// The input that the output equals for these input types and this mode, if there is one. Compiling then removes the
+  /// node. Dropout in evaluation is an example.
+  virtual std::optional<size_t> equal_input(Inference& /*in*/, bool /*training*/) const { return std::nullopt; }
   /// True if the output uses the memory of input 0, as a reshape does. `run` is still called, and may check the values.
   virtual bool is_view() const { return false; }
   /// True for a view that sets `Slot::steps`. Only the ops that asked for such a view in their `fused` read it.
@@ -97,7 +97,7 @@ class Identity : public Builtin {
  public:
   Type infer(Inference& in) const override { return in.type(0); }
   void run(Kernel& /*kernel*/) const override {}
-  bool is_identity(Inference& /*in*/, bool /*training*/) const override { return true; }
+  std::optional<size_t> equal_input(Inference& /*in*/, bool /*training*/) const override { return 0; }
   bool is_view() const override { return true; }
   bool is_row_wise() const override { return true; }
 };

@@ -14,6 +14,11 @@ std::string Variable::attributes() const {
   return role == Role::FROZEN ? text + ", frozen" : text;
 }
 
+bool Variable::request(Rows wanted) const {
+  Rows decided = Rows::UNDECIDED;
+  return rows_.compare_exchange_strong(decided, wanted) || decided == wanted;
+}
+
 std::string Constant::attributes() const {
   constexpr size_t kMostShown = 6;
   if (floats.size() + ids.size() <= kMostShown)

@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/init.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -60,12 +61,22 @@ struct Variable final : Source {
   std::string_view name() const override { return "variable"; }
   std::string attributes() const override;
 
+  enum class Rows { UNDECIDED, ADJACENT, BESIDE_STATE };
+  /// Asks that a table's rows may lie in this way, in every Store. The first request decides for good. Returns whether
+  /// the decision is `wanted`.
+  bool request(Rows wanted) const;
+
   /// The shape in storage. For a table it is [rows, row width].
   std::vector<int64_t> shape;
   std::shared_ptr<const InitialValues> initial;
   Role role;
   /// For optimizer state, the variable that it belongs to.
   const Variable* state_of;
+  /// True for a table's optimizer state if a step updates only the rows that it looked up.
+  bool is_updated_by_row = false;
+
+ private:
+  mutable std::atomic<Rows> rows_ = Rows::UNDECIDED;
 };
 
 /// A Dense constant uses `floats`, and an Ids constant uses `ids`.

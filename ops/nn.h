@@ -21,12 +21,33 @@ using lacuna::LayerNormOptions;
 Dense norm(Dense x, ReduceOptions options = {}, SourceLocation where = {});
 Dense norm(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
 
+struct BatchNormOptions {
+  /// The share of the running statistics that each training step keeps. The rest comes from the step's batch.
+  double decay = 0.9;
+  double epsilon = 1e-5;
+};
+
+/// (x - mean) / sqrt(variance + epsilon) * gain + bias, with a mean and a variance for each position of the last axis.
+/// A training step takes them from its batch, over all the other axes, and also updates their running averages.
+/// Evaluation uses those averages.
+/// The layer creates the parameters "name/gain" and "name/bias", and the frozen "name/mean" and "name/variance".
+Dense batch_norm(std::string_view name, Dense x, BatchNormOptions options = {}, SourceLocation where = {});
+
 using lacuna::relu;
 using lacuna::sigmoid;
 using lacuna::softmax;
 using lacuna::SoftmaxOptions;
 using lacuna::softplus;
 using lacuna::tanh;
+
+/// x times the standard normal distribution function of x. This is the exact form, and not the one with tanh.
+Dense gelu(Dense x, SourceLocation where = {});
+/// x sigmoid(x).
+Dense silu(Dense x, SourceLocation where = {});
+/// The gradient at zero is zero.
+Dense abs(Dense x, SourceLocation where = {});
+/// The nearest number to x from `low` to `high`. The gradient passes where x is in that range, its ends included.
+Dense clip(Dense x, double low, double high, SourceLocation where = {});
 
 /// log(sigmoid(x)). The value and its gradient are finite for every finite x.
 Dense log_sigmoid(Dense x, SourceLocation where = {});
@@ -39,5 +60,11 @@ using lacuna::LossOptions;
 using lacuna::Reduction;
 using lacuna::softmax_cross_entropy;
 using lacuna::squared_loss;
+
+/// Cross-entropy with soft labels: -sum(probabilities * log_softmax(logits)) along the last axis. The two values have
+/// the same shape. A probability outside [0, 1] fails the step, but a row need not sum to 1. The weights and the result
+/// are as with class labels.
+Dense softmax_cross_entropy(Dense logits, Dense probabilities, const LossOptions& options = {},
+                            SourceLocation where = {});
 
 }  // namespace lacuna::nn

@@ -61,7 +61,8 @@ void check_gradient_fits(const optim::Gradient& gradient, const Rule& rule) {
   }
 }
 
-std::vector<Value> new_state(const Value& variable, const Rule& rule) {
+std::vector<Value> new_state(const optim::Gradient& gradient, const Rule& rule) {
+  const Value& variable = gradient.variable;
   const Graph graph = variable.graph();
   // A second optimizer of the same kind on the same variable gets names of its own.
   std::string prefix = fmt::format("{}/{}/", variable.name(), rule.name);
@@ -72,6 +73,8 @@ std::vector<Value> new_state(const Value& variable, const Rule& rule) {
   const auto add = [&](std::string_view name, const Type& type, const std::vector<int64_t>& lengths, double initial) {
     const auto op = std::make_shared<Variable>(type, lengths, constant_values(initial), Role::OPTIMIZER_STATE,
                                                as_variable(variable));
+    op->is_updated_by_row = type.kind == Kind::TABLE && gradient.value.is<IndexedSlices>() &&
+                            rule.slices == Rule::Slices::UPDATE_TOUCHED_ROWS;
     return add_named(graph, op, {}, prefix + std::string(name), {});
   };
   std::vector<int64_t> lengths = as_variable(variable)->shape;
@@ -86,9 +89,9 @@ std::vector<Value> new_state(const Value& variable, const Rule& rule) {
   return state;
 }
 
-const std::vector<Value>& state_for(OptimizerState& optimizer, const Value& variable) {
-  std::vector<Value>& state = optimizer.state[as_variable(variable)];
-  if (state.empty()) state = new_state(variable, *optimizer.method.rule);
+const std::vector<Value>& state_for(OptimizerState& optimizer, const optim::Gradient& gradient) {
+  std::vector<Value>& state = optimizer.state[as_variable(gradient.variable)];
+  if (state.empty()) state = new_state(gradient, *optimizer.method.rule);
   return state;
 }
 
@@ -156,7 +159,7 @@ Update Optimizer::apply_gradients(const std::vector<Gradient>& gradients, Source
   std::vector<Value> writes;
   for (const Gradient& gradient : state_->clip_norm ? clip_by_global_norm(gradients, *state_->clip_norm) : gradients) {
     const detail::ContextGuard context(call.graph(), detail::context_for(gradient.variable, "", detail::Phase::UPDATE));
-    const std::vector<Value>& state = detail::state_for(*state_, gradient.variable);
+    const std::vector<Value>& state = detail::state_for(*state_, gradient);
     writes.push_back(detail::add_update(state_->method, gradient.variable, gradient.value, state));
   }
   return detail::Access::update(std::move(writes));

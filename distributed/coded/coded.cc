@@ -45,7 +45,7 @@ int64_t default_backlog_bytes(Store::Updater& store) {
 
 class CodedStep final : public DistributedStep {
  public:
-  CodedStep(std::shared_ptr<CodedContext> context, const PlacedProgram& placed)
+  CodedStep(std::shared_ptr<CodedContext> context, const PlacedProgram& placed, const RuntimeOptions& runtime_options)
       : context_(std::move(context)),
         lineage_(*context_->lineage),
         link_(context_->world->link()),
@@ -55,9 +55,9 @@ class CodedStep final : public DistributedStep {
         slicers_(subsets_.size() + 1),
         backlog_bytes_(context_->options.backlog_bytes) {
     const distributed::CodedOptions& options = context_->options;
-    step_ = digest(to_text(placed.program.graph),
-                   digest(fmt::format("coded {} {} {} {}", options.stragglers, options.reduction,
-                                      static_cast<int>(options.scheme), options.per_subset)));
+    step_ = digest_of_step(placed.program, runtime_options,
+                           digest(fmt::format("coded {} {} {} {}", options.stragglers, options.reduction,
+                                              static_cast<int>(options.scheme), options.per_subset)));
     // Replicas are compared in rounds, so a step that sums nothing still has one.
     if (context_->rounds == 0) empty_round_.emplace(context_, std::vector<Type>{});
   }
@@ -208,7 +208,7 @@ class Coded final : public WorldDistribution {
         std::make_shared<CodedContext>(CodedContext{world(), protocol_, code_, options_, &state.lineage});
     program = code_subsets(placed, static_cast<int>(subsets_of(*context).size()), context);
     log.add("code_subsets", program);
-    return std::make_unique<CodedStep>(context, placed);
+    return std::make_unique<CodedStep>(context, placed, state.options);
   }
 
  private:

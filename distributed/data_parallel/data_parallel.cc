@@ -16,7 +16,7 @@ class DataParallel final : public WorldDistribution {
   DataParallel(std::shared_ptr<WorldState> state, int ranks, const distributed::AllreduceOptions& options)
       : WorldDistribution(std::move(state)), ranks_(ranks), options_(options) {}
 
-  std::unique_ptr<DistributedStep> distribute(Program& program, State& /*state*/, Store::Updater& /*store*/,
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& /*store*/,
                                               const PassLog& log) const override {
     if (ranks_ == 1) return lone_step(world());
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
@@ -24,7 +24,7 @@ class DataParallel final : public WorldDistribution {
     const auto context = std::make_shared<ExchangeContext>(ExchangeContext{world(), options_});
     program = bundle_exchanges(placed.program, context);
     log.add("bundle_exchanges", program);
-    return std::make_unique<DataParallelStep>(context, std::move(placed.lengths), program);
+    return std::make_unique<DataParallelStep>(context, std::move(placed.lengths), program, state.options);
   }
 
  private:

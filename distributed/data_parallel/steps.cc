@@ -7,10 +7,10 @@
 namespace lacuna::detail {
 
 ExchangingStep::ExchangingStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths,
-                               const Program& program)
+                               const Program& program, const RuntimeOptions& options)
     : context_(std::move(context)),
       shares_(std::move(lengths)),
-      digest_(digest(to_text(program.graph), static_cast<uint64_t>(context_->options.batches))) {}
+      digest_(digest_of_step(program, options, static_cast<uint64_t>(context_->options.batches))) {}
 
 Share ExchangingStep::begin(const Share& fed, const CallSignature& signature) {
   context_->signature = signature;

@@ -13,7 +13,8 @@ namespace lacuna::detail {
 /// Runs the exchanges of a program from `bundle_exchanges`. Alone, it serves for a program that changes no weights.
 class ExchangingStep : public DistributedStep {
  public:
-  ExchangingStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program);
+  ExchangingStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program,
+                 const RuntimeOptions& options = {});
 
   /// Every rank's call is on feeds of its own.
   std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) override;
@@ -39,8 +40,9 @@ class ExchangingStep : public DistributedStep {
 /// A training step, in which every rank applies the same updates to its replica.
 class DataParallelStep : public ExchangingStep {
  public:
-  DataParallelStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program)
-      : ExchangingStep(std::move(context), std::move(lengths), program), rates_(program) {}
+  DataParallelStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program,
+                   const RuntimeOptions& options)
+      : ExchangingStep(std::move(context), std::move(lengths), program, options), rates_(program) {}
 
   std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) final;
 

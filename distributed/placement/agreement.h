@@ -16,6 +16,9 @@
 
 namespace lacuna::detail {
 
+/// A digest of what ranks must share for their steps to give the same bytes. `strategy` stands for the strategy's
+/// options.
+uint64_t digest_of_step(const Program& program, const RuntimeOptions& options, uint64_t strategy);
 uint64_t digest_of_batch(std::span<const Feed> feeds);
 /// A digest of the variables' names, shapes and numbers of shards.
 uint64_t digest_of_layout(const std::vector<VariableInfo>& variables);

@@ -17,8 +17,9 @@ namespace {
 
 class ShardedStep final : public DataParallelStep {
  public:
-  ShardedStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program)
-      : DataParallelStep(std::move(context), std::move(lengths), program) {
+  ShardedStep(std::shared_ptr<ExchangeContext> context, std::vector<GlobalLength> lengths, const Program& program,
+              const RuntimeOptions& options)
+      : DataParallelStep(std::move(context), std::move(lengths), program, options) {
     const Nodes& nodes = program.nodes();
     for (const NodeId write : program.writes) variables_.push_back(nodes[nodes[write].inputs[0]].op.get());
   }
@@ -49,7 +50,7 @@ class Sharded final : public WorldDistribution {
     Store::Writer(store).set_seed(seed);
   }
 
-  std::unique_ptr<DistributedStep> distribute(Program& program, State& /*state*/, Store::Updater& store,
+  std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& store,
                                               const PassLog& log) const override {
     if (!shard_.is_part()) return lone_step(world());
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
@@ -57,8 +58,9 @@ class Sharded final : public WorldDistribution {
     const TableUses uses(placed.program, store, shard_.ranks, options_.lookups);
     const auto context = std::make_shared<ExchangeContext>(ExchangeContext{world(), {.batches = options_.batches}});
     program = with_exchanges(placed, uses, context, &log);
-    if (uses.updates.empty()) return std::make_unique<DataParallelStep>(context, std::move(placed.lengths), program);
-    return std::make_unique<ShardedStep>(context, std::move(placed.lengths), program);
+    if (uses.updates.empty())
+      return std::make_unique<DataParallelStep>(context, std::move(placed.lengths), program, state.options);
+    return std::make_unique<ShardedStep>(context, std::move(placed.lengths), program, state.options);
   }
 
   std::unique_ptr<DistributedStep> reach_rows(Program& program, Store::Updater& store,

@@ -31,7 +31,7 @@ uint64_t identity_of(const std::optional<GroupLimit>& limit) {
 Hardware own_hardware() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
-  return {digest(name.data()), simd_targets() & hwy::SupportedTargets(), identity_of(group_limits().cpus),
+  return {digest(name.data()), simd_targets() & supported_simd_targets(), identity_of(group_limits().cpus),
           identity_of(group_limits().memory), given_cores()};
 }
 

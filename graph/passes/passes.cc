@@ -24,8 +24,8 @@ Program remove_identities(const Program& program) {
   return rewrite(program, "remove_identities", [&](const Graph& graph, Node node) {
     const auto* builtin = node.op_as<Builtin>();
     Inference in(Access::nodes(graph), node);
-    return builtin != nullptr && builtin->is_identity(in, program.training) ? node.inputs[0]
-                                                                            : keep(graph, std::move(node));
+    const std::optional<size_t> equal = builtin != nullptr ? builtin->equal_input(in, program.training) : std::nullopt;
+    return equal ? node.inputs[*equal] : keep(graph, std::move(node));
   });
 }
 

@@ -15,8 +15,8 @@ struct Program {
 
   Graph graph{};
   std::vector<NodeId> fetches{};
-  /// The update nodes. The inputs of each are a variable, its gradient, and then its optimizer state. Updates run only
-  /// after every other node has succeeded.
+  /// The update nodes. The inputs of each are a variable, its gradient or next value, and then its optimizer state.
+  /// Updates run only after every other node has succeeded.
   std::vector<NodeId> writes{};
   bool training = false;
 };

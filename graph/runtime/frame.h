@@ -77,6 +77,7 @@ struct Call {
   uint64_t seed = 0;
   int64_t step = 0;
   bool training = false;
+  bool bfloat16_products = false;
   int threads = 1;
   /// The threads themselves. It may be null if `threads` is 1.
   const Threads* pool = nullptr;

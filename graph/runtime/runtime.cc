@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/marker.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/regions.h"
 #include "graph/profile/timeline.h"
@@ -32,6 +33,12 @@ detail::Program program_for(const detail::State& state, const std::vector<Value>
     throw Error(detail::located(
         node, fmt::format("\"{}\" would be updated twice in one step; give each optimizer its own variables",
                           program.nodes()[node.inputs[0]].name)));
+  }
+  if (!training) return program;
+  const std::vector<bool> live = detail::live_nodes(program);
+  for (detail::NodeId id = 0; id < program.nodes().size(); ++id) {
+    const auto* choice = program.nodes()[id].op_as<detail::ByMode>();
+    if (live[id] && choice != nullptr && choice->update != detail::kNoNode) program.writes.push_back(choice->update);
   }
   return program;
 }

@@ -137,13 +137,17 @@ struct RuntimeOptions {
   int threads = 0;
   /// False keeps common subexpressions and constant expressions as they were written.
   bool simplify = true;
-  /// False runs each op by itself. Fusing changes results only by rounding.
+  /// False runs each op by itself, on the whole batch at once. Fusing changes results only by rounding.
   bool fuse = true;
   /// True runs one node at a time on the calling thread, and reuses no memory. Tests compare the scheduler with this.
   bool serial = false;
   /// `compile` calls this once for each stage. The first stage is named "written", and is the part of the user's graph
   /// that the step needs. The others are the results of the passes. The function must not use the Runtime.
   std::function<void(std::string_view pass, const Graph& graph)> after_pass{};
+  /// True rounds the operands of `matmul` and `dense`, and of their gradients, to bfloat16. The weights and the sums
+  /// stay float32. That is meant for processors with AVX512-BF16. Others give the same results, more slowly than with
+  /// float32. A product with fewer than 16 columns, or fewer than 16 terms in each sum, is not rounded.
+  bool bfloat16_products = false;
 };
 
 /// Holds a graph's parameters, tables and optimizer state. A variable gets its memory and initial values when it is

@@ -18,11 +18,19 @@ constexpr int64_t kChunkBytes = 16 << 20;
 
 /// Calls `visit(offset, chunk)` on the chunks of some rows. A chunk of a shard holds whole rows.
 template <class Visit>
-void for_each_chunk(const VariableInfo& info, std::byte* memory, RowInterval rows, const Visit& visit) {
+void for_each_chunk(const VariableInfo& info, const RowMemory& memory, RowInterval rows, const Visit& visit) {
   const int64_t end = (rows.first + rows.count) * info.row_bytes();
   const int64_t length = info.shard.is_part() ? round_up(kChunkBytes, info.row_bytes()) : kChunkBytes;
+  std::vector<std::byte> spare;
   for (int64_t offset = rows.first * info.row_bytes(); offset < end; offset += length)
-    visit(offset, std::span(memory + offset, std::min(length, end - offset)));
+    visit(offset, memory.borrow(offset, std::min(length, end - offset), spare));
+}
+
+void fill_chunks(const VariableInfo& info, const RowMemory& memory, RowInterval rows, const ChunkSource& source) {
+  for_each_chunk(info, memory, rows, [&](int64_t offset, std::span<std::byte> chunk) {
+    source(offset, chunk);
+    memory.give_back(offset, chunk);
+  });
 }
 
 std::vector<RowInterval> rows_of(const Fill& fill, const VariableInfo& info) {
@@ -100,31 +108,39 @@ void Store::require_room_for(std::span<const NodeId> variables) {
                processes_);
 }
 
-Store::Values Store::allocate(NodeId variable, std::shared_ptr<std::byte> memory) {
+Store::Values Store::values_in(NodeId variable, std::shared_ptr<std::byte> first_row, int64_t stride) {
   const VariableInfo info = place(variable);
-  if (!memory) {
-    const auto buffer = std::make_shared<Buffer>(info.bytes(), fmt::format("\"{}\"", info.name));
-    memory = {buffer, buffer->data()};
+  return {info, {std::move(first_row), info.row_bytes(), stride}, EditLog(info.bytes())};
+}
+
+std::map<NodeId, Store::Values> Store::allocate(std::span<const NodeId> variables) {
+  require_room_for(variables);
+  std::map<NodeId, Values> all;
+  for (const std::vector<NodeId>& group : group_by_memory(Access::nodes(graph_), variables)) {
+    const VariableInfo first = place(group.front());
+    int64_t stride = 0, offset = 0;
+    for (const NodeId id : group) stride += place(id).row_bytes();
+    const auto buffer = std::make_shared<Buffer>(first.held_rows() * stride, fmt::format("\"{}\"", first.name));
+    for (const NodeId id : group) {
+      all.emplace(id, values_in(id, {buffer, buffer->data() + offset}, stride));
+      offset += place(id).row_bytes();
+    }
   }
-  return {info, std::move(memory), EditLog(info.bytes())};
+  return all;
 }
 
 void Store::run_initializer(const Values& values, RowInterval rows) const {
   const VariableInfo& info = values.info;
-  const std::span bytes(values.memory.get() + rows.first * info.row_bytes(), rows.count * info.row_bytes());
-  if (info.is_counter || bytes.empty()) {
-    std::ranges::fill(bytes, std::byte{0});
+  if (info.is_counter) {
+    std::fill_n(values.memory.row(rows.first), rows.count * info.row_bytes(), std::byte{0});
     return;
   }
-  constexpr int64_t kPiece = 1 << 19;
+  constexpr int64_t kPiece = 1 << 19, kFloatBytes = sizeof(float);
+  const int64_t width = info.row_bytes() / kFloatBytes;
+  if (rows.count * width == 0) return;
   const InitialValues& initial = *Access::nodes(graph_)[info.id].op_as<Variable>()->initial;
   const RandomStream random(seed_, info.name);
-  const std::span floats(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
-  const int64_t width = info.row_bytes() / int64_t{sizeof(float)};
-  const int64_t length = info.shard.is_part() ? round_up(kPiece, width) : kPiece;
-  threads_.for_each(ceil_div(std::ssize(floats), length), [&](int64_t index) {
-    const int64_t first = rows.first * width + index * length;
-    const std::span piece = floats.subspan(index * length, std::min(length, std::ssize(floats) - index * length));
+  const auto fill = [&](int64_t first, std::span<float> piece) {
     if (!info.shard.is_part()) return initial.fill(random, info.shape, first, piece);
     // A row gets the values that it has in the whole table, so they do not depend on the number of ranks.
     for (int64_t at = 0; at < std::ssize(piece); at += width) {
@@ -134,25 +150,31 @@ void Store::run_initializer(const Values& values, RowInterval rows) const {
         std::ranges::fill(piece.subspan(at, width), 0.0F);
       }
     }
+  };
+  const int64_t length = info.shard.is_part() ? round_up(kPiece, width) : kPiece;
+  threads_.for_each(ceil_div(rows.count * width, length), [&](int64_t index) {
+    const int64_t first = rows.first * width + index * length;
+    const int64_t count = std::min(length, rows.count * width - index * length);
+    std::vector<std::byte> spare;
+    const std::span<std::byte> piece = values.memory.borrow(first * kFloatBytes, count * kFloatBytes, spare);
+    fill(first, std::span(reinterpret_cast<float*>(piece.data()), count));
+    values.memory.give_back(first * kFloatBytes, piece);
   });
 }
 
-Store::Values Store::first_values(const Fill& fill) {
-  Values values = allocate(fill.variable, fill.memory);
-  if (fill.memory) return values;
+void Store::set_first_values(const Values& values, const Fill& fill) const {
   // The kernel takes about as long to zero new pages as the source takes to fill them, so another core does that.
   std::jthread pages;
-  if (threads_.count() > 1 && values.info.bytes() > kChunkBytes)
-    pages = std::jthread(touch_pages, std::span(values.memory.get(), values.info.bytes()));
+  if (threads_.count() > 1 && values.info.bytes() > kChunkBytes && !values.memory.has_gaps())
+    pages = std::jthread(touch_pages, std::span(values.memory.row(0), values.info.bytes()));
   if (fill.skips_rows) run_initializer(values, {0, values.info.held_rows()});
   int64_t next_row = 0;
   for (const RowInterval rows : rows_of(fill, values.info)) {
     run_initializer(values, {next_row, rows.first - next_row});
-    for_each_chunk(values.info, values.memory.get(), rows, fill.source);
+    fill_chunks(values.info, values.memory, rows, fill.source);
     next_row = rows.first + rows.count;
   }
   run_initializer(values, {next_row, values.info.held_rows() - next_row});
-  return values;
 }
 
 void Store::Reader::require_current() const {
@@ -164,17 +186,18 @@ void Store::Reader::require_current() const {
 
 RowView Store::Reader::view(NodeId variable) const {
   const Values& values = store_.values_.at(variable);
-  const int64_t width = values.info.row_bytes() / int64_t{sizeof(float)};
-  return {reinterpret_cast<float*>(values.memory.get()), values.info.held_rows(), width, width};
+  const RowMemory& memory = values.memory;
+  return {reinterpret_cast<float*>(memory.row(0)), values.info.held_rows(), memory.row_bytes / int64_t{sizeof(float)},
+          memory.stride / int64_t{sizeof(float)}};
 }
 
 int64_t* Store::Reader::counter(NodeId variable) const {
-  return reinterpret_cast<int64_t*>(store_.values_.at(variable).memory.get());
+  return reinterpret_cast<int64_t*>(store_.values_.at(variable).memory.row(0));
 }
 
 void Store::Reader::read(NodeId variable, const ChunkSink& sink) const {
   const Values& values = store_.values_.at(variable);
-  for_each_chunk(values.info, values.memory.get(), {0, values.info.held_rows()},
+  for_each_chunk(values.info, values.memory, {0, values.info.held_rows()},
                  [&](int64_t /*offset*/, std::span<const std::byte> chunk) { sink(chunk); });
 }
 
@@ -182,8 +205,7 @@ void Store::Reader::read_rows(NodeId variable, std::span<const int64_t> rows, st
   const Values& values = store_.values_.at(variable);
   require_held(values.info, rows);
   const int64_t size = values.info.row_bytes();
-  for (int64_t i = 0; i < std::ssize(rows); ++i)
-    std::copy_n(values.memory.get() + rows[i] * size, size, out.data() + i * size);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) std::copy_n(values.memory.row(rows[i]), size, out.data() + i * size);
 }
 
 std::vector<Change> Store::Reader::changes_since(int64_t edit) const {
@@ -207,10 +229,8 @@ void Store::Updater::require_restored(NodeId variable) const {
 void Store::Updater::initialise(std::span<const NodeId> variables) {
   std::vector<NodeId> missing;
   std::ranges::copy_if(variables, std::back_inserter(missing), [this](NodeId id) { return !has_values(id); });
-  owner_.require_room_for(missing);
-  for (const NodeId id : missing) {
-    require_restored(id);
-    Values values = owner_.allocate(id);
+  for (const NodeId id : missing) require_restored(id);
+  for (auto& [id, values] : owner_.allocate(missing)) {
     owner_.run_initializer(values, {0, values.info.held_rows()});
     const Writer writer(*this);
     owner_.values_.emplace(id, std::move(values));
@@ -230,10 +250,14 @@ void Store::Updater::load(const Load& load) {
   for (const Fill& fill : load.fills) {
     if (!has_values(fill.variable) && !fill.memory) to_allocate.push_back(fill.variable);
   }
-  owner_.require_room_for(to_allocate);
-  std::map<NodeId, Values> fresh;
+  std::map<NodeId, Values> fresh = owner_.allocate(to_allocate);
   for (const Fill& fill : load.fills) {
-    if (!has_values(fill.variable)) fresh.emplace(fill.variable, owner_.first_values(fill));
+    if (has_values(fill.variable)) continue;
+    if (fill.memory) {
+      fresh.emplace(fill.variable, owner_.values_in(fill.variable, fill.memory, place(fill.variable).row_bytes()));
+    } else {
+      owner_.set_first_values(fresh.at(fill.variable), fill);
+    }
   }
   if (load.verify) load.verify();
 
@@ -245,7 +269,7 @@ void Store::Updater::load(const Load& load) {
     values.edits.add_whole(owner_.edits_);
     if (is_fresh) continue;
     for (const RowInterval rows : rows_of(fill, values.info))
-      for_each_chunk(values.info, values.memory.get(), rows, fill.source);
+      fill_chunks(values.info, values.memory, rows, fill.source);
   }
   owner_.seed_ = load.seed.value_or(seed());
   owner_.step_count_ = load.step_count.value_or(step_count());
@@ -258,7 +282,7 @@ void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, st
 
 void Store::Writer::copy_in(NodeId variable, const ChunkSource& source) {
   const Values& values = store_.values_.at(variable);
-  for_each_chunk(values.info, values.memory.get(), {0, values.info.held_rows()}, source);
+  fill_chunks(values.info, values.memory, {0, values.info.held_rows()}, source);
 }
 
 void Store::Writer::copy_in_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
@@ -266,7 +290,7 @@ void Store::Writer::copy_in_rows(NodeId variable, std::span<const int64_t> rows,
   require_held(stored.info, rows);
   const int64_t size = stored.info.row_bytes();
   for (int64_t i = 0; i < std::ssize(rows); ++i)
-    std::copy_n(values.data() + i * size, size, stored.memory.get() + rows[i] * size);
+    std::copy_n(values.data() + i * size, size, stored.memory.row(rows[i]));
 }
 
 }  // namespace lacuna::detail

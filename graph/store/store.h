@@ -30,6 +30,7 @@
 
 #include "graph/sources.h"
 #include "graph/store/edit_log.h"
+#include "graph/store/layout.h"
 #include "graph/store/row_view.h"
 #include "graph/store/shard.h"
 #include "graph/system/per_thread.h"
@@ -113,7 +114,7 @@ class Store {
  private:
   struct Values {
     VariableInfo info;
-    std::shared_ptr<std::byte> memory;
+    RowMemory memory;
     EditLog edits;
     std::vector<int64_t> held_shape = info.held_shape();
   };
@@ -121,10 +122,12 @@ class Store {
   VariableInfo place(NodeId variable);
   Shard shard_of(const Variable& variable);
   void require_room_for(std::span<const NodeId> variables);
-  Values allocate(NodeId variable, std::shared_ptr<std::byte> memory = {});
+  Values values_in(NodeId variable, std::shared_ptr<std::byte> first_row, int64_t stride);
+  /// Throws before it starts if the variables would not all fit in memory.
+  std::map<NodeId, Values> allocate(std::span<const NodeId> variables);
   void run_initializer(const Values& values, RowInterval rows) const;
-  /// A variable's first values: from the fill, and from the initializer for the rows that the fill leaves out.
-  Values first_values(const Fill& fill);
+  /// Takes them from the fill, and from the initializer for the rows that the fill leaves out.
+  void set_first_values(const Values& values, const Fill& fill) const;
 
   const Graph graph_;
   const Threads& threads_;

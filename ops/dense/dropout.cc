@@ -60,7 +60,9 @@ struct Dropout final : Elementwise {
   }
   bool is_random() const override { return true; }
   bool equals(const Op& other) const override { return !stream.empty() && Elementwise::equals(other); }
-  bool is_identity(Inference& /*in*/, bool training) const override { return !training || rate == 0; }
+  std::optional<size_t> equal_input(Inference& /*in*/, bool training) const override {
+    return !training || rate == 0 ? std::optional<size_t>(0) : std::nullopt;
+  }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);

@@ -1,5 +1,6 @@
 #include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
+#include <lacuna/ops/nn.h>
 #include <lacuna/ops/shape.h>
 
 #include "graph/runtime/frame.h"
@@ -68,16 +69,27 @@ struct LogisticLoss final : Elementwise {
   }
 };
 
-struct CheckWeights final : Builtin {
-  std::string_view name() const override { return "check_weights"; }
+/// Passes on weights or probabilities unchanged, and fails if one is out of range.
+struct CheckRange final : Builtin {
+  enum class Of { WEIGHTS, PROBABILITIES };
+  explicit CheckRange(Of checked) : of(checked) {}
+  std::string_view name() const override { return of == Of::WEIGHTS ? "check_weights" : "check_probabilities"; }
   Type infer(Inference& in) const override { return in.dense(0); }
   bool is_view() const override { return true; }
   bool separates_examples(Inference& /*in*/) const override { return true; }
   void run(Kernel& kernel) const override {
+    if (of == Of::PROBABILITIES) return require_within(kernel, 0, "probability", 1, "is outside [0, 1]");
     require_within(kernel, 0, "weight", std::numeric_limits<float>::max(), "is negative or not finite");
   }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
+
+  Of of;
 };
+
+constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
+/// weights * losses. A loss of no weight is left out even if it is infinite.
+Dense weigh(Dense losses, Dense weights) { return where(weights + less(losses, kInfinite), losses, 0) * weights; }
 
 void require_same_shape(const Composite& call, const Dense& outputs, const Dense& labels) {
   if (outputs.shape() != labels.shape()) call.fail("shapes differ; reshape one to the other");
@@ -94,10 +106,9 @@ Dense reduce_losses(Dense losses, const LossOptions& options) {
     call.fail("the weights must have the labels' shape, or a leading part of it");
   }
   shape.resize(losses.shape().size(), 1);
-  const Dense weights = broadcast_to(reshape(make_node(CheckWeights(), {options.weights}), shape), losses.shape());
-  // An example of no weight is left out even if its loss is infinite.
-  constexpr double kInfinite = std::numeric_limits<double>::infinity();
-  Dense weighted = where(weights + less(losses, kInfinite), losses, 0) * weights;
+  const Dense weights =
+      broadcast_to(reshape(make_node(CheckRange(CheckRange::Of::WEIGHTS), {options.weights}), shape), losses.shape());
+  Dense weighted = weigh(losses, weights);
   if (options.reduction == Reduction::NONE) return weighted;
   if (options.reduction == Reduction::SUM) return sum(weighted);
   const Dense total_weight = sum(weights);
@@ -116,6 +127,13 @@ Dense logistic_loss(Dense logits, Dense labels, const LossOptions& options, Sour
 Dense softmax_cross_entropy(Dense logits, Ids labels, const LossOptions& options, SourceLocation where) {
   const detail::Composite call("softmax_cross_entropy", {logits, labels}, where);
   return detail::reduce_losses(detail::cross_entropies(logits, labels), options);
+}
+
+Dense nn::softmax_cross_entropy(Dense logits, Dense probabilities, const LossOptions& options, SourceLocation where) {
+  const detail::Composite call("softmax_cross_entropy", {logits, probabilities}, where);
+  detail::require_same_shape(call, logits, probabilities);
+  const Dense checked = make_node(detail::CheckRange(detail::CheckRange::Of::PROBABILITIES), {probabilities});
+  return detail::reduce_losses(sum(detail::weigh(-log_softmax(logits), checked), -1), options);
 }
 
 Dense squared_loss(Dense predictions, Dense labels, const LossOptions& options, SourceLocation where) {

@@ -48,12 +48,37 @@ void map_tanh(const float* x, int64_t count, float* y) {
 void map_softplus(const float* x, int64_t count, float* y) {
   map(x, count, y, [](auto d, auto v) HWY_ATTR { return hn::Add(vector_relu(d, v), softplus_excess(d, v)); });
 }
+void map_abs(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto, auto v) HWY_ATTR { return hn::Abs(v); });
+}
+
+/// x times a factor. The result is zero where the factor is, even for an infinite x.
+template <class D, class V>
+HWY_INLINE V gated(D d, V x, V factor) {
+  return hn::IfThenZeroElse(hn::Eq(factor, hn::Zero(d)), hn::Mul(x, factor));
+}
+
+void map_silu(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR { return gated(d, v, vector_sigmoid(d, v)); });
+}
+void map_gelu(const float* x, int64_t count, float* y) {
+  map(x, count, y,
+      [](auto d, auto v) HWY_ATTR { return gated(d, v, normal_distribution(d, v, normal_density(d, v))); });
+}
+void map_gelu_slope(const float* x, int64_t count, float* y) {
+  map(x, count, y, [](auto d, auto v) HWY_ATTR {
+    const auto density = normal_density(d, v);
+    return hn::Add(normal_distribution(d, v, density), gated(d, v, density));
+  });
+}
 
 }  // namespace
 }  // namespace lacuna::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include <fmt/format.h>
+
 namespace lacuna {
 namespace detail {
 namespace {
@@ -67,6 +92,10 @@ HWY_EXPORT(map_relu);
 HWY_EXPORT(map_sigmoid);
 HWY_EXPORT(map_tanh);
 HWY_EXPORT(map_softplus);
+HWY_EXPORT(map_abs);
+HWY_EXPORT(map_silu);
+HWY_EXPORT(map_gelu);
+HWY_EXPORT(map_gelu_slope);
 
 constexpr UnaryFunction kNegate{"negate", [] { return LACUNA_DISPATCH(map_negate); },
                                 [](Dense g, Dense, Dense) { return -g; }};
@@ -90,6 +119,10 @@ constexpr UnaryFunction kTanh{"tanh", [] { return LACUNA_DISPATCH(map_tanh); },
                               [](Dense g, Dense, Dense y) { return (1 - square(y)) * g; }};
 constexpr UnaryFunction kSoftplus{"softplus", [] { return LACUNA_DISPATCH(map_softplus); },
                                   [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
+constexpr UnaryFunction kAbs{"abs", [] { return LACUNA_DISPATCH(map_abs); },
+                             [](Dense g, Dense x, Dense) { return (greater(x, 0) - less(x, 0)) * g; }};
+constexpr UnaryFunction kSilu{"silu", [] { return LACUNA_DISPATCH(map_silu); },
+                              [](Dense g, Dense x, Dense y) { return (sigmoid(x) + y * sigmoid(-x)) * g; }};
 
 struct Unary final : Pointwise {
   explicit Unary(const UnaryFunction& applied) : function(applied) {}
@@ -115,6 +148,14 @@ struct Unary final : Pointwise {
 
   const UnaryFunction& function;
 };
+
+constexpr UnaryFunction kGeluSlope{"gelu_slope", [] { return LACUNA_DISPATCH(map_gelu_slope); },
+                                   [](Dense g, Dense x, Dense) {
+                                     const double height = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+                                     return (2 - square(x)) * exp(-0.5 * square(x)) * height * g;
+                                   }};
+constexpr UnaryFunction kGelu{"gelu", [] { return LACUNA_DISPATCH(map_gelu); },
+                              [](Dense g, Dense x, Dense) { return make_node(Unary(kGeluSlope), {x}) * g; }};
 
 struct StopGradient final : Identity {
   std::string_view name() const override { return "stop_gradient"; }
@@ -150,6 +191,16 @@ Dense sigmoid(Dense x, SourceLocation where) { return make_node(detail::Unary(de
 Dense tanh(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kTanh), {x}, where); }
 Dense softplus(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSoftplus), {x}, where); }
 Dense stop_gradient(Dense x, SourceLocation where) { return make_node(detail::StopGradient(), {x}, where); }
+
+Dense nn::abs(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kAbs), {x}, where); }
+Dense nn::silu(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSilu), {x}, where); }
+Dense nn::gelu(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kGelu), {x}, where); }
+
+Dense nn::clip(Dense x, double low, double high, SourceLocation where) {
+  const detail::Composite call("clip", {x}, where);
+  if (!(low <= high)) call.fail(fmt::format("low must be at most high, but they are {} and {}", low, high));
+  return minimum(high, maximum(low, x));
+}
 
 Dense nn::log_sigmoid(Dense x, SourceLocation where) {
   const detail::Composite call("log_sigmoid", {x}, where);

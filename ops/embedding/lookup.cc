@@ -7,6 +7,7 @@
 
 #include "graph/builtin.h"
 #include "graph/passes/fusion.h"
+#include "graph/sources.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
 #include "ops/embedding/slices.h"
@@ -66,22 +67,29 @@ struct MakeSlices final : Padded, SlicesMaker {
   }
 };
 
-/// A view of a whole table as a Dense. A Dense has no gaps between its rows, so the table must have none either.
+/// A whole table as a Dense. A Dense has no gaps between its rows, so this is a copy if the table may have some.
 struct AsDense final : Builtin {
-  explicit AsDense(int64_t table_rows) : rows(table_rows) {}
+  explicit AsDense(const Variable& table)
+      : rows(table.shape[0]), is_adjacent(table.request(Variable::Rows::ADJACENT)) {}
   std::string_view name() const override { return "as_dense"; }
   Type infer(Inference& in) const override { return Type::dense({rows, in.type(0).shape[0]}); }
-  bool is_view() const override { return true; }
+  bool is_view() const override { return is_adjacent; }
   void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    const RowView table = frame.input(0).row_view();
-    if (table.stride != table.width)
-      kernel.fail("the table is stored with gaps between its rows, so it cannot be read as a matrix");
-    frame.output->floats = table.data;
+    const RowView table = frame_of(kernel).input(0).row_view();
+    float*& out = frame_of(kernel).output->floats;
+    if (is_adjacent) {
+      out = table.data;
+      return;
+    }
+    kernel.parallel_for(rows, row_grain(table.width), [&](int64_t begin, int64_t end) {
+      copy_rows({table.row(begin), end - begin, table.width, table.stride},
+                {out + begin * table.width, end - begin, table.width, table.width});
+    });
   }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
 
   int64_t rows;
+  bool is_adjacent;
 };
 
 }  // namespace
@@ -127,7 +135,8 @@ Dense lookup(Table table, Ids ids, LookupOptions options, SourceLocation where) 
 }
 
 Dense as_dense(Table table, SourceLocation where) {
-  return detail::read_table(std::make_shared<detail::AsDense>(table ? table.rows() : 0), {table}, where);
+  const detail::Composite call("as_dense", {table}, where);
+  return detail::read_table(std::make_shared<detail::AsDense>(*detail::as_variable(table)), {table}, where);
 }
 
 Dense gather(Dense matrix, Ids rows, SourceLocation where) {

@@ -18,8 +18,8 @@ struct Merge final : Builtin {
   std::string_view name() const override { return op_name; }
   bool is_additive() const override { return true; }
   bool is_row_wise() const override { return true; }
-  bool is_identity(Inference& in, bool /*training*/) const override {
-    return in.input_count() == 1 && in.type(0).coalesced;
+  std::optional<size_t> equal_input(Inference& in, bool /*training*/) const override {
+    return in.input_count() == 1 && in.type(0).coalesced ? std::optional<size_t>(0) : std::nullopt;
   }
 
   Type infer(Inference& in) const override {

@@ -10,8 +10,13 @@
 
 namespace lacuna::detail {
 
-/// The Highway targets that kernels may use. Kernels run on the widest of them. Initially these are all the targets
-/// that the processor supports.
+/// Stands among the targets for AVX512-BF16. Highway 1.0 gives this bit to no target.
+inline constexpr int64_t kBfloat16Instructions = 1;
+
+/// The targets that the processor supports.
+int64_t supported_simd_targets();
+/// The Highway targets that kernels may use. Kernels run on the widest of them. Initially these are all the supported
+/// targets.
 int64_t simd_targets();
 /// Sets the targets for the whole process. The processor must support all of `targets`.
 void set_simd_targets(int64_t targets);

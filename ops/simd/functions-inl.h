@@ -70,6 +70,26 @@ HWY_INLINE V vector_sigmoid(D d, V x) {
   return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
 }
 
+/// The standard normal density.
+template <class D, class V>
+HWY_INLINE V normal_density(D d, V x) {
+  const V height = hn::Set(d, std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>);
+  return hn::Mul(exp_below_one(d, hn::Mul(hn::Mul(x, hn::Set(d, -0.5F)), x)), height);
+}
+
+/// The standard normal distribution function, from x and its density. It uses formula 26.2.17 of Abramowitz and
+/// Stegun, whose error is below 1e-7.
+template <class D, class V>
+HWY_INLINE V normal_distribution(D d, V x, V density) {
+  const V one = hn::Set(d, 1.0F);
+  const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(d, 0.2316419F), one));
+  V series = hn::Set(d, 1.330274429F);
+  for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
+    series = hn::MulAdd(series, t, hn::Set(d, coefficient));
+  const V tail = hn::Mul(hn::Mul(series, t), density);
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
+}
+
 /// log(1 + exp(-|x|)): what softplus adds to relu.
 template <class D, class V>
 HWY_INLINE V softplus_excess(D d, V x) {

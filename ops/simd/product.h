@@ -42,4 +42,8 @@ inline constexpr int64_t kProductColumnUnit = 64;
 /// than 8 rows each does not change any bit of the result.
 void multiply_matrices(const Product& product);
 
+/// Rounds both operands to bfloat16, and sums their products in float32. The depth must not be 0. Each thread keeps a
+/// buffer of about 600 bytes for each row. Cutting a product by rows or by columns does not change any bit.
+void multiply_rounded_matrices(const Product& product);
+
 }  // namespace lacuna::detail

@@ -36,6 +36,14 @@ TEST(Failures, RanksWithAnotherGraphOrOptionsAreNamed) {
       errors_on_ranks(
           4, [](const World& world) { Trainer(world, 1, {kAlgorithms[world.rank() == 2 ? 1 : 0]}).train({0}); }),
       named);
+  const auto with_other_products = [](const World& world) {
+    Graph graph;
+    const Dense loss = graph.parameter("weight", {}, init::zeros());
+    Runtime runtime(graph, {.threads = 1, .bfloat16_products = world.rank() == 2});
+    runtime.use(distributed::allreduce(world));
+    runtime.compile({}, optim::Sgd().minimize(loss))({});
+  };
+  EXPECT_THAT(errors_on_ranks(4, with_other_products), named);
 }
 
 TEST(Failures, RanksFedAnotherBatchAreNotSilentlyMixed) {

@@ -127,6 +127,20 @@ TEST(Picture, OfAProfiledStepHasTheTimeOfEachNodeThatRan) {
   EXPECT_ERROR(Profile(runtime, {.steps = 0}), "at least 1");
 }
 
+TEST(Picture, OfAProfiledStepHasATimeForEachNodeOfARegion) {
+  Graph graph;
+  const Dense x = graph.input("x", {8});
+  const Dense y = sum(tanh(exp(x)));
+  Runtime runtime(graph, {.threads = 2});
+  const Step step = runtime.compile({y});
+  ASSERT_EQ(occurrences(to_text(step.graph()), " in region 1, tiles of "), 3);
+  const Profile profile(runtime);
+  step({{x, Floats(8000)}});
+  const Diagram diagram = detail::picture_of(step.graph(), {.profile = profile});
+  ASSERT_EQ(diagram.boxes.size(), 4);
+  for (size_t box = 1; box < 4; ++box) EXPECT_GT(diagram.boxes[box].seconds, 0);
+}
+
 using SavedPicture = InScratchFolder;
 
 TEST_F(SavedPicture, HasAnyNameAsText) {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "graph/runtime/state.h"
 #include "graph/store/edit_log.h"
 #include "tests/support/support.h"
 
@@ -31,6 +32,60 @@ TEST(EditLog, NeverLeavesOutARowThatItHasForgotten) {
     std::iota(all.begin(), all.end(), edit + 1);
     EXPECT_EQ(log.rows_since(edit).value_or(all), all);
   }
+}
+
+/// After one step on row 1 of a table that holds 0, 1, 2 and so on.
+struct TrainedTable {
+  TrainedTable(int64_t width, optim::Optimizer optimizer, bool is_read_whole = false)
+      : table(graph.table("table", 3, width, init::values(counting(3 * width)))) {
+    if (is_read_whole) as_dense(table);
+    runtime.compile({}, optimizer.minimize(sum(lookup(table, ids))))({{ids, Ints{1}}});
+  }
+  static Floats counting(int64_t count) {
+    Floats values(count);
+    std::iota(values.begin(), values.end(), 0);
+    return values;
+  }
+  int64_t stride() const {
+    return detail::Store::Reader(detail::state_of(runtime).store).view(detail::Access::id(table)).stride;
+  }
+
+  Graph graph;
+  Ids ids = graph.ids("ids");
+  Table table;
+  Runtime runtime{graph};
+};
+
+TEST(Layout, OnlyNarrowRowsThatAreUpdatedByIdLieBesideTheirState) {
+  EXPECT_EQ(TrainedTable(1, optim::Ftrl()).stride(), 3);
+  EXPECT_EQ(TrainedTable(16, optim::Adagrad()).stride(), 32);
+  EXPECT_EQ(TrainedTable(10, optim::RowWiseAdagrad()).stride(), 11);
+  EXPECT_EQ(TrainedTable(16, optim::RowWiseAdagrad()).stride(), 16);
+  EXPECT_EQ(TrainedTable(17, optim::Adagrad()).stride(), 17);
+  EXPECT_EQ(TrainedTable(4, optim::Adam({.update_all_rows = true})).stride(), 4);
+  EXPECT_EQ(TrainedTable(4, optim::Adagrad(), true).stride(), 4);
+}
+
+TEST(Layout, RowsBesideTheirStateAreReadAndWrittenAsAnyOthers) {
+  TrainedTable trained(2, optim::Adagrad({.learning_rate = 0.5, .initial_accumulator = 0}));
+  ASSERT_EQ(trained.stride(), 4);
+  trained.runtime.write_rows(trained.table, Ints{2}, Floats{7, 8});
+  const Floats expected{0, 1, 1.5, 2.5, 7, 8};
+  EXPECT_THAT(trained.runtime.read_rows(trained.table).values, near(expected));
+  const Dense whole = as_dense(trained.table);
+  EXPECT_THAT(trained.runtime.compile({whole})({}).tensor(whole).values, near(expected));
+}
+
+TEST(Layout, AnyBytesOfThePlainFormCanBeBorrowed) {
+  Floats stored{1, 2, 3, -1, 4, 5, 6, -1, 7, 8, 9, -1};
+  const detail::RowMemory memory{{std::shared_ptr<int>(), reinterpret_cast<std::byte*>(stored.data())}, 12, 16};
+  std::vector<std::byte> spare;
+  const std::span<std::byte> bytes = memory.borrow(8, 20, spare);
+  const std::span floats(reinterpret_cast<float*>(bytes.data()), 5);
+  EXPECT_THAT(Floats(floats.begin(), floats.end()), testing::ElementsAre(3, 4, 5, 6, 7));
+  std::ranges::fill(floats, 0);
+  memory.give_back(8, bytes);
+  EXPECT_EQ(stored, (Floats{1, 2, 0, -1, 0, 0, 0, -1, 0, 8, 9, -1}));
 }
 
 TEST(Evaluation, NeverSeesHalfOfAnUpdateOrOfAWrite) {

@@ -289,11 +289,5 @@ TEST_P(RowsWithGaps, AreUpdatedWithTheirStateBySparseAndDenseGradients) {
   }
 }
 
-TEST_P(RowsWithGaps, AreRefusedByAsDense) {
-  NodeRunner runner(as_dense(table));
-  runner.add_table(matrix(4, weight), width, 3);
-  EXPECT_ERROR(runner.run({4, width}), "as_dense: the table is stored with gaps");
-}
-
 }  // namespace
 }  // namespace lacuna::test

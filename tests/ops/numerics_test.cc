@@ -37,6 +37,47 @@ TEST(Numerics, FunctionsAgreeWithTheCLibraryAtTheEdgesOfFloat) {
   });
 }
 
+TEST(Numerics, GeluAndSiluAreAccurateOverTheWholeLine) {
+  Floats xs{-3e38F, -1e20F, 1e20F, 3e38F};
+  for (int i = -1500; i <= 1500; ++i) xs.push_back(static_cast<float>(i) / 100);
+  on_each_simd_target([&] {
+    Graph graph;
+    const Dense x = vector_of(graph, xs);
+    const Floats gelus = evaluate(nn::gelu(x)), silus = evaluate(nn::silu(x));
+    for (size_t i = 0; i < xs.size(); ++i) {
+      const double value = xs[i], tolerance = 4e-7 * std::max(1.0, value);
+      ASSERT_NEAR(gelus[i], value * std::erfc(-value / std::sqrt(2.0)) / 2, tolerance) << value;
+      ASSERT_NEAR(silus[i], value / (1 + std::exp(-value)), tolerance) << value;
+    }
+    for (const auto op : {nn::gelu, nn::silu}) {
+      EXPECT_THAT(evaluate(op(vector_of(graph, {-kInf, kInf, kNan}), {})), near({0, kInf, kNan}));
+      const Dense far = vector_of(graph, {-1e20F, 1e20F});
+      EXPECT_EQ(gradient_of(sum(op(far, {})), far), (Floats{0, 1}));
+    }
+  });
+}
+
+TEST(Numerics, AbsAndClipAtTheirKinks) {
+  Graph graph;
+  const Dense x = vector_of(graph, {-2, -1, 0, 1, 2});
+  EXPECT_EQ(gradient_of(sum(nn::abs(x)), x), (Floats{-1, -1, 0, 1, 1}));
+  EXPECT_EQ(gradient_of(sum(nn::clip(x, -1, 1)), x), (Floats{0, 1, 1, 1, 0}));
+  EXPECT_THAT(evaluate(nn::clip(vector_of(graph, {-kInf, kNan, kInf}), 0, kInf)), near({0, kNan, kInf}));
+  EXPECT_ERROR(nn::clip(x, 1, -1), "clip: low must be at most high, but they are 1 and -1");
+}
+
+TEST(Numerics, SoftLabelsIgnoreMaskedClassesAndAreChecked) {
+  Graph graph;
+  const Dense logits = graph.constant({1, 3}, {-kInf, 1e4F, 1e4F});
+  const Dense labels = graph.input("labels", {3});
+  const Dense loss = nn::softmax_cross_entropy(logits, graph.constant({1, 3}, {0, 0.25, 0.75}));
+  EXPECT_THAT(evaluate(loss), near({std::log(2.0F)}));
+  EXPECT_THAT(gradient_of(loss, logits), near({0, 0.25, -0.25}));
+  EXPECT_ERROR(evaluate(nn::softmax_cross_entropy(labels, labels), {{labels, Floats{0, 2, 1}}}),
+               "probability 2 at labels[0, 1] is outside [0, 1]");
+  EXPECT_ERROR(nn::softmax_cross_entropy(labels, graph.input("classes")), "shapes differ");
+}
+
 TEST(Numerics, LossesAreExactAtExtremeLogits) {
   Graph graph;
   const Dense logits = vector_of(graph, {1e30F, -1e30F, 1e4F, -1e4F});

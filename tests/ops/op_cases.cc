@@ -1,6 +1,7 @@
 #include "tests/ops/op_cases.h"
 
 #include <algorithm>
+#include <numbers>
 
 namespace lacuna::test {
 namespace {
@@ -45,6 +46,22 @@ Cases elementwise_cases(const Dim& b) {
       unary("tanh", tanh, [](double x) { return std::tanh(x); }),
       unary("softplus", softplus, [](double x) { return std::log(1 + std::exp(x)); }),
       unary("log_sigmoid", nn::log_sigmoid, [](double x) { return std::log(logistic(x)); }),
+      unary("abs", nn::abs, [](double x) { return std::abs(x); }),
+      unary("silu", nn::silu, [](double x) { return x * logistic(x); }),
+      unary("gelu", nn::gelu, [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }),
+      {"gelu_slope",
+       {wide},
+       wide,
+       [](In x) { return gradients(sum(nn::gelu(x.a)), {x.a})[0].as<Dense>(); },
+       [](Ref x, At at) {
+         const double v = x.a(at);
+         return std::erfc(-v / std::numbers::sqrt2) / 2 + v * std::exp(-v * v / 2) / std::sqrt(2 * std::numbers::pi);
+       }},
+      {"clip",
+       {wide},
+       wide,
+       [](In x) { return nn::clip(x.a, -0.1, 0.1) + nn::clip(x.a, -7, 7); },
+       [](Ref x, At at) { return std::clamp(x.a(at), -0.1, 0.1) + x.a(at); }},
       unary("exp", exp, [](double x) { return std::exp(x); }),
       unary("square", square, [](double x) { return x * x; }),
       {"log", {wide}, wide, [](In x) { return log(x.a + 3); }, [](Ref x, At at) { return std::log(x.a(at) + 3); }},
@@ -361,6 +378,11 @@ Cases layer_and_loss_cases(const Dim& b) {
        wide,
        [](In x) { return softmax(x.a); },
        [=](Ref x, At at) { return std::exp(x.a(at)) / partition(x, at.i); }},
+      {"log_softmax",
+       {wide},
+       wide,
+       [](In x) { return nn::log_softmax(x.a); },
+       [=](Ref x, At at) { return x.a(at) - std::log(partition(x, at.i)); }},
       {"softmax_masked",
        {wide, {kWide}},
        wide,
@@ -410,6 +432,18 @@ Cases layer_and_loss_cases(const Dim& b) {
        {},
        [](In x) { return softmax_cross_entropy(x.a, x.ids); },
        [=](Ref x, At) { return average(x.batch, [&](int64_t n) { return cross_entropy(x, n); }); }},
+      {"softmax_cross_entropy_with_soft_labels",
+       {wide, wide, {b}},
+       {b},
+       [](In x) {
+         return nn::softmax_cross_entropy(x.a, sigmoid(x.b) / kWide,
+                                          {.weights = x.c + 3, .reduction = Reduction::NONE});
+       },
+       [=](Ref x, At at) {
+         return (x.c(at.i) + 3) * average(kWide, [&](int64_t n) {
+                  return logistic(x.b(at.i, n)) * (std::log(partition(x, at.i)) - x.a(at.i, n));
+                });
+       }},
       {"softmax_cross_entropy_weighted",
        {wide, {b}},
        {b},

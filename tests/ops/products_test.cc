@@ -2,6 +2,7 @@
 #include <sys/time.h>
 
 #include <atomic>
+#include <bit>
 #include <csignal>
 
 #include "tests/support/simd_targets.h"
@@ -141,9 +142,62 @@ TEST(Products, AreExactOnEveryInstructionSetUnderAFastTimer) {
   EXPECT_GT(SignalStorm::signals, 500);
 }
 
+/// To 8 significant bits, with ties to even.
+Floats rounded_to_bfloat16(Floats values) {
+  for (float& value : values) {
+    int exponent = 0;
+    const float fraction = std::frexp(value, &exponent);
+    value = std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+  }
+  return values;
+}
+
+TEST(Products, InBfloat16AreThoseOfTheRoundedOperandsOnEveryInstructionSet) {
+  const Products products;
+  Runtime runtime(products.graph, {.threads = 2, .bfloat16_products = true});
+  std::mt19937 random(3);
+  for (size_t i = 0; i < 180; ++i) {
+    const Products::Form& form = products.all[i % products.all.size()];
+    Problem problem = random_lengths(random, 600'000);
+    problem.n += i % 4 == 0 ? 0 : 16;
+    problem.k += i % 4 == 0 ? 0 : 16;
+    problem.a = Problem::whole_numbers(form.batches * problem.m * problem.k, random);
+    problem.b = Problem::whole_numbers(form.batches * problem.k * problem.n, random);
+    problem.bias = Problem::whole_numbers(problem.n, random);
+    // Numbers of up to 11 bits, many of which are ties. The sums are still exact.
+    for (float& value : i % 2 == 0 ? problem.a : problem.b) value += static_cast<float>(random() % 2000);
+    Problem rounded = problem;
+    if (std::min(problem.n, problem.k) >= 16) {
+      rounded.a = rounded_to_bfloat16(problem.a);
+      rounded.b = rounded_to_bfloat16(problem.b);
+    }
+    const Floats expected = rounded.by_definition(form);
+    const Step step = runtime.compile({form.product});
+    on_each_simd_target([&] {
+      EXPECT_TRUE(step(problem.feeds(products, form)).tensor(form.product).values == expected)
+          << problem.m << " x " << problem.k << " x " << problem.n << ", form " << i % products.all.size();
+    });
+  }
+}
+
+TEST(Products, InBfloat16KeepNanAndInfinity) {
+  Graph graph;
+  const Dense x = graph.input("x", {16});
+  const Dense product = matmul(x, graph.constant({16, 16}, Floats(256, 1)));
+  Runtime runtime(graph, {.bfloat16_products = true});
+  for (const float odd : {std::bit_cast<float>(0x7FFFFFFFU), std::bit_cast<float>(0x7F800001U), -kInf}) {
+    for (const int position : {0, 15}) {
+      Floats row(16);
+      row[position] = odd;
+      on_each_simd_target([&] {
+        EXPECT_THAT(runtime.compile({product})({{x, row}}).tensor(product).values, near(Floats(16, odd)));
+      });
+    }
+  }
+}
+
 TEST(Products, GiveTheSameBytesOnAnyNumberOfThreads) {
   const Products products;
-  Runtime one(products.graph, {.threads = 1}), many(products.graph, {.threads = 5});
   std::mt19937 random(2);
   for (size_t i = 0; i < 90; ++i) {
     const Products::Form& form = products.all[i % products.all.size()];
@@ -155,6 +209,8 @@ TEST(Products, GiveTheSameBytesOnAnyNumberOfThreads) {
     problem.b = random_floats(form.batches * problem.k * problem.n, random);
     problem.bias = random_floats(problem.n, random);
     const std::vector<Feed> feeds = problem.feeds(products, form);
+    Runtime one(products.graph, {.threads = 1, .bfloat16_products = i % 5 == 0});
+    Runtime many(products.graph, {.threads = 5, .bfloat16_products = i % 5 == 0});
     on_each_simd_target([&] {
       EXPECT_TRUE(one.compile({form.product})(feeds).tensor(form.product) ==
                   many.compile({form.product})(feeds).tensor(form.product))

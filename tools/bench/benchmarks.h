@@ -28,6 +28,7 @@ struct StepSettings {
   int64_t times_rows = 1;
   int64_t times_tables = 1;
   bool fuse = true;
+  bool bfloat16 = false;
   bool dump = false;
   std::string trace;
 };

@@ -28,6 +28,7 @@ int main(int argc, char** argv) try {
   step->add_option("--times-tables", settings.step.times_tables, "Multiply the 26 tables of `tables`")
       ->check(CLI::Range(1, 100));
   step->add_flag("!--no-fuse", settings.step.fuse, "Run the graph as it was written");
+  step->add_flag("--bfloat16", settings.step.bfloat16, "Round the operands of matrix products to bfloat16");
   step->add_flag("--dump", settings.step.dump, "Print each step's graph on standard error");
   step->add_option("--trace", settings.step.trace, "Save a trace of more steps of the last workload to this file");
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);

@@ -62,7 +62,8 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
   const double before = status_mebibytes("VmRSS:");
 
   const int threads = settings.threads > 0 ? settings.threads : static_cast<int>(std::thread::hardware_concurrency());
-  Runtime runtime(work.graph, {.threads = threads, .fuse = settings.step.fuse});
+  Runtime runtime(work.graph,
+                  {.threads = threads, .fuse = settings.step.fuse, .bfloat16_products = settings.step.bfloat16});
   const Step step = runtime.compile({loss}, optimizer.make().minimize(loss));
   if (settings.step.dump) std::fputs(to_text(step.graph()).c_str(), stderr);
   std::vector<double> times;

@@ -1,0 +1,76 @@
+#include "graph/store/layout.h"
+
+#include <cstring>
+#include <unordered_map>
+
+#include "graph/sources.h"
+#include "graph/system/buffer.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// A wider row takes several cache lines anyway. A row that fills whole lines must not come to straddle one more.
+bool is_worth_joining(int64_t width, int64_t width_with_state) {
+  constexpr int64_t kFloatsInLine = kCacheLine / sizeof(float);
+  return width_with_state <= 2 * kFloatsInLine && (width % kFloatsInLine != 0 || width_with_state % kFloatsInLine == 0);
+}
+
+/// Calls `visit(address, position among the bytes)` for each float of some bytes of the plain form.
+template <class Visit>
+void for_each_float(const RowMemory& memory, int64_t offset, int64_t length, const Visit& visit) {
+  const int64_t row_bytes = memory.row_bytes, stride = memory.stride;
+  std::byte* const first_row = memory.row(0);
+  int64_t row = offset / row_bytes, in_row = offset % row_bytes;
+  for (int64_t position = 0; position < length; position += sizeof(float)) {
+    visit(first_row + row * stride + in_row, position);
+    in_row += sizeof(float);
+    if (in_row == row_bytes) {
+      in_row = 0;
+      ++row;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<const NodeId> variables) {
+  const auto op_of = [&](NodeId id) { return nodes[id].op_as<Variable>(); };
+  std::unordered_map<const Variable*, std::vector<NodeId>> states;
+  for (const NodeId id : variables) {
+    if (op_of(id)->is_updated_by_row) states[op_of(id)->state_of].push_back(id);
+  }
+  std::vector<std::vector<NodeId>> groups;
+  std::vector<bool> is_grouped(nodes.size());
+  for (const NodeId id : variables) {
+    const auto state = states.find(op_of(id));
+    if (state == states.end()) continue;
+    std::vector<NodeId> group = state->second;
+    group.insert(group.begin(), id);
+    int64_t width = 0;
+    for (const NodeId member : group) width += op_of(member)->shape[1];
+    if (!is_worth_joining(op_of(id)->shape[1], width) || !op_of(id)->request(Variable::Rows::BESIDE_STATE)) continue;
+    for (const NodeId member : groups.emplace_back(std::move(group))) is_grouped[member] = true;
+  }
+  for (const NodeId id : variables) {
+    if (!is_grouped[id]) groups.push_back({id});
+  }
+  return groups;
+}
+
+std::span<std::byte> RowMemory::borrow(int64_t offset, int64_t length, std::vector<std::byte>& spare) const {
+  if (!has_gaps()) return {first_row.get() + offset, static_cast<size_t>(length)};
+  spare.resize(length);
+  for_each_float(*this, offset, length, [to = spare.data()](const std::byte* stored, int64_t position) {
+    std::memcpy(to + position, stored, sizeof(float));
+  });
+  return spare;
+}
+
+void RowMemory::give_back(int64_t offset, std::span<const std::byte> bytes) const {
+  if (!has_gaps()) return;
+  for_each_float(*this, offset, std::ssize(bytes), [from = bytes.data()](std::byte* stored, int64_t position) {
+    std::memcpy(stored, from + position, sizeof(float));
+  });
+}
+
+}  // namespace lacuna::detail
