@@ -42,6 +42,7 @@ class RegionFinder {
     put_after_inputs();
     put_beside_readers();
     put_after_inputs();
+    put_beside_larger_inputs();
     const std::vector<bool> live = live_nodes(program_);
     std::vector<NodeId> order;
     for (NodeId id = 0; id < nodes_.size(); ++id) {
@@ -77,15 +78,23 @@ class RegionFinder {
     return maker && !maker->sums && states_[id].rule && states_[id].rule->cuts[input];
   }
 
+  int32_t earliest_stage(NodeId id) const {
+    int32_t stage = 0;
+    for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
+      const NodeState& input = states_[nodes_[id].inputs[i]];
+      stage = std::max(stage, input.stage + (input.rule && !follows_by_tile(id, i) ? 1 : 0));
+    }
+    return stage;
+  }
+
   void put_after_inputs() {
     for (NodeId id = 0; id < nodes_.size(); ++id) {
       NodeState& state = states_[id];
-      for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
-        const NodeState& input = states_[nodes_[id].inputs[i]];
-        const auto* builtin = nodes_[nodes_[id].inputs[i]].op_as<Builtin>();
-        state.stage = std::max(state.stage, input.stage + (input.rule && !follows_by_tile(id, i) ? 1 : 0));
-        state.exchanges =
-            std::max(state.exchanges, input.exchanges + (builtin != nullptr && builtin->is_collective() ? 1 : 0));
+      state.stage = std::max(state.stage, earliest_stage(id));
+      for (const NodeId input : nodes_[id].inputs) {
+        const auto* builtin = nodes_[input].op_as<Builtin>();
+        state.exchanges = std::max(state.exchanges,
+                                   states_[input].exchanges + (builtin != nullptr && builtin->is_collective() ? 1 : 0));
       }
     }
   }
@@ -104,6 +113,30 @@ class RegionFinder {
         const NodeId input = nodes_[id].inputs[i];
         latest[input] = std::min(latest[input], states_[follows_by_tile(id, i) ? id : input].stage);
       }
+    }
+  }
+
+  /// Moves a node back to the stage of its inputs, if its value is no larger than what would be stored for it to read.
+  /// For example, the gradient of a score matrix is reduced at once to the gradients of its two factors.
+  void put_beside_larger_inputs() {
+    std::vector<std::vector<NodeId>> readers(nodes_.size());
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      for (const NodeId input : nodes_[id].inputs) readers[input].push_back(id);
+    }
+    // For each value, its bytes divided by the number of its readers in later stages.
+    std::vector<double> bytes_for_each_reader(nodes_.size());
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      if (!states_[id].rule) continue;
+      const std::vector<NodeId>& inputs = nodes_[id].inputs;
+      const int32_t earliest = earliest_stage(id);
+      double saved = 0;
+      for (size_t i = 0; i < inputs.size(); ++i)
+        saved += follows_by_tile(id, i) && states_[inputs[i]].stage == earliest ? bytes_for_each_reader[inputs[i]] : 0;
+      const double bytes = typical_bytes(nodes_[id].type);
+      if (bytes <= saved) states_[id].stage = earliest;
+      const auto is_later = [&](NodeId reader) { return states_[reader].stage > states_[id].stage; };
+      bytes_for_each_reader[id] =
+          bytes / std::max(1.0, static_cast<double>(std::ranges::count_if(readers[id], is_later)));
     }
   }
 
