@@ -2,7 +2,7 @@ lacuna_library(ops
   PUBLIC_HEADERS embedding.h layers.h losses.h math.h nn.h sampling.h shape.h
   SOURCES
     dense/batch_norm.cc dense/broadcast.cc dense/gemm.cc dense/matmul.cc dense/norm.cc dense/normalize.cc dense/reduce.cc
-    dense/shape.cc dense/strides.cc dense/top_k.cc
+    dense/shape.cc dense/strides.cc dense/top_k.cc dense/window.cc
     embedding/bag_lookup.cc embedding/fused_lookups.cc embedding/id_groups.cc embedding/ids.cc embedding/last_ids.cc
     embedding/lookup.cc embedding/merge.cc embedding/rows.cc embedding/sampling.cc embedding/slices.cc
     embedding/sum_by_id.cc

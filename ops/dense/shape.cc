@@ -129,20 +129,6 @@ struct Concat final : AlongAxis {
   }
 };
 
-struct Pad final : Window {
-  using Window::Window;
-  std::string_view name() const override { return "pad"; }
-  void run(Kernel& kernel) const override {
-    const Slot& part = frame_of(kernel).input(0);
-    const Slot& whole = *frame_of(kernel).output;
-    parallel_zero(kernel, whole.floats, whole.size);
-    copy_elements(kernel, part.shape, part_of(part, 0), window(kernel, part, whole));
-  }
-  void gradient(Backward& back) const override {
-    back.add(0, slice(back.output_gradient(), static_cast<int>(axis), begin, back.input(0).shape()[axis]));
-  }
-};
-
 template <class Handle>
 Handle slice_any(Handle x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
   const Composite call("slice", {x}, where);
@@ -181,10 +167,6 @@ struct Positions final : Builtin {
 };
 
 }  // namespace
-
-void Slice::gradient(Backward& back) const {
-  back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));
-}
 
 }  // namespace detail
 

@@ -125,14 +125,10 @@ int64_t Walk::grain_near(int64_t wanted) const {
   return unit <= 1 ? wanted : wanted - wanted % unit;
 }
 
-namespace {
-
-void walk_in_parallel(const Kernel& kernel, const Walk& walk, int64_t size, const BlockBody& body) {
-  if (size <= kGrain || frame_of(kernel).threads() == 1) return walk.visit(0, size, body);
-  kernel.parallel_for(size, walk.grain_near(kGrain), [&](int64_t begin, int64_t end) { walk.visit(begin, end, body); });
+void Walk::visit_in_parallel(const Kernel& kernel, int64_t size, const BlockBody& body) const {
+  if (size <= kGrain || frame_of(kernel).threads() == 1) return visit(0, size, body);
+  kernel.parallel_for(size, grain_near(kGrain), [&](int64_t begin, int64_t end) { visit(begin, end, body); });
 }
-
-}  // namespace
 
 void for_each_block(const Kernel& kernel, const BlockBody& body) {
   const Frame& frame = frame_of(kernel);
@@ -152,7 +148,7 @@ void for_each_block(const Kernel& kernel, const BlockBody& body) {
   }
   std::array<Steps, kMostOperands> operands;
   for (size_t i = 0; i < frame.inputs.size(); ++i) operands[i] = steps_of(frame.input(i), frame.output->shape.size());
-  walk_in_parallel(kernel, Walk(frame.output->shape, std::span(operands).first(frame.inputs.size())), size, body);
+  Walk(frame.output->shape, std::span(operands).first(frame.inputs.size())).visit_in_parallel(kernel, size, body);
 }
 
 void copy_elements(const Kernel& kernel, std::span<const int64_t> shape, const Located& from, const Located& to) {
@@ -161,7 +157,7 @@ void copy_elements(const Kernel& kernel, std::span<const int64_t> shape, const L
       return copy_one_by_one(block, from.slot.ints + from.offset, to.slot.ints + to.offset);
     copy_floats(block, from.slot.floats + from.offset, to.slot.floats + to.offset);
   };
-  walk_in_parallel(kernel, Walk(shape, std::array{from.steps, to.steps}), element_count(shape), std::cref(copy));
+  Walk(shape, std::array{from.steps, to.steps}).visit_in_parallel(kernel, element_count(shape), std::cref(copy));
 }
 
 void Rearrangement::copy_to_output(const Kernel& kernel) const {

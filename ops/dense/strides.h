@@ -53,6 +53,8 @@ class Walk {
 
   /// Calls `body` on blocks that cover the elements [begin, end), in order.
   void visit(int64_t begin, int64_t end, const BlockBody& body) const;
+  /// Covers all `size` elements.
+  void visit_in_parallel(const Kernel& kernel, int64_t size, const BlockBody& body) const;
   /// A number of elements near `wanted` that cuts no row or plane in two, unless that is longer than `wanted`.
   int64_t grain_near(int64_t wanted) const;
 

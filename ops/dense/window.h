@@ -71,4 +71,8 @@ struct Slice final : Window, Rearrangement {
   void gradient(Backward& back) const override;
 };
 
+/// Fuses a sum of Dense terms with those that are the gradients of slices. Each is added where it belongs, and is never
+/// padded with zeros. Otherwise the gradient of n slices, as in a recurrent layer, would take time in n squared.
+std::optional<Node> fuse_padded_terms(Fusion& fusion, const Node& sum);
+
 }  // namespace lacuna::detail

@@ -10,6 +10,7 @@
 #include "graph/builtin.h"
 #include "graph/passes/fusion.h"
 #include "ops/dense/arithmetic.h"
+#include "ops/dense/window.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
 #include "ops/embedding/sum_by_id.h"
@@ -124,8 +125,10 @@ struct AddN final : Builtin {
   }
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
-    if (fusion[node.inputs.back()].type.kind == Kind::DENSE && node.inputs.size() > 1)
+    if (fusion[node.inputs.back()].type.kind == Kind::DENSE && node.inputs.size() > 1) {
+      if (std::optional<Node> in_parts = fuse_padded_terms(fusion, node)) return in_parts;
       return read_through_views(fusion, node, Views::ROWS_OR_REPEATS);
+    }
     return fuse_scatter(fusion, node, running ? Overwrite::ALWAYS : Overwrite::IF_FREE);
   }
 

@@ -108,6 +108,29 @@ TEST(Tiles, KeepTheScoresOfAllPairsFromBeingStoredWhole) {
   EXPECT_LT(step.planned_bytes(), kBatch * kBatch * 4 / 4);
 }
 
+TEST(Tiles, TheGradientsOfSlicesAreAddedInPlace) {
+  for (const AggregationMethod method : kMethods) {
+    for (const int axis : {1, 2}) {
+      Graph graph;
+      const Dense x = graph.input("x", {6, 6});
+      Dense loss = sum(x) + sum(square(slice(x, axis, -2, 2)));
+      float factor = 0;
+      for (const Dense& part : unstack(x, axis)) loss = loss + sum(square(part)) * ++factor;
+      const Dense gradient = gradients(loss, {x}, method)[0].as<Dense>();
+      const Step step = Runtime(graph).compile({gradient});
+      EXPECT_LE(occurrences(to_text(step.graph()), "= pad("), method == AggregationMethod::TREE ? 4 : 1);
+      std::mt19937 random(axis);
+      const Floats values = random_floats(size_t{300} * 36, random);
+      Floats expected(values.size());
+      for (size_t i = 0; i < values.size(); ++i) {
+        const auto position = static_cast<float>((axis == 1 ? i / 6 : i) % 6);
+        expected[i] = 1 + 2 * values[i] * (position + 1 + (position >= 4 ? 1.0F : 0.0F));
+      }
+      EXPECT_THAT(step({{x, values}}).tensor(gradient).values, near(expected));
+    }
+  }
+}
+
 TEST(Tiles, AnErrorNamesABadElementByItsPlaceInTheBatch) {
   Graph graph;
   const Ids ids = graph.ids("ids", {3});
