@@ -243,7 +243,10 @@ std::map<int, Message> Coordinator::gather() {
 void Coordinator::finish() {
   if (std::exchange(has_finished_, true)) return;
   Liveness& liveness = link_.liveness();
-  for (WorkerRecord& record : records_) send_end(record);
+  // A failure's notice stops the workers. An end message could overtake that notice, and be taken for the cause.
+  if (!liveness.failure()) {
+    for (WorkerRecord& record : records_) send_end(record);
+  }
   const auto is_awaited = [&](int worker) {
     const WorkerRecord& record = records_[worker];
     // A worker's goodbye may overtake its last message.
