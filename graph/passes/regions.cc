@@ -145,11 +145,12 @@ class RegionFinder {
     std::unordered_map<NodeId, bool> is_needed;
     for (const NodeId id : members) is_needed[id] = false;
     double bytes = 0, most = 1;
-    for (auto id = members.rbegin(); id != members.rend(); ++id) {
-      const double own = states_[*id].rule->sums ? 0 : example_bytes(nodes_[*id].type);
-      if (memory_owner(nodes_, *id) != *id) continue;
-      if (!is_needed[*id]) bytes += own;
-      for (const NodeId input : nodes_[*id].inputs) {
+    for (size_t i = members.size(); i-- > 0;) {
+      const NodeId id = members[i];
+      if (memory_owner(nodes_, id) != id) continue;
+      const double own = states_[id].rule->sums ? 0 : example_bytes(nodes_[id].type);
+      if (!is_needed[id]) bytes += own;
+      for (const NodeId input : nodes_[id].inputs) {
         const auto owner = is_needed.find(memory_owner(nodes_, input));
         if (owner != is_needed.end() && !std::exchange(owner->second, true))
           bytes += example_bytes(nodes_[owner->first].type);

@@ -46,7 +46,7 @@ struct BroadcastTo final : Builtin, Rearrangement {
   }
   Located locate(const Kernel& kernel) const override;
   std::optional<size_t> adjacent_axis(size_t /*rank*/) const override { return std::nullopt; }
-  void run(Kernel& kernel) const override { copy_to_output(kernel); }
+  void run(Kernel& kernel) const override { copy_to_output(kernel, locate(kernel)); }
   void gradient(Backward& back) const override;
 
   Shape shape;

@@ -6,6 +6,7 @@
 #ifndef LACUNA_OPS_DENSE_REDUCE_KERNELS_CC
 #define LACUNA_OPS_DENSE_REDUCE_KERNELS_CC
 namespace lacuna::detail {
+namespace {
 
 /// The terms of a Block of the output. Each element has `length` terms, which are `steps` apart in each operand.
 struct ReducedTerms {
@@ -17,6 +18,7 @@ struct ReducedTerms {
   bool is_innermost = false;
 };
 
+}  // namespace
 }  // namespace lacuna::detail
 #endif
 

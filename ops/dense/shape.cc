@@ -79,7 +79,7 @@ struct Transpose final : Builtin, Rearrangement {
   std::optional<size_t> adjacent_axis(size_t /*rank*/) const override {
     return std::ranges::max_element(axes) - axes.begin();
   }
-  void run(Kernel& kernel) const override { copy_to_output(kernel); }
+  void run(Kernel& kernel) const override { copy_to_output(kernel, locate(kernel)); }
 
   void gradient(Backward& back) const override {
     std::vector<int> inverse(axes.size());

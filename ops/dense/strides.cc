@@ -160,9 +160,9 @@ void copy_elements(const Kernel& kernel, std::span<const int64_t> shape, const L
   Walk(shape, std::array{from.steps, to.steps}).visit_in_parallel(kernel, element_count(shape), std::cref(copy));
 }
 
-void Rearrangement::copy_to_output(const Kernel& kernel) const {
+void copy_to_output(const Kernel& kernel, const Located& elements) {
   const Slot& out = *frame_of(kernel).output;
-  copy_elements(kernel, out.shape, locate(kernel), {out, 0, steps_of(out, out.shape.size())});
+  copy_elements(kernel, out.shape, elements, {out, 0, steps_of(out, out.shape.size())});
 }
 
 Node read_through_views(Fusion& fusion, Node node, Views readable) {

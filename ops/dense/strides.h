@@ -87,10 +87,11 @@ class Rearrangement {
   /// Where the output's elements are in the input.
   virtual Located locate(const Kernel& kernel) const = 0;
   /// The output axis that runs along the input's last axis. Nothing if elements may be repeated.
-  virtual std::optional<size_t> adjacent_axis(size_t rank) const { return rank - 1; }
-
-  void copy_to_output(const Kernel& kernel) const;
+  virtual std::optional<size_t> adjacent_axis(size_t rank) const = 0;
 };
+
+/// The kernel of a Rearrangement that is not a view.
+void copy_to_output(const Kernel& kernel, const Located& elements);
 
 /// Which strided views a kernel can read.
 enum class Views {

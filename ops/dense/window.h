@@ -67,7 +67,8 @@ struct Slice final : Window, Rearrangement {
   Located locate(const Kernel& kernel) const override {
     return window(kernel, *frame_of(kernel).output, frame_of(kernel).input(0));
   }
-  void run(Kernel& kernel) const override { copy_to_output(kernel); }
+  std::optional<size_t> adjacent_axis(size_t rank) const override { return rank - 1; }
+  void run(Kernel& kernel) const override { copy_to_output(kernel, locate(kernel)); }
   void gradient(Backward& back) const override;
 };
 

@@ -116,7 +116,7 @@ TEST(Tiles, TheGradientsOfSlicesAreAddedInPlace) {
       Dense loss = sum(x) + sum(square(slice(x, axis, -2, 2)));
       float factor = 0;
       for (const Dense& part : unstack(x, axis)) loss = loss + sum(square(part)) * ++factor;
-      const Dense gradient = gradients(loss, {x}, method)[0].as<Dense>();
+      const auto gradient = gradients(loss, {x}, method)[0].as<Dense>();
       const Step step = Runtime(graph).compile({gradient});
       EXPECT_LE(occurrences(to_text(step.graph()), "= pad("), method == AggregationMethod::TREE ? 4 : 1);
       std::mt19937 random(axis);
