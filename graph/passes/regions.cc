@@ -41,6 +41,7 @@ class RegionFinder {
   Program run() {
     put_after_inputs();
     put_beside_readers();
+    // The nodes that only lead to a fetch have not moved, although their inputs may have.
     put_after_inputs();
     put_beside_larger_inputs();
     const std::vector<bool> live = live_nodes(program_);
@@ -172,18 +173,25 @@ class RegionFinder {
       for (size_t i = 0; i < nodes_[id].inputs.size(); ++i)
         weights += states_[id].rule->cuts[i] ? 0 : typical_bytes(nodes_[nodes_[id].inputs[i]].type);
     }
-    const double examples =
-        std::max(std::max(kTileBytes, 2 * weights) / live_bytes(members), kWorthwhileValueBytes * kernels / values);
+    const double fit_the_cache = kTileBytes / live_bytes(members);
+    const double pay_for_the_weights = 2 * weights / live_bytes(members);
+    const double pay_for_the_calls = kWorthwhileValueBytes * kernels / values;
+    const double examples = std::max({fit_the_cache, pay_for_the_weights, pay_for_the_calls});
     return std::clamp(std::exp2(std::round(std::log2(examples))), 1.0, kMostExamplesInTile);
   }
 
   /// A tile's term of a sum is stored and added later. That does not pay if the term is larger than the tile's part of
-  /// the inputs, as with the gradient of a wide layer's weights.
+  /// the inputs, as with the gradient of a wide layer's weights. But it always pays to avoid storing an input such as
+  /// [batch, batch].
   bool is_worth_tiling(NodeId id, double examples) const {
     if (!states_[id].rule->sums) return true;
     double read = 0;
-    for (size_t i = 0; i < nodes_[id].inputs.size(); ++i)
-      read += states_[id].rule->cuts[i] ? examples * example_bytes(nodes_[nodes_[id].inputs[i]].type) : 0;
+    for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
+      if (!states_[id].rule->cuts[i]) continue;
+      const Type& input = nodes_[nodes_[id].inputs[i]].type;
+      if (depends_on_batch(Shape(input.shape.begin() + 1, input.shape.end()))) return true;
+      read += examples * example_bytes(input);
+    }
     return typical_bytes(nodes_[id].type) <= read;
   }
 

@@ -116,7 +116,7 @@ std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
       demand.cost += element_count(std::span(shapes[input]).subspan(nodes[input].type.kind == Kind::BAGS ? 1 : 0)) *
                      (is_ids(input) ? row_width : 1);
     }
-    if (node.op_as<RegionOutput>() != nullptr) demand.cost = 0;
+    if (node.op_as<RegionMemory>() != nullptr || node.op_as<RegionOutput>() != nullptr) demand.cost = 0;
     demand.is_collective = builtin != nullptr && builtin->is_collective();
     if (builtin != nullptr) demand.bytes[SCRATCH] = builtin->scratch_bytes(extents);
     if (demand.owner != id) continue;

@@ -122,7 +122,7 @@ class Collapser {
     };
     for (NodeId id = begin; id < end; ++id) {
       const Node& node = from_[id];
-      const TileRule rule = tile_rule_of(from_, node).value_or(TileRule());
+      const TileRule rule = tile_rule_of(from_, node).value();
       Region::Member member{&node, id};
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const NodeId input = node.inputs[i];
@@ -132,7 +132,7 @@ class Collapser {
       }
       if (leaves_region_[id] && !is_view(node)) {
         member.use = rule.sums ? Use::SUM : Use::OUTPUT;
-        renamed_[id] = add({.op = std::make_shared<RegionOutput>(node.type, false),
+        renamed_[id] = add({.op = std::make_shared<RegionMemory>(node.type),
                             .type = node.type,
                             .name = node.name + "/memory",
                             .subset = node.subset});
@@ -153,7 +153,7 @@ class Collapser {
         continue;
       }
       Node output = from_[id];
-      output.op = std::make_shared<RegionOutput>(output.type, true);
+      output.op = std::make_shared<RegionOutput>();
       output.inputs = {renamed_[id], runner};
       renamed_[id] = add(std::move(output));
     }

@@ -52,22 +52,27 @@ struct Region final : Builtin {
   std::vector<int32_t> shapes;
 };
 
-/// The memory of a region's output, before the region has run. Or the output itself, as a view of that memory which
-/// waits for the region.
-struct RegionOutput final : Builtin {
-  RegionOutput(Type result, bool after_region) : type(std::move(result)), is_ready(after_region) {}
-  std::string_view name() const override { return "region_output"; }
+/// The memory of a region's output, before the region has run.
+struct RegionMemory final : Builtin {
+  explicit RegionMemory(Type result) : type(std::move(result)) {}
+  std::string_view name() const override { return "region_memory"; }
   Type infer(Inference& /*in*/) const override { return type; }
-  bool is_view() const override { return is_ready; }
   void run(Kernel& /*kernel*/) const override {}
 
   Type type;
-  bool is_ready;
+};
+
+/// A view of input 0, which is a RegionMemory. It waits for input 1, which is the region that fills the memory.
+struct RegionOutput final : Builtin {
+  std::string_view name() const override { return "region_output"; }
+  Type infer(Inference& in) const override { return in.type(0); }
+  bool is_view() const override { return true; }
+  void run(Kernel& /*kernel*/) const override {}
 };
 
 struct CollapsedProgram {
   Program program;
-  /// For each node, the node of the original program that it is a copy of. kNoNode for a Region or a RegionOutput.
+  /// For each node, the node of the original program that it is a copy of. kNoNode for a Region and its outputs.
   std::vector<NodeId> originals{};
 };
 

@@ -146,7 +146,7 @@ struct RuntimeOptions {
   std::function<void(std::string_view pass, const Graph& graph)> after_pass{};
   /// True rounds the operands of `matmul` and `dense`, and of their gradients, to bfloat16. The weights and the sums
   /// stay float32. That is meant for processors with AVX512-BF16. Others give the same results, more slowly than with
-  /// float32. A product with fewer than 16 columns, or fewer than 16 terms in each sum, is not rounded.
+  /// float32. A product with fewer than 16 columns is not rounded, and nor is a product of two constants.
   bool bfloat16_products = false;
 };
 

@@ -14,6 +14,8 @@ namespace {
 
 /// More stretches would balance the threads better, but each has partial sums to store and to add.
 constexpr int64_t kMostStretches = 32;
+/// Large sums get fewer stretches, so that their partial sums fit in this. But there are always two.
+constexpr int64_t kPartialSumBytes = 16 << 20;
 
 void add_to(float* __restrict sum, const float* __restrict term, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sum[i] += term[i];
@@ -32,17 +34,27 @@ int64_t TileRunner::tiles_in(int64_t examples) const {
 void TileRunner::resize(const Bindings& bindings) {
   examples_ = bound_value(kBatch, bindings);
   tiles_ = tiles_in(examples_);
-  stretches_ = std::min(tiles_, kMostStretches);
   lengths_.resize(region_.shapes.size());
   for (size_t shape = 0; shape < lengths_.size(); ++shape)
     lengths_[shape] = evaluate(region_.members[region_.shapes[shape]].node->type.shape, bindings);
   for (Lane& lane : lanes_) lane.examples = -1;
+  partial_offsets_.resize(region_.members.size());
+  sum_bytes_ = 0;
+  for (const int32_t index : region_.order) {
+    const Region::Member& member = region_.members[index];
+    if (member.use != Region::Member::Use::SUM) continue;
+    partial_offsets_[index] = sum_bytes_;
+    sum_bytes_ += bytes_of(*member.node, lengths_[member.shape]);
+  }
+  stretches_ = std::min(tiles_, std::clamp<int64_t>(kPartialSumBytes / (sum_bytes_ + 1), 2, kMostStretches));
 }
 
 int64_t TileRunner::plan(const Bindings& capacity, int threads) {
   resize(capacity);
   lanes_.clear();
-  while (std::ssize(lanes_) < std::min<int64_t>(threads, stretches_)) add_lane();
+  // Below the capacity the sums may be smaller, and so have more stretches.
+  const int64_t most_stretches = std::min(tiles_, kMostStretches);
+  while (std::ssize(lanes_) < std::min<int64_t>(threads, most_stretches)) add_lane();
   Lane& largest = lanes_[0];
   set_shapes(largest, std::min(examples_, region_.examples_in_tile));
   std::vector<int64_t> blocks(region_.blocks + 1);
@@ -58,16 +70,8 @@ int64_t TileRunner::plan(const Bindings& capacity, int threads) {
   block_offsets_.resize(blocks.size());
   std::exclusive_scan(blocks.begin(), blocks.end(), block_offsets_.begin(), int64_t{0});
   lane_bytes_ = block_offsets_.back() + blocks.back();
-
-  int64_t bytes = lane_bytes_ * std::ssize(lanes_);
-  partial_offsets_.resize(region_.members.size());
-  for (const int32_t index : region_.order) {
-    const Region::Member& member = region_.members[index];
-    if (member.use != Region::Member::Use::SUM) continue;
-    partial_offsets_[index] =
-        std::exchange(bytes, bytes + (stretches_ - 1) * bytes_of(*member.node, lengths_[member.shape]));
-  }
-  return bytes;
+  return lane_bytes_ * std::ssize(lanes_) +
+         std::min((most_stretches - 1) * sum_bytes_, std::max(kPartialSumBytes, sum_bytes_));
 }
 
 void TileRunner::add_lane() {
@@ -146,10 +150,9 @@ void TileRunner::point_at_tile(Lane& lane, const Frame& outer, int64_t first) co
 }
 
 float* TileRunner::partial_sum(const Frame& outer, int32_t member, int64_t stretch) const {
-  const Slot& sum = outer.input(region_.members[member].input);
-  if (stretch == 0) return sum.floats;
-  return reinterpret_cast<float*>(outer.scratch + partial_offsets_[member]) +
-         (stretch - 1) * round_up(sum.size, kCacheLine / sizeof(float));
+  if (stretch == 0) return outer.input(region_.members[member].input).floats;
+  std::byte* const partial_sums = outer.scratch + lane_bytes_ * std::ssize(lanes_);
+  return reinterpret_cast<float*>(partial_sums + (stretch - 1) * sum_bytes_ + partial_offsets_[member]);
 }
 
 void TileRunner::run_stretch(Lane& lane, const Frame& outer, int64_t stretch) const {

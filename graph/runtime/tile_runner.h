@@ -2,7 +2,7 @@
 //
 // The batch is cut into tiles of about equal size. Consecutive tiles form a stretch, and each thread takes one stretch
 // after another. A sum over examples gets a partial sum from each stretch, and the partial sums are added in order. The
-// tiles and the stretches depend only on the batch size, so the result does not depend on the number of threads.
+// tiles and the stretches depend only on the feeds' shapes, so the result does not depend on the number of threads.
 #pragma once
 
 #include <atomic>
@@ -63,7 +63,8 @@ class TileRunner {
   // The scratch holds each lane's blocks and then the partial sums. A lane's last block is its kernels' scratch.
   std::vector<int64_t> block_offsets_;
   int64_t lane_bytes_ = 0;
-  /// For each member that is a SUM, where its partial sums start.
+  /// The bytes of one stretch's partial sums, and where among those bytes each member that is a SUM starts.
+  int64_t sum_bytes_ = 0;
   std::vector<int64_t> partial_offsets_;
 
   /// For each of the region's shapes, its lengths for all the examples.

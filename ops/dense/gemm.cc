@@ -14,8 +14,8 @@ constexpr int64_t kMostPartRows = 256;
 constexpr int64_t kFewestPartRows = 48;
 constexpr int64_t kMostPartColumns = 256;
 constexpr int64_t kMultiplicationsInTask = 1 << 19;
-/// A narrower or shallower product spends its time on reading or writing, which rounding would not shorten.
-constexpr int64_t kLeastRoundedLength = 16;
+/// A narrower product spends its time on reading the first operand, which rounding would not shorten.
+constexpr int64_t kLeastRoundedColumns = 16;
 
 /// A length, cut into about equal parts that each start on a multiple of `unit`.
 struct Cut {
@@ -86,7 +86,7 @@ void run_gemm(const Kernel& kernel, const Gemm& gemm) {
   // A part costs about as much as a few thousand multiplications, however small it is.
   const int64_t grain = ceil_div(kMultiplicationsInTask, down.size(0) * across.size(0) * gemm.depth + 4096);
   const bool rounds =
-      frame_of(kernel).environment->bfloat16_products && std::min(gemm.columns, gemm.depth) >= kLeastRoundedLength;
+      frame_of(kernel).environment->bfloat16_products && gemm.columns >= kLeastRoundedColumns && gemm.depth > 0;
   kernel.parallel_for(batches * parts, grain, [&](int64_t begin, int64_t end) {
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
     int64_t batch = begin / parts;

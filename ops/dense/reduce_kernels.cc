@@ -170,7 +170,10 @@ int64_t reduction_scratch_bytes(const Extents& extents, size_t begin, size_t end
   int64_t length = 1, chunks = 0;
   for (size_t axis = begin; axis < end; ++axis)
     length *= broadcast_length(extents.inputs.front(), extents.inputs.back(), axis);
-  while (length > kRowsInChunk) chunks += length = ceil_div(length, kRowsInChunk);
+  while (length > kRowsInChunk) {
+    length = ceil_div(length, kRowsInChunk);
+    chunks += length;
+  }
   return chunks * element_count(extents.output) * int64_t{sizeof(float)};
 }
 
@@ -186,12 +189,15 @@ void reduce_axes(const Kernel& kernel, Reducer reducer, size_t begin, size_t end
   const size_t rank = out.shape.size() + end - begin;
   std::array steps{steps_of(a, rank), steps_of(b, rank)};
   ReducedTerms terms{{a.floats, b.floats}, {}, 1, true};
-  for (size_t axis = begin; axis < rank; ++axis) {
+  // The reduced axes act as one axis, with the steps of the last that is longer than 1.
+  for (size_t axis = begin; axis < end; ++axis) {
     const int64_t length = broadcast_length(a.shape, b.shape, axis);
-    if (axis < end && length > 1)
-      terms = {terms.operands, {steps[0][axis], steps[1][axis]}, terms.length * length, true};
-    if (axis < end) continue;
-    terms.is_innermost = terms.is_innermost && length == 1;
+    terms.length *= length;
+    if (length > 1) terms.steps = {steps[0][axis], steps[1][axis]};
+  }
+  // The later axes take their place.
+  for (size_t axis = end; axis < rank; ++axis) {
+    terms.is_innermost = terms.is_innermost && broadcast_length(a.shape, b.shape, axis) == 1;
     for (Steps& kept : steps) kept[axis - (end - begin)] = kept[axis];
   }
 

@@ -146,7 +146,7 @@ struct LogSoftmax final : OnLogits {
   }
   void gradient(Backward& back) const override {
     const Dense g = back.output_gradient();
-    back.add(0, g - softmax(back.output()) * sum(g, -1, {.keep_axis = true}));
+    back.add(0, g - softmax(back.input(0)) * sum(g, -1, {.keep_axis = true}));
   }
 };
 

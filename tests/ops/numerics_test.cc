@@ -73,6 +73,8 @@ TEST(Numerics, SoftLabelsIgnoreMaskedClassesAndAreChecked) {
   const Dense loss = nn::softmax_cross_entropy(logits, graph.constant({1, 3}, {0, 0.25, 0.75}));
   EXPECT_THAT(evaluate(loss), near({std::log(2.0F)}));
   EXPECT_THAT(gradient_of(loss, logits), near({0, 0.25, -0.25}));
+  const Dense padding = graph.constant({1, 2}, {-kInf, -kInf});
+  EXPECT_EQ(gradient_of(nn::softmax_cross_entropy(padding, graph.constant({1, 2}, {0, 0})), padding), (Floats{0, 0}));
   EXPECT_ERROR(evaluate(nn::softmax_cross_entropy(labels, labels), {{labels, Floats{0, 2, 1}}}),
                "probability 2 at labels[0, 1] is outside [0, 1]");
   EXPECT_ERROR(nn::softmax_cross_entropy(labels, graph.input("classes")), "shapes differ");

@@ -160,14 +160,13 @@ TEST(Products, InBfloat16AreThoseOfTheRoundedOperandsOnEveryInstructionSet) {
     const Products::Form& form = products.all[i % products.all.size()];
     Problem problem = random_lengths(random, 600'000);
     problem.n += i % 4 == 0 ? 0 : 16;
-    problem.k += i % 4 == 0 ? 0 : 16;
     problem.a = Problem::whole_numbers(form.batches * problem.m * problem.k, random);
     problem.b = Problem::whole_numbers(form.batches * problem.k * problem.n, random);
     problem.bias = Problem::whole_numbers(problem.n, random);
     // Numbers of up to 11 bits, many of which are ties. The sums are still exact.
     for (float& value : i % 2 == 0 ? problem.a : problem.b) value += static_cast<float>(random() % 2000);
     Problem rounded = problem;
-    if (std::min(problem.n, problem.k) >= 16) {
+    if (problem.n >= 16) {
       rounded.a = rounded_to_bfloat16(problem.a);
       rounded.b = rounded_to_bfloat16(problem.b);
     }

@@ -108,6 +108,22 @@ TEST(Tiles, KeepTheScoresOfAllPairsFromBeingStoredWhole) {
   EXPECT_LT(step.planned_bytes(), kBatch * kBatch * 4 / 4);
 }
 
+TEST(Tiles, LargeSumsHaveFewPartialSumsAtAnySize) {
+  Graph graph;
+  const Dense input = graph.input("x", {Dim::symbol("width")});
+  const Dense x = relu(input);
+  const Dense products = matmul(x, x, {.transpose_a = true});
+  const Step step = Runtime(graph, {.threads = 2}).compile({products});
+  ASSERT_EQ(occurrences(to_text(step.graph()), " in region "), 2);
+  constexpr int64_t kBatch = 1200;
+  for (const int64_t width : {1100, 3}) {
+    const Tensor<float> sums = step({{input, Floats(kBatch * width, 1), {kBatch, width}}}).tensor(products);
+    EXPECT_TRUE(sums.values == Floats(width * width, kBatch));
+  }
+  // The sum, a term for each thread, and 16 MiB of partial sums.
+  EXPECT_LT(step.planned_bytes(), 3 * 1100 * 1100 * 4 + (18 << 20));
+}
+
 TEST(Tiles, TheGradientsOfSlicesAreAddedInPlace) {
   for (const AggregationMethod method : kMethods) {
     for (const int axis : {1, 2}) {
