@@ -188,9 +188,10 @@ void TileRunner::run_lane(const Frame& outer, int64_t index) {
   const TimedStep* const timed = outer.environment->timed;
   int64_t clock = timed != nullptr ? timed->now() : 0;
   if (timed != nullptr) lane.nanoseconds.assign(lane.frames.size(), 0);
-  bool has_run = false;
+  bool has_run = false, has_first_stretch = false;
   for (int64_t stretch = next_stretch_++; stretch < stretches_; stretch = next_stretch_++) {
     if (!std::exchange(has_run, true)) attach(lane, outer, index);
+    has_first_stretch = has_first_stretch || stretch == 0;
     try {
       run_stretch(lane, outer, stretch);
     } catch (...) {
@@ -203,7 +204,7 @@ void TileRunner::run_lane(const Frame& outer, int64_t index) {
   has_idle_thread_.store(true, std::memory_order_relaxed);
   // An interval for each node in each tile would be too many, so a node gets one interval for all this lane's tiles.
   for (size_t i = 0; timed != nullptr && has_run && i < lane.frames.size(); clock += lane.nanoseconds[i++])
-    timed->add_node(lane.frames[i].id, clock, clock + lane.nanoseconds[i], index > 0);
+    timed->add_node(lane.frames[i].id, clock, clock + lane.nanoseconds[i], !has_first_stretch);
 }
 
 void TileRunner::add_partial_sums(const Kernel& kernel, int32_t member) const {
