@@ -198,9 +198,9 @@ class RegionFinder {
   /// The candidates that stay outside the region are moved after it.
   void make_region(std::span<NodeId> candidates) {
     const double examples = examples_in_tile(candidates);
-    const auto outside =
-        std::ranges::stable_partition(candidates, [&](NodeId id) { return is_worth_tiling(id, examples); });
-    const std::span<const NodeId> members(candidates.begin(), outside.begin());
+    const auto outside = std::stable_partition(candidates.begin(), candidates.end(),
+                                               [&](NodeId id) { return is_worth_tiling(id, examples); });
+    const std::span<const NodeId> members(candidates.begin(), outside);
     if (std::ranges::count_if(members, [&](NodeId id) { return memory_owner(nodes_, id) == id; }) < 2) return;
     ++regions_;
     for (const NodeId id : members) states_[id].region = {regions_, static_cast<int32_t>(examples)};

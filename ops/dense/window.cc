@@ -64,10 +64,11 @@ void Slice::gradient(Backward& back) const {
 std::optional<Node> fuse_padded_terms(Fusion& fusion, const Node& sum) {
   if (fusion.stage != Fusion::Stage::STRIDES) return std::nullopt;
   Node rest = sum;
-  const auto padded = std::ranges::stable_partition(
-      rest.inputs, [&](NodeId id) { return fusion[id].op_as<Pad>() == nullptr || !fusion.has_one_reader(id); });
+  const auto padded = std::stable_partition(rest.inputs.begin(), rest.inputs.end(), [&](NodeId id) {
+    return fusion[id].op_as<Pad>() == nullptr || !fusion.has_one_reader(id);
+  });
   // If all the terms are padded, the first one's zeros are needed.
-  const std::vector<NodeId> pads(std::max(padded.begin(), rest.inputs.begin() + 1), padded.end());
+  const std::vector<NodeId> pads(std::max(padded, rest.inputs.begin() + 1), rest.inputs.end());
   if (pads.empty()) return std::nullopt;
   rest.inputs.resize(rest.inputs.size() - pads.size());
   NodeId total = rest.inputs[0];
