@@ -65,7 +65,7 @@ struct Sums {
 
 /// `Terms::add(a, b, sums)` adds the products of two vectors to the sums.
 template <class Terms, int Rows, int Vectors>
-HWY_INLINE void multiply_block(const MatrixView& a, const Panel& b, const Sums& sums, int64_t first_row) {
+HWY_INLINE void multiply_in_registers(const MatrixView& a, const Panel& b, const Sums& sums, int64_t first_row) {
   Vector block[Rows][Vectors];
   LACUNA_UNROLLED for (int i = 0; i < Rows; ++i) {
     LACUNA_UNROLLED for (int j = 0; j < Vectors; ++j) block[i][j] = hn::Zero(Full());
@@ -99,7 +99,7 @@ HWY_INLINE void multiply_block(const MatrixView& a, const Panel& b, const Sums& 
 /// The rows [begin, end), in blocks of `Rows` and then in shorter ones.
 template <class Terms, int Rows, int Vectors>
 HWY_NOINLINE void multiply_rows(const MatrixView a, const Panel b, const Sums sums, int64_t begin, int64_t end) {
-  for (; begin + Rows <= end; begin += Rows) multiply_block<Terms, Rows, Vectors>(a, b, sums, begin);
+  for (; begin + Rows <= end; begin += Rows) multiply_in_registers<Terms, Rows, Vectors>(a, b, sums, begin);
   if constexpr (Rows > 1) {
     if (begin < end) multiply_rows<Terms, (Rows > 4 ? 4 : Rows / 2), Vectors>(a, b, sums, begin, end);
   }

@@ -63,8 +63,8 @@ void multiply_one_row(Product product) {
   for (; product.columns >= kWidth; product.columns -= kWidth) {
     for (int64_t k = 0; k == 0 || k < product.depth; k += panel_depth) {
       const Panel b{product.b.from(k, 0).data, product.b.row_step, kWidth, std::min(panel_depth, product.depth - k)};
-      multiply_block<Float32Terms, 1, kVectors>(product.a.from(0, k), b,
-                                                {k == 0 ? product.bias : product.out, 0, product.out, 0}, 0);
+      multiply_in_registers<Float32Terms, 1, kVectors>(product.a.from(0, k), b,
+                                                       {k == 0 ? product.bias : product.out, 0, product.out, 0}, 0);
     }
     product.b = product.b.from(0, kWidth);
     product.out += kWidth;
