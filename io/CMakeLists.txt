@@ -1,3 +1,4 @@
+find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(TBB REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -12,14 +13,16 @@ lacuna_library(data
     checkpoint/archive.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/loading.cc checkpoint/row_sources.cc
     checkpoint/safetensors.cc checkpoint/saving.cc checkpoint/shards.cc checkpoint/user_data.cc
     features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc features/epoch.cc
-    features/file_reader.cc features/labels.cc features/merging.cc features/parsed_block.cc features/reading.cc
-    features/schema.cc features/schema_file.cc features/schema_plan.cc features/split_reading.cc features/spool.cc
+    features/file_reader.cc features/fitting.cc features/labels.cc features/merging.cc features/number_sample.cc
+    features/parsed_block.cc features/reading.cc
+    features/scaling.cc features/schema.cc features/schema_file.cc
+    features/schema_plan.cc features/split_reading.cc features/spool.cc
     features/stored_rows.cc features/streaming.cc features/vocabulary.cc
     file.cc
-    text/byte_source.cc text/cell_values.cc text/csv.cc text/file_parts.cc text/sparse_text.cc text/text.cc
-    text/text_source.cc
+    text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc text/dates.cc
+    text/file_parts.cc text/folders.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
   USES lacuna::graph
-  LINKS nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
+  LINKS LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 
 lacuna_library(io
   PUBLIC_HEADERS picture.h trace.h

@@ -1,4 +1,4 @@
-// From text files to batches of ids: delimited text, LIBSVM or libffm, plain or gzip. See docs/data.md.
+// From text files to batches of ids: delimited text, LIBSVM or libffm, plain or compressed. See docs/data.md.
 #pragma once
 
 #include <lacuna/graph/system/team.h>
@@ -22,12 +22,13 @@ struct DatasetAccess;
 
 namespace lacuna::io {
 
-/// CSV is any delimited text: commas, tabs or semicolons.
+/// CSV is any delimited text.
 enum class Format { CSV, LIBSVM, LIBFFM };
-enum class Task { BINARY, REGRESSION };
+enum class Task { BINARY, REGRESSION, MULTICLASS };
 
 /// MULTI is a list of categories. SPARSE is the indices and values of LIBSVM or libffm, which count as one column.
-enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE };
+/// ORDERED is whole numbers or dates, each of which is both a category and an amount.
+enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE, ORDERED };
 
 /// The id of a value that the schema does not have. Pass kUnseen as the `padding_id` of a lookup.
 inline constexpr int64_t kUnseen = -1;
@@ -68,6 +69,14 @@ struct SchemaOptions {
   /// must make the Dataset, with the same files and options. All get the schema, the size and the row numbers that one
   /// process would get.
   distributed::Team split_among{};
+
+  /// Guesses each column's kind from its values and not from their spelling, as `lacuna train` does. Set it in new
+  /// programs. It is off by default only so that an older program finds the schema that it found before.
+  bool guess_by_value = false;
+  /// What stands between the cells. By default it is guessed.
+  std::string delimiter{};
+  /// Takes the cells that a short row lacks at its end as empty.
+  bool pad_rows = false;
 };
 
 /// Maps each value of each feature to a row of one embedding table. A Schema is immutable.
@@ -76,8 +85,11 @@ class Schema {
   Task task() const;
   /// The text of class 1.
   const std::string& positive_label() const;
+  /// The classes of a multiclass task. A label is a position in this list. For any other task, the list is empty.
+  const std::vector<std::string>& classes() const;
   int64_t table_rows() const;
-  /// An example has one id for each single-valued column, and one for each crossed pair of columns.
+  /// An example has one id for each single-valued column, then one for the bucket of each ORDERED column, and then one
+  /// for each crossed pair of columns.
   int64_t ids_per_example() const;
   /// An example has one number for each numeric column.
   int64_t numbers_per_example() const;
@@ -91,7 +103,8 @@ class Schema {
   struct Column {
     std::string name;
     ColumnKind kind;
-    /// The range of table rows that belong to this column. In a hashed schema the range is empty.
+    /// The range of table rows that belong to this column, without an ORDERED column's buckets. In a hashed schema the
+    /// range is empty.
     int64_t first_row;
     int64_t rows;
   };
@@ -108,6 +121,8 @@ class Schema {
   /// The table row that a cell of a file would get, or kUnseen. `value` is one category, or a number if the column is
   /// numeric.
   int64_t row(std::string_view column, std::string_view value) const;
+  /// The table row of the bucket that a cell of an ORDERED column would get, or kUnseen.
+  int64_t bucket_row(std::string_view column, std::string_view value) const;
   /// Describes the schema in text, with one line for the label and one for each column.
   std::string describe() const;
 
@@ -153,7 +168,8 @@ struct ReadOptions {
 /// handle, so a copy refers to the same rows.
 class Dataset {
  public:
-  /// Infers a schema from the files. Errors name the file, the line, the column and the text.
+  /// Infers a schema from the files. A path may be a folder of parts. Errors name the file, the line, the column and
+  /// the text.
   Dataset(const std::vector<std::string>& paths, const SchemaOptions& options);
   /// Matches the files' columns to the schema's by name.
   Dataset(const std::vector<std::string>& paths, const Schema& schema, const ReadOptions& options = {});

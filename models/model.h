@@ -53,7 +53,8 @@ struct Model {
   Table weights;
   Table factors;
   Parameter bias;
-  /// [batch]: the logit of a binary task, or a regression's label divided by `ModelSpec::scale`.
+  /// [batch]: the logit of a binary task, or a regression's label divided by `ModelSpec::scale`. For a multiclass task
+  /// it is [batch, classes], and holds their logits.
   Dense outputs;
   /// [batch, width], for an L2 penalty: the squares of the factors that each example uses, summed. A linear model has
   /// those of its weights.

@@ -76,7 +76,8 @@ struct FileOptions {
 /// A loaded model. It is a handle: its copies share the weights. Every function may be called from any number of
 /// threads at once, and a request runs wholly on the thread that makes it.
 ///
-/// A prediction is the probability of `schema().positive_label()`, or a regression's label. A value that training did
+/// A prediction is the probability of `schema().positive_label()`, or a regression's label. In a multiclass task, a row
+/// gets one prediction for each of `schema().classes()`, which is that class's probability. A value that training did
 /// not see adds nothing to it. A row that cannot be read throws an Error that names the row, the column and the text.
 class Predictor {
  public:
@@ -90,6 +91,7 @@ class Predictor {
   /// The same for a person: a line about the model, and one for each column.
   std::string describe() const;
 
+  /// These two return one number, so they throw for a multiclass model.
   double predict(std::span<const Field> row) const;
   double predict(std::initializer_list<Field> row) const { return predict(std::span(row.begin(), row.end())); }
   /// A batch costs less for each row.

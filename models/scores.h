@@ -16,10 +16,12 @@ struct Scores {
 
   io::Task task = io::Task::BINARY;
   int64_t examples = 0;
-  /// The log loss of a binary task, or the RMSE of a regression.
+  /// The log loss of a binary or multiclass task, or the RMSE of a regression.
   double loss = 0;
-  /// Set if both classes occur.
+  /// Set if both classes of a binary task occur.
   std::optional<double> auc{};
+  /// For a multiclass task, the share of the rows whose likeliest class is the right one.
+  std::optional<double> accuracy{};
 
   // The rest is set only if the rows were grouped, for example by user.
   /// The mean of the AUCs within the groups that have both classes. A group counts by its number of rows, or by their

@@ -6,6 +6,7 @@
 #include <tbb/task_arena.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "io/text/text.h"
@@ -30,7 +31,29 @@ void GapFinder::refuse_any(const TextBlock& file, bool rows_follow) const {
       "an empty row, which may be a gap or a row of missing values; remove it, or add a column that is never empty");
 }
 
+void OutlierFinder::add(float label, int64_t line) {
+  if (std::abs(label) <= std::abs(largest_[1].value)) return;
+  largest_[1] = {label, line};
+  if (std::abs(label) > std::abs(largest_[0].value)) std::swap(largest_[0], largest_[1]);
+}
+
+void OutlierFinder::append(detail::Reader& message, int64_t lines_before) {
+  for (const Label& label : message.get<decltype(largest_)>())
+    add(static_cast<float>(label.value), lines_before + label.line);
+}
+
+std::optional<std::string> OutlierFinder::note(const std::string& path) const {
+  constexpr double kSuspectRatio = 10;
+  const auto [first, second] = largest_;
+  if (second.value == 0 || std::abs(first.value) < kSuspectRatio * std::abs(second.value)) return std::nullopt;
+  return fmt::format(
+      "{}:{}: the label {} is far beyond all the others, which reach {}; if the row is a total, remove it", path,
+      first.line, static_cast<float>(first.value), static_cast<float>(second.value));
+}
+
 void FileTally::add(const ParsedBlock& block) {
+  for (size_t row = 0; layout_.schema.task == Task::REGRESSION && row < block.labels.size(); ++row)
+    outliers_.add(block.labels[row], block.lines[row]);
   gaps_.add(block);
   if (!layout_.extras.labels) gaps_.refuse_any(file_, false);
   numbers_.resize(block.numbers.size());
@@ -40,6 +63,7 @@ void FileTally::add(const ParsedBlock& block) {
   }
   if (!block.csv) return;
   empty_rows_ += block.csv->empty_rows;
+  repeated_headers_ += block.csv->repeated_headers;
   if (suspect_quote_ == 0) suspect_quote_ = block.csv->first_suspect_quote;
 }
 
@@ -48,14 +72,18 @@ bool FileTally::is_undecided() const {
 }
 
 void FileTally::write(detail::Message& message) const {
+  outliers_.write(message);
   message.put(empty_rows_);
+  message.put(repeated_headers_);
   message.put(suspect_quote_);
   message.put(std::ssize(numbers_));
   for (const NumberReader& reader : numbers_) reader.write(message);
 }
 
 void FileTally::append(detail::Reader& message, int64_t lines_before) {
+  outliers_.append(message, lines_before);
   empty_rows_ += message.get<int64_t>();
+  repeated_headers_ += message.get<int64_t>();
   if (const auto line = message.get<int64_t>(); suspect_quote_ == 0 && line != 0) suspect_quote_ = lines_before + line;
   const auto readers = message.get<uint64_t>();
   message.require(readers <= layout_.schema.columns.size() + 2, "it has too many columns");
@@ -78,12 +106,29 @@ void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const
                                 counted(layout_.head->title_lines, "line"), layout_.head->line));
   if (empty_rows_ > 0)
     notes.push_back(fmt::format("{}: skipped {} with every cell empty", file_.path, counted(empty_rows_, "row")));
+  if (repeated_headers_ > 0)
+    notes.push_back(
+        fmt::format("{}: skipped {} equal to the header; if the file has no header, use {{.header = false}}",
+                    file_.path, counted(repeated_headers_, "row")));
+  if (const std::optional<std::string> note = outliers_.note(file_.path)) notes.push_back(*note);
+  if (layout_.head && layout_.extras.notes_other_columns) note_other_columns(notes);
   if (suspect_quote_ > 0)
     notes.push_back(fmt::format("{}:{}: a quoted cell holds what look like whole rows; is its quote a stray one?",
                                 file_.path, suspect_quote_));
   for (size_t i = 0; i < numbers_.size(); ++i) {
     if (const std::optional<std::string> note = finish_numbers(i)) notes.push_back(*note);
   }
+}
+
+void FileTally::note_other_columns(std::vector<std::string>& notes) const {
+  std::vector<std::string> names = layout_.head->names;
+  for (const size_t column : layout_.columns) names[column].clear();
+  if (layout_.extras.labels) names[layout_.label].clear();
+  if (layout_.weight) names[*layout_.weight].clear();
+  std::erase(names, "");
+  if (!names.empty())
+    notes.push_back(fmt::format("{}: left out {} that the model was not made with: {}", file_.path,
+                                counted(std::ssize(names), "column"), quote_list(names)));
 }
 
 void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages& stages) {
@@ -129,16 +174,14 @@ void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages&
 
 FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, const Extras& extras) {
   std::optional<CsvHead> head;
-  // Without a header, only a line over rows of three cells or more is taken for a title.
-  const bool may_have_title = schema.unnamed_columns == 0 || schema.unnamed_columns > 2;
-  if (schema.format == Format::CSV) head.emplace(source, anchor_of(schema, extras.labels), may_have_title);
+  if (schema.format == Format::CSV) head.emplace(source, hints_of(schema, extras.labels));
   return {schema, std::move(head), extras};
 }
 
 void number_labels(ParsedBlock& block, const detail::SchemaData& schema, LabelTexts& texts) {
   for (size_t row = 0; row < block.label_texts.size(); ++row) {
     const Cell cell{block.text, block.lines[row], schema.label, block.label_texts[row]};
-    block.labels.push_back(static_cast<float>(texts.add(cell)));
+    block.labels.push_back(texts.add(cell));
   }
   if (block.error) std::rethrow_exception(block.error);
 }
@@ -152,6 +195,8 @@ void note_unseen(const std::string& name, const detail::SchemaData& schema, std:
   int64_t total = 0;
   std::vector<std::string> parts;
   for (size_t column = 0; column < counts.size(); ++column) {
+    // Such a value still has its bucket.
+    if (schema.columns[column].min_count > 1) continue;
     total += counts[column];
     if (counts[column] > 0)
       parts.push_back(fmt::format("{} in {}", counts[column], quote(schema.columns[column].name)));
@@ -168,12 +213,16 @@ void HeaderSuspicion::add(const ParsedBlock& block) {
 }
 
 void HeaderSuspicion::add_row(std::span<const int32_t> ids) {
-  is_all_unseen_.push_back(std::ranges::count(ids, kUnseen) == std::ssize(ids));
+  bool all = true;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    // A companion has a row for any text.
+    all = all && (ids[i] == kUnseen || (i < schema_.columns.size() && schema_.columns[i].is_companion()));
+  }
+  is_all_unseen_.push_back(all);
 }
 
-void HeaderSuspicion::note(const std::string& name, const detail::SchemaData& schema,
-                           std::vector<std::string>& notes) const {
-  if (schema.unnamed_columns > 0 && is_all_unseen_ == std::vector{true, false})
+void HeaderSuspicion::note(const std::string& name, std::vector<std::string>& notes) const {
+  if (schema_.unnamed_columns > 0 && is_all_unseen_ == std::vector{true, false})
     notes.push_back(name + ": the first line was read as a row, as in training, but looks like a header");
 }
 

@@ -1,6 +1,7 @@
 // Taking one file through parsing, block by block, on all the threads of the current arena.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <span>
@@ -27,6 +28,23 @@ class GapFinder {
   int64_t last_line_ = 0;
 };
 
+/// Notices a regression's label that dwarfs all the others, as a total under the rows does.
+class OutlierFinder {
+ public:
+  void add(float label, int64_t line);
+  void write(detail::Message& message) const { message.put(largest_); }
+  void append(detail::Reader& message, int64_t lines_before);
+  std::optional<std::string> note(const std::string& path) const;
+
+ private:
+  struct Label {
+    double value = 0;
+    int64_t line = 0;
+  };
+  /// The two of the largest magnitude, in descending order.
+  std::array<Label, 2> largest_{};
+};
+
 /// What is known of a file only once its blocks have been seen in order.
 class FileTally {
  public:
@@ -44,12 +62,15 @@ class FileTally {
 
  private:
   std::optional<std::string> finish_numbers(size_t reader) const;
+  void note_other_columns(std::vector<std::string>& notes) const;
 
   const FileLayout& layout_;
   TextBlock file_;
   std::vector<NumberReader> numbers_;
   GapFinder gaps_;
+  OutlierFinder outliers_;
   int64_t empty_rows_ = 0;
+  int64_t repeated_headers_ = 0;
   int64_t suspect_quote_ = 0;
 };
 
@@ -84,12 +105,15 @@ void note_unseen(const std::string& name, const detail::SchemaData& schema, std:
 /// Notices when a file is read as having no header, but its first line looks like one.
 class HeaderSuspicion {
  public:
+  explicit HeaderSuspicion(const detail::SchemaData& schema) : schema_(schema) {}
+
   /// Call it with each encoded block.
   void add(const ParsedBlock& block);
   void add_row(std::span<const int32_t> ids);
-  void note(const std::string& name, const detail::SchemaData& schema, std::vector<std::string>& notes) const;
+  void note(const std::string& name, std::vector<std::string>& notes) const;
 
  private:
+  const detail::SchemaData& schema_;
   /// For each of the first two rows, true if none of the row's values was seen in training.
   std::vector<bool> is_all_unseen_;
 };

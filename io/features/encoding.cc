@@ -6,10 +6,9 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cmath>
 #include <numeric>
 
-#include "graph/random.h"
+#include "io/features/fitting.h"
 #include "io/features/stored_rows.h"
 
 namespace lacuna::io {
@@ -32,24 +31,6 @@ std::vector<int32_t> keep_common(CountedValues& met, std::vector<int32_t> merged
   return merged;
 }
 
-/// Buckets of about equal counts.
-void fit_edges(std::vector<float> numbers, int64_t present, ColumnFeature& column) {
-  std::ranges::sort(numbers);
-  // As in a histogram, the cube root balances the buckets' width against the noise in each.
-  const int64_t buckets = std::clamp<int64_t>(std::llround(std::cbrt(present)), 4, 256);
-  int64_t filled = 0;
-  for (auto first = numbers.begin(); first != numbers.end();) {
-    const int64_t count = std::upper_bound(first, numbers.end(), *first) - first;
-    // A number common enough to fill a bucket gets its own, or the rare ones before it would be lost in it.
-    if (filled > 0 && std::max(filled, count) * buckets >= std::ssize(numbers)) {
-      column.edges.push_back(*first);
-      filled = 0;
-    }
-    filled += count;
-    first += count;
-  }
-}
-
 class Encoder {
  public:
   Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, const std::string& name,
@@ -64,41 +45,29 @@ class Encoder {
         numbers_(schema_.columns.size() + schema_.crosses.size()),
         unseen_(schema_.columns.size()) {}
 
-  void fit_buckets() {
-    // The samples of so many columns are in memory at once.
-    constexpr size_t kColumnsAtOnce = 64;
-    const int64_t sampled = std::min<int64_t>(rows_.count, 1 << 16);
-    const std::vector<int64_t> rows = held_sample(sampled);
-    std::vector<int64_t> numeric;
-    for (int64_t column = 0; column < singles_; ++column) {
-      if (schema_.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
-    }
-    for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
-      const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
-      std::vector<float> sample;
-      for (const int64_t row : rows) {
-        for (const int64_t column : columns) sample.push_back(std::bit_cast<float>(cell(row, column)));
-      }
-      if (ranks_ != nullptr) sample = ranks_->joined<float>("sample numbers", sample);
-      tbb::parallel_for(size_t{0}, columns.size(), [&](size_t i) {
-        std::vector<float> numbers;
-        for (size_t at = i; at < sample.size(); at += columns.size()) {
-          if (!std::isnan(sample[at])) numbers.push_back(sample[at]);
-        }
-        ColumnFeature& column = schema_.columns[columns[i]];
-        // A row that was not sampled may be missing too.
-        column.has_missing_row = std::ssize(numbers) < rows_.count;
-        const int64_t present = std::ssize(numbers) * rows_.count / sampled;
-        fit_edges(std::move(numbers), present, column);
-      });
+  void keep_values() {
+    codes_.merged.resize(schema_.columns.size());
+    for (size_t column = 0; !is_hashed() && column < schema_.columns.size(); ++column) {
+      ColumnFeature& feature = schema_.columns[column];
+      numbers_[column] = keep_common(codes_.values[column], std::move(codes_.merged[column]),
+                                     std::max(schema_.min_count, feature.min_count), feature.values);
     }
   }
 
-  std::vector<int64_t> run() {
-    codes_.merged.resize(schema_.columns.size());
-    for (size_t column = 0; !is_hashed() && column < schema_.columns.size(); ++column)
-      numbers_[column] = keep_common(codes_.values[column], std::move(codes_.merged[column]), schema_.min_count,
-                                     schema_.columns[column].values);
+  void fit_scales() {
+    if (schema_.columns[0].reading != Reading::SCALED) return;
+    ScaleFitter fitter;
+    const std::span<const int64_t> ends = rows_.entry_ends.values;
+    for (const int64_t row : RowSample(rows_).held) {
+      for (int64_t i = row == 0 ? 0 : ends[row - 1]; i < ends[row]; ++i) {
+        const auto [code, value] = rows_.entries.values[i];
+        if (number_of(0, code) != kUnseen) fitter.add(number_of(0, code), value);
+      }
+    }
+    schema_.columns[0].scales = fitter.finish(ranks_);
+  }
+
+  std::vector<int64_t> place_all() {
     if (!schema_.crosses.empty()) {
       for_each_stretch([&](int64_t begin, int64_t end) {
         number_columns(begin, end, [](int64_t /*feature*/, int32_t number) { return number; });
@@ -114,19 +83,6 @@ class Encoder {
  private:
   bool is_hashed() const { return schema_.hash_rows > 0; }
   int32_t& cell(int64_t row, int64_t slot) const { return rows_.ids.values[row * rows_.width + slot]; }
-
-  /// Samples that many of all the ranks' rows, and returns the positions of those that are here.
-  std::vector<int64_t> held_sample(int64_t sampled) const {
-    const detail::RandomStream random(0, "buckets");
-    std::vector<int64_t> rows;
-    for (int64_t i = 0; i < sampled; ++i) {
-      // One row from each stretch, at no fixed place in it, since files have periods.
-      const int64_t first = i * rows_.count / sampled;
-      const int64_t row = first + static_cast<int64_t>(random.bits(i) % ((i + 1) * rows_.count / sampled - first));
-      if (row >= rows_.held.first && row < rows_.held.first + held_) rows.push_back(row - rows_.held.first);
-    }
-    return rows;
-  }
 
   template <class Body>
   void for_each_stretch(const Body& body) const {
@@ -168,7 +124,7 @@ class Encoder {
   int32_t code_of_pair(const ValuePair& pair, CountedValues& met) const {
     if (!pair.is_seen()) return kUnseen;
     const uint32_t hash = Vocabulary::hash(pair.key());
-    return is_hashed() ? hashed_number(hash) : met.add(pair.key(), hash, schema_.min_count);
+    return is_hashed() ? hashed_number(hash) : met.add(pair.key(), hash, schema_.min_count > 1);
   }
 
   void number_crosses() {
@@ -203,7 +159,9 @@ class Encoder {
     if (ends.empty()) return;
     for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
       const int64_t column = codes_.entry_columns.values.empty() ? singles_ : codes_.entry_columns.values[i];
-      int32_t& id = rows_.entries.values[i].id;
+      auto& [id, weight] = rows_.entries.values[i];
+      if (schema_.columns[column].reading == Reading::SCALED)
+        weight = schema_.columns[column].scales.apply(number_of(column, id), weight);
       id = row_of(column, number_of(column, id));
       if (id == kUnseen) ++unseen_[column];
     }
@@ -226,9 +184,11 @@ class Encoder {
 
 std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
                                  const std::string& name, const detail::Ranks* ranks) {
+  if (is_new) fit_columns(rows, codes, growing, ranks);
   Encoder encoder(rows, codes, growing, name, ranks);
-  if (is_new) encoder.fit_buckets();
-  return encoder.run();
+  encoder.keep_values();
+  if (is_new) encoder.fit_scales();
+  return encoder.place_all();
 }
 
 }  // namespace lacuna::io

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/text/column_guess.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -58,10 +59,11 @@ void FileReader::read_blocks(TextSource& source, const FileLayout& layout, FileT
 void FileReader::number_column(size_t column, std::span<ParsedBlock::Key> keys) {
   constexpr size_t kAhead = 8;
   CountedValues& met = codes_.values[column];
+  const bool counts = schema_.min_count > 1 || schema_.columns[column].is_ordered();
   for (size_t i = 0; i < keys.size(); ++i) {
     ParsedBlock::Key& key = keys[i];
     if (i + kAhead < keys.size()) met.texts.prefetch(keys[i + kAhead].number);
-    key.number = schema_.hash_rows > 0 ? hashed_number(key.number) : met.add(key.text, key.number, schema_.min_count);
+    key.number = schema_.hash_rows > 0 ? hashed_number(key.number) : met.add(key.text, key.number, counts);
   }
 }
 
@@ -87,7 +89,7 @@ void FileReader::store(ParsedBlock& block) {
 }
 
 std::vector<float> FileReader::label_values() {
-  if (!extras_.labels || schema_.task != Task::BINARY) return {};
+  if (!extras_.labels || schema_.task == Task::REGRESSION) return {};
   if (new_options_ != nullptr) growing_->classes = label_texts_.find_classes(new_options_->positive);
   return label_texts_.values(schema_.classes);
 }
@@ -97,9 +99,9 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
   const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
   finish_all(rows_->ids, rows_->entries, rows_->entry_ends, rows_->labels, rows_->weights, rows_->numbers,
              codes_.entry_columns);
-  if (const std::vector<float> values = label_values(); !values.empty()) {
-    for (float& label : rows_->labels.values) label = values[static_cast<size_t>(label)];
-  }
+  if (const std::vector<float> values = label_values(); !values.empty())
+    LabelTexts::translate(rows_->labels.values, values);
+  if (new_options_ != nullptr) label_texts_.note(name_, rows_->notes);
   if (!rows_->weights.values.empty() && std::ranges::max(rows_->weights.values) == 0)
     throw Error(name_ + ": every row's weight is 0");
   if (new_options_ != nullptr) {
@@ -118,18 +120,16 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
 }
 
 void FileReader::note_label_in_header() const {
-  const bool is_named_as_a_class =
-      is_same_class(schema_.label, schema_.classes.positive) || is_same_class(schema_.label, schema_.classes.negative);
-  if (schema_.unnamed_columns == 0 && schema_.task == Task::BINARY && to_number(schema_.label) && is_named_as_a_class)
-    rows_->notes.push_back(
-        name_ + ": the label column's name is also a label; if the first line is a row, use {.header = false}");
+  if (schema_.unnamed_columns == 0 && to_number(schema_.label))
+    rows_->notes.push_back(name_ +
+                           ": the label column's name is a number; if the first line is a row, use {.header = false}");
 }
 
 void FileReader::note_header_in_rows() const {
-  HeaderSuspicion suspicion;
+  HeaderSuspicion suspicion(schema_);
   for (int64_t row = 0; rows_->held.first == 0 && row < std::min<int64_t>(2, rows_->held.count); ++row)
     suspicion.add_row(rows_->ids.values.subspan(row * rows_->width, rows_->width));
-  suspicion.note(name_, schema_, rows_->notes);
+  suspicion.note(name_, rows_->notes);
 }
 
 void FileReader::note_rounded_numbers() const {
@@ -142,7 +142,7 @@ void FileReader::note_rounded_numbers() const {
   if (ranks_ != nullptr) ranks_->add_up<int64_t>("count rounded numbers", rounded);
   size_t numeric = 0;
   for (const ColumnFeature& column : schema_.columns) {
-    if (column.encoding != Encoding::BUCKETS || rounded[numeric++] == 0) continue;
+    if (!column.is_numeric() || rounded[numeric++] == 0) continue;
     rows_->notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
                                        name_, quote(column.name)));
   }
@@ -153,7 +153,7 @@ void FileReader::note_late_numbers() const {
   for (size_t column = 0; column < schema_.columns.size(); ++column) {
     if (!schema_.columns[column].may_be_amounts) continue;
     const CountedValues& met = codes_.values[column];
-    ContentGuess guess;
+    ContentGuess guess(new_options_->guess_by_value);
     for (int32_t code = 0; code < met.texts.size(); ++code) guess.see(met.texts[code]);
     if (guess.content() != Content::REAL_NUMBERS) continue;
     rows_->notes.push_back(fmt::format(
@@ -167,7 +167,9 @@ void FileReader::note_values_seen_once() const {
   constexpr int64_t kFewestRows = 500;
   for (int64_t column = 0; column < schema_.single_columns(); ++column) {
     const int64_t values = codes_.values[column].texts.size();
-    if (rows_->count < kFewestRows || schema_.min_count > 1 || 5 * values < 4 * rows_->count) continue;
+    if (rows_->count < kFewestRows || schema_.min_count > 1 || 5 * values < 4 * rows_->count ||
+        schema_.companion_of(schema_.columns[column].name))
+      continue;
     rows_->notes.push_back(
         fmt::format("{}: column {} has {} different values in {} rows; if they will not come again, use {{.ignore}}",
                     name_, quote(schema_.columns[column].name), values, rows_->count));

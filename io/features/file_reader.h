@@ -61,8 +61,8 @@ class FileReader {
   /// Set by `read_parts`.
   const detail::Ranks* ranks_ = nullptr;
   Codes codes_;
-  /// Until `finish`, a binary label is its number here.
-  LabelTexts label_texts_;
+  /// Until `finish`, a class is its number here.
+  LabelTexts label_texts_{schema_.task};
   /// A rank's labels and weights wait here until it has those of the ranks before it.
   Spool<float> own_labels_;
   Spool<float> own_weights_;

@@ -5,13 +5,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <map>
+#include <set>
+#include <variant>
 
 #include "io/text/text.h"
 
 namespace lacuna::io {
 namespace {
 
-constexpr std::string_view kTwoClasses = "a label has two classes, unless you use {.task = Task::REGRESSION}";
+constexpr std::string_view kTwoClasses =
+    "a label has two classes, unless you use {.task = Task::MULTICLASS} or {.task = Task::REGRESSION}";
 
 /// -1, 0 or 1, for the usual spellings.
 std::optional<double> usual_value(std::string_view text) {
@@ -19,6 +24,20 @@ std::optional<double> usual_value(std::string_view text) {
   if (is_one_of(text, {"false", "no", "f", "n"})) return 0;
   const std::optional<double> number = to_number(text);
   return number == -1.0 || number == 0.0 || number == 1.0 ? number : std::nullopt;
+}
+
+std::optional<float> fraction_in(std::string_view text) {
+  const float number = to_float(to_number(text).value_or(0));
+  return number > 0 && number < 1 ? std::optional(number) : std::nullopt;
+}
+
+/// Orders the classes of a multiclass task: numbers by value, and then other texts by their bytes.
+using ClassKey = std::variant<double, std::string_view>;
+
+ClassKey key_of(std::string_view text) {
+  const std::optional<double> number = to_number(text);
+  // A double does not keep the digits of a larger code.
+  return number && std::abs(*number) < 0x1p53 ? ClassKey(*number) : ClassKey(text);
 }
 
 }  // namespace
@@ -29,21 +48,27 @@ bool is_same_class(std::string_view a, std::string_view b) {
          (to_number(a) && to_number(a) == to_number(b));
 }
 
-int32_t LabelTexts::add(const Cell& cell) {
-  constexpr int32_t kMostSpellings = 64;
+float LabelTexts::add(const Cell& cell) {
+  constexpr int32_t kMostSpellings = 64, kMostClasses = 4096;
+  if (task_ == Task::BINARY && texts_.size() > kMostSpellings) {
+    if (const std::optional<float> fraction = fraction_in(cell.text)) return -*fraction;
+  }
   const int32_t number = texts_.add(cell.text);
   if (number == std::ssize(seen_)) {
     if (cell.text.empty()) cell.fail("is not a label; every row needs one");
+    if (number == kMostClasses)
+      cell.fail(fmt::format("is past the limit of {} classes; for an amount, use {{.task = Task::REGRESSION}}",
+                            kMostClasses));
     seen_.push_back({{cell.block.path}, cell.line, cell.column});
     // It names the first text that is one too many.
-    if (number == kMostSpellings) find_classes({});
+    if (task_ == Task::BINARY && number >= kMostSpellings) find_classes({});
   }
   ++seen_[number].count;
-  return number;
+  return static_cast<float>(number);
 }
 
 std::vector<int32_t> LabelTexts::merge(const detail::Ranks& ranks) {
-  LabelTexts all;
+  LabelTexts all(task_);
   std::vector<int32_t> numbers;
   const auto write = [&](detail::Message& message) {
     message.put(std::ssize(seen_));
@@ -68,7 +93,29 @@ void LabelTexts::fail(int32_t text, std::string_view problem) const {
   Cell{seen_[text].file, seen_[text].line, seen_[text].column, texts_[text]}.fail(problem);
 }
 
+/// Two numbers are two classes, whatever their values.
+bool LabelTexts::are_fractions() const {
+  std::set<double> numbers;
+  for (int32_t i = 0; i < texts_.size(); ++i) {
+    const double number = to_number(texts_[i]).value_or(-1);
+    if (!(number >= 0 && number <= 1)) return false;
+    numbers.insert(number);
+  }
+  return numbers.size() > 2;
+}
+
+Classes LabelTexts::find_many_classes() const {
+  std::map<ClassKey, std::string_view> first_spellings;
+  for (int32_t i = 0; i < texts_.size(); ++i) first_spellings.emplace(key_of(texts_[i]), texts_[i]);
+  if (first_spellings.size() < 2) fail(0, "is the class of every row; at least two classes must occur");
+  Classes classes;
+  for (const auto& [key, text] : first_spellings) classes.all.emplace_back(text);
+  return classes;
+}
+
 Classes LabelTexts::find_classes(const std::optional<std::string>& positive) const {
+  if (task_ == Task::MULTICLASS) return find_many_classes();
+  if (!positive && are_fractions()) return {};
   std::optional<int32_t> second;
   std::array<int64_t, 2> counts{};
   for (int32_t i = 0; i < texts_.size(); ++i) {
@@ -99,6 +146,7 @@ Classes LabelTexts::find_classes(const std::optional<std::string>& positive) con
 }
 
 std::vector<float> LabelTexts::values(const Classes& classes) const {
+  if (task_ == Task::MULTICLASS) return positions_among(classes.all);
   const auto is_usual_negative = [](std::string_view text) { return usual_value(text).value_or(1) <= 0; };
   const bool are_usual = usual_value(classes.positive) == 1.0 && is_usual_negative(classes.negative);
   std::vector<float> values(texts_.size());
@@ -106,10 +154,49 @@ std::vector<float> LabelTexts::values(const Classes& classes) const {
     values[i] = is_same_class(texts_[i], classes.positive) ? 1 : 0;
     if (values[i] == 1 || is_same_class(texts_[i], classes.negative) || (are_usual && is_usual_negative(texts_[i])))
       continue;
+    if (const std::optional<float> fraction = fraction_in(texts_[i]); fraction && are_usual) {
+      values[i] = *fraction;
+      continue;
+    }
     fail(i, fmt::format("is a label that training has not seen; it had {} and {}", quote(classes.positive),
                         quote(classes.negative)));
   }
   return values;
+}
+
+std::vector<float> LabelTexts::positions_among(const std::vector<std::string>& classes) const {
+  std::map<ClassKey, size_t> positions;
+  for (const std::string& text : classes) positions.emplace(key_of(text), positions.size());
+  std::vector<float> values;
+  for (int32_t i = 0; i < texts_.size(); ++i) {
+    const auto is_alike = [&](const std::string& text) { return is_one_of(text, {texts_[i]}); };
+    if (const auto found = positions.find(key_of(texts_[i])); found != positions.end()) {
+      values.push_back(static_cast<float>(found->second));
+    } else if (std::ranges::count_if(classes, is_alike) == 1) {
+      values.push_back(static_cast<float>(std::ranges::find_if(classes, is_alike) - classes.begin()));
+    } else {
+      fail(i, "is a label that training has not seen; it had " + quote_list(classes));
+    }
+  }
+  return values;
+}
+
+void LabelTexts::translate(std::span<float> labels, std::span<const float> values) {
+  for (float& label : labels) label = label < 0 ? -label : values[static_cast<size_t>(label)];
+}
+
+void LabelTexts::note(const std::string& name, std::vector<std::string>& notes) const {
+  if (task_ == Task::BINARY && are_fractions())
+    notes.push_back(name +
+                    ": the labels are taken as probabilities; if they are amounts, use {.task = Task::REGRESSION}");
+  for (int32_t i = 0; task_ == Task::MULTICLASS && i < texts_.size(); ++i) {
+    for (int32_t earlier = 0; earlier < i; ++earlier) {
+      if (!is_one_of(texts_[i], {texts_[earlier]})) continue;
+      notes.push_back(
+          fmt::format("{}: {} and {} are taken as two classes", name, quote(texts_[earlier]), quote(texts_[i])));
+      return;
+    }
+  }
 }
 
 }  // namespace lacuna::io

@@ -1,8 +1,9 @@
-// Which texts are the two classes.
+// Which texts are the classes.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,26 +17,35 @@ namespace lacuna::io {
 /// difference.
 bool is_same_class(std::string_view a, std::string_view b);
 
-/// The texts of the two classes, as they were first spelled in training.
+/// The texts of the classes, as they were first spelled in training.
 struct Classes {
   std::string positive = "1";
   std::string negative = "0";
+  /// The classes of a multiclass task, in ascending order.
+  std::vector<std::string> all{};
 };
 
 /// Numbers a label column's texts as they come, and decides at the end what they mean.
 class LabelTexts {
  public:
-  /// Throws for a missing label, and for more texts than two classes could have.
-  int32_t add(const Cell& cell);
+  explicit LabelTexts(Task task) : task_(task) {}
+
+  /// Returns the text's number. Once a binary task has met many texts, a fraction is returned negated instead, and is
+  /// not kept. Throws for a missing label, and for more texts than the task's classes could have.
+  float add(const Cell& cell);
 
   /// Collective. Makes this hold all the ranks' texts, and returns the new number for each old one. The texts then no
   /// longer know their lines.
   std::vector<int32_t> merge(const detail::Ranks& ranks);
 
-  /// Decides which class is positive and which negative. Throws unless the texts name exactly two classes.
+  /// Throws unless the texts suit the task. A binary task takes two classes, or else numbers from 0 to 1.
   Classes find_classes(const std::optional<std::string>& positive) const;
-  /// The class, 0 or 1, for each number that `add` returned. Throws for a text of neither class.
+  /// The label for each number that `add` returned. Throws for a text of no class.
   std::vector<float> values(const Classes& classes) const;
+  /// Replaces what `add` returned with the labels.
+  static void translate(std::span<float> labels, std::span<const float> values);
+  /// Notes the readings of the texts that the user may not have meant.
+  void note(const std::string& name, std::vector<std::string>& notes) const;
 
  private:
   struct Seen {
@@ -46,6 +56,11 @@ class LabelTexts {
   };
   [[noreturn]] void fail(int32_t text, std::string_view problem) const;
 
+  bool are_fractions() const;
+  Classes find_many_classes() const;
+  std::vector<float> positions_among(const std::vector<std::string>& classes) const;
+
+  Task task_;
   Vocabulary texts_;
   std::vector<Seen> seen_;
 };

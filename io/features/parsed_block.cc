@@ -13,6 +13,14 @@
 namespace lacuna::io {
 namespace {
 
+/// The text without its first and last letters, if those are one of the pairs.
+std::string_view inside(std::string_view text, std::initializer_list<std::string_view> pairs) {
+  const auto encloses = [&](std::string_view pair) {
+    return text.size() > 1 && text.front() == pair[0] && text.back() == pair[1];
+  };
+  return std::ranges::any_of(pairs, encloses) ? text.substr(1, text.size() - 2) : text;
+}
+
 void add_weight(ParsedBlock& block, const Cell& cell) {
   const float weight = block.numbers.back().read(cell, ", as a weight must be");
   if (!(weight >= 0) || std::isinf(weight)) cell.fail("is not a weight, which is a finite number from 0 up");
@@ -21,14 +29,14 @@ void add_weight(ParsedBlock& block, const Cell& cell) {
 
 /// For the row that has just ended.
 void add_label(ParsedBlock& block, const detail::SchemaData& schema, std::string_view label) {
-  if (schema.task == Task::BINARY) return block.label_texts.push_back(label);
+  if (schema.task != Task::REGRESSION) return block.label_texts.push_back(label);
   const Cell cell{block.text, block.lines.back(), schema.label, label};
   block.labels.push_back(block.numbers[schema.columns.size()].read(cell, ", as the label of a regression must be"));
   if (!std::isfinite(block.labels.back())) cell.fail("is not a label; every row needs a finite number");
 }
 
 void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
-  CsvRows& rows = block.csv.emplace(block.text, layout.delimiter(), &*layout.head);
+  CsvRows& rows = block.csv.emplace(block.text, layout.head->delimiter, &*layout.head);
   while (rows.next()) {
     const std::vector<std::string_view>& cells = rows.cells();
     builder.begin_row(rows.line());
@@ -48,7 +56,7 @@ void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& bu
     for (const auto& [index, value] : rows.features()) builder.add_entry(0, index, value);
     const std::string_view label = rows.label();
     if (!layout.extras.labels && !label.empty() && !to_number(label) && !is_same_class(label, classes.positive) &&
-        !is_same_class(label, classes.negative))
+        !is_same_class(label, classes.negative) && std::ranges::count(classes.all, label) == 0)
       block.text.fail(
           rows.line(),
           quote(label) + " is neither a label nor a feature; the model was trained on lines of index:value");
@@ -65,7 +73,7 @@ BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema,
     : block_(block), schema_(schema), keeps_numbers_(keeps_numbers), width_(schema.ids_per_example()) {
   const auto clear = [](auto&... parts) { (parts.clear(), ...); };
   clear(block.lines, block.ids, block.entries, block.entry_columns, block.entry_ends, block.label_texts, block.labels,
-        block.weights, block.kept_numbers, block.groups);
+        block.weights, block.kept_numbers, block.groups, block.spare_texts);
   block.keys.resize(schema.columns.size());
   std::ranges::for_each(block.keys, clear);
   block.numbers.resize(schema.columns.size() + 2);
@@ -79,7 +87,10 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
       ", but the column is numeric; correct the cell, or train with this column in {.categorical}";
   const ColumnFeature& feature = schema_.columns[column];
   if (feature.encoding == Encoding::VOCABULARY) {
-    add_key(column, text, first_ + column);
+    add_key(column, feature.reading == Reading::WHOLE_NUMBER ? plain_spelling(text, block_.spare_texts) : text,
+            first_ + column);
+  } else if (feature.is_companion()) {
+    block_.ids[first_ + column] = std::bit_cast<int32_t>(feature.amount_in(text));
   } else if (feature.encoding == Encoding::BUCKETS) {
     add_number(column, block_.numbers[column].read({block_.text, line_, feature.name, text}, kAdvice));
   } else {
@@ -108,11 +119,16 @@ void BlockBuilder::add_key(size_t column, std::string_view text, size_t place) {
 }
 
 void BlockBuilder::add_categories(size_t column, std::string_view text) {
+  const ColumnFeature& feature = schema_.columns[column];
+  const bool may_be_enclosed = feature.reading == Reading::LIST;
+  const char separator = may_be_enclosed ? feature.separator : schema_.multi_separator;
+  if (may_be_enclosed) text = inside(text, {"[]", "{}"});
   const size_t first = block_.entries.size();
   for (size_t begin = 0; begin < text.size();) {
-    const size_t end = std::min(text.size(), text.find(schema_.multi_separator, begin));
-    if (const std::string_view category = trim(text.substr(begin, end - begin)); !category.empty())
-      add_entry(column, category, 0);
+    const size_t end = std::min(text.size(), text.find(separator, begin));
+    std::string_view category = trim(text.substr(begin, end - begin));
+    if (may_be_enclosed) category = inside(category, {"''", "\"\""});
+    if (!category.empty()) add_entry(column, category, 0);
     begin = end + 1;
   }
   const std::span added = std::span(block_.entries).subspan(first);
@@ -146,13 +162,15 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   };
   if (has_labels) label = take(schema.label);
   if (has_labels && !schema.weight.empty()) weight = take(schema.weight);
-  for (const ColumnFeature& column : schema.columns) columns.push_back(take(column.name));
+  for (const ColumnFeature& column : schema.columns)
+    columns.push_back(column.is_companion() ? head->column(column.name) : take(column.name));
   if (!extras.group.empty()) group = head->column(extras.group, false);
 }
 
-std::optional<std::string> anchor_of(const detail::SchemaData& schema, bool has_labels) {
-  if (schema.unnamed_columns > 0) return std::nullopt;
-  return has_labels ? schema.label : schema.columns[0].name;
+CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
+  CsvHints hints{.delimiter = schema.delimiter, .pads_rows = schema.pads_rows, .columns = schema.unnamed_columns};
+  if (schema.unnamed_columns == 0) hints.anchor = has_labels ? schema.label : schema.columns[0].name;
+  return hints;
 }
 
 void ParsedBlock::parse(const FileLayout& layout) {

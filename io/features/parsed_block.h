@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <forward_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,8 @@ struct Extras {
   bool numbers = false;
   /// The name of a column whose texts are read as groups, or empty for none. In LIBSVM and libffm it can only be "qid".
   std::string group{};
+  /// True to note the columns that the schema does not have.
+  bool notes_other_columns = false;
 };
 
 /// The positions of the schema's columns in one file.
@@ -28,7 +31,7 @@ struct FileLayout {
   /// `csv_head` is empty for LIBSVM and libffm.
   FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted);
 
-  char delimiter() const { return head ? head->delimiter : '\0'; }
+  char delimiter() const { return head ? head->letter() : '\0'; }
 
   const detail::SchemaData& schema;
   std::optional<CsvHead> head;
@@ -39,9 +42,8 @@ struct FileLayout {
   std::optional<size_t> group{};
 };
 
-/// The name of the column that tells a header line from a title line. Returns nothing if the schema's files have no
-/// header.
-std::optional<std::string> anchor_of(const detail::SchemaData& schema, bool has_labels);
+/// What a schema says of the top of its files.
+CsvHints hints_of(const detail::SchemaData& schema, bool has_labels);
 
 /// A ParsedBlock keeps its memory from one block of text to the next.
 ///
@@ -85,7 +87,7 @@ struct ParsedBlock {
   std::vector<int64_t> entry_ends;
   /// By column.
   std::vector<std::vector<Key>> keys;
-  /// A binary task's labels are parsed into `label_texts`, and a regression's into `labels`.
+  /// Classes are parsed into `label_texts`, and a regression's labels into `labels`.
   std::vector<std::string_view> label_texts;
   std::vector<float> labels;
   std::vector<float> weights;
@@ -93,13 +95,15 @@ struct ParsedBlock {
   std::vector<std::string_view> groups;
   /// One reader for each column, then one for the label and one for the weight.
   std::vector<NumberReader> numbers;
+  /// The texts of keys that are no part of `text`.
+  std::forward_list<std::string> spare_texts;
   /// For each column, how many of its values have no row.
   std::vector<int64_t> unseen;
   /// For the caller's use: a model's output for each row.
   std::vector<float> outputs;
 };
 
-/// Fills a block row by row. In each row, call `add_cell` or `add_number` once for each column, in the schema's order;
+/// Fills a block row by row. In each row, call `add_cell` or `add_number` once for each feature, in the schema's order;
 /// for LIBSVM or libffm, call `add_entry` for each feature. The block borrows the texts.
 class BlockBuilder {
  public:

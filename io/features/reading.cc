@@ -7,6 +7,7 @@
 
 #include "graph/system/threads.h"
 #include "io/features/file_reader.h"
+#include "io/text/folders.h"
 #include "io/text/sparse_text.h"
 
 namespace lacuna::io {
@@ -32,27 +33,31 @@ std::shared_ptr<detail::StoredRows> read_files(const std::vector<std::string>& p
   return rows;
 }
 
-void require_paths(const std::vector<std::string>& paths) {
+std::vector<std::string> files_to_read(const std::vector<std::string>& paths) {
   if (paths.empty()) throw Error("a Dataset needs at least one file");
+  return files_in(paths);
 }
 
 }  // namespace
 
-std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& paths,
+std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
                                                                const SchemaOptions& options) {
-  require_paths(paths);
+  const std::vector<std::string> paths = files_to_read(given);
   check_schema_options(options);
   TextSource first(paths[0]);
-  const Format format = options.format ? *options.format : options.header ? guess_format(first.peek(0)) : Format::CSV;
+  const Format format = options.format                                ? *options.format
+                        : options.header && options.delimiter.empty() ? guess_format(first.peek(0))
+                                                                      : Format::CSV;
   std::optional<CsvHead> head;
   std::vector<std::string> notes;
   if (format == Format::CSV) {
     if (options.label.empty())
       throw MissingLabelError(paths[0] + ": delimited text needs its label column named, with {.label}");
-    head.emplace(first, options.header ? std::optional(options.label) : std::nullopt);
+    head.emplace(first, CsvHints{options.header ? std::optional(options.label) : std::nullopt, options.delimiter,
+                                 !options.delimiter.empty(), options.pad_rows});
   }
   const auto schema =
-      std::make_shared<detail::SchemaData>(head ? plan_csv_schema(options, *head, first.peek(head->delimiter), notes)
+      std::make_shared<detail::SchemaData>(head ? plan_csv_schema(options, *head, first.peek(head->letter()), notes)
                                                 : plan_sparse_schema(options, format, paths[0]));
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
   const std::shared_ptr<detail::StoredRows> rows = read_files(
@@ -66,12 +71,12 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   return rows;
 }
 
-std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& paths,
+std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options) {
-  require_paths(paths);
+  const std::vector<std::string> paths = files_to_read(given);
   const auto grown = options.extend ? std::make_shared<detail::SchemaData>(*schema) : nullptr;
-  const Extras extras{.labels = options.labels, .numbers = options.keep_numbers};
+  const Extras extras{.labels = options.labels, .numbers = options.keep_numbers, .notes_other_columns = options.extend};
   // Without labels, an empty row is refused if any row follows it, which one part cannot tell.
   return read_files(
       paths, options.threads, options.split_among, options.labels,

@@ -16,9 +16,9 @@ class MissingLabelError : public Error {
   using Error::Error;
 };
 
-std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& paths,
+std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
                                                                const SchemaOptions& options);
-std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& paths,
+std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options);
 

@@ -8,13 +8,21 @@
 #include <cstring>
 #include <functional>
 #include <limits>
+#include <set>
 
+#include "io/text/dates.h"
 #include "io/text/text.h"
 
 namespace lacuna {
 
 int64_t detail::SchemaData::single_columns() const {
   return std::ranges::partition_point(columns, std::not_fn(&io::ColumnFeature::is_bag)) - columns.begin();
+}
+
+std::optional<int32_t> detail::SchemaData::companion_of(const std::string& name) const {
+  const auto found = std::ranges::find_if(
+      columns, [&](const io::ColumnFeature& column) { return column.is_companion() && column.name == name; });
+  return found != columns.end() ? std::optional<int32_t>(found - columns.begin()) : std::nullopt;
 }
 
 std::vector<int64_t> detail::SchemaData::first_rows() const {
@@ -31,7 +39,14 @@ std::vector<int64_t> detail::SchemaData::first_rows() const {
 namespace io {
 namespace {
 
-std::string describe_column(const ColumnFeature& column, bool is_hashed) {
+std::string describe_column(const ColumnFeature& column, const detail::SchemaData& schema) {
+  const bool is_hashed = schema.hash_rows > 0;
+  if (const std::optional<int32_t> companion = column.is_ordered() ? schema.companion_of(column.name) : std::nullopt) {
+    const std::string values = counted(column.size(), column.min_count > 1 ? "common value" : "value");
+    return fmt::format("{:12} {} and {}", column.reading == Reading::DATE ? "times" : "ordered",
+                       is_hashed ? "hashed values" : values,
+                       counted(std::ssize(schema.columns[*companion].edges) + 1, "bucket"));
+  }
   if (column.encoding == Encoding::BUCKETS) {
     const bool may_be_ids = column.edges.size() > 1 &&
                             std::ranges::all_of(column.edges, [](double edge) { return edge == std::floor(edge); });
@@ -62,7 +77,14 @@ std::string crossed(const std::string& first, const std::string& second) {
   return escaped(first) + '*' + escaped(second);
 }
 
-float amount_in(const ColumnFeature& column, std::string_view text) {
+std::string describe_label(const detail::SchemaData& schema) {
+  if (schema.task == Task::REGRESSION) return "a number";
+  if (schema.task == Task::MULTICLASS)
+    return fmt::format("one of {} classes: {}", schema.classes.all.size(), quote_list(schema.classes.all));
+  return fmt::format("{} is positive, {} negative", quote(schema.classes.positive), quote(schema.classes.negative));
+}
+
+float plain_amount_in(const ColumnFeature& column, std::string_view text) {
   if (is_missing(text)) return std::numeric_limits<float>::quiet_NaN();
   // With no file around it, a comma could be a decimal mark or separate thousands.
   const std::optional<double> number = text.find(',') == std::string_view::npos ? to_number(text) : std::nullopt;
@@ -73,6 +95,18 @@ float amount_in(const ColumnFeature& column, std::string_view text) {
 }
 
 }  // namespace
+
+float ColumnFeature::amount_in(std::string_view text) const {
+  std::optional<double> amount;
+  if (reading != Reading::WHOLE_NUMBER) {
+    amount = to_seconds(text, static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE)));
+  } else if (const std::optional<int32_t> whole = parse<int32_t>(text)) {
+    amount = *whole;
+  } else if (!text.empty() && !may_group_thousands(text)) {
+    amount = to_number(text);
+  }
+  return amount ? to_float(*amount) : std::numeric_limits<float>::quiet_NaN();
+}
 
 int64_t ColumnFeature::size() const {
   return encoding != Encoding::BUCKETS ? values.size() : std::ssize(edges) + (has_missing_row ? 2 : 1);
@@ -91,6 +125,7 @@ Schema::Schema(std::shared_ptr<const detail::SchemaData> data)
 
 Task Schema::task() const { return data_->task; }
 const std::string& Schema::positive_label() const { return data_->classes.positive; }
+const std::vector<std::string>& Schema::classes() const { return data_->classes.all; }
 const std::string& Schema::label() const { return data_->label; }
 bool Schema::is_hashed() const { return data_->hash_rows > 0; }
 
@@ -98,9 +133,17 @@ std::vector<Schema::Column> Schema::columns() const {
   // In the order of Encoding.
   constexpr std::array kKinds{ColumnKind::CATEGORICAL, ColumnKind::NUMERIC, ColumnKind::MULTI, ColumnKind::SPARSE};
   std::vector<Column> all;
+  std::set<std::string_view> with_buckets;
   for (const ColumnFeature& column : data_->columns) {
-    all.push_back({column.name, kKinds[static_cast<size_t>(column.encoding)], first_rows_[all.size()],
-                   is_hashed() ? 0 : column.size()});
+    if (column.is_companion()) with_buckets.insert(column.name);
+  }
+  for (size_t i = 0; i < data_->columns.size(); ++i) {
+    const ColumnFeature& column = data_->columns[i];
+    if (column.is_companion()) continue;
+    all.push_back(
+        {column.name,
+         with_buckets.contains(column.name) ? ColumnKind::ORDERED : kKinds[static_cast<size_t>(column.encoding)],
+         first_rows_[i], is_hashed() ? 0 : column.size()});
   }
   return all;
 }
@@ -108,7 +151,7 @@ std::vector<Schema::Column> Schema::columns() const {
 int64_t Schema::table_rows() const { return first_rows_.back(); }
 int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
 int64_t Schema::numbers_per_example() const {
-  return std::ranges::count(data_->columns, Encoding::BUCKETS, &ColumnFeature::encoding);
+  return std::ranges::count_if(data_->columns, &ColumnFeature::is_numeric);
 }
 bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
 
@@ -119,15 +162,21 @@ Schema::Key Schema::key(int64_t row) const {
   const size_t feature = std::ranges::upper_bound(first_rows_, row) - first_rows_.begin() - 1;
   const auto number = static_cast<int32_t>(row - first_rows_[feature]);
   const std::vector<ColumnFeature>& columns = data_->columns;
-  if (feature < columns.size()) return {columns[feature].name, columns[feature].key(number)};
+  // A column may itself be called "a*b" or "a:bucket".
+  const auto unlike_any_column = [&](std::string name) {
+    while (std::ranges::count(columns, name, &ColumnFeature::name) > 0) name += '*';
+    return name;
+  };
+  if (feature < columns.size()) {
+    const ColumnFeature& column = columns[feature];
+    return {column.is_companion() ? unlike_any_column(column.name + ":bucket") : column.name, column.key(number)};
+  }
   const CrossFeature& cross = data_->crosses[feature - columns.size()];
   ValuePair pair{};
   std::memcpy(&pair, cross.pairs.arrays().bytes.data() + number * sizeof pair, sizeof pair);
   const auto& [first, second] = cross.columns;
-  std::string name = crossed(columns[first].name, columns[second].name);
-  // A column may itself be called "a*b".
-  while (std::ranges::count(columns, name, &ColumnFeature::name) > 0) name += '*';
-  return {name, crossed(columns[first].key(pair.first), columns[second].key(pair.second))};
+  return {unlike_any_column(crossed(columns[first].name, columns[second].name)),
+          crossed(columns[first].key(pair.first), columns[second].key(pair.second))};
 }
 
 int64_t Schema::row(std::string_view column, std::string_view value) const {
@@ -138,31 +187,37 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
     std::ranges::transform(columns, names.begin(), &ColumnFeature::name);
     throw Error(fmt::format("the schema has no column {}; it has {}", quote(column), quote_list(names)));
   }
-  const std::string_view text = trim(value);
-  const int32_t number = feature->encoding == Encoding::BUCKETS ? feature->bucket(amount_in(*feature, text))
+  std::forward_list<std::string> spare;
+  const std::string_view text =
+      feature->reading == Reading::WHOLE_NUMBER ? plain_spelling(trim(value), spare) : trim(value);
+  const int32_t number = feature->encoding == Encoding::BUCKETS ? feature->bucket(plain_amount_in(*feature, text))
                          : data_->hash_rows > 0                 ? hashed_number(Vocabulary::hash(text))
                                                                 : feature->values.find(text);
   return data_->row_of(first_rows_, feature - columns.begin(), number);
 }
 
+int64_t Schema::bucket_row(std::string_view column, std::string_view value) const {
+  const std::optional<int32_t> position = data_->companion_of(std::string(column));
+  if (!position) throw Error(fmt::format("the schema has no ordered column {}", quote(column)));
+  const ColumnFeature& feature = data_->columns[*position];
+  return data_->row_of(first_rows_, *position, feature.bucket(feature.amount_in(trim(value))));
+}
+
 std::string Schema::describe() const {
   std::vector<std::pair<std::string, std::string>> lines;
-  lines.emplace_back(data_->label.empty() ? "" : quote(data_->label),
-                     data_->task == Task::REGRESSION
-                         ? "label        a number"
-                         : fmt::format("label        {} is positive, {} negative", quote(data_->classes.positive),
-                                       quote(data_->classes.negative)));
+  lines.emplace_back(data_->label.empty() ? "" : quote(data_->label), "label        " + describe_label(*data_));
   if (!data_->weight.empty()) lines.emplace_back(quote(data_->weight), "weight");
   constexpr size_t kMostShown = 200;
-  const std::span shown = std::span(data_->columns).first(std::min(kMostShown, data_->columns.size()));
-  for (const ColumnFeature& column : shown)
-    lines.emplace_back(quote(column.name), describe_column(column, data_->hash_rows > 0));
+  size_t count = 0;
+  for (const ColumnFeature& column : data_->columns) {
+    if (!column.is_companion() && ++count <= kMostShown)
+      lines.emplace_back(quote(column.name), describe_column(column, *data_));
+  }
   size_t width = 0;
   for (const auto& line : lines) width = std::max(width, line.first.size());
   std::string text;
   for (const auto& [name, kind] : lines) text += fmt::format("  {:{}}  {}\n", name, width, kind);
-  if (shown.size() < data_->columns.size())
-    text += fmt::format("  and {} more\n", data_->columns.size() - shown.size());
+  if (count > kMostShown) text += fmt::format("  and {} more\n", count - kMostShown);
   if (!data_->crosses.empty())
     text += fmt::format("  and {} of columns\n", counted(std::ssize(data_->crosses), "pair"));
   return text;

@@ -7,12 +7,14 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "graph/random.h"
 #include "io/features/labels.h"
+#include "io/features/scaling.h"
 #include "io/features/vocabulary.h"
 #include "io/text/csv.h"
 
@@ -30,7 +32,30 @@ enum class Encoding {
   SPARSE
 };
 
+/// How a cell's text is read. All but EXACT come from `guess_by_value`.
+enum class Reading {
+  EXACT,
+  /// A VOCABULARY has each number in its plain spelling. BUCKETS take any other text as missing.
+  WHOLE_NUMBER,
+  /// These three are in the order of DateOrder. A VOCABULARY of dates always has the first, and keeps the exact texts.
+  DATE,
+  DAY_FIRST_DATE,
+  MONTH_FIRST_DATE,
+  /// For MULTI: the list may be in brackets, and its items in quotes.
+  LIST,
+  /// For SPARSE: large values are scaled down.
+  SCALED
+};
+
+/// An ordered column is two features with one name: a VOCABULARY and, after all the other single-valued columns, its
+/// BUCKETS. It has only the first if its numbers turn out to be ids.
 struct ColumnFeature {
+  bool is_numeric() const { return encoding == Encoding::BUCKETS && reading == Reading::EXACT; }
+  bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT; }
+  /// True for the second feature of an ordered column.
+  bool is_companion() const { return encoding == Encoding::BUCKETS && reading != Reading::EXACT; }
+  /// For a companion, the amount that a text stands for, or NaN.
+  float amount_in(std::string_view text) const;
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
   /// The number of table rows that the column has, unless the schema is hashed.
   int64_t size() const;
@@ -56,6 +81,12 @@ struct ColumnFeature {
   bool has_missing_row = false;
   /// True if the column holds whole numbers, and was only guessed to be categorical. This is not saved.
   bool may_be_amounts = false;
+  Reading reading = Reading::EXACT;
+  /// Above 1 for an ordered column of amounts. A rarer value then has only its bucket.
+  int64_t min_count = 1;
+  /// For a LIST, what stands between its items.
+  char separator = '|';
+  ValueScales scales{};
 };
 
 /// In a hashed schema, this takes the place of a text's number in a vocabulary.
@@ -86,6 +117,8 @@ struct SchemaData {
   /// How many columns are single-valued. They come before the others.
   int64_t single_columns() const;
   int64_t ids_per_example() const { return single_columns() + std::ssize(crosses); }
+  /// The position of the companion of an ordered column, if it has one.
+  std::optional<int32_t> companion_of(const std::string& name) const;
   /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
   /// set.
   std::vector<int64_t> first_rows() const;
@@ -99,6 +132,9 @@ struct SchemaData {
   io::Format format = io::Format::CSV;
   /// For a file with no header, its number of columns; otherwise 0.
   int64_t unnamed_columns = 0;
+  /// The delimiter of the first file, unless it is one that is always tried.
+  std::string delimiter{};
+  bool pads_rows = false;
   char multi_separator = '|';
   std::string label{};
   std::string weight{};

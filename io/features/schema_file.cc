@@ -14,10 +14,28 @@ namespace lacuna::io {
 namespace {
 
 constexpr const char* kColumnCountKey = "lacuna.columns";
+constexpr const char* kClassCountKey = "lacuna.classes";
+constexpr const char* kPadsRowsKey = "lacuna.pad_rows";
 constexpr const char* kCrossCountKey = "lacuna.crosses";
-constexpr std::array<std::string_view, 4> kEncodingNames{"vocabulary", "buckets", "multi", "sparse"};
+/// A file gives each pair of an Encoding and a Reading a name of its own, so that an older reader refuses a newer pair.
+constexpr auto kEncodingNames = std::to_array<std::string_view>(
+    {"vocabulary", "buckets", "multi", "sparse", "whole_numbers", "whole_number_buckets", "dates", "date_buckets",
+     "day_first_date_buckets", "month_first_date_buckets", "list", "scaled_sparse"});
+constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamedEncodings{
+    {{Encoding::VOCABULARY, Reading::EXACT},
+     {Encoding::BUCKETS, Reading::EXACT},
+     {Encoding::MULTI, Reading::EXACT},
+     {Encoding::SPARSE, Reading::EXACT},
+     {Encoding::VOCABULARY, Reading::WHOLE_NUMBER},
+     {Encoding::BUCKETS, Reading::WHOLE_NUMBER},
+     {Encoding::VOCABULARY, Reading::DATE},
+     {Encoding::BUCKETS, Reading::DATE},
+     {Encoding::BUCKETS, Reading::DAY_FIRST_DATE},
+     {Encoding::BUCKETS, Reading::MONTH_FIRST_DATE},
+     {Encoding::MULTI, Reading::LIST},
+     {Encoding::SPARSE, Reading::SCALED}}};
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
-constexpr std::array<std::string_view, 2> kTaskNames{"binary", "regression"};
+constexpr std::array<std::string_view, 3> kTaskNames{"binary", "regression", "multiclass"};
 
 /// Names the fields and tensors of one column or cross.
 struct FeatureNames {
@@ -32,6 +50,8 @@ struct FeatureNames {
   std::string_view group;
   int64_t index;
 };
+
+std::string class_tensor(size_t index) { return reserved_tensor_name(fmt::format("label/classes/{}", index)); }
 
 TensorBytes text_tensor(std::string_view text) { return list_tensor("U8", text); }
 
@@ -94,7 +114,16 @@ Vocabulary map_vocabulary(Archive& archive, const FeatureNames& names, std::stri
 
 void store_column(const ColumnFeature& column, const FeatureNames& names, SafetensorsContents& contents) {
   contents.tensors[names.tensor("name")] = text_tensor(column.name);
-  contents.metadata[names.field("encoding")] = kEncodingNames[static_cast<size_t>(column.encoding)];
+  contents.metadata[names.field("encoding")] =
+      kEncodingNames[std::ranges::find(kNamedEncodings, std::pair(column.encoding, column.reading)) -
+                     kNamedEncodings.begin()];
+  if (column.min_count > 1) contents.metadata[names.field("min_count")] = std::to_string(column.min_count);
+  if (column.reading == Reading::LIST)
+    contents.metadata[names.field("separator")] = std::to_string(static_cast<unsigned char>(column.separator));
+  if (column.reading == Reading::SCALED) {
+    const std::span<const IndexExponent> exponents = column.scales.exponents();
+    contents.tensors[names.tensor("exponents")] = {{"I32", {std::ssize(exponents), 2}}, std::as_bytes(exponents)};
+  }
   if (column.encoding != Encoding::BUCKETS) {
     contents.tensors[names.tensor("bytes")] = text_tensor(column.values.arrays().bytes);
     contents.tensors[names.tensor("offsets")] = list_tensor("I64", column.values.arrays().offsets);
@@ -119,9 +148,24 @@ Vocabulary load_vocabulary(Archive& archive, const FeatureNames& names) {
   return values;
 }
 
+ValueScales load_scales(Archive& archive, const FeatureNames& names) {
+  const std::string tensor = names.tensor("exponents");
+  archive.expect(tensor, {"I32", {static_cast<int64_t>(archive.size_of(tensor) / sizeof(IndexExponent)), 2}});
+  std::vector<IndexExponent> exponents;
+  archive.for_each<IndexExponent>(tensor, [&](const IndexExponent& one) { exponents.push_back(one); });
+  names.check(archive, std::ranges::all_of(exponents, [](IndexExponent one) { return one.exponent > 0; }), "exponents");
+  return ValueScales(std::move(exponents));
+}
+
 ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
-  ColumnFeature column{.name = load_text(archive, names.tensor("name")),
-                       .encoding = archive.choice_field<Encoding>(names.field("encoding"), kEncodingNames)};
+  ColumnFeature column{.name = load_text(archive, names.tensor("name"))};
+  std::tie(column.encoding, column.reading) =
+      kNamedEncodings[archive.choice_field<size_t>(names.field("encoding"), kEncodingNames)];
+  if (column.is_ordered() && archive.has_field(names.field("min_count")))
+    column.min_count = archive.count_field(names.field("min_count"));
+  if (column.reading == Reading::LIST)
+    column.separator = static_cast<char>(archive.count_field(names.field("separator")));
+  if (column.reading == Reading::SCALED) column.scales = load_scales(archive, names);
   if (column.encoding != Encoding::BUCKETS) {
     column.values = load_vocabulary(archive, names);
     return column;
@@ -189,6 +233,11 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
   contents.metadata["lacuna.multi_separator"] = std::to_string(static_cast<unsigned char>(data.multi_separator));
   for (const auto& [name, text] : optional_texts(data))
     contents.tensors[reserved_tensor_name(name)] = text_tensor(*text);
+  if (!data.delimiter.empty()) contents.tensors[reserved_tensor_name("delimiter")] = text_tensor(data.delimiter);
+  if (data.pads_rows) contents.metadata[kPadsRowsKey] = "1";
+  if (data.task == Task::MULTICLASS) contents.metadata[kClassCountKey] = std::to_string(data.classes.all.size());
+  for (size_t i = 0; i < data.classes.all.size(); ++i)
+    contents.tensors[class_tensor(i)] = text_tensor(data.classes.all[i]);
   for (const auto& [key, count] : optional_counts(data)) contents.metadata[key] = std::to_string(*count);
   for (int64_t i = 0; i < std::ssize(data.columns); ++i) store_column(data.columns[i], {"columns", i}, contents);
   for (int64_t i = 0; i < std::ssize(data.crosses); ++i) store_cross(data.crosses[i], {"crosses", i}, contents);
@@ -208,6 +257,14 @@ Schema load_schema(Archive& archive) {
   for (const auto& [key, count] : optional_counts(*schema)) {
     if (archive.has_field(key)) *count = archive.count_field(key);
   }
+  if (archive.has_tensor(reserved_tensor_name("delimiter")))
+    schema->delimiter = load_text(archive, reserved_tensor_name("delimiter"));
+  schema->pads_rows = archive.has_field(kPadsRowsKey);
+  if (schema->task == Task::MULTICLASS) {
+    // A count below 2 is refused by asking for a class that is not there.
+    for (int64_t i = 0; i < std::max<int64_t>(2, archive.count_field(kClassCountKey)); ++i)
+      schema->classes.all.push_back(load_text(archive, class_tensor(i)));
+  }
   for (int64_t i = 0, count = archive.count_field(kColumnCountKey); i < count; ++i)
     schema->columns.push_back(load_column(archive, {"columns", i}));
   const auto fits_format = [&](const ColumnFeature& column) {
@@ -218,7 +275,8 @@ Schema load_schema(Archive& archive) {
     archive.fail("the file is corrupted: its columns make no schema");
   for (int64_t i = 0, count = archive.count_field(kCrossCountKey); i < count; ++i)
     schema->crosses.push_back(load_cross(archive, {"crosses", i}, *schema));
-  if (schema->first_rows().back() > kMaxTableRows || schema->min_count < 1)
+  if (schema->first_rows().back() > kMaxTableRows || schema->min_count < 1 ||
+      std::cmp_greater(schema->unnamed_columns, kMostColumns))
     archive.fail("the file is corrupted: its schema has an impossible size");
   return detail::DatasetAccess::schema(schema);
 }
@@ -229,13 +287,15 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
   // Comparing a mapped schema with itself would bring all of it into memory.
   if (&from == &to) return {};
   const auto column_extends = [](const ColumnFeature& old, const ColumnFeature& now) {
-    return now.name == old.name && now.encoding == old.encoding && now.edges == old.edges &&
+    return now.name == old.name && now.encoding == old.encoding && now.reading == old.reading &&
+           now.scales.exponents() == old.scales.exponents() && now.edges == old.edges &&
            now.has_missing_row == old.has_missing_row && extends(now.values, old.values);
   };
   const auto cross_extends = [](const CrossFeature& old, const CrossFeature& now) {
     return now.columns == old.columns && extends(now.pairs, old.pairs);
   };
-  if (from.hash_rows != to.hash_rows || !std::ranges::equal(from.columns, to.columns, column_extends) ||
+  if (from.hash_rows != to.hash_rows || from.classes.all != to.classes.all ||
+      !std::ranges::equal(from.columns, to.columns, column_extends) ||
       !std::ranges::equal(from.crosses, to.crosses, cross_extends))
     archive.fail(
         "its rows stand for other values than this schema's; read the new files with the saved schema, and {.extend = "

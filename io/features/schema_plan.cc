@@ -3,8 +3,10 @@
 #include <lacuna/graph/error.h>
 
 #include <algorithm>
+#include <set>
 
 #include "io/features/schema.h"
+#include "io/text/column_guess.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -14,6 +16,7 @@ constexpr int64_t kSampledRows = 10'000;
 
 detail::SchemaData common_settings(const SchemaOptions& options, Format format) {
   return {.format = format,
+          .pads_rows = options.pad_rows,
           .multi_separator = options.multi_separator,
           .task = options.task,
           .min_count = options.min_count,
@@ -55,8 +58,48 @@ class ColumnRoles {
   std::vector<bool> is_used_;
 };
 
+/// What the first rows show of one column.
+struct ColumnSample {
+  void see(std::string_view text, std::optional<Encoding> told) {
+    if (!told) guess.see(text);
+    if (told == Encoding::MULTI) letters.insert(text.begin(), text.end());
+  }
+
+  /// The given separator or, if the lists never have it, the likeliest other one.
+  char separator(char given) const {
+    for (const char candidate : {given, ',', ';', ' '}) {
+      if (letters.contains(candidate) || given != SchemaOptions().multi_separator) return candidate;
+    }
+    return given;
+  }
+
+  ContentGuess guess;
+  std::set<char> letters{};
+};
+
+/// Adds the features of a column whose kind the options do not give.
+void add_guessed(const std::string& name, const ContentGuess& guess, bool by_value,
+                 std::vector<ColumnFeature>& features) {
+  const Content content = guess.content();
+  if (const std::optional<DateOrder> order = guess.date_order()) {
+    features.push_back({.name = name, .reading = Reading::DATE});
+    features.push_back({.name = name,
+                        .encoding = Encoding::BUCKETS,
+                        .reading = static_cast<Reading>(static_cast<int>(Reading::DATE) + static_cast<int>(*order))});
+  } else if (content != Content::WHOLE_NUMBERS) {
+    features.push_back({.name = name, .encoding = content == Content::TEXT ? Encoding::VOCABULARY : Encoding::BUCKETS});
+  } else {
+    const bool has_buckets = by_value && guess.has_long_numbers();
+    features.push_back(
+        {.name = name, .may_be_amounts = !has_buckets, .reading = by_value ? Reading::WHOLE_NUMBER : Reading::EXACT});
+    if (has_buckets)
+      features.push_back({.name = name, .encoding = Encoding::BUCKETS, .reading = Reading::WHOLE_NUMBER});
+  }
+}
+
 void add_crosses(detail::SchemaData& schema, const std::string& path) {
-  const auto columns = static_cast<int32_t>(schema.single_columns());
+  const auto columns = static_cast<int32_t>(schema.single_columns() -
+                                            std::ranges::count_if(schema.columns, &ColumnFeature::is_companion));
   if (columns > kMaxCrossedColumns) {
     throw Error(
         fmt::format("{}: {} columns are more than the {} that can be crossed; choose some with {{.columns}}, or try "
@@ -76,36 +119,53 @@ void check_schema_options(const SchemaOptions& options) {
     throw Error(fmt::format("hash_rows must be from 1 to {}, not {}", kMaxTableRows, *options.hash_rows));
   if (options.hash_rows && options.min_count > 1)
     throw Error("hashed values are not counted, so hash_rows and min_count cannot go together");
-  if (options.positive && options.task != Task::BINARY) throw Error("a regression has no positive label");
+  if (options.positive && options.task != Task::BINARY)
+    throw Error(options.task == Task::REGRESSION ? "a regression has no positive label"
+                                                 : "a multiclass task has no positive label");
+  if (options.delimiter.find_first_of("\"\r\n") != std::string::npos)
+    throw Error("{.delimiter} cannot hold a quote or a line end");
 }
 
 detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const TextBlock& sample,
                                    std::vector<std::string>& notes) {
   detail::SchemaData schema = common_settings(options, Format::CSV);
   schema.unnamed_columns = head.has_header ? 0 : std::ssize(head.names);
+  if (head.has_rare_delimiter() || !options.delimiter.empty()) schema.delimiter = head.delimiter;
   schema.label = head.names[head.column(options.label)];
   if (!options.weight.empty()) schema.weight = head.names[head.column(options.weight)];
   const ColumnRoles roles(options, head);
-  std::vector<ContentGuess> guesses(head.names.size());
+  std::vector<ColumnSample> samples(head.names.size(), {ContentGuess(options.guess_by_value)});
   CsvRows rows(sample, head.delimiter, &head);
   for (int64_t row = 0; row < kSampledRows && rows.next(); ++row) {
-    for (size_t i = 0; i < guesses.size(); ++i) {
-      if (roles.is_used(i) && !roles.kind(i)) guesses[i].see(rows.cells()[i]);
+    for (size_t i = 0; i < samples.size(); ++i) {
+      if (roles.is_used(i)) samples[i].see(rows.cells()[i], roles.kind(i));
     }
   }
   for (size_t i = 0; i < head.names.size(); ++i) {
     if (!roles.is_used(i)) continue;
-    const Content content = guesses[i].content();
-    schema.columns.push_back({.name = head.names[i],
-                              .encoding = roles.kind(i).value_or(
-                                  content == Content::REAL_NUMBERS ? Encoding::BUCKETS : Encoding::VOCABULARY),
-                              .may_be_amounts = !roles.kind(i) && content == Content::WHOLE_NUMBERS});
+    const std::string& name = head.names[i];
+    if (!roles.kind(i)) {
+      add_guessed(name, samples[i].guess, options.guess_by_value, schema.columns);
+    } else if (roles.kind(i) != Encoding::MULTI || !options.guess_by_value) {
+      schema.columns.push_back({.name = name, .encoding = *roles.kind(i)});
+    } else {
+      const char separator = samples[i].separator(options.multi_separator);
+      schema.columns.push_back(
+          {.name = name, .encoding = Encoding::MULTI, .reading = Reading::LIST, .separator = separator});
+      if (separator != options.multi_separator)
+        notes.push_back(
+            fmt::format("{}: the lists of column {} have no \"|\", so they are split at {}; if that is wrong, use "
+                        "{{.multi_separator}}",
+                        head.path, quote(name), quote({&separator, 1})));
+    }
   }
   if (const int64_t unnamed = std::ranges::count(head.names, ""); unnamed > 0)
     notes.push_back(fmt::format("{}: left out {} with no name", head.path, counted(unnamed, "column")));
   if (schema.columns.empty())
     throw Error(fmt::format("{}: there is no column to learn from besides the label", head.path));
-  std::ranges::stable_sort(schema.columns, {}, &ColumnFeature::is_bag);
+  std::ranges::stable_sort(schema.columns, {}, [](const ColumnFeature& column) {
+    return std::pair(column.is_bag(), column.is_companion());
+  });
   if (options.cross) add_crosses(schema, head.path);
   return schema;
 }
@@ -118,7 +178,9 @@ detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format forma
                             format == Format::LIBSVM ? "LIBSVM" : "libffm"));
   }
   detail::SchemaData schema = common_settings(options, format);
-  schema.columns.push_back({.name = "features", .encoding = Encoding::SPARSE});
+  schema.columns.push_back({.name = "features",
+                            .encoding = Encoding::SPARSE,
+                            .reading = options.guess_by_value ? Reading::SCALED : Reading::EXACT});
   return schema;
 }
 

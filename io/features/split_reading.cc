@@ -25,7 +25,8 @@ uint64_t digest_of_plan(const detail::SchemaData& schema) {
   std::string plan = fmt::format("{} {} {} {} {} {} {}", schema.label, schema.weight, static_cast<int>(schema.task),
                                  schema.multi_separator, schema.min_count, schema.hash_rows, schema.crosses.size());
   for (const ColumnFeature& column : schema.columns)
-    plan += fmt::format(" {} {} {}", column.name, static_cast<int>(column.encoding), column.size());
+    plan += fmt::format(" {} {} {} {}", column.name, static_cast<int>(column.encoding),
+                        static_cast<int>(column.reading), column.size());
   return std::hash<std::string>()(plan);
 }
 
@@ -118,8 +119,9 @@ void FileReader::join_rows(const std::vector<int32_t>& label_numbers) {
   rows_->held = rows_->parts[ranks_->rank()];
   own_labels_.finish();
   own_weights_.finish();
-  if (schema_.task == Task::BINARY) {
-    for (float& label : own_labels_.values) label = static_cast<float>(label_numbers[static_cast<size_t>(label)]);
+  for (float& label : own_labels_.values) {
+    if (schema_.task != Task::REGRESSION && label >= 0)
+      label = static_cast<float>(label_numbers[static_cast<size_t>(label)]);
   }
   const auto join = [&](std::span<const float> own, Spool<float>& all) {
     ranks_->stream<float>("join labels", own, detail::Ranks::To::ALL,

@@ -71,11 +71,11 @@ struct DatasetAccess {
 
 namespace lacuna::io {
 
-/// A feature's values, in the order in which they were met. If `min_count` is above 1, they are also counted.
+/// A feature's values, in the order in which they were met. They may also be counted.
 struct CountedValues {
-  int32_t add(std::string_view text, uint32_t hash, int64_t min_count) {
+  int32_t add(std::string_view text, uint32_t hash, bool is_counted) {
     const int32_t code = texts.add(text, hash);
-    if (min_count == 1) return code;
+    if (!is_counted) return code;
     if (code == std::ssize(counts)) counts.push_back(0);
     // The count stops at 2^32 - 1.
     counts[code] += counts[code] + 1 != 0 ? 1 : 0;
@@ -102,8 +102,8 @@ struct Codes {
 };
 
 /// Adds the values that are common enough to `growing`, which is `rows.schema`. Then replaces the codes in `rows` with
-/// table rows. With `is_new`, it also fits the buckets. `name` is for errors. Returns how many values of each column
-/// got no row on this rank. `ranks` is null unless the rows are split.
+/// table rows. With `is_new`, it also fits the buckets and the scales. `name` is for errors. Returns how many values of
+/// each column got no row on this rank. `ranks` is null unless the rows are split.
 std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
                                  const std::string& name, const detail::Ranks* ranks);
 

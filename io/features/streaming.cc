@@ -4,6 +4,7 @@
 
 #include "graph/system/threads.h"
 #include "io/features/block_pipeline.h"
+#include "io/text/folders.h"
 
 namespace lacuna::io {
 namespace {
@@ -27,7 +28,7 @@ class Streamer {
 
   std::vector<std::string> finish(const std::string& name) {
     note_unseen(name, data_, unseen_, "not seen in training", notes_);
-    header_.note(name, data_, notes_);
+    header_.note(name, notes_);
     return notes_;
   }
 
@@ -36,10 +37,7 @@ class Streamer {
     // The caller keeps what is not confirmed, so that cannot go on for ever.
     constexpr int64_t kMostUnconfirmedRows = 1 << 22;
     number_labels(block, data_, label_texts_);
-    if (!block.label_texts.empty()) {
-      const std::vector<float> values = label_texts_.values(data_.classes);
-      for (float& label : block.labels) label = values[static_cast<size_t>(label)];
-    }
+    if (!block.label_texts.empty()) LabelTexts::translate(block.labels, label_texts_.values(data_.classes));
     tally.add(block);
     header_.add(block);
     std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
@@ -53,8 +51,8 @@ class Streamer {
   const Schema& schema_;
   const detail::SchemaData& data_;
   const Stream& stream_;
-  LabelTexts label_texts_;
-  HeaderSuspicion header_;
+  LabelTexts label_texts_{data_.task};
+  HeaderSuspicion header_{data_};
   std::vector<int64_t> unseen_;
   int64_t unconfirmed_rows_ = 0;
   std::vector<std::string> notes_;
@@ -62,9 +60,9 @@ class Streamer {
 
 }  // namespace
 
-std::vector<std::string> stream_files(const std::vector<std::string>& paths, const Schema& schema,
+std::vector<std::string> stream_files(const std::vector<std::string>& given, const Schema& schema,
                                       const Stream& stream) {
-  if (paths.empty()) throw Error("at least one file is needed");
+  const std::vector<std::string> paths = files_in(given);
   // A misspelt name is refused before the files ahead of it are gone through.
   for (const std::string& path : paths) {
     if (!is_stream(path)) static_cast<void>(InputFile(path));

@@ -23,7 +23,7 @@ struct Stream {
 };
 
 /// Streams the files, and returns the notes that a Dataset of those files would have.
-std::vector<std::string> stream_files(const std::vector<std::string>& paths, const Schema& schema,
+std::vector<std::string> stream_files(const std::vector<std::string>& given, const Schema& schema,
                                       const Stream& stream);
 
 }  // namespace lacuna::io

@@ -8,6 +8,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <new>
 #include <system_error>
@@ -27,10 +28,26 @@ ByteSource::ByteSource(std::string path, ByteRange range)
       buffer_(64 << 10) {
   if (!file_ || (range.begin > 0 && ::lseek(file_.get(), range.begin, SEEK_SET) < 0))
     throw Error(fmt::format("{}: cannot open: {}", path_, std::generic_category().message(errno)));
-  if (range.begin > 0 || !starts_member()) return;
-  stream_.reset(new z_stream{});
-  // Adding 16 asks for gzip's wrapper.
-  if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+  if (range.begin > 0) return;
+  if (starts_member()) {
+    stream_.reset(new z_stream{});
+    // Adding 16 asks for gzip's wrapper.
+    if (inflateInit2(stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+  }
+  look_at_top();
+}
+
+void ByteSource::look_at_top() {
+  const auto read_any = [this](std::span<char> out) {
+    size_t count = 0;
+    while (count == 0 && (!is_at_end_ || !top_.empty())) count = read_outer(out);
+    return count;
+  };
+  std::array<char, 512> top{};
+  top_.assign(top.data(), read_any(top));
+  if (top_.starts_with("PAR1\x15"))
+    throw Error(path_ + ": Lacuna cannot read Parquet; save the table as CSV, for example with pandas' to_csv");
+  if (is_packed(top_)) unpacker_ = std::make_unique<Unpacker>(path_, read_any);
 }
 
 size_t ByteSource::read_file(std::span<char> out) {
@@ -53,6 +70,18 @@ bool ByteSource::starts_member() {
 }
 
 size_t ByteSource::read_some(std::span<char> out) {
+  if (!unpacker_) return read_outer(out);
+  const size_t count = unpacker_->read(out);
+  is_unpacked_ = count == 0;
+  return count;
+}
+
+size_t ByteSource::read_outer(std::span<char> out) {
+  if (!top_.empty()) {
+    const size_t count = top_.copy(out.data(), out.size());
+    top_.erase(0, count);
+    return count;
+  }
   if (is_at_end_) return 0;
   if (stream_) return inflate_some(out);
   const size_t buffered = std::min(input_.size(), out.size());
@@ -89,7 +118,7 @@ size_t ByteSource::inflate_some(std::span<char> out) {
 
 bool ByteSource::is_ready() const {
   pollfd waiting{.fd = file_.get(), .events = POLLIN, .revents = 0};
-  return is_at_end_ || !input_.empty() || may_have_output_ || ::poll(&waiting, 1, 0) > 0;
+  return unpacker_ || !top_.empty() || is_at_end_ || !input_.empty() || may_have_output_ || ::poll(&waiting, 1, 0) > 0;
 }
 
 }  // namespace lacuna::io

@@ -1,4 +1,4 @@
-// The bytes of a file or a pipe, decompressed if they are gzip.
+// The bytes of a file or a pipe, unpacked if they are compressed or archived.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "io/file.h"
+#include "io/text/unpacker.h"
 
 struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name
 
@@ -21,7 +22,7 @@ struct ByteRange {
   int64_t end = std::numeric_limits<int64_t>::max();
 };
 
-/// zlib's own gzread is not used, because it waits until its buffer is full.
+/// gzip goes through zlib's `inflate`, because `gzread` and libarchive both wait until a buffer is full.
 class ByteSource {
  public:
   /// Only a regular file that is not compressed can be read in ranges.
@@ -29,8 +30,8 @@ class ByteSource {
 
   /// Reads into `out` and returns the number of bytes, which may be zero. It waits only if no input has arrived.
   size_t read_some(std::span<char> out);
-  bool is_at_end() const { return is_at_end_; }
-  /// Whether `read_some` would return without waiting.
+  bool is_at_end() const { return unpacker_ ? is_unpacked_ : is_at_end_ && top_.empty(); }
+  /// Whether `read_some` would return without waiting. An Unpacker cannot tell, and is taken to be ready.
   bool is_ready() const;
 
  private:
@@ -38,7 +39,11 @@ class ByteSource {
     void operator()(z_stream_s* stream) const;
   };
 
+  /// Like `read_some`, for the bytes that an Unpacker would be given.
+  size_t read_outer(std::span<char> out);
   size_t read_file(std::span<char> out);
+  /// Reads the first bytes, and starts an Unpacker if they call for one.
+  void look_at_top();
   /// Whether the input goes on with a gzip member. It waits for as many bytes as it takes to tell.
   bool starts_member();
   size_t inflate_some(std::span<char> out);
@@ -55,6 +60,10 @@ class ByteSource {
   /// The last call filled its output, so zlib may hold more.
   bool may_have_output_ = false;
   bool is_at_end_ = false;
+  /// The bytes that `look_at_top` has read, and that have not been handed out.
+  std::string top_;
+  std::unique_ptr<Unpacker> unpacker_;
+  bool is_unpacked_ = false;
 };
 
 }  // namespace lacuna::io

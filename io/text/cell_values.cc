@@ -12,35 +12,11 @@ namespace lacuna::io {
 namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
-constexpr std::string_view kDigits = "0123456789";
 
 bool holds(std::string_view text, char letter) { return text.find(letter) != kNowhere; }
 
 std::string_view without_sign(std::string_view text) {
   return text.starts_with('-') || text.starts_with('+') ? text.substr(1) : text;
-}
-
-bool is_whole_number(std::string_view text) {
-  return !without_sign(text).empty() && without_sign(text).find_first_not_of(kDigits) == kNowhere;
-}
-
-/// True for 1.5 and 1e-3, and also for $1,234.50 and 12,5 %, which are amounts though they cannot be read.
-/// False for dates, times, versions and addresses, and for 12e4, which is as likely to be a hexadecimal id.
-bool looks_real(std::string_view text) {
-  if (to_number(text)) return without_sign(text).find_first_of(".,+-") != kNowhere;
-  const auto is_foreign = [](char letter) {
-    return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || holds("/:|_", letter);
-  };
-  const size_t mark = text.find_last_of(".,");
-  if (mark == kNowhere || mark == 0 || mark + 1 == text.size() || text.find(text[mark]) != mark) return false;
-  return holds(kDigits, text[mark - 1]) && holds(kDigits, text[mark + 1]) && std::ranges::none_of(text, is_foreign);
-}
-
-/// True for 1,234 and 1.234, but not for 1,23 or 0,123 or 1234,567.
-bool may_group_thousands(std::string_view text) {
-  const std::string_view digits = without_sign(text);
-  const size_t mark = digits.find_first_of(",.");
-  return mark >= 1 && mark <= 3 && digits.size() == mark + 4 && digits[0] != '0';
 }
 
 }  // namespace
@@ -63,14 +39,28 @@ float to_float(double number) {
   return static_cast<float>(number);
 }
 
-void ContentGuess::see(std::string_view text) {
-  if (!is_missing(text)) (is_whole_number(text) ? whole_ : looks_real(text) ? real_ : other_) += 1;
+bool is_whole_number(std::string_view text) {
+  return !without_sign(text).empty() &&
+         std::ranges::all_of(without_sign(text), [](char letter) { return letter >= '0' && letter <= '9'; });
 }
 
-Content ContentGuess::content() const {
-  // A few stray cells must not turn amounts into categories: reading them as numbers will name them.
-  if (real_ > 0 && whole_ + real_ >= 3 * other_) return Content::REAL_NUMBERS;
-  return other_ == 0 ? Content::WHOLE_NUMBERS : Content::TEXT;
+bool may_group_thousands(std::string_view text) {
+  const std::string_view digits = without_sign(text);
+  const size_t mark = digits.find_first_of(",.");
+  return mark >= 1 && mark <= 3 && digits.size() == mark + 4 && digits[0] != '0';
+}
+
+std::string_view plain_spelling(std::string_view text, std::forward_list<std::string>& spare) {
+  if (text.empty() || is_whole_number(text)) return text;
+  if (is_missing(text)) return {};
+  const size_t mark = text.find_first_of(".,");
+  // The digits are cut, and not parsed, because an id may have more of them than a double keeps.
+  if (mark != kNowhere && is_whole_number(text.substr(0, mark)) && text.find_first_not_of('0', mark + 1) == kNowhere)
+    return may_group_thousands(text) ? text : text.substr(0, mark);
+  const bool has_exponent = text.find("e+") != kNowhere || text.find("E+") != kNowhere;
+  const std::optional<double> number = has_exponent ? to_number(text) : std::nullopt;
+  if (!number || *number != std::floor(*number) || std::abs(*number) > 0x1p53) return text;
+  return spare.emplace_front(fmt::format("{:.0f}", *number));
 }
 
 void Cell::fail(std::string_view problem) const {

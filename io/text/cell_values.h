@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <forward_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,24 +19,14 @@ std::optional<double> to_number(std::string_view text);
 /// Rounds to a float. A number that is too large becomes an infinity.
 float to_float(double number);
 
-enum class Content {
-  TEXT,
-  /// Every cell is a whole number or is missing. The numbers could be ids or amounts, and the file cannot say which.
-  WHOLE_NUMBERS,
-  /// Nearly every cell that is not missing looks like a number, and one has a decimal mark or a signed exponent.
-  REAL_NUMBERS
-};
+/// True for 1,234 and 1.234, but not for 1,23 or 0,123 or 1234,567.
+bool may_group_thousands(std::string_view text);
+/// True for digits with an optional sign.
+bool is_whole_number(std::string_view text);
 
-class ContentGuess {
- public:
-  void see(std::string_view text);
-  Content content() const;
-
- private:
-  int64_t whole_ = 0;
-  int64_t real_ = 0;
-  int64_t other_ = 0;
-};
+/// One spelling for each whole number: 95.0 and 9.5e+01 give 95, and every missing value gives an empty text. Any other
+/// text stays as it is, and so do leading zeros. A text that is no part of the input is kept in `spare`.
+std::string_view plain_spelling(std::string_view text, std::forward_list<std::string>& spare);
 
 struct Cell {
   /// Throws "path:line: column "name": "text" problem".

@@ -6,7 +6,6 @@
 #include <lacuna/graph/error.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "io/text/text.h"
@@ -15,144 +14,18 @@ namespace lacuna::io {
 namespace {
 
 constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI;
-constexpr std::string_view kHeaderRule = "a line near the top must name the columns";
-constexpr std::string_view kHeaderAdvice = "a line near the top must name the columns, or else use {.header = false}";
-constexpr int kMostTitleLines = 10;
 
 bool is_blank(std::string_view line) { return line.find_first_not_of(' ') == std::string_view::npos; }
 
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
-}
-
-/// Whichever the row that starts `text` uses most, or 0. A row of numbers may have one more comma, as decimal marks.
-char likeliest_delimiter(std::string_view text, bool is_header) {
-  std::array<size_t, 256> uses{};
-  bool quoted = false;
-  for (const char letter : text) {
-    if (letter == '"') quoted = !quoted;
-    if (quoted) continue;
-    if (letter == '\n' || letter == '\r') break;
-    ++uses[static_cast<unsigned char>(letter)];
-  }
-  char delimiter = ',';
-  // A tie goes to the one that is least likely to be part of a cell.
-  for (const char candidate : {';', '\t'}) {
-    if (uses[candidate] > 0 && uses[candidate] + (is_header ? 0 : 1) >= uses[delimiter]) delimiter = candidate;
-  }
-  if (!is_header && uses['\t'] > 0) return '\t';
-  return uses[delimiter] > 0 ? delimiter : '\0';
-}
-
-/// One of the first rows of a file, read with a delimiter of its own.
-struct TopRow {
-  bool has_column(const std::string& name) const {
-    return std::ranges::any_of(cells, [&](const std::string& cell) { return is_one_of(cell, {name}); });
-  }
-  int64_t filled() const { return std::ssize(cells) - std::ranges::count(cells, ""); }
-
-  char delimiter;
-  std::vector<std::string> cells;
-  int64_t line;
-  size_t begin;
-  size_t end;
-};
-
-/// If more text `may_follow`, a row whose quote is still open is not there yet.
-std::optional<TopRow> top_row(const TextBlock& top, size_t begin, int64_t line, bool is_header,
-                              bool may_follow = false) {
-  for (std::string_view rest = std::string_view(top.text).substr(begin); !rest.empty(); ++line) {
-    const std::string_view from_here = rest;
-    // Without a header, a row of empty cells may be the first of the data.
-    if (take_line(rest).find_first_not_of(is_header ? " ,;\t\"" : " ") == std::string_view::npos) continue;
-    const char delimiter = likeliest_delimiter(from_here, is_header);
-    if (may_follow && end_of_last_row(from_here, delimiter == 0 ? ',' : delimiter) == 0) break;
-    const TextBlock block{top.path, std::string(from_here), line};
-    CsvRows rows(block, delimiter == 0 ? ',' : delimiter);
-    if (!rows.next()) break;
-    begin = top.text.size() - from_here.size();
-    return TopRow{delimiter, {rows.cells().begin(), rows.cells().end()}, rows.line(), begin, begin + rows.bytes_read()};
-  }
-  return std::nullopt;
-}
-
-/// A title stands over the header or, in a file without one, over the first row that has a delimiter.
-bool ends_title(const TopRow& row, const std::optional<std::string>& anchor) {
-  return anchor ? row.has_column(*anchor) : row.delimiter != 0;
-}
-
-/// The first lines of a source, up to the end of any title at least.
-TextBlock peek_past_title(TextSource& source, const std::optional<std::string>& anchor, int most_title_lines) {
-  for (TextBlock top;;) {
-    const size_t seen = top.text.size();
-    top = source.peek(0, seen);
-    std::optional<TopRow> row = top_row(top, 0, top.first_line, anchor.has_value(), true);
-    for (int lines = 0; row && !ends_title(*row, anchor) && lines < most_title_lines; ++lines)
-      row = top_row(top, row->end, row->line + 1, anchor.has_value(), true);
-    if (row || top.text.size() <= seen) return top;
-  }
-}
-
 }  // namespace
-
-CsvHead::CsvHead(TextSource& source, const std::optional<std::string>& anchor, bool may_have_title)
-    : CsvHead(peek_past_title(source, anchor, may_have_title ? kMostTitleLines : 0), anchor) {
-  source.skip(rows_begin);
-}
-
-CsvHead::CsvHead(const TextBlock& top, const std::optional<std::string>& anchor)
-    : path(top.path), has_header(anchor.has_value()) {
-  const std::optional<TopRow> first = top_row(top, 0, top.first_line, has_header);
-  if (!first)
-    throw Error(path + (has_header ? ": the file is empty; it needs a header line that names the columns"
-                                   : ": the file is empty"));
-  // A title is narrower than what it stands over. Without a header, it is a line of one cell over three or more.
-  std::optional<TopRow> row = first;
-  int64_t widest_title = 0;
-  for (; row && !ends_title(*row, anchor) && title_lines < kMostTitleLines; ++title_lines) {
-    widest_title = std::max(widest_title, row->filled());
-    row = top_row(top, row->end, row->line + 1, has_header);
-  }
-  if (!row || !ends_title(*row, anchor) || (has_header ? row->filled() <= widest_title : row->cells.size() <= 2)) {
-    row = first;
-    title_lines = 0;
-  }
-  delimiter = row->delimiter == 0 ? ',' : row->delimiter;
-  line = row->line;
-  names = row->cells;
-  rows_begin = has_header ? row->end : row->begin;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (!has_header) names[i] = std::to_string(i + 1);
-    if (names[i].empty()) continue;
-    folded_positions.emplace(lower_case(names[i]), i);
-    const auto [earlier, is_new] = positions.emplace(names[i], i);
-    if (!is_new)
-      fail(fmt::format("columns {} and {} are both named {} ({})", earlier->second + 1, i + 1, quote(names[i]),
-                       kHeaderAdvice));
-  }
-}
-
-size_t CsvHead::column(const std::string& name, bool has_options) const {
-  if (const auto found = positions.find(name); found != positions.end()) return found->second;
-  const size_t alike = has_header ? folded_positions.count(lower_case(name)) : 0;
-  if (alike == 1) return folded_positions.find(lower_case(name))->second;
-  if (alike > 1) fail(fmt::format("{} columns differ from {} in letter case alone", alike, quote(name)));
-  if (!has_header)
-    fail(fmt::format("there is no column {}; without a header, they are named 1 to {}", quote(name), names.size()));
-  fail(fmt::format("there is no column {}; the header has {} ({}; cells are split at commas, tabs or semicolons)",
-                   quote(name), quote_list(names), has_options ? kHeaderAdvice : kHeaderRule));
-}
-
-void CsvHead::fail(std::string_view problem) const { TextBlock{path}.fail(line, problem); }
 
 void CsvRows::FreeParser::operator()(csv_parser* parser) const {
   csv_free(parser);
   delete parser;
 }
 
-CsvRows::CsvRows(const TextBlock& block, char delimiter, const CsvHead* head)
-    : block_(block), delimiter_(delimiter), head_(head), rest_(block.text), next_line_(block.first_line) {
+CsvRows::CsvRows(const TextBlock& block, std::string delimiter, const CsvHead* head)
+    : block_(block), delimiter_(std::move(delimiter)), head_(head), rest_(block.text), next_line_(block.first_line) {
   if (head != nullptr) cells_.reserve(head->names.size());
 }
 
@@ -162,17 +35,17 @@ bool CsvRows::next() {
     row_line_ = next_line_;
     std::string_view after = rest_;
     const std::string_view line = take_line(after);
-    if (line.find('"') == std::string_view::npos) {
-      split_plain(line);
+    if (delimiter_.size() > 1 || line.find('"') == std::string_view::npos) {
+      delimiter_.size() > 1 || delimiter_[0] == ' ' ? split_by_text(line) : split_plain(line);
       rest_ = after;
       ++next_line_;
     } else {
       parse_quoted();
     }
     if (!std::ranges::all_of(cells_, &std::string_view::empty)) {
+      if (!check_row()) continue;
       if (first_gap == 0) first_gap = last_gap;
       last_gap = 0;
-      check_row();
       return true;
     }
     empty_rows += is_blank(line) ? 0 : 1;
@@ -181,18 +54,24 @@ bool CsvRows::next() {
   return false;
 }
 
-void CsvRows::check_row() const {
-  if (head_ == nullptr) return;
+bool CsvRows::check_row() {
+  if (head_ == nullptr) return true;
+  if (head_->pads_rows && cells_.size() < head_->names.size()) cells_.resize(head_->names.size());
   if (cells_.size() != head_->names.size()) {
-    block_.fail(row_line_,
-                fmt::format("the row has {}, but the {} on line {} has {}; {}", counted(std::ssize(cells_), "cell"),
-                            head_->has_header ? "header" : "row", head_->line, head_->names.size(),
-                            cells_.size() > head_->names.size() ? "a cell that holds the delimiter needs quotes"
-                                                                : "an empty cell still needs its delimiter"));
+    block_.fail(
+        row_line_,
+        fmt::format(
+            "the row has {}, but the {} on line {} has {}; {}", counted(std::ssize(cells_), "cell"),
+            head_->has_header ? "header" : "row", head_->line, head_->names.size(),
+            cells_.size() > head_->names.size()
+                ? "a cell that holds the delimiter needs quotes"
+                : "an empty cell still needs its delimiter; to take the last cells as empty, train with {.pad_rows}"));
   }
-  if (head_->has_header && cells_.size() > 1 && std::ranges::equal(cells_, head_->names))
-    block_.fail(row_line_,
-                "the header appears again; remove it from here or, if the file has none, use {.header = false}");
+  const bool repeats_header = head_->has_header && cells_.size() > 1 &&
+                              std::equal(cells_.begin() + 1, cells_.end(), head_->names.begin() + 1) &&
+                              without_byte_order_mark(cells_[0]) == head_->names[0];
+  repeated_headers += repeats_header ? 1 : 0;
+  return !repeats_header;
 }
 
 void CsvRows::add_cell(std::string_view text) {
@@ -203,7 +82,7 @@ void CsvRows::add_cell(std::string_view text) {
 
 /// Nearly all rows of a log have no quotes, and this is several times as fast as libcsv.
 void CsvRows::split_plain(std::string_view line) {
-  const __m128i delimiters = _mm_set1_epi8(delimiter_);
+  const __m128i delimiters = _mm_set1_epi8(delimiter_[0]);
   size_t start = 0;
   const auto cut_at = [&](size_t end) { add_cell({line.data() + start, end - start}), start = end + 1; };
   size_t at = 0;
@@ -213,16 +92,24 @@ void CsvRows::split_plain(std::string_view line) {
       cut_at(at + std::countr_zero(found));
   }
   for (; at < line.size(); ++at) {
-    if (line[at] == delimiter_) cut_at(at);
+    if (line[at] == delimiter_[0]) cut_at(at);
   }
   cut_at(line.size());
+}
+
+void CsvRows::split_by_text(std::string_view line) {
+  for (size_t start = 0; start <= line.size();) {
+    const size_t end = std::min(line.size(), line.find(delimiter_, start));
+    if (end > start || delimiter_ != " ") add_cell(line.substr(start, end - start));
+    start = end + delimiter_.size();
+  }
 }
 
 void CsvRows::parse_quoted() {
   if (!parser_) {
     parser_.reset(new csv_parser);
     csv_init(parser_.get(), kStrict);
-    csv_set_delim(parser_.get(), delimiter_);
+    csv_set_delim(parser_.get(), delimiter_[0]);
     // libcsv grows a cell's buffer by this much at a time; its own 128 bytes would make a long cell quadratic.
     csv_set_blk_size(parser_.get(), block_.text.size() + 1);
   }
@@ -244,7 +131,7 @@ void CsvRows::parse_quoted() {
     add_cell(std::string_view(text).substr(begin, cell_ends_[i] - begin));
   const int64_t breaks = std::ranges::count(text, '\n');
   if (breaks > 0 && first_suspect_quote == 0 && cells_.size() > 1 &&
-      std::ranges::count(text, delimiter_) >= breaks * (std::ssize(cells_) - 1))
+      std::ranges::count(text, delimiter_[0]) >= breaks * (std::ssize(cells_) - 1))
     first_suspect_quote = row_line_;
 }
 

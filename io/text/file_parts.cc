@@ -30,7 +30,7 @@ class JoinedFiles {
       if (std::error_code unknown; !std::filesystem::is_regular_file(path, unknown)) throw Error("not a regular file");
       const InputFile file(path);
       const std::string top = text_at(file, 0, 4096);
-      is_gzip_.push_back(top.starts_with("\x1f\x8b"));
+      is_compressed_.push_back(top.starts_with("\x1f\x8b") || is_packed(top));
       starts_.push_back(starts_.back() + static_cast<int64_t>(file.size()));
       digest = detail::mix(digest + file.size()) + std::hash<std::string>()(top);
     }
@@ -42,7 +42,7 @@ class JoinedFiles {
   int64_t cut_near(int64_t offset) const {
     if (offset == 0 || offset == size()) return offset;
     const int64_t file = std::ranges::upper_bound(starts_, offset) - starts_.begin() - 1;
-    const size_t line_feed = is_gzip_[file]
+    const size_t line_feed = is_compressed_[file]
                                  ? std::string::npos
                                  : text_at(InputFile(paths_[file]), offset - starts_[file], 1 << 20).find('\n');
     if (line_feed != std::string::npos) return offset + static_cast<int64_t>(line_feed) + 1;
@@ -67,7 +67,7 @@ class JoinedFiles {
  private:
   const std::vector<std::string>& paths_;
   std::vector<int64_t> starts_{0};
-  std::vector<bool> is_gzip_;
+  std::vector<bool> is_compressed_;
 };
 
 }  // namespace

@@ -42,7 +42,7 @@ Format guess_format(const TextBlock& top) {
     const std::string_view label = take_token(line);
     std::string_view token = take_token(line);
     if (token.starts_with("qid:")) token = take_token(line);
-    if (!label.empty() && !to_number(label)) break;
+    if (!label.empty() && !to_number(label.substr(0, label.find(',')))) break;
     if (token.empty()) continue;
     const int64_t colons = std::ranges::count(token, ':');
     if (colons == 0 || colons > 2 || !is_index(token.substr(0, token.find(':')))) break;
@@ -58,6 +58,8 @@ bool SparseRows::next() {
     std::string_view token = take_token(line);
     if (token.empty()) continue;
     label_ = token.find(':') == std::string_view::npos ? std::exchange(token, take_token(line)) : "";
+    if (label_.find(',') != std::string_view::npos)
+      block_.fail(line_, quote(label_) + " is a list of labels, and multi-label data cannot be learnt from");
     features_.clear();
     query_ = {};
     for (constexpr std::string_view kQuery = "qid:"; !token.empty(); token = take_token(line)) {
@@ -82,7 +84,11 @@ void SparseRows::add_feature(std::string_view token) {
   };
   const bool has_field = format_ == Format::LIBSVM || is_index(take_part());
   const std::optional<std::string_view> index = sparse_index(take_part());
-  const float value = to_float(to_number(rest).value_or(std::numeric_limits<double>::infinity()));
+  const std::optional<double> number = to_number(rest);
+  // A missing value adds nothing, as a zero does.
+  const float value = number && !std::isnan(*number)      ? to_float(*number)
+                      : !rest.empty() && is_missing(rest) ? 0
+                                                          : std::numeric_limits<float>::infinity();
   if (!has_field || !index || !std::isfinite(value) || rest.find(',') != std::string_view::npos) {
     block_.fail(line_, fmt::format("{} is not {}index:value, with a whole index and a finite value", quote(token),
                                    format_ == Format::LIBFFM ? "field:" : ""));

@@ -90,9 +90,10 @@ bool TextSource::read_more(size_t bytes) {
   text.resize(end);
   if (end > 0 && std::exchange(awaits_line_feed_, false) && text[0] == '\n') position_ = 1;
   if (const size_t zero = text.find('\0', kept); zero != kAbsent) {
-    buffer_.fail(buffer_.first_line + line_ends_in(std::string_view(text).substr(0, zero)),
-                 "a zero byte, so this is not plain text; if it is UTF-16, zip or a spreadsheet, save or unpack it as "
-                 "UTF-8 CSV");
+    buffer_.fail(
+        buffer_.first_line + line_ends_in(std::string_view(text).substr(0, zero)),
+        "a zero byte, so this is not plain text; if it is UTF-16, 7z, rar or a spreadsheet, save or unpack it as "
+        "UTF-8 CSV");
   }
   return !bytes_.is_at_end();
 }

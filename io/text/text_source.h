@@ -1,4 +1,4 @@
-// A text file, plain or gzip, as blocks of whole rows that can be parsed side by side.
+// A text file, plain or compressed, as blocks of whole rows that can be parsed side by side.
 #pragma once
 
 #include <cstdint>

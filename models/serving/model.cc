@@ -44,34 +44,42 @@ struct Embedded {
   std::vector<Dense> parts;
 };
 
-Dense linear(Model& model, const ModelSpec& spec, int64_t rows) {
-  model.weights = model.graph.table("weights", rows, 1, init::zeros());
-  model.bias = model.graph.parameter("bias", {}, init::constant(spec.initial_bias));
+/// Takes [batch, outputs] to the shape of `Model::outputs`.
+Dense as_outputs(const Dense& x) { return x.shape()[1] == 1 ? reshape(x, {-1}) : x; }
+
+Dense linear(Model& model, const ModelSpec& spec, int64_t rows, int64_t outputs) {
+  model.weights = model.graph.table("weights", rows, outputs, init::zeros());
+  model.bias =
+      model.graph.parameter("bias", outputs == 1 ? Shape() : Shape{outputs}, init::constant(spec.initial_bias));
   const NameScope scope(model.graph, "linear");
   const Embedded weights(model, model.weights);
   model.squares = weights.squares;
-  return reshape(weights.total, {-1}) + model.bias;
+  return as_outputs(weights.total) + model.bias;
 }
 
 /// The dot product of every pair of factors, in linear time: half of (the sum squared, less the squares' sum).
-Dense pairs(const Embedded& factors) {
-  const NameScope scope(factors.total.graph(), "pairs");
-  return 0.5 * sum(square(factors.total) - factors.squares, 1);
+/// With several outputs, each weighs the terms of the dot products in its own way.
+Dense pairs(const Embedded& factors, int64_t outputs) {
+  Graph graph = factors.total.graph();
+  const NameScope scope(graph, "pairs");
+  const Dense terms = square(factors.total) - factors.squares;
+  if (outputs == 1) return 0.5 * sum(terms, 1);
+  return 0.5 * matmul(terms, graph.parameter("weights", {terms.shape()[1], outputs}, init::normal(1)));
 }
 
-Dense perceptron(const Embedded& factors) {
+Dense perceptron(const Embedded& factors, int64_t outputs) {
   Dense x = concat(factors.parts, 1);
   x = dense("hidden_1", x, kHiddenUnits[0], {Activation::RELU});
   x = dense("hidden_2", x, kHiddenUnits[1], {Activation::RELU});
-  return reshape(dense("output", x, 1), {-1});
+  return as_outputs(dense("output", x, outputs));
 }
 
 }  // namespace
 
-int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per_example) {
+int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per_example, int64_t outputs) {
   const int64_t deep =
       spec.type == ModelType::DEEPFM ? ((ids_per_example + 1) * spec.dim + kHiddenUnits[1]) * kHiddenUnits[0] : 0;
-  const int64_t weights = 1 + table_rows * (1 + (spec.has_factors() ? spec.dim : 0)) + deep;
+  const int64_t weights = outputs + table_rows * (outputs + (spec.has_factors() ? spec.dim : 0)) + deep;
   if (weights <= kMaxWeights) return weights;
   throw Error(fmt::format(
       "{} table rows make {} weights, more than the limit of {} weights in a model; use a smaller {{.dim}}, "
@@ -82,10 +90,11 @@ int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per
 Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   if (spec.has_factors() && (spec.dim < 1 || spec.dim > kMaxDim))
     throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, spec.dim));
-  count_weights(spec, schema.table_rows(), schema.ids_per_example());
+  const int64_t width = output_count(schema);
+  count_weights(spec, schema.table_rows(), schema.ids_per_example(), width);
   if (schema.ids_per_example() > 0) ids = graph.ids("ids", {schema.ids_per_example()});
   if (schema.has_bags()) bags = graph.bags("bags", {.weighted = true});
-  outputs = linear(*this, spec, schema.table_rows());
+  outputs = linear(*this, spec, schema.table_rows(), width);
   if (!spec.has_factors()) return;
   factors = graph.table("factors", schema.table_rows(), spec.dim, init::normal(0.01));
   const Embedded embedded = [&] {
@@ -93,8 +102,8 @@ Model::Model(const ModelSpec& spec, const io::Schema& schema) {
     return Embedded(*this, factors);
   }();
   squares = embedded.squares;
-  outputs = outputs + pairs(embedded);
-  if (spec.type == ModelType::DEEPFM) outputs = outputs + perceptron(embedded);
+  outputs = outputs + pairs(embedded, width);
+  if (spec.type == ModelType::DEEPFM) outputs = outputs + perceptron(embedded, width);
 }
 
 std::vector<Feed> Model::feeds(const io::Batch& batch) const {

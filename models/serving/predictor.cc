@@ -43,8 +43,15 @@ class Predictor::Loaded {
   double prediction(float output) const { return prediction_from(output, data.task, scale_); }
 
   std::vector<double> predictions(const io::ParsedBlock& block) const {
-    std::vector<double> all(block.outputs.size());
-    std::ranges::transform(block.outputs, all.begin(), [this](float output) { return prediction(output); });
+    std::vector<double> all;
+    all.reserve(block.outputs.size());
+    for (size_t first = 0; first < block.outputs.size(); first += output_count(schema)) {
+      if (data.task == io::Task::MULTICLASS) {
+        append_probabilities(std::span(block.outputs).subspan(first, output_count(schema)), all);
+      } else {
+        all.push_back(prediction(block.outputs[first]));
+      }
+    }
     return all;
   }
 
@@ -94,7 +101,8 @@ const ModelFile& Predictor::file() const { return loaded_->file; }
 
 std::string Predictor::describe() const {
   const ModelSpec& spec = file().spec();
-  const int64_t weights = count_weights(spec, schema().table_rows(), schema().ids_per_example());
+  const int64_t weights =
+      count_weights(spec, schema().table_rows(), schema().ids_per_example(), output_count(schema()));
   return fmt::format("{} model of {}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
                      spec.has_factors() ? fmt::format(", with factors of width {}", spec.dim) : "",
                      file().is_packed() ? ", packed" : "", file().is_finished() ? "" : ", from an unfinished run",
@@ -102,6 +110,8 @@ std::string Predictor::describe() const {
 }
 
 double Predictor::predict(std::span<const Field> row) const {
+  if (loaded_->data.task == io::Task::MULTICLASS)
+    throw Error("a multiclass model gives a probability for each class; use predict_batch, which takes one row too");
   return loaded_->answer([&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(std::array{row}); },
                          [&](const io::ParsedBlock& block) { return loaded_->prediction(block.outputs[0]); });
 }
@@ -119,7 +129,7 @@ LineLayout Predictor::layout(std::string_view first_line) const {
   std::optional<io::CsvHead> head;
   if (loaded_->data.format == io::Format::CSV) {
     head.emplace(io::TextBlock{"layout", std::string(io::without_byte_order_mark(first_line))},
-                 io::anchor_of(loaded_->data, false));
+                 io::hints_of(loaded_->data, false));
   }
   const auto owned = std::make_shared<const Owned>(Owned{schema(), {loaded_->data, std::move(head), {}}});
   return LineLayout({owned, &owned->layout});
@@ -138,7 +148,7 @@ void Predictor::predict_files(const std::vector<std::string>& paths,
                               const FileOptions& options) const {
   std::vector<double> waiting;
   const auto keep = [&](const io::ParsedBlock& block) {
-    for (const float output : block.outputs) waiting.push_back(loaded_->prediction(output));
+    std::ranges::copy(loaded_->predictions(block), std::back_inserter(waiting));
   };
   const auto hand_over = [&] {
     if (!waiting.empty()) use(waiting);
@@ -150,7 +160,9 @@ void Predictor::predict_files(const std::vector<std::string>& paths,
 Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::string& group,
                            const FileOptions& options) const {
   if (!group.empty() && schema().task() != io::Task::BINARY)
-    throw OptionError("{.group} measures the AUC within groups, and a regression has no AUC");
+    throw OptionError(schema().task() == io::Task::REGRESSION
+                          ? "{.group} measures the AUC within groups, and a regression has no AUC"
+                          : "{.group} measures the AUC within groups, and a multiclass task has no AUC");
   ScoreKeeper keeper(schema().task(), file().spec().scale);
   const auto add = [&](const io::ParsedBlock& block) {
     keeper.add(block.outputs, block.labels, block.weights, block.groups);

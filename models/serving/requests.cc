@@ -21,8 +21,9 @@ std::optional<double> RequestReader::number_in(const Field& field) {
       field.value_);
 }
 
-RequestReader::RequestReader(const detail::SchemaData& schema) : schema_(schema), fields_(schema.columns.size()) {
-  for (const io::ColumnFeature& column : schema.columns) column_names_.add(column.name);
+RequestReader::RequestReader(const detail::SchemaData& schema) : schema_(schema) {
+  for (const io::ColumnFeature& column : schema.columns) name_numbers_.push_back(column_names_.add(column.name));
+  fields_.resize(column_names_.size());
   // Errors then start with "request:3:" for the third row.
   block_.text.path = "request";
 }
@@ -45,10 +46,9 @@ void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builde
     return builder.end_row();
   }
   match_columns(row);
-  for (size_t column = 0; column < fields_.size(); ++column) {
-    const Field& field = *fields_[column];
-    if (const std::optional<double> number = number_in(field);
-        number && schema_.columns[column].encoding == io::Encoding::BUCKETS) {
+  for (size_t column = 0; column < name_numbers_.size(); ++column) {
+    const Field& field = *fields_[name_numbers_[column]];
+    if (const std::optional<double> number = number_in(field); number && schema_.columns[column].is_numeric()) {
       builder.add_number(column, io::to_float(*number));
     } else {
       builder.add_cell(column, text_of(field));
@@ -75,12 +75,12 @@ void RequestReader::match_columns(std::span<const Field> row) {
     if (std::exchange(fields_[column], &field) != nullptr)
       refuse_row(fmt::format("column {} is given twice", io::quote(field.column_)));
   }
-  for (size_t column = 0; column < fields_.size(); ++column) {
-    if (fields_[column] == nullptr) fields_[column] = &field_in_other_case(row, schema_.columns[column].name);
+  for (int32_t column = 0; column < column_names_.size(); ++column) {
+    if (fields_[column] == nullptr) fields_[column] = &field_in_other_case(row, column_names_[column]);
   }
 }
 
-const Field& RequestReader::field_in_other_case(std::span<const Field> row, const std::string& column) const {
+const Field& RequestReader::field_in_other_case(std::span<const Field> row, std::string_view column) const {
   const auto matches = [&](const Field& field) {
     return io::is_one_of(field.column_, {column}) && column_names_.find(field.column_) == io::kUnseen;
   };

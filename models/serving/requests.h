@@ -39,7 +39,7 @@ class RequestReader {
   void add_sparse_feature(const Field& field, io::BlockBuilder& builder);
   /// Sets `fields_`.
   void match_columns(std::span<const Field> row);
-  const Field& field_in_other_case(std::span<const Field> row, const std::string& column) const;
+  const Field& field_in_other_case(std::span<const Field> row, std::string_view column) const;
   /// Nothing if the field is a text.
   static std::optional<double> number_in(const Field& field);
   std::string_view text_of(const Field& field);
@@ -47,10 +47,11 @@ class RequestReader {
   [[noreturn]] void refuse_row(std::string_view problem) const;
 
   const detail::SchemaData& schema_;
-  /// The columns' names. A name's number is its column's position in the schema.
+  /// The columns' distinct names, and for each of the schema's features, the number of its name.
   io::Vocabulary column_names_;
+  std::vector<int32_t> name_numbers_;
   io::ParsedBlock block_;
-  /// The field of each column in the row that is being read.
+  /// The field of each name in the row that is being read.
   std::vector<const Field*> fields_;
   /// The texts of numbers that were given for categorical columns.
   std::forward_list<std::string> number_texts_;

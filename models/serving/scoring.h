@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "graph/system/ranks.h"
 #include "io/features/spool.h"
@@ -25,6 +26,9 @@ void require_finite_outputs(std::span<const float> outputs);
 /// would round a confident prediction to 1.
 double prediction_from(float output, io::Task task, double scale);
 
+/// Appends the softmax of one example's outputs in a multiclass task.
+void append_probabilities(std::span<const float> logits, std::vector<double>& probabilities);
+
 /// Adds up Scores over any number of batches. An exact AUC needs every output, so those go to a temporary file.
 class ScoreKeeper {
  public:
@@ -42,12 +46,14 @@ class ScoreKeeper {
     int32_t group;
     detail::ScoredExample example;
   };
+  void add_classes(std::span<const float> outputs, std::span<const float> labels, std::span<const float> weights);
   void score_groups();
   std::optional<double> auc_of_all(const detail::Ranks& ranks) const;
 
   double scale_;
   Scores scores_;
   double total_weight_ = 0;
+  double right_weight_ = 0;
   io::Spool<detail::ScoredExample> ranked_;
   io::Vocabulary group_names_;
   io::Spool<GroupedExample> grouped_;

@@ -49,7 +49,8 @@ struct Line {
 std::vector<Line> lines_of(const Curves& curves) {
   const auto training = [&](const Curve& curve) {
     std::vector<CurvePoint> points = curve.points();
-    for (CurvePoint& point : points) point.loss = curves.task == io::Task::BINARY ? point.loss : std::sqrt(point.loss);
+    for (CurvePoint& point : points)
+      point.loss = curves.task != io::Task::REGRESSION ? point.loss : std::sqrt(point.loss);
     return points;
   };
   std::vector<Line> lines{
@@ -149,7 +150,7 @@ std::string to_svg(const Curves& curves) {
       "\n"
       R"(<rect width="100%" height="100%" fill="white"/>)"
       "\n";
-  draw_axes(svg, across, up, curves.task == io::Task::BINARY ? "log loss" : "RMSE");
+  draw_axes(svg, across, up, curves.task != io::Task::REGRESSION ? "log loss" : "RMSE");
   for (size_t i = 0; i < lines.size(); ++i) draw_line(svg, lines[i], across, up, 170 + 135 * static_cast<double>(i));
   return svg + "</svg>\n";
 }

@@ -20,8 +20,9 @@ namespace {
 /// Without a model file, there is no data to tell the sizes.
 io::Schema stand_in_schema(io::Task task) {
   constexpr size_t kColumns = 10;
-  return detail::DatasetAccess::schema(std::make_shared<detail::SchemaData>(
-      detail::SchemaData{.task = task, .hash_rows = 1'000, .columns = std::vector<io::ColumnFeature>(kColumns)}));
+  const io::Classes classes{.all = std::vector<std::string>(task == io::Task::MULTICLASS ? 3 : 0)};
+  return detail::DatasetAccess::schema(std::make_shared<detail::SchemaData>(detail::SchemaData{
+      .task = task, .classes = classes, .hash_rows = 1'000, .columns = std::vector<io::ColumnFeature>(kColumns)}));
 }
 
 std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {

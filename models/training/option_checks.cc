@@ -123,9 +123,10 @@ void check_settings(const TrainOptions& options) {
   const io::SchemaOptions& schema = options.schema;
   if (schema.hash_rows && schema.min_count > 1)
     throw OptionError("{.min_count} cannot go with {.hash_rows}, since hashed values are not counted");
-  if (schema.positive && schema.task == io::Task::REGRESSION)
-    throw OptionError("{.positive} cannot go with {.task = Task::REGRESSION}");
-  if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 0);
+  if (schema.positive && schema.task != io::Task::BINARY)
+    throw OptionError(schema.task == io::Task::REGRESSION ? "{.positive} cannot go with {.task = Task::REGRESSION}"
+                                                          : "{.positive} cannot go with {.task = Task::MULTICLASS}");
+  if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 0, 1);
   if (options.allreduce && is_coded(options))
     throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, which select coded summation");
   if (options.shard_tables && (options.allreduce || is_coded(options)))

@@ -13,7 +13,7 @@ namespace lacuna::models {
 namespace {
 
 constexpr int64_t kBatchSize = 256;
-constexpr double kBinaryL2 = 0.003;
+constexpr double kClassesL2 = 0.003;
 constexpr double kRegressionL2 = 0.05;
 
 constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
@@ -61,6 +61,12 @@ LabelStatistics::LabelStatistics(const io::Dataset& data) {
   constant_loss = data.schema().task() == io::Task::REGRESSION
                       ? deviation
                       : -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
+  if (data.schema().task() != io::Task::MULTICLASS) return;
+  std::vector<double> shares(data.schema().classes().size());
+  for (size_t i = 0; i < labels.size(); ++i)
+    shares[static_cast<size_t>(labels[i])] += (weights.empty() ? 1 : weights[i]) / total_weight;
+  constant_loss = 0;
+  for (const double share : shares) constant_loss -= share > 0 ? share * std::log(share) : 0;
 }
 
 Recipe default_recipe(const TrainOptions& options, double features) {
@@ -73,7 +79,7 @@ Recipe default_recipe(const TrainOptions& options, double features) {
       options.learning_rate.value_or(default_learning_rate(recipe.optimizer.type, features));
   if (recipe.model.has_factors()) {
     recipe.model.dim = options.dim.value_or(kDefaultDim);
-    recipe.l2 = options.schema.task == io::Task::BINARY ? kBinaryL2 : kRegressionL2;
+    recipe.l2 = options.schema.task == io::Task::REGRESSION ? kRegressionL2 : kClassesL2;
   }
   recipe.l2 = options.l2.value_or(recipe.l2);
   return recipe;
@@ -84,8 +90,11 @@ Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const La
   const bool is_binary = data.schema().task() == io::Task::BINARY;
   if (is_binary && labels.deviation == 0) throw Error("every row of one class has a weight of 0");
   Recipe recipe = default_recipe(options, features_per_example(data, ranks));
-  if (!is_binary && labels.deviation > 0) recipe.model.scale = std::pow(4, std::round(std::log2(labels.deviation) / 2));
-  recipe.model.initial_bias = is_binary ? std::log(labels.mean / (1 - labels.mean)) : labels.mean / recipe.model.scale;
+  if (is_binary) recipe.model.initial_bias = std::log(labels.mean / (1 - labels.mean));
+  if (data.schema().task() == io::Task::REGRESSION) {
+    if (labels.deviation > 0) recipe.model.scale = std::pow(4, std::round(std::log2(labels.deviation) / 2));
+    recipe.model.initial_bias = labels.mean / recipe.model.scale;
+  }
   // A small file still gets some dozens of steps in an epoch.
   recipe.optimizer.batch_size =
       std::min(data.size(), options.batch_size.value_or(std::clamp<int64_t>(data.size() / 32, 1, kBatchSize)));

@@ -41,8 +41,9 @@ Json coding_json(const distributed::CodedOptions& code, const detail::JobStatist
 }
 
 Json scores_json(const Scores& scores) {
-  Json json{{"examples", scores.examples}, {scores.task == io::Task::BINARY ? "log_loss" : "rmse", scores.loss}};
+  Json json{{"examples", scores.examples}, {scores.task == io::Task::REGRESSION ? "rmse" : "log_loss", scores.loss}};
   if (scores.auc) json["auc"] = *scores.auc;
+  if (scores.accuracy) json["accuracy"] = *scores.accuracy;
   if (scores.group_auc) json["group_auc"] = *scores.group_auc;
   if (scores.groups > 0) {
     json["groups"] = scores.groups;

@@ -63,6 +63,7 @@ void warn_if_nothing_was_learned(const Scores& scores, double constant_guess, co
 io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
                                const Messenger& messenger) try {
   io::SchemaOptions schema = options.schema;
+  schema.guess_by_value = true;
   schema.threads = options.threads;
   schema.split_among = cluster.team;
   io::Dataset data = resumed != nullptr
@@ -110,10 +111,11 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   TrainingRun training(options, data, cluster, resumed.get(), messenger, record);
   resumed.reset();
   const Recipe& recipe = training.recipe();
-  messenger.info(fmt::format(
-      "{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
-      io::counted(count_weights(recipe.model, data.schema().table_rows(), data.schema().ids_per_example()), "weight"),
-      recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
+  messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
+                             io::counted(count_weights(recipe.model, data.schema().table_rows(),
+                                                       data.schema().ids_per_example(), output_count(data.schema())),
+                                         "weight"),
+                             recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
   describe_ranks(options, world.size(), training.trainer().runtime(), messenger);
   if (leads && !options.graph.empty()) io::save_picture(training.trainer().step_graph(), options.graph);
   training.run();

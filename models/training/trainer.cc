@@ -21,11 +21,15 @@ Cluster::Cluster(const TrainOptions& options, const distributed::World& job)
       is_sharded(options.shard_tables),
       threads(options.threads) {}
 
-Objective::Objective(const ModelSpec& spec, const io::Schema& schema) : model(spec, schema) {
+Objective::Objective(const ModelSpec& spec, const io::Schema& schema)
+    : model(spec, schema),
+      labels(schema.task() != io::Task::MULTICLASS ? model.graph.input("labels") : Dense()),
+      classes(labels ? Ids() : model.graph.ids("labels")) {
   const NameScope scope(model.graph, "loss");
   const LossOptions each{.reduction = Reduction::NONE};
-  loss = sum(weights * (schema.task() == io::Task::BINARY ? logistic_loss(model.outputs, labels, each)
-                                                          : squared_loss(model.outputs, labels, each)));
+  loss = sum(weights * (classes                             ? softmax_cross_entropy(model.outputs, classes, each)
+                        : schema.task() == io::Task::BINARY ? logistic_loss(model.outputs, labels, each)
+                                                            : squared_loss(model.outputs, labels, each)));
 }
 
 Step Objective::compile(Runtime& runtime, const Recipe& recipe, const Strategy& strategy) const {
@@ -53,7 +57,10 @@ double Trainer::step(std::span<const int64_t> rows) {
   for (float& weight : batch_.weights) weight = static_cast<float>(weight * factor);
   for (float& label : batch_.labels) label = static_cast<float>(label / spec_.scale);
   std::vector<Feed> feeds = objective_.model.feeds(batch_);
-  feeds.insert(feeds.end(), {{objective_.labels, batch_.labels}, {objective_.weights, batch_.weights}});
+  feeds.push_back(objective_.labels
+                      ? Feed(objective_.labels, batch_.labels)
+                      : Feed(objective_.classes, std::vector<int64_t>(batch_.labels.begin(), batch_.labels.end())));
+  feeds.emplace_back(objective_.weights, batch_.weights);
   const Result result = step_(feeds);
   const double loss = result.skipped() ? 0 : result.scalar(objective_.loss) * spec_.scale * spec_.scale;
   if (std::isfinite(loss)) return loss;

@@ -49,7 +49,9 @@ struct Objective {
   Step compile(Runtime& runtime, const Recipe& recipe, const Strategy& strategy) const;
 
   Model model;
-  Dense labels = model.graph.input("labels");
+  /// A multiclass task has `classes`, and any other task has `labels`.
+  Dense labels;
+  Ids classes;
   /// The examples' weights, which add up to about 1.
   Dense weights = model.graph.input("example_weights");
   Dense loss;

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 
@@ -109,14 +109,18 @@ bool TrainingRun::can_hold_out() const {
   constexpr int64_t kFewestHeldOut = 20;
   const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
   const bool is_binary = data_.schema().task() == io::Task::BINARY;
-  // [held out][class]
-  std::array<std::array<int64_t, 2>, 2> counts{};
+  struct Counts {
+    int64_t rows = 0, positives = 0, negatives = 0;
+  } trained, held_out;
   for (int64_t row = 0; row < rows.count; ++row) {
-    if (rows.weights.values.empty() || rows.weights.values[row] > 0)
-      ++counts[is_held_out(row) ? 1 : 0][is_binary && rows.labels.values[row] > 0 ? 1 : 0];
+    if (!rows.weights.values.empty() && rows.weights.values[row] == 0) continue;
+    Counts& counts = is_held_out(row) ? held_out : trained;
+    ++counts.rows;
+    counts.positives += rows.labels.values[row] > 0 ? 1 : 0;
+    counts.negatives += rows.labels.values[row] < 1 ? 1 : 0;
   }
-  return counts[1][0] + counts[1][1] >= kFewestHeldOut && std::min(counts[0][0], counts[1][0]) > 0 &&
-         (!is_binary || std::min(counts[0][1], counts[1][1]) > 0);
+  return held_out.rows >= kFewestHeldOut && trained.rows > 0 &&
+         (!is_binary || std::min({trained.positives, trained.negatives, held_out.positives, held_out.negatives}) > 0);
 }
 
 void TrainingRun::run() {

@@ -17,11 +17,11 @@ class PublicData : public InScratchFolder {
   }
 
   /// Every fifth row is a test row.
-  static std::string split(const std::string& path) {
+  static std::string split(const std::string& path, bool has_header = true) {
     std::ifstream all("data/" + path);
     std::string line;
-    EXPECT_TRUE(std::getline(all, line)) << path << " is not in LACUNA_DATA";
-    std::string train = line + '\n';
+    EXPECT_TRUE(all) << path << " is not in LACUNA_DATA";
+    std::string train = has_header && std::getline(all, line) ? line + '\n' : "";
     std::string test = train;
     for (int row = 1; std::getline(all, line); ++row) (row % 5 == 0 ? test : train) += line + '\n';
     write_file("train.csv", train);
@@ -44,6 +44,10 @@ TEST_F(PublicData, AmazonAccess) {
 TEST_F(PublicData, Criteo) {
   const std::string data = split("criteo/criteo_10k.csv") + "--label label --model ";
   for (const char* model : {"linear", "fm", "deepfm"}) EXPECT_GE(measure("auc", data + model), 0.74) << model;
+}
+
+TEST_F(PublicData, Adult) {
+  EXPECT_GE(measure("auc", split("adult/adult.data", false) + "--no-header --label 15"), 0.925);
 }
 
 TEST_F(PublicData, A9a) { EXPECT_GE(measure("auc", "data/a9a/a9a --test data/a9a/a9a.t"), 0.90); }

@@ -18,6 +18,11 @@ io::SchemaOptions options_from(unsigned char bits) {
   if (has(4)) options.min_count = 2;
   if (has(5)) options.hash_rows = 7;
   if (has(6)) options.format = has(7) ? io::Format::LIBFFM : io::Format::LIBSVM;
+  // The remaining options share bits with those above.
+  options.guess_by_value = has(6) ? has(1) : has(7);
+  options.pad_rows = has(7) && has(4);
+  options.cross = options.cross && !has(6);
+  if (has(2) && has(3)) options.task = io::Task::MULTICLASS;
   return options;
 }
 
@@ -35,7 +40,7 @@ std::optional<std::vector<std::string>> cells_in_blocks_of(const std::string& pa
   const auto read = [&] {
     io::TextSource source(path, bytes);
     for (io::TextBlock block; source.next(',', block);) {
-      for (io::CsvRows rows(block, ','); rows.next();) {
+      for (io::CsvRows rows(block, ","); rows.next();) {
         cells.push_back(std::to_string(rows.line()));
         cells.insert(cells.end(), rows.cells().begin(), rows.cells().end());
       }

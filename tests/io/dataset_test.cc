@@ -1,43 +1,12 @@
 #include <numeric>
 
-#include "tests/io/scratch.h"
+#include "tests/io/datasets.h"
 
 namespace lacuna::test {
 namespace {
 
 using Datasets = InScratchFolder;
 using Faults = std::vector<std::pair<std::string, std::string>>;
-
-io::Dataset dataset_of(const std::string& text, io::SchemaOptions options = {}) {
-  write_file("t.csv", text);
-  if (options.label.empty()) options.label = "y";
-  return {{"t.csv"}, options};
-}
-
-io::Dataset read_like(const io::Dataset& first, const std::string& text,
-                      const io::ReadOptions& options = {.labels = false}) {
-  write_file("u.csv", text);
-  return {{"u.csv"}, first.schema(), options};
-}
-
-io::Batch all_of(const io::Dataset& data) {
-  Ints rows(data.size());
-  std::iota(rows.begin(), rows.end(), 0);
-  io::Batch batch;
-  data.gather(rows, batch);
-  return batch;
-}
-
-std::string key_of(const io::Dataset& data, int64_t row) {
-  return data.schema().key(row).feature + "=" + data.schema().key(row).value;
-}
-
-/// A column of labels beside these cells.
-std::string with_labels(const std::vector<std::string>& cells, char delimiter = ';') {
-  std::string text = std::string("y") + delimiter + "x\n";
-  for (size_t i = 0; i < cells.size(); ++i) text += std::to_string(i % 2) + delimiter + cells[i] + '\n';
-  return text;
-}
 
 TEST_F(Datasets, GiveEachValueAndPairItsOwnRowAndPadTheUnseen) {
   const io::Dataset data = dataset_of("y,a,b\n1,x,x\n0,y,7\n1,x,07\n", {.cross = true});

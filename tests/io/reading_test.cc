@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "io/text/cell_values.h"
+#include "io/text/column_guess.h"
 #include "io/text/csv.h"
 #include "tests/io/scratch.h"
 
@@ -19,9 +20,9 @@ TextRows text_rows(const std::string& text, const std::optional<std::string>& an
                    size_t row_bytes = io::kMostRowBytes) {
   write_file("t.csv", text);
   io::TextSource source("t.csv", row_bytes);
-  const io::CsvHead head(source, anchor);
+  const io::CsvHead head(source, {anchor});
   TextRows all{head.names};
-  for (io::TextBlock block; source.next(head.delimiter, block);) {
+  for (io::TextBlock block; source.next(head.letter(), block);) {
     for (io::CsvRows rows(block, head.delimiter, &head); rows.next();)
       all.emplace_back(rows.cells().begin(), rows.cells().end());
   }
@@ -40,6 +41,33 @@ TEST_F(Csv, GivesTheSameRowsHoweverTheyWereSaved) {
                            "\n \n;\na;b\n\n1;\n;\n \n;x y\n\"\";\n\n\n", " a , b\n1\xC2\xA0, \n , \" x y\" \n"}) {
     EXPECT_EQ(text_rows(text), (TextRows{{"a", "b"}, {"1", ""}, {"", "x y"}})) << text;
   }
+}
+
+TEST_F(Csv, FindsRareDelimitersWithOrWithoutAHeader) {
+  for (const std::string delimiter : {"|", "::", "\1", " "}) {
+    const auto line = [&](const std::string& first, const std::string& second) {
+      return first + delimiter + second + delimiter + "z\n";
+    };
+    const std::string rows = line("1", "x") + line("2", "y,v");
+    EXPECT_EQ(text_rows(line("a", "b") + rows), (TextRows{{"a", "b", "z"}, {"1", "x", "z"}, {"2", "y,v", "z"}}));
+    EXPECT_EQ(text_rows(rows, std::nullopt), (TextRows{{"1", "2", "3"}, {"1", "x", "z"}, {"2", "y,v", "z"}}));
+  }
+  EXPECT_EQ(text_rows("A report\n\"a\"|\"b, net\"\n1|\"x|y\"\n"), (TextRows{{"a", "b, net"}, {"1", "x|y"}}));
+  EXPECT_EQ(text_rows("  a    b\n 10  2.5 \n"), (TextRows{{"a", "b"}, {"10", "2.5"}}));
+  EXPECT_EQ(text_rows("1::Good, The::\"a\n2::Bad::b\n", std::nullopt)[1], (TextRows{{"1", "Good, The", "\"a"}}[0]));
+  EXPECT_EQ(text_rows("1\1Doe, J\1x\n", std::nullopt)[1], (TextRows{{"1", "Doe, J", "x"}}[0]));
+}
+
+TEST_F(Csv, KeepsTheUsualDelimiterWhereThatFits) {
+  EXPECT_EQ(text_rows("1,a|b|c\n0,d|e|f\n", std::nullopt)[0].size(), 2);
+  EXPECT_EQ(text_rows("1,std::a::b c d\n", std::nullopt)[0].size(), 2);
+  EXPECT_EQ(text_rows("a\nNew York\n"), (TextRows{{"a"}, {"New York"}}));
+}
+
+TEST_F(Csv, SkipsTheHeadersOfJoinedFiles) {
+  EXPECT_EQ(text_rows("a,b\n1,2\na,b\n3,4\n\xEF\xBB\xBF"
+                      "a,b\n"),
+            (TextRows{{"a", "b"}, {"1", "2"}, {"3", "4"}}));
 }
 
 TEST_F(Csv, IsNotMisledByACommaInAName) {
@@ -61,7 +89,6 @@ TEST_F(Csv, NamesTheLineAndTheCause) {
       {"a,b\n1,2,3\n", "t.csv:2: the row has 3 cells"},
       {"a,b\n1,2\n3,\"x\n4,5\n", "t.csv:3: column \"b\": a quote is never closed"},
       {"a,b\n\"x\"y,2\n", "t.csv:2: column \"a\": text follows the quote"},
-      {"a,b\n1,2\na,b\n", "t.csv:3: the header appears again"},
       {std::string("\xFF\xFE"
                    "a\0,\0b\0",
                    8),
@@ -94,6 +121,35 @@ TEST_F(Csv, WithoutAHeaderNumbersTheColumnsAndSkipsOnlyATitleOfOneCell) {
   EXPECT_ERROR(text_rows("a\nb,c\n", std::nullopt), "the row has 2 cells");
   EXPECT_EQ(text_rows("7\t\t\n1\t2\t3\n", std::nullopt).size(), 3);
   EXPECT_EQ(text_rows("x\ny\n", std::nullopt).size(), 3);
+}
+
+TEST_F(Cells, HaveOneSpellingForEachWholeNumber) {
+  std::forward_list<std::string> spare;
+  for (const auto& [text, plain] : TextPairs{{"95.0", "95"},
+                                             {"95,00", "95"},
+                                             {"-3.", "-3"},
+                                             {"1e+05", "100000"},
+                                             {"NA", ""},
+                                             {"12345678901234567891.0", "12345678901234567891"},
+                                             {"007", "007"},
+                                             {"1.000", "1.000"},
+                                             {"95.5", "95.5"},
+                                             {"12e4", "12e4"},
+                                             {"x.0", "x.0"}})
+    EXPECT_EQ(io::plain_spelling(text, spare), plain);
+}
+
+TEST_F(Cells, AreTimesAsTheDateCommandReadsThem) {
+  using enum io::DateOrder;
+  // From `date -u -d TEXT +%s`.
+  for (const char* text : {"2024-02-29 13:05:09", "2024/2/29T13:05:09.123Z", "2024-02-29T15:35:09+02:30",
+                           "2024-02-29 08:05:09-05", "29.02.2024 1:05:09 PM"})
+    EXPECT_EQ(io::to_seconds(text, DAY_FIRST), 1709211909) << text;
+  EXPECT_EQ(io::to_seconds("03/04/1969", MONTH_FIRST), -26179200);
+  EXPECT_EQ(io::to_seconds("12:30 am", YEAR_FIRST), 1800);
+  for (const char* text :
+       {"", "2023-02-29", "2024-13-01", "03/04/2024", "2024-01-01x", "10.0.0.1", "12:60", "20240101", "1:2"})
+    EXPECT_EQ(io::to_seconds(text, YEAR_FIRST), std::nullopt) << text;
 }
 
 TEST_F(Cells, AreRealNumbersOnlyIfTheyAreWrittenAsSuch) {

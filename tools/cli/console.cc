@@ -20,4 +20,11 @@ void print_progress(std::string_view line) { write_progress(std::string(line) + 
 
 std::string in_quotes(std::string_view text) { return fmt::format("{:?}", text); }
 
+std::string delimited_cell(std::string_view text, char delimiter) {
+  if (text.find_first_of(std::string{delimiter, '\r', '\n', '"'}) == std::string_view::npos) return std::string(text);
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
 }  // namespace lacuna::cli

@@ -19,4 +19,7 @@ void write_progress(std::string_view text);
 /// A user's text for a message: in double quotes, with control characters escaped.
 std::string in_quotes(std::string_view text);
 
+/// A cell of delimited text, in quotes if it needs them.
+std::string delimited_cell(std::string_view text, char delimiter);
+
 }  // namespace lacuna::cli

@@ -14,12 +14,7 @@
 namespace lacuna::cli {
 namespace {
 
-std::string tsv_cell(std::string_view text) {
-  if (text.find_first_of("\t\r\n\"") == std::string_view::npos) return std::string(text);
-  std::string quoted = "\"";
-  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
-  return quoted + '"';
-}
+std::string tsv_cell(std::string_view text) { return delimited_cell(text, '\t'); }
 
 bool is_utf8(std::string_view text) try {
   return !nlohmann::json(text).dump().empty();
@@ -63,7 +58,7 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
 void export_table(const ExportOptions& options) {
   models::ModelFile file(options.model);
   const models::Model model(file.spec(), file.schema());
-  const float bias = file.read(model.bias).values[0];
+  const std::vector<float> biases = file.read(model.bias).values;
   note_if_unfinished(file, options.model);
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";
   if (wants_factors && !model.factors)
@@ -76,9 +71,16 @@ void export_table(const ExportOptions& options) {
   const int64_t width = table.row_width();
 
   std::string text = is_tsv ? "feature\tvalue" : fmt::format("{} {}", end - first, width);
-  for (int64_t i = 0; is_tsv && i < width; ++i) text += wants_factors ? fmt::format("\tfactor_{}", i + 1) : "\tweight";
+  const std::vector<std::string>& classes = file.schema().classes();
+  for (int64_t i = 0; is_tsv && i < width; ++i)
+    text += '\t' + (wants_factors     ? fmt::format("factor_{}", i + 1)
+                    : classes.empty() ? "weight"
+                                      : tsv_cell("weight_" + classes[i]));
+  if (is_tsv && !wants_factors && options.column.empty()) {
+    text += "\n\tbias";
+    for (const float bias : biases) text += fmt::format("\t{}", bias * scale);
+  }
   text += '\n';
-  if (is_tsv && !wants_factors && options.column.empty()) text += fmt::format("\tbias\t{}\n", bias * scale);
   constexpr int64_t kRowsAtOnce = 1024;
   for (int64_t begin = first; begin < end; begin += kRowsAtOnce) {
     const int64_t count = std::min(kRowsAtOnce, end - begin);

@@ -25,7 +25,7 @@ constexpr const char* kSavedModel = "Saved by lacuna train or lacuna pack";
 constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
 // Each is in the order of its enumeration.
-constexpr auto kTasks = std::to_array<std::string_view>({"binary", "regression"});
+constexpr auto kTasks = std::to_array<std::string_view>({"binary", "regression", "multiclass"});
 constexpr auto kFormats = std::to_array<std::string_view>({"csv", "libsvm", "libffm"});
 constexpr auto kAlgorithms = std::to_array<std::string_view>({"auto", "allgather", "doubling", "partition", "dense"});
 
@@ -64,6 +64,16 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
   add_enum<io::Format>(command, "--format", kFormats, options.format, "Guessed by default; one of ");
   command.add_flag_callback(
       "--no-header", [&] { options.header = false; }, "The first line is a row; columns are named 1, 2, 3...");
+  command
+      .add_option_function<std::string>(
+          "--delimiter",
+          [&](FlagValue text) {
+            if (text.empty()) throw OptionError("--delimiter is empty");
+            options.delimiter = text == "\\t" ? "\t" : text;
+          },
+          "What stands between the cells, with \\t for a tab; guessed by default")
+      ->type_name("TEXT");
+  command.add_flag("--pad-rows", options.pad_rows, "Take the cells that a short row lacks at its end as empty");
   add_names(command, "--columns", options.columns, "Learn from these columns only");
   add_names(command, "--ignore", options.ignore, "Leave these columns out");
   add_names(command, "--numeric", options.numeric, "Read these columns as amounts");
@@ -122,7 +132,7 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
       "  lacuna train day_1.tsv.gz day_2.tsv.gz --no-header --label 1 --hash-rows 4000000 --epochs 1 --out "
       "model.safetensors\n"
       "  lacuna train day_3.tsv.gz --resume model.safetensors --out model.safetensors");
-  add_paths(command, "DATA", options.data, "Comma-, tab- or semicolon-separated text, LIBSVM or libffm; plain or gzip")
+  add_paths(command, "DATA", options.data, "Delimited text, LIBSVM or libffm; plain, compressed or a folder of parts")
       ->required();
   add_text(command, "--label", options.schema.label, "COLUMN", "The column to predict; LIBSVM and libffm need none");
   add_paths(command, "--test", options.test, "Rows to measure the model on; they never steer training");

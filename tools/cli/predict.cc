@@ -1,7 +1,9 @@
 // `lacuna predict`.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/models/predictor.h>
 
+#include <algorithm>
 #include <iterator>
 #include <utility>
 
@@ -24,9 +26,18 @@ void predict(const PredictOptions& options) {
       predictor.schema().task() == io::Task::BINARY && positive != "1")
     print_progress("note: a prediction is the probability of " + in_quotes(positive));
   // The header waits for the first prediction, so that a file that is refused at its top prints nothing.
-  std::string lines = "prediction\n";
+  std::string lines = "prediction";
+  std::vector<std::string> classes;
+  for (const std::string& name : predictor.schema().classes())
+    lines += ',' + classes.emplace_back(delimited_cell(name, ','));
+  lines += '\n';
   const auto print = [&](std::span<const double> predictions) {
-    for (const double prediction : predictions) fmt::format_to(std::back_inserter(lines), "{:.9g}\n", prediction);
+    for (const size_t width = std::max<size_t>(1, classes.size()); !predictions.empty();
+         predictions = predictions.subspan(width)) {
+      const std::span<const double> row = predictions.first(width);
+      if (!classes.empty()) lines += classes[std::ranges::max_element(row) - row.begin()] + ',';
+      fmt::format_to(std::back_inserter(lines), "{:.9g}\n", fmt::join(row, ","));
+    }
     print_result(std::exchange(lines, {}));
   };
   const auto print_note = [](const std::string& note) { print_progress("note: " + with_flag_names(note)); };

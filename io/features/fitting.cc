@@ -1,0 +1,134 @@
+#include "io/features/fitting.h"
+
+#include <tbb/parallel_for.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+#include "graph/random.h"
+#include "io/features/number_sample.h"
+
+namespace lacuna::io {
+namespace {
+
+/// What the labels show of an ordered column.
+struct Evidence {
+  bool order_matters = false;
+  bool values_matter = false;
+};
+
+/// Returns the evidence of each companion, at its position.
+std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::SchemaData& schema,
+                                  const detail::Ranks* ranks) {
+  // The samples of so many columns are in memory at once.
+  constexpr size_t kColumnsAtOnce = 64;
+  const RowSample sampled(rows);
+  std::vector<int64_t> numeric;
+  for (int64_t column = 0; column < schema.single_columns(); ++column) {
+    if (schema.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
+  }
+  std::vector<Evidence> evidence(schema.columns.size());
+  for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
+    const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
+    std::vector<float> cells;
+    for (const int64_t row : sampled.held) {
+      for (const int64_t column : columns)
+        cells.push_back(std::bit_cast<float>(rows.ids.values[row * rows.width + column]));
+    }
+    if (ranks != nullptr) cells = ranks->joined<float>("sample numbers", cells);
+    tbb::parallel_for(size_t{0}, columns.size(), [&](size_t i) {
+      std::vector<LabelledNumber> numbers;
+      for (size_t row = 0; row < sampled.all.size(); ++row) {
+        if (const float number = cells[row * columns.size() + i]; !std::isnan(number))
+          numbers.push_back({number, rows.labels.values[sampled.all[row]]});
+      }
+      ColumnFeature& column = schema.columns[columns[i]];
+      // A row that was not sampled may be missing too.
+      column.has_missing_row = std::ssize(numbers) < rows.count;
+      const int64_t present = std::ssize(numbers) * rows.count / std::ssize(sampled.all);
+      const NumberSample sample(std::move(numbers));
+      column.edges = sample.edges(present);
+      if (!column.is_companion()) return;
+      const bool values_matter = sample.varies_within(column.edges);
+      evidence[columns[i]] = {sample.follows_order(values_matter), values_matter};
+    });
+  }
+  return evidence;
+}
+
+/// Removes single-valued columns that no cross uses.
+void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& rows, Codes& codes,
+                    detail::SchemaData& schema) {
+  const auto removed = static_cast<int32_t>(std::ranges::count(is_removed, true));
+  if (removed == 0) return;
+  std::vector<int32_t> kept_slots, new_positions;
+  for (int32_t slot = 0; slot < rows.width; ++slot) {
+    new_positions.push_back(static_cast<int32_t>(kept_slots.size()));
+    if (slot >= std::ssize(is_removed) || !is_removed[slot]) kept_slots.push_back(slot);
+  }
+  auto out = rows.ids.values.begin();
+  for (int64_t row = 0; row < rows.held.count; ++row) {
+    for (const int32_t slot : kept_slots) *out++ = rows.ids.values[row * rows.width + slot];
+  }
+  rows.width -= removed;
+  rows.ids.values = rows.ids.values.first(rows.held.count * rows.width);
+  for (int32_t& column : codes.entry_columns.values) column -= removed;
+  for (CrossFeature& cross : schema.crosses)
+    cross.columns = {new_positions[cross.columns[0]], new_positions[cross.columns[1]]};
+  const auto remove_from = [&](auto& by_column) {
+    size_t kept = 0;
+    for (size_t column = 0; column < by_column.size(); ++column) {
+      if (column >= is_removed.size() || !is_removed[column]) std::swap(by_column[kept++], by_column[column]);
+    }
+    by_column.resize(kept);
+  };
+  remove_from(schema.columns);
+  remove_from(codes.values);
+  remove_from(codes.merged);
+}
+
+}  // namespace
+
+RowSample::RowSample(const detail::StoredRows& stored) {
+  const int64_t count = std::min<int64_t>(stored.count, 1 << 16);
+  const detail::RandomStream random(0, "buckets");
+  for (int64_t i = 0; i < count; ++i) {
+    // One row from each stretch, at no fixed place in it, since files have periods.
+    const int64_t first = i * stored.count / count;
+    const int64_t row =
+        all.emplace_back(first + static_cast<int64_t>(random.bits(i) % ((i + 1) * stored.count / count - first)));
+    if (row >= stored.held.first && row < stored.held.first + stored.held.count)
+      held.push_back(row - stored.held.first);
+  }
+}
+
+void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& schema, const detail::Ranks* ranks) {
+  constexpr int64_t kFewestRows = 500, kCommon = 5;
+  const std::vector<Evidence> evidence = fit_buckets(rows, schema, ranks);
+  const auto singles = static_cast<int32_t>(schema.single_columns());
+  std::unordered_map<std::string_view, int32_t> positions;
+  std::vector<int32_t> crossed_as(singles);
+  std::iota(crossed_as.begin(), crossed_as.end(), 0);
+  std::vector<bool> is_removed(singles);
+  for (int32_t column = 0; column < singles; ++column) {
+    const int32_t own = positions.try_emplace(schema.columns[column].name, column).first->second;
+    if (!schema.columns[column].is_companion()) continue;
+    const auto [order_matters, values_matter] = evidence[column];
+    const bool seldom_repeats = 2 * int64_t{codes.values[own].texts.size()} > rows.count;
+    // A row for each price or time would only learn the training rows by heart.
+    if (rows.count >= kFewestRows && (seldom_repeats || (order_matters && !values_matter))) {
+      schema.columns[own].min_count = kCommon;
+      crossed_as[own] = column;
+    } else {
+      is_removed[column] = !order_matters;
+    }
+  }
+  for (CrossFeature& cross : schema.crosses)
+    cross.columns = {crossed_as[cross.columns[0]], crossed_as[cross.columns[1]]};
+  remove_columns(is_removed, rows, codes, schema);
+}
+
+}  // namespace lacuna::io

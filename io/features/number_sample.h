@@ -1,0 +1,42 @@
+// What a sample of a column's numbers shows: where to cut its buckets, and whether the numbers are amounts or ids.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace lacuna::io {
+
+struct LabelledNumber {
+  float number;
+  float label;
+};
+
+class NumberSample {
+ public:
+  /// No number may be NaN.
+  explicit NumberSample(std::vector<LabelledNumber> rows);
+
+  /// The edges of buckets of about equal counts. `rows` is the number of rows that the sample stands for.
+  std::vector<double> edges(int64_t rows) const;
+  /// True if nearby numbers have more similar labels than chance would give them. `has_own_effects` is what
+  /// `varies_within` found.
+  bool follows_order(bool has_own_effects) const;
+  /// True if the numbers within a bucket differ in their labels by more than chance.
+  bool varies_within(std::span<const double> edges) const;
+
+ private:
+  struct Distinct {
+    float number;
+    int64_t count;
+    double mean_label;
+  };
+
+  /// In ascending order.
+  std::vector<Distinct> distinct_;
+  int64_t count_;
+  /// The sum of the squares of the labels' distances from their number's mean label.
+  double noise_ = 0;
+};
+
+}  // namespace lacuna::io

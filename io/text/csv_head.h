@@ -1,0 +1,63 @@
+// The top of a delimited file: its title, its header and its delimiter.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/text/text_source.h"
+
+namespace lacuna::io {
+
+/// What is known of a file before it is read.
+struct CsvHints {
+  /// The name of a column that the header has. Without one, there is no header, and columns are named 1, 2, 3...
+  std::optional<std::string> anchor{};
+  /// The delimiter to try first, or empty.
+  std::string delimiter{};
+  /// True if no other delimiter may be tried.
+  bool is_delimiter_fixed = false;
+  /// True if a row may lack its last cells, which then count as empty.
+  bool pads_rows = false;
+  /// Without a header, the number of columns that an earlier file had, or 0.
+  int64_t columns = 0;
+};
+
+/// What the top of a file says of its rows.
+struct CsvHead {
+  /// Finds the header in the first lines of a file. The header is the first line with the anchor as a column or, if no
+  /// line has it, the first line with text.
+  CsvHead(const TextBlock& top, const CsvHints& hints);
+  /// Finds the header in the same way, and moves `source` past any title and the header. In a pipe, this waits for as
+  /// many lines as it takes to tell a title from the first row.
+  CsvHead(TextSource& source, const CsvHints& hints);
+
+  /// The delimiter as a TextSource takes it: 0 if it has several bytes.
+  char letter() const { return delimiter.size() == 1 ? delimiter[0] : '\0'; }
+  /// False for a comma, a semicolon or a tab, which are always tried.
+  bool has_rare_delimiter() const { return letter() != ',' && letter() != ';' && letter() != '\t'; }
+  /// The position of the column with this name. Failing that, the position of the only column whose name differs just
+  /// in letter case. If there is no such column, throws an error that lists the names. If
+  /// `has_options`, the error also names the option for a file without a header.
+  size_t column(const std::string& name, bool has_options = true) const;
+  [[noreturn]] void fail(std::string_view problem) const;
+
+  std::string path;
+  std::string delimiter;
+  bool has_header = false;
+  bool pads_rows = false;
+  /// The columns' names. Any name may be empty, and the names that are not empty are distinct.
+  std::vector<std::string> names;
+  std::map<std::string, size_t> positions;
+  std::multimap<std::string, size_t> folded_positions;
+  /// The line number of the header or, without a header, of the first row.
+  int64_t line = 0;
+  int64_t title_lines = 0;
+  /// The byte offset in the file's first lines at which the rows start.
+  size_t rows_begin = 0;
+};
+
+}  // namespace lacuna::io

@@ -1,0 +1,17 @@
+// Folders of parts, as Spark and Hadoop write them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lacuna::io {
+
+/// True for a name such as _SUCCESS or .part-0.crc, which holds no rows.
+inline bool is_marker_name(std::string_view name) { return name.starts_with('.') || name.starts_with('_'); }
+
+/// Replaces each folder with the files in it and below it, in the order of their paths. Markers and empty files are
+/// left out. Throws if there are no paths, or if a folder has no such file.
+std::vector<std::string> files_in(const std::vector<std::string>& paths);
+
+}  // namespace lacuna::io
