@@ -123,6 +123,9 @@ class Schema {
   int64_t row(std::string_view column, std::string_view value) const;
   /// The table row of the bucket that a cell of an ORDERED column would get, or kUnseen.
   int64_t bucket_row(std::string_view column, std::string_view value) const;
+  /// What the values of a row's index in LIBSVM or libffm are multiplied by, before they become the weights of a bag.
+  /// It is 1 for any other row, and for every row of a hashed schema.
+  float scale(int64_t row) const;
   /// Describes the schema in text, with one line for the label and one for each column.
   std::string describe() const;
 

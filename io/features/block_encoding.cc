@@ -69,8 +69,7 @@ void ParsedBlock::encode(const Schema& schema) {
   }
   for (size_t i = 0; i < entries.size(); ++i) {
     unseen[entry_columns[i]] += entries[i].id == kUnseen ? 1 : 0;
-    if (const ColumnFeature& feature = data.columns[entry_columns[i]]; feature.reading == Reading::SCALED)
-      entries[i].weight = feature.scales.apply(entries[i].id, entries[i].weight);
+    entries[i].weight *= data.columns[entry_columns[i]].scales.factor(entries[i].id);
     entries[i].id = data.row_of(first_rows, entry_columns[i], entries[i].id);
   }
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "io/features/fitting.h"
@@ -56,13 +57,13 @@ class Encoder {
 
   void fit_scales() {
     if (schema_.columns[0].reading != Reading::SCALED) return;
+    int64_t large =
+        std::ranges::count_if(rows_.entries.values, [](const auto& entry) { return std::abs(entry.weight) >= 2; });
+    if (ranks_ != nullptr) ranks_->add_up<int64_t>("count large values", {&large, 1});
+    if (large == 0) return;
     ScaleFitter fitter;
-    const std::span<const int64_t> ends = rows_.entry_ends.values;
-    for (const int64_t row : RowSample(rows_).held) {
-      for (int64_t i = row == 0 ? 0 : ends[row - 1]; i < ends[row]; ++i) {
-        const auto [code, value] = rows_.entries.values[i];
-        if (number_of(0, code) != kUnseen) fitter.add(number_of(0, code), value);
-      }
+    for (const auto [code, value] : rows_.entries.values) {
+      if (number_of(0, code) != kUnseen) fitter.add(number_of(0, code), value);
     }
     schema_.columns[0].scales = fitter.finish(ranks_);
   }
@@ -160,8 +161,7 @@ class Encoder {
     for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
       const int64_t column = codes_.entry_columns.values.empty() ? singles_ : codes_.entry_columns.values[i];
       auto& [id, weight] = rows_.entries.values[i];
-      if (schema_.columns[column].reading == Reading::SCALED)
-        weight = schema_.columns[column].scales.apply(number_of(column, id), weight);
+      weight *= schema_.columns[column].scales.factor(number_of(column, id));
       id = row_of(column, number_of(column, id));
       if (id == kUnseen) ++unseen_[column];
     }

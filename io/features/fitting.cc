@@ -14,10 +14,32 @@
 namespace lacuna::io {
 namespace {
 
+/// Up to 65,536 rows, spread evenly over those of all the ranks.
+struct RowSample {
+  explicit RowSample(const detail::StoredRows& stored) {
+    const int64_t count = std::min<int64_t>(stored.count, 1 << 16);
+    const detail::RandomStream random(0, "buckets");
+    for (int64_t i = 0; i < count; ++i) {
+      // One row from each stretch, at no fixed place in it, since files have periods.
+      const int64_t first = i * stored.count / count;
+      const int64_t row =
+          all.emplace_back(first + static_cast<int64_t>(random.bits(i) % ((i + 1) * stored.count / count - first)));
+      if (row >= stored.held.first && row < stored.held.first + stored.held.count)
+        held.push_back(row - stored.held.first);
+    }
+  }
+
+  std::vector<int64_t> all;
+  /// The positions, among the rows that this rank holds, of those that it has.
+  std::vector<int64_t> held;
+};
+
 /// What the labels show of an ordered column.
 struct Evidence {
   bool order_matters = false;
   bool values_matter = false;
+  /// If this is false, the sample could not have shown that the values matter.
+  bool repeats_often = false;
 };
 
 /// Returns the evidence of each companion, at its position.
@@ -53,7 +75,7 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
       column.edges = sample.edges(present);
       if (!column.is_companion()) return;
       const bool values_matter = sample.varies_within(column.edges);
-      evidence[columns[i]] = {sample.follows_order(values_matter), values_matter};
+      evidence[columns[i]] = {sample.follows_order(values_matter), values_matter, sample.repeats_often()};
     });
   }
   return evidence;
@@ -92,21 +114,8 @@ void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& row
 
 }  // namespace
 
-RowSample::RowSample(const detail::StoredRows& stored) {
-  const int64_t count = std::min<int64_t>(stored.count, 1 << 16);
-  const detail::RandomStream random(0, "buckets");
-  for (int64_t i = 0; i < count; ++i) {
-    // One row from each stretch, at no fixed place in it, since files have periods.
-    const int64_t first = i * stored.count / count;
-    const int64_t row =
-        all.emplace_back(first + static_cast<int64_t>(random.bits(i) % ((i + 1) * stored.count / count - first)));
-    if (row >= stored.held.first && row < stored.held.first + stored.held.count)
-      held.push_back(row - stored.held.first);
-  }
-}
-
 void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& schema, const detail::Ranks* ranks) {
-  constexpr int64_t kFewestRows = 500, kCommon = 5;
+  constexpr int64_t kFewestRows = 500, kFewestRepeats = 5, kCommonOneIn = 50;
   const std::vector<Evidence> evidence = fit_buckets(rows, schema, ranks);
   const auto singles = static_cast<int32_t>(schema.single_columns());
   std::unordered_map<std::string_view, int32_t> positions;
@@ -116,15 +125,16 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
   for (int32_t column = 0; column < singles; ++column) {
     const int32_t own = positions.try_emplace(schema.columns[column].name, column).first->second;
     if (!schema.columns[column].is_companion()) continue;
-    const auto [order_matters, values_matter] = evidence[column];
+    const Evidence& found = evidence[column];
     const bool seldom_repeats = 2 * int64_t{codes.values[own].texts.size()} > rows.count;
-    // A row for each price or time would only learn the training rows by heart.
-    if (rows.count >= kFewestRows && (seldom_repeats || (order_matters && !values_matter))) {
-      schema.columns[own].min_count = kCommon;
-      crossed_as[own] = column;
-    } else {
-      is_removed[column] = !order_matters;
+    const bool is_smooth = found.order_matters && found.repeats_often && !found.values_matter;
+    if (rows.count < kFewestRows || !(seldom_repeats || is_smooth)) {
+      is_removed[column] = !found.order_matters;
+      continue;
     }
+    // A row for each price or time would only learn the training rows by heart.
+    schema.columns[own].min_count = is_smooth ? rows.count / kCommonOneIn : kFewestRepeats;
+    crossed_as[own] = column;
   }
   for (CrossFeature& cross : schema.crosses)
     cross.columns = {crossed_as[cross.columns[0]], crossed_as[cross.columns[1]]};

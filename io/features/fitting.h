@@ -1,21 +1,9 @@
 // The choices that a new schema makes once all its rows have been read.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
 #include "io/features/stored_rows.h"
 
 namespace lacuna::io {
-
-/// Up to 65,536 rows, spread evenly over those of all the ranks.
-struct RowSample {
-  explicit RowSample(const detail::StoredRows& stored);
-
-  std::vector<int64_t> all;
-  /// The positions, among the rows that this rank holds, of those that it has.
-  std::vector<int64_t> held;
-};
 
 /// Cuts the buckets, and decides whether each ordered column holds ids, amounts or both. A column of ids loses its
 /// buckets, in the schema, the codes and the rows. `ranks` is null unless the rows are split.

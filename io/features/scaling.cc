@@ -1,34 +1,33 @@
 #include "io/features/scaling.h"
 
+#include <cmath>
 #include <map>
 #include <utility>
 
 namespace lacuna::io {
 
 ValueScales::ValueScales(std::vector<IndexExponent> exponents) : exponents_(std::move(exponents)) {
-  for (const auto [number, exponent] : exponents_) by_number_[number] = exponent;
+  for (const auto [number, exponent] : exponents_) factors_[number] = std::ldexp(1.0F, -exponent);
 }
 
 void ScaleFitter::add(int32_t number, float value) {
-  if (std::abs(value) <= 1) return;
   Total& total = totals_[number];
-  total = {number, total.exponents + std::ilogb(value), total.count + 1};
+  total = {number, total.squares + static_cast<double>(value) * value, total.count + 1};
 }
 
 ValueScales ScaleFitter::finish(const detail::Ranks* ranks) const {
   std::vector<Total> parts;
   for (const auto& [number, total] : totals_) parts.push_back(total);
   if (ranks != nullptr) parts = ranks->joined<Total>("fit scales", parts);
-  // The sums are whole numbers, so they do not depend on the number of ranks.
   std::map<int64_t, Total> totals;
   for (const Total& part : parts) {
-    totals[part.number].exponents += part.exponents;
+    totals[part.number].squares += part.squares;
     totals[part.number].count += part.count;
   }
   std::vector<IndexExponent> exponents;
   for (const auto& [number, total] : totals) {
-    const int64_t rounded_mean = (2 * total.exponents + total.count) / (2 * total.count);
-    if (rounded_mean > 0) exponents.push_back({static_cast<int32_t>(number), static_cast<int32_t>(rounded_mean)});
+    const int32_t exponent = std::ilogb(std::sqrt(total.squares / static_cast<double>(total.count)));
+    if (exponent > 0) exponents.push_back({static_cast<int32_t>(number), exponent});
   }
   return ValueScales(std::move(exponents));
 }

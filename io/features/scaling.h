@@ -1,7 +1,6 @@
 // Bringing the large values of LIBSVM and libffm near 1, so that one learning rate suits every index.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <unordered_map>
 #include <vector>
@@ -24,20 +23,20 @@ class ValueScales {
   /// The numbers must ascend.
   explicit ValueScales(std::vector<IndexExponent> exponents);
 
-  /// The value over its index's scale. Beyond 1 the result grows only as a logarithm, which tames a long tail.
-  float apply(int32_t number, float value) const {
-    if (const auto found = by_number_.find(number); found != by_number_.end())
-      value = std::ldexp(value, -found->second);
-    return std::abs(value) <= 1 ? value : std::copysign(1 + std::log(std::abs(value)), value);
+  /// What the values of an index are multiplied by.
+  float factor(int32_t number) const {
+    const auto found = factors_.find(number);
+    return found != factors_.end() ? found->second : 1;
   }
   const std::vector<IndexExponent>& exponents() const { return exponents_; }
 
  private:
   std::vector<IndexExponent> exponents_;
-  std::unordered_map<int32_t, int32_t> by_number_;
+  std::unordered_map<int32_t, float> factors_;
 };
 
-/// Gives each index the mean exponent of its values that are above 1. An index with no such values is left as it is.
+/// Scales each index so that the root mean square of its values is below 2. The scaling is linear, so that exported
+/// weights can undo it. Scaling by the largest value instead would make all the others tiny, if there is a long tail.
 class ScaleFitter {
  public:
   void add(int32_t number, float value);
@@ -47,7 +46,7 @@ class ScaleFitter {
  private:
   struct Total {
     int64_t number = 0;
-    int64_t exponents = 0;
+    double squares = 0;
     int64_t count = 0;
   };
   std::unordered_map<int32_t, Total> totals_;

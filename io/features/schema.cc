@@ -196,6 +196,10 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
   return data_->row_of(first_rows_, feature - columns.begin(), number);
 }
 
+float Schema::scale(int64_t row) const {
+  return is_hashed() ? 1 : data_->columns[0].scales.factor(static_cast<int32_t>(row));
+}
+
 int64_t Schema::bucket_row(std::string_view column, std::string_view value) const {
   const std::optional<int32_t> position = data_->companion_of(std::string(column));
   if (!position) throw Error(fmt::format("the schema has no ordered column {}", quote(column)));

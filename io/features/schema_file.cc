@@ -153,7 +153,9 @@ ValueScales load_scales(Archive& archive, const FeatureNames& names) {
   archive.expect(tensor, {"I32", {static_cast<int64_t>(archive.size_of(tensor) / sizeof(IndexExponent)), 2}});
   std::vector<IndexExponent> exponents;
   archive.for_each<IndexExponent>(tensor, [&](const IndexExponent& one) { exponents.push_back(one); });
-  names.check(archive, std::ranges::all_of(exponents, [](IndexExponent one) { return one.exponent > 0; }), "exponents");
+  names.check(archive,
+              std::ranges::all_of(exponents, [](IndexExponent one) { return one.exponent > 0 && one.exponent < 128; }),
+              "exponents");
   return ValueScales(std::move(exponents));
 }
 

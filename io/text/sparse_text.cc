@@ -58,7 +58,7 @@ bool SparseRows::next() {
     std::string_view token = take_token(line);
     if (token.empty()) continue;
     label_ = token.find(':') == std::string_view::npos ? std::exchange(token, take_token(line)) : "";
-    if (label_.find(',') != std::string_view::npos)
+    if (label_.find(',') != std::string_view::npos && !token.empty())
       block_.fail(line_, quote(label_) + " is a list of labels, and multi-label data cannot be learnt from");
     features_.clear();
     query_ = {};

@@ -139,7 +139,7 @@ TEST_F(Datasets, ReadLibsvmAndLibffm) {
   }
   for (const char* ending : {"", "\n", "\r\n", "\n\n\n"})
     EXPECT_EQ(dataset_of(std::string("1 1:1") + ending, {.task = io::Task::REGRESSION}).size(), 1);
-  for (const std::string token : {"3:", "3:abc", "3", ":1", "-3:1", "3:nan", "3:1e99", "3:1,5", "1:3:1"})
+  for (const std::string token : {"3:", "3:abc", "3", ":1", "-3:1", "3:inf", "3:1e99", "3:1,5", "1:3:1"})
     EXPECT_ERROR(dataset_of("0 1:1\n1 " + token), "t.csv:2: \"" + token + "\" is not index:value");
   EXPECT_ERROR(dataset_of("0 1:1\n1 2:1", {.format = io::Format::LIBFFM}), "is not field:index:value");
   EXPECT_ERROR(dataset_of("0 1:1\n2:1"), "t.csv:2: \"\" is not a label");

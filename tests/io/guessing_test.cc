@@ -93,7 +93,10 @@ TEST_F(Guessing, AmountsThatSeldomRepeatKeepOnlyTheirCommonValuesAndAreCrossedBy
 
 TEST_F(Guessing, DatesAreOrderedIfTheyShowWhichPartIsTheDay) {
   const auto bucket_of = [](const std::vector<std::string>& cells, const std::string& cell) {
-    return keys_of(guessed(cells), cell).back();
+    std::string text = "y;x\n";
+    for (int i = 0; i < 24; ++i)
+      text += std::to_string(i) + ';' + cells[i / 8] + " 00:" + std::to_string(10 + i % 8 * 5) + '\n';
+    return keys_of(dataset_of(text, {.task = io::Task::REGRESSION, .guess_by_value = true}), cell).back();
   };
   // The last bucket starts on the third date, 1 March 2021, whose midnight is second 1614556800.
   const auto from_march = testing::MatchesRegex("x:bucket=.16145[56][0-9]{4},inf.");
@@ -117,12 +120,11 @@ TEST_F(Guessing, LargeSparseValuesAreScaledAndSmallOnesKept) {
   for (const std::optional<int64_t> hash_rows : {std::optional<int64_t>(), {1000}}) {
     const io::Dataset data =
         dataset_of("1 1:0.5 2:1024 3:nan\n0 1:-1 2:4096\n", {.hash_rows = hash_rows, .guess_by_value = true});
-    const float logarithm = 1 + std::log(2.0F);
-    EXPECT_THAT(all_of(data).bag_weights, near({0.5, 0.5, -1, logarithm}));
+    EXPECT_THAT(all_of(data).bag_weights, near({0.5, 0.5, -1, 2}));
     io::save_checkpoint(Runtime(Graph()), data.schema(), "model");
     write_file("u.svm", "1:2 2:-512\n");
     EXPECT_THAT(all_of(io::Dataset({"u.svm"}, io::load_schema("model"), {.labels = false})).bag_weights,
-                near({logarithm, -0.25}));
+                near({2, -0.25}));
   }
   EXPECT_ERROR(dataset_of("1,3 1:1\n", {.task = io::Task::REGRESSION}), "multi-label");
 }

@@ -83,10 +83,11 @@ class Formula {
     const std::string fields = "lacuna.columns." + std::to_string(feature_);
     const std::string& cell = cells.at(text(column + "/name"));
     int32_t number = -1;
-    if (file_.field(fields + ".encoding") == "buckets") {
+    const std::string encoding = file_.field(fields + ".encoding");
+    if (encoding == "buckets" || encoding == "whole_number_buckets") {
       const auto edges = file_.read_all<double>("__lacuna__/" + column + "/edges", "F64");
       const int64_t missing_rows = file_.count_field(fields + ".missing_row");
-      if (!cell.empty() && cell != "NA") {
+      if (!cell.empty() && std::isalpha(cell[0]) == 0) {
         number = std::ranges::count_if(edges, [&](double edge) { return edge <= std::stof(cell); });
       } else if (missing_rows > 0) {
         number = edges.size() + 1;
@@ -100,7 +101,7 @@ class Formula {
     std::vector<std::string> values;
     for (size_t k = 1; k < offsets.size(); ++k)
       values.push_back(bytes.substr(offsets[k - 1], offsets[k] - offsets[k - 1]));
-    if (file_.field(fields + ".encoding") == "multi") {
+    if (encoding == "multi" || encoding == "list") {
       const double weight = 1 / static_cast<double>(1 + std::ranges::count(cell, '|'));
       std::istringstream list(cell);
       for (std::string item; std::getline(list, item, '|');)

@@ -89,7 +89,8 @@ void export_table(const ExportOptions& options) {
       const io::Schema::Key key = file.schema().key(row);
       text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value) : word2vec_key(key, options.column.empty());
       for (const float number : std::span(values).subspan((row - begin) * width, width))
-        fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ', number * scale);
+        fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ',
+                       number * scale * file.schema().scale(row));
       text += '\n';
     }
     print_result(std::exchange(text, {}));
