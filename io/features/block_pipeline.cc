@@ -199,7 +199,9 @@ void note_unseen(const std::string& name, const detail::SchemaData& schema, std:
     if (schema.columns[column].min_count > 1) continue;
     total += counts[column];
     if (counts[column] > 0)
-      parts.push_back(fmt::format("{} in {}", counts[column], quote(schema.columns[column].name)));
+      parts.push_back(fmt::format("{} in {}{}", counts[column],
+                                  schema.columns[column].is_companion() ? "the buckets of " : "",
+                                  quote(schema.columns[column].name)));
   }
   if (total > 0)
     notes.push_back(fmt::format("{}: left out {} {}: {}", name, counted(total, "value"), why, fmt::join(parts, ", ")));

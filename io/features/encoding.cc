@@ -55,7 +55,8 @@ class Encoder {
     }
   }
 
-  void fit_scales() {
+  /// Only the indices from number `first_new` on get scales. The others have weights that were learnt without.
+  void fit_scales(int32_t first_new) {
     if (schema_.columns[0].reading != Reading::SCALED) return;
     int64_t large =
         std::ranges::count_if(rows_.entries.values, [](const auto& entry) { return std::abs(entry.weight) >= 2; });
@@ -63,9 +64,9 @@ class Encoder {
     if (large == 0) return;
     ScaleFitter fitter;
     for (const auto [code, value] : rows_.entries.values) {
-      if (number_of(0, code) != kUnseen) fitter.add(number_of(0, code), value);
+      if (number_of(0, code) >= first_new) fitter.add(number_of(0, code), value);
     }
-    schema_.columns[0].scales = fitter.finish(ranks_);
+    schema_.columns[0].scales.append(fitter.finish(ranks_));
   }
 
   std::vector<int64_t> place_all() {
@@ -186,8 +187,10 @@ std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail:
                                  const std::string& name, const detail::Ranks* ranks) {
   if (is_new) fit_columns(rows, codes, growing, ranks);
   Encoder encoder(rows, codes, growing, name, ranks);
+  const int32_t first_new = growing.columns[0].values.size();
   encoder.keep_values();
-  if (is_new) encoder.fit_scales();
+  // A hashed schema cannot tell which indices are new.
+  if (is_new || growing.hash_rows == 0) encoder.fit_scales(first_new);
   return encoder.place_all();
 }
 

@@ -36,11 +36,35 @@ struct RowSample {
 
 /// What the labels show of an ordered column.
 struct Evidence {
+  void add(const NumberSample& sample, std::span<const double> edges) {
+    const bool varies = sample.varies_within(edges);
+    values_matter = values_matter || varies;
+    // Fractions, which the first rows did not have, show that the numbers are no ids.
+    order_matters = order_matters || sample.has_fractions() || sample.follows_order(varies);
+    repeats_often = sample.repeats_often();
+  }
+
   bool order_matters = false;
   bool values_matter = false;
   /// If this is false, the sample could not have shown that the values matter.
   bool repeats_often = false;
 };
+
+/// What the numbers are tested against. The positions of classes are no amounts, so each of the commonest classes is
+/// set against the rest. For any other task there is one empty target, which stands for the label itself.
+std::vector<std::optional<float>> targets_of(const detail::StoredRows& rows, const detail::SchemaData& schema) {
+  constexpr size_t kMostTargets = 8;
+  if (schema.task != Task::MULTICLASS) return {std::nullopt};
+  std::vector<int64_t> counts(schema.classes.all.size());
+  for (const float label : rows.labels.values) ++counts[static_cast<size_t>(label)];
+  std::vector<std::optional<float>> targets;
+  while (targets.size() < std::min(kMostTargets, counts.size())) {
+    const auto commonest = std::ranges::max_element(counts);
+    targets.emplace_back(commonest - counts.begin());
+    *commonest = -1;
+  }
+  return targets;
+}
 
 /// Returns the evidence of each companion, at its position.
 std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::SchemaData& schema,
@@ -48,6 +72,7 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
   // The samples of so many columns are in memory at once.
   constexpr size_t kColumnsAtOnce = 64;
   const RowSample sampled(rows);
+  const std::vector<std::optional<float>> targets = targets_of(rows, schema);
   std::vector<int64_t> numeric;
   for (int64_t column = 0; column < schema.single_columns(); ++column) {
     if (schema.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
@@ -62,20 +87,20 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
     }
     if (ranks != nullptr) cells = ranks->joined<float>("sample numbers", cells);
     tbb::parallel_for(size_t{0}, columns.size(), [&](size_t i) {
-      std::vector<LabelledNumber> numbers;
-      for (size_t row = 0; row < sampled.all.size(); ++row) {
-        if (const float number = cells[row * columns.size() + i]; !std::isnan(number))
-          numbers.push_back({number, rows.labels.values[sampled.all[row]]});
-      }
       ColumnFeature& column = schema.columns[columns[i]];
-      // A row that was not sampled may be missing too.
-      column.has_missing_row = std::ssize(numbers) < rows.count;
-      const int64_t present = std::ssize(numbers) * rows.count / std::ssize(sampled.all);
-      const NumberSample sample(std::move(numbers));
-      column.edges = sample.edges(present);
-      if (!column.is_companion()) return;
-      const bool values_matter = sample.varies_within(column.edges);
-      evidence[columns[i]] = {sample.follows_order(values_matter), values_matter, sample.repeats_often()};
+      for (const std::optional<float> target : column.is_companion() ? targets : std::vector<std::optional<float>>(1)) {
+        std::vector<LabelledNumber> numbers;
+        for (size_t row = 0; row < sampled.all.size(); ++row) {
+          const float number = cells[row * columns.size() + i], label = rows.labels.values[sampled.all[row]];
+          if (!std::isnan(number)) numbers.push_back({number, target ? static_cast<float>(label == *target) : label});
+        }
+        // A row that was not sampled may be missing too.
+        column.has_missing_row = std::ssize(numbers) < rows.count;
+        const int64_t present = std::ssize(numbers) * rows.count / std::ssize(sampled.all);
+        const NumberSample sample(std::move(numbers));
+        column.edges = sample.edges(present);
+        if (column.is_companion()) evidence[columns[i]].add(sample, column.edges);
+      }
     });
   }
   return evidence;
@@ -128,13 +153,12 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
     const Evidence& found = evidence[column];
     const bool seldom_repeats = 2 * int64_t{codes.values[own].texts.size()} > rows.count;
     const bool is_smooth = found.order_matters && found.repeats_often && !found.values_matter;
-    if (rows.count < kFewestRows || !(seldom_repeats || is_smooth)) {
-      is_removed[column] = !found.order_matters;
-      continue;
-    }
+    is_removed[column] = !found.order_matters;
+    schema.columns[own].may_be_amounts = !found.order_matters && schema.columns[own].reading == Reading::WHOLE_NUMBER;
+    if (rows.count < kFewestRows || !(seldom_repeats || is_smooth)) continue;
     // A row for each price or time would only learn the training rows by heart.
     schema.columns[own].min_count = is_smooth ? rows.count / kCommonOneIn : kFewestRepeats;
-    crossed_as[own] = column;
+    if (found.order_matters) crossed_as[own] = column;
   }
   for (CrossFeature& cross : schema.crosses)
     cross.columns = {crossed_as[cross.columns[0]], crossed_as[cross.columns[1]]};

@@ -51,6 +51,7 @@ bool is_same_class(std::string_view a, std::string_view b) {
 float LabelTexts::add(const Cell& cell) {
   constexpr int32_t kMostSpellings = 64, kMostClasses = 4096;
   if (task_ == Task::BINARY && texts_.size() > kMostSpellings) {
+    // The sign tells `translate` that this is the label itself.
     if (const std::optional<float> fraction = fraction_in(cell.text)) return -*fraction;
   }
   const int32_t number = texts_.add(cell.text);
@@ -96,12 +97,17 @@ void LabelTexts::fail(int32_t text, std::string_view problem) const {
 /// Two numbers are two classes, whatever their values.
 bool LabelTexts::are_fractions() const {
   std::set<double> numbers;
+  std::optional<int32_t> stray;
   for (int32_t i = 0; i < texts_.size(); ++i) {
-    const double number = to_number(texts_[i]).value_or(-1);
-    if (!(number >= 0 && number <= 1)) return false;
-    numbers.insert(number);
+    if (const double number = to_number(texts_[i]).value_or(-1); number >= 0 && number <= 1) {
+      numbers.insert(number);
+    } else if (!stray) {
+      stray = i;
+    }
   }
-  return numbers.size() > 2;
+  if (stray && numbers.size() > 2 && numbers.size() + 2 >= seen_.size())
+    fail(*stray, "is no probability, as the other labels are; if they are amounts, use {.task = Task::REGRESSION}");
+  return !stray && numbers.size() > 2;
 }
 
 Classes LabelTexts::find_many_classes() const {
@@ -190,6 +196,8 @@ void LabelTexts::note(const std::string& name, std::vector<std::string>& notes) 
     notes.push_back(name +
                     ": the labels are taken as probabilities; if they are amounts, use {.task = Task::REGRESSION}");
   for (int32_t i = 0; task_ == Task::MULTICLASS && i < texts_.size(); ++i) {
+    if (is_missing(texts_[i]))
+      notes.push_back(fmt::format("{}: {} is taken as a class, and not as a missing label", name, quote(texts_[i])));
     for (int32_t earlier = 0; earlier < i; ++earlier) {
       if (!is_one_of(texts_[i], {texts_[earlier]})) continue;
       notes.push_back(

@@ -49,11 +49,16 @@ std::vector<double> NumberSample::edges(int64_t rows) const {
   return all;
 }
 
+bool NumberSample::has_fractions() const {
+  return std::ranges::any_of(distinct_, [](const Distinct& value) { return value.number != std::floor(value.number); });
+}
+
 // Each distinct number counts as one observation, so that one common id with an unusual label does not pass for a
 // pattern. There are two tests: for a steady trend, and for any difference among runs of neighbouring numbers.
 bool NumberSample::follows_order(bool has_own_effects) const {
   constexpr int64_t kMostRuns = 8, kFewestInRun = 3;
-  // If numbers have effects of their own, more rows of one number say little more about its neighbours.
+  // A number weighs as much as its rows, up to a limit. The limit is low if numbers have effects of their own, because
+  // more rows of one number then say little more about its neighbours.
   const double most_weight = has_own_effects ? 10 : 200;
   // Chance reaches each of these ratios about once in 1,000 columns of many numbers.
   constexpr double kSignificantTrend = 11, kSignificantRuns = 3.5;

@@ -24,6 +24,7 @@ class NumberSample {
   bool follows_order(bool has_own_effects) const;
   /// True if the numbers within a bucket differ in their labels by more than chance.
   bool varies_within(std::span<const double> edges) const;
+  bool has_fractions() const;
   bool repeats_often() const { return 4 * std::ssize(distinct_) <= count_; }
 
  private:

@@ -152,6 +152,11 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
       head->positions[head->names[i] = std::to_string(name)] = i;
     }
   }
+  if (head->pads_rows && !has_labels && head->widest_top_row < schema.unnamed_columns &&
+      schema.label != head->names.back())
+    head->fail(
+        "none of the first rows has all the training file's cells, so they may lack the label, or only their last "
+        "cells; write them in full, with any label");
   std::set<size_t> taken;
   const auto take = [&](const std::string& name) {
     const size_t position = head->column(name, false);

@@ -2,12 +2,12 @@
 
 #include <cmath>
 #include <map>
-#include <utility>
 
 namespace lacuna::io {
 
-ValueScales::ValueScales(std::vector<IndexExponent> exponents) : exponents_(std::move(exponents)) {
-  for (const auto [number, exponent] : exponents_) factors_[number] = std::ldexp(1.0F, -exponent);
+void ValueScales::append(std::span<const IndexExponent> more) {
+  exponents_.insert(exponents_.end(), more.begin(), more.end());
+  for (const auto [number, exponent] : more) factors_[number] = std::ldexp(1.0F, -exponent);
 }
 
 void ScaleFitter::add(int32_t number, float value) {
@@ -15,7 +15,7 @@ void ScaleFitter::add(int32_t number, float value) {
   total = {number, total.squares + static_cast<double>(value) * value, total.count + 1};
 }
 
-ValueScales ScaleFitter::finish(const detail::Ranks* ranks) const {
+std::vector<IndexExponent> ScaleFitter::finish(const detail::Ranks* ranks) const {
   std::vector<Total> parts;
   for (const auto& [number, total] : totals_) parts.push_back(total);
   if (ranks != nullptr) parts = ranks->joined<Total>("fit scales", parts);
@@ -29,7 +29,7 @@ ValueScales ScaleFitter::finish(const detail::Ranks* ranks) const {
     const int32_t exponent = std::ilogb(std::sqrt(total.squares / static_cast<double>(total.count)));
     if (exponent > 0) exponents.push_back({static_cast<int32_t>(number), exponent});
   }
-  return ValueScales(std::move(exponents));
+  return exponents;
 }
 
 }  // namespace lacuna::io

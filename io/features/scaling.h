@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -19,9 +20,7 @@ struct IndexExponent {
 
 class ValueScales {
  public:
-  ValueScales() = default;
-  /// The numbers must ascend.
-  explicit ValueScales(std::vector<IndexExponent> exponents);
+  void append(std::span<const IndexExponent> more);
 
   /// What the values of an index are multiplied by.
   float factor(int32_t number) const {
@@ -41,7 +40,7 @@ class ScaleFitter {
  public:
   void add(int32_t number, float value);
   /// Collective, unless `ranks` is null.
-  ValueScales finish(const detail::Ranks* ranks) const;
+  std::vector<IndexExponent> finish(const detail::Ranks* ranks) const;
 
  private:
   struct Total {

@@ -58,8 +58,9 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
   const char* const kind = column.encoding == Encoding::MULTI    ? "multi-valued"
                            : column.encoding == Encoding::SPARSE ? "sparse"
                                                                  : "categorical";
-  return fmt::format("{:12} {}{}", kind, is_hashed ? "hashed" : counted(column.size(), "value"),
-                     column.may_be_amounts && (is_hashed || column.size() > kManyValues)
+  return fmt::format("{:12} {}{}", kind,
+                     is_hashed ? "hashed" : counted(column.size(), column.min_count > 1 ? "common value" : "value"),
+                     column.may_be_amounts && (is_hashed || column.min_count > 1 || column.size() > kManyValues)
                          ? " (whole numbers: if they are amounts, use {.numeric})"
                          : "");
 }

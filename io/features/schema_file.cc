@@ -148,7 +148,7 @@ Vocabulary load_vocabulary(Archive& archive, const FeatureNames& names) {
   return values;
 }
 
-ValueScales load_scales(Archive& archive, const FeatureNames& names) {
+std::vector<IndexExponent> load_exponents(Archive& archive, const FeatureNames& names) {
   const std::string tensor = names.tensor("exponents");
   archive.expect(tensor, {"I32", {static_cast<int64_t>(archive.size_of(tensor) / sizeof(IndexExponent)), 2}});
   std::vector<IndexExponent> exponents;
@@ -156,7 +156,7 @@ ValueScales load_scales(Archive& archive, const FeatureNames& names) {
   names.check(archive,
               std::ranges::all_of(exponents, [](IndexExponent one) { return one.exponent > 0 && one.exponent < 128; }),
               "exponents");
-  return ValueScales(std::move(exponents));
+  return exponents;
 }
 
 ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
@@ -167,7 +167,7 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
     column.min_count = archive.count_field(names.field("min_count"));
   if (column.reading == Reading::LIST)
     column.separator = static_cast<char>(archive.count_field(names.field("separator")));
-  if (column.reading == Reading::SCALED) column.scales = load_scales(archive, names);
+  if (column.reading == Reading::SCALED) column.scales.append(load_exponents(archive, names));
   if (column.encoding != Encoding::BUCKETS) {
     column.values = load_vocabulary(archive, names);
     return column;
@@ -290,8 +290,8 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
   if (&from == &to) return {};
   const auto column_extends = [](const ColumnFeature& old, const ColumnFeature& now) {
     return now.name == old.name && now.encoding == old.encoding && now.reading == old.reading &&
-           now.scales.exponents() == old.scales.exponents() && now.edges == old.edges &&
-           now.has_missing_row == old.has_missing_row && extends(now.values, old.values);
+           std::ranges::mismatch(old.scales.exponents(), now.scales.exponents()).in1 == old.scales.exponents().end() &&
+           now.edges == old.edges && now.has_missing_row == old.has_missing_row && extends(now.values, old.values);
   };
   const auto cross_extends = [](const CrossFeature& old, const CrossFeature& now) {
     return now.columns == old.columns && extends(now.pairs, old.pairs);

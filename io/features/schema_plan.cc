@@ -65,10 +65,16 @@ struct ColumnSample {
     if (told == Encoding::MULTI) letters.insert(text.begin(), text.end());
   }
 
-  /// The given separator or, if the lists never have it, the likeliest other one.
+  /// The given separator or, if that is the default and the lists never have it, the likeliest other one. A space
+  /// could be part of an item, unless the items are numbers or the lists are in brackets.
   char separator(char given) const {
-    for (const char candidate : {given, ',', ';', ' '}) {
-      if (letters.contains(candidate) || given != SchemaOptions().multi_separator) return candidate;
+    if (letters.contains(given) || given != SchemaOptions().multi_separator) return given;
+    const bool has_only_numbers = std::ranges::all_of(letters, [](char letter) {
+      return letter == ' ' || is_whole_number({&letter, 1});
+    });
+    for (const char candidate : {',', ';', ' '}) {
+      if (letters.contains(candidate) && (candidate != ' ' || has_only_numbers || letters.contains('[')))
+        return candidate;
     }
     return given;
   }
@@ -88,12 +94,11 @@ void add_guessed(const std::string& name, const ContentGuess& guess, bool by_val
                         .reading = static_cast<Reading>(static_cast<int>(Reading::DATE) + static_cast<int>(*order))});
   } else if (content != Content::WHOLE_NUMBERS) {
     features.push_back({.name = name, .encoding = content == Content::TEXT ? Encoding::VOCABULARY : Encoding::BUCKETS});
+  } else if (by_value) {
+    for (const Encoding encoding : {Encoding::VOCABULARY, Encoding::BUCKETS})
+      features.push_back({.name = name, .encoding = encoding, .reading = Reading::WHOLE_NUMBER});
   } else {
-    const bool has_buckets = by_value && guess.has_long_numbers();
-    features.push_back(
-        {.name = name, .may_be_amounts = !has_buckets, .reading = by_value ? Reading::WHOLE_NUMBER : Reading::EXACT});
-    if (has_buckets)
-      features.push_back({.name = name, .encoding = Encoding::BUCKETS, .reading = Reading::WHOLE_NUMBER});
+    features.push_back({.name = name, .may_be_amounts = true});
   }
 }
 
@@ -136,7 +141,12 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   const ColumnRoles roles(options, head);
   std::vector<ColumnSample> samples(head.names.size(), {ContentGuess(options.guess_by_value)});
   CsvRows rows(sample, head.delimiter, &head);
+  const size_t label = head.column(options.label);
+  bool labels_have_delimiter = !head.has_header && options.delimiter.empty();
   for (int64_t row = 0; row < kSampledRows && rows.next(); ++row) {
+    const std::string_view text = rows.cells()[label];
+    labels_have_delimiter =
+        labels_have_delimiter && (text.find_first_of("|\1") != text.npos || text.find("::") != text.npos);
     for (size_t i = 0; i < samples.size(); ++i) {
       if (roles.is_used(i)) samples[i].see(rows.cells()[i], roles.kind(i));
     }
@@ -152,13 +162,24 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
       const char separator = samples[i].separator(options.multi_separator);
       schema.columns.push_back(
           {.name = name, .encoding = Encoding::MULTI, .reading = Reading::LIST, .separator = separator});
-      if (separator != options.multi_separator)
+      if (separator != options.multi_separator) {
         notes.push_back(
             fmt::format("{}: the lists of column {} have no \"|\", so they are split at {}; if that is wrong, use "
                         "{{.multi_separator}}",
                         head.path, quote(name), quote({&separator, 1})));
+      } else if (!samples[i].letters.contains(separator)) {
+        notes.push_back(
+            fmt::format("{}: no list of column {} has the separator {}, so none is split; to name another, use "
+                        "{{.multi_separator}}",
+                        head.path, quote(name), quote({&separator, 1})));
+      }
     }
   }
+  if (labels_have_delimiter)
+    notes.push_back(
+        fmt::format("{}: the cells are split at {}, but every label holds what could be a delimiter; if it is one, use "
+                    "{{.delimiter}}",
+                    head.path, quote(head.delimiter)));
   if (const int64_t unnamed = std::ranges::count(head.names, ""); unnamed > 0)
     notes.push_back(fmt::format("{}: left out {} with no name", head.path, counted(unnamed, "column")));
   if (schema.columns.empty())

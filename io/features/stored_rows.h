@@ -102,7 +102,7 @@ struct Codes {
 };
 
 /// Adds the values that are common enough to `growing`, which is `rows.schema`. Then replaces the codes in `rows` with
-/// table rows. With `is_new`, it also fits the buckets and the scales. `name` is for errors. Returns how many values of
+/// table rows. With `is_new`, it also fits the columns. `name` is for errors. Returns how many values of
 /// each column got no row on this rank. `ranks` is null unless the rows are split.
 std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
                                  const std::string& name, const detail::Ranks* ranks);

@@ -44,7 +44,13 @@ void ByteSource::look_at_top() {
     return count;
   };
   std::array<char, 512> top{};
-  top_.assign(top.data(), read_any(top));
+  // Text is of no use before its first line end, so waiting for one delays nothing.
+  size_t length = 0;
+  for (size_t count = 1; count > 0 && length < top.size() &&
+                         std::string_view(top.data(), length).find_first_of("\r\n") == std::string_view::npos;
+       length += count)
+    count = read_any(std::span(top).subspan(length));
+  top_.assign(top.data(), length);
   if (top_.starts_with("PAR1\x15"))
     throw Error(path_ + ": Lacuna cannot read Parquet; save the table as CSV, for example with pandas' to_csv");
   if (is_packed(top_)) unpacker_ = std::make_unique<Unpacker>(path_, read_any);

@@ -29,7 +29,6 @@ void ContentGuess::see(std::string_view text) {
   if (by_value_) text = plain_spelling(text, spare);
   if (is_whole_number(text)) {
     ++whole_;
-    has_long_numbers_ = has_long_numbers_ || text.size() - text.find_first_not_of("+-") > 1;
     return;
   }
   ++(looks_real(text) ? real_ : other_);

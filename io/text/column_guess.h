@@ -25,9 +25,6 @@ class ContentGuess {
 
   void see(std::string_view text);
   Content content() const;
-  /// True if some whole number has more than one digit. Single digits are flags or grades, and few enough to learn
-  /// apart.
-  bool has_long_numbers() const { return has_long_numbers_; }
   /// Set if nearly every cell that is not missing is a date or a time, and the cells show which part is the day.
   std::optional<DateOrder> date_order() const;
 
@@ -36,7 +33,6 @@ class ContentGuess {
   int64_t whole_ = 0;
   int64_t real_ = 0;
   int64_t other_ = 0;
-  bool has_long_numbers_ = false;
   /// For each DateOrder, the cells that can be read in it.
   std::array<int64_t, 3> dates_{};
 };

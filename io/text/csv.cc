@@ -17,6 +17,13 @@ constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI;
 
 bool is_blank(std::string_view line) { return line.find_first_not_of(' ') == std::string_view::npos; }
 
+template <class Texts>
+size_t bytes_in(const Texts& texts) {
+  size_t bytes = 0;
+  for (const auto& text : texts) bytes += text.size();
+  return bytes;
+}
+
 }  // namespace
 
 void CsvRows::FreeParser::operator()(csv_parser* parser) const {
@@ -26,7 +33,9 @@ void CsvRows::FreeParser::operator()(csv_parser* parser) const {
 
 CsvRows::CsvRows(const TextBlock& block, std::string delimiter, const CsvHead* head)
     : block_(block), delimiter_(std::move(delimiter)), head_(head), rest_(block.text), next_line_(block.first_line) {
-  if (head != nullptr) cells_.reserve(head->names.size());
+  if (head == nullptr) return;
+  cells_.reserve(head->names.size());
+  header_bytes_ = bytes_in(head->names);
 }
 
 bool CsvRows::next() {
@@ -70,6 +79,10 @@ bool CsvRows::check_row() {
   const bool repeats_header = head_->has_header && cells_.size() > 1 &&
                               std::equal(cells_.begin() + 1, cells_.end(), head_->names.begin() + 1) &&
                               without_byte_order_mark(cells_[0]) == head_->names[0];
+  if (!repeats_header && head_->has_header && cells_.size() > 1 && bytes_in(cells_) == header_bytes_ &&
+      std::is_permutation(cells_.begin(), cells_.end(), head_->names.begin()))
+    block_.fail(row_line_,
+                "the header appears again, with its columns in another order; give the parts as separate files");
   repeated_headers += repeats_header ? 1 : 0;
   return !repeats_header;
 }

@@ -63,6 +63,7 @@ class CsvRows {
   const TextBlock& block_;
   std::string delimiter_;
   const CsvHead* head_;
+  size_t header_bytes_ = 0;
   std::string_view rest_;
   int64_t next_line_;
   int64_t row_line_ = 0;

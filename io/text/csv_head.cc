@@ -99,6 +99,15 @@ struct TopReader {
     if (!first)
       throw Error(top.path + (hints.anchor ? ": the file is empty; it needs a header line that names the columns"
                                            : ": the file is empty"));
+    // A line of one cell is then a short row, and a later row shows the delimiter.
+    if (hints.pads_rows && !hints.anchor) {
+      TopRow padded = *first;
+      std::optional<TopRow> wider = first;
+      for (int lines = 0; wider && !ends_title(*wider) && lines < kMostTitleLines; ++lines)
+        wider = row_at(wider->end, wider->line + 1);
+      if (wider) padded.delimiter = wider->delimiter;
+      return padded;
+    }
     // A title is narrower than what it stands over. Without a header, it is a line of one cell over three or more.
     std::optional<TopRow> row = first;
     int64_t title_lines = 0, widest_title = 0;
@@ -133,7 +142,7 @@ struct TopReader {
     const bool is_guessed_space = delimiter == " " && hints.delimiter != " ";
     if (is_guessed_space && likeliest_delimiter(std::string_view(top.text).substr(row.begin), true) != 0)
       return std::nullopt;
-    bool fits = width > 1;
+    bool fits = (hints.pads_rows && !hints.anchor ? widths(row, kRowsCompared).second : width) > 1;
     if (hints.anchor) {
       fits = row.has_column(*hints.anchor) && (fits || delimiter.empty());
     } else if (hints.columns > 0) {
@@ -207,9 +216,10 @@ CsvHead::CsvHead(const TextBlock& top, const CsvHints& hints)
   title_lines = row.title_lines;
   names = row.cells;
   rows_begin = has_header ? row.end : row.begin;
-  if (pads_rows && !has_header)
-    names.resize(hints.columns > 0 ? hints.columns
-                                   : TopReader{top, hints, ""}.widths(row, std::ssize(top.text)).second);
+  if (pads_rows && !has_header) {
+    widest_top_row = TopReader{top, hints, ""}.widths(row, std::ssize(top.text)).second;
+    names.resize(hints.columns > 0 ? hints.columns : widest_top_row);
+  }
   for (size_t i = 0; i < names.size(); ++i) {
     if (!has_header) names[i] = std::to_string(i + 1);
     if (names[i].empty()) continue;

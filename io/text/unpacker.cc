@@ -18,12 +18,13 @@ namespace lacuna::io {
 
 bool is_packed(std::string_view top) {
   using std::operator""sv;
-  // zip, xz, lzma, zstd, lz4 and compress.
+  // zip, xz, lzma, zstd, parallel zstd, lz4 and compress.
   constexpr std::array kStarts{"PK\3\4"sv,
                                "\xFD"
                                "7zXZ"sv,
                                "]\0\0"sv,
                                "\x28\xB5\x2F\xFD"sv,
+                               "P*M\x18"sv,
                                "\4\x22\x4D\x18"sv,
                                "\x1F\x9D"sv};
   const auto has_at = [&](size_t offset, std::string_view mark) {
@@ -58,8 +59,10 @@ Unpacker::Unpacker(std::string path, Read read_packed)
   };
   if (archive_read_open(reader_.get(), this, nullptr, read, nullptr) != ARCHIVE_OK) fail();
   has_member_ = next_member();
+  if (!has_member_ && !member_.empty())
+    throw Error(path_ + ": the archive has only folders, and names that start with . or _");
   if (member_.ends_with(".xml") || member_ == "mimetype")
-    throw Error(path_ + ": this looks like a spreadsheet; save it as UTF-8 CSV");
+    throw Error(path_ + ": this looks like a spreadsheet or XML; save it as UTF-8 CSV");
 }
 
 bool Unpacker::next_member() {
@@ -69,8 +72,11 @@ bool Unpacker::next_member() {
     // A name that the locale cannot spell is only a warning.
     if (status < ARCHIVE_WARN) fail();
     member_ = archive_entry_pathname(entry) != nullptr ? archive_entry_pathname(entry) : "";
-    const std::string name = std::filesystem::path(member_).filename();
-    if (archive_entry_filetype(entry) == AE_IFREG && !is_marker_name(name)) return true;
+    const std::filesystem::path parts = std::filesystem::path(member_).lexically_normal();
+    const auto is_marker = [](const std::filesystem::path& part) {
+      return part != ".." && is_marker_name(part.native());
+    };
+    if (archive_entry_filetype(entry) == AE_IFREG && std::none_of(parts.begin(), parts.end(), is_marker)) return true;
   }
 }
 

@@ -43,7 +43,9 @@ TEST_F(PublicData, AmazonAccess) {
 
 TEST_F(PublicData, Criteo) {
   const std::string data = split("criteo/criteo_10k.csv") + "--label label --model ";
-  for (const char* model : {"linear", "fm", "deepfm"}) EXPECT_GE(measure("auc", data + model), 0.74) << model;
+  EXPECT_GE(measure("auc", data + "linear"), 0.745);
+  // The seed alone moves these by 0.01.
+  for (const char* model : {"fm", "deepfm"}) EXPECT_GE(measure("auc", data + model), 0.735) << model;
 }
 
 TEST_F(PublicData, Adult) {

@@ -64,6 +64,26 @@ TEST_F(Guessing, TheLabelsShowWhetherTheOrderOfNumbersMatters) {
   EXPECT_EQ(kind([](int) { return 0; }), io::ColumnKind::CATEGORICAL);
 }
 
+TEST_F(Guessing, TheOrderMayMatterForAnyOneClass) {
+  // The mean position of the classes is 1 for every number.
+  std::string text = "y,x\n";
+  for (int row = 0; row < 400; ++row)
+    text += std::to_string(row % 40 < 20 ? 1 : row / 40 % 2 * 2) + ',' + std::to_string(row % 40) + '\n';
+  EXPECT_EQ(dataset_of(text, {.task = io::Task::MULTICLASS, .guess_by_value = true}).schema().columns()[0].kind,
+            io::ColumnKind::ORDERED);
+}
+
+TEST_F(Guessing, FractionsBelowTheFirstRowsStillGetBuckets) {
+  std::vector<std::string> cells(10'000, "0.0");
+  for (int i = 0; i < 2000; ++i) cells.push_back(std::to_string(i) + ".5");
+  EXPECT_THAT(keys_of(guessed(cells), "5000.25"), ElementsAre("unseen", HasSubstr(",inf)")));
+}
+
+TEST_F(Guessing, AnExtendedSchemaScalesOnlyItsNewIndices) {
+  const io::Dataset data = dataset_of("1 1:1\n0 1:1\n", {.guess_by_value = true});
+  EXPECT_THAT(all_of(read_like(data, "1 1:64 2:64\n", {.extend = true})).bag_weights, ElementsAre(64, 1));
+}
+
 TEST_F(Guessing, AColumnOfIdsLeavesTheOtherFeaturesInPlace) {
   const io::Dataset data = dataset_of("y,x,z,tags,more\n0,11.0,a,p|q,r\n1,12,b,q,r\n",
                                       {.multi = {"tags", "more"}, .cross = true, .guess_by_value = true});
@@ -83,7 +103,7 @@ TEST_F(Guessing, DigitsFractionsAndToldKindsHaveOneFeature) {
 TEST_F(Guessing, AmountsThatSeldomRepeatKeepOnlyTheirCommonValuesAndAreCrossedByBucket) {
   std::string text = "y;x;z\n";
   for (int row = 0; row < 800; ++row)
-    text += std::to_string(row % 2) + ';' + std::to_string(row % 8 == 0 ? 0 : 1000 + row) + ";0\n";
+    text += std::to_string(row / 400) + ';' + std::to_string(row % 8 == 0 ? 0 : 1000 + row) + ";0\n";
   const io::Dataset data = dataset_of(text, {.cross = true, .guess_by_value = true});
   EXPECT_THAT(keys_of(data, "0"), ElementsAre("x=0", "z=0", HasSubstr("x:bucket=[-inf,"), HasSubstr("x*z=[-inf,")));
   EXPECT_THAT(keys_of(data, "1799"), ElementsAre("unseen", "z=0", HasSubstr(",inf)"), HasSubstr(",inf)*0")));
@@ -107,11 +127,13 @@ TEST_F(Guessing, DatesAreOrderedIfTheyShowWhichPartIsTheDay) {
 }
 
 TEST_F(Guessing, ListsAreSplitAsTheyAreWritten) {
-  for (const std::string cell : {"a|b", "a b", "a, b", "[a, b]", "['a', 'b']", "{a,b}", "[a b]"}) {
+  for (const std::string cell : {"a|b", "a, b", "[a, b]", "['a', 'b']", "{a,b}", "[a b]"}) {
     const io::Dataset data = guessed({cell, "a"}, {.multi = {"x"}});
     EXPECT_THAT(keys_of(data, cell), ElementsAre("x=a", "x=b")) << cell;
     EXPECT_EQ(data.notes().size(), cell == "a|b" ? 0 : 1);
   }
+  EXPECT_THAT(keys_of(guessed({"1 2", "1"}, {.multi = {"x"}}), "2 1"), ElementsAre("x=2", "x=1"));
+  EXPECT_THAT(guessed({"New York", "Rome"}, {.multi = {"x"}}).notes(), ElementsAre(HasSubstr("so none is split")));
   EXPECT_THAT(keys_of(guessed({"New York|Rome", "a"}, {.multi = {"x"}}), "New York"), ElementsAre("x=New York"));
   EXPECT_THAT(keys_of(guessed({"a b", "a"}, {.multi = {"x"}, .multi_separator = '+'}), "a b"), ElementsAre("x=a b"));
 }
@@ -153,11 +175,17 @@ TEST_F(Guessing, MoreThanTwoNumbersFrom0To1AreProbabilities) {
   const io::Dataset data = dataset_of(text);
   EXPECT_THAT(all_of(data).labels, near(labels));
   EXPECT_THAT(data.notes(), ElementsAre(HasSubstr("taken as probabilities")));
-  EXPECT_ERROR(dataset_of(text + "2,a\n"), "is a third label");
+  EXPECT_ERROR(dataset_of(text + "2,a\n"), "t.csv:203: column \"y\": \"2\" is no probability");
   EXPECT_THAT(all_of(dataset_of("y,x\n0.25,a\n0.75,a\n")).labels, ElementsAre(0, 1));
 }
 
 TEST_F(Guessing, NotesWhatMayNotBeMeant) {
+  EXPECT_THAT(dataset_of("0|Doe, J|5\n1|Doe, K|4\n", {.label = "1", .header = false}).notes(),
+              ElementsAre(HasSubstr("{.delimiter}")));
+  EXPECT_THAT(dataset_of("y,x\na,a\nNA,a\n", {.task = io::Task::MULTICLASS}).notes(),
+              ElementsAre(HasSubstr("\"NA\" is taken as a class")));
+  EXPECT_ERROR(dataset_of("y,x\n0,a\nx,y\nb,1\n"),
+               "t.csv:3: the header appears again, with its columns in another order");
   EXPECT_THAT(dataset_of("y,x\n5,a\n3,b\n874,Total\n", {.task = io::Task::REGRESSION}).notes(),
               ElementsAre(HasSubstr("t.csv:4: the label 874 is far beyond all the others, which reach 5")));
   EXPECT_THAT(dataset_of("196,242,3\n1,2,4\n", {.label = "3", .task = io::Task::REGRESSION}).notes(),

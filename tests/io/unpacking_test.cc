@@ -50,7 +50,7 @@ TEST_F(Unpacking, GivesThePlainFilesRowsOrSaysThatItIsDamaged) {
     SCOPED_TRACE(std::string(format) + (filter != nullptr ? filter : ""));
     write_archive("packed", format, filter,
                   format == std::string("raw") ? Members{{"t.csv", text}}
-                                               : Members{{"d/", ""}, {"d/._t.csv", "x"}, {"d/t.csv", text}});
+                                               : Members{{"d/", ""}, {"__MACOSX/t.csv", "x"}, {"d/t.csv", text}});
     EXPECT_TRUE(all_of(dataset_in("packed")).ids == ids);
     std::filesystem::resize_file("packed", std::filesystem::file_size("packed") / 2);
     EXPECT_THAT(error_of([] { dataset_in("packed"); }),
@@ -93,6 +93,10 @@ TEST_F(Unpacking, AModelKeepsItsDelimiterAndItsPadding) {
   const io::Dataset data = dataset_of(text, {.label = "1", .header = false, .delimiter = "~", .pad_rows = true});
   EXPECT_THAT(all_of(data).ids, ElementsAre(0, 2, 1, 3));
   io::save_checkpoint(Runtime(Graph()), data.schema(), "model");
+  EXPECT_ERROR(read_like(data, "b~c\n"), "may lack the label");
+  EXPECT_EQ(read_like(data, "1\n0\n1~b~c\n").size(), 3);
+  EXPECT_EQ(dataset_of("1\n0\n1\tb\tc\n", {.label = "1", .header = false, .pad_rows = true}).schema().ids_per_example(),
+            2);
   for (const char* const later : {"1~b\n", "1,b\n"}) {
     write_file("u.csv", later);
     EXPECT_THAT(all_of(io::Dataset({"u.csv"}, io::load_schema("model"))).ids, ElementsAre(1, 2)) << later;
