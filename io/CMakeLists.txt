@@ -23,6 +23,8 @@ lacuna_library(data
     text/file_parts.cc text/folders.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
   USES lacuna::graph
   LINKS LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
+# Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.
+set_source_files_properties(features/vocabulary.cc PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL SKIP_UNITY_BUILD_INCLUSION ON)
 
 lacuna_library(io
   PUBLIC_HEADERS picture.h trace.h

@@ -57,7 +57,7 @@ void FileReader::read_blocks(TextSource& source, const FileLayout& layout, FileT
 }
 
 void FileReader::number_column(size_t column, std::span<ParsedBlock::Key> keys) {
-  constexpr size_t kAhead = 8;
+  constexpr size_t kAhead = 24;
   CountedValues& met = codes_.values[column];
   const bool counts = schema_.min_count > 1 || schema_.columns[column].is_ordered();
   for (size_t i = 0; i < keys.size(); ++i) {

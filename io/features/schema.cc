@@ -101,7 +101,7 @@ float ColumnFeature::amount_in(std::string_view text) const {
   std::optional<double> amount;
   if (reading != Reading::WHOLE_NUMBER) {
     amount = to_seconds(text, static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE)));
-  } else if (const std::optional<int32_t> whole = parse<int32_t>(text)) {
+  } else if (const std::optional<int32_t> whole = short_count(text)) {
     amount = *whole;
   } else if (!text.empty() && !may_group_thousands(text)) {
     amount = to_number(text);

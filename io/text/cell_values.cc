@@ -51,7 +51,7 @@ bool may_group_thousands(std::string_view text) {
 }
 
 std::string_view plain_spelling(std::string_view text, std::forward_list<std::string>& spare) {
-  if (text.empty() || is_whole_number(text)) return text;
+  if (text.empty() || short_count(text) || is_whole_number(text)) return text;
   if (is_missing(text)) return {};
   const size_t mark = text.find_first_of(".,");
   // The digits are cut, and not parsed, because an id may have more of them than a double keeps.
@@ -69,8 +69,7 @@ void Cell::fail(std::string_view problem) const {
 }
 
 float NumberReader::read(const Cell& cell, std::string_view advice) {
-  // Most numbers in a log are short counts.
-  if (const std::optional<int32_t> whole = parse<int32_t>(cell.text)) return static_cast<float>(*whole);
+  if (const std::optional<int32_t> whole = short_count(cell.text)) return static_cast<float>(*whole);
   const std::optional<double> number = cell.text.empty() ? std::nullopt : to_number(cell.text);
   if (!number && !cell.text.empty() && !is_missing(cell.text))
     cell.fail(fmt::format("is not a plain number such as -1234.5{}", advice));

@@ -23,6 +23,16 @@ float to_float(double number);
 bool may_group_thousands(std::string_view text);
 /// True for digits with an optional sign.
 bool is_whole_number(std::string_view text);
+/// The number that one to nine digits stand for, or nothing for any other text. Most numbers in a log are such counts.
+inline std::optional<int32_t> short_count(std::string_view text) {
+  if (text.empty() || text.size() > 9) return std::nullopt;
+  int32_t count = 0;
+  for (const char letter : text) {
+    if (letter < '0' || letter > '9') return std::nullopt;
+    count = 10 * count + (letter - '0');
+  }
+  return count;
+}
 
 /// One spelling for each whole number: 95.0 and 9.5e+01 give 95, and every missing value gives an empty text. Any other
 /// text stays as it is, and so do leading zeros. A text that is no part of the input is kept in `spare`.
