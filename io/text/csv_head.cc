@@ -167,9 +167,10 @@ std::vector<std::string> delimiters_to_try(const TextBlock& top, const CsvHints&
   std::vector<std::string> all{""};
   // One cell would do as well as two, so any text with a space in it would seem to have the label.
   if (hints.columns == 0 || hints.columns > 2) all.insert(all.end(), {"\1", "::", "|", " "});
-  // Hive does not quote commas.
+  // Hive does not quote commas. But where the width is known, a comma that gives it is no accident.
   std::string_view text = top.text;
-  if (const std::string_view line = take_line(text); line.find('\1') != line.npos && line.find('\t') == line.npos)
+  if (const std::string_view line = take_line(text);
+      hints.columns == 0 && line.find('\1') != line.npos && line.find('\t') == line.npos)
     all.insert(all.begin(), "\1");
   if (!hints.delimiter.empty()) all.insert(all.begin(), hints.delimiter);
   return all;

@@ -85,6 +85,12 @@ TEST_F(Unpacking, ReadsAFolderOfPartsInOrder) {
   EXPECT_EQ(key_of(data, 0) + key_of(data, 1) + key_of(data, 2), "x=ax=bx=c");
 }
 
+TEST_F(Unpacking, AFileReadsTheSameWithItsOwnSchemaWhateverItsTitle) {
+  const std::string text = "a\1title\n0\ta\tb\n1\tc\td\n";
+  const io::Dataset data = dataset_of(text, {.label = "1", .header = false});
+  EXPECT_EQ(all_of(read_like(data, text, {})).ids, all_of(data).ids);
+}
+
 TEST_F(Unpacking, AModelKeepsItsDelimiterAndItsPadding) {
   const std::string text = "0~a\n1~b~c\n";
   EXPECT_ERROR(dataset_of(text, {.label = "2", .header = false}), "name it with {.delimiter}");
