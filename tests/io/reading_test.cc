@@ -46,7 +46,7 @@ TEST_F(Csv, GivesTheSameRowsHoweverTheyWereSaved) {
 TEST_F(Csv, FindsRareDelimitersWithOrWithoutAHeader) {
   for (const std::string delimiter : {"|", "::", "\1", " "}) {
     const auto line = [&](const std::string& first, const std::string& second) {
-      return first + delimiter + second + delimiter + "z\n";
+      return std::string(first).append(delimiter).append(second).append(delimiter).append("z\n");
     };
     const std::string rows = line("1", "x") + line("2", "y,v");
     EXPECT_EQ(text_rows(line("a", "b") + rows), (TextRows{{"a", "b", "z"}, {"1", "x", "z"}, {"2", "y,v", "z"}}));
