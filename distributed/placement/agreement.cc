@@ -123,13 +123,13 @@ void take_from_rank_0(Link& link, const Store::Reader& store, Store::Writer& wri
 
 }  // namespace
 
-// A shared feed counts in full, since a difference in it would make the replicas drift. Of the examples a sample will
-// do: it catches ranks that shuffle differently without reading a batch that may be a thousand times this rank's
-// share.
 uint64_t digest_of_step(const Program& program, const RuntimeOptions& options, uint64_t strategy) {
   return digest(to_text(program.graph) + (options.bfloat16_products ? "bfloat16" : ""), strategy);
 }
 
+// A shared feed counts in full, since a difference in it would make the replicas drift. Of the examples a sample will
+// do: it catches ranks that shuffle differently without reading a batch that may be a thousand times this rank's
+// share.
 uint64_t digest_of_batch(std::span<const Feed> feeds) {
   uint64_t sum = 0;
   for (const Feed& feed : feeds) {
