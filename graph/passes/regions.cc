@@ -173,8 +173,9 @@ class RegionFinder {
       for (size_t i = 0; i < nodes_[id].inputs.size(); ++i)
         weights += states_[id].rule->cuts[i] ? 0 : typical_bytes(nodes_[nodes_[id].inputs[i]].type);
     }
-    const double fit_the_cache = kTileBytes / live_bytes(members);
-    const double pay_for_the_weights = 2 * weights / live_bytes(members);
+    const double live = live_bytes(members);
+    const double fit_the_cache = kTileBytes / live;
+    const double pay_for_the_weights = 2 * weights / live;
     const double pay_for_the_calls = kWorthwhileValueBytes * kernels / values;
     const double examples = std::max({fit_the_cache, pay_for_the_weights, pay_for_the_calls});
     return std::clamp(std::exp2(std::round(std::log2(examples))), 1.0, kMostExamplesInTile);

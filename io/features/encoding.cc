@@ -64,7 +64,7 @@ class Encoder {
     if (large == 0) return;
     ScaleFitter fitter;
     for (const auto [code, value] : rows_.entries.values) {
-      if (number_of(0, code) >= first_new) fitter.add(number_of(0, code), value);
+      if (const int32_t number = number_of(0, code); number >= first_new) fitter.add(number, value);
     }
     schema_.columns[0].scales.append(fitter.finish(ranks_));
   }
@@ -162,8 +162,9 @@ class Encoder {
     for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
       const int64_t column = codes_.entry_columns.values.empty() ? singles_ : codes_.entry_columns.values[i];
       auto& [id, weight] = rows_.entries.values[i];
-      weight *= schema_.columns[column].scales.factor(number_of(column, id));
-      id = row_of(column, number_of(column, id));
+      const int32_t number = number_of(column, id);
+      weight *= schema_.columns[column].scales.factor(number);
+      id = row_of(column, number);
       if (id == kUnseen) ++unseen_[column];
     }
   }
