@@ -24,7 +24,8 @@ namespace lacuna::io {
 
 /// CSV is any delimited text.
 enum class Format { CSV, LIBSVM, LIBFFM };
-enum class Task { BINARY, REGRESSION, MULTICLASS };
+/// NONE and RANKING have no label, and are read alike. RANKING marks a log of interactions for `lacuna train`.
+enum class Task { BINARY, REGRESSION, MULTICLASS, NONE, RANKING };
 
 /// MULTI is a list of categories. SPARSE is the indices and values of LIBSVM or libffm, which count as one column.
 /// ORDERED is whole numbers or dates, each of which is both a category and an amount.
@@ -34,7 +35,7 @@ enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE, ORDERED };
 inline constexpr int64_t kUnseen = -1;
 
 struct SchemaOptions {
-  /// The column to predict. LIBSVM and libffm need none.
+  /// The column to predict. LIBSVM and libffm need none, and NONE and RANKING take none.
   std::string label{};
   Task task = Task::BINARY;
   /// The label of class 1. By default, 0 and 1 give 1; no and yes give yes; ham and spam give the rarer of the two.
@@ -77,6 +78,9 @@ struct SchemaOptions {
   std::string delimiter{};
   /// Takes the cells that a short row lacks at its end as empty.
   bool pad_rows = false;
+  /// Columns of ids, which are features whether or not `columns` lists them. Every id gets a row, whatever `min_count`
+  /// is. 95.0 and 95 are one id, and an empty cell gives kUnseen.
+  std::vector<std::string> ids{};
 };
 
 /// Maps each value of each feature to a row of one embedding table. A Schema is immutable.
@@ -96,7 +100,7 @@ class Schema {
   /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
   bool has_bags() const;
 
-  /// The column that is predicted. It is empty for LIBSVM and libffm.
+  /// The column that is predicted. It is empty for LIBSVM and libffm, and if the task has no label.
   const std::string& label() const;
   bool is_hashed() const;
 
@@ -149,8 +153,8 @@ struct Batch {
   std::vector<int64_t> bag_ids{};
   std::vector<int64_t> bag_offsets{};
   std::vector<float> bag_weights{};
-  /// The examples' labels and weights. Both are empty if the labels were not read. Without a weight column, the weights
-  /// are 1.
+  /// The examples' labels and weights. Without a weight column, the weights are 1. `labels` is empty if the task has no
+  /// label, and both are empty under `{.labels = false}`.
   std::vector<float> labels{};
   std::vector<float> weights{};
 };

@@ -123,7 +123,7 @@ void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const
 void FileTally::note_other_columns(std::vector<std::string>& notes) const {
   std::vector<std::string> names = layout_.head->names;
   for (const size_t column : layout_.columns) names[column].clear();
-  if (layout_.extras.labels) names[layout_.label].clear();
+  if (layout_.reads_label()) names[layout_.label].clear();
   if (layout_.weight) names[*layout_.weight].clear();
   std::erase(names, "");
   if (!names.empty())
@@ -191,20 +191,26 @@ std::string name_of_files(const std::vector<std::string>& paths) {
 }
 
 void note_unseen(const std::string& name, const detail::SchemaData& schema, std::span<const int64_t> counts,
-                 std::string_view why, std::vector<std::string>& notes) {
-  int64_t total = 0;
-  std::vector<std::string> parts;
-  for (size_t column = 0; column < counts.size(); ++column) {
-    // Such a value still has its bucket.
-    if (schema.columns[column].min_count > 1) continue;
-    total += counts[column];
-    if (counts[column] > 0)
-      parts.push_back(fmt::format("{} in {}{}", counts[column],
-                                  schema.columns[column].is_companion() ? "the buckets of " : "",
-                                  quote(schema.columns[column].name)));
-  }
-  if (total > 0)
-    notes.push_back(fmt::format("{}: left out {} {}: {}", name, counted(total, "value"), why, fmt::join(parts, ", ")));
+                 bool has_grown, std::vector<std::string>& notes) {
+  const auto note = [&](bool of_ids, std::string_view why) {
+    int64_t total = 0;
+    std::vector<std::string> parts;
+    for (size_t column = 0; column < counts.size(); ++column) {
+      // A value that a column's own `min_count` drops still has its bucket.
+      if (schema.columns[column].min_count > 1 || schema.columns[column].is_id() != of_ids) continue;
+      total += counts[column];
+      if (counts[column] > 0)
+        parts.push_back(fmt::format("{} in {}{}", counts[column],
+                                    schema.columns[column].is_companion() ? "the buckets of " : "",
+                                    quote(schema.columns[column].name)));
+    }
+    if (total > 0)
+      notes.push_back(fmt::format("{}: left out {} {}: {}", name, counted(total, of_ids ? "id" : "value"), why,
+                                  fmt::join(parts, ", ")));
+  };
+  note(false, has_grown && schema.min_count > 1 ? fmt::format("seen fewer than {} times", schema.min_count)
+                                                : "not seen in training");
+  note(true, has_grown ? "as empty" : "as empty or not seen in training");
 }
 
 void HeaderSuspicion::add(const ParsedBlock& block) {

@@ -98,9 +98,10 @@ void number_labels(ParsedBlock& block, const detail::SchemaData& schema, LabelTe
 
 /// "a.csv" or "a.csv and 2 more", for notes and errors.
 std::string name_of_files(const std::vector<std::string>& paths);
-/// Adds a note that says how many values of each column were left out, unless all the counts are 0.
+/// Adds a note that says how many values of each column were left out, unless all the counts are 0. `has_grown`
+/// says that the schema took in the files' values.
 void note_unseen(const std::string& name, const detail::SchemaData& schema, std::span<const int64_t> counts,
-                 std::string_view why, std::vector<std::string>& notes);
+                 bool has_grown, std::vector<std::string>& notes);
 
 /// Notices when a file is read as having no header, but its first line looks like one.
 class HeaderSuspicion {

@@ -50,8 +50,9 @@ class Encoder {
     codes_.merged.resize(schema_.columns.size());
     for (size_t column = 0; !is_hashed() && column < schema_.columns.size(); ++column) {
       ColumnFeature& feature = schema_.columns[column];
-      numbers_[column] = keep_common(codes_.values[column], std::move(codes_.merged[column]),
-                                     std::max(schema_.min_count, feature.min_count), feature.values);
+      numbers_[column] =
+          keep_common(codes_.values[column], std::move(codes_.merged[column]),
+                      feature.is_id() ? 1 : std::max(schema_.min_count, feature.min_count), feature.values);
     }
   }
 

@@ -26,6 +26,7 @@ FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail:
       unseen_(schema_.columns.size()) {
   rows_->schema = std::move(schema);
   rows_->width = schema_.ids_per_example();
+  rows_->has_weights = extras_.labels;
   codes_.values.resize(schema_.columns.size());
 }
 
@@ -89,7 +90,7 @@ void FileReader::store(ParsedBlock& block) {
 }
 
 std::vector<float> FileReader::label_values() {
-  if (!extras_.labels || schema_.task == Task::REGRESSION) return {};
+  if (!extras_.labels || !has_label(schema_.task) || schema_.task == Task::REGRESSION) return {};
   if (new_options_ != nullptr) growing_->classes = label_texts_.find_classes(new_options_->positive);
   return label_texts_.values(schema_.classes);
 }
@@ -107,22 +108,22 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
   if (new_options_ != nullptr) {
     note_late_numbers();
     note_values_seen_once();
+    note_missing_ids();
   }
   note_rounded_numbers();
   if (growing_ != nullptr) unseen_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
   if (ranks_ != nullptr) ranks_->add_up<int64_t>("count unseen values", unseen_);
-  note_unseen(name_, schema_, unseen_,
-              growing_ != nullptr && schema_.min_count > 1 ? fmt::format("seen fewer than {} times", schema_.min_count)
-                                                           : "not seen in training",
-              rows_->notes);
+  note_unseen(name_, schema_, unseen_, growing_ != nullptr, rows_->notes);
   new_options_ != nullptr ? note_label_in_header() : note_header_in_rows();
   return rows_;
 }
 
 void FileReader::note_label_in_header() const {
-  if (schema_.unnamed_columns == 0 && to_number(schema_.label))
-    rows_->notes.push_back(name_ +
-                           ": the label column's name is a number; if the first line is a row, use {.header = false}");
+  const bool is_labelled = has_label(schema_.task);
+  if (schema_.unnamed_columns == 0 && to_number(is_labelled ? schema_.label : schema_.columns[0].name))
+    rows_->notes.push_back(
+        fmt::format("{}: the {} column's name is a number; if the first line is a row, use {{.header = false}}", name_,
+                    is_labelled ? "label" : "first"));
 }
 
 void FileReader::note_header_in_rows() const {
@@ -162,13 +163,24 @@ void FileReader::note_late_numbers() const {
   }
 }
 
+void FileReader::note_missing_ids() const {
+  for (size_t column = 0; column < schema_.columns.size(); ++column) {
+    const Vocabulary& texts = codes_.values[column].texts;
+    for (int32_t code = 0; schema_.columns[column].is_id() && code < texts.size(); ++code) {
+      if (!is_missing(texts[code])) continue;
+      rows_->notes.push_back(fmt::format("{}: column {}: {} is taken as an id; only an empty cell is a missing id",
+                                         name_, quote(schema_.columns[column].name), quote(texts[code])));
+    }
+  }
+}
+
 /// Times and row numbers, from which a model can only learn its training rows by heart.
 void FileReader::note_values_seen_once() const {
   constexpr int64_t kFewestRows = 500;
   for (int64_t column = 0; column < schema_.single_columns(); ++column) {
     const int64_t values = codes_.values[column].texts.size();
     if (rows_->count < kFewestRows || schema_.min_count > 1 || 5 * values < 4 * rows_->count ||
-        schema_.companion_of(schema_.columns[column].name))
+        schema_.columns[column].is_id() || schema_.companion_of(schema_.columns[column].name))
       continue;
     rows_->notes.push_back(
         fmt::format("{}: column {} has {} different values in {} rows; if they will not come again, use {{.ignore}}",

@@ -47,6 +47,7 @@ class FileReader {
   void note_rounded_numbers() const;
   void note_late_numbers() const;
   void note_values_seen_once() const;
+  void note_missing_ids() const;
 
   const std::shared_ptr<detail::StoredRows> rows_ = std::make_shared<detail::StoredRows>();
   const detail::SchemaData& schema_;

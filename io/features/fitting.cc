@@ -77,7 +77,9 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
   for (int64_t column = 0; column < schema.single_columns(); ++column) {
     if (schema.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
   }
-  std::vector<Evidence> evidence(schema.columns.size());
+  const bool is_labelled = has_label(schema.task);
+  // Without labels, nothing shows that a column can do without its buckets.
+  std::vector<Evidence> evidence(schema.columns.size(), {.order_matters = !is_labelled});
   for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
     const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
     std::vector<float> cells;
@@ -91,7 +93,8 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
       for (const std::optional<float> target : column.is_companion() ? targets : std::vector<std::optional<float>>(1)) {
         std::vector<LabelledNumber> numbers;
         for (size_t row = 0; row < sampled.all.size(); ++row) {
-          const float number = cells[row * columns.size() + i], label = rows.labels.values[sampled.all[row]];
+          const float number = cells[row * columns.size() + i];
+          const float label = is_labelled ? rows.labels.values[sampled.all[row]] : 0;
           if (!std::isnan(number)) numbers.push_back({number, target ? static_cast<float>(label == *target) : label});
         }
         // A row that was not sampled may be missing too.
@@ -99,7 +102,7 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
         const int64_t present = std::ssize(numbers) * rows.count / std::ssize(sampled.all);
         const NumberSample sample(std::move(numbers));
         column.edges = sample.edges(present);
-        if (column.is_companion()) evidence[columns[i]].add(sample, column.edges);
+        if (column.is_companion() && is_labelled) evidence[columns[i]].add(sample, column.edges);
       }
     });
   }

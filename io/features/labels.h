@@ -13,6 +13,8 @@
 
 namespace lacuna::io {
 
+inline bool has_label(Task task) { return task != Task::NONE && task != Task::RANKING; }
+
 /// True if two label texts name the same class. Letter case, a closing full stop and the spelling of a number make no
 /// difference.
 bool is_same_class(std::string_view a, std::string_view b);

@@ -45,7 +45,7 @@ void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& build
     if (layout.weight) add_weight(block, {block.text, rows.line(), layout.schema.weight, cells[*layout.weight]});
     if (layout.group) block.groups.push_back(cells[*layout.group]);
     builder.end_row();
-    if (layout.extras.labels) add_label(block, layout.schema, cells[layout.label]);
+    if (layout.reads_label()) add_label(block, layout.schema, cells[layout.label]);
   }
 }
 
@@ -55,7 +55,7 @@ void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& bu
     builder.begin_row(rows.line());
     for (const auto& [index, value] : rows.features()) builder.add_entry(0, index, value);
     const std::string_view label = rows.label();
-    if (!layout.extras.labels && !label.empty() && !to_number(label) && !is_same_class(label, classes.positive) &&
+    if (!layout.reads_label() && !label.empty() && !to_number(label) && !is_same_class(label, classes.positive) &&
         !is_same_class(label, classes.negative) && std::ranges::count(classes.all, label) == 0)
       block.text.fail(
           rows.line(),
@@ -63,7 +63,7 @@ void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& bu
     block.has_unlabelled_rows = block.has_unlabelled_rows || label.empty();
     if (!layout.extras.group.empty()) block.groups.push_back(rows.query());
     builder.end_row();
-    if (layout.extras.labels) add_label(block, layout.schema, label);
+    if (layout.reads_label()) add_label(block, layout.schema, label);
   }
 }
 
@@ -86,9 +86,10 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
   constexpr std::string_view kAdvice =
       ", but the column is numeric; correct the cell, or train with this column in {.categorical}";
   const ColumnFeature& feature = schema_.columns[column];
-  if (feature.encoding == Encoding::VOCABULARY) {
-    add_key(column, feature.reading == Reading::WHOLE_NUMBER ? plain_spelling(text, block_.spare_texts) : text,
-            first_ + column);
+  if (text.empty() && feature.is_id()) {
+    block_.ids[first_ + column] = kUnseen;
+  } else if (feature.encoding == Encoding::VOCABULARY) {
+    add_key(column, feature.spelling(text, block_.spare_texts), first_ + column);
   } else if (feature.is_companion()) {
     block_.ids[first_ + column] = std::bit_cast<int32_t>(feature.amount_in(text));
   } else if (feature.encoding == Encoding::BUCKETS) {
@@ -140,9 +141,9 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   if (!head && !extras.group.empty() && extras.group != "qid")
     throw Error(fmt::format("rows of LIBSVM or libffm can be grouped only by qid, not by {}", quote(extras.group)));
   if (!head) return;
-  const bool has_labels = extras.labels;
+  const bool may_lack_label = !extras.labels && has_label(schema.task);
   if (const int64_t width = std::ssize(head->names); !head->has_header && width != schema.unnamed_columns) {
-    if (has_labels || width + 1 != schema.unnamed_columns)
+    if (!may_lack_label || width + 1 != schema.unnamed_columns)
       head->fail(fmt::format("the row has {}, but the training file's had {}", counted(width, "cell"),
                              schema.unnamed_columns));
     // It lacks the label, so the columns after that have moved up.
@@ -152,7 +153,7 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
       head->positions[head->names[i] = std::to_string(name)] = i;
     }
   }
-  if (head->pads_rows && !has_labels && head->widest_top_row < schema.unnamed_columns &&
+  if (head->pads_rows && may_lack_label && head->widest_top_row < schema.unnamed_columns &&
       schema.label != head->names.back())
     head->fail(
         "none of the first rows has all the training file's cells, so they may lack the label, or only their last "
@@ -165,8 +166,8 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
                              quote(name)));
     return position;
   };
-  if (has_labels) label = take(schema.label);
-  if (has_labels && !schema.weight.empty()) weight = take(schema.weight);
+  if (reads_label()) label = take(schema.label);
+  if (extras.labels && !schema.weight.empty()) weight = take(schema.weight);
   for (const ColumnFeature& column : schema.columns)
     columns.push_back(column.is_companion() ? head->column(column.name) : take(column.name));
   if (!extras.group.empty()) group = head->column(extras.group, false);
@@ -174,7 +175,8 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
 
 CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
   CsvHints hints{.delimiter = schema.delimiter, .pads_rows = schema.pads_rows, .columns = schema.unnamed_columns};
-  if (schema.unnamed_columns == 0) hints.anchor = has_labels ? schema.label : schema.columns[0].name;
+  if (schema.unnamed_columns == 0)
+    hints.anchor = has_labels && has_label(schema.task) ? schema.label : schema.columns[0].name;
   return hints;
 }
 

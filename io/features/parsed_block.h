@@ -16,7 +16,7 @@ namespace lacuna::io {
 
 /// What to read besides the features.
 struct Extras {
-  /// The label and the weight.
+  /// The label and the weight, as far as the schema has them. Without this, an empty row may be refused.
   bool labels = false;
   /// The numeric columns' own numbers.
   bool numbers = false;
@@ -32,6 +32,7 @@ struct FileLayout {
   FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted);
 
   char delimiter() const { return head ? head->letter() : '\0'; }
+  bool reads_label() const { return extras.labels && has_label(schema.task); }
 
   const detail::SchemaData& schema;
   std::optional<CsvHead> head;

@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
 
+#include <algorithm>
+#include <array>
 #include <functional>
 
 #include "graph/system/threads.h"
 #include "io/features/file_reader.h"
 #include "io/text/folders.h"
 #include "io/text/sparse_text.h"
+#include "io/text/text.h"
 
 namespace lacuna::io {
 namespace {
@@ -33,16 +36,41 @@ std::shared_ptr<detail::StoredRows> read_files(const std::vector<std::string>& p
   return rows;
 }
 
-std::vector<std::string> files_to_read(const std::vector<std::string>& paths) {
-  if (paths.empty()) throw Error("a Dataset needs at least one file");
-  return files_in(paths);
+/// The lists that may name absent columns, if the caller allows that.
+template <class Options>
+auto column_lists(Options& options) {
+  return std::array{&options.columns, &options.categorical, &options.numeric, &options.multi, &options.ignore};
+}
+
+/// A name by which the header can be told from a title, or an empty name if the options give none.
+std::string anchor_of(const SchemaOptions& options, bool may_lack_names) {
+  if (!options.label.empty()) return options.label;
+  if (!options.ids.empty()) return options.ids[0];
+  for (const std::vector<std::string>* names : column_lists(options)) {
+    if (!may_lack_names && !names->empty()) return names->front();
+  }
+  return options.weight;
+}
+
+void drop_absent_names(SchemaOptions& options, const CsvHead& head, std::set<std::string>& found) {
+  const bool chooses_columns = !options.columns.empty();
+  for (std::vector<std::string>* names : column_lists(options)) {
+    std::erase_if(*names, [&](const std::string& name) {
+      return std::ranges::none_of(head.names, [&](const std::string& own) { return is_one_of(own, {name}); });
+    });
+    found.insert(names->begin(), names->end());
+  }
+  if (!chooses_columns || !options.columns.empty()) return;
+  // An empty list would choose every column.
+  if (options.ids.empty()) head.fail("the file has none of {.columns}");
+  options.columns = options.ids;
 }
 
 }  // namespace
 
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
-                                                               const SchemaOptions& options) {
-  const std::vector<std::string> paths = files_to_read(given);
+                                                               SchemaOptions options, std::set<std::string>* found) {
+  const std::vector<std::string> paths = files_in(given);
   check_schema_options(options);
   TextSource first(paths[0]);
   const Format format = options.format                                ? *options.format
@@ -51,10 +79,11 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   std::optional<CsvHead> head;
   std::vector<std::string> notes;
   if (format == Format::CSV) {
-    if (options.label.empty())
+    if (options.label.empty() && has_label(options.task))
       throw MissingLabelError(paths[0] + ": delimited text needs its label column named, with {.label}");
-    head.emplace(first, CsvHints{options.header ? std::optional(options.label) : std::nullopt, options.delimiter,
-                                 !options.delimiter.empty(), options.pad_rows});
+    head.emplace(first, CsvHints{options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
+                                 options.delimiter, !options.delimiter.empty(), options.pad_rows});
+    if (found != nullptr) drop_absent_names(options, *head, *found);
   }
   const auto schema =
       std::make_shared<detail::SchemaData>(head ? plan_csv_schema(options, *head, first.peek(head->letter()), notes)
@@ -74,7 +103,7 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
 std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options) {
-  const std::vector<std::string> paths = files_to_read(given);
+  const std::vector<std::string> paths = files_in(given);
   const auto grown = options.extend ? std::make_shared<detail::SchemaData>(*schema) : nullptr;
   const Extras extras{.labels = options.labels, .numbers = options.keep_numbers, .notes_other_columns = options.extend};
   // Without labels, an empty row is refused if any row follows it, which one part cannot tell.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,12 @@ class MissingLabelError : public Error {
   using Error::Error;
 };
 
+/// With `found`, the lists `columns`, `ignore`, `numeric`, `categorical` and `multi` may name columns that the first
+/// file lacks, so that one set of options can serve files of several kinds. The names that the file does have are
+/// added to `found`, as the options spell them. `DatasetAccess::dataset` makes a Dataset of the result.
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
-                                                               const SchemaOptions& options);
+                                                               SchemaOptions options,
+                                                               std::set<std::string>* found = nullptr);
 std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options);

@@ -57,6 +57,7 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
   constexpr int64_t kManyValues = 20;
   const char* const kind = column.encoding == Encoding::MULTI    ? "multi-valued"
                            : column.encoding == Encoding::SPARSE ? "sparse"
+                           : column.is_id()                      ? "ids"
                                                                  : "categorical";
   return fmt::format("{:12} {}{}", kind,
                      is_hashed ? "hashed" : counted(column.size(), column.min_count > 1 ? "common value" : "value"),
@@ -189,8 +190,8 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
     throw Error(fmt::format("the schema has no column {}; it has {}", quote(column), quote_list(names)));
   }
   std::forward_list<std::string> spare;
-  const std::string_view text =
-      feature->reading == Reading::WHOLE_NUMBER ? plain_spelling(trim(value), spare) : trim(value);
+  const std::string_view text = feature->spelling(trim(value), spare);
+  if (text.empty() && feature->is_id()) return kUnseen;
   const int32_t number = feature->encoding == Encoding::BUCKETS ? feature->bucket(plain_amount_in(*feature, text))
                          : data_->hash_rows > 0                 ? hashed_number(Vocabulary::hash(text))
                                                                 : feature->values.find(text);
@@ -210,7 +211,8 @@ int64_t Schema::bucket_row(std::string_view column, std::string_view value) cons
 
 std::string Schema::describe() const {
   std::vector<std::pair<std::string, std::string>> lines;
-  lines.emplace_back(data_->label.empty() ? "" : quote(data_->label), "label        " + describe_label(*data_));
+  if (has_label(data_->task))
+    lines.emplace_back(data_->label.empty() ? "" : quote(data_->label), "label        " + describe_label(*data_));
   if (!data_->weight.empty()) lines.emplace_back(quote(data_->weight), "weight");
   constexpr size_t kMostShown = 200;
   size_t count = 0;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <forward_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -32,7 +33,7 @@ enum class Encoding {
   SPARSE
 };
 
-/// How a cell's text is read. All but EXACT come from `guess_by_value`.
+/// How a cell's text is read. All but EXACT and ID come from `guess_by_value`.
 enum class Reading {
   EXACT,
   /// A VOCABULARY has each number in its plain spelling. BUCKETS take any other text as missing.
@@ -44,16 +45,26 @@ enum class Reading {
   /// For MULTI: the list may be in brackets, and its items in quotes.
   LIST,
   /// For SPARSE: large values are scaled down.
-  SCALED
+  SCALED,
+  /// For a VOCABULARY that `SchemaOptions::ids` names: numbers have their plain spelling, and an empty cell has no row.
+  ID
 };
 
 /// An ordered column is two features with one name: a VOCABULARY and, after all the other single-valued columns, its
 /// BUCKETS. It has only the first if its numbers turn out to be ids.
 struct ColumnFeature {
   bool is_numeric() const { return encoding == Encoding::BUCKETS && reading == Reading::EXACT; }
-  bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT; }
+  bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT && !is_id(); }
+  bool is_id() const { return reading == Reading::ID; }
   /// True for the second feature of an ordered column.
   bool is_companion() const { return encoding == Encoding::BUCKETS && reading != Reading::EXACT; }
+  /// The text by which the vocabulary knows a value. A text that is no part of the input is kept in `spare`.
+  std::string_view spelling(std::string_view text, std::forward_list<std::string>& spare) const {
+    if (reading != Reading::WHOLE_NUMBER && !is_id()) return text;
+    const std::string_view plain = plain_spelling(text, spare);
+    // "NA" and "none" may well be ids.
+    return plain.empty() && is_id() ? text : plain;
+  }
   /// For a companion, the amount that a text stands for, or NaN.
   float amount_in(std::string_view text) const;
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }

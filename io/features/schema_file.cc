@@ -20,7 +20,7 @@ constexpr const char* kCrossCountKey = "lacuna.crosses";
 /// A file gives each pair of an Encoding and a Reading a name of its own, so that an older reader refuses a newer pair.
 constexpr auto kEncodingNames = std::to_array<std::string_view>(
     {"vocabulary", "buckets", "multi", "sparse", "whole_numbers", "whole_number_buckets", "dates", "date_buckets",
-     "day_first_date_buckets", "month_first_date_buckets", "list", "scaled_sparse"});
+     "day_first_date_buckets", "month_first_date_buckets", "list", "scaled_sparse", "ids"});
 constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamedEncodings{
     {{Encoding::VOCABULARY, Reading::EXACT},
      {Encoding::BUCKETS, Reading::EXACT},
@@ -33,9 +33,10 @@ constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamed
      {Encoding::BUCKETS, Reading::DAY_FIRST_DATE},
      {Encoding::BUCKETS, Reading::MONTH_FIRST_DATE},
      {Encoding::MULTI, Reading::LIST},
-     {Encoding::SPARSE, Reading::SCALED}}};
+     {Encoding::SPARSE, Reading::SCALED},
+     {Encoding::VOCABULARY, Reading::ID}}};
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
-constexpr std::array<std::string_view, 3> kTaskNames{"binary", "regression", "multiclass"};
+constexpr std::array<std::string_view, 5> kTaskNames{"binary", "regression", "multiclass", "none", "ranking"};
 
 /// Names the fields and tensors of one column or cross.
 struct FeatureNames {

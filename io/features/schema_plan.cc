@@ -27,20 +27,26 @@ detail::SchemaData common_settings(const SchemaOptions& options, Format format) 
 class ColumnRoles {
  public:
   ColumnRoles(const SchemaOptions& options, const CsvHead& head)
-      : head_(head), kinds_(head.names.size()), is_used_(head.names.size(), options.columns.empty()) {
+      : head_(head),
+        kinds_(head.names.size()),
+        is_used_(head.names.size(), options.columns.empty()),
+        is_id_(head.names.size()) {
     for (const std::string& name : options.columns) is_used_[head.column(name)] = true;
+    for (const std::string& name : options.ids) is_used_[head.column(name)] = is_id_[head.column(name)] = true;
     for (const std::string& name : options.ignore) is_used_[head.column(name)] = false;
     for (const std::string& name : {options.label, options.weight}) {
       if (!name.empty()) is_used_[head.column(name)] = false;
     }
-    if (!options.weight.empty() && head.column(options.weight) == head.column(options.label))
+    if (!options.weight.empty() && !options.label.empty() && head.column(options.weight) == head.column(options.label))
       head.fail("the label cannot be the weight too");
     tell(options.numeric, Encoding::BUCKETS);
     tell(options.categorical, Encoding::VOCABULARY);
+    tell(options.ids, Encoding::VOCABULARY);
     tell(options.multi, Encoding::MULTI);
   }
 
   bool is_used(size_t column) const { return is_used_[column] && !head_.names[column].empty(); }
+  bool is_id(size_t column) const { return is_id_[column]; }
   std::optional<Encoding> kind(size_t column) const { return kinds_[column]; }
 
  private:
@@ -56,6 +62,7 @@ class ColumnRoles {
   const CsvHead& head_;
   std::vector<std::optional<Encoding>> kinds_;
   std::vector<bool> is_used_;
+  std::vector<bool> is_id_;
 };
 
 /// What the first rows show of one column.
@@ -124,6 +131,8 @@ void check_schema_options(const SchemaOptions& options) {
     throw Error(fmt::format("hash_rows must be from 1 to {}, not {}", kMaxTableRows, *options.hash_rows));
   if (options.hash_rows && options.min_count > 1)
     throw Error("hashed values are not counted, so hash_rows and min_count cannot go together");
+  if (!has_label(options.task) && (!options.label.empty() || options.positive))
+    throw Error("this task has no label, so it takes neither {.label} nor {.positive}");
   if (options.positive && options.task != Task::BINARY)
     throw Error(options.task == Task::REGRESSION ? "a regression has no positive label"
                                                  : "a multiclass task has no positive label");
@@ -136,13 +145,13 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   detail::SchemaData schema = common_settings(options, Format::CSV);
   schema.unnamed_columns = head.has_header ? 0 : std::ssize(head.names);
   if (head.has_rare_delimiter() || !options.delimiter.empty()) schema.delimiter = head.delimiter;
-  schema.label = head.names[head.column(options.label)];
+  if (has_label(options.task)) schema.label = head.names[head.column(options.label)];
   if (!options.weight.empty()) schema.weight = head.names[head.column(options.weight)];
   const ColumnRoles roles(options, head);
   std::vector<ColumnSample> samples(head.names.size(), {ContentGuess(options.guess_by_value)});
   CsvRows rows(sample, head.delimiter, &head);
-  const size_t label = head.column(options.label);
-  bool labels_have_delimiter = !head.has_header && options.delimiter.empty();
+  const size_t label = has_label(options.task) ? head.column(options.label) : 0;
+  bool labels_have_delimiter = has_label(options.task) && !head.has_header && options.delimiter.empty();
   for (int64_t row = 0; row < kSampledRows && rows.next(); ++row) {
     const std::string_view text = rows.cells()[label];
     labels_have_delimiter =
@@ -156,6 +165,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
     const std::string& name = head.names[i];
     if (!roles.kind(i)) {
       add_guessed(name, samples[i].guess, options.guess_by_value, schema.columns);
+    } else if (roles.is_id(i)) {
+      schema.columns.push_back({.name = name, .reading = Reading::ID});
     } else if (roles.kind(i) != Encoding::MULTI || !options.guess_by_value) {
       schema.columns.push_back({.name = name, .encoding = *roles.kind(i)});
     } else {
@@ -183,7 +194,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   if (const int64_t unnamed = std::ranges::count(head.names, ""); unnamed > 0)
     notes.push_back(fmt::format("{}: left out {} with no name", head.path, counted(unnamed, "column")));
   if (schema.columns.empty())
-    throw Error(fmt::format("{}: there is no column to learn from besides the label", head.path));
+    throw Error(fmt::format("{}: there is no column to learn from{}", head.path,
+                            has_label(options.task) ? " besides the label" : ""));
   std::ranges::stable_sort(schema.columns, {}, [](const ColumnFeature& column) {
     return std::pair(column.is_bag(), column.is_companion());
   });
@@ -192,7 +204,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
 }
 
 detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path) {
-  const auto lists = {&options.columns, &options.ignore, &options.numeric, &options.categorical, &options.multi};
+  const auto lists = {&options.columns,     &options.ignore, &options.numeric,
+                      &options.categorical, &options.multi,  &options.ids};
   if (options.cross || !options.weight.empty() ||
       !std::ranges::all_of(lists, [](const auto* list) { return list->empty(); })) {
     throw Error(fmt::format("{}: a {} file has no columns to choose, cross or weight by", path,

@@ -78,7 +78,7 @@ void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
   };
   pick(labels.values, 0, labels.values.empty() ? 0 : 1, batch.labels);
   pick(weights.values, 0, weights.values.empty() ? 0 : 1, batch.weights);
-  batch.weights.resize(batch.labels.size(), 1);
+  batch.weights.resize(has_weights ? rows.size() : 0, 1);
   pick(ids.values, held.first, width, batch.ids);
   pick(numbers.values, held.first, std::ssize(numbers.values) / std::max<int64_t>(1, held.count), batch.numbers);
 

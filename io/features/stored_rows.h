@@ -52,6 +52,8 @@ struct StoredRows {
   io::Spool<BagEntry> entries;
   /// Where each row's entries end. Empty if the schema has no bags.
   io::Spool<int64_t> entry_ends;
+  /// False if the rows were read only to be predicted, and so have neither labels nor weights.
+  bool has_weights = false;
   /// Each of these is empty if it was not read.
   io::Spool<float> labels;
   io::Spool<float> weights;
@@ -64,6 +66,7 @@ struct DatasetAccess {
   static io::Schema schema(std::shared_ptr<const SchemaData> data) { return io::Schema(std::move(data)); }
   static const std::shared_ptr<const SchemaData>& data(const io::Schema& schema) { return schema.data_; }
   static std::span<const int64_t> first_rows(const io::Schema& schema) { return schema.first_rows_; }
+  static io::Dataset dataset(std::shared_ptr<const StoredRows> rows) { return io::Dataset(std::move(rows)); }
   static const StoredRows& rows(const io::Dataset& dataset) { return *dataset.rows_; }
 };
 

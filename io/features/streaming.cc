@@ -27,7 +27,7 @@ class Streamer {
   }
 
   std::vector<std::string> finish(const std::string& name) {
-    note_unseen(name, data_, unseen_, "not seen in training", notes_);
+    note_unseen(name, data_, unseen_, false, notes_);
     header_.note(name, notes_);
     return notes_;
   }

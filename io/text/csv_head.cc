@@ -78,7 +78,7 @@ struct TopReader {
 
   /// A title stands over the header or, in a file without one, over the first row that has a delimiter.
   bool ends_title(const TopRow& row) const {
-    return hints.anchor ? row.has_column(*hints.anchor) : row.cells.size() > 1;
+    return hints.knows_name() ? row.has_column(*hints.anchor) : row.cells.size() > 1;
   }
 
   bool has_passed_any_title() const try {
@@ -115,7 +115,7 @@ struct TopReader {
       widest_title = std::max(widest_title, row->filled());
       row = row_at(row->end, row->line + 1);
     }
-    if (!row || !ends_title(*row) || (hints.anchor ? row->filled() <= widest_title : row->cells.size() <= 2))
+    if (!row || !ends_title(*row) || (hints.knows_name() ? row->filled() <= widest_title : row->cells.size() <= 2))
       return *first;
     row->title_lines = title_lines;
     return *row;
@@ -143,7 +143,7 @@ struct TopReader {
     if (is_guessed_space && likeliest_delimiter(std::string_view(top.text).substr(row.begin), true) != 0)
       return std::nullopt;
     bool fits = (hints.pads_rows && !hints.anchor ? widths(row, kRowsCompared).second : width) > 1;
-    if (hints.anchor) {
+    if (hints.knows_name()) {
       fits = row.has_column(*hints.anchor) && (fits || delimiter.empty());
     } else if (hints.columns > 0) {
       // A file to predict on may lack the label.

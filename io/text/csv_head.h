@@ -14,7 +14,10 @@ namespace lacuna::io {
 
 /// What is known of a file before it is read.
 struct CsvHints {
-  /// The name of a column that the header has. Without one, there is no header, and columns are named 1, 2, 3...
+  bool knows_name() const { return anchor && !anchor->empty(); }
+
+  /// The name of a column that the header has, or an empty name if none is known. Without an anchor, there is no
+  /// header, and columns are named 1, 2, 3...
   std::optional<std::string> anchor{};
   /// The delimiter to try first, or empty.
   std::string delimiter{};

@@ -19,6 +19,11 @@ inline io::Dataset read_like(const io::Dataset& first, const std::string& text,
   return {{"u.csv"}, first.schema(), options};
 }
 
+inline io::Schema saved_and_loaded(const io::Schema& schema) {
+  io::save_checkpoint(Runtime(Graph()), schema, "model");
+  return io::load_schema("model");
+}
+
 inline io::Batch all_of(const io::Dataset& data) {
   Ints rows(data.size());
   std::iota(rows.begin(), rows.end(), 0);
