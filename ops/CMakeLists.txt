@@ -4,8 +4,8 @@ lacuna_library(ops
     dense/batch_norm.cc dense/broadcast.cc dense/gemm.cc dense/matmul.cc dense/norm.cc dense/normalize.cc dense/reduce.cc
     dense/shape.cc dense/strides.cc dense/top_k.cc dense/window.cc
     embedding/bag_lookup.cc embedding/fused_lookups.cc embedding/id_groups.cc embedding/ids.cc embedding/last_ids.cc
-    embedding/lookup.cc embedding/merge.cc embedding/rows.cc embedding/sampling.cc embedding/slices.cc
-    embedding/sum_by_id.cc
+    embedding/lookup.cc embedding/merge.cc embedding/retrieval.cc embedding/rows.cc embedding/sampling.cc
+    embedding/slices.cc embedding/sum_by_id.cc embedding/top_rows.cc
     simd/dispatch.cc
   SIMD_SOURCES
     dense/arithmetic.cc dense/dropout.cc dense/losses.cc dense/reduce_kernels.cc dense/softmax.cc dense/unary.cc

@@ -1,4 +1,4 @@
-// Layers, activations and losses in one namespace. A name that is also in `lacuna` refers to the same function.
+// Layers, activations, losses and retrieval. A function that is also in `lacuna` is the same function here.
 #pragma once
 
 #include <lacuna/ops/layers.h>
@@ -66,5 +66,23 @@ using lacuna::squared_loss;
 /// are as with class labels.
 Dense softmax_cross_entropy(Dense logits, Dense probabilities, const LossOptions& options = {},
                             SourceLocation where = {});
+
+using lacuna::top_k;
+using lacuna::TopK;
+
+struct TopKOptions {
+  /// For each query, a bag of rows that it must not get. They may be in any order and may repeat, and -1 stands for no
+  /// row. Any other id outside the items fails the step. The bags' weights are ignored.
+  Bags exclude{};
+};
+
+/// For each row of `queries`, the k rows of `items` that have the largest dot products with it, and those products.
+/// Both results are [queries, k], best first. Ties go to the lower row, and NaN counts as largest. If fewer than k rows
+/// remain, the rest of the indices are -1, with values of -infinity.
+/// The products of all queries with all items are never stored. They are float32 even in a step with bfloat16 products,
+/// and no bit of a query's result depends on the other queries. The values have a gradient, which for a table is
+/// sparse. The op needs the whole table, so it cannot read a sharded one.
+TopK top_k(Dense queries, Table items, int64_t k, const TopKOptions& options = {}, SourceLocation where = {});
+TopK top_k(Dense queries, Dense items, int64_t k, const TopKOptions& options = {}, SourceLocation where = {});
 
 }  // namespace lacuna::nn

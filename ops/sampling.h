@@ -31,7 +31,17 @@ class NegativeSampler {
   /// ranks split the batch. A drawn id may happen to be the example's true label.
   Ids sample(Graph graph, const Shape& shape, SourceLocation where = {}) const;
 
-  /// The log of each id's probability in one draw. A sampled softmax subtracts this from its logits.
+  /// Draws `count` ids for each example, none of which is among that example's positives. The result is [batch, count].
+  /// The other ids keep their probabilities relative to each other. An example whose positives leave no id that can be
+  /// drawn gets -1s. Even when the positives hold nearly all the probability, the time is bounded: about log(ids) steps
+  /// for each positive and each draw.
+  /// The positives may be in any order and may repeat, and -1 stands for none. Any other id that the sampler does not
+  /// have fails the step. As Ids, the positives are [batch] or [batch, m].
+  Ids sample(Bags positives, int64_t count, SourceLocation where = {}) const;
+  Ids sample(Ids positives, int64_t count, SourceLocation where = {}) const;
+
+  /// The log of each id's probability in one draw that avoids nothing. A sampled softmax subtracts this from its
+  /// logits.
   Dense log_probability(Ids ids, SourceLocation where = {}) const;
 
  private:

@@ -122,10 +122,13 @@ void Lookup::run(Kernel& kernel) const {
   check.finish(kernel);
 }
 
+Value gradient_of_rows(const Value& source, Ids ids, std::optional<int64_t> padding, Dense gradient) {
+  const auto slices = make_node<IndexedSlices>(MakeSlices(padding), {ids, gradient});
+  return source.is<Table>() ? Value(slices) : to_dense(slices, source.shape()[0]);
+}
+
 void Lookup::gradient(Backward& back) const {
-  const auto source = back.input<Value>(0);
-  const auto slices = make_node<IndexedSlices>(MakeSlices(padding), {back.input<Ids>(1), back.output_gradient()});
-  back.add(0, source.is<Table>() ? Value(slices) : to_dense(slices, source.shape()[0]));
+  back.add(0, gradient_of_rows(back.input<Value>(0), back.input<Ids>(1), padding, back.output_gradient()));
 }
 
 }  // namespace detail

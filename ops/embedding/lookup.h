@@ -21,6 +21,10 @@ struct Lookup final : Padded {
   void gradient(Backward& back) const override;
 };
 
+/// The gradient for a Table or a Dense matrix whose rows `ids` were read, given the gradient of the rows that were
+/// read.
+Value gradient_of_rows(const Value& source, Ids ids, std::optional<int64_t> padding, Dense gradient);
+
 /// If the node pairs ids with rows, as a lookup's gradient does, returns where those rows come from. The rows must have
 /// a constant width above 0.
 std::optional<SlicesRecipe> recipe_of_indexed_slices(const Nodes& nodes, const Node& node);

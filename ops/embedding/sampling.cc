@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "ops/embedding/ids.h"
+#include "ops/embedding/weight_tree.h"
 #include "ops/simd/rows.h"
 
 namespace lacuna {
@@ -19,6 +20,17 @@ struct AliasTable {
     float log_probability;
     int64_t alias;
   };
+
+  /// Draw number i of a stream uses its elements 2 i and 2 i + 1.
+  int64_t draw(const RandomStream& random, int64_t number) const {
+    const auto id = static_cast<int64_t>(random.bits(2 * number) % columns.size());
+    return random.uniform(2 * number + 1) < columns[id].own_chance ? id : columns[id].alias;
+  }
+
+  void check(const Kernel& kernel, const Slot& ids, std::optional<int64_t> padding) const {
+    check_ids(kernel, ids, std::ssize(columns), padding,
+              [&](int64_t) { return fmt::format("the sampler's {} ids", columns.size()); });
+  }
 
   std::vector<Column> columns;
   /// Includes a digest of the counts and the power, so that ranks and passes can tell two samplers apart.
@@ -66,16 +78,97 @@ struct Sample final : Builtin {
     const RandomStream random = frame.random(frame.output->node->written_name());
     const int64_t first = frame.elements_before(*frame.output);
     kernel.parallel_for(frame.output->size, kGrain / 8, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const auto id = static_cast<int64_t>(random.bits(2 * (first + i)) % table->columns.size());
-        const AliasTable::Column& column = table->columns[id];
-        frame.output->ints[i] = random.uniform(2 * (first + i) + 1) < column.own_chance ? id : column.alias;
-      }
+      for (int64_t i = begin; i < end; ++i) frame.output->ints[i] = table->draw(random, first + i);
     });
   }
 
   std::shared_ptr<const AliasTable> table;
   Shape shape;
+};
+
+/// One example's positives. Scanning them is quickest for a few draws, and sorting them for many.
+class Positives {
+ public:
+  explicit Positives(std::span<const int64_t> ids) : ids_(ids) {}
+
+  bool contains(int64_t id) {
+    constexpr int kScansWorthASort = 32;
+    if (++searches_ > kScansWorthASort) return std::ranges::binary_search(sorted(), id);
+    return std::ranges::find(ids_, id) != ids_.end();
+  }
+
+  std::span<const int64_t> sorted() {
+    if (sorted_.empty()) {
+      sorted_.assign(ids_.begin(), ids_.end());
+      std::ranges::sort(sorted_);
+    }
+    return sorted_;
+  }
+
+ private:
+  std::span<const int64_t> ids_;
+  std::vector<int64_t> sorted_;
+  int64_t searches_ = 0;
+};
+
+/// A draw that hits a positive is made again. After a few such tries, it is made directly from the other ids, which
+/// costs more. Both ways give the same distribution.
+struct SampleOthers final : Builtin {
+  static constexpr int64_t kTries = 7;
+
+  SampleOthers(std::shared_ptr<const AliasTable> from, int64_t draws)
+      : table(std::move(from)),
+        tree(std::ssize(table->columns),
+             [&](int64_t id) { return std::exp(double{table->columns[id].log_probability}); }),
+        count(draws) {}
+  std::string_view name() const override { return "sample"; }
+  std::string attributes() const override { return fmt::format("{}, count={}", table->description, count); }
+  bool is_random() const override { return true; }
+  bool equals(const Op& /*other*/) const override { return false; }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  /// Every tile would check the ids of all the bags.
+  std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override { return std::nullopt; }
+
+  Type infer(Inference& in) const override {
+    const Shape& shape = in.type(0).shape;
+    if (count < 1) in.fail(fmt::format("the count must be at least 1, not {}", count));
+    if (shape.empty() || shape.size() > 2) in.fail("the positives must be bags, or ids with one or two axes");
+    return Type::ids({shape[0], count});
+  }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const Slot& in = frame.input(0);
+    table->check(kernel, in, -1);
+    const RandomStream random = frame.random(frame.output->node->written_name());
+    const int64_t first = frame.elements_before(*frame.output);
+    const auto start_of = [&](int64_t example) {
+      return in.ints + (in.node->type.kind == Kind::BAGS ? in.offsets[example] : example * (in.size / in.shape[0]));
+    };
+    kernel.parallel_for(in.shape[0], row_grain(16 * count), [&](int64_t begin, int64_t end) {
+      for (int64_t example = begin; example < end; ++example) {
+        draw(Positives({start_of(example), start_of(example + 1)}), random, first + example * count,
+             frame.output->ints + example * count);
+      }
+    });
+  }
+
+  /// `first` is the position of `out` among all the draws of the batch.
+  void draw(Positives positives, const RandomStream& random, int64_t first, int64_t* out) const {
+    std::optional<WeightTree::Others> others;
+    const auto draw_from = [&](int64_t number) {
+      for (const int64_t last = number + kTries; number < last; ++number) {
+        if (const int64_t id = table->draw(random, number); !positives.contains(id)) return id;
+      }
+      if (!others) others.emplace(tree, positives.sorted());
+      return others->draw(random.bits(2 * number));
+    };
+    for (int64_t i = 0; i < count; ++i) out[i] = draw_from((first + i) * (kTries + 1));
+  }
+
+  std::shared_ptr<const AliasTable> table;
+  WeightTree tree;
+  int64_t count;
 };
 
 struct LogProbability final : Builtin {
@@ -86,9 +179,7 @@ struct LogProbability final : Builtin {
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
 
   void run(Kernel& kernel) const override {
-    const int64_t count = std::ssize(table->columns);
-    check_ids(kernel, frame_of(kernel).input(0), count, {},
-              [&](int64_t) { return fmt::format("the sampler's {} ids", count); });
+    table->check(kernel, frame_of(kernel).input(0), {});
     std::ranges::transform(kernel.input_ids(0).values, kernel.output().values.begin(),
                            [&](int64_t id) { return table->columns[id].log_probability; });
   }
@@ -117,6 +208,14 @@ NegativeSampler::NegativeSampler(const std::vector<int64_t>& counts, NegativeSam
 
 Ids NegativeSampler::sample(Graph graph, const Shape& shape, SourceLocation where) const {
   return graph.add(std::make_shared<detail::Sample>(table_, shape), {}, where).as<Ids>();
+}
+
+Ids NegativeSampler::sample(Bags positives, int64_t count, SourceLocation where) const {
+  return make_node<Ids>(detail::SampleOthers(table_, count), {positives}, where);
+}
+
+Ids NegativeSampler::sample(Ids positives, int64_t count, SourceLocation where) const {
+  return make_node<Ids>(detail::SampleOthers(table_, count), {positives}, where);
 }
 
 Dense NegativeSampler::log_probability(Ids ids, SourceLocation where) const {

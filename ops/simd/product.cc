@@ -73,6 +73,8 @@ void multiply_one_row(Product product) {
   multiply_by_panels<Float32Terms>(product);
 }
 
+void multiply_in_order(const Product& product) { multiply_by_panels<Float32Terms>(product); }
+
 void multiply_any(const Product& product) {
   const bool is_contiguous_in_depth = product.a.column_step == 1 && product.b.row_step == 1;
   const int64_t few = std::min(product.rows, product.columns);
@@ -99,10 +101,13 @@ namespace lacuna::detail {
 namespace {
 
 HWY_EXPORT(multiply_any);
+HWY_EXPORT(multiply_in_order);
 
 }  // namespace
 
 void multiply_matrices(const Product& product) { LACUNA_DISPATCH(multiply_any)(product); }
+
+void multiply_matrices_in_order(const Product& product) { LACUNA_DISPATCH(multiply_in_order)(product); }
 
 }  // namespace lacuna::detail
 #endif

@@ -42,6 +42,10 @@ inline constexpr int64_t kProductColumnUnit = 64;
 /// than 8 rows each does not change any bit of the result.
 void multiply_matrices(const Product& product);
 
+/// Sums each element's products in an order that depends on the depth alone. So no bit of an element depends on the
+/// other rows and columns. With only a few rows or columns, it is slower than `multiply_matrices`.
+void multiply_matrices_in_order(const Product& product);
+
 /// Rounds both operands to bfloat16, and sums their products in float32. The depth must not be 0. Each thread keeps a
 /// buffer of about 600 bytes for each row. Cutting a product by rows or by columns does not change any bit.
 void multiply_rounded_matrices(const Product& product);

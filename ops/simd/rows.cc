@@ -100,6 +100,27 @@ HWY_FLATTEN int64_t accumulate(const float* values, int64_t width, std::span<con
   return started;
 }
 
+int64_t above(const float* x, int64_t count, float threshold, int32_t* positions) {
+  constexpr int64_t kRun = 4 * kLanes;
+  const hn::RebindToSigned<Full> integers;
+  const auto is_at_most = [&](int64_t i)
+                              HWY_ATTR { return hn::Le(hn::LoadU(Full(), x + i), hn::Set(Full(), threshold)); };
+  int64_t found = 0, i = 0;
+  for (; i + kRun <= count; i += kRun) {
+    if (hn::AllTrue(Full(), hn::And(hn::And(is_at_most(i), is_at_most(i + kLanes)),
+                                    hn::And(is_at_most(i + 2 * kLanes), is_at_most(i + 3 * kLanes)))))
+      continue;
+    for (int64_t j = i; j < i + kRun; j += kLanes) {
+      found += hn::CompressStore(hn::Add(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(j))),
+                                 hn::RebindMask(integers, hn::Not(is_at_most(j))), integers, positions + found);
+    }
+  }
+  for (; i < count; ++i) {
+    if (!(x[i] <= threshold)) positions[found++] = static_cast<int32_t>(i);
+  }
+  return found;
+}
+
 float magnitude(const float* x, int64_t count) {
   // As integers, the magnitudes of floats keep their order, and NaN comes above infinity.
   const hn::RebindToSigned<Full> integers;
@@ -142,6 +163,7 @@ HWY_EXPORT(scatter_add);
 HWY_EXPORT(accumulate);
 HWY_EXPORT(add);
 HWY_EXPORT(scale);
+HWY_EXPORT(above);
 HWY_EXPORT(magnitude);
 HWY_EXPORT(squares);
 
@@ -167,6 +189,10 @@ void add_floats(const float* a, const float* b, int64_t count, float* out) { LAC
 
 void scale_floats(const float* x, float factor, int64_t count, float* out) {
   LACUNA_DISPATCH(scale)(x, factor, count, out);
+}
+
+int64_t find_above(std::span<const float> x, float threshold, int32_t* positions) {
+  return LACUNA_DISPATCH(above)(x.data(), std::ssize(x), threshold, positions);
 }
 
 float largest_magnitude(const float* x, int64_t count) { return LACUNA_DISPATCH(magnitude)(x, count); }

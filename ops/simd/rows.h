@@ -145,6 +145,10 @@ int64_t accumulate_rows(const float* values, int64_t width, std::span<const int6
 void add_floats(const float* a, const float* b, int64_t count, float* out);
 void scale_floats(const float* x, float factor, int64_t count, float* out);
 
+/// Lists, in order, the positions of the elements that are above `threshold`, and returns how many there are. A
+/// comparison with NaN counts as above. `positions` must be as long as `x`.
+int64_t find_above(std::span<const float> x, float threshold, int32_t* positions);
+
 /// The largest absolute value, or NaN if any element is NaN.
 float largest_magnitude(const float* x, int64_t count);
 double sum_of_squares(const float* x, int64_t count);

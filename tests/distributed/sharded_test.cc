@@ -312,6 +312,8 @@ TEST(Sharded, PlacementFollowsSizeAndOptionsAndIsFixedAtFirstUse) {
           << one.name();
     EXPECT_EQ(runtime.compile({whole})().scalar(whole), 1 << 18);
     EXPECT_ERROR(runtime.compile({sum(as_dense(large))}), "ShardedOptions::replicated");
+    EXPECT_ERROR(runtime.compile({nn::top_k(lookup(small, ids), large, 1).indices}),
+                 "top_k: this op needs all of table \"large\", which is sharded");
 
     Runtime too_late(graph, {.threads = 1});
     too_late.read_rows(kept, {0});

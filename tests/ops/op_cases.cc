@@ -202,6 +202,23 @@ Cases reduction_cases(const Dim& b) {
        [](In x) { return top_k(x.a, 4).values; },
        [](Ref x, At at) { return nth_largest(kWide, at.j, [&](int64_t n) { return x.a(at.i, n); }); },
        kKinks},
+      {"top_k_of_rows",
+       {{b, 3}, {7, 3}},
+       {b, 2},
+       [](In x) { return nn::top_k(x.a, x.b, 2).values; },
+       [](Ref x, At at) {
+         return nth_largest(
+             7, at.j, [&](int64_t row) { return total(3, [&](int64_t n) { return x.a(at.i, n) * x.b(row, n); }); });
+       },
+       kKinks},
+      // The sampler has one id, which an example gets unless that id is its own.
+      {"sample_others",
+       {{b, 3}},
+       {b, 3},
+       [](In x) {
+         return x.a * equal(NegativeSampler({0, 0, 0, 9, 0}).sample(x.ids, 3), 3);
+       },
+       [](Ref x, At at) { return id_at(at.i) == 3 ? 0 : x.a(at); }},
       {"dot",
        {{b, kWide}, {b, kWide}},
        {b},

@@ -124,6 +124,12 @@ class AnyGraph {
         [this] { return top_k(pool_[pick(7)], 2).values; },
         [this] { return with_ids(top_k(pool_[1], 2).indices); },
         [this] {
+          const nn::TopKOptions options{.exclude = pick(2) == 0 ? bags_ : Bags()};
+          const Dense queries = pool_[pick(7)];
+          return tanh(options_.shardable || pick(2) == 0 ? nn::top_k(queries, pool_[pick(7)], 2, options).values
+                                                         : nn::top_k(queries, table_, 2, options).values);
+        },
+        [this] {
           return reshape(any(), {any_dim(), -1});
         },
         [this] { return reshape(any(), {-1}); },
@@ -154,6 +160,10 @@ class AnyGraph {
           return to_dense(scale(coalesce(slices), mean(any())), pick(2) == 0 ? Dim(3) : 3 + any_dim());
         },
         [this] { return with_ids(sampler_.sample(graph, {any_dim()})) * mean(sampler_.log_probability(any_ids())); },
+        [this] {
+          return lookup(table_, pick(2) == 0 ? sampler_.sample(bags_, 2) : sampler_.sample(any_ids(), 2),
+                        {.padding_id = -1});
+        },
         [this] { return nn::dense(any(), pool_[5], pool_[6], {Activation::TANH}); },
         [this] { return nn::softmax(any(), {.mask = greater(any(), -0.321)}); },
         [this] { return nn::l2_normalize(any(), {0.1}) + nn::layer_norm(any(), pool_[6], pool_[6], {0.1}); },

@@ -1,0 +1,104 @@
+// `top_k` over the rows of a table or a matrix. Input 0 of both ops is the items, and input 1 is the queries.
+#include <fmt/format.h>
+#include <lacuna/ops/nn.h>
+#include <lacuna/ops/shape.h>
+
+#include "graph/builtin.h"
+#include "graph/dim_algebra.h"
+#include "ops/embedding/ids.h"
+#include "ops/embedding/lookup.h"
+#include "ops/embedding/top_rows.h"
+#include "ops/simd/rows.h"
+
+namespace lacuna {
+namespace detail {
+namespace {
+
+struct ForEachQuery : Builtin {
+  bool separates_examples(Inference& in) const override {
+    return !depends_on_batch(in.type(0).shape) && examples_lead(in, infer(in));
+  }
+};
+
+/// Input 2, if there is one, is the bags of excluded rows.
+struct TopRowNumbers final : ForEachQuery {
+  explicit TopRowNumbers(int64_t count) : k(count) {}
+  std::string_view name() const override { return "top_rows"; }
+  std::string attributes() const override { return fmt::format("k={}", k); }
+  Type infer(Inference& in) const override { return Type::ids({in.dense(1).shape[0], k}); }
+  /// The kernel cuts the queries into blocks of its own, which are larger than tiles.
+  std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override { return std::nullopt; }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    TopRows problem{.queries = kernel.input(1).values,
+                    .items = frame.input(0).row_view(),
+                    .k = k,
+                    .rows = kernel.output_ids().values};
+    if (frame.inputs.size() > 2) {
+      const Slot& bags = frame.input(2);
+      check_rows(kernel, bags, frame.input(0), -1);
+      problem.offsets = std::span(bags.offsets, bags.shape[0] + 1);
+      problem.excluded = ids_of(bags);
+    }
+    top_rows(problem, kernel);
+  }
+
+  int64_t k;
+};
+
+/// Input 2 is the row numbers that `TopRowNumbers` found.
+struct TopRowScores final : ForEachQuery {
+  std::string_view name() const override { return "top_row_scores"; }
+  Type infer(Inference& in) const override { return Type::dense(in.ids(2).shape); }
+
+  void run(Kernel& kernel) const override {
+    const RowView items = frame_of(kernel).input(0).row_view();
+    const std::span<const float> queries = kernel.input(1).values;
+    const TensorView<const int64_t> rows = kernel.input_ids(2);
+    const std::span<float> out = kernel.output().values;
+    const int64_t k = rows.shape[1];
+    kernel.parallel_for(rows.shape[0], row_grain(k * items.width), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        score_rows(queries.subspan(i * items.width, items.width), items, rows.values.subspan(i * k, k),
+                   out.subspan(i * k, k));
+      }
+    });
+  }
+
+  void gradient(Backward& back) const override {
+    const auto items = back.input<Value>(0);
+    const auto rows = back.input<Ids>(2);
+    // A score of -infinity may well have a gradient that is not finite.
+    const Dense g = expand_dims(where(equal(rows, -1), 0, back.output_gradient()), 2);
+    if (back.needs(0)) back.add(0, gradient_of_rows(items, rows, -1, g * expand_dims(back.input(1), 1)));
+    if (back.needs(1)) back.add(1, sum(g * make_node(Lookup(-1), {items, rows}), 1));
+  }
+};
+
+TopK top_k_of_rows(Dense queries, const Value& items, int64_t k, const Bags& exclude, SourceLocation where) {
+  std::vector<Value> inputs{queries, items};
+  if (exclude) inputs.push_back(exclude);
+  const Composite call("top_k", inputs, where);
+  if (k < 1) call.fail(fmt::format("k must be at least 1, not {}", k));
+  if (queries.shape().size() != 2) call.fail("the queries must be a matrix, with a row for each query");
+  if (!items.is<Table>() && items.shape().size() != 2) call.fail("the items must be a table or a matrix");
+  if (queries.shape()[1] != items.shape().back()) call.fail("the queries must be as wide as the items");
+  if (exclude && exclude.shape()[0] != queries.shape()[0]) call.fail("exclude must have one bag for each query");
+  std::swap(inputs[0], inputs[1]);
+  const Ids rows = make_node<Ids>(TopRowNumbers(k), inputs);
+  return {make_node(TopRowScores(), {items, queries, rows}), rows};
+}
+
+}  // namespace
+}  // namespace detail
+
+TopK nn::top_k(Dense queries, Table items, int64_t k, const TopKOptions& options, SourceLocation where) {
+  return detail::top_k_of_rows(queries, items, k, options.exclude, where);
+}
+
+TopK nn::top_k(Dense queries, Dense items, int64_t k, const TopKOptions& options, SourceLocation where) {
+  return detail::top_k_of_rows(queries, items, k, options.exclude, where);
+}
+
+}  // namespace lacuna
