@@ -12,7 +12,8 @@ lacuna_library(data
   SOURCES
     checkpoint/archive.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/loading.cc checkpoint/row_sources.cc
     checkpoint/safetensors.cc checkpoint/saving.cc checkpoint/shards.cc checkpoint/user_data.cc
-    features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc features/epoch.cc
+    features/bags.cc features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc
+    features/epoch.cc
     features/file_reader.cc features/fitting.cc features/labels.cc features/merging.cc features/number_sample.cc
     features/parsed_block.cc features/reading.cc
     features/scaling.cc features/schema.cc features/schema_file.cc

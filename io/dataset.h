@@ -34,6 +34,13 @@ enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE, ORDERED };
 /// The id of a value that the schema does not have. Pass kUnseen as the `padding_id` of a lookup.
 inline constexpr int64_t kUnseen = -1;
 
+/// A further column to predict. The fields mean the same as `label`, `task` and `positive` in SchemaOptions.
+struct LabelOptions {
+  std::string label{};
+  Task task = Task::BINARY;
+  std::optional<std::string> positive{};
+};
+
 struct SchemaOptions {
   /// The column to predict. LIBSVM and libffm need none, and NONE and RANKING take none.
   std::string label{};
@@ -47,7 +54,7 @@ struct SchemaOptions {
   std::optional<Format> format{};
   bool header = true;
 
-  /// The columns to use as features. The default is every column but the label and the weight.
+  /// The columns to use as features. The default is every column but the labels and the weight.
   std::vector<std::string> columns{};
   std::vector<std::string> ignore{};
   /// These lists set the kind of a column, which is otherwise guessed. A `multi` cell holds any number of categories.
@@ -81,6 +88,13 @@ struct SchemaOptions {
   /// Columns of ids, which are features whether or not `columns` lists them. Every id gets a row, whatever `min_count`
   /// is. 95.0 and 95 are one id, and an empty cell gives kUnseen.
   std::vector<std::string> ids{};
+  /// Labels beside `label`, for a model with several tasks. Unlike `label`, they may be missing in some rows.
+  std::vector<LabelOptions> more_labels{};
+  /// Also gives each `multi` column, or each field of libffm, bags of its own. See `Batch::bags_of`.
+  bool separate_bags = false;
+  /// Groups of columns in which equal values get the same table row, such as {{"item", "history"}}. The values are read
+  /// as those of `ids` are, but `min_count` drops rare ones unless `ids` names a column of the group.
+  std::vector<std::vector<std::string>> shared_vocabularies{};
 };
 
 /// Maps each value of each feature to a row of one embedding table. A Schema is immutable.
@@ -99,16 +113,28 @@ class Schema {
   int64_t numbers_per_example() const;
   /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
   bool has_bags() const;
+  /// The names of `Batch::separate_bags`, in order. A field of libffm is named by its number.
+  std::vector<std::string> separate_bags() const;
 
   /// The column that is predicted. It is empty for LIBSVM and libffm, and if the task has no label.
   const std::string& label() const;
   bool is_hashed() const;
 
+  /// The fields mean the same as `label`, `task`, `positive_label` and `classes` above.
+  struct Label {
+    std::string label;
+    Task task;
+    std::string positive_label;
+    std::vector<std::string> classes;
+  };
+  /// In the order of `SchemaOptions::more_labels`.
+  std::vector<Label> more_labels() const;
+
   struct Column {
     std::string name;
     ColumnKind kind;
     /// The range of table rows that belong to this column, without an ORDERED column's buckets. In a hashed schema the
-    /// range is empty.
+    /// range is empty. Columns that share a vocabulary have the same range.
     int64_t first_row;
     int64_t rows;
   };
@@ -143,7 +169,19 @@ class Schema {
 
 /// Some rows of a Dataset, ready to feed. Its memory is kept from one `gather` to the next.
 struct Batch {
+  struct NamedBags {
+    BagsView bags() const { return {ids, offsets, weights}; }
+
+    std::string name{};
+    std::vector<int64_t> ids{};
+    std::vector<int64_t> offsets{};
+    std::vector<float> weights{};
+  };
+
+  /// The items of all the `multi` columns together, or all the features of LIBSVM or libffm.
   BagsView bags() const { return {bag_ids, bag_offsets, bag_weights}; }
+  /// Those of one `multi` column or one field, in the file's order. Throws unless the schema has `separate_bags`.
+  BagsView bags_of(std::string_view name) const;
 
   /// [examples, ids_per_example]
   std::vector<int64_t> ids{};
@@ -157,6 +195,10 @@ struct Batch {
   /// label, and both are empty under `{.labels = false}`.
   std::vector<float> labels{};
   std::vector<float> weights{};
+  /// For each of the schema's `more_labels`, the examples' labels, with NaN for a missing one. Empty under
+  /// `{.labels = false}`.
+  std::vector<std::vector<float>> more_labels{};
+  std::vector<NamedBags> separate_bags{};
 };
 
 struct ReadOptions {

@@ -59,6 +59,8 @@ struct Model {
   /// [batch, width], for an L2 penalty: the squares of the factors that each example uses, summed. A linear model has
   /// those of its weights.
   Dense squares;
+  /// For DEEPFM, one for each of the schema's separate bags, if it has several.
+  std::vector<Bags> separate_bags;
 };
 
 }  // namespace lacuna::models

@@ -50,7 +50,8 @@ class Field {
 };
 
 /// A field for each of the model's columns, in any order. Fields of other columns are ignored. For a model of LIBSVM or
-/// libffm files, a field's name is a feature's index, and features that are zero may be left out.
+/// libffm files, a field's name is a feature's index, and features that are zero may be left out. A deepfm model of
+/// libffm files needs "field:index" as the name, and the other models of such files accept it.
 using Row = std::vector<Field>;
 
 /// Where the lines of some text have each column. It is made by `Predictor::layout`, and may be used on any thread.

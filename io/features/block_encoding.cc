@@ -12,13 +12,16 @@ constexpr size_t kLookAhead = 8;
 
 void find_texts(const detail::SchemaData& schema, std::vector<std::vector<ParsedBlock::Key>>& keys) {
   const bool is_hashed = schema.hash_rows > 0;
+  const auto values_of = [&](size_t column) -> const Vocabulary& {
+    return schema.columns[schema.owner_of(static_cast<int64_t>(column))].values;
+  };
   // For a single row, this puts every column's cache miss under way at once.
   for (size_t column = 0; !is_hashed && column < keys.size(); ++column) {
     for (size_t i = 0; i < std::min(kLookAhead, keys[column].size()); ++i)
-      schema.columns[column].values.prefetch(keys[column][i].number);
+      values_of(column).prefetch(keys[column][i].number);
   }
   for (size_t column = 0; column < keys.size(); ++column) {
-    const Vocabulary& values = schema.columns[column].values;
+    const Vocabulary& values = values_of(column);
     const std::span<ParsedBlock::Key> met = keys[column];
     for (size_t i = 0; i < met.size(); ++i) {
       if (i + kLookAhead < met.size()) values.prefetch(met[i + kLookAhead].number);
@@ -68,9 +71,10 @@ void ParsedBlock::encode(const Schema& schema) {
       cells[i] = data.row_of(first_rows, i < singles ? i : i - singles + std::ssize(data.columns), cells[i]);
   }
   for (size_t i = 0; i < entries.size(); ++i) {
-    unseen[entry_columns[i]] += entries[i].id == kUnseen ? 1 : 0;
-    entries[i].weight *= data.columns[entry_columns[i]].scales.factor(entries[i].id);
-    entries[i].id = data.row_of(first_rows, entry_columns[i], entries[i].id);
+    const int64_t column = data.column_of_origin(singles, entry_origins[i]);
+    unseen[column] += entries[i].id == kUnseen ? 1 : 0;
+    entries[i].weight *= data.columns[column].scales.factor(entries[i].id);
+    entries[i].id = data.row_of(first_rows, column, entries[i].id);
   }
 }
 
@@ -78,15 +82,10 @@ void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch
   const int64_t width = std::ssize(ids) / size();
   batch.ids.assign(ids.begin() + first * width, ids.begin() + end * width);
   if (!schema.has_bags()) return;
-  batch.bag_ids.clear();
-  batch.bag_weights.clear();
-  batch.bag_offsets.assign(1, 0);
-  const int64_t first_entry = first == 0 ? 0 : entry_ends[first - 1];
-  for (int64_t row = first; row < end; ++row) batch.bag_offsets.push_back(entry_ends[row] - first_entry);
-  for (const auto& [id, weight] : std::span(entries).subspan(first_entry, batch.bag_offsets.back())) {
-    batch.bag_ids.push_back(id);
-    batch.bag_weights.push_back(weight);
-  }
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  clear_bags(data, batch);
+  for (int64_t row = first; row < end; ++row)
+    append_bags(data, entries, entry_origins, row == 0 ? 0 : entry_ends[row - 1], entry_ends[row], batch);
 }
 
 }  // namespace lacuna::io

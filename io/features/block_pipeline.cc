@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <map>
 
 #include "io/text/text.h"
 
@@ -52,8 +53,10 @@ std::optional<std::string> OutlierFinder::note(const std::string& path) const {
 }
 
 void FileTally::add(const ParsedBlock& block) {
-  for (size_t row = 0; layout_.schema.task == Task::REGRESSION && row < block.labels.size(); ++row)
-    outliers_.add(block.labels[row], block.lines[row]);
+  const std::vector<float>& labels = block.labels[0].values;
+  for (size_t row = 0; layout_.schema.task == Task::REGRESSION && row < labels.size(); ++row)
+    outliers_.add(labels[row], block.lines[row]);
+  in_unseen_fields_ += block.in_unseen_fields;
   gaps_.add(block);
   if (!layout_.extras.labels) gaps_.refuse_any(file_, false);
   numbers_.resize(block.numbers.size());
@@ -75,6 +78,7 @@ void FileTally::write(detail::Message& message) const {
   outliers_.write(message);
   message.put(empty_rows_);
   message.put(repeated_headers_);
+  message.put(in_unseen_fields_);
   message.put(suspect_quote_);
   message.put(std::ssize(numbers_));
   for (const NumberReader& reader : numbers_) reader.write(message);
@@ -84,18 +88,21 @@ void FileTally::append(detail::Reader& message, int64_t lines_before) {
   outliers_.append(message, lines_before);
   empty_rows_ += message.get<int64_t>();
   repeated_headers_ += message.get<int64_t>();
+  in_unseen_fields_ += message.get<int64_t>();
   if (const auto line = message.get<int64_t>(); suspect_quote_ == 0 && line != 0) suspect_quote_ = lines_before + line;
   const auto readers = message.get<uint64_t>();
-  message.require(readers <= layout_.schema.columns.size() + 2, "it has too many columns");
+  message.require(readers <= layout_.schema.columns.size() + layout_.schema.more_labels.size() + 2,
+                  "it has too many columns");
   numbers_.resize(std::max(numbers_.size(), readers));
   for (size_t i = 0; i < readers; ++i) numbers_[i].append(NumberReader::read(message, lines_before));
 }
 
 std::optional<std::string> FileTally::finish_numbers(size_t reader) const {
   const detail::SchemaData& schema = layout_.schema;
-  const std::string& column = reader < schema.columns.size()    ? schema.columns[reader].name
-                              : reader == schema.columns.size() ? schema.label
-                                                                : schema.weight;
+  const size_t columns = schema.columns.size();
+  const std::string& column = reader < columns                           ? schema.columns[reader].name
+                              : reader < columns + layout_.labels.size() ? layout_.labels[reader - columns].name
+                                                                         : schema.weight;
   return numbers_[reader].finish(file_.path, column, layout_.delimiter());
 }
 
@@ -110,6 +117,9 @@ void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const
     notes.push_back(
         fmt::format("{}: skipped {} equal to the header; if the file has no header, use {{.header = false}}",
                     file_.path, counted(repeated_headers_, "row")));
+  if (in_unseen_fields_ > 0)
+    notes.push_back(fmt::format("{}: kept {} without a field, as the schema lacks the field that the file gives",
+                                file_.path, counted(in_unseen_fields_, "feature")));
   if (const std::optional<std::string> note = outliers_.note(file_.path)) notes.push_back(*note);
   if (layout_.head && layout_.extras.notes_other_columns) note_other_columns(notes);
   if (suspect_quote_ > 0)
@@ -123,7 +133,7 @@ void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const
 void FileTally::note_other_columns(std::vector<std::string>& notes) const {
   std::vector<std::string> names = layout_.head->names;
   for (const size_t column : layout_.columns) names[column].clear();
-  if (layout_.reads_label()) names[layout_.label].clear();
+  for (const size_t label : layout_.label_positions) names[label].clear();
   if (layout_.weight) names[*layout_.weight].clear();
   std::erase(names, "");
   if (!names.empty())
@@ -178,10 +188,18 @@ FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, cons
   return {schema, std::move(head), extras};
 }
 
-void number_labels(ParsedBlock& block, const detail::SchemaData& schema, LabelTexts& texts) {
-  for (size_t row = 0; row < block.label_texts.size(); ++row) {
-    const Cell cell{block.text, block.lines[row], schema.label, block.label_texts[row]};
-    block.labels.push_back(texts.add(cell));
+std::vector<LabelTexts> label_texts_for(const detail::SchemaData& schema, const Extras& extras) {
+  const std::vector<LabelColumn> labels = extras.labels ? schema.labels() : std::vector<LabelColumn>();
+  return std::vector<LabelTexts>(labels.begin(), labels.end());
+}
+
+void number_labels(ParsedBlock& block, std::span<LabelTexts> texts) {
+  for (size_t row = 0; row < block.lines.size(); ++row) {
+    for (size_t label = 0; label < texts.size(); ++label) {
+      ParsedBlock::Labels& cells = block.labels[label];
+      if (row >= cells.texts.size()) continue;
+      cells.values.push_back(texts[label].add({block.text, block.lines[row], texts[label].name(), cells.texts[row]}));
+    }
   }
   if (block.error) std::rethrow_exception(block.error);
 }
@@ -192,25 +210,29 @@ std::string name_of_files(const std::vector<std::string>& paths) {
 
 void note_unseen(const std::string& name, const detail::SchemaData& schema, std::span<const int64_t> counts,
                  bool has_grown, std::vector<std::string>& notes) {
-  const auto note = [&](bool of_ids, std::string_view why) {
+  struct Group {
     int64_t total = 0;
-    std::vector<std::string> parts;
-    for (size_t column = 0; column < counts.size(); ++column) {
-      // A value that a column's own `min_count` drops still has its bucket.
-      if (schema.columns[column].min_count > 1 || schema.columns[column].is_id() != of_ids) continue;
-      total += counts[column];
-      if (counts[column] > 0)
-        parts.push_back(fmt::format("{} in {}{}", counts[column],
-                                    schema.columns[column].is_companion() ? "the buckets of " : "",
-                                    quote(schema.columns[column].name)));
-    }
-    if (total > 0)
-      notes.push_back(fmt::format("{}: left out {} {}: {}", name, counted(total, of_ids ? "id" : "value"), why,
-                                  fmt::join(parts, ", ")));
+    std::vector<std::string> parts{};
   };
-  note(false, has_grown && schema.min_count > 1 ? fmt::format("seen fewer than {} times", schema.min_count)
-                                                : "not seen in training");
-  note(true, has_grown ? "as empty" : "as empty or not seen in training");
+  // By whether the columns hold ids, and by the reason.
+  std::map<std::pair<bool, std::string>, Group> groups;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const ColumnFeature& column = schema.columns[i];
+    // A rare amount still has its bucket.
+    if (counts[i] == 0 || (column.is_ordered() && column.min_count > 1)) continue;
+    const int64_t min_count = schema.min_count_of(column);
+    std::string why =
+        has_grown && min_count > 1 ? fmt::format("seen fewer than {} times", min_count) : "not seen in training";
+    if (column.is_id()) why = has_grown && min_count == 1 ? "as empty" : fmt::format("as empty or {}", why);
+    Group& group = groups[{column.is_id(), why}];
+    group.total += counts[i];
+    group.parts.push_back(
+        fmt::format("{} in {}{}", counts[i], column.is_companion() ? "the buckets of " : "", quote(column.name)));
+  }
+  for (const auto& [key, group] : groups) {
+    notes.push_back(fmt::format("{}: left out {} {}: {}", name, counted(group.total, key.first ? "id" : "value"),
+                                key.second, fmt::join(group.parts, ", ")));
+  }
 }
 
 void HeaderSuspicion::add(const ParsedBlock& block) {

@@ -72,6 +72,7 @@ class FileTally {
   int64_t empty_rows_ = 0;
   int64_t repeated_headers_ = 0;
   int64_t suspect_quote_ = 0;
+  int64_t in_unseen_fields_ = 0;
 };
 
 /// The stages that each block goes through after it is parsed, in this order. Any stage may be empty.
@@ -92,9 +93,11 @@ void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages&
 
 /// Reads the top of a file whose schema is known.
 FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, const Extras& extras);
-/// Sets the block's `labels` to the numbers that `texts` gives its label texts, and then rethrows the block's `error`.
+/// One for each label that is read.
+std::vector<LabelTexts> label_texts_for(const detail::SchemaData& schema, const Extras& extras);
+/// Sets the block's labels to the numbers that `texts` gives their texts, and then rethrows the block's `error`.
 /// The labels end at the row that failed, so the error that is thrown is the first in the file.
-void number_labels(ParsedBlock& block, const detail::SchemaData& schema, LabelTexts& texts);
+void number_labels(ParsedBlock& block, std::span<LabelTexts> texts);
 
 /// "a.csv" or "a.csv and 2 more", for notes and errors.
 std::string name_of_files(const std::vector<std::string>& paths);

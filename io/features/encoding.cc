@@ -15,10 +15,18 @@
 namespace lacuna::io {
 namespace {
 
-/// For each code in the rows, its number in `kept` or kUnseen. Empty if they are the same. `merged` is empty, or gives
-/// the code in `met` for each code in the rows.
-std::vector<int32_t> keep_common(CountedValues& met, std::vector<int32_t> merged, int64_t min_count, Vocabulary& kept) {
-  std::vector<int32_t> numbers;
+/// The new code for each old code. An empty Renumbering changes nothing.
+using Renumbering = std::vector<int32_t>;
+
+Renumbering chained(Renumbering first, const Renumbering& second) {
+  if (first.empty()) return second;
+  for (int32_t& code : first) code = second.empty() ? code : second[code];
+  return first;
+}
+
+/// Empties `met`, and gives each of its values its number in `kept`, or kUnseen.
+Renumbering keep_common(CountedValues& met, int64_t min_count, Vocabulary& kept) {
+  Renumbering numbers;
   if (kept.size() == 0 && min_count == 1) {
     kept = std::move(met.texts);
   } else {
@@ -27,9 +35,7 @@ std::vector<int32_t> keep_common(CountedValues& met, std::vector<int32_t> merged
                                                                         : kept.find(met.texts[code]));
   }
   met = {};
-  if (merged.empty()) return numbers;
-  for (int32_t& code : merged) code = numbers.empty() ? code : numbers[code];
-  return merged;
+  return numbers;
 }
 
 class Encoder {
@@ -47,12 +53,21 @@ class Encoder {
         unseen_(schema_.columns.size()) {}
 
   void keep_values() {
-    codes_.merged.resize(schema_.columns.size());
-    for (size_t column = 0; !is_hashed() && column < schema_.columns.size(); ++column) {
+    if (is_hashed()) return;
+    const int64_t columns = std::ssize(schema_.columns);
+    codes_.merged.resize(columns);
+    for (int64_t column = 0; column < columns; ++column) {
+      numbers_[column] = std::move(codes_.merged[column]);
+      if (const int64_t owner = schema_.owner_of(column); owner != column)
+        numbers_[column] =
+            chained(std::move(numbers_[column]), move_values(codes_.values[column], codes_.values[owner]));
+    }
+    // An owner comes before the other columns of its group.
+    std::vector<Renumbering> kept(columns);
+    for (int64_t column = 0; column < columns; ++column) {
       ColumnFeature& feature = schema_.columns[column];
-      numbers_[column] =
-          keep_common(codes_.values[column], std::move(codes_.merged[column]),
-                      feature.is_id() ? 1 : std::max(schema_.min_count, feature.min_count), feature.values);
+      kept[column] = keep_common(codes_.values[column], schema_.min_count_of(feature), feature.values);
+      numbers_[column] = chained(std::move(numbers_[column]), kept[schema_.owner_of(column)]);
     }
   }
 
@@ -147,7 +162,7 @@ class Encoder {
     auto merged = ranks_ != nullptr ? merge_values(*ranks_, met) : std::vector<std::vector<int32_t>>(met.size());
     for (size_t cross = 0; cross < met.size(); ++cross)
       numbers_[schema_.columns.size() + cross] =
-          keep_common(met[cross], std::move(merged[cross]), schema_.min_count, schema_.crosses[cross].pairs);
+          chained(std::move(merged[cross]), keep_common(met[cross], schema_.min_count, schema_.crosses[cross].pairs));
   }
 
   void place(int64_t begin, int64_t end) {
@@ -159,9 +174,10 @@ class Encoder {
         cell(row, slot) = row_of(feature, slot < singles_ ? cell(row, slot) : number_of(feature, cell(row, slot)));
     }
     const std::span<const int64_t> ends = rows_.entry_ends.values;
+    const std::span<const int32_t> origins = rows_.entry_origins.values;
     if (ends.empty()) return;
     for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
-      const int64_t column = codes_.entry_columns.values.empty() ? singles_ : codes_.entry_columns.values[i];
+      const int64_t column = origins.empty() ? singles_ : schema_.column_of_origin(singles_, origins[i]);
       auto& [id, weight] = rows_.entries.values[i];
       const int32_t number = number_of(column, id);
       weight *= schema_.columns[column].scales.factor(number);
@@ -177,8 +193,8 @@ class Encoder {
   detail::SchemaData& schema_;
   const std::string& name_;
   int64_t singles_;
-  /// By feature, as `keep_common` gave them.
-  std::vector<std::vector<int32_t>> numbers_;
+  /// By feature: the number in the schema, or kUnseen, for each code in the rows.
+  std::vector<Renumbering> numbers_;
   std::vector<int64_t> first_rows_;
   std::vector<std::atomic<int64_t>> unseen_;
 };

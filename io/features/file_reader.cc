@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/features/fitting.h"
 #include "io/text/column_guess.h"
 #include "io/text/text.h"
 
@@ -23,9 +24,11 @@ FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail:
       paths_(paths),
       files_left_(paths.size()),
       name_(name_of_files(paths)),
+      own_labels_(label_texts_.size()),
       unseen_(schema_.columns.size()) {
   rows_->schema = std::move(schema);
   rows_->width = schema_.ids_per_example();
+  if (extras_.labels) rows_->more_labels.resize(schema_.more_labels.size());
   rows_->has_weights = extras_.labels;
   codes_.values.resize(schema_.columns.size());
 }
@@ -44,7 +47,7 @@ void FileReader::read(TextSource& source, const FileLayout& layout, const std::s
 void FileReader::read_blocks(TextSource& source, const FileLayout& layout, FileTally& tally) {
   BlockStages stages{.store = [&](ParsedBlock& block) { store(block); }};
   stages.number = [&](ParsedBlock& block) {
-    number_labels(block, schema_, label_texts_);
+    number_labels(block, label_texts_);
     tally.add(block);
     if (growing_ != nullptr) return number_texts(block);
     std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
@@ -82,33 +85,48 @@ void FileReader::store(ParsedBlock& block) {
   rows_->ids.append(block.ids);
   rows_->entries.append(block.entries);
   rows_->entry_ends.append(block.entry_ends);
-  (ranks_ != nullptr ? own_labels_ : rows_->labels).append(block.labels);
+  for (size_t label = 0; label < label_texts_.size(); ++label)
+    (ranks_ != nullptr ? own_labels_[label] : rows_->label(label)).append(block.labels[label].values);
   (ranks_ != nullptr ? own_weights_ : rows_->weights).append(block.weights);
   rows_->numbers.append(block.kept_numbers);
-  if (growing_ != nullptr && std::ssize(schema_.columns) > schema_.single_columns() + 1)
-    codes_.entry_columns.append(block.entry_columns);
+  if (schema_.has_separate_bags || (growing_ != nullptr && std::ssize(schema_.columns) > schema_.single_columns() + 1))
+    rows_->entry_origins.append(block.entry_origins);
 }
 
-std::vector<float> FileReader::label_values() {
-  if (!extras_.labels || !has_label(schema_.task) || schema_.task == Task::REGRESSION) return {};
-  if (new_options_ != nullptr) growing_->classes = label_texts_.find_classes(new_options_->positive);
-  return label_texts_.values(schema_.classes);
+std::vector<float> FileReader::label_values(size_t label) {
+  if (schema_.labels()[label].task == Task::REGRESSION) return {};
+  if (new_options_ != nullptr) {
+    (label == 0 ? growing_->classes : growing_->more_labels[label - 1].classes) = label_texts_[label].find_classes(
+        label == 0 ? new_options_->positive : new_options_->more_labels[label - 1].positive);
+  }
+  return label_texts_[label].values(schema_.labels()[label].classes);
+}
+
+void FileReader::finish_label(size_t label) {
+  Spool<float>& spool = rows_->label(label);
+  spool.finish();
+  if (const std::vector<float> values = label_values(label); !values.empty())
+    LabelTexts::translate(spool.values, values);
+  const std::string column = fmt::format("{}: column {}", name_, quote(label_texts_[label].name()));
+  if (new_options_ != nullptr) label_texts_[label].note(label == 0 ? name_ : column, rows_->notes);
+  if (const int64_t missing = std::ranges::count_if(spool.values, [](float value) { return std::isnan(value); });
+      missing > 0)
+    rows_->notes.push_back(
+        fmt::format("{}: the label is missing in {}, and is NaN there", column, counted(missing, "row")));
 }
 
 std::shared_ptr<detail::StoredRows> FileReader::finish() {
   if (extras_.labels && rows_->count == 0) throw Error(name_ + ": there are no rows");
   const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
-  finish_all(rows_->ids, rows_->entries, rows_->entry_ends, rows_->labels, rows_->weights, rows_->numbers,
-             codes_.entry_columns);
-  if (const std::vector<float> values = label_values(); !values.empty())
-    LabelTexts::translate(rows_->labels.values, values);
-  if (new_options_ != nullptr) label_texts_.note(name_, rows_->notes);
+  finish_all(rows_->ids, rows_->entries, rows_->entry_origins, rows_->entry_ends, rows_->weights, rows_->numbers);
+  for (size_t label = 0; label < label_texts_.size(); ++label) finish_label(label);
   if (!rows_->weights.values.empty() && std::ranges::max(rows_->weights.values) == 0)
     throw Error(name_ + ": every row's weight is 0");
   if (new_options_ != nullptr) {
     note_late_numbers();
     note_values_seen_once();
     note_missing_ids();
+    if (schema_.uses_fields()) fit_fields(*rows_, *growing_, name_, ranks_);
   }
   note_rounded_numbers();
   if (growing_ != nullptr) unseen_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
@@ -166,7 +184,7 @@ void FileReader::note_late_numbers() const {
 void FileReader::note_missing_ids() const {
   for (size_t column = 0; column < schema_.columns.size(); ++column) {
     const Vocabulary& texts = codes_.values[column].texts;
-    for (int32_t code = 0; schema_.columns[column].is_id() && code < texts.size(); ++code) {
+    for (int32_t code = 0; schema_.columns[column].holds_ids() && code < texts.size(); ++code) {
       if (!is_missing(texts[code])) continue;
       rows_->notes.push_back(fmt::format("{}: column {}: {} is taken as an id; only an empty cell is a missing id",
                                          name_, quote(schema_.columns[column].name), quote(texts[code])));

@@ -1,6 +1,7 @@
 // From the text of some files to StoredRows, on one rank.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,12 +36,13 @@ class FileReader {
   void number_column(size_t column, std::span<ParsedBlock::Key> keys);
   void number_texts(ParsedBlock& block);
   void store(ParsedBlock& block);
-  /// Sets the classes of a new schema, and returns the class for each number that a label has.
-  std::vector<float> label_values();
+  /// Sets a label's classes in a new schema, and returns the class for each number that the label has.
+  std::vector<float> label_values(size_t label);
+  void finish_label(size_t label);
 
   void join_tallies(const OpenPart* first, OpenPart* last) const;
   void join_notes();
-  void join_rows(const std::vector<int32_t>& label_numbers);
+  void join_rows(const std::vector<std::vector<int32_t>>& label_numbers);
 
   void note_label_in_header() const;
   void note_header_in_rows() const;
@@ -63,9 +65,9 @@ class FileReader {
   const detail::Ranks* ranks_ = nullptr;
   Codes codes_;
   /// Until `finish`, a class is its number here.
-  LabelTexts label_texts_{schema_.task};
+  std::vector<LabelTexts> label_texts_ = label_texts_for(schema_, extras_);
   /// A rank's labels and weights wait here until it has those of the ranks before it.
-  Spool<float> own_labels_;
+  std::deque<Spool<float>> own_labels_;
   Spool<float> own_weights_;
   std::vector<int64_t> unseen_;
   int64_t entries_ = 0;

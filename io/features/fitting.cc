@@ -1,5 +1,6 @@
 #include "io/features/fitting.h"
 
+#include <fmt/format.h>
 #include <tbb/parallel_for.h>
 
 #include <algorithm>
@@ -41,7 +42,7 @@ struct Evidence {
     values_matter = values_matter || varies;
     // Fractions, which the first rows did not have, show that the numbers are no ids.
     order_matters = order_matters || sample.has_fractions() || sample.follows_order(varies);
-    repeats_often = sample.repeats_often();
+    repeats_often = repeats_often || sample.repeats_often();
   }
 
   bool order_matters = false;
@@ -50,18 +51,37 @@ struct Evidence {
   bool repeats_often = false;
 };
 
-/// What the numbers are tested against. The positions of classes are no amounts, so each of the commonest classes is
-/// set against the rest. For any other task there is one empty target, which stands for the label itself.
-std::vector<std::optional<float>> targets_of(const detail::StoredRows& rows, const detail::SchemaData& schema) {
-  constexpr size_t kMostTargets = 8;
-  if (schema.task != Task::MULTICLASS) return {std::nullopt};
-  std::vector<int64_t> counts(schema.classes.all.size());
-  for (const float label : rows.labels.values) ++counts[static_cast<size_t>(label)];
-  std::vector<std::optional<float>> targets;
-  while (targets.size() < std::min(kMostTargets, counts.size())) {
-    const auto commonest = std::ranges::max_element(counts);
-    targets.emplace_back(commonest - counts.begin());
-    *commonest = -1;
+/// What the numbers are tested against: a label, or whether a label is one class.
+struct Target {
+  /// NaN if the label is missing.
+  float of(int64_t row) const {
+    return one_class && !std::isnan(labels[row]) ? static_cast<float>(labels[row] == *one_class) : labels[row];
+  }
+
+  std::span<const float> labels;
+  std::optional<float> one_class{};
+};
+
+/// The positions of classes are no amounts, so each of the commonest classes is set against the rest.
+std::vector<Target> targets_of(const detail::StoredRows& rows, const detail::SchemaData& schema) {
+  constexpr size_t kMostClasses = 8;
+  const std::vector<LabelColumn> columns = schema.labels();
+  std::vector<Target> targets;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const std::span<const float> labels = rows.label(i).values;
+    if (columns[i].task != Task::MULTICLASS) {
+      targets.push_back({labels});
+      continue;
+    }
+    std::vector<int64_t> counts(columns[i].classes.all.size());
+    for (const float label : labels) {
+      if (!std::isnan(label)) ++counts[static_cast<size_t>(label)];
+    }
+    for (size_t left = std::min(kMostClasses, counts.size()); left > 0; --left) {
+      const auto commonest = std::ranges::max_element(counts);
+      targets.push_back({labels, static_cast<float>(commonest - counts.begin())});
+      *commonest = -1;
+    }
   }
   return targets;
 }
@@ -72,14 +92,13 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
   // The samples of so many columns are in memory at once.
   constexpr size_t kColumnsAtOnce = 64;
   const RowSample sampled(rows);
-  const std::vector<std::optional<float>> targets = targets_of(rows, schema);
+  const std::vector<Target> targets = targets_of(rows, schema);
   std::vector<int64_t> numeric;
   for (int64_t column = 0; column < schema.single_columns(); ++column) {
     if (schema.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
   }
-  const bool is_labelled = has_label(schema.task);
   // Without labels, nothing shows that a column can do without its buckets.
-  std::vector<Evidence> evidence(schema.columns.size(), {.order_matters = !is_labelled});
+  std::vector<Evidence> evidence(schema.columns.size(), {.order_matters = targets.empty()});
   for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
     const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
     std::vector<float> cells;
@@ -90,19 +109,22 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
     if (ranks != nullptr) cells = ranks->joined<float>("sample numbers", cells);
     tbb::parallel_for(size_t{0}, columns.size(), [&](size_t i) {
       ColumnFeature& column = schema.columns[columns[i]];
-      for (const std::optional<float> target : column.is_companion() ? targets : std::vector<std::optional<float>>(1)) {
+      for (size_t target = 0; target == 0 || (column.is_companion() && target < targets.size()); ++target) {
         std::vector<LabelledNumber> numbers;
         for (size_t row = 0; row < sampled.all.size(); ++row) {
           const float number = cells[row * columns.size() + i];
-          const float label = is_labelled ? rows.labels.values[sampled.all[row]] : 0;
-          if (!std::isnan(number)) numbers.push_back({number, target ? static_cast<float>(label == *target) : label});
+          const float label = targets.empty() ? 0 : targets[target].of(sampled.all[row]);
+          if (!std::isnan(number) && !std::isnan(label)) numbers.push_back({number, label});
         }
-        // A row that was not sampled may be missing too.
-        column.has_missing_row = std::ssize(numbers) < rows.count;
-        const int64_t present = std::ssize(numbers) * rows.count / std::ssize(sampled.all);
+        const int64_t count = std::ssize(numbers);
         const NumberSample sample(std::move(numbers));
-        column.edges = sample.edges(present);
-        if (column.is_companion() && is_labelled) evidence[columns[i]].add(sample, column.edges);
+        // The first label is never missing, so its sample has all the numbers.
+        if (target == 0) {
+          // A row that was not sampled may be missing too.
+          column.has_missing_row = count < rows.count;
+          column.edges = sample.edges(count * rows.count / std::ssize(sampled.all));
+        }
+        if (column.is_companion() && !targets.empty()) evidence[columns[i]].add(sample, column.edges);
       }
     });
   }
@@ -125,7 +147,9 @@ void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& row
   }
   rows.width -= removed;
   rows.ids.values = rows.ids.values.first(rows.held.count * rows.width);
-  for (int32_t& column : codes.entry_columns.values) column -= removed;
+  for (ColumnFeature& column : schema.columns) {
+    if (column.owner && schema.columns[*column.owner].is_bag()) *column.owner -= removed;
+  }
   for (CrossFeature& cross : schema.crosses)
     cross.columns = {new_positions[cross.columns[0]], new_positions[cross.columns[1]]};
   const auto remove_from = [&](auto& by_column) {
@@ -166,6 +190,25 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
   for (CrossFeature& cross : schema.crosses)
     cross.columns = {crossed_as[cross.columns[0]], crossed_as[cross.columns[1]]};
   remove_columns(is_removed, rows, codes, schema);
+}
+
+void fit_fields(detail::StoredRows& rows, detail::SchemaData& schema, const std::string& name,
+                const detail::Ranks* ranks) {
+  std::vector<int32_t>& fields = schema.columns[0].fields;
+  const auto add = [&](std::span<const int32_t> met) {
+    for (size_t i = 0; i < met.size() && std::ssize(fields) <= kMaxFields; ++i) {
+      if (const auto at = std::ranges::lower_bound(fields, met[i]); at == fields.end() || *at != met[i])
+        fields.insert(at, met[i]);
+    }
+  };
+  add(rows.entry_origins.values);
+  if (ranks != nullptr) add(ranks->joined<int32_t>("find fields", fields));
+  if (std::ssize(fields) > kMaxFields || (!fields.empty() && fields[0] == kUnseen)) {
+    rows.notes.push_back(fmt::format("{}: the fields are not used, as there are more than {} or one has over 9 digits",
+                                     name, kMaxFields));
+    fields.clear();
+  }
+  schema.has_separate_bags = !fields.empty();
 }
 
 }  // namespace lacuna::io

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <set>
 #include <variant>
@@ -50,6 +51,9 @@ bool is_same_class(std::string_view a, std::string_view b) {
 
 float LabelTexts::add(const Cell& cell) {
   constexpr int32_t kMostSpellings = 64, kMostClasses = 4096;
+  // "none" may well be one of many classes.
+  if (may_be_missing_ && (task_ == Task::BINARY ? is_missing(cell.text) : cell.text.empty()))
+    return std::numeric_limits<float>::quiet_NaN();
   if (task_ == Task::BINARY && texts_.size() > kMostSpellings) {
     // The sign tells `translate` that this is the label itself.
     if (const std::optional<float> fraction = fraction_in(cell.text)) return -*fraction;
@@ -60,7 +64,7 @@ float LabelTexts::add(const Cell& cell) {
     if (number == kMostClasses)
       cell.fail(fmt::format("is past the limit of {} classes; for an amount, use {{.task = Task::REGRESSION}}",
                             kMostClasses));
-    seen_.push_back({{cell.block.path}, cell.line, cell.column});
+    seen_.push_back({{cell.block.path}, cell.line});
     // It names the first text that is one too many.
     if (task_ == Task::BINARY && number >= kMostSpellings) find_classes({});
   }
@@ -69,7 +73,7 @@ float LabelTexts::add(const Cell& cell) {
 }
 
 std::vector<int32_t> LabelTexts::merge(const detail::Ranks& ranks) {
-  LabelTexts all(task_);
+  LabelTexts all({.name = name_, .task = task_, .may_be_missing = may_be_missing_});
   std::vector<int32_t> numbers;
   const auto write = [&](detail::Message& message) {
     message.put(std::ssize(seen_));
@@ -91,7 +95,7 @@ std::vector<int32_t> LabelTexts::merge(const detail::Ranks& ranks) {
 }
 
 void LabelTexts::fail(int32_t text, std::string_view problem) const {
-  Cell{seen_[text].file, seen_[text].line, seen_[text].column, texts_[text]}.fail(problem);
+  Cell{seen_[text].file, seen_[text].line, name_, texts_[text]}.fail(problem);
 }
 
 /// Two numbers are two classes, whatever their values.
@@ -120,6 +124,7 @@ Classes LabelTexts::find_many_classes() const {
 }
 
 Classes LabelTexts::find_classes(const std::optional<std::string>& positive) const {
+  if (size() == 0) throw Error(fmt::format("column {} has no label in any row", quote(name_)));
   if (task_ == Task::MULTICLASS) return find_many_classes();
   if (!positive && are_fractions()) return {};
   std::optional<int32_t> second;
@@ -188,7 +193,7 @@ std::vector<float> LabelTexts::positions_among(const std::vector<std::string>& c
 }
 
 void LabelTexts::translate(std::span<float> labels, std::span<const float> values) {
-  for (float& label : labels) label = label < 0 ? -label : values[static_cast<size_t>(label)];
+  for (float& label : labels) label = label >= 0 ? values[static_cast<size_t>(label)] : std::abs(label);
 }
 
 void LabelTexts::note(const std::string& name, std::vector<std::string>& notes) const {

@@ -27,13 +27,26 @@ struct Classes {
   std::vector<std::string> all{};
 };
 
+struct LabelColumn {
+  std::string name{};
+  Task task = Task::BINARY;
+  Classes classes{};
+  /// If this is true, a missing label is NaN and not an error.
+  bool may_be_missing = true;
+};
+
 /// Numbers a label column's texts as they come, and decides at the end what they mean.
 class LabelTexts {
  public:
-  explicit LabelTexts(Task task) : task_(task) {}
+  explicit LabelTexts(const LabelColumn& column)
+      : name_(column.name), task_(column.task), may_be_missing_(column.may_be_missing) {}
+
+  const std::string& name() const { return name_; }
+  int32_t size() const { return texts_.size(); }
 
   /// Returns the text's number. Once a binary task has met many texts, a fraction is returned negated instead, and is
-  /// not kept. Throws for a missing label, and for more texts than the task's classes could have.
+  /// not kept. A missing label gives NaN if it is allowed. Throws for any other, and for more texts than the task's
+  /// classes could have.
   float add(const Cell& cell);
 
   /// Collective. Makes this hold all the ranks' texts, and returns the new number for each old one. The texts then no
@@ -53,7 +66,6 @@ class LabelTexts {
   struct Seen {
     TextBlock file;
     int64_t line;
-    std::string column;
     int64_t count = 0;
   };
   [[noreturn]] void fail(int32_t text, std::string_view problem) const;
@@ -62,7 +74,9 @@ class LabelTexts {
   Classes find_many_classes() const;
   std::vector<float> positions_among(const std::vector<std::string>& classes) const;
 
+  std::string name_;
   Task task_;
+  bool may_be_missing_;
   Vocabulary texts_;
   std::vector<Seen> seen_;
 };

@@ -1,21 +1,25 @@
-// Joining the values that several ranks met in their parts of the files.
+// Joining the values that several ranks met in their parts of the files, or that several columns have.
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "io/features/stored_rows.h"
 
 namespace lacuna::io {
 namespace {
 
-struct SentValues {
+struct ValuesView {
   static void write(const CountedValues& met, detail::Message& message) {
     message.put_text(met.texts.arrays().bytes);
     message.put_list(met.texts.arrays().offsets);
     message.put_list<uint32_t>(met.counts);
   }
 
-  explicit SentValues(detail::Reader& message)
+  explicit ValuesView(const CountedValues& met)
+      : bytes(met.texts.arrays().bytes), offsets(met.texts.arrays().offsets), counts(met.counts) {}
+
+  explicit ValuesView(detail::Reader& message)
       : bytes(message.take_text()), offsets(message.take_list<int64_t>()), counts(message.take_list<uint32_t>()) {
     message.require(!offsets.empty() && offsets.front() == 0 && offsets.back() == std::ssize(bytes) &&
                         std::ranges::is_sorted(offsets) && (counts.empty() || counts.size() + 1 == offsets.size()),
@@ -49,6 +53,11 @@ struct SentValues {
 
 }  // namespace
 
+std::vector<int32_t> move_values(CountedValues& from, CountedValues& to) {
+  const CountedValues moved = std::exchange(from, {});
+  return ValuesView(moved).add_to(to);
+}
+
 std::vector<std::vector<int32_t>> merge_values(const detail::Ranks& ranks, std::vector<CountedValues>& features) {
   std::vector<std::vector<int32_t>> new_codes(features.size());
   // Rank 0's values come first, so it keeps them as they are.
@@ -58,12 +67,12 @@ std::vector<std::vector<int32_t>> merge_values(const detail::Ranks& ranks, std::
   for (int sender = 0; sender < ranks.size(); ++sender) {
     const auto write = [&](detail::Message& message) {
       if (sender != ranks.rank()) return;
-      for (const CountedValues& met : sender == 0 ? features : own) SentValues::write(met, message);
+      for (const CountedValues& met : sender == 0 ? features : own) ValuesView::write(met, message);
       own = {};
     };
     ranks.all_gather("merge values", write, [&](int from, detail::Reader& message) {
       for (size_t feature = 0; from == sender && feature < features.size(); ++feature) {
-        const SentValues sent(message);
+        const ValuesView sent(message);
         if (sender == 0 && ranks.rank() == 0) continue;
         std::vector<int32_t> codes = sent.add_to(features[feature]);
         if (sender == ranks.rank()) new_codes[feature] = std::move(codes);

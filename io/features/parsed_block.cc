@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <set>
 
 #include "io/text/sparse_text.h"
@@ -28,11 +29,15 @@ void add_weight(ParsedBlock& block, const Cell& cell) {
 }
 
 /// For the row that has just ended.
-void add_label(ParsedBlock& block, const detail::SchemaData& schema, std::string_view label) {
-  if (schema.task != Task::REGRESSION) return block.label_texts.push_back(label);
-  const Cell cell{block.text, block.lines.back(), schema.label, label};
-  block.labels.push_back(block.numbers[schema.columns.size()].read(cell, ", as the label of a regression must be"));
-  if (!std::isfinite(block.labels.back())) cell.fail("is not a label; every row needs a finite number");
+void add_label(ParsedBlock& block, const FileLayout& layout, size_t label, std::string_view text) {
+  const LabelColumn& column = layout.labels[label];
+  if (column.task != Task::REGRESSION) return block.labels[label].texts.push_back(text);
+  const Cell cell{block.text, block.lines.back(), column.name, text};
+  const float value =
+      block.numbers[layout.schema.columns.size() + label].read(cell, ", as the label of a regression must be");
+  if (std::isinf(value) || (std::isnan(value) && !column.may_be_missing))
+    cell.fail("is not a label; every row needs a finite number");
+  block.labels[label].values.push_back(value);
 }
 
 void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
@@ -45,7 +50,7 @@ void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& build
     if (layout.weight) add_weight(block, {block.text, rows.line(), layout.schema.weight, cells[*layout.weight]});
     if (layout.group) block.groups.push_back(cells[*layout.group]);
     builder.end_row();
-    if (layout.reads_label()) add_label(block, layout.schema, cells[layout.label]);
+    for (size_t i = 0; i < layout.labels.size(); ++i) add_label(block, layout, i, cells[layout.label_positions[i]]);
   }
 }
 
@@ -53,9 +58,9 @@ void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& bu
   const Classes& classes = layout.schema.classes;
   for (SparseRows rows(block.text, layout.schema.format); rows.next();) {
     builder.begin_row(rows.line());
-    for (const auto& [index, value] : rows.features()) builder.add_entry(0, index, value);
+    for (const auto& [field, index, value] : rows.features()) builder.add_feature(field, index, value);
     const std::string_view label = rows.label();
-    if (!layout.reads_label() && !label.empty() && !to_number(label) && !is_same_class(label, classes.positive) &&
+    if (layout.labels.empty() && !label.empty() && !to_number(label) && !is_same_class(label, classes.positive) &&
         !is_same_class(label, classes.negative) && std::ranges::count(classes.all, label) == 0)
       block.text.fail(
           rows.line(),
@@ -63,22 +68,29 @@ void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& bu
     block.has_unlabelled_rows = block.has_unlabelled_rows || label.empty();
     if (!layout.extras.group.empty()) block.groups.push_back(rows.query());
     builder.end_row();
-    if (layout.reads_label()) add_label(block, layout.schema, label);
+    if (!layout.labels.empty()) add_label(block, layout, 0, label);
   }
 }
 
 }  // namespace
 
 BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema, bool keeps_numbers)
-    : block_(block), schema_(schema), keeps_numbers_(keeps_numbers), width_(schema.ids_per_example()) {
+    : block_(block),
+      schema_(schema),
+      keeps_numbers_(keeps_numbers),
+      singles_(schema.single_columns()),
+      width_(singles_ + std::ssize(schema.crosses)) {
   const auto clear = [](auto&... parts) { (parts.clear(), ...); };
-  clear(block.lines, block.ids, block.entries, block.entry_columns, block.entry_ends, block.label_texts, block.labels,
-        block.weights, block.kept_numbers, block.groups, block.spare_texts);
+  clear(block.lines, block.ids, block.entries, block.entry_origins, block.entry_ends, block.weights, block.kept_numbers,
+        block.groups, block.spare_texts);
   block.keys.resize(schema.columns.size());
   std::ranges::for_each(block.keys, clear);
-  block.numbers.resize(schema.columns.size() + 2);
+  block.labels.resize(1 + schema.more_labels.size());
+  for (ParsedBlock::Labels& cells : block.labels) clear(cells.texts, cells.values);
+  block.numbers.resize(schema.columns.size() + block.labels.size() + 1);
   std::ranges::for_each(block.numbers, clear);
   block.has_unlabelled_rows = false;
+  block.in_unseen_fields = 0;
   block.error = nullptr;
 }
 
@@ -104,10 +116,19 @@ void BlockBuilder::add_number(size_t column, float number) {
   if (keeps_numbers_) block_.kept_numbers.push_back(number);
 }
 
-void BlockBuilder::add_entry(size_t column, std::string_view text, float weight) {
+void BlockBuilder::add_feature(std::string_view field, std::string_view index, float value) {
+  if (!schema_.uses_fields()) return add_entry(0, index, value, 0);
+  const int32_t number = short_count(field).value_or(kUnseen);
+  // A new schema has yet to choose its fields.
+  if (const ColumnFeature& column = schema_.columns[0]; !column.fields.empty())
+    block_.in_unseen_fields += column.position_of_field(number) == kUnseen ? 1 : 0;
+  add_entry(0, index, value, number);
+}
+
+void BlockBuilder::add_entry(size_t column, std::string_view text, float weight, int32_t origin) {
   add_key(column, text, block_.entries.size());
   block_.entries.push_back({0, weight});
-  block_.entry_columns.push_back(static_cast<int32_t>(column));
+  block_.entry_origins.push_back(origin);
 }
 
 void BlockBuilder::end_row() {
@@ -129,7 +150,8 @@ void BlockBuilder::add_categories(size_t column, std::string_view text) {
     const size_t end = std::min(text.size(), text.find(separator, begin));
     std::string_view category = trim(text.substr(begin, end - begin));
     if (may_be_enclosed) category = inside(category, {"''", "\"\""});
-    if (!category.empty()) add_entry(column, category, 0);
+    if (!category.empty())
+      add_entry(column, feature.spelling(category, block_.spare_texts), 0, static_cast<int32_t>(column - singles_));
     begin = end + 1;
   }
   const std::span added = std::span(block_.entries).subspan(first);
@@ -138,23 +160,28 @@ void BlockBuilder::add_categories(size_t column, std::string_view text) {
 
 FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted)
     : schema(of), head(std::move(csv_head)), extras(std::move(wanted)) {
+  if (extras.labels) labels = schema.labels();
   if (!head && !extras.group.empty() && extras.group != "qid")
     throw Error(fmt::format("rows of LIBSVM or libffm can be grouped only by qid, not by {}", quote(extras.group)));
   if (!head) return;
-  const bool may_lack_label = !extras.labels && has_label(schema.task);
+  // The columns that a file to predict on may lack.
+  std::set<std::string> optional;
+  for (const LabelColumn& label : extras.labels ? std::vector<LabelColumn>() : schema.labels())
+    optional.insert(label.name);
   if (const int64_t width = std::ssize(head->names); !head->has_header && width != schema.unnamed_columns) {
-    if (!may_lack_label || width + 1 != schema.unnamed_columns)
+    if (width + std::ssize(optional) != schema.unnamed_columns)
       head->fail(fmt::format("the row has {}, but the training file's had {}", counted(width, "cell"),
                              schema.unnamed_columns));
-    // It lacks the label, so the columns after that have moved up.
+    // It lacks the labels, so the columns after those have moved up.
     head->positions.clear();
     for (int64_t i = 0, name = 1; i < width; ++i, ++name) {
-      name += std::to_string(name) == schema.label ? 1 : 0;
+      while (optional.contains(std::to_string(name))) ++name;
       head->positions[head->names[i] = std::to_string(name)] = i;
     }
   }
-  if (head->pads_rows && may_lack_label && head->widest_top_row < schema.unnamed_columns &&
-      schema.label != head->names.back())
+  const auto is_optional = [&](const std::string& name) { return optional.contains(name); };
+  if (head->pads_rows && head->widest_top_row < schema.unnamed_columns &&
+      !std::ranges::is_partitioned(head->names, std::not_fn(is_optional)))
     head->fail(
         "none of the first rows has all the training file's cells, so they may lack the label, or only their last "
         "cells; write them in full, with any label");
@@ -166,7 +193,7 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
                              quote(name)));
     return position;
   };
-  if (reads_label()) label = take(schema.label);
+  for (const LabelColumn& label : labels) label_positions.push_back(take(label.name));
   if (extras.labels && !schema.weight.empty()) weight = take(schema.weight);
   for (const ColumnFeature& column : schema.columns)
     columns.push_back(column.is_companion() ? head->column(column.name) : take(column.name));
@@ -174,7 +201,10 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
 }
 
 CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
-  CsvHints hints{.delimiter = schema.delimiter, .pads_rows = schema.pads_rows, .columns = schema.unnamed_columns};
+  CsvHints hints{.delimiter = schema.delimiter,
+                 .pads_rows = schema.pads_rows,
+                 .columns = schema.unnamed_columns,
+                 .labels = 1 + std::ssize(schema.more_labels)};
   if (schema.unnamed_columns == 0)
     hints.anchor = has_labels && has_label(schema.task) ? schema.label : schema.columns[0].name;
   return hints;

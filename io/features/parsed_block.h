@@ -32,13 +32,14 @@ struct FileLayout {
   FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted);
 
   char delimiter() const { return head ? head->letter() : '\0'; }
-  bool reads_label() const { return extras.labels && has_label(schema.task); }
 
   const detail::SchemaData& schema;
   std::optional<CsvHead> head;
   Extras extras;
   std::vector<size_t> columns{};
-  size_t label = 0;
+  /// The labels that are read, and in delimited text their positions.
+  std::vector<LabelColumn> labels{};
+  std::vector<size_t> label_positions{};
   std::optional<size_t> weight{};
   std::optional<size_t> group{};
 };
@@ -62,6 +63,12 @@ struct ParsedBlock {
     uint32_t place;
   };
 
+  /// One label's cells. Classes are parsed into `texts`, and a regression's labels into `values`.
+  struct Labels {
+    std::vector<std::string_view> texts;
+    std::vector<float> values;
+  };
+
   int64_t size() const { return std::ssize(lines); }
   /// Parses `text` into the fields below, but does not give the keys their codes. An exception is kept in `error`
   /// instead of being thrown.
@@ -82,19 +89,21 @@ struct ParsedBlock {
   bool has_unlabelled_rows = false;
   std::vector<int64_t> lines;
   std::vector<int32_t> ids;
-  std::vector<detail::StoredRows::BagEntry> entries;
-  std::vector<int32_t> entry_columns;
+  std::vector<BagEntry> entries;
+  /// See `SchemaData::column_of_origin`.
+  std::vector<int32_t> entry_origins;
+  /// How many entries of libffm are in a field that has no bags of its own.
+  int64_t in_unseen_fields = 0;
   /// Where each row's entries end, counted from the block's first entry.
   std::vector<int64_t> entry_ends;
   /// By column.
   std::vector<std::vector<Key>> keys;
-  /// Classes are parsed into `label_texts`, and a regression's labels into `labels`.
-  std::vector<std::string_view> label_texts;
-  std::vector<float> labels;
+  /// By label. There is always one at least, which stays empty if no label is read.
+  std::vector<Labels> labels;
   std::vector<float> weights;
   std::vector<float> kept_numbers;
   std::vector<std::string_view> groups;
-  /// One reader for each column, then one for the label and one for the weight.
+  /// One reader for each column, then one for each of `labels`, and one for the weight.
   std::vector<NumberReader> numbers;
   /// The texts of keys that are no part of `text`.
   std::forward_list<std::string> spare_texts;
@@ -105,7 +114,7 @@ struct ParsedBlock {
 };
 
 /// Fills a block row by row. In each row, call `add_cell` or `add_number` once for each feature, in the schema's order;
-/// for LIBSVM or libffm, call `add_entry` for each feature. The block borrows the texts.
+/// for LIBSVM or libffm, call `add_feature` for each feature. The block borrows the texts.
 class BlockBuilder {
  public:
   /// Empties the block, except for its `text`.
@@ -119,16 +128,19 @@ class BlockBuilder {
   void add_cell(size_t column, std::string_view text);
   /// Adds the value of a numeric column. NaN means a missing number.
   void add_number(size_t column, float number);
-  void add_entry(size_t column, std::string_view text, float weight);
+  /// `field` is empty for LIBSVM.
+  void add_feature(std::string_view field, std::string_view index, float value);
   void end_row();
 
  private:
+  void add_entry(size_t column, std::string_view text, float weight, int32_t origin);
   void add_key(size_t column, std::string_view text, size_t place);
   void add_categories(size_t column, std::string_view text);
 
   ParsedBlock& block_;
   const detail::SchemaData& schema_;
   bool keeps_numbers_;
+  int64_t singles_;
   int64_t width_;
   int64_t line_ = 0;
   size_t first_ = 0;

@@ -46,6 +46,9 @@ auto column_lists(Options& options) {
 std::string anchor_of(const SchemaOptions& options, bool may_lack_names) {
   if (!options.label.empty()) return options.label;
   if (!options.ids.empty()) return options.ids[0];
+  for (const std::vector<std::string>& group : options.shared_vocabularies) {
+    if (!group.empty()) return group[0];
+  }
   for (const std::vector<std::string>* names : column_lists(options)) {
     if (!may_lack_names && !names->empty()) return names->front();
   }

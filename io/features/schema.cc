@@ -25,6 +25,22 @@ std::optional<int32_t> detail::SchemaData::companion_of(const std::string& name)
   return found != columns.end() ? std::optional<int32_t>(found - columns.begin()) : std::nullopt;
 }
 
+int64_t detail::SchemaData::separate_bag_count() const {
+  if (!has_separate_bags) return 0;
+  return uses_fields() ? std::ssize(columns[0].fields) : std::ssize(columns) - single_columns();
+}
+
+std::string detail::SchemaData::separate_bag_name(int64_t bag) const {
+  return uses_fields() ? std::to_string(columns[0].fields[bag]) : columns[single_columns() + bag].name;
+}
+
+std::vector<io::LabelColumn> detail::SchemaData::labels() const {
+  if (!io::has_label(task)) return {};
+  std::vector<io::LabelColumn> all{{.name = label, .task = task, .classes = classes, .may_be_missing = false}};
+  all.insert(all.end(), more_labels.begin(), more_labels.end());
+  return all;
+}
+
 std::vector<int64_t> detail::SchemaData::first_rows() const {
   std::vector<int64_t> firsts{0};
   for (const io::ColumnFeature& column : columns) firsts.push_back(firsts.back() + column.size());
@@ -59,8 +75,11 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
                            : column.encoding == Encoding::SPARSE ? "sparse"
                            : column.is_id()                      ? "ids"
                                                                  : "categorical";
-  return fmt::format("{:12} {}{}", kind,
+  if (column.owner && schema.columns[*column.owner].name != column.name)
+    return fmt::format("{:12} the values of {}", kind, quote(schema.columns[*column.owner].name));
+  return fmt::format("{:12} {}{}{}", kind,
                      is_hashed ? "hashed" : counted(column.size(), column.min_count > 1 ? "common value" : "value"),
+                     column.fields.empty() ? "" : " in " + counted(std::ssize(column.fields), "field"),
                      column.may_be_amounts && (is_hashed || column.min_count > 1 || column.size() > kManyValues)
                          ? " (whole numbers: if they are amounts, use {.numeric})"
                          : "");
@@ -79,11 +98,11 @@ std::string crossed(const std::string& first, const std::string& second) {
   return escaped(first) + '*' + escaped(second);
 }
 
-std::string describe_label(const detail::SchemaData& schema) {
-  if (schema.task == Task::REGRESSION) return "a number";
-  if (schema.task == Task::MULTICLASS)
-    return fmt::format("one of {} classes: {}", schema.classes.all.size(), quote_list(schema.classes.all));
-  return fmt::format("{} is positive, {} negative", quote(schema.classes.positive), quote(schema.classes.negative));
+std::string describe_label(const LabelColumn& label) {
+  if (label.task == Task::REGRESSION) return "a number";
+  if (label.task == Task::MULTICLASS)
+    return fmt::format("one of {} classes: {}", label.classes.all.size(), quote_list(label.classes.all));
+  return fmt::format("{} is positive, {} negative", quote(label.classes.positive), quote(label.classes.negative));
 }
 
 float plain_amount_in(const ColumnFeature& column, std::string_view text) {
@@ -131,6 +150,20 @@ const std::vector<std::string>& Schema::classes() const { return data_->classes.
 const std::string& Schema::label() const { return data_->label; }
 bool Schema::is_hashed() const { return data_->hash_rows > 0; }
 
+std::vector<Schema::Label> Schema::more_labels() const {
+  std::vector<Label> all;
+  all.reserve(data_->more_labels.size());
+  for (const LabelColumn& one : data_->more_labels)
+    all.push_back({one.name, one.task, one.classes.positive, one.classes.all});
+  return all;
+}
+
+std::vector<std::string> Schema::separate_bags() const {
+  std::vector<std::string> names(data_->separate_bag_count());
+  for (int64_t bag = 0; bag < std::ssize(names); ++bag) names[bag] = data_->separate_bag_name(bag);
+  return names;
+}
+
 std::vector<Schema::Column> Schema::columns() const {
   // In the order of Encoding.
   constexpr std::array kKinds{ColumnKind::CATEGORICAL, ColumnKind::NUMERIC, ColumnKind::MULTI, ColumnKind::SPARSE};
@@ -139,13 +172,14 @@ std::vector<Schema::Column> Schema::columns() const {
   for (const ColumnFeature& column : data_->columns) {
     if (column.is_companion()) with_buckets.insert(column.name);
   }
-  for (size_t i = 0; i < data_->columns.size(); ++i) {
+  for (int64_t i = 0; i < std::ssize(data_->columns); ++i) {
     const ColumnFeature& column = data_->columns[i];
     if (column.is_companion()) continue;
+    const int64_t owner = data_->owner_of(i);
     all.push_back(
         {column.name,
          with_buckets.contains(column.name) ? ColumnKind::ORDERED : kKinds[static_cast<size_t>(column.encoding)],
-         first_rows_[i], is_hashed() ? 0 : column.size()});
+         first_rows_[owner], is_hashed() ? 0 : data_->columns[owner].size()});
   }
   return all;
 }
@@ -178,7 +212,7 @@ Schema::Key Schema::key(int64_t row) const {
   std::memcpy(&pair, cross.pairs.arrays().bytes.data() + number * sizeof pair, sizeof pair);
   const auto& [first, second] = cross.columns;
   return {unlike_any_column(crossed(columns[first].name, columns[second].name)),
-          crossed(columns[first].key(pair.first), columns[second].key(pair.second))};
+          crossed(columns[data_->owner_of(first)].key(pair.first), columns[data_->owner_of(second)].key(pair.second))};
 }
 
 int64_t Schema::row(std::string_view column, std::string_view value) const {
@@ -189,13 +223,14 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
     std::ranges::transform(columns, names.begin(), &ColumnFeature::name);
     throw Error(fmt::format("the schema has no column {}; it has {}", quote(column), quote_list(names)));
   }
+  const int64_t owner = data_->owner_of(feature - columns.begin());
   std::forward_list<std::string> spare;
   const std::string_view text = feature->spelling(trim(value), spare);
-  if (text.empty() && feature->is_id()) return kUnseen;
+  if (text.empty() && feature->holds_ids()) return kUnseen;
   const int32_t number = feature->encoding == Encoding::BUCKETS ? feature->bucket(plain_amount_in(*feature, text))
                          : data_->hash_rows > 0                 ? hashed_number(Vocabulary::hash(text))
-                                                                : feature->values.find(text);
-  return data_->row_of(first_rows_, feature - columns.begin(), number);
+                                                                : columns[owner].values.find(text);
+  return data_->row_of(first_rows_, owner, number);
 }
 
 float Schema::scale(int64_t row) const {
@@ -211,8 +246,8 @@ int64_t Schema::bucket_row(std::string_view column, std::string_view value) cons
 
 std::string Schema::describe() const {
   std::vector<std::pair<std::string, std::string>> lines;
-  if (has_label(data_->task))
-    lines.emplace_back(data_->label.empty() ? "" : quote(data_->label), "label        " + describe_label(*data_));
+  for (const LabelColumn& one : data_->labels())
+    lines.emplace_back(one.name.empty() ? "" : quote(one.name), "label        " + describe_label(one));
   if (!data_->weight.empty()) lines.emplace_back(quote(data_->weight), "weight");
   constexpr size_t kMostShown = 200;
   size_t count = 0;

@@ -4,6 +4,7 @@
 
 #include <lacuna/io/dataset.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -22,6 +23,7 @@
 namespace lacuna::io {
 
 inline constexpr int64_t kMaxCrossedColumns = 128;
+inline constexpr int64_t kMaxFields = 128;
 inline constexpr int64_t kMaxTableRows = (int64_t{1} << 31) - 1;
 
 enum class Encoding {
@@ -33,7 +35,7 @@ enum class Encoding {
   SPARSE
 };
 
-/// How a cell's text is read. All but EXACT and ID come from `guess_by_value`.
+/// How a cell's text is read. Without `guess_by_value`, only ids and shared vocabularies are not EXACT.
 enum class Reading {
   EXACT,
   /// A VOCABULARY has each number in its plain spelling. BUCKETS take any other text as missing.
@@ -46,7 +48,7 @@ enum class Reading {
   LIST,
   /// For SPARSE: large values are scaled down.
   SCALED,
-  /// For a VOCABULARY that `SchemaOptions::ids` names: numbers have their plain spelling, and an empty cell has no row.
+  /// For a VOCABULARY of ids, or a shared one: numbers have their plain spelling, and an empty cell has no row.
   ID
 };
 
@@ -56,14 +58,16 @@ struct ColumnFeature {
   bool is_numeric() const { return encoding == Encoding::BUCKETS && reading == Reading::EXACT; }
   bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT && !is_id(); }
   bool is_id() const { return reading == Reading::ID; }
+  /// True for a list of ids too.
+  bool holds_ids() const { return is_id() || owner; }
   /// True for the second feature of an ordered column.
   bool is_companion() const { return encoding == Encoding::BUCKETS && reading != Reading::EXACT; }
   /// The text by which the vocabulary knows a value. A text that is no part of the input is kept in `spare`.
   std::string_view spelling(std::string_view text, std::forward_list<std::string>& spare) const {
-    if (reading != Reading::WHOLE_NUMBER && !is_id()) return text;
+    if (reading != Reading::WHOLE_NUMBER && !holds_ids()) return text;
     const std::string_view plain = plain_spelling(text, spare);
     // "NA" and "none" may well be ids.
-    return plain.empty() && is_id() ? text : plain;
+    return plain.empty() && holds_ids() ? text : plain;
   }
   /// For a companion, the amount that a text stands for, or NaN.
   float amount_in(std::string_view text) const;
@@ -79,6 +83,11 @@ struct ColumnFeature {
       below += edges[below + left / 2 - 1] <= amount ? left / 2 : 0;
     return static_cast<int32_t>(below + (!edges.empty() && edges[below] <= amount ? 1 : 0));
   }
+  /// The field's position in `fields`, or kUnseen.
+  int32_t position_of_field(int32_t field) const {
+    const auto found = std::ranges::lower_bound(fields, field);
+    return static_cast<int32_t>(found != fields.end() && *found == field ? found - fields.begin() : kUnseen);
+  }
   /// The value that one of the feature's numbers stands for.
   std::string key(int32_t number) const;
 
@@ -93,11 +102,16 @@ struct ColumnFeature {
   /// True if the column holds whole numbers, and was only guessed to be categorical. This is not saved.
   bool may_be_amounts = false;
   Reading reading = Reading::EXACT;
-  /// Above 1 for an ordered column of amounts. A rarer value then has only its bucket.
+  /// Above 1 for an ordered column of amounts. A rarer value then has only its bucket. If the column holds ids, this
+  /// takes the place of the schema's `min_count`.
   int64_t min_count = 1;
   /// For a LIST, what stands between its items.
   char separator = '|';
   ValueScales scales{};
+  /// If the column shares a vocabulary, the position of the first column of its group. Only that column has `values`.
+  std::optional<int32_t> owner{};
+  /// The fields of libffm that have separate bags, in ascending order.
+  std::vector<int32_t> fields{};
 };
 
 /// In a hashed schema, this takes the place of a text's number in a vocabulary.
@@ -130,12 +144,32 @@ struct SchemaData {
   int64_t ids_per_example() const { return single_columns() + std::ssize(crosses); }
   /// The position of the companion of an ordered column, if it has one.
   std::optional<int32_t> companion_of(const std::string& name) const;
+  /// The position of the feature whose values and table rows this feature uses, which is usually itself.
+  int64_t owner_of(int64_t feature) const {
+    return feature < std::ssize(columns) ? columns[feature].owner.value_or(feature) : feature;
+  }
+  /// How often a value of the column must occur to get a row.
+  int64_t min_count_of(const io::ColumnFeature& column) const {
+    return column.holds_ids() ? column.min_count : std::max(min_count, column.min_count);
+  }
+  /// An entry of a bag has an origin. In delimited text, that is its column's position among the columns with bags. In
+  /// libffm, it is the entry's field. `singles` is `single_columns()`.
+  int64_t column_of_origin(int64_t singles, int32_t origin) const {
+    return format == io::Format::CSV ? singles + origin : 0;
+  }
+  /// True if the entries' fields are read.
+  bool uses_fields() const { return has_separate_bags && format == io::Format::LIBFFM; }
+  int64_t separate_bag_count() const;
+  std::string separate_bag_name(int64_t bag) const;
+  /// The first label and then `more_labels`. Empty if the task has no label.
+  std::vector<io::LabelColumn> labels() const;
   /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
   /// set.
   std::vector<int64_t> first_rows() const;
   /// The table's row for the value that a feature has given this number. `firsts` is `first_rows()`.
   int32_t row_of(std::span<const int64_t> firsts, int64_t feature, int32_t number) const {
     if (number == io::kUnseen) return io::kUnseen;
+    feature = owner_of(feature);
     if (hash_rows == 0) return static_cast<int32_t>(firsts[feature] + number);
     return static_cast<int32_t>(mix(static_cast<uint64_t>(feature) << 32 | static_cast<uint32_t>(number)) % hash_rows);
   }
@@ -156,6 +190,8 @@ struct SchemaData {
   int64_t hash_rows = 0;
   std::vector<io::ColumnFeature> columns{};
   std::vector<io::CrossFeature> crosses{};
+  std::vector<io::LabelColumn> more_labels{};
+  bool has_separate_bags = false;
 };
 
 }  // namespace lacuna::detail

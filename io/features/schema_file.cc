@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "io/checkpoint/user_data.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr const char* kColumnCountKey = "lacuna.columns";
 constexpr const char* kClassCountKey = "lacuna.classes";
 constexpr const char* kPadsRowsKey = "lacuna.pad_rows";
+constexpr const char* kMoreLabelsKey = "lacuna.more_labels";
+constexpr const char* kSeparateBagsKey = "lacuna.separate_bags";
 constexpr const char* kCrossCountKey = "lacuna.crosses";
 /// A file gives each pair of an Encoding and a Reading a name of its own, so that an older reader refuses a newer pair.
 constexpr auto kEncodingNames = std::to_array<std::string_view>(
@@ -38,7 +41,7 @@ constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamed
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
 constexpr std::array<std::string_view, 5> kTaskNames{"binary", "regression", "multiclass", "none", "ranking"};
 
-/// Names the fields and tensors of one column or cross.
+/// Names the fields and tensors of one column, cross or further label.
 struct FeatureNames {
   std::string field(std::string_view part) const { return fmt::format("lacuna.{}.{}.{}", group, index, part); }
   std::string tensor(std::string_view part) const {
@@ -52,13 +55,46 @@ struct FeatureNames {
   int64_t index;
 };
 
-std::string class_tensor(size_t index) { return reserved_tensor_name(fmt::format("label/classes/{}", index)); }
-
 TensorBytes text_tensor(std::string_view text) { return list_tensor("U8", text); }
 
 std::string load_text(Archive& archive, const std::string& tensor) {
   const auto text = archive.read_all<char>(tensor, "U8");
   return {text.begin(), text.end()};
+}
+
+/// `prefix` starts the names of the classes' tensors.
+void store_classes(const Classes& classes, const std::string& count_key, const std::string& prefix,
+                   SafetensorsContents& contents) {
+  if (!classes.all.empty()) contents.metadata[count_key] = std::to_string(classes.all.size());
+  for (size_t i = 0; i < classes.all.size(); ++i)
+    contents.tensors[prefix + std::to_string(i)] = text_tensor(classes.all[i]);
+}
+
+std::vector<std::string> load_classes(Archive& archive, const std::string& count_key, const std::string& prefix) {
+  std::vector<std::string> classes;
+  // A count below 2 is refused by asking for a class that is not there.
+  while (std::ssize(classes) < std::max<int64_t>(2, archive.count_field(count_key)))
+    classes.push_back(load_text(archive, prefix + std::to_string(classes.size())));
+  return classes;
+}
+
+void store_label(const LabelColumn& label, const FeatureNames& names, SafetensorsContents& contents) {
+  contents.metadata[names.field("task")] = kTaskNames[static_cast<size_t>(label.task)];
+  contents.tensors[names.tensor("name")] = text_tensor(label.name);
+  contents.tensors[names.tensor("positive")] = text_tensor(label.classes.positive);
+  contents.tensors[names.tensor("negative")] = text_tensor(label.classes.negative);
+  store_classes(label.classes, names.field("classes"), names.tensor("classes/"), contents);
+}
+
+LabelColumn load_label(Archive& archive, const FeatureNames& names) {
+  LabelColumn label{
+      .name = load_text(archive, names.tensor("name")),
+      .task = archive.choice_field<Task>(names.field("task"), kTaskNames),
+      .classes = {load_text(archive, names.tensor("positive")), load_text(archive, names.tensor("negative"))}};
+  if (!has_label(label.task)) archive.refuse_unknown(names.field("task"));
+  if (label.task == Task::MULTICLASS)
+    label.classes.all = load_classes(archive, names.field("classes"), names.tensor("classes/"));
+  return label;
 }
 
 /// The texts and counts that a file may lack, by name.
@@ -119,6 +155,8 @@ void store_column(const ColumnFeature& column, const FeatureNames& names, Safete
       kEncodingNames[std::ranges::find(kNamedEncodings, std::pair(column.encoding, column.reading)) -
                      kNamedEncodings.begin()];
   if (column.min_count > 1) contents.metadata[names.field("min_count")] = std::to_string(column.min_count);
+  if (column.owner) contents.metadata[names.field("vocabulary")] = std::to_string(*column.owner);
+  if (!column.fields.empty()) contents.tensors[names.tensor("fields")] = list_tensor("I32", column.fields);
   if (column.reading == Reading::LIST)
     contents.metadata[names.field("separator")] = std::to_string(static_cast<unsigned char>(column.separator));
   if (column.reading == Reading::SCALED) {
@@ -164,8 +202,21 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
   ColumnFeature column{.name = load_text(archive, names.tensor("name"))};
   std::tie(column.encoding, column.reading) =
       kNamedEncodings[archive.choice_field<size_t>(names.field("encoding"), kEncodingNames)];
-  if (column.is_ordered() && archive.has_field(names.field("min_count")))
-    column.min_count = archive.count_field(names.field("min_count"));
+  if (archive.has_field(names.field("vocabulary"))) {
+    const int64_t owner = archive.count_field(names.field("vocabulary"));
+    if (owner > names.index || !(column.is_id() || column.reading == Reading::LIST))
+      archive.refuse_unknown(names.field("vocabulary"));
+    column.owner = static_cast<int32_t>(owner);
+  }
+  if ((column.is_ordered() || column.owner) && archive.has_field(names.field("min_count")))
+    column.min_count = std::max<int64_t>(1, archive.count_field(names.field("min_count")));
+  if (archive.has_tensor(names.tensor("fields"))) {
+    column.fields = archive.read_all<int32_t>(names.tensor("fields"), "I32");
+    names.check(archive,
+                std::ssize(column.fields) <= kMaxFields &&
+                    std::ranges::adjacent_find(column.fields, std::greater_equal()) == column.fields.end(),
+                "fields");
+  }
   if (column.reading == Reading::LIST)
     column.separator = static_cast<char>(archive.count_field(names.field("separator")));
   if (column.reading == Reading::SCALED) column.scales.append(load_exponents(archive, names));
@@ -197,7 +248,8 @@ CrossFeature load_cross(Archive& archive, const FeatureNames& names, const detai
   const auto count = static_cast<int64_t>(archive.size_of(names.tensor("pairs")) / sizeof(ValuePair));
   archive.expect(names.tensor("pairs"), {"I32", {count, 2}});
   const bool is_mapped = archive.has_tensor(names.tensor("index"));
-  const std::array sizes{schema.columns[cross.columns[0]].size(), schema.columns[cross.columns[1]].size()};
+  const std::array sizes{schema.columns[schema.owner_of(cross.columns[0])].size(),
+                         schema.columns[schema.owner_of(cross.columns[1])].size()};
   bool fits = true;
   archive.for_each<ValuePair>(names.tensor("pairs"), [&](const ValuePair& pair) {
     fits &= pair.first >= 0 && pair.first < sizes[0] && pair.second >= 0 && pair.second < sizes[1];
@@ -206,6 +258,18 @@ CrossFeature load_cross(Archive& archive, const FeatureNames& names, const detai
   if (is_mapped) cross.pairs = map_vocabulary(archive, names, "pairs");
   names.check(archive, fits && cross.pairs.size() == count, "pairs");
   return cross;
+}
+
+bool are_columns_consistent(const detail::SchemaData& schema) {
+  for (int64_t i = 0; i < std::ssize(schema.columns); ++i) {
+    const ColumnFeature& column = schema.columns[i];
+    if ((column.encoding == Encoding::SPARSE) != (schema.format != Format::CSV)) return false;
+    if (schema.owner_of(i) == i) continue;
+    const ColumnFeature& owner = schema.columns[schema.owner_of(i)];
+    if (column.size() > 0 || owner.owner != column.owner || owner.min_count != column.min_count) return false;
+  }
+  return !schema.columns.empty() && std::ranges::is_sorted(schema.columns, {}, &ColumnFeature::is_bag) &&
+         (!schema.has_separate_bags || (schema.format != Format::LIBSVM && schema.separate_bag_count() > 0));
 }
 
 /// Whether the first values of `grown` are those of `saved`.
@@ -238,9 +302,11 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
     contents.tensors[reserved_tensor_name(name)] = text_tensor(*text);
   if (!data.delimiter.empty()) contents.tensors[reserved_tensor_name("delimiter")] = text_tensor(data.delimiter);
   if (data.pads_rows) contents.metadata[kPadsRowsKey] = "1";
-  if (data.task == Task::MULTICLASS) contents.metadata[kClassCountKey] = std::to_string(data.classes.all.size());
-  for (size_t i = 0; i < data.classes.all.size(); ++i)
-    contents.tensors[class_tensor(i)] = text_tensor(data.classes.all[i]);
+  if (data.has_separate_bags) contents.metadata[kSeparateBagsKey] = "1";
+  store_classes(data.classes, kClassCountKey, reserved_tensor_name("label/classes/"), contents);
+  if (!data.more_labels.empty()) contents.metadata[kMoreLabelsKey] = std::to_string(data.more_labels.size());
+  for (int64_t i = 0; i < std::ssize(data.more_labels); ++i)
+    store_label(data.more_labels[i], {"more_labels", i}, contents);
   for (const auto& [key, count] : optional_counts(data)) contents.metadata[key] = std::to_string(*count);
   for (int64_t i = 0; i < std::ssize(data.columns); ++i) store_column(data.columns[i], {"columns", i}, contents);
   for (int64_t i = 0; i < std::ssize(data.crosses); ++i) store_cross(data.crosses[i], {"crosses", i}, contents);
@@ -263,19 +329,17 @@ Schema load_schema(Archive& archive) {
   if (archive.has_tensor(reserved_tensor_name("delimiter")))
     schema->delimiter = load_text(archive, reserved_tensor_name("delimiter"));
   schema->pads_rows = archive.has_field(kPadsRowsKey);
-  if (schema->task == Task::MULTICLASS) {
-    // A count below 2 is refused by asking for a class that is not there.
-    for (int64_t i = 0; i < std::max<int64_t>(2, archive.count_field(kClassCountKey)); ++i)
-      schema->classes.all.push_back(load_text(archive, class_tensor(i)));
+  schema->has_separate_bags = archive.has_field(kSeparateBagsKey);
+  if (schema->task == Task::MULTICLASS)
+    schema->classes.all = load_classes(archive, kClassCountKey, reserved_tensor_name("label/classes/"));
+  if (archive.has_field(kMoreLabelsKey)) {
+    if (!has_label(schema->task) || schema->format != Format::CSV) archive.refuse_unknown(kMoreLabelsKey);
+    for (int64_t i = 0, count = archive.count_field(kMoreLabelsKey); i < count; ++i)
+      schema->more_labels.push_back(load_label(archive, {"more_labels", i}));
   }
   for (int64_t i = 0, count = archive.count_field(kColumnCountKey); i < count; ++i)
     schema->columns.push_back(load_column(archive, {"columns", i}));
-  const auto fits_format = [&](const ColumnFeature& column) {
-    return (column.encoding == Encoding::SPARSE) == (schema->format != Format::CSV);
-  };
-  if (schema->columns.empty() || !std::ranges::is_sorted(schema->columns, {}, &ColumnFeature::is_bag) ||
-      !std::ranges::all_of(schema->columns, fits_format))
-    archive.fail("the file is corrupted: its columns make no schema");
+  if (!are_columns_consistent(*schema)) archive.fail("the file is corrupted: its columns make no schema");
   for (int64_t i = 0, count = archive.count_field(kCrossCountKey); i < count; ++i)
     schema->crosses.push_back(load_cross(archive, {"crosses", i}, *schema));
   if (schema->first_rows().back() > kMaxTableRows || schema->min_count < 1 ||
@@ -291,14 +355,17 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
   if (&from == &to) return {};
   const auto column_extends = [](const ColumnFeature& old, const ColumnFeature& now) {
     return now.name == old.name && now.encoding == old.encoding && now.reading == old.reading &&
+           now.owner == old.owner && now.fields == old.fields &&
            std::ranges::mismatch(old.scales.exponents(), now.scales.exponents()).in1 == old.scales.exponents().end() &&
            now.edges == old.edges && now.has_missing_row == old.has_missing_row && extends(now.values, old.values);
   };
   const auto cross_extends = [](const CrossFeature& old, const CrossFeature& now) {
     return now.columns == old.columns && extends(now.pairs, old.pairs);
   };
-  if (from.hash_rows != to.hash_rows || from.classes.all != to.classes.all ||
-      !std::ranges::equal(from.columns, to.columns, column_extends) ||
+  const auto classes_of = [](const LabelColumn& label) { return label.classes.all; };
+  if (from.hash_rows != to.hash_rows ||
+      !std::ranges::equal(from.more_labels, to.more_labels, {}, classes_of, classes_of) ||
+      from.classes.all != to.classes.all || !std::ranges::equal(from.columns, to.columns, column_extends) ||
       !std::ranges::equal(from.crosses, to.crosses, cross_extends))
     archive.fail(
         "its rows stand for other values than this schema's; read the new files with the saved schema, and {.extend = "

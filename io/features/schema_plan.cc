@@ -30,26 +30,49 @@ class ColumnRoles {
       : head_(head),
         kinds_(head.names.size()),
         is_used_(head.names.size(), options.columns.empty()),
-        is_id_(head.names.size()) {
+        is_id_(head.names.size()),
+        groups_(head.names.size()) {
     for (const std::string& name : options.columns) is_used_[head.column(name)] = true;
     for (const std::string& name : options.ids) is_used_[head.column(name)] = is_id_[head.column(name)] = true;
-    for (const std::string& name : options.ignore) is_used_[head.column(name)] = false;
-    for (const std::string& name : {options.label, options.weight}) {
-      if (!name.empty()) is_used_[head.column(name)] = false;
+    for (size_t group = 0; group < options.shared_vocabularies.size(); ++group) {
+      for (const std::string& name : options.shared_vocabularies[group]) {
+        const size_t column = head.column(name);
+        if (groups_[column]) head.fail(fmt::format("{{.shared_vocabularies}} names column {} twice", quote(name)));
+        groups_[column] = group;
+        is_used_[column] = true;
+      }
     }
-    if (!options.weight.empty() && !options.label.empty() && head.column(options.weight) == head.column(options.label))
-      head.fail("the label cannot be the weight too");
+    for (const std::string& name : options.ignore) is_used_[head.column(name)] = false;
+    set_labels_aside(options);
     tell(options.numeric, Encoding::BUCKETS);
     tell(options.categorical, Encoding::VOCABULARY);
     tell(options.ids, Encoding::VOCABULARY);
     tell(options.multi, Encoding::MULTI);
+    for (const std::vector<std::string>& group : options.shared_vocabularies) {
+      for (const std::string& name : group)
+        tell({name}, kind(head.column(name)) == Encoding::MULTI ? Encoding::MULTI : Encoding::VOCABULARY);
+    }
   }
 
   bool is_used(size_t column) const { return is_used_[column] && !head_.names[column].empty(); }
   bool is_id(size_t column) const { return is_id_[column]; }
+  /// The column's position in `shared_vocabularies`.
+  std::optional<size_t> group(size_t column) const { return groups_[column]; }
   std::optional<Encoding> kind(size_t column) const { return kinds_[column]; }
 
  private:
+  void set_labels_aside(const SchemaOptions& options) {
+    std::set<size_t> labels;
+    if (!options.label.empty()) labels.insert(head_.column(options.label));
+    for (const LabelOptions& more : options.more_labels) {
+      if (!labels.insert(head_.column(more.label)).second)
+        head_.fail(fmt::format("column {} is named as a label twice", quote(more.label)));
+    }
+    if (!options.weight.empty() && !labels.insert(head_.column(options.weight)).second)
+      head_.fail("the label cannot be the weight too");
+    for (const size_t column : labels) is_used_[column] = false;
+  }
+
   void tell(const std::vector<std::string>& names, Encoding kind) {
     for (const std::string& name : names) {
       const size_t column = head_.column(name);
@@ -63,6 +86,7 @@ class ColumnRoles {
   std::vector<std::optional<Encoding>> kinds_;
   std::vector<bool> is_used_;
   std::vector<bool> is_id_;
+  std::vector<std::optional<size_t>> groups_;
 };
 
 /// What the first rows show of one column.
@@ -109,6 +133,25 @@ void add_guessed(const std::string& name, const ContentGuess& guess, bool by_val
   }
 }
 
+/// Gives the columns of each shared vocabulary their owner, once the schema's columns are in order.
+void share_vocabularies(const SchemaOptions& options, const CsvHead& head, const ColumnRoles& roles,
+                        std::vector<ColumnFeature>& columns) {
+  std::vector<std::optional<int32_t>> owners(options.shared_vocabularies.size());
+  for (int32_t i = 0; i < std::ssize(columns); ++i) {
+    const std::optional<size_t> group = roles.group(head.column(columns[i].name));
+    if (!group) continue;
+    columns[i].owner = owners[*group] = owners[*group].value_or(i);
+    const auto is_id = [&](const std::string& name) { return roles.is_id(head.column(name)); };
+    columns[i].min_count = std::ranges::any_of(options.shared_vocabularies[*group], is_id) ? 1 : options.min_count;
+  }
+}
+
+void check_label(const LabelOptions& label) {
+  if (label.positive && label.task != Task::BINARY)
+    throw Error(label.task == Task::REGRESSION ? "a regression has no positive label"
+                                               : "a multiclass task has no positive label");
+}
+
 void add_crosses(detail::SchemaData& schema, const std::string& path) {
   const auto columns = static_cast<int32_t>(schema.single_columns() -
                                             std::ranges::count_if(schema.columns, &ColumnFeature::is_companion));
@@ -131,11 +174,13 @@ void check_schema_options(const SchemaOptions& options) {
     throw Error(fmt::format("hash_rows must be from 1 to {}, not {}", kMaxTableRows, *options.hash_rows));
   if (options.hash_rows && options.min_count > 1)
     throw Error("hashed values are not counted, so hash_rows and min_count cannot go together");
-  if (!has_label(options.task) && (!options.label.empty() || options.positive))
-    throw Error("this task has no label, so it takes neither {.label} nor {.positive}");
-  if (options.positive && options.task != Task::BINARY)
-    throw Error(options.task == Task::REGRESSION ? "a regression has no positive label"
-                                                 : "a multiclass task has no positive label");
+  if (!has_label(options.task) && (!options.label.empty() || options.positive || !options.more_labels.empty()))
+    throw Error("this task has no label, so it takes no {.label}, {.positive} or {.more_labels}");
+  check_label({options.label, options.task, options.positive});
+  for (const LabelOptions& more : options.more_labels) {
+    if (!has_label(more.task)) throw Error("each of {.more_labels} must be binary, multiclass or a regression");
+    check_label(more);
+  }
   if (options.delimiter.find_first_of("\"\r\n") != std::string::npos)
     throw Error("{.delimiter} cannot hold a quote or a line end");
 }
@@ -146,6 +191,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   schema.unnamed_columns = head.has_header ? 0 : std::ssize(head.names);
   if (head.has_rare_delimiter() || !options.delimiter.empty()) schema.delimiter = head.delimiter;
   if (has_label(options.task)) schema.label = head.names[head.column(options.label)];
+  for (const LabelOptions& more : options.more_labels)
+    schema.more_labels.push_back({.name = head.names[head.column(more.label)], .task = more.task});
   if (!options.weight.empty()) schema.weight = head.names[head.column(options.weight)];
   const ColumnRoles roles(options, head);
   std::vector<ColumnSample> samples(head.names.size(), {ContentGuess(options.guess_by_value)});
@@ -165,9 +212,9 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
     const std::string& name = head.names[i];
     if (!roles.kind(i)) {
       add_guessed(name, samples[i].guess, options.guess_by_value, schema.columns);
-    } else if (roles.is_id(i)) {
+    } else if (roles.is_id(i) || (roles.group(i) && roles.kind(i) != Encoding::MULTI)) {
       schema.columns.push_back({.name = name, .reading = Reading::ID});
-    } else if (roles.kind(i) != Encoding::MULTI || !options.guess_by_value) {
+    } else if (roles.kind(i) != Encoding::MULTI || !(options.guess_by_value || roles.group(i))) {
       schema.columns.push_back({.name = name, .encoding = *roles.kind(i)});
     } else {
       const char separator = samples[i].separator(options.multi_separator);
@@ -199,6 +246,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   std::ranges::stable_sort(schema.columns, {}, [](const ColumnFeature& column) {
     return std::pair(column.is_bag(), column.is_companion());
   });
+  share_vocabularies(options, head, roles, schema.columns);
+  schema.has_separate_bags = options.separate_bags && schema.columns.back().is_bag();
   if (options.cross) add_crosses(schema, head.path);
   return schema;
 }
@@ -206,12 +255,14 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
 detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path) {
   const auto lists = {&options.columns,     &options.ignore, &options.numeric,
                       &options.categorical, &options.multi,  &options.ids};
-  if (options.cross || !options.weight.empty() ||
+  if (options.cross || !options.weight.empty() || !options.more_labels.empty() ||
+      !options.shared_vocabularies.empty() ||
       !std::ranges::all_of(lists, [](const auto* list) { return list->empty(); })) {
     throw Error(fmt::format("{}: a {} file has no columns to choose, cross or weight by", path,
                             format == Format::LIBSVM ? "LIBSVM" : "libffm"));
   }
   detail::SchemaData schema = common_settings(options, format);
+  schema.has_separate_bags = options.separate_bags && format == Format::LIBFFM;
   schema.columns.push_back({.name = "features",
                             .encoding = Encoding::SPARSE,
                             .reading = options.guess_by_value ? Reading::SCALED : Reading::EXACT});

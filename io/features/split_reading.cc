@@ -24,9 +24,12 @@ bool succeeds_everywhere(const detail::Ranks& ranks, const std::function<void()>
 uint64_t digest_of_plan(const detail::SchemaData& schema) {
   std::string plan = fmt::format("{} {} {} {} {} {} {}", schema.label, schema.weight, static_cast<int>(schema.task),
                                  schema.multi_separator, schema.min_count, schema.hash_rows, schema.crosses.size());
+  plan += schema.has_separate_bags ? " separate" : "";
+  for (const LabelColumn& label : schema.more_labels)
+    plan += fmt::format(" {} {}", label.name, static_cast<int>(label.task));
   for (const ColumnFeature& column : schema.columns)
-    plan += fmt::format(" {} {} {} {}", column.name, static_cast<int>(column.encoding),
-                        static_cast<int>(column.reading), column.size());
+    plan += fmt::format(" {} {} {} {} {} {}", column.name, static_cast<int>(column.encoding),
+                        static_cast<int>(column.reading), column.size(), column.owner.value_or(-1), column.min_count);
   return std::hash<std::string>()(plan);
 }
 
@@ -73,10 +76,14 @@ bool FileReader::read_parts(const detail::Ranks& ranks, const std::vector<FilePa
   };
   if (!succeeds_everywhere(ranks, read_all)) return false;
   join_tallies(continued.get(), last.get());
-  const std::vector<int32_t> label_numbers = label_texts_.merge(ranks);
+  std::vector<std::vector<int32_t>> label_numbers;
+  label_numbers.reserve(label_texts_.size());
+  for (LabelTexts& texts : label_texts_) label_numbers.push_back(texts.merge(ranks));
   const auto check_whole = [&] {
     finish_last();
-    if (!label_numbers.empty()) label_values();
+    for (size_t label = 0; label < label_numbers.size(); ++label) {
+      if (!label_numbers[label].empty()) label_values(label);
+    }
   };
   if (!succeeds_everywhere(ranks, check_whole)) return false;
   join_notes();
@@ -112,22 +119,25 @@ void FileReader::join_notes() {
   rows_->notes = std::move(all);
 }
 
-void FileReader::join_rows(const std::vector<int32_t>& label_numbers) {
+void FileReader::join_rows(const std::vector<std::vector<int32_t>>& label_numbers) {
   rows_->count = 0;
   for (const int64_t count : ranks_->from_each("count rows", rows_->held.count))
     rows_->parts.push_back({std::exchange(rows_->count, rows_->count + count), count});
   rows_->held = rows_->parts[ranks_->rank()];
-  own_labels_.finish();
-  own_weights_.finish();
-  for (float& label : own_labels_.values) {
-    if (schema_.task != Task::REGRESSION && label >= 0)
-      label = static_cast<float>(label_numbers[static_cast<size_t>(label)]);
-  }
   const auto join = [&](std::span<const float> own, Spool<float>& all) {
     ranks_->stream<float>("join labels", own, detail::Ranks::To::ALL,
                           [&](int /*from*/, std::span<const float> piece) { all.append(piece); });
   };
-  join(own_labels_.values, rows_->labels);
+  for (size_t label = 0; label < label_numbers.size(); ++label) {
+    own_labels_[label].finish();
+    // A regression's labels have no numbers.
+    const std::vector<int32_t>& numbers = label_numbers[label];
+    for (float& value : own_labels_[label].values) {
+      if (!numbers.empty() && value >= 0) value = static_cast<float>(numbers[static_cast<size_t>(value)]);
+    }
+    join(own_labels_[label].values, rows_->label(label));
+  }
+  own_weights_.finish();
   join(own_weights_.values, rows_->weights);
 }
 

@@ -50,7 +50,7 @@ uint64_t StoredRows::fingerprint(const Ranks* team) const {
   std::vector<int64_t> entries_before = team->from_each("fingerprint", std::ssize(entries.values));
   std::exclusive_scan(entries_before.begin(), entries_before.end(), entries_before.begin(), int64_t{0});
   hash = hash_of_parts<int32_t>(*team, ids.values, hash);
-  hash = hash_of_parts<BagEntry>(*team, entries.values, hash);
+  hash = hash_of_parts<io::BagEntry>(*team, entries.values, hash);
   hash = hash_of_parts<int64_t>(*team, entry_ends.values, hash, entries_before);
   add(labels, weights);
   return team->from_each("fingerprint", hash).front();
@@ -58,7 +58,7 @@ uint64_t StoredRows::fingerprint(const Ranks* team) const {
 
 double StoredRows::squared_bag_weights(const Ranks* team) const {
   double squares = 0;
-  for (const BagEntry& entry : entries.values) squares += static_cast<double>(entry.weight) * entry.weight;
+  for (const io::BagEntry& entry : entries.values) squares += static_cast<double>(entry.weight) * entry.weight;
   if (is_split()) team->add_up<double>("bag weights", {&squares, 1});
   return squares;
 }
@@ -77,23 +77,19 @@ void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
     for (const int64_t row : rows) out = std::copy_n(all.begin() + (row - first) * row_length, row_length, out);
   };
   pick(labels.values, 0, labels.values.empty() ? 0 : 1, batch.labels);
+  batch.more_labels.resize(more_labels.size());
+  for (size_t i = 0; i < more_labels.size(); ++i) pick(more_labels[i].values, 0, 1, batch.more_labels[i]);
   pick(weights.values, 0, weights.values.empty() ? 0 : 1, batch.weights);
   batch.weights.resize(has_weights ? rows.size() : 0, 1);
   pick(ids.values, held.first, width, batch.ids);
   pick(numbers.values, held.first, std::ssize(numbers.values) / std::max<int64_t>(1, held.count), batch.numbers);
 
   const std::span<const int64_t> ends = entry_ends.values;
-  batch.bag_ids.clear();
-  batch.bag_weights.clear();
-  batch.bag_offsets.assign(ends.empty() ? rows.size() + 1 : 1, 0);
-  if (ends.empty()) return;
+  io::clear_bags(*schema, batch);
+  if (ends.empty()) return batch.bag_offsets.resize(rows.size() + 1);
   for (const int64_t row : rows) {
     const int64_t at = row - held.first;
-    for (int64_t i = at == 0 ? 0 : ends[at - 1]; i < ends[at]; ++i) {
-      batch.bag_ids.push_back(entries.values[i].id);
-      batch.bag_weights.push_back(entries.values[i].weight);
-    }
-    batch.bag_offsets.push_back(std::ssize(batch.bag_ids));
+    io::append_bags(*schema, entries.values, entry_origins.values, at == 0 ? 0 : ends[at - 1], ends[at], batch);
   }
 }
 

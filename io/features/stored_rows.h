@@ -5,23 +5,23 @@
 #include <lacuna/io/dataset.h>
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "graph/store/store.h"
 #include "graph/system/ranks.h"
+#include "io/features/bags.h"
 #include "io/features/schema.h"
 #include "io/features/spool.h"
 
 namespace lacuna::detail {
 
 struct StoredRows {
-  struct BagEntry {
-    int32_t id;
-    float weight;
-  };
-
+  /// Label 0 is `labels`, and the others are `more_labels`.
+  io::Spool<float>& label(size_t i) { return i == 0 ? labels : more_labels[i - 1]; }
+  const io::Spool<float>& label(size_t i) const { return i == 0 ? labels : more_labels[i - 1]; }
   /// Whether other ranks hold the features of some of the rows.
   bool is_split() const { return parts.size() > 1; }
   /// The rows that a rank is to work on in a pass that takes them in order.
@@ -49,13 +49,16 @@ struct StoredRows {
   /// `ids` has the shape [held.count, width].
   int64_t width = 0;
   io::Spool<int32_t> ids;
-  io::Spool<BagEntry> entries;
+  io::Spool<io::BagEntry> entries;
+  /// Each entry's origin, if the schema has separate bags, or grows and has several columns with bags.
+  io::Spool<int32_t> entry_origins;
   /// Where each row's entries end. Empty if the schema has no bags.
   io::Spool<int64_t> entry_ends;
   /// False if the rows were read only to be predicted, and so have neither labels nor weights.
   bool has_weights = false;
   /// Each of these is empty if it was not read.
   io::Spool<float> labels;
+  std::deque<io::Spool<float>> more_labels;
   io::Spool<float> weights;
   /// [held.count, numeric columns]
   io::Spool<float> numbers;
@@ -89,6 +92,9 @@ struct CountedValues {
   std::vector<uint32_t> counts;
 };
 
+/// Adds the values of `from` to `to`, and empties `from`. Returns the new code for each old code.
+std::vector<int32_t> move_values(CountedValues& from, CountedValues& to);
+
 /// Collective. Replaces each feature's values with those of all the ranks, in the order in which one process would have
 /// met them. Returns, for each feature, the new code for each old code; or an empty list, if they are the same.
 std::vector<std::vector<int32_t>> merge_values(const detail::Ranks& ranks, std::vector<CountedValues>& features);
@@ -100,8 +106,6 @@ struct Codes {
   std::vector<CountedValues> values;
   /// If the rows are split, what `merge_values` returned for `values`.
   std::vector<std::vector<int32_t>> merged;
-  /// The column of each entry, if several columns have bags.
-  Spool<int32_t> entry_columns;
 };
 
 /// Adds the values that are common enough to `growing`, which is `rows.schema`. Then replaces the codes in `rows` with

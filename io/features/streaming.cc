@@ -36,8 +36,11 @@ class Streamer {
   void take(ParsedBlock& block, FileTally& tally) {
     // The caller keeps what is not confirmed, so that cannot go on for ever.
     constexpr int64_t kMostUnconfirmedRows = 1 << 22;
-    number_labels(block, data_, label_texts_);
-    if (!block.label_texts.empty()) LabelTexts::translate(block.labels, label_texts_.values(data_.classes));
+    number_labels(block, label_texts_);
+    if (!block.labels[0].texts.empty()) {
+      if (std::ssize(label_values_) < label_texts_[0].size()) label_values_ = label_texts_[0].values(data_.classes);
+      LabelTexts::translate(block.labels[0].values, label_values_);
+    }
     tally.add(block);
     header_.add(block);
     std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
@@ -51,7 +54,9 @@ class Streamer {
   const Schema& schema_;
   const detail::SchemaData& data_;
   const Stream& stream_;
-  LabelTexts label_texts_{data_.task};
+  std::vector<LabelTexts> label_texts_ = label_texts_for(data_, stream_.extras);
+  /// The first label's value for each of its texts so far.
+  std::vector<float> label_values_;
   HeaderSuspicion header_{data_};
   std::vector<int64_t> unseen_;
   int64_t unconfirmed_rows_ = 0;

@@ -146,8 +146,8 @@ struct TopReader {
     if (hints.knows_name()) {
       fits = row.has_column(*hints.anchor) && (fits || delimiter.empty());
     } else if (hints.columns > 0) {
-      // A file to predict on may lack the label.
-      fits = fits && width <= hints.columns && (hints.pads_rows || width + 1 >= hints.columns);
+      // A file to predict on may lack the labels.
+      fits = fits && width <= hints.columns && (hints.pads_rows || width + hints.labels >= hints.columns);
     } else if (!hints.pads_rows) {
       fits = fits && widths(row, kRowsCompared) == std::pair(width, width);
     }

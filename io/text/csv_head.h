@@ -27,6 +27,8 @@ struct CsvHints {
   bool pads_rows = false;
   /// Without a header, the number of columns that an earlier file had, or 0.
   int64_t columns = 0;
+  /// How many of those columns are labels.
+  int64_t labels = 1;
 };
 
 /// What the top of a file says of its rows.

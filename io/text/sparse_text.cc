@@ -82,18 +82,18 @@ void SparseRows::add_feature(std::string_view token) {
     rest.remove_prefix(colon + 1);
     return part;
   };
-  const bool has_field = format_ == Format::LIBSVM || is_index(take_part());
+  const std::optional<std::string_view> field = format_ == Format::LIBSVM ? "" : sparse_index(take_part());
   const std::optional<std::string_view> index = sparse_index(take_part());
   const std::optional<double> number = to_number(rest);
   // A missing value adds nothing, as a zero does.
   const float value = number && !std::isnan(*number)      ? to_float(*number)
                       : !rest.empty() && is_missing(rest) ? 0
                                                           : std::numeric_limits<float>::infinity();
-  if (!has_field || !index || !std::isfinite(value) || rest.find(',') != std::string_view::npos) {
+  if (!field || !index || !std::isfinite(value) || rest.find(',') != std::string_view::npos) {
     block_.fail(line_, fmt::format("{} is not {}index:value, with a whole index and a finite value", quote(token),
                                    format_ == Format::LIBFFM ? "field:" : ""));
   }
-  if (value != 0) features_.push_back({*index, value});
+  if (value != 0) features_.push_back({*field, *index, value});
 }
 
 }  // namespace lacuna::io

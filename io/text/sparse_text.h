@@ -22,7 +22,8 @@ std::optional<std::string_view> sparse_index(std::string_view text);
 class SparseRows {
  public:
   struct Feature {
-    /// Digits, with no leading zero.
+    /// These two are digits, with no leading zero. The field is empty in LIBSVM.
+    std::string_view field;
     std::string_view index;
     float value;
   };

@@ -6,6 +6,7 @@
 #include <lacuna/ops/math.h>
 #include <lacuna/ops/shape.h>
 
+#include <algorithm>
 #include <array>
 
 #include "graph/dim_algebra.h"
@@ -30,6 +31,9 @@ struct Embedded {
       const Dense pooled = bag_lookup(table, model.bags, {.padding_id = io::kUnseen});
       add(pooled, bag_lookup(table, model.bags, {Combiner::SUM_OF_SQUARES, io::kUnseen}), pooled);
     }
+    if (model.separate_bags.empty()) return;
+    parts.pop_back();
+    for (const Bags& bags : model.separate_bags) parts.push_back(bag_lookup(table, bags, {.padding_id = io::kUnseen}));
   }
 
   void add(Dense more, Dense more_squares, Dense part) {
@@ -40,7 +44,7 @@ struct Embedded {
 
   Dense total;
   Dense squares;
-  /// Side by side, these are each column's row, and then the sum of the bag's.
+  /// Side by side, these are each column's row, and then the sum of the bag's, or of each separate bag's.
   std::vector<Dense> parts;
 };
 
@@ -74,11 +78,21 @@ Dense perceptron(const Embedded& factors, int64_t outputs) {
   return as_outputs(dense("output", x, outputs));
 }
 
+/// How many bags the perceptron takes one by one.
+int64_t separate_bag_count(const ModelSpec& spec, const io::Schema& schema) {
+  const int64_t count = std::ssize(schema.separate_bags());
+  return spec.type == ModelType::DEEPFM && count > 1 ? count : 0;
+}
+
 }  // namespace
 
-int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per_example, int64_t outputs) {
-  const int64_t deep =
-      spec.type == ModelType::DEEPFM ? ((ids_per_example + 1) * spec.dim + kHiddenUnits[1]) * kHiddenUnits[0] : 0;
+int64_t count_weights(const ModelSpec& spec, const io::Schema& schema) {
+  const int64_t bags = std::max<int64_t>(1, separate_bag_count(spec, schema));
+  return count_weights(spec, schema.table_rows(), schema.ids_per_example() + bags, output_count(schema));
+}
+
+int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t inputs, int64_t outputs) {
+  const int64_t deep = spec.type == ModelType::DEEPFM ? (inputs * spec.dim + kHiddenUnits[1]) * kHiddenUnits[0] : 0;
   const int64_t weights = outputs + table_rows * (outputs + (spec.has_factors() ? spec.dim : 0)) + deep;
   if (weights <= kMaxWeights) return weights;
   throw Error(fmt::format(
@@ -91,11 +105,13 @@ Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   if (spec.has_factors() && (spec.dim < 1 || spec.dim > kMaxDim))
     throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, spec.dim));
   const int64_t width = output_count(schema);
-  count_weights(spec, schema.table_rows(), schema.ids_per_example(), width);
+  count_weights(spec, schema);
   if (schema.ids_per_example() > 0) ids = graph.ids("ids", {schema.ids_per_example()});
   if (schema.has_bags()) bags = graph.bags("bags", {.weighted = true});
   outputs = linear(*this, spec, schema.table_rows(), width);
   if (!spec.has_factors()) return;
+  for (int64_t i = 0, count = separate_bag_count(spec, schema); i < count; ++i)
+    separate_bags.push_back(graph.bags(fmt::format("bags_{}", i + 1), {.weighted = true}));
   factors = graph.table("factors", schema.table_rows(), spec.dim, init::normal(0.01));
   const Embedded embedded = [&] {
     const NameScope scope(graph, "embedding");
@@ -110,6 +126,8 @@ std::vector<Feed> Model::feeds(const io::Batch& batch) const {
   std::vector<Feed> all;
   if (ids) all.emplace_back(ids, batch.ids);
   if (bags) all.emplace_back(bags, batch.bags());
+  for (size_t i = 0; i < separate_bags.size(); ++i)
+    all.emplace_back(separate_bags[i], i < batch.separate_bags.size() ? batch.separate_bags[i].bags() : BagsView());
   return all;
 }
 

@@ -9,7 +9,9 @@
 namespace lacuna::models {
 
 /// Throws if the model would have more than 2^40 weights.
-int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t ids_per_example, int64_t outputs);
+int64_t count_weights(const ModelSpec& spec, const io::Schema& schema);
+/// The same, for any schema of this size. A perceptron takes `inputs` rows of factors.
+int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t inputs, int64_t outputs);
 
 /// How many numbers a model gives for each example: one for each class of a multiclass task, and otherwise one.
 inline int64_t output_count(const io::Schema& schema) { return std::max<int64_t>(1, std::ssize(schema.classes())); }

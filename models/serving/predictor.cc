@@ -75,8 +75,11 @@ class Predictor::Loaded {
     block.outputs.clear();
     for (int64_t first = 0; first < block.size(); first += batch_size_) {
       block.gather(schema, first, std::min(block.size(), first + batch_size_), scratch.batch);
-      if (model_.ids) detail::FeedAccess::data(scratch.feeds.front()).ids = scratch.batch.ids;
-      if (model_.bags) detail::FeedAccess::data(scratch.feeds.back()) = scratch.batch.bags();
+      auto feed = scratch.feeds.begin();
+      if (model_.ids) detail::FeedAccess::data(*feed++).ids = scratch.batch.ids;
+      if (model_.bags) detail::FeedAccess::data(*feed++) = scratch.batch.bags();
+      for (size_t i = 0; feed != scratch.feeds.end(); ++i)
+        detail::FeedAccess::data(*feed++) = scratch.batch.separate_bags[i].bags();
       detail::compiled_of(step_).evaluate(scratch.feeds, [&](const detail::Workspace& workspace) {
         const detail::Slot& outputs = workspace.fetched(0);
         block.outputs.insert(block.outputs.end(), outputs.floats, outputs.floats + outputs.size);
@@ -101,8 +104,7 @@ const ModelFile& Predictor::file() const { return loaded_->file; }
 
 std::string Predictor::describe() const {
   const ModelSpec& spec = file().spec();
-  const int64_t weights =
-      count_weights(spec, schema().table_rows(), schema().ids_per_example(), output_count(schema()));
+  const int64_t weights = count_weights(spec, schema());
   return fmt::format("{} model of {}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
                      spec.has_factors() ? fmt::format(", with factors of width {}", spec.dim) : "",
                      file().is_packed() ? ", packed" : "", file().is_finished() ? "" : ", from an unfinished run",
@@ -165,7 +167,7 @@ Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::str
                           : "{.group} measures the AUC within groups, and a multiclass task has no AUC");
   ScoreKeeper keeper(schema().task(), file().spec().scale);
   const auto add = [&](const io::ParsedBlock& block) {
-    keeper.add(block.outputs, block.labels, block.weights, block.groups);
+    keeper.add(block.outputs, block.labels[0].values, block.weights, block.groups);
   };
   loaded_->read_files(paths, {.extras = {.labels = true, .group = group}, .use = add}, options);
   const Scores scores = keeper.finish();

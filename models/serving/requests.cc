@@ -58,13 +58,19 @@ void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builde
 }
 
 void RequestReader::add_sparse_feature(const Field& field, io::BlockBuilder& builder) {
-  const std::optional<std::string_view> index = io::sparse_index(field.column_);
+  const std::string_view name = field.column_;
+  const size_t colon = schema_.format == io::Format::LIBFFM ? name.find(':') : std::string_view::npos;
+  const bool has_field = colon != std::string_view::npos;
+  const std::optional<std::string_view> ffm_field = io::sparse_index(has_field ? name.substr(0, colon) : "");
+  const std::optional<std::string_view> index = io::sparse_index(has_field ? name.substr(colon + 1) : name);
+  if ((has_field || schema_.uses_fields()) && !(ffm_field && index))
+    refuse_row(io::quote(name) + " is not field:index; the model was trained on lines of field:index:value");
   if (!index) refuse_row(io::quote(field.column_) + " is not an index; the model was trained on lines of index:value");
   std::optional<double> number = number_in(field);
   if (!number && text_of(field).find(',') == std::string_view::npos) number = io::to_number(text_of(field));
   if (!number || !std::isfinite(io::to_float(*number)))
     refuse_row(fmt::format("the value of index {} is not a finite number", *index));
-  if (const float value = io::to_float(*number); value != 0) builder.add_entry(0, *index, value);
+  if (const float value = io::to_float(*number); value != 0) builder.add_feature(ffm_field.value_or(""), *index, value);
 }
 
 void RequestReader::match_columns(std::span<const Field> row) {

@@ -126,7 +126,9 @@ void check_settings(const TrainOptions& options) {
   if (schema.positive && schema.task != io::Task::BINARY)
     throw OptionError(schema.task == io::Task::REGRESSION ? "{.positive} cannot go with {.task = Task::REGRESSION}"
                                                           : "{.positive} cannot go with {.task = Task::MULTICLASS}");
-  if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 0, 1);
+  if (!schema.more_labels.empty() || !schema.shared_vocabularies.empty())
+    throw OptionError("{.more_labels} and {.shared_vocabularies} are for models of your own");
+  if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 1, 1);
   if (options.allreduce && is_coded(options))
     throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, which select coded summation");
   if (options.shard_tables && (options.allreduce || is_coded(options)))

@@ -64,6 +64,7 @@ io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* 
                                const Messenger& messenger) try {
   io::SchemaOptions schema = options.schema;
   schema.guess_by_value = true;
+  schema.separate_bags = options.model == ModelType::DEEPFM;
   schema.threads = options.threads;
   schema.split_among = cluster.team;
   io::Dataset data = resumed != nullptr
@@ -112,10 +113,8 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   resumed.reset();
   const Recipe& recipe = training.recipe();
   messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
-                             io::counted(count_weights(recipe.model, data.schema().table_rows(),
-                                                       data.schema().ids_per_example(), output_count(data.schema())),
-                                         "weight"),
-                             recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
+                             io::counted(count_weights(recipe.model, data.schema()), "weight"), recipe.optimizer.name(),
+                             recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
   describe_ranks(options, world.size(), training.trainer().runtime(), messenger);
   if (leads && !options.graph.empty()) io::save_picture(training.trainer().step_graph(), options.graph);
   training.run();

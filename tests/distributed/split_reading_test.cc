@@ -55,7 +55,7 @@ bool expect_as_one_process(int ranks, const std::function<io::Dataset(const dist
     EXPECT_EQ(own.fingerprint(detail::Ranks::of(team)), all.fingerprint(nullptr));
     EXPECT_NEAR(own.squared_bag_weights(detail::Ranks::of(team)), all.squared_bag_weights(nullptr), 1e-6);
     part.gather(rows, shares[world.rank()]);
-    EXPECT_LT(std::ssize(shares[world.rank()].labels), 1.4 * static_cast<double>(whole.size()) / ranks);
+    EXPECT_LT(std::ssize(shares[world.rank()].weights), 1.4 * static_cast<double>(whole.size()) / ranks);
   });
   const auto expect_joined = [&](auto field) {
     auto joined = shares[0].*field;
@@ -65,6 +65,17 @@ bool expect_as_one_process(int ranks, const std::function<io::Dataset(const dist
   };
   for (const auto field : {&io::Batch::ids, &io::Batch::bag_ids}) expect_joined(field);
   for (const auto field : {&io::Batch::labels, &io::Batch::weights, &io::Batch::bag_weights}) expect_joined(field);
+  for (size_t label = 0; label < expected.more_labels.size(); ++label) {
+    std::vector<float> joined;
+    for (const io::Batch& share : shares) std::ranges::copy(share.more_labels[label], std::back_inserter(joined));
+    EXPECT_THAT(joined, testing::Pointwise(testing::NanSensitiveFloatEq(), expected.more_labels[label]));
+  }
+  for (size_t bag = 0; bag < expected.separate_bags.size(); ++bag) {
+    Ints joined;
+    for (const io::Batch& share : shares)
+      std::ranges::copy(share.separate_bags.at(bag).ids, std::back_inserter(joined));
+    EXPECT_TRUE(joined == expected.separate_bags[bag].ids);
+  }
   return is_split;
 }
 
@@ -84,6 +95,30 @@ TEST_F(SplitReading, PartsOfOneFileGiveOneProcessesSchema) {
                                            {.label = "label", .cross = true, .hash_rows = 101},
                                            {.label = "shown", .task = io::Task::REGRESSION}})
     EXPECT_TRUE(expect_as_one_process(3, {"log.csv"}, options));
+}
+
+TEST_F(SplitReading, LabelsMayBeNoneOrSeveralAndVocabulariesShared) {
+  std::string text = kLogHeader + log_rows(3000, 1);
+  // Users and tags then have values in common.
+  std::replace(text.begin() + std::ssize(std::string(kLogHeader)), text.end(), 't', 'u');
+  write_file("log.csv", text);
+  for (const io::SchemaOptions& options :
+       {io::SchemaOptions{.task = io::Task::NONE, .weight = "shown", .guess_by_value = true, .ids = {"user"}},
+        {.label = "label", .more_labels = {{"price", io::Task::REGRESSION}, {"shown", io::Task::MULTICLASS}}},
+        {.label = "label",
+        .multi = {"tags", "text"},
+        .cross = true,
+        .min_count = 3,
+        .separate_bags = true,
+        .shared_vocabularies = {{"user", "tags"}}}})
+    EXPECT_TRUE(expect_as_one_process(3, {"log.csv"}, options));
+}
+
+TEST_F(SplitReading, FieldsAreFoundInEveryPart) {
+  std::ostringstream text;
+  for (int i = 0; i < 9000; ++i) text << i % 2 << " 50:" << i % 7 << ":0.5 " << 9 - i / 1000 << ':' << i / 5 << ":1\n";
+  write_file("rows.ffm", text.str());
+  EXPECT_TRUE(expect_as_one_process(2, {"rows.ffm"}, {.separate_bags = true}));
 }
 
 TEST_F(SplitReading, SeveralFilesMayBeCutAnywhereButInsideGzip) {

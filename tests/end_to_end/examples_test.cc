@@ -89,6 +89,22 @@ TEST_F(Examples, DlrmLearnsWhichUsersLikeWhichAdsAndTakesAFile) {
   EXPECT_GT(figure(output_of_example("dlrm big.csv clicked"), "auc"), 0.8);
 }
 
+TEST_F(Examples, AttentionFindsWhatMattersInAHistoryAndTakesAFile) {
+  // One label in 20 is flipped, so no model can pass 0.95 by much.
+  EXPECT_GT(figure(output_of_example("attention"), "auc"), 0.9);
+  std::mt19937 random(1);
+  std::string text = "day,history,item,clicked\n";
+  for (int row = 0; row < 8000; ++row) {
+    const auto item = random() % 8, first = random() % 8, second = random() % 8;
+    text += "monday,\"[" + std::to_string(first) + ", " + std::to_string(second) + "]\"," + std::to_string(item) +
+            (item == first || item == second ? ".0,yes\n" : ".0,no\n");
+  }
+  write_file("log.csv", text);
+  const std::string output = output_of_example("attention log.csv");
+  EXPECT_THAT(output, HasSubstr("8 common values"));
+  EXPECT_GT(figure(output, "auc"), 0.99) << output;
+}
+
 TEST_F(Examples, Word2vecPutsWordsOfAKindTogether) {
   using testing::UnorderedElementsAre;
   const std::string output = output_of_example("word2vec");

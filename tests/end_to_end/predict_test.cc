@@ -106,9 +106,9 @@ TEST_F(Predict, FactorizationMachineFollowsItsFormula) {
   save_archive("model", file);
   EXPECT_THAT(predictions("model", "x.csv"), ElementsAre(14.5, 1.5));
 
-  file.metadata["lacuna.task"] = "ranking";
+  file.metadata["lacuna.task"] = "survival";
   save_archive("model", file);
-  expect_refusal("predict model x.csv", 1, "lacuna.task is \"ranking\", which needs a newer Lacuna");
+  expect_refusal("predict model x.csv", 1, "lacuna.task is \"survival\", which needs a newer Lacuna");
 }
 
 TEST_F(Predict, ExportedWeightsGiveTheToolsPredictionOnSparseRows) {

@@ -1,4 +1,4 @@
-// Reading delimited text, LIBSVM and libffm. An input's first byte picks the options, and the rest is the file.
+// Reading delimited text, LIBSVM and libffm. An input's first two bytes pick the options, and the rest is the file.
 #include <lacuna/io/dataset.h>
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 namespace lacuna::test {
 namespace {
 
-io::SchemaOptions options_from(unsigned char bits) {
+io::SchemaOptions options_from(unsigned bits) {
   const auto has = [bits](int bit) { return (bits >> bit & 1) != 0; };
   io::SchemaOptions options{.label = has(0) ? "1" : "y", .header = !has(0), .cross = has(1), .threads = 1};
   if (has(2)) options.task = io::Task::REGRESSION;
@@ -23,6 +23,19 @@ io::SchemaOptions options_from(unsigned char bits) {
   options.pad_rows = has(7) && has(4);
   options.cross = options.cross && !has(6);
   if (has(2) && has(3)) options.task = io::Task::MULTICLASS;
+  const std::string first = has(0) ? "2" : "a", second = has(0) ? "3" : "b";
+  if (has(8)) {
+    options.task = io::Task::NONE;
+    options.label = "";
+  }
+  if (has(9)) options.ids = {second};
+  if (has(10)) options.shared_vocabularies = {{first, second}};
+  options.separate_bags = has(11);
+  if (has(12))
+    options.more_labels = {{has(0) ? "4" : "c", has(13)   ? io::Task::REGRESSION
+                                                : has(14) ? io::Task::MULTICLASS
+                                                          : io::Task::BINARY}};
+  if (has(15)) options.weight = has(0) ? "5" : "w";
   return options;
 }
 
@@ -52,23 +65,32 @@ std::optional<std::vector<std::string>> cells_in_blocks_of(const std::string& pa
 }  // namespace
 
 void fuzz(std::string_view input) {
-  if (input.empty()) return;
-  const std::string path = file_of(input.substr(1));
+  if (input.size() < 2) return;
+  const unsigned bits = static_cast<unsigned char>(input[0]) | static_cast<unsigned char>(input[1]) << 8;
+  const std::string path = file_of(input.substr(2));
   constexpr size_t kSmallBlock = 24;
   if (const auto in_pieces = cells_in_blocks_of(path, kSmallBlock))
     require(in_pieces == cells_in_blocks_of(path, io::kMostRowBytes), "rows do not depend on where blocks end");
 
   std::optional<io::Dataset> data;
-  if (!accepts([&] { data.emplace(std::vector{path}, options_from(input[0])); })) return;
+  if (!accepts([&] { data.emplace(std::vector{path}, options_from(bits)); })) return;
   const io::Schema& schema = data->schema();
   const io::Batch first = every_row(*data);
   for (const std::vector<int64_t>* ids : {&first.ids, &first.bag_ids}) {
     for (const int64_t id : *ids) require(id == io::kUnseen || accepts([&] { schema.key(id); }), "an id has a key");
   }
+  size_t in_separate_bags = 0;
+  for (const io::Batch::NamedBags& bags : first.separate_bags) in_separate_bags += bags.ids.size();
+  require(first.separate_bags.empty() || in_separate_bags == first.bag_ids.size(), "each entry is in one separate bag");
+  for (const std::vector<float>& labels : first.more_labels)
+    require(std::ssize(labels) == data->size(), "each row has each label");
   for (const bool extend : {false, true}) {
     const io::Batch again = every_row(io::Dataset({path}, schema, {.extend = extend, .threads = 1}));
     require(again.ids == first.ids && again.bag_ids == first.bag_ids && again.labels == first.labels,
             "a file reads the same with its own schema");
+    require(std::ranges::equal(again.separate_bags, first.separate_bags, {}, &io::Batch::NamedBags::ids,
+                               &io::Batch::NamedBags::ids),
+            "its separate bags are the same too");
   }
 }
 

@@ -1,4 +1,4 @@
-// Data sets with no label, and their columns of ids.
+// Data sets with no label or several, and columns of ids.
 #include "io/features/reading.h"
 #include "tests/io/datasets.h"
 
@@ -6,9 +6,11 @@ namespace lacuna::test {
 namespace {
 
 using Unlabelled = InScratchFolder;
+using SeveralLabels = InScratchFolder;
 using ::testing::Contains;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::IsNan;
 
 io::Dataset log_of(const std::string& text, io::SchemaOptions options = {}) {
   write_file("t.csv", text);
@@ -86,6 +88,61 @@ TEST_F(Unlabelled, OneSetOfOptionsCanServeFilesWithOtherColumns) {
   EXPECT_EQ(schema().columns().size(), 1);
   options.ids = {"user"};
   EXPECT_ERROR(schema(), "no column \"user\"");
+}
+
+TEST_F(SeveralLabels, EachHasItsOwnTaskAndTheFurtherOnesMayBeMissing) {
+  const io::Dataset data = dataset_of(
+      "seconds;y;x;liked;mood\n1,5;1;a;up;none\nNA;0;b;;\n7;1;a;down;glad\n",
+      {.more_labels = {
+           {"seconds", io::Task::REGRESSION}, {"LIKED", io::Task::BINARY, "down"}, {"mood", io::Task::MULTICLASS}}});
+  EXPECT_THAT(all_of(data).ids, ElementsAre(0, 1, 0));
+  EXPECT_THAT(all_of(data).labels, ElementsAre(1, 0, 1));
+  EXPECT_THAT(all_of(data).more_labels,
+              ElementsAre(ElementsAre(1.5, IsNan(), 7), ElementsAre(0, IsNan(), 1), ElementsAre(1, IsNan(), 0)));
+  EXPECT_THAT(data.notes(), Contains(HasSubstr("\"seconds\": the label is missing in 1 row")));
+
+  const io::Schema schema = saved_and_loaded(data.schema());
+  EXPECT_EQ(schema.more_labels()[1].label + schema.more_labels()[1].positive_label, "likeddown");
+  EXPECT_THAT(schema.more_labels()[2].classes, ElementsAre("glad", "none"));
+  write_file("u.csv", "mood,liked,x,y,seconds\nnone,down,c,0,2\n");
+  EXPECT_THAT(all_of(io::Dataset({"u.csv"}, schema, {.extend = true})).more_labels,
+              ElementsAre(ElementsAre(2), ElementsAre(1), ElementsAre(1)));
+  EXPECT_THAT(all_of(read_like(data, "x\nb\n")).more_labels, IsEmpty());
+  EXPECT_ERROR(read_like(data, "mood,liked,x,y,seconds\nsad,up,a,0,2\n", {}), "u.csv:2: column \"mood\": \"sad\"");
+  EXPECT_ERROR(read_like(data, "mood,liked,x,y,seconds\nglad,up,a,0,\"1,234\"\n", {}), "column \"seconds\"");
+}
+
+TEST_F(SeveralLabels, AFileWithNoHeaderHasAllTheLabelsOrNone) {
+  const io::Dataset data = dataset_of("a|1|0|p\nb|0|1|q\n", {.label = "3", .header = false, .more_labels = {{"2"}}});
+  EXPECT_THAT(all_of(read_like(data, "b|p\n")).ids, ElementsAre(1, 2));
+  EXPECT_THAT(all_of(read_like(data, "b|0|0|p\n")).ids, ElementsAre(1, 2));
+  EXPECT_ERROR(read_like(data, "b|0|p\n"), "the training file's had 4");
+}
+
+TEST_F(SeveralLabels, AnyLabelCanShowThatNumbersAreAmounts) {
+  std::mt19937 random(1);
+  std::string text = "y,seconds,length\n";
+  for (int row = 0; row < 2000; ++row) {
+    const auto length = random() % 100, clicked = random() % 2;
+    text += std::to_string(clicked) + ',' + (clicked != 0 ? std::to_string(length + random() % 50) : "") + ',' +
+            std::to_string(length) + '\n';
+  }
+  const auto kind = [&](const io::SchemaOptions& options) {
+    return dataset_of(text, options).schema().columns()[0].kind;
+  };
+  EXPECT_EQ(kind({.ignore = {"seconds"}, .guess_by_value = true}), io::ColumnKind::CATEGORICAL);
+  EXPECT_EQ(kind({.guess_by_value = true, .more_labels = {{"seconds", io::Task::REGRESSION}}}),
+            io::ColumnKind::ORDERED);
+}
+
+TEST_F(SeveralLabels, BadLabelsAreRefused) {
+  const std::string text = "y,z,x\n1,,a\n0,,b\n";
+  EXPECT_ERROR(dataset_of(text, {.more_labels = {{"z"}}}), "column \"z\" has no label in any row");
+  EXPECT_ERROR(dataset_of(text, {.more_labels = {{"Y"}}}), "as a label twice");
+  EXPECT_ERROR(dataset_of(text, {.weight = "z", .more_labels = {{"z"}}}), "cannot be the weight");
+  EXPECT_ERROR(dataset_of(text, {.more_labels = {{"z", io::Task::NONE}}}), "must be binary");
+  EXPECT_ERROR(dataset_of(text, {.more_labels = {{"x", io::Task::REGRESSION}}}), "t.csv:2: column \"x\"");
+  EXPECT_ERROR(log_of(text, {.more_labels = {{"y"}}}), "has no label");
 }
 
 }  // namespace

@@ -41,6 +41,17 @@ TEST_F(Packing, TakesLibsvmAndAColumnWithNoValues) {
   }
 }
 
+TEST_F(Packing, KeepsTheFieldsThatRequestsMustName) {
+  write_file("t.ffm", "1 0:1:1 1:2:0.5\n0 0:2:0.5 1:1:1\n");
+  const std::vector<double> expected = predictions_for_files(
+      trained({.data = {"t.ffm"}, .model = models::ModelType::DEEPFM, .epochs = 5, .out = "model"}), {"t.ffm"});
+  EXPECT_NE(expected[0], expected[1]);
+  const models::Predictor predictor = packed();
+  EXPECT_NEAR(predictor.predict({{"1:2", 0.5}, {"0:1", 1}}), expected[0], 1e-6);
+  EXPECT_NEAR(predictor.predict({{"0:2", 0.5}, {"1:1", 1}}), expected[1], 1e-6);
+  EXPECT_ERROR(predictor.predict({{"2", 0.5}}), "is not field:index");
+}
+
 TEST_F(Packing, KeepsNoOptimizerStateSoTrainingCannotGoOn) {
   models::TrainOptions options = shop_training();
   options.optimizer = models::OptimizerType::ADAM;
