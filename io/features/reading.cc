@@ -82,8 +82,10 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   std::optional<CsvHead> head;
   std::vector<std::string> notes;
   if (format == Format::CSV) {
-    if (options.label.empty() && has_label(options.task))
+    if (options.label.empty() && has_label(options.task)) {
+      if (first.peek(0).text.empty()) throw Error(paths[0] + ": the file is empty");
       throw MissingLabelError(paths[0] + ": delimited text needs its label column named, with {.label}");
+    }
     head.emplace(first, CsvHints{options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
                                  options.delimiter, !options.delimiter.empty(), options.pad_rows});
     if (found != nullptr) drop_absent_names(options, *head, *found);

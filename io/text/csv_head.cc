@@ -78,7 +78,9 @@ struct TopReader {
 
   /// A title stands over the header or, in a file without one, over the first row that has a delimiter.
   bool ends_title(const TopRow& row) const {
-    return hints.knows_name() ? row.has_column(*hints.anchor) : row.cells.size() > 1;
+    if (hints.knows_name()) return row.has_column(*hints.anchor);
+    // A spreadsheet pads a title with empty cells. Without a header, such a line is a row.
+    return hints.anchor ? row.filled() > (row.cells[0].empty() ? 0 : 1) : row.cells.size() > 1;
   }
 
   bool has_passed_any_title() const try {

@@ -142,6 +142,8 @@ TEST_F(Datasets, ReadLibsvmAndLibffm) {
   for (const std::string token : {"3:", "3:abc", "3", ":1", "-3:1", "3:inf", "3:1e99", "3:1,5", "1:3:1"})
     EXPECT_ERROR(dataset_of("0 1:1\n1 " + token), "t.csv:2: \"" + token + "\" is not index:value");
   EXPECT_ERROR(dataset_of("0 1:1\n1 2:1", {.format = io::Format::LIBFFM}), "is not field:index:value");
+  write_file("t.svm", "");
+  EXPECT_ERROR(io::Dataset({"t.svm"}, io::SchemaOptions()), "t.svm: the file is empty");
   EXPECT_ERROR(dataset_of("0 1:1\n2:1"), "t.csv:2: \"\" is not a label");
   EXPECT_ERROR(dataset_of("0 1:1\n1 2:1", {.cross = true}), "has no columns");
 }

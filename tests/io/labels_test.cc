@@ -45,6 +45,9 @@ TEST_F(Unlabelled, TheHeaderIsFoundWithOrWithoutAName) {
     for (const io::SchemaOptions& options : {io::SchemaOptions{}, {.categorical = {"page"}}, {.ids = {"ITEM"}}})
       EXPECT_THAT(all_of(log_of(text, options)).ids, ElementsAre(0, 2, 4, 1, 3, 4)) << text;
   }
+  for (const char* const top : {"Visits,,\n,,\nuser,item,page", "sep=,\nuser,item,page"})
+    EXPECT_EQ(log_of(std::string(top) + "\na,x,p\n").schema().columns().at(2).name, "page");
+  EXPECT_EQ(log_of(",,page\na,x,p\nb,y,q\n").size(), 2);
 }
 
 TEST_F(Unlabelled, WholeNumbersAndDatesGetValuesAndBuckets) {
