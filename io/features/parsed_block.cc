@@ -207,6 +207,7 @@ CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
                  .labels = 1 + std::ssize(schema.more_labels)};
   if (schema.unnamed_columns == 0)
     hints.anchor = has_labels && has_label(schema.task) ? schema.label : schema.columns[0].name;
+  hints.needed_names = std::ranges::count_if(schema.columns, std::not_fn(&ColumnFeature::is_companion));
   return hints;
 }
 

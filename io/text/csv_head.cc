@@ -76,9 +76,11 @@ struct TopReader {
     return std::nullopt;
   }
 
+  bool is_header(const TopRow& row) const { return row.has_column(*hints.anchor) && row.filled() >= fewest_names; }
+
   /// A title stands over the header or, in a file without one, over the first row that has a delimiter.
   bool ends_title(const TopRow& row) const {
-    if (hints.knows_name()) return row.has_column(*hints.anchor);
+    if (hints.knows_name()) return is_header(row);
     // A spreadsheet pads a title with empty cells. Without a header, such a line is a row.
     return hints.anchor ? row.filled() > (row.cells[0].empty() ? 0 : 1) : row.cells.size() > 1;
   }
@@ -146,7 +148,7 @@ struct TopReader {
       return std::nullopt;
     bool fits = (hints.pads_rows && !hints.anchor ? widths(row, kRowsCompared).second : width) > 1;
     if (hints.knows_name()) {
-      fits = row.has_column(*hints.anchor) && (fits || delimiter.empty());
+      fits = is_header(row) && (fits || delimiter.empty());
     } else if (hints.columns > 0) {
       // A file to predict on may lack the labels.
       fits = fits && width <= hints.columns && (hints.pads_rows || width + hints.labels >= hints.columns);
@@ -161,6 +163,7 @@ struct TopReader {
   const TextBlock& top;
   const CsvHints& hints;
   std::string delimiter;
+  int64_t fewest_names = 0;
 };
 
 /// The delimiters to try, in order. An empty one stands for a comma, a semicolon or a tab.
@@ -179,8 +182,12 @@ std::vector<std::string> delimiters_to_try(const TextBlock& top, const CsvHints&
 }
 
 TopRow first_row_of(const TextBlock& top, const CsvHints& hints) {
-  for (const std::string& delimiter : delimiters_to_try(top, hints)) {
-    if (std::optional<TopRow> row = TopReader{top, hints, delimiter}.fitting_row()) return *std::move(row);
+  // A header that is too narrow is still found, so that the error names the column that it lacks.
+  for (const int64_t fewest_names : {hints.needed_names, int64_t{0}}) {
+    for (const std::string& delimiter : delimiters_to_try(top, hints)) {
+      if (std::optional<TopRow> row = TopReader{top, hints, delimiter, fewest_names}.fitting_row())
+        return *std::move(row);
+    }
   }
   // No delimiter fits, so the one that is likeliest to name the fault is used.
   const std::optional<TopRow> usual =

@@ -29,6 +29,8 @@ struct CsvHints {
   int64_t columns = 0;
   /// How many of those columns are labels.
   int64_t labels = 1;
+  /// How many names the header must have to be of use. A narrower line with the anchor may be a title.
+  int64_t needed_names = 0;
 };
 
 /// What the top of a file says of its rows.

@@ -47,6 +47,9 @@ TEST_F(Unlabelled, TheHeaderIsFoundWithOrWithoutAName) {
   }
   for (const char* const top : {"Visits,,\n,,\nuser,item,page", "sep=,\nuser,item,page"})
     EXPECT_EQ(log_of(std::string(top) + "\na,x,p\n").schema().columns().at(2).name, "page");
+  // A title may be the name of a column.
+  const std::string titled = "User\nuser,item,page\na,x,p\n";
+  EXPECT_EQ(read_like(log_of(titled), titled, {}).size(), 1);
   EXPECT_EQ(log_of(",,page\na,x,p\nb,y,q\n").size(), 2);
 }
 
