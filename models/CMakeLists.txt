@@ -3,14 +3,18 @@ find_package(nlohmann_json REQUIRED)
 # All that a service needs in order to predict. It links neither MPI nor Graphviz.
 lacuna_library(serving
   PUBLIC_HEADERS model.h model_file.h predictor.h scores.h
-  SOURCES serving/model.cc serving/model_file.cc serving/predictor.cc serving/requests.cc serving/scoring.cc
-  USES lacuna::optim lacuna::data)
+  SOURCES
+    serving/catalog.cc serving/interactions.cc serving/model.cc serving/model_file.cc serving/predictor.cc
+    serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc serving/requests.cc serving/scoring.cc
+  USES lacuna::optim lacuna::data
+  LINKS PkgConfig::xxhash)
 
 lacuna_library(models
   PUBLIC_HEADERS drawing.h report.h training.h
   SOURCES
-    training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc training/optimizers.cc
-    training/option_checks.cc training/recipe.cc training/report.cc training/train.cc training/trainer.cc
-    training/training_run.cc
+    training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
+    training/labelled_examples.cc training/objective.cc training/optimizers.cc training/option_checks.cc
+    training/ranking_examples.cc training/ranking_input.cc training/recipe.cc training/report.cc training/train.cc
+    training/trainer.cc training/training_run.cc
   USES lacuna::serving lacuna::distributed lacuna::io
   LINKS nlohmann_json::nlohmann_json)

@@ -19,12 +19,13 @@ class OptionError : public Error {
 };
 
 /// FM is a factorization machine: LINEAR plus the dot product of the factors of every pair of features. DEEPFM adds a
-/// small perceptron over those factors.
+/// small perceptron over those factors. A ranking model is an FM whose only pairs join a user's factors with an item's.
 enum class ModelType { LINEAR, FM, DEEPFM };
 /// As files and messages spell them, in the order of ModelType.
 inline constexpr std::array<std::string_view, 3> kModelNames{"linear", "fm", "deepfm"};
 
 inline constexpr int64_t kDefaultDim = 8;
+inline constexpr int64_t kDefaultRankingDim = 64;
 inline constexpr int64_t kMaxDim = 4096;
 
 struct ModelSpec {
@@ -41,6 +42,9 @@ struct ModelSpec {
 };
 
 /// A graph from a batch of a Dataset to one output for each example. A handle that the model has no use for is null.
+///
+/// In a ranking model, a bag holds the table rows of one user or one item, and `outputs` is [batch, dim]: their sum.
+/// A pair's score is the dot product of the item's sum with the user's sum plus `bias`.
 struct Model {
   /// Throws if the model would have more than 2^40 weights.
   Model(const ModelSpec& spec, const io::Schema& schema);

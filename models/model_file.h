@@ -38,6 +38,8 @@ class ModelFile {
   void pack(const std::string& path) const;
 
  private:
+  friend class Predictor;
+
   std::shared_ptr<const ModelArchive> archive_;
 };
 

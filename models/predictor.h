@@ -72,23 +72,56 @@ struct FileOptions {
   int threads = 0;
   /// Is given a line for the user about each thing that was skipped, guessed or not recognised.
   std::function<void(const std::string& note)> on_note{};
+  /// For a ranking model: logs of the items that each user already has, which are not ranked for that user.
+  std::vector<std::string> exclude{};
+};
+
+/// For a ranking model: files like those of its training, with the features of new users and items, or newer features
+/// of known ones.
+struct FeatureFiles {
+  std::vector<std::string> users{};
+  std::vector<std::string> items{};
+};
+
+struct Recommendation {
+  std::string item;
+  /// Higher is better. For a user it compares only with that user's other scores. For a similar item it is a cosine.
+  double score;
+};
+
+struct RecommendOptions {
+  /// The most items to return.
+  int64_t top = 10;
+  /// Items to leave out. The model need not have them.
+  std::vector<std::string> exclude{};
+};
+
+/// Many requests at once. With no ids and no files, there is one for each of the model's users or items.
+struct Queries {
+  /// False recommends items to users, and true finds the items that are similar to other items.
+  bool similar_items = false;
+  std::vector<std::string> ids{};
+  /// Files whose user column, or item column, has more ids.
+  std::vector<std::string> files{};
+  int64_t top = 10;
 };
 
 /// A loaded model. It is a handle: its copies share the weights. Every function may be called from any number of
 /// threads at once, and a request runs wholly on the thread that makes it.
 ///
 /// A prediction is the probability of `schema().positive_label()`, or a regression's label. In a multiclass task, a row
-/// gets one prediction for each of `schema().classes()`, which is that class's probability. A value that training did
-/// not see adds nothing to it. A row that cannot be read throws an Error that names the row, the column and the text.
+/// gets one prediction for each of `schema().classes()`, which is that class's probability. A ranking model predicts
+/// the score of a user and an item. A value that training did not see adds nothing to a prediction. A row that cannot
+/// be read throws an Error that names the row, the column and the text.
 class Predictor {
  public:
   /// Takes any file of `lacuna train` or `lacuna pack`. It reads every checksum, and refuses a damaged file.
-  static Predictor load(const std::string& path);
+  static Predictor load(const std::string& path, const FeatureFiles& features = {}, const FileOptions& options = {});
 
   /// The model's type and size, and whether it is packed and finished.
   const ModelFile& file() const;
-  /// The task, the label and the columns.
-  const io::Schema& schema() const { return file().schema(); }
+  /// The task, the label, and the columns that a row must have.
+  const io::Schema& schema() const;
   /// The same for a person: a line about the model, and one for each column.
   std::string describe() const;
 
@@ -110,9 +143,25 @@ class Predictor {
   void predict_files(const std::vector<std::string>& paths, const std::function<void(std::span<const double>)>& use,
                      const FileOptions& options = {}) const;
   /// Measures the model on labelled files. `group` names a column, such as the user, within whose values to measure the
-  /// AUC as well; it need not be one of the model's. In LIBSVM and libffm files it can be "qid".
+  /// AUC as well; it need not be one of the model's. In LIBSVM and libffm files it can be "qid". For a ranking
+  /// model the files are a log, and `options.exclude` should name the training log.
   Scores evaluate(const std::vector<std::string>& paths, const std::string& group = {},
                   const FileOptions& options = {}) const;
+
+  // The rest is for a ranking model, and throws for any other. Items come best first.
+
+  /// A user that the model does not have gets the items that are popular with everyone.
+  std::vector<Recommendation> recommend(std::string_view user, const RecommendOptions& options = {}) const;
+  /// The other items whose vectors are nearest by cosine. Throws if the model does not have the item.
+  std::vector<Recommendation> similar_items(std::string_view item, const RecommendOptions& options = {}) const;
+
+  using UseRecommendations = std::function<void(std::string_view id, std::span<const Recommendation>)>;
+  /// Gives `use` the answer for each distinct id, in order. It runs on several threads, and costs far less for each id.
+  void recommend_each(const Queries& queries, const UseRecommendations& use, const FileOptions& options = {}) const;
+
+  /// The dot product of these two is the pair's score, so they can fill an index for approximate search.
+  std::vector<float> user_vector(std::string_view user) const;
+  std::vector<float> item_vector(std::string_view item) const;
 
  private:
   class Loaded;

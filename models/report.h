@@ -16,6 +16,8 @@ namespace lacuna::models {
 struct Report {
   std::optional<Scores> train{};
   std::optional<Scores> test{};
+  /// The trial's scores in its best epoch, if this run got that far.
+  std::optional<Scores> held_out{};
   // These three count the final model, and not the trial that chose the number of epochs.
   int64_t epochs = 0;
   int64_t steps = 0;

@@ -9,19 +9,33 @@
 
 namespace lacuna::models {
 
-/// If the rows have weights, each measure is weighted.
+/// Means over the users, each of whom counts once.
+struct RankingScores {
+  int64_t users = 0;
+  /// The share of a user's items that are among the best 10.
+  double recall_at_10 = 0;
+  double ndcg_at_10 = 0;
+  /// The same two, for a ranking of the items by their popularity in training.
+  double popularity_recall_at_10 = 0;
+  double popularity_ndcg_at_10 = 0;
+  /// The NDCG of the best 100 items. It depends less on luck, so a trial stops by it.
+  double ndcg_at_100 = 0;
+};
+
+/// If the rows have weights, each measure but a ranking's is weighted.
 struct Scores {
   /// For example "AUC 0.8123, log loss 0.4567", or "RMSE 0.85".
   std::string describe() const;
 
   io::Task task = io::Task::BINARY;
   int64_t examples = 0;
-  /// The log loss of a binary or multiclass task, or the RMSE of a regression.
+  /// The log loss of a binary or multiclass task, or the RMSE of a regression. A ranking leaves it at 0.
   double loss = 0;
   /// Set if both classes of a binary task occur.
   std::optional<double> auc{};
   /// For a multiclass task, the share of the rows whose likeliest class is the right one.
   std::optional<double> accuracy{};
+  std::optional<RankingScores> ranking{};
 
   // The rest is set only if the rows were grouped, for example by user.
   /// The mean of the AUCs within the groups that have both classes. A group counts by its number of rows, or by their

@@ -71,6 +71,12 @@ struct TrainOptions {
   distributed::WorldOptions world{};
   /// Divides the rows of large tables among the ranks. `out` is then a folder.
   bool shard_tables = false;
+
+  // For Task::RANKING: the log's two columns of ids, and files with one row of features for each user or item.
+  std::string user{};
+  std::string item{};
+  std::vector<std::string> user_features{};
+  std::vector<std::string> item_features{};
 };
 
 /// Some lines for the user, with no line end after the last.
@@ -127,6 +133,8 @@ struct EvaluateOptions {
   std::string group{};
   std::string report{};
   int threads = 0;
+  /// See `FileOptions::exclude`.
+  std::vector<std::string> exclude{};
 };
 
 /// Runs `Predictor::evaluate`, with messages, a report and errors like those of `train`.

@@ -110,7 +110,9 @@ std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std
                                                            const ReadOptions& options) {
   const std::vector<std::string> paths = files_in(given);
   const auto grown = options.extend ? std::make_shared<detail::SchemaData>(*schema) : nullptr;
-  const Extras extras{.labels = options.labels, .numbers = options.keep_numbers, .notes_other_columns = options.extend};
+  const Extras extras{.labels = options.labels,
+                      .numbers = options.keep_numbers,
+                      .notes_other_columns = options.extend && schema->task != Task::RANKING};
   // Without labels, an empty row is refused if any row follows it, which one part cannot tell.
   return read_files(
       paths, options.threads, options.split_among, options.labels,

@@ -84,9 +84,19 @@ int64_t separate_bag_count(const ModelSpec& spec, const io::Schema& schema) {
   return spec.type == ModelType::DEEPFM && count > 1 ? count : 0;
 }
 
+void two_towers(Model& model, const ModelSpec& spec, int64_t rows) {
+  if (spec.type != ModelType::FM) throw OptionError("a ranking model must be {.model = ModelType::FM}");
+  model.bags = model.graph.bags("bags", {.weighted = true});
+  model.factors = model.graph.table("factors", rows, spec.dim, init::normal(0.01));
+  model.bias = model.graph.parameter("bias", {spec.dim}, init::zeros());
+  model.outputs = bag_lookup(model.factors, model.bags);
+  model.squares = bag_lookup(model.factors, model.bags, {Combiner::SUM_OF_SQUARES});
+}
+
 }  // namespace
 
 int64_t count_weights(const ModelSpec& spec, const io::Schema& schema) {
+  if (schema.task() == io::Task::RANKING) return count_weights(spec, schema.table_rows() + 1, 0, 0);
   const int64_t bags = std::max<int64_t>(1, separate_bag_count(spec, schema));
   return count_weights(spec, schema.table_rows(), schema.ids_per_example() + bags, output_count(schema));
 }
@@ -104,8 +114,13 @@ int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t inputs,
 Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   if (spec.has_factors() && (spec.dim < 1 || spec.dim > kMaxDim))
     throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, spec.dim));
+  if (schema.task() == io::Task::NONE) throw Error("a ready-made model needs a task, and this schema has none");
   const int64_t width = output_count(schema);
   count_weights(spec, schema);
+  if (schema.task() == io::Task::RANKING) {
+    two_towers(*this, spec, schema.table_rows());
+    return;
+  }
   if (schema.ids_per_example() > 0) ids = graph.ids("ids", {schema.ids_per_example()});
   if (schema.has_bags()) bags = graph.bags("bags", {.weighted = true});
   outputs = linear(*this, spec, schema.table_rows(), width);

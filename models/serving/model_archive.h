@@ -9,14 +9,16 @@
 
 #include "io/checkpoint/archive.h"
 #include "io/text/text.h"
+#include "models/serving/catalog.h"
 
 namespace lacuna::models {
 
 inline constexpr const char* kEpochsKey = "lacuna.training.epochs";
 inline constexpr const char* kEpochsDoneKey = "lacuna.training.epochs_done";
 
-/// The fields and tensors that say what the model is. They borrow the schema's memory.
-io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema);
+/// The fields and tensors that say what the model is. They borrow the memory of the schema, and of the catalog that a
+/// ranking model has.
+io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema, const Catalog* catalog);
 
 /// Throws an OptionError if a file exists at `path` and has the ending of a data file. The message starts with
 /// `prefix`. Without this check, `lacuna pack model --out day*.csv`, with the output's name forgotten, would replace
@@ -31,6 +33,8 @@ class ModelArchive {
   explicit ModelArchive(const std::string& path);
 
   bool is_packed() const;
+  /// Reads the catalog of a ranking model.
+  std::optional<Catalog> catalog() const;
   /// Loads the file's variables into `runtime`. `grown` must be `schema`, or extend it.
   void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
   /// Fills `out`, whose shape is set, straight from the file. The first call verifies the file.

@@ -21,11 +21,12 @@ constexpr const char* kPackedKey = "lacuna.packed";
 
 }  // namespace
 
-io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema) {
+io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema, const Catalog* catalog) {
   io::SafetensorsContents contents{
       .metadata = {{kModelKey, std::string(spec.name())}, {kScaleKey, fmt::to_string(spec.scale)}}};
   if (spec.has_factors()) contents.metadata[kDimKey] = std::to_string(spec.dim);
   io::store_schema(schema, contents);
+  if (catalog != nullptr) catalog->store(contents);
   return contents;
 }
 
@@ -60,6 +61,12 @@ ModelSpec ModelArchive::read_spec() const {
 }
 
 bool ModelArchive::is_packed() const { return archive.has_field(kPackedKey); }
+
+std::optional<Catalog> ModelArchive::catalog() const {
+  if (schema.task() != io::Task::RANKING) return std::nullopt;
+  io::Archive own(archive);
+  return Catalog(schema, own);
+}
 
 void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const {
   io::Archive own(archive);
@@ -114,7 +121,8 @@ void ModelFile::pack(const std::string& path) const {
     throw OptionError(fmt::format("{} would overwrite the model that is being packed", path));
   refuse_data_file_as_out("", path);
   io::check_writable(path);
-  io::SafetensorsContents contents = describe_model(file.spec, file.schema);
+  const std::optional<Catalog> catalog = file.catalog();
+  io::SafetensorsContents contents = describe_model(file.spec, file.schema, catalog ? &*catalog : nullptr);
   io::store_indexes(file.schema, contents);
   contents.metadata[kPackedKey] = "1";
   for (const char* const key : {kEpochsKey, kEpochsDoneKey}) {

@@ -12,6 +12,7 @@
 #include "io/features/streaming.h"
 #include "io/text/text.h"
 #include "models/serving/model_size.h"
+#include "models/serving/recommender.h"
 #include "models/serving/requests.h"
 #include "models/serving/scoring.h"
 
@@ -19,7 +20,18 @@ namespace lacuna::models {
 
 class Predictor::Loaded {
  public:
-  explicit Loaded(const std::string& path) : file(path) { file.load_weights(runtime_); }
+  Loaded(const std::string& path, const FeatureFiles& features, const FileOptions& options)
+      : file(path),
+        recommender_(new_recommender(features, options)),
+        schema(recommender_ ? recommender_->catalog().pair_schema() : file.schema()) {
+    if (!features.users.empty() || !features.items.empty()) recommender();
+    file.load_weights(runtime_);
+  }
+
+  const Recommender& recommender() const {
+    if (recommender_) return *recommender_;
+    throw OptionError("the model was not trained with {.task = Task::RANKING}, so it has no users and items");
+  }
 
   /// `read` takes a RequestReader and returns a block. `use` is given that block with its outputs.
   template <class Read, class Use>
@@ -56,10 +68,23 @@ class Predictor::Loaded {
   }
 
   ModelFile file;
-  const io::Schema& schema = file.schema();
+
+ private:
+  const Model model_{file.spec(), file.schema()};
+  Runtime runtime_{model_.graph, {.threads = 1}};
+  const std::unique_ptr<const Recommender> recommender_;
+
+ public:
+  /// The schema of a request.
+  const io::Schema schema;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
 
  private:
+  std::unique_ptr<const Recommender> new_recommender(const FeatureFiles& features, const FileOptions& options) {
+    std::optional<Catalog> catalog = file.archive_->catalog();
+    return catalog ? std::make_unique<Recommender>(std::move(*catalog), features, options, model_, runtime_) : nullptr;
+  }
+
   /// One thread's memory. The feeds are kept too, because making one counts a reference to the graph, and threads would
   /// contend for that count.
   struct Scratch {
@@ -74,6 +99,12 @@ class Predictor::Loaded {
   void run(io::ParsedBlock& block, Scratch& scratch) const {
     block.outputs.clear();
     for (int64_t first = 0; first < block.size(); first += batch_size_) {
+      if (recommender_) {
+        const std::span pairs =
+            std::span(block.ids).subspan(2 * first, 2 * std::min(batch_size_, block.size() - first));
+        std::ranges::copy(recommender_->score(pairs), std::back_inserter(block.outputs));
+        continue;
+      }
       block.gather(schema, first, std::min(block.size(), first + batch_size_), scratch.batch);
       auto feed = scratch.feeds.begin();
       if (model_.ids) detail::FeedAccess::data(*feed++).ids = scratch.batch.ids;
@@ -90,25 +121,26 @@ class Predictor::Loaded {
 
   const double scale_ = file.spec().scale;
   const int64_t batch_size_ = scoring_batch_size(file.spec(), schema);
-  const Model model_{file.spec(), schema};
-  Runtime runtime_{model_.graph, {.threads = 1}};
   const Step step_ = runtime_.compile({model_.outputs});
   detail::Pool<Scratch> scratches_;
 };
 
 bool LineLayout::has_header() const { return layout_->head && layout_->head->has_header; }
 
-Predictor Predictor::load(const std::string& path) { return Predictor(std::make_shared<Loaded>(path)); }
+Predictor Predictor::load(const std::string& path, const FeatureFiles& features, const FileOptions& options) {
+  return Predictor(std::make_shared<Loaded>(path, features, options));
+}
 
 const ModelFile& Predictor::file() const { return loaded_->file; }
+const io::Schema& Predictor::schema() const { return loaded_->schema; }
 
 std::string Predictor::describe() const {
   const ModelSpec& spec = file().spec();
-  const int64_t weights = count_weights(spec, schema());
+  const int64_t weights = count_weights(spec, file().schema());
   return fmt::format("{} model of {}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
                      spec.has_factors() ? fmt::format(", with factors of width {}", spec.dim) : "",
                      file().is_packed() ? ", packed" : "", file().is_finished() ? "" : ", from an unfinished run",
-                     schema().describe());
+                     file().schema().describe());
 }
 
 double Predictor::predict(std::span<const Field> row) const {
@@ -162,9 +194,9 @@ void Predictor::predict_files(const std::vector<std::string>& paths,
 Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::string& group,
                            const FileOptions& options) const {
   if (!group.empty() && schema().task() != io::Task::BINARY)
-    throw OptionError(schema().task() == io::Task::REGRESSION
-                          ? "{.group} measures the AUC within groups, and a regression has no AUC"
-                          : "{.group} measures the AUC within groups, and a multiclass task has no AUC");
+    throw OptionError("{.group} measures the AUC within groups, and only a binary task has one");
+  if (schema().task() == io::Task::RANKING || !options.exclude.empty())
+    return loaded_->recommender().evaluate(paths, options);
   ScoreKeeper keeper(schema().task(), file().spec().scale);
   const auto add = [&](const io::ParsedBlock& block) {
     keeper.add(block.outputs, block.labels[0].values, block.weights, block.groups);
@@ -179,6 +211,26 @@ Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::str
                                     ? "no row has a value of " + io::quote(group)
                                     : fmt::format("no value of {} has rows of both classes", io::quote(group))));
   return scores;
+}
+
+std::vector<Recommendation> Predictor::recommend(std::string_view user, const RecommendOptions& options) const {
+  return loaded_->recommender().answer(USERS, user, options);
+}
+
+std::vector<Recommendation> Predictor::similar_items(std::string_view item, const RecommendOptions& options) const {
+  return loaded_->recommender().answer(ITEMS, item, options);
+}
+
+void Predictor::recommend_each(const Queries& queries, const UseRecommendations& use,
+                               const FileOptions& options) const {
+  loaded_->recommender().answer_each(queries, use, options);
+}
+
+std::vector<float> Predictor::user_vector(std::string_view user) const {
+  return loaded_->recommender().vector(USERS, user);
+}
+std::vector<float> Predictor::item_vector(std::string_view item) const {
+  return loaded_->recommender().vector(ITEMS, item);
 }
 
 }  // namespace lacuna::models

@@ -37,6 +37,7 @@ void require_finite_outputs(std::span<const float> outputs) {
 }
 
 double prediction_from(float output, io::Task task, double scale) {
+  if (task == io::Task::RANKING) return output;
   return task == io::Task::REGRESSION ? output * scale : 1 / (1 + std::exp(-static_cast<double>(output)));
 }
 
@@ -46,6 +47,11 @@ void append_probabilities(std::span<const float> logits, std::vector<double>& pr
 }
 
 std::string Scores::describe() const {
+  if (ranking) {
+    return fmt::format("recall@10 {:.4f}, NDCG@10 {:.4f} (popularity: {:.4f}, {:.4f}), NDCG@100 {:.4f}",
+                       ranking->recall_at_10, ranking->ndcg_at_10, ranking->popularity_recall_at_10,
+                       ranking->popularity_ndcg_at_10, ranking->ndcg_at_100);
+  }
   if (task == io::Task::REGRESSION) return fmt::format("RMSE {:.4g}", loss);
   std::string text = (auc ? fmt::format("AUC {:.4f}, ", *auc) : "") + fmt::format("log loss {:.4f}", loss);
   if (accuracy) text = fmt::format("accuracy {:.4f}, {}", *accuracy, text);

@@ -22,8 +22,8 @@ int64_t scoring_batch_size(const ModelSpec& spec, const io::Schema& schema);
 /// Throws NonFiniteError unless every output is finite.
 void require_finite_outputs(std::span<const float> outputs);
 
-/// Converts a model's output to a probability or, for a regression, to a label. The result is a double because a float
-/// would round a confident prediction to 1.
+/// Converts a model's output to a probability or, for a regression, to a label. A ranking's score stays as it is. The
+/// result is a double because a float would round a confident prediction to 1.
 double prediction_from(float output, io::Task task, double scale);
 
 /// Appends the softmax of one example's outputs in a multiclass task.

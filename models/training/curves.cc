@@ -46,18 +46,21 @@ struct Line {
   bool has_dots = false;
 };
 
+/// A ranking's losses and NDCGs cannot share an axis. The NDCGs are plotted if there is a curve of them.
+bool plots_ndcg(const Curves& curves) { return curves.task == io::Task::RANKING && !curves.held_out.empty(); }
+
 std::vector<Line> lines_of(const Curves& curves) {
+  const bool has_test = curves.test && (curves.task != io::Task::RANKING || plots_ndcg(curves));
   const auto training = [&](const Curve& curve) {
-    std::vector<CurvePoint> points = curve.points();
+    std::vector<CurvePoint> points = plots_ndcg(curves) ? std::vector<CurvePoint>() : curve.points();
     for (CurvePoint& point : points)
       point.loss = curves.task != io::Task::REGRESSION ? point.loss : std::sqrt(point.loss);
     return points;
   };
-  std::vector<Line> lines{
-      {"trial: training", "#e8b35a", training(curves.trial)},
-      {"trial: held out", "#d55e00", curves.held_out, true},
-      {"training", "#0072b2", training(curves.final)},
-      {"test", "#009e73", curves.test ? std::vector{*curves.test} : std::vector<CurvePoint>(), true}};
+  std::vector<Line> lines{{"trial: training", "#e8b35a", training(curves.trial)},
+                          {"trial: held out", "#d55e00", curves.held_out, true},
+                          {"training", "#0072b2", training(curves.final)},
+                          {"test", "#009e73", has_test ? std::vector{*curves.test} : std::vector<CurvePoint>(), true}};
   std::erase_if(lines, [](const Line& line) { return line.points.empty(); });
   return lines;
 }
@@ -150,7 +153,10 @@ std::string to_svg(const Curves& curves) {
       "\n"
       R"(<rect width="100%" height="100%" fill="white"/>)"
       "\n";
-  draw_axes(svg, across, up, curves.task != io::Task::REGRESSION ? "log loss" : "RMSE");
+  draw_axes(svg, across, up,
+            plots_ndcg(curves)                    ? "NDCG@10"
+            : curves.task != io::Task::REGRESSION ? "log loss"
+                                                  : "RMSE");
   for (size_t i = 0; i < lines.size(); ++i) draw_line(svg, lines[i], across, up, 170 + 135 * static_cast<double>(i));
   return svg + "</svg>\n";
 }

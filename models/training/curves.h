@@ -1,7 +1,7 @@
 // Learning curves, and their plot.
 #pragma once
 
-#include <lacuna/io/dataset.h>
+#include <lacuna/models/scores.h>
 
 #include <cstdint>
 #include <optional>
@@ -14,6 +14,11 @@ struct CurvePoint {
   double epoch = 0;
   double loss = 0;
 };
+
+/// A ranking's point has its NDCG.
+inline CurvePoint point_of(int64_t epoch, const Scores& scores) {
+  return {static_cast<double>(epoch), scores.ranking ? scores.ranking->ndcg_at_10 : scores.loss};
+}
 
 /// Summarises the losses of any number of steps as the means of at most 64 equal stretches of steps.
 class Curve {
@@ -35,7 +40,7 @@ struct Curves {
   /// The training steps' log losses or, for a regression, their squared errors.
   Curve trial{};
   Curve final{};
-  /// These two hold log losses or, for a regression, RMSEs.
+  /// These two hold log losses, RMSEs or NDCGs.
   std::vector<CurvePoint> held_out{};
   std::optional<CurvePoint> test{};
 };

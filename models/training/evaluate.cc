@@ -27,8 +27,8 @@ Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks) {
     can_report = true;
     const Predictor predictor = Predictor::load(options.model);
     if (!predictor.file().is_finished()) messenger.note(options.model + " is from a run that has not finished");
-    const Scores scores = predictor.evaluate(options.data, options.group,
-                                             {options.threads, [&](const std::string& note) { messenger.note(note); }});
+    const auto on_note = [&](const std::string& note) { messenger.note(note); };
+    const Scores scores = predictor.evaluate(options.data, options.group, {options.threads, on_note, options.exclude});
     messenger.result("test", record.report.test.emplace(scores));
     write_own_report();
     return scores;

@@ -1,6 +1,8 @@
 // Telling the caller's callbacks what a run is doing.
 #pragma once
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/models/training.h>
 
 #include <exception>
@@ -24,13 +26,23 @@ struct Messenger {
   void notes(const std::vector<std::string>& texts) const {
     for (const std::string& text : texts) note(text);
   }
-  void warn(const std::string& text) const { say(Message::WARNING, text); }
+  /// An empty text says nothing.
+  void warn(const std::string& text) const {
+    if (!text.empty()) say(Message::WARNING, text);
+  }
+  void rows(const std::vector<std::string>& paths, int64_t count, const io::Schema& schema) const {
+    std::string columns = schema.describe();
+    columns.pop_back();
+    info(fmt::format("{}: {}\n{}", fmt::join(paths, ", "), io::counted(count, "row"), columns));
+  }
   /// The run has failed already, so an exception from the callback is dropped.
   void fail(const std::string& cause) const try { say(Message::FAILURE, cause); } catch (const std::exception&) {
     // The RunError that follows gives the cause.
   }
   void result(const std::string& part, const Scores& scores) const {
-    say(Message::RESULT, part + ": " + io::counted(scores.examples, "row") + ", " + scores.describe());
+    const std::string users = scores.ranking ? " of " + io::counted(scores.ranking->users, "user") : "";
+    say(Message::RESULT,
+        fmt::format("{}: {}{}, {}", part, io::counted(scores.examples, "row"), users, scores.describe()));
   }
   void progress(const Progress& progress) const {
     if (speaks && callbacks.on_progress) callbacks.on_progress(progress);

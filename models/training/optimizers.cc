@@ -1,15 +1,30 @@
 #include "models/training/optimizers.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 namespace lacuna::models {
 namespace {
 
+optim::Schedule schedule_of(const OptimizerSettings& settings) {
+  if (settings.half_life == 0) return settings.learning_rate;
+  static constexpr double kMostHalvings = 4;
+  return {fmt::format("{}, halved every {} steps from step {}", settings.learning_rate, settings.half_life,
+                      settings.first_step),
+          [settings](int64_t step) {
+            const double halvings =
+                static_cast<double>(step - settings.first_step) / static_cast<double>(settings.half_life);
+            return settings.learning_rate * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings));
+          }};
+}
+
 /// `Concrete` with the options that all optimizers have, and any others that `options` sets.
 template <class Concrete, class Options>
 optim::Optimizer configured(const OptimizerSettings& settings, Options options) {
-  options.learning_rate = settings.learning_rate;
+  options.learning_rate = schedule_of(settings);
   options.aggregation_method = settings.aggregation_method;
   if constexpr (requires { options.initial_accumulator; }) {
     // The square of one wholly wrong example's gradient in a mean loss. With less, an example that is already well

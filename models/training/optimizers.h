@@ -17,6 +17,9 @@ struct OptimizerSettings {
   double learning_rate = 0;
   int64_t batch_size = 1;
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+  /// If above 0, the rate halves in each such number of steps after `first_step`, down to a sixteenth.
+  int64_t half_life = 0;
+  int64_t first_step = 0;
 };
 
 optim::Optimizer make_optimizer(const OptimizerSettings& settings);

@@ -69,6 +69,8 @@ void check_paths(const TrainOptions& options) {
   RunFiles files;
   files.add_inputs("{.data}", options.data);
   files.add_inputs("{.test}", options.test);
+  files.add_inputs("{.user_features}", options.user_features);
+  files.add_inputs("{.item_features}", options.item_features);
   files.add_output("{.out}", options.out);
   refuse_data_file_as_out("{.out} ", options.out);
   // A model may take the place of the one that it goes on from.
@@ -111,10 +113,23 @@ void check_columns(const io::SchemaOptions& options) {
   check_apart(categorical, multi);
 }
 
+void check_ranking(const TrainOptions& options) {
+  const io::SchemaOptions& schema = options.schema;
+  for (const auto& [option, is_given] : {std::pair{"{.label}", !schema.label.empty()},
+                                         {"{.cross}", schema.cross},
+                                         {"{.hash_rows}", schema.hash_rows.has_value()},
+                                         {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
+                                         {"a {.model} other than fm", model_of(options).type != ModelType::FM}}) {
+    if (is_given) throw OptionError(fmt::format("{} cannot go with {{.task = Task::RANKING}}", option));
+  }
+  if (schema.min_count > 1 && options.user_features.empty() && options.item_features.empty())
+    throw OptionError("in a ranking, {.min_count} applies only to {.user_features} and {.item_features}");
+}
+
 /// Checks all but the data, which a drawing does not need.
 void check_settings(const TrainOptions& options) {
   const bool is_new = options.resume.empty();
-  const ModelSpec spec{options.model.value_or(ModelType::LINEAR), options.dim.value_or(kDefaultDim)};
+  const ModelSpec spec = model_of(options);
   check_ranges(options);
   if (is_new && options.dim && !spec.has_factors())
     throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
@@ -125,9 +140,10 @@ void check_settings(const TrainOptions& options) {
     throw OptionError("{.min_count} cannot go with {.hash_rows}, since hashed values are not counted");
   if (schema.positive && schema.task != io::Task::BINARY)
     throw OptionError(schema.task == io::Task::REGRESSION ? "{.positive} cannot go with {.task = Task::REGRESSION}"
-                                                          : "{.positive} cannot go with {.task = Task::MULTICLASS}");
-  if (!schema.more_labels.empty() || !schema.shared_vocabularies.empty())
-    throw OptionError("{.more_labels} and {.shared_vocabularies} are for models of your own");
+                                                          : "{.positive} needs {.task = Task::BINARY}");
+  if (!schema.more_labels.empty() || !schema.shared_vocabularies.empty() || (is_new && schema.task == io::Task::NONE))
+    throw OptionError("{.more_labels}, {.shared_vocabularies} and Task::NONE are for models of your own");
+  if (is_new && schema.task == io::Task::RANKING) check_ranking(options);
   if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 1, 1);
   if (options.allreduce && is_coded(options))
     throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, which select coded summation");
@@ -144,12 +160,23 @@ void check_settings(const TrainOptions& options) {
 void check_options(const TrainOptions& options) {
   check_input(options.data, options.threads);
   check_settings(options);
+  if (!options.resume.empty()) return;
+  if (options.schema.task != io::Task::RANKING) return refuse_ranking_options(options);
+  if (options.user.empty() || options.item.empty())
+    throw OptionError("{.task = Task::RANKING} needs the log's two columns named, with {.user} and {.item}");
+}
+
+void refuse_ranking_options(const TrainOptions& options) {
+  if (!options.user.empty() || !options.item.empty() || !options.user_features.empty() ||
+      !options.item_features.empty())
+    throw OptionError("{.user}, {.item}, {.user_features} and {.item_features} need {.task = Task::RANKING}");
 }
 
 void check_options(const EvaluateOptions& options) {
   check_input(options.data, options.threads);
   RunFiles files;
   files.add_inputs("{.data}", options.data);
+  files.add_inputs("{.exclude}", options.exclude);
   files.add_inputs("the model", {options.model});
   files.add_output("{.report}", options.report);
   refuse_other_file_as_json("{.report} ", options.report);

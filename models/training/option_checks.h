@@ -11,5 +11,7 @@ namespace lacuna::models {
 void check_options(const TrainOptions& options);
 void check_options(const EvaluateOptions& options);
 void check_options(const DrawOptions& options);
+/// For a run whose task is not a ranking.
+void refuse_ranking_options(const TrainOptions& options);
 
 }  // namespace lacuna::models

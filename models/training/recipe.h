@@ -32,32 +32,24 @@ struct Position {
   int64_t epochs_done = 0;
   /// The batches done in the epoch that is under way.
   int64_t batches_done = 0;
-  /// The trial's best epoch so far, and its loss on the held-out rows.
+  /// The trial's best epoch so far, and its loss on the held-out rows. A ranking's loss is one over its NDCG@100.
   int64_t best_epoch = 0;
   double best_loss = std::numeric_limits<double>::infinity();
 };
 
-/// Statistics of a dataset's labels. If the rows have weights, the statistics are weighted.
-struct LabelStatistics {
-  explicit LabelStatistics(const io::Dataset& data);
-
-  double mean_weight = 1;
-  double mean = 0;
-  double deviation = 0;
-  /// The log loss or the RMSE of guessing the mean.
-  double constant_loss = 0;
-};
-
-/// Makes a recipe from the options. Unset options get the defaults for examples with `features` features.
-Recipe default_recipe(const TrainOptions& options, double features);
-/// Makes a recipe from the options. Unset options get defaults that suit the data, which may be split among `ranks`.
-Recipe new_recipe(const TrainOptions& options, const io::Dataset& data, const LabelStatistics& labels,
-                  const detail::Ranks* ranks);
+/// The model that the options ask for, or the default for their task.
+ModelSpec model_of(const TrainOptions& options);
+/// Makes a recipe from the options. Unset options get the defaults for `rows` examples of `features` features.
+Recipe default_recipe(const TrainOptions& options, double features, int64_t rows = std::numeric_limits<int64_t>::max());
+/// Makes the learning rate fall from this step on, at a pace that suits epochs of `rows` rows. Without that, a
+/// ranking's best items keep changing with the latest batches.
+void restart_decay(int64_t rows, int64_t step, OptimizerSettings& optimizer);
 /// Updates a resumed run's recipe with the options that may change. Throws if any other option differs from the recipe.
-void revise_recipe(const TrainOptions& options, const io::Dataset& data, const Position& position, Recipe& recipe);
+void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
+                   Recipe& recipe);
 
-void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
-                const Position& position);
+void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
+                const Recipe& recipe, const Position& position);
 /// Throws if the file holds no recipe and position.
 void require_recipe(const ModelArchive& file);
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);

@@ -41,6 +41,15 @@ Json coding_json(const distributed::CodedOptions& code, const detail::JobStatist
 }
 
 Json scores_json(const Scores& scores) {
+  if (const std::optional<RankingScores>& ranking = scores.ranking) {
+    return {{"examples", scores.examples},
+            {"users", ranking->users},
+            {"recall_at_10", ranking->recall_at_10},
+            {"ndcg_at_10", ranking->ndcg_at_10},
+            {"ndcg_at_100", ranking->ndcg_at_100},
+            {"popularity_recall_at_10", ranking->popularity_recall_at_10},
+            {"popularity_ndcg_at_10", ranking->popularity_ndcg_at_10}};
+  }
   Json json{{"examples", scores.examples}, {scores.task == io::Task::REGRESSION ? "rmse" : "log_loss", scores.loss}};
   if (scores.auc) json["auc"] = *scores.auc;
   if (scores.accuracy) json["accuracy"] = *scores.accuracy;
@@ -134,6 +143,7 @@ void write_report(const std::string& path, const RunRecord& record) {
   if (record.coding) json["coding"] = coding_json(*record.coding, record.statistics);
   if (record.error) json["error"] = *record.error;
   if (report.train) json["train"] = scores_json(*report.train);
+  if (report.held_out) json["held_out"] = scores_json(*report.held_out);
   if (report.test) json["test"] = scores_json(*report.test);
 
   io::AtomicFile file(path);

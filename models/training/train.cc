@@ -1,11 +1,8 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <lacuna/io/picture.h>
 #include <lacuna/io/trace.h>
 
-#include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <exception>
 
 #include <lacuna/models/training.h>
@@ -15,7 +12,6 @@
 #include "graph/runtime/state.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/shards.h"
-#include "io/features/reading.h"
 #include "io/file.h"
 #include "io/text/text.h"
 #include "models/serving/model_size.h"
@@ -51,36 +47,6 @@ void describe_ranks(const TrainOptions& options, int ranks, const Runtime& runti
   }
 }
 
-/// A rate that is far too high often leaves the weights finite, and useless.
-void warn_if_nothing_was_learned(const Scores& scores, double constant_guess, const Messenger& messenger) {
-  if (!(scores.loss > 1.05 * constant_guess)) return;
-  messenger.warn(
-      fmt::format("the loss on the training rows, {:.4f}, is worse than a constant guess's {:.4f}; try a "
-                  "lower {{.learning_rate}}",
-                  scores.loss, constant_guess));
-}
-
-io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
-                               const Messenger& messenger) try {
-  io::SchemaOptions schema = options.schema;
-  schema.guess_by_value = true;
-  schema.separate_bags = options.model == ModelType::DEEPFM;
-  schema.threads = options.threads;
-  schema.split_among = cluster.team;
-  io::Dataset data = resumed != nullptr
-                         ? io::Dataset(options.data, resumed->schema,
-                                       {.extend = true, .threads = options.threads, .split_among = cluster.team})
-                         : io::Dataset(options.data, schema);
-  messenger.notes(data.notes());
-  std::string columns = data.schema().describe();
-  columns.pop_back();
-  messenger.info(fmt::format("{}: {}\n{}", fmt::join(options.data, ", "), io::counted(data.size(), "row"), columns));
-  if (data.schema().table_rows() == 0) throw Error("there is no value to learn from; is {.min_count} too high?");
-  return data;
-} catch (const io::MissingLabelError& error) {
-  throw OptionError(error.what());
-}
-
 void check_outputs(const TrainOptions& options, const Cluster& cluster) {
   if (!options.out.empty() && cluster.saves()) {
     const detail::WorldRanks ranks(detail::WorldAccess::state(cluster.world));
@@ -102,19 +68,17 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   if (resumed) require_recipe(*resumed);
   if (resumed && resumed->archive.has_field(io::kShardCountKey) && world.size() > 1 && !options.shard_tables)
     messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
-  const io::Dataset data = read_training_rows(options, resumed.get(), cluster, messenger);
-  std::optional<io::Dataset> test;
-  if (cluster.evaluates() && !options.test.empty()) {
-    const io::ReadOptions reading{.threads = options.threads, .split_among = cluster.team};
-    messenger.notes(test.emplace(options.test, data.schema(), reading).notes());
-  }
+  const bool is_ranking = (resumed ? resumed->schema.task() : options.schema.task) == io::Task::RANKING;
+  if (!is_ranking) refuse_ranking_options(options);
+  const auto read = is_ranking ? read_interactions : read_labelled_rows;
+  const std::unique_ptr<Examples> examples = read(options, resumed.get(), cluster, messenger);
 
-  TrainingRun training(options, data, cluster, resumed.get(), messenger, record);
+  TrainingRun training(options, *examples, cluster, resumed.get(), messenger, record);
   resumed.reset();
   const Recipe& recipe = training.recipe();
   messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
-                             io::counted(count_weights(recipe.model, data.schema()), "weight"), recipe.optimizer.name(),
-                             recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
+                             io::counted(count_weights(recipe.model, examples->schema()), "weight"),
+                             recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
   describe_ranks(options, world.size(), training.trainer().runtime(), messenger);
   if (leads && !options.graph.empty()) io::save_picture(training.trainer().step_graph(), options.graph);
   training.run();
@@ -124,20 +88,22 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   for (const int rank : late_ranks(record.statistics))
     messenger.note(fmt::format("rank {} was late in {} of {}", rank, record.statistics.late_steps[rank],
                                io::counted(record.statistics.steps, "step")));
-  record.report.train = training.trainer().evaluate(data);
-  warn_if_nothing_was_learned(*record.report.train, training.labels().constant_loss, messenger);
+  record.report.train = training.score(Examples::Part::TRAINING);
+  messenger.warn(examples->doubt(Examples::Part::TRAINING, *record.report.train));
   if (options.out.empty()) {
     messenger.note("the model is not saved; use {.out} to keep it");
   } else if (cluster.saves()) {
     training.save(options.out);
   }
-  if (test) {
-    record.report.test = training.trainer().evaluate(*test);
-    record.curves.test = {static_cast<double>(record.report.epochs), record.report.test->loss};
+  if (!options.test.empty()) {
+    record.report.test = training.score(Examples::Part::TEST);
+    record.curves.test = point_of(record.report.epochs, *record.report.test);
   }
   if (leads && !options.graph.empty() && record.profile && !record.curves.final.points().empty())
     io::save_picture(training.trainer().step_graph(), options.graph, {.profile = record.profile});
   messenger.result("train", *record.report.train);
+  // A ranking's training rows say little of its quality, because its own items are what it must not recommend.
+  if (is_ranking && record.report.held_out) messenger.result("held out", *record.report.held_out);
   if (record.report.test) messenger.result("test", *record.report.test);
 }
 

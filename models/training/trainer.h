@@ -6,11 +6,11 @@
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <cstdint>
-#include <functional>
 #include <span>
 
+#include "graph/runtime/state.h"
 #include "graph/system/ranks.h"
-#include "models/training/recipe.h"
+#include "models/training/objective.h"
 
 namespace lacuna::models {
 
@@ -31,6 +31,8 @@ struct Cluster {
   bool leads() const { return world.rank() == 0; }
   bool evaluates() const { return leads() || ranks != nullptr; }
   bool saves() const { return leads() || is_sharded; }
+  /// The rows of a batch that this rank feeds, if it holds them all.
+  std::span<const int64_t> share_of(std::span<const int64_t> rows) const;
 
   distributed::World world;
   Strategy strategy;
@@ -42,45 +44,27 @@ struct Cluster {
   int threads;
 };
 
-/// A model with its loss.
-struct Objective {
-  Objective(const ModelSpec& spec, const io::Schema& schema);
-  /// The training step, which fetches `loss`.
-  Step compile(Runtime& runtime, const Recipe& recipe, const Strategy& strategy) const;
-
-  Model model;
-  /// A multiclass task has `classes`, and any other task has `labels`.
-  Dense labels;
-  Ids classes;
-  /// The examples' weights, which add up to about 1.
-  Dense weights = model.graph.input("example_weights");
-  Dense loss;
-};
-
 /// Trains one model. A Trainer takes no memory for the weights until they are first used. If training diverges, it
 /// throws a NonFiniteError that names the step.
 class Trainer {
  public:
-  Trainer(const Recipe& recipe, const io::Dataset& data, double mean_weight, const Cluster& cluster);
+  Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& cluster);
 
-  /// Returns the rows' mean loss before the update, or zero if this rank skipped the step.
-  double step(std::span<const int64_t> rows);
-  /// Scores the model on the rows for which `keep` is true, or on all rows if `keep` is empty. All the ranks of the
-  /// Cluster's team call it.
-  Scores evaluate(const io::Dataset& data, const std::function<bool(int64_t)>& keep = {});
+  /// Returns the examples' mean loss before the update, or zero if this rank skipped the step.
+  double step(std::span<const Feed> feeds);
 
+  const ModelSpec& spec() const { return spec_; }
+  const Objective& objective() const { return objective_; }
+  const Model& model() const { return objective_.model; }
   Runtime& runtime() { return runtime_; }
+  const detail::Threads& threads() const { return detail::state_of(runtime_).threads; }
   Graph step_graph() const { return step_.graph(); }
 
  private:
-  const io::Dataset& data_;
   ModelSpec spec_;
-  double mean_weight_;
-  const detail::Ranks* ranks_;
   Objective objective_;
   Runtime runtime_;
   Step step_;
-  io::Batch batch_;
 };
 
 }  // namespace lacuna::models

@@ -8,9 +8,8 @@
 
 #include "distributed/transport/digest.h"
 #include "distributed/world/job.h"
-#include "graph/random.h"
 #include "io/checkpoint/folder.h"
-#include "io/features/stored_rows.h"
+#include "io/checkpoint/variables.h"
 #include "io/file.h"
 #include "io/text/text.h"
 
@@ -20,10 +19,9 @@ namespace {
 constexpr int64_t kEpochsWithoutTrial = 10;
 constexpr int64_t kMostTrialEpochs = 100;
 constexpr int64_t kPatience = 3;
+/// NDCG moves in jumps, where a loss moves smoothly.
+constexpr int64_t kRankingPatience = 5;
 constexpr double kLeastGain = 5e-4;
-
-/// A small file needs a larger share for the measure to mean anything.
-int64_t held_out_one_in(int64_t rows) { return rows < 10'000 ? 5 : 10; }
 
 bool holds_a_model(const std::string& path) {
   return std::filesystem::is_directory(path) ? io::is_checkpoint_folder(path) : std::filesystem::exists(path);
@@ -36,22 +34,21 @@ std::string describe_loss(io::Task task, double loss) {
 
 }  // namespace
 
-TrainingRun::TrainingRun(const TrainOptions& options, const io::Dataset& data, const Cluster& cluster,
-                         ModelArchive* resumed, const Messenger& messenger, RunRecord& record)
+TrainingRun::TrainingRun(const TrainOptions& options, Examples& examples, const Cluster& cluster, ModelArchive* resumed,
+                         const Messenger& messenger, RunRecord& record)
     : options_(options),
-      data_(data),
+      examples_(examples),
       cluster_(cluster),
       messenger_(messenger),
       record_(record),
-      labels_(data),
-      position_{.rows = detail::DatasetAccess::rows(data).fingerprint(cluster.ranks)},
+      position_{.rows = examples.fingerprint()},
       owns_out_(!options.out.empty() &&
                 (!holds_a_model(options.out) || (resumed != nullptr && io::same_file(options.out, options.resume)))) {
   if (resumed != nullptr) {
     resume(*resumed);
   } else {
-    recipe_ = new_recipe(options, data, labels_, cluster.ranks);
-    const bool is_too_small = !options.epochs && !can_hold_out();
+    recipe_ = examples.new_recipe(options);
+    const bool is_too_small = !options.epochs && !examples.can_hold_out(hold_out());
     if (is_too_small)
       messenger_.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
     start_afresh(options.epochs.value_or(is_too_small ? kEpochsWithoutTrial : 0));
@@ -76,9 +73,11 @@ void TrainingRun::resume(ModelArchive& file) {
     position_ = {.rows = rows,
                  .epochs = position_.is_trial() ? std::max<int64_t>(1, position_.best_epoch) : position_.epochs};
     messenger_.info(fmt::format("going on from {} with other rows, which add {} to its table", options_.resume,
-                                io::counted(data_.schema().table_rows() - file.schema.table_rows(), "row")));
+                                io::counted(examples_.schema().table_rows() - file.schema.table_rows(), "row")));
   }
-  revise_recipe(options_, data_, position_, recipe_);
+  revise_recipe(options_, examples_.schema(), examples_.size(), position_, recipe_);
+  if (has_new_rows && recipe_.optimizer.half_life > 0)
+    restart_decay(examples_.size(), file.archive.count_field(io::kStepKey), recipe_.optimizer);
   if (position_.is_trial() && options_.epochs) return start_afresh(*options_.epochs);
   position_.epochs = options_.epochs.value_or(position_.epochs);
   if (!position_.is_trial() && position_.epochs < position_.epochs_done + (position_.batches_done > 0 ? 1 : 0)) {
@@ -90,48 +89,34 @@ void TrainingRun::resume(ModelArchive& file) {
     messenger_.note(fmt::format("{} has had its {} on these rows; for more, give a larger {{.epochs}}", options_.resume,
                                 io::counted(position_.epochs, "epoch")));
   }
-  trainer_.emplace(recipe_, data_, labels_.mean_weight, cluster_);
-  file.load(trainer_->runtime(), data_.schema(), {});
+  new_trainer();
+  file.load(trainer_->runtime(), examples_.schema(), {});
 }
 
 void TrainingRun::start_afresh(int64_t epochs) {
   position_ = {.rows = position_.rows, .epochs = epochs};
-  trainer_.emplace(recipe_, data_, labels_.mean_weight, cluster_);
+  new_trainer();
 }
 
-/// One row of each few, so that the share is right however the file is sorted.
-bool TrainingRun::is_held_out(int64_t row) const {
-  const int64_t one_in = held_out_one_in(data_.size());
-  return detail::mix(detail::mix(recipe_.seed) + row / one_in) % one_in == static_cast<uint64_t>(row % one_in);
+void TrainingRun::new_trainer() {
+  trainer_.emplace(recipe_, examples_.schema(), cluster_);
+  examples_.begin(position_.is_trial() ? std::optional(hold_out()) : std::nullopt);
 }
 
-bool TrainingRun::can_hold_out() const {
-  constexpr int64_t kFewestHeldOut = 20;
-  const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
-  const bool is_binary = data_.schema().task() == io::Task::BINARY;
-  struct Counts {
-    int64_t rows = 0, positives = 0, negatives = 0;
-  } trained, held_out;
-  for (int64_t row = 0; row < rows.count; ++row) {
-    if (!rows.weights.values.empty() && rows.weights.values[row] == 0) continue;
-    Counts& counts = is_held_out(row) ? held_out : trained;
-    ++counts.rows;
-    counts.positives += rows.labels.values[row] > 0 ? 1 : 0;
-    counts.negatives += rows.labels.values[row] < 1 ? 1 : 0;
-  }
-  return held_out.rows >= kFewestHeldOut && trained.rows > 0 &&
-         (!is_binary || std::min({trained.positives, trained.negatives, held_out.positives, held_out.negatives}) > 0);
+Scores TrainingRun::score(Examples::Part part) try {
+  return examples_.score(part, *trainer_);
+} catch (const NonFiniteError& error) {
+  throw NonFiniteError(
+      fmt::format("after step {}: {}; lower the learning rate", trainer_->runtime().step_count(), error.what()));
 }
 
 void TrainingRun::run() {
   stop_if_asked();
-  record_.curves.task = data_.schema().task();
+  record_.curves.task = examples_.schema().task();
   if (position_.is_trial()) {
     run_trial();
-    if (position_.best_loss > 0.99 * labels_.constant_loss)
-      messenger_.warn(
-          "on the held-out rows the model does hardly better than a constant guess; check the columns' kinds "
-          "above");
+    if (const std::optional<Scores>& best = record_.report.held_out)
+      messenger_.warn(examples_.doubt(Examples::Part::HELD_OUT, *best));
     start_afresh(std::max<int64_t>(1, position_.best_epoch));
   }
   if (position_.epochs_done < position_.epochs)
@@ -147,24 +132,25 @@ void TrainingRun::run() {
     const double loss = run_epoch();
     record_.report.epochs = position_.epochs_done;
     record_.statistics.ranks[0].examples = cluster_.world.statistics().examples - before.examples;
-    messenger_.info(fmt::format("  {}: {}", title, describe_loss(data_.schema().task(), loss)));
+    messenger_.info(fmt::format("  {}: {}", title, describe_loss(examples_.schema().task(), loss)));
   }
 }
 
 void TrainingRun::run_trial() {
-  messenger_.info(
-      fmt::format("holding out one row in {} to choose the number of epochs", held_out_one_in(data_.size())));
-  while (position_.epochs_done < std::min(kMostTrialEpochs, position_.best_epoch + kPatience)) {
+  messenger_.info(fmt::format("holding out one row in {} to choose the number of epochs", hold_out().one_in));
+  const int64_t patience = examples_.catalog() != nullptr ? kRankingPatience : kPatience;
+  while (position_.epochs_done < std::min(kMostTrialEpochs, position_.best_epoch + patience)) {
     const std::string title = fmt::format("trial epoch {}", position_.epochs_done + 1);
     const double loss = run_epoch();
-    Scores held_out;
-    if (cluster_.evaluates()) held_out = trainer_->evaluate(data_, [this](int64_t row) { return is_held_out(row); });
-    held_out.loss = cluster_.world.broadcast(held_out.loss);
-    messenger_.info(
-        fmt::format("  {}: {}; held-out {}", title, describe_loss(data_.schema().task(), loss), held_out.describe()));
-    record_.curves.held_out.push_back({static_cast<double>(position_.epochs_done), held_out.loss});
-    if (!(held_out.loss < position_.best_loss * (1 - kLeastGain))) continue;
-    position_.best_loss = held_out.loss;
+    const Scores held_out = cluster_.evaluates() ? score(Examples::Part::HELD_OUT) : Scores();
+    const double held_out_loss =
+        cluster_.world.broadcast(held_out.ranking ? 1 / held_out.ranking->ndcg_at_100 : held_out.loss);
+    messenger_.info(fmt::format("  {}: {}; held-out {}", title, describe_loss(examples_.schema().task(), loss),
+                                held_out.describe()));
+    record_.curves.held_out.push_back(point_of(position_.epochs_done, held_out));
+    if (!(held_out_loss < position_.best_loss * (1 - kLeastGain))) continue;
+    if (cluster_.evaluates()) record_.report.held_out = held_out;
+    position_.best_loss = held_out_loss;
     position_.best_epoch = position_.epochs_done;
   }
 }
@@ -172,20 +158,20 @@ void TrainingRun::run_trial() {
 double TrainingRun::run_epoch() {
   io::EpochOptions order{
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
-  if (position_.is_trial()) order.keep = [this](int64_t row) { return !is_held_out(row); };
-  const int64_t all_rows = data_.size() - (position_.is_trial() ? data_.size() / held_out_one_in(data_.size()) : 0);
+  if (position_.is_trial()) order.keep = [this](int64_t row) { return examples_.is_trained_on(row); };
+  const int64_t all_rows = examples_.size() - (position_.is_trial() ? examples_.size() / hold_out().one_in : 0);
   const int64_t batches = (all_rows + order.batch_size - 1) / order.batch_size;
   Curve& curve = position_.is_trial() ? record_.curves.trial : record_.curves.final;
   order.first_batch = position_.batches_done;
   const int64_t skipped = std::min(all_rows, order.first_batch * order.batch_size);
   Progress progress{position_.is_trial(), position_.epochs_done + 1, skipped, all_rows};
   messenger_.progress(progress);
-  io::Epoch epoch(data_.size(), order);
+  io::Epoch epoch(examples_.size(), order);
   double total = 0;
   int64_t rows = 0;
   while (epoch.next()) {
     try {
-      const double loss = trainer_->step(epoch.rows());
+      const double loss = trainer_->step(examples_.feeds(trainer_->objective(), recipe_, epoch.rows()));
       total += loss * static_cast<double>(epoch.rows().size());
       const double part_done = static_cast<double>(position_.batches_done) / static_cast<double>(batches);
       curve.add({static_cast<double>(position_.epochs_done) + part_done, loss});
@@ -236,7 +222,7 @@ std::string TrainingRun::save_unfinished() {
 }
 
 void TrainingRun::save(const std::string& path) {
-  save_model(path, trainer_->runtime(), data_.schema(), recipe_, position_);
+  save_model(path, trainer_->runtime(), examples_.schema(), examples_.catalog(), recipe_, position_);
   owns_out_ = owns_out_ || path == options_.out;
 }
 

@@ -6,32 +6,31 @@
 #include <optional>
 
 #include "models/serving/model_archive.h"
-#include "models/training/messages.h"
+#include "models/training/examples.h"
 #include "models/training/run_record.h"
-#include "models/training/trainer.h"
 
 namespace lacuna::models {
 
 class TrainingRun {
  public:
   /// The run keeps `record` up to date, so that the report of a failed run tells how far the run came.
-  TrainingRun(const TrainOptions& options, const io::Dataset& data, const Cluster& cluster, ModelArchive* resumed,
+  TrainingRun(const TrainOptions& options, Examples& examples, const Cluster& cluster, ModelArchive* resumed,
               const Messenger& messenger, RunRecord& record);
 
   const Recipe& recipe() const { return recipe_; }
-  const LabelStatistics& labels() const { return labels_; }
   Trainer& trainer() { return *trainer_; }
 
   /// Runs the epochs. If the run is interrupted, or a coded run loses too many workers, this saves the model and
   /// throws.
   void run();
+  Scores score(Examples::Part part);
   void save(const std::string& path);
 
  private:
   void resume(ModelArchive& file);
   void start_afresh(int64_t epochs);
-  bool is_held_out(int64_t row) const;
-  bool can_hold_out() const;
+  void new_trainer();
+  HoldOut hold_out() const { return {recipe_.seed, examples_.size()}; }
   void run_trial();
   /// Returns the mean loss.
   double run_epoch();
@@ -41,11 +40,10 @@ class TrainingRun {
   std::string save_unfinished();
 
   const TrainOptions& options_;
-  const io::Dataset& data_;
+  Examples& examples_;
   const Cluster& cluster_;
   const Messenger& messenger_;
   RunRecord& record_;
-  LabelStatistics labels_;
   Recipe recipe_;
   Position position_;
   std::optional<Trainer> trainer_;

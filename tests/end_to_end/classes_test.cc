@@ -55,7 +55,7 @@ TEST_F(ManyClasses, AreLearntPredictedAndScoredAlike) {
   const models::Row cheap{{"price", 100}, {"left", "l0"}, {"right", "r0"}};
   EXPECT_THAT(predictor.predict_batch({&cheap, 1}), ElementsAre(testing::Gt(0.7), testing::Lt(0.2), testing::Lt(0.1)));
   EXPECT_ERROR(predictor.predict(cheap), "a probability for each class");
-  expect_refusal("eval model test.csv --group left", 2, "a multiclass task has no AUC");
+  expect_refusal("eval model test.csv --group left", 2, "only a binary task has one");
 }
 
 TEST_F(ManyClasses, ThatFollowFromAPairAreLearntByFactors) {

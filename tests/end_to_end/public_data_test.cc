@@ -60,6 +60,15 @@ TEST_F(PublicData, MovieLens) {
             0.86);
 }
 
+TEST_F(PublicData, MovieLensAsALogOfViews) {
+  EXPECT_GE(measure("ndcg_at_10", split("movielens/ratings.csv") + "--task ranking --user userId --item movieId"),
+            0.34);
+  const nlohmann::json scores = nlohmann::json::parse(read_file("report"))["test"];
+  EXPECT_GE(scores["recall_at_10"], 0.17);
+  EXPECT_NEAR(scores["popularity_ndcg_at_10"], 0.185, 0.001);
+  EXPECT_NEAR(scores["popularity_recall_at_10"], 0.071, 0.001);
+}
+
 TEST_F(PublicData, UntidyFilesTrainAndPredictAsTheyAre) {
   const std::vector<std::tuple<std::string, std::string, size_t>> files{
       {"adult/adult.data --no-header --label 15 --test data/adult/adult.test", "adult/adult.test", 16'281},

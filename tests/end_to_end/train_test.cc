@@ -233,7 +233,7 @@ TEST_F(Train, BadUsageExitsWithTwoAndTouchesNothing) {
       {"--verbose", "--verbose"}};
   for (const auto& [flags, cause] : cases) expect_refusal(on_log(flags), 2, cause);
   expect_refusal("train train.csv", 2, "--label");
-  expect_refusal("", 2, "train, eval, predict, pack, export, graph or plan");
+  expect_refusal("", 2, "train, eval, predict, recommend, pack, export, graph or plan");
   EXPECT_THAT(succeed("train --help").out, HasSubstr("--aggregation-method"));
   EXPECT_TRUE(read_file("train.csv") == data);
   EXPECT_THAT(files_here(), ElementsAre("link", "test.csv", "train.csv"));

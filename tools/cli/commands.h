@@ -1,7 +1,7 @@
 // The commands and their options. An empty path is a file that was not asked for.
 #pragma once
 
-#include <lacuna/models/model_file.h>
+#include <lacuna/models/predictor.h>
 #include <lacuna/models/training.h>
 
 #include <optional>
@@ -14,6 +14,13 @@ struct PredictOptions {
   std::string model;
   std::vector<std::string> data;
   int threads = 0;
+};
+
+struct RecommendOptions {
+  std::string model;
+  models::Queries queries;
+  models::FeatureFiles features;
+  models::FileOptions files;
 };
 
 struct ExportOptions {
@@ -41,6 +48,7 @@ struct PlanOptions {
 void train(const models::TrainOptions& options, bool ignores_schema_flags);
 void eval(const models::EvaluateOptions& options);
 void predict(const PredictOptions& options);
+void recommend(RecommendOptions options);
 void export_table(const ExportOptions& options);
 void plan(const PlanOptions& options);
 

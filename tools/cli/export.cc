@@ -53,6 +53,13 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
   throw Error(fmt::format("the model has no column {}; it has {}", in_quotes(column), fmt::join(names, ", ")));
 }
 
+/// A user's or an item's vector with its features added, so that dot products are scores. Empty for a feature's row.
+std::vector<float> whole_vector(const models::Predictor& ranking, const io::Schema::Key& key) {
+  const std::vector<io::Schema::Column> ids = ranking.schema().columns();
+  if (key.feature == ids[0].name) return ranking.user_vector(key.value);
+  return key.feature == ids[1].name ? ranking.item_vector(key.value) : std::vector<float>();
+}
+
 }  // namespace
 
 void export_table(const ExportOptions& options) {
@@ -63,6 +70,8 @@ void export_table(const ExportOptions& options) {
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";
   if (wants_factors && !model.factors)
     throw Error(options.model + ": a linear model has no factors; its table is `weights`");
+  if (!wants_factors && !model.weights)
+    throw Error(options.model + ": a ranking model has no weights; its table is `factors`");
   const Table table = wants_factors ? model.factors : model.weights;
   // The numbers then give predictions in the label's own unit.
   const auto scale = static_cast<float>(wants_factors ? std::sqrt(file.spec().scale) : file.spec().scale);
@@ -81,12 +90,15 @@ void export_table(const ExportOptions& options) {
     for (const float bias : biases) text += fmt::format("\t{}", bias * scale);
   }
   text += '\n';
+  const auto ranking =
+      file.schema().task() == io::Task::RANKING ? std::optional(models::Predictor::load(options.model)) : std::nullopt;
   constexpr int64_t kRowsAtOnce = 1024;
   for (int64_t begin = first; begin < end; begin += kRowsAtOnce) {
     const int64_t count = std::min(kRowsAtOnce, end - begin);
-    const std::vector<float> values = file.read_row_range(table, begin, count).values;
+    std::vector<float> values = file.read_row_range(table, begin, count).values;
     for (int64_t row = begin; row < begin + count; ++row) {
       const io::Schema::Key key = file.schema().key(row);
+      if (ranking) std::ranges::copy(whole_vector(*ranking, key), values.begin() + (row - begin) * width);
       text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value) : word2vec_key(key, options.column.empty());
       for (const float number : std::span(values).subspan((row - begin) * width, width))
         fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ',

@@ -58,12 +58,12 @@ inline CLI::Option* add_text(CLI::App& command, const std::string& flag, std::st
   return command.add_option_function<std::string>(flag, store, help)->type_name(type);
 }
 
-inline void add_names(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
-                      const std::string& help) {
+inline CLI::Option* add_names(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
+                              const std::string& help) {
   const auto store = [&target](FlagValue text) {
     for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(CLI::detail::trim_copy(name));
   };
-  command.add_option(flag, help)->type_name("A,B")->take_all()->each(store);
+  return command.add_option(flag, help)->type_name("A,B")->take_all()->each(store);
 }
 
 inline CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
@@ -80,15 +80,15 @@ inline CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::v
       ->allow_extra_args();
 }
 
-/// For an enumeration whose values are in the order of `all`.
+/// For an enumeration whose values are in the order of `all`, which must outlive the command.
 template <class Enum, class Target>
 void add_enum(CLI::App& command, const std::string& flag, std::span<const std::string_view> all, Target& target,
               const std::string& help) {
-  const std::vector<std::string> names(all.begin(), all.end());
+  std::vector<std::string> names(all.begin(), all.end());
+  std::erase(names, "");
   add_choice(
       command, flag, names,
-      [names, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(names, name) - names.begin()); },
-      help);
+      [all, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(all, name) - all.begin()); }, help);
 }
 
 }  // namespace lacuna::cli

@@ -24,8 +24,8 @@ constexpr const char* kSchemaGroup = "Columns and features";
 constexpr const char* kSavedModel = "Saved by lacuna train or lacuna pack";
 constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
-// Each is in the order of its enumeration.
-constexpr auto kTasks = std::to_array<std::string_view>({"binary", "regression", "multiclass"});
+// Each is in the order of its enumeration. A value with no name is not offered.
+constexpr auto kTasks = std::to_array<std::string_view>({"binary", "regression", "multiclass", "", "ranking"});
 constexpr auto kFormats = std::to_array<std::string_view>({"csv", "libsvm", "libffm"});
 constexpr auto kAlgorithms = std::to_array<std::string_view>({"auto", "allgather", "doubling", "partition", "dense"});
 
@@ -41,9 +41,11 @@ void add_task_flag(CLI::App& command, io::SchemaOptions& options) {
 /// Those that shape the step's graph, on one rank.
 void add_model_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Model");
-  add_enum<models::ModelType>(command, "--model", models::kModelNames, options.model, "linear by default; one of ");
+  add_enum<models::ModelType>(command, "--model", models::kModelNames, options.model,
+                              "linear by default, and fm for ranking; one of ");
   add_number<int64_t>(command, "--dim", options.dim, 1, models::kMaxDim,
-                      fmt::format("The width of the factors; {} by default", models::kDefaultDim));
+                      fmt::format("The width of the factors; {} by default, and {} for ranking", models::kDefaultDim,
+                                  models::kDefaultRankingDim));
   add_enum<models::OptimizerType>(command, "--optimizer", models::kOptimizerNames, options.optimizer,
                                   "adagrad by default; one of ");
   add_number(command, "--l2", options.l2, 0.0, 1e6,
@@ -94,6 +96,16 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
                       "Hash all values into this many rows, and keep no vocabulary");
 }
 
+void add_ranking_flags(CLI::App& command, TrainOptions& options) {
+  command.option_defaults()->group(kSchemaGroup);
+  add_text(command, "--user", options.user, "COLUMN", "For ranking: the column of users");
+  add_text(command, "--item", options.item, "COLUMN", "For ranking: the column of items");
+  command.option_defaults()->group("Features for ranking");
+  add_paths(command, "--user-features", options.user_features, "A row for each user, with the --user column");
+  add_paths(command, "--item-features", options.item_features,
+            "A row for each item, with the --item column; its new items are ranked too");
+}
+
 void add_training_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Training");
   add_number(command, "--learning-rate", options.learning_rate, 1e-30, 1e38,
@@ -123,12 +135,14 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
 }
 
 CLI::App* add_train(CLI::App& app, TrainOptions& options) {
-  CLI::App& command = *app.add_subcommand("train", "Train a model of one column of a file");
+  CLI::App& command =
+      *app.add_subcommand("train", "Train a model of one column of a file, or a recommender from a log");
   command.footer(
       "Examples:\n"
       "  lacuna train clicks.csv --label clicked --cross --test later.csv --out model.safetensors\n"
       "  lacuna train ratings.csv --label rating --task regression --model fm --columns user,item --out "
       "model.safetensors\n"
+      "  lacuna train views.csv --task ranking --user user --item movie --out model.safetensors\n"
       "  lacuna train day_1.tsv.gz day_2.tsv.gz --no-header --label 1 --hash-rows 4000000 --epochs 1 --out "
       "model.safetensors\n"
       "  lacuna train day_3.tsv.gz --resume model.safetensors --out model.safetensors");
@@ -146,6 +160,7 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
 
   add_model_flags(command, options);
   add_schema_flags(command, options.schema);
+  add_ranking_flags(command, options);
   add_training_flags(command, options);
   add_distributed_flags(command, options);
   add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
@@ -159,6 +174,7 @@ CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_paths(command, "DATA", options.data, "Has the model's label and columns, in any order")->required();
   add_text(command, "--group", options.group, "COLUMN", "Also measure the AUC within each value of this column");
+  add_paths(command, "--exclude", options.exclude, "For ranking: logs of the items that each user already has");
   add_text(command, "--report", options.report, "FILE", "Write the scores as JSON");
   add_threads_flag(command, options.threads);
   return &command;
@@ -172,6 +188,28 @@ CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_paths(command, "DATA", options.data, "Has the model's columns, in any order; - is standard input")->required();
   add_threads_flag(command, options.threads);
+  return &command;
+}
+
+CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("recommend", "Print a ranking model's best items for users, or similar items");
+  command.footer(
+      "Examples:\n  lacuna recommend model.safetensors --top 20 --exclude views.csv > recommendations.csv\n"
+      "  lacuna recommend model.safetensors --users 7,42 --exclude views.csv\n"
+      "  lacuna recommend model.safetensors --similar --items 296");
+  models::Queries& queries = options.queries;
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_number<int64_t>(command, "--top", queries.top, 1, kMaxCount, "How many items for each; 10 by default");
+  add_paths(command, "--exclude", options.files.exclude, "Logs of the items that each user already has");
+  CLI::Option* const similar =
+      command.add_flag("--similar", queries.similar_items, "For each item, print the items that are most like it");
+  add_names(command, "--users", queries.ids, "Only for these users; by default for all")->excludes(similar);
+  add_names(command, "--items", queries.ids, "With --similar: only for these items")->needs(similar);
+  add_paths(command, "--from", queries.files, "Only for the users, or with --similar the items, that these files have");
+  add_paths(command, "--user-features", options.features.users, "The features of new users, as in training");
+  add_paths(command, "--item-features", options.features.items, "The features of new items, as in training");
+  add_threads_flag(command, options.files.threads);
   return &command;
 }
 
@@ -270,6 +308,8 @@ void run_command(int argc, char** argv) {
   const CLI::App* const eval_command = add_eval(app, eval_options);
   PredictOptions predict_options;
   const CLI::App* const predict_command = add_predict(app, predict_options);
+  RecommendOptions recommend_options;
+  const CLI::App* const recommend_command = add_recommend(app, recommend_options);
   std::string to_pack;
   std::string packed;
   const CLI::App* const pack_command = add_pack(app, to_pack, packed);
@@ -297,11 +337,12 @@ void run_command(int argc, char** argv) {
   if (graph_command->parsed()) return draw(draw_options, *graph_command);
   if (plan_command->parsed()) return plan(plan_options);
   if (app.get_subcommands().empty())
-    throw OptionError("a command is needed: train, eval, predict, pack, export, graph or plan");
+    throw OptionError("a command is needed: train, eval, predict, recommend, pack, export, graph or plan");
   // Under mpirun, the others still do their work once.
   if (distributed::launched_rank() != 0) return;
   if (eval_command->parsed()) return eval(eval_options);
   if (predict_command->parsed()) return predict(predict_options);
+  if (recommend_command->parsed()) return recommend(recommend_options);
   if (pack_command->parsed()) return pack(to_pack, packed);
   if (export_command->parsed()) return export_table(export_options);
 }

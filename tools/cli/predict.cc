@@ -1,4 +1,4 @@
-// `lacuna predict`.
+// `lacuna predict` and `lacuna recommend`.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <lacuna/models/predictor.h>
@@ -12,6 +12,11 @@
 #include "flag_names.h"
 
 namespace lacuna::cli {
+namespace {
+
+void print_note(const std::string& note) { print_progress("note: " + with_flag_names(note)); }
+
+}  // namespace
 
 void note_if_unfinished(const models::ModelFile& file, const std::string& path) {
   if (file.is_finished()) return;
@@ -40,8 +45,23 @@ void predict(const PredictOptions& options) {
     }
     print_result(std::exchange(lines, {}));
   };
-  const auto print_note = [](const std::string& note) { print_progress("note: " + with_flag_names(note)); };
   predictor.predict_files(options.data, print, {options.threads, print_note});
+  print_result(lines);
+}
+
+void recommend(RecommendOptions options) {
+  constexpr size_t kBytesAtOnce = 1 << 16;
+  options.files.on_note = print_note;
+  const models::Predictor predictor = models::Predictor::load(options.model, options.features, options.files);
+  note_if_unfinished(predictor.file(), options.model);
+  std::string lines = options.queries.similar_items ? "item,similar,score\n" : "user,item,score\n";
+  const auto print = [&](std::string_view id, std::span<const models::Recommendation> best) {
+    const std::string first = delimited_cell(id, ',');
+    for (const auto& [item, score] : best)
+      fmt::format_to(std::back_inserter(lines), "{},{},{:.7g}\n", first, delimited_cell(item, ','), score);
+    if (lines.size() >= kBytesAtOnce) print_result(std::exchange(lines, {}));
+  };
+  predictor.recommend_each(options.queries, print, options.files);
   print_result(lines);
 }
 

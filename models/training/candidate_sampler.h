@@ -1,0 +1,34 @@
+// Choosing the items that a batch's softmax runs over, in place of the whole catalog.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace lacuna::models {
+
+/// The candidates are the batch's own first items, and some that are drawn by popularity. With the batch's own items
+/// among them, a step pushes a popular item down about as much as it pulls it up, which makes training far less noisy.
+class CandidateSampler {
+ public:
+  static constexpr int64_t kMostFromBatch = 256;
+  static constexpr int64_t kDrawn = 256;
+
+  CandidateSampler() = default;
+  /// `counts` has each item's number of training rows.
+  explicit CandidateSampler(std::vector<int64_t> counts);
+
+  /// Distinct items, in ascending order. `batch` has the items of a batch's first rows, `kMostFromBatch` at most.
+  std::vector<int64_t> choose(std::span<const int64_t> batch, uint64_t seed) const;
+  /// The log of an item's chance to be a candidate. Subtracting it from the item's score makes the sum of the
+  /// candidates' exponentials an unbiased estimate of the whole catalog's.
+  float correction(int64_t item, int64_t from_batch) const;
+
+ private:
+  std::vector<int64_t> counts_;
+  double rows_ = 0;
+  /// Item i is drawn for each point that falls from `bounds_[i]` to `bounds_[i + 1]`. The last bound is `kDrawn`.
+  std::vector<double> bounds_;
+};
+
+}  // namespace lacuna::models

@@ -1,0 +1,192 @@
+// The examples of a classification or a regression: the rows of a Dataset, each with its label.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/random.h"
+#include "io/features/reading.h"
+#include "models/serving/scoring.h"
+#include "models/training/examples.h"
+
+namespace lacuna::models {
+namespace {
+
+/// Statistics of a dataset's labels. If the rows have weights, the statistics are weighted.
+struct LabelStatistics {
+  explicit LabelStatistics(const io::Dataset& data);
+
+  double mean_weight = 1;
+  double mean = 0;
+  double deviation = 0;
+  /// The log loss or the RMSE of guessing the mean.
+  double constant_loss = 0;
+};
+
+LabelStatistics::LabelStatistics(const io::Dataset& data) {
+  const std::span<const float> labels = detail::DatasetAccess::rows(data).labels.values;
+  const std::span<const float> weights = detail::DatasetAccess::rows(data).weights.values;
+  const auto weighted_sum = [&](const auto& term) {
+    double total = 0;
+    for (size_t i = 0; i < labels.size(); ++i)
+      total += (weights.empty() ? 1 : weights[i]) * term(static_cast<double>(labels[i]));
+    return total;
+  };
+  const double total_weight = weighted_sum([](double /*label*/) { return 1.0; });
+  mean_weight = total_weight / static_cast<double>(labels.size());
+  mean = weighted_sum([](double label) { return label; }) / total_weight;
+  deviation = std::sqrt(weighted_sum([this](double label) { return (label - mean) * (label - mean); }) / total_weight);
+  constant_loss = data.schema().task() == io::Task::REGRESSION
+                      ? deviation
+                      : -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
+  if (data.schema().task() != io::Task::MULTICLASS) return;
+  std::vector<double> shares(data.schema().classes().size());
+  for (size_t i = 0; i < labels.size(); ++i)
+    shares[static_cast<size_t>(labels[i])] += (weights.empty() ? 1 : weights[i]) / total_weight;
+  constant_loss = 0;
+  for (const double share : shares) constant_loss -= share > 0 ? share * std::log(share) : 0;
+}
+
+/// How many rows of the table add up in an example's output, counting each by the square of its weight.
+double features_per_example(const io::Dataset& data, const detail::Ranks* ranks) {
+  const double squares = detail::DatasetAccess::rows(data).squared_bag_weights(ranks);
+  const double features =
+      static_cast<double>(data.schema().ids_per_example()) + squares / static_cast<double>(data.size());
+  return features > 0 ? features : 1;
+}
+
+io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
+                               const Messenger& messenger) try {
+  io::SchemaOptions schema = options.schema;
+  schema.guess_by_value = true;
+  schema.separate_bags = options.model == ModelType::DEEPFM;
+  schema.threads = options.threads;
+  schema.split_among = cluster.team;
+  io::Dataset data = resumed != nullptr
+                         ? io::Dataset(options.data, resumed->schema,
+                                       {.extend = true, .threads = options.threads, .split_among = cluster.team})
+                         : io::Dataset(options.data, schema);
+  messenger.notes(data.notes());
+  messenger.rows(options.data, data.size(), data.schema());
+  if (data.schema().table_rows() == 0) throw Error("there is no value to learn from; is {.min_count} too high?");
+  return data;
+} catch (const io::MissingLabelError& error) {
+  throw OptionError(error.what());
+}
+
+class LabelledExamples final : public Examples {
+ public:
+  LabelledExamples(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
+                   const Messenger& messenger)
+      : ranks_(cluster.ranks), data_(read_training_rows(options, resumed, cluster, messenger)) {
+    if (options.test.empty() || !cluster.evaluates()) return;
+    const io::ReadOptions reading{.threads = options.threads, .split_among = cluster.team};
+    messenger.notes(test_.emplace(options.test, data_.schema(), reading).notes());
+  }
+
+  const io::Schema& schema() const override { return data_.schema(); }
+  int64_t size() const override { return data_.size(); }
+  uint64_t fingerprint() const override { return detail::DatasetAccess::rows(data_).fingerprint(ranks_); }
+
+  Recipe new_recipe(const TrainOptions& options) const override {
+    const bool is_binary = schema().task() == io::Task::BINARY;
+    if (is_binary && labels_.deviation == 0) throw Error("every row of one class has a weight of 0");
+    Recipe recipe = default_recipe(options, features_per_example(data_, ranks_), size());
+    if (is_binary) recipe.model.initial_bias = std::log(labels_.mean / (1 - labels_.mean));
+    if (schema().task() == io::Task::REGRESSION) {
+      if (labels_.deviation > 0) recipe.model.scale = std::pow(4, std::round(std::log2(labels_.deviation) / 2));
+      recipe.model.initial_bias = labels_.mean / recipe.model.scale;
+    }
+    return recipe;
+  }
+
+  /// One row of each few, so that the share is right however the file is sorted.
+  bool is_held_out(const HoldOut& split, int64_t row) const override {
+    return detail::mix(detail::mix(split.seed) + row / split.one_in) % split.one_in ==
+           static_cast<uint64_t>(row % split.one_in);
+  }
+
+  bool can_hold_out(const HoldOut& split) const override {
+    const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
+    struct Counts {
+      int64_t rows = 0, positives = 0, negatives = 0;
+    } trained, held_out;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      if (!rows.weights.values.empty() && rows.weights.values[row] == 0) continue;
+      Counts& counts = is_held_out(split, row) ? held_out : trained;
+      ++counts.rows;
+      counts.positives += rows.labels.values[row] > 0 ? 1 : 0;
+      counts.negatives += rows.labels.values[row] < 1 ? 1 : 0;
+    }
+    return held_out.rows >= HoldOut::kFewestRows && trained.rows > 0 &&
+           (schema().task() != io::Task::BINARY ||
+            std::min({trained.positives, trained.negatives, held_out.positives, held_out.negatives}) > 0);
+  }
+
+  std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
+    data_.gather(rows, batch_);
+    const double factor = 1 / (labels_.mean_weight * static_cast<double>(rows.size()));
+    for (float& weight : batch_.weights) weight = static_cast<float>(weight * factor);
+    for (float& label : batch_.labels) label = static_cast<float>(label / recipe.model.scale);
+    std::vector<Feed> all = objective.model.feeds(batch_);
+    all.push_back(objective.labels
+                      ? Feed(objective.labels, batch_.labels)
+                      : Feed(objective.classes, std::vector<int64_t>(batch_.labels.begin(), batch_.labels.end())));
+    all.emplace_back(objective.weights, batch_.weights);
+    return all;
+  }
+
+  Scores score(Part part, Trainer& trainer) override {
+    const Model& model = trainer.model();
+    const Step forward = trainer.runtime().compile({model.outputs});
+    ScoreKeeper keeper(schema().task(), trainer.spec().scale);
+    const detail::StoredRows& stored = detail::DatasetAccess::rows(part == Part::TEST ? test_.value() : data_);
+    const detail::RowInterval own = stored.rows_of(stored.rank);
+    int64_t most_rows = 0;
+    for (int rank = 0; rank < stored.ranks; ++rank) most_rows = std::max(most_rows, stored.rows_of(rank).count);
+    // With sharded tables, every rank must run the same number of steps. So a step covers a fixed number of rows, and a
+    // rank whose outputs are not finite goes on to the end.
+    const int64_t stride = scoring_batch_size(trainer.spec(), schema());
+    std::vector<float> refused;
+    std::vector<int64_t> rows;
+    for (int64_t first = 0; first < most_rows; first += stride, rows.clear()) {
+      for (int64_t row = own.first + first; row < own.first + std::min(own.count, first + stride); ++row) {
+        if (part != Part::HELD_OUT || !is_trained_on(row)) rows.push_back(row);
+      }
+      stored.gather(rows, batch_);
+      const Result result = forward(model.feeds(batch_));
+      const std::vector<float>& outputs = result.tensor(model.outputs).values;
+      if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); })) refused = outputs;
+      if (refused.empty()) keeper.add(outputs, batch_.labels, batch_.weights);
+    }
+    agree(ranks_, "evaluate", [&] { require_finite_outputs(refused); });
+    return keeper.finish(ranks_);
+  }
+
+  std::string doubt(Part part, const Scores& scores) const override {
+    if (part == Part::HELD_OUT && scores.loss > 0.99 * labels_.constant_loss)
+      return "on the held-out rows the model does hardly better than a constant guess; check the columns' kinds above";
+    // A rate that is far too high often leaves the weights finite, and useless.
+    if (part != Part::TRAINING || !(scores.loss > 1.05 * labels_.constant_loss)) return {};
+    return fmt::format(
+        "the loss on the training rows, {:.4f}, is worse than a constant guess's {:.4f}; try a lower "
+        "{{.learning_rate}}",
+        scores.loss, labels_.constant_loss);
+  }
+
+ private:
+  const detail::Ranks* ranks_;
+  io::Dataset data_;
+  LabelStatistics labels_{data_};
+  std::optional<io::Dataset> test_;
+  io::Batch batch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Examples> read_labelled_rows(const TrainOptions& options, const ModelArchive* resumed,
+                                             const Cluster& cluster, const Messenger& messenger) {
+  return std::make_unique<LabelledExamples>(options, resumed, cluster, messenger);
+}
+
+}  // namespace lacuna::models

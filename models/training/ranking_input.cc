@@ -1,0 +1,119 @@
+#include "models/training/ranking_input.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "io/features/block_pipeline.h"
+#include "io/features/reading.h"
+#include "models/serving/recommender.h"
+
+namespace lacuna::models {
+namespace {
+
+/// A value that only one user or item has says nothing about any other.
+constexpr int64_t kLeastFeatureCount = 2;
+
+/// Reads the files of a new model. One set of options names the columns of them all.
+class NewFiles {
+ public:
+  explicit NewFiles(const TrainOptions& options) : options_(options), common_(options.schema) {
+    common_.format = io::Format::CSV;
+    common_.guess_by_value = true;
+    common_.separate_bags = false;
+    common_.threads = options.threads;
+    common_.split_among = {};
+  }
+
+  io::Dataset log() {
+    io::SchemaOptions schema = common_;
+    schema.columns = schema.ids = {options_.user, options_.item};
+    schema.numeric = schema.categorical = schema.multi = {};
+    std::set<std::string> found;
+    io::Dataset data = detail::DatasetAccess::dataset(io::read_with_new_schema(options_.data, schema, &found));
+    std::ranges::copy_if(found, std::inserter(found_, found_.end()),
+                         [&](const std::string& name) { return std::ranges::count(schema.ignore, name) > 0; });
+    if (data.schema().ids_per_example() != 2)
+      throw OptionError("{.user} and {.item} must be two columns that are neither ignored nor the weight");
+    return data;
+  }
+
+  io::Dataset features(const std::string& id_column, const std::vector<std::string>& paths) {
+    io::SchemaOptions schema = common_;
+    schema.task = io::Task::NONE;
+    schema.weight.clear();
+    schema.ids = {schema.header ? id_column : "1"};
+    schema.min_count = std::max(schema.min_count, kLeastFeatureCount);
+    return detail::DatasetAccess::dataset(io::read_with_new_schema(paths, schema, &found_));
+  }
+
+  void require_named_columns() const {
+    for (const auto* names :
+         {&common_.columns, &common_.ignore, &common_.numeric, &common_.categorical, &common_.multi}) {
+      for (const std::string& name : *names) {
+        if (found_.contains(name) || name == options_.user || name == options_.item) continue;
+        throw Error(
+            fmt::format("no file of {{.user_features}} or {{.item_features}} has a column {}", io::quote(name)));
+      }
+    }
+  }
+
+ private:
+  const TrainOptions& options_;
+  io::SchemaOptions common_;
+  std::set<std::string> found_;
+};
+
+/// Ids that are spelled otherwise in the two files would leave the features unused, and nothing else would show it.
+void check_coverage(const Catalog& catalog, Side side, const io::Schema& log, const io::Schema& file,
+                    const std::string& name, const Messenger& messenger) {
+  const io::Vocabulary& logged = detail::DatasetAccess::data(log)->columns[id_column(log, catalog.column(side))].values;
+  const io::Vocabulary& listed = detail::DatasetAccess::data(file)->columns[id_column(file)].values;
+  std::vector<std::string> missing;
+  for (int32_t id = 0; id < logged.size(); ++id) {
+    if (listed.find(logged[id]) == io::kUnseen) missing.emplace_back(logged[id]);
+  }
+  if (missing.empty()) return;
+  const std::string problem = fmt::format("{}: there is no row for {} of the log's {}: {}", name, missing.size(),
+                                          io::counted(logged.size(), kSideNames[side]), io::quote_list(missing));
+  if (std::ssize(missing) == logged.size() && !catalog.has_features(side)) throw Error(problem);
+  messenger.note(problem);
+}
+
+}  // namespace
+
+RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive* resumed, const Messenger& messenger) {
+  NewFiles fresh(options);
+  std::optional<Catalog> saved = resumed != nullptr ? resumed->catalog() : std::nullopt;
+  const bool is_new = !saved;
+  const io::Dataset log =
+      is_new ? fresh.log()
+             : io::Dataset(options.data, saved->log_schema(kSides, true), {.extend = true, .threads = options.threads});
+  messenger.notes(log.notes());
+  Catalog catalog = is_new ? Catalog(log.schema(), options.user) : std::move(*saved);
+  catalog.add_rows_for_log(log.schema());
+
+  std::array<std::optional<io::Dataset>, 2> files;
+  const std::array paths{&options.user_features, &options.item_features};
+  for (const Side side : kSides) {
+    if (paths[side]->empty()) continue;
+    const io::Dataset& file =
+        files[side].emplace(is_new ? fresh.features(catalog.column(side), *paths[side])
+                                   : read_more_features(catalog, side, *paths[side], options.threads));
+    check_coverage(catalog, side, log.schema(), file.schema(), io::name_of_files(*paths[side]), messenger);
+    catalog.add_rows_for_features(side, file.schema());
+  }
+  if (is_new) fresh.require_named_columns();
+  for (const Side side : kSides) {
+    if (const std::optional<io::Dataset>& file = files[side])
+      messenger.notes(catalog.set_features(side, *file, io::name_of_files(*paths[side])));
+  }
+  messenger.rows(options.data, log.size(), catalog.schema());
+  Log numbered(log, catalog);
+  return {std::move(catalog), std::move(numbered)};
+}
+
+}  // namespace lacuna::models

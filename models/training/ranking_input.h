@@ -1,0 +1,18 @@
+// Reading the files of a ranking run: the log, and the features of its users and items.
+#pragma once
+
+#include "models/serving/interactions.h"
+#include "models/serving/model_archive.h"
+#include "models/training/messages.h"
+
+namespace lacuna::models {
+
+struct RankingInput {
+  Catalog catalog;
+  Log log;
+};
+
+/// Every rank reads everything, since each needs all of a user's items. A resumed model's catalog is extended.
+RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive* resumed, const Messenger& messenger);
+
+}  // namespace lacuna::models
