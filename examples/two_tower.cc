@@ -2,8 +2,8 @@
 // example's negatives are the other items of its batch. The sessions are generated: each stays within one topic.
 #include <lacuna/lacuna.h>
 
+#include <algorithm>
 #include <iostream>
-#include <numeric>
 #include <random>
 #include <vector>
 
@@ -23,10 +23,12 @@ Sessions sample_sessions(int count, std::mt19937& random) {
   Sessions sessions;
   for (int i = 0; i < count; ++i) {
     const auto topic = static_cast<int64_t>(random() % kTopics);
-    const auto item_of_topic = [&] { return topic + kTopics * static_cast<int64_t>(random() % kItemsInTopic); };
-    for (auto length = 1 + random() % 5; length > 0; --length) sessions.seen.push_back(item_of_topic());
+    std::vector<int64_t> of_topic;
+    for (int64_t item = topic; item < kItems; item += kTopics) of_topic.push_back(item);
+    std::ranges::shuffle(of_topic, random);
+    sessions.next.push_back(of_topic.front());
+    sessions.seen.insert(sessions.seen.end(), of_topic.end() - static_cast<int>(1 + random() % 5), of_topic.end());
     sessions.offsets.push_back(std::ssize(sessions.seen));
-    sessions.next.push_back(item_of_topic());
   }
   return sessions;
 }
@@ -42,12 +44,10 @@ int main() {
   Dense history = bag_lookup(items, seen, {.combiner = Combiner::MEAN});
   Dense hidden = dense("hidden", history, 64, {.activation = Activation::RELU});
   Dense query = l2_normalize(dense("query", dropout(hidden, 0.1), 32));
-  const auto scores_for = [&](Ids candidates) {
-    return matmul(query, l2_normalize(lookup(items, candidates)), {.transpose_b = true});
-  };
 
   // [batch, batch] scores, in which row i's right answer is column i.
-  Dense loss = softmax_cross_entropy(scores_for(next) / 0.1, positions(next, 0));
+  Dense scores = matmul(query, l2_normalize(lookup(items, next)), {.transpose_b = true});
+  Dense loss = softmax_cross_entropy(scores / 0.1, positions(next, 0));
   Update update = optim::LazyAdam({.learning_rate = optim::cosine_decay(0.01, 0, 300)}).minimize(loss);
 
   std::mt19937 random(1);
@@ -59,14 +59,11 @@ int main() {
     if (i % 50 == 0) std::cout << "step " << i << ": loss " << result.scalar(loss) << '\n';
   }
 
-  // Retrieval ranks the whole catalogue, which all the examples share.
+  // Retrieval ranks the whole catalogue, without the items that each user has seen.
   constexpr int64_t kRetrieved = 10;
-  Ids catalogue = graph.shared_ids("catalogue", {kItems});
-  Ids retrieved = top_k(scores_for(catalogue), kRetrieved).indices;
-  std::vector<int64_t> every_item(kItems);
-  std::iota(every_item.begin(), every_item.end(), 0);
+  Ids retrieved = nn::top_k(query, l2_normalize(as_dense(items)), kRetrieved, {.exclude = seen}).indices;
   const Sessions test = sample_sessions(500, random);
-  Result result = runtime.compile({retrieved})({{seen, {test.seen, test.offsets}}, {catalogue, every_item}});
+  Result result = runtime.compile({retrieved})({{seen, {test.seen, test.offsets}}});
 
   const std::span ranked(result.tensor(retrieved).values);
   double recall = 0;

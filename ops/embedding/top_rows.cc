@@ -1,4 +1,4 @@
-// A block of queries passes over the items, a few hundred at a time. Their scores stay in the cache, and only those
+// A block of queries passes over the items, 128 at a time. Their scores stay in the cache, and only those
 // that beat a query's k-th best so far are looked at one by one.
 #include "ops/embedding/top_rows.h"
 
@@ -20,8 +20,8 @@ namespace lacuna::detail {
 namespace {
 
 /// Enough queries that rearranging the items for the product costs little.
-constexpr int64_t kQueriesInBlock = 32 * kProductRowUnit;
-constexpr int64_t kItemsInBlock = 4 * kProductColumnUnit;
+constexpr int64_t kQueriesInBlock = 64 * kProductRowUnit;
+constexpr int64_t kItemsInBlock = 2 * kProductColumnUnit;
 /// The fewest multiplications that are worth a thread.
 constexpr int64_t kLeastSearchWork = 1 << 18;
 constexpr float kScoreOfNoRow = -std::numeric_limits<float>::infinity();

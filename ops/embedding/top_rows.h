@@ -35,7 +35,7 @@ struct TopRows {
 /// the threads, in any bit.
 ///
 /// The work runs on `threads`, or on the calling thread alone if that is null. A thread holds about 200 KiB of scores,
-/// and up to 2 k candidates and the excluded ids for each of 192 queries.
+/// and up to 2 k candidates and the excluded ids for each of 384 queries.
 void top_rows(const TopRows& problem, const Threads* threads = nullptr);
 /// The same, on the threads of an op's kernel.
 void top_rows(const TopRows& problem, const Kernel& kernel);

@@ -1,5 +1,6 @@
 #include "ops/simd/rows.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -102,7 +103,6 @@ HWY_FLATTEN int64_t accumulate(const float* values, int64_t width, std::span<con
 
 int64_t above(const float* x, int64_t count, float threshold, int32_t* positions) {
   constexpr int64_t kRun = 4 * kLanes;
-  const hn::RebindToSigned<Full> integers;
   const auto is_at_most = [&](int64_t i)
                               HWY_ATTR { return hn::Le(hn::LoadU(Full(), x + i), hn::Set(Full(), threshold)); };
   int64_t found = 0, i = 0;
@@ -110,10 +110,14 @@ int64_t above(const float* x, int64_t count, float threshold, int32_t* positions
     if (hn::AllTrue(Full(), hn::And(hn::And(is_at_most(i), is_at_most(i + kLanes)),
                                     hn::And(is_at_most(i + 2 * kLanes), is_at_most(i + 3 * kLanes)))))
       continue;
-    for (int64_t j = i; j < i + kRun; j += kLanes) {
-      found += hn::CompressStore(hn::Add(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(j))),
-                                 hn::RebindMask(integers, hn::Not(is_at_most(j))), integers, positions + found);
+    // Highway's CompressStore would copy a table of 1 KiB for each vector, on AVX2.
+    uint64_t bits = 0;
+    for (int64_t j = 0; j < kRun; j += kLanes) {
+      std::array<uint8_t, sizeof bits> bytes{};
+      hn::StoreMaskBits(Full(), hn::Not(is_at_most(i + j)), bytes.data());
+      bits |= std::bit_cast<uint64_t>(bytes) << j;
     }
+    for (; bits != 0; bits &= bits - 1) positions[found++] = static_cast<int32_t>(i + std::countr_zero(bits));
   }
   for (; i < count; ++i) {
     if (!(x[i] <= threshold)) positions[found++] = static_cast<int32_t>(i);

@@ -53,6 +53,15 @@ struct ReadSettings {
   int rounds = 3;
 };
 
+struct TopKSettings {
+  int64_t users = 100'000;
+  int64_t items = 100'000;
+  int64_t width = 64;
+  int64_t k = 10;
+  int64_t excluded = 0;
+  int rounds = 3;
+};
+
 struct Settings {
   int threads = 0;
   bool json = false;
@@ -62,6 +71,7 @@ struct Settings {
   ServeSettings serve;
   RanksSettings ranks;
   ReadSettings read;
+  TopKSettings top_k;
   int64_t checkpoint_mib = 1024;
 };
 
@@ -109,6 +119,9 @@ std::vector<Line> accuracy(const Settings& settings);
 
 /// A Predictor's latency and throughput, from lines of text to predictions.
 std::vector<Line> serve(const Settings& settings);
+
+/// The time and peak memory to find each user's best items.
+std::vector<Line> top_k(const Settings& settings);
 
 /// The time to load a checkpoint, beside the time to read and hash its file.
 std::vector<Line> load(const Settings& settings);

@@ -65,6 +65,14 @@ int main(int argc, char** argv) try {
   model->needs(serve->add_option("DATA", settings.serve.data, "Rows for the model, one on each line"));
   serve->add_option("--rounds", settings.serve.rounds, "Times to measure each case; 5 by default")
       ->check(CLI::Range(1, 1000));
+  CLI::App* top_k = add("top-k", "Time and peak memory to find each user's best items", bench::top_k);
+  top_k->add_option("--users", settings.top_k.users, "100,000 by default")->check(CLI::Range(1, 100'000'000));
+  top_k->add_option("--items", settings.top_k.items, "100,000 by default")->check(CLI::Range(1, 100'000'000));
+  top_k->add_option("--width", settings.top_k.width, "64 by default")->check(CLI::Range(1, 4096));
+  top_k->add_option("-k", settings.top_k.k, "10 by default")->check(CLI::Range(1, 1'000'000));
+  top_k->add_option("--excluded", settings.top_k.excluded, "Items that each user must not get; none by default")
+      ->check(CLI::Range(0, 1'000'000));
+  top_k->add_option("--rounds", settings.top_k.rounds, "3 by default")->check(CLI::Range(1, 1'000'000));
   add("load", "Time to load a checkpoint, and to read and hash its file", bench::load)
       ->add_option("--mib", settings.checkpoint_mib, "The checkpoint's size; 1024 by default")
       ->check(CLI::Range(1, 1 << 20));

@@ -1,13 +1,12 @@
 // One training step of each workload.
 #include <lacuna/lacuna.h>
-#include <malloc.h>
 
 #include <algorithm>
-#include <fstream>
 #include <functional>
 #include <map>
 #include <thread>
 
+#include "tools/bench/peak_memory.h"
 #include "tools/bench/workloads.h"
 
 namespace lacuna::bench {
@@ -32,15 +31,6 @@ const std::map<std::string, OptimizerRecipe>& optimizers() {
   return all;
 }
 
-double status_mebibytes(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  double kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == field) status >> kibibytes;
-  }
-  return kibibytes / 1024;
-}
-
 double weight_mebibytes(const Graph& graph) {
   double weights = 0;
   for (const Value& variable : graph.variables()) {
@@ -57,9 +47,7 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
   const OptimizerRecipe& optimizer = optimizers().at(settings.step.optimizer);
   const double model = weight_mebibytes(work.graph) * optimizer.copies;
   // The peak is counted from here, where the batches are ready and no weight exists.
-  malloc_trim(0);
-  std::ofstream("/proc/self/clear_refs") << 5;
-  const double before = status_mebibytes("VmRSS:");
+  const PeakMemory memory;
 
   const int threads = settings.threads > 0 ? settings.threads : static_cast<int>(std::thread::hardware_concurrency());
   Runtime runtime(work.graph,
@@ -72,7 +60,7 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
     const double time = milliseconds([&] { last_loss = step(work.batches[i % kBatches]).scalar(loss); });
     if (i >= kBatches) times.push_back(time);
   }
-  const double peak = status_mebibytes("VmHWM:") - before;
+  const double peak = memory.mebibytes();
   if (!settings.step.trace.empty()) {
     const Profile profile(runtime, {.steps = kBatches});
     for (const std::vector<Feed>& batch : work.batches) step(batch);
