@@ -20,7 +20,11 @@ constexpr int64_t kPositionsInPart = 1536;
 /// The positions that one task sorts into parts.
 constexpr int64_t kPositionsInBlock = 8192;
 
+/// Up to this many positions fit the cache as one part, and sorting them into parts would cost more than it saves.
+constexpr int64_t kMostInSolePart = 12'288;
+
 int64_t part_count(int64_t positions) {
+  if (positions <= kMostInSolePart) return 1;
   return static_cast<int64_t>(std::bit_floor(
       static_cast<uint64_t>(std::clamp<int64_t>(positions / kPositionsInPart, 1, IdGroups::kMostParts))));
 }
@@ -29,8 +33,7 @@ int64_t part_count(int64_t positions) {
 class Grouper {
  public:
   static int64_t scratch_length(int64_t positions) {
-    return ceil_div(positions, kPositionsInBlock) * kRunsInBlock + 4 * positions +
-           4 * (positions + IdGroups::kMostParts);
+    return (positions / kPositionsInBlock + 1) * kRunsInBlock + 4 * positions + 4 * (positions + IdGroups::kMostParts);
   }
 
   Grouper(const Frame& frame, std::span<const std::optional<int64_t>> paddings)
@@ -39,7 +42,7 @@ class Grouper {
         paddings_(paddings),
         count_(groups_.position_count),
         part_bits_(std::countr_zero(groups_.parts.size())),
-        blocks_(ceil_div(count_, kPositionsInBlock)),
+        blocks_(groups_.parts.size() == 1 ? 1 : ceil_div(count_, kPositionsInBlock)),
         sorted_ids_(reinterpret_cast<int64_t*>(frame.scratch)),
         run_starts_(reinterpret_cast<int32_t*>(sorted_ids_ + count_)),
         sorted_(run_starts_ + blocks_ * kRunsInBlock),
@@ -47,7 +50,11 @@ class Grouper {
         spare_buckets_(numbers_ + count_) {}
 
   void run(const Kernel& kernel) const {
-    kernel.parallel_for(count_, kPositionsInBlock, [&](int64_t begin, int64_t end) { sort_block(begin, end); });
+    if (groups_.parts.size() == 1) {
+      list_all();
+    } else {
+      kernel.parallel_for(count_, kPositionsInBlock, [&](int64_t begin, int64_t end) { sort_block(begin, end); });
+    }
     int32_t first = 0;
     for (size_t part = 0; part < groups_.parts.size(); ++part) {
       groups_.parts[part].first = first;
@@ -79,6 +86,21 @@ class Grouper {
       prefetch(run.data() + i);
       prefetch(sorted_ids_ + (run.data() - sorted_) + i);
     }
+  }
+
+  /// Makes one block with one run, of every position that is not padding.
+  void list_all() const {
+    int32_t position = 0, count = 0;
+    for (size_t lookup = 0; lookup < lookups_.size(); ++lookup) {
+      const std::optional<int64_t> padding = paddings_[lookup];
+      for (const int64_t id : ids_of(*lookups_[lookup])) {
+        sorted_[count] = position++;
+        sorted_ids_[count] = id;
+        count += id == padding ? 0 : 1;
+      }
+    }
+    run_starts_[0] = 0;
+    run_starts_[1] = count;
   }
 
   void sort_block(int64_t begin, int64_t end) const {

@@ -99,29 +99,37 @@ struct SeveralLookups {
   const int32_t* lookup_of;
 };
 
-/// Sums rows of width 1 with no padding and no weights, as in a linear model. The fewer instructions the loop has, the
-/// further ahead the processor can run, and the more table reads it can overlap.
+/// Sums rows of width 1 with no weights, as in a linear model. The fewer instructions the loop has, the further ahead
+/// the processor can run, and the more table reads it can overlap.
+template <class IsPadding>
 HWY_INLINE void sum_plain_numbers(const RowView table, std::span<const int64_t> rows, std::span<const int64_t> offsets,
-                                  float* out) {
+                                  const IsPadding is_padding, float* out) {
+  static constexpr float kZero = 0;
+  const auto number = [&](int64_t row) { return is_padding(row) ? &kZero : table.row(row); };
   const int64_t* row = rows.data() + offsets[0];
   const int64_t ahead = rows_ahead(1);
   for (const int64_t offset : offsets.subspan(1)) {
     const int64_t reach = offset + ahead <= std::ssize(rows) ? ahead : 0;
     float sum = 0;
     for (; row < rows.data() + offset; ++row) {
-      prefetch(table.row(row[reach]));
-      sum += *table.row(*row);
+      prefetch(number(row[reach]));
+      sum += *number(*row);
     }
     *out++ = sum;
   }
 }
 
 void bag_sums(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
-  if (picked.width() == 1 && !picked.padding && picked.scales == nullptr) {
-    if (picked.matrix.stride == 1) return sum_plain_numbers(adjacent_numbers(picked.matrix), picked.rows, offsets, out);
-    return sum_plain_numbers(picked.matrix, picked.rows, offsets, out);
+  if (picked.width() != 1 || picked.scales != nullptr)
+    return sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width(), out);
+  if (picked.padding) {
+    const auto is_padding = [padding = *picked.padding](int64_t row) { return row == padding; };
+    return sum_plain_numbers(picked.matrix, picked.rows, offsets, is_padding, out);
   }
-  sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width(), out);
+  const auto never = [](int64_t /*row*/) { return false; };
+  if (picked.matrix.stride == 1)
+    return sum_plain_numbers(adjacent_numbers(picked.matrix), picked.rows, offsets, never, out);
+  sum_plain_numbers(picked.matrix, picked.rows, offsets, never, out);
 }
 
 template <class Rows>
