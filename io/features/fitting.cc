@@ -38,10 +38,13 @@ struct RowSample {
 /// What the labels show of an ordered column.
 struct Evidence {
   void add(const NumberSample& sample, std::span<const double> edges) {
-    const bool varies = sample.varies_within(edges);
+    constexpr double kLeastShareOfBuckets = 0.2;
+    const auto [varies, share_of_buckets] = sample.variation(edges);
+    // Ids that were given out over the years follow an order, but their own rows learn it along with much else.
+    const bool are_ids = varies && sample.repeats_often() && share_of_buckets < kLeastShareOfBuckets;
     values_matter = values_matter || varies;
     // Fractions, which the first rows did not have, show that the numbers are no ids.
-    order_matters = order_matters || sample.has_fractions() || sample.follows_order(varies);
+    order_matters = order_matters || sample.has_fractions() || (!are_ids && sample.follows_order(varies));
     repeats_often = repeats_often || sample.repeats_often();
   }
 
@@ -131,6 +134,13 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
   return evidence;
 }
 
+/// True if several texts, such as "refused" and "unknown", would share the companion's bucket for missing amounts.
+bool has_several_words(const Vocabulary& texts, const ColumnFeature& companion) {
+  int64_t words = 0;
+  for (int32_t code = 0; code < texts.size(); ++code) words += std::isnan(companion.amount_in(texts[code])) ? 1 : 0;
+  return words > 1;
+}
+
 /// Removes single-valued columns that no cross uses.
 void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& rows, Codes& codes,
                     detail::SchemaData& schema) {
@@ -168,6 +178,8 @@ void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& row
 
 void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& schema, const detail::Ranks* ranks) {
   constexpr int64_t kFewestRows = 500, kFewestRepeats = 5, kCommonOneIn = 50;
+  // Above any count that CountedValues keeps.
+  constexpr int64_t kNeverCommon = int64_t{1} << 32;
   const std::vector<Evidence> evidence = fit_buckets(rows, schema, ranks);
   const auto singles = static_cast<int32_t>(schema.single_columns());
   std::unordered_map<std::string_view, int32_t> positions;
@@ -184,7 +196,11 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
     schema.columns[own].may_be_amounts = !found.order_matters && schema.columns[own].reading == Reading::WHOLE_NUMBER;
     if (rows.count < kFewestRows || !(seldom_repeats || is_smooth)) continue;
     // A row for each price or time would only learn the training rows by heart.
-    schema.columns[own].min_count = is_smooth ? rows.count / kCommonOneIn : kFewestRepeats;
+    // A row for a smooth amount would only repeat its bucket, and factors would overfit the two.
+    schema.columns[own].min_count = !is_smooth ? kFewestRepeats
+                                    : has_several_words(codes.values[own].texts, schema.columns[column])
+                                        ? rows.count / kCommonOneIn
+                                        : kNeverCommon;
     if (found.order_matters) crossed_as[own] = column;
   }
   for (CrossFeature& cross : schema.crosses)

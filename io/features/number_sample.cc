@@ -87,19 +87,26 @@ bool NumberSample::follows_order(bool has_own_effects) const {
          beats_chance(among_runs, runs - 1, kSignificantRuns);
 }
 
-bool NumberSample::varies_within(std::span<const double> edges) const {
+NumberSample::Variation NumberSample::variation(std::span<const double> edges) const {
   constexpr double kSignificantDeviations = 3;
   std::vector<Spread> buckets(edges.size() + 1);
   for (const Distinct& value : distinct_)
     buckets[std::ranges::upper_bound(edges, value.number) - edges.begin()].add(value.mean_label,
                                                                                static_cast<double>(value.count));
   double squares = 0;
-  for (const Spread& bucket : buckets) squares += bucket.squares;
+  Spread among;
+  for (const Spread& bucket : buckets) {
+    squares += bucket.squares;
+    if (bucket.weight > 0) among.add(bucket.mean, bucket.weight);
+  }
   const auto freedom = static_cast<double>(std::ssize(distinct_) - std::ssize(buckets));
   const auto noise_freedom = static_cast<double>(count_ - std::ssize(distinct_));
-  if (freedom <= 0 || noise_freedom <= 0) return false;
-  return squares / freedom >
-         noise_ / noise_freedom * (1 + kSignificantDeviations * std::sqrt(2 / freedom + 2 / noise_freedom));
+  if (freedom <= 0 || noise_freedom <= 0) return {};
+  const double noise = noise_ / noise_freedom;
+  if (squares / freedom <= noise * (1 + kSignificantDeviations * std::sqrt(2 / freedom + 2 / noise_freedom))) return {};
+  // Noise alone would add this much to the squares, for each degree of freedom.
+  const double of_buckets = std::max(0.0, among.squares - noise * static_cast<double>(edges.size()));
+  return {true, of_buckets / (of_buckets + squares - noise * freedom)};
 }
 
 }  // namespace lacuna::io

@@ -20,10 +20,15 @@ class NumberSample {
   /// The edges of buckets of about equal counts. `rows` is the number of rows that the sample stands for.
   std::vector<double> edges(int64_t rows) const;
   /// True if nearby numbers have more similar labels than chance would give them. `has_own_effects` is what
-  /// `varies_within` found.
+  /// `variation` found.
   bool follows_order(bool has_own_effects) const;
-  /// True if the numbers within a bucket differ in their labels by more than chance.
-  bool varies_within(std::span<const double> edges) const;
+  struct Variation {
+    /// True if the numbers within a bucket differ in their labels by more than chance.
+    bool varies_within = false;
+    /// If so, the part of the numbers' effect on the labels that the buckets account for.
+    double share_of_buckets = 1;
+  };
+  Variation variation(std::span<const double> edges) const;
   bool has_fractions() const;
   bool repeats_often() const { return 4 * std::ssize(distinct_) <= count_; }
 

@@ -39,13 +39,13 @@ TEST_F(PublicData, AmazonAccess) {
   const std::string data = split("amazon-access/access.csv") + "--label ACTION";
   EXPECT_GE(measure("auc", data), 0.845);
   EXPECT_GE(measure("auc", data + " --cross"), 0.865);
+  EXPECT_GE(measure("auc", data + " --model fm"), 0.862);
 }
 
 TEST_F(PublicData, Criteo) {
   const std::string data = split("criteo/criteo_10k.csv") + "--label label --model ";
   EXPECT_GE(measure("auc", data + "linear"), 0.745);
-  // The seed alone moves these by 0.01.
-  for (const char* model : {"fm", "deepfm"}) EXPECT_GE(measure("auc", data + model), 0.735) << model;
+  for (const char* model : {"fm", "deepfm"}) EXPECT_GE(measure("auc", data + model), 0.74) << model;
 }
 
 TEST_F(PublicData, Adult) {

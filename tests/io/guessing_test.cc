@@ -64,6 +64,38 @@ TEST_F(Guessing, TheLabelsShowWhetherTheOrderOfNumbersMatters) {
   EXPECT_EQ(kind([](int) { return 0; }), io::ColumnKind::CATEGORICAL);
 }
 
+TEST_F(Guessing, SmoothAmountsHaveOnlyBucketsUnlessSeveralWordsStandAmongThem) {
+  const auto with_words = [](const std::string& one, const std::string& other) {
+    std::mt19937 random(1);
+    std::string text = "y;x\n";
+    for (int row = 0; row < 1200; ++row)
+      text += std::to_string(row % 40 + random() % 100) + ';' + std::to_string(row % 40) + '\n';
+    for (int row = 0; row < 100; ++row) text += "0;" + (row % 2 == 0 ? one : other) + '\n';
+    return dataset_of(text, {.task = io::Task::REGRESSION, .guess_by_value = true});
+  };
+  const io::Dataset plain = with_words("NA", "?");
+  EXPECT_THAT(keys_of(plain, "20"), ElementsAre("unseen", HasSubstr("x:bucket=[")));
+  EXPECT_THAT(keys_of(plain, "NA"), ElementsAre("unseen", "x:bucket=missing"));
+  EXPECT_THAT(plain.notes(), ElementsAre());
+  EXPECT_THAT(keys_of(with_words("NA", "refused"), "refused"), ElementsAre("x=refused", "x:bucket=missing"));
+}
+
+TEST_F(Guessing, IdsGetNoBucketsForATrendThatIsSmallBesideTheirOwnEffects) {
+  const auto kind = [](int trend) {
+    std::mt19937 random(1);
+    std::string text = "y,x\n";
+    for (int id = 0; id < 1000; ++id) {
+      // The ids' own effects span 1,000, so the trend's share of the variance is 8% or 50%.
+      const int effect = static_cast<int>(random() % 1000) + id * trend / 1000;
+      for (int row = 0; row < 5; ++row)
+        text += std::to_string(effect + random() % 100) + ',' + std::to_string(id) + '\n';
+    }
+    return dataset_of(text, {.task = io::Task::REGRESSION, .guess_by_value = true}).schema().columns()[0].kind;
+  };
+  EXPECT_EQ(kind(300), io::ColumnKind::CATEGORICAL);
+  EXPECT_EQ(kind(1000), io::ColumnKind::ORDERED);
+}
+
 TEST_F(Guessing, TheOrderMayMatterForAnyOneClass) {
   // The mean position of the classes is 1 for every number.
   std::string text = "y,x\n";
