@@ -10,7 +10,8 @@ namespace {
 /// How many lookups ahead a vocabulary's place is fetched into the cache.
 constexpr size_t kLookAhead = 8;
 
-void find_texts(const detail::SchemaData& schema, std::vector<std::vector<ParsedBlock::Key>>& keys) {
+void find_texts(const detail::SchemaData& schema, ParsedBlock& block) {
+  std::vector<std::vector<ParsedBlock::Key>>& keys = block.keys;
   const bool is_hashed = schema.hash_rows > 0;
   const auto values_of = [&](size_t column) -> const Vocabulary& {
     return schema.columns[schema.owner_of(static_cast<int64_t>(column))].values;
@@ -25,7 +26,7 @@ void find_texts(const detail::SchemaData& schema, std::vector<std::vector<Parsed
     const std::span<ParsedBlock::Key> met = keys[column];
     for (size_t i = 0; i < met.size(); ++i) {
       if (i + kLookAhead < met.size()) values.prefetch(met[i + kLookAhead].number);
-      met[i].number = is_hashed ? hashed_number(met[i].number) : values.find(met[i].text, met[i].number);
+      met[i].number = is_hashed ? hashed_number(met[i].number) : values.find(block.query(met[i]));
     }
   }
 }
@@ -43,9 +44,10 @@ void find_pairs(const detail::SchemaData& schema, std::span<const int32_t> colum
   for (size_t cross = 0; cross < crosses.size(); ++cross) {
     const ValuePair pair = pair_of(cross);
     const auto hash = static_cast<uint32_t>(crosses[cross]);
-    crosses[cross] = !pair.is_seen()        ? kUnseen
-                     : schema.hash_rows > 0 ? hashed_number(hash)
-                                            : schema.crosses[cross].pairs.find(pair.key(), hash);
+    crosses[cross] = !pair.is_seen() ? kUnseen
+                     : schema.hash_rows > 0
+                         ? hashed_number(hash)
+                         : schema.crosses[cross].pairs.find({Vocabulary::pack(pair.key()), hash, pair.key()});
   }
 }
 
@@ -56,7 +58,7 @@ void ParsedBlock::encode(const Schema& schema) {
   const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(schema);
   const int64_t singles = data.single_columns();
   const int64_t width = singles + std::ssize(data.crosses);
-  find_texts(data, keys);
+  find_texts(data, *this);
   place_codes(data);
   unseen.assign(data.columns.size(), 0);
   for (int64_t row = 0; row < size(); ++row) {

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "io/features/fitting.h"
@@ -88,7 +89,7 @@ class Encoder {
   std::vector<int64_t> place_all() {
     if (!schema_.crosses.empty()) {
       for_each_stretch([&](int64_t begin, int64_t end) {
-        number_columns(begin, end, [](int64_t /*feature*/, int32_t number) { return number; });
+        number_columns(begin, end, [](int64_t /*column*/) { return std::identity(); });
       });
       number_crosses();
     }
@@ -105,7 +106,7 @@ class Encoder {
   template <class Body>
   void for_each_stretch(const Body& body) const {
     // Enough rows that a wide file's columns are not all fetched again for each.
-    const int64_t length = 16 + (1 << 14) / (rows_.width + 1);
+    const int64_t length = 16 + (1 << 12) / (rows_.width + 1);
     tbb::parallel_for(int64_t{0}, held_, length, [&](int64_t begin) { body(begin, std::min(held_, begin + length)); });
   }
 
@@ -122,18 +123,24 @@ class Encoder {
 
   int32_t row_of(int64_t feature, int32_t number) const { return schema_.row_of(first_rows_, feature, number); }
 
-  /// Sets each single-valued cell to `finish(column, its own number)`.
-  template <class Finish>
-  void number_columns(int64_t begin, int64_t end, const Finish& finish) {
+  /// Sets each single-valued cell to `finisher(column)(its own number)`.
+  template <class Finisher>
+  void number_columns(int64_t begin, int64_t end, const Finisher& finisher) {
     for (int64_t column = 0; column < singles_; ++column) {
       const ColumnFeature& feature = schema_.columns[column];
+      const auto finish = finisher(column);
       int64_t unseen = 0;
-      for (int64_t row = begin; row < end; ++row) {
-        const int32_t code = cell(row, column);
-        const int32_t number = feature.encoding == Encoding::BUCKETS ? feature.bucket(std::bit_cast<float>(code))
-                                                                     : number_of(column, code);
-        unseen += number == kUnseen ? 1 : 0;
-        cell(row, column) = finish(column, number);
+      const auto convert = [&](const auto& number_for) {
+        for (int64_t row = begin; row < end; ++row) {
+          const int32_t number = number_for(cell(row, column));
+          unseen += number == kUnseen ? 1 : 0;
+          cell(row, column) = finish(number);
+        }
+      };
+      if (feature.encoding == Encoding::BUCKETS) {
+        convert([&](int32_t code) { return feature.bucket(std::bit_cast<float>(code)); });
+      } else {
+        convert([&](int32_t code) { return number_of(column, code); });
       }
       if (unseen > 0) unseen_[column] += unseen;
     }
@@ -141,8 +148,8 @@ class Encoder {
 
   int32_t code_of_pair(const ValuePair& pair, CountedValues& met) const {
     if (!pair.is_seen()) return kUnseen;
-    const uint32_t hash = Vocabulary::hash(pair.key());
-    return is_hashed() ? hashed_number(hash) : met.add(pair.key(), hash, schema_.min_count > 1);
+    const Vocabulary::Query query = Vocabulary::query(pair.key());
+    return is_hashed() ? hashed_number(query.hash) : met.add(query, schema_.min_count > 1);
   }
 
   void number_crosses() {
@@ -167,7 +174,7 @@ class Encoder {
 
   void place(int64_t begin, int64_t end) {
     if (schema_.crosses.empty())
-      number_columns(begin, end, [this](int64_t column, int32_t number) { return row_of(column, number); });
+      number_columns(begin, end, [this](int64_t column) { return schema_.rows_of(first_rows_, column); });
     for (int64_t slot = 0; !schema_.crosses.empty() && slot < rows_.width; ++slot) {
       const int64_t feature = slot < singles_ ? slot : slot - singles_ + std::ssize(schema_.columns);
       for (int64_t row = begin; row < end; ++row)

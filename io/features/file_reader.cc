@@ -60,22 +60,27 @@ void FileReader::read_blocks(TextSource& source, const FileLayout& layout, FileT
   run_blocks(source, layout, stages);
 }
 
-void FileReader::number_column(size_t column, std::span<ParsedBlock::Key> keys) {
+void FileReader::number_column(size_t column, ParsedBlock& block) {
   constexpr size_t kAhead = 24;
-  CountedValues& met = codes_.values[column];
-  const bool counts = schema_.min_count > 1 || schema_.columns[column].is_ordered();
-  for (size_t i = 0; i < keys.size(); ++i) {
-    ParsedBlock::Key& key = keys[i];
-    if (i + kAhead < keys.size()) met.texts.prefetch(keys[i + kAhead].number);
-    key.number = schema_.hash_rows > 0 ? hashed_number(key.number) : met.add(key.text, key.number, counts);
+  const std::span<ParsedBlock::Key> keys = block.keys[column];
+  if (schema_.hash_rows > 0) {
+    for (ParsedBlock::Key& key : keys) key.number = hashed_number(key.number);
+    return;
   }
+  CountedValues& met = codes_.values[column];
+  for (size_t i = 0; i < std::min(kAhead, keys.size()); ++i) met.texts.prefetch(keys[i].number);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (i + kAhead < keys.size()) met.texts.prefetch(keys[i + kAhead].number);
+    keys[i].number = met.texts.add(block.query(keys[i]));
+  }
+  if (schema_.min_count == 1 && !schema_.columns[column].is_ordered()) return;
+  for (const ParsedBlock::Key& key : keys) met.count(static_cast<int32_t>(key.number));
 }
 
 void FileReader::number_texts(ParsedBlock& block) {
   // Isolated, or a thread that waits here could take up another block and keep this stage waiting.
-  tbb::this_task_arena::isolate([&] {
-    tbb::parallel_for(size_t{0}, block.keys.size(), [&](size_t column) { number_column(column, block.keys[column]); });
-  });
+  tbb::this_task_arena::isolate(
+      [&] { tbb::parallel_for(size_t{0}, block.keys.size(), [&](size_t column) { number_column(column, block); }); });
 }
 
 void FileReader::store(ParsedBlock& block) {

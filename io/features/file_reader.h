@@ -33,7 +33,7 @@ class FileReader {
   struct OpenPart;
 
   void read_blocks(TextSource& source, const FileLayout& layout, FileTally& tally);
-  void number_column(size_t column, std::span<ParsedBlock::Key> keys);
+  void number_column(size_t column, ParsedBlock& block);
   void number_texts(ParsedBlock& block);
   void store(ParsedBlock& block);
   /// Sets a label's classes in a new schema, and returns the class for each number that the label has.

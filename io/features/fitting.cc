@@ -1,6 +1,7 @@
 #include "io/features/fitting.h"
 
 #include <fmt/format.h>
+#include <tbb/blocked_range.h>
 #include <tbb/parallel_for.h>
 
 #include <algorithm>
@@ -151,9 +152,16 @@ void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& row
     new_positions.push_back(static_cast<int32_t>(kept_slots.size()));
     if (slot >= std::ssize(is_removed) || !is_removed[slot]) kept_slots.push_back(slot);
   }
-  auto out = rows.ids.values.begin();
-  for (int64_t row = 0; row < rows.held.count; ++row) {
-    for (const int32_t slot : kept_slots) *out++ = rows.ids.values[row * rows.width + slot];
+  const auto move_rows = [&](const tbb::blocked_range<int64_t>& some) {
+    auto out = rows.ids.values.begin() + some.begin() * std::ssize(kept_slots);
+    for (int64_t row = some.begin(); row < some.end(); ++row) {
+      for (const int32_t slot : kept_slots) *out++ = rows.ids.values[row * rows.width + slot];
+    }
+  };
+  // The rows that move together all end up before the place where the first of them was.
+  for (int64_t begin = 0, end = 0; begin < rows.held.count; begin = end) {
+    end = std::clamp(begin * rows.width / std::ssize(kept_slots), begin + 1, rows.held.count);
+    tbb::parallel_for(tbb::blocked_range(begin, end, 1024), move_rows);
   }
   rows.width -= removed;
   rows.ids.values = rows.ids.values.first(rows.held.count * rows.width);

@@ -30,11 +30,13 @@ struct ValuesView {
   std::vector<int32_t> add_to(CountedValues& all) const {
     constexpr size_t kAhead = 16;
     std::vector<int32_t> codes(offsets.size() - 1);
-    std::array<uint32_t, kAhead> hashes{};
+    std::array<Vocabulary::Query, kAhead> queries{};
     for (size_t i = 0; i < codes.size() + kAhead; ++i) {
-      uint32_t& hash = hashes[i % kAhead];
-      if (i >= kAhead) codes[i - kAhead] = all.texts.add(text(i - kAhead), hash);
-      if (i < codes.size()) all.texts.prefetch(hash = Vocabulary::hash(text(i)));
+      Vocabulary::Query& query = queries[i % kAhead];
+      if (i >= kAhead) codes[i - kAhead] = all.texts.add(query);
+      if (i >= codes.size()) continue;
+      query = Vocabulary::query(text(i));
+      all.texts.prefetch(query.hash);
     }
     if (!counts.empty()) all.counts.resize(all.texts.size());
     for (size_t i = 0; i < counts.size(); ++i) {

@@ -41,17 +41,33 @@ void add_label(ParsedBlock& block, const FileLayout& layout, size_t label, std::
 }
 
 void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
+  // Columns that cannot fail wait for a few rows, and are then added one column at a time. So many fit the cache.
+  constexpr size_t kRowsAtOnce = 28;
+  std::vector<size_t> waiting, at_once;
+  for (size_t column = 0; column < layout.columns.size(); ++column)
+    (layout.schema.columns[column].takes_any_text() ? waiting : at_once).push_back(column);
+  std::vector<std::string_view> texts(waiting.size() * kRowsAtOnce);
+  size_t waiting_rows = 0;
+  const auto add_waiting = [&] {
+    for (size_t i = 0; i < waiting.size(); ++i)
+      builder.add_cells(waiting[i], std::span(texts).subspan(i * kRowsAtOnce, waiting_rows));
+    waiting_rows = 0;
+  };
+
   CsvRows& rows = block.csv.emplace(block.text, layout.head->delimiter, &*layout.head);
   while (rows.next()) {
     const std::vector<std::string_view>& cells = rows.cells();
     builder.begin_row(rows.line());
-    for (size_t column = 0; column < layout.columns.size(); ++column)
-      builder.add_cell(column, cells[layout.columns[column]]);
+    for (size_t i = 0; i < waiting.size(); ++i)
+      texts[i * kRowsAtOnce + waiting_rows] = cells[layout.columns[waiting[i]]];
+    if (++waiting_rows == kRowsAtOnce) add_waiting();
+    for (const size_t column : at_once) builder.add_cell(column, cells[layout.columns[column]]);
     if (layout.weight) add_weight(block, {block.text, rows.line(), layout.schema.weight, cells[*layout.weight]});
     if (layout.group) block.groups.push_back(cells[*layout.group]);
     builder.end_row();
     for (size_t i = 0; i < layout.labels.size(); ++i) add_label(block, layout, i, cells[layout.label_positions[i]]);
   }
+  add_waiting();
 }
 
 void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
@@ -82,7 +98,7 @@ BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema,
       width_(singles_ + std::ssize(schema.crosses)) {
   const auto clear = [](auto&... parts) { (parts.clear(), ...); };
   clear(block.lines, block.ids, block.entries, block.entry_origins, block.entry_ends, block.weights, block.kept_numbers,
-        block.groups, block.spare_texts);
+        block.groups, block.long_texts, block.spare_texts);
   block.keys.resize(schema.columns.size());
   std::ranges::for_each(block.keys, clear);
   block.labels.resize(1 + schema.more_labels.size());
@@ -98,16 +114,31 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
   constexpr std::string_view kAdvice =
       ", but the column is numeric; correct the cell, or train with this column in {.categorical}";
   const ColumnFeature& feature = schema_.columns[column];
-  if (text.empty() && feature.is_id()) {
-    block_.ids[first_ + column] = kUnseen;
-  } else if (feature.encoding == Encoding::VOCABULARY) {
-    add_key(column, feature.spelling(text, block_.spare_texts), first_ + column);
-  } else if (feature.is_companion()) {
-    block_.ids[first_ + column] = std::bit_cast<int32_t>(feature.amount_in(text));
+  if (feature.takes_any_text()) {
+    add_cells(column, {&text, 1});
   } else if (feature.encoding == Encoding::BUCKETS) {
     add_number(column, block_.numbers[column].read({block_.text, line_, feature.name, text}, kAdvice));
   } else {
     add_categories(column, text);
+  }
+}
+
+[[gnu::flatten]] void BlockBuilder::add_cells(size_t column, std::span<const std::string_view> texts) {
+  const ColumnFeature& feature = schema_.columns[column];
+  const size_t width = width_, first = first_ + width + column - texts.size() * width;
+  int32_t* const ids = block_.ids.data();
+  if (feature.is_companion()) {
+    for (size_t i = 0; i < texts.size(); ++i)
+      ids[first + i * width] = std::bit_cast<int32_t>(feature.amount_in(texts[i]));
+    return;
+  }
+  std::vector<ParsedBlock::Key>& keys = block_.keys[column];
+  for (size_t i = 0; i < texts.size(); ++i) {
+    if (feature.is_id() && texts[i].empty()) {
+      ids[first + i * width] = kUnseen;
+    } else {
+      add_key(keys, feature.spelling(texts[i], block_.spare_texts), first + i * width);
+    }
   }
 }
 
@@ -126,7 +157,7 @@ void BlockBuilder::add_feature(std::string_view field, std::string_view index, f
 }
 
 void BlockBuilder::add_entry(size_t column, std::string_view text, float weight, int32_t origin) {
-  add_key(column, text, block_.entries.size());
+  add_key(block_.keys[column], text, block_.entries.size());
   block_.entries.push_back({0, weight});
   block_.entry_origins.push_back(origin);
 }
@@ -136,8 +167,13 @@ void BlockBuilder::end_row() {
   if (schema_.columns.back().is_bag()) block_.entry_ends.push_back(std::ssize(block_.entries));
 }
 
-void BlockBuilder::add_key(size_t column, std::string_view text, size_t place) {
-  block_.keys[column].push_back({text, Vocabulary::hash(text), static_cast<uint32_t>(place)});
+inline void BlockBuilder::add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place) {
+  ParsedBlock::Key key{Vocabulary::pack(text), Vocabulary::hash(text), static_cast<uint32_t>(place)};
+  if (key.text == Vocabulary::kNotPacked || !key.is_packed()) {
+    block_.long_texts.push_back(text);
+    key.text = 256 * block_.long_texts.size();
+  }
+  keys.emplace_back() = key;
 }
 
 void BlockBuilder::add_categories(size_t column, std::string_view text) {

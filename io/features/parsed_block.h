@@ -56,7 +56,11 @@ CsvHints hints_of(const detail::SchemaData& schema, bool has_labels);
 struct ParsedBlock {
   /// A text that has yet to be numbered.
   struct Key {
-    std::string_view text;
+    bool is_packed() const { return text == 0 || text % 256 != 0; }
+
+    /// `Vocabulary::pack` of the text, so that numbering need not read the block again. A text that is too long for
+    /// that, or starts with a zero byte, is in `long_texts`, and this is 256 times its position there, counted from 1.
+    uint64_t text;
     /// The text's hash at first, and later its code.
     uint32_t number;
     /// The cell's position in `ids` or, for a column with bags, in `entries`.
@@ -70,6 +74,12 @@ struct ParsedBlock {
   };
 
   int64_t size() const { return std::ssize(lines); }
+  /// For a key that does not have its code yet.
+  Vocabulary::Query query(const Key& key) const {
+    if (key.is_packed()) return {key.text, key.number, {}};
+    const std::string_view whole = long_texts[key.text / 256 - 1];
+    return {Vocabulary::pack(whole), key.number, whole};
+  }
   /// Parses `text` into the fields below, but does not give the keys their codes. An exception is kept in `error`
   /// instead of being thrown.
   void parse(const FileLayout& layout);
@@ -98,6 +108,7 @@ struct ParsedBlock {
   std::vector<int64_t> entry_ends;
   /// By column.
   std::vector<std::vector<Key>> keys;
+  std::vector<std::string_view> long_texts;
   /// By label. There is always one at least, which stays empty if no label is read.
   std::vector<Labels> labels;
   std::vector<float> weights;
@@ -126,6 +137,9 @@ class BlockBuilder {
     block_.ids.resize(first_ + width_);
   }
   void add_cell(size_t column, std::string_view text);
+  /// Does what `add_cell` does, for one column of the last few rows, and is quicker. The column must be one that
+  /// `takes_any_text`.
+  void add_cells(size_t column, std::span<const std::string_view> texts);
   /// Adds the value of a numeric column. NaN means a missing number.
   void add_number(size_t column, float number);
   /// `field` is empty for LIBSVM.
@@ -134,7 +148,7 @@ class BlockBuilder {
 
  private:
   void add_entry(size_t column, std::string_view text, float weight, int32_t origin);
-  void add_key(size_t column, std::string_view text, size_t place);
+  void add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place);
   void add_categories(size_t column, std::string_view text);
 
   ParsedBlock& block_;

@@ -118,15 +118,17 @@ float plain_amount_in(const ColumnFeature& column, std::string_view text) {
 }  // namespace
 
 float ColumnFeature::amount_in(std::string_view text) const {
+  constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
+  if (text.empty()) return kMissing;
   std::optional<double> amount;
   if (reading != Reading::WHOLE_NUMBER) {
     amount = to_seconds(text, static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE)));
   } else if (const std::optional<int32_t> whole = short_count(text)) {
-    amount = *whole;
-  } else if (!text.empty() && !may_group_thousands(text)) {
+    return static_cast<float>(*whole);
+  } else if (!may_group_thousands(text)) {
     amount = to_number(text);
   }
-  return amount ? to_float(*amount) : std::numeric_limits<float>::quiet_NaN();
+  return amount ? to_float(*amount) : kMissing;
 }
 
 int64_t ColumnFeature::size() const {

@@ -65,12 +65,15 @@ struct ColumnFeature {
   /// The text by which the vocabulary knows a value. A text that is no part of the input is kept in `spare`.
   std::string_view spelling(std::string_view text, std::forward_list<std::string>& spare) const {
     if (reading != Reading::WHOLE_NUMBER && !holds_ids()) return text;
+    if (text.empty() || short_count(text)) return text;
     const std::string_view plain = plain_spelling(text, spare);
     // "NA" and "none" may well be ids.
     return plain.empty() && holds_ids() ? text : plain;
   }
   /// For a companion, the amount that a text stands for, or NaN.
   float amount_in(std::string_view text) const;
+  /// True for a single-valued column in which no cell can be an error.
+  bool takes_any_text() const { return encoding == Encoding::VOCABULARY || is_companion(); }
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
   /// The number of table rows that the column has, unless the schema is hashed.
   int64_t size() const;
@@ -166,12 +169,18 @@ struct SchemaData {
   /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
   /// set.
   std::vector<int64_t> first_rows() const;
+  /// `row_of` for one feature, as a function of the number. A loop over a column is quicker with it.
+  auto rows_of(std::span<const int64_t> firsts, int64_t feature) const {
+    const int64_t owner = owner_of(feature);
+    return [owner, first = firsts[owner], hashed = hash_rows](int32_t number) {
+      if (number == io::kUnseen) return int32_t{io::kUnseen};
+      if (hashed == 0) return static_cast<int32_t>(first + number);
+      return static_cast<int32_t>(mix(static_cast<uint64_t>(owner) << 32 | static_cast<uint32_t>(number)) % hashed);
+    };
+  }
   /// The table's row for the value that a feature has given this number. `firsts` is `first_rows()`.
   int32_t row_of(std::span<const int64_t> firsts, int64_t feature, int32_t number) const {
-    if (number == io::kUnseen) return io::kUnseen;
-    feature = owner_of(feature);
-    if (hash_rows == 0) return static_cast<int32_t>(firsts[feature] + number);
-    return static_cast<int32_t>(mix(static_cast<uint64_t>(feature) << 32 | static_cast<uint32_t>(number)) % hash_rows);
+    return rows_of(firsts, feature)(number);
   }
 
   io::Format format = io::Format::CSV;

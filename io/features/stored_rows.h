@@ -79,13 +79,16 @@ namespace lacuna::io {
 
 /// A feature's values, in the order in which they were met. They may also be counted.
 struct CountedValues {
-  int32_t add(std::string_view text, uint32_t hash, bool is_counted) {
-    const int32_t code = texts.add(text, hash);
-    if (!is_counted) return code;
+  int32_t add(const Vocabulary::Query& text, bool is_counted) {
+    const int32_t code = texts.add(text);
+    if (is_counted) count(code);
+    return code;
+  }
+  /// Codes must be counted in the order in which they were added.
+  void count(int32_t code) {
     if (code == std::ssize(counts)) counts.push_back(0);
     // The count stops at 2^32 - 1.
     counts[code] += counts[code] + 1 != 0 ? 1 : 0;
-    return code;
   }
 
   Vocabulary texts;

@@ -5,7 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <cstdlib>
 #include <memory>
 #include <span>
 #include <string>
@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "graph/system/prefetch.h"
+#include "io/text/text.h"
 
 namespace lacuna::io {
 
@@ -45,15 +46,32 @@ class Vocabulary {
   /// Hashed and packed models depend on this function, so it is the same in every run and version.
   static uint32_t hash(std::string_view text);
 
+  /// What a search needs to know of a text.
+  struct Query {
+    /// `pack(text)`.
+    uint64_t packed;
+    uint32_t hash;
+    /// It is read only if the text is not packed.
+    std::string_view text;
+  };
+  static Query query(std::string_view text) { return {pack(text), hash(text), text}; }
+
+  static constexpr uint64_t kNotPacked = ~uint64_t{0};
+  /// Packs a short text into one integer, or returns kNotPacked. Two packed texts are equal only if the texts are.
+  static uint64_t pack(std::string_view text) {
+    if (text.empty()) return 0;
+    return text.size() > sizeof(uint64_t) || text.back() == 0 ? kNotPacked : as_word(text);
+  }
+
   /// Adds the text if it is new, and returns its number. Throws at 2^31 texts.
-  int32_t add(std::string_view text) { return add(text, hash(text)); }
-  int32_t add(std::string_view text, uint32_t text_hash) {
-    const size_t slot = slot_of(text, text_hash);
-    return slots()[slot].number != kUnseen ? slots()[slot].number : insert(slot, text, text_hash);
+  int32_t add(std::string_view text) { return add(query(text)); }
+  int32_t add(const Query& query) {
+    const Slot& slot = slot_of(query);
+    return slot.number != kUnseen ? slot.number : insert(&slot - slots().data(), query);
   }
   /// The text's number, or kUnseen.
-  int32_t find(std::string_view text) const { return find(text, hash(text)); }
-  int32_t find(std::string_view text, uint32_t text_hash) const { return slots()[slot_of(text, text_hash)].number; }
+  int32_t find(std::string_view text) const { return find(query(text)); }
+  int32_t find(const Query& query) const { return slot_of(query).number; }
   void prefetch(uint32_t text_hash) const { detail::prefetch(&slots()[text_hash & (slots().size() - 1)]); }
 
   int32_t size() const { return static_cast<int32_t>(arrays().offsets.size() - 1); }
@@ -64,38 +82,34 @@ class Vocabulary {
   Arrays arrays() const { return owner_ ? borrowed_ : Arrays{bytes_, offsets_, slots_}; }
 
  private:
-  static constexpr uint64_t kNotPacked = ~uint64_t{0};
+  /// Puts a large hash table on huge pages, since every search goes to another part of it.
+  template <class T>
+  struct OnHugePages {
+    using value_type = T;
+    T* allocate(size_t count) { return static_cast<T*>(allocate_slots(count * sizeof(T))); }
+    void deallocate(T* memory, size_t /*count*/) { std::free(memory); }
+    bool operator==(const OnHugePages&) const = default;
+  };
+  using Slots = std::vector<Slot, OnHugePages<Slot>>;
+  static void* allocate_slots(size_t bytes);
 
-  /// Packs a short text into one integer, or returns kNotPacked. Two packed texts are equal only if the texts are.
-  static uint64_t pack(std::string_view text) {
-    if (text.empty()) return 0;
-    if (text.size() > sizeof(uint64_t) || text.back() == 0) return kNotPacked;
-    uint64_t packed = 0;
-    if (text.size() == sizeof packed) {
-      std::memcpy(&packed, text.data(), sizeof packed);
-    } else {
-      for (size_t i = text.size(); i-- > 0;) packed = packed << 8 | static_cast<unsigned char>(text[i]);
-    }
-    return packed;
-  }
-
-  std::span<const Slot> slots() const { return arrays().slots; }
+  std::span<const Slot> slots() const { return owner_ ? borrowed_.slots : slots_; }
   /// The slot that holds the text, or the free one where it belongs.
-  size_t slot_of(std::string_view text, uint32_t text_hash) const {
-    const uint64_t packed = pack(text);
+  const Slot& slot_of(const Query& query) const {
     const std::span<const Slot> all = slots();
-    for (size_t at = text_hash;; ++at) {
-      const Slot& slot = all[at &= all.size() - 1];
-      if (slot.number == kUnseen) return at;
-      if (slot.packed == packed && (packed != kNotPacked || (slot.hash == text_hash && (*this)[slot.number] == text)))
-        return at;
+    for (size_t at = query.hash;; ++at) {
+      const Slot& slot = all[at & (all.size() - 1)];
+      if (slot.number == kUnseen) return slot;
+      if (slot.packed == query.packed &&
+          (query.packed != kNotPacked || (slot.hash == query.hash && (*this)[slot.number] == query.text)))
+        return slot;
     }
   }
-  int32_t insert(size_t slot, std::string_view text, uint32_t text_hash);
+  int32_t insert(size_t slot, Query query);
 
   std::string bytes_;
   std::vector<int64_t> offsets_{0};
-  std::vector<Slot> slots_{2};
+  Slots slots_{2};
   /// If `owner_` is set, these arrays are used in place of the three above.
   Arrays borrowed_{};
   std::shared_ptr<const void> owner_;

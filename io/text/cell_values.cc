@@ -51,7 +51,7 @@ bool may_group_thousands(std::string_view text) {
 }
 
 std::string_view plain_spelling(std::string_view text, std::forward_list<std::string>& spare) {
-  if (text.empty() || short_count(text) || is_whole_number(text)) return text;
+  if (text.empty() || is_whole_number(text)) return text;
   if (is_missing(text)) return {};
   const size_t mark = text.find_first_of(".,");
   // The digits are cut, and not parsed, because an id may have more of them than a double keeps.

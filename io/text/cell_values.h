@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "graph/system/message.h"
+#include "io/text/text.h"
 #include "io/text/text_source.h"
 
 namespace lacuna::io {
@@ -24,14 +25,17 @@ bool may_group_thousands(std::string_view text);
 /// True for digits with an optional sign.
 bool is_whole_number(std::string_view text);
 /// The number that one to nine digits stand for, or nothing for any other text. Most numbers in a log are such counts.
-inline std::optional<int32_t> short_count(std::string_view text) {
+[[gnu::always_inline]] inline std::optional<int32_t> short_count(std::string_view text) {
   if (text.empty() || text.size() > 9) return std::nullopt;
-  int32_t count = 0;
-  for (const char letter : text) {
-    if (letter < '0' || letter > '9') return std::nullopt;
-    count = 10 * count + (letter - '0');
-  }
-  return count;
+  const uint32_t ninth = text.size() == 9 ? text[0] - '0' : 0;
+  text.remove_prefix(text.size() / 9);
+  // The last eight digits are checked and converted together, as the bytes of one integer.
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  uint64_t digits = (as_word(text) ^ '0' * kEachByte) << 8 * (8 - text.size());
+  if (ninth > 9 || ((digits | (digits + 6 * kEachByte)) & 0xF0 * kEachByte) != 0) return std::nullopt;
+  digits = (10 * digits + (digits >> 8)) & 0x00FF00FF00FF00FF;
+  digits = (100 * digits + (digits >> 16)) & 0x0000FFFF0000FFFF;
+  return static_cast<int32_t>(100'000'000 * ninth + static_cast<uint32_t>(10'000 * digits + (digits >> 32)));
 }
 
 /// One spelling for each whole number: 95.0 and 9.5e+01 give 95, and every missing value gives an empty text. Any other

@@ -6,6 +6,7 @@
 #include <lacuna/graph/error.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "io/text/text.h"
@@ -87,27 +88,48 @@ bool CsvRows::check_row() {
   return !repeats_header;
 }
 
-void CsvRows::add_cell(std::string_view text) {
-  if (cells_.size() == kMostColumns)
+void CsvRows::check_width() const {
+  if (cells_.size() > kMostColumns)
     block_.fail(row_line_, fmt::format("more than the limit of {} columns", kMostColumns));
+}
+
+void CsvRows::add_cell(std::string_view text) {
   cells_.push_back(trim(text));
+  check_width();
 }
 
 /// Nearly all rows of a log have no quotes, and this is several times as fast as libcsv.
 void CsvRows::split_plain(std::string_view line) {
-  const __m128i delimiters = _mm_set1_epi8(delimiter_[0]);
+  constexpr size_t kAtOnce = 64;
+  const __m128i delimiters = _mm_set1_epi8(delimiter_[0]), past_space = _mm_set1_epi8(' ' + 1);
+  __m128i spaces = _mm_setzero_si128();
+  std::array<char, kAtOnce> last{};
   size_t start = 0;
-  const auto cut_at = [&](size_t end) { add_cell({line.data() + start, end - start}), start = end + 1; };
-  size_t at = 0;
-  for (; at + sizeof(__m128i) <= line.size(); at += sizeof(__m128i)) {
-    const __m128i letters = _mm_loadu_si128(reinterpret_cast<const __m128i*>(line.data() + at));
-    for (unsigned found = _mm_movemask_epi8(_mm_cmpeq_epi8(letters, delimiters)); found != 0; found &= found - 1)
-      cut_at(at + std::countr_zero(found));
+  for (size_t at = 0; at < line.size(); at += kAtOnce) {
+    const char* piece = line.data() + at;
+    if (line.size() - at < kAtOnce) {
+      last.fill(delimiter_[0]);
+      line.copy(last.data(), kAtOnce, at);
+      piece = last.data();
+    }
+    uint64_t found = 0;
+    for (size_t i = 0; i < kAtOnce; i += sizeof(__m128i)) {
+      const __m128i letters = _mm_loadu_si128(reinterpret_cast<const __m128i*>(piece + i));
+      const __m128i is_delimiter = _mm_cmpeq_epi8(letters, delimiters);
+      found |= static_cast<uint64_t>(_mm_movemask_epi8(is_delimiter)) << i;
+      // The same test as in `trim`.
+      spaces = _mm_or_si128(spaces, _mm_andnot_si128(is_delimiter, _mm_cmplt_epi8(letters, past_space)));
+    }
+    if (piece == last.data()) found &= (uint64_t{1} << (line.size() - at)) - 1;
+    for (; found != 0; found &= found - 1) {
+      const size_t end = at + std::countr_zero(found);
+      cells_.emplace_back(line.data() + start, end - start);
+      start = end + 1;
+    }
+    check_width();
   }
-  for (; at < line.size(); ++at) {
-    if (line[at] == delimiter_[0]) cut_at(at);
-  }
-  cut_at(line.size());
+  add_cell(line.substr(start));
+  if (_mm_movemask_epi8(spaces) != 0) std::ranges::transform(cells_, cells_.begin(), trim);
 }
 
 void CsvRows::split_by_text(std::string_view line) {

@@ -48,6 +48,7 @@ class CsvRows {
     void operator()(csv_parser* parser) const;
   };
 
+  void check_width() const;
   void add_cell(std::string_view text);
   void split_plain(std::string_view line);
   void split_by_text(std::string_view line);

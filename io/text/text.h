@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -28,6 +29,17 @@ inline std::string_view trim(std::string_view text) {
 }
 /// True if `text` equals one of `words`, ignoring the case of ASCII letters.
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
+
+/// A text of one to eight bytes as a little-endian integer. Nothing is read past the text, and no loop depends on its
+/// length, which a processor could not predict.
+inline uint64_t as_word(std::string_view text) {
+  const auto part_at = [&]<class Part>(Part part, size_t at) {
+    std::memcpy(&part, text.data() + at, sizeof part);
+    return uint64_t{part} << 8 * at;
+  };
+  if (text.size() >= 4) return part_at(uint32_t{}, 0) | part_at(uint32_t{}, text.size() - 4);
+  return part_at(uint8_t{}, 0) | part_at(uint8_t{}, text.size() / 2) | part_at(uint8_t{}, text.size() - 1);
+}
 
 /// Parses all of `text` as a number. Returns nothing if the text is not a number, or does not fit in `Number`.
 template <class Number>

@@ -18,6 +18,20 @@ TEST_F(Datasets, GiveEachValueAndPairItsOwnRowAndPadTheUnseen) {
   EXPECT_THAT(other.notes(), ElementsAre("u.csv: left out 1 value not seen in training: 1 in \"a\""));
 }
 
+TEST_F(Datasets, KeepTextsOfEveryLengthApartAndWhole) {
+  std::vector<std::string> cells;
+  for (size_t length = 1; length <= 10; ++length) {
+    cells.emplace_back(length, '\xFF');
+    for (size_t at = 0; at < length; ++at) cells.push_back(std::string(length, 'a').replace(at, 1, "b"));
+  }
+  const io::Dataset data = dataset_of(with_labels(cells));
+  Ints rows(cells.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  EXPECT_EQ(all_of(data).ids, rows);
+  EXPECT_EQ(all_of(read_like(data, with_labels(cells))).ids, rows);
+  for (const int64_t row : rows) EXPECT_EQ(data.schema().key(row).value, cells[row]);
+}
+
 TEST_F(Datasets, CutRealNumbersAtQuantilesAndKeepCommonAndMissingOnesApart) {
   const io::Dataset data = dataset_of(with_labels({"64.0", "1", "2", "4", "8", "16", "32", "128"}));
   EXPECT_EQ(key_of(data, 0) + ' ' + key_of(data, 2), "x=[-inf,4) x=[16,64)");

@@ -103,6 +103,16 @@ TEST_F(Csv, AcceptsUpToItsLimitsAndNoMore) {
   EXPECT_ERROR(text_rows("a" + std::string(65'536, ',')), "limit of 65536 columns");
 }
 
+TEST_F(Csv, SplitsAndTrimsWhereverACellFallsInALongLine) {
+  for (size_t length = 1; length < 140; ++length) {
+    const std::string first(length, 'x');
+    for (const std::string space : {"", " ", "\xC2\xA0"}) {
+      const std::string text = std::string("a,b,c,d\n").append(first).append(space).append(",,y,z\n");
+      ASSERT_EQ(text_rows(text), (TextRows{{"a", "b", "c", "d"}, {first, "", "y", "z"}})) << length;
+    }
+  }
+}
+
 TEST_F(Csv, CutsBlocksOnlyBetweenRowsAndKeepsCountOfLines) {
   const std::string rows = "1,\"x\r\n\"\",y\"\r\n5\" disk, \"\n\"\r\n\r\n\"\"\"\",z\r\n";
   const TextRows expected{{"a", "b"}, {"1", "x\r\n\",y"}, {"5\" disk", "\n"}, {"\"", "z"}};
@@ -137,6 +147,21 @@ TEST_F(Cells, HaveOneSpellingForEachWholeNumber) {
                                              {"12e4", "12e4"},
                                              {"x.0", "x.0"}})
     EXPECT_EQ(io::plain_spelling(text, spare), plain);
+}
+
+TEST_F(Cells, AreShortCountsOnlyIfEveryByteIsADigit) {
+  EXPECT_EQ(io::short_count(""), std::nullopt);
+  EXPECT_EQ(io::short_count("1234567890"), std::nullopt);
+  for (size_t length = 1; length <= 9; ++length) {
+    for (size_t at = 0; at < length; ++at) {
+      for (int byte = 0; byte < 256; ++byte) {
+        std::string text = std::string("987605439").substr(0, length);
+        text[at] = static_cast<char>(byte);
+        ASSERT_EQ(io::short_count(text), byte >= '0' && byte <= '9' ? std::optional(std::stoi(text)) : std::nullopt)
+            << text;
+      }
+    }
+  }
 }
 
 TEST_F(Cells, AreTimesAsTheDateCommandReadsThem) {
