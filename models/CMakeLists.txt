@@ -6,8 +6,7 @@ lacuna_library(serving
   SOURCES
     serving/catalog.cc serving/interactions.cc serving/model.cc serving/model_file.cc serving/predictor.cc
     serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc serving/requests.cc serving/scoring.cc
-  USES lacuna::optim lacuna::data
-  LINKS PkgConfig::xxhash)
+  USES lacuna::optim lacuna::data)
 
 lacuna_library(models
   PUBLIC_HEADERS drawing.h report.h training.h

@@ -94,16 +94,22 @@ struct RecommendOptions {
   int64_t top = 10;
   /// Items to leave out. The model need not have them.
   std::vector<std::string> exclude{};
+  /// If not empty, only these items are ranked, such as the new ones or those in stock. Unknown ones are left out.
+  std::vector<std::string> among{};
 };
 
-/// Many requests at once. With no ids and no files, there is one for each of the model's users or items.
+/// Many requests at once.
 struct Queries {
   /// False recommends items to users, and true finds the items that are similar to other items.
   bool similar_items = false;
+  /// True asks for each of the model's users or items, after any that are named.
+  bool all = false;
   std::vector<std::string> ids{};
   /// Files whose user column, or item column, has more ids.
   std::vector<std::string> files{};
   int64_t top = 10;
+  /// If there are any of these files, only the items in their item column are ranked.
+  std::vector<std::string> among_files{};
 };
 
 /// A loaded model. It is a handle: its copies share the weights. Every function may be called from any number of
@@ -111,8 +117,8 @@ struct Queries {
 ///
 /// A prediction is the probability of `schema().positive_label()`, or a regression's label. In a multiclass task, a row
 /// gets one prediction for each of `schema().classes()`, which is that class's probability. A ranking model predicts
-/// the score of a user and an item. A value that training did not see adds nothing to a prediction. A row that cannot
-/// be read throws an Error that names the row, the column and the text.
+/// the score of a user and an item, or -infinity for an item that it lacks. A value that training did not see adds
+/// nothing to a prediction. A row that cannot be read throws an Error that names the row, the column and the text.
 class Predictor {
  public:
   /// Takes any file of `lacuna train` or `lacuna pack`. It reads every checksum, and refuses a damaged file.

@@ -135,6 +135,9 @@ struct EvaluateOptions {
   int threads = 0;
   /// See `FileOptions::exclude`.
   std::vector<std::string> exclude{};
+  /// See `FeatureFiles`.
+  std::vector<std::string> user_features{};
+  std::vector<std::string> item_features{};
 };
 
 /// Runs `Predictor::evaluate`, with messages, a report and errors like those of `train`.

@@ -121,7 +121,9 @@ void FileReader::finish_label(size_t label) {
 }
 
 std::shared_ptr<detail::StoredRows> FileReader::finish() {
-  if (extras_.labels && rows_->count == 0) throw Error(name_ + ": there are no rows");
+  // A log may list no pairs to exclude. Its reader knows whether that will do.
+  const bool may_be_empty = !extras_.labels || (schema_.task == Task::RANKING && new_options_ == nullptr);
+  if (!may_be_empty && rows_->count == 0) throw Error(name_ + ": there are no rows");
   const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
   finish_all(rows_->ids, rows_->entries, rows_->entry_origins, rows_->entry_ends, rows_->weights, rows_->numbers);
   for (size_t label = 0; label < label_texts_.size(); ++label) finish_label(label);

@@ -1,7 +1,6 @@
 #include "models/serving/catalog.h"
 
 #include <fmt/format.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
@@ -42,10 +41,6 @@ auto find_feature(auto& columns, Side side, const io::ColumnFeature& in_file) {
   });
 }
 
-void add_all(const io::Vocabulary& from, io::Vocabulary& to) {
-  for (int32_t number = 0; number < from.size(); ++number) to.add(from[number]);
-}
-
 std::string catalog_tensor(Side side, std::string_view part) {
   return io::reserved_tensor_name(fmt::format("{}s/{}", kSideNames[side], part));
 }
@@ -53,6 +48,10 @@ std::string catalog_tensor(Side side, std::string_view part) {
 std::string unnamed_columns_key(Side side) { return fmt::format("lacuna.{}s.unnamed_columns", kSideNames[side]); }
 
 }  // namespace
+
+void add_all(const io::Vocabulary& from, io::Vocabulary& to) {
+  for (int32_t number = 0; number < from.size(); ++number) to.add(from[number]);
+}
 
 size_t id_column(const io::Schema& features) {
   const std::vector<io::ColumnFeature>& columns = DatasetAccess::data(features)->columns;
@@ -80,8 +79,8 @@ void Catalog::FeatureLists::append(const FeatureLists& from, int64_t member) {
 }
 
 bool Catalog::FeatureLists::are_same(int64_t a, int64_t b) const {
-  return std::equal(features.begin() + offsets[a], features.begin() + offsets[a + 1], features.begin() + offsets[b],
-                    features.begin() + offsets[b + 1]);
+  return std::is_permutation(features.begin() + offsets[a], features.begin() + offsets[a + 1],
+                             features.begin() + offsets[b], features.begin() + offsets[b + 1]);
 }
 
 Catalog::Catalog(const io::Schema& log, std::string_view user_column) : schema_(log) {
@@ -99,8 +98,8 @@ Catalog::Catalog(io::Schema schema, io::Archive& archive) : schema_(std::move(sc
   const auto is_finite = [](float number) { return std::isfinite(number); };
   require(columns.size() >= kSides.size() && columns[USERS].is_id() && columns[ITEMS].is_id() && !schema_.is_hashed());
   set_schema(schema_);
-  popularity = archive.read_all<int64_t>(catalog_tensor(ITEMS, "popularity"), "I64");
-  require(std::ssize(popularity) == size(ITEMS));
+  popularity_ = archive.read_all<int64_t>(catalog_tensor(ITEMS, "popularity"), "I64");
+  require(std::ssize(popularity_) == size(ITEMS) && std::ranges::all_of(popularity_, detail::is_possible_count));
   for (const Side side : kSides) {
     auto& [offsets, features, weights] = sides_[side].lists;
     sides_[side].unnamed_columns = archive.count_field(unnamed_columns_key(side));
@@ -119,7 +118,7 @@ Catalog::Catalog(io::Schema schema, io::Archive& archive) : schema_(std::move(sc
 }
 
 void Catalog::store(io::SafetensorsContents& contents) const {
-  contents.tensors[catalog_tensor(ITEMS, "popularity")] = io::list_tensor("I64", popularity);
+  contents.tensors[catalog_tensor(ITEMS, "popularity")] = io::list_tensor("I64", popularity_);
   for (const Side side : kSides) {
     const auto& [offsets, features, weights] = sides_[side].lists;
     contents.metadata[unnamed_columns_key(side)] = std::to_string(sides_[side].unnamed_columns);
@@ -136,6 +135,7 @@ void Catalog::set_schema(io::Schema schema) {
   schema_ = std::move(schema);
   for (const Side side : kSides)
     sides_[side].ids = {data().columns[side].values.arrays(), DatasetAccess::data(schema_)};
+  popularity_.resize(size(ITEMS));
 }
 
 std::string Catalog::spelling(std::string_view id) const {
@@ -143,17 +143,14 @@ std::string Catalog::spelling(std::string_view id) const {
   return std::string(data().columns[USERS].spelling(io::trim(id), spare));
 }
 
-bool Catalog::has_features(Side side) const { return DatasetAccess::data(features_schema(side))->columns.size() > 1; }
+bool Catalog::has_features(Side side) const {
+  return std::ranges::any_of(std::span(data().columns).subspan(kSides.size()), [&](const io::ColumnFeature& column) {
+    return column.name.starts_with(feature_prefix(side));
+  });
+}
 
-uint64_t Catalog::fingerprint(uint64_t seed) const {
-  const auto add = [&](const auto& values) {
-    seed = XXH3_64bits_withSeed(values.data(), std::span(values).size_bytes(), seed);
-  };
-  for (const Members& members : sides_) {
-    add(members.lists.offsets);
-    add(members.lists.features);
-  }
-  return seed;
+void Catalog::add_popularity(std::span<const int64_t> more) {
+  std::ranges::transform(popularity_, more, popularity_.begin(), std::plus());
 }
 
 void Catalog::append_bag(Side side, int64_t member, io::Batch& batch) const {
@@ -229,7 +226,7 @@ void Catalog::add_rows_for_features(Side side, const io::Schema& file) {
   set_schema(schema_of(std::move(grown)));
 }
 
-Catalog::FeatureLists Catalog::features_in(Side side, const io::Dataset& file, int64_t& unseen) const {
+std::pair<Catalog::FeatureLists, int64_t> Catalog::features_in(Side side, const io::Dataset& file) const {
   const SchemaData& from = *DatasetAccess::data(file.schema());
   const std::span<const int64_t> first_rows = DatasetAccess::first_rows(file.schema());
   std::vector<int32_t> columns;
@@ -239,12 +236,16 @@ Catalog::FeatureLists Catalog::features_in(Side side, const io::Dataset& file, i
   const float scale = 1 / std::sqrt(std::max(1.0F, static_cast<float>(columns.size() - 1)));
 
   FeatureLists lists;
+  int64_t unseen = 0;
   const auto add = [&](int64_t row, float weight) {
     if (row == io::kUnseen) return;
     const int64_t in_file = std::ranges::upper_bound(first_rows, row) - first_rows.begin() - 1;
     if (from.columns[in_file].is_id()) return;
     const Feature feature{columns[in_file], static_cast<int32_t>(row - first_rows[in_file])};
-    if (feature.number >= data().columns[feature.column].size()) return static_cast<void>(++unseen);
+    if (feature.number >= data().columns[feature.column].size()) {
+      ++unseen;
+      return;
+    }
     lists.features.push_back(feature);
     lists.weights.push_back(weight * scale);
   };
@@ -255,15 +256,14 @@ Catalog::FeatureLists Catalog::features_in(Side side, const io::Dataset& file, i
     for (size_t i = 0; i < batch.bag_ids.size(); ++i) add(batch.bag_ids[i], batch.bag_weights[i]);
     lists.offsets.push_back(std::ssize(lists.features));
   }
-  return lists;
+  return {std::move(lists), unseen};
 }
 
 std::vector<std::string> Catalog::set_features(Side side, const io::Dataset& file, const std::string& name) {
   const detail::StoredRows& rows = DatasetAccess::rows(file);
   const size_t id_place = id_column(file.schema());
   const int64_t first_id = DatasetAccess::first_rows(file.schema())[id_place];
-  int64_t unseen = 0;
-  const FeatureLists given = features_in(side, file, unseen);
+  const auto [given, unseen] = features_in(side, file);
 
   Members& members = sides_[side];
   std::vector<int64_t> row_of(size(side), -1);
@@ -282,9 +282,11 @@ std::vector<std::string> Catalog::set_features(Side side, const io::Dataset& fil
   for (int64_t member = 0; member < size(side); ++member)
     row_of[member] >= 0 ? merged.append(given, row_of[member]) : merged.append(members.lists, member);
   members.lists = std::move(merged);
-  if (side == ITEMS) popularity.resize(size(ITEMS));
+  popularity_.resize(size(ITEMS));
 
   std::vector<std::string> notes = file.notes();
+  if (given.features.empty())
+    notes.push_back(fmt::format("{}: no {} has a feature that the model can use", name, kSideNames[side]));
   if (unseen > 0)
     notes.push_back(fmt::format("{}: left out {} not seen in training", name, io::counted(unseen, "value")));
   return notes;

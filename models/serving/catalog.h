@@ -41,8 +41,6 @@ class Catalog {
   /// The id as `ids` would spell it: 95.0 gives 95.
   std::string spelling(std::string_view id) const;
   bool has_features(Side side) const;
-  /// A hash of the members' features.
-  uint64_t fingerprint(uint64_t seed) const;
 
   /// Appends one bag, of the member's own row and its features' rows. A number that is no member's gives an empty bag.
   void append_bag(Side side, int64_t member, io::Batch& batch) const;
@@ -60,8 +58,9 @@ class Catalog {
   /// own. Returns notes for the user.
   std::vector<std::string> set_features(Side side, const io::Dataset& file, const std::string& name);
 
-  /// Each item's number of users, in the log that the model was last trained on.
-  std::vector<int64_t> popularity;
+  /// Each item's number of users, added up over the logs that the model was trained on.
+  const std::vector<int64_t>& popularity() const { return popularity_; }
+  void add_popularity(std::span<const int64_t> more);
 
  private:
   /// One value of one of the schema's columns. Unlike its table row, this stays the same when the schema grows.
@@ -90,13 +89,15 @@ class Catalog {
 
   const detail::SchemaData& data() const;
   void set_schema(io::Schema schema);
-  /// The features of each row of a file, less the values that have no table row.
-  FeatureLists features_in(Side side, const io::Dataset& file, int64_t& unseen) const;
+  /// The features of each row of a file, and how many values were left out because they have no table row.
+  std::pair<FeatureLists, int64_t> features_in(Side side, const io::Dataset& file) const;
 
   io::Schema schema_;
   std::array<Members, 2> sides_;
+  std::vector<int64_t> popularity_;
 };
 
+void add_all(const io::Vocabulary& from, io::Vocabulary& to);
 /// The position of the column of ids that has this name, in any letter case if none has it exactly.
 size_t id_column(const io::Schema& schema, std::string_view name);
 /// The position of the one column of ids in a file of features.

@@ -96,7 +96,7 @@ void two_towers(Model& model, const ModelSpec& spec, int64_t rows) {
 }  // namespace
 
 int64_t count_weights(const ModelSpec& spec, const io::Schema& schema) {
-  if (schema.task() == io::Task::RANKING) return count_weights(spec, schema.table_rows() + 1, 0, 0);
+  if (schema.task() == io::Task::RANKING) return count_weights(spec, schema.table_rows(), 0, 0) + spec.dim;
   const int64_t bags = std::max<int64_t>(1, separate_bag_count(spec, schema));
   return count_weights(spec, schema.table_rows(), schema.ids_per_example() + bags, output_count(schema));
 }

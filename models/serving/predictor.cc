@@ -116,7 +116,7 @@ class Predictor::Loaded {
         block.outputs.insert(block.outputs.end(), outputs.floats, outputs.floats + outputs.size);
       });
     }
-    require_finite_outputs(block.outputs);
+    if (!recommender_) require_finite_outputs(block.outputs);
   }
 
   const double scale_ = file.spec().scale;

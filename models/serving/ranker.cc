@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "models/serving/scoring.h"
 #include "ops/embedding/top_rows.h"
@@ -56,21 +55,22 @@ void normalize_rows(std::span<float> matrix, int64_t width) {
   }
 }
 
-ItemIndex::ItemIndex(const Towers& towers, const detail::Ranks* ranks, Length length)
-    : ranks_(ranks), width_(towers.width) {
+ItemIndex::ItemIndex(const Towers& towers, IndexOptions options) : ranks_(options.ranks), width_(towers.width) {
   constexpr int64_t kItemsAtOnce = 4096;
-  const int64_t items = towers.catalog.size(ITEMS);
-  const int64_t part = ranks == nullptr ? items : (items + ranks->size() - 1) / ranks->size();
-  first_ = ranks == nullptr ? 0 : part * ranks->rank();
-  const int64_t count = std::clamp<int64_t>(items - first_, 0, part);
-  vectors_.reserve(count * width_);
+  const int64_t all = options.items ? std::ssize(*options.items) : towers.catalog.size(ITEMS);
+  const int64_t part = ranks_ == nullptr ? all : (all + ranks_->size() - 1) / ranks_->size();
+  const int64_t first = ranks_ == nullptr ? 0 : part * ranks_->rank();
+  for (int64_t i = first; i < std::min(all, first + part); ++i)
+    items_.push_back(options.items ? (*options.items)[i] : i);
+  vectors_.reserve(items_.size() * width_);
+  std::span<const int64_t> left = items_;
   for (int64_t done = 0; done < part; done += kItemsAtOnce) {
-    std::vector<int64_t> members(std::clamp<int64_t>(count - done, 0, kItemsAtOnce));
-    std::iota(members.begin(), members.end(), first_ + done);
-    std::ranges::copy(towers.vectors(ITEMS, members), std::back_inserter(vectors_));
+    const std::span<const int64_t> some = left.first(std::min(kItemsAtOnce, std::ssize(left)));
+    std::ranges::copy(towers.vectors(ITEMS, some), std::back_inserter(vectors_));
+    left = left.subspan(some.size());
   }
-  agree(ranks, "item vectors", [&] { require_finite_outputs(vectors_); });
-  if (length == Length::ONE) normalize_rows(vectors_, width_);
+  agree(ranks_, "item vectors", [&] { require_finite_outputs(vectors_); });
+  if (options.normalizes) normalize_rows(vectors_, width_);
 }
 
 TopItems ItemIndex::best(std::span<const float> queries, Exclusions excluded, int64_t k,
@@ -78,16 +78,19 @@ TopItems ItemIndex::best(std::span<const float> queries, Exclusions excluded, in
   require_finite_outputs(queries);
   const size_t places = queries.size() / width_ * k;
   TopItems top{std::vector<int64_t>(places), std::vector<float>(places)};
-  for (int64_t& item : excluded.items) item -= first_;
+  for (int64_t& item : excluded.items) {
+    const auto place = std::ranges::lower_bound(items_, item);
+    item = place != items_.end() && *place == item ? place - items_.begin() : -1;
+  }
   detail::top_rows({.queries = queries,
-                    .items = {vectors_.data(), std::ssize(vectors_) / width_, width_, width_},
+                    .items = {const_cast<float*>(vectors_.data()), std::ssize(items_), width_, width_},
                     .offsets = excluded.offsets,
                     .excluded = excluded.items,
                     .k = k,
                     .rows = top.items,
                     .scores = top.scores},
                    threads);
-  for (int64_t& item : top.items) item += item >= 0 ? first_ : 0;
+  for (int64_t& item : top.items) item = item >= 0 ? items_[item] : item;
   return ranks_ != nullptr ? merge_top_items(*ranks_, top, k) : top;
 }
 

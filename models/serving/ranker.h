@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -52,13 +53,22 @@ struct TopItems {
   std::vector<float> scores{};
 };
 
-/// Holds every item's vector. With `ranks`, each rank holds a part of them, and every function is collective.
+struct IndexOptions {
+  /// With these, each rank holds a part of the items, and every function of the index is collective.
+  const detail::Ranks* ranks = nullptr;
+  /// True gives every vector a length of 1.
+  bool normalizes = false;
+  /// If set, only these items, in ascending order.
+  std::optional<std::vector<int64_t>> items{};
+};
+
+/// Holds the items' vectors.
 class ItemIndex {
  public:
-  enum class Length { AS_TRAINED, ONE };
-
   /// Throws NonFiniteError unless the vectors are finite.
-  explicit ItemIndex(const Towers& towers, const detail::Ranks* ranks = nullptr, Length length = Length::AS_TRAINED);
+  ItemIndex(const Towers& towers, IndexOptions options);
+  /// The number of items that this rank holds.
+  int64_t size() const { return std::ssize(items_); }
 
   /// The items whose vectors have the largest dot products with each query. Ties go to the lower number. Without
   /// `threads`, it runs on the calling thread.
@@ -67,9 +77,9 @@ class ItemIndex {
  private:
   const detail::Ranks* ranks_;
   int64_t width_;
-  /// The number of this rank's first item.
-  int64_t first_ = 0;
-  mutable std::vector<float> vectors_;
+  /// This rank's items, in ascending order.
+  std::vector<int64_t> items_;
+  std::vector<float> vectors_;
 };
 
 }  // namespace lacuna::models

@@ -66,12 +66,10 @@ Scores score_ranking(const Towers& towers, const ItemIndex& index, const Ranking
   return scores;
 }
 
-ItemsByUser wanted_items(const Log& test, const std::string& name, const Catalog& catalog, const ItemsByUser& excluded,
-                         std::vector<std::string>& notes) {
+ItemsByUser wanted_items(Log& test, const std::string& name, const Catalog& catalog, const ItemsByUser& excluded) {
   int64_t scored = 0, of_new_users = 0, of_new_items = 0, repeats = 0;
-  for (int64_t row = 0; row < test.size(); ++row) {
-    if (test.weight(row) == 0) continue;
-    const int64_t user = test.member(USERS, row), item = test.member(ITEMS, row);
+  for (const auto [user, item, weight] : test.rows) {
+    if (weight == 0) continue;
     if (user >= catalog.size(USERS)) {
       ++of_new_users;
       continue;
@@ -84,13 +82,12 @@ ItemsByUser wanted_items(const Log& test, const std::string& name, const Catalog
     }
   }
   if (scored == 0) throw Error(name + ": none of its users is in the model, so there is nothing to score");
-  notes.insert(notes.end(), test.notes().begin(), test.notes().end());
   for (const auto& [count, what] : {std::pair{of_new_users, "left out {} whose user is not in the model"},
                                     {of_new_items, "counted a miss for {} whose item is not in the model"},
                                     {repeats, "counted a miss for {} whose item the user already has"}}) {
-    if (count > 0) notes.push_back(name + ": " + fmt::format(fmt::runtime(what), io::counted(count, "row")));
+    if (count > 0) test.notes.push_back(name + ": " + fmt::format(fmt::runtime(what), io::counted(count, "row")));
   }
-  return ItemsByUser(test, [&](int64_t row) { return test.weight(row) > 0; });
+  return ItemsByUser(test.rows, is_positive);
 }
 
 }  // namespace lacuna::models

@@ -30,8 +30,7 @@ Scores score_ranking(const Towers& towers, const ItemIndex& index, const Ranking
                      const detail::Threads& threads);
 
 /// The right answers in a test log, which are its rows of some weight. Throws if the catalog has none of its users.
-/// Adds the log's notes, and one for each kind of row that cannot be a hit.
-ItemsByUser wanted_items(const Log& test, const std::string& name, const Catalog& catalog, const ItemsByUser& excluded,
-                         std::vector<std::string>& notes);
+/// Adds a note to the log for each kind of row that cannot be a hit.
+ItemsByUser wanted_items(Log& test, const std::string& name, const Catalog& catalog, const ItemsByUser& excluded);
 
 }  // namespace lacuna::models

@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <utility>
 
 #include "io/features/block_pipeline.h"
 #include "io/text/text.h"
 #include "models/serving/ranking_scores.h"
+#include "models/serving/scoring.h"
 
 namespace lacuna::models {
 namespace {
@@ -30,31 +32,30 @@ Catalog with_features(Catalog catalog, const FeatureFiles& features, const FileO
 struct ExcludedPairs {
   ExcludedPairs(const Catalog& catalog, const FileOptions& options) {
     if (options.exclude.empty()) return;
-    tell(options, log.emplace(options.exclude, catalog, false, options.threads).notes());
-    items = ItemsByUser(*log);
-    for (int64_t row = 0; row < log->size(); ++row) {
-      if (log->has_both(row) && log->member(ITEMS, row) < catalog.size(ITEMS)) return;
-    }
-    tell(options, {io::name_of_files(options.exclude) + ": none of its items is in the model, so none is left out"});
+    tell(options, log.emplace(options.exclude, catalog, false, options.threads).notes);
+    items = ItemsByUser(log->rows);
+    const auto is_known = [&](const Interaction& row) {
+      return row.user < catalog.size(USERS) && row.item < catalog.size(ITEMS);
+    };
+    if (!log->rows.empty() && std::ranges::none_of(log->rows, is_known))
+      tell(options, {io::name_of_files(options.exclude) + ": no row has both a user and an item of the model"});
   }
 
-  std::span<const int64_t> of(std::string_view user) const { return items[log ? log->find(USERS, user) : io::kUnseen]; }
+  std::span<const int64_t> of(std::string_view user) const { return items[log ? log->find_user(user) : io::kUnseen]; }
 
   std::optional<Log> log;
   ItemsByUser items;
 };
 
-/// The distinct ids that the queries name, in order.
-io::Vocabulary named_ids(const Catalog& catalog, Side side, const Queries& queries, const FileOptions& options) {
-  if (queries.ids.empty() && queries.files.empty()) return catalog.ids(side);
+/// The distinct ids of one side, in order: first those that are listed, and then those of some files.
+io::Vocabulary distinct_ids(const Catalog& catalog, Side side, const std::vector<std::string>& listed,
+                            const std::vector<std::string>& files = {}, const FileOptions& options = {}) {
   io::Vocabulary ids;
-  for (const std::string& id : queries.ids) ids.add(catalog.spelling(id));
-  if (queries.files.empty()) return ids;
-  const io::Dataset listed(queries.files, catalog.log_schema({&side, 1}, false),
-                           {.extend = true, .threads = options.threads});
-  tell(options, listed.notes());
-  const io::Vocabulary& more = detail::DatasetAccess::data(listed.schema())->columns[0].values;
-  for (int32_t number = 0; number < more.size(); ++number) ids.add(more[number]);
+  for (const std::string& id : listed) ids.add(catalog.spelling(id));
+  if (files.empty()) return ids;
+  const io::Dataset data(files, catalog.log_schema({&side, 1}, false), {.extend = true, .threads = options.threads});
+  tell(options, data.notes());
+  add_all(detail::DatasetAccess::data(data.schema())->columns[0].values, ids);
   return ids;
 }
 
@@ -84,6 +85,10 @@ std::vector<float> Recommender::score(std::span<const int32_t> pairs) const {
     const auto user = users.begin() + first;
     scores.push_back(static_cast<float>(std::inner_product(user, user + towers_.width, items.begin() + first, 0.0)));
   }
+  require_finite_outputs(scores);
+  for (size_t i = 0; i < scores.size(); ++i) {
+    if (members[ITEMS][i] == io::kUnseen) scores[i] = -std::numeric_limits<float>::infinity();
+  }
   return scores;
 }
 
@@ -91,12 +96,19 @@ std::vector<float> Recommender::vector(Side side, std::string_view id) const {
   return towers_.vectors(side, std::array{query_of(side, catalog_.spelling(id))});
 }
 
-const ItemIndex& Recommender::index_for(Side side) const {
-  LazyIndex& lazy = indexes_[side];
-  std::call_once(lazy.once, [&] {
-    lazy.index.emplace(towers_, nullptr, side == USERS ? ItemIndex::Length::AS_TRAINED : ItemIndex::Length::ONE);
-  });
-  return lazy.index.value();
+std::shared_ptr<const ItemIndex> Recommender::candidates_for(Side queried, const io::Vocabulary* among) const {
+  IndexOptions options{.normalizes = queried == ITEMS};
+  if (among == nullptr) {
+    LazyIndex& lazy = indexes_[queried];
+    std::call_once(lazy.once, [&] { lazy.index = std::make_shared<ItemIndex>(towers_, options); });
+    return lazy.index;
+  }
+  std::vector<int64_t>& items = options.items.emplace();
+  for (int32_t number = 0; number < among->size(); ++number)
+    items.push_back(catalog_.ids(ITEMS).find((*among)[number]));
+  std::erase(items, io::kUnseen);
+  std::ranges::sort(items);
+  return std::make_shared<ItemIndex>(towers_, std::move(options));
 }
 
 int64_t Recommender::query_of(Side side, std::string_view id) const {
@@ -110,12 +122,12 @@ int64_t Recommender::checked_top(int64_t top) const {
   return std::clamp<int64_t>(catalog_.size(ITEMS), 1, top);
 }
 
-std::vector<std::vector<Recommendation>> Recommender::best(Side side, std::span<const int64_t> members,
-                                                           Exclusions excluded, int64_t top,
-                                                           const detail::Threads* threads) const {
+std::vector<std::vector<Recommendation>> Recommender::best(const ItemIndex& index, Side side,
+                                                           std::span<const int64_t> members, Exclusions excluded,
+                                                           int64_t top, const detail::Threads* threads) const {
   std::vector<float> queries = towers_.vectors(side, members);
   if (side == ITEMS) normalize_rows(queries, towers_.width);
-  const TopItems found = index_for(side).best(queries, std::move(excluded), top, threads);
+  const TopItems found = index.best(queries, std::move(excluded), top, threads);
   std::vector<std::vector<Recommendation>> answers(members.size());
   for (size_t place = 0; place < found.items.size(); ++place) {
     if (const auto item = static_cast<int32_t>(found.items[place]); item >= 0)
@@ -130,7 +142,10 @@ std::vector<Recommendation> Recommender::answer(Side side, std::string_view id, 
   for (const std::string& item : options.exclude) items.push_back(catalog_.ids(ITEMS).find(catalog_.spelling(item)));
   Exclusions excluded;
   excluded.add_query(items);
-  return best(side, {&member, 1}, std::move(excluded), checked_top(options.top), nullptr).front();
+  const io::Vocabulary among = distinct_ids(catalog_, ITEMS, options.among);
+  return best(*candidates_for(side, among.size() > 0 ? &among : nullptr), side, {&member, 1}, std::move(excluded),
+              checked_top(options.top), nullptr)
+      .front();
 }
 
 void Recommender::answer_each(const Queries& queries, const Predictor::UseRecommendations& use,
@@ -139,7 +154,13 @@ void Recommender::answer_each(const Queries& queries, const Predictor::UseRecomm
   if (side == ITEMS && !options.exclude.empty())
     throw OptionError("{.exclude} lists each user's items, so it cannot go with a search for similar items");
   const int64_t top = checked_top(queries.top);
-  const io::Vocabulary ids = named_ids(catalog_, side, queries, options);
+  io::Vocabulary ids = distinct_ids(catalog_, side, queries.ids, queries.files, options);
+  if (queries.all) add_all(catalog_.ids(side), ids);
+  const io::Vocabulary among = distinct_ids(catalog_, ITEMS, {}, queries.among_files, options);
+  const std::shared_ptr<const ItemIndex> index = candidates_for(side, queries.among_files.empty() ? nullptr : &among);
+  if (const int64_t unknown = among.size() - index->size(); unknown > 0)
+    tell(options, {fmt::format("{}: left out {} that the model lacks", io::name_of_files(queries.among_files),
+                               io::counted(unknown, "item"))});
   std::vector<int64_t> members;
   for (int32_t number = 0; number < ids.size(); ++number) members.push_back(query_of(side, ids[number]));
   if (const auto unknown = std::ranges::find(members, io::kUnseen); unknown != members.end()) {
@@ -155,20 +176,19 @@ void Recommender::answer_each(const Queries& queries, const Predictor::UseRecomm
     const auto id = [&](size_t i) { return ids[static_cast<int32_t>(first + i)]; };
     Exclusions excluded;
     for (size_t i = 0; i < some.size(); ++i) excluded.add_query(side == ITEMS ? some.subspan(i, 1) : pairs.of(id(i)));
-    const auto answers = best(side, some, std::move(excluded), top, &threads);
+    const auto answers = best(*index, side, some, std::move(excluded), top, &threads);
     for (size_t i = 0; i < some.size(); ++i) use(id(i), answers[i]);
   }
 }
 
 Scores Recommender::evaluate(const std::vector<std::string>& paths, const FileOptions& options) const {
   const ExcludedPairs pairs(catalog_, options);
-  std::vector<std::string> notes;
   if (options.exclude.empty())
-    notes.emplace_back("the users' own items are ranked too, which lowers the scores; give their log as {.exclude}");
-  const ItemsByUser wanted =
-      wanted_items(Log(paths, catalog_, true, options.threads), io::name_of_files(paths), catalog_, pairs.items, notes);
-  tell(options, notes);
-  return score_ranking(towers_, index_for(USERS), {wanted, pairs.items, catalog_.popularity},
+    tell(options, {"the users' own items are ranked too, which lowers the scores; give their log as {.exclude}"});
+  Log test(paths, catalog_, true, options.threads);
+  const ItemsByUser wanted = wanted_items(test, io::name_of_files(paths), catalog_, pairs.items);
+  tell(options, test.notes);
+  return score_ranking(towers_, *candidates_for(USERS), {wanted, pairs.items, catalog_.popularity()},
                        detail::Threads(options.threads));
 }
 

@@ -3,8 +3,8 @@
 
 #include <lacuna/models/predictor.h>
 
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,16 +31,16 @@ class Recommender {
  private:
   struct LazyIndex {
     std::once_flag once;
-    std::optional<ItemIndex> index;
+    std::shared_ptr<const ItemIndex> index;
   };
 
-  /// The index that answers the queries of a side.
-  const ItemIndex& index_for(Side side) const;
+  /// The items that queries of this side are matched against: those of `among` that the model has, or else all.
+  std::shared_ptr<const ItemIndex> candidates_for(Side queried, const io::Vocabulary* among = nullptr) const;
   /// An unknown user gives kUnseen, and an unknown item throws.
   int64_t query_of(Side side, std::string_view id) const;
   int64_t checked_top(int64_t top) const;
-  std::vector<std::vector<Recommendation>> best(Side side, std::span<const int64_t> members, Exclusions excluded,
-                                                int64_t top, const detail::Threads* threads) const;
+  std::vector<std::vector<Recommendation>> best(const ItemIndex& index, Side side, std::span<const int64_t> members,
+                                                Exclusions excluded, int64_t top, const detail::Threads* threads) const;
 
   Catalog catalog_;
   Towers towers_;

@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "graph/random.h"
 
 namespace lacuna::models {
 
-CandidateSampler::CandidateSampler(std::vector<int64_t> counts) : counts_(std::move(counts)), bounds_{0} {
-  for (const int64_t count : counts_) {
-    rows_ += static_cast<double>(count);
-    bounds_.push_back(bounds_.back() + std::sqrt(count));
-  }
+CandidateSampler::CandidateSampler(std::vector<int64_t> counts, std::span<const int64_t> popularity)
+    : counts_(std::move(counts)), rows_(std::reduce(counts_.begin(), counts_.end(), 0.0)), bounds_{0} {
+  for (const int64_t count : popularity) bounds_.push_back(bounds_.back() + std::sqrt(count));
   const double total = bounds_.back();
   for (double& bound : bounds_) bound = bound / total * kDrawn;
 }

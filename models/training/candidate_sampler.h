@@ -15,8 +15,9 @@ class CandidateSampler {
   static constexpr int64_t kDrawn = 256;
 
   CandidateSampler() = default;
-  /// `counts` has each item's number of training rows.
-  explicit CandidateSampler(std::vector<int64_t> counts);
+  /// `counts` has each item's number of pairs among those that batches are made of. `popularity` also counts earlier
+  /// logs.
+  CandidateSampler(std::vector<int64_t> counts, std::span<const int64_t> popularity);
 
   /// Distinct items, in ascending order. `batch` has the items of a batch's first rows, `kMostFromBatch` at most.
   std::vector<int64_t> choose(std::span<const int64_t> batch, uint64_t seed) const;

@@ -25,10 +25,10 @@ Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks) {
   try {
     if (!options.report.empty()) io::check_writable(options.report);
     can_report = true;
-    const Predictor predictor = Predictor::load(options.model);
+    const FileOptions files{options.threads, [&](const std::string& note) { messenger.note(note); }, options.exclude};
+    const Predictor predictor = Predictor::load(options.model, {options.user_features, options.item_features}, files);
     if (!predictor.file().is_finished()) messenger.note(options.model + " is from a run that has not finished");
-    const auto on_note = [&](const std::string& note) { messenger.note(note); };
-    const Scores scores = predictor.evaluate(options.data, options.group, {options.threads, on_note, options.exclude});
+    const Scores scores = predictor.evaluate(options.data, options.group, files);
     messenger.result("test", record.report.test.emplace(scores));
     write_own_report();
     return scores;

@@ -37,6 +37,8 @@ class Examples {
   virtual uint64_t fingerprint() const = 0;
   /// Collective. Options that are not set get defaults that suit the rows.
   virtual Recipe new_recipe(const TrainOptions& options) const = 0;
+  /// Called when a model that has had `step` steps on other rows goes on with these.
+  virtual void take_as_new_rows(Recipe& /*recipe*/, int64_t /*step*/) {}
 
   virtual bool is_held_out(const HoldOut& split, int64_t row) const = 0;
   /// False if the held-out rows, or the others, would be too few to learn anything from.
@@ -49,6 +51,9 @@ class Examples {
 
   /// All the ranks that evaluate call it together.
   virtual Scores score(Part part, Trainer& trainer) = 0;
+  /// What a trial tries to lower, and how many epochs it waits for that to happen.
+  virtual double trial_loss(const Scores& scores) const { return scores.loss; }
+  virtual int64_t patience() const { return 3; }
   /// A warning if the scores are poor beside those of no model at all. Otherwise an empty text.
   virtual std::string doubt(Part part, const Scores& scores) const = 0;
 

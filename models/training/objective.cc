@@ -22,17 +22,17 @@ Objective::Objective(const ModelSpec& spec, const io::Schema& schema)
 
 Dense Objective::ranking_logits() {
   Graph& graph = model.graph;
-  const Shape padded{Dim::symbol("candidates"), Dim::symbol("longest_bag")};
-  candidates = {graph.bags("items", {.weighted = true}), graph.input("corrections"),
-                graph.shared_ids("candidates/rows", padded), graph.shared_input("candidates/weights", padded),
-                graph.shared_input("candidates/corrections", {padded[0]})};
+  const Dim count = Dim::symbol("candidates"), rows = Dim::symbol("candidate_rows");
+  candidates = {graph.bags("items", {.weighted = true}),       graph.input("corrections"),
+                graph.shared_ids("candidates/rows", {rows}),   graph.shared_input("candidates/weights", {rows, 1}),
+                graph.shared_ids("candidates/owners", {rows}), graph.shared_input("candidates/corrections", {count})};
   const Dense users = model.outputs + model.bias;
   const Dense items = bag_lookup(model.factors, candidates.own_items);
   squares = squares + bag_lookup(model.factors, candidates.own_items, {Combiner::SUM_OF_SQUARES});
   const Dense others = [&] {
     const NameScope scope(graph, "candidates");
-    const Dense rows = lookup(model.factors, candidates.rows, {.padding_id = io::kUnseen});
-    return sum(rows * expand_dims(candidates.row_weights, 2), 1);
+    const Dense weighted = lookup(model.factors, candidates.rows) * candidates.row_weights;
+    return to_dense(indexed_slices(candidates.row_owners, weighted), count);
   }();
   const NameScope scope(graph, "logits");
   return concat({expand_dims(dot(users, items) - candidates.own_corrections, 1),

@@ -13,9 +13,10 @@ namespace lacuna::models {
 struct Candidates {
   Bags own_items;
   Dense own_corrections;
-  /// [candidates, longest bag], padded with kUnseen.
+  /// The candidates' bags, one after another, and for each row the position of its candidate.
   Ids rows;
   Dense row_weights;
+  Ids row_owners;
   Dense corrections;
 };
 

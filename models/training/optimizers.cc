@@ -12,12 +12,12 @@ namespace {
 optim::Schedule schedule_of(const OptimizerSettings& settings) {
   if (settings.half_life == 0) return settings.learning_rate;
   static constexpr double kMostHalvings = 4;
-  return {fmt::format("{}, halved every {} steps from step {}", settings.learning_rate, settings.half_life,
-                      settings.first_step),
+  return {fmt::format("{}, halved every {} steps from step {}", settings.learning_rate * settings.first_share,
+                      settings.half_life, settings.first_step),
           [settings](int64_t step) {
             const double halvings =
                 static_cast<double>(step - settings.first_step) / static_cast<double>(settings.half_life);
-            return settings.learning_rate * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings));
+            return settings.learning_rate * settings.first_share * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings));
           }};
 }
 

@@ -17,9 +17,11 @@ struct OptimizerSettings {
   double learning_rate = 0;
   int64_t batch_size = 1;
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
-  /// If above 0, the rate halves in each such number of steps after `first_step`, down to a sixteenth.
+  /// If above 0, the rate is `first_share` of `learning_rate` at `first_step`. It then halves in each such number of
+  /// steps, down to a sixteenth of that.
   int64_t half_life = 0;
   int64_t first_step = 0;
+  double first_share = 1;
 };
 
 optim::Optimizer make_optimizer(const OptimizerSettings& settings);

@@ -1,9 +1,11 @@
-// The examples of a ranking: each row of a log asks for its item, out of all the items, given its user.
+// The examples of a ranking: each pair of a log asks for its item, out of all the items, given its user.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
+#include "distributed/transport/digest.h"
 #include "graph/random.h"
 #include "io/features/block_pipeline.h"
 #include "models/serving/ranking_scores.h"
@@ -18,62 +20,73 @@ namespace {
 constexpr int64_t kMostScoredUsers = 10'000;
 /// A correction so large that the logit drops out of the softmax.
 constexpr float kLeftOut = 1e30F;
+/// Without a falling rate, the best items keep changing with the latest batches.
+constexpr int64_t kEpochsInHalfLife = 6;
 
 class RankingExamples final : public Examples {
  public:
-  RankingExamples(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
-                  const Messenger& messenger)
-      : cluster_(cluster), input_(read_ranking_input(options, resumed, messenger)) {
-    input_.catalog.popularity = popularity();
-    double total = 0;
-    for (int64_t row = 0; row < size(); ++row) total += log_.weight(row);
-    if (total == 0) throw Error(io::name_of_files(options.data) + ": no row has a user, an item and a weight above 0");
-    mean_weight_ = total / static_cast<double>(size());
+  RankingExamples(RankingInput input, const TrainOptions& options, const Cluster& cluster, const Messenger& messenger)
+      : cluster_(cluster), catalog_(std::move(input.catalog)), pairs_(std::move(input.pairs)) {
+    if (options.resume.empty()) catalog_.add_popularity(popularity(is_positive));
     if (options.test.empty() || !cluster.evaluates()) return;
-    std::vector<std::string> notes;
-    test_ = wanted_items(Log(options.test, catalog_, true, options.threads), io::name_of_files(options.test), catalog_,
-                         ItemsByUser(log_), notes);
-    messenger.notes(notes);
+    Log test(options.test, catalog_, true, options.threads);
+    test_ = wanted_items(test, io::name_of_files(options.test), catalog_, ItemsByUser(pairs_));
+    messenger.notes(test.notes);
   }
 
   const io::Schema& schema() const override { return catalog_.schema(); }
   const Catalog* catalog() const override { return &catalog_; }
-  int64_t size() const override { return log_.size(); }
-  uint64_t fingerprint() const override { return catalog_.fingerprint(log_.fingerprint()); }
+  int64_t size() const override { return std::ssize(pairs_); }
+  uint64_t fingerprint() const override { return detail::digest(std::as_bytes(std::span(pairs_))); }
 
   Recipe new_recipe(const TrainOptions& options) const override {
     Recipe recipe = default_recipe(options, 1, size());
-    restart_decay(size(), 0, recipe.optimizer);
+    recipe.optimizer.half_life = half_life(recipe);
     // The penalty drops every pattern that is weaker than it. Chance alone makes patterns about as strong as `noise`.
     constexpr double kPenaltyToNoise = 0.16;
     constexpr double kLargestPenalty = 0.1;
     double noise = 0;
-    for (const Side side : kSides)
-      noise += std::sqrt(static_cast<double>(log_.distinct(side)) / static_cast<double>(size()));
+    for (const auto side : {&Interaction::user, &Interaction::item}) {
+      const int32_t last = std::ranges::max(pairs_, {}, side).*side;
+      noise += std::sqrt((last + 1.0) / static_cast<double>(size()));
+    }
     recipe.l2 = options.l2.value_or(std::min(kLargestPenalty, kPenaltyToNoise * noise));
     return recipe;
   }
 
-  /// The rows of one pair stay together. Otherwise a held-out row would often be excluded, as an item the user has.
+  /// The rate starts at the new pairs' share of all that the model has seen. At the full rate, a day's few pairs would
+  /// make it forget the rest.
+  void take_as_new_rows(Recipe& recipe, int64_t step) override {
+    const std::vector<int64_t> added = popularity(is_positive);
+    catalog_.add_popularity(added);
+    const auto total = [](std::span<const int64_t> counts) { return std::reduce(counts.begin(), counts.end(), 0.0); };
+    recipe.optimizer.half_life = half_life(recipe);
+    recipe.optimizer.first_step = step;
+    recipe.optimizer.first_share = total(added) / total(catalog_.popularity());
+  }
+
   bool is_held_out(const HoldOut& split, int64_t row) const override {
-    const uint64_t user = detail::mix(detail::mix(split.seed) + log_.member(USERS, row));
-    return detail::mix(user + log_.member(ITEMS, row)) % split.one_in == 0;
+    return detail::mix(detail::mix(split.seed) + row) % split.one_in == 0;
   }
 
   bool can_hold_out(const HoldOut& split) const override {
     std::array<int64_t, 2> counts{};
-    for (int64_t row = 0; row < size(); ++row) counts[is_held_out(split, row) ? 1 : 0] += log_.weight(row) > 0 ? 1 : 0;
+    for (int64_t row = 0; row < size(); ++row)
+      counts[is_held_out(split, row) ? 1 : 0] += is_positive(pairs_[row]) ? 1 : 0;
     return std::ranges::min(counts) >= HoldOut::kFewestRows;
   }
 
   void begin(const std::optional<HoldOut>& split) override {
     Examples::begin(split);
-    std::vector<int64_t> counts(catalog_.size(ITEMS));
-    for (int64_t row = 0; row < size(); ++row) {
-      if (log_.has_both(row) && is_trained_on(row)) ++counts[log_.member(ITEMS, row)];
-    }
-    sampler_ = CandidateSampler(std::move(counts));
-    trial_.reset();
+    const auto is_trained = [this](const Interaction& pair) { return is_trained_on(&pair - pairs_.data()); };
+    const auto positive_where = [&](bool trained) {
+      return [=](const Interaction& pair) { return is_positive(pair) && is_trained(pair) == trained; };
+    };
+    trial_ = {};
+    if (split)
+      trial_ = {ItemsByUser(pairs_, positive_where(false)), ItemsByUser(pairs_, is_trained),
+                popularity(positive_where(true))};
+    sampler_ = CandidateSampler(popularity(is_trained), split ? trial_.popularity : catalog_.popularity());
   }
 
   std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
@@ -81,52 +94,56 @@ class RankingExamples final : public Examples {
     uint64_t seed = recipe.seed;
     for (const int64_t row : rows.first(std::min<size_t>(rows.size(), CandidateSampler::kMostFromBatch))) {
       seed = detail::mix(seed + 1 + row);
-      if (log_.has_both(row)) first_items.push_back(log_.member(ITEMS, row));
+      first_items.push_back(pairs_[row].item);
     }
     const std::vector<int64_t> chosen = sampler_.choose(first_items, seed);
     const auto correction = [&](int64_t item) { return sampler_.correction(item, std::ssize(first_items)); };
 
-    for (io::Batch& bags : bags_) bags = {.bag_offsets = {0}};
-    std::vector<int64_t> classes;
-    std::vector<float> weights, own_corrections;
+    for (io::Batch* const bags : {&users_, &items_, &candidates_}) *bags = {.bag_offsets = {0}};
+    std::vector<int64_t> classes, owners;
+    std::vector<float> weights, own_corrections, corrections;
     for (const int64_t row : cluster_.share_of(rows)) {
-      for (const Side side : kSides) catalog_.append_bag(side, log_.member(side, row), bags_[side]);
-      weights.push_back(static_cast<float>(log_.weight(row) / (mean_weight_ * static_cast<double>(rows.size()))));
+      const auto [user, item, weight] = pairs_[row];
+      catalog_.append_bag(USERS, user, users_);
+      catalog_.append_bag(ITEMS, item, items_);
+      weights.push_back(weight / static_cast<float>(rows.size()));
       // An item that is among the candidates must not count twice.
-      const int64_t item = log_.member(ITEMS, row);
       const auto place = std::ranges::lower_bound(chosen, item);
       const bool is_chosen = place != chosen.end() && *place == item;
       classes.push_back(is_chosen ? 1 + (place - chosen.begin()) : 0);
-      own_corrections.push_back(is_chosen ? kLeftOut : log_.has_both(row) ? correction(item) : 0);
+      own_corrections.push_back(is_chosen ? kLeftOut : correction(item));
     }
-    std::vector<float> corrections(chosen.size());
-    std::ranges::transform(chosen, corrections.begin(), correction);
-
-    const Candidates& candidates = objective.candidates;
-    std::vector<Feed> all = padded_bags(candidates, chosen);
-    all.insert(all.end(), {{objective.model.bags, bags_[USERS].bags()},
-                           {candidates.own_items, bags_[ITEMS].bags()},
-                           {objective.classes, std::move(classes)},
-                           {objective.weights, std::move(weights)},
-                           {candidates.own_corrections, std::move(own_corrections)},
-                           {candidates.corrections, std::move(corrections)}});
-    return all;
+    for (const int64_t item : chosen) {
+      catalog_.append_bag(ITEMS, item, candidates_);
+      owners.resize(candidates_.bag_ids.size(), std::ssize(corrections));
+      corrections.push_back(correction(item));
+    }
+    const Candidates& fed = objective.candidates;
+    return {{objective.model.bags, users_.bags()},
+            {fed.own_items, items_.bags()},
+            {objective.classes, std::move(classes)},
+            {objective.weights, std::move(weights)},
+            {fed.own_corrections, std::move(own_corrections)},
+            {fed.rows, candidates_.bag_ids},
+            {fed.row_weights, candidates_.bag_weights},
+            {fed.row_owners, std::move(owners)},
+            {fed.corrections, std::move(corrections)}};
   }
 
   Scores score(Part part, Trainer& trainer) override {
     const Towers towers(trainer.model(), trainer.runtime(), catalog_);
-    const ItemIndex index(towers, cluster_.ranks);
+    const ItemIndex index(towers, {.ranks = cluster_.ranks});
     const auto run = [&](const RankingTest& test) { return score_ranking(towers, index, test, trainer.threads()); };
-    if (part == Part::TEST) return run({test_, ItemsByUser(log_), catalog_.popularity});
-    const auto counts = [&](int64_t row) { return log_.weight(row) > 0; };
-    if (part == Part::TRAINING) return run({ItemsByUser(log_, counts), {}, catalog_.popularity, kMostScoredUsers});
-    if (!trial_) {
-      const RowFilter trained = [&](int64_t row) { return is_trained_on(row); };
-      trial_ = {ItemsByUser(log_, [&](int64_t row) { return counts(row) && !trained(row); }),
-                ItemsByUser(log_, trained), popularity()};
-    }
-    return run({trial_->wanted, trial_->excluded, trial_->popularity, kMostScoredUsers});
+    if (part == Part::TEST) return run({test_, ItemsByUser(pairs_), catalog_.popularity()});
+    if (part == Part::HELD_OUT) return run({trial_.wanted, trial_.excluded, trial_.popularity, kMostScoredUsers});
+    return run({ItemsByUser(pairs_, is_positive), {}, catalog_.popularity(), kMostScoredUsers});
   }
+
+  double trial_loss(const Scores& scores) const override {
+    return 1 / scores.ranking.value_or(RankingScores()).ndcg_at_100;
+  }
+  /// NDCG moves in jumps, where a loss moves smoothly.
+  int64_t patience() const override { return 5; }
 
   std::string doubt(Part part, const Scores& scores) const override {
     const RankingScores ranking = scores.ranking.value_or(RankingScores());
@@ -145,50 +162,34 @@ class RankingExamples final : public Examples {
     std::vector<int64_t> popularity;
   };
 
-  std::vector<int64_t> popularity() const {
-    const ItemsByUser liked(log_, [&](int64_t row) { return log_.weight(row) > 0 && is_trained_on(row); });
-    std::vector<int64_t> users(catalog_.size(ITEMS));
-    for (int64_t user = 0; user < catalog_.size(USERS); ++user) {
-      for (const int64_t item : liked[user]) ++users[item];
-    }
-    return users;
+  int64_t half_life(const Recipe& recipe) const {
+    return kEpochsInHalfLife * detail::ceil_div(size(), recipe.optimizer.batch_size);
   }
 
-  std::vector<Feed> padded_bags(const Candidates& candidates, std::span<const int64_t> items) const {
-    io::Batch bags;
-    int64_t longest = 0;
-    for (const int64_t item : items) {
-      catalog_.append_bag(ITEMS, item, bags);
-      longest = std::max(longest, bags.bag_offsets.back() - bags.bag_offsets.end()[-2]);
-    }
-    std::vector<int64_t> rows(items.size() * longest, io::kUnseen);
-    std::vector<float> weights(rows.size());
-    for (int64_t i = 0; i < std::ssize(items); ++i) {
-      const int64_t first = bags.bag_offsets[i], count = bags.bag_offsets[i + 1] - first;
-      std::copy_n(bags.bag_ids.begin() + first, count, rows.begin() + i * longest);
-      std::copy_n(bags.bag_weights.begin() + first, count, weights.begin() + i * longest);
-    }
-    const std::vector shape{std::ssize(items), longest};
-    return {{candidates.rows, std::move(rows), shape}, {candidates.row_weights, std::move(weights), shape}};
+  /// Each item's number of pairs, among those that `keep` is true of.
+  std::vector<int64_t> popularity(const ItemsByUser::Filter& keep) const {
+    std::vector<int64_t> counts(catalog_.size(ITEMS));
+    for (const Interaction& pair : pairs_) counts[pair.item] += keep(pair) ? 1 : 0;
+    return counts;
   }
 
   const Cluster& cluster_;
-  RankingInput input_;
-  const Catalog& catalog_ = input_.catalog;
-  const Log& log_ = input_.log;
-  double mean_weight_ = 1;
+  Catalog catalog_;
+  const std::vector<Interaction> pairs_;
   ItemsByUser test_;
-  std::optional<Trial> trial_;
+  Trial trial_;
   CandidateSampler sampler_;
-  /// By side.
-  std::array<io::Batch, 2> bags_;
+  io::Batch users_;
+  io::Batch items_;
+  io::Batch candidates_;
 };
 
 }  // namespace
 
 std::unique_ptr<Examples> read_interactions(const TrainOptions& options, const ModelArchive* resumed,
                                             const Cluster& cluster, const Messenger& messenger) {
-  return std::make_unique<RankingExamples>(options, resumed, cluster, messenger);
+  return std::make_unique<RankingExamples>(read_ranking_input(options, resumed, messenger), options, cluster,
+                                           messenger);
 }
 
 }  // namespace lacuna::models

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -32,12 +33,15 @@ class NewFiles {
     io::SchemaOptions schema = common_;
     schema.columns = schema.ids = {options_.user, options_.item};
     schema.numeric = schema.categorical = schema.multi = {};
+    std::erase_if(schema.ignore, [&](const std::string& name) {
+      return io::is_one_of(name, {options_.user, options_.item, schema.weight});
+    });
     std::set<std::string> found;
     io::Dataset data = detail::DatasetAccess::dataset(io::read_with_new_schema(options_.data, schema, &found));
     std::ranges::copy_if(found, std::inserter(found_, found_.end()),
                          [&](const std::string& name) { return std::ranges::count(schema.ignore, name) > 0; });
     if (data.schema().ids_per_example() != 2)
-      throw OptionError("{.user} and {.item} must be two columns that are neither ignored nor the weight");
+      throw OptionError("{.user} and {.item} must be two columns that are not the weight");
     return data;
   }
 
@@ -68,19 +72,50 @@ class NewFiles {
 };
 
 /// Ids that are spelled otherwise in the two files would leave the features unused, and nothing else would show it.
-void check_coverage(const Catalog& catalog, Side side, const io::Schema& log, const io::Schema& file,
+/// The first `known` members have the features that a resumed model stores.
+void check_coverage(const Catalog& catalog, Side side, const io::Schema& log, const io::Schema& file, int64_t known,
                     const std::string& name, const Messenger& messenger) {
   const io::Vocabulary& logged = detail::DatasetAccess::data(log)->columns[id_column(log, catalog.column(side))].values;
   const io::Vocabulary& listed = detail::DatasetAccess::data(file)->columns[id_column(file)].values;
   std::vector<std::string> missing;
   for (int32_t id = 0; id < logged.size(); ++id) {
-    if (listed.find(logged[id]) == io::kUnseen) missing.emplace_back(logged[id]);
+    if (listed.find(logged[id]) == io::kUnseen && catalog.ids(side).find(logged[id]) >= known)
+      missing.emplace_back(logged[id]);
   }
   if (missing.empty()) return;
   const std::string problem = fmt::format("{}: there is no row for {} of the log's {}: {}", name, missing.size(),
                                           io::counted(logged.size(), kSideNames[side]), io::quote_list(missing));
   if (std::ssize(missing) == logged.size() && !catalog.has_features(side)) throw Error(problem);
   messenger.note(problem);
+}
+
+/// Counts of plays and seconds watched have long tails, and a few pairs would outweigh all the rest. So a pair's weight
+/// grows with its rows' total, but never past twice that of the median pair.
+std::vector<Interaction> merge_pairs(std::vector<Interaction> rows, const std::string& name) {
+  const auto order = [](const Interaction& row) {
+    return detail::mix(static_cast<uint64_t>(row.user) << 32 | row.item);
+  };
+  std::ranges::sort(rows, {}, [&](const Interaction& row) { return std::pair(order(row), row.weight); });
+  std::vector<double> totals;
+  for (const Interaction row : rows) {
+    if (totals.empty() || order(row) != order(rows[totals.size() - 1])) {
+      rows[totals.size()] = row;
+      totals.push_back(0);
+    }
+    totals.back() += row.weight;
+  }
+  rows.resize(totals.size());
+  rows.shrink_to_fit();
+
+  std::vector<double> positive;
+  std::ranges::copy_if(totals, std::back_inserter(positive), [](double total) { return total > 0; });
+  if (positive.empty()) throw Error(name + ": no row has a user, an item and a weight above 0");
+  const auto median = positive.begin() + std::ssize(positive) / 2;
+  std::ranges::nth_element(positive, median);
+  for (double& total : totals) total = total / (total + *median);
+  const double mean = std::reduce(totals.begin(), totals.end()) / static_cast<double>(totals.size());
+  for (size_t i = 0; i < rows.size(); ++i) rows[i].weight = static_cast<float>(totals[i] / mean);
+  return rows;
 }
 
 }  // namespace
@@ -94,6 +129,7 @@ RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive*
              : io::Dataset(options.data, saved->log_schema(kSides, true), {.extend = true, .threads = options.threads});
   messenger.notes(log.notes());
   Catalog catalog = is_new ? Catalog(log.schema(), options.user) : std::move(*saved);
+  const std::array known{catalog.size(USERS), catalog.size(ITEMS)};
   catalog.add_rows_for_log(log.schema());
 
   std::array<std::optional<io::Dataset>, 2> files;
@@ -103,7 +139,7 @@ RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive*
     const io::Dataset& file =
         files[side].emplace(is_new ? fresh.features(catalog.column(side), *paths[side])
                                    : read_more_features(catalog, side, *paths[side], options.threads));
-    check_coverage(catalog, side, log.schema(), file.schema(), io::name_of_files(*paths[side]), messenger);
+    check_coverage(catalog, side, log.schema(), file.schema(), known[side], io::name_of_files(*paths[side]), messenger);
     catalog.add_rows_for_features(side, file.schema());
   }
   if (is_new) fresh.require_named_columns();
@@ -112,8 +148,11 @@ RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive*
       messenger.notes(catalog.set_features(side, *file, io::name_of_files(*paths[side])));
   }
   messenger.rows(options.data, log.size(), catalog.schema());
-  Log numbered(log, catalog);
-  return {std::move(catalog), std::move(numbered)};
+  std::vector<Interaction> pairs = merge_pairs(Log(log, catalog).rows, io::name_of_files(options.data));
+  if (std::ssize(pairs) < log.size())
+    messenger.info(
+        fmt::format("the rows have {} of a user and an item", io::counted(std::ssize(pairs), "different pair")));
+  return {std::move(catalog), std::move(pairs)};
 }
 
 }  // namespace lacuna::models

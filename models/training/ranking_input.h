@@ -9,7 +9,8 @@ namespace lacuna::models {
 
 struct RankingInput {
   Catalog catalog;
-  Log log;
+  /// Each pair of the log once, in an order that looks random. The weights' mean is 1.
+  std::vector<Interaction> pairs;
 };
 
 /// Every rank reads everything, since each needs all of a user's items. A resumed model's catalog is extended.

@@ -35,6 +35,7 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, bool i
   if (!is_ranking) return;
   visit("lacuna.training.half_life", recipe.optimizer.half_life);
   visit("lacuna.training.first_step", recipe.optimizer.first_step);
+  visit("lacuna.training.first_share", recipe.optimizer.first_share);
 }
 
 }  // namespace
@@ -59,12 +60,6 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
   if (recipe.model.has_factors()) recipe.l2 = options.schema.task == io::Task::REGRESSION ? kRegressionL2 : kClassesL2;
   recipe.l2 = options.l2.value_or(recipe.l2);
   return recipe;
-}
-
-void restart_decay(int64_t rows, int64_t step, OptimizerSettings& optimizer) {
-  constexpr int64_t kEpochsInHalfLife = 6;
-  optimizer.half_life = kEpochsInHalfLife * ((rows + optimizer.batch_size - 1) / optimizer.batch_size);
-  optimizer.first_step = step;
 }
 
 void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,

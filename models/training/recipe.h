@@ -41,9 +41,6 @@ struct Position {
 ModelSpec model_of(const TrainOptions& options);
 /// Makes a recipe from the options. Unset options get the defaults for `rows` examples of `features` features.
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows = std::numeric_limits<int64_t>::max());
-/// Makes the learning rate fall from this step on, at a pace that suits epochs of `rows` rows. Without that, a
-/// ranking's best items keep changing with the latest batches.
-void restart_decay(int64_t rows, int64_t step, OptimizerSettings& optimizer);
 /// Updates a resumed run's recipe with the options that may change. Throws if any other option differs from the recipe.
 void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
                    Recipe& recipe);

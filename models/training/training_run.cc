@@ -18,9 +18,6 @@ namespace {
 
 constexpr int64_t kEpochsWithoutTrial = 10;
 constexpr int64_t kMostTrialEpochs = 100;
-constexpr int64_t kPatience = 3;
-/// NDCG moves in jumps, where a loss moves smoothly.
-constexpr int64_t kRankingPatience = 5;
 constexpr double kLeastGain = 5e-4;
 
 bool holds_a_model(const std::string& path) {
@@ -76,8 +73,7 @@ void TrainingRun::resume(ModelArchive& file) {
                                 io::counted(examples_.schema().table_rows() - file.schema.table_rows(), "row")));
   }
   revise_recipe(options_, examples_.schema(), examples_.size(), position_, recipe_);
-  if (has_new_rows && recipe_.optimizer.half_life > 0)
-    restart_decay(examples_.size(), file.archive.count_field(io::kStepKey), recipe_.optimizer);
+  if (has_new_rows) examples_.take_as_new_rows(recipe_, file.archive.count_field(io::kStepKey));
   if (position_.is_trial() && options_.epochs) return start_afresh(*options_.epochs);
   position_.epochs = options_.epochs.value_or(position_.epochs);
   if (!position_.is_trial() && position_.epochs < position_.epochs_done + (position_.batches_done > 0 ? 1 : 0)) {
@@ -138,13 +134,11 @@ void TrainingRun::run() {
 
 void TrainingRun::run_trial() {
   messenger_.info(fmt::format("holding out one row in {} to choose the number of epochs", hold_out().one_in));
-  const int64_t patience = examples_.catalog() != nullptr ? kRankingPatience : kPatience;
-  while (position_.epochs_done < std::min(kMostTrialEpochs, position_.best_epoch + patience)) {
+  while (position_.epochs_done < std::min(kMostTrialEpochs, position_.best_epoch + examples_.patience())) {
     const std::string title = fmt::format("trial epoch {}", position_.epochs_done + 1);
     const double loss = run_epoch();
     const Scores held_out = cluster_.evaluates() ? score(Examples::Part::HELD_OUT) : Scores();
-    const double held_out_loss =
-        cluster_.world.broadcast(held_out.ranking ? 1 / held_out.ranking->ndcg_at_100 : held_out.loss);
+    const double held_out_loss = cluster_.world.broadcast(examples_.trial_loss(held_out));
     messenger_.info(fmt::format("  {}: {}; held-out {}", title, describe_loss(examples_.schema().task(), loss),
                                 held_out.describe()));
     record_.curves.held_out.push_back(point_of(position_.epochs_done, held_out));

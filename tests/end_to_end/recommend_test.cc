@@ -40,6 +40,9 @@ TEST_F(Recommend, GivesEachUserTheItemsThatTheyDoNotHave) {
   EXPECT_THAT(succeed("recommend model --from has.csv").err, HasSubstr("the model lacks 1 user, such as \"new\""));
   EXPECT_THAT(pairs("recommend model --similar --items 1"),
               testing::UnorderedElementsAre("item,similar", "1,2", "1,\"say \"\"3\"\"\""));
+  write_file("none.csv", "reader,book\n");
+  EXPECT_THAT(pairs("recommend model --from none.csv --exclude none.csv"), ElementsAre("user,item"));
+  EXPECT_THAT(pairs("recommend model --among has.csv --exclude loans.csv"), ElementsAre("user,item", "\"b,c\",1"));
   EXPECT_EQ(pairs("recommend model --similar --top 1").size(), 4);
 }
 

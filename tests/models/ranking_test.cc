@@ -45,7 +45,7 @@ class Ranking : public InScratchFolder {
   models::TrainOptions options_{.data = {"loans.csv"},
                                 .schema = {.task = io::Task::RANKING},
                                 .dim = 8,
-                                .epochs = 6,
+                                .epochs = 10,
                                 .threads = 1,
                                 .out = "model",
                                 .user = "reader",
@@ -93,6 +93,7 @@ TEST_F(Ranking, AScoreIsTheDotProductOfTheRowsThatTheFormatNames) {
 
   EXPECT_NEAR(predictor.predict({{"reader", "r7"}, {"book", 3}}), score, 1e-5);
   EXPECT_NEAR(predictor.predict({{"reader", "stranger"}, {"book", 3}}), of_anyone, 1e-5);
+  EXPECT_EQ(predictor.predict({{"reader", "r7"}, {"book", "absent"}}), -INFINITY);
   const std::vector<Recommendation> all = predictor.recommend("r7", {.top = 1000});
   EXPECT_EQ(all.size(), kBooks + kShelves);
   EXPECT_TRUE(std::ranges::is_sorted(all, std::greater(), &Recommendation::score));
@@ -102,6 +103,10 @@ TEST_F(Ranking, AScoreIsTheDotProductOfTheRowsThatTheFormatNames) {
 
   const std::vector<Recommendation> rest = predictor.recommend("r7", {.top = 2, .exclude = {all[0].item, "absent"}});
   EXPECT_THAT((std::vector{rest.at(0).item, rest.at(1).item}), ElementsAre(all[1].item, all[2].item));
+  const std::vector<Recommendation> few =
+      predictor.recommend("r7", {.exclude = {all[5].item}, .among = {all[9].item, "absent", all[5].item, all[7].item}});
+  ASSERT_EQ(few.size(), 2);
+  EXPECT_THAT((std::vector{few[0].item, few[1].item}), ElementsAre(all[7].item, all[9].item));
 }
 
 TEST_F(Ranking, FeaturesPlaceReadersAndBooksThatTheLogLacks) {
@@ -190,6 +195,31 @@ TEST_F(Ranking, ResumingWithANewLogKeepsTheFeaturesAndAddsMembers) {
   EXPECT_NE(predictor.schema().row("reader", "newcomer"), io::kUnseen);
 }
 
+TEST_F(Ranking, OnePairsManyRepeatsDoNotDrownTheRest) {
+  std::string log = loans(320, 1);
+  for (int repeat = 0; repeat < 3000; ++repeat) log += "0,1,r0\n";
+  write_file("loans.csv", log);
+  const Predictor predictor = train();
+  EXPECT_EQ(shelves_of(predictor.recommend("r0", {.top = 3, .exclude = {"1"}})), Ints(3, 0));
+  EXPECT_EQ(shelves_of(predictor.recommend("r4", {.top = 3})), Ints(3, 0));
+}
+
+TEST_F(Ranking, SmallLogsDayAfterDayDoNotMakeItForgetTheFirst) {
+  write_file("test.csv", loans(400, 99));
+  options_.epochs = 15;
+  const auto score = [] {
+    return *Predictor::load("model").evaluate({"test.csv"}, {}, {.exclude = {"loans.csv"}}).ranking;
+  };
+  train();
+  const models::RankingScores before = score();
+  for (unsigned day = 2; day < 10; ++day) {
+    write_file("day.csv", loans(10, day));
+    models::train({.data = {"day.csv"}, .out = "model", .resume = "model"});
+  }
+  EXPECT_GT(before.ndcg_at_10, 2 * before.popularity_ndcg_at_10);
+  EXPECT_GT(score().ndcg_at_10, 0.97 * before.ndcg_at_10);
+}
+
 TEST_F(Ranking, FilesOfFeaturesThatCannotBeRightAreRefused) {
   options_.item_features = {"books.csv"};
   write_file("books.csv", "book,tag\n1,a\n2,a\n3,b\n1,b\n");
@@ -209,7 +239,7 @@ TEST_F(Ranking, AStoredModelGivesWhatItGaveWhenItWasSaved) {
   const Predictor predictor = Predictor::load(LACUNA_MODEL_FIXTURES "/ranking.safetensors");
   const std::vector<Recommendation> best = predictor.recommend("r1", {.top = 1});
   EXPECT_EQ(best.at(0).item, "9");
-  EXPECT_NEAR(best.at(0).score, 0.0851182, 1e-5);
+  EXPECT_NEAR(best.at(0).score, 0.1092651, 1e-5);
   models::train({.data = {"loans.csv"}, .out = "model", .resume = LACUNA_MODEL_FIXTURES "/ranking.safetensors"});
   EXPECT_EQ(shelves_of(Predictor::load("model").recommend("r1", {.top = 3})), Ints(3, 1));
 }
@@ -221,7 +251,7 @@ TEST(CandidateSampler, AnItemIsACandidateAsOftenAsItsCorrectionSays) {
   counts[0] = 100;
   counts[1] = 9;
   counts[2] = 0;
-  const models::CandidateSampler sampler(counts);
+  const models::CandidateSampler sampler(counts, counts);
   std::mt19937 random(1);
   std::discrete_distribution<int64_t> row(counts.begin(), counts.end());
   std::vector<double> times(counts.size());

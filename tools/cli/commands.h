@@ -14,6 +14,7 @@ struct PredictOptions {
   std::string model;
   std::vector<std::string> data;
   int threads = 0;
+  models::FeatureFiles features;
 };
 
 struct RecommendOptions {

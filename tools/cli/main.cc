@@ -134,6 +134,11 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
              "Sum by a gradient code, with replies this many times shorter");
 }
 
+void add_new_features_flags(CLI::App& command, std::vector<std::string>& users, std::vector<std::string>& items) {
+  add_paths(command, "--user-features", users, "For ranking: the features of new users, as in training");
+  add_paths(command, "--item-features", items, "For ranking: the features of new items, as in training");
+}
+
 CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   CLI::App& command =
       *app.add_subcommand("train", "Train a model of one column of a file, or a recommender from a log");
@@ -175,6 +180,7 @@ CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
   add_paths(command, "DATA", options.data, "Has the model's label and columns, in any order")->required();
   add_text(command, "--group", options.group, "COLUMN", "Also measure the AUC within each value of this column");
   add_paths(command, "--exclude", options.exclude, "For ranking: logs of the items that each user already has");
+  add_new_features_flags(command, options.user_features, options.item_features);
   add_text(command, "--report", options.report, "FILE", "Write the scores as JSON");
   add_threads_flag(command, options.threads);
   return &command;
@@ -187,6 +193,7 @@ CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
       "  tail -n +1 -f requests.csv | lacuna predict model.safetensors -");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_paths(command, "DATA", options.data, "Has the model's columns, in any order; - is standard input")->required();
+  add_new_features_flags(command, options.features.users, options.features.items);
   add_threads_flag(command, options.threads);
   return &command;
 }
@@ -207,8 +214,8 @@ CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
   add_names(command, "--users", queries.ids, "Only for these users; by default for all")->excludes(similar);
   add_names(command, "--items", queries.ids, "With --similar: only for these items")->needs(similar);
   add_paths(command, "--from", queries.files, "Only for the users, or with --similar the items, that these files have");
-  add_paths(command, "--user-features", options.features.users, "The features of new users, as in training");
-  add_paths(command, "--item-features", options.features.items, "The features of new items, as in training");
+  add_paths(command, "--among", queries.among_files, "Rank only the items that these files have");
+  add_new_features_flags(command, options.features.users, options.features.items);
   add_threads_flag(command, options.files.threads);
   return &command;
 }

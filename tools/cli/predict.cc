@@ -25,7 +25,8 @@ void note_if_unfinished(const models::ModelFile& file, const std::string& path) 
 }
 
 void predict(const PredictOptions& options) {
-  const models::Predictor predictor = models::Predictor::load(options.model);
+  const models::Predictor predictor =
+      models::Predictor::load(options.model, options.features, {options.threads, print_note});
   note_if_unfinished(predictor.file(), options.model);
   if (const std::string& positive = predictor.schema().positive_label();
       predictor.schema().task() == io::Task::BINARY && positive != "1")
@@ -52,6 +53,7 @@ void predict(const PredictOptions& options) {
 void recommend(RecommendOptions options) {
   constexpr size_t kBytesAtOnce = 1 << 16;
   options.files.on_note = print_note;
+  options.queries.all = options.queries.ids.empty() && options.queries.files.empty();
   const models::Predictor predictor = models::Predictor::load(options.model, options.features, options.files);
   note_if_unfinished(predictor.file(), options.model);
   std::string lines = options.queries.similar_items ? "item,similar,score\n" : "user,item,score\n";
