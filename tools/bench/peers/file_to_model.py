@@ -9,11 +9,13 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter, sleep
 
+from compare import ratios
+
 COLUMNS = 39
 
 
 def convert(log: Path, converted: Path) -> None:
-    """Writes the rows in Vowpal Wabbit's format, with every cell a category, as Lacuna reads them."""
+    """Writes the rows in Vowpal Wabbit's format, with every cell a category."""
     prefixes = [f"{column:x}_" for column in range(COLUMNS)]
     with log.open() as rows, converted.open("w") as out:
         for row in rows:
@@ -69,8 +71,8 @@ def main() -> None:
                 runs[mode].append(run_lacuna([*train, "--out", str(model), *more]))
     for mode, measured in runs.items():
         epoch, whole, heap = map(median, zip(*measured, strict=True))
-        ratio = median(theirs / ours[0] for theirs, ours in zip(peer, measured, strict=True))
-        print(f"| {given.rows} | {mode} | {median(peer):.1f} | {epoch:.1f} | {ratio:.1f} | {whole:.1f} | {heap:.0f} |")
+        ratio = ratios(peer, [run[0] for run in measured])
+        print(f"| {given.rows} | {mode} | {median(peer):.1f} | {epoch:.1f} | {ratio} | {whole:.1f} | {heap:.0f} |")
 
 
 if __name__ == "__main__":
