@@ -193,6 +193,8 @@ GradientCheck check_gradients(Dense output, const std::vector<Value>& wrt, const
   for (const Value& variable : wrt) {
     const detail::Composite pair("check_gradients", {output, variable}, where);
     if (!variable.is<Parameter>() && !variable.is<Table>()) pair.fail("only a Parameter or a Table can be varied");
+    if (variable.is<Table>() && variable.as<Table>().precision() != Table::Precision::FLOAT32)
+      pair.fail("a table must be float32 to be varied, since another precision rounds the small changes away");
   }
   Checker checker(output, feeds, options);
   for (const Value& variable : wrt) checker.check(variable);

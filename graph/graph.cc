@@ -84,6 +84,7 @@ bool Parameter::accepts(const Value& value) { return value.is<Dense>() && detail
 
 int64_t Table::rows() const { return detail::as_variable(*this)->shape[0]; }
 int64_t Table::row_width() const { return shape()[0].value(); }
+Table::Precision Table::precision() const { return detail::as_variable(*this)->precision; }
 
 Update::Update(std::initializer_list<Update> parts) {
   for (const Update& part : parts) writes_.insert(writes_.end(), part.writes_.begin(), part.writes_.end());
@@ -129,6 +130,8 @@ Ids Graph::shared_ids(std::string_view name, const Shape& shape, SourceLocation 
 Parameter Graph::parameter(std::string_view name, const Shape& shape, const Initializer& initializer,
                            VariableOptions options, SourceLocation where) {
   auto lengths = fixed_lengths(*this, "parameter", shape, initializer.values_->size, where);
+  if (options.precision != Table::Precision::FLOAT32)
+    nodes_->fail(where, "parameter", "a parameter is float32; only a table can have another precision");
   auto op = std::make_shared<detail::Variable>(Type::dense(shape), lengths, initializer.values_, role_of(options));
   return add_source(*this, "parameter", name, std::move(op), where).as<Parameter>();
 }
@@ -137,8 +140,11 @@ Table Graph::table(std::string_view name, int64_t rows, int64_t row_width, const
                    VariableOptions options, SourceLocation where) {
   auto lengths = fixed_lengths(*this, "table", {rows, row_width}, initializer.values_->size, where);
   if (row_width == 0) nodes_->fail(where, "table", "the row width must be at least 1");
+  if (options.precision == Table::Precision::INT8 && options.trainable)
+    nodes_->fail(where, "table", "an int8 table cannot be trained; use bfloat16, or {.trainable = false}");
   const Type type{.kind = Kind::TABLE, .shape = {row_width}};
   auto op = std::make_shared<detail::Variable>(type, lengths, initializer.values_, role_of(options));
+  op->precision = options.precision;
   return add_source(*this, "table", name, std::move(op), where).as<Table>();
 }
 

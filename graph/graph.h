@@ -5,6 +5,7 @@
 #include <lacuna/graph/init.h>
 #include <lacuna/graph/type.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -95,8 +96,21 @@ class Bags : public Value {
 /// step touches, and not on the size of the table.
 class Table : public Value {
  public:
+  /// How a table's values are stored. Lookups, sums, gradients and optimizer state are float32 in any case.
+  enum class Precision : uint8_t {
+    FLOAT32,
+    /// Two bytes for a value. An update rounds at random, so that small changes add up, and the seed makes it
+    /// repeatable.
+    BFLOAT16,
+    /// One byte for a value, and four for each row's scale and offset. Only a frozen table can have it.
+    INT8
+  };
+  /// As files and messages spell them, in the order of Precision.
+  static constexpr std::array<std::string_view, 3> kPrecisionNames{"float32", "bfloat16", "int8"};
+
   int64_t rows() const;
   int64_t row_width() const;
+  Precision precision() const;
 
  private:
   friend class Value;
@@ -126,6 +140,8 @@ class [[nodiscard]] Update {
 struct VariableOptions {
   /// False freezes the parameter or table: no optimizer changes it.
   bool trainable = true;
+  /// For a table. Values that are written or loaded are rounded to the nearest that it can hold.
+  Table::Precision precision = Table::Precision::FLOAT32;
 };
 
 struct BagsOptions {

@@ -11,6 +11,8 @@ namespace lacuna::detail {
 std::string Variable::attributes() const {
   std::string text = fmt::format("{}, init={}", fmt::join(shape, " x "), initial->description);
   if (shape.empty()) text = "init=" + initial->description;
+  if (precision != Table::Precision::FLOAT32)
+    text += fmt::format(", {}", Table::kPrecisionNames[static_cast<size_t>(precision)]);
   return role == Role::FROZEN ? text + ", frozen" : text;
 }
 

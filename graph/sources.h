@@ -74,6 +74,7 @@ struct Variable final : Source {
   const Variable* state_of;
   /// True for a table's optimizer state if a step updates only the rows that it looked up.
   bool is_updated_by_row = false;
+  Table::Precision precision = Table::Precision::FLOAT32;
 
  private:
   mutable std::atomic<Rows> rows_ = Rows::UNDECIDED;

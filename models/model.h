@@ -39,6 +39,9 @@ struct ModelSpec {
   /// A regression predicts its output times this. Training picks a power of 4 near the labels' deviation, so that one
   /// learning rate suits labels in any unit.
   double scale = 1;
+  /// How `weights` and `factors` are stored. INT8 makes them frozen, and gives BFLOAT16 to a table of width 4 or less,
+  /// whose rows would be no smaller in INT8.
+  Table::Precision table_precision = Table::Precision::FLOAT32;
 };
 
 /// A graph from a batch of a Dataset to one output for each example. A handle that the model has no use for is null.

@@ -4,11 +4,17 @@
 #include <lacuna/models/model.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace lacuna::models {
 
 class ModelArchive;
+
+struct PackOptions {
+  /// See `ModelSpec::table_precision`. By default the tables keep theirs.
+  std::optional<Table::Precision> precision{};
+};
 
 /// An open file, or folder of shards, that `train` or `ModelFile::pack` wrote. Opening it reads and checks the schema,
 /// and reads no weights. Any number of threads may use it at once.
@@ -35,7 +41,7 @@ class ModelFile {
   /// Writes the model again, for serving. The packed file has no optimizer state, so training cannot go on from it.
   /// Loading it maps its weights and vocabularies into memory, so the processes of one host share a single copy. The
   /// write is atomic.
-  void pack(const std::string& path) const;
+  void pack(const std::string& path, const PackOptions& options = {}) const;
 
  private:
   friend class Predictor;

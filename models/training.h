@@ -77,6 +77,9 @@ struct TrainOptions {
   std::string item{};
   std::vector<std::string> user_features{};
   std::vector<std::string> item_features{};
+
+  /// FLOAT32 or BFLOAT16. A resumed model may change it.
+  std::optional<Table::Precision> table_precision{};
 };
 
 /// Some lines for the user, with no line end after the last.

@@ -22,7 +22,7 @@ HWY_FLATTEN void adagrad_rows(const RowsToUpdate rows, float epsilon) {
 
 HWY_FLATTEN void row_wise_rows(const RowsToUpdate rows, float epsilon) {
   const float inverse_width = 1 / static_cast<float>(rows.width());
-  for_each_row<0>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
+  for_each_row<0>(rows, [&](const auto weights, int64_t row, const float* gradient) HWY_ATTR {
     float& accumulator = *rows.state[0].row(row);
     accumulator += sum_lanes(rows.width(), [&](auto d, int64_t i) HWY_ATTR {
       const auto g = hn::LoadU(d, gradient + i);
@@ -30,10 +30,9 @@ HWY_FLATTEN void row_wise_rows(const RowsToUpdate rows, float epsilon) {
     });
     const float root = std::sqrt(accumulator) + epsilon;
     const float factor = root == 0 ? 0 : 1 / root;
-    float* weights = rows.weights.row(row);
     for_lanes(rows.width(), [&](auto d, int64_t i) HWY_ATTR {
       const auto direction = hn::Mul(hn::LoadU(d, gradient + i), hn::Set(d, factor));
-      hn::StoreU(descend(d, rows, hn::LoadU(d, weights + i), direction), d, weights + i);
+      weights.store(d, i, descend(d, rows, load_floats(d, weights.row, i), direction));
     });
   });
 }

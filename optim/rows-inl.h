@@ -6,25 +6,33 @@
 #define LACUNA_OPTIM_ROWS_INL_H
 #endif
 
-#include "ops/simd/lanes-inl.h"
-#include "optim/rule.h"
+#include "optim/weights-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 
-/// Calls `body(row number in the variable, the row's gradient)` for each row, and prefetches the rows that come later.
-template <size_t kStateArrays, class Body>
-HWY_INLINE void for_each_row(const RowsToUpdate& rows, const Body& body) {
+/// Implements `for_each_row` for one precision.
+template <class Weights, size_t kStateArrays, class Body>
+HWY_INLINE void for_each_row_of(const RowsToUpdate& rows, const Body& body) {
   const int64_t look_ahead = rows_ahead(std::max(rows.width(), kFloatsInLine) * (kStateArrays + 1));
   for (int64_t i = 0; i < rows.count; ++i) {
     if (rows.rows != nullptr && i + look_ahead < rows.count + rows.rows_to_come) {
       const int64_t ahead = rows.rows[i + look_ahead];
-      prefetch_row(rows.weights, ahead);
+      prefetch_row<Weights::kPrecision>(rows.weights, ahead);
       for (size_t k = 0; k != kStateArrays; ++k) prefetch_row(rows.state[k], ahead);
       if (kStateArrays == 0 && rows.state[0].data != nullptr) prefetch(rows.state[0].row(ahead));
     }
-    body(rows.rows != nullptr ? rows.rows[i] : i, rows.gradient + i * rows.width());
+    body(Weights(rows, i), rows.position(i), rows.gradient + i * rows.width());
   }
+}
+
+/// Calls `body(weights, row number in the variable, the row's gradient)` for each row, and prefetches the rows that
+/// come later. The body reads the weights with `load_floats(tag, weights.row, column)`, and writes them with
+/// `weights.store`.
+template <size_t kStateArrays, class Body>
+HWY_INLINE void for_each_row(const RowsToUpdate& rows, const Body& body) {
+  if (rows.weights.precision == Precision::FLOAT32) return for_each_row_of<Float32Weights, kStateArrays>(rows, body);
+  for_each_row_of<Bfloat16Weights, kStateArrays>(rows, body);
 }
 
 /// Implements `update_weights` for one vector type, which must be no longer than a row.
@@ -33,17 +41,16 @@ HWY_INLINE void update_by_vectors(D d, const RowsToUpdate& rows, const Update& u
   using V = decltype(hn::Zero(d));
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const int64_t last = rows.width() - lanes;
-  for_each_row<kStateArrays>(rows, [&](int64_t row, const float* gradient) HWY_ATTR {
-    float* const weights = rows.weights.row(row);
+  for_each_row<kStateArrays>(rows, [&](const auto weights, int64_t row, const float* gradient) HWY_ATTR {
     float* const first_state = kStateArrays > 0 ? rows.state[0].row(row) : nullptr;
     float* const second_state = kStateArrays > 1 ? rows.state[1].row(row) : nullptr;
     const auto compute = [&](int64_t i, V& first, V& second) HWY_ATTR {
       first = kStateArrays > 0 ? hn::LoadU(d, first_state + i) : hn::Zero(d);
       second = kStateArrays > 1 ? hn::LoadU(d, second_state + i) : hn::Zero(d);
-      return update(d, hn::LoadU(d, weights + i), hn::LoadU(d, gradient + i), first, second);
+      return update(d, load_floats(d, weights.row, i), hn::LoadU(d, gradient + i), first, second);
     };
     const auto store = [&](int64_t i, V weight, V first, V second) HWY_ATTR {
-      hn::StoreU(weight, d, weights + i);
+      weights.store(d, i, weight);
       if constexpr (kStateArrays > 0) hn::StoreU(first, d, first_state + i);
       if constexpr (kStateArrays > 1) hn::StoreU(second, d, second_state + i);
     };

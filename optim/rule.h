@@ -12,7 +12,9 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/random.h"
 #include "graph/store/row_view.h"
+#include "graph/store/shard.h"
 
 namespace lacuna::detail {
 
@@ -21,6 +23,13 @@ inline constexpr size_t kMostStateArrays = 2;
 /// Some rows of a variable, for one task to update.
 struct RowsToUpdate {
   int64_t width() const { return weights.width; }
+  /// Where in `weights` the row lies that row i of `gradient` belongs to.
+  int64_t position(int64_t i) const { return rows != nullptr ? rows[i] : i; }
+  /// A number for that row that does not depend on where the row lies, nor on the rank that holds it.
+  int64_t identity(int64_t i) const {
+    const int64_t id = ids != nullptr ? ids[i] : first_id + i;
+    return shard.is_part() ? shard.row_at(id) : id;
+  }
 
   /// Row i of `gradient` belongs to row `rows[i]` of the variable or, if `rows` is null, to row i.
   const int64_t* rows = nullptr;
@@ -37,6 +46,14 @@ struct RowsToUpdate {
   float weight_decay = 0;
   /// The number of this update of the variable, counted from 1. Set only if the rule `counts_updates`.
   int64_t update_number = 0;
+
+  // The rest is for rounding bfloat16 weights.
+  const RandomStream* rounding = nullptr;
+  /// The id by which the gradient names each of its rows or, if this is null, the ids from `first_id` on.
+  const int64_t* ids = nullptr;
+  int64_t first_id = 0;
+  /// If this is a part of the table, the ids are its slots.
+  Shard shard{};
 };
 
 struct Rule {

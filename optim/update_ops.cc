@@ -41,6 +41,12 @@ struct ApplyRule final : Builtin {
                      .weight_decay = method.weight_decay,
                      .update_number = rule.counts_updates ? ++*after_state[0]->ints : 0};
     for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).row_view();
+    std::optional<RandomStream> rounding;
+    if (all.weights.precision != Precision::FLOAT32) {
+      // The stream of the table's name and the seed itself has given the initial values.
+      all.rounding = &rounding.emplace(~frame.environment->seed, frame.input(0).node->name, frame.environment->step);
+      all.shard = frame.input(0).shard;
+    }
     if (sum) {
       sum_and_update(
           kernel, all,
@@ -61,7 +67,7 @@ struct ApplyRule final : Builtin {
   void sum_and_update(const Kernel& kernel, const RowsToUpdate& all, const SumById::Rows& rows) const {
     for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t to_come) {
       RowsToUpdate part = all;
-      part.rows = chunk.ids;
+      part.rows = part.ids = chunk.ids;
       part.count = chunk.groups.count;
       part.rows_to_come = to_come;
       part.gradient = sums;
@@ -73,7 +79,7 @@ struct ApplyRule final : Builtin {
     const int64_t width = gradient.width();
     kernel.parallel_for(gradient.row_count, picked_grain(width), [&](int64_t begin, int64_t end) {
       RowsToUpdate part = all;
-      part.rows = gradient.ints + begin;
+      part.rows = part.ids = gradient.ints + begin;
       part.count = end - begin;
       part.gradient += begin * width;
       apply(part);
@@ -85,8 +91,10 @@ struct ApplyRule final : Builtin {
     const Slot& variable = frame_of(kernel).input(0);
     if (variable.size == 0) return;
     if (!method.rule->row_wise) {
-      const auto has_gaps = [](const RowView& view) { return view.stride != view.width; };
-      if (!has_gaps(all.weights) && std::ranges::none_of(all.state, has_gaps)) return update_as_one_array(kernel, all);
+      const auto is_plain = [](const RowView& view) {
+        return view.stride == view.width && view.precision == Precision::FLOAT32;
+      };
+      if (is_plain(all.weights) && std::ranges::all_of(all.state, is_plain)) return update_as_one_array(kernel, all);
     } else if (variable.node->type.kind == Kind::DENSE) {
       // A row-wise rule counts a parameter's rows along the first axis, whereas `row_view` splits off the last axis.
       const int64_t width = variable.size / all.state[0].rows;
@@ -99,7 +107,7 @@ struct ApplyRule final : Builtin {
   void update_as_one_array(const Kernel& kernel, const RowsToUpdate& all) const {
     kernel.parallel_for(all.weights.rows * all.width(), kGrain, [&](int64_t begin, int64_t end) {
       const auto piece_of = [&](const RowView& view) {
-        return RowView{view.data + begin, 1, end - begin, end - begin};
+        return RowView{view.row(0) + begin, 1, end - begin, end - begin};
       };
       RowsToUpdate part = all;
       part.count = 1;
@@ -112,14 +120,12 @@ struct ApplyRule final : Builtin {
 
   void update_row_by_row(const Kernel& kernel, const RowsToUpdate& all) const {
     kernel.parallel_for(all.weights.rows, row_grain(all.width()), [&](int64_t begin, int64_t end) {
-      const auto piece_of = [&](const RowView& view) {
-        return RowView{view.row(begin), end - begin, view.width, view.stride};
-      };
       RowsToUpdate part = all;
       part.count = end - begin;
+      part.first_id = begin;
       part.gradient += begin * all.width();
-      part.weights = piece_of(all.weights);
-      for (size_t k = 0; k < method.rule->state.size(); ++k) part.state[k] = piece_of(all.state[k]);
+      part.weights = all.weights.sub(begin, end);
+      for (size_t k = 0; k < method.rule->state.size(); ++k) part.state[k] = all.state[k].sub(begin, end);
       apply(part);
     });
   }

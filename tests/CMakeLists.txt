@@ -35,7 +35,8 @@ lacuna_test(core LINKS hwy::hwy
     ops/batch_norm_test.cc ops/embedding_test.cc ops/fusion_test.cc ops/numerics_test.cc ops/op_cases.cc
     ops/op_cases_test.cc ops/products_test.cc ops/retrieval_test.cc ops/sampling_test.cc ops/shape_errors_test.cc
     ops/tiles_test.cc
-    optim/metrics_test.cc optim/non_finite_test.cc optim/optimizers_test.cc optim/reference_test.cc)
+    optim/metrics_test.cc optim/non_finite_test.cc optim/optimizers_test.cc optim/precision_test.cc
+    optim/reference_test.cc)
 # By itself, so that it can be built for ThreadSanitizer without the rest.
 lacuna_test(scheduler SOURCES graph/random_graphs_test.cc graph/runtime_test.cc graph/store_test.cc)
 add_subdirectory(compatibility)

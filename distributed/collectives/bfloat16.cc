@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "distributed/collectives/bfloat16.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/simd/lanes-inl.h"
+#include "ops/simd/stored_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
@@ -25,12 +25,7 @@ void round_halves(std::span<const float> values, uint16_t* out) {
 }
 
 void widen_halves(std::span<const uint16_t> values, float* out) {
-  for_lanes(std::ssize(values), [&](auto d, int64_t i) HWY_ATTR {
-    const hn::RebindToUnsigned<decltype(d)> words;
-    const hn::Rebind<uint16_t, decltype(d)> halves;
-    hn::StoreU(hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(words, hn::LoadU(halves, values.data() + i)))), d,
-               out + i);
-  });
+  copy_as_floats(values.data(), std::ssize(values), out);
 }
 
 }  // namespace

@@ -155,8 +155,10 @@ uint32_t LearningRates::digest_at(int64_t step) const {
 
 uint64_t digest_of_layout(const std::vector<VariableInfo>& variables) {
   uint64_t layout = 0;
-  for (const VariableInfo& variable : variables)
-    layout = digest(std::as_bytes(std::span(variable.shape)), digest(variable.name, layout + variable.shard.ranks - 1));
+  for (const VariableInfo& variable : variables) {
+    layout = digest(variable.name, layout + variable.shard.ranks - 1) + static_cast<uint64_t>(variable.precision);
+    layout = digest(std::as_bytes(std::span(variable.shape)), layout);
+  }
   return layout;
 }
 

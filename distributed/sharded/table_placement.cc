@@ -15,7 +15,8 @@ bool lists(const std::vector<Table>& tables, NodeId id) { return std::ranges::co
 bool should_shard(const Nodes& nodes, NodeId id, const distributed::ShardedOptions& options) {
   const Node& table = nodes[id];
   const bool is_asked_for = lists(options.sharded, id);
-  const int64_t bytes = element_count(table.op_as<Variable>()->shape) * int64_t{sizeof(float)};
+  const Variable& variable = *table.op_as<Variable>();
+  const int64_t bytes = variable.shape[0] * encoded_bytes(variable.precision, variable.shape[1]);
   if (bytes == 0 || lists(options.replicated, id) || (!is_asked_for && bytes < options.min_bytes)) return false;
   for (NodeId reader = id + 1; reader < nodes.size(); ++reader) {
     if (std::ranges::count(nodes[reader].inputs, id) == 0 || !needs_whole_table(nodes[reader])) continue;

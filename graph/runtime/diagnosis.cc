@@ -16,7 +16,7 @@ namespace {
 
 float element_of(const Slot& slot, int64_t index) {
   if (slot.node->type.kind != Kind::TABLE) return slot.floats[index];
-  return slot.stored.row(index / slot.stored.width)[index % slot.stored.width];
+  return slot.stored.at(index / slot.stored.width, index % slot.stored.width);
 }
 
 /// One element of a value that is NaN or infinite.

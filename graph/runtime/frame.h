@@ -13,6 +13,7 @@
 #include "graph/node.h"
 #include "graph/random.h"
 #include "graph/store/row_view.h"
+#include "graph/store/shard.h"
 
 namespace lacuna::detail {
 
@@ -54,6 +55,8 @@ struct Slot {
   int64_t row_count = 0;
   /// Set only for a Table.
   RowView stored{};
+  /// Which rows of the whole table `stored` holds.
+  Shard shard{};
   /// Set only for a strided view. Any other Dense is row-major with no gaps.
   std::optional<Steps> steps{};
   /// These are 0 unless the slot holds one tile of a value. They count positions along the first axis.

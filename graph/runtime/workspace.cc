@@ -44,10 +44,11 @@ Workspace::Workspace(const Executable& executable, const Store::Reader& store)
   for (const auto [node, stored] : executable.variables) {
     Slot& slot = slots_[node];
     slot.set_shape(store.held_shape(stored));
+    slot.shard = store.shard(stored);
     switch (slot.node->type.kind) {
       case Kind::TABLE: slot.stored = store.view(stored); break;
       case Kind::IDS: slot.ints = store.counter(stored); break;
-      default: slot.floats = store.view(stored).data;
+      default: slot.floats = store.view(stored).row(0);
     }
   }
 }

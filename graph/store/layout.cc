@@ -9,10 +9,11 @@
 namespace lacuna::detail {
 namespace {
 
-/// A wider row takes several cache lines anyway. A row that fills whole lines must not come to straddle one more.
-bool is_worth_joining(int64_t width, int64_t width_with_state) {
-  constexpr int64_t kFloatsInLine = kCacheLine / sizeof(float);
-  return width_with_state <= 2 * kFloatsInLine && (width % kFloatsInLine != 0 || width_with_state % kFloatsInLine == 0);
+/// A wider row takes several cache lines anyway. A row that fills whole lines must not come to straddle one more. The
+/// state's floats must be aligned.
+bool is_worth_joining(int64_t bytes, int64_t bytes_with_state) {
+  return bytes_with_state <= 2 * kCacheLine && (bytes % kCacheLine != 0 || bytes_with_state % kCacheLine == 0) &&
+         bytes % alignof(float) == 0;
 }
 
 /// Calls `visit(address, position among the bytes)` for each float of some bytes of the plain form.
@@ -35,6 +36,7 @@ void for_each_float(const RowMemory& memory, int64_t offset, int64_t length, con
 
 std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<const NodeId> variables) {
   const auto op_of = [&](NodeId id) { return nodes[id].op_as<Variable>(); };
+  const auto row_bytes = [&](NodeId id) { return encoded_bytes(op_of(id)->precision, op_of(id)->shape[1]); };
   std::unordered_map<const Variable*, std::vector<NodeId>> states;
   for (const NodeId id : variables) {
     if (op_of(id)->is_updated_by_row) states[op_of(id)->state_of].push_back(id);
@@ -46,9 +48,9 @@ std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<c
     if (state == states.end()) continue;
     std::vector<NodeId> group = state->second;
     group.insert(group.begin(), id);
-    int64_t width = 0;
-    for (const NodeId member : group) width += op_of(member)->shape[1];
-    if (!is_worth_joining(op_of(id)->shape[1], width) || !op_of(id)->request(Variable::Rows::BESIDE_STATE)) continue;
+    int64_t bytes = 0;
+    for (const NodeId member : group) bytes += row_bytes(member);
+    if (!is_worth_joining(row_bytes(id), bytes) || !op_of(id)->request(Variable::Rows::BESIDE_STATE)) continue;
     for (const NodeId member : groups.emplace_back(std::move(group))) is_grouped[member] = true;
   }
   for (const NodeId id : variables) {
@@ -58,8 +60,12 @@ std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<c
 }
 
 std::span<std::byte> RowMemory::borrow(int64_t offset, int64_t length, std::vector<std::byte>& spare) const {
-  if (!has_gaps()) return {first_row.get() + offset, static_cast<size_t>(length)};
+  if (is_plain()) return {first_row.get() + offset, static_cast<size_t>(length)};
   spare.resize(length);
+  if (precision != Precision::FLOAT32) {
+    for (int64_t at = 0, index = offset / row_bytes; at < length; at += row_bytes) read_row(index++, &spare[at]);
+    return spare;
+  }
   for_each_float(*this, offset, length, [to = spare.data()](const std::byte* stored, int64_t position) {
     std::memcpy(to + position, stored, sizeof(float));
   });
@@ -67,7 +73,12 @@ std::span<std::byte> RowMemory::borrow(int64_t offset, int64_t length, std::vect
 }
 
 void RowMemory::give_back(int64_t offset, std::span<const std::byte> bytes) const {
-  if (!has_gaps()) return;
+  if (is_plain()) return;
+  if (precision != Precision::FLOAT32) {
+    for (int64_t at = 0, index = offset / row_bytes; at < std::ssize(bytes); at += row_bytes)
+      write_row(index++, &bytes[at]);
+    return;
+  }
   for_each_float(*this, offset, std::ssize(bytes), [from = bytes.data()](std::byte* stored, int64_t position) {
     std::memcpy(stored, from + position, sizeof(float));
   });

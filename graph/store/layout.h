@@ -9,25 +9,36 @@
 #include <vector>
 
 #include "graph/node.h"
+#include "graph/store/row_view.h"
 
 namespace lacuna::detail {
 
 /// Divides variables into groups that share their memory. A group of several is a table and then its state.
 std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<const NodeId> variables);
 
-/// The memory of one variable. Offsets count the bytes of its plain form, which has no gaps.
+/// The memory of one variable. Offsets count the bytes of its plain form, which is float32 with no gaps.
 struct RowMemory {
-  bool has_gaps() const { return stride != row_bytes; }
+  bool is_plain() const { return stride == row_bytes && precision == Precision::FLOAT32; }
+  int64_t width() const { return row_bytes / int64_t{sizeof(float)}; }
+  /// The row as it is stored.
   std::byte* row(int64_t index) const { return first_row.get() + index * stride; }
+  RowView view(int64_t rows) const { return {row(0), rows, width(), stride / element_bytes(precision), precision}; }
 
-  /// Returns some bytes of the plain form: the memory itself or, if that has gaps, a copy in `spare`.
+  // These two copy a row out of the memory, and into it, in the plain form.
+  void read_row(int64_t index, std::byte* plain) const { decode_row(precision, width(), row(index), plain); }
+  void write_row(int64_t index, const std::byte* plain) const { encode_row(precision, width(), plain, row(index)); }
+
+  /// Returns some bytes of the plain form: the memory itself if that is plain, and otherwise a copy in `spare`. Unless
+  /// the precision is float32, the bytes must be whole rows.
   std::span<std::byte> borrow(int64_t offset, int64_t length, std::vector<std::byte>& spare) const;
   /// Keeps the changes to bytes that `borrow` returned.
   void give_back(int64_t offset, std::span<const std::byte> bytes) const;
 
   std::shared_ptr<std::byte> first_row;
+  /// In the plain form.
   int64_t row_bytes = 0;
   int64_t stride = 0;
+  Precision precision = Precision::FLOAT32;
 };
 
 }  // namespace lacuna::detail

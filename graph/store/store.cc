@@ -16,11 +16,11 @@ namespace {
 /// Ranks send a variable chunk by chunk, so this size is the same for reading and for writing.
 constexpr int64_t kChunkBytes = 16 << 20;
 
-/// Calls `visit(offset, chunk)` on the chunks of some rows. A chunk of a shard holds whole rows.
+/// Calls `visit(offset, chunk)` on the chunks of some rows. A chunk of a table holds whole rows.
 template <class Visit>
 void for_each_chunk(const VariableInfo& info, const RowMemory& memory, RowInterval rows, const Visit& visit) {
   const int64_t end = (rows.first + rows.count) * info.row_bytes();
-  const int64_t length = info.shard.is_part() ? round_up(kChunkBytes, info.row_bytes()) : kChunkBytes;
+  const int64_t length = info.is_table ? round_up(kChunkBytes, info.row_bytes()) : kChunkBytes;
   std::vector<std::byte> spare;
   for (int64_t offset = rows.first * info.row_bytes(); offset < end; offset += length)
     visit(offset, memory.borrow(offset, std::min(length, end - offset), spare));
@@ -73,6 +73,7 @@ VariableInfo Store::place(NodeId variable) {
   const Variable& op = *node.op_as<Variable>();
   VariableInfo info{variable, node.name, op.shape, op.role, node.type.kind == Kind::TABLE, node.type.kind == Kind::IDS};
   if (info.is_table) info.shard = shard_of(op);
+  info.precision = op.precision;
   return info;
 }
 
@@ -96,7 +97,7 @@ std::vector<VariableInfo> Store::Updater::place_all() {
 void Store::require_room_for(std::span<const NodeId> variables) {
   // Less than this is not worth asking the kernel about.
   constexpr int64_t kLeastChecked = 1 << 20;
-  const auto bytes = [this](NodeId variable) { return place(variable).bytes(); };
+  const auto bytes = [this](NodeId variable) { return place(variable).stored_bytes(); };
   int64_t total = 0;
   for (const NodeId variable : variables) total += bytes(variable);
   if (total < kLeastChecked) return;
@@ -110,7 +111,7 @@ void Store::require_room_for(std::span<const NodeId> variables) {
 
 Store::Values Store::values_in(NodeId variable, std::shared_ptr<std::byte> first_row, int64_t stride) {
   const VariableInfo info = place(variable);
-  return {info, {std::move(first_row), info.row_bytes(), stride}, EditLog(info.bytes())};
+  return {info, {std::move(first_row), info.row_bytes(), stride, info.precision}, EditLog(info.stored_bytes())};
 }
 
 std::map<NodeId, Store::Values> Store::allocate(std::span<const NodeId> variables) {
@@ -119,11 +120,11 @@ std::map<NodeId, Store::Values> Store::allocate(std::span<const NodeId> variable
   for (const std::vector<NodeId>& group : group_by_memory(Access::nodes(graph_), variables)) {
     const VariableInfo first = place(group.front());
     int64_t stride = 0, offset = 0;
-    for (const NodeId id : group) stride += place(id).row_bytes();
+    for (const NodeId id : group) stride += place(id).stored_row_bytes();
     const auto buffer = std::make_shared<Buffer>(first.held_rows() * stride, fmt::format("\"{}\"", first.name));
     for (const NodeId id : group) {
       all.emplace(id, values_in(id, {buffer, buffer->data() + offset}, stride));
-      offset += place(id).row_bytes();
+      offset += place(id).stored_row_bytes();
     }
   }
   return all;
@@ -151,7 +152,7 @@ void Store::run_initializer(const Values& values, RowInterval rows) const {
       }
     }
   };
-  const int64_t length = info.shard.is_part() ? round_up(kPiece, width) : kPiece;
+  const int64_t length = info.is_table ? round_up(kPiece, width) : kPiece;
   threads_.for_each(ceil_div(rows.count * width, length), [&](int64_t index) {
     const int64_t first = rows.first * width + index * length;
     const int64_t count = std::min(length, rows.count * width - index * length);
@@ -165,7 +166,7 @@ void Store::run_initializer(const Values& values, RowInterval rows) const {
 void Store::set_first_values(const Values& values, const Fill& fill) const {
   // The kernel takes about as long to zero new pages as the source takes to fill them, so another core does that.
   std::jthread pages;
-  if (threads_.count() > 1 && values.info.bytes() > kChunkBytes && !values.memory.has_gaps())
+  if (threads_.count() > 1 && values.info.bytes() > kChunkBytes && values.memory.is_plain())
     pages = std::jthread(touch_pages, std::span(values.memory.row(0), values.info.bytes()));
   if (fill.skips_rows) run_initializer(values, {0, values.info.held_rows()});
   int64_t next_row = 0;
@@ -186,9 +187,7 @@ void Store::Reader::require_current() const {
 
 RowView Store::Reader::view(NodeId variable) const {
   const Values& values = store_.values_.at(variable);
-  const RowMemory& memory = values.memory;
-  return {reinterpret_cast<float*>(memory.row(0)), values.info.held_rows(), memory.row_bytes / int64_t{sizeof(float)},
-          memory.stride / int64_t{sizeof(float)}};
+  return values.memory.view(values.info.held_rows());
 }
 
 int64_t* Store::Reader::counter(NodeId variable) const {
@@ -205,7 +204,7 @@ void Store::Reader::read_rows(NodeId variable, std::span<const int64_t> rows, st
   const Values& values = store_.values_.at(variable);
   require_held(values.info, rows);
   const int64_t size = values.info.row_bytes();
-  for (int64_t i = 0; i < std::ssize(rows); ++i) std::copy_n(values.memory.row(rows[i]), size, out.data() + i * size);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) values.memory.read_row(rows[i], out.data() + i * size);
 }
 
 std::vector<Change> Store::Reader::changes_since(int64_t edit) const {
@@ -254,7 +253,8 @@ void Store::Updater::load(const Load& load) {
   for (const Fill& fill : load.fills) {
     if (has_values(fill.variable)) continue;
     if (fill.memory) {
-      fresh.emplace(fill.variable, owner_.values_in(fill.variable, fill.memory, place(fill.variable).row_bytes()));
+      fresh.emplace(fill.variable,
+                    owner_.values_in(fill.variable, fill.memory, place(fill.variable).stored_row_bytes()));
     } else {
       owner_.set_first_values(fresh.at(fill.variable), fill);
     }
@@ -289,8 +289,7 @@ void Store::Writer::copy_in_rows(NodeId variable, std::span<const int64_t> rows,
   const Values& stored = store_.values_.at(variable);
   require_held(stored.info, rows);
   const int64_t size = stored.info.row_bytes();
-  for (int64_t i = 0; i < std::ssize(rows); ++i)
-    std::copy_n(values.data() + i * size, size, stored.memory.row(rows[i]));
+  for (int64_t i = 0; i < std::ssize(rows); ++i) stored.memory.write_row(rows[i], values.data() + i * size);
 }
 
 }  // namespace lacuna::detail

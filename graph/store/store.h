@@ -48,6 +48,9 @@ struct VariableInfo {
   std::vector<int64_t> held_shape() const;
   int64_t held_rows() const { return shard.slots(rows()); }
   int64_t bytes() const { return held_rows() * row_bytes(); }
+  /// The bytes that one row, and all that this rank holds, take in the variable's precision.
+  int64_t stored_row_bytes() const { return encoded_bytes(precision, row_bytes() / int64_t{sizeof(float)}); }
+  int64_t stored_bytes() const { return held_rows() * stored_row_bytes(); }
   /// Throws for a row that is outside the variable.
   void require_rows(std::span<const int64_t> numbers) const;
 
@@ -61,12 +64,13 @@ struct VariableInfo {
   /// True for an optimizer's count of updates.
   bool is_counter = false;
   Shard shard{};
+  Precision precision = Precision::FLOAT32;
 };
 
 /// Whether a step count or a counter that came from a file or a message can go on counting without overflow.
 inline bool is_possible_count(int64_t count) { return count >= 0 && count < int64_t{1} << 62; }
 
-/// Receives the chunks of a variable, in order.
+/// Receives the chunks of a variable, in order. A chunk of a table holds whole rows.
 using ChunkSink = std::function<void(std::span<const std::byte> chunk)>;
 /// Fills `chunk` with the bytes of a variable from `offset` on. The offsets of successive calls ascend.
 using ChunkSource = std::function<void(int64_t offset, std::span<std::byte> chunk)>;
@@ -83,8 +87,8 @@ struct Fill {
   /// If set, only these rows come from the source. The intervals must ascend. The other rows keep their values. If the
   /// variable has no values yet, its initializer fills the other rows.
   std::optional<std::vector<RowInterval>> rows{};
-  /// If set, writable memory that holds the whole variable already, such as a mapped file. A variable that has no
-  /// values yet uses that memory and does not call the source.
+  /// If set, writable memory that holds the whole variable already, in its precision, such as a mapped file. A variable
+  /// that has no values yet uses that memory and does not call the source.
   std::shared_ptr<std::byte> memory{};
   /// True if the source leaves some rows of a chunk as they are. If the variable has no values yet, its initializer
   /// then runs first.
@@ -166,6 +170,7 @@ class Store::Reader {
   RowView view(NodeId variable) const;
   int64_t* counter(NodeId variable) const;
   std::span<const int64_t> held_shape(NodeId variable) const { return store_.values_.at(variable).held_shape; }
+  Shard shard(NodeId variable) const { return store_.values_.at(variable).info.shard; }
 
   void read(NodeId variable, const ChunkSink& sink) const;
   /// `out` has room for exactly those rows. Throws for a row that is outside the variable.

@@ -7,12 +7,11 @@
 #include <cmath>
 #include <vector>
 
+#include "io/checkpoint/narrow_tensors.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
 namespace {
-
-float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 float from_float16(uint16_t bits) {
   const uint32_t exponent = (bits >> 10) & 0x1F;
@@ -51,6 +50,7 @@ detail::ChunkSource converting(Archive& archive, const StoredTensor& tensor, flo
 }  // namespace
 
 void require_convertible(Archive& archive, const std::string& tensor) {
+  if (holds_int8_rows(archive, tensor)) return;
   const TensorType& type = archive.type_of(tensor);
   if (type.dtype != "F32" && type.dtype != "F64" && type.dtype != "F16" && type.dtype != "BF16")
     archive.fail(fmt::format("tensor {} is {}, but F32, F64, F16 or BF16 is needed", quote(tensor), describe(type)));
@@ -62,9 +62,14 @@ void require_convertible(Archive& archive, const std::string& tensor) {
 }
 
 detail::ChunkSource converted(Archive& archive, const StoredTensor& tensor) {
+  if (holds_int8_rows(archive, tensor.name)) {
+    if (tensor.transposed)
+      archive.fail(fmt::format("tensor {} is int8, so it cannot be transposed", quote(tensor.name)));
+    return decoded_int8_rows(archive, tensor.name);
+  }
   const std::string& dtype = archive.type_of(tensor.name).dtype;
   if (dtype == "F16") return converting(archive, tensor, from_float16);
-  if (dtype == "BF16") return converting(archive, tensor, from_bfloat16);
+  if (dtype == "BF16") return converting(archive, tensor, detail::from_bfloat16);
   if (dtype == "F64")
     return converting(
         archive, tensor, +[](double value) { return static_cast<float>(value); });

@@ -8,6 +8,7 @@
 
 #include "graph/runtime/state.h"
 #include "io/checkpoint/conversion.h"
+#include "io/checkpoint/narrow_tensors.h"
 #include "io/checkpoint/row_sources.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
@@ -67,7 +68,7 @@ void check_tensor(Archive& archive, const VariableInfo& variable, const StoredTe
     return;
   }
   require_convertible(archive, tensor.name);
-  const TensorType& found = archive.type_of(tensor.name);
+  const TensorType found = type_of_values(archive, tensor.name);
   TensorType needed{found.dtype, variable.shape};
   if (tensor.transposed) std::ranges::reverse(needed.shape);
   if (found == needed) return;
@@ -177,8 +178,9 @@ class Loader {
     detail::Fill fill{variable.id, converted(archive_, tensor)};
     if (owners_ != nullptr) fill.source = deferred_.guard(std::move(fill.source));
     if (growth) return moved_rows(variable, std::move(fill.source), growth->moves);
-    if (loading_.maps && !tensor.transposed && archive_.type_of(tensor.name).dtype == "F32")
-      fill.memory = archive_.map(tensor.name, alignof(float));
+    if (loading_.maps && !tensor.transposed && !variable.is_counter &&
+        archive_.type_of(tensor.name) == encoded_type(variable))
+      fill.memory = archive_.map(tensor.name, detail::element_bytes(variable.precision));
     return fill;
   }
 

@@ -10,6 +10,7 @@
 
 #include "graph/runtime/state.h"
 #include "io/checkpoint/folder.h"
+#include "io/checkpoint/narrow_tensors.h"
 #include "io/checkpoint/shards.h"
 #include "io/checkpoint/user_data.h"
 #include "io/checkpoint/variables.h"
@@ -48,6 +49,7 @@ void add_variables(detail::Store::Updater& store, const std::string& path, NonFi
     tensor = {{stored_type(variable).dtype, variable.held_shape()},
               [&store, id = variable.id](const TensorBytes::Sink& sink) { store.read(id, sink); }};
     if (must_be_finite) require_finite(variable, tensor, path);
+    tensor = encoded(variable, std::move(tensor));
     if (variable.shard.is_part())
       whole.metadata[sharded_tensor_key(name)] = fmt::to_string(fmt::join(variable.shape, ","));
   }
@@ -71,11 +73,12 @@ void save_as_folder(detail::State& state, const std::string& path, SafetensorsCo
 
 /// A tensor that is read from the source each time it is copied, a piece at a time.
 TensorBytes streamed(const detail::VariableInfo& variable, detail::ChunkSource source) {
-  static constexpr int64_t kCopiedAtOnce = 1 << 18;
-  return {stored_type(variable), [source = std::move(source), size = variable.bytes()](const TensorBytes::Sink& sink) {
+  const int64_t at_once = detail::round_up(1 << 18, variable.is_table ? variable.row_bytes() : 1);
+  return {stored_type(variable),
+          [source = std::move(source), at_once, size = variable.bytes()](const TensorBytes::Sink& sink) {
             std::vector<std::byte> piece;
-            for (int64_t offset = 0; offset < size; offset += kCopiedAtOnce) {
-              piece.resize(std::min(kCopiedAtOnce, size - offset));
+            for (int64_t offset = 0; offset < size; offset += at_once) {
+              piece.resize(std::min(at_once, size - offset));
               source(offset, piece);
               sink(piece);
             }
@@ -105,6 +108,7 @@ void copy_weights(const Graph& graph, Archive& archive, const std::string& path,
     TensorBytes& tensor = extras.tensors[variable_tensor_name(variable.name)];
     tensor = streamed(variable, stored_values(archive, variable));
     require_finite(variable, tensor, path);
+    tensor = encoded(variable, std::move(tensor));
   }
   archive.verify();
   extras.metadata[kStepKey] = extras.metadata[kSeedKey] = "0";

@@ -6,6 +6,8 @@
 #include <filesystem>
 
 #include "graph/dim_algebra.h"
+#include "io/checkpoint/conversion.h"
+#include "io/checkpoint/narrow_tensors.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -48,10 +50,15 @@ void ShardFiles::open_file(const Archive& manifest, detail::Shard shard) {
   if (checksum.find_first_not_of("0123456789abcdef") != std::string::npos)
     manifest.refuse_unknown(shard_checksum_key(shard.rank));
   const auto path = std::filesystem::path(manifest.path()).replace_filename(shard_file_name(shard, checksum));
-  const Archive& file = files_.emplace_back(path, Archive::Accepts::A_SHARD);
+  Archive& file = files_.emplace_back(path, Archive::Accepts::A_SHARD);
   if (file.checksum() != checksum) file.fail("it is not the file that was saved with " + manifest.path());
-  for (const auto& [name, type] : tensors_)
-    file.expect(name, {type.dtype, {shard.slots(type.shape[0]), type.shape[1]}});
+  for (const auto& [name, type] : tensors_) {
+    const TensorType found = type_of_values(file, name),
+                     needed{found.dtype, {shard.slots(type.shape[0]), type.shape[1]}};
+    if (found != needed)
+      file.fail(fmt::format("tensor {} is {}, but {} is needed", quote(name), describe(found), describe(needed)));
+    require_convertible(file, name);
+  }
 }
 
 void ShardFiles::read_rows(const std::string& name, detail::RowInterval rows, Readers reader,
@@ -63,7 +70,7 @@ void ShardFiles::read_rows(const std::string& name, detail::RowInterval rows, Re
   buffer_.resize(slots * size);
   for (int file = 0; file < count(); ++file) {
     if (!reader.reads(file)) continue;
-    files_[file].read(name, buffer_, first_slot * size);
+    converted(files_[file], {.name = name})(first_slot * size, buffer_);
     const detail::Shard shard{file, count()};
     for (int64_t i = 0; i < slots; ++i) {
       if (const int64_t row = shard.row_at(first_slot + i); row >= rows.first && row < end)

@@ -32,7 +32,7 @@ class ShardFiles {
   bool includes(const std::string& path) const {
     return std::ranges::any_of(files_, [&](const Archive& file) { return file.lies_in(path); });
   }
-  /// The types that the tensors would have in a single file.
+  /// The types of the whole tensors. They are read as float32, whatever precision the files have.
   const std::map<std::string, TensorType>& tensors() const { return tensors_; }
 
   /// Gives the sink those of the rows that lie in the files that `reader` is to read.

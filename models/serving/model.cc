@@ -10,6 +10,7 @@
 #include <array>
 
 #include "graph/dim_algebra.h"
+#include "graph/store/precision.h"
 #include "models/serving/model_size.h"
 
 // The variables' names and shapes are part of the model file's format.
@@ -48,11 +49,20 @@ struct Embedded {
   std::vector<Dense> parts;
 };
 
+Table add_table(Model& model, const ModelSpec& spec, std::string_view name, int64_t rows, int64_t width,
+                const Initializer& initializer) {
+  using enum Table::Precision;
+  VariableOptions options{.trainable = spec.table_precision != INT8, .precision = spec.table_precision};
+  if (options.precision == INT8 && detail::encoded_bytes(BFLOAT16, width) <= detail::encoded_bytes(INT8, width))
+    options.precision = BFLOAT16;
+  return model.graph.table(name, rows, width, initializer, options);
+}
+
 /// Takes [batch, outputs] to the shape of `Model::outputs`.
 Dense as_outputs(const Dense& x) { return x.shape()[1] == 1 ? reshape(x, {-1}) : x; }
 
 Dense linear(Model& model, const ModelSpec& spec, int64_t rows, int64_t outputs) {
-  model.weights = model.graph.table("weights", rows, outputs, init::zeros());
+  model.weights = add_table(model, spec, "weights", rows, outputs, init::zeros());
   model.bias =
       model.graph.parameter("bias", outputs == 1 ? Shape() : Shape{outputs}, init::constant(spec.initial_bias));
   const NameScope scope(model.graph, "linear");
@@ -87,7 +97,7 @@ int64_t separate_bag_count(const ModelSpec& spec, const io::Schema& schema) {
 void two_towers(Model& model, const ModelSpec& spec, int64_t rows) {
   if (spec.type != ModelType::FM) throw OptionError("a ranking model must be {.model = ModelType::FM}");
   model.bags = model.graph.bags("bags", {.weighted = true});
-  model.factors = model.graph.table("factors", rows, spec.dim, init::normal(0.01));
+  model.factors = add_table(model, spec, "factors", rows, spec.dim, init::normal(0.01));
   model.bias = model.graph.parameter("bias", {spec.dim}, init::zeros());
   model.outputs = bag_lookup(model.factors, model.bags);
   model.squares = bag_lookup(model.factors, model.bags, {Combiner::SUM_OF_SQUARES});
@@ -127,7 +137,7 @@ Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   if (!spec.has_factors()) return;
   for (int64_t i = 0, count = separate_bag_count(spec, schema); i < count; ++i)
     separate_bags.push_back(graph.bags(fmt::format("bags_{}", i + 1), {.weighted = true}));
-  factors = graph.table("factors", schema.table_rows(), spec.dim, init::normal(0.01));
+  factors = add_table(*this, spec, "factors", schema.table_rows(), spec.dim, init::normal(0.01));
   const Embedded embedded = [&] {
     const NameScope scope(graph, "embedding");
     return Embedded(*this, factors);

@@ -17,6 +17,7 @@ namespace {
 constexpr const char* kModelKey = "lacuna.model";
 constexpr const char* kDimKey = "lacuna.dim";
 constexpr const char* kScaleKey = "lacuna.scale";
+constexpr const char* kPrecisionKey = "lacuna.table_precision";
 constexpr const char* kPackedKey = "lacuna.packed";
 
 }  // namespace
@@ -25,6 +26,8 @@ io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& 
   io::SafetensorsContents contents{
       .metadata = {{kModelKey, std::string(spec.name())}, {kScaleKey, fmt::to_string(spec.scale)}}};
   if (spec.has_factors()) contents.metadata[kDimKey] = std::to_string(spec.dim);
+  if (spec.table_precision != Table::Precision::FLOAT32)
+    contents.metadata[kPrecisionKey] = Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)];
   io::store_schema(schema, contents);
   if (catalog != nullptr) catalog->store(contents);
   return contents;
@@ -57,6 +60,8 @@ ModelSpec ModelArchive::read_spec() const {
   if (found.dim > kMaxDim) archive.refuse_unknown(kDimKey);
   if (archive.has_field(kScaleKey)) found.scale = number<double>(kScaleKey);
   if (!(found.scale > 0) || std::isinf(found.scale)) archive.refuse_unknown(kScaleKey);
+  if (archive.has_field(kPrecisionKey))
+    found.table_precision = archive.choice_field<Table::Precision>(kPrecisionKey, Table::kPrecisionNames);
   return found;
 }
 
@@ -115,21 +120,23 @@ Tensor<float> ModelFile::read_row_range(const Table& table, int64_t first, int64
   return copy;
 }
 
-void ModelFile::pack(const std::string& path) const {
+void ModelFile::pack(const std::string& path, const PackOptions& options) const {
   const ModelArchive& file = *archive_;
   if (file.archive.lies_in(path))
     throw OptionError(fmt::format("{} would overwrite the model that is being packed", path));
   refuse_data_file_as_out("", path);
   io::check_writable(path);
   const std::optional<Catalog> catalog = file.catalog();
-  io::SafetensorsContents contents = describe_model(file.spec, file.schema, catalog ? &*catalog : nullptr);
+  ModelSpec packed = file.spec;
+  packed.table_precision = options.precision.value_or(packed.table_precision);
+  io::SafetensorsContents contents = describe_model(packed, file.schema, catalog ? &*catalog : nullptr);
   io::store_indexes(file.schema, contents);
   contents.metadata[kPackedKey] = "1";
   for (const char* const key : {kEpochsKey, kEpochsDoneKey}) {
     if (file.archive.has_field(key)) contents.metadata[key] = file.archive.field(key);
   }
   io::Archive own(file.archive);
-  io::copy_weights(Model(file.spec, file.schema).graph, own, path, std::move(contents));
+  io::copy_weights(Model(packed, file.schema).graph, own, path, std::move(contents));
 }
 
 }  // namespace lacuna::models

@@ -137,8 +137,11 @@ const io::Schema& Predictor::schema() const { return loaded_->schema; }
 std::string Predictor::describe() const {
   const ModelSpec& spec = file().spec();
   const int64_t weights = count_weights(spec, file().schema());
-  return fmt::format("{} model of {}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
-                     spec.has_factors() ? fmt::format(", with factors of width {}", spec.dim) : "",
+  std::string precision;
+  if (spec.table_precision != Table::Precision::FLOAT32)
+    precision = fmt::format(", in {}", Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)]);
+  return fmt::format("{} model of {}{}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
+                     spec.has_factors() ? fmt::format(", with factors of width {}", spec.dim) : "", precision,
                      file().is_packed() ? ", packed" : "", file().is_finished() ? "" : ", from an unfinished run",
                      file().schema().describe());
 }

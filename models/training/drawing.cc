@@ -46,6 +46,10 @@ std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
   recipe.optimizer.type = training.optimizer.value_or(recipe.optimizer.type);
   recipe.optimizer.aggregation_method = training.aggregation_method.value_or(recipe.optimizer.aggregation_method);
   recipe.l2 = training.l2.value_or(recipe.l2);
+  // The picture is of a training step, which int8 tables have no part in.
+  Table::Precision& precision = recipe.model.table_precision;
+  precision =
+      training.table_precision.value_or(precision == Table::Precision::INT8 ? Table::Precision::FLOAT32 : precision);
   return {recipe, file.schema};
 }
 

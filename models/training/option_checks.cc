@@ -130,6 +130,8 @@ void check_ranking(const TrainOptions& options) {
 void check_settings(const TrainOptions& options) {
   const bool is_new = options.resume.empty();
   const ModelSpec spec = model_of(options);
+  if (spec.table_precision == Table::Precision::INT8)
+    throw OptionError("{.table_precision} cannot be int8 in training; train in float32 or bfloat16, and then pack");
   check_ranges(options);
   if (is_new && options.dim && !spec.has_factors())
     throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");

@@ -44,6 +44,7 @@ ModelSpec model_of(const TrainOptions& options) {
   const bool is_ranking = options.schema.task == io::Task::RANKING;
   ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
   if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
+  spec.table_precision = options.table_precision.value_or(spec.table_precision);
   return spec;
 }
 
@@ -86,6 +87,7 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   recipe.optimizer.learning_rate = options.learning_rate.value_or(recipe.optimizer.learning_rate);
   recipe.optimizer.aggregation_method = options.aggregation_method.value_or(recipe.optimizer.aggregation_method);
   recipe.l2 = options.l2.value_or(recipe.l2);
+  recipe.model.table_precision = options.table_precision.value_or(recipe.model.table_precision);
 }
 
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,

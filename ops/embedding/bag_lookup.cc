@@ -156,17 +156,19 @@ struct BagSquares final : OnBags {
     const int64_t width = out.width();
     check_rows(kernel, bags, frame.input(0), options.padding_id);
     const RowView table = frame.input(0).row_view();
-    const auto for_each_id = [&](int64_t bag, const auto& body) {
+    const auto for_each_id = [&](int64_t bag, std::vector<float>& widened, const auto& body) {
       for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
         const float weight = weights_of(bags) != nullptr ? bags.floats[i] : 1;
-        if (bags.ints[i] != options.padding_id) body(bags.ints[i], table.row(bags.ints[i]), weight * weight);
+        if (const int64_t id = bags.ints[i]; id != options.padding_id)
+          body(id, as_float32(table.sub(id, id + 1), widened).row(0), weight * weight);
       }
     };
     if (is_gradient) {
       out.row_count = 0;
+      std::vector<float> widened;
       for (int64_t bag = 0; bag < bags.shape[0]; ++bag) {
         const float* const gradient = frame.input(2).floats + bag * width;
-        for_each_id(bag, [&](int64_t id, const float* row, float scale) {
+        for_each_id(bag, widened, [&](int64_t id, const float* row, float scale) {
           float* const made = out.floats + out.row_count * width;
           out.ints[out.row_count++] = id;
           for (int64_t k = 0; k < width; ++k) made[k] = 2 * scale * row[k] * gradient[k];
@@ -177,9 +179,10 @@ struct BagSquares final : OnBags {
     kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(width), bags.shape[1] / (bags.shape[0] + 1) + 1),
                         [&](int64_t begin, int64_t end) {
                           std::fill(out.floats + begin * width, out.floats + end * width, 0.0F);
+                          std::vector<float> widened;
                           for (int64_t bag = begin; bag < end; ++bag) {
                             float* const sums = out.floats + bag * width;
-                            for_each_id(bag, [&](int64_t /*id*/, const float* row, float scale) {
+                            for_each_id(bag, widened, [&](int64_t /*id*/, const float* row, float scale) {
                               for (int64_t k = 0; k < width; ++k) sums[k] += scale * row[k] * row[k];
                             });
                           }

@@ -67,10 +67,11 @@ struct MakeSlices final : Padded, SlicesMaker {
   }
 };
 
-/// A whole table as a Dense. A Dense has no gaps between its rows, so this is a copy if the table may have some.
+/// A whole table as a Dense. This is a copy unless the table is float32, and is sure to have no gaps between its rows.
 struct AsDense final : Builtin {
   explicit AsDense(const Variable& table)
-      : rows(table.shape[0]), is_adjacent(table.request(Variable::Rows::ADJACENT)) {}
+      : rows(table.shape[0]),
+        is_adjacent(table.precision == Precision::FLOAT32 && table.request(Variable::Rows::ADJACENT)) {}
   std::string_view name() const override { return "as_dense"; }
   Type infer(Inference& in) const override { return Type::dense({rows, in.type(0).shape[0]}); }
   bool is_view() const override { return is_adjacent; }
@@ -78,12 +79,11 @@ struct AsDense final : Builtin {
     const RowView table = frame_of(kernel).input(0).row_view();
     float*& out = frame_of(kernel).output->floats;
     if (is_adjacent) {
-      out = table.data;
+      out = table.row(0);
       return;
     }
     kernel.parallel_for(rows, row_grain(table.width), [&](int64_t begin, int64_t end) {
-      copy_rows({table.row(begin), end - begin, table.width, table.stride},
-                {out + begin * table.width, end - begin, table.width, table.width});
+      copy_rows(table.sub(begin, end), {out + begin * table.width, end - begin, table.width, table.width});
     });
   }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }

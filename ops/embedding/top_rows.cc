@@ -81,13 +81,13 @@ class BestRows {
   std::vector<int64_t> excluded_;
 };
 
-/// Row i of `scores` gets the dot products of query i with all of `items`.
+/// Row i of `scores` gets the dot products of query i with all of `items`, which are float32.
 void score_block(const float* queries, int64_t count, const RowView& items, float* scores) {
   multiply_matrices_in_order({.rows = count,
                               .columns = items.rows,
                               .depth = items.width,
                               .a = {queries, items.width, 1},
-                              .b = {items.data, 1, items.stride},
+                              .b = {items.row(0), 1, items.stride},
                               .out = scores,
                               .out_step = items.rows});
 }
@@ -104,10 +104,11 @@ std::vector<BestRows> search_rows(const TopRows& problem, int64_t first, int64_t
   const Buffer buffer(count * kItemsInBlock * int64_t{sizeof(float)}, "the scores of top_k");
   auto* const scores = reinterpret_cast<float*>(buffer.data());
   std::array<int32_t, kItemsInBlock> positions{};
+  std::vector<float> widened;
   for (; begin < end; begin += kItemsInBlock) {
     const int64_t rows = std::min(kItemsInBlock, end - begin);
     score_block(problem.queries.data() + first * items.width, count,
-                {items.row(begin), rows, items.width, items.stride}, scores);
+                as_float32(items.sub(begin, begin + rows), widened), scores);
     for (int64_t query = 0; query < count; ++query) {
       const std::span<const float> own(scores + query * rows, rows);
       const int64_t found = find_above(own, best[query].threshold(), positions.data());

@@ -81,13 +81,15 @@ HWY_INLINE float row_maximum(const float* row, int64_t count) {
 inline constexpr int64_t kFloatsInLine = 16;
 
 /// Prefetches the start of a row that will be needed soon. The processor prefetches the rest of a long row by itself.
+template <Precision kPrecision = Precision::FLOAT32>
 HWY_INLINE void prefetch_row(const RowView& matrix, int64_t index) {
-  constexpr int64_t kMostFloats = 128;
-  const float* const row = matrix.row(index);
-  const int64_t asked = std::min(matrix.width, kMostFloats);
-  for (int64_t i = 0; i < asked; i += kFloatsInLine) prefetch(row + i);
+  using Element = hwy::UnsignedFromSize<element_bytes(kPrecision)>;
+  constexpr int64_t kInLine = kFloatsInLine * sizeof(float) / sizeof(Element), kMostLines = 8;
+  const auto* const row = matrix.row<Element>(index);
+  const int64_t asked = std::min(encoded_length(kPrecision, matrix.width), kMostLines * kInLine);
+  for (int64_t i = 0; i < asked; i += kInLine) prefetch(row + i);
   // Unless the stride is a power of two or a whole number of cache lines, a row may reach into one more line.
-  if (matrix.stride % kFloatsInLine != 0 && (matrix.stride & (matrix.stride - 1)) != 0) prefetch(row + asked - 1);
+  if (matrix.stride % kInLine != 0 && (matrix.stride & (matrix.stride - 1)) != 0) prefetch(row + asked - 1);
 }
 
 /// How many rows ahead to prefetch, so that a few dozen cache lines are being loaded at any time.
@@ -95,9 +97,10 @@ HWY_INLINE int64_t rows_ahead(int64_t width) {
   return std::clamp<int64_t>(48 * kFloatsInLine / std::max(width, kFloatsInLine), 6, 48);
 }
 
+template <Precision kPrecision>
 HWY_INLINE void prefetch_picked(const PickedRows& picked, int64_t i) {
   if (i >= std::ssize(picked.rows) || picked.rows[i] == picked.padding) return;
-  prefetch_row(picked.matrix, picked.rows[i]);
+  prefetch_row<kPrecision>(picked.matrix, picked.rows[i]);
 }
 
 /// A copy of `matrix`, whose width and stride must be 1, with those two as constants. A loop that is inlined with the

@@ -1,6 +1,7 @@
 // Sums of many rows, kept in registers.
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "ops/simd/rows.h"
@@ -9,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "ops/simd/row_sums.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/simd/lanes-inl.h"
+#include "ops/simd/stored_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
@@ -29,10 +30,10 @@ HWY_NOINLINE void sum_columns(D d, const Source source, int64_t width, int64_t c
     for (const int64_t end = source.end(segment); i < end; ++i) {
       if (column == 0) source.prefetch(i);
       if (source.skips(i)) continue;
-      const ScaledRow term = source.at(i);
+      const auto [row, scale] = source.at(i);
 #pragma GCC unroll 8
       for (int k = 0; k < kVectors; ++k)
-        sums[k] = hn::MulAdd(hn::LoadU(d, term.row + offset(k)), hn::Set(d, term.scale), sums[k]);
+        sums[k] = hn::MulAdd(load_floats(d, row, offset(k)), hn::Set(d, scale), sums[k]);
     }
 #pragma GCC unroll 8
     for (int k = 0; k < kVectors; ++k) hn::StoreU(sums[k], d, out + offset(k));
@@ -50,32 +51,35 @@ HWY_INLINE int64_t sum_next_columns(D d, const Source& source, int64_t width, in
   return column + kMost * lanes;
 }
 
-template <class Source>
+/// Each number of vectors is a kernel to compile, so a rarely used source divides the most vectors by `kFewer`.
+template <int kFewer = 1, class Source>
 void sum_segments(const Source& source, int64_t width, float* out) {
   for (int64_t column = 0; column < width;) {
     if (width >= kLanes) {
-      column = sum_next_columns<8>(Full(), source, width, column, out);
+      column = sum_next_columns<8 / kFewer>(Full(), source, width, column, out);
     } else if (width >= static_cast<int64_t>(hn::Lanes(Quad()))) {
-      column = sum_next_columns<4>(Quad(), source, width, column, out);
+      column = sum_next_columns<4 / kFewer>(Quad(), source, width, column, out);
     } else {
-      column = sum_next_columns<3>(Single(), source, width, column, out);
+      column = sum_next_columns<3 / kFewer>(Single(), source, width, column, out);
     }
   }
 }
 
+template <Precision kPrecision>
 struct BagSource {
   int64_t begin() const { return offsets[0]; }
   int64_t end(int64_t bag) const { return offsets[bag + 1]; }
   bool skips(int64_t i) const { return picked.rows[i] == picked.padding; }
-  ScaledRow at(int64_t i) const {
-    return {picked.matrix.row(picked.rows[i]), picked.scales != nullptr ? picked.scales[i] : 1};
+  HWY_INLINE auto at(int64_t i) const {
+    return std::pair(stored_row<kPrecision>(picked.matrix, picked.rows[i]),
+                     picked.scales != nullptr ? picked.scales[i] : 1);
   }
-  HWY_INLINE void prefetch(int64_t i) const { prefetch_picked(picked, i + look_ahead); }
+  HWY_INLINE void prefetch(int64_t i) const { prefetch_picked<kPrecision>(picked, i + look_ahead); }
 
   PickedRows picked;
   const int64_t* offsets;
   int64_t count;
-  int64_t look_ahead = rows_ahead(picked.width());
+  int64_t look_ahead = rows_ahead(encoded_bytes(kPrecision, picked.width()) / int64_t{sizeof(float)});
 };
 
 template <class Rows>
@@ -119,9 +123,16 @@ HWY_INLINE void sum_plain_numbers(const RowView table, std::span<const int64_t> 
   }
 }
 
+template <Precision kPrecision>
+void sum_stored_rows(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
+  const BagSource<kPrecision> source{picked, offsets.data(), std::ssize(offsets) - 1};
+  sum_segments<kPrecision == Precision::INT8 ? 2 : 1>(source, picked.width(), out);
+}
+
 void bag_sums(const PickedRows& picked, std::span<const int64_t> offsets, float* out) {
-  if (picked.width() != 1 || picked.scales != nullptr)
-    return sum_segments(BagSource{picked, offsets.data(), std::ssize(offsets) - 1}, picked.width(), out);
+  if (picked.matrix.precision == Precision::BFLOAT16) return sum_stored_rows<Precision::BFLOAT16>(picked, offsets, out);
+  if (picked.matrix.precision == Precision::INT8) return sum_stored_rows<Precision::INT8>(picked, offsets, out);
+  if (picked.width() != 1 || picked.scales != nullptr) return sum_stored_rows<Precision::FLOAT32>(picked, offsets, out);
   if (picked.padding) {
     const auto is_padding = [padding = *picked.padding](int64_t row) { return row == padding; };
     return sum_plain_numbers(picked.matrix, picked.rows, offsets, is_padding, out);

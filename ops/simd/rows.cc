@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "ops/simd/rows.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/simd/lanes-inl.h"
+#include "ops/simd/stored_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
@@ -41,25 +41,44 @@ HWY_INLINE void gather_numbers(const RowView matrix, const PickedRows& picked, f
   for (const int64_t row : picked.rows) *out++ = row == picked.padding ? 0 : *matrix.row(row);
 }
 
-HWY_FLATTEN void gather(const PickedRows picked, float* out) {
+template <Precision kPrecision>
+HWY_FLATTEN HWY_NOINLINE void gather_stored(const PickedRows picked, float* out) {
   const int64_t width = picked.width();
-  if (width == 1 && picked.scales == nullptr) {
+  if (kPrecision == Precision::FLOAT32 && width == 1 && picked.scales == nullptr) {
     if (picked.matrix.stride == 1) return gather_numbers(adjacent_numbers(picked.matrix), picked, out);
     return gather_numbers(picked.matrix, picked, out);
   }
   const int64_t ahead = rows_ahead(width);
-  for (int64_t i = 0; i < ahead; ++i) prefetch_picked(picked, i);
+  for (int64_t i = 0; i < ahead; ++i) prefetch_picked<kPrecision>(picked, i);
   for (int64_t i = 0; i < std::ssize(picked.rows); ++i, out += width) {
-    prefetch_picked(picked, i + ahead);
+    prefetch_picked<kPrecision>(picked, i + ahead);
     if (picked.rows[i] == picked.padding) {
       std::fill_n(out, width, 0.0F);
     } else {
-      scale(picked.matrix.row(picked.rows[i]), picked.scales != nullptr ? picked.scales[i] : 1, width, out);
+      const auto row = stored_row<kPrecision>(picked.matrix, picked.rows[i]);
+      const float factor = picked.scales != nullptr ? picked.scales[i] : 1;
+      for_lanes(width, [&](auto d, int64_t k)
+                           HWY_ATTR { hn::StoreU(hn::Mul(load_floats(d, row, k), hn::Set(d, factor)), d, out + k); });
     }
   }
 }
 
+void gather(const PickedRows& picked, float* out) {
+  switch (picked.matrix.precision) {
+    case Precision::FLOAT32: return gather_stored<Precision::FLOAT32>(picked, out);
+    case Precision::BFLOAT16: return gather_stored<Precision::BFLOAT16>(picked, out);
+    case Precision::INT8: return gather_stored<Precision::INT8>(picked, out);
+  }
+}
+
+template <Precision kPrecision>
+HWY_FLATTEN HWY_NOINLINE void widen_each_row(const RowView from, const RowView to) {
+  for (int64_t row = 0; row < to.rows; ++row) copy_as_floats(stored_row<kPrecision>(from, row), to.width, to.row(row));
+}
+
 void copy_each_row(const RowView from, const RowView to) {
+  if (from.precision == Precision::BFLOAT16) return widen_each_row<Precision::BFLOAT16>(from, to);
+  if (from.precision == Precision::INT8) return widen_each_row<Precision::INT8>(from, to);
   for (int64_t row = 0; row < to.rows; ++row) {
     const float* const source = from.row(row);
     float* const target = to.row(row);
@@ -67,7 +86,7 @@ void copy_each_row(const RowView from, const RowView to) {
       const float value = *source;
       for_lanes(to.width, [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::Set(d, value), d, target + i); });
     } else {
-      for_lanes(to.width, [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::LoadU(d, source + i), d, target + i); });
+      copy_as_floats(source, to.width, target);
     }
   }
 }

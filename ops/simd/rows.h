@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "graph/store/row_view.h"
 
@@ -22,7 +23,7 @@ constexpr int64_t picked_grain(int64_t width) { return 2 * row_grain(width + 16)
 /// Whether each id is `padding` or from 0 to `limit` - 1.
 bool ids_fit(std::span<const int64_t> ids, int64_t limit, std::optional<int64_t> padding);
 
-/// Some rows of a table or a matrix, chosen by row number. Kernels only read them.
+/// Some rows of a matrix, or of a table in any precision, chosen by row number. Kernels only read them.
 struct PickedRows {
   PickedRows(const RowView& source, std::span<const int64_t> numbers, const float* factors = nullptr,
              std::optional<int64_t> padding_id = {})
@@ -50,8 +51,18 @@ struct PickedRows {
 /// Copies the picked rows, times their scales, to `out`, one after another.
 void gather_rows(const PickedRows& picked, float* out);
 
-/// Copies each row of `from` to that row of `to`. A row of width 1 is repeated to fill its row.
+/// Copies each row of `from` to that row of `to`. `to` must be float32. A float32 row of width 1 is repeated to
+/// fill its row.
 void copy_rows(const RowView& from, const RowView& to);
+
+/// Returns `rows` if they are float32, and otherwise a float32 copy of them in `spare`.
+inline RowView as_float32(const RowView& rows, std::vector<float>& spare) {
+  if (rows.precision == Precision::FLOAT32) return rows;
+  spare.resize(rows.rows * rows.width);
+  const RowView copy{spare.data(), rows.rows, rows.width, rows.width};
+  copy_rows(rows, copy);
+  return copy;
+}
 
 /// Sets row i of `out` to the sum of the picked rows [offsets[i], offsets[i + 1]).
 void sum_bags(const PickedRows& picked, std::span<const int64_t> offsets, float* out);

@@ -60,6 +60,25 @@ TEST_F(PublicData, MovieLens) {
             0.86);
 }
 
+TEST_F(PublicData, NarrowTablesLoseAlmostNothing) {
+  const std::vector<std::array<std::string, 3>> sets{
+      {"criteo/criteo_10k.csv", "auc", "--label label --epochs 1"},
+      {"amazon-access/access.csv", "auc", "--label ACTION --epochs 3"},
+      {"movielens/ratings.csv", "rmse", "--label rating --task regression --columns userId,movieId --epochs 3"}};
+  for (const auto& [path, metric, flags] : sets) {
+    const std::string training = split(path) + flags + " --model fm";
+    const double in_float32 = measure(metric, training + " --out model");
+    const auto is_near = [&](double bound) {
+      return AllOf(testing::DoubleNear(in_float32, bound), testing::Ne(in_float32));
+    };
+    EXPECT_THAT(measure(metric, training + " --table-precision bfloat16"), is_near(0.002)) << path;
+    succeed("pack model --precision int8 --out packed");
+    succeed("eval packed test.csv --report report");
+    const double in_int8 = nlohmann::json::parse(read_file("report"))["test"][metric];
+    EXPECT_THAT(in_int8, is_near(0.001)) << path;
+  }
+}
+
 TEST_F(PublicData, MovieLensAsALogOfViews) {
   EXPECT_GE(measure("ndcg_at_10", split("movielens/ratings.csv") + "--task ranking --user userId --item movieId"),
             0.34);

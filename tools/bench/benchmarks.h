@@ -1,6 +1,8 @@
 // The benchmarks of `lacuna-bench`, and how they print.
 #pragma once
 
+#include <lacuna/graph/graph.h>
+
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -29,6 +31,7 @@ struct StepSettings {
   int64_t times_tables = 1;
   bool fuse = true;
   bool bfloat16 = false;
+  Table::Precision table_precision = Table::Precision::FLOAT32;
   bool dump = false;
   std::string trace;
 };

@@ -29,6 +29,9 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 100));
   step->add_flag("!--no-fuse", settings.step.fuse, "Run the graph as it was written");
   step->add_flag("--bfloat16", settings.step.bfloat16, "Round the operands of matrix products to bfloat16");
+  step->add_flag_callback(
+      "--bfloat16-tables", [&] { settings.step.table_precision = lacuna::Table::Precision::BFLOAT16; },
+      "Store the tables in bfloat16");
   step->add_flag("--dump", settings.step.dump, "Print each step's graph on standard error");
   step->add_option("--trace", settings.step.trace, "Save a trace of more steps of the last workload to this file");
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);

@@ -31,21 +31,22 @@ const std::map<std::string, OptimizerRecipe>& optimizers() {
   return all;
 }
 
-double weight_mebibytes(const Graph& graph) {
-  double weights = 0;
+double model_mebibytes(const Graph& graph, int copies) {
+  double floats = 0;
   for (const Value& variable : graph.variables()) {
     double count = variable.is<Table>() ? static_cast<double>(variable.as<Table>().rows()) : 1;
     for (const Dim& dim : variable.shape()) count *= static_cast<double>(dim.value());
-    weights += count;
+    const bool is_halved = variable.is<Table>() && variable.as<Table>().precision() == Table::Precision::BFLOAT16;
+    floats += count * (copies - (is_halved ? 0.5 : 0));
   }
-  return weights * sizeof(float) / (1 << 20);
+  return floats * sizeof(float) / (1 << 20);
 }
 
 Line measure_steps(const Recipe& recipe, const Settings& settings) {
   Problem work(settings.step, recipe.batch_size);
   const Dense loss = recipe.loss(work);
   const OptimizerRecipe& optimizer = optimizers().at(settings.step.optimizer);
-  const double model = weight_mebibytes(work.graph) * optimizer.copies;
+  const double model = model_mebibytes(work.graph, optimizer.copies);
   // The peak is counted from here, where the batches are ready and no weight exists.
   const PeakMemory memory;
 

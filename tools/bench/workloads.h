@@ -22,7 +22,8 @@ class Problem {
 
   int64_t rows(int64_t usual) const { return usual * settings_.times_rows; }
   Table table(const std::string& name, int64_t usual_rows, int64_t width) {
-    return graph.table(name, rows(usual_rows), settings_.width.value_or(width), init::normal(0.05));
+    return graph.table(name, rows(usual_rows), settings_.width.value_or(width), init::normal(0.05),
+                       {.precision = settings_.table_precision});
   }
 
   /// Drawn by a Zipf law. With several `fields`, each of an example's ids has a stretch of the table to itself.

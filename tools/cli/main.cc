@@ -46,6 +46,8 @@ void add_model_flags(CLI::App& command, TrainOptions& options) {
   add_number<int64_t>(command, "--dim", options.dim, 1, models::kMaxDim,
                       fmt::format("The width of the factors; {} by default, and {} for ranking", models::kDefaultDim,
                                   models::kDefaultRankingDim));
+  add_enum<Table::Precision>(command, "--table-precision", std::span(Table::kPrecisionNames).first(2),
+                             options.table_precision, "How the tables are stored; float32 by default; one of ");
   add_enum<models::OptimizerType>(command, "--optimizer", models::kOptimizerNames, options.optimizer,
                                   "adagrad by default; one of ");
   add_number(command, "--l2", options.l2, 0.0, 1e6,
@@ -220,12 +222,14 @@ CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
   return &command;
 }
 
-CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out) {
+CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out, models::PackOptions& options) {
   CLI::App& command =
       *app.add_subcommand("pack", "Write a model for serving: no optimizer state, and shared between processes");
   command.footer("Example:\n  lacuna pack model.safetensors --out packed.safetensors");
   add_text(command, "MODEL", model, "FILE", "Saved by lacuna train --out")->required();
   add_text(command, "--out", out, "FILE", "The packed model")->required();
+  add_enum<Table::Precision>(command, "--precision", Table::kPrecisionNames, options.precision,
+                             "How the tables are stored; by default as in MODEL; one of ");
   return &command;
 }
 
@@ -299,10 +303,10 @@ void draw(const models::DrawOptions& options, const CLI::App& command) {
   if (options.out.empty()) print_result(dot);
 }
 
-void pack(const std::string& model, const std::string& out) {
+void pack(const std::string& model, const std::string& out, const models::PackOptions& options) {
   models::ModelFile file(model);
   note_if_unfinished(file, model);
-  file.pack(out);
+  file.pack(out, options);
 }
 
 void run_command(int argc, char** argv) {
@@ -319,7 +323,8 @@ void run_command(int argc, char** argv) {
   const CLI::App* const recommend_command = add_recommend(app, recommend_options);
   std::string to_pack;
   std::string packed;
-  const CLI::App* const pack_command = add_pack(app, to_pack, packed);
+  models::PackOptions pack_options;
+  const CLI::App* const pack_command = add_pack(app, to_pack, packed, pack_options);
   ExportOptions export_options;
   const CLI::App* const export_command = add_export(app, export_options);
   models::DrawOptions draw_options;
@@ -350,7 +355,7 @@ void run_command(int argc, char** argv) {
   if (eval_command->parsed()) return eval(eval_options);
   if (predict_command->parsed()) return predict(predict_options);
   if (recommend_command->parsed()) return recommend(recommend_options);
-  if (pack_command->parsed()) return pack(to_pack, packed);
+  if (pack_command->parsed()) return pack(to_pack, packed, pack_options);
   if (export_command->parsed()) return export_table(export_options);
 }
 

@@ -1,0 +1,97 @@
+#include "graph/store/precision.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace lacuna::detail {
+namespace {
+
+constexpr uint16_t kBfloat16Nan = 0x7FC0;
+
+template <class Element>
+Element unaligned_element(const std::byte* elements, int64_t index) {
+  Element element{};
+  std::memcpy(&element, elements + index * sizeof element, sizeof element);
+  return element;
+}
+
+/// A tie goes to the even one. A finite value stays finite, and NaN stays NaN.
+uint16_t nearest_bfloat16(float value) {
+  constexpr int32_t kLargestBits = 0x7F7F0000, kInfinityBits = 0x7F800000;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const auto magnitude = static_cast<int32_t>(bits & 0x7FFFFFFF);
+  const uint32_t added = magnitude < kLargestBits ? 0x7FFF + (bits >> 16 & 1) : 0;
+  return magnitude > kInfinityBits ? kBfloat16Nan : (bits + added) >> 16;
+}
+
+uint16_t bfloat16_at_most(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + (value < 0 ? 0xFFFF : 0)) >> 16;
+}
+
+/// The scale is a power of two, and the offset is a multiple of the scale. That costs half a bit on average. In return,
+/// zero stays zero, and a decoded row lies exactly on the grid that it gets when it is encoded again.
+Int8Grid grid_for(float lowest, float highest) {
+  constexpr double kSteps = std::numeric_limits<uint8_t>::max();
+  const double floor = from_bfloat16(bfloat16_at_most(lowest));
+  const double least = std::max<double>((highest - floor) / kSteps, std::numeric_limits<float>::min());
+  if (std::isinf(least)) return {kBfloat16Nan, kBfloat16Nan};
+  for (double scale = std::ldexp(1, std::ilogb(least));; scale *= 2) {
+    const double offset = std::floor(floor / scale) * scale;
+    if (highest <= offset + kSteps * scale)
+      return {bfloat16_at_most(static_cast<float>(scale)), bfloat16_at_most(static_cast<float>(offset))};
+  }
+}
+
+void encode_int8(int64_t width, const std::byte* plain, std::byte* stored) {
+  auto lowest = unaligned_element<float>(plain, 0), highest = lowest;
+  bool is_finite = true;
+  for (int64_t i = 0; i < width; ++i) {
+    const auto value = unaligned_element<float>(plain, i);
+    lowest = std::min(lowest, value);
+    highest = std::max(highest, value);
+    is_finite = is_finite && std::isfinite(value);
+  }
+  const Int8Grid grid = is_finite ? grid_for(lowest, highest) : Int8Grid{kBfloat16Nan, kBfloat16Nan};
+  const double scale = from_bfloat16(grid.scale), offset = from_bfloat16(grid.offset);
+  for (int64_t i = 0; i < width; ++i) {
+    const double steps = (unaligned_element<float>(plain, i) - offset) / scale;
+    stored[i] = static_cast<std::byte>(std::isfinite(steps) ? std::lround(steps) : 0);
+  }
+  std::memcpy(stored + width, &grid, sizeof grid);
+}
+
+}  // namespace
+
+void encode_row(Precision precision, int64_t width, const std::byte* plain, std::byte* stored) {
+  if (precision == Precision::INT8) return encode_int8(width, plain, stored);
+  if (precision == Precision::FLOAT32) {
+    std::copy_n(plain, encoded_bytes(precision, width), stored);
+    return;
+  }
+  for (int64_t i = 0; i < width; ++i) {
+    const uint16_t half = nearest_bfloat16(unaligned_element<float>(plain, i));
+    std::memcpy(stored + i * sizeof half, &half, sizeof half);
+  }
+}
+
+float decode_element(Precision precision, int64_t width, const std::byte* stored, int64_t column) {
+  if (precision == Precision::FLOAT32) return unaligned_element<float>(stored, column);
+  if (precision == Precision::BFLOAT16) return from_bfloat16(unaligned_element<uint16_t>(stored, column));
+  const Int8Grid grid = Int8Grid::of_row(stored, width);
+  return static_cast<float>(stored[column]) * from_bfloat16(grid.scale) + from_bfloat16(grid.offset);
+}
+
+void decode_row(Precision precision, int64_t width, const std::byte* stored, std::byte* plain) {
+  if (precision == Precision::FLOAT32) {
+    std::copy_n(stored, encoded_bytes(precision, width), plain);
+    return;
+  }
+  for (int64_t i = 0; i < width; ++i) {
+    const float value = decode_element(precision, width, stored, i);
+    std::memcpy(plain + i * sizeof value, &value, sizeof value);
+  }
+}
+
+}  // namespace lacuna::detail
