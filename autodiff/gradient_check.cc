@@ -82,6 +82,8 @@ class Checker {
         forward_(runtime_.compile({output_, weights_}, {})) {}
 
   void check(const Value& variable) {
+    if (detail::is_keyed(detail::Access::node(variable)))
+      throw Error(fmt::format("\"{}\" is keyed; check the gradients with a fixed table in its place", variable.name()));
     const Value gradient = gradients(sum(output_ * weights_), {variable}).front();
     const std::map<int64_t, double> claimed = nonzero_elements(run(runtime_.compile({gradient}, {})), gradient);
     const int64_t size = detail::element_count(detail::as_variable(variable)->shape);

@@ -41,6 +41,13 @@ struct TileRule {
   bool sums = false;
 };
 
+/// How an op reads a keyed table. See `resolve_keys`.
+struct SlotReader {
+  /// The same op, with -1 as its padding id if it has one.
+  std::shared_ptr<const Op> op;
+  std::optional<int64_t> padding;
+};
+
 /// By default, a built-in op's output depends only on its inputs. `attributes` must list every setting, because two ops
 /// with the same class, name and attributes count as equal. A random op overrides `equals` to say whether two ops draw
 /// the same numbers.
@@ -88,6 +95,8 @@ class Builtin : public Op {
   /// Returns a faster replacement for `node` that also does the work of some earlier nodes, or nothing if no pattern
   /// matches. See passes/fusion.h.
   virtual std::optional<Node> fused(Fusion& /*fusion*/, const Node& /*node*/) const { return std::nullopt; }
+  /// Set for an op whose input 0 is a table, and whose input 1 has the ids of the only rows that it reads.
+  virtual std::optional<SlotReader> on_slots() const { return std::nullopt; }
   /// The bytes of working memory that one run needs. The result must not shrink when a shape grows.
   virtual int64_t scratch_bytes(const Extents& /*extents*/) const { return 0; }
 };

@@ -66,6 +66,12 @@ std::vector<int64_t> fixed_lengths(const Graph& graph, std::string_view function
   return lengths;
 }
 
+void require_precision(const Graph& graph, std::string_view function, VariableOptions options, SourceLocation where) {
+  if (options.precision == Table::Precision::INT8 && options.trainable)
+    Access::nodes(graph).fail(where, function,
+                              "an int8 table cannot be trained; use bfloat16, or {.trainable = false}");
+}
+
 detail::Role role_of(VariableOptions options) {
   return options.trainable ? detail::Role::TRAINABLE : detail::Role::FROZEN;
 }
@@ -82,7 +88,11 @@ void Value::refuse_cast(std::string_view wanted, SourceLocation where) const {
 
 bool Parameter::accepts(const Value& value) { return value.is<Dense>() && detail::as_variable(value) != nullptr; }
 
-int64_t Table::rows() const { return detail::as_variable(*this)->shape[0]; }
+int64_t Table::rows() const {
+  if (is_keyed()) throw Error(fmt::format("table \"{}\" is keyed, so it has no fixed number of rows", name()));
+  return detail::as_variable(*this)->shape[0];
+}
+bool Table::is_keyed() const { return detail::is_keyed(Access::node(*this)); }
 int64_t Table::row_width() const { return shape()[0].value(); }
 Table::Precision Table::precision() const { return detail::as_variable(*this)->precision; }
 
@@ -140,12 +150,32 @@ Table Graph::table(std::string_view name, int64_t rows, int64_t row_width, const
                    VariableOptions options, SourceLocation where) {
   auto lengths = fixed_lengths(*this, "table", {rows, row_width}, initializer.values_->size, where);
   if (row_width == 0) nodes_->fail(where, "table", "the row width must be at least 1");
-  if (options.precision == Table::Precision::INT8 && options.trainable)
-    nodes_->fail(where, "table", "an int8 table cannot be trained; use bfloat16, or {.trainable = false}");
+  require_precision(*this, "table", options, where);
   const Type type{.kind = Kind::TABLE, .shape = {row_width}};
   auto op = std::make_shared<detail::Variable>(type, lengths, initializer.values_, role_of(options));
   op->precision = options.precision;
   return add_source(*this, "table", name, std::move(op), where).as<Table>();
+}
+
+Table Graph::keyed_table(std::string_view name, int64_t row_width, const Initializer& initializer,
+                         const Table::KeyOptions& options, SourceLocation where) {
+  fixed_lengths(*this, "keyed_table", {1, row_width}, initializer.values_->size, where);
+  for (const auto& [what, count] : {std::pair{"the row width", row_width},
+                                    {"admit_after", options.admit_after},
+                                    {"forget_after", options.forget_after.value_or(1)},
+                                    {"max_rows", options.max_rows.value_or(1)},
+                                    {"max_waiting", options.max_waiting}}) {
+    if (count < 1) nodes_->fail(where, "keyed_table", fmt::format("{} must be at least 1, not {}", what, count));
+  }
+  if (std::max(options.admit_after, options.forget_after.value_or(1)) >= detail::kMostStepsToWait)
+    nodes_->fail(where, "keyed_table", "admit_after and forget_after must be below 2^31");
+  require_precision(*this, "keyed_table", {options.trainable, options.precision}, where);
+  auto op = std::make_shared<detail::Variable>(Type{.kind = Kind::TABLE, .shape = {row_width}},
+                                               std::vector<int64_t>{0, row_width}, initializer.values_,
+                                               role_of({options.trainable}));
+  op->keys = options;
+  op->precision = options.precision;
+  return add_source(*this, "keyed_table", name, std::move(op), where).as<Table>();
 }
 
 Dense Graph::constant(double scalar, SourceLocation where) {

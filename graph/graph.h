@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -108,7 +109,26 @@ class Table : public Value {
   /// As files and messages spell them, in the order of Precision.
   static constexpr std::array<std::string_view, 3> kPrecisionNames{"float32", "bfloat16", "int8"};
 
+  /// When a keyed table admits a key, and when it forgets one. A key is seen in each training step whose gradient for
+  /// the table has it.
+  struct KeyOptions {
+    /// A key gets its row once this many steps have seen it. Until then it reads zeros.
+    int64_t admit_after = 1;
+    /// Forgets a key that this many steps in a row have not seen.
+    std::optional<int64_t> forget_after{};
+    /// The most rows on all ranks together. Past it, the keys that were seen least recently go. A step with more
+    /// distinct keys than this is refused.
+    std::optional<int64_t> max_rows{};
+    /// The same limit, for the keys that wait for admission.
+    int64_t max_waiting = 4'000'000;
+    /// These two mean the same as in VariableOptions.
+    bool trainable = true;
+    Precision precision = Precision::FLOAT32;
+  };
+
+  /// Throws for a keyed table, whose number of rows only a Runtime knows.
   int64_t rows() const;
+  bool is_keyed() const;
   int64_t row_width() const;
   Precision precision() const;
 
@@ -181,6 +201,10 @@ class Graph {
                       VariableOptions options = {}, SourceLocation where = {});
   Table table(std::string_view name, int64_t rows, int64_t row_width, const Initializer& initializer,
               VariableOptions options = {}, SourceLocation where = {});
+  /// A table whose ids are any int64, with a row for each key that training has admitted. A key that has no row reads
+  /// zeros. A new row's values depend only on the seed, the table's name and the key.
+  Table keyed_table(std::string_view name, int64_t row_width, const Initializer& initializer,
+                    const Table::KeyOptions& options = {}, SourceLocation where = {});
 
   Dense constant(double scalar, SourceLocation where = {});
   Dense constant(const Shape& shape, std::vector<float> row_major, SourceLocation where = {});

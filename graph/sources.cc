@@ -11,6 +11,11 @@ namespace lacuna::detail {
 std::string Variable::attributes() const {
   std::string text = fmt::format("{}, init={}", fmt::join(shape, " x "), initial->description);
   if (shape.empty()) text = "init=" + initial->description;
+  if (keys) text = fmt::format("keys x {}, init={}", shape[1], initial->description);
+  if (keys && keys->admit_after > 1)
+    text += fmt::format(", admit_after={}, max_waiting={}", keys->admit_after, keys->max_waiting);
+  if (keys && keys->forget_after) text += fmt::format(", forget_after={}", *keys->forget_after);
+  if (keys && keys->max_rows) text += fmt::format(", max_rows={}", *keys->max_rows);
   if (precision != Table::Precision::FLOAT32)
     text += fmt::format(", {}", Table::kPrecisionNames[static_cast<size_t>(precision)]);
   return role == Role::FROZEN ? text + ", frozen" : text;

@@ -38,6 +38,9 @@ class Source : public Builtin {
   void gradient(Backward& /*back*/) const override {}
   bool equals(const Op& /*other*/) const override { return false; }
 
+ protected:
+  Kind kind() const { return type_.kind; }
+
  private:
   Type type_;
 };
@@ -57,7 +60,8 @@ struct Variable final : Source {
         shape(std::move(lengths)),
         initial(std::move(first_values)),
         role(use),
-        state_of(of_variable) {}
+        state_of(of_variable),
+        keys(of_variable != nullptr && kind() == Kind::TABLE ? of_variable->keys : std::nullopt) {}
   std::string_view name() const override { return "variable"; }
   std::string attributes() const override;
 
@@ -66,12 +70,14 @@ struct Variable final : Source {
   /// the decision is `wanted`.
   bool request(Rows wanted) const;
 
-  /// The shape in storage. For a table it is [rows, row width].
+  /// The shape in storage. For a table it is [rows, row width], where a keyed table counts as having no rows.
   std::vector<int64_t> shape;
   std::shared_ptr<const InitialValues> initial;
   Role role;
   /// For optimizer state, the variable that it belongs to.
   const Variable* state_of;
+  /// Set for a keyed table, and for its optimizer state.
+  std::optional<Table::KeyOptions> keys;
   /// True for a table's optimizer state if a step updates only the rows that it looked up.
   bool is_updated_by_row = false;
   Table::Precision precision = Table::Precision::FLOAT32;
@@ -79,6 +85,13 @@ struct Variable final : Source {
  private:
   mutable std::atomic<Rows> rows_ = Rows::UNDECIDED;
 };
+
+inline constexpr int64_t kMostStepsToWait = int64_t{1} << 31;
+
+inline bool is_keyed(const Node& node) {
+  const auto* variable = node.op_as<Variable>();
+  return variable != nullptr && variable->keys;
+}
 
 /// A Dense constant uses `floats`, and an Ids constant uses `ids`.
 struct Constant final : Source {

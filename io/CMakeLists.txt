@@ -10,8 +10,8 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 lacuna_library(data
   PUBLIC_HEADERS checkpoint.h dataset.h
   SOURCES
-    checkpoint/archive.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/loading.cc checkpoint/row_sources.cc
-    checkpoint/narrow_tensors.cc
+    checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/listed_rows.cc
+    checkpoint/loading.cc checkpoint/narrow_tensors.cc checkpoint/row_sources.cc
     checkpoint/safetensors.cc checkpoint/saving.cc checkpoint/shards.cc checkpoint/user_data.cc
     features/bags.cc features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc
     features/epoch.cc

@@ -64,4 +64,15 @@ struct LoadOptions {
 /// first to check it. If the disk fails during the second reading, the load throws and the weights are partly replaced.
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options = {});
 
+/// Saves only what has changed since the Runtime's last save or load: the changed rows of its tables, the keys that
+/// have gone, and all the parameters. That earlier file may be a delta too. In other ways it is like `save_checkpoint`.
+void save_delta(const Runtime& runtime, const std::string& path, const UserData& user_data = {});
+
+/// Loads the delta that follows the file that the Runtime loaded last. It loads only weights if that load did. An
+/// evaluation step sees the weights as they were before or as they are after.
+///
+/// A delta is refused if it is damaged, belongs to another chain, or comes after one that has not been loaded. It is
+/// also refused if the weights have changed since that last load. The Runtime is then unchanged.
+void load_delta(Runtime& runtime, const std::string& path);
+
 }  // namespace lacuna::io

@@ -10,6 +10,7 @@
 #include "graph/passes/fusion.h"
 #include "graph/runtime/diagnosis.h"
 #include "graph/sources.h"
+#include "graph/store/keyed_rows.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/sum_by_id.h"
 
@@ -66,8 +67,11 @@ struct CheckGradient final : FiniteCheck {
     const Slot& gradient = frame.input(0);
     // When a failed step is run again, the slices name rows of the whole table, even if this rank has only a shard.
     const Node& variable = *frame.input(1).node;
-    if (gradient.node->type.kind == Kind::INDEXED_SLICES)
+    if (KeyedRows* const keys = frame.input(1).keys) {
+      keys->expect(gradient.row_count);
+    } else if (gradient.node->type.kind == Kind::INDEXED_SLICES) {
       check_rows(kernel, gradient, {.node = &variable, .shape = variable.op_as<Variable>()->shape});
+    }
     require_within_limit(frame, largest_of(kernel, gradient.floats, gradient.float_count()));
   }
 };
@@ -96,7 +100,9 @@ struct CheckUnsummed final : FiniteCheck {
     const Frame& frame = frame_of(kernel);
     const size_t factors = frame.inputs.size() / 2 - 1;
     const SumById::Rows rows = sum->bind(frame.input(0), frame.inputs.subspan(2, factors), frame.environment->bindings);
-    for (const IdGroups::Part& part : rows.groups.parts) {
+    KeyedRows* const keys = frame.input(1).keys;
+    if (keys != nullptr) keys->expect(rows.groups.group_count());
+    for (const IdGroups::Part& part : rows.groups.parts.first(keys != nullptr ? 0 : rows.groups.parts.size())) {
       Slot ids{.node = &checked, .ints = rows.groups.ids + part.first, .row_count = part.groups};
       check_rows(kernel, ids, frame.input(1));
     }

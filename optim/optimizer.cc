@@ -51,6 +51,9 @@ std::vector<optim::Gradient> marked_gradients(const Dense& loss, const std::vect
 void check_gradient_fits(const optim::Gradient& gradient, const Rule& rule) {
   const Composite call("optimizer", {gradient.variable, gradient.value}, {});
   const std::vector<int64_t>& lengths = as_variable(gradient.variable)->shape;
+  if (as_variable(gradient.variable)->keys &&
+      (!gradient.value.is<IndexedSlices>() || rule.slices != Rule::Slices::UPDATE_TOUCHED_ROWS))
+    call.fail("a step can update only the rows that it looked up in a keyed table; for Adam, use LazyAdam");
   if (gradient.value.type() == Type::dense(Shape(lengths.begin(), lengths.end()))) return;
   if (!gradient.variable.is<Table>() || !gradient.value.is<IndexedSlices>() ||
       gradient.value.shape()[1] != lengths[1]) {

@@ -18,6 +18,8 @@
 
 namespace lacuna::detail {
 
+class ChangedRows;
+
 inline constexpr size_t kMostStateArrays = 2;
 
 /// Some rows of a variable, for one task to update.
@@ -28,7 +30,7 @@ struct RowsToUpdate {
   /// A number for that row that does not depend on where the row lies, nor on the rank that holds it.
   int64_t identity(int64_t i) const {
     const int64_t id = ids != nullptr ? ids[i] : first_id + i;
-    return shard.is_part() ? shard.row_at(id) : id;
+    return shard.is_part() && !shard.is_keyed ? shard.row_at(id) : id;
   }
 
   /// Row i of `gradient` belongs to row `rows[i]` of the variable or, if `rows` is null, to row i.
@@ -46,6 +48,8 @@ struct RowsToUpdate {
   float weight_decay = 0;
   /// The number of this update of the variable, counted from 1. Set only if the rule `counts_updates`.
   int64_t update_number = 0;
+  /// Null unless the variable is a table.
+  ChangedRows* changed = nullptr;
 
   // The rest is for rounding bfloat16 weights.
   const RandomStream* rounding = nullptr;

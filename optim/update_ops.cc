@@ -7,7 +7,10 @@
 
 #include "graph/passes/fusion.h"
 #include "graph/sources.h"
+#include "graph/store/changed_rows.h"
+#include "graph/store/keyed_rows.h"
 #include "graph/system/float_mode.h"
+#include "ops/embedding/ids.h"
 #include "ops/embedding/sum_by_id.h"
 #include "optim/guards.h"
 
@@ -41,6 +44,7 @@ struct ApplyRule final : Builtin {
                      .weight_decay = method.weight_decay,
                      .update_number = rule.counts_updates ? ++*after_state[0]->ints : 0};
     for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).row_view();
+    all.changed = frame.input(0).changed;
     std::optional<RandomStream> rounding;
     if (all.weights.precision != Precision::FLOAT32) {
       // The stream of the table's name and the seed itself has given the initial values.
@@ -61,28 +65,59 @@ struct ApplyRule final : Builtin {
   void apply(const RowsToUpdate& rows) const {
     // Moments that decay towards zero pass through denormal numbers, which take some processors a hundred cycles each.
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
+    if (rows.rows != nullptr) rows.changed->add({rows.rows, rows.rows + rows.count});
     method.rule->apply(rows);
   }
 
+  /// Updates the rows that `ids` names. `slots` is empty unless the table is keyed. It then has the slots of all the
+  /// gradient's keys, among which these start at `first`.
+  void apply_by_id(RowsToUpdate rows, const int64_t* ids, std::span<const int64_t> slots, int64_t first) const {
+    rows.ids = ids;
+    rows.rows = slots.empty() ? ids : slots.data() + first;
+    // A key that still waits for admission has no row.
+    while (!slots.empty()) {
+      const int64_t run = std::find(rows.rows, rows.rows + rows.count, KeyedRows::kNoRow) - rows.rows;
+      if (run == rows.count) break;
+      RowsToUpdate part = rows;
+      part.count = run;
+      part.rows_to_come += rows.count - run;
+      if (run > 0) apply(part);
+      rows.rows += run + 1;
+      rows.ids += run + 1;
+      rows.gradient += (run + 1) * rows.width();
+      rows.count -= run + 1;
+    }
+    apply(rows);
+  }
+
   void sum_and_update(const Kernel& kernel, const RowsToUpdate& all, const SumById::Rows& rows) const {
+    std::span<const int64_t> slots;
+    if (KeyedRows* const table = frame_of(kernel).input(0).keys) {
+      std::vector<int64_t> keys;
+      keys.reserve(rows.groups.group_count());
+      for (const IdGroups::Part& part : rows.groups.parts)
+        keys.insert(keys.end(), rows.groups.ids + part.first, rows.groups.ids + part.first + part.groups);
+      slots = table->admit(kernel, keys);
+    }
     for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t to_come) {
       RowsToUpdate part = all;
-      part.rows = part.ids = chunk.ids;
       part.count = chunk.groups.count;
       part.rows_to_come = to_come;
       part.gradient = sums;
-      apply(part);
+      apply_by_id(part, chunk.ids, slots, chunk.groups_before);
     });
   }
 
   void update_rows(const Kernel& kernel, const RowsToUpdate& all, const Slot& gradient) const {
     const int64_t width = gradient.width();
+    KeyedRows* const table = frame_of(kernel).input(0).keys;
+    const std::span<const int64_t> slots =
+        table != nullptr ? table->admit(kernel, ids_of(gradient)) : std::span<const int64_t>();
     kernel.parallel_for(gradient.row_count, picked_grain(width), [&](int64_t begin, int64_t end) {
       RowsToUpdate part = all;
-      part.rows = part.ids = gradient.ints + begin;
       part.count = end - begin;
       part.gradient += begin * width;
-      apply(part);
+      apply_by_id(part, gradient.ints + begin, slots, begin);
     });
   }
 
@@ -90,6 +125,7 @@ struct ApplyRule final : Builtin {
   void update_whole(const Kernel& kernel, RowsToUpdate all) const {
     const Slot& variable = frame_of(kernel).input(0);
     if (variable.size == 0) return;
+    if (all.changed != nullptr) all.changed->add_all();
     if (!method.rule->row_wise) {
       const auto is_plain = [](const RowView& view) {
         return view.stride == view.width && view.precision == Precision::FLOAT32;

@@ -1,12 +1,8 @@
 #include "distributed/collectives/cost.h"
 
-#include <fmt/format.h>
-#include <lacuna/graph/error.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "distributed/collectives/collectives.h"
 #include "graph/random.h"
@@ -19,10 +15,8 @@ using distributed::Algorithm;
 RowCounts count_own_rows(const RowsView& rows) {
   RowCounts counts{.width = rows.width, .total_rows = std::ssize(rows.ids), .most_rows = std::ssize(rows.ids)};
   for (const int64_t id : rows.ids) {
-    if (id < 0 || id == std::numeric_limits<int64_t>::max())
-      throw Error(fmt::format("{} cannot be the id of a row", id));
-    counts.id_limit = std::max(counts.id_limit, id + 1);
-    const uint64_t hash = mix(id + 1);
+    counts.id_limit = id < 0 || id == RowFormat::kNoLimit ? RowFormat::kNoLimit : std::max(counts.id_limit, id + 1);
+    const uint64_t hash = mix(static_cast<uint64_t>(id) + 1);
     uint8_t& most_zeros = counts.sketch[hash % counts.sketch.size()];
     most_zeros = std::max<uint8_t>(most_zeros, std::countl_zero(hash) + 1);
   }

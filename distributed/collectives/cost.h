@@ -26,7 +26,7 @@ struct RowCounts {
   std::array<uint8_t, 1 << kSketchBits> sketch{};
 };
 
-/// Throws for a negative id, and for ranks that disagree on a row width.
+/// Throws for ranks that disagree on a row width.
 std::vector<RowCounts> count_rows_of_all_ranks(Link& link, std::span<const SparseTable> tables);
 
 /// Every rank gets the same answer. The tables' formats must be set.

@@ -87,7 +87,8 @@ int64_t RowFormat::read_ids(Reader& reader, std::vector<int64_t>& ids) const {
     highest = std::max(highest, id & mask);
     read[i] = static_cast<int64_t>(id & mask);
   }
-  reader.require(highest < static_cast<uint64_t>(id_limit), "it has a row that no rank announced");
+  reader.require(id_limit == kNoLimit || highest < static_cast<uint64_t>(id_limit),
+                 "it has a row that no rank announced");
   return count;
 }
 

@@ -5,6 +5,7 @@
 #include <lacuna/graph/tensor.h>
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,9 @@ struct RowsView {
 /// How one table's rows are written: a count, then the ids, then the values. Each id takes the fewest bytes that can
 /// hold the highest id.
 struct RowFormat {
+  /// The `id_limit` of keys, which may be any int64.
+  static constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
   int64_t id_bytes() const;
   int64_t value_bytes() const { return wire_format == distributed::WireFormat::FLOAT32 ? 4 : 2; }
 

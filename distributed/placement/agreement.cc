@@ -121,6 +121,35 @@ void take_from_rank_0(Link& link, const Store::Reader& store, Store::Writer& wri
   }
 }
 
+/// Makes a keyed table and its optimizer state the same as rank 0's, unless they are already.
+void agree_on_keys(Link& link, const Store::Reader& store, Store::Writer& writer, std::span<const VariableInfo> group) {
+  KeyedRows& table = store.keys(group[0].id);
+  std::array<std::vector<KeyRecord>, 2> records{table.rows(), table.waiting()};
+  const auto for_each_piece = [&](const auto& visit) {
+    const size_t at_once = ceil_div(4 << 20, group[0].row_bytes());
+    std::vector<int64_t> keys;
+    for (size_t first = 0; first < records[0].size(); first += keys.size()) {
+      keys.resize(std::min(at_once, records[0].size() - first));
+      for (size_t i = 0; i < keys.size(); ++i) keys[i] = records[0][first + i].key;
+      for (const VariableInfo& variable : group) visit(variable.id, keys, changed_rows(store, variable, keys));
+    }
+  };
+  uint64_t own = digest(std::as_bytes(std::span(records[0])), digest(std::as_bytes(std::span(records[1]))));
+  for_each_piece([&](NodeId /*variable*/, const auto& /*keys*/, const auto& rows) { own = digest(rows, own); });
+  if (std::ranges::count(all_gather(link, own), own) == link.size()) return;
+
+  if (link.rank() != 0) table.clear();
+  for (std::vector<KeyRecord>& list : records) {
+    list.resize(all_gather(link, list.size()).front());
+    broadcast(link, std::as_writable_bytes(std::span(list)));
+    for (const KeyRecord& record : list) table.put(record);
+  }
+  for_each_piece([&](NodeId variable, const auto& keys, std::vector<std::byte> rows) {
+    broadcast(link, rows);
+    writer.copy_in_rows(variable, keys, rows);
+  });
+}
+
 }  // namespace
 
 uint64_t digest_of_step(const Program& program, const RuntimeOptions& options, uint64_t strategy) {
@@ -187,11 +216,16 @@ void agree_on_replicas(GuardedLink& guarded, Store::Updater& store, uint64_t ste
     const std::vector<Replica> replicas =
         all_gather(link, Replica{step, digest_of_layout(variables), store.seed(), store.step_count()});
     require_alike(replicas);
-    const std::vector<Change> different = that_differ(link, store, changes_of_all(link, variables, own));
+    const std::vector<Change> changes = changes_of_all(link, variables, own);
+    const std::vector<Change> different = that_differ(link, store, changes);
     Store::Writer writer(store);
     writer.set_seed(replicas[0].seed);
     writer.set_step_count(replicas[0].step_count);
     for (const Change& change : different) take_from_rank_0(link, store, writer, change);
+    for (const Change& change : changes) {
+      if (change.variable.is_keyed() && change.variable.role != Role::OPTIMIZER_STATE)
+        agree_on_keys(link, store, writer, store.with_states(change.variable, variables));
+    }
   });
 }
 

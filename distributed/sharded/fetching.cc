@@ -10,9 +10,8 @@ namespace lacuna::detail {
 
 struct Fetching::Route {
   /// The slots that this rank wants from one owner, or that one rank wants from this one.
-  static std::span<const int64_t> part(const std::vector<int64_t>& slots, const std::vector<int64_t>& starts,
-                                       int rank) {
-    return std::span(slots).subspan(starts[rank], starts[rank + 1] - starts[rank]);
+  static std::span<const int64_t> part(std::span<const int64_t> slots, const std::vector<int64_t>& starts, int rank) {
+    return slots.subspan(starts[rank], starts[rank + 1] - starts[rank]);
   }
 
   ShardedRows rows;
@@ -123,7 +122,7 @@ class FetchedRows final : public Parcel {
     rows_.resize(route_->wanted_slots.size() * width_);
     const int own = route_->rows.shard.rank;
     for (int rank = 0; rank < std::ssize(to); ++rank) {
-      const std::span<const int64_t> slots = FetchRoute::part(route_->asked_slots, route_->asked_starts, rank);
+      const std::span<const int64_t> slots = FetchRoute::part(ids_of(*inputs[0]), route_->asked_starts, rank);
       gather_rows({inputs[1]->row_view(), slots},
                   rank == own ? rows_from(own).data() : to[rank]->add<float>(std::ssize(slots) * width_).data());
     }

@@ -14,17 +14,21 @@ namespace lacuna::detail {
 /// The rows of a sharded table, as one node of the user's graph reads or updates them.
 class ShardedRows {
  public:
-  ShardedRows(Shard own, Node table, Node user) : shard(own), table_(std::move(table)), user_(std::move(user)) {}
+  ShardedRows(Shard own, Node table, Node user)
+      : shard{own.rank, own.ranks, is_keyed(table)}, table_(std::move(table)), user_(std::move(user)) {}
 
   int64_t count() const { return shape()[0]; }
   int64_t width() const { return shape()[1]; }
   /// How slots and rows are written in messages.
   RowFormat format(bool slots_repeat = false) const {
-    return {.width = width(), .id_limit = shard.slots(count()), .ids_repeat = slots_repeat};
+    return {.width = width(),
+            .id_limit = shard.is_keyed ? RowFormat::kNoLimit : shard.slots(count()),
+            .ids_repeat = slots_repeat};
   }
 
   /// Fails for an id that is outside the table, as the user's node does in one process.
   void check(const Kernel& kernel, const Slot& ids, std::optional<int64_t> padding) const {
+    if (shard.is_keyed) return;
     Slot output{.node = &user_};
     check_rows(Kernel({.output = &output, .environment = frame_of(kernel).environment}), ids,
                {.node = &table_, .shape = shape()}, padding);

@@ -6,6 +6,7 @@
 #include "distributed/sharded/fetching.h"
 #include "distributed/sharded/pooling.h"
 #include "distributed/sharded/scattering.h"
+#include "graph/passes/passes.h"
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/lookup.h"
 #include "ops/embedding/slices.h"
@@ -121,8 +122,10 @@ class Sharder {
     FetchedIds& ids = fetched_ids(id);
     const NodeId table = node.inputs[0];
     if (!ids.rows.contains(table)) {
-      ids.rows[table] = send(table, ids.route.rows(rows_of(id).width()), {ids.at_owner, copies_[table]},
-                             old_[table].type, "/fetched");
+      const NodeId slots =
+          is_keyed(old_[table]) ? add(id, slots_of_keys({}), {copies_[table], ids.at_owner}, "/slots") : ids.at_owner;
+      ids.rows[table] =
+          send(table, ids.route.rows(rows_of(id).width()), {slots, copies_[table]}, old_[table].type, "/fetched");
     }
     std::vector<NodeId> inputs = copied_inputs(id);
     inputs[0] = ids.rows[table];

@@ -17,7 +17,9 @@ bool should_shard(const Nodes& nodes, NodeId id, const distributed::ShardedOptio
   const bool is_asked_for = lists(options.sharded, id);
   const Variable& variable = *table.op_as<Variable>();
   const int64_t bytes = variable.shape[0] * encoded_bytes(variable.precision, variable.shape[1]);
-  if (bytes == 0 || lists(options.replicated, id) || (!is_asked_for && bytes < options.min_bytes)) return false;
+  if (lists(options.replicated, id)) return false;
+  if (is_keyed(table)) return true;
+  if (bytes == 0 || (!is_asked_for && bytes < options.min_bytes)) return false;
   for (NodeId reader = id + 1; reader < nodes.size(); ++reader) {
     if (std::ranges::count(nodes[reader].inputs, id) == 0 || !needs_whole_table(nodes[reader])) continue;
     if (is_asked_for) refuse_whole_table(nodes[reader], table);

@@ -87,6 +87,8 @@ std::map<NodeId, NodeId> slices_of_updates(const Program& program, const std::ve
   // If two tables get the same gradient, its ids must fit the shorter one.
   const auto mark = [&](NodeId slices, NodeId update) {
     NodeId& marked = updates.try_emplace(slices, update).first->second;
+    if (is_keyed(nodes[nodes[update].inputs[0]]) != is_keyed(nodes[nodes[marked].inputs[0]]))
+      throw Error(located(nodes[update], "one gradient cannot update both a keyed and a fixed sharded table"));
     if (rows_of(update) < rows_of(marked)) marked = update;
   };
   for (const NodeId write : program.writes) {

@@ -15,6 +15,9 @@ namespace detail {
 namespace {
 
 void check_slices(const SlicesTensor& slices) {
+  for (const int64_t id : slices.indices) {
+    if (id < 0 || id == RowFormat::kNoLimit) throw Error(fmt::format("{} cannot be the id of a row", id));
+  }
   const std::vector<int64_t>& shape = slices.values.shape;
   const int64_t size = std::ssize(slices.values.values);
   const bool fits = shape.size() == 2 && shape[0] == std::ssize(slices.indices) && shape[1] > 0 &&

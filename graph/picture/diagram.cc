@@ -55,7 +55,9 @@ Box box_of(const Nodes& nodes, const Node& node) {
   if (const auto* variable = node.op_as<Variable>()) {
     box.title = name_in_scope(node);
     box.is_frozen = variable->role == Role::FROZEN;
-    box.detail = fmt::format("{}{}", fmt::join(variable->shape, " × "), box.is_frozen ? " frozen" : "");
+    box.detail = variable->keys ? fmt::format("keys × {}", variable->shape[1])
+                                : fmt::to_string(fmt::join(variable->shape, " × "));
+    if (box.is_frozen) box.detail += " frozen";
   } else if (box.look == Look::FEED) {
     box.title = name_in_scope(node);
   } else if (node.type.kind == Kind::UPDATE) {

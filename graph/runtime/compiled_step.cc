@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/passes/passes.h"
 #include "graph/profile/timeline.h"
 #include "graph/runtime/feeds.h"
 #include "graph/system/float_mode.h"
@@ -76,6 +77,13 @@ Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store
   workspace->require_feeds(feeds);
   const auto both_stages = [&](std::span<const Share> shares) {
     prepare(*workspace, shares, call_for(store, timed.get()));
+    const bool is_training = executable_.program.training;
+    const auto for_each_keyed_table = [&](const auto& visit) {
+      for (const auto& [table, is_sharded] : store.keyed_tables())
+        visit(*table, is_sharded ? state_->distribution->owners() : nullptr);
+    };
+    for_each_keyed_table(
+        [&](KeyedRows& table, const Ranks* /*owners*/) { table.begin_step(workspace->updates(table)); });
     std::exception_ptr refusal;
     try {
       workspace->compute(distributed_.get());
@@ -85,10 +93,12 @@ Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store
     }
     if (distributed_) distributed_->confirm(refusal);
     Result result = collect(*workspace);
-    if (!executable_.program.training) return result;
+    if (!is_training) return result;
+    for_each_keyed_table([](KeyedRows& table, const Ranks* owners) { table.require_room(owners); });
     Store::Writer writer(store);
     workspace->write(writer);
     writer.set_step_count(store.step_count() + 1);
+    for_each_keyed_table([&](KeyedRows& table, const Ranks* owners) { table.evict(store.step_count(), owners); });
     return result;
   };
   if (!distributed_) {
@@ -131,7 +141,7 @@ std::string CompiledStep::diagnose(const NonFiniteGradient& error, std::span<con
   Program program = gradient_program(written_, error.variable);
   const std::unique_ptr<DistributedStep> remote =
       distributed_ ? state_->distribution->reach_rows(program, store, nullptr) : nullptr;
-  const Executable gradient(std::move(program), state_->graph, true);
+  const Executable gradient(resolve_keys(program), state_->graph, true);
   Workspace again(gradient, store);
   Share fed{feeds, bind_symbols(state_->graph, feeds)};
   // A rank that was fed examples of its own must draw the random numbers that it drew before.

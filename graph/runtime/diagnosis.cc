@@ -10,6 +10,7 @@
 
 #include "graph/passes/passes.h"
 #include "graph/sources.h"
+#include "graph/store/keyed_rows.h"
 
 namespace lacuna::detail {
 namespace {
@@ -44,6 +45,7 @@ std::optional<Spoilt> find_spoilt(const Slot& slot, int64_t begin, int64_t end, 
 
 int64_t floats_in(const Slot& slot) {
   const Type& type = slot.node->type;
+  if (slot.keys != nullptr) return slot.keys->used_slots() * slot.width();
   if (type.kind == Kind::BAGS) return type.weighted ? slot.shape[1] : 0;
   return type.kind == Kind::IDS ? 0 : slot.float_count();
 }

@@ -17,6 +17,8 @@
 
 namespace lacuna::detail {
 
+class ChangedRows;
+class KeyedRows;
 class Threads;
 class TileRunner;
 class TimedStep;
@@ -57,6 +59,10 @@ struct Slot {
   RowView stored{};
   /// Which rows of the whole table `stored` holds.
   Shard shard{};
+  /// Set only for a keyed table. The rows of `stored` are then its slots.
+  KeyedRows* keys = nullptr;
+  /// Set only for a Table.
+  ChangedRows* changed = nullptr;
   /// Set only for a strided view. Any other Dense is row-major with no gaps.
   std::optional<Steps> steps{};
   /// These are 0 unless the slot holds one tile of a value. They count positions along the first axis.

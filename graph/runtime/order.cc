@@ -123,6 +123,7 @@ std::vector<Demand> measure(const Program& program, const Bindings& capacity) {
     const Kind kind = node.type.kind;
     if (kind == Kind::DENSE || kind == Kind::INDEXED_SLICES) demand.bytes[FLOATS] = size * int64_t{sizeof(float)};
     if (kind == Kind::IDS) demand.bytes[INTS] = size * int64_t{sizeof(int64_t)};
+    if (kind == Kind::BAGS) demand.bytes[INTS] = shapes[id][1] * int64_t{sizeof(int64_t)};
     if (kind == Kind::INDEXED_SLICES) demand.bytes[INTS] = shapes[id][0] * int64_t{sizeof(int64_t)};
   }
   return demands;

@@ -12,6 +12,7 @@
 #include "graph/runtime/constant_folding.h"
 #include "graph/runtime/pass_log.h"
 #include "graph/runtime/state.h"
+#include "graph/sources.h"
 #include "graph/system/float_mode.h"
 
 namespace lacuna {
@@ -58,6 +59,8 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
   state->has_training_step = state->has_training_step || training;
   const auto run = [&](std::string_view name, const auto& pass) { log.add(name, program = pass(program)); };
   run("remove_identities", detail::remove_identities);
+  if (std::ranges::any_of(state->graph.variables(), detail::is_keyed, detail::Access::node))
+    run("resolve_keys", detail::resolve_keys);
   if (state->options.simplify) {
     run("fold_constants", detail::fold_constants);
     run("merge_common_subexpressions", detail::merge_common_subexpressions);

@@ -172,12 +172,18 @@ class Runtime {
   int64_t step_count() const;
 
   // These copy values out of and into the weights. The overloads without `rows` copy the whole table.
+  // The `rows` of a keyed table are keys. Writing admits a key, as if the last step had seen it. Such a table is read
+  // whole in the order of `keys`, and cannot be written whole.
   Tensor<float> read(const Parameter& parameter) const;
   void write(const Parameter& parameter, std::span<const float> values);
   Tensor<float> read_rows(const Table& table) const;
   Tensor<float> read_rows(const Table& table, const std::vector<int64_t>& rows) const;
   void write_rows(const Table& table, std::span<const float> values);
   void write_rows(const Table& table, const std::vector<int64_t>& rows, std::span<const float> values);
+  /// The keys that have rows in a keyed table, in ascending order.
+  std::vector<int64_t> keys(const Table& table) const;
+  /// The number of rows that a table has now. It takes no time, unlike `keys`.
+  int64_t row_count(const Table& table) const;
 
  private:
   friend detail::State& detail::state_of(const Runtime& runtime);

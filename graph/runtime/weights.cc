@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <lacuna/graph/runtime/runtime.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "graph/runtime/state.h"
@@ -82,7 +83,31 @@ void Runtime::write(const Parameter& parameter, std::span<const float> values) {
   detail::write_variable(*state_, parameter, values);
 }
 
+std::vector<int64_t> Runtime::keys(const Table& table) const {
+  if (!table.is_keyed()) throw Error(fmt::format("table \"{}\" is not keyed", table.name()));
+  const detail::NodeId id = detail::ready_node(*state_, table);
+  const detail::Ranks* const owners = state_->owners();
+  detail::Store::Updater store(state_->store);
+  std::vector<int64_t> own;
+  for (const detail::KeyRecord& record : store.keys(id).rows()) own.push_back(record.key);
+  if (!store.place(id).shard.is_part()) return own;
+  std::vector<int64_t> all = owners->joined<int64_t>("keys of " + table.name(), own);
+  std::ranges::sort(all);
+  return all;
+}
+
+int64_t Runtime::row_count(const Table& table) const {
+  if (!table.is_keyed()) return table.rows();
+  const detail::NodeId id = detail::ready_node(*state_, table);
+  const detail::Ranks* const owners = state_->owners();
+  detail::Store::Updater store(state_->store);
+  int64_t count = store.keys(id).size();
+  if (store.place(id).shard.is_part()) owners->add_up<int64_t>("rows of " + table.name(), {&count, 1});
+  return count;
+}
+
 Tensor<float> Runtime::read_rows(const Table& table) const {
+  if (table.is_keyed()) return read_rows(table, keys(table));
   const detail::NodeId id = detail::ready_node(*state_, table);
   const detail::Ranks* const owners = state_->owners();
   if (owners == nullptr) return detail::read_held(detail::Store::Reader(state_->store), id, table);
@@ -114,6 +139,7 @@ Tensor<float> Runtime::read_rows(const Table& table, const std::vector<int64_t>&
 }
 
 void Runtime::write_rows(const Table& table, std::span<const float> values) {
+  if (table.is_keyed()) throw Error(fmt::format("table \"{}\" is keyed, so write_rows needs the keys", table.name()));
   detail::write_variable(*state_, table, values);
 }
 

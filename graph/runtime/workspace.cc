@@ -46,11 +46,20 @@ Workspace::Workspace(const Executable& executable, const Store::Reader& store)
     slot.set_shape(store.held_shape(stored));
     slot.shard = store.shard(stored);
     switch (slot.node->type.kind) {
-      case Kind::TABLE: slot.stored = store.view(stored); break;
+      case Kind::TABLE:
+        slot.stored = store.view(stored);
+        slot.changed = &store.changed_rows(stored);
+        if (is_keyed(*slot.node)) slot.keys = &store.keys(stored);
+        break;
       case Kind::IDS: slot.ints = store.counter(stored); break;
       default: slot.floats = store.view(stored).row(0);
     }
   }
+}
+
+bool Workspace::updates(const KeyedRows& table) const {
+  const auto is_its_update = [&](NodeId write) { return frames_[write].input(0).keys == &table; };
+  return std::ranges::any_of(executable_.program.writes, is_its_update);
 }
 
 void Workspace::require_feeds(std::span<const Feed> feeds) {

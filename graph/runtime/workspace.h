@@ -25,6 +25,7 @@ class Workspace {
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
+  bool updates(const KeyedRows& table) const;
   /// Throws if a feed is given twice, or if one that the program needs is missing.
   void require_feeds(std::span<const Feed> feeds);
   /// Gets ready for one call. `shares` has at least one Share for each subset of the program, and `call` is the same

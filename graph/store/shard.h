@@ -13,6 +13,8 @@ namespace lacuna::detail {
 /// first row of a run is chosen by a hash.
 ///
 /// With the default values, the shard is the whole table, and a row's slot is its own number.
+///
+/// A key's owner is chosen by a hash. The owner knows the row by the key itself, which takes the place of a slot here.
 struct Shard {
   struct Place {
     int owner;
@@ -24,6 +26,7 @@ struct Shard {
   int64_t slots(int64_t rows) const { return ceil_div(rows, ranks); }
 
   Place place_of(int64_t row) const {
+    if (is_keyed) return {first_owner(static_cast<int64_t>(mix(row))), row};
     const int64_t slot = row / ranks;
     const int owner = static_cast<int>(row % ranks) + first_owner(slot);
     return {owner >= ranks ? owner - ranks : owner, slot};
@@ -37,6 +40,7 @@ struct Shard {
 
   int rank = 0;
   int ranks = 1;
+  bool is_keyed = false;
 };
 
 }  // namespace lacuna::detail

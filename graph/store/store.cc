@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 #include <thread>
+#include <tuple>
 
 #include "graph/dim_algebra.h"
 #include "graph/system/buffer.h"
@@ -37,6 +38,11 @@ std::vector<RowInterval> rows_of(const Fill& fill, const VariableInfo& info) {
   return fill.rows.value_or(std::vector<RowInterval>{{0, info.held_rows()}});
 }
 
+std::shared_ptr<std::byte> new_rows(int64_t bytes, std::string_view purpose) {
+  const auto buffer = std::make_shared<Buffer>(bytes, purpose);
+  return {buffer, buffer->data()};
+}
+
 void require_held(VariableInfo info, std::span<const int64_t> rows) {
   info.shape = info.held_shape();
   info.require_rows(rows);
@@ -55,7 +61,7 @@ std::vector<int64_t> VariableInfo::held_shape() const {
 }
 
 void VariableInfo::require_rows(std::span<const int64_t> numbers) const {
-  for (const int64_t row : numbers) {
+  for (const int64_t row : is_keyed() ? std::span<const int64_t>() : numbers) {
     if (row < 0 || row >= rows())
       throw Error(fmt::format("row {} is outside table \"{}\" ({} rows)", row, name, rows()));
   }
@@ -82,7 +88,9 @@ Shard Store::shard_of(const Variable& variable) {
   if (const auto placed = shards_.find(table); placed != shards_.end()) return placed->second;
   NodeId id = 0;
   while (placer_ && Access::nodes(graph_)[id].op.get() != table) ++id;
-  return shards_[table] = placer_ ? placer_(id) : Shard{};
+  Shard shard = placer_ ? placer_(id) : Shard{};
+  shard.is_keyed = table->keys.has_value();
+  return shards_[table] = shard;
 }
 
 std::vector<VariableInfo> Store::Updater::place_all() {
@@ -92,6 +100,38 @@ std::vector<VariableInfo> Store::Updater::place_all() {
     if (nodes[id].op_as<Variable>() != nullptr) all.push_back(place(id));
   }
   return all;
+}
+
+std::vector<VariableInfo> Store::Updater::with_states(const VariableInfo& table,
+                                                      std::span<const VariableInfo> variables) const {
+  const Nodes& nodes = Access::nodes(owner_.graph_);
+  std::vector<VariableInfo> group{table};
+  std::ranges::copy_if(variables, std::back_inserter(group), [&](const VariableInfo& variable) {
+    return variable.is_table && nodes[variable.id].op_as<Variable>()->state_of == nodes[table.id].op.get();
+  });
+  return group;
+}
+
+KeyedRows& Store::keyed_rows(NodeId variable) {
+  const Nodes& nodes = Access::nodes(graph_);
+  const Variable& op = *nodes[variable].op_as<Variable>();
+  for (const KeyedTable& table : keyed_tables_) {
+    if (&table.rows->table() == &op || &table.rows->table() == op.state_of) return *table.rows;
+  }
+  // Every rank must go through the tables in the same order, whichever it used first.
+  const auto place = std::ranges::upper_bound(keyed_tables_, nodes[variable].name, {},
+                                              [](const KeyedTable& table) { return table.rows->name(); });
+  return *keyed_tables_
+              .insert(place, {std::make_unique<KeyedRows>(op, nodes[variable].name, changed_rows_[&op], processes_),
+                              shard_of(op).is_part()})
+              ->rows;
+}
+
+std::vector<int64_t> Store::slots_of(const Values& values, std::span<const int64_t> rows) {
+  require_held(values.info, rows);
+  std::vector<int64_t> slots(rows.begin(), rows.end());
+  if (values.keys != nullptr) values.keys->resolve(rows, {}, {}, slots.data());
+  return slots;
 }
 
 void Store::require_room_for(std::span<const NodeId> variables) {
@@ -111,7 +151,10 @@ void Store::require_room_for(std::span<const NodeId> variables) {
 
 Store::Values Store::values_in(NodeId variable, std::shared_ptr<std::byte> first_row, int64_t stride) {
   const VariableInfo info = place(variable);
-  return {info, {std::move(first_row), info.row_bytes(), stride, info.precision}, EditLog(info.stored_bytes())};
+  Values values{info, {std::move(first_row), info.row_bytes(), stride, info.precision}, EditLog(info.stored_bytes())};
+  const Variable* const op = Access::nodes(graph_)[variable].op_as<Variable>();
+  values.changed = &changed_rows_[info.is_table && op->state_of != nullptr ? op->state_of : op];
+  return values;
 }
 
 std::map<NodeId, Store::Values> Store::allocate(std::span<const NodeId> variables) {
@@ -121,9 +164,14 @@ std::map<NodeId, Store::Values> Store::allocate(std::span<const NodeId> variable
     const VariableInfo first = place(group.front());
     int64_t stride = 0, offset = 0;
     for (const NodeId id : group) stride += place(id).stored_row_bytes();
-    const auto buffer = std::make_shared<Buffer>(first.held_rows() * stride, fmt::format("\"{}\"", first.name));
+    const std::string purpose = fmt::format("\"{}\"", first.name);
+    KeyedRows* const keys = first.is_keyed() ? &keyed_rows(first.id) : nullptr;
+    const std::shared_ptr<std::byte> memory = keys != nullptr ? reserve_zeros(keys->most_slots() * stride, purpose)
+                                                              : new_rows(first.held_rows() * stride, purpose);
     for (const NodeId id : group) {
-      all.emplace(id, values_in(id, {buffer, buffer->data() + offset}, stride));
+      Values& values = all.emplace(id, values_in(id, {memory, memory.get() + offset}, stride)).first->second;
+      values.keys = keys;
+      if (keys != nullptr) values.held_shape[0] = keys->most_slots();
       offset += place(id).stored_row_bytes();
     }
   }
@@ -187,7 +235,7 @@ void Store::Reader::require_current() const {
 
 RowView Store::Reader::view(NodeId variable) const {
   const Values& values = store_.values_.at(variable);
-  return values.memory.view(values.info.held_rows());
+  return values.memory.view(values.keys != nullptr ? values.keys->most_slots() : values.info.held_rows());
 }
 
 int64_t* Store::Reader::counter(NodeId variable) const {
@@ -202,9 +250,9 @@ void Store::Reader::read(NodeId variable, const ChunkSink& sink) const {
 
 void Store::Reader::read_rows(NodeId variable, std::span<const int64_t> rows, std::span<std::byte> out) const {
   const Values& values = store_.values_.at(variable);
-  require_held(values.info, rows);
+  const std::vector<int64_t> slots = slots_of(values, rows);
   const int64_t size = values.info.row_bytes();
-  for (int64_t i = 0; i < std::ssize(rows); ++i) values.memory.read_row(rows[i], out.data() + i * size);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) values.memory.read_row(slots[i], out.data() + i * size);
 }
 
 std::vector<Change> Store::Reader::changes_since(int64_t edit) const {
@@ -214,6 +262,25 @@ std::vector<Change> Store::Reader::changes_since(int64_t edit) const {
     if (!rows || !rows->empty()) changes.push_back({values.info, std::move(rows)});
   }
   return changes;
+}
+
+int64_t Store::Updater::variable_count() const {
+  const Nodes& nodes = Access::nodes(owner_.graph_);
+  int64_t count = 0;
+  for (NodeId id = 0; id < nodes.size(); ++id) count += nodes[id].op_as<Variable>() != nullptr ? 1 : 0;
+  return count;
+}
+
+void Store::Updater::set_save_point(std::optional<SavePoint> point) {
+  if (point)
+    std::tie(point->step_count, point->edits, point->variables) = std::tuple(step_count(), edits(), variable_count());
+  const bool can_save_delta = point && !point->has_weights_only;
+  owner_.save_point_ = std::move(point);
+  for (const auto& [id, values] : owner_.values_) {
+    if (!values.info.is_table || values.info.role == Role::OPTIMIZER_STATE) continue;
+    can_save_delta ? values.changed->restart(values.held_shape[0]) : values.changed->add_all();
+    if (values.keys != nullptr) values.keys->forget_gone();
+  }
 }
 
 void Store::Updater::require_restored(NodeId variable) const {
@@ -226,12 +293,18 @@ void Store::Updater::require_restored(NodeId variable) const {
 }
 
 void Store::Updater::initialise(std::span<const NodeId> variables) {
+  for (const NodeId id : variables) require_restored(id);
+  reserve(variables);
+}
+
+void Store::Updater::reserve(std::span<const NodeId> variables) {
   std::vector<NodeId> missing;
   std::ranges::copy_if(variables, std::back_inserter(missing), [this](NodeId id) { return !has_values(id); });
-  for (const NodeId id : missing) require_restored(id);
   for (auto& [id, values] : owner_.allocate(missing)) {
     owner_.run_initializer(values, {0, values.info.held_rows()});
     const Writer writer(*this);
+    if (values.keys != nullptr)
+      values.keys->add_memory(*Access::nodes(owner_.graph_)[id].op_as<Variable>(), values.memory);
     owner_.values_.emplace(id, std::move(values));
   }
 }
@@ -261,21 +334,35 @@ void Store::Updater::load(const Load& load) {
   }
   if (load.verify) load.verify();
 
-  const Writer writer(*this);
+  Writer writer(*this);
   ++owner_.edits_;
   for (const Fill& fill : load.fills) {
     const bool is_fresh = owner_.values_.insert(fresh.extract(fill.variable)).inserted;
     Values& values = owner_.values_.at(fill.variable);
     values.edits.add_whole(owner_.edits_);
+    values.changed->add_all();
     if (is_fresh) continue;
     for (const RowInterval rows : rows_of(fill, values.info))
       fill_chunks(values.info, values.memory, rows, fill.source);
   }
+  if (load.finish) load.finish(writer);
   owner_.seed_ = load.seed.value_or(seed());
   owner_.step_count_ = load.step_count.value_or(step_count());
 }
 
+KeyedRows& Store::Writer::edit_keys(NodeId table) {
+  Values& values = store_.values_.at(table);
+  values.edits.add_whole(++store_.edits_);
+  return *values.keys;
+}
+
 void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
+  if (store_.values_.at(variable).keys != nullptr) {
+    KeyedRows& keys = edit_keys(variable);
+    keys.require_slots(std::ssize(rows));
+    for (const int64_t key : rows) keys.put({key, store_.step_count_});
+    return copy_in_rows(variable, rows, values);
+  }
   copy_in_rows(variable, rows, values);
   store_.values_.at(variable).edits.add_rows(++store_.edits_, rows);
 }
@@ -283,13 +370,15 @@ void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, st
 void Store::Writer::copy_in(NodeId variable, const ChunkSource& source) {
   const Values& values = store_.values_.at(variable);
   fill_chunks(values.info, values.memory, {0, values.info.held_rows()}, source);
+  values.changed->add_all();
 }
 
 void Store::Writer::copy_in_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
   const Values& stored = store_.values_.at(variable);
-  require_held(stored.info, rows);
+  const std::vector<int64_t> slots = slots_of(stored, rows);
   const int64_t size = stored.info.row_bytes();
-  for (int64_t i = 0; i < std::ssize(rows); ++i) stored.memory.write_row(rows[i], values.data() + i * size);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) stored.memory.write_row(slots[i], values.data() + i * size);
+  stored.changed->add(slots);
 }
 
 }  // namespace lacuna::detail

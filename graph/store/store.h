@@ -6,6 +6,8 @@
 // Of a sharded table, a Store holds only this rank's Shard. The functions here then take slots in place of rows.
 // sharded_rows.h reaches the other ranks' rows.
 //
+// The rows of a keyed table are named by key, and `read` finds none. keyed_rows.h has the keys.
+//
 // Every use goes through one of three locks, each of which can do all that the one before can:
 //
 //   Reader    Any number at once. It reads; an evaluation step holds one.
@@ -29,7 +31,9 @@
 #include <vector>
 
 #include "graph/sources.h"
+#include "graph/store/changed_rows.h"
 #include "graph/store/edit_log.h"
+#include "graph/store/keyed_rows.h"
 #include "graph/store/layout.h"
 #include "graph/store/row_view.h"
 #include "graph/store/shard.h"
@@ -51,6 +55,7 @@ struct VariableInfo {
   /// The bytes that one row, and all that this rank holds, take in the variable's precision.
   int64_t stored_row_bytes() const { return encoded_bytes(precision, row_bytes() / int64_t{sizeof(float)}); }
   int64_t stored_bytes() const { return held_rows() * stored_row_bytes(); }
+  bool is_keyed() const { return shard.is_keyed; }
   /// Throws for a row that is outside the variable.
   void require_rows(std::span<const int64_t> numbers) const;
 
@@ -102,6 +107,20 @@ struct Change {
   std::optional<std::vector<int64_t>> rows{};
 };
 
+/// The file that a Store's variables were last saved to or loaded from. A delta holds the changes since then.
+struct SavePoint {
+  /// The checksums of the chain's first file, and of this one.
+  std::string full_save{};
+  std::string checksum{};
+  /// How many deltas the chain has, up to this file.
+  int64_t number = 0;
+  bool has_weights_only = false;
+  // What the Store had at that moment.
+  int64_t step_count = 0;
+  int64_t edits = 0;
+  int64_t variables = 0;
+};
+
 class Store {
  public:
   class Reader;
@@ -115,12 +134,19 @@ class Store {
   /// Decides which part of a table this rank holds.
   using Placer = std::function<Shard(NodeId table)>;
 
+  struct KeyedTable {
+    std::unique_ptr<KeyedRows> rows;
+    bool is_sharded = false;
+  };
+
  private:
   struct Values {
     VariableInfo info;
     RowMemory memory;
     EditLog edits;
     std::vector<int64_t> held_shape = info.held_shape();
+    KeyedRows* keys = nullptr;
+    ChangedRows* changed = nullptr;
   };
 
   VariableInfo place(NodeId variable);
@@ -130,6 +156,10 @@ class Store {
   /// Throws before it starts if the variables would not all fit in memory.
   std::map<NodeId, Values> allocate(std::span<const NodeId> variables);
   void run_initializer(const Values& values, RowInterval rows) const;
+  /// The KeyedRows of a table, or of the table that a state belongs to. The first call makes them.
+  KeyedRows& keyed_rows(NodeId variable);
+  /// Where a variable's memory has these rows.
+  static std::vector<int64_t> slots_of(const Values& values, std::span<const int64_t> rows);
   /// Takes them from the fill, and from the initializer for the rows that the fill leaves out.
   void set_first_values(const Values& values, const Fill& fill) const;
 
@@ -140,6 +170,9 @@ class Store {
 
   /// A variable's memory never moves once it has some.
   std::map<NodeId, Values> values_;
+  std::optional<SavePoint> save_point_;
+  std::map<const Variable*, ChangedRows> changed_rows_;
+  std::vector<KeyedTable> keyed_tables_;
   /// The tables that have been placed. Only the Updater uses these two.
   std::map<const Variable*, Shard> shards_;
   Placer placer_;
@@ -171,6 +204,12 @@ class Store::Reader {
   int64_t* counter(NodeId variable) const;
   std::span<const int64_t> held_shape(NodeId variable) const { return store_.values_.at(variable).held_shape; }
   Shard shard(NodeId variable) const { return store_.values_.at(variable).info.shard; }
+
+  /// For a keyed table, or its optimizer state.
+  KeyedRows& keys(NodeId variable) const { return *store_.values_.at(variable).keys; }
+
+  /// For any table, or its optimizer state.
+  ChangedRows& changed_rows(NodeId variable) const { return *store_.values_.at(variable).changed; }
 
   void read(NodeId variable, const ChunkSink& sink) const;
   /// `out` has room for exactly those rows. Throws for a row that is outside the variable.
@@ -205,9 +244,16 @@ class Store::Updater : public Store::Reader {
   /// Calls `place` on every variable of the graph, in the order in which they were made.
   std::vector<VariableInfo> place_all();
 
+  /// Those that have values, in the order of their names.
+  std::span<const KeyedTable> keyed_tables() const { return owner_.keyed_tables_; }
+  /// A table, and then those of `variables` that are its optimizer state.
+  std::vector<VariableInfo> with_states(const VariableInfo& table, std::span<const VariableInfo> variables) const;
+
   /// Runs the initializers of those variables that have no values. Throws before it starts if the variables would not
   /// all fit in memory.
   void initialise(std::span<const NodeId> variables);
+  /// Like `initialise`, for variables that are about to be loaded. It suits keyed tables, which start with no rows.
+  void reserve(std::span<const NodeId> variables);
   /// Calls `initialise` on every variable of the graph, and returns those variables.
   std::vector<VariableInfo> initialise_all();
 
@@ -216,12 +262,20 @@ class Store::Updater : public Store::Reader {
     /// Throws if the sources turn out to be damaged. It is called after the variables that had no values have been read
     /// into new memory, and before anything changes.
     std::function<void()> verify{};
+    /// Makes any other changes, after the fills.
+    std::function<void(Writer&)> finish{};
     // If one of these is not set, the Store keeps its own value.
     std::optional<uint64_t> seed{};
     std::optional<int64_t> step_count{};
   };
   /// Applies all the fills as one edit. If `verify` throws, nothing has changed.
   void load(const Load& load);
+
+  const std::optional<SavePoint>& save_point() const { return owner_.save_point_; }
+  /// Fills in what the Store has now, and records the changes from here on.
+  void set_save_point(std::optional<SavePoint> point);
+  /// The number of variables in the graph.
+  int64_t variable_count() const;
 
   /// Records the names of the variables that a loaded checkpoint held. If such a variable is added to the graph only
   /// after the load, initialising it is refused. Otherwise it would start from its initializer while the run seemed to
@@ -247,10 +301,13 @@ class Store::Writer {
   void set_step_count(int64_t count) { store_.step_count_ = count; }
   void set_stale(bool is_stale) { store_.is_stale_ = is_stale; }
 
-  /// Writes rows as one edit. Throws, having written nothing, for a row that is outside the variable.
+  /// Counts as an edit of the whole table.
+  KeyedRows& edit_keys(NodeId table);
+  /// Writes rows as one edit. Throws, having written nothing, for a row that is outside the variable. A key that has no
+  /// row is admitted.
   void edit_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values);
 
-  // These two make a replica the same as another, and do not count as edits.
+  // These two make a replica the same as another, and do not count as edits. A key must have a row already.
   void copy_in(NodeId variable, const ChunkSource& source);
   void copy_in_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values);
 

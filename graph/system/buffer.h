@@ -30,6 +30,10 @@ class Buffer {
   std::unique_ptr<std::byte, Free> data_;
 };
 
+/// Sets aside addresses for an array that grows. A page takes memory only once it is written, and holds zeros until
+/// then.
+std::shared_ptr<std::byte> reserve_zeros(int64_t bytes, std::string_view purpose);
+
 /// Asks the kernel to provide the pages of a large Buffer now. Other threads may write to the memory meanwhile. It is
 /// only advice, and Linux before 5.14 ignores it.
 void touch_pages(std::span<std::byte> memory);

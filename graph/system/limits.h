@@ -42,6 +42,10 @@ int default_thread_count();
 /// The bytes that `ulimit -v` allows, or a huge number.
 double address_space_limit();
 
+/// How many addresses to set aside for an array that may grow without bound: as many as the machine has memory for, but
+/// only a small part of any limit on the process's address space.
+int64_t reservable_bytes();
+
 /// "1.5 GiB".
 std::string size_text(double bytes);
 

@@ -46,7 +46,8 @@ namespace {
 /// A file gets the lowest version that can describe it, so that older releases read all that they can.
 constexpr int64_t kOneFileVersion = 1;
 constexpr int64_t kShardedVersion = 2;
-constexpr int64_t kFormatVersion = kShardedVersion;
+constexpr int64_t kListedVersion = 3;
+constexpr int64_t kFormatVersion = kListedVersion;
 /// A piece is still in the core's cache when its checksum is taken.
 constexpr uint64_t kPieceBytes = 1 << 18;
 constexpr const char* kVersionKey = "lacuna.format_version";
@@ -90,7 +91,12 @@ std::string variable_tensor_name(const std::string& variable) {
 
 std::string seal(SafetensorsContents& contents) {
   const bool is_sharded = contents.metadata.contains(kShardKey) || contents.metadata.contains(kShardCountKey);
-  contents.metadata[kVersionKey] = std::to_string(is_sharded ? kShardedVersion : kOneFileVersion);
+  const bool lists_rows = std::ranges::any_of(contents.metadata, [](const auto& field) {
+    return field.first.starts_with(kListedKeyPrefix) || field.first == kDeltaNumberKey;
+  });
+  contents.metadata[kVersionKey] = std::to_string(lists_rows   ? kListedVersion
+                                                  : is_sharded ? kShardedVersion
+                                                               : kOneFileVersion);
   for (const auto& [name, tensor] : contents.tensors) {
     Checksum checksum;
     tensor.copy_to([&](std::span<const std::byte> chunk) { checksum.add(chunk); });
@@ -99,9 +105,10 @@ std::string seal(SafetensorsContents& contents) {
   return contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
 }
 
-void write_archive(AtomicFile& file, SafetensorsContents contents) {
-  seal(contents);
+std::string write_archive(AtomicFile& file, SafetensorsContents contents) {
+  std::string checksum = seal(contents);
   write_safetensors(file, contents);
+  return checksum;
 }
 
 Archive::Archive(const std::string& path, Accepts accepts) {

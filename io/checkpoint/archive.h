@@ -17,6 +17,10 @@
 
 namespace lacuna::io {
 
+/// A file has a field that starts with this for each table whose rows it lists.
+inline constexpr const char* kListedKeyPrefix = "lacuna.listed.";
+inline constexpr const char* kDeltaNumberKey = "lacuna.delta.number";
+
 /// The name of a tensor that is not a variable. No variable's tensor has such a name.
 std::string reserved_tensor_name(std::string_view name);
 /// The name of a variable's tensor. It is the variable's own name, unless that could be mistaken for a reserved name.
@@ -24,8 +28,8 @@ std::string variable_tensor_name(const std::string& variable);
 
 /// Adds the version and the checksums to the contents. Returns the header's checksum, which covers all the others.
 std::string seal(SafetensorsContents& contents);
-/// Seals and writes the contents. The caller commits the file.
-void write_archive(AtomicFile& file, SafetensorsContents contents);
+/// Seals and writes the contents. Returns the header's checksum. The caller commits the file.
+std::string write_archive(AtomicFile& file, SafetensorsContents contents);
 
 /// One of several processes that read an archive together. They take its tensors, and its shard files, in turn.
 struct Readers {
@@ -86,6 +90,8 @@ class Archive {
   bool has_tensor(const std::string& name) const { return header_.tensors.contains(name); }
   /// The tensor's position among all the tensors, by name.
   int64_t number_of(const std::string& name) const;
+  /// Null unless the archive is a folder with shard files.
+  ShardFiles* shards() const { return shards_.get(); }
   /// The files that hold the tensor's rows, or null if it is not sharded.
   ShardFiles* shards_of(const std::string& name) const;
   /// Throws unless the tensor is there and has this type.

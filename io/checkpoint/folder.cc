@@ -84,7 +84,8 @@ std::string write_shard(const fs::path& folder, detail::Shard shard, Safetensors
 }
 
 /// Replacing the manifest is the moment at which the new checkpoint replaces the old one.
-void write_manifest(const fs::path& folder, SafetensorsContents& manifest, const std::vector<std::string>& checksums) {
+std::string write_manifest(const fs::path& folder, SafetensorsContents& manifest,
+                           const std::vector<std::string>& checksums) {
   const auto ranks = static_cast<int>(checksums.size());
   if (ranks > 0) manifest.metadata[kShardCountKey] = std::to_string(ranks);
   std::error_code unknown;
@@ -94,8 +95,9 @@ void write_manifest(const fs::path& folder, SafetensorsContents& manifest, const
       throw Error(fmt::format("{}: rank 0 cannot see the file of rank {}; {}", folder.string(), rank, kOneFolder));
   }
   AtomicFile file(folder / kManifestName);
-  write_archive(file, std::move(manifest));
+  std::string checksum = write_archive(file, std::move(manifest));
   file.commit();
+  return checksum;
 }
 
 }  // namespace
@@ -109,8 +111,8 @@ std::string without_last_slashes(const std::string& path) {
   return path.substr(0, std::max<size_t>(1, path.find_last_not_of('/') + 1));
 }
 
-void save_folder(const detail::Ranks* ranks, const std::string& path, SafetensorsContents manifest,
-                 SafetensorsContents shard) {
+std::string save_folder(const detail::Ranks* ranks, const std::string& path, SafetensorsContents manifest,
+                        SafetensorsContents shard) {
   const bool is_folder = check_target(ranks, path);
   const fs::path folder = folder_for(path, is_folder);
   const bool leads = ranks == nullptr || ranks->rank() == 0;
@@ -120,6 +122,7 @@ void save_folder(const detail::Ranks* ranks, const std::string& path, Safetensor
     remove_unnamed_shards(folder);
   });
   std::vector<std::string> checksums;
+  std::string of_manifest;
   try {
     if (!shard.tensors.empty()) {
       std::string own;
@@ -132,7 +135,7 @@ void save_folder(const detail::Ranks* ranks, const std::string& path, Safetensor
     }
     agree(ranks, "write manifest", [&] {
       if (!leads) return;
-      write_manifest(folder, manifest, checksums);
+      of_manifest = write_manifest(folder, manifest, checksums);
       remove_unnamed_shards(folder);
       if (!is_folder) move_folder(folder, without_last_slashes(path));
     });
@@ -140,6 +143,7 @@ void save_folder(const detail::Ranks* ranks, const std::string& path, Safetensor
     if (leads) remove_unnamed_shards(folder);
     throw;
   }
+  return ranks == nullptr ? of_manifest : from_all(*ranks, "name the manifest", of_manifest).front();
 }
 
 void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) {

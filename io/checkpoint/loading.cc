@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "graph/runtime/state.h"
+#include "io/checkpoint/chain.h"
 #include "io/checkpoint/conversion.h"
+#include "io/checkpoint/listed_rows.h"
 #include "io/checkpoint/narrow_tensors.h"
 #include "io/checkpoint/row_sources.h"
 #include "io/checkpoint/variables.h"
@@ -125,7 +127,7 @@ class Loader {
 
   void load(detail::Store::Updater& store) {
     detail::Store::Updater::Load load;
-    agree(owners_, "load", [&] { load = plan(store.place_all()); });
+    agree(owners_, "load", [&] { load = plan(store); });
     if (owners_ != nullptr) {
       owners_->require_same("load", std::hash<std::string>()(archive_.checksum() + sharded_names_),
                             "loads another checkpoint than rank 0, or into other tables");
@@ -136,14 +138,20 @@ class Loader {
         archive_.verify(reader_);
       });
     };
+    const std::optional<int64_t> seen_at = options_.weights_only ? std::optional(store.step_count()) : std::nullopt;
+    load.finish = [&](detail::Store::Writer& writer) {
+      for (const ListedLoad& table : listed_) table.apply(writer, seen_at);
+    };
     store.load(load);
     agree(owners_, "loaded", [&] { deferred_.rethrow(); });
   }
 
  private:
-  detail::Store::Updater::Load plan(const std::vector<VariableInfo>& variables) {
+  detail::Store::Updater::Load plan(detail::Store::Updater& store) {
+    std::vector<VariableInfo> variables = store.place_all();
     if (archive_.is_foreign() && !options_.weights_only)
       archive_.fail("a safetensors file, but not Lacuna's; to take its weights, load with {.weights_only = true}");
+    loading_.extent == Extent::DELTA ? require_next_delta(store, archive_) : require_full_save(archive_);
     detail::Store::Updater::Load load;
     if (!options_.weights_only) {
       load.step_count = archive_.count_field(kStepKey);
@@ -153,16 +161,37 @@ class Loader {
       if (!load.seed) archive_.refuse_unknown(kSeedKey);
     }
     check_stored_as(archive_, variables, options_);
+    const auto is_state = [](const VariableInfo& variable) { return variable.role == detail::Role::OPTIMIZER_STATE; };
+    if (options_.weights_only) std::erase_if(variables, is_state);
     for (const VariableInfo& variable : variables) {
-      if (!options_.weights_only || variable.role != detail::Role::OPTIMIZER_STATE)
+      if (!variable.is_keyed() && !(variable.is_table && loading_.extent == Extent::DELTA)) {
         load.fills.push_back(fill_for(variable));
+      } else if (!is_state(variable)) {
+        plan_listed(store, store.with_states(variable, variables));
+      }
     }
     return load;
+  }
+
+  void plan_listed(detail::Store::Updater& store, const std::vector<VariableInfo>& group) {
+    std::vector<std::string> tensors;
+    std::vector<detail::NodeId> ids;
+    for (const VariableInfo& variable : group) {
+      const StoredTensor tensor = tensor_of(variable, options_);
+      if (tensor.transposed) archive_.fail(fmt::format("keyed table {} cannot be transposed", quote(variable.name)));
+      tensors.push_back(tensor.name);
+      ids.push_back(variable.id);
+      if (variable.shard.is_part()) sharded_names_ += variable.name;
+    }
+    listed_.emplace_back(archive_, group, std::move(tensors));
+    store.reserve(ids);
   }
 
   /// Throws if the archive cannot fill the variable.
   detail::Fill fill_for(const VariableInfo& variable) {
     const StoredTensor tensor = tensor_of(variable, options_);
+    if (archive_.has_field(listed_tensor_key(tensor.name)))
+      archive_.fail(fmt::format("tensor {} is a keyed table, and {} is not", quote(tensor.name), quote(variable.name)));
     if (!archive_.has_tensor(tensor.name)) refuse_missing(archive_, variable, tensor.name);
     const std::optional<TableGrowth> growth = growth_of(archive_, variable, tensor, options_, loading_.growth);
     VariableInfo stored = variable;
@@ -191,6 +220,7 @@ class Loader {
   Readers reader_;
   DeferredError deferred_;
   std::string sharded_names_;
+  std::vector<ListedLoad> listed_;
 };
 
 }  // namespace
@@ -204,10 +234,19 @@ detail::ChunkSource stored_values(Archive& archive, const VariableInfo& variable
 
 void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& options, const Loading& loading) {
   detail::State& state = detail::state_of(runtime);
-  Loader loader(archive, options, loading, state.owners());
+  const detail::Ranks* const owners = state.owners();
   detail::Store::Updater store(state.store);
-  loader.load(store);
-  store.set_restored(options.weights_only ? std::set<std::string>() : archive.tensor_names());
+  const bool is_delta = loading.extent == Extent::DELTA;
+  const std::optional<detail::SavePoint> last = store.save_point();
+  const LoadOptions used = is_delta ? LoadOptions{.weights_only = last && last->has_weights_only} : options;
+  Loader(archive, used, loading, owners).load(store);
+  if (!is_delta) store.set_restored(used.weights_only ? std::set<std::string>() : archive.tensor_names());
+
+  detail::SavePoint point = save_point_of(archive.fields(), archive.checksum());
+  point.has_weights_only = used.weights_only;
+  const bool is_as_saved = !archive.is_foreign() && used.stored_as.empty() && !used.grow_tables &&
+                           loading.growth.old_rows == loading.growth.new_rows;
+  store.set_save_point(is_as_saved ? std::optional(point) : std::nullopt);
 }
 
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options) {
@@ -215,6 +254,12 @@ void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOption
   agree(detail::state_of(runtime).owners(), "open a checkpoint",
         [&] { archive.emplace(path, Archive::Accepts::A_FOREIGN_FILE); });
   load_variables(runtime, *archive, options);
+}
+
+void load_delta(Runtime& runtime, const std::string& path) {
+  std::optional<Archive> archive;
+  agree(detail::state_of(runtime).owners(), "open a delta", [&] { archive.emplace(path); });
+  load_variables(runtime, *archive, {}, {.extent = Extent::DELTA});
 }
 
 }  // namespace lacuna::io

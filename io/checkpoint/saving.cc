@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "graph/runtime/state.h"
+#include "io/checkpoint/chain.h"
 #include "io/checkpoint/folder.h"
+#include "io/checkpoint/listed_rows.h"
 #include "io/checkpoint/narrow_tensors.h"
 #include "io/checkpoint/shards.h"
 #include "io/checkpoint/user_data.h"
@@ -36,20 +38,43 @@ void require_finite(const detail::VariableInfo& variable, const TensorBytes& ten
                                    largest == kInfinity ? "an infinity" : "NaN"));
 }
 
+struct Save {
+  const std::string& path;
+  NonFinite non_finite;
+  Extent extent;
+};
+
 /// Adds the sharded variables to `shard`, and all else to `whole`. The tensors borrow the store.
-void add_variables(detail::Store::Updater& store, const std::string& path, NonFinite non_finite,
-                   SafetensorsContents& whole, SafetensorsContents& shard) {
+void add_variables(detail::Store::Updater& store, const Save& save, SafetensorsContents& whole,
+                   SafetensorsContents& shard) {
   std::error_code unknown;
-  const bool must_be_finite =
-      non_finite == NonFinite::REFUSED || std::filesystem::is_regular_file(path, unknown) || is_checkpoint_folder(path);
-  store.require_current();
-  for (const detail::VariableInfo& variable : store.initialise_all()) {
-    const std::string name = variable_tensor_name(variable.name);
-    TensorBytes& tensor = (variable.shard.is_part() ? shard : whole).tensors[name];
-    tensor = {{stored_type(variable).dtype, variable.held_shape()},
-              [&store, id = variable.id](const TensorBytes::Sink& sink) { store.read(id, sink); }};
-    if (must_be_finite) require_finite(variable, tensor, path);
+  const bool is_delta = save.extent == Extent::DELTA;
+  const bool must_be_finite = save.non_finite == NonFinite::REFUSED || is_delta ||
+                              std::filesystem::is_regular_file(save.path, unknown) || is_checkpoint_folder(save.path);
+  const auto add = [&](const detail::VariableInfo& variable, TensorBytes tensor) {
+    if (must_be_finite) require_finite(variable, tensor, save.path);
+    const std::vector<int64_t> shape = tensor.type.shape;
     tensor = encoded(variable, std::move(tensor));
+    if (variable.is_table) tensor.type.shape[0] = shape[0];
+    (variable.shard.is_part() ? shard : whole).tensors[variable_tensor_name(variable.name)] = std::move(tensor);
+  };
+  store.require_current();
+  if (is_delta) describe_delta(store, save.path, whole.metadata);
+  const std::optional<detail::SavePoint>& last = store.save_point();
+  const std::vector<detail::VariableInfo> variables = store.initialise_all();
+  for (const detail::VariableInfo& variable : variables) {
+    const std::string name = variable_tensor_name(variable.name);
+    if (variable.is_keyed() || (is_delta && variable.is_table)) {
+      whole.metadata[listed_tensor_key(name)] = listed_shape(variable);
+      if (variable.role == detail::Role::OPTIMIZER_STATE) continue;
+      const std::vector<detail::VariableInfo> group = store.with_states(variable, variables);
+      const std::vector<TensorBytes> tensors =
+          list_rows(store, group, is_delta && last ? &*last : nullptr, variable.shard.is_part() ? shard : whole);
+      for (size_t i = 0; i < group.size(); ++i) add(group[i], tensors[i]);
+      continue;
+    }
+    add(variable, {{stored_type(variable).dtype, variable.held_shape()},
+                   [&store, id = variable.id](const TensorBytes::Sink& sink) { store.read(id, sink); }});
     if (variable.shard.is_part())
       whole.metadata[sharded_tensor_key(name)] = fmt::to_string(fmt::join(variable.shape, ","));
   }
@@ -57,18 +82,26 @@ void add_variables(detail::Store::Updater& store, const std::string& path, NonFi
   whole.metadata[kSeedKey] = std::to_string(store.seed());
 }
 
-void save_as_folder(detail::State& state, const std::string& path, SafetensorsContents manifest, NonFinite non_finite) {
+void save_as_folder(detail::State& state, const Save& save, SafetensorsContents manifest) {
   const detail::Ranks* const owners = state.owners();
   detail::Store::Updater store(state.store);
+  // The shard files of a keyed table must either all replace its keys, or all change them.
+  for (const auto& [table, is_sharded] : store.keyed_tables()) {
+    if (!is_sharded || save.extent != Extent::DELTA) continue;
+    if (std::ranges::max(owners->from_each<int64_t>("save", table->changed_rows().has_all() ? 1 : 0)) != 0)
+      table->changed_rows().add_all();
+  }
   SafetensorsContents shard;
-  agree(owners, "save", [&] { add_variables(store, path, non_finite, manifest, shard); });
+  agree(owners, "save", [&] { add_variables(store, save, manifest, shard); });
   if (owners != nullptr) {
     std::string layout = manifest.metadata[kStepKey];
-    for (const auto& [name, tensor] : shard.tensors) layout += name + describe(tensor.type);
+    for (const auto& [name, tensor] : shard.tensors)
+      layout += name + (manifest.metadata.contains(sharded_tensor_key(name)) ? describe(tensor.type) : "");
     owners->require_same("save", std::hash<std::string>()(layout),
                          "has other sharded tables, or another step count, than rank 0");
   }
-  save_folder(owners, path, std::move(manifest), std::move(shard));
+  const Metadata fields = manifest.metadata;
+  store.set_save_point(save_point_of(fields, save_folder(owners, save.path, std::move(manifest), std::move(shard))));
 }
 
 /// A tensor that is read from the source each time it is copied, a piece at a time.
@@ -87,23 +120,37 @@ TensorBytes streamed(const detail::VariableInfo& variable, detail::ChunkSource s
 
 }  // namespace
 
-void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras, NonFinite non_finite) {
+void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras, NonFinite non_finite,
+                    Extent extent) {
   detail::State& state = detail::state_of(runtime);
-  if (state.owners() != nullptr || is_checkpoint_folder(path))
-    return save_as_folder(state, path, std::move(extras), non_finite);
+  const Save save{path, non_finite, extent};
+  if (state.owners() != nullptr || is_checkpoint_folder(path)) return save_as_folder(state, save, std::move(extras));
   AtomicFile file(path);
   {
     // Training waits, and evaluation goes on. No lock is held while the file goes to the disk.
     detail::Store::Updater store(state.store);
-    add_variables(store, path, non_finite, extras, extras);
-    write_archive(file, std::move(extras));
+    add_variables(store, save, extras, extras);
+    const Metadata fields = extras.metadata;
+    store.set_save_point(save_point_of(fields, write_archive(file, std::move(extras))));
   }
-  file.commit();
+  try {
+    file.commit();
+  } catch (const Error&) {
+    // No delta can follow a file that is not there.
+    detail::Store::Updater(state.store).set_save_point({});
+    throw;
+  }
 }
 
 void copy_weights(const Graph& graph, Archive& archive, const std::string& path, SafetensorsContents extras) {
+  require_full_save(archive);
+  extras.metadata[kCopyOfKey] = save_point_of(archive.fields(), archive.checksum()).checksum;
+  Runtime runtime(graph, {.threads = 1});
+  if (std::ranges::any_of(graph.variables(), detail::is_keyed, detail::Access::node)) {
+    load_variables(runtime, archive, {.weights_only = true});
+    return save_variables(runtime, path, std::move(extras), NonFinite::REFUSED);
+  }
   AtomicFile file(path);
-  const Runtime runtime(graph, {.threads = 1});
   for (const detail::VariableInfo& variable : detail::Store::Updater(detail::state_of(runtime).store).place_all()) {
     TensorBytes& tensor = extras.tensors[variable_tensor_name(variable.name)];
     tensor = streamed(variable, stored_values(archive, variable));
@@ -122,6 +169,12 @@ void save_checkpoint(const Runtime& runtime, const std::string& path, const User
   SafetensorsContents extras;
   store_user_data(user_data, extras);
   save_variables(runtime, path, std::move(extras));
+}
+
+void save_delta(const Runtime& runtime, const std::string& path, const UserData& user_data) {
+  SafetensorsContents extras;
+  store_user_data(user_data, extras);
+  save_variables(runtime, path, std::move(extras), NonFinite::REFUSED, Extent::DELTA);
 }
 
 }  // namespace lacuna::io

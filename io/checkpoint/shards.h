@@ -29,6 +29,7 @@ class ShardFiles {
   explicit ShardFiles(const Archive& manifest);
 
   int count() const { return static_cast<int>(files_.size()); }
+  Archive& file(int rank) { return files_[rank]; }
   bool includes(const std::string& path) const {
     return std::ranges::any_of(files_, [&](const Archive& file) { return file.lies_in(path); });
   }

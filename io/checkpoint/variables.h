@@ -21,12 +21,15 @@ inline TensorType stored_type(const detail::VariableInfo& variable) {
 /// Weights that are not finite never replace a file. NonFinite says whether they may be saved to a new file.
 enum class NonFinite { REFUSED, INTO_A_NEW_FILE };
 
-/// Like `save_checkpoint`, but also saves `extras`. The tensors in `extras` must have reserved names.
+enum class Extent { FULL, DELTA };
+
+/// Like `save_checkpoint` or `save_delta`, but also saves `extras`. The tensors in `extras` must have reserved names.
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras,
-                    NonFinite non_finite = NonFinite::INTO_A_NEW_FILE);
+                    NonFinite non_finite = NonFinite::INTO_A_NEW_FILE, Extent extent = Extent::FULL);
 
 /// Saves the graph's variables, with the values that they have in the archive, and `extras`. Only a small piece is in
-/// memory at a time. The whole archive is verified, and values that are not finite are refused.
+/// memory at a time, unless a table is keyed. The whole archive is verified, and values that are not finite are
+/// refused.
 void copy_weights(const Graph& graph, Archive& archive, const std::string& path, SafetensorsContents extras);
 
 /// A source of the values that the archive holds for the variable. Throws if it holds none that fit.
@@ -50,9 +53,11 @@ struct Loading {
   TableGrowth growth{};
   /// If true, a variable that has no values yet uses the mapped file as its memory.
   bool maps = false;
+  /// A delta ignores the options, and is loaded as its full save was.
+  Extent extent = Extent::FULL;
 };
 
-/// Like `load_checkpoint`, for an open archive. The whole archive is verified.
+/// Like `load_checkpoint` or `load_delta`, for an open archive. The whole archive is verified.
 void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& options, const Loading& loading = {});
 
 }  // namespace lacuna::io

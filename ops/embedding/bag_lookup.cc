@@ -26,6 +26,10 @@ struct OnBags : Builtin {
   }
   bool separates_examples(Inference& /*in*/) const override { return true; }
 
+  std::optional<SlotReader> reading_slots(BagOp::Job job) const {
+    return SlotReader{BagOp{job, {options.combiner, padding_of_slots(options.padding_id)}}.make(), options.padding_id};
+  }
+
   /// The weights of the bags' ids, or null if the bags are not weighted.
   static const float* weights_of(const Slot& bags) { return bags.node->type.weighted ? bags.floats : nullptr; }
 
@@ -116,6 +120,7 @@ struct BagLookup final : OnBags {
   using OnBags::OnBags;
   std::string_view name() const override { return "bag_lookup"; }
   Type infer(Inference& in) const override { return Type::dense({in.type(1).shape[0], in.type(0).shape[0]}); }
+  std::optional<SlotReader> on_slots() const override { return reading_slots(BagOp::Job::LOOKUP); }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
@@ -140,13 +145,16 @@ struct BagLookup final : OnBags {
 };
 
 /// Combiner::SUM_OF_SQUARES, or its gradient. The inputs are a table and bags. The gradient op takes the output's
-/// gradient as a third input, and makes one row for each id.
+/// gradient as a third input, and makes one row for each id. If there is a fourth input, it has the rows' names.
 struct BagSquares final : OnBags {
   BagSquares(BagLookupOptions settings, bool backward) : OnBags(settings), is_gradient(backward) {}
   std::string_view name() const override { return is_gradient ? "bag_squares_gradient" : "bag_lookup"; }
   Type infer(Inference& in) const override {
     return is_gradient ? slices_type(in.type(1).shape[1], in.type(0).shape[0])
                        : Type::dense({in.type(1).shape[0], in.type(0).shape[0]});
+  }
+  std::optional<SlotReader> on_slots() const override {
+    return reading_slots(is_gradient ? BagOp::Job::GRADIENT : BagOp::Job::LOOKUP);
   }
 
   void run(Kernel& kernel) const override {
@@ -156,11 +164,12 @@ struct BagSquares final : OnBags {
     const int64_t width = out.width();
     check_rows(kernel, bags, frame.input(0), options.padding_id);
     const RowView table = frame.input(0).row_view();
+    const int64_t* const names = frame.input(frame.inputs.size() > 3 ? 3 : 1).ints;
     const auto for_each_id = [&](int64_t bag, std::vector<float>& widened, const auto& body) {
       for (int64_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
         const float weight = weights_of(bags) != nullptr ? bags.floats[i] : 1;
         if (const int64_t id = bags.ints[i]; id != options.padding_id)
-          body(id, as_float32(table.sub(id, id + 1), widened).row(0), weight * weight);
+          body(names[i], as_float32(table.sub(id, id + 1), widened).row(0), weight * weight);
       }
     };
     if (is_gradient) {

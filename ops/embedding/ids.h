@@ -23,6 +23,11 @@ struct Padded : Builtin {
   std::optional<int64_t> padding;
 };
 
+/// What an op's padding id becomes when its keys are resolved to slots.
+inline std::optional<int64_t> padding_of_slots(std::optional<int64_t> padding) {
+  return padding ? std::optional<int64_t>(-1) : std::nullopt;
+}
+
 /// How many ids an Ids or a Bags value has.
 inline Dim id_count(const Type& type) { return type.kind == Kind::BAGS ? type.shape[1] : element_count(type.shape); }
 

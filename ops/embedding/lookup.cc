@@ -111,6 +111,10 @@ bool Lookup::separates_examples(Inference& in) const {
   return !depends_on_batch(in.type(0).shape) && examples_lead(in, infer(in));
 }
 
+std::optional<SlotReader> Lookup::on_slots() const {
+  return SlotReader{std::make_shared<Lookup>(padding_of_slots(padding)), padding};
+}
+
 void Lookup::run(Kernel& kernel) const {
   const Frame& frame = frame_of(kernel);
   const Slot& matrix = frame.input(0);
@@ -139,6 +143,7 @@ Dense lookup(Table table, Ids ids, LookupOptions options, SourceLocation where) 
 
 Dense as_dense(Table table, SourceLocation where) {
   const detail::Composite call("as_dense", {table}, where);
+  if (table.is_keyed()) call.fail("a keyed table is not a matrix");
   return detail::read_table(std::make_shared<detail::AsDense>(*detail::as_variable(table)), {table}, where);
 }
 

@@ -17,6 +17,7 @@ struct Lookup final : Padded {
   std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override {
     return TileRule{{false, true}};
   }
+  std::optional<SlotReader> on_slots() const override;
   void run(Kernel& kernel) const override;
   void gradient(Backward& back) const override;
 };

@@ -82,6 +82,7 @@ TopK top_k_of_rows(Dense queries, const Value& items, int64_t k, const Bags& exc
   const Composite call("top_k", inputs, where);
   if (k < 1) call.fail(fmt::format("k must be at least 1, not {}", k));
   if (queries.shape().size() != 2) call.fail("the queries must be a matrix, with a row for each query");
+  if (items.is<Table>() && items.as<Table>().is_keyed()) call.fail("the rows of a keyed table cannot be searched");
   if (!items.is<Table>() && items.shape().size() != 2) call.fail("the items must be a table or a matrix");
   if (queries.shape()[1] != items.shape().back()) call.fail("the queries must be as wide as the items");
   if (exclude && exclude.shape()[0] != queries.shape()[0]) call.fail("exclude must have one bag for each query");

@@ -31,6 +31,7 @@ struct StepSettings {
   int64_t times_tables = 1;
   bool fuse = true;
   bool bfloat16 = false;
+  bool keyed = false;
   Table::Precision table_precision = Table::Precision::FLOAT32;
   bool dump = false;
   std::string trace;
@@ -65,6 +66,12 @@ struct TopKSettings {
   int rounds = 3;
 };
 
+struct KeyedSettings {
+  int64_t rows = 50'000'000;
+  int64_t width = 16;
+  bool expires = false;
+};
+
 struct Settings {
   int threads = 0;
   bool json = false;
@@ -75,6 +82,7 @@ struct Settings {
   RanksSettings ranks;
   ReadSettings read;
   TopKSettings top_k;
+  KeyedSettings keyed;
   int64_t checkpoint_mib = 1024;
 };
 
@@ -101,6 +109,11 @@ double median(std::vector<double> values);
 std::vector<Line> step(const Settings& settings);
 std::vector<std::string> step_workloads();
 std::vector<std::string> step_optimizers();
+
+/// The slowest step and the memory of a keyed table that grows.
+std::vector<Line> growth(const Settings& settings);
+/// The bytes and the time of a delta after a hundredth of the rows have changed, beside those of a full save.
+std::vector<Line> delta(const Settings& settings);
 
 /// The time and planned memory of each aggregation method, on 64 terms of 4 MiB.
 std::vector<Line> aggregation(const Settings& settings);

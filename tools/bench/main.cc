@@ -32,6 +32,7 @@ int main(int argc, char** argv) try {
   step->add_flag_callback(
       "--bfloat16-tables", [&] { settings.step.table_precision = lacuna::Table::Precision::BFLOAT16; },
       "Store the tables in bfloat16");
+  step->add_flag("--keyed", settings.step.keyed, "Use keyed tables");
   step->add_flag("--dump", settings.step.dump, "Print each step's graph on standard error");
   step->add_option("--trace", settings.step.trace, "Save a trace of more steps of the last workload to this file");
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
@@ -76,6 +77,11 @@ int main(int argc, char** argv) try {
   top_k->add_option("--excluded", settings.top_k.excluded, "Items that each user must not get; none by default")
       ->check(CLI::Range(0, 1'000'000));
   top_k->add_option("--rounds", settings.top_k.rounds, "3 by default")->check(CLI::Range(1, 1'000'000));
+  CLI::App* growth = add("growth", "The slowest step and the memory of a keyed table that grows", bench::growth);
+  growth->add_option("--rows", settings.keyed.rows, "50,000,000 by default")->check(CLI::Range(1, 2'000'000'000));
+  growth->add_option("--width", settings.keyed.width, "16 by default")->check(CLI::Range(1, 4096));
+  growth->add_flag("--expiry", settings.keyed.expires, "End with steps in which keys expire");
+  add("delta", "Bytes and time of a delta after a hundredth of the rows changed, beside a full save", bench::delta);
   add("load", "Time to load a checkpoint, and to read and hash its file", bench::load)
       ->add_option("--mib", settings.checkpoint_mib, "The checkpoint's size; 1024 by default")
       ->check(CLI::Range(1, 1 << 20));

@@ -31,10 +31,10 @@ const std::map<std::string, OptimizerRecipe>& optimizers() {
   return all;
 }
 
-double model_mebibytes(const Graph& graph, int copies) {
+double model_mebibytes(const Problem& work, int copies) {
   double floats = 0;
-  for (const Value& variable : graph.variables()) {
-    double count = variable.is<Table>() ? static_cast<double>(variable.as<Table>().rows()) : 1;
+  for (const Value& variable : work.graph.variables()) {
+    double count = variable.is<Table>() ? static_cast<double>(work.rows_of(variable.as<Table>())) : 1;
     for (const Dim& dim : variable.shape()) count *= static_cast<double>(dim.value());
     const bool is_halved = variable.is<Table>() && variable.as<Table>().precision() == Table::Precision::BFLOAT16;
     floats += count * (copies - (is_halved ? 0.5 : 0));
@@ -46,7 +46,7 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
   Problem work(settings.step, recipe.batch_size);
   const Dense loss = recipe.loss(work);
   const OptimizerRecipe& optimizer = optimizers().at(settings.step.optimizer);
-  const double model = model_mebibytes(work.graph, optimizer.copies);
+  const double model = model_mebibytes(work, optimizer.copies);
   // The peak is counted from here, where the batches are ready and no weight exists.
   const PeakMemory memory;
 

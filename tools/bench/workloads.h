@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <random>
 #include <span>
 
@@ -22,14 +23,20 @@ class Problem {
 
   int64_t rows(int64_t usual) const { return usual * settings_.times_rows; }
   Table table(const std::string& name, int64_t usual_rows, int64_t width) {
-    return graph.table(name, rows(usual_rows), settings_.width.value_or(width), init::normal(0.05),
-                       {.precision = settings_.table_precision});
+    width = settings_.width.value_or(width);
+    const Table::Precision precision = settings_.table_precision;
+    sizes_[name] = rows(usual_rows);
+    return settings_.keyed ? graph.keyed_table(name, width, init::normal(0.05), {.precision = precision})
+                           : graph.table(name, rows(usual_rows), width, init::normal(0.05), {.precision = precision});
   }
+
+  /// For a keyed table, the number of ids that its keys are drawn from.
+  int64_t rows_of(const Table& table) const { return table.is_keyed() ? sizes_.at(table.name()) : table.rows(); }
 
   /// Drawn by a Zipf law. With several `fields`, each of an example's ids has a stretch of the table to itself.
   Ids ids(const std::string& name, const Table& table, const Shape& shape = {}, int64_t fields = 1) {
     Ids feed = graph.ids(name, shape);
-    const int64_t stretch = table.rows() / fields;
+    const int64_t stretch = rows_of(table) / fields;
     for (std::vector<Feed>& batch : batches) {
       std::vector<int64_t> values(batch_size_ * (shape.empty() ? 1 : shape[0].value()));
       for (int64_t i = 0; i < std::ssize(values); ++i) {
@@ -63,6 +70,7 @@ class Problem {
 
   StepSettings settings_;
   int64_t batch_size_;
+  std::map<std::string, int64_t> sizes_;
   std::mt19937_64 random_{1};
 };
 

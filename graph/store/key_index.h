@@ -1,0 +1,133 @@
+// A hash map from any int64 to a small number, which also knows the step in which each key was last seen.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "graph/random.h"
+#include "graph/system/prefetch.h"
+
+namespace lacuna::detail {
+
+/// Keys are forgotten in this order.
+struct Age {
+  friend auto operator<=>(const Age&, const Age&) = default;
+
+  int64_t last_step = 0;
+  int64_t key = std::numeric_limits<int64_t>::min();
+};
+
+/// The hash divides the keys among many segments, each with linear probing. A segment grows by a fifth at a time, and
+/// each at another moment. So no insertion moves more than a thousandth of the keys, and a key costs about 22 bytes at
+/// any size.
+class KeyIndex {
+ public:
+  struct Entry {
+    int64_t key;
+    /// Never 0, which marks a free place.
+    uint32_t value;
+    /// See `last_step`.
+    uint32_t stamp;
+  };
+
+  int64_t size() const { return size_; }
+
+  /// Null if the key is absent. The pointer is valid until the next `insert` or `erase`.
+  Entry* find(int64_t key) const {
+    const uint64_t hash = mix(key);
+    return probe(segment_of(hash), home_of(hash), key);
+  }
+  /// Calls `visit(i, find(keys[i]))` for each key in order. Many keys' cache misses are under way at once.
+  template <class Visit>
+  void find_each(std::span<const int64_t> keys, const Visit& visit) const {
+    constexpr size_t kAhead = 32;
+    std::array<uint64_t, kAhead> hashes;
+    for (size_t i = 0; i < keys.size() + kAhead; ++i) {
+      uint64_t& hash = hashes[i % kAhead];
+      if (i >= kAhead) visit(i - kAhead, probe(segment_of(hash), home_of(hash), keys[i - kAhead]));
+      if (i >= keys.size()) continue;
+      hash = mix(keys[i]);
+      prefetch(segment_of(hash).places.get() + home_of(hash));
+    }
+  }
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (const Segment& segment : segments_) {
+      for (const Entry& entry : std::span(segment.places.get(), segment.capacity)) {
+        if (entry.value != 0) visit(entry);
+      }
+    }
+  }
+
+  /// The key must be absent.
+  void insert(int64_t key, uint32_t value, int64_t step);
+  /// Returns the key's value, or 0 if it was absent.
+  uint32_t erase(int64_t key);
+
+  int64_t last_step(const Entry& entry) const { return first_step_ + entry.stamp; }
+  /// `step` must not be before the entry's last one. Several threads may each touch other entries.
+  void touch(Entry& entry, int64_t step) const { entry.stamp = stamp_of(step); }
+  /// Call it before using a step that may be later than all before. Keys that are over 2^31 steps older than that step
+  /// may then come to count as equally old.
+  void advance_to(int64_t step);
+
+  /// The `count` oldest keys, or all of them, among those last seen before step `before`. No key may later be touched
+  /// with a step before `now`. The result is valid until the next call.
+  std::span<const Age> oldest(int64_t count, int64_t before, int64_t now);
+
+ private:
+  static constexpr int kSegmentBits = 10;
+
+  struct Segment {
+    std::unique_ptr<Entry[]> places;  // NOLINT(modernize-avoid-c-arrays): a vector would double the segments' size.
+    uint32_t capacity = 0;
+    uint32_t size = 0;
+  };
+
+  /// The oldest keys of one segment, which one scan of it found. A key that has been touched since is skipped later.
+  struct Queue {
+    Age first() const { return ages.empty() ? rest : ages.back(); }
+
+    size_t segment = 0;
+    /// The oldest is last.
+    std::vector<Age> ages{};
+    /// The segment's keys that were not queued yet are no older than this.
+    Age rest{};
+  };
+
+  const Segment& segment_of(uint64_t hash) const { return segments_[hash >> (64 - kSegmentBits)]; }
+  uint32_t home_of(uint64_t hash) const {
+    return static_cast<uint32_t>(hash) * uint64_t{segment_of(hash).capacity} >> 32;
+  }
+  static Entry* probe(const Segment& segment, uint32_t place, int64_t key) {
+    for (Entry* const places = segment.places.get(); places != nullptr && places[place].value != 0;) {
+      if (places[place].key == key) return places + place;
+      if (++place == segment.capacity) place = 0;
+    }
+    return nullptr;
+  }
+  uint32_t stamp_of(int64_t step) const { return static_cast<uint32_t>(std::max<int64_t>(0, step - first_step_)); }
+  void place(const Entry& entry);
+  void grow(size_t segment);
+  bool is_current(const Age& age) const;
+  void refill(Queue& queue, int64_t now) const;
+
+  std::vector<Segment> segments_ = std::vector<Segment>(size_t{1} << kSegmentBits);
+  int64_t size_ = 0;
+  int64_t first_step_ = 0;
+
+  /// A heap, with the queue of the oldest key on top. It is empty until `oldest` is called.
+  std::vector<Queue> queues_;
+  /// The keys that have left the queues, oldest first.
+  std::vector<Age> dequeued_;
+  /// The queues are right only as long as no key comes from before this step.
+  int64_t queued_before_ = 0;
+};
+
+}  // namespace lacuna::detail

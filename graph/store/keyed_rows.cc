@@ -1,0 +1,256 @@
+#include "graph/store/keyed_rows.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "graph/runtime/frame.h"
+#include "graph/system/buffer.h"
+#include "graph/system/limits.h"
+
+namespace lacuna::detail {
+namespace {
+
+constexpr int64_t kGoneKeysToSpare = 1024;
+
+/// Only addresses are set aside for these slots. A page gets memory when a row on it is first written.
+int64_t slots_to_reserve(const Variable& table) {
+  constexpr int64_t kMostSlots = std::numeric_limits<uint32_t>::max();
+  constexpr int64_t kMostKeysInStep = 1 << 26;
+  const int64_t most_rows = std::min(kMostSlots, table.keys->max_rows.value_or(kMostSlots));
+  const int64_t that_fit = reservable_bytes() / encoded_bytes(table.precision, table.shape[1]);
+  return std::clamp<int64_t>(std::min(most_rows + kMostKeysInStep, that_fit), 2, kMostSlots);
+}
+
+int64_t total_over(const Ranks* owners, int64_t own) {
+  if (owners != nullptr) owners->add_up<int64_t>("count keys", {&own, 1});
+  return own;
+}
+
+}  // namespace
+
+KeyedRows::KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int processes)
+    : table_(table),
+      name_(std::move(name)),
+      changed_(changed),
+      processes_(processes),
+      most_slots_(slots_to_reserve(table)) {}
+
+void KeyedRows::add_memory(const Variable& variable, RowMemory memory) {
+  const Member& member = members_.emplace_back(Member{&variable, std::move(memory)});
+  rows_.for_each([&](const KeyIndex::Entry& entry) { initialise(member, entry.value, entry.key, 0); });
+}
+
+void KeyedRows::initialise(const Member& member, int64_t slot, int64_t key, uint64_t seed) const {
+  const int64_t width = member.variable->shape[1], bytes = width * int64_t{sizeof(float)};
+  thread_local std::vector<std::byte> spare;
+  const std::span<std::byte> row = member.memory.borrow(slot * bytes, bytes, spare);
+  const RandomStream random(mix(mix(seed) + key), member.variable == &table_ ? std::string_view(name_) : "");
+  member.variable->initial->fill(random, std::array{int64_t{1}, width}, 0,
+                                 std::span(reinterpret_cast<float*>(row.data()), width));
+  member.memory.give_back(slot * bytes, row);
+}
+
+bool KeyedRows::is_due(int64_t key) const {
+  const KeyIndex::Entry* const waiting = waiting_.find(key);
+  return (waiting != nullptr ? int64_t{waiting->value} : 0) + 1 >= options().admit_after;
+}
+
+void KeyedRows::resolve(std::span<const int64_t> keys, std::optional<int64_t> padding, std::optional<uint64_t> seed,
+                        int64_t* slots) {
+  const bool admits = seed && admits_;
+  rows_.find_each(keys, [&](size_t i, const KeyIndex::Entry* entry) {
+    slots[i] = keys[i] == padding ? -1 : entry != nullptr ? int64_t{entry->value} : kNoRow;
+    if (slots[i] != kNoRow || !admits || !is_due(keys[i])) return;
+    slots[i] = next_scratch_.fetch_add(1, std::memory_order_relaxed);
+    if (slots[i] >= most_slots_)
+      throw Error(fmt::format("keyed table \"{}\" has no room for the step's new keys", name_));
+    initialise(members_.front(), slots[i], keys[i], *seed);
+  });
+}
+
+void KeyedRows::begin_step(bool updates_table) {
+  admits_ = updates_table;
+  next_scratch_ = first_unused_;
+  expected_ = 0;
+}
+
+void KeyedRows::require_slots(int64_t count) {
+  constexpr int64_t kBytesBetweenChecks = 64 << 20;
+  const int64_t needed = first_unused_ + std::max<int64_t>(0, count - std::ssize(free_slots_));
+  if (needed > most_slots_) {
+    throw Error(fmt::format("keyed table \"{}\" cannot have more than {} rows on one rank; set max_rows, or shard it",
+                            name_, most_slots_ - 1));
+  }
+  int64_t slot_bytes = 2 * sizeof(KeyIndex::Entry);
+  for (const Member& member : members_)
+    slot_bytes += encoded_bytes(member.variable->precision, member.variable->shape[1]);
+  if (checked_slots_ == 0) checked_slots_ = kBytesBetweenChecks / slot_bytes;
+  if (needed <= checked_slots_) return;
+  const int64_t ahead = needed + kBytesBetweenChecks / slot_bytes;
+  detail::require_room((ahead - first_unused_) * slot_bytes, fmt::format("more rows of keyed table \"{}\"", name_),
+                       processes_);
+  checked_slots_ = ahead;
+}
+
+void KeyedRows::require_room(const Ranks* owners) {
+  if (!admits_) return;
+  if (const std::optional<int64_t> limit = options().max_rows) {
+    if (const int64_t keys = total_over(owners, expected_); keys > *limit) {
+      throw Error(
+          fmt::format("the step has {} different keys of table \"{}\", whose max_rows is {}, so nothing was updated",
+                      keys, name_, *limit));
+    }
+  }
+  require_slots(expected_);
+}
+
+int64_t KeyedRows::add_row(int64_t key, int64_t step) {
+  int64_t slot = first_unused_;
+  if (free_slots_.empty()) {
+    ++first_unused_;
+  } else {
+    slot = free_slots_.back();
+    free_slots_.pop_back();
+  }
+  rows_.insert(key, static_cast<uint32_t>(slot), step);
+  return slot;
+}
+
+std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const int64_t> keys) {
+  constexpr int64_t kKeysInTask = 4096;
+  const Environment& environment = *frame_of(kernel).environment;
+  const int64_t step = environment.step + 1;
+  rows_.advance_to(step);
+  waiting_.advance_to(step);
+  slots_.resize(keys.size());
+  kernel.parallel_for(std::ssize(keys), kKeysInTask, [&](int64_t begin, int64_t end) {
+    rows_.find_each(keys.subspan(begin, end - begin), [&](size_t i, KeyIndex::Entry* entry) {
+      slots_[begin + i] = entry != nullptr ? entry->value : kNoRow;
+      if (entry != nullptr) rows_.touch(*entry, step);
+    });
+  });
+
+  std::vector<int64_t> absent, places, admitted;
+  for (int64_t i = 0; i < std::ssize(keys); ++i) {
+    if (slots_[i] != kNoRow) continue;
+    absent.push_back(keys[i]);
+    places.push_back(i);
+  }
+  waiting_.find_each(absent, [&](size_t i, KeyIndex::Entry* waiting) {
+    if (is_due(absent[i])) {
+      waiting_.erase(absent[i]);
+      slots_[admitted.emplace_back(places[i])] = add_row(absent[i], step);
+    } else if (waiting != nullptr) {
+      ++waiting->value;
+      waiting_.touch(*waiting, step);
+    } else {
+      waiting_.insert(absent[i], 1, step);
+    }
+  });
+  kernel.parallel_for(std::ssize(admitted), ceil_div(kKeysInTask, table_.shape[1]), [&](int64_t begin, int64_t end) {
+    for (const int64_t i : std::span(admitted).subspan(begin, end - begin)) {
+      for (const Member& member : members_) initialise(member, slots_[i], keys[i], environment.seed);
+    }
+  });
+  return slots_;
+}
+
+void KeyedRows::evict(int64_t steps_done, const Ranks* owners) {
+  if (const std::optional<int64_t> steps = options().forget_after) {
+    for (KeyIndex* const index : {&rows_, &waiting_}) {
+      for (const Age& age : index->oldest(index->size(), steps_done - *steps + 1, steps_done)) remove(age.key);
+    }
+  }
+  // The step's own rows are within the limit, and stay. But it may have brought more keys than may wait.
+  if (options().max_rows) evict_past(rows_, *options().max_rows, steps_done, owners);
+  if (options().admit_after > 1) evict_past(waiting_, options().max_waiting, steps_done + 1, owners);
+}
+
+void KeyedRows::evict_past(KeyIndex& index, int64_t limit, int64_t now, const Ranks* owners) {
+  for (int64_t excess = total_over(owners, index.size()) - limit; excess > 0;) {
+    // Each owner offers a little more than its share of the oldest keys.
+    const int64_t offered = owners == nullptr ? excess : std::min(excess, 2 * excess / owners->size() + 16);
+    const std::span<const Age> own = index.oldest(offered, now, now);
+    std::vector<Age> all(own.begin(), own.end());
+    if (owners != nullptr) {
+      // An owner that offered all it could may have more keys just after its last.
+      const Age last = std::ssize(own) == offered ? own.back() : Age{now};
+      const Age sure = std::ranges::min(owners->from_each("oldest key", last));
+      all = owners->joined<Age>("oldest keys", own);
+      std::erase_if(all, [&](const Age& age) { return age > sure; });
+      std::ranges::sort(all);
+      all.resize(std::min(excess, std::ssize(all)));
+    }
+    if (all.empty()) return;
+    for (const Age& age : own) {
+      if (age <= all.back()) remove(age.key);
+    }
+    excess -= std::ssize(all);
+  }
+}
+
+std::vector<KeyRecord> KeyedRows::rows(const ChangedRows* only) const {
+  std::vector<KeyRecord> all;
+  all.reserve(only == nullptr ? rows_.size() : 0);
+  rows_.for_each([&](const KeyIndex::Entry& entry) {
+    if (only == nullptr || only->has(entry.value)) all.push_back({entry.key, rows_.last_step(entry)});
+  });
+  std::ranges::sort(all, {}, &KeyRecord::key);
+  return all;
+}
+
+std::vector<KeyRecord> KeyedRows::waiting(int64_t first_step) const {
+  std::vector<KeyRecord> all;
+  waiting_.for_each([&](const KeyIndex::Entry& entry) {
+    if (waiting_.last_step(entry) >= first_step) all.push_back({entry.key, waiting_.last_step(entry), entry.value});
+  });
+  std::ranges::sort(all, {}, &KeyRecord::key);
+  return all;
+}
+
+std::vector<int64_t> KeyedRows::gone() const {
+  std::vector<int64_t> keys = gone_;
+  std::ranges::sort(keys);
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+  return keys;
+}
+
+void KeyedRows::put(const KeyRecord& record) {
+  rows_.advance_to(record.last_step);
+  waiting_.advance_to(record.last_step);
+  waiting_.erase(record.key);
+  if (record.count > 0) {
+    remove(record.key);
+    waiting_.insert(record.key, static_cast<uint32_t>(record.count), record.last_step);
+  } else if (const uint32_t slot = rows_.erase(record.key); slot != kNoRow) {
+    rows_.insert(record.key, slot, record.last_step);
+  } else {
+    require_slots(1);
+    const int64_t fresh = add_row(record.key, record.last_step);
+    for (const Member& state : std::span(members_).subspan(1)) initialise(state, fresh, record.key, 0);
+  }
+}
+
+void KeyedRows::remove(int64_t key) {
+  if (const uint32_t slot = rows_.erase(key); slot != kNoRow) free_slots_.push_back(slot);
+  waiting_.erase(key);
+  if (changed_.has_all()) return;
+  gone_.push_back(key);
+  // By now the list would be no shorter than one of the keys that are left.
+  if (std::ssize(gone_) <= rows_.size() + waiting_.size() + kGoneKeysToSpare) return;
+  changed_.add_all();
+  forget_gone();
+}
+
+void KeyedRows::clear() {
+  changed_.add_all();
+  rows_ = {};
+  waiting_ = {};
+  first_unused_ = 1;
+  free_slots_.clear();
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,122 @@
+// Which row of memory, or slot, each key of a keyed table has. The table and its optimizer state use the same slots.
+//
+// A step changes the keys only in its write stage. Before that, it reads a key that it is going to admit from a scratch
+// slot, which no Reader can reach.
+#pragma once
+
+#include <lacuna/graph/op.h>
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/sources.h"
+#include "graph/store/changed_rows.h"
+#include "graph/store/key_index.h"
+#include "graph/store/layout.h"
+#include "graph/system/ranks.h"
+
+namespace lacuna::detail {
+
+/// A key, as files and messages hold it.
+struct KeyRecord {
+  int64_t key = 0;
+  /// The number of steps that had finished just after the key was last seen.
+  int64_t last_step = 0;
+  /// For a key that waits for admission, how many steps have held it. It is 0 for a key that has a row.
+  int64_t count = 0;
+};
+
+class KeyedRows {
+ public:
+  /// The slot of every key that has no row. It holds zeros, and is never updated.
+  static constexpr int64_t kNoRow = 0;
+
+  /// `processes` is how many ranks draw on the same memory.
+  KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int processes);
+
+  const Variable& table() const { return table_; }
+  const std::string& name() const { return name_; }
+  ChangedRows& changed_rows() const { return changed_; }
+  /// How many slots the memory of the table, and of each of its states, must have room for.
+  int64_t most_slots() const { return most_slots_; }
+  int64_t used_slots() const { return next_scratch_; }
+  int64_t size() const { return rows_.size(); }
+  /// Adds the table's memory first, and later that of each state. The keys that have rows get initial state.
+  void add_memory(const Variable& variable, RowMemory memory);
+
+  /// Sets `slots[i]` to the slot that a lookup reads for `keys[i]`, or to -1 for padding. Any number of threads may
+  /// call it. `seed` is set only in a training step.
+  void resolve(std::span<const int64_t> keys, std::optional<int64_t> padding, std::optional<uint64_t> seed,
+               int64_t* slots);
+
+  // A training step calls these in order, under the Updater. The last two also need the Writer. With `owners`, the
+  // table is sharded, and the function is collective.
+  void begin_step(bool updates_table);
+  /// Says how many distinct keys the step's gradient has on this rank.
+  void expect(int64_t keys) { expected_ = keys; }
+  /// Throws if the step has more keys than the table may hold.
+  void require_room(const Ranks* owners);
+  /// Counts the distinct keys as seen in this step, admits those that are due, and returns their slots.
+  std::span<const int64_t> admit(const Kernel& kernel, std::span<const int64_t> keys);
+  /// Forgets the keys that have expired, and then the oldest past the limits.
+  void evict(int64_t steps_done, const Ranks* owners);
+
+  // These three are in ascending order of the keys.
+  std::vector<KeyRecord> rows(const ChangedRows* only = nullptr) const;
+  std::vector<KeyRecord> waiting(int64_t first_step = 0) const;
+  /// The keys that have been removed since `forget_gone`. Some may be back. The list is whole unless every row counts
+  /// as changed.
+  std::vector<int64_t> gone() const;
+  void forget_gone() { gone_ = {}; }
+
+  /// Throws unless there is room for so many more rows. It needs the Updater.
+  void require_slots(int64_t count);
+
+  // The rest needs the Writer.
+  /// Adds a key or replaces its record. A new row has initial optimizer state, and the caller must write its weights.
+  void put(const KeyRecord& record);
+  void remove(int64_t key);
+  void clear();
+
+ private:
+  struct Member {
+    const Variable* variable;
+    RowMemory memory;
+  };
+
+  const Table::KeyOptions& options() const { return *table_.keys; }
+  bool is_due(int64_t key) const;
+  int64_t add_row(int64_t key, int64_t step);
+  void initialise(const Member& member, int64_t slot, int64_t key, uint64_t seed) const;
+  void evict_past(KeyIndex& index, int64_t limit, int64_t now, const Ranks* owners);
+
+  const Variable& table_;
+  const std::string name_;
+  ChangedRows& changed_;
+  const int processes_;
+  const int64_t most_slots_;
+  std::vector<Member> members_;
+
+  /// A value is a slot.
+  KeyIndex rows_;
+  /// A value is a count.
+  KeyIndex waiting_;
+  /// No row has had a slot from here on.
+  int64_t first_unused_ = 1;
+  std::vector<uint32_t> free_slots_;
+  std::vector<int64_t> gone_;
+  /// The machine had room for so many slots when it was last asked.
+  int64_t checked_slots_ = 0;
+
+  // These are about the training step that is running.
+  bool admits_ = false;
+  std::atomic<int64_t> next_scratch_ = 1;
+  int64_t expected_ = 0;
+  std::vector<int64_t> slots_;
+};
+
+}  // namespace lacuna::detail

@@ -1,0 +1,196 @@
+#include "io/checkpoint/listed_rows.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "io/checkpoint/conversion.h"
+#include "io/checkpoint/narrow_tensors.h"
+#include "io/checkpoint/shards.h"
+#include "io/checkpoint/variables.h"
+#include "io/text/text.h"
+
+namespace lacuna::io {
+namespace {
+
+using detail::KeyRecord;
+using detail::VariableInfo;
+
+constexpr int64_t kRecordLength = sizeof(KeyRecord) / sizeof(int64_t);
+
+std::string list_tensor_name(std::string_view list, const std::string& table) {
+  return reserved_tensor_name(fmt::format("{}/{}", list, table));
+}
+
+int64_t rows_at_once(const VariableInfo& table) { return detail::ceil_div(1 << 18, table.row_bytes()); }
+
+/// Returns the keys of the listed rows.
+std::vector<int64_t> list_keys(const detail::Store::Reader& store, const VariableInfo& table,
+                               const detail::SavePoint* since, SafetensorsContents& contents) {
+  const std::string name = variable_tensor_name(table.name);
+  const detail::KeyedRows& keys = store.keys(table.id);
+  const detail::ChangedRows& changed = store.changed_rows(table.id);
+  if (changed.has_all()) since = nullptr;
+  std::vector<KeyRecord> rows = keys.rows(since != nullptr ? &changed : nullptr);
+  std::vector<int64_t> ids(rows.size()), last_steps(rows.size());
+  std::ranges::transform(rows, ids.begin(), &KeyRecord::key);
+  std::ranges::transform(rows, last_steps.begin(), &KeyRecord::last_step);
+  contents.tensors[list_tensor_name("last_steps", name)] = owning_tensor("I64", std::move(last_steps));
+  TensorBytes& waiting = contents.tensors[list_tensor_name("waiting", name)];
+  waiting = owning_tensor("I64", keys.waiting(since != nullptr ? since->step_count + 1 : 0));
+  waiting.type.shape.push_back(kRecordLength);
+  if (since != nullptr) contents.tensors[list_tensor_name("gone", name)] = owning_tensor("I64", keys.gone());
+  return ids;
+}
+
+std::vector<int64_t> changed_row_numbers(const detail::Store::Reader& store, const VariableInfo& table) {
+  const detail::ChangedRows& changed = store.changed_rows(table.id);
+  std::vector<int64_t> ids;
+  for (int64_t slot = 0, slots = table.held_rows(); slot < slots; ++slot) {
+    if (changed.has(slot) && table.shard.row_at(slot) < table.rows()) ids.push_back(table.shard.row_at(slot));
+  }
+  return ids;
+}
+
+}  // namespace
+
+std::string listed_tensor_key(const std::string& tensor) { return kListedKeyPrefix + tensor; }
+
+std::string listed_shape(const VariableInfo& variable) {
+  return fmt::format("{},{}", variable.is_keyed() ? "keys" : std::to_string(variable.rows()), variable.shape[1]);
+}
+
+std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span<const VariableInfo> group,
+                                   const detail::SavePoint* since, SafetensorsContents& contents) {
+  const VariableInfo& table = group[0];
+  const auto ids = std::make_shared<const std::vector<int64_t>>(
+      table.is_keyed() ? list_keys(store, table, since, contents) : changed_row_numbers(store, table));
+  contents.tensors[list_tensor_name("rows", variable_tensor_name(table.name))] = {
+      {"I64", {std::ssize(*ids)}}, [ids](const TensorBytes::Sink& sink) { sink(std::as_bytes(std::span(*ids))); }};
+  std::vector<TensorBytes> tensors;
+  for (const VariableInfo& variable : group) {
+    const auto copy_to = [&store, variable, ids](const TensorBytes::Sink& sink) {
+      std::vector<int64_t> slots;
+      std::vector<std::byte> rows;
+      for (int64_t first = 0; first < std::ssize(*ids); first += std::ssize(slots)) {
+        slots.resize(std::min(rows_at_once(variable), std::ssize(*ids) - first));
+        for (size_t i = 0; i < slots.size(); ++i) slots[i] = variable.shard.place_of((*ids)[first + i]).slot;
+        rows.resize(slots.size() * variable.row_bytes());
+        store.read_rows(variable.id, slots, rows);
+        sink(rows);
+      }
+    };
+    tensors.emplace_back(TensorType{"F32", {std::ssize(*ids), variable.shape[1]}}, copy_to);
+  }
+  return tensors;
+}
+
+ListedLoad::ListedLoad(Archive& archive, std::vector<VariableInfo> group, std::vector<std::string> tensors)
+    : group_(std::move(group)), tensors_(std::move(tensors)) {
+  for (size_t i = 0; i < group_.size(); ++i) {
+    const std::string key = listed_tensor_key(tensors_[i]);
+    if (!archive.has_field(key)) {
+      archive.fail(i == 0
+                       ? fmt::format("it has no {}table {}", group_[0].is_keyed() ? "keyed " : "", quote(tensors_[i]))
+                       : fmt::format("it has no optimizer state {}; to go on with another optimizer, load with "
+                                     "{{.weights_only = true}}",
+                                     quote(tensors_[i])));
+    }
+    if (archive.field(key) != listed_shape(group_[i])) {
+      archive.fail(fmt::format("table {} is [{}], but [{}] is needed", quote(tensors_[i]), archive.field(key),
+                               listed_shape(group_[i])));
+    }
+  }
+  const detail::Shard own = group_[0].shard;
+  if (archive.has_tensor(tensors_[0]) || archive.shards() == nullptr) {
+    files_ = {&archive};
+  } else if (ShardFiles& shards = *archive.shards(); shards.count() == own.ranks) {
+    files_ = {&shards.file(own.rank)};
+  } else {
+    for (int file = 0; file < shards.count(); ++file) files_.push_back(&shards.file(file));
+  }
+  for (Archive* const file : files_) check_file(*file, archive.count_field(kStepKey));
+}
+
+void ListedLoad::check_file(Archive& file, int64_t steps) const {
+  const auto check = [&]<class Element>(std::string_view list, Element /*type*/, const auto& is_possible) {
+    const std::string name = list_tensor_name(list, tensors_[0]);
+    const auto count = static_cast<int64_t>(file.size_of(name) / sizeof(Element));
+    file.expect(name, {"I64", std::is_integral_v<Element> ? std::vector{count} : std::vector{count, kRecordLength}});
+    bool fits = true;
+    file.for_each<Element>(name, [&](const Element& element) { fits &= is_possible(element); });
+    if (!fits) file.fail(fmt::format("the file is corrupted: tensor {} holds an impossible number", quote(name)));
+    return count;
+  };
+  const VariableInfo& table = group_[0];
+  const int64_t count =
+      check("rows", int64_t{}, [&](int64_t id) { return table.is_keyed() || (id >= 0 && id < table.rows()); });
+  for (size_t i = 0; i < group_.size(); ++i) {
+    require_convertible(file, tensors_[i]);
+    if (type_of_values(file, tensors_[i]).shape != std::vector{count, group_[i].shape[1]})
+      file.fail(fmt::format("the file is corrupted: tensor {} does not have the listed rows", quote(tensors_[i])));
+  }
+  if (!table.is_keyed()) return;
+  const auto is_step = [&](int64_t step) { return detail::is_possible_count(step) && step <= steps; };
+  file.expect(list_tensor_name("last_steps", tensors_[0]), {"I64", {count}});
+  check("last_steps", int64_t{}, is_step);
+  check("waiting", KeyRecord{}, [&](const KeyRecord& record) {
+    return is_step(record.last_step) && record.count > 0 && record.count < detail::kMostStepsToWait;
+  });
+  if (file.has_tensor(list_tensor_name("gone", tensors_[0])))
+    check("gone", int64_t{}, [](int64_t /*key*/) { return true; });
+}
+
+void ListedLoad::apply(detail::Store::Writer& store, std::optional<int64_t> seen_at) const {
+  const std::string gone = list_tensor_name("gone", tensors_[0]);
+  if (group_[0].is_keyed() && !files_[0]->has_tensor(gone)) store.edit_keys(group_[0].id).clear();
+  for (Archive* const file : files_) {
+    if (group_[0].is_keyed()) {
+      detail::KeyedRows& keys = store.edit_keys(group_[0].id);
+      if (file->has_tensor(gone)) file->for_each<int64_t>(gone, [&](int64_t key) { keys.remove(key); });
+      file->for_each<KeyRecord>(list_tensor_name("waiting", tensors_[0]), [&](const KeyRecord& record) {
+        if (!seen_at && is_own(record.key)) keys.put(record);
+      });
+    }
+    apply_file(*file, store, seen_at);
+  }
+}
+
+void ListedLoad::apply_file(Archive& file, detail::Store::Writer& store, std::optional<int64_t> seen_at) const {
+  const VariableInfo& table = group_[0];
+  detail::KeyedRows* const keys = table.is_keyed() ? &store.edit_keys(table.id) : nullptr;
+  const int64_t count = file.type_of(tensors_[0]).shape[0], at_once = rows_at_once(table);
+  std::vector<std::byte> rows;
+  for (int64_t first = 0; first < count; first += at_once) {
+    const auto read = [&](std::string_view list) {
+      std::vector<int64_t> part(std::min(at_once, count - first));
+      file.read(list_tensor_name(list, tensors_[0]), std::as_writable_bytes(std::span(part)), first * sizeof(int64_t));
+      return part;
+    };
+    const std::vector<int64_t> ids = read("rows"), last_steps = keys != nullptr ? read("last_steps") : ids;
+    std::vector<int64_t> slots, places;
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      if (!is_own(ids[i])) continue;
+      if (keys != nullptr) keys->put({ids[i], seen_at.value_or(last_steps[i])});
+      slots.push_back(table.shard.place_of(ids[i]).slot);
+      places.push_back(i);
+    }
+    for (size_t member = 0; member < group_.size(); ++member) {
+      const int64_t size = group_[member].row_bytes();
+      rows.resize(ids.size() * size);
+      converted(file, {tensors_[member]})(first * size, rows);
+      for (int64_t i = 0; i < std::ssize(places); ++i) {
+        if (places[i] != i) std::copy_n(rows.begin() + places[i] * size, size, rows.begin() + i * size);
+      }
+      if (keys != nullptr) {
+        store.copy_in_rows(group_[member].id, slots, rows);
+      } else {
+        store.edit_rows(group_[member].id, slots, rows);
+      }
+    }
+  }
+}
+
+}  // namespace lacuna::io

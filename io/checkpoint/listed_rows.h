@@ -1,0 +1,46 @@
+// Tables whose rows a file lists by name: keyed tables, and every table of a delta. docs/file-formats.md is the
+// specification.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/store/store.h"
+#include "io/checkpoint/archive.h"
+
+namespace lacuna::io {
+
+/// The field that has the shape of a table whose rows are listed.
+std::string listed_tensor_key(const std::string& tensor);
+/// That field's value.
+std::string listed_shape(const detail::VariableInfo& variable);
+
+/// `group` is a table and then its states. Adds the list of all the table's rows or, with `since`, of those that have
+/// changed since that save. Returns a tensor of the listed rows for each of the group, which borrows the store.
+std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span<const detail::VariableInfo> group,
+                                   const detail::SavePoint* since, SafetensorsContents& contents);
+
+/// A table with listed rows that is about to be loaded.
+class ListedLoad {
+ public:
+  /// `group` is the table and then any of its states, and `tensors` has their names in the archive. Throws unless the
+  /// archive holds them.
+  ListedLoad(Archive& archive, std::vector<detail::VariableInfo> group, std::vector<std::string> tensors);
+
+  /// Call it once the archive has been verified. With `seen_at`, keys count as last seen then, and no key waits.
+  void apply(detail::Store::Writer& store, std::optional<int64_t> seen_at) const;
+
+ private:
+  void check_file(Archive& file, int64_t steps) const;
+  void apply_file(Archive& file, detail::Store::Writer& store, std::optional<int64_t> seen_at) const;
+  bool is_own(int64_t id) const { return group_[0].shard.place_of(id).owner == group_[0].shard.rank; }
+
+  std::vector<detail::VariableInfo> group_;
+  std::vector<std::string> tensors_;
+  /// The files that may hold some of this rank's rows.
+  std::vector<Archive*> files_;
+};
+
+}  // namespace lacuna::io
