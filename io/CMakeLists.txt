@@ -15,8 +15,9 @@ lacuna_library(data
     checkpoint/safetensors.cc checkpoint/saving.cc checkpoint/shards.cc checkpoint/user_data.cc
     features/bags.cc features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc
     features/epoch.cc
-    features/file_reader.cc features/fitting.cc features/labels.cc features/merging.cc features/number_sample.cc
-    features/parsed_block.cc features/reading.cc
+    features/file_reader.cc features/fitting.cc features/keyed_schema.cc
+    features/labels.cc features/merging.cc features/number_sample.cc
+    features/parsed_block.cc features/reading.cc features/row_stream.cc
     features/scaling.cc features/schema.cc features/schema_file.cc
     features/schema_plan.cc features/split_reading.cc features/spool.cc
     features/stored_rows.cc features/streaming.cc features/vocabulary.cc

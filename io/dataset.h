@@ -119,6 +119,9 @@ class Schema {
   /// The column that is predicted. It is empty for LIBSVM and libffm, and if the task has no label.
   const std::string& label() const;
   bool is_hashed() const;
+  /// True for a model that learnt from a stream. Such a schema has no vocabularies, and `table_rows` is 0. Wherever
+  /// this class speaks of a row, it then means a key of a keyed table. A Dataset cannot be read with such a schema.
+  bool is_keyed() const;
 
   /// The fields mean the same as `label`, `task`, `positive_label` and `classes` above.
   struct Label {
@@ -146,7 +149,8 @@ class Schema {
     std::string value;
   };
   /// The feature and the value that a row of the table stands for. No two rows have the same key. A cross of columns a
-  /// and b is written "a*b". A hashed schema does not know the values, and gives the row's number.
+  /// and b is written "a*b". A hashed schema does not know the values, and gives the row's number. A keyed
+  /// schema knows only the buckets, and for any other value gives "#" and the key in hexadecimal.
   Key key(int64_t row) const;
   /// The table row that a cell of a file would get, or kUnseen. `value` is one category, or a number if the column is
   /// numeric.

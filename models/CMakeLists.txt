@@ -12,8 +12,9 @@ lacuna_library(models
   PUBLIC_HEADERS drawing.h report.h training.h
   SOURCES
     training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
-    training/labelled_examples.cc training/objective.cc training/optimizers.cc training/option_checks.cc
+    training/labelled_examples.cc training/labelled_rows.cc
+    training/objective.cc training/optimizers.cc training/option_checks.cc
     training/ranking_examples.cc training/ranking_input.cc training/recipe.cc training/report.cc training/train.cc
-    training/trainer.cc training/training_run.cc
+    training/stream_run.cc training/trainer.cc training/training_run.cc
   USES lacuna::serving lacuna::distributed lacuna::io
   LINKS nlohmann_json::nlohmann_json)

@@ -42,6 +42,8 @@ struct ModelSpec {
   /// How `weights` and `factors` are stored. INT8 makes them frozen, and gives BFLOAT16 to a table of width 4 or less,
   /// whose rows would be no smaller in INT8.
   Table::Precision table_precision = Table::Precision::FLOAT32;
+  /// With a keyed schema, when the tables admit and forget keys. `table_precision` decides their precision.
+  Table::KeyOptions keys{};
 };
 
 /// A graph from a batch of a Dataset to one output for each example. A handle that the model has no use for is null.

@@ -17,7 +17,8 @@ struct PackOptions {
 };
 
 /// An open file, or folder of shards, that `train` or `ModelFile::pack` wrote. Opening it reads and checks the schema,
-/// and reads no weights. Any number of threads may use it at once.
+/// and reads no weights. The model of a stream includes the deltas that lie beside it then. Any number of threads may
+/// use it at once.
 class ModelFile {
  public:
   explicit ModelFile(const std::string& path);
@@ -34,7 +35,7 @@ class ModelFile {
   void load_weights(Runtime& runtime) const;
 
   // These two read a variable of a `Model(spec(), schema())` straight from the file, so they suit a model that does
-  // not fit in memory. The first call checks every checksum.
+  // not fit in memory. The first call checks every checksum. They cannot read a keyed table, or a model with deltas.
   Tensor<float> read(const Parameter& parameter) const;
   Tensor<float> read_row_range(const Table& table, int64_t first, int64_t count) const;
 

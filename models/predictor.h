@@ -154,6 +154,15 @@ class Predictor {
   Scores evaluate(const std::vector<std::string>& paths, const std::string& group = {},
                   const FileOptions& options = {}) const;
 
+  // These two are for a model of a stream. See docs/streaming.md.
+
+  /// Takes the next delta of the model's chain, while other threads go on predicting. Each request sees the model
+  /// wholly before or wholly after; `predict_files` and `evaluate` do so for each row. A delta that is damaged, out of
+  /// order or from another chain is refused, and changes nothing. `file()` still describes the model as it was loaded.
+  void apply_delta(const std::string& path) const;
+  /// The path at which training saves the delta that `apply_delta` needs next. Once a file is there, it is whole.
+  std::string next_delta() const;
+
   // The rest is for a ranking model, and throws for any other. Items come best first.
 
   /// A user that the model does not have gets the items that are popular with everyone.

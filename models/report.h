@@ -25,6 +25,10 @@ struct Report {
   std::vector<distributed::Statistics> ranks{};
   /// Of the whole run.
   double seconds = 0;
+  /// A stream has this in place of `train`: the loss on each of this run's rows, before the model learnt from it.
+  std::optional<Scores> progressive{};
+  /// For a stream, how many keys have rows.
+  std::optional<int64_t> keys{};
 };
 
 /// If an earlier run's report is at `path`, this replaces it with one whose status is "failed", or empties it if it

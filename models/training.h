@@ -24,6 +24,8 @@ inline constexpr std::array<std::string_view, 8> kOptimizerNames{
     "sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"};
 inline constexpr std::array<std::string_view, 4> kAggregationNames{"default", "add_n", "tree", "experimental_tree"};
 
+inline constexpr int64_t kDefaultMaxRows = 10'000'000;
+
 /// An option that is not set gets a default that suits the data or, when resuming, the value in the model. Leave a path
 /// empty if you do not want that file.
 struct TrainOptions {
@@ -80,6 +82,19 @@ struct TrainOptions {
 
   /// FLOAT32 or BFLOAT16. A resumed model may change it.
   std::optional<Table::Precision> table_precision{};
+
+  /// Learns from each row once, as it arrives, in tables that are keyed by the values. See docs/streaming.md. A resumed
+  /// model of a stream needs no `stream`. The options below are only for streams.
+  bool stream = false;
+  /// See `Table::KeyOptions`. `max_rows` is kDefaultMaxRows by default.
+  std::optional<int64_t> admit_after{};
+  std::optional<int64_t> forget_after{};
+  std::optional<int64_t> max_rows{};
+  /// If set, the model is also saved to `out` when it has learnt something, and this long has passed since the last
+  /// save.
+  std::optional<double> checkpoint_seconds{};
+  /// Once `out` holds this model, each save writes only what has changed, to `out` + ".delta-1", ".delta-2" and so on.
+  bool deltas = false;
 };
 
 /// Some lines for the user, with no line end after the last.
@@ -91,7 +106,7 @@ struct Message {
   std::string text;
 };
 
-/// How far an epoch has come.
+/// How far an epoch has come. A stream is one epoch, whose `rows` is 0.
 struct Progress {
   /// True in the trial that chooses the number of epochs.
   bool is_trial = false;
@@ -111,7 +126,8 @@ struct Callbacks {
   /// Called as each epoch starts, and after each step.
   std::function<void(const Progress&)> on_progress{};
   /// Called after each step. To stop the run, return the name of the cause, such as "SIGINT". The run then saves a
-  /// model that `resume` can go on from, and fails. Every rank also calls this once before its first step.
+  /// model that `resume` can go on from, and fails. Every rank also calls this once before its first step. A stream
+  /// also calls it while it waits for rows.
   std::function<std::optional<std::string>()> stop_reason{};
   /// Rewrites each message, and the error in the report. The command uses it to turn {.hash_rows} into --hash-rows.
   std::function<std::string(std::string_view)> reword{};

@@ -24,9 +24,10 @@ void clear_bags(const detail::SchemaData& schema, Batch& batch) {
 }
 
 void append_bags(const detail::SchemaData& schema, std::span<const BagEntry> entries, std::span<const int32_t> origins,
-                 int64_t first, int64_t end, Batch& batch) {
+                 int64_t first, int64_t end, Batch& batch, std::span<const int64_t> keys) {
+  const auto id_of = [&](int64_t i) { return keys.empty() ? int64_t{entries[i].id} : keys[i]; };
   for (int64_t i = first; i < end; ++i) {
-    batch.bag_ids.push_back(entries[i].id);
+    batch.bag_ids.push_back(id_of(i));
     batch.bag_weights.push_back(entries[i].weight);
   }
   batch.bag_offsets.push_back(std::ssize(batch.bag_ids));
@@ -34,7 +35,7 @@ void append_bags(const detail::SchemaData& schema, std::span<const BagEntry> ent
   for (int64_t i = first; i < end; ++i) {
     const int32_t bag = schema.format == Format::CSV ? origins[i] : schema.columns[0].position_of_field(origins[i]);
     if (bag == kUnseen) continue;
-    batch.separate_bags[bag].ids.push_back(entries[i].id);
+    batch.separate_bags[bag].ids.push_back(id_of(i));
     batch.separate_bags[bag].weights.push_back(entries[i].weight);
   }
   for (Batch::NamedBags& bags : batch.separate_bags) bags.offsets.push_back(std::ssize(bags.ids));

@@ -16,8 +16,8 @@ struct BagEntry {
 /// Leaves the batch with no bags, ready for `append_bags`.
 void clear_bags(const detail::SchemaData& schema, Batch& batch);
 /// Adds one example's bags, which hold the entries [first, end). `origins` has each entry's origin, and is read only if
-/// the schema has separate bags.
+/// the schema has separate bags. If there are `keys`, they take the place of the entries' ids.
 void append_bags(const detail::SchemaData& schema, std::span<const BagEntry> entries, std::span<const int32_t> origins,
-                 int64_t first, int64_t end, Batch& batch);
+                 int64_t first, int64_t end, Batch& batch, std::span<const int64_t> keys = {});
 
 }  // namespace lacuna::io

@@ -51,16 +51,41 @@ void find_pairs(const detail::SchemaData& schema, std::span<const int32_t> colum
   }
 }
 
+/// Gives keys to all but the texts, which have theirs.
+void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
+  const KeyLayout layout = schema.key_layout();
+  const int64_t singles = schema.single_columns(), width = schema.ids_per_example(), end = std::ssize(block.ids);
+  std::vector<int64_t>& keys = block.id_keys;
+  for (int64_t column = 0; column < singles; ++column) {
+    const ColumnFeature& feature = schema.columns[column];
+    for (int64_t i = column; feature.encoding == Encoding::BUCKETS && i < end; i += width)
+      keys[i] = layout.key_of_bucket(column, feature.bucket(std::bit_cast<float>(block.ids[i])));
+    for (int64_t i = column; feature.is_id() && i < end; i += width)
+      keys[i] = block.ids[i] == kUnseen ? kUnseen : keys[i];
+  }
+  for (int64_t row = 0; row < end; row += width) {
+    for (int64_t cross = 0; cross < std::ssize(schema.crosses); ++cross) {
+      const auto [first, second] = schema.crosses[cross].columns;
+      keys[row + singles + cross] =
+          layout.key_of_pair(std::ssize(schema.columns) + cross, keys[row + first], keys[row + second]);
+    }
+  }
+  for (size_t i = 0; i < block.entries.size(); ++i)
+    block.entries[i].weight *=
+        schema.columns[0].scales.factor(hashed_number(static_cast<uint32_t>(block.entry_keys[i])));
+}
+
 }  // namespace
 
 void ParsedBlock::encode(const Schema& schema) {
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  unseen.assign(data.columns.size(), 0);
+  if (data.is_keyed) return complete_keys(data, *this);
   const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(schema);
   const int64_t singles = data.single_columns();
   const int64_t width = singles + std::ssize(data.crosses);
   find_texts(data, *this);
   place_codes(data);
-  unseen.assign(data.columns.size(), 0);
   for (int64_t row = 0; row < size(); ++row) {
     const std::span cells = std::span(ids).subspan(row * width, width);
     for (int64_t column = 0; column < singles; ++column) {
@@ -82,12 +107,13 @@ void ParsedBlock::encode(const Schema& schema) {
 
 void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const {
   const int64_t width = std::ssize(ids) / size();
-  batch.ids.assign(ids.begin() + first * width, ids.begin() + end * width);
+  const auto copy = [&](const auto& all) { batch.ids.assign(all.begin() + first * width, all.begin() + end * width); };
+  schema.is_keyed() ? copy(id_keys) : copy(ids);
   if (!schema.has_bags()) return;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   clear_bags(data, batch);
   for (int64_t row = first; row < end; ++row)
-    append_bags(data, entries, entry_origins, row == 0 ? 0 : entry_ends[row - 1], entry_ends[row], batch);
+    append_bags(data, entries, entry_origins, row == 0 ? 0 : entry_ends[row - 1], entry_ends[row], batch, entry_keys);
 }
 
 }  // namespace lacuna::io

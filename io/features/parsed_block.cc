@@ -98,7 +98,7 @@ BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema,
       width_(singles_ + std::ssize(schema.crosses)) {
   const auto clear = [](auto&... parts) { (parts.clear(), ...); };
   clear(block.lines, block.ids, block.entries, block.entry_origins, block.entry_ends, block.weights, block.kept_numbers,
-        block.groups, block.long_texts, block.spare_texts);
+        block.groups, block.long_texts, block.spare_texts, block.id_keys, block.entry_keys);
   block.keys.resize(schema.columns.size());
   std::ranges::for_each(block.keys, clear);
   block.labels.resize(1 + schema.more_labels.size());
@@ -133,9 +133,13 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
     return;
   }
   std::vector<ParsedBlock::Key>& keys = block_.keys[column];
+  const int64_t owner = schema_.owner_of(static_cast<int64_t>(column));
   for (size_t i = 0; i < texts.size(); ++i) {
     if (feature.is_id() && texts[i].empty()) {
       ids[first + i * width] = kUnseen;
+    } else if (schema_.is_keyed) {
+      block_.id_keys[first + i * width] =
+          key_layout_.key_of_text(owner, feature.spelling(texts[i], block_.spare_texts));
     } else {
       add_key(keys, feature.spelling(texts[i], block_.spare_texts), first + i * width);
     }
@@ -157,7 +161,11 @@ void BlockBuilder::add_feature(std::string_view field, std::string_view index, f
 }
 
 void BlockBuilder::add_entry(size_t column, std::string_view text, float weight, int32_t origin) {
-  add_key(block_.keys[column], text, block_.entries.size());
+  if (schema_.is_keyed) {
+    block_.entry_keys.push_back(key_layout_.key_of_text(schema_.owner_of(static_cast<int64_t>(column)), text));
+  } else {
+    add_key(block_.keys[column], text, block_.entries.size());
+  }
   block_.entries.push_back({0, weight});
   block_.entry_origins.push_back(origin);
 }

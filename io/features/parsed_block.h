@@ -53,6 +53,8 @@ CsvHints hints_of(const detail::SchemaData& schema, bool has_labels);
 /// 1. A code, from parsing. The code is a float's bits for a number, and comes from a Key for a text.
 /// 2. The value's number within its feature.
 /// 3. A row of the table.
+///
+/// With a keyed schema, the result is in `id_keys` and `entry_keys` instead. A text gets its key as it is parsed.
 struct ParsedBlock {
   /// A text that has yet to be numbered.
   struct Key {
@@ -100,6 +102,8 @@ struct ParsedBlock {
   std::vector<int64_t> lines;
   std::vector<int32_t> ids;
   std::vector<BagEntry> entries;
+  std::vector<int64_t> id_keys;
+  std::vector<int64_t> entry_keys;
   /// See `SchemaData::column_of_origin`.
   std::vector<int32_t> entry_origins;
   /// How many entries of libffm are in a field that has no bags of its own.
@@ -135,6 +139,7 @@ class BlockBuilder {
     line_ = line;
     first_ = block_.ids.size();
     block_.ids.resize(first_ + width_);
+    if (schema_.is_keyed) block_.id_keys.resize(first_ + width_);
   }
   void add_cell(size_t column, std::string_view text);
   /// Does what `add_cell` does, for one column of the last few rows, and is quicker. The column must be one that
@@ -153,6 +158,7 @@ class BlockBuilder {
 
   ParsedBlock& block_;
   const detail::SchemaData& schema_;
+  const KeyLayout key_layout_ = schema_.key_layout();
   bool keeps_numbers_;
   int64_t singles_;
   int64_t width_;

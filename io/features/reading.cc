@@ -71,43 +71,50 @@ void drop_absent_names(SchemaOptions& options, const CsvHead& head, std::set<std
 
 }  // namespace
 
-std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
-                                                               SchemaOptions options, std::set<std::string>* found) {
-  const std::vector<std::string> paths = files_in(given);
-  check_schema_options(options);
-  TextSource first(paths[0]);
+SchemaPlan plan_schema(TextSource& first, const std::string& path, SchemaOptions& options,
+                       std::set<std::string>* found) {
   const Format format = options.format                                ? *options.format
                         : options.header && options.delimiter.empty() ? guess_format(first.peek(0))
                                                                       : Format::CSV;
-  std::optional<CsvHead> head;
-  std::vector<std::string> notes;
+  SchemaPlan plan;
+  auto& [schema, head, notes] = plan;
   if (format == Format::CSV) {
     if (options.label.empty() && has_label(options.task)) {
-      if (first.peek(0).text.empty()) throw Error(paths[0] + ": the file is empty");
-      throw MissingLabelError(paths[0] + ": delimited text needs its label column named, with {.label}");
+      if (first.peek(0).text.empty()) throw Error(path + ": the file is empty");
+      throw MissingLabelError(path + ": delimited text needs its label column named, with {.label}");
     }
     head.emplace(first, CsvHints{options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
                                  options.delimiter, !options.delimiter.empty(), options.pad_rows});
     if (found != nullptr) drop_absent_names(options, *head, *found);
   }
-  const auto schema =
+  schema =
       std::make_shared<detail::SchemaData>(head ? plan_csv_schema(options, *head, first.peek(head->letter()), notes)
-                                                : plan_sparse_schema(options, format, paths[0]));
+                                                : plan_sparse_schema(options, format, path));
+  return plan;
+}
+
+std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
+                                                               SchemaOptions options, std::set<std::string>* found) {
+  const std::vector<std::string> paths = files_in(given);
+  check_schema_options(options);
+  TextSource first(paths[0]);
+  SchemaPlan plan = plan_schema(first, paths[0], options, found);
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
   const std::shared_ptr<detail::StoredRows> rows = read_files(
       paths, options.threads, options.split_among, true,
-      [&] { return FileReader(schema, schema.get(), extras, &options, paths); },
+      [&] { return FileReader(plan.schema, plan.schema.get(), extras, &options, paths); },
       [&](FileReader& reader) {
-        reader.read(first, FileLayout(*schema, std::move(head), extras), paths[0]);
+        reader.read(first, FileLayout(*plan.schema, std::move(plan.head), extras), paths[0]);
         for (const std::string& path : std::span(paths).subspan(1)) reader.read(path);
       });
-  rows->notes.insert(rows->notes.begin(), notes.begin(), notes.end());
+  rows->notes.insert(rows->notes.begin(), plan.notes.begin(), plan.notes.end());
   return rows;
 }
 
 std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options) {
+  if (schema->is_keyed) throw Error("a Dataset cannot hold the keys of a schema that was made for a stream");
   const std::vector<std::string> paths = files_in(given);
   const auto grown = options.extend ? std::make_shared<detail::SchemaData>(*schema) : nullptr;
   const Extras extras{.labels = options.labels,

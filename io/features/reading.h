@@ -3,11 +3,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "io/features/stored_rows.h"
+#include "io/text/csv_head.h"
 
 namespace lacuna::io {
 
@@ -16,6 +18,19 @@ class MissingLabelError : public Error {
  public:
   using Error::Error;
 };
+
+/// What the top of the first file shows of a new schema.
+struct SchemaPlan {
+  /// Its features have no values yet.
+  std::shared_ptr<detail::SchemaData> schema{};
+  /// Empty for LIBSVM and libffm.
+  std::optional<CsvHead> head{};
+  std::vector<std::string> notes{};
+};
+
+/// Moves `first` past its header. With `found`, the names that the file lacks are taken out of `options`, as below.
+SchemaPlan plan_schema(TextSource& first, const std::string& path, SchemaOptions& options,
+                       std::set<std::string>* found = nullptr);
 
 /// With `found`, the lists `columns`, `ignore`, `numeric`, `categorical` and `multi` may name columns that the first
 /// file lacks, so that one set of options can serve files of several kinds. The names that the file does have are

@@ -49,6 +49,8 @@ std::vector<int64_t> detail::SchemaData::first_rows() const {
     std::ranges::fill(firsts, 0);
     firsts.back() = hash_rows;
   }
+  for (int64_t feature = 0; is_keyed && feature < std::ssize(firsts); ++feature)
+    firsts[feature] = key_layout().key(feature, 0);
   return firsts;
 }
 
@@ -56,11 +58,12 @@ namespace io {
 namespace {
 
 std::string describe_column(const ColumnFeature& column, const detail::SchemaData& schema) {
-  const bool is_hashed = schema.hash_rows > 0;
+  const bool is_hashed = schema.hash_rows > 0 || schema.is_keyed;
+  const std::string hashed = schema.is_keyed ? "keyed" : "hashed";
   if (const std::optional<int32_t> companion = column.is_ordered() ? schema.companion_of(column.name) : std::nullopt) {
     const std::string values = counted(column.size(), column.min_count > 1 ? "common value" : "value");
     return fmt::format("{:12} {} and {}", column.reading == Reading::DATE ? "times" : "ordered",
-                       is_hashed ? "hashed values" : values,
+                       is_hashed ? hashed + " values" : values,
                        counted(std::ssize(schema.columns[*companion].edges) + 1, "bucket"));
   }
   if (column.encoding == Encoding::BUCKETS) {
@@ -78,7 +81,7 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
   if (column.owner && schema.columns[*column.owner].name != column.name)
     return fmt::format("{:12} the values of {}", kind, quote(schema.columns[*column.owner].name));
   return fmt::format("{:12} {}{}{}", kind,
-                     is_hashed ? "hashed" : counted(column.size(), column.min_count > 1 ? "common value" : "value"),
+                     is_hashed ? hashed : counted(column.size(), column.min_count > 1 ? "common value" : "value"),
                      column.fields.empty() ? "" : " in " + counted(std::ssize(column.fields), "field"),
                      column.may_be_amounts && (is_hashed || column.min_count > 1 || column.size() > kManyValues)
                          ? " (whole numbers: if they are amounts, use {.numeric})"
@@ -113,6 +116,11 @@ float plain_amount_in(const ColumnFeature& column, std::string_view text) {
     throw Error(fmt::format("{} is not a plain number such as -1234.5, but column {} is numeric", quote(text),
                             quote(column.name)));
   return to_float(*number);
+}
+
+int64_t row_of_bucket(const detail::SchemaData& schema, std::span<const int64_t> firsts, int64_t column, float amount) {
+  const int32_t bucket = schema.columns[column].bucket(amount);
+  return schema.is_keyed ? schema.key_layout().key_of_bucket(column, bucket) : schema.row_of(firsts, column, bucket);
 }
 
 }  // namespace
@@ -151,6 +159,7 @@ const std::string& Schema::positive_label() const { return data_->classes.positi
 const std::vector<std::string>& Schema::classes() const { return data_->classes.all; }
 const std::string& Schema::label() const { return data_->label; }
 bool Schema::is_hashed() const { return data_->hash_rows > 0; }
+bool Schema::is_keyed() const { return data_->is_keyed; }
 
 std::vector<Schema::Label> Schema::more_labels() const {
   std::vector<Label> all;
@@ -181,12 +190,12 @@ std::vector<Schema::Column> Schema::columns() const {
     all.push_back(
         {column.name,
          with_buckets.contains(column.name) ? ColumnKind::ORDERED : kKinds[static_cast<size_t>(column.encoding)],
-         first_rows_[owner], is_hashed() ? 0 : data_->columns[owner].size()});
+         first_rows_[owner], is_hashed() ? 0 : first_rows_[owner + 1] - first_rows_[owner]});
   }
   return all;
 }
 
-int64_t Schema::table_rows() const { return first_rows_.back(); }
+int64_t Schema::table_rows() const { return is_keyed() ? 0 : first_rows_.back(); }
 int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
 int64_t Schema::numbers_per_example() const {
   return std::ranges::count_if(data_->columns, &ColumnFeature::is_numeric);
@@ -194,8 +203,8 @@ int64_t Schema::numbers_per_example() const {
 bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
 
 Schema::Key Schema::key(int64_t row) const {
-  if (row < 0 || row >= table_rows())
-    throw Error(fmt::format("row {} is outside the schema's {}", row, counted(table_rows(), "row")));
+  if (row < 0 || row >= first_rows_.back())
+    throw Error(fmt::format("row {} is outside the schema's {}", row, counted(first_rows_.back(), "row")));
   if (data_->hash_rows > 0) return {"hashed", std::to_string(row)};
   const size_t feature = std::ranges::upper_bound(first_rows_, row) - first_rows_.begin() - 1;
   const auto number = static_cast<int32_t>(row - first_rows_[feature]);
@@ -205,15 +214,21 @@ Schema::Key Schema::key(int64_t row) const {
     while (std::ranges::count(columns, name, &ColumnFeature::name) > 0) name += '*';
     return name;
   };
+  const auto as_key = [&] { return fmt::format("#{:016x}", row); };
   if (feature < columns.size()) {
     const ColumnFeature& column = columns[feature];
-    return {column.is_companion() ? unlike_any_column(column.name + ":bucket") : column.name, column.key(number)};
+    const bool is_known =
+        !is_keyed() || (column.encoding == Encoding::BUCKETS && row - first_rows_[feature] < column.size());
+    return {column.is_companion() ? unlike_any_column(column.name + ":bucket") : column.name,
+            is_known ? column.key(number) : as_key()};
   }
   const CrossFeature& cross = data_->crosses[feature - columns.size()];
+  const auto& [first, second] = cross.columns;
+  const std::string name = unlike_any_column(crossed(columns[first].name, columns[second].name));
+  if (is_keyed()) return {name, as_key()};
   ValuePair pair{};
   std::memcpy(&pair, cross.pairs.arrays().bytes.data() + number * sizeof pair, sizeof pair);
-  const auto& [first, second] = cross.columns;
-  return {unlike_any_column(crossed(columns[first].name, columns[second].name)),
+  return {name,
           crossed(columns[data_->owner_of(first)].key(pair.first), columns[data_->owner_of(second)].key(pair.second))};
 }
 
@@ -229,21 +244,22 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
   std::forward_list<std::string> spare;
   const std::string_view text = feature->spelling(trim(value), spare);
   if (text.empty() && feature->holds_ids()) return kUnseen;
-  const int32_t number = feature->encoding == Encoding::BUCKETS ? feature->bucket(plain_amount_in(*feature, text))
-                         : data_->hash_rows > 0                 ? hashed_number(Vocabulary::hash(text))
-                                                                : columns[owner].values.find(text);
+  if (feature->encoding == Encoding::BUCKETS)
+    return row_of_bucket(*data_, first_rows_, owner, plain_amount_in(*feature, text));
+  if (is_keyed()) return data_->key_layout().key_of_text(owner, text);
+  const int32_t number = is_hashed() ? hashed_number(Vocabulary::hash(text)) : columns[owner].values.find(text);
   return data_->row_of(first_rows_, owner, number);
 }
 
 float Schema::scale(int64_t row) const {
-  return is_hashed() ? 1 : data_->columns[0].scales.factor(static_cast<int32_t>(row));
+  const int32_t number = is_keyed() ? hashed_number(static_cast<uint32_t>(row)) : static_cast<int32_t>(row);
+  return is_hashed() ? 1 : data_->columns[0].scales.factor(number);
 }
 
 int64_t Schema::bucket_row(std::string_view column, std::string_view value) const {
   const std::optional<int32_t> position = data_->companion_of(std::string(column));
   if (!position) throw Error(fmt::format("the schema has no ordered column {}", quote(column)));
-  const ColumnFeature& feature = data_->columns[*position];
-  return data_->row_of(first_rows_, *position, feature.bucket(feature.amount_in(trim(value))));
+  return row_of_bucket(*data_, first_rows_, *position, data_->columns[*position].amount_in(trim(value)));
 }
 
 std::string Schema::describe() const {

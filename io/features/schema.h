@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <forward_list>
@@ -130,6 +131,30 @@ struct ValuePair {
   int32_t second;
 };
 
+/// How a keyed schema makes keys. The high bits of a key hold its feature's position, so each feature has a range of
+/// keys. The other bits hold the low bits of a text's hash, or a bucket's number. No key is negative.
+class KeyLayout {
+ public:
+  explicit KeyLayout(size_t features) : low_bits_(63 - static_cast<int>(std::bit_width(features))) {}
+
+  int64_t keys_per_feature() const { return int64_t{1} << low_bits_; }
+  int64_t key(int64_t feature, uint64_t value) const {
+    return feature << low_bits_ | static_cast<int64_t>(value & (keys_per_feature() - 1));
+  }
+  int64_t key_of_text(int64_t feature, std::string_view text) const {
+    return key(feature, Vocabulary::wide_hash(text));
+  }
+  int64_t key_of_bucket(int64_t feature, int32_t bucket) const {
+    return bucket == kUnseen ? kUnseen : key(feature, bucket);
+  }
+  int64_t key_of_pair(int64_t feature, int64_t first, int64_t second) const {
+    return first == kUnseen || second == kUnseen ? kUnseen : key(feature, detail::mix(detail::mix(first) + second));
+  }
+
+ private:
+  int low_bits_;
+};
+
 struct CrossFeature {
   /// Positions in `columns`.
   std::array<int32_t, 2> columns{};
@@ -167,8 +192,9 @@ struct SchemaData {
   /// The first label and then `more_labels`. Empty if the task has no label.
   std::vector<io::LabelColumn> labels() const;
   /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
-  /// set.
+  /// set. For a keyed schema, these are keys.
   std::vector<int64_t> first_rows() const;
+  io::KeyLayout key_layout() const { return io::KeyLayout(columns.size() + crosses.size()); }
   /// `row_of` for one feature, as a function of the number. A loop over a column is quicker with it.
   auto rows_of(std::span<const int64_t> firsts, int64_t feature) const {
     const int64_t owner = owner_of(feature);
@@ -201,6 +227,8 @@ struct SchemaData {
   std::vector<io::CrossFeature> crosses{};
   std::vector<io::LabelColumn> more_labels{};
   bool has_separate_bags = false;
+  /// True if values have keys, and no numbers or rows.
+  bool is_keyed = false;
 };
 
 }  // namespace lacuna::detail

@@ -19,6 +19,8 @@ constexpr const char* kClassCountKey = "lacuna.classes";
 constexpr const char* kPadsRowsKey = "lacuna.pad_rows";
 constexpr const char* kMoreLabelsKey = "lacuna.more_labels";
 constexpr const char* kSeparateBagsKey = "lacuna.separate_bags";
+constexpr const char* kValueKeysKey = "lacuna.value_keys";
+constexpr const char* kKeyHashName = "xxh3";
 constexpr const char* kCrossCountKey = "lacuna.crosses";
 /// A file gives each pair of an Encoding and a Reading a name of its own, so that an older reader refuses a newer pair.
 constexpr auto kEncodingNames = std::to_array<std::string_view>(
@@ -284,11 +286,11 @@ bool extends(const Vocabulary& grown, const Vocabulary& saved) {
 
 void store_indexes(const Schema& schema, SafetensorsContents& contents) {
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
-  for (int64_t i = 0; data.hash_rows == 0 && i < std::ssize(data.columns); ++i) {
+  if (data.hash_rows > 0 || data.is_keyed) return;
+  for (int64_t i = 0; i < std::ssize(data.columns); ++i) {
     if (data.columns[i].encoding != Encoding::BUCKETS) store_index(data.columns[i].values, {"columns", i}, contents);
   }
-  for (int64_t i = 0; data.hash_rows == 0 && i < std::ssize(data.crosses); ++i)
-    store_index(data.crosses[i].pairs, {"crosses", i}, contents);
+  for (int64_t i = 0; i < std::ssize(data.crosses); ++i) store_index(data.crosses[i].pairs, {"crosses", i}, contents);
 }
 
 void store_schema(const Schema& schema, SafetensorsContents& contents) {
@@ -302,6 +304,7 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
     contents.tensors[reserved_tensor_name(name)] = text_tensor(*text);
   if (!data.delimiter.empty()) contents.tensors[reserved_tensor_name("delimiter")] = text_tensor(data.delimiter);
   if (data.pads_rows) contents.metadata[kPadsRowsKey] = "1";
+  if (data.is_keyed) contents.metadata[kValueKeysKey] = kKeyHashName;
   if (data.has_separate_bags) contents.metadata[kSeparateBagsKey] = "1";
   store_classes(data.classes, kClassCountKey, reserved_tensor_name("label/classes/"), contents);
   if (!data.more_labels.empty()) contents.metadata[kMoreLabelsKey] = std::to_string(data.more_labels.size());
@@ -330,6 +333,10 @@ Schema load_schema(Archive& archive) {
     schema->delimiter = load_text(archive, reserved_tensor_name("delimiter"));
   schema->pads_rows = archive.has_field(kPadsRowsKey);
   schema->has_separate_bags = archive.has_field(kSeparateBagsKey);
+  schema->is_keyed = archive.has_field(kValueKeysKey);
+  if (schema->is_keyed &&
+      (archive.field(kValueKeysKey) != kKeyHashName || schema->hash_rows > 0 || !has_label(schema->task)))
+    archive.refuse_unknown(kValueKeysKey);
   if (schema->task == Task::MULTICLASS)
     schema->classes.all = load_classes(archive, kClassCountKey, reserved_tensor_name("label/classes/"));
   if (archive.has_field(kMoreLabelsKey)) {
@@ -342,7 +349,7 @@ Schema load_schema(Archive& archive) {
   if (!are_columns_consistent(*schema)) archive.fail("the file is corrupted: its columns make no schema");
   for (int64_t i = 0, count = archive.count_field(kCrossCountKey); i < count; ++i)
     schema->crosses.push_back(load_cross(archive, {"crosses", i}, *schema));
-  if (schema->first_rows().back() > kMaxTableRows || schema->min_count < 1 ||
+  if ((!schema->is_keyed && schema->first_rows().back() > kMaxTableRows) || schema->min_count < 1 ||
       std::cmp_greater(schema->unnamed_columns, kMostColumns))
     archive.fail("the file is corrupted: its schema has an impossible size");
   return detail::DatasetAccess::schema(schema);
@@ -363,7 +370,7 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
     return now.columns == old.columns && extends(now.pairs, old.pairs);
   };
   const auto classes_of = [](const LabelColumn& label) { return label.classes.all; };
-  if (from.hash_rows != to.hash_rows ||
+  if (from.hash_rows != to.hash_rows || from.is_keyed != to.is_keyed ||
       !std::ranges::equal(from.more_labels, to.more_labels, {}, classes_of, classes_of) ||
       from.classes.all != to.classes.all || !std::ranges::equal(from.columns, to.columns, column_extends) ||
       !std::ranges::equal(from.crosses, to.crosses, cross_extends))

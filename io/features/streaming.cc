@@ -14,16 +14,11 @@ class Streamer {
   Streamer(const Schema& schema, const Stream& stream)
       : schema_(schema), data_(*detail::DatasetAccess::data(schema)), stream_(stream), unseen_(data_.columns.size()) {}
 
-  void read(const std::string& path, bool is_last) {
-    TextSource source(path, kMostRowBytes, Pace::AS_ROWS_ARRIVE);
-    const FileLayout layout = layout_for(source, data_, stream_.extras);
-    FileTally tally(layout, path);
-    const auto prepare = [&](ParsedBlock& block) {
-      block.encode(schema_);
-      stream_.work(block);
-    };
-    run_blocks(source, layout, {.prepare = prepare, .number = [&](ParsedBlock& block) { take(block, tally); }});
-    tally.finish(is_last, notes_);
+  void read(const std::string& path, bool is_first, bool is_last) {
+    if (is_first && stream_.first_source != nullptr)
+      return read(*stream_.first_source, {data_, stream_.first_head, stream_.extras}, path, is_last);
+    TextSource source(path, kMostRowBytes, Pace::AS_ROWS_ARRIVE, {}, stream_.stop);
+    read(source, layout_for(source, data_, stream_.extras), path, is_last);
   }
 
   std::vector<std::string> finish(const std::string& name) {
@@ -33,14 +28,60 @@ class Streamer {
   }
 
  private:
-  void take(ParsedBlock& block, FileTally& tally) {
-    // The caller keeps what is not confirmed, so that cannot go on for ever.
-    constexpr int64_t kMostUnconfirmedRows = 1 << 22;
+  void read(TextSource& source, const FileLayout& layout, const std::string& path, bool is_last) {
+    FileTally tally(layout, path);
+    const auto number = [&](ParsedBlock& block) {
+      try {
+        finish_labels(block);
+      } catch (const Error&) {
+        if (stream_.uses_every_good_row) take_row_by_row(block.text, layout, tally);
+        throw;
+      }
+      take(block, tally);
+    };
+    run_blocks(source, layout, {.prepare = [this](ParsedBlock& block) { prepare(block); }, .number = number});
+    tally.finish(is_last, notes_);
+  }
+
+  void prepare(ParsedBlock& block) const {
+    block.encode(schema_);
+    if (stream_.work) stream_.work(block);
+  }
+
+  /// Throws at the first bad row.
+  void take_row_by_row(const TextBlock& text, const FileLayout& layout, FileTally& tally) {
+    // These may hold the bad row's label.
+    label_texts_ = label_texts_for(data_, stream_.extras);
+    label_values_.clear();
+    ParsedBlock row;
+    row.text = {.path = text.path, .first_line = text.first_line};
+    int64_t line = text.first_line;
+    for (std::string_view rest = text.text; !rest.empty();) {
+      const std::string_view from_here = rest;
+      take_line(rest);
+      ++line;
+      row.text.text += from_here.substr(0, from_here.size() - rest.size());
+      if (end_of_last_row(row.text.text, layout.delimiter()) == 0) continue;
+      row.parse(layout);
+      if (!row.error) prepare(row);
+      finish_labels(row);
+      take(row, tally);
+      row.text = {.path = text.path, .first_line = line};
+    }
+  }
+
+  /// Throws if the block has a bad row.
+  void finish_labels(ParsedBlock& block) {
     number_labels(block, label_texts_);
     if (!block.labels[0].texts.empty()) {
       if (std::ssize(label_values_) < label_texts_[0].size()) label_values_ = label_texts_[0].values(data_.classes);
       LabelTexts::translate(block.labels[0].values, label_values_);
     }
+  }
+
+  void take(const ParsedBlock& block, FileTally& tally) {
+    // The caller keeps what is not confirmed, so that cannot go on for ever.
+    constexpr int64_t kMostUnconfirmedRows = 1 << 22;
     tally.add(block);
     header_.add(block);
     std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
@@ -65,16 +106,20 @@ class Streamer {
 
 }  // namespace
 
-std::vector<std::string> stream_files(const std::vector<std::string>& given, const Schema& schema,
-                                      const Stream& stream) {
-  const std::vector<std::string> paths = files_in(given);
-  // A misspelt name is refused before the files ahead of it are gone through.
+std::vector<std::string> files_to_stream(const std::vector<std::string>& given) {
+  std::vector<std::string> paths = files_in(given);
   for (const std::string& path : paths) {
     if (!is_stream(path)) static_cast<void>(InputFile(path));
   }
+  return paths;
+}
+
+std::vector<std::string> stream_files(const std::vector<std::string>& given, const Schema& schema,
+                                      const Stream& stream) {
+  const std::vector<std::string> paths = files_to_stream(given);
   Streamer streamer(schema, stream);
   detail::Threads(stream.threads).execute([&] {
-    for (const std::string& path : paths) streamer.read(path, &path == &paths.back());
+    for (const std::string& path : paths) streamer.read(path, &path == &paths.front(), &path == &paths.back());
   });
   return streamer.finish(name_of_files(paths));
 }

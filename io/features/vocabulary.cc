@@ -15,6 +15,8 @@ uint32_t Vocabulary::hash(std::string_view text) {
   return static_cast<uint32_t>(XXH3_64bits(text.data(), text.size()));
 }
 
+uint64_t Vocabulary::wide_hash(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+
 void* Vocabulary::allocate_slots(size_t bytes) {
   constexpr size_t kHugePage = 2 << 20;
   // The size is a power of two, and so a multiple of the alignment.

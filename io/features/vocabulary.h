@@ -45,6 +45,8 @@ class Vocabulary {
 
   /// Hashed and packed models depend on this function, so it is the same in every run and version.
   static uint32_t hash(std::string_view text);
+  /// The same hash with all its 64 bits, of which `hash` is the low half.
+  static uint64_t wide_hash(std::string_view text);
 
   /// What a search needs to know of a text.
   struct Query {

@@ -21,9 +21,11 @@ void ByteSource::EndInflating::operator()(z_stream_s* stream) const {
   delete stream;
 }
 
-ByteSource::ByteSource(std::string path, ByteRange range)
+ByteSource::ByteSource(std::string path, ByteRange range, const std::atomic<bool>* stop)
     : path_(std::move(path)),
-      file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)),
+      stop_(stop),
+      // Opening a named pipe would otherwise wait for its writer.
+      file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | (stop != nullptr ? O_NONBLOCK : 0))),
       bytes_left_(range.end - range.begin),
       buffer_(64 << 10) {
   if (!file_ || (range.begin > 0 && ::lseek(file_.get(), range.begin, SEEK_SET) < 0))
@@ -56,10 +58,21 @@ void ByteSource::look_at_top() {
   if (is_packed(top_)) unpacker_ = std::make_unique<Unpacker>(path_, read_any);
 }
 
+void ByteSource::wait_for_input() const {
+  constexpr int kMilliseconds = 50;
+  pollfd waiting{.fd = file_.get(), .events = POLLIN, .revents = 0};
+  do {
+    if (*stop_) throw Error(path_ + ": reading was stopped");
+  } while (::poll(&waiting, 1, kMilliseconds) <= 0);
+}
+
 size_t ByteSource::read_file(std::span<char> out) {
-  ssize_t count = 0;
-  while ((count = ::read(file_.get(), out.data(), std::min(std::ssize(out), bytes_left_))) < 0) {
-    if (errno != EINTR) throw Error(fmt::format("{}: {} (cannot read)", path_, std::generic_category().message(errno)));
+  ssize_t count = -1;
+  while (count < 0) {
+    if (stop_ != nullptr) wait_for_input();
+    count = ::read(file_.get(), out.data(), std::min(std::ssize(out), bytes_left_));
+    if (count < 0 && errno != EINTR && errno != EAGAIN)
+      throw Error(fmt::format("{}: {} (cannot read)", path_, std::generic_category().message(errno)));
   }
   bytes_left_ -= count;
   return count;

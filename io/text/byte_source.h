@@ -1,6 +1,7 @@
 // The bytes of a file or a pipe, unpacked if they are compressed or archived.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -25,8 +26,9 @@ struct ByteRange {
 /// gzip goes through zlib's `inflate`, because `gzread` and libarchive both wait until a buffer is full.
 class ByteSource {
  public:
-  /// Only a regular file that is not compressed can be read in ranges.
-  explicit ByteSource(std::string path, ByteRange range = {});
+  /// Only a regular file that is not compressed can be read in ranges. Once another thread has set `stop`, reading
+  /// throws, even if it is waiting for a pipe.
+  explicit ByteSource(std::string path, ByteRange range = {}, const std::atomic<bool>* stop = nullptr);
 
   /// Reads into `out` and returns the number of bytes, which may be zero. It waits only if no input has arrived.
   size_t read_some(std::span<char> out);
@@ -42,6 +44,7 @@ class ByteSource {
   /// Like `read_some`, for the bytes that an Unpacker would be given.
   size_t read_outer(std::span<char> out);
   size_t read_file(std::span<char> out);
+  void wait_for_input() const;
   /// Reads the first bytes, and starts an Unpacker if they call for one.
   void look_at_top();
   /// Whether the input goes on with a gzip member. It waits for as many bytes as it takes to tell.
@@ -49,6 +52,7 @@ class ByteSource {
   size_t inflate_some(std::span<char> out);
 
   std::string path_;
+  const std::atomic<bool>* stop_;
   Descriptor file_;
   int64_t bytes_left_;
   std::vector<char> buffer_;

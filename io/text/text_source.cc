@@ -69,8 +69,9 @@ std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
-TextSource::TextSource(const std::string& path, size_t row_bytes, Pace pace, ByteRange range)
-    : bytes_(path, range), row_bytes_(row_bytes), pace_(pace), buffer_{path} {
+TextSource::TextSource(const std::string& path, size_t row_bytes, Pace pace, ByteRange range,
+                       const std::atomic<bool>* stop)
+    : bytes_(path, range, stop), row_bytes_(row_bytes), pace_(pace), buffer_{path} {
   if (range.begin > 0) return;
   while (kByteOrderMark.starts_with(buffer_.text) && read_more(kBlockBytes)) {
   }
@@ -119,7 +120,14 @@ size_t TextSource::whole_rows(size_t bytes, char delimiter, size_t seen) {
 }
 
 TextBlock TextSource::peek(char delimiter, size_t seen) {
-  const size_t length = whole_rows(kPeekBytes, delimiter, seen);
+  while (peeked_lines_ > 0 && unread().size() <= kPeekBytes && line_ends_in(unread()) <= peeked_lines_ &&
+         read_more(kBlockBytes)) {
+  }
+  size_t length = whole_rows(kPeekBytes, delimiter, seen);
+  std::string_view rest = unread().substr(0, length);
+  for (int64_t line = 0; line < peeked_lines_; ++line) take_line(rest);
+  const size_t cut = end_of_last_row(unread().substr(0, length - rest.size()), delimiter);
+  if (cut > 0 && !rest.empty()) length = cut;
   return {buffer_.path, buffer_.text.substr(position_, length), buffer_.first_line};
 }
 

@@ -33,11 +33,11 @@ enum class Pace { WAIT_FOR_BLOCKS, AS_ROWS_ARRIVE };
 std::string_view without_byte_order_mark(std::string_view text);
 
 /// Reads a file once, from start to end, so the file may be a pipe. A UTF-8 byte-order mark is skipped. If only a range
-/// is read, its lines are counted from its start.
+/// is read, its lines are counted from its start. ByteSource says what `stop` does.
 class TextSource {
  public:
   explicit TextSource(const std::string& path, size_t row_bytes = kMostRowBytes, Pace pace = Pace::WAIT_FOR_BLOCKS,
-                      ByteRange range = {});
+                      ByteRange range = {}, const std::atomic<bool>* stop = nullptr);
 
   /// How many line ends have been handed out or skipped.
   int64_t lines_read() const { return buffer_.first_line - 1; }
@@ -45,6 +45,8 @@ class TextSource {
   /// Returns the next few megabytes of whole rows, without moving on. A line end inside quotes does not end a row,
   /// unless `delimiter` is 0. At AS_ROWS_ARRIVE, it waits only until it has more than `seen` bytes of whole rows.
   TextBlock peek(char delimiter, size_t seen = 0);
+  /// From now on, `peek` waits for this many lines and returns no more, however a pipe delivers them.
+  void peek_at_lines(int64_t lines) { peeked_lines_ = lines; }
   /// Moves past the first `bytes` bytes of the text that `peek` returned.
   void skip(size_t bytes);
   /// Reads the next block, or returns false at the end of the file. A block has a fixed cost for each of the `columns`,
@@ -64,6 +66,7 @@ class TextSource {
   ByteSource bytes_;
   size_t row_bytes_;
   Pace pace_;
+  int64_t peeked_lines_ = 0;
   /// The buffer's text from `position_` on has not been handed out. That text starts on line `buffer_.first_line`.
   TextBlock buffer_;
   size_t position_ = 0;

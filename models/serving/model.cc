@@ -49,20 +49,24 @@ struct Embedded {
   std::vector<Dense> parts;
 };
 
-Table add_table(Model& model, const ModelSpec& spec, std::string_view name, int64_t rows, int64_t width,
+Table add_table(Model& model, const ModelSpec& spec, const io::Schema& schema, std::string_view name, int64_t width,
                 const Initializer& initializer) {
   using enum Table::Precision;
   VariableOptions options{.trainable = spec.table_precision != INT8, .precision = spec.table_precision};
   if (options.precision == INT8 && detail::encoded_bytes(BFLOAT16, width) <= detail::encoded_bytes(INT8, width))
     options.precision = BFLOAT16;
-  return model.graph.table(name, rows, width, initializer, options);
+  if (!schema.is_keyed()) return model.graph.table(name, schema.table_rows(), width, initializer, options);
+  Table::KeyOptions keys = spec.keys;
+  keys.trainable = options.trainable;
+  keys.precision = options.precision;
+  return model.graph.keyed_table(name, width, initializer, keys);
 }
 
 /// Takes [batch, outputs] to the shape of `Model::outputs`.
 Dense as_outputs(const Dense& x) { return x.shape()[1] == 1 ? reshape(x, {-1}) : x; }
 
-Dense linear(Model& model, const ModelSpec& spec, int64_t rows, int64_t outputs) {
-  model.weights = add_table(model, spec, "weights", rows, outputs, init::zeros());
+Dense linear(Model& model, const ModelSpec& spec, const io::Schema& schema, int64_t outputs) {
+  model.weights = add_table(model, spec, schema, "weights", outputs, init::zeros());
   model.bias =
       model.graph.parameter("bias", outputs == 1 ? Shape() : Shape{outputs}, init::constant(spec.initial_bias));
   const NameScope scope(model.graph, "linear");
@@ -94,10 +98,10 @@ int64_t separate_bag_count(const ModelSpec& spec, const io::Schema& schema) {
   return spec.type == ModelType::DEEPFM && count > 1 ? count : 0;
 }
 
-void two_towers(Model& model, const ModelSpec& spec, int64_t rows) {
+void two_towers(Model& model, const ModelSpec& spec, const io::Schema& schema) {
   if (spec.type != ModelType::FM) throw OptionError("a ranking model must be {.model = ModelType::FM}");
   model.bags = model.graph.bags("bags", {.weighted = true});
-  model.factors = add_table(model, spec, "factors", rows, spec.dim, init::normal(0.01));
+  model.factors = add_table(model, spec, schema, "factors", spec.dim, init::normal(0.01));
   model.bias = model.graph.parameter("bias", {spec.dim}, init::zeros());
   model.outputs = bag_lookup(model.factors, model.bags);
   model.squares = bag_lookup(model.factors, model.bags, {Combiner::SUM_OF_SQUARES});
@@ -105,10 +109,10 @@ void two_towers(Model& model, const ModelSpec& spec, int64_t rows) {
 
 }  // namespace
 
-int64_t count_weights(const ModelSpec& spec, const io::Schema& schema) {
+int64_t count_weights(const ModelSpec& spec, const io::Schema& schema, int64_t keys) {
   if (schema.task() == io::Task::RANKING) return count_weights(spec, schema.table_rows(), 0, 0) + spec.dim;
   const int64_t bags = std::max<int64_t>(1, separate_bag_count(spec, schema));
-  return count_weights(spec, schema.table_rows(), schema.ids_per_example() + bags, output_count(schema));
+  return count_weights(spec, schema.table_rows() + keys, schema.ids_per_example() + bags, output_count(schema));
 }
 
 int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t inputs, int64_t outputs) {
@@ -128,16 +132,16 @@ Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   const int64_t width = output_count(schema);
   count_weights(spec, schema);
   if (schema.task() == io::Task::RANKING) {
-    two_towers(*this, spec, schema.table_rows());
+    two_towers(*this, spec, schema);
     return;
   }
   if (schema.ids_per_example() > 0) ids = graph.ids("ids", {schema.ids_per_example()});
   if (schema.has_bags()) bags = graph.bags("bags", {.weighted = true});
-  outputs = linear(*this, spec, schema.table_rows(), width);
+  outputs = linear(*this, spec, schema, width);
   if (!spec.has_factors()) return;
   for (int64_t i = 0, count = separate_bag_count(spec, schema); i < count; ++i)
     separate_bags.push_back(graph.bags(fmt::format("bags_{}", i + 1), {.weighted = true}));
-  factors = add_table(*this, spec, "factors", schema.table_rows(), spec.dim, init::normal(0.01));
+  factors = add_table(*this, spec, schema, "factors", spec.dim, init::normal(0.01));
   const Embedded embedded = [&] {
     const NameScope scope(graph, "embedding");
     return Embedded(*this, factors);

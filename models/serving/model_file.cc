@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "graph/dim_algebra.h"
+#include "io/checkpoint/chain.h"
 #include "io/features/schema_file.h"
 #include "models/serving/model_archive.h"
 
@@ -50,15 +51,39 @@ void refuse_other_file_as_json(std::string_view prefix, const std::string& path)
   refuse_data_file_as_out(prefix, path);
 }
 
-ModelArchive::ModelArchive(const std::string& path)
-    : archive(path), spec(read_spec()), schema(io::load_schema(archive)) {}
+std::string delta_path(const std::string& model, int64_t number) { return fmt::format("{}.delta-{}", model, number); }
+
+int64_t last_delta_beside(const std::string& model) {
+  const std::filesystem::path start = std::filesystem::absolute(model + ".delta-");
+  const std::string prefix = start.filename();
+  int64_t last = 0;
+  std::error_code unlisted;
+  for (const auto& entry : std::filesystem::directory_iterator(start.parent_path(), unlisted)) {
+    if (const std::string name = entry.path().filename(); name.starts_with(prefix))
+      last = std::max<int64_t>(last, io::parse<int32_t>(name.substr(prefix.size())).value_or(0));
+  }
+  // A folder may let its files be opened but not listed.
+  while (std::filesystem::exists(delta_path(model, last + 1), unlisted)) ++last;
+  return last;
+}
+
+ModelArchive::ModelArchive(const std::string& model_path)
+    : archive(model_path), spec(read_spec()), schema(io::load_schema(archive)), path(model_path) {
+  for (int64_t number = 1; number < deltas; ++number) {
+    if (!std::filesystem::exists(delta_path(path, number)))
+      throw Error(fmt::format("{} is missing, so the deltas up to {} cannot be loaded", delta_path(path, number),
+                              delta_path(path, deltas)));
+  }
+  if (deltas > 0) last_delta_.emplace(delta_path(path, deltas));
+}
 
 ModelSpec ModelArchive::read_spec() const {
+  io::require_full_save(archive);
   if (!archive.has_field(kModelKey)) archive.fail("a checkpoint of the library, not a model made by `lacuna train`");
   ModelSpec found{.type = archive.choice_field<ModelType>(kModelKey, kModelNames)};
   found.dim = found.has_factors() ? archive.count_field(kDimKey) : 0;
   if (found.dim > kMaxDim) archive.refuse_unknown(kDimKey);
-  if (archive.has_field(kScaleKey)) found.scale = number<double>(kScaleKey);
+  if (archive.has_field(kScaleKey)) found.scale = io::parse<double>(archive.field(kScaleKey)).value_or(0);
   if (!(found.scale > 0) || std::isinf(found.scale)) archive.refuse_unknown(kScaleKey);
   if (archive.has_field(kPrecisionKey))
     found.table_precision = archive.choice_field<Table::Precision>(kPrecisionKey, Table::kPrecisionNames);
@@ -76,9 +101,11 @@ std::optional<Catalog> ModelArchive::catalog() const {
 void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const {
   io::Archive own(archive);
   io::load_variables(runtime, own, options, {io::growth_between(schema, grown, archive), is_packed()});
+  for (int64_t number = 1; number <= deltas; ++number) io::load_delta(runtime, delta_path(path, number));
 }
 
 void ModelArchive::read(const Value& variable, int64_t first_row, Tensor<float>& out) const {
+  if (deltas > 0) archive.fail("it has deltas, so its weights can be read only after load_weights");
   const std::lock_guard lock(mutex_);
   if (!verified_) {
     io::Archive own(archive);
@@ -97,7 +124,7 @@ const io::Schema& ModelFile::schema() const { return archive_->schema; }
 bool ModelFile::is_packed() const { return archive_->is_packed(); }
 
 bool ModelFile::is_finished() const {
-  const io::Archive& archive = archive_->archive;
+  const io::Archive& archive = archive_->newest();
   if (!archive.has_field(kEpochsKey)) return true;
   const int64_t epochs = archive.count_field(kEpochsKey);
   return epochs > 0 && archive.count_field(kEpochsDoneKey) >= epochs;
@@ -122,8 +149,10 @@ Tensor<float> ModelFile::read_row_range(const Table& table, int64_t first, int64
 
 void ModelFile::pack(const std::string& path, const PackOptions& options) const {
   const ModelArchive& file = *archive_;
-  if (file.archive.lies_in(path))
-    throw OptionError(fmt::format("{} would overwrite the model that is being packed", path));
+  bool is_part_of_model = file.archive.lies_in(path);
+  for (int64_t number = 1; number <= file.deltas; ++number)
+    is_part_of_model = is_part_of_model || io::same_file(path, delta_path(file.path, number));
+  if (is_part_of_model) throw OptionError(fmt::format("{} would overwrite the model that is being packed", path));
   refuse_data_file_as_out("", path);
   io::check_writable(path);
   const std::optional<Catalog> catalog = file.catalog();
@@ -133,10 +162,16 @@ void ModelFile::pack(const std::string& path, const PackOptions& options) const 
   io::store_indexes(file.schema, contents);
   contents.metadata[kPackedKey] = "1";
   for (const char* const key : {kEpochsKey, kEpochsDoneKey}) {
-    if (file.archive.has_field(key)) contents.metadata[key] = file.archive.field(key);
+    if (file.newest().has_field(key)) contents.metadata[key] = file.newest().field(key);
+  }
+  const Model model(packed, file.schema);
+  if (file.deltas > 0) {
+    Runtime runtime(model.graph, {.threads = 1});
+    load_weights(runtime);
+    return io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED);
   }
   io::Archive own(file.archive);
-  io::copy_weights(Model(packed, file.schema).graph, own, path, std::move(contents));
+  io::copy_weights(model.graph, own, path, std::move(contents));
 }
 
 }  // namespace lacuna::models

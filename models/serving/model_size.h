@@ -8,8 +8,8 @@
 
 namespace lacuna::models {
 
-/// Throws if the model would have more than 2^40 weights.
-int64_t count_weights(const ModelSpec& spec, const io::Schema& schema);
+/// Throws if the model would have more than 2^40 weights. A keyed schema does not know its rows, so `keys` gives them.
+int64_t count_weights(const ModelSpec& spec, const io::Schema& schema, int64_t keys = 0);
 /// The same, for any schema of this size. A perceptron takes `inputs` rows of factors.
 int64_t count_weights(const ModelSpec& spec, int64_t table_rows, int64_t inputs, int64_t outputs);
 

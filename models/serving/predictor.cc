@@ -3,11 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
+#include <shared_mutex>
 
 #include "graph/runtime/compiled_step.h"
 #include "graph/runtime/feeds.h"
 #include "graph/system/float_mode.h"
 #include "graph/system/per_thread.h"
+#include "io/checkpoint/variables.h"
 #include "io/features/block_pipeline.h"
 #include "io/features/streaming.h"
 #include "io/text/text.h"
@@ -50,6 +53,24 @@ class Predictor::Loaded {
     stream.work = [this](io::ParsedBlock& block) { run(block, *scratches_.borrow(*this)); };
     const std::vector<std::string> notes = io::stream_files(paths, schema, stream);
     if (options.on_note) std::ranges::for_each(notes, options.on_note);
+  }
+
+  void apply_delta(const std::string& path) {
+    if (!data.is_keyed) throw OptionError("the model was not trained with {.stream}, so it takes no deltas");
+    io::Archive delta(path);
+    // Requests go on while the file is read from the disk and checked.
+    delta.verify();
+    const std::lock_guard one_at_a_time(applying_);
+    const std::lock_guard no_requests(requests_);
+    io::load_variables(runtime_, delta, {}, {.extent = io::Extent::DELTA});
+    ++deltas_;
+  }
+
+  std::string next_delta() const { return delta_path(file.archive_->path, deltas_ + 1); }
+
+  int64_t weight_count() const {
+    if (!data.is_keyed) return count_weights(file.spec(), file.schema());
+    return count_weights(file.spec(), file.schema(), runtime_.row_count(model_.weights));
   }
 
   double prediction(float output) const { return prediction_from(output, data.task, scale_); }
@@ -97,6 +118,8 @@ class Predictor::Loaded {
 
   /// Sets the outputs of an encoded block.
   void run(io::ParsedBlock& block, Scratch& scratch) const {
+    std::shared_lock no_delta(requests_, std::defer_lock);
+    if (data.is_keyed) no_delta.lock();
     block.outputs.clear();
     for (int64_t first = 0; first < block.size(); first += batch_size_) {
       if (recommender_) {
@@ -123,6 +146,11 @@ class Predictor::Loaded {
   const int64_t batch_size_ = scoring_batch_size(file.spec(), schema);
   const Step step_ = runtime_.compile({model_.outputs});
   detail::Pool<Scratch> scratches_;
+
+  /// A request may take several steps, and holds this lock through all of them.
+  mutable detail::ReadWriteLock requests_;
+  std::mutex applying_;
+  std::atomic<int64_t> deltas_ = file.archive_->deltas;
 };
 
 bool LineLayout::has_header() const { return layout_->head && layout_->head->has_header; }
@@ -136,7 +164,7 @@ const io::Schema& Predictor::schema() const { return loaded_->schema; }
 
 std::string Predictor::describe() const {
   const ModelSpec& spec = file().spec();
-  const int64_t weights = count_weights(spec, file().schema());
+  const int64_t weights = loaded_->weight_count();
   std::string precision;
   if (spec.table_precision != Table::Precision::FLOAT32)
     precision = fmt::format(", in {}", Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)]);
@@ -215,6 +243,9 @@ Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::str
                                     : fmt::format("no value of {} has rows of both classes", io::quote(group))));
   return scores;
 }
+
+void Predictor::apply_delta(const std::string& path) const { loaded_->apply_delta(path); }
+std::string Predictor::next_delta() const { return loaded_->next_delta(); }
 
 std::vector<Recommendation> Predictor::recommend(std::string_view user, const RecommendOptions& options) const {
   return loaded_->recommender().answer(USERS, user, options);

@@ -8,59 +8,14 @@
 #include "io/features/reading.h"
 #include "models/serving/scoring.h"
 #include "models/training/examples.h"
+#include "models/training/labelled_rows.h"
 
 namespace lacuna::models {
 namespace {
 
-/// Statistics of a dataset's labels. If the rows have weights, the statistics are weighted.
-struct LabelStatistics {
-  explicit LabelStatistics(const io::Dataset& data);
-
-  double mean_weight = 1;
-  double mean = 0;
-  double deviation = 0;
-  /// The log loss or the RMSE of guessing the mean.
-  double constant_loss = 0;
-};
-
-LabelStatistics::LabelStatistics(const io::Dataset& data) {
-  const std::span<const float> labels = detail::DatasetAccess::rows(data).labels.values;
-  const std::span<const float> weights = detail::DatasetAccess::rows(data).weights.values;
-  const auto weighted_sum = [&](const auto& term) {
-    double total = 0;
-    for (size_t i = 0; i < labels.size(); ++i)
-      total += (weights.empty() ? 1 : weights[i]) * term(static_cast<double>(labels[i]));
-    return total;
-  };
-  const double total_weight = weighted_sum([](double /*label*/) { return 1.0; });
-  mean_weight = total_weight / static_cast<double>(labels.size());
-  mean = weighted_sum([](double label) { return label; }) / total_weight;
-  deviation = std::sqrt(weighted_sum([this](double label) { return (label - mean) * (label - mean); }) / total_weight);
-  constant_loss = data.schema().task() == io::Task::REGRESSION
-                      ? deviation
-                      : -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
-  if (data.schema().task() != io::Task::MULTICLASS) return;
-  std::vector<double> shares(data.schema().classes().size());
-  for (size_t i = 0; i < labels.size(); ++i)
-    shares[static_cast<size_t>(labels[i])] += (weights.empty() ? 1 : weights[i]) / total_weight;
-  constant_loss = 0;
-  for (const double share : shares) constant_loss -= share > 0 ? share * std::log(share) : 0;
-}
-
-/// How many rows of the table add up in an example's output, counting each by the square of its weight.
-double features_per_example(const io::Dataset& data, const detail::Ranks* ranks) {
-  const double squares = detail::DatasetAccess::rows(data).squared_bag_weights(ranks);
-  const double features =
-      static_cast<double>(data.schema().ids_per_example()) + squares / static_cast<double>(data.size());
-  return features > 0 ? features : 1;
-}
-
 io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
                                const Messenger& messenger) try {
-  io::SchemaOptions schema = options.schema;
-  schema.guess_by_value = true;
-  schema.separate_bags = options.model == ModelType::DEEPFM;
-  schema.threads = options.threads;
+  io::SchemaOptions schema = schema_options(options);
   schema.split_among = cluster.team;
   io::Dataset data = resumed != nullptr
                          ? io::Dataset(options.data, resumed->schema,
@@ -91,13 +46,8 @@ class LabelledExamples final : public Examples {
   Recipe new_recipe(const TrainOptions& options) const override {
     const bool is_binary = schema().task() == io::Task::BINARY;
     if (is_binary && labels_.deviation == 0) throw Error("every row of one class has a weight of 0");
-    Recipe recipe = default_recipe(options, features_per_example(data_, ranks_), size());
-    if (is_binary) recipe.model.initial_bias = std::log(labels_.mean / (1 - labels_.mean));
-    if (schema().task() == io::Task::REGRESSION) {
-      if (labels_.deviation > 0) recipe.model.scale = std::pow(4, std::round(std::log2(labels_.deviation) / 2));
-      recipe.model.initial_bias = labels_.mean / recipe.model.scale;
-    }
-    return recipe;
+    const double squares = detail::DatasetAccess::rows(data_).squared_bag_weights(ranks_);
+    return labelled_recipe(options, schema(), labels_, squares / static_cast<double>(size()), size());
   }
 
   /// One row of each few, so that the share is right however the file is sorted.
@@ -125,15 +75,7 @@ class LabelledExamples final : public Examples {
 
   std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
     data_.gather(rows, batch_);
-    const double factor = 1 / (labels_.mean_weight * static_cast<double>(rows.size()));
-    for (float& weight : batch_.weights) weight = static_cast<float>(weight * factor);
-    for (float& label : batch_.labels) label = static_cast<float>(label / recipe.model.scale);
-    std::vector<Feed> all = objective.model.feeds(batch_);
-    all.push_back(objective.labels
-                      ? Feed(objective.labels, batch_.labels)
-                      : Feed(objective.classes, std::vector<int64_t>(batch_.labels.begin(), batch_.labels.end())));
-    all.emplace_back(objective.weights, batch_.weights);
-    return all;
+    return labelled_feeds(objective, recipe, labels_.mean_weight * static_cast<double>(rows.size()), batch_);
   }
 
   Scores score(Part part, Trainer& trainer) override {
@@ -177,7 +119,8 @@ class LabelledExamples final : public Examples {
  private:
   const detail::Ranks* ranks_;
   io::Dataset data_;
-  LabelStatistics labels_{data_};
+  LabelStatistics labels_{data_.schema(), detail::DatasetAccess::rows(data_).labels.values,
+                          detail::DatasetAccess::rows(data_).weights.values};
   std::optional<io::Dataset> test_;
   io::Batch batch_;
 };

@@ -54,6 +54,9 @@ void check_ranges(const TrainOptions& options) {
                                       {"min_count", options.schema.min_count},
                                       {"hash_rows", options.schema.hash_rows},
                                       {"checkpoint_every", options.checkpoint_every},
+                                      {"admit_after", options.admit_after},
+                                      {"forget_after", options.forget_after},
+                                      {"max_rows", options.max_rows},
                                       {"trace_steps", options.trace_steps}}) {
     if (count.value_or(1) < 1) throw OptionError(fmt::format("{{.{}}} must be at least 1, not {}", option, *count));
   }
@@ -61,6 +64,8 @@ void check_ranges(const TrainOptions& options) {
     throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, *options.dim));
   if (const double rate = options.learning_rate.value_or(1); !(rate > 0) || std::isinf(rate))
     throw OptionError(fmt::format("{{.learning_rate}} must be finite and above 0, not {}", rate));
+  if (const double seconds = options.checkpoint_seconds.value_or(1); !(seconds > 0))
+    throw OptionError(fmt::format("{{.checkpoint_seconds}} must be above 0, not {}", seconds));
   if (const double l2 = options.l2.value_or(0); !(l2 >= 0) || std::isinf(l2))
     throw OptionError(fmt::format("{{.l2}} must be finite and at least 0, not {}", l2));
 }
@@ -137,6 +142,8 @@ void check_settings(const TrainOptions& options) {
     throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
   if (options.trace_steps && options.trace.empty()) throw OptionError("{.trace_steps} needs {.trace}");
   if (options.checkpoint_every && options.out.empty()) throw OptionError("{.checkpoint_every} needs {.out}");
+  if (options.checkpoint_seconds && options.out.empty()) throw OptionError("{.checkpoint_seconds} needs {.out}");
+  if (options.deltas && options.out.empty()) throw OptionError("{.deltas} needs {.out}");
   const io::SchemaOptions& schema = options.schema;
   if (schema.hash_rows && schema.min_count > 1)
     throw OptionError("{.min_count} cannot go with {.hash_rows}, since hashed values are not counted");
@@ -163,6 +170,7 @@ void check_options(const TrainOptions& options) {
   check_input(options.data, options.threads);
   check_settings(options);
   if (!options.resume.empty()) return;
+  check_stream_options(options, options.stream, 1);
   if (options.schema.task != io::Task::RANKING) return refuse_ranking_options(options);
   if (options.user.empty() || options.item.empty())
     throw OptionError("{.task = Task::RANKING} needs the log's two columns named, with {.user} and {.item}");
@@ -172,6 +180,29 @@ void refuse_ranking_options(const TrainOptions& options) {
   if (!options.user.empty() || !options.item.empty() || !options.user_features.empty() ||
       !options.item_features.empty())
     throw OptionError("{.user}, {.item}, {.user_features} and {.item_features} need {.task = Task::RANKING}");
+}
+
+void check_stream_options(const TrainOptions& options, bool is_stream, int ranks) {
+  for (const auto& [option, is_given] : {std::pair{"{.admit_after}", options.admit_after.has_value()},
+                                         {"{.forget_after}", options.forget_after.has_value()},
+                                         {"{.max_rows}", options.max_rows.has_value()},
+                                         {"{.checkpoint_seconds}", options.checkpoint_seconds.has_value()},
+                                         {"{.deltas}", options.deltas}}) {
+    if (is_given && !is_stream) throw OptionError(fmt::format("{} needs {{.stream}}", option));
+  }
+  const auto refuse = [&](bool is_given, std::string_view option, std::string_view reason) {
+    if (is_given && is_stream) throw OptionError(fmt::format("{} cannot go with {{.stream}}, {}", option, reason));
+  };
+  refuse(options.epochs.has_value(), "{.epochs}", "which reads each row once");
+  refuse(!options.curves.empty(), "{.curves}", "which has no epochs to plot");
+  refuse(options.schema.task == io::Task::RANKING, "{.task = Task::RANKING}", "which needs labelled rows");
+  refuse(options.schema.min_count > 1, "{.min_count}", "which leaves out rare values by {.admit_after}");
+  refuse(options.schema.hash_rows.has_value(), "{.hash_rows}", "which limits the table by {.max_rows}");
+  refuse(options.optimizer == OptimizerType::ADAM, "{.optimizer = OptimizerType::ADAM}",
+         "which updates only the rows in a batch; use lazy_adam");
+  refuse(ranks > 1, "a job of several ranks", "which runs in one process");
+  refuse(options.shard_tables || options.allreduce || is_coded(options),
+         "{.shard_tables}, {.allreduce}, {.stragglers} or {.reduction}", "which runs in one process");
 }
 
 void check_options(const EvaluateOptions& options) {

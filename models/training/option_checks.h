@@ -13,5 +13,7 @@ void check_options(const EvaluateOptions& options);
 void check_options(const DrawOptions& options);
 /// For a run whose task is not a ranking.
 void refuse_ranking_options(const TrainOptions& options);
+/// Refuses what cannot go with a stream or, if the run has none, what needs one.
+void check_stream_options(const TrainOptions& options, bool is_stream, int ranks);
 
 }  // namespace lacuna::models

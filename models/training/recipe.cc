@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
-#include "io/checkpoint/variables.h"
+#include "io/checkpoint/folder.h"
 #include "io/features/stored_rows.h"
 #include "io/text/text.h"
 
@@ -17,10 +18,21 @@ constexpr double kRegressionL2 = 0.05;
 
 constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
 constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
+constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
+constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
+
+/// Sets what the options give, and the default limit if there is none yet.
+void revise_keys(const TrainOptions& options, Table::KeyOptions& keys) {
+  keys.admit_after = options.admit_after.value_or(keys.admit_after);
+  if (options.forget_after) keys.forget_after = options.forget_after;
+  keys.max_rows = options.max_rows.value_or(keys.max_rows.value_or(kDefaultMaxRows));
+  keys.max_waiting = *keys.max_rows;
+}
 
 /// Calls `visit(key, number)` on each number that a model's file has of these.
 template <class SomeRecipe, class SomePosition, class Visit>
-void for_each_training_number(SomeRecipe& recipe, SomePosition& position, bool is_ranking, const Visit& visit) {
+void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const io::Schema& schema,
+                              const Visit& visit) {
   visit("lacuna.training.learning_rate", recipe.optimizer.learning_rate);
   visit("lacuna.training.batch_size", recipe.optimizer.batch_size);
   visit("lacuna.training.l2", recipe.l2);
@@ -32,7 +44,13 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, bool i
   visit("lacuna.training.batches_done", position.batches_done);
   visit("lacuna.training.best_epoch", position.best_epoch);
   visit("lacuna.training.best_loss", position.best_loss);
-  if (!is_ranking) return;
+  if (schema.is_keyed()) {
+    visit("lacuna.training.mean_weight", recipe.mean_weight);
+    visit("lacuna.training.admit_after", recipe.model.keys.admit_after);
+    visit("lacuna.training.rows_done", position.rows_done);
+    visit("lacuna.training.first_rows", position.first_rows);
+  }
+  if (schema.task() != io::Task::RANKING) return;
   visit("lacuna.training.half_life", recipe.optimizer.half_life);
   visit("lacuna.training.first_step", recipe.optimizer.first_step);
   visit("lacuna.training.first_share", recipe.optimizer.first_share);
@@ -45,6 +63,7 @@ ModelSpec model_of(const TrainOptions& options) {
   ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
   if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
   spec.table_precision = options.table_precision.value_or(spec.table_precision);
+  if (options.stream) revise_keys(options, spec.keys);
   return spec;
 }
 
@@ -88,16 +107,29 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   recipe.optimizer.aggregation_method = options.aggregation_method.value_or(recipe.optimizer.aggregation_method);
   recipe.l2 = options.l2.value_or(recipe.l2);
   recipe.model.table_precision = options.table_precision.value_or(recipe.model.table_precision);
+  if (schema.is_keyed()) revise_keys(options, recipe.model.keys);
+}
+
+std::string unfinished_path(const TrainOptions& options) {
+  const std::string& out = options.out;
+  const bool holds_a_model =
+      std::filesystem::is_directory(out) ? io::is_checkpoint_folder(out) : std::filesystem::exists(out);
+  if (!holds_a_model || (!options.resume.empty() && io::same_file(out, options.resume))) return out;
+  return io::without_last_slashes(out) + ".unfinished";
 }
 
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
-                const Recipe& recipe, const Position& position) {
-  io::SafetensorsContents contents = describe_model(recipe.model, schema, catalog);
+                const Recipe& recipe, const Position& position, io::Extent extent) {
+  io::SafetensorsContents contents;
+  if (extent == io::Extent::FULL) contents = describe_model(recipe.model, schema, catalog);
+  const Table::KeyOptions& keys = recipe.model.keys;
+  if (keys.forget_after) contents.metadata[kForgetAfterKey] = std::to_string(*keys.forget_after);
+  if (keys.max_rows) contents.metadata[kMaxRowsKey] = std::to_string(*keys.max_rows);
   contents.metadata[kOptimizerKey] = recipe.optimizer.name();
   contents.metadata[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
-  for_each_training_number(recipe, position, catalog != nullptr,
+  for_each_training_number(recipe, position, schema,
                            [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); });
-  io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED);
+  io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED, extent);
 }
 
 void require_recipe(const ModelArchive& file) {
@@ -109,11 +141,13 @@ void require_recipe(const ModelArchive& file) {
 
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   require_recipe(file);
-  const io::Archive& archive = file.archive;
+  const io::Archive& archive = file.newest();
   recipe.model = file.spec;
+  if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
+  if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);
   recipe.optimizer.type = archive.choice_field<OptimizerType>(kOptimizerKey, kOptimizerNames);
   recipe.optimizer.aggregation_method = archive.choice_field<AggregationMethod>(kAggregationKey, kAggregationNames);
-  for_each_training_number(recipe, position, file.schema.task() == io::Task::RANKING,
+  for_each_training_number(recipe, position, file.schema,
                            [&]<class Number>(const char* key, Number& number) { number = file.number<Number>(key); });
 }
 

@@ -9,6 +9,7 @@
 
 #include <lacuna/models/model.h>
 #include <lacuna/models/training.h>
+#include "io/checkpoint/variables.h"
 #include "models/serving/model_archive.h"
 #include "models/training/optimizers.h"
 
@@ -19,6 +20,8 @@ struct Recipe {
   OptimizerSettings optimizer{};
   double l2 = 0;
   uint64_t seed = 0;
+  /// For a stream, the mean weight of its first rows. Every row's weight is divided by it.
+  double mean_weight = 1;
 };
 
 /// How far a run has come.
@@ -35,6 +38,9 @@ struct Position {
   /// The trial's best epoch so far, and its loss on the held-out rows. A ranking's loss is one over its NDCG@100.
   int64_t best_epoch = 0;
   double best_loss = std::numeric_limits<double>::infinity();
+  /// For a stream: how many rows of this input have been learnt from, and the fingerprint of the first few.
+  int64_t rows_done = 0;
+  uint64_t first_rows = 0;
 };
 
 /// The model that the options ask for, or the default for their task.
@@ -45,8 +51,13 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
 void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
                    Recipe& recipe);
 
+/// Where a run that stops early saves its model, unless it has saved to `options.out` by then. That is `options.out`
+/// too, if no other run's model is there. Empty if there is no `options.out`.
+std::string unfinished_path(const TrainOptions& options);
+
+/// A delta has the recipe and the position, but not the schema.
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
-                const Recipe& recipe, const Position& position);
+                const Recipe& recipe, const Position& position, io::Extent extent = io::Extent::FULL);
 /// Throws if the file holds no recipe and position.
 void require_recipe(const ModelArchive& file);
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);

@@ -143,6 +143,8 @@ void write_report(const std::string& path, const RunRecord& record) {
   if (record.coding) json["coding"] = coding_json(*record.coding, record.statistics);
   if (record.error) json["error"] = *record.error;
   if (report.train) json["train"] = scores_json(*report.train);
+  if (report.progressive) json["progressive"] = scores_json(*report.progressive);
+  if (report.keys) json["keys"] = *report.keys;
   if (report.held_out) json["held_out"] = scores_json(*report.held_out);
   if (report.test) json["test"] = scores_json(*report.test);
 

@@ -17,6 +17,7 @@
 #include "models/serving/model_size.h"
 #include "models/training/option_checks.h"
 #include "models/training/run_record.h"
+#include "models/training/stream_run.h"
 #include "models/training/training_run.h"
 
 namespace lacuna::models {
@@ -70,6 +71,11 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
     messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
   const bool is_ranking = (resumed ? resumed->schema.task() : options.schema.task) == io::Task::RANKING;
   if (!is_ranking) refuse_ranking_options(options);
+  const bool is_stream = resumed ? resumed->schema.is_keyed() : options.stream;
+  if (options.stream && !is_stream)
+    throw OptionError(options.resume + " was not trained with {.stream}, so it cannot go on with a stream");
+  check_stream_options(options, is_stream, world.size());
+  if (is_stream) return train_on_stream(options, std::move(resumed), cluster, messenger, record);
   const auto read = is_ranking ? read_interactions : read_labelled_rows;
   const std::unique_ptr<Examples> examples = read(options, resumed.get(), cluster, messenger);
 

@@ -4,13 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "distributed/transport/digest.h"
 #include "distributed/world/job.h"
-#include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
-#include "io/file.h"
 #include "io/text/text.h"
 
 namespace lacuna::models {
@@ -19,10 +16,6 @@ namespace {
 constexpr int64_t kEpochsWithoutTrial = 10;
 constexpr int64_t kMostTrialEpochs = 100;
 constexpr double kLeastGain = 5e-4;
-
-bool holds_a_model(const std::string& path) {
-  return std::filesystem::is_directory(path) ? io::is_checkpoint_folder(path) : std::filesystem::exists(path);
-}
 
 /// An epoch's mean loss, in the unit of the scores.
 std::string describe_loss(io::Task task, double loss) {
@@ -39,8 +32,7 @@ TrainingRun::TrainingRun(const TrainOptions& options, Examples& examples, const 
       messenger_(messenger),
       record_(record),
       position_{.rows = examples.fingerprint()},
-      owns_out_(!options.out.empty() &&
-                (!holds_a_model(options.out) || (resumed != nullptr && io::same_file(options.out, options.resume)))) {
+      unfinished_path_(unfinished_path(options)) {
   if (resumed != nullptr) {
     resume(*resumed);
   } else {
@@ -209,15 +201,13 @@ void TrainingRun::stop_if_asked() {
 
 std::string TrainingRun::save_unfinished() {
   if (options_.out.empty()) return "there was no {.out} to save to";
-  // Unasked, it must not take the place of another model.
-  const std::string path = owns_out_ ? options_.out : io::without_last_slashes(options_.out) + ".unfinished";
-  save(path);
-  return "to go on, add {.resume} " + path;
+  save(unfinished_path_);
+  return "to go on, add {.resume} " + unfinished_path_;
 }
 
 void TrainingRun::save(const std::string& path) {
   save_model(path, trainer_->runtime(), examples_.schema(), examples_.catalog(), recipe_, position_);
-  owns_out_ = owns_out_ || path == options_.out;
+  unfinished_path_ = path;
 }
 
 }  // namespace lacuna::models

@@ -47,8 +47,7 @@ class TrainingRun {
   Recipe recipe_;
   Position position_;
   std::optional<Trainer> trainer_;
-  /// True if an unfinished model may be saved to `options.out`, because no other run's model is there.
-  bool owns_out_;
+  std::string unfinished_path_;
 };
 
 }  // namespace lacuna::models

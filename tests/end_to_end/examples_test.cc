@@ -37,6 +37,14 @@ TEST_F(Examples, MatrixFactorizationNearsTheNoiseAndRecommendsWhatTheUserLikes) 
   EXPECT_GE(figure(output, "precision@10"), 0.7) << output;
 }
 
+TEST_F(Examples, DailyDeltasKeepAServingModelGoodAndSmall) {
+  const std::string output = output_of_example("daily_deltas");
+  // Knowing three quarters of the ads would give about 0.45, and knowing none about 0.62.
+  EXPECT_LT(figure(output, "6", 0), 0.5) << output;
+  EXPECT_GT(figure(output, "6", 1), 0.6) << output;
+  EXPECT_EQ(figure(output, "6", 2), 200 + 10) << output;
+}
+
 TEST_F(Examples, TheScorerMatchesTheCommandForEveryModelAndEncoding) {
   std::string rows;
   std::string sparse;

@@ -60,6 +60,16 @@ TEST_F(Resume, ASignalSavesAndStopsInTheTrialOrAfterIt) {
   EXPECT_TRUE(read_file("model") == read_file("whole"));
 }
 
+TEST_F(Resume, ASignalSavesAStreamThatWaitsForItsNextFile) {
+  ASSERT_EQ(run_program(LACUNA_CLICK_LOG, "16384 1 >long.csv").status, 0);
+  ASSERT_EQ(run_program("mkfifo", "silent").status, 0);
+  EXPECT_THAT(interrupt("train long.csv silent --stream --label clicked --out model", "16384 rows:", SIGTERM),
+              HasSubstr("stopped by SIGTERM after step 64 and 16384 rows; to go on, add --resume model"));
+  succeed("train long.csv train.csv --resume model --out model");
+  succeed("train long.csv train.csv --stream --label clicked --out whole");
+  EXPECT_TRUE(read_file("model") == read_file("whole"));
+}
+
 TEST_F(Resume, ASignalLeavesAnotherModelInPlace) {
   write_file("model", "previous");
   EXPECT_THAT(interrupt("train train.csv --label clicked --epochs 100000 --out model", "epoch 1:", SIGINT),

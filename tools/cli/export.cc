@@ -6,6 +6,7 @@
 #include <cctype>
 #include <cmath>
 #include <iterator>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
@@ -42,7 +43,7 @@ std::string word2vec_key(const io::Schema::Key& key, bool with_feature) {
 }
 
 std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::string& column) {
-  if (column.empty()) return {0, schema.table_rows()};
+  if (column.empty()) return {0, schema.is_keyed() ? std::numeric_limits<int64_t>::max() : schema.table_rows()};
   if (schema.is_hashed()) throw Error("the model is hashed, so its rows belong to no one column");
   constexpr size_t kMostNamed = 12;
   std::vector<std::string> names;
@@ -52,6 +53,38 @@ std::pair<int64_t, int64_t> rows_to_export(const io::Schema& schema, const std::
   }
   throw Error(fmt::format("the model has no column {}; it has {}", in_quotes(column), fmt::join(names, ", ")));
 }
+
+/// Some rows of a table, in order. A keyed table is loaded, and any other is read from the file a piece at a time.
+class ExportedRows {
+ public:
+  ExportedRows(const models::ModelFile& file, const Table& table, std::pair<int64_t, int64_t> range)
+      : file_(file), table_(table), first_(range.first), size_(range.second - range.first) {
+    if (!table.is_keyed()) return;
+    file.load_weights(runtime_.emplace(table.graph(), RuntimeOptions{.threads = 1}));
+    keys_ = runtime_->keys(table);
+    std::erase_if(keys_, [&](int64_t key) { return key < range.first || key >= range.second; });
+    size_ = std::ssize(keys_);
+  }
+
+  int64_t size() const { return size_; }
+  /// The row, or the key, at a position.
+  int64_t operator[](int64_t position) const { return runtime_ ? keys_[position] : first_ + position; }
+  std::vector<float> read(int64_t begin, int64_t count) const {
+    if (!runtime_) return file_.read_row_range(table_, first_ + begin, count).values;
+    return runtime_->read_rows(table_, {keys_.begin() + begin, keys_.begin() + begin + count}).values;
+  }
+  std::vector<float> read(const Parameter& bias) const {
+    return (runtime_ ? runtime_->read(bias) : file_.read(bias)).values;
+  }
+
+ private:
+  const models::ModelFile& file_;
+  Table table_;
+  int64_t first_;
+  int64_t size_;
+  std::optional<Runtime> runtime_;
+  std::vector<int64_t> keys_;
+};
 
 /// A user's or an item's vector with its features added, so that dot products are scores. Empty for a feature's row.
 std::vector<float> whole_vector(const models::Predictor& ranking, const io::Schema::Key& key) {
@@ -65,7 +98,6 @@ std::vector<float> whole_vector(const models::Predictor& ranking, const io::Sche
 void export_table(const ExportOptions& options) {
   models::ModelFile file(options.model);
   const models::Model model(file.spec(), file.schema());
-  const std::vector<float> biases = file.read(model.bias).values;
   note_if_unfinished(file, options.model);
   const bool wants_factors = options.table.empty() ? static_cast<bool>(model.factors) : options.table == "factors";
   if (wants_factors && !model.factors)
@@ -75,11 +107,12 @@ void export_table(const ExportOptions& options) {
   const Table table = wants_factors ? model.factors : model.weights;
   // The numbers then give predictions in the label's own unit.
   const auto scale = static_cast<float>(wants_factors ? std::sqrt(file.spec().scale) : file.spec().scale);
-  const auto [first, end] = rows_to_export(file.schema(), options.column);
+  const ExportedRows rows(file, table, rows_to_export(file.schema(), options.column));
+  const std::vector<float> biases = rows.read(model.bias);
   const bool is_tsv = options.format == "tsv";
   const int64_t width = table.row_width();
 
-  std::string text = is_tsv ? "feature\tvalue" : fmt::format("{} {}", end - first, width);
+  std::string text = is_tsv ? "feature\tvalue" : fmt::format("{} {}", rows.size(), width);
   const std::vector<std::string>& classes = file.schema().classes();
   for (int64_t i = 0; is_tsv && i < width; ++i)
     text += '\t' + (wants_factors     ? fmt::format("factor_{}", i + 1)
@@ -93,14 +126,15 @@ void export_table(const ExportOptions& options) {
   const auto ranking =
       file.schema().task() == io::Task::RANKING ? std::optional(models::Predictor::load(options.model)) : std::nullopt;
   constexpr int64_t kRowsAtOnce = 1024;
-  for (int64_t begin = first; begin < end; begin += kRowsAtOnce) {
-    const int64_t count = std::min(kRowsAtOnce, end - begin);
-    std::vector<float> values = file.read_row_range(table, begin, count).values;
-    for (int64_t row = begin; row < begin + count; ++row) {
+  for (int64_t begin = 0; begin < rows.size(); begin += kRowsAtOnce) {
+    const int64_t count = std::min(kRowsAtOnce, rows.size() - begin);
+    std::vector<float> values = rows.read(begin, count);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t row = rows[begin + i];
       const io::Schema::Key key = file.schema().key(row);
-      if (ranking) std::ranges::copy(whole_vector(*ranking, key), values.begin() + (row - begin) * width);
+      if (ranking) std::ranges::copy(whole_vector(*ranking, key), values.begin() + i * width);
       text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value) : word2vec_key(key, options.column.empty());
-      for (const float number : std::span(values).subspan((row - begin) * width, width))
+      for (const float number : std::span(values).subspan(i * width, width))
         fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ',
                        number * scale * file.schema().scale(row));
       text += '\n';

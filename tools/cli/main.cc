@@ -124,6 +124,22 @@ void add_training_flags(CLI::App& command, TrainOptions& options) {
   add_text(command, "--resume", options.resume, "MODEL", "Go on from this model, with the same rows or new ones");
 }
 
+void add_stream_flags(CLI::App& command, TrainOptions& options) {
+  command.option_defaults()->group("Streams");
+  command.add_flag("--stream", options.stream,
+                   "Learn from each row once, as it arrives; DATA may be a pipe without end");
+  add_number<int64_t>(command, "--admit-after", options.admit_after, 1, kMaxCount,
+                      "Give a value its row once so many steps have held it; 1 by default");
+  add_number<int64_t>(command, "--forget-after", options.forget_after, 1, kMaxCount,
+                      "Forget a value that so many steps in a row have not held");
+  add_number<int64_t>(
+      command, "--max-rows", options.max_rows, 1, kMaxCount,
+      fmt::format("Past so many values, forget those seen least recently; {} by default", models::kDefaultMaxRows));
+  add_number(command, "--checkpoint-seconds", options.checkpoint_seconds, 0.001, 1e9,
+             "Save to --out after every so many seconds");
+  command.add_flag("--deltas", options.deltas, "After the first save, save only the changes, as MODEL.delta-1, -2...");
+}
+
 void add_distributed_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Under mpirun");
   command.add_flag("--shard-tables", options.shard_tables,
@@ -152,7 +168,9 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
       "  lacuna train views.csv --task ranking --user user --item movie --out model.safetensors\n"
       "  lacuna train day_1.tsv.gz day_2.tsv.gz --no-header --label 1 --hash-rows 4000000 --epochs 1 --out "
       "model.safetensors\n"
-      "  lacuna train day_3.tsv.gz --resume model.safetensors --out model.safetensors");
+      "  lacuna train day_3.tsv.gz --resume model.safetensors --out model.safetensors\n"
+      "  tail -n +1 -f clicks.csv | lacuna train - --stream --label clicked --checkpoint-seconds 60 --out "
+      "model.safetensors");
   add_paths(command, "DATA", options.data, "Delimited text, LIBSVM or libffm; plain, compressed or a folder of parts")
       ->required();
   add_text(command, "--label", options.schema.label, "COLUMN", "The column to predict; LIBSVM and libffm need none");
@@ -169,6 +187,7 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   add_schema_flags(command, options.schema);
   add_ranking_flags(command, options);
   add_training_flags(command, options);
+  add_stream_flags(command, options);
   add_distributed_flags(command, options);
   add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
              "Seconds to wait for a silent rank; 300 by default");

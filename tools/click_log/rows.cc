@@ -30,6 +30,12 @@ constexpr double kPairEffect = 1.5;
 /// From -1 to 1, and the same for every seed.
 double planted(std::string_view name, int64_t value) { return 2.0 * detail::RandomStream(0, name).uniform(value) - 1; }
 
+/// The value that has taken the place of one from 1 to `values`, by this row.
+int64_t successor(int64_t value, int64_t values, int64_t row, int64_t lifetime) {
+  if (lifetime == 0) return value;
+  return value + values * static_cast<int64_t>((row + detail::mix(value) % lifetime) / lifetime);
+}
+
 }  // namespace
 
 std::string header() {
@@ -38,13 +44,14 @@ std::string header() {
   return line + '\n';
 }
 
-void append_row(std::string& out, uint64_t seed, int64_t row) {
+void append_row(std::string& out, uint64_t seed, int64_t row, int64_t lifetime) {
   const detail::RandomStream random(seed, "row", row);
   std::array<int64_t, kLogColumns.size()> values{};
   double log_odds = kBaseLogOdds;
   for (size_t i = 0; i < values.size(); ++i) {
     // Value k, from 1, comes with a chance of about 1/k: Zipf's law.
     values[i] = static_cast<int64_t>(std::pow(kLogColumns[i].values + 1, random.uniform(i)));
+    if (i <= kAd) values[i] = successor(values[i], kLogColumns[i].values, row, lifetime);
     log_odds += kLogColumns[i].effect * planted(kLogColumns[i].name, values[i]);
   }
   log_odds += kPairEffect * planted("ad by device", values[kAd]) * (values[kDevice] % 2 == 0 ? 1 : -1);
@@ -54,7 +61,7 @@ void append_row(std::string& out, uint64_t seed, int64_t row) {
   out += '\n';
 }
 
-void append_criteo_row(std::string& out, uint64_t seed, int64_t row) {
+void append_criteo_row(std::string& out, uint64_t seed, int64_t row, int64_t lifetime) {
   constexpr int kCounts = 13;
   constexpr int kCategories = 26;
   constexpr std::array<double, 7> kValues{10, 100, 1000, 1e4, 1e5, 1e6, 30};
@@ -65,8 +72,9 @@ void append_criteo_row(std::string& out, uint64_t seed, int64_t row) {
   for (int i = 0; i < kCounts + kCategories; ++i) {
     out += '\t';
     if (random.uniform(100 + i) < (i % 4 == 0 ? 0.3 : 0)) continue;
-    const auto value =
-        static_cast<int64_t>(std::pow(i < kCounts ? kValues[i % 4] : kValues[i % kValues.size()], random.uniform(i)));
+    const double values = i < kCounts ? kValues[i % 4] : kValues[i % kValues.size()];
+    auto value = static_cast<int64_t>(std::pow(values, random.uniform(i)));
+    if (i >= kCounts && values >= 1000) value = successor(value, static_cast<int64_t>(values), row, lifetime);
     const uint64_t hash = detail::mix(value * 64 + i);
     log_odds += 0.4 * (static_cast<double>(hash >> 40) * 0x1p-23 - 1);
     i < kCounts ? fmt::format_to(std::back_inserter(out), "{}", value - 1)

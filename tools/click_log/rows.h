@@ -9,10 +9,12 @@ namespace lacuna::click_log {
 
 /// The first line of the CSV that `append_row` continues. The label is the column "clicked".
 std::string header();
-void append_row(std::string& out, uint64_t seed, int64_t row);
+/// With a `lifetime`, the ids drift: each user and each ad gives way to a new one after that many rows, at a time of
+/// its own.
+void append_row(std::string& out, uint64_t seed, int64_t row, int64_t lifetime = 0);
 
 /// Criteo's layout has no header. A row is a label, 13 counts and 26 hexadecimal categories, with tabs between them.
-/// Some cells are empty.
-void append_criteo_row(std::string& out, uint64_t seed, int64_t row);
+/// Some cells are empty. With a `lifetime`, the categories of the columns with 1,000 values or more drift.
+void append_criteo_row(std::string& out, uint64_t seed, int64_t row, int64_t lifetime = 0);
 
 }  // namespace lacuna::click_log

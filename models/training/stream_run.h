@@ -1,0 +1,16 @@
+// One pass over a stream of rows, in full batches and in the rows' own order. docs/streaming.md describes it.
+#pragma once
+
+#include <memory>
+
+#include "models/training/messages.h"
+#include "models/training/run_record.h"
+#include "models/training/trainer.h"
+
+namespace lacuna::models {
+
+/// Keeps `record` up to date. If the run is interrupted or meets a bad row, this saves the model and throws.
+void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> resumed, const Cluster& cluster,
+                     const Messenger& messenger, RunRecord& record);
+
+}  // namespace lacuna::models
