@@ -44,8 +44,8 @@ struct LastIdsOptions {
 Ids last_ids(Bags bags, int64_t count, LastIdsOptions options = {}, SourceLocation where = {});
 
 /// The whole table as a [rows, row width] matrix, for tied weights or scoring every row. A loss that uses it gives the
-/// table a dense gradient. It copies nothing, unless it is first called after a narrow table has been trained or loaded
-/// with its optimizer state.
+/// table a dense gradient. It copies nothing, unless the table is not float32, or this is first called after a table of
+/// short rows has been trained or loaded with its optimizer state.
 Dense as_dense(Table table, SourceLocation where = {});
 
 /// Reads rows of a computed matrix, as `lookup` reads rows of a table. The gradient is dense.
