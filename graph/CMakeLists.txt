@@ -5,11 +5,12 @@ lacuna_library(graph
     system/team.h
   SOURCES
     graph.cc init.cc node.cc op.cc sources.cc type.cc
-    passes/fusion.cc passes/keys.cc passes/passes.cc passes/program.cc passes/regions.cc
+    passes/fusion.cc passes/passes.cc passes/program.cc passes/regions.cc
     picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
     profile/timeline.cc
     runtime/compiled_step.cc runtime/constant_folding.cc runtime/diagnosis.cc runtime/executable.cc runtime/feeds.cc
-    runtime/frame.cc runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/region.cc
+    runtime/frame.cc runtime/key_resolution.cc
+    runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/region.cc
     runtime/runtime.cc runtime/scheduler.cc runtime/tile_runner.cc runtime/weights.cc runtime/workspace.cc
     store/edit_log.cc store/key_index.cc store/keyed_rows.cc store/layout.cc store/precision.cc store/sharded_rows.cc
     store/store.cc

@@ -6,7 +6,7 @@
 #include "distributed/sharded/fetching.h"
 #include "distributed/sharded/pooling.h"
 #include "distributed/sharded/scattering.h"
-#include "graph/passes/passes.h"
+#include "graph/runtime/key_resolution.h"
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/lookup.h"
 #include "ops/embedding/slices.h"

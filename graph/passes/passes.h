@@ -2,9 +2,6 @@
 // are dead in the argument are not copied.
 #pragma once
 
-#include <memory>
-#include <optional>
-
 #include "graph/passes/program.h"
 
 namespace lacuna::detail {
@@ -12,12 +9,6 @@ namespace lacuna::detail {
 /// Removes the nodes that do nothing: stop_gradient, gradient markers, dropout in evaluation, and the coalescing of
 /// slices that are already coalesced.
 Program remove_identities(const Program& program);
-
-/// Gives each op that reads a keyed table the slots of its keys, in place of the keys. An op that makes IndexedSlices
-/// also gets the keys, as a last input, because a gradient always names its rows by key.
-Program resolve_keys(const Program& program);
-/// The op that the pass adds. Its inputs are a keyed table, and Ids or Bags.
-std::shared_ptr<const Op> slots_of_keys(std::optional<int64_t> padding);
 
 /// Merges nodes that have equal ops and the same inputs. A user's random ops are never merged.
 Program merge_common_subexpressions(const Program& program);

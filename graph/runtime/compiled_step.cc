@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "graph/passes/passes.h"
 #include "graph/profile/timeline.h"
 #include "graph/runtime/feeds.h"
+#include "graph/runtime/key_resolution.h"
 #include "graph/system/float_mode.h"
 
 namespace lacuna::detail {
@@ -82,8 +82,9 @@ Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store
       for (const auto& [table, is_sharded] : store.keyed_tables())
         visit(*table, is_sharded ? state_->distribution->owners() : nullptr);
     };
-    for_each_keyed_table(
-        [&](KeyedRows& table, const Ranks* /*owners*/) { table.begin_step(workspace->updates(table)); });
+    for_each_keyed_table([&](KeyedRows& table, const Ranks* /*owners*/) {
+      table.begin_step(store.step_count(), store.seed(), workspace->updates(table));
+    });
     std::exception_ptr refusal;
     try {
       workspace->compute(distributed_.get());
@@ -98,7 +99,7 @@ Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store
     Store::Writer writer(store);
     workspace->write(writer);
     writer.set_step_count(store.step_count() + 1);
-    for_each_keyed_table([&](KeyedRows& table, const Ranks* owners) { table.evict(store.step_count(), owners); });
+    for_each_keyed_table([](KeyedRows& table, const Ranks* owners) { table.evict(owners); });
     return result;
   };
   if (!distributed_) {

@@ -10,6 +10,7 @@
 #include "graph/profile/timeline.h"
 #include "graph/runtime/compiled_step.h"
 #include "graph/runtime/constant_folding.h"
+#include "graph/runtime/key_resolution.h"
 #include "graph/runtime/pass_log.h"
 #include "graph/runtime/state.h"
 #include "graph/sources.h"

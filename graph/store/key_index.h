@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <compare>
 #include <cstdint>
 #include <limits>
@@ -46,14 +47,19 @@ class KeyIndex {
   /// Calls `visit(i, find(keys[i]))` for each key in order. Many keys' cache misses are under way at once.
   template <class Visit>
   void find_each(std::span<const int64_t> keys, const Visit& visit) const {
-    constexpr size_t kAhead = 32;
-    std::array<uint64_t, kAhead> hashes;
-    for (size_t i = 0; i < keys.size() + kAhead; ++i) {
-      uint64_t& hash = hashes[i % kAhead];
-      if (i >= kAhead) visit(i - kAhead, probe(segment_of(hash), home_of(hash), keys[i - kAhead]));
-      if (i >= keys.size()) continue;
-      hash = mix(keys[i]);
-      prefetch(segment_of(hash).places.get() + home_of(hash));
+    constexpr size_t kAtOnce = 64;
+    std::array<uint64_t, kAtOnce> hashes;
+    for (size_t first = 0; first < keys.size(); first += kAtOnce) {
+      const size_t count = std::min(kAtOnce, keys.size() - first);
+      for (size_t i = 0; i < count; ++i) {
+        hashes[i] = mix(keys[first + i]);
+        const Segment& segment = segment_of(hashes[i]);
+        const uint32_t home = home_of(hashes[i]);
+        prefetch(segment.places.get() + home);
+        prefetch(segment.places.get() + std::min(home + kWindow - 1, segment.capacity));
+      }
+      for (size_t i = 0; i < count; ++i)
+        visit(first + i, probe(segment_of(hashes[i]), home_of(hashes[i]), keys[first + i]));
     }
   }
   template <class Visit>
@@ -83,6 +89,8 @@ class KeyIndex {
 
  private:
   static constexpr int kSegmentBits = 10;
+  /// Nine keys in ten lie within so many places from their home.
+  static constexpr uint32_t kWindow = 5;
 
   struct Segment {
     std::unique_ptr<Entry[]> places;  // NOLINT(modernize-avoid-c-arrays): a vector would double the segments' size.
@@ -106,6 +114,14 @@ class KeyIndex {
     return static_cast<uint32_t>(hash) * uint64_t{segment_of(hash).capacity} >> 32;
   }
   static Entry* probe(const Segment& segment, uint32_t place, int64_t key) {
+    if (place + kWindow <= segment.capacity) {
+      // Which place has the key cannot be predicted, so there is no branch on it.
+      uint32_t matches = 1 << (kWindow - 1);
+      for (uint32_t i = 0; i + 1 < kWindow; ++i)
+        matches |= static_cast<uint32_t>(segment.places[place + i].key == key) << i;
+      if (Entry& entry = segment.places[place + std::countr_zero(matches)]; entry.key == key && entry.value != 0)
+        return &entry;
+    }
     for (Entry* const places = segment.places.get(); places != nullptr && places[place].value != 0;) {
       if (places[place].key == key) return places + place;
       if (++place == segment.capacity) place = 0;

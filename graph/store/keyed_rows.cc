@@ -6,7 +6,6 @@
 #include <limits>
 #include <utility>
 
-#include "graph/runtime/frame.h"
 #include "graph/system/buffer.h"
 #include "graph/system/limits.h"
 
@@ -58,20 +57,22 @@ bool KeyedRows::is_due(int64_t key) const {
   return (waiting != nullptr ? int64_t{waiting->value} : 0) + 1 >= options().admit_after;
 }
 
-void KeyedRows::resolve(std::span<const int64_t> keys, std::optional<int64_t> padding, std::optional<uint64_t> seed,
+void KeyedRows::resolve(std::span<const int64_t> keys, std::optional<int64_t> padding, bool is_training,
                         int64_t* slots) {
-  const bool admits = seed && admits_;
+  const bool admits = is_training && admits_;
   rows_.find_each(keys, [&](size_t i, const KeyIndex::Entry* entry) {
     slots[i] = keys[i] == padding ? -1 : entry != nullptr ? int64_t{entry->value} : kNoRow;
     if (slots[i] != kNoRow || !admits || !is_due(keys[i])) return;
     slots[i] = next_scratch_.fetch_add(1, std::memory_order_relaxed);
     if (slots[i] >= most_slots_)
       throw Error(fmt::format("keyed table \"{}\" has no room for the step's new keys", name_));
-    initialise(members_.front(), slots[i], keys[i], *seed);
+    initialise(members_.front(), slots[i], keys[i], seed_);
   });
 }
 
-void KeyedRows::begin_step(bool updates_table) {
+void KeyedRows::begin_step(int64_t steps_done, uint64_t seed, bool updates_table) {
+  step_ = steps_done + 1;
+  seed_ = seed;
   admits_ = updates_table;
   next_scratch_ = first_unused_;
   expected_ = 0;
@@ -121,15 +122,13 @@ int64_t KeyedRows::add_row(int64_t key, int64_t step) {
 
 std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const int64_t> keys) {
   constexpr int64_t kKeysInTask = 4096;
-  const Environment& environment = *frame_of(kernel).environment;
-  const int64_t step = environment.step + 1;
-  rows_.advance_to(step);
-  waiting_.advance_to(step);
+  rows_.advance_to(step_);
+  waiting_.advance_to(step_);
   slots_.resize(keys.size());
   kernel.parallel_for(std::ssize(keys), kKeysInTask, [&](int64_t begin, int64_t end) {
     rows_.find_each(keys.subspan(begin, end - begin), [&](size_t i, KeyIndex::Entry* entry) {
       slots_[begin + i] = entry != nullptr ? entry->value : kNoRow;
-      if (entry != nullptr) rows_.touch(*entry, step);
+      if (entry != nullptr) rows_.touch(*entry, step_);
     });
   });
 
@@ -142,31 +141,31 @@ std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const 
   waiting_.find_each(absent, [&](size_t i, KeyIndex::Entry* waiting) {
     if (is_due(absent[i])) {
       waiting_.erase(absent[i]);
-      slots_[admitted.emplace_back(places[i])] = add_row(absent[i], step);
+      slots_[admitted.emplace_back(places[i])] = add_row(absent[i], step_);
     } else if (waiting != nullptr) {
       ++waiting->value;
-      waiting_.touch(*waiting, step);
+      waiting_.touch(*waiting, step_);
     } else {
-      waiting_.insert(absent[i], 1, step);
+      waiting_.insert(absent[i], 1, step_);
     }
   });
   kernel.parallel_for(std::ssize(admitted), ceil_div(kKeysInTask, table_.shape[1]), [&](int64_t begin, int64_t end) {
     for (const int64_t i : std::span(admitted).subspan(begin, end - begin)) {
-      for (const Member& member : members_) initialise(member, slots_[i], keys[i], environment.seed);
+      for (const Member& member : members_) initialise(member, slots_[i], keys[i], seed_);
     }
   });
   return slots_;
 }
 
-void KeyedRows::evict(int64_t steps_done, const Ranks* owners) {
+void KeyedRows::evict(const Ranks* owners) {
   if (const std::optional<int64_t> steps = options().forget_after) {
     for (KeyIndex* const index : {&rows_, &waiting_}) {
-      for (const Age& age : index->oldest(index->size(), steps_done - *steps + 1, steps_done)) remove(age.key);
+      for (const Age& age : index->oldest(index->size(), step_ - *steps + 1, step_)) remove(age.key);
     }
   }
   // The step's own rows are within the limit, and stay. But it may have brought more keys than may wait.
-  if (options().max_rows) evict_past(rows_, *options().max_rows, steps_done, owners);
-  if (options().admit_after > 1) evict_past(waiting_, options().max_waiting, steps_done + 1, owners);
+  if (options().max_rows) evict_past(rows_, *options().max_rows, step_, owners);
+  if (options().admit_after > 1) evict_past(waiting_, options().max_waiting, step_ + 1, owners);
 }
 
 void KeyedRows::evict_past(KeyIndex& index, int64_t limit, int64_t now, const Ranks* owners) {

@@ -49,13 +49,12 @@ class KeyedRows {
   void add_memory(const Variable& variable, RowMemory memory);
 
   /// Sets `slots[i]` to the slot that a lookup reads for `keys[i]`, or to -1 for padding. Any number of threads may
-  /// call it. `seed` is set only in a training step.
-  void resolve(std::span<const int64_t> keys, std::optional<int64_t> padding, std::optional<uint64_t> seed,
-               int64_t* slots);
+  /// call it.
+  void resolve(std::span<const int64_t> keys, std::optional<int64_t> padding, bool is_training, int64_t* slots);
 
   // A training step calls these in order, under the Updater. The last two also need the Writer. With `owners`, the
   // table is sharded, and the function is collective.
-  void begin_step(bool updates_table);
+  void begin_step(int64_t steps_done, uint64_t seed, bool updates_table);
   /// Says how many distinct keys the step's gradient has on this rank.
   void expect(int64_t keys) { expected_ = keys; }
   /// Throws if the step has more keys than the table may hold.
@@ -63,7 +62,7 @@ class KeyedRows {
   /// Counts the distinct keys as seen in this step, admits those that are due, and returns their slots.
   std::span<const int64_t> admit(const Kernel& kernel, std::span<const int64_t> keys);
   /// Forgets the keys that have expired, and then the oldest past the limits.
-  void evict(int64_t steps_done, const Ranks* owners);
+  void evict(const Ranks* owners);
 
   // These three are in ascending order of the keys.
   std::vector<KeyRecord> rows(const ChangedRows* only = nullptr) const;
@@ -112,7 +111,9 @@ class KeyedRows {
   /// The machine had room for so many slots when it was last asked.
   int64_t checked_slots_ = 0;
 
-  // These are about the training step that is running.
+  // These are about the training step that is running. `step_` counts it too.
+  int64_t step_ = 0;
+  uint64_t seed_ = 0;
   bool admits_ = false;
   std::atomic<int64_t> next_scratch_ = 1;
   int64_t expected_ = 0;

@@ -130,7 +130,7 @@ KeyedRows& Store::keyed_rows(NodeId variable) {
 std::vector<int64_t> Store::slots_of(const Values& values, std::span<const int64_t> rows) {
   require_held(values.info, rows);
   std::vector<int64_t> slots(rows.begin(), rows.end());
-  if (values.keys != nullptr) values.keys->resolve(rows, {}, {}, slots.data());
+  if (values.keys != nullptr) values.keys->resolve(rows, {}, false, slots.data());
   return slots;
 }
 

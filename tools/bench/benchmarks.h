@@ -25,7 +25,7 @@ struct StepSettings {
                                      "skipgram", "towers", "din",  "sasrec", "dlrm"};
   std::string optimizer = "adagrad";
   /// In place of each workload's own.
-  std::optional<int64_t> width;
+  std::optional<int64_t> width{};
   int64_t times_batch = 1;
   int64_t times_rows = 1;
   int64_t times_tables = 1;
@@ -34,7 +34,7 @@ struct StepSettings {
   bool keyed = false;
   Table::Precision table_precision = Table::Precision::FLOAT32;
   bool dump = false;
-  std::string trace;
+  std::string trace{};
 };
 
 struct ServeSettings {
@@ -67,6 +67,7 @@ struct TopKSettings {
 };
 
 struct KeyedSettings {
+  std::vector<std::string> workloads{"mf", "bags", "deep"};
   int64_t rows = 50'000'000;
   int64_t width = 16;
   bool expires = false;
@@ -110,6 +111,8 @@ std::vector<Line> step(const Settings& settings);
 std::vector<std::string> step_workloads();
 std::vector<std::string> step_optimizers();
 
+/// A training step with keyed tables and with fixed ones, in turns.
+std::vector<Line> keyed_steps(const Settings& settings);
 /// The slowest step and the memory of a keyed table that grows.
 std::vector<Line> growth(const Settings& settings);
 /// The bytes and the time of a delta after a hundredth of the rows have changed, beside those of a full save.

@@ -1,14 +1,16 @@
-// A keyed table as it grows, and a delta beside a full save.
+// Keyed tables beside fixed ones and as they grow, and a delta beside a full save.
 #include <lacuna/lacuna.h>
 
 #include <algorithm>
+#include <array>
+#include <deque>
 #include <filesystem>
-#include <numeric>
 
 #include "graph/random.h"
 #include "tools/bench/benchmarks.h"
 #include "tools/bench/peak_memory.h"
 #include "tools/bench/temporary_file.h"
+#include "tools/bench/workloads.h"
 
 namespace lacuna::bench {
 namespace {
@@ -53,8 +55,41 @@ Line measure_delta(bool is_keyed, const Settings& settings) {
 
 }  // namespace
 
+std::vector<Line> keyed_steps(const Settings& settings) {
+  constexpr int kKeyedTurns = 15;
+  std::vector<Line> lines;
+  for (const Recipe& recipe : recipes()) {
+    if (std::ranges::count(settings.keyed.workloads, recipe.name) == 0) continue;
+    std::deque<Problem> problems;
+    std::vector<Step> steps;
+    for (const bool is_keyed : {false, true}) {
+      Problem& work = problems.emplace_back(StepSettings{.keyed = is_keyed}, recipe.batch_size);
+      const Dense loss = recipe.loss(work);
+      steps.push_back(
+          Runtime(work.graph, {.threads = settings.threads}).compile({loss}, optim::Adagrad().minimize(loss)));
+      for (const std::vector<Feed>& batch : work.batches) steps.back()(batch);
+    }
+    std::array<std::vector<double>, 3> medians;
+    for (int turn = 0; turn < kKeyedTurns; ++turn) {
+      for (size_t kind = 0; kind < steps.size(); ++kind) {
+        std::vector<double> times;
+        for (const std::vector<Feed>& batch : problems[kind].batches)
+          times.push_back(milliseconds([&] { steps[kind](batch); }));
+        medians[kind].push_back(median(times));
+      }
+      medians[2].push_back(medians[1].back() / medians[0].back());
+    }
+    lines.push_back({{"workload", recipe.name},
+                     {"fixed_ms", median(medians[0])},
+                     {"keyed_ms", median(medians[1])},
+                     {"ratio", median(medians[2])}});
+  }
+  return lines;
+}
+
 std::vector<Line> growth(const Settings& settings) {
-  const auto [rows, width, expires] = settings.keyed;
+  const int64_t rows = settings.keyed.rows, width = settings.keyed.width;
+  const bool expires = settings.keyed.expires;
   const int64_t steps = (rows + kKeysInStep - 1) / kKeysInStep;
   Graph graph;
   const Ids ids = graph.ids("ids");

@@ -77,6 +77,9 @@ int main(int argc, char** argv) try {
   top_k->add_option("--excluded", settings.top_k.excluded, "Items that each user must not get; none by default")
       ->check(CLI::Range(0, 1'000'000));
   top_k->add_option("--rounds", settings.top_k.rounds, "3 by default")->check(CLI::Range(1, 1'000'000));
+  add("keyed", "A training step with keyed tables and with fixed ones, in turns", bench::keyed_steps)
+      ->add_option("WORKLOAD", settings.keyed.workloads, "mf, bags and deep by default")
+      ->check(CLI::IsMember(bench::step_workloads()));
   CLI::App* growth = add("growth", "The slowest step and the memory of a keyed table that grows", bench::growth);
   growth->add_option("--rows", settings.keyed.rows, "50,000,000 by default")->check(CLI::Range(1, 2'000'000'000));
   growth->add_option("--width", settings.keyed.width, "16 by default")->check(CLI::Range(1, 4096));

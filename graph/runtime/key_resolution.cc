@@ -1,7 +1,7 @@
-// The pass that lets the ordinary kernels read a keyed table.
+#include "graph/runtime/key_resolution.h"
+
 #include <fmt/format.h>
 
-#include "graph/passes/passes.h"
 #include "graph/runtime/frame.h"
 #include "graph/store/keyed_rows.h"
 
@@ -24,11 +24,10 @@ struct ResolveKeys final : Builtin {
     slots.set_shape(keys.shape);
     slots.offsets = keys.offsets;
     slots.floats = keys.floats;
-    const std::optional<uint64_t> seed =
-        frame.environment->training ? std::optional(frame.environment->seed) : std::nullopt;
     const int64_t count = keys.node->type.kind == Kind::BAGS ? keys.shape[1] : keys.size;
     kernel.parallel_for(count, kKeysInTask, [&](int64_t begin, int64_t end) {
-      frame.input(0).keys->resolve({keys.ints + begin, keys.ints + end}, padding, seed, slots.ints + begin);
+      frame.input(0).keys->resolve({keys.ints + begin, keys.ints + end}, padding, frame.environment->training,
+                                   slots.ints + begin);
     });
   }
 
