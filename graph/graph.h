@@ -114,7 +114,7 @@ class Table : public Value {
   struct KeyOptions {
     /// A key gets its row once this many steps have seen it. Until then it reads zeros.
     int64_t admit_after = 1;
-    /// Forgets a key that this many steps in a row have not seen.
+    /// Forgets a key that this many updates of the table in a row have not seen.
     std::optional<int64_t> forget_after{};
     /// The most rows on all ranks together. Past it, the keys that were seen least recently go. A step with more
     /// distinct keys than this is refused.

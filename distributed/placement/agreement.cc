@@ -124,6 +124,7 @@ void take_from_rank_0(Link& link, const Store::Reader& store, Store::Writer& wri
 /// Makes a keyed table and its optimizer state the same as rank 0's, unless they are already.
 void agree_on_keys(Link& link, const Store::Reader& store, Store::Writer& writer, std::span<const VariableInfo> group) {
   KeyedRows& table = store.keys(group[0].id);
+  table.set_idle_steps(all_gather(link, table.idle_steps()).front());
   std::array<std::vector<KeyRecord>, 2> records{table.rows(), table.waiting()};
   const auto for_each_piece = [&](const auto& visit) {
     const size_t at_once = ceil_div(4 << 20, group[0].row_bytes());

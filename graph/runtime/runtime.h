@@ -182,7 +182,7 @@ class Runtime {
   void write_rows(const Table& table, const std::vector<int64_t>& rows, std::span<const float> values);
   /// The keys that have rows in a keyed table, in ascending order.
   std::vector<int64_t> keys(const Table& table) const;
-  /// The number of rows that a table has now. It takes no time, unlike `keys`.
+  /// The number of rows that a table has now. Unlike `keys`, it does not go through them.
   int64_t row_count(const Table& table) const;
 
  private:

@@ -15,11 +15,11 @@ namespace {
 constexpr int64_t kGoneKeysToSpare = 1024;
 
 /// Only addresses are set aside for these slots. A page gets memory when a row on it is first written.
-int64_t slots_to_reserve(const Variable& table) {
+int64_t slots_to_reserve(const Variable& table, int arrays) {
   constexpr int64_t kMostSlots = std::numeric_limits<uint32_t>::max();
   constexpr int64_t kMostKeysInStep = 1 << 26;
   const int64_t most_rows = std::min(kMostSlots, table.keys->max_rows.value_or(kMostSlots));
-  const int64_t that_fit = reservable_bytes() / encoded_bytes(table.precision, table.shape[1]);
+  const int64_t that_fit = reservable_bytes(arrays) / encoded_bytes(table.precision, table.shape[1]);
   return std::clamp<int64_t>(std::min(most_rows + kMostKeysInStep, that_fit), 2, kMostSlots);
 }
 
@@ -30,12 +30,12 @@ int64_t total_over(const Ranks* owners, int64_t own) {
 
 }  // namespace
 
-KeyedRows::KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int processes)
+KeyedRows::KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int arrays, int processes)
     : table_(table),
       name_(std::move(name)),
       changed_(changed),
       processes_(processes),
-      most_slots_(slots_to_reserve(table)) {}
+      most_slots_(slots_to_reserve(table, arrays)) {}
 
 void KeyedRows::add_memory(const Variable& variable, RowMemory memory) {
   const Member& member = members_.emplace_back(Member{&variable, std::move(memory)});
@@ -71,7 +71,7 @@ void KeyedRows::resolve(std::span<const int64_t> keys, std::optional<int64_t> pa
 }
 
 void KeyedRows::begin_step(int64_t steps_done, uint64_t seed, bool updates_table) {
-  step_ = steps_done + 1;
+  step_ = steps_done + 1 - idle_steps_;
   seed_ = seed;
   admits_ = updates_table;
   next_scratch_ = first_unused_;
@@ -157,15 +157,27 @@ std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const 
   return slots_;
 }
 
+void KeyedRows::forget(const KeyIndex& index, const Age& age) {
+  if (&index == &rows_) return remove(age.key);
+  waiting_.erase(age.key);
+  forgotten_waiting_ = std::max(forgotten_waiting_, age);
+}
+
 void KeyedRows::evict(const Ranks* owners) {
+  if (!admits_) {
+    ++idle_steps_;
+    return;
+  }
   if (const std::optional<int64_t> steps = options().forget_after) {
     for (KeyIndex* const index : {&rows_, &waiting_}) {
-      for (const Age& age : index->oldest(index->size(), step_ - *steps + 1, step_)) remove(age.key);
+      for (const Age& age : index->oldest(index->size(), step_ - *steps + 1, step_)) forget(*index, age);
     }
   }
   // The step's own rows are within the limit, and stay. But it may have brought more keys than may wait.
   if (options().max_rows) evict_past(rows_, *options().max_rows, step_, owners);
   if (options().admit_after > 1) evict_past(waiting_, options().max_waiting, step_ + 1, owners);
+  // Those of a checkpoint that had other options.
+  if (options().admit_after == 1 && waiting_.size() > 0) forget_waiting({step_});
 }
 
 void KeyedRows::evict_past(KeyIndex& index, int64_t limit, int64_t now, const Ranks* owners) {
@@ -185,7 +197,7 @@ void KeyedRows::evict_past(KeyIndex& index, int64_t limit, int64_t now, const Ra
     }
     if (all.empty()) return;
     for (const Age& age : own) {
-      if (age <= all.back()) remove(age.key);
+      if (age <= all.back()) forget(index, age);
     }
     excess -= std::ssize(all);
   }
@@ -201,7 +213,8 @@ std::vector<KeyRecord> KeyedRows::rows(const ChangedRows* only) const {
   return all;
 }
 
-std::vector<KeyRecord> KeyedRows::waiting(int64_t first_step) const {
+std::vector<KeyRecord> KeyedRows::waiting(bool only_changed) const {
+  const int64_t first_step = only_changed ? clock_at_restart_ + 1 : 0;
   std::vector<KeyRecord> all;
   waiting_.for_each([&](const KeyIndex::Entry& entry) {
     if (waiting_.last_step(entry) >= first_step) all.push_back({entry.key, waiting_.last_step(entry), entry.value});
@@ -234,14 +247,34 @@ void KeyedRows::put(const KeyRecord& record) {
 }
 
 void KeyedRows::remove(int64_t key) {
-  if (const uint32_t slot = rows_.erase(key); slot != kNoRow) free_slots_.push_back(slot);
   waiting_.erase(key);
+  const uint32_t slot = rows_.erase(key);
+  if (slot == kNoRow) return;
+  free_slots_.push_back(slot);
   if (changed_.has_all()) return;
   gone_.push_back(key);
   // By now the list would be no shorter than one of the keys that are left.
-  if (std::ssize(gone_) <= rows_.size() + waiting_.size() + kGoneKeysToSpare) return;
+  if (std::ssize(gone_) <= rows_.size() + kGoneKeysToSpare) return;
   changed_.add_all();
-  forget_gone();
+  gone_ = {};
+}
+
+void KeyedRows::forget_waiting(Age through) {
+  for (const KeyRecord& record : waiting()) {
+    if (const Age age{record.last_step, record.key}; age <= through) forget(waiting_, age);
+  }
+}
+
+void KeyedRows::restart_changes(int64_t step_count) {
+  gone_ = {};
+  forgotten_waiting_ = {};
+  clock_at_restart_ = step_count - idle_steps_;
+}
+
+int64_t KeyedRows::count_present(std::span<const int64_t> keys) const {
+  int64_t count = 0;
+  rows_.find_each(keys, [&](size_t /*i*/, const KeyIndex::Entry* entry) { count += entry != nullptr ? 1 : 0; });
+  return count;
 }
 
 void KeyedRows::clear() {

@@ -24,7 +24,7 @@ namespace lacuna::detail {
 /// A key, as files and messages hold it.
 struct KeyRecord {
   int64_t key = 0;
-  /// The number of steps that had finished just after the key was last seen.
+  /// What the table's clock showed just after the key was last seen.
   int64_t last_step = 0;
   /// For a key that waits for admission, how many steps have held it. It is 0 for a key that has a row.
   int64_t count = 0;
@@ -35,8 +35,9 @@ class KeyedRows {
   /// The slot of every key that has no row. It holds zeros, and is never updated.
   static constexpr int64_t kNoRow = 0;
 
-  /// `processes` is how many ranks draw on the same memory.
-  KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int processes);
+  /// The graph has `arrays` keyed variables, optimizer state included. `processes` is how many ranks draw on the same
+  /// memory.
+  KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int arrays, int processes);
 
   const Variable& table() const { return table_; }
   const std::string& name() const { return name_; }
@@ -66,11 +67,18 @@ class KeyedRows {
 
   // These three are in ascending order of the keys.
   std::vector<KeyRecord> rows(const ChangedRows* only = nullptr) const;
-  std::vector<KeyRecord> waiting(int64_t first_step = 0) const;
-  /// The keys that have been removed since `forget_gone`. Some may be back. The list is whole unless every row counts
-  /// as changed.
+  std::vector<KeyRecord> waiting(bool only_changed = false) const;
+  /// The keys that have lost their rows since `restart_changes`. Some may be back. The list is whole unless every row
+  /// counts as changed.
   std::vector<int64_t> gone() const;
-  void forget_gone() { gone_ = {}; }
+  /// Every waiting key up to this age has been forgotten since `restart_changes`.
+  Age forgotten_waiting() const { return forgotten_waiting_; }
+  void restart_changes(int64_t step_count);
+
+  /// The table's clock is the Runtime's step count, less these steps, which did not update the table.
+  int64_t idle_steps() const { return idle_steps_; }
+  /// How many of the keys have rows.
+  int64_t count_present(std::span<const int64_t> keys) const;
 
   /// Throws unless there is room for so many more rows. It needs the Updater.
   void require_slots(int64_t count);
@@ -79,7 +87,9 @@ class KeyedRows {
   /// Adds a key or replaces its record. A new row has initial optimizer state, and the caller must write its weights.
   void put(const KeyRecord& record);
   void remove(int64_t key);
+  void forget_waiting(Age through);
   void clear();
+  void set_idle_steps(int64_t steps) { idle_steps_ = steps; }
 
  private:
   struct Member {
@@ -91,6 +101,7 @@ class KeyedRows {
   bool is_due(int64_t key) const;
   int64_t add_row(int64_t key, int64_t step);
   void initialise(const Member& member, int64_t slot, int64_t key, uint64_t seed) const;
+  void forget(const KeyIndex& index, const Age& age);
   void evict_past(KeyIndex& index, int64_t limit, int64_t now, const Ranks* owners);
 
   const Variable& table_;
@@ -107,11 +118,14 @@ class KeyedRows {
   /// No row has had a slot from here on.
   int64_t first_unused_ = 1;
   std::vector<uint32_t> free_slots_;
+  int64_t idle_steps_ = 0;
   std::vector<int64_t> gone_;
+  Age forgotten_waiting_;
+  int64_t clock_at_restart_ = 0;
   /// The machine had room for so many slots when it was last asked.
   int64_t checked_slots_ = 0;
 
-  // These are about the training step that is running. `step_` counts it too.
+  // These are about the training step that is running. `step_` is the clock after it.
   int64_t step_ = 0;
   uint64_t seed_ = 0;
   bool admits_ = false;

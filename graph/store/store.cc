@@ -118,12 +118,15 @@ KeyedRows& Store::keyed_rows(NodeId variable) {
   for (const KeyedTable& table : keyed_tables_) {
     if (&table.rows->table() == &op || &table.rows->table() == op.state_of) return *table.rows;
   }
+  int arrays = 0;
+  for (NodeId id = 0; id < nodes.size(); ++id) arrays += is_keyed(nodes[id]) ? 1 : 0;
   // Every rank must go through the tables in the same order, whichever it used first.
   const auto place = std::ranges::upper_bound(keyed_tables_, nodes[variable].name, {},
                                               [](const KeyedTable& table) { return table.rows->name(); });
   return *keyed_tables_
-              .insert(place, {std::make_unique<KeyedRows>(op, nodes[variable].name, changed_rows_[&op], processes_),
-                              shard_of(op).is_part()})
+              .insert(place,
+                      {std::make_unique<KeyedRows>(op, nodes[variable].name, changed_rows_[&op], arrays, processes_),
+                       shard_of(op).is_part()})
               ->rows;
 }
 
@@ -279,7 +282,7 @@ void Store::Updater::set_save_point(std::optional<SavePoint> point) {
   for (const auto& [id, values] : owner_.values_) {
     if (!values.info.is_table || values.info.role == Role::OPTIMIZER_STATE) continue;
     can_save_delta ? values.changed->restart(values.held_shape[0]) : values.changed->add_all();
-    if (values.keys != nullptr) values.keys->forget_gone();
+    if (values.keys != nullptr) values.keys->restart_changes(step_count());
   }
 }
 
@@ -358,9 +361,10 @@ KeyedRows& Store::Writer::edit_keys(NodeId table) {
 
 void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
   if (store_.values_.at(variable).keys != nullptr) {
-    KeyedRows& keys = edit_keys(variable);
-    keys.require_slots(std::ssize(rows));
-    for (const int64_t key : rows) keys.put({key, store_.step_count_});
+    KeyedRows& keys = *store_.values_.at(variable).keys;
+    keys.require_slots(std::ssize(rows) - keys.count_present(rows));
+    edit_keys(variable);
+    for (const int64_t key : rows) keys.put({key, store_.step_count_ - keys.idle_steps()});
     return copy_in_rows(variable, rows, values);
   }
   copy_in_rows(variable, rows, values);

@@ -171,11 +171,10 @@ int default_thread_count() {
 
 double address_space_limit() { return resource_limit(RLIMIT_AS); }
 
-int64_t reservable_bytes() {
-  constexpr double kArrays = 16;
+int64_t reservable_bytes(int arrays) {
   const std::optional<GroupLimit>& group = group_limits().memory;
   return static_cast<int64_t>(std::min({installed_bytes(), group ? group->amount : installed_bytes(),
-                                        address_space_limit() / kArrays, resource_limit(RLIMIT_DATA) / kArrays}));
+                                        address_space_limit() / 2 / arrays, resource_limit(RLIMIT_DATA) / 2 / arrays}));
 }
 
 std::string size_text(double bytes) {

@@ -27,21 +27,26 @@ std::string list_tensor_name(std::string_view list, const std::string& table) {
 int64_t rows_at_once(const VariableInfo& table) { return detail::ceil_div(1 << 18, table.row_bytes()); }
 
 /// Returns the keys of the listed rows.
-std::vector<int64_t> list_keys(const detail::Store::Reader& store, const VariableInfo& table,
-                               const detail::SavePoint* since, SafetensorsContents& contents) {
+std::vector<int64_t> list_keys(const detail::Store::Reader& store, const VariableInfo& table, bool is_delta,
+                               SafetensorsContents& contents) {
   const std::string name = variable_tensor_name(table.name);
   const detail::KeyedRows& keys = store.keys(table.id);
   const detail::ChangedRows& changed = store.changed_rows(table.id);
-  if (changed.has_all()) since = nullptr;
-  std::vector<KeyRecord> rows = keys.rows(since != nullptr ? &changed : nullptr);
+  const bool is_change = is_delta && !changed.has_all();
+  std::vector<KeyRecord> rows = keys.rows(is_change ? &changed : nullptr);
   std::vector<int64_t> ids(rows.size()), last_steps(rows.size());
   std::ranges::transform(rows, ids.begin(), &KeyRecord::key);
   std::ranges::transform(rows, last_steps.begin(), &KeyRecord::last_step);
   contents.tensors[list_tensor_name("last_steps", name)] = owning_tensor("I64", std::move(last_steps));
   TensorBytes& waiting = contents.tensors[list_tensor_name("waiting", name)];
-  waiting = owning_tensor("I64", keys.waiting(since != nullptr ? since->step_count + 1 : 0));
+  waiting = owning_tensor("I64", keys.waiting(is_change));
   waiting.type.shape.push_back(kRecordLength);
-  if (since != nullptr) contents.tensors[list_tensor_name("gone", name)] = owning_tensor("I64", keys.gone());
+  if (keys.idle_steps() > 0)
+    contents.tensors[list_tensor_name("idle_steps", name)] = owning_tensor("I64", std::vector{keys.idle_steps()});
+  if (!is_change) return ids;
+  contents.tensors[list_tensor_name("gone", name)] = owning_tensor("I64", keys.gone());
+  if (const detail::Age age = keys.forgotten_waiting(); age != detail::Age())
+    contents.tensors[list_tensor_name("forgotten", name)] = owning_tensor("I64", std::vector{age.last_step, age.key});
   return ids;
 }
 
@@ -63,10 +68,10 @@ std::string listed_shape(const VariableInfo& variable) {
 }
 
 std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span<const VariableInfo> group,
-                                   const detail::SavePoint* since, SafetensorsContents& contents) {
+                                   bool is_delta, SafetensorsContents& contents) {
   const VariableInfo& table = group[0];
   const auto ids = std::make_shared<const std::vector<int64_t>>(
-      table.is_keyed() ? list_keys(store, table, since, contents) : changed_row_numbers(store, table));
+      table.is_keyed() ? list_keys(store, table, is_delta, contents) : changed_row_numbers(store, table));
   contents.tensors[list_tensor_name("rows", variable_tensor_name(table.name))] = {
       {"I64", {std::ssize(*ids)}}, [ids](const TensorBytes::Sink& sink) { sink(std::as_bytes(std::span(*ids))); }};
   std::vector<TensorBytes> tensors;
@@ -139,17 +144,47 @@ void ListedLoad::check_file(Archive& file, int64_t steps) const {
   check("waiting", KeyRecord{}, [&](const KeyRecord& record) {
     return is_step(record.last_step) && record.count > 0 && record.count < detail::kMostStepsToWait;
   });
+  for (const auto& [list, length] : {std::pair{"idle_steps", 1}, {"forgotten", 2}}) {
+    if (const std::string name = list_tensor_name(list, tensors_[0]); file.has_tensor(name))
+      file.expect(name, {"I64", {length}});
+  }
+  if (!std::ranges::all_of(read_list(file, "idle_steps"), is_step))
+    file.fail("the file is corrupted: a table has too many idle steps");
   if (file.has_tensor(list_tensor_name("gone", tensors_[0])))
     check("gone", int64_t{}, [](int64_t /*key*/) { return true; });
 }
 
+std::vector<int64_t> ListedLoad::read_list(Archive& file, std::string_view list) const {
+  const std::string name = list_tensor_name(list, tensors_[0]);
+  return file.has_tensor(name) ? file.read_all<int64_t>(name, "I64") : std::vector<int64_t>();
+}
+
+bool ListedLoad::replaces_keys() const {
+  return group_[0].is_keyed() && !files_[0]->has_tensor(list_tensor_name("gone", tensors_[0]));
+}
+
+void ListedLoad::require_room(detail::Store::Updater& store) const {
+  if (!group_[0].is_keyed()) return;
+  detail::KeyedRows& keys = store.keys(group_[0].id);
+  int64_t more = replaces_keys() ? -keys.size() : 0;
+  for (Archive* const file : files_) {
+    std::vector<int64_t> own = read_list(*file, "rows");
+    std::erase_if(own, [this](int64_t key) { return !is_own(key); });
+    more += std::ssize(own) - (replaces_keys() ? 0 : keys.count_present(own));
+  }
+  keys.require_slots(more);
+}
+
 void ListedLoad::apply(detail::Store::Writer& store, std::optional<int64_t> seen_at) const {
-  const std::string gone = list_tensor_name("gone", tensors_[0]);
-  if (group_[0].is_keyed() && !files_[0]->has_tensor(gone)) store.edit_keys(group_[0].id).clear();
+  if (replaces_keys()) store.edit_keys(group_[0].id).clear();
   for (Archive* const file : files_) {
     if (group_[0].is_keyed()) {
       detail::KeyedRows& keys = store.edit_keys(group_[0].id);
-      if (file->has_tensor(gone)) file->for_each<int64_t>(gone, [&](int64_t key) { keys.remove(key); });
+      for (const int64_t key : read_list(*file, "gone")) keys.remove(key);
+      if (const std::vector<int64_t> age = read_list(*file, "forgotten"); !age.empty())
+        keys.forget_waiting({age[0], age[1]});
+      if (const std::vector<int64_t> idle = read_list(*file, "idle_steps"); !seen_at)
+        keys.set_idle_steps(idle.empty() ? 0 : idle[0]);
       file->for_each<KeyRecord>(list_tensor_name("waiting", tensors_[0]), [&](const KeyRecord& record) {
         if (!seen_at && is_own(record.key)) keys.put(record);
       });
@@ -173,7 +208,7 @@ void ListedLoad::apply_file(Archive& file, detail::Store::Writer& store, std::op
     std::vector<int64_t> slots, places;
     for (int64_t i = 0; i < std::ssize(ids); ++i) {
       if (!is_own(ids[i])) continue;
-      if (keys != nullptr) keys->put({ids[i], seen_at.value_or(last_steps[i])});
+      if (keys != nullptr) keys->put({ids[i], seen_at ? *seen_at - keys->idle_steps() : last_steps[i]});
       slots.push_back(table.shard.place_of(ids[i]).slot);
       places.push_back(i);
     }

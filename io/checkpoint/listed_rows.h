@@ -17,10 +17,10 @@ std::string listed_tensor_key(const std::string& tensor);
 /// That field's value.
 std::string listed_shape(const detail::VariableInfo& variable);
 
-/// `group` is a table and then its states. Adds the list of all the table's rows or, with `since`, of those that have
-/// changed since that save. Returns a tensor of the listed rows for each of the group, which borrows the store.
+/// `group` is a table and then its states. Adds the list of all the table's rows or, for a delta, of those that have
+/// changed since the last save. Returns a tensor of the listed rows for each of the group, which borrows the store.
 std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span<const detail::VariableInfo> group,
-                                   const detail::SavePoint* since, SafetensorsContents& contents);
+                                   bool is_delta, SafetensorsContents& contents);
 
 /// A table with listed rows that is about to be loaded.
 class ListedLoad {
@@ -29,10 +29,16 @@ class ListedLoad {
   /// archive holds them.
   ListedLoad(Archive& archive, std::vector<detail::VariableInfo> group, std::vector<std::string> tensors);
 
-  /// Call it once the archive has been verified. With `seen_at`, keys count as last seen then, and no key waits.
+  /// Throws unless the table, which must have values, has room for the rows.
+  void require_room(detail::Store::Updater& store) const;
+  /// Call it once the archive has been verified. With `seen_at`, keys count as last seen at that step count, and no key
+  /// waits.
   void apply(detail::Store::Writer& store, std::optional<int64_t> seen_at) const;
 
  private:
+  /// Empty if the file has no such list.
+  std::vector<int64_t> read_list(Archive& file, std::string_view list) const;
+  bool replaces_keys() const;
   void check_file(Archive& file, int64_t steps) const;
   void apply_file(Archive& file, detail::Store::Writer& store, std::optional<int64_t> seen_at) const;
   bool is_own(int64_t id) const { return group_[0].shard.place_of(id).owner == group_[0].shard.rank; }

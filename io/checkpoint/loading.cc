@@ -97,6 +97,16 @@ std::optional<TableGrowth> growth_of(const Archive& archive, const VariableInfo&
   return std::nullopt;
 }
 
+/// The tensors of the archive, and those that only its shard files have.
+std::set<std::string> stored_variables(const Archive& archive) {
+  std::set<std::string> names = archive.tensor_names();
+  const std::string_view prefix = kListedKeyPrefix;
+  for (const auto& field : archive.fields()) {
+    if (field.first.starts_with(prefix)) names.insert(field.first.substr(prefix.size()));
+  }
+  return names;
+}
+
 /// Keeps the first error of a reading, so that the ranks can go on exchanging rows and then all throw it together.
 class DeferredError {
  public:
@@ -185,6 +195,7 @@ class Loader {
     }
     listed_.emplace_back(archive_, group, std::move(tensors));
     store.reserve(ids);
+    listed_.back().require_room(store);
   }
 
   /// Throws if the archive cannot fill the variable.
@@ -240,7 +251,7 @@ void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& optio
   const std::optional<detail::SavePoint> last = store.save_point();
   const LoadOptions used = is_delta ? LoadOptions{.weights_only = last && last->has_weights_only} : options;
   Loader(archive, used, loading, owners).load(store);
-  if (!is_delta) store.set_restored(used.weights_only ? std::set<std::string>() : archive.tensor_names());
+  if (!is_delta) store.set_restored(used.weights_only ? std::set<std::string>() : stored_variables(archive));
 
   detail::SavePoint point = save_point_of(archive.fields(), archive.checksum());
   point.has_weights_only = used.weights_only;

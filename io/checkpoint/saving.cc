@@ -60,7 +60,6 @@ void add_variables(detail::Store::Updater& store, const Save& save, SafetensorsC
   };
   store.require_current();
   if (is_delta) describe_delta(store, save.path, whole.metadata);
-  const std::optional<detail::SavePoint>& last = store.save_point();
   const std::vector<detail::VariableInfo> variables = store.initialise_all();
   for (const detail::VariableInfo& variable : variables) {
     const std::string name = variable_tensor_name(variable.name);
@@ -69,7 +68,7 @@ void add_variables(detail::Store::Updater& store, const Save& save, SafetensorsC
       if (variable.role == detail::Role::OPTIMIZER_STATE) continue;
       const std::vector<detail::VariableInfo> group = store.with_states(variable, variables);
       const std::vector<TensorBytes> tensors =
-          list_rows(store, group, is_delta && last ? &*last : nullptr, variable.shard.is_part() ? shard : whole);
+          list_rows(store, group, is_delta, variable.shard.is_part() ? shard : whole);
       for (size_t i = 0; i < group.size(); ++i) add(group[i], tensors[i]);
       continue;
     }

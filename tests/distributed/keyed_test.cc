@@ -104,6 +104,18 @@ TEST_F(KeyedOnRanks, AShardedChainLoadsOnAnyNumberOfRanksToTheBytesOfOneProcess)
   }
 }
 
+TEST_F(KeyedOnRanks, StateThatIsMadeAfterItsShardsWereLoadedIsRefused) {
+  on_ranks(2, [](const World& world) {
+    io::save_checkpoint(Counting({}, {.threads = 1}, distributed::sharded(world)).runtime, "folder");
+    Graph graph;
+    const Dense loss = sum(lookup(graph.keyed_table("table", 1, init::zeros()), graph.ids("ids")));
+    Runtime runtime(graph, {.threads = 1});
+    runtime.use(distributed::sharded(world));
+    io::load_checkpoint(runtime, "folder");
+    EXPECT_ERROR(runtime.compile({}, optim::Momentum().minimize(loss)), "was made after the checkpoint");
+  });
+}
+
 TEST_F(KeyedOnRanks, TheRowLimitIsOfAllRanksTogetherAndCodingIsRefused) {
   const auto overfill = [](const World& world) {
     Counting({.max_rows = 5}, {.threads = 1}, distributed::sharded(world)).train({1, 2, 3, 4, 5, 6});

@@ -27,8 +27,9 @@ TEST_F(Deltas, AChainLoadsToTheBytesOfAnUnbrokenRun) {
     io::load_checkpoint(follower.runtime, "full");
     for (int delta = 0; delta < 3; ++delta) {
       train();
-      io::save_delta(model.runtime, "delta");
-      io::load_delta(follower.runtime, "delta");
+      model.runtime.compile({}, {})();
+      io::save_delta(model.runtime, std::to_string(delta));
+      io::load_delta(follower.runtime, std::to_string(delta));
     }
     ASSERT_TRUE(follower.saved() == model.saved());
   }
@@ -103,6 +104,25 @@ TEST_F(Deltas, AMissingForeignOrDamagedLinkIsRefusedByNameAndChangesNothing) {
   EXPECT_ERROR(io::load_delta(model.runtime, "branch2"), "branch2: it follows another delta 1");
   model.train({1});
   EXPECT_ERROR(io::load_delta(model.runtime, "own2"), "trained or written since");
+  for (const char* const link : {"own0", "own1"})
+    EXPECT_ERROR(io::save_delta(model.runtime, link), "would replace a file that it follows");
+  io::load_checkpoint(model.runtime, "own0");
+  model.graph.table("late", 1, 1, init::zeros());
+  EXPECT_ERROR(io::load_delta(model.runtime, "own1"), "has gained variables");
+}
+
+TEST_F(Deltas, KeysThatOnlyWaitedDoNotMakeThemLarge) {
+  Counting model({.admit_after = 2, .max_waiting = 10});
+  Ints keys(2000);
+  std::iota(keys.begin(), keys.end(), 0);
+  model.runtime.write_rows(model.table, keys, Floats(keys.size()));
+  io::save_checkpoint(model.runtime, "full");
+  for (int step = 0; step < 3; ++step) {
+    std::iota(keys.begin(), keys.end(), keys.back() + 1);
+    model.train(keys);
+  }
+  io::save_delta(model.runtime, "delta");
+  EXPECT_LT(std::filesystem::file_size("delta"), std::filesystem::file_size("full") / 10);
 }
 
 TEST_F(Deltas, AnEvaluationSeesTheWeightsWhollyBeforeOrWhollyAfter) {

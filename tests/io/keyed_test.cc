@@ -52,6 +52,20 @@ TEST_F(Keyed, EvaluationAndRefusedStepsAdmitNothing) {
   EXPECT_TRUE(model.saved() == before);
 }
 
+TEST_F(Keyed, StepsThatDoNotUpdateATableDoNotAgeItsKeys) {
+  Counting model({.forget_after = 2});
+  model.train({1});
+  const Step without_update = model.runtime.compile({sum(lookup(model.table, model.ids))}, {});
+  for (int step = 0; step < 5; ++step) without_update({{model.ids, Ints{1, 3}}});
+  model.saved();
+  Counting resumed({.forget_after = 2});
+  io::load_checkpoint(resumed.runtime, "bytes");
+  resumed.train({2});
+  EXPECT_EQ(resumed.runtime.keys(resumed.table), (Ints{1, 2}));
+  resumed.train({2});
+  EXPECT_EQ(resumed.runtime.keys(resumed.table), Ints{2});
+}
+
 TEST_F(Keyed, AgreesWithAPlainMapThroughAdmissionsEvictionsSavesAndLoads) {
   for (uint32_t seed = 0; seed < seeds_to_try(24); ++seed) {
     SCOPED_TRACE(seed);
