@@ -155,7 +155,7 @@ void Store::require_room_for(std::span<const NodeId> variables) {
 Store::Values Store::values_in(NodeId variable, std::shared_ptr<std::byte> first_row, int64_t stride) {
   const VariableInfo info = place(variable);
   Values values{info, {std::move(first_row), info.row_bytes(), stride, info.precision}, EditLog(info.stored_bytes())};
-  const Variable* const op = Access::nodes(graph_)[variable].op_as<Variable>();
+  const auto* const op = Access::nodes(graph_)[variable].op_as<Variable>();
   values.changed = &changed_rows_[info.is_table && op->state_of != nullptr ? op->state_of : op];
   return values;
 }

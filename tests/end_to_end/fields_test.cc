@@ -1,6 +1,8 @@
 // deepfm on the fields of libffm, through the command.
 #include <random>
 
+#include <fmt/format.h>
+
 #include "tests/end_to_end/mpirun.h"
 
 namespace lacuna::test {
@@ -32,7 +34,8 @@ TEST_F(Fields, DeepfmTellsFieldsApartUnderEveryStrategyAndEveryCommandTakesIt) {
   };
   for (const std::string strategy : {"", "--shard-tables", "--stragglers 1"}) {
     const std::string model = "model" + std::to_string(strategy.size());
-    const Outcome outcome = launch(" -np 3 '" LACUNA_COMMAND "' " + train + strategy + " --threads 1 --out " + model);
+    const Outcome outcome =
+        launch(fmt::format(" -np 3 '{}' {}{} --threads 1 --out {}", LACUNA_COMMAND, train, strategy, model));
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     expect_as_alone(model);
   }

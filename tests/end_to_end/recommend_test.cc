@@ -1,4 +1,6 @@
 // `lacuna train --task ranking`, and the commands that take its model.
+#include <fmt/format.h>
+
 #include <numeric>
 
 #include "tests/end_to_end/mpirun.h"
@@ -12,7 +14,7 @@ class Recommend : public Mpirun {
   static constexpr const char* kTrain = "train loans.csv --task ranking --user reader --item book ";
 
   void SetUp() override {
-    InScratchFolder::SetUp();
+    Mpirun::SetUp();
     write_file("loans.csv", loans(320, 1));
     write_file("later.csv", loans(100, 2));
     write_file("books.csv", book_features(0, kBooks + 1));
@@ -106,7 +108,7 @@ TEST_F(Recommend, EveryStrategyTrainsTheModelOfOneProcess) {
   const nlohmann::json alone = report();
   for (const std::string strategy :
        {"--out replicated", "--stragglers 1 --out coded", "--shard-tables --out sharded"}) {
-    const Outcome outcome = launch(" -np 3 '" LACUNA_COMMAND "' " + flags + strategy);
+    const Outcome outcome = launch(fmt::format(" -np 3 '{}' {}{}", LACUNA_COMMAND, flags, strategy));
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_EQ(outcome.err.find("divide the rows of \"factors\"") != std::string::npos, strategy.ends_with("sharded"));
     EXPECT_EQ(report()["epochs"], alone["epochs"]);

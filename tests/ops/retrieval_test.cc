@@ -117,7 +117,7 @@ TEST(TopKOfRows, TrainsOnlyTheRowsThatItFoundInATableThatLiesBesideItsState) {
   const TopK top = nn::top_k(query, items, 3, {.exclude = seen});
   // The padding's gradient is NaN here, and must reach nothing.
   const Dense loss = sum(square(top.values));
-  const Dense slope = gradients(loss, {query})[0].as<Dense>();
+  const auto slope = gradients(loss, {query})[0].as<Dense>();
   const Update update = optim::Adagrad({.learning_rate = 0.5, .initial_accumulator = 0}).minimize(loss);
   Runtime runtime(graph);
   const Result result =
