@@ -65,7 +65,7 @@ struct ApplyRule final : Builtin {
   void apply(const RowsToUpdate& rows) const {
     // Moments that decay towards zero pass through denormal numbers, which take some processors a hundred cycles each.
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
-    if (rows.rows != nullptr) rows.changed->add({rows.rows, rows.rows + rows.count});
+    if (rows.changed != nullptr && rows.rows != nullptr) rows.changed->add({rows.rows, rows.rows + rows.count});
     method.rule->apply(rows);
   }
 

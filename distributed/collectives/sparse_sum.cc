@@ -1,10 +1,5 @@
-#include <lacuna/graph/error.h>
-
-#include <algorithm>
-
 #include "distributed/collectives/algorithms.h"
 #include "distributed/collectives/cost.h"
-#include "graph/dim_algebra.h"
 #include "ops/simd/rows.h"
 
 namespace lacuna::detail {
@@ -17,10 +12,6 @@ distributed::Algorithm sparse_sum(Link& link, RowMerger& merger, std::span<Spars
     tables[t].format = {counts[t].width, counts[t].id_limit, options.wire_format};
   const Algorithm algorithm =
       options.algorithm == Algorithm::AUTO ? cheapest_algorithm(counts, tables, link.size()) : options.algorithm;
-  for (const RowCounts& table : algorithm == Algorithm::DENSE ? counts : std::vector<RowCounts>()) {
-    if (table.id_limit > kMaxElements / std::max<int64_t>(1, table.width))
-      throw Error("the dense algorithm cannot sum rows whose ids are so far apart, as those of a keyed table are");
-  }
   link.extend_signature(static_cast<uint64_t>(algorithm));
   switch (algorithm) {
     case Algorithm::DOUBLING: doubling_sum(link, merger, tables); break;

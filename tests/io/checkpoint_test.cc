@@ -170,8 +170,8 @@ TEST_F(Checkpoint, AStoredFolderOfShardsStillResumes) {
 }
 
 TEST_F(Checkpoint, OfANewerVersionIsRefusedAsSuch) {
-  save_safetensors("new", {.metadata = {{"lacuna.format_version", "3"}}});
-  EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 3 needs a newer Lacuna"));
+  save_safetensors("new", {.metadata = {{"lacuna.format_version", "4"}}});
+  EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 4 needs a newer Lacuna"));
 }
 
 TEST_F(Checkpoint, WithACountThatWouldOverflowIsRefused) {
