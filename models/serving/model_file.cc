@@ -51,14 +51,20 @@ void refuse_other_file_as_json(std::string_view prefix, const std::string& path)
   refuse_data_file_as_out(prefix, path);
 }
 
-std::string delta_path(const std::string& model, int64_t number) { return fmt::format("{}.delta-{}", model, number); }
+std::string delta_path(const std::string& model, int64_t number) {
+  // A save goes through a link, so the deltas lie beside the link's target.
+  std::error_code unknown;
+  const bool is_link = std::filesystem::is_symlink(model, unknown);
+  return fmt::format("{}.delta-{}", is_link ? io::write_target(model).string() : model, number);
+}
 
 int64_t last_delta_beside(const std::string& model) {
-  const std::filesystem::path start = std::filesystem::absolute(model + ".delta-");
-  const std::string prefix = start.filename();
+  const std::filesystem::path first = std::filesystem::absolute(delta_path(model, 1));
+  std::string prefix = first.filename();
+  prefix.pop_back();
   int64_t last = 0;
   std::error_code unlisted;
-  for (const auto& entry : std::filesystem::directory_iterator(start.parent_path(), unlisted)) {
+  for (const auto& entry : std::filesystem::directory_iterator(first.parent_path(), unlisted)) {
     if (const std::string name = entry.path().filename(); name.starts_with(prefix))
       last = std::max<int64_t>(last, io::parse<int32_t>(name.substr(prefix.size())).value_or(0));
   }

@@ -179,6 +179,8 @@ TEST_F(Stream, AChainOfDeltasIsTheModelOfFullSaves) {
   const std::vector<double> expected = answers(Predictor::load("full"));
   EXPECT_EQ(answers(Predictor::load("chain")), expected);
   EXPECT_EQ(Predictor::load("chain").next_delta(), "chain.delta-4");
+  std::filesystem::create_symlink("chain", "latest");
+  EXPECT_EQ(answers(Predictor::load("latest")), expected);
   models::ModelFile("chain").pack("packed");
   EXPECT_EQ(answers(Predictor::load("packed")), expected);
   EXPECT_ERROR(models::ModelFile("chain").pack("chain.delta-1"), "would overwrite the model");
@@ -189,7 +191,7 @@ TEST_F(Stream, AChainOfDeltasIsTheModelOfFullSaves) {
   std::filesystem::rename("aside", "chain.delta-2");
   // These rows are skipped, so the run only folds the chain into one file.
   models::train({.data = {"next.csv"}, .out = "chain", .resume = "chain"});
-  EXPECT_THAT(files_here(), ElementsAre("chain", "full", "next.csv", "packed", "shop.csv"));
+  EXPECT_THAT(files_here(), ElementsAre("chain", "full", "latest", "next.csv", "packed", "shop.csv"));
   EXPECT_TRUE(read_file("chain") == read_file("full"));
 }
 
