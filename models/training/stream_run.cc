@@ -268,12 +268,11 @@ class StreamRun {
 void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> resumed, const Cluster& cluster,
                      const Messenger& messenger, RunRecord& record) try {
   if (!options.test.empty()) io::files_to_stream(options.test);
-  // Reading and training go on side by side, each on threads of its own.
+  // Reading is the smaller part of the work. Its threads sleep whenever they are ahead, so training keeps all of its
+  // own.
   const int threads = options.threads == 0 ? detail::default_thread_count() : options.threads;
   io::SchemaOptions reading = schema_options(options);
   reading.threads = std::max(1, threads / 3);
-  Cluster training = cluster;
-  training.threads = std::max(1, threads - reading.threads);
 
   io::RowStream rows =
       resumed ? io::RowStream(options.data, resumed->schema, reading.threads) : io::RowStream(options.data, reading);
@@ -281,7 +280,7 @@ void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> 
     messenger.notes(rows.take_notes());
     messenger.rows({"the start of " + io::name_of_files(options.data)}, rows.fitted_rows(), rows.schema());
   }
-  StreamRun run(options, rows, resumed.get(), training, messenger, record);
+  StreamRun run(options, rows, resumed.get(), cluster, messenger, record);
   resumed.reset();
   run.run();
 } catch (const io::MissingLabelError& error) {
