@@ -12,6 +12,8 @@
 
 namespace models = lacuna::models;
 
+namespace {
+
 /// Each day 50 new ads start, and each runs for 4 days. Every third ad is a good one.
 void write_log(const std::string& path, unsigned day) {
   std::mt19937 random(day);
@@ -22,6 +24,8 @@ void write_log(const std::string& path, unsigned day) {
     log << (random() % 100 < (ad % 3 == 0 ? 70 : 5) + site ? 1 : 0) << ",ad" << ad << ",site" << site << '\n';
   }
 }
+
+}  // namespace
 
 int main() try {
   const std::string folder = "daily_deltas_files", log = folder + "/today.csv", model = folder + "/model.safetensors";
