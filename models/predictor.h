@@ -161,6 +161,7 @@ class Predictor {
   /// order or from another chain is refused, and changes nothing. `file()` still describes the model as it was loaded.
   void apply_delta(const std::string& path) const;
   /// The path at which training saves the delta that `apply_delta` needs next. Once a file is there, it is whole.
+  /// Throws if another full save has replaced the model's file, which must then be loaded again.
   std::string next_delta() const;
 
   // The rest is for a ranking model, and throws for any other. Items come best first.

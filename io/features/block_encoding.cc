@@ -1,6 +1,7 @@
 // From a block's cells to rows of a schema that does not grow. encoding.cc does the same for one that does.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "io/features/parsed_block.h"
 
@@ -51,6 +52,13 @@ void find_pairs(const detail::SchemaData& schema, std::span<const int32_t> colum
   }
 }
 
+/// A stream's scales come from its first rows. A later index may have values in the thousands, and a step with one of
+/// those would ruin every weight in its row's example. So past a bound, a value grows only as its logarithm.
+float damped(float value) {
+  constexpr float kBound = 8;
+  return std::abs(value) <= kBound ? value : std::copysign(kBound + std::log(std::abs(value) / kBound), value);
+}
+
 /// Gives keys to all but the texts, which have theirs.
 void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
   const KeyLayout layout = schema.key_layout();
@@ -70,9 +78,10 @@ void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
           layout.key_of_pair(std::ssize(schema.columns) + cross, keys[row + first], keys[row + second]);
     }
   }
-  for (size_t i = 0; i < block.entries.size(); ++i)
-    block.entries[i].weight *=
-        schema.columns[0].scales.factor(hashed_number(static_cast<uint32_t>(block.entry_keys[i])));
+  for (size_t i = 0; schema.columns[0].reading == Reading::SCALED && i < block.entries.size(); ++i) {
+    const float factor = schema.columns[0].scales.factor(hashed_number(static_cast<uint32_t>(block.entry_keys[i])));
+    block.entries[i].weight = damped(block.entries[i].weight * factor);
+  }
 }
 
 }  // namespace

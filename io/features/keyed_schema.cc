@@ -1,5 +1,7 @@
 #include "io/features/keyed_schema.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "io/features/block_pipeline.h"
@@ -62,6 +64,12 @@ int64_t fit_keyed_schema(SchemaPlan& plan, TextBlock sample, const SchemaOptions
   for (ColumnFeature& column : schema.columns) {
     column.min_count = 1;
     column.has_missing_row = column.encoding == Encoding::BUCKETS;
+    if (column.is_numeric() && column.edges.empty()) {
+      plan.notes.push_back(
+          fmt::format("column {} does not vary in the first {}, so the model will not tell its numbers apart; start "
+                      "with rows in which it varies, or make it categorical",
+                      quote(column.name), counted(block.size(), "row")));
+    }
   }
   schema.is_keyed = true;
   return block.size();

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <mutex>
 #include <shared_mutex>
 
@@ -66,7 +67,13 @@ class Predictor::Loaded {
     ++deltas_;
   }
 
-  std::string next_delta() const { return delta_path(file.archive_->path, deltas_ + 1); }
+  std::string next_delta() const {
+    const ModelArchive& loaded = *file.archive_;
+    // Otherwise a server would wait for ever for a delta that never comes.
+    if (std::filesystem::exists(loaded.path) && io::Archive(loaded.path).checksum() != loaded.archive.checksum())
+      throw Error(loaded.path + " has been replaced by a full save, which starts a new chain; load it again");
+    return delta_path(loaded.path, deltas_ + 1);
+  }
 
   int64_t weight_count() const {
     if (!data.is_keyed) return count_weights(file.spec(), file.schema());

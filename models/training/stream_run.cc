@@ -136,7 +136,9 @@ class StreamRun {
     Position seen{.epochs = 1};
     wait_for(std::min(kFirstRows, position_.rows_done));
     advance(seen, batch_);
-    if (seen.rows_done == 0 || seen.first_rows != position_.first_rows) {
+    // After an input with no rows, the next run must still know the rows of the one before.
+    if (seen.rows_done == 0) return;
+    if (seen.first_rows != position_.first_rows) {
       messenger_.info(fmt::format("going on from {} with other rows", options_.resume));
       position_ = {.epochs = 1};
       return;
@@ -216,6 +218,8 @@ class StreamRun {
 
   void save(const std::string& path) {
     const bool is_delta = options_.deltas && deltas_;
+    if (!is_delta && last_delta_beside(path) > 0)
+      messenger_.note(fmt::format("{} is saved whole and its deltas go, so a server must load it again", path));
     save_model(is_delta ? delta_path(path, *deltas_ + 1) : path, trainer_->runtime(), rows_.schema(), nullptr, recipe_,
                position_, is_delta ? io::Extent::DELTA : io::Extent::FULL);
     deltas_ = is_delta ? *deltas_ + 1 : 0;

@@ -189,8 +189,10 @@ TEST_F(Stream, AChainOfDeltasIsTheModelOfFullSaves) {
   std::filesystem::rename("chain.delta-2", "aside");
   EXPECT_ERROR(Predictor::load("chain"), "chain.delta-2 is missing");
   std::filesystem::rename("aside", "chain.delta-2");
+  const Predictor serving = Predictor::load("chain");
   // These rows are skipped, so the run only folds the chain into one file.
   models::train({.data = {"next.csv"}, .out = "chain", .resume = "chain"});
+  EXPECT_ERROR(serving.next_delta(), "chain has been replaced by a full save");
   EXPECT_THAT(files_here(), ElementsAre("chain", "full", "latest", "next.csv", "packed", "shop.csv"));
   EXPECT_TRUE(read_file("chain") == read_file("full"));
 }
@@ -234,6 +236,26 @@ TEST_F(Stream, LearnsAClassThatTheFirstRowsLackAndScalesLargeValues) {
   predictor.file().load_weights(runtime);
   EXPECT_NEAR(logit(2048) - logit(0),
               runtime.read_rows(model.weights, {predictor.schema().row("features", "8")}).values[0], 1e-4);
+}
+
+TEST_F(Stream, DampsTheLargeValuesOfAnIndexThatTheFirstRowsLack) {
+  std::string text;
+  for (int row = 0; row < 14'000; ++row)
+    text += std::string(row % 2 == 0 ? "1 1:1" : "0 2:1") + (row >= 10'000 ? " 9:50000\n" : "\n");
+  write_file("rows.svm", text);
+  const Predictor predictor = trained({.data = {"rows.svm"}, .out = "model", .stream = true});
+  EXPECT_GT(predictor.predict({{"1", 1}, {"9", 50'000}}), 0.5);
+  EXPECT_LT(predictor.predict({{"2", 1}, {"9", 50'000}}), 0.5);
+  const auto logit = [&](int value) { return std::log(1 / (1 / predictor.predict({{"9", value}}) - 1)); };
+  EXPECT_NEAR(logit(8'000) - logit(0), (8 + std::log(1'000)) * (logit(1) - logit(0)), 1e-4);
+}
+
+TEST_F(Stream, StillSkipsLearntRowsAfterAnInputWithNone) {
+  const TrainOptions options = on_shop(100);
+  models::train(options);
+  write_file("empty.csv", kShopHeader);
+  models::train({.data = {"empty.csv"}, .out = "model", .resume = "model"});
+  EXPECT_EQ(models::train({.data = options.data, .resume = "model"}).steps, 2);
 }
 
 TEST_F(Stream, LearnsARegressionAndSeveralClasses) {
