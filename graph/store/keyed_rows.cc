@@ -226,7 +226,7 @@ std::vector<KeyRecord> KeyedRows::waiting(bool only_changed) const {
 std::vector<int64_t> KeyedRows::gone() const {
   std::vector<int64_t> keys = gone_;
   std::ranges::sort(keys);
-  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
   return keys;
 }
 
