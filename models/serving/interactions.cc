@@ -57,7 +57,7 @@ ItemsByUser::ItemsByUser(std::span<const Interaction> rows, const Filter& keep) 
   for (size_t user = 0; user < ends_.size(); ++user) {
     const std::span own(items_.begin() + offsets_[user], items_.begin() + ends_[user]);
     std::ranges::sort(own);
-    ends_[user] -= std::ssize(std::ranges::unique(own));
+    ends_[user] -= own.end() - std::unique(own.begin(), own.end());
   }
 }
 

@@ -23,7 +23,7 @@ std::vector<int64_t> CandidateSampler::choose(std::span<const int64_t> batch, ui
   for (int64_t i = 0; i < kDrawn; ++i)
     items.push_back(std::ranges::upper_bound(bounds_, start + static_cast<double>(i)) - bounds_.begin() - 1);
   std::ranges::sort(items);
-  items.erase(std::ranges::unique(items).begin(), items.end());
+  items.erase(std::unique(items.begin(), items.end()), items.end());
   return items;
 }
 
