@@ -52,6 +52,7 @@ TEST(TopKOfRows, AgreesWithSortingAllTheScores) {
   // Several blocks of queries, several parts of the items, a depth of several panels, and a k beyond the items.
   for (const auto [queries, items, width, k] : std::vector<std::array<int64_t, 4>>{
            {1, 1, 1, 1}, {400, 40, 3, 5}, {1, 9000, 64, 10}, {7, 2001, 40, 700}, {3, 257, 300, 1}, {5, 20, 2, 33}}) {
+    SCOPED_TRACE(items);
     const Catalogue given(queries, items, width, random);
     const std::pair<Ints, Floats> expected = given.best(k);
     Graph graph;
@@ -64,8 +65,8 @@ TEST(TopKOfRows, AgreesWithSortingAllTheScores) {
       on_each_simd_target([&] {
         const Result result =
             step({{query, given.queries}, {matrix, given.items}, {seen, {given.excluded, given.offsets}}});
-        EXPECT_EQ(result.tensor(top.indices).values, expected.first) << items;
-        EXPECT_EQ(result.tensor(top.values).values, expected.second) << items;
+        EXPECT_EQ(result.tensor(top.indices).values, expected.first);
+        EXPECT_EQ(result.tensor(top.values).values, expected.second);
       });
     }
   }
