@@ -62,8 +62,10 @@ void number_shapes(Region& region) {
   std::unordered_map<std::string, int32_t> numbers;
   for (int32_t index = 0; index < std::ssize(region.members); ++index) {
     Region::Member& member = region.members[index];
-    const auto [found, is_new] =
-        numbers.emplace(to_string(member.node->type) + (member.is_cut() ? " cut" : ""), region.shapes.size());
+    // The text of a type leaves out the number of ids in bags, which differs from one feed to the next.
+    const Type& type = member.node->type;
+    const auto [found, is_new] = numbers.emplace(
+        to_string(type) + to_string(type.shape) + (member.is_cut() ? " cut" : ""), region.shapes.size());
     if (is_new) region.shapes.push_back(index);
     member.shape = found->second;
   }

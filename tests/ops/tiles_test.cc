@@ -165,5 +165,16 @@ TEST(Tiles, AnErrorNamesABadElementByItsPlaceInTheBatch) {
   }
 }
 
+TEST(Tiles, ABadIdIsFoundInTheLongerOfTwoBags) {
+  Graph graph;
+  const Bags first = graph.bags("first"), second = graph.bags("second");
+  const Table table = graph.table("table", 5, 2, init::zeros());
+  const Dense scores = sum(tanh(bag_lookup(table, first) + bag_lookup(table, second)), 1);
+  const Step step = Runtime(graph).compile({scores});
+  const Ints one{0}, one_bag{0, 1}, three{0, 1, 5}, three_bag{0, 3};
+  EXPECT_ERROR(step({{first, {three, three_bag}}, {second, {one, one_bag}}}), "first[0, 2]");
+  EXPECT_ERROR(step({{first, {one, one_bag}}, {second, {three, three_bag}}}), "second[0, 2]");
+}
+
 }  // namespace
 }  // namespace lacuna::test
