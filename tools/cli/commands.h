@@ -1,6 +1,7 @@
 // The commands and their options. An empty path is a file that was not asked for.
 #pragma once
 
+#include <lacuna/models/drawing.h>
 #include <lacuna/models/predictor.h>
 #include <lacuna/models/training.h>
 
@@ -50,7 +51,9 @@ void train(const models::TrainOptions& options, bool ignores_schema_flags);
 void eval(const models::EvaluateOptions& options);
 void predict(const PredictOptions& options);
 void recommend(RecommendOptions options);
+void pack(const std::string& model, const std::string& out, const models::PackOptions& options);
 void export_table(const ExportOptions& options);
+void draw_graph(const models::DrawOptions& options);
 void plan(const PlanOptions& options);
 
 void note_if_unfinished(const models::ModelFile& file, const std::string& path);

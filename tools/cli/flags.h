@@ -9,6 +9,7 @@
 #include <charconv>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,8 @@ namespace lacuna::cli {
 
 using models::OptionError;
 using FlagValue = const std::string&;
+
+inline constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
 /// CLI11's own conversions read 010 as 8, wrap -1 round and let NaN through a range.
 template <class Number, class Target>
@@ -89,6 +92,11 @@ void add_enum(CLI::App& command, const std::string& flag, std::span<const std::s
   add_choice(
       command, flag, names,
       [all, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(all, name) - all.begin()); }, help);
+}
+
+inline void add_threads_flag(CLI::App& command, int& threads) {
+  constexpr int kMaxThreads = 1024;
+  add_number(command, "--threads", threads, 1, kMaxThreads, "One for each core by default");
 }
 
 }  // namespace lacuna::cli

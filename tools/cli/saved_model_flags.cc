@@ -1,0 +1,91 @@
+// The flags of the commands that read a saved model: eval, predict, recommend, pack and export.
+#include "flags.h"
+#include "subcommands.h"
+
+namespace lacuna::cli {
+namespace {
+
+constexpr const char* kSavedModel = "Saved by lacuna train or lacuna pack";
+
+void add_new_features_flags(CLI::App& command, std::vector<std::string>& users, std::vector<std::string>& items) {
+  add_paths(command, "--user-features", users, "For ranking: the features of new users, as in training");
+  add_paths(command, "--item-features", items, "For ranking: the features of new items, as in training");
+}
+
+}  // namespace
+
+CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
+  CLI::App& command = *app.add_subcommand("eval", "Measure a model on labelled rows");
+  command.footer("Example:\n  lacuna eval model.safetensors later.csv --group user --report scores.json");
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_paths(command, "DATA", options.data, "Has the model's label and columns, in any order")->required();
+  add_text(command, "--group", options.group, "COLUMN", "Also measure the AUC within each value of this column");
+  add_paths(command, "--exclude", options.exclude, "For ranking: logs of the items that each user already has");
+  add_new_features_flags(command, options.user_features, options.item_features);
+  add_text(command, "--report", options.report, "FILE", "Write the scores as JSON");
+  add_threads_flag(command, options.threads);
+  return &command;
+}
+
+CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
+  CLI::App& command = *app.add_subcommand("predict", "Print a model's prediction for each row, as the rows arrive");
+  command.footer(
+      "Examples:\n  lacuna predict model.safetensors new.csv > predictions.csv\n"
+      "  tail -n +1 -f requests.csv | lacuna predict model.safetensors -");
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_paths(command, "DATA", options.data, "Has the model's columns, in any order; - is standard input")->required();
+  add_new_features_flags(command, options.features.users, options.features.items);
+  add_threads_flag(command, options.threads);
+  return &command;
+}
+
+CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("recommend", "Print a ranking model's best items for users, or similar items");
+  command.footer(
+      "Examples:\n  lacuna recommend model.safetensors --top 20 --exclude views.csv > recommendations.csv\n"
+      "  lacuna recommend model.safetensors --users 7,42 --exclude views.csv\n"
+      "  lacuna recommend model.safetensors --similar --items 296");
+  models::Queries& queries = options.queries;
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_number<int64_t>(command, "--top", queries.top, 1, kMaxCount, "How many items for each; 10 by default");
+  add_paths(command, "--exclude", options.files.exclude, "Logs of the items that each user already has");
+  CLI::Option* const similar =
+      command.add_flag("--similar", queries.similar_items, "For each item, print the items that are most like it");
+  add_names(command, "--users", queries.ids, "Only for these users; by default for all")->excludes(similar);
+  add_names(command, "--items", queries.ids, "With --similar: only for these items")->needs(similar);
+  add_paths(command, "--from", queries.files, "Only for the users, or with --similar the items, that these files have");
+  add_paths(command, "--among", queries.among_files, "Rank only the items that these files have");
+  add_new_features_flags(command, options.features.users, options.features.items);
+  add_threads_flag(command, options.files.threads);
+  return &command;
+}
+
+CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out, models::PackOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("pack", "Write a model for serving: no optimizer state, and shared between processes");
+  command.footer("Example:\n  lacuna pack model.safetensors --out packed.safetensors");
+  add_text(command, "MODEL", model, "FILE", "Saved by lacuna train --out")->required();
+  add_text(command, "--out", out, "FILE", "The packed model")->required();
+  add_enum<Table::Precision>(command, "--precision", Table::kPrecisionNames, options.precision,
+                             "How the tables are stored; by default as in MODEL; one of ");
+  return &command;
+}
+
+CLI::App* add_export(CLI::App& app, ExportOptions& options) {
+  CLI::App& command = *app.add_subcommand("export", "Print a model's table, with the value that each row stands for");
+  command.footer(
+      "Examples:\n  lacuna export model.safetensors --table weights > weights.tsv\n"
+      "  lacuna export model.safetensors --column item --format word2vec > items.txt");
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_choice(
+      command, "--table", {"factors", "weights"}, [&](FlagValue name) { options.table = name; },
+      "By default the first that the model has of ");
+  add_text(command, "--column", options.column, "COLUMN", "Only this column's rows");
+  add_choice(
+      command, "--format", {"tsv", "word2vec"}, [&](FlagValue name) { options.format = name; },
+      "tsv by default; one of ");
+  return &command;
+}
+
+}  // namespace lacuna::cli
