@@ -8,7 +8,7 @@ build_packages=(
   libgraphviz-dev libgtest-dev libhwy-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build nlohmann-json3-dev
   openmpi-bin pkgconf zlib1g-dev
 )
-clang_packages=(clang libclang-rt-dev llvm)
+clang_packages=(clang libclang-rt-dev lld llvm)
 
 # install_missing PACKAGE...
 install_missing() {
