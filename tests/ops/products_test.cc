@@ -125,7 +125,7 @@ TEST(Products, AreExactOnEveryInstructionSetUnderAFastTimer) {
   for (const Products::Form& form : products.all) steps.push_back(runtime.compile({form.product}));
   std::mt19937 random(1);
   const SignalStorm storm;
-  for (size_t i = 0; i < 720; ++i) {
+  for (size_t i = 0; i < seeds_to_try(720); ++i) {
     const Products::Form& form = products.all[i % steps.size()];
     Problem problem = i < steps.size() ? Problem{64, 255, 32} : random_lengths(random, 600'000);
     problem.a = Problem::whole_numbers(form.batches * problem.m * problem.k, random);
