@@ -9,6 +9,14 @@ build_packages=(
   openmpi-bin pkgconf zlib1g-dev
 )
 clang_packages=(clang libclang-rt-dev lld llvm)
+# shellcheck disable=SC2034 # The scripts that source this file use these.
+{
+  lint_packages=(clang-format clang-tidy-22 git shellcheck)
+  packaging_packages=(dpkg-dev file)
+}
+
+# Compilers and clang-tidy run about a tenth faster when malloc asks for huge pages. Tests keep malloc's defaults.
+with_huge_pages() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1 "$@"; }
 
 # install_missing PACKAGE...
 install_missing() {
@@ -39,5 +47,5 @@ build() {
   install_missing "${build_packages[@]}"
   [[ $preset == release || $preset == debug ]] || install_missing "${clang_packages[@]}"
   (cd "$root" && cmake --preset "$preset" --log-level=WARNING >/dev/null &&
-    cmake --build --preset "$preset" --parallel "$(nproc)" ${2+--target} "${@:2}" >&2)
+    with_huge_pages cmake --build --preset "$preset" --parallel "$(nproc)" ${2+--target} "${@:2}" >&2)
 }
