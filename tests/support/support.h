@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <lacuna/lacuna.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -24,7 +25,7 @@ inline constexpr float kInf = std::numeric_limits<float>::infinity();
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 /// How many of `all` seeds a property test tries. A sanitizer makes each about twenty times slower.
-constexpr uint32_t seeds_to_try(uint32_t all) { return LACUNA_IS_SANITIZED ? all / 3 : all; }
+constexpr uint32_t seeds_to_try(uint32_t all) { return LACUNA_IS_SANITIZED ? std::min(all, 3 + all / 10) : all; }
 
 /// The message of the `Expected` that `action` throws.
 template <class Expected = Error, class Action>
