@@ -23,15 +23,25 @@ struct WorldOptions {
   double timeout_seconds = 300;
 };
 
-/// Thrown on rank 0 of a coded run when too many workers are missing. The World has failed. The weights are those of
-/// the last complete step.
+struct GroupOptions {
+  /// How many members of each group may be slow, frozen or dead.
+  int stragglers = 0;
+  /// A member sends 1/reduction of each message. A group has stragglers + reduction members, and at most 32.
+  int reduction = 1;
+  /// The most bytes that a process keeps for late ranks. A member that has missed more results than half of this holds
+  /// is left behind.
+  int64_t backlog_bytes = 256 << 20;
+};
+
+/// Thrown when too many workers of a coded run, or members of a group, are missing. The World has failed. On rank 0 of
+/// a coded run, the weights are those of the last complete step.
 class StragglerError : public Error {
  public:
   using Error::Error;
 };
 
-/// Thrown by `World::broadcast` on a worker of a coded run when rank 0 has finished without that worker. Nothing has
-/// failed.
+/// Thrown on a late rank that the job has gone on without: by `World::broadcast` on a worker of a coded run, and by any
+/// call on a member of a group. Nothing has failed.
 class LeftBehindError : public Error {
  public:
   using Error::Error;
@@ -64,6 +74,16 @@ class World {
   /// and its Runtimes are destroyed.
   static World from_communicator(int communicator, const WorldOptions& options = {});
 
+  /// Collective. Returns a World whose ranks are groups of this one's ranks, for `allreduce` or `sharded`. The members
+  /// of a group have the same `rank()`, and must be fed the same data and make the same calls. No call waits for more
+  /// than `reduction` members of a group. A lone process gets its own World back. Throws if there are several ranks,
+  /// but too few for one group.
+  World grouped(const GroupOptions& options) const;
+
+  /// True on the one process that should print. That is rank 0 or, among groups, a member of group 0. Another member
+  /// takes over if that one is late, so ask each time. Saving needs no such test: call it on all of group 0.
+  bool is_writer() const;
+
   int rank() const;
   int size() const;
   Statistics statistics() const;
@@ -81,7 +101,8 @@ class World {
   /// a shared evaluation, and their labels, to get an exact AUC.
   std::vector<float> all_gather(std::span<const float> values) const;
 
-  /// For each rank, how many steps were decoded without that rank. The counts are zero except on rank 0 of a coded run.
+  /// For each rank, how many steps were decoded without that rank. Rank 0 of a coded run counts them. A member of a
+  /// group counts them for the other members, by their ranks in the World that was grouped.
   std::vector<int64_t> late_steps() const;
 
   /// Tells the other ranks that this one cannot go on, and throws the Error that they will throw.
@@ -100,7 +121,7 @@ int launched_rank();
 
 /// Adds the other ranks' timelines to rank 0's profile. Every rank must call this function.
 /// A coded run leaves out a worker that stays silent for 2 seconds, or for three times the longest step if that is
-/// longer. On rank 0, the result lists the ranks that were left out.
+/// longer. Groups leave out a process that is 2 seconds late. On rank 0, the result lists those that were left out.
 std::vector<int> gather_profile(const World& world, Profile& profile);
 
 }  // namespace lacuna::distributed

@@ -18,7 +18,7 @@ class DataParallel final : public WorldDistribution {
 
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& /*store*/,
                                               const PassLog& log) const override {
-    if (ranks_ == 1) return lone_step(world());
+    if (ranks_ == 1 && !world()->is_grouped()) return lone_step(world());
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
     log.add("place_exchanges", placed.program);
     const auto context = std::make_shared<ExchangeContext>(ExchangeContext{world(), options_});
@@ -34,8 +34,8 @@ class DataParallel final : public WorldDistribution {
 
 }  // namespace
 
-Strategy preview_allreduce(int ranks, const distributed::AllreduceOptions& options) {
-  return Strategy(std::make_shared<DataParallel>(std::make_shared<WorldState>(nullptr, LinkOptions{}), ranks, options));
+Strategy preview_allreduce(int ranks, const distributed::AllreduceOptions& options, const std::string& coding) {
+  return Strategy(std::make_shared<DataParallel>(WorldState::preview(coding), ranks, options));
 }
 
 }  // namespace detail

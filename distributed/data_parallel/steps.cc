@@ -27,7 +27,7 @@ std::optional<Result> ExchangingStep::call(const Share& fed, Store::Updater& /*s
 void ExchangingStep::fail(const std::exception& error) {
   // All ranks refuse such a step together, and may go on.
   if (dynamic_cast<const NonFiniteError*>(&error) != nullptr && context_->exchanges_done == context_->exchanges) return;
-  link().fail(error.what());
+  if (dynamic_cast<const distributed::LeftBehindError*>(&error) == nullptr) link().fail(error.what());
 }
 
 std::optional<Result> DataParallelStep::call(const Share& fed, Store::Updater& store, const Run& run) {

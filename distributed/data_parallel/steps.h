@@ -45,6 +45,7 @@ class DataParallelStep : public ExchangingStep {
       : ExchangingStep(std::move(context), std::move(lengths), program, options), rates_(program) {}
 
   std::optional<Result> call(const Share& fed, Store::Updater& store, const Run& run) final;
+  void skip(const Store::Reader& store) final { agreed_edit_ = store.edits(); }
 
  private:
   LearningRates rates_;

@@ -26,6 +26,12 @@ struct Received {
 
 using Inputs = std::span<const Slot* const>;
 
+/// Adds to an exchange's attributes how its messages are coded, if they are.
+std::string with_coding(const std::string& attributes, const ExchangeContext& context) {
+  const std::string& coding = context.world->coding();
+  return attributes + (attributes.empty() || coding.empty() ? "" : ", ") + coding;
+}
+
 void sum_bucket(Link& link, Inputs inputs, bool average, Received& received) {
   std::vector<float>& bucket = received.bucket;
   bucket.clear();
@@ -76,7 +82,8 @@ struct Exchange final : Builtin {
            : kind == ExchangeKind::SPARSE_SUM ? "sparse_allreduce"
                                               : "allgather";
   }
-  std::string attributes() const override {
+  std::string attributes() const override { return with_coding(settings(), *context); }
+  std::string settings() const {
     if (kind == ExchangeKind::EXAMPLES) return "";
     std::string text = averages() ? "average" : "sum";
     if (kind == ExchangeKind::DENSE_SUM) return text;
@@ -127,7 +134,7 @@ struct AllToAll final : Builtin {
   std::string attributes() const override {
     std::set<std::string_view> contents;
     for (const Part& part : parts) contents.insert(part.parcel->contents());
-    return fmt::to_string(fmt::join(contents, ", "));
+    return with_coding(fmt::to_string(fmt::join(contents, ", ")), *context);
   }
   Type infer(Inference& /*in*/) const override { return Type::dense({0}); }
   bool equals(const Op& /*other*/) const override { return false; }

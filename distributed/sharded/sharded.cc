@@ -52,7 +52,7 @@ class Sharded final : public WorldDistribution {
 
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& store,
                                               const PassLog& log) const override {
-    if (!shard_.is_part()) return lone_step(world());
+    if (!shard_.is_part() && !world()->is_grouped()) return lone_step(world());
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
     log.add("place_exchanges", placed.program);
     const TableUses uses(placed.program, store, shard_.ranks, options_.lookups);
@@ -94,8 +94,8 @@ class Sharded final : public WorldDistribution {
 
 }  // namespace
 
-Strategy preview_sharded(int ranks, const distributed::ShardedOptions& options) {
-  return Strategy(std::make_shared<Sharded>(std::make_shared<WorldState>(nullptr, LinkOptions{}), ranks, options));
+Strategy preview_sharded(int ranks, const distributed::ShardedOptions& options, const std::string& coding) {
+  return Strategy(std::make_shared<Sharded>(WorldState::preview(coding), ranks, options));
 }
 
 }  // namespace detail

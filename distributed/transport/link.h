@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -36,15 +37,41 @@ struct CallSignature {
 /// Throws if the signatures differ. The error says what differs.
 void require_same_signature(const CallSignature& own, const CallSignature& theirs, int from);
 
+/// The messages of one round, by rank.
+struct RoundMessages {
+  const Message& outgoing(int rank) const { return outbox[is_all_to_all ? rank : own_rank]; }
+
+  int own_rank;
+  std::span<const int> to;
+  std::span<const int> from;
+  bool is_all_to_all;
+  std::span<const Message> outbox;
+  std::span<Message> inbox;
+};
+
+/// Carries the rounds of a Link whose ranks are not those of the transport.
+class Carrier {
+ public:
+  virtual ~Carrier() = default;
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual void run_round(const RoundMessages& round) = 0;
+  /// `own` is the message that the rank last wrote to itself.
+  virtual void end_collective(const Message& own) = 0;
+};
+
 class Link {
  public:
   /// With no transport, the rank is alone.
   Link(std::unique_ptr<Transport> transport, const LinkOptions& options);
+  /// It shares the transport, the Liveness and the counters of `processes`.
+  Link(Link& processes, Carrier& carrier);
   int rank() const { return rank_; }
   int size() const { return size_; }
 
   /// Starts a collective.
   void begin(const CallSignature& signature);
+  void end();
 
   /// Adds to the signature a decision that the ranks have made since `begin`, and must also agree on.
   void extend_signature(uint64_t decision) { signature_.operation += decision; }
@@ -68,27 +95,40 @@ class Link {
   std::vector<Reader> read_all() const;
 
   const std::vector<int>& others() const { return others_; }
-  Liveness& liveness() { return liveness_; }
-  Transport& transport() { return *transport_; }
+  Liveness& liveness() { return process_->liveness; }
+  Transport& transport() { return *process_->transport; }
+  Counters& counters() const { return process_->counters; }
   const LinkOptions& options() const { return options_; }
+  /// A tag for other traffic. Every rank must ask for its tags in the same order.
+  Tag new_tag();
   /// Says goodbye to the other ranks. Call it before the link is destroyed; calling it again is harmless. `in_use`
   /// keeps the memory of other transfers alive, in case they never finish.
   void leave(std::shared_ptr<void> in_use);
 
-  Counters counters;
-  /// Called during a round to keep other traffic moving. It returns true if anything happened.
-  std::function<bool()> background_progress;
+  /// These are called during a round to keep other traffic moving. Each returns true if anything happened.
+  std::list<std::function<bool()>> background_progress;
 
  private:
+  struct Process {
+    std::unique_ptr<Transport> transport;
+    Liveness liveness;
+    Counters counters{};
+    int tags = 0;
+  };
+
+  Link(std::shared_ptr<Process> process, const LinkOptions& options, Carrier* carrier);
+  static std::shared_ptr<Process> process_of(std::unique_ptr<Transport> transport, const LinkOptions& options);
   Message& write_to(int rank);
   void run_round(std::span<const int> to, std::span<const int> from, bool is_all_to_all);
+  void transfer(const RoundMessages& round);
+  void require_signature_of(int from) const;
 
-  std::unique_ptr<Transport> transport_;
+  std::shared_ptr<Process> process_;
   LinkOptions options_;
-  int rank_;
-  int size_;
+  Carrier* carrier_;
+  int rank_ = 0;
+  int size_ = 1;
   std::vector<int> others_;
-  Liveness liveness_;
   std::vector<Message> outbox_;
   std::vector<Message> inbox_;
   CallSignature signature_;

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <lacuna/graph/error.h>
+#include <lacuna/distributed/world.h>
 
 #include <algorithm>
 #include <charconv>
@@ -29,6 +29,7 @@ std::string ranks_text(const std::vector<int>& ranks) {
 
 Liveness::Liveness(Transport* transport, double timeout_seconds)
     : transport_(transport),
+      rank_(transport != nullptr ? transport->rank() : 0),
       timeout_seconds_(timeout_seconds),
       goodbyes_(transport != nullptr ? transport->size() : 1),
       present_(goodbyes_.size()),
@@ -42,16 +43,29 @@ void Liveness::tell(int rank, Notice notice, std::string_view text) {
 
 void Liveness::tell_all(Notice notice, std::string_view text) {
   for (int rank = 0; transport_ != nullptr && rank < transport_->size(); ++rank) {
-    if (rank != transport_->rank()) tell(rank, notice, text);
+    if (rank != rank_) tell(rank, notice, text);
   }
 }
 
-void Liveness::announce_failure(std::string_view cause) {
+void Liveness::announce_failure(std::string_view cause) { announce(Notice::FAILED, cause); }
+
+void Liveness::fail_for_losses(std::string_view cause) {
+  announce(Notice::TOO_MANY_LOST, cause);
+  throw_failure();
+}
+
+void Liveness::throw_failure() const {
+  if (kind_of_failure_ == Notice::TOO_MANY_LOST) throw distributed::StragglerError(*failure_);
+  throw Error(*failure_);
+}
+
+void Liveness::announce(Notice kind, std::string_view cause) {
   poll();
   if (failure_) return;
+  kind_of_failure_ = kind;
   failure_ = transport_ == nullptr || goodbyes_.size() == 1 ? std::string(cause)
-                                                            : fmt::format("rank {}: {}", transport_->rank(), cause);
-  tell_all(Notice::FAILED, *failure_);
+                                                            : fmt::format("rank {}: {}", rank_, cause);
+  tell_all(kind_of_failure_, *failure_);
 }
 
 void Liveness::poll() {
@@ -83,7 +97,10 @@ std::shared_ptr<void> Liveness::release_buffers() {
 
 void Liveness::take(int from, Notice notice, std::string_view text) {
   present_[from] = true;
-  if (notice == Notice::FAILED && !failure_) failure_ = text;
+  if ((notice == Notice::FAILED || notice == Notice::TOO_MANY_LOST) && !failure_) {
+    failure_ = text;
+    kind_of_failure_ = notice;
+  }
   if (notice == Notice::ROLL_CALL) tell(from, Notice::PRESENT);
   if (notice == Notice::GOODBYE) goodbyes_[from] = number_in(text);
   if (notice == Notice::SILENT && number_in(text) >= 0 && number_in(text) < std::ssize(silent_))
@@ -92,7 +109,7 @@ void Liveness::take(int from, Notice notice, std::string_view text) {
 
 void Liveness::require_no_failure() {
   poll();
-  if (failure_) throw Error(*failure_);
+  if (failure_) throw_failure();
 }
 
 void Liveness::check(int64_t operation) {
@@ -109,7 +126,7 @@ std::vector<int> Liveness::wait_for(const Awaited& awaited, const HasTime& has_t
     poll();
     std::vector<int> missing;
     for (int rank = 0; rank < transport_->size(); ++rank) {
-      if (rank != transport_->rank() && awaited(rank)) missing.push_back(rank);
+      if (rank != rank_ && awaited(rank)) missing.push_back(rank);
     }
     if (missing.empty() || !has_time(idle_timer)) return missing;
   }
@@ -136,26 +153,33 @@ void Liveness::give_up_on(int rank) {
 
 bool Liveness::has_lost_ranks() const { return std::ranges::count(silent_, true) > 0; }
 
-std::string Liveness::diagnose_timeout(int awaited) {
+std::vector<int> Liveness::call_the_roll(bool is_after_failure) {
+  if (transport_ == nullptr) return {};
   present_.assign(present_.size(), false);
   tell_all(Notice::ROLL_CALL);
-  const std::vector<int> absent = wait_for([&](int rank) { return !failure_ && !present_[rank]; },
-                                           [](IdleTimer& idle_timer) { return !idle_timer.is_past(kRollCallSeconds); });
+  const std::vector<int> absent = wait_for(
+      [&](int rank) { return !present_[rank] && (is_after_failure ? !silent_[rank] && !has_left(rank) : !failure_); },
+      [](IdleTimer& idle_timer) { return !idle_timer.is_past(kRollCallSeconds); });
   for (const int rank : absent) give_up_on(rank);
+  return absent;
+}
+
+std::string Liveness::diagnose_timeout(int awaited) {
+  const std::vector<int> absent = call_the_roll();
   if (absent.empty())
     return fmt::format("waited {} seconds for a message from {}", timeout_seconds_, ranks_text({awaited}));
   return fmt::format("{} stayed silent past the timeout of {} seconds", ranks_text(absent), timeout_seconds_);
 }
 
 void Liveness::leave(int64_t operations) {
-  if (transport_ == nullptr || has_left(transport_->rank())) return;
-  goodbyes_[transport_->rank()] = operations;
+  if (transport_ == nullptr || has_left()) return;
+  goodbyes_[rank_] = operations;
   // Passed on first, or this goodbye could overtake the failure's own notice and be taken for the cause.
   for (int rank = 0; failure_ && rank < std::ssize(silent_); ++rank) {
     if (silent_[rank]) tell_all(Notice::SILENT, std::to_string(rank));
   }
-  if (failure_) tell_all(Notice::FAILED, *failure_);
-  const bool is_worker = rank_0_coordinates_ && transport_->rank() != 0;
+  if (failure_) tell_all(kind_of_failure_, *failure_);
+  const bool is_worker = rank_0_coordinates_ && rank_ != 0;
   if (is_worker) {
     tell(0, Notice::GOODBYE, std::to_string(operations));
   } else {
@@ -165,8 +189,9 @@ void Liveness::leave(int64_t operations) {
     const auto is_for_rank = [&](const PendingNotice& pending) { return pending.rank == rank; };
     const bool is_busy = std::ranges::any_of(sending_, is_for_rank) || std::ranges::any_of(receiving_, is_for_rank);
     // A rank that was given up on has no one left to take its own goodbye.
+    if (has_dropped_out_ && silent_[rank_]) return false;
     return (rank == 0 || !is_worker) && !silent_[rank] &&
-           (!has_left(rank) || (is_busy && !silent_[transport_->rank()]));
+           (!has_left(rank) || (is_busy && !silent_[rank_]));
   };
   // A worker stays for as long as rank 0 answers, even after a failure: the first rank to exit makes mpirun end them
   // all, and rank 0 may be saving the last good state.

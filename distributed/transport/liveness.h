@@ -25,6 +25,10 @@ class Liveness {
   const std::optional<std::string>& failure() const { return failure_; }
   /// Tells every other rank, unless a failure is known already.
   void announce_failure(std::string_view cause);
+  /// Announces that too many ranks are lost, and throws. Every rank will throw a StragglerError.
+  [[noreturn]] void fail_for_losses(std::string_view cause);
+  /// Throws the failure, which must be known.
+  [[noreturn]] void throw_failure() const;
 
   /// Takes in notices and answers roll calls. It never waits.
   void poll();
@@ -41,7 +45,11 @@ class Liveness {
   bool hears_from_rank_0(IdleTimer& idle_timer);
   /// Tells every rank to stop waiting for `rank`.
   void give_up_on(int rank);
+  bool has_given_up_on(int rank) const { return silent_[rank]; }
   bool has_lost_ranks() const;
+  /// Gives up on the ranks that do not answer within a second, and returns them. Unless `is_after_failure`, the news of
+  /// a failure ends the wait.
+  std::vector<int> call_the_roll(bool is_after_failure = false);
   /// After a timeout, finds out which ranks are silent, and returns the error message. The `awaited` rank may not be at
   /// fault, because it may itself be waiting for another rank.
   std::string diagnose_timeout(int awaited);
@@ -51,12 +59,16 @@ class Liveness {
   /// From now on, the other ranks say goodbye only to rank 0. Rank 0 decides which ranks are worth waiting for.
   void let_rank_0_coordinate() { rank_0_coordinates_ = true; }
   bool has_left(int rank) const { return goodbyes_[rank].has_value(); }
+  bool has_left() const { return has_left(rank_); }
+  /// Records that the job goes on without this rank.
+  void drop_out() { has_dropped_out_ = true; }
+  bool is_needed() const { return !has_left() && !has_dropped_out_; }
 
   /// Hands over the memory of the notices that are under way. Those notices are not looked at again.
   std::shared_ptr<void> release_buffers();
 
  private:
-  enum class Notice : char { FAILED = 'F', SILENT = 'S', ROLL_CALL = '?', PRESENT = '!', GOODBYE = 'G' };
+  enum class Notice : char { FAILED = 'F', TOO_MANY_LOST = 'L', SILENT = 'S', ROLL_CALL = '?', PRESENT = '!', GOODBYE = 'G' };
 
   /// A notice on its way to or from a rank.
   struct PendingNotice {
@@ -69,6 +81,7 @@ class Liveness {
   void tell(int rank, Notice notice, std::string_view text = {});
   void tell_all(Notice notice, std::string_view text = {});
 
+  void announce(Notice kind, std::string_view cause);
   void take(int from, Notice notice, std::string_view text);
   /// Polls until `awaited` is false for every other rank, or until `has_time(idle_timer)` is false. Returns the ranks
   /// that are still awaited.
@@ -76,9 +89,12 @@ class Liveness {
   std::vector<int> wait_for(const Awaited& awaited, const HasTime& has_time);
 
   Transport* transport_;
+  int rank_;
   double timeout_seconds_;
   bool rank_0_coordinates_ = false;
+  bool has_dropped_out_ = false;
   std::optional<std::string> failure_;
+  Notice kind_of_failure_ = Notice::FAILED;
   /// For each rank that has left, the number of collectives that it took part in.
   std::vector<std::optional<int64_t>> goodbyes_;
   std::vector<bool> present_;

@@ -2,9 +2,9 @@
 
 namespace lacuna::detail {
 
-Transfer Transfer::sending(const Message& message, int to, Tag tag, int64_t chunk_bytes) {
+Transfer Transfer::sending(std::span<const std::byte> message, int to, Tag tag, int64_t chunk_bytes) {
   Transfer transfer(to, tag, chunk_bytes);
-  transfer.unsent_ = message.bytes();
+  transfer.unsent_ = message;
   return transfer;
 }
 

@@ -14,7 +14,7 @@ namespace lacuna::detail {
 /// outlive the Transfer.
 class Transfer {
  public:
-  static Transfer sending(const Message& message, int to, Tag tag, int64_t chunk_bytes);
+  static Transfer sending(std::span<const std::byte> message, int to, Tag tag, int64_t chunk_bytes);
   static Transfer receiving(Message& message, int from, Tag tag, int64_t chunk_bytes);
 
   /// Does what can be done without waiting, and counts the bytes in `statistics`. Returns true if anything happened.

@@ -36,8 +36,8 @@ class IdleTimer {
   Clock::duration total_{};
 };
 
-/// Messages between two ranks keep their order within a tag.
-enum class Tag { DATA, NOTICE, CODED };
+/// Messages between two ranks keep their order within a tag. `Link::new_tag` gives out those from FIRST_FREE on.
+enum class Tag : int { DATA, NOTICE, CODED, FIRST_FREE };
 
 inline constexpr int kAnyRank = -1;
 

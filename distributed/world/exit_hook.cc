@@ -31,7 +31,8 @@ class ExitHook::Registry {
   void call_all() {
     if (getpid() != process_) return;
     const std::lock_guard lock(mutex_);
-    for (const ExitHook* hook : hooks_) hook->at_exit_();
+    // A World of groups must leave before the World that it was made of.
+    for (auto hook = hooks_.rbegin(); hook != hooks_.rend(); ++hook) (*hook)->at_exit_();
   }
 
   pid_t process_ = getpid();

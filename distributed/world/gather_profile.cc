@@ -12,23 +12,13 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-void put_text(Message& message, const std::string& text) {
-  message.put(std::ssize(text));
-  message.put_all<char>(text);
-}
-
-std::string take_text(Reader& reader) {
-  const std::span<const char> letters = reader.take<char>(reader.get<int64_t>());
-  return {letters.begin(), letters.end()};
-}
-
 void put_track(Message& message, const Track& track) {
   message.put(std::ssize(track.lanes));
-  for (const std::string& lane : track.lanes) put_text(message, lane);
+  for (const std::string& lane : track.lanes) message.put_text(lane);
   message.put(std::ssize(track.activities));
   for (const Activity& activity : track.activities) {
     for (const std::string* text : {&activity.title, &activity.category, &activity.node, &activity.where})
-      put_text(message, *text);
+      message.put_text(*text);
   }
   message.put(std::ssize(track.intervals));
   message.put_all<Interval>(track.intervals);
@@ -36,9 +26,10 @@ void put_track(Message& message, const Track& track) {
 
 Track take_track(Reader reader, int rank) {
   Track track{.rank = rank};
-  for (auto left = reader.get<int64_t>(); left > 0; --left) track.lanes.push_back(take_text(reader));
+  const auto text = [&] { return std::string(reader.take_text()); };
+  for (auto left = reader.get<int64_t>(); left > 0; --left) track.lanes.push_back(text());
   for (auto left = reader.get<int64_t>(); left > 0; --left)
-    track.activities.push_back({take_text(reader), take_text(reader), take_text(reader), take_text(reader)});
+    track.activities.push_back({text(), text(), text(), text()});
   for (const Interval& interval : reader.take<Interval>(reader.get<int64_t>())) {
     reader.require(interval.lane >= 0 && interval.lane < std::ssize(track.lanes) && interval.activity >= 0 &&
                        interval.activity < std::ssize(track.activities) && interval.begin >= 0 &&
@@ -55,7 +46,8 @@ Track take_track(Reader reader, int rank) {
 }  // namespace detail
 
 std::vector<int> distributed::gather_profile(const World& world, Profile& profile) {
-  if (world.size() == 1) return {};
+  const detail::WorldState& processes = detail::WorldAccess::state(world)->processes();
+  if (processes.size() == 1) return {};
   detail::Timeline& timeline = detail::Timeline::of(profile);
   const detail::Track own = timeline.tracks().front();
   std::vector<detail::Track> others;
@@ -63,10 +55,10 @@ std::vector<int> distributed::gather_profile(const World& world, Profile& profil
       [&](detail::Message& message) { detail::put_track(message, own); },
       [&](detail::Reader message, int from) { others.push_back(detail::take_track(message, from)); });
   std::vector<int> missing;
-  for (int rank = 1; world.rank() == 0 && rank < world.size(); ++rank) {
-    if (std::ranges::count(others, rank, &detail::Track::rank) == 0) missing.push_back(rank);
+  for (int rank = 0; world.rank() == 0 && rank < processes.size(); ++rank) {
+    if (rank != processes.rank() && std::ranges::count(others, rank, &detail::Track::rank) == 0) missing.push_back(rank);
   }
-  timeline.set_ranks(world.rank(), std::move(others));
+  timeline.set_ranks(processes.rank(), std::move(others));
   return missing;
 }
 

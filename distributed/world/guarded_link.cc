@@ -26,12 +26,12 @@ void GuardedLink::run_guarded(const Work& work) {
   const std::lock_guard lock(mutex_);
   const FloatMode mode;
   try {
-    if (link_.liveness().failure()) throw Error(*link_.liveness().failure());
-    if (link_.liveness().has_left(rank())) throw Error("this World was used after the process had begun to exit");
+    if (link_.liveness().failure()) link_.liveness().throw_failure();
+    if (link_.liveness().has_left()) throw Error("this World was used after the process had begun to exit");
     const Clock::time_point start = Clock::now();
     work(link_);
     // Time on the communication thread may overlap computation. The scheduler counts the part that a step waits for.
-    if (!is_communication_thread()) link_.counters.totals.seconds_waiting += seconds_since(start);
+    if (!is_communication_thread()) link_.counters().totals.seconds_waiting += seconds_since(start);
   } catch (const distributed::LeftBehindError&) {
     throw;
   } catch (const distributed::StragglerError& error) {
@@ -39,7 +39,7 @@ void GuardedLink::run_guarded(const Work& work) {
     throw distributed::StragglerError(*link_.liveness().failure());
   } catch (const std::exception& error) {
     link_.liveness().announce_failure(error.what());
-    throw Error(*link_.liveness().failure());
+    link_.liveness().throw_failure();
   }
 }
 
@@ -47,6 +47,7 @@ void GuardedLink::run(const CallSignature& signature, const Work& collective) {
   run_guarded([&](Link& link) {
     link.begin(signature);
     collective(link);
+    link.end();
   });
 }
 
@@ -58,7 +59,7 @@ void GuardedLink::if_unlocked(const Work& work) {
 void GuardedLink::fail(std::string_view cause) {
   const std::lock_guard lock(mutex_);
   link_.liveness().announce_failure(cause);
-  throw Error(*link_.liveness().failure());
+  link_.liveness().throw_failure();
 }
 
 JobEnd GuardedLink::leave(const Work& finish, std::shared_ptr<void> in_use) {
@@ -74,12 +75,12 @@ JobEnd GuardedLink::leave(const Work& finish, std::shared_ptr<void> in_use) {
 
 void GuardedLink::count_examples(int64_t examples) {
   const std::lock_guard lock(mutex_);
-  link_.counters.totals.examples += examples;
+  link_.counters().totals.examples += examples;
 }
 
 void GuardedLink::count_wait(double seconds) {
   const std::lock_guard lock(mutex_);
-  link_.counters.totals.seconds_waiting += seconds;
+  link_.counters().totals.seconds_waiting += seconds;
 }
 
 }  // namespace lacuna::detail

@@ -23,6 +23,8 @@ class GuardedLink {
   /// With no transport, the rank is alone.
   GuardedLink(std::unique_ptr<Transport> transport, const LinkOptions& options)
       : link_(std::move(transport), options) {}
+  /// It shares the lock of `processes`.
+  GuardedLink(GuardedLink& processes, Carrier& carrier) : mutex_(processes.mutex_), link_(processes.link_, carrier) {}
 
   int rank() const { return link_.rank(); }
   int size() const { return link_.size(); }
@@ -55,7 +57,8 @@ class GuardedLink {
   void count_wait(double seconds);
 
  private:
-  std::mutex mutex_;
+  std::mutex own_mutex_;
+  std::mutex& mutex_ = own_mutex_;
   Link link_;
 };
 

@@ -29,13 +29,17 @@ uint64_t identity_of(const std::optional<GroupLimit>& limit) {
 }
 
 Hardware own_hardware() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return {digest(name.data()), simd_targets() & supported_simd_targets(), identity_of(group_limits().cpus),
+  return {digest_of_host(), simd_targets() & supported_simd_targets(), identity_of(group_limits().cpus),
           identity_of(group_limits().memory), given_cores()};
 }
 
 }  // namespace
+
+uint64_t digest_of_host() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return digest(name.data());
+}
 
 HostResources agree_on_hardware(Link& link) {
   const Hardware own = own_hardware();

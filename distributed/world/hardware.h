@@ -22,4 +22,7 @@ HostResources agree_on_hardware(Link& link);
 /// A number for the instruction set that the kernels use now.
 uint32_t instruction_set();
 
+/// The same for all the processes of one host.
+uint64_t digest_of_host();
+
 }  // namespace lacuna::detail

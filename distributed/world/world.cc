@@ -32,7 +32,7 @@ int World::rank() const { return state_->rank(); }
 int World::size() const { return state_->size(); }
 
 Statistics World::statistics() const {
-  return state_->link().locked([](const detail::Link& link) { return link.counters.totals; });
+  return state_->link().locked([](const detail::Link& link) { return link.counters().totals; });
 }
 
 void World::barrier() const { state_->link().run({detail::digest("barrier")}, detail::barrier); }
@@ -45,7 +45,7 @@ std::vector<float> World::all_gather(std::span<const float> values) const {
 
 std::vector<int64_t> World::late_steps() const {
   std::vector<int64_t> steps = state_->protocol().late_steps();
-  steps.resize(size());
+  steps.resize(state_->processes().size());
   return steps;
 }
 

@@ -26,13 +26,13 @@ double CollectiveProtocol::broadcast(double value) {
 }
 
 void CollectiveProtocol::reset_statistics() {
-  link_.locked([](Link& link) { link.counters.reset(); });
+  link_.locked([](Link& link) { link.counters().reset(); });
 }
 
 JobStatistics CollectiveProtocol::gather_statistics() {
   JobStatistics statistics;
   link_.run({digest("statistics")},
-            [&](Link& link) { statistics.ranks = all_gather(link, link.counters.since_reset()); });
+            [&](Link& link) { statistics.ranks = all_gather(link, link.counters().since_reset()); });
   return statistics;
 }
 

@@ -21,11 +21,32 @@ WorldState::WorldState(std::unique_ptr<Transport> transport, const LinkOptions& 
   exit_hook_.emplace([this] { leave_without_throwing(); });
 }
 
+WorldState::WorldState(std::shared_ptr<WorldState> processes, std::unique_ptr<Carrier> carrier, std::string coding)
+    : processes_(std::move(processes)),
+      carrier_(std::move(carrier)),
+      coding_(std::move(coding)),
+      link_(processes_->link_, *carrier_),
+      resources_(processes_->resources_),
+      exit_hook_(std::in_place, [this] { leave_without_throwing(); }) {}
+
+std::shared_ptr<WorldState> WorldState::preview(std::string coding) {
+  auto world = std::make_shared<WorldState>(nullptr, LinkOptions{});
+  world->coding_ = std::move(coding);
+  return world;
+}
+
 WorldState::~WorldState() {
   communication_thread_.stop();
-  if (size() == 1) return;
+  if (!exit_hook_) return;
   exit_hook_.reset();
   leave_without_throwing();
+  replacement_.reset();
+  // The carrier has a part in the link of the processes.
+  link_.locked([this](Link& /*link*/) { carrier_.reset(); });
+}
+
+void WorldState::at_end(const std::string& name, std::function<void()> clean_up) {
+  link_.locked([&](Link& /*link*/) { clean_ups_.try_emplace(name, std::move(clean_up)); });
 }
 
 void WorldState::replace_protocol(const std::function<std::unique_ptr<WorldProtocol>(Link&)>& make) {
@@ -42,11 +63,13 @@ void WorldState::leave_without_throwing() noexcept {
       throw Error(fmt::format("rank {} exits in the middle of a collective call", rank()));
     }
     const bool was_known = link_.locked([this](Link& link) {
-      if (std::uncaught_exceptions() > exceptions_at_start_ && !link.liveness().has_left(rank()))
+      if (std::uncaught_exceptions() > exceptions_at_start_ && link.liveness().is_needed())
         link.liveness().announce_failure("it is leaving because of an exception; World::fail would tell its cause");
       return link.liveness().failure().has_value();
     });
     const JobEnd end = protocol().leave_job();
+    for (const auto& [name, clean_up] : link_.locked([this](Link& /*link*/) { return std::exchange(clean_ups_, {}); }))
+      clean_up();
     if (!was_known && end.failure) throw Error(*end.failure);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "lacuna: %s\n", error.what());

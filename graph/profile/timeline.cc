@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 #include <limits>
+#include <tuple>
 
 namespace lacuna::detail {
 namespace {
@@ -58,7 +59,7 @@ int32_t Timeline::begin_step(const Program& program) {
 int16_t Timeline::lane_of_this_thread() {
   const auto [found, is_new] = lanes_.try_emplace(std::this_thread::get_id(), own_.lanes.size());
   if (is_new) {
-    const auto others = std::ssize(own_.lanes) - std::ranges::count(own_.lanes, kCommunication);
+    const auto others = std::ssize(own_.lanes) - std::ssize(lateness_) - std::ranges::count(own_.lanes, kCommunication);
     own_.lanes.push_back(is_communication_thread() ? std::string(kCommunication)
                                                    : fmt::format("thread {}", others + 1));
   }
@@ -79,6 +80,17 @@ void Timeline::add(Interval interval) {
     }
   }
   latest_[interval.lane] = own_.intervals.size();
+  own_.intervals.push_back(interval);
+}
+
+void Timeline::add_lateness(int rank, Interval interval) {
+  const std::lock_guard lock(mutex_);
+  const auto [found, is_new] = lateness_.try_emplace(rank, own_.lanes.size(), own_.activities.size());
+  if (is_new) {
+    own_.lanes.push_back(fmt::format("without rank {}", rank));
+    own_.activities.push_back({fmt::format("rank {} is late", rank), "late"});
+  }
+  std::tie(interval.lane, interval.activity) = found->second;
   own_.intervals.push_back(interval);
 }
 

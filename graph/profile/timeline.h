@@ -71,6 +71,8 @@ class Timeline {
   int32_t begin_step(const Program& program);
   int16_t lane_of_this_thread();
   void add(Interval interval);
+  /// Adds the interval to a lane that shows when that rank was late.
+  void add_lateness(int rank, Interval interval);
 
   /// The wall clock minus the steady clock, measured when the Timeline was made.
   const int64_t clock_offset_;
@@ -82,6 +84,8 @@ class Timeline {
   std::map<std::thread::id, int16_t> lanes_;
   /// For each lane, the position of its last interval.
   std::map<int16_t, size_t> latest_;
+  /// For each rank that has been late, its lane and its Activity.
+  std::map<int, std::pair<int16_t, int32_t>> lateness_;
 };
 
 /// Adds an interval to the timeline that lasts from the Stopwatch's construction to its destruction.
@@ -91,6 +95,8 @@ class [[nodiscard]] Stopwatch {
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
   ~Stopwatch();
+
+  int64_t begin() const { return interval_.begin; }
 
  private:
   Timeline& timeline_;
@@ -112,6 +118,10 @@ class TimedStep {
   /// Adds an interval that the caller has measured with `now`.
   void add_node(NodeId id, int64_t begin, int64_t end, bool is_help) const {
     timeline_->add({begin, end, step_, activity_ + 1 + id, 0, static_cast<int16_t>(is_help)});
+  }
+  /// Shows that the step has come this far without those ranks.
+  void add_late_ranks(const std::vector<int>& ranks) const {
+    for (const int rank : ranks) timeline_->add_lateness(rank, {whole_.begin(), now(), step_});
   }
 
  private:

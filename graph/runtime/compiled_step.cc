@@ -27,6 +27,46 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Progra
 }
 
 Result CompiledStep::run(std::span<const Feed> feeds) {
+  GroupReplica* const replica = state_->replica;
+  return replica != nullptr ? run_in_group(feeds, *replica) : run_here(feeds);
+}
+
+Result CompiledStep::run_in_group(std::span<const Feed> feeds, GroupReplica& replica) {
+  using enum KeptCall::Kind;
+  Result result;
+  KeptCall call{.kind = executable_.program.training ? TRAINING
+                        : distributed_               ? COLLECTIVE
+                                                     : LOCAL,
+                .key = key_with<NodeId>(0, written_.fetches)};
+  for (const Feed& feed : call.kind == LOCAL ? feeds : std::span<const Feed>()) {
+    const BagsView& data = FeedAccess::data(feed);
+    call.key += key_with(key_with(key_with(Access::id(FeedAccess::handle(feed)), data.ids), data.offsets), data.weights);
+  }
+  call.run = [&] {
+    result = run_here(feeds);
+    int64_t bytes = 0;
+    for (const auto& value : result.values_)
+      bytes += std::visit([]<class T>(const T& data) { return Kept<T>::bytes(data); }, value.second);
+    return bytes;
+  };
+  call.write = [&](Message& message) {
+    for (const auto& value : result.values_)
+      std::visit([&]<class T>(const T& data) { Kept<T>::put(data, message); }, value.second);
+  };
+  call.read = [&](Reader& message) {
+    result.skipped_ = call.kind == TRAINING;
+    for (const Value& fetch : fetches_) {
+      result.values_.emplace_back(fetch, fetch.is<Dense>() ? Result::Data(Kept<Tensor<float>>::take(message))
+                                         : fetch.is<Ids>() ? Result::Data(Kept<Tensor<int64_t>>::take(message))
+                                                           : Result::Data(Kept<SlicesTensor>::take(message)));
+    }
+  };
+  if (distributed_) call.skip = [this] { distributed_->skip(Store::Updater(state_->store)); };
+  replica.call(call);
+  return result;
+}
+
+Result CompiledStep::run_here(std::span<const Feed> feeds) {
   if (executable_.program.training || distributed_) return run_in_turn(feeds);
   Result result;
   evaluate(feeds, [&](const Workspace& workspace) { result = collect(workspace); });
@@ -107,6 +147,8 @@ Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store
     return both_stages({&fed, 1});
   }
   std::optional<Result> result = distributed_->call(fed, store, std::cref(both_stages));
+  if (GroupReplica* const replica = state_->replica; timed && replica != nullptr)
+    timed->add_late_ranks(replica->late_processes());
   return result ? *std::move(result) : skipped_result(fed.bindings);
 }
 

@@ -36,6 +36,9 @@ class CompiledStep {
   int64_t planned_bytes() const { return planned_bytes_; }
 
  private:
+  Result run_here(std::span<const Feed> feeds);
+  /// Runs the step, or takes its result from another member of the group.
+  Result run_in_group(std::span<const Feed> feeds, GroupReplica& replica);
   /// Runs a step that changes the weights or talks to other ranks. Such steps take turns.
   Result run_in_turn(std::span<const Feed> feeds);
   Result run_once(std::span<const Feed> feeds, Store::Updater& store);

@@ -11,6 +11,7 @@
 
 #include "graph/passes/program.h"
 #include "graph/runtime/frame.h"
+#include "graph/runtime/kept_calls.h"
 #include "graph/runtime/pass_log.h"
 #include "graph/store/store.h"
 #include "graph/system/ranks.h"
@@ -39,6 +40,8 @@ class DistributedStep {
   virtual void confirm(const std::exception_ptr& refusal) {
     if (refusal) std::rethrow_exception(refusal);
   }
+  /// Called in place of `call` when the outcome comes from another member of this rank's group.
+  virtual void skip(const Store::Reader& /*store*/) {}
   /// Runs a collective node. The node runs on the communication thread if other nodes could go on meanwhile.
   virtual void post(std::function<void()> work) = 0;
   /// Records that the call spent this long doing nothing but waiting for collective nodes.
@@ -60,6 +63,8 @@ class Distribution {
   /// Rewrites a training program.
   virtual std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& store,
                                                       const PassLog& log) const = 0;
+  /// Called by `Runtime::use`. Returns null unless the ranks are groups.
+  virtual std::unique_ptr<GroupReplica> join_group(Store& store) const = 0;
 
   // The rest is for a strategy that shards tables.
 

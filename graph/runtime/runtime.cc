@@ -95,6 +95,8 @@ void Runtime::use(const Strategy& strategy) {
   strategy.distribution_->prepare(state_->graph, store);
   const detail::Store::Writer writer(store);
   state_->distribution = strategy.distribution_;
+  state_->owned_replica = state_->distribution->join_group(state_->store);
+  state_->replica = state_->owned_replica.get();
   store.set_processes(state_->distribution->ranks_sharing_memory());
   if (state_->options.threads == 0 && !state_->options.serial)
     state_->threads = detail::Threads(state_->distribution->default_threads());

@@ -67,8 +67,8 @@ class Feed {
 /// Owns the values that a step fetched. All were computed from the weights as they were before the step's update.
 class Result {
  public:
-  /// True only on a late worker of a coded run, which missed this step and will be sent later weights. The fetched
-  /// Dense values are then NaN, and the other fetched values are empty.
+  /// True only on a late rank, which missed this training step and will be sent later weights. On a worker of a coded
+  /// run, the fetched Dense values are then NaN and the others are empty. A member of a group gets the true values.
   bool skipped() const { return skipped_; }
 
   /// The value of a fetch with exactly one element.

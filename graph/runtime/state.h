@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/runtime/runtime.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -42,6 +43,11 @@ struct State {
     const Store::Reader lock(store);
     return distribution ? distribution->owners() : nullptr;
   }
+  /// Runs a call that reads the weights, and that is collective if the tables are sharded. See `kept_call`.
+  template <class Run>
+  auto reading(uint64_t key, const Run& run) {
+    return kept_call(replica, owners() != nullptr ? KeptCall::Kind::COLLECTIVE : KeptCall::Kind::LOCAL, key, run);
+  }
 
   const Graph graph;
   const RuntimeOptions options;
@@ -53,10 +59,13 @@ struct State {
   std::weak_ptr<Timeline> timeline;
 
   Store store;
+  /// Null unless the strategy's ranks are groups. Reading it takes no lock.
+  std::atomic<GroupReplica*> replica = nullptr;
 
   // Use these only under the store's Updater.
   Lineage lineage;
   bool has_training_step = false;
+  std::unique_ptr<GroupReplica> owned_replica;
 };
 
 }  // namespace lacuna::detail

@@ -71,12 +71,70 @@ void write_variable(State& state, const Value& variable, std::span<const float> 
   store.load({.fills = {info.shard.is_part() ? own_rows_of(info, bytes) : Fill{id, source_of(bytes)}}});
 }
 
+std::vector<int64_t> read_keys(State& state, const Table& table) {
+  const NodeId id = ready_node(state, table);
+  const Ranks* const owners = state.owners();
+  Store::Updater store(state.store);
+  std::vector<int64_t> own;
+  for (const KeyRecord& record : store.keys(id).rows()) own.push_back(record.key);
+  if (!store.place(id).shard.is_part()) return own;
+  std::vector<int64_t> all = owners->joined<int64_t>("keys of " + table.name(), own);
+  std::ranges::sort(all);
+  return all;
+}
+
+int64_t count_keys(State& state, const Table& table) {
+  const NodeId id = ready_node(state, table);
+  const Ranks* const owners = state.owners();
+  Store::Updater store(state.store);
+  int64_t count = store.keys(id).size();
+  if (store.place(id).shard.is_part()) owners->add_up<int64_t>("rows of " + table.name(), {&count, 1});
+  return count;
+}
+
+Tensor<float> read_all_rows(State& state, const Table& table) {
+  const NodeId id = ready_node(state, table);
+  const Ranks* const owners = state.owners();
+  if (owners == nullptr) return read_held(Store::Reader(state.store), id, table);
+  Store::Updater store(state.store);
+  const VariableInfo info = store.place(id);
+  owners->agree("read all of " + info.name, [] {});
+  if (!info.shard.is_part()) return read_held(store, id, table);
+  Tensor<float> copy = room_for_rows(table, info.rows());
+  const int64_t at_once = ceil_div(4 << 20, info.row_bytes());
+  for (int64_t first = 0; first < info.rows(); first += at_once) {
+    std::vector<int64_t> rows(std::min(at_once, info.rows() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    read_from_owners(*owners, store, info, rows, bytes_of(copy).subspan(first * info.row_bytes()));
+  }
+  return copy;
+}
+
+Tensor<float> read_some_rows(State& state, const Table& table, std::span<const int64_t> rows) {
+  const NodeId id = ready_node(state, table);
+  const Ranks* const owners = state.owners();
+  if (owners == nullptr) return read_held_rows(Store::Reader(state.store), id, table, rows);
+  Store::Updater store(state.store);
+  const VariableInfo info = store.place(id);
+  owners->agree("read_rows " + info.name, [&] { info.require_rows(rows); });
+  if (!info.shard.is_part()) return read_held_rows(store, id, table, rows);
+  Tensor<float> copy = room_for_rows(table, std::ssize(rows));
+  read_from_owners(*owners, store, info, rows, bytes_of(copy));
+  return copy;
+}
+
+uint64_t key_of(const State& state, std::string_view function, const Value& variable) {
+  return key_with<char>(state.node_of(variable), function);
+}
+
 }  // namespace
 }  // namespace detail
 
 Tensor<float> Runtime::read(const Parameter& parameter) const {
-  const detail::NodeId id = detail::ready_node(*state_, parameter);
-  return detail::read_held(detail::Store::Reader(state_->store), id, parameter);
+  return kept_call(state_->replica, detail::KeptCall::Kind::LOCAL, detail::key_of(*state_, "read", parameter), [&] {
+    const detail::NodeId id = detail::ready_node(*state_, parameter);
+    return detail::read_held(detail::Store::Reader(state_->store), id, parameter);
+  });
 }
 
 void Runtime::write(const Parameter& parameter, std::span<const float> values) {
@@ -85,57 +143,22 @@ void Runtime::write(const Parameter& parameter, std::span<const float> values) {
 
 std::vector<int64_t> Runtime::keys(const Table& table) const {
   if (!table.is_keyed()) throw Error(fmt::format("table \"{}\" is not keyed", table.name()));
-  const detail::NodeId id = detail::ready_node(*state_, table);
-  const detail::Ranks* const owners = state_->owners();
-  detail::Store::Updater store(state_->store);
-  std::vector<int64_t> own;
-  for (const detail::KeyRecord& record : store.keys(id).rows()) own.push_back(record.key);
-  if (!store.place(id).shard.is_part()) return own;
-  std::vector<int64_t> all = owners->joined<int64_t>("keys of " + table.name(), own);
-  std::ranges::sort(all);
-  return all;
+  return state_->reading(detail::key_of(*state_, "keys", table), [&] { return detail::read_keys(*state_, table); });
 }
 
 int64_t Runtime::row_count(const Table& table) const {
   if (!table.is_keyed()) return table.rows();
-  const detail::NodeId id = detail::ready_node(*state_, table);
-  const detail::Ranks* const owners = state_->owners();
-  detail::Store::Updater store(state_->store);
-  int64_t count = store.keys(id).size();
-  if (store.place(id).shard.is_part()) owners->add_up<int64_t>("rows of " + table.name(), {&count, 1});
-  return count;
+  return state_->reading(detail::key_of(*state_, "row_count", table), [&] { return detail::count_keys(*state_, table); });
 }
 
 Tensor<float> Runtime::read_rows(const Table& table) const {
   if (table.is_keyed()) return read_rows(table, keys(table));
-  const detail::NodeId id = detail::ready_node(*state_, table);
-  const detail::Ranks* const owners = state_->owners();
-  if (owners == nullptr) return detail::read_held(detail::Store::Reader(state_->store), id, table);
-  detail::Store::Updater store(state_->store);
-  const detail::VariableInfo info = store.place(id);
-  owners->agree("read all of " + info.name, [] {});
-  if (!info.shard.is_part()) return detail::read_held(store, id, table);
-  Tensor<float> copy = detail::room_for_rows(table, info.rows());
-  const int64_t at_once = detail::ceil_div(4 << 20, info.row_bytes());
-  for (int64_t first = 0; first < info.rows(); first += at_once) {
-    std::vector<int64_t> rows(std::min(at_once, info.rows() - first));
-    std::iota(rows.begin(), rows.end(), first);
-    detail::read_from_owners(*owners, store, info, rows, detail::bytes_of(copy).subspan(first * info.row_bytes()));
-  }
-  return copy;
+  return state_->reading(detail::key_of(*state_, "read", table), [&] { return detail::read_all_rows(*state_, table); });
 }
 
 Tensor<float> Runtime::read_rows(const Table& table, const std::vector<int64_t>& rows) const {
-  const detail::NodeId id = detail::ready_node(*state_, table);
-  const detail::Ranks* const owners = state_->owners();
-  if (owners == nullptr) return detail::read_held_rows(detail::Store::Reader(state_->store), id, table, rows);
-  detail::Store::Updater store(state_->store);
-  const detail::VariableInfo info = store.place(id);
-  owners->agree("read_rows " + info.name, [&] { info.require_rows(rows); });
-  if (!info.shard.is_part()) return detail::read_held_rows(store, id, table, rows);
-  Tensor<float> copy = detail::room_for_rows(table, std::ssize(rows));
-  detail::read_from_owners(*owners, store, info, rows, detail::bytes_of(copy));
-  return copy;
+  const uint64_t key = state_->replica ? detail::key_with<int64_t>(detail::key_of(*state_, "read_rows", table), rows) : 0;
+  return state_->reading(key, [&] { return detail::read_some_rows(*state_, table, rows); });
 }
 
 void Runtime::write_rows(const Table& table, std::span<const float> values) {

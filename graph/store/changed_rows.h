@@ -1,35 +1,44 @@
-// Which rows of a table have changed since it was last saved or loaded.
+// Which rows of a table have changed: since it was last saved or loaded, and since a recent step.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
-#include "graph/system/buffer.h"
+#include "graph/system/message.h"
 
 namespace lacuna::detail {
 
-/// One bit for each slot, which the table's optimizer state shares. Until the first `restart` it costs nothing, and
-/// every slot counts as changed.
+/// The table's optimizer state shares it. Each of its two records costs nothing until it is started, and every slot
+/// counts as changed until then.
 class ChangedRows {
  public:
-  void restart(int64_t slots) {
-    bits_ = reserve_zeros((slots / 64 + 1) * int64_t{sizeof(uint64_t)}, "a list of changed rows");
-  }
-  void add_all() { bits_.reset(); }
   /// Several threads may call it at once.
-  void add(std::span<const int64_t> slots) {
-    for (const int64_t slot : has_all() ? std::span<const int64_t>() : slots) {
-      // Most rows are marked already, and reading leaves the cache line shared between the cores.
-      if (!has(slot)) word_of(slot).fetch_or(uint64_t{1} << slot % 64, std::memory_order_relaxed);
-    }
+  void add(std::span<const int64_t> slots);
+  void add_all() {
+    bits_.reset();
+    add_all_to_recent();
   }
 
+  // The changes since the last save take one bit for each slot.
+  void restart(int64_t slots);
   bool has_all() const { return bits_ == nullptr; }
   bool has(int64_t slot) const {
     return has_all() || (word_of(slot).load(std::memory_order_relaxed) >> slot % 64 & 1) != 0;
   }
+  /// These two copy the bits of the first `used` slots to another replica.
+  void write(int64_t used, Message& message) const;
+  void read(int64_t slots, Reader& message);
+
+  // The recent changes take one byte for each slot.
+  /// Changes from now on count as made at `time`, which never goes back.
+  void set_time(int64_t time, int64_t slots);
+  void add_all_to_recent() { all_changed_at_ = time_; }
+  /// Those of the first `used` slots that were changed at `time` or later, and a few more. Nothing stands for all.
+  std::optional<std::vector<int64_t>> since(int64_t time, int64_t used) const;
 
  private:
   std::atomic_ref<uint64_t> word_of(int64_t slot) const {
@@ -37,6 +46,10 @@ class ChangedRows {
   }
 
   std::shared_ptr<std::byte> bits_;
+  /// For each slot, the period of its last change. Periods are numbered from 1 to 255, and then from 1 again.
+  std::shared_ptr<std::byte> stamps_;
+  int64_t time_ = 0;
+  int64_t all_changed_at_ = 0;
 };
 
 }  // namespace lacuna::detail

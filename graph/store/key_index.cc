@@ -79,6 +79,27 @@ void KeyIndex::advance_to(int64_t step) {
   dequeued_.clear();
 }
 
+void KeyIndex::write(Message& message) const {
+  message.put(first_step_);
+  for (const Segment& segment : segments_) message.put_list<Entry>(std::span(segment.places.get(), segment.capacity));
+}
+
+KeyIndex KeyIndex::read(Reader& message) {
+  KeyIndex index;
+  index.first_step_ = message.get<int64_t>();
+  for (Segment& segment : index.segments_) {
+    const std::span<const Entry> places = message.take_list<Entry>();
+    if (places.empty()) continue;
+    const auto size = static_cast<uint32_t>(places.size() - std::ranges::count(places, 0U, &Entry::value));
+    message.require(size < places.size(), "it has too many keys");
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+    segment = {std::make_unique<Entry[]>(places.size()), static_cast<uint32_t>(places.size()), size};
+    std::ranges::copy(places, segment.places.get());
+    index.size_ += size;
+  }
+  return index;
+}
+
 bool KeyIndex::is_current(const Age& age) const {
   const Entry* const entry = find(age.key);
   return entry != nullptr && last_step(*entry) == age.last_step;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "graph/random.h"
+#include "graph/system/message.h"
 #include "graph/system/prefetch.h"
 
 namespace lacuna::detail {
@@ -86,6 +87,10 @@ class KeyIndex {
   /// The `count` oldest keys, or all of them, among those last seen before step `before`. No key may later be touched
   /// with a step before `now`. The result is valid until the next call.
   std::span<const Age> oldest(int64_t count, int64_t before, int64_t now);
+
+  // These two copy the index to another replica.
+  void write(Message& message) const;
+  static KeyIndex read(Reader& message);
 
  private:
   static constexpr int kSegmentBits = 10;

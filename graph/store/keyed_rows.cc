@@ -277,6 +277,30 @@ int64_t KeyedRows::count_present(std::span<const int64_t> keys) const {
   return count;
 }
 
+void KeyedRows::write(Message& message) const {
+  for (const int64_t field : {first_unused_, idle_steps_, clock_at_restart_}) message.put(field);
+  message.put(forgotten_waiting_);
+  message.put_list<uint32_t>(free_slots_);
+  message.put_list<int64_t>(gone_);
+  rows_.write(message);
+  waiting_.write(message);
+}
+
+void KeyedRows::read(Reader& message) {
+  const auto slots = message.get<int64_t>();
+  require_slots(slots - first_unused_ + std::ssize(free_slots_));
+  first_unused_ = slots;
+  idle_steps_ = message.get<int64_t>();
+  clock_at_restart_ = message.get<int64_t>();
+  forgotten_waiting_ = message.get<Age>();
+  const std::span<const uint32_t> free_slots = message.take_list<uint32_t>();
+  free_slots_.assign(free_slots.begin(), free_slots.end());
+  const std::span<const int64_t> gone = message.take_list<int64_t>();
+  gone_.assign(gone.begin(), gone.end());
+  rows_ = KeyIndex::read(message);
+  waiting_ = KeyIndex::read(message);
+}
+
 void KeyedRows::clear() {
   changed_.add_all();
   rows_ = {};

@@ -45,6 +45,8 @@ class KeyedRows {
   /// How many slots the memory of the table, and of each of its states, must have room for.
   int64_t most_slots() const { return most_slots_; }
   int64_t used_slots() const { return next_scratch_; }
+  /// Unlike `used_slots`, this leaves out the scratch slots.
+  int64_t slots_in_use() const { return first_unused_; }
   int64_t size() const { return rows_.size(); }
   /// Adds the table's memory first, and later that of each state. The keys that have rows get initial state.
   void add_memory(const Variable& variable, RowMemory memory);
@@ -83,7 +85,11 @@ class KeyedRows {
   /// Throws unless there is room for so many more rows. It needs the Updater.
   void require_slots(int64_t count);
 
+  /// Adds the keys and their slots, so that `read` can give another replica the same.
+  void write(Message& message) const;
+
   // The rest needs the Writer.
+  void read(Reader& message);
   /// Adds a key or replaces its record. A new row has initial optimizer state, and the caller must write its weights.
   void put(const KeyRecord& record);
   void remove(int64_t key);

@@ -356,6 +356,8 @@ void Store::Updater::load(const Load& load) {
 KeyedRows& Store::Writer::edit_keys(NodeId table) {
   Values& values = store_.values_.at(table);
   values.edits.add_whole(++store_.edits_);
+  // A replica that is out of date gives the keys other slots.
+  values.changed->add_all_to_recent();
   return *values.keys;
 }
 

@@ -141,6 +141,8 @@ class Store {
 
  private:
   struct Values {
+    int64_t slots_in_use() const;
+
     VariableInfo info;
     RowMemory memory;
     EditLog edits;
@@ -192,7 +194,7 @@ class Store::Reader {
   /// The options' seed, until a checkpoint or rank 0 brings another.
   uint64_t seed() const { return store_.seed_; }
   int64_t step_count() const { return store_.step_count_; }
-  /// True on a worker of a coded run that has skipped steps, and has not been sent the weights since.
+  /// True on a rank that has skipped steps, and has not been sent the weights since.
   bool is_stale() const { return store_.is_stale_; }
   /// Throws if `is_stale`.
   void require_current() const;
@@ -276,6 +278,14 @@ class Store::Updater : public Store::Reader {
   void set_save_point(std::optional<SavePoint> point);
   /// The number of variables in the graph.
   int64_t variable_count() const;
+
+  /// Changes to the tables count as made at `time` from now on. See `ChangedRows`.
+  void set_time(int64_t time);
+  /// Adds all that another replica needs to become the same as this one, if it was the same until time `since` and has
+  /// made the same edits.
+  void write_image(int64_t since, Message& image) const;
+  /// Its changes count as made at `time`, and not as edits.
+  void read_image(detail::Reader image, int64_t time);
 
   /// Records the names of the variables that a loaded checkpoint held. If such a variable is added to the graph only
   /// after the load, initialising it is refused. Otherwise it would start from its initializer while the run seemed to

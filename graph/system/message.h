@@ -97,7 +97,8 @@ class Reader {
     return {text.data(), text.size()};
   }
 
-  void finish() const { require(rest_.empty(), "it goes on past its end"); }
+  bool is_at_end() const { return rest_.empty(); }
+  void finish() const { require(is_at_end(), "it goes on past its end"); }
 
   /// Throws, naming the sender, unless `holds`.
   void require(bool holds, std::string_view problem) const {

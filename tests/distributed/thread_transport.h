@@ -48,10 +48,10 @@ class ThreadTransport final : public detail::Transport {
         random_(network.seed.value_or(0) * 1000 + rank) {}
 
   ~ThreadTransport() override {
-    EXPECT_TRUE(abandoned_ || under_way_.empty()) << "rank " << rank_ << " left transfers under way";
+    EXPECT_TRUE(!abandoned_.empty() || under_way_.empty()) << "rank " << rank_ << " left transfers under way";
     // MPI might still use the memory of these.
     for (auto& [request, transfer] : under_way_) {
-      if (abandoned_) use_buffer(transfer);
+      if (!abandoned_.empty()) use_buffer(transfer);
     }
   }
 
@@ -112,7 +112,7 @@ class ThreadTransport final : public detail::Transport {
 
   bool outlives_ranks() const override { return network_.outlives_ranks; }
   bool may_run_in_background() const override { return true; }
-  void abandon(std::shared_ptr<void> buffers) override { abandoned_ = std::move(buffers); }
+  void abandon(std::shared_ptr<void> buffers) override { abandoned_.push_back(std::move(buffers)); }
 
  private:
   struct UnderWay {
@@ -166,7 +166,7 @@ class ThreadTransport final : public detail::Transport {
   std::map<Request, UnderWay> under_way_;
   Request requests_ = 0;
   detail::Clock::time_point next_event_ = detail::Clock::time_point::max();
-  std::shared_ptr<void> abandoned_;
+  std::vector<std::shared_ptr<void>> abandoned_;
 };
 
 }  // namespace lacuna::test

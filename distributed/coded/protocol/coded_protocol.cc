@@ -8,6 +8,8 @@
 namespace lacuna::detail {
 
 CodedProtocol& CodedProtocol::install(WorldState& world) {
+  if (world.is_grouped())
+    throw Error("coded: this World's ranks are groups, which are coded already; use allreduce or sharded with them");
   world.replace_protocol([&](Link& link) { return std::make_unique<CodedProtocol>(world.link(), link); });
   return dynamic_cast<CodedProtocol&>(world.protocol());
 }
@@ -21,7 +23,7 @@ CodedProtocol::CodedProtocol(GuardedLink& guarded, Link& link) : link_(guarded) 
   coordinator_ = std::make_shared<Coordinator>(link);
   if (link.transport().may_run_in_background())
     progress_thread_ = std::jthread(std::bind_front(&CodedProtocol::progress_in_background, this));
-  link.background_progress = [this] { return coordinator_->make_progress(); };
+  link.background_progress.emplace_back([this] { return coordinator_->make_progress(); });
 }
 
 void CodedProtocol::progress_in_background(const std::stop_token& stop) {
@@ -71,7 +73,7 @@ double CodedProtocol::broadcast(double value) {
 
 void CodedProtocol::reset_statistics() {
   link_.locked([this](Link& link) {
-    link.counters.reset();
+    link.counters().reset();
     if (coordinator_) coordinator_->reset_statistics();
   });
 }

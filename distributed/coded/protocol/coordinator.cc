@@ -25,9 +25,9 @@ void Coordinator::reset_statistics() { statistics_ = {.late_steps = std::vector<
 
 JobStatistics Coordinator::statistics() const {
   JobStatistics all = statistics_;
-  all.ranks.push_back(link_.counters.since_reset());
+  all.ranks.push_back(link_.counters().since_reset());
   for (const WorkerRecord& record : records_) {
-    const bool is_current = record.status.statistics_resets == link_.counters.resets();
+    const bool is_current = record.status.statistics_resets == link_.counters().resets();
     all.ranks.push_back(is_current ? record.status.statistics : distributed::Statistics{});
   }
   return all;
@@ -37,7 +37,7 @@ bool Coordinator::receive_from(int worker) {
   WorkerRecord& record = records_[worker];
   if (!record.receiving)
     record.receiving = Transfer::receiving(record.incoming, worker + 1, Tag::CODED, coded_chunk_bytes(link_));
-  const bool progress = record.receiving->advance(link_.transport(), link_.counters.totals);
+  const bool progress = record.receiving->advance(link_.transport(), link_.counters().totals);
   if (!record.receiving->is_done()) return progress;
   record.receiving.reset();
   Reader reader(record.incoming.bytes(), worker + 1);
@@ -65,11 +65,11 @@ bool Coordinator::send_to(int worker) {
       record.sent - record.status.received < kWindow || record.status.kind == WorkerHeader::Kind::LEAVING;
   if (!record.sending && !record.backlog.empty() && has_room) {
     record.outgoing = record.backlog.pop();
-    record.sending = Transfer::sending(*record.outgoing, worker + 1, Tag::CODED, coded_chunk_bytes(link_));
+    record.sending = Transfer::sending(record.outgoing->bytes(), worker + 1, Tag::CODED, coded_chunk_bytes(link_));
     ++record.sent;
   }
   if (!record.sending) return false;
-  const bool progress = record.sending->advance(link_.transport(), link_.counters.totals);
+  const bool progress = record.sending->advance(link_.transport(), link_.counters().totals);
   if (record.sending->is_done()) {
     record.sending.reset();
     record.outgoing.reset();

@@ -29,13 +29,13 @@ bool Worker::advance_send(bool is_about_to_wait) {
     }
     last_sent_ = status_;
     last_sent_.kind = std::exchange(queued_kind_, {}).value_or(status_.kind);
-    last_sent_.statistics_resets = link_.counters.resets();
-    last_sent_.statistics = link_.counters.since_reset();
+    last_sent_.statistics_resets = link_.counters().resets();
+    last_sent_.statistics = link_.counters().since_reset();
     last_sent_.statistics.bytes_sent += std::ssize(outgoing_.bytes());
     header_of<WorkerHeader>(outgoing_) = last_sent_;
-    sending_ = Transfer::sending(outgoing_, 0, Tag::CODED, coded_chunk_bytes(link_));
+    sending_ = Transfer::sending(outgoing_.bytes(), 0, Tag::CODED, coded_chunk_bytes(link_));
   }
-  const bool progress = sending_->advance(link_.transport(), link_.counters.totals);
+  const bool progress = sending_->advance(link_.transport(), link_.counters().totals);
   if (sending_->is_done()) sending_.reset();
   return progress;
 }
@@ -43,7 +43,7 @@ bool Worker::advance_send(bool is_about_to_wait) {
 bool Worker::advance_receive() {
   if (next_ || is_left_behind()) return false;
   if (!receiving_) receiving_ = Transfer::receiving(incoming_, 0, Tag::CODED, coded_chunk_bytes(link_));
-  const bool progress = receiving_->advance(link_.transport(), link_.counters.totals);
+  const bool progress = receiving_->advance(link_.transport(), link_.counters().totals);
   if (!receiving_->is_done()) return progress;
   receiving_.reset();
   next_ = Reader(incoming_.bytes(), 0).get<CoordinatorHeader>();
