@@ -21,7 +21,7 @@ lacuna_library(data
     features/scaling.cc features/schema.cc features/schema_file.cc
     features/schema_plan.cc features/split_reading.cc features/spool.cc
     features/stored_rows.cc features/streaming.cc features/vocabulary.cc
-    file.cc
+    file.cc write_once.cc
     text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc text/dates.cc
     text/file_parts.cc text/folders.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
   USES lacuna::graph

@@ -18,6 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Empty outside a Staging.
+thread_local fs::path staging_folder;
+
 std::string last_cause() { return std::generic_category().message(errno); }
 
 /// A folder may be writable but not readable, and some file systems cannot sync one. Neither counts as a failure.
@@ -27,6 +30,14 @@ bool sync_folder(const std::string& path) {
 }
 
 }  // namespace
+
+Staging::Staging(fs::path folder) { staging_folder = std::move(folder); }
+Staging::~Staging() { staging_folder.clear(); }
+
+void remove_file(const fs::path& path) {
+  const fs::path last_place = staging_folder.empty() ? path : staging_folder / "removed";
+  if (::rename(path.c_str(), last_place.c_str()) == 0) ::unlink(last_place.c_str());
+}
 
 fs::path write_target(const std::string& path) {
   constexpr int kMaxLinks = 40;
@@ -95,6 +106,7 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   const fs::path target = write_target(path_);
   target_ = target;
   folder_ = target.parent_path();
+  temporary_folder_ = staging_folder.empty() ? target.parent_path() : staging_folder;
   open_temporary();
   // Not checked: some file systems have no permissions to keep.
   if (exists) ::fchmod(descriptor_.get(), old.st_mode & ACCESSPERMS);
@@ -107,7 +119,7 @@ AtomicFile::~AtomicFile() {
 template <class Create>
 void AtomicFile::name_temporary(const Create& create) {
   for (int attempt = 0; temporary_.empty(); ++attempt) {
-    const std::string name = fmt::format("{}/.lacuna-{}-{}.tmp", folder_, ::getpid(), attempt);
+    const std::string name = fmt::format("{}/.lacuna-{}-{}.tmp", temporary_folder_, ::getpid(), attempt);
     if (create(name.c_str())) {
       temporary_ = name;
     } else {
@@ -119,7 +131,7 @@ void AtomicFile::name_temporary(const Create& create) {
 void AtomicFile::open_temporary() {
   // A file without a name vanishes even if the process is killed. Naming it later takes /proc.
   if (::access("/proc/self/fd", X_OK) == 0) {
-    descriptor_.reset(::open(folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE));
+    descriptor_.reset(::open(temporary_folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE));
   }
   if (descriptor_) return;
   name_temporary([&](const char* name) {

@@ -66,7 +66,7 @@ class AtomicFile {
 
  private:
   void open_temporary();
-  /// Calls `create` with unused names in the target's folder until it succeeds.
+  /// Calls `create` with unused names in `temporary_folder_` until it succeeds.
   template <class Create>
   void name_temporary(const Create& create);
   [[noreturn]] void keep_beside_target();
@@ -77,10 +77,24 @@ class AtomicFile {
   /// Empty when writing directly.
   std::string target_;
   std::string folder_;
+  std::string temporary_folder_;
   /// Empty while the new file has no name.
   std::string temporary_;
   Descriptor descriptor_;
 };
+
+/// While it exists, the files that this thread writes or removes pass through `folder`, which must be on their file
+/// system. Whoever takes that folder away therefore stops the thread from changing any more files.
+class [[nodiscard]] Staging {
+ public:
+  explicit Staging(std::filesystem::path folder);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+};
+
+/// A file that cannot be removed stays.
+void remove_file(const std::filesystem::path& path);
 
 /// Where a write to `path` lands, even through a link whose target does not exist yet.
 std::filesystem::path write_target(const std::string& path);

@@ -14,7 +14,7 @@ lacuna_library(models
     training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
     training/labelled_examples.cc training/labelled_rows.cc
     training/objective.cc training/optimizers.cc training/option_checks.cc
-    training/ranking_examples.cc training/ranking_input.cc training/recipe.cc training/report.cc training/train.cc
+    training/ranking_examples.cc training/ranking_input.cc training/recipe.cc training/report.cc training/run_ending.cc training/train.cc
     training/stream_run.cc training/trainer.cc training/training_run.cc
   USES lacuna::serving lacuna::distributed lacuna::io
   LINKS nlohmann_json::nlohmann_json)

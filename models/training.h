@@ -84,7 +84,7 @@ struct TrainOptions {
   std::optional<Table::Precision> table_precision{};
 
   /// Learns from each row once, as it arrives, in tables that are keyed by the values. See docs/streaming.md. A resumed
-  /// model of a stream needs no `stream`. The options below are only for streams.
+  /// model of a stream needs no `stream`. The next five options are only for streams.
   bool stream = false;
   /// See `Table::KeyOptions`. `max_rows` is kDefaultMaxRows by default.
   std::optional<int64_t> admit_after{};
@@ -95,6 +95,10 @@ struct TrainOptions {
   std::optional<double> checkpoint_seconds{};
   /// Once `out` holds this model, each save writes only what has changed, to `out` + ".delta-1", ".delta-2" and so on.
   bool deltas = false;
+
+  /// With `stragglers` or `reduction`, groups of ranks act as one, and no rank coordinates. See `World::grouped`.
+  /// `shard_tables` with either of them implies it.
+  bool no_coordinator = false;
 };
 
 /// Some lines for the user, with no line end after the last.

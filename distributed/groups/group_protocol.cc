@@ -163,7 +163,8 @@ void GroupProtocol::require_in_job() {
   // A job that has failed may still save what it has.
   if (is_first_survivor().has_value()) {
     return world_.link().locked([this](Link& link) {
-      if (member_.post().is_cut_off() || link.liveness().has_given_up_on(process())) link.liveness().require_no_failure();
+      if (member_.post().is_cut_off() || link.liveness().has_given_up_on(process()))
+        link.liveness().require_no_failure();
     });
   }
   guarded([](Member& member) { member.require_echo(); });

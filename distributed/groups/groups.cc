@@ -95,7 +95,8 @@ distributed::World distributed::World::grouped(const GroupOptions& options) cons
   });
   Member& carrier = *member;
   const auto groups = std::make_shared<detail::WorldState>(state_, std::move(member), describe_coding(options));
-  groups->replace_protocol([&](detail::Link& /*link*/) { return std::make_unique<GroupProtocol>(*groups, carrier, job); });
+  groups->replace_protocol(
+      [&](detail::Link& /*link*/) { return std::make_unique<GroupProtocol>(*groups, carrier, job); });
   return World(groups);
 }
 

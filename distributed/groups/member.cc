@@ -84,7 +84,8 @@ void Member::drop_out(const std::string& cause) {
 }
 
 void Member::drop_out_of_reach() {
-  drop_out(fmt::format("rank {} has fallen further behind its group than backlog_bytes allows", membership_.own_process()));
+  drop_out(
+      fmt::format("rank {} has fallen further behind its group than backlog_bytes allows", membership_.own_process()));
 }
 
 void Member::require_echo() {
@@ -102,10 +103,10 @@ void Member::require_members(int group, int64_t collective) {
   });
   if (std::ssize(members) - std::ssize(gone) >= needed_) return;
   if (std::ranges::any_of(gone, [&](int process) { return post_.status_of(process).stage == Stage::FINISHED; }))
-    throw Error(fmt::format("{} finished while this one goes on; every rank must run the same steps", ranks_text(gone)));
-  post_.link().liveness().fail_for_losses(
-      fmt::format("{} left the job, and {} needs {} of its members", ranks_text(gone), membership_.describe(group),
-                  needed_));
+    throw Error(
+        fmt::format("{} finished while this one goes on; every rank must run the same steps", ranks_text(gone)));
+  post_.link().liveness().fail_for_losses(fmt::format("{} left the job, and {} needs {} of its members",
+                                                      ranks_text(gone), membership_.describe(group), needed_));
 }
 
 void Member::time_out(int awaited) {
@@ -115,7 +116,8 @@ void Member::time_out(int awaited) {
       fmt::format("{}, and every group needs {} of its members", liveness.diagnose_timeout(awaited), needed_));
 }
 
-void Member::wait_for_groups(int64_t collective, const std::function<bool()>& is_done, const std::function<std::vector<int>()>& groups) {
+void Member::wait_for_groups(int64_t collective, const std::function<bool()>& is_done,
+                             const std::function<std::vector<int>()>& groups) {
   std::vector<int> processes;
   const auto awaited = [&] {
     processes.clear();
@@ -267,7 +269,8 @@ std::optional<Outcome> Member::try_for_outcome(uint64_t key) {
   };
   const auto is_settled = [&] {
     journal_.follow();
-    return journal_.find(key) != nullptr || journal_.is_complete() || std::ranges::none_of(membership_.peers(), is_ahead);
+    return journal_.find(key) != nullptr || journal_.is_complete() ||
+           std::ranges::none_of(membership_.peers(), is_ahead);
   };
   post_.wait(is_settled, nobody);
   const Outcome* const found = journal_.find(key);

@@ -77,7 +77,8 @@ class Member final : public Carrier {
   void keep_round(const RoundMessages& round);
   /// Throws if too many members of the group have left before that collective.
   void require_members(int group, int64_t collective);
-  void wait_for_groups(int64_t collective, const std::function<bool()>& is_done, const std::function<std::vector<int>()>& groups);
+  void wait_for_groups(int64_t collective, const std::function<bool()>& is_done,
+                       const std::function<std::vector<int>()>& groups);
   [[noreturn]] void time_out(int awaited);
 
   const Membership membership_;

@@ -49,8 +49,8 @@ void Post::send(int process, PacketKind kind, std::span<const std::byte> body, s
   UnderWay& packet = contact.outgoing.emplace_back();
   const bool is_inline = std::ssize(body) <= kLongestInlineBody;
   packet.head.reserve(int64_t{sizeof(PacketHeader)} + (is_inline ? std::ssize(body) + Message::kAlignment : 0));
-  packet.head.put(PacketHeader{kind, std::ssize(body), status, contact.said, piece, contact.released_here, contact.asked,
-                               contact.answered_here});
+  packet.head.put(PacketHeader{kind, std::ssize(body), status, contact.said, piece, contact.released_here,
+                               contact.asked, contact.answered_here});
   if (is_inline) {
     packet.head.put_all(body);
   } else {

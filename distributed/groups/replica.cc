@@ -143,7 +143,8 @@ class MemberReplica final : public GroupReplica {
       const Status& status = post.status_of(peer);
       if (status.helper != group_.process() || status.wanted.replica != id_ || post.has_left(peer)) continue;
       // A peer that has not come as far as the last weights has yet to use them.
-      if (const auto last = served_at_.find(peer); last != served_at_.end() && status.position <= last->second) continue;
+      if (const auto last = served_at_.find(peer); last != served_at_.end() && status.position <= last->second)
+        continue;
       served_at_[peer] = post.status.position;
       requests.emplace_back(peer, status.wanted.since);
     }

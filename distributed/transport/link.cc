@@ -66,8 +66,8 @@ Tag Link::new_tag() {
 void Link::leave(std::shared_ptr<void> in_use) {
   liveness().leave(operations_);
   if (!process_->transport || (!liveness().failure() && !liveness().has_lost_ranks()) || outbox_.empty()) return;
-  auto buffers =
-      std::tuple(std::exchange(outbox_, {}), std::exchange(inbox_, {}), liveness().release_buffers(), std::move(in_use));
+  auto buffers = std::tuple(std::exchange(outbox_, {}), std::exchange(inbox_, {}), liveness().release_buffers(),
+                            std::move(in_use));
   transport().abandon(std::make_shared<decltype(buffers)>(std::move(buffers)));
 }
 
@@ -136,7 +136,8 @@ void Link::transfer(const RoundMessages& round) {
       continue;
     }
     liveness().check(operations_);
-    if (idle_timer.is_past(options_.timeout_seconds)) throw Error(liveness().diagnose_timeout(transfers.front().peer()));
+    if (idle_timer.is_past(options_.timeout_seconds))
+      throw Error(liveness().diagnose_timeout(transfers.front().peer()));
     // A long chunk may be moving all this time, and only as fast as it is polled.
     transport().idle(std::min<Clock::duration>(idle_timer.elapsed(), std::chrono::milliseconds(1)));
   }

@@ -63,8 +63,8 @@ void Liveness::announce(Notice kind, std::string_view cause) {
   poll();
   if (failure_) return;
   kind_of_failure_ = kind;
-  failure_ = transport_ == nullptr || goodbyes_.size() == 1 ? std::string(cause)
-                                                            : fmt::format("rank {}: {}", rank_, cause);
+  failure_ =
+      transport_ == nullptr || goodbyes_.size() == 1 ? std::string(cause) : fmt::format("rank {}: {}", rank_, cause);
   tell_all(kind_of_failure_, *failure_);
 }
 
@@ -190,8 +190,7 @@ void Liveness::leave(int64_t operations) {
     const bool is_busy = std::ranges::any_of(sending_, is_for_rank) || std::ranges::any_of(receiving_, is_for_rank);
     // A rank that was given up on has no one left to take its own goodbye.
     if (has_dropped_out_ && silent_[rank_]) return false;
-    return (rank == 0 || !is_worker) && !silent_[rank] &&
-           (!has_left(rank) || (is_busy && !silent_[rank_]));
+    return (rank == 0 || !is_worker) && !silent_[rank] && (!has_left(rank) || (is_busy && !silent_[rank_]));
   };
   // A worker stays for as long as rank 0 answers, even after a failure: the first rank to exit makes mpirun end them
   // all, and rank 0 may be saving the last good state.

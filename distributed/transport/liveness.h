@@ -68,7 +68,14 @@ class Liveness {
   std::shared_ptr<void> release_buffers();
 
  private:
-  enum class Notice : char { FAILED = 'F', TOO_MANY_LOST = 'L', SILENT = 'S', ROLL_CALL = '?', PRESENT = '!', GOODBYE = 'G' };
+  enum class Notice : char {
+    FAILED = 'F',
+    TOO_MANY_LOST = 'L',
+    SILENT = 'S',
+    ROLL_CALL = '?',
+    PRESENT = '!',
+    GOODBYE = 'G'
+  };
 
   /// A notice on its way to or from a rank.
   struct PendingNotice {

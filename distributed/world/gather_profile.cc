@@ -56,7 +56,8 @@ std::vector<int> distributed::gather_profile(const World& world, Profile& profil
       [&](detail::Reader message, int from) { others.push_back(detail::take_track(message, from)); });
   std::vector<int> missing;
   for (int rank = 0; world.rank() == 0 && rank < processes.size(); ++rank) {
-    if (rank != processes.rank() && std::ranges::count(others, rank, &detail::Track::rank) == 0) missing.push_back(rank);
+    if (rank != processes.rank() && std::ranges::count(others, rank, &detail::Track::rank) == 0)
+      missing.push_back(rank);
   }
   timeline.set_ranks(processes.rank(), std::move(others));
   return missing;

@@ -40,7 +40,8 @@ Result CompiledStep::run_in_group(std::span<const Feed> feeds, GroupReplica& rep
                 .key = key_with<NodeId>(0, written_.fetches)};
   for (const Feed& feed : call.kind == LOCAL ? feeds : std::span<const Feed>()) {
     const BagsView& data = FeedAccess::data(feed);
-    call.key += key_with(key_with(key_with(Access::id(FeedAccess::handle(feed)), data.ids), data.offsets), data.weights);
+    call.key +=
+        key_with(key_with(key_with(Access::id(FeedAccess::handle(feed)), data.ids), data.offsets), data.weights);
   }
   call.run = [&] {
     result = run_here(feeds);

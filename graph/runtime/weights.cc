@@ -148,7 +148,8 @@ std::vector<int64_t> Runtime::keys(const Table& table) const {
 
 int64_t Runtime::row_count(const Table& table) const {
   if (!table.is_keyed()) return table.rows();
-  return state_->reading(detail::key_of(*state_, "row_count", table), [&] { return detail::count_keys(*state_, table); });
+  return state_->reading(detail::key_of(*state_, "row_count", table),
+                         [&] { return detail::count_keys(*state_, table); });
 }
 
 Tensor<float> Runtime::read_rows(const Table& table) const {
@@ -157,7 +158,8 @@ Tensor<float> Runtime::read_rows(const Table& table) const {
 }
 
 Tensor<float> Runtime::read_rows(const Table& table, const std::vector<int64_t>& rows) const {
-  const uint64_t key = state_->replica ? detail::key_with<int64_t>(detail::key_of(*state_, "read_rows", table), rows) : 0;
+  const uint64_t key =
+      state_->replica ? detail::key_with<int64_t>(detail::key_of(*state_, "read_rows", table), rows) : 0;
   return state_->reading(key, [&] { return detail::read_some_rows(*state_, table, rows); });
 }
 

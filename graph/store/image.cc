@@ -22,9 +22,9 @@ void put_save_point(const std::optional<SavePoint>& point, Message& image) {
 
 std::optional<SavePoint> take_save_point(Reader& image) {
   if (image.get<int64_t>() == 0) return std::nullopt;
-  return SavePoint{std::string(image.take_text()), std::string(image.take_text()), image.get<int64_t>(),
-                   image.get<int64_t>() != 0,      image.get<int64_t>(),           image.get<int64_t>(),
-                   image.get<int64_t>()};
+  return SavePoint{
+      std::string(image.take_text()), std::string(image.take_text()), image.get<int64_t>(), image.get<int64_t>() != 0,
+      image.get<int64_t>(),           image.get<int64_t>(),           image.get<int64_t>()};
 }
 
 /// Calls `copy(row, offset, length)` on the stored bytes of `count` rows, which are the first ones unless `slots` names
@@ -59,8 +59,9 @@ void Store::Updater::write_image(int64_t since, Message& image) const {
     slots ? image.put_list<int64_t>(*slots) : image.put(kEverySlot);
     const int64_t count = slots ? std::ssize(*slots) : values.slots_in_use(), size = values.info.stored_row_bytes();
     std::byte* const out = image.add<std::byte>(count * size).data();
-    for_each_stored(values.memory, size, slots ? slots->data() : nullptr, count,
-                    [&](const std::byte* row, int64_t offset, int64_t length) { std::copy_n(row, length, out + offset); });
+    for_each_stored(
+        values.memory, size, slots ? slots->data() : nullptr, count,
+        [&](const std::byte* row, int64_t offset, int64_t length) { std::copy_n(row, length, out + offset); });
     if (is_table_itself(values.info)) values.changed->write(values.slots_in_use(), image);
   }
 }

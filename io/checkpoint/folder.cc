@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "io/checkpoint/shards.h"
+#include "io/write_once.h"
 
 namespace lacuna::io {
 namespace {
@@ -33,7 +34,7 @@ void remove_unnamed_shards(const fs::path& folder) try {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
     if (std::smatch match; std::regex_match(name, match, kShardName) && !checksums.contains(match[1]))
-      fs::remove(entry, ignored);
+      remove_file(entry);
   }
 } catch (const Error&) {
   // A file that stays only takes room.
@@ -44,18 +45,23 @@ fs::path folder_for(const std::string& path, bool is_folder) {
   return is_folder ? path : write_target(without_last_slashes(path)).string() + ".saving";
 }
 
-/// Rank 0 decides whether `path` is a folder already, since a network file system may give another rank an old answer.
-bool check_target(const detail::Ranks* ranks, const std::string& path) {
+void check_target(const std::string& path, bool is_folder) {
+  if (is_folder) return check_writable(fs::path(path) / kManifestName);
+  if (is_stream(path))
+    throw Error(path + ": cannot write: a sharded checkpoint is a folder, and cannot go to a stream");
+  // "file/" must not replace "file".
   std::error_code unknown;
-  const bool is_folder = fs::is_directory(path, unknown);
-  agree(ranks, "check a folder", [&] {
-    if (ranks != nullptr && ranks->rank() != 0) return;
-    if (is_folder) return check_writable(fs::path(path) / kManifestName);
-    if (is_stream(path))
-      throw Error(path + ": cannot write: a sharded checkpoint is a folder, and cannot go to a stream");
-    // "file/" must not replace "file".
-    check_writable(fs::exists(without_last_slashes(path), unknown) ? path : without_last_slashes(path));
-  });
+  check_writable(fs::exists(without_last_slashes(path), unknown) ? path : without_last_slashes(path));
+}
+
+bool is_folder_now(const std::string& path) {
+  std::error_code unknown;
+  return fs::is_directory(path, unknown);
+}
+
+/// Rank 0 decides whether `path` is a folder already, since a network file system may give another rank an old answer.
+bool is_folder_on_rank_0(const detail::Ranks* ranks, const std::string& path) {
+  const bool is_folder = is_folder_now(path);
   return ranks == nullptr ? is_folder : ranks->from_each<int64_t>("check a folder", is_folder ? 1 : 0).front() != 0;
 }
 
@@ -73,31 +79,27 @@ std::vector<std::string> from_all(const detail::Ranks& ranks, std::string_view c
   return all;
 }
 
-/// Returns the header's checksum.
-std::string write_shard(const fs::path& folder, detail::Shard shard, SafetensorsContents& contents) {
-  contents.metadata[kShardKey] = fmt::format("{} of {}", shard.rank, shard.ranks);
-  std::string checksum = seal(contents);
-  AtomicFile file(folder / shard_file_name(shard, checksum));
-  write_safetensors(file, contents);
+void write_file(const fs::path& path, const SafetensorsContents& sealed) {
+  AtomicFile file(path);
+  write_safetensors(file, sealed);
   file.commit();
-  return checksum;
 }
 
-/// Replacing the manifest is the moment at which the new checkpoint replaces the old one.
-std::string write_manifest(const fs::path& folder, SafetensorsContents& manifest,
-                           const std::vector<std::string>& checksums) {
+/// Returns the manifest's checksum.
+std::string seal_manifest(SafetensorsContents& manifest, const std::vector<std::string>& checksums) {
   const auto ranks = static_cast<int>(checksums.size());
   if (ranks > 0) manifest.metadata[kShardCountKey] = std::to_string(ranks);
+  for (int rank = 0; rank < ranks; ++rank) manifest.metadata[shard_checksum_key(rank)] = checksums[rank];
+  return seal(manifest);
+}
+
+void require_shards(const fs::path& folder, const std::vector<std::string>& checksums) {
+  const auto ranks = static_cast<int>(checksums.size());
   std::error_code unknown;
   for (int rank = 0; rank < ranks; ++rank) {
-    manifest.metadata[shard_checksum_key(rank)] = checksums[rank];
     if (!fs::exists(folder / shard_file_name({rank, ranks}, checksums[rank]), unknown))
       throw Error(fmt::format("{}: rank 0 cannot see the file of rank {}; {}", folder.string(), rank, kOneFolder));
   }
-  AtomicFile file(folder / kManifestName);
-  std::string checksum = write_archive(file, std::move(manifest));
-  file.commit();
-  return checksum;
 }
 
 }  // namespace
@@ -111,15 +113,24 @@ std::string without_last_slashes(const std::string& path) {
   return path.substr(0, std::max<size_t>(1, path.find_last_not_of('/') + 1));
 }
 
-std::string save_folder(const detail::Ranks* ranks, const std::string& path, SafetensorsContents manifest,
-                        SafetensorsContents shard) {
-  const bool is_folder = check_target(ranks, path);
-  const fs::path folder = folder_for(path, is_folder);
+std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member, const std::string& path,
+                        SafetensorsContents manifest, SafetensorsContents shard) {
   const bool leads = ranks == nullptr || ranks->rank() == 0;
+  // The members of a group look at different times, so each must look just before it writes.
+  const bool was_folder = member == nullptr && is_folder_on_rank_0(ranks, path);
+  const auto change_folder = [&](const std::function<void(const fs::path& folder, bool is_folder)>& change) {
+    write_once(member, path, [&] {
+      const bool is_folder = member != nullptr ? is_folder_now(path) : was_folder;
+      change(folder_for(path, is_folder), is_folder);
+    });
+  };
   agree(ranks, "make a folder", [&] {
     if (!leads) return;
-    make_folder(folder);
-    remove_unnamed_shards(folder);
+    change_folder([&](const fs::path& folder, bool is_folder) {
+      check_target(path, is_folder);
+      make_folder(folder);
+      remove_unnamed_shards(folder);
+    });
   });
   std::vector<std::string> checksums;
   std::string of_manifest;
@@ -127,20 +138,30 @@ std::string save_folder(const detail::Ranks* ranks, const std::string& path, Saf
     if (!shard.tensors.empty()) {
       std::string own;
       ranks->agree("write shards", [&] {
-        // Where ranks do not share the folder, rank 0 can then say so.
-        make_folder(folder);
-        own = write_shard(folder, {ranks->rank(), ranks->size()}, shard);
+        shard.metadata[kShardKey] = fmt::format("{} of {}", ranks->rank(), ranks->size());
+        own = seal(shard);
+        change_folder([&](const fs::path& folder, bool /*is_folder*/) {
+          // Where ranks do not share the folder, rank 0 can then say so.
+          make_folder(folder);
+          write_file(folder / shard_file_name({ranks->rank(), ranks->size()}, own), shard);
+        });
       });
       checksums = from_all(*ranks, "name shards", own);
     }
     agree(ranks, "write manifest", [&] {
       if (!leads) return;
-      of_manifest = write_manifest(folder, manifest, checksums);
-      remove_unnamed_shards(folder);
-      if (!is_folder) move_folder(folder, without_last_slashes(path));
+      of_manifest = seal_manifest(manifest, checksums);
+      change_folder([&](const fs::path& folder, bool is_folder) {
+        require_shards(folder, checksums);
+        // This is the moment at which the new checkpoint replaces the old one.
+        write_file(folder / kManifestName, manifest);
+        remove_unnamed_shards(folder);
+        if (!is_folder) move_folder(folder, without_last_slashes(path));
+      });
     });
   } catch (const Error&) {
-    if (leads) remove_unnamed_shards(folder);
+    // In a group, another member may be completing the save. The next save removes what is left over.
+    if (leads && member == nullptr) remove_unnamed_shards(folder_for(path, was_folder));
     throw;
   }
   return ranks == nullptr ? of_manifest : from_all(*ranks, "name the manifest", of_manifest).front();
@@ -149,7 +170,10 @@ std::string save_folder(const detail::Ranks* ranks, const std::string& path, Saf
 void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) {
   if (ranks == nullptr)
     return check_writable(is_checkpoint_folder(path) ? (fs::path(path) / kManifestName).string() : path);
-  const bool is_folder = check_target(ranks, path);
+  const bool is_folder = is_folder_on_rank_0(ranks, path);
+  ranks->agree("check a folder", [&] {
+    if (ranks->rank() == 0) check_target(path, is_folder);
+  });
   const std::string name = from_all(*ranks, "name a probe", fmt::format(".lacuna-{}.probe", ::getpid())).front();
   const fs::path probe = (is_folder ? fs::path(path) : folder_for(path, false).parent_path()) / name;
   ranks->agree("write a probe", [&] {

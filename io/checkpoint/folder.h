@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "graph/system/group_member.h"
 #include "graph/system/ranks.h"
 #include "io/checkpoint/archive.h"
 
@@ -14,9 +15,9 @@ std::string without_last_slashes(const std::string& path);
 
 /// Collective, if there are `ranks`. Each rank passes the tensors of its own `shard`, which may be none. Only rank 0's
 /// `manifest` is used. Whenever a rank dies, `path` holds either what it held before or the whole new
-/// checkpoint. Returns the manifest's checksum.
-std::string save_folder(const detail::Ranks* ranks, const std::string& path, SafetensorsContents manifest,
-                        SafetensorsContents shard);
+/// checkpoint. Returns the manifest's checksum. `member` is null unless the ranks are groups.
+std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member, const std::string& path,
+                        SafetensorsContents manifest, SafetensorsContents shard);
 
 /// Throws if a checkpoint could not be saved at `path`. If there are `ranks`, it is collective, and checks
 /// that they all can write to one folder there. It leaves nothing behind.

@@ -17,6 +17,7 @@
 #include "io/checkpoint/user_data.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
+#include "io/write_once.h"
 
 namespace lacuna::io {
 namespace {
@@ -42,6 +43,8 @@ struct Save {
   const std::string& path;
   NonFinite non_finite;
   Extent extent;
+  /// Null unless the ranks are groups.
+  detail::GroupMember* member;
 };
 
 /// Adds the sharded variables to `shard`, and all else to `whole`. The tensors borrow the store.
@@ -49,7 +52,8 @@ void add_variables(detail::Store::Updater& store, const Save& save, SafetensorsC
                    SafetensorsContents& shard) {
   std::error_code unknown;
   const bool is_delta = save.extent == Extent::DELTA;
-  const bool must_be_finite = save.non_finite == NonFinite::REFUSED || is_delta ||
+  // A member of a group cannot tell whether the file is an older one, or a peer's copy of this one.
+  const bool must_be_finite = save.non_finite == NonFinite::REFUSED || is_delta || save.member != nullptr ||
                               std::filesystem::is_regular_file(save.path, unknown) || is_checkpoint_folder(save.path);
   const auto add = [&](const detail::VariableInfo& variable, TensorBytes tensor) {
     if (must_be_finite) require_finite(variable, tensor, save.path);
@@ -100,7 +104,40 @@ void save_as_folder(detail::State& state, const Save& save, SafetensorsContents 
                          "has other sharded tables, or another step count, than rank 0");
   }
   const Metadata fields = manifest.metadata;
-  store.set_save_point(save_point_of(fields, save_folder(owners, save.path, std::move(manifest), std::move(shard))));
+  store.set_save_point(
+      save_point_of(fields, save_folder(owners, save.member, save.path, std::move(manifest), std::move(shard))));
+}
+
+void save_as_file(detail::State& state, const Save& save, SafetensorsContents contents) {
+  AtomicFile file(save.path);
+  {
+    // Training waits, and evaluation goes on. No lock is held while the file goes to the disk.
+    detail::Store::Updater store(state.store);
+    add_variables(store, save, contents, contents);
+    const Metadata fields = contents.metadata;
+    store.set_save_point(save_point_of(fields, write_archive(file, std::move(contents))));
+  }
+  try {
+    file.commit();
+  } catch (const Error&) {
+    // No delta can follow a file that is not there.
+    detail::Store::Updater(state.store).set_save_point({});
+    throw;
+  }
+}
+
+/// Every member learns the checksum, so that any of them can write the next delta.
+void save_as_file_of_group(detail::State& state, const Save& save, SafetensorsContents contents) {
+  detail::Store::Updater store(state.store);
+  add_variables(store, save, contents, contents);
+  const Metadata fields = contents.metadata;
+  const std::string checksum = seal(contents);
+  write_once(save.member, save.path, [&] {
+    AtomicFile file(save.path);
+    write_safetensors(file, contents);
+    file.commit();
+  });
+  store.set_save_point(save_point_of(fields, checksum));
 }
 
 /// A tensor that is read from the source each time it is copied, a piece at a time.
@@ -122,23 +159,15 @@ TensorBytes streamed(const detail::VariableInfo& variable, detail::ChunkSource s
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras, NonFinite non_finite,
                     Extent extent) {
   detail::State& state = detail::state_of(runtime);
-  const Save save{path, non_finite, extent};
-  if (state.owners() != nullptr || is_checkpoint_folder(path)) return save_as_folder(state, save, std::move(extras));
-  AtomicFile file(path);
-  {
-    // Training waits, and evaluation goes on. No lock is held while the file goes to the disk.
-    detail::Store::Updater store(state.store);
-    add_variables(store, save, extras, extras);
-    const Metadata fields = extras.metadata;
-    store.set_save_point(save_point_of(fields, write_archive(file, std::move(extras))));
-  }
-  try {
-    file.commit();
-  } catch (const Error&) {
-    // No delta can follow a file that is not there.
-    detail::Store::Updater(state.store).set_save_point({});
-    throw;
-  }
+  detail::GroupReplica* const replica = state.replica;
+  const Save save{path, non_finite, extent, replica != nullptr ? &replica->member() : nullptr};
+  const auto write = state.owners() != nullptr || is_checkpoint_folder(path) ? save_as_folder
+                     : replica != nullptr                                    ? save_as_file_of_group
+                                                                             : save_as_file;
+  state.reading(detail::key_with<char>(static_cast<uint64_t>(extent), path), [&] {
+    write(state, save, std::move(extras));
+    return true;
+  });
 }
 
 void copy_weights(const Graph& graph, Archive& archive, const std::string& path, SafetensorsContents extras) {

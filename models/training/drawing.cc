@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include <lacuna/models/training.h>
+#include "distributed/groups/groups.h"
 #include "distributed/placement/preview.h"
 #include "graph/passes/program.h"
 #include "io/features/stored_rows.h"
@@ -55,16 +56,19 @@ std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
 
 Strategy strategy_to_draw(const DrawOptions& options) try {
   const TrainOptions& training = options.training;
-  if (training.shard_tables) {
-    // The stand-in's tables are small, and the picture is to show them sharded.
-    distributed::ShardedOptions sharding = sharded_options();
-    if (training.resume.empty()) sharding.min_bytes = 0;
-    return detail::preview_sharded(options.ranks.value_or(2), sharding);
-  }
-  if (!is_coded(training))
-    return detail::preview_allreduce(options.ranks.value_or(training.allreduce ? 2 : 1), allreduce_options(training));
   const distributed::CodedOptions code = coded_options(training);
-  return detail::preview_coded(options.ranks.value_or(code.stragglers + code.reduction + 1), code);
+  const int load = code.stragglers + code.reduction;
+  if (has_coordinator(training)) return detail::preview_coded(options.ranks.value_or(load + 1), code);
+  const bool is_distributed = training.shard_tables || training.allreduce || is_grouped(training);
+  int ranks = options.ranks.value_or(is_distributed ? 2 * load : 1);
+  const std::string coding =
+      is_grouped(training) && ranks > 1 ? detail::groups::describe_coding(group_options(training)) : "";
+  ranks = detail::groups::count_groups(ranks, group_options(training));
+  if (!training.shard_tables) return detail::preview_allreduce(ranks, allreduce_options(training), coding);
+  // The stand-in's tables are small, and the picture is to show them sharded.
+  distributed::ShardedOptions sharding = sharded_options();
+  if (training.resume.empty()) sharding.min_bytes = 0;
+  return detail::preview_sharded(ranks, sharding, coding);
 } catch (const Error& error) {
   throw OptionError(error.what());
 }

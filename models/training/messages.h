@@ -6,6 +6,7 @@
 #include <lacuna/models/training.h>
 
 #include <exception>
+#include <functional>
 #include <new>
 #include <string>
 #include <vector>
@@ -15,11 +16,11 @@
 
 namespace lacuna::models {
 
-/// Passes messages to the callbacks. Only one rank of a job has `speaks` set, and the other ranks stay silent.
+/// Passes messages to the callbacks. Only one process of a job speaks, and the others stay silent.
 struct Messenger {
   std::string reworded(const std::string& text) const { return callbacks.reword ? callbacks.reword(text) : text; }
   void say(Message::Kind kind, const std::string& text) const {
-    if (speaks && callbacks.on_message) callbacks.on_message({kind, reworded(text)});
+    if (callbacks.on_message && speaks(true)) callbacks.on_message({kind, reworded(text)});
   }
   void info(const std::string& text) const { say(Message::INFO, text); }
   void note(const std::string& text) const { say(Message::NOTE, text); }
@@ -45,15 +46,15 @@ struct Messenger {
         fmt::format("{}: {}{}, {}", part, io::counted(scores.examples, "row"), users, scores.describe()));
   }
   void progress(const Progress& progress) const {
-    if (speaks && callbacks.on_progress) callbacks.on_progress(progress);
+    if (callbacks.on_progress && speaks(false)) callbacks.on_progress(progress);
   }
-  /// Only the speaking rank's answer counts.
   std::optional<std::string> stop_reason() const {
     return callbacks.stop_reason ? callbacks.stop_reason() : std::nullopt;
   }
 
   const Callbacks& callbacks;
-  bool speaks = true;
+  /// Whether this process speaks. It may wait for a moment if it must be sure.
+  std::function<bool(bool must_be_sure)> speaks = [](bool /*must_be_sure*/) { return true; };
 };
 
 /// The message of an error, in words that a user can act on.

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "distributed/groups/groups.h"
 #include "graph/system/threads.h"
 #include "io/file.h"
 #include "io/render/picture_format.h"
@@ -156,10 +157,10 @@ void check_settings(const TrainOptions& options) {
   if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 1, 1);
   if (options.allreduce && is_coded(options))
     throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, which select coded summation");
-  if (options.shard_tables && (options.allreduce || is_coded(options)))
-    throw OptionError(
-        "{.shard_tables} cannot go with {.allreduce}, {.stragglers} or {.reduction}, which keep whole tables on every "
-        "rank");
+  if (options.shard_tables && options.allreduce)
+    throw OptionError("{.shard_tables} cannot go with {.allreduce}, which keeps whole tables on every rank");
+  if (options.no_coordinator && !is_coded(options))
+    throw OptionError("{.no_coordinator} needs {.stragglers} or {.reduction}");
   check_paths(options);
   check_columns(schema);
 }
@@ -174,6 +175,20 @@ void check_options(const TrainOptions& options) {
   if (options.schema.task != io::Task::RANKING) return refuse_ranking_options(options);
   if (options.user.empty() || options.item.empty())
     throw OptionError("{.task = Task::RANKING} needs the log's two columns named, with {.user} and {.item}");
+}
+
+void check_group_options(const TrainOptions& options, int ranks) {
+  try {
+    detail::groups::count_groups(ranks, group_options(options));
+  } catch (const Error& error) {
+    throw OptionError(error.what());
+  }
+  for (const auto* paths : {&options.data, &options.test, &options.user_features, &options.item_features}) {
+    for (const std::string& path : *paths) {
+      if (ranks > 1 && (path == "-" || io::is_stream(path)))
+        throw OptionError(path + " is piped in, but every member of a group must read the same rows; name a file");
+    }
+  }
 }
 
 void refuse_ranking_options(const TrainOptions& options) {

@@ -15,5 +15,7 @@ void check_options(const DrawOptions& options);
 void refuse_ranking_options(const TrainOptions& options);
 /// Refuses what cannot go with a stream or, if the run has none, what needs one.
 void check_stream_options(const TrainOptions& options, bool is_stream, int ranks);
+/// For a run whose `ranks` are to form groups.
+void check_group_options(const TrainOptions& options, int ranks);
 
 }  // namespace lacuna::models

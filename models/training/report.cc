@@ -141,6 +141,12 @@ void write_report(const std::string& path, const RunRecord& record) {
     json["ranks"] = ranks_json(record.statistics);
   }
   if (record.coding) json["coding"] = coding_json(*record.coding, record.statistics);
+  if (record.groups) {
+    json["groups"] = {{"count", record.groups->count},
+                      {"stragglers", record.groups->options.stragglers},
+                      {"reduction", record.groups->options.reduction},
+                      {"late_ranks", late_ranks(record.statistics)}};
+  }
   if (record.error) json["error"] = *record.error;
   if (report.train) json["train"] = scores_json(*report.train);
   if (report.progressive) json["progressive"] = scores_json(*report.progressive);

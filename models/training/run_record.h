@@ -23,8 +23,18 @@ struct RunRecord {
   bool is_training = true;
   /// The statistics of the final model's epochs, without the trial. After a failed allreduce they cover only rank 0.
   detail::JobStatistics statistics{.ranks = std::vector<distributed::Statistics>(1)};
-  /// Set if the run was coded.
+  /// Set if the run had a coordinator.
   std::optional<distributed::CodedOptions> coding;
+  /// Set if its ranks formed groups.
+  struct Groups {
+    int count = 0;
+    distributed::GroupOptions options{};
+  };
+  std::optional<Groups> groups;
+  /// The scores that end the output, each with the name of its rows.
+  std::vector<std::pair<std::string, Scores>> results;
+  /// The final model's step, once it has run under the profile.
+  std::optional<Graph> timed_graph;
 
   Curves curves;
   std::optional<Profile> profile;

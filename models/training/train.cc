@@ -1,11 +1,10 @@
 #include <fmt/format.h>
 #include <lacuna/io/picture.h>
-#include <lacuna/io/trace.h>
 
 #include <chrono>
-#include <exception>
 
 #include <lacuna/models/training.h>
+#include "distributed/groups/groups.h"
 #include "distributed/transport/launcher.h"
 #include "distributed/world/job.h"
 #include "distributed/world/world_ranks.h"
@@ -14,8 +13,10 @@
 #include "io/checkpoint/shards.h"
 #include "io/file.h"
 #include "io/text/text.h"
+#include "io/write_once.h"
 #include "models/serving/model_size.h"
 #include "models/training/option_checks.h"
+#include "models/training/run_ending.h"
 #include "models/training/run_record.h"
 #include "models/training/stream_run.h"
 #include "models/training/training_run.h"
@@ -32,40 +33,52 @@ std::string describe_shards(const Runtime& runtime) {
                        : "they divide the rows of " + io::quote_list(names);
 }
 
-void describe_ranks(const TrainOptions& options, int ranks, const Runtime& runtime, const Messenger& messenger) {
+void describe_ranks(const TrainOptions& options, const Cluster& cluster, const Runtime& runtime,
+                    const Messenger& messenger) {
   const distributed::CodedOptions code = coded_options(options);
-  if (!is_coded(options)) {
-    if (ranks > 1)
-      messenger.info(fmt::format("{} ranks share each batch{}", ranks,
-                                 options.shard_tables ? "; " + describe_shards(runtime) : ""));
+  const int ranks = cluster.world.size(), load = code.stragglers + code.reduction;
+  const std::string shards = options.shard_tables && ranks > 1 ? "; " + describe_shards(runtime) : "";
+  if (cluster.member != nullptr) {
+    messenger.info(fmt::format("{} of {} ranks {} each batch, and {} of each group may be late or lost{}",
+                               io::counted(ranks, "group"), load, ranks > 1 ? "share" : "computes", code.stragglers,
+                               shards));
+  } else if (!is_coded(options)) {
+    if (ranks > 1) messenger.info(fmt::format("{} ranks share each batch{}", ranks, shards));
   } else if (ranks == 1) {
     messenger.note("one process has no workers, so nothing is coded; start it with mpirun");
   } else {
     messenger.info(
         fmt::format("rank 0 coordinates {}; each computes {} of a batch's {}, and {} of each group may be late",
-                    io::counted(ranks - 1, "worker"), code.stragglers + code.reduction,
-                    io::counted(ranks - 1, "subset"), code.stragglers));
+                    io::counted(ranks - 1, "worker"), load, io::counted(ranks - 1, "subset"), code.stragglers));
   }
 }
 
-void check_outputs(const TrainOptions& options, const Cluster& cluster) {
-  if (!options.out.empty() && cluster.saves()) {
-    const detail::WorldRanks ranks(detail::WorldAccess::state(cluster.world));
-    io::check_checkpoint_path(cluster.is_sharded ? &ranks : nullptr, options.out);
-  }
+void check_leader_outputs(const TrainOptions& options) {
+  if (!options.out.empty() && !options.shard_tables) io::check_checkpoint_path(nullptr, options.out);
   for (const std::string& path : {options.graph, options.curves, options.trace, options.report}) {
-    if (cluster.leads() && !path.empty()) io::check_writable(path);
+    if (!path.empty()) io::check_writable(path);
   }
 }
 
-/// Fills in the record as it goes, so that a failed run's report tells how far it came.
-void run_training(const TrainOptions& options, const distributed::World& world, const Messenger& messenger,
+/// Fills in the record as it goes, so that a failed run's report tells how far it came. If the ranks form groups, those
+/// take their place in `world`.
+void run_training(const TrainOptions& options, distributed::World& world, const Messenger& messenger,
                   RunRecord& record) {
+  if (!options.out.empty() && options.shard_tables) {
+    const detail::WorldRanks ranks(detail::WorldAccess::state(world));
+    io::check_checkpoint_path(&ranks, options.out);
+  }
+  // Once there are groups, a late member might find the file replaced by a newer one.
+  auto resumed = options.resume.empty() ? nullptr : std::make_unique<ModelArchive>(options.resume);
+  if (is_grouped(options)) {
+    check_group_options(options, world.size());
+    world = world.grouped(group_options(options));
+  }
   const Cluster cluster(options, world);
   const bool leads = cluster.leads();
   if (detail::is_coded(world)) record.coding = coded_options(options);
-  check_outputs(options, cluster);
-  auto resumed = options.resume.empty() ? nullptr : std::make_unique<ModelArchive>(options.resume);
+  if (cluster.member != nullptr) record.groups = {world.size(), group_options(options)};
+  if (leads) check_leader_outputs(options);
   if (resumed) require_recipe(*resumed);
   if (resumed && resumed->archive.has_field(io::kShardCountKey) && world.size() > 1 && !options.shard_tables)
     messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
@@ -85,8 +98,10 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
   messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
                              io::counted(count_weights(recipe.model, examples->schema()), "weight"),
                              recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
-  describe_ranks(options, world.size(), training.trainer().runtime(), messenger);
-  if (leads && !options.graph.empty()) io::save_picture(training.trainer().step_graph(), options.graph);
+  describe_ranks(options, cluster, training.trainer().runtime(), messenger);
+  if (leads && !options.graph.empty())
+    io::write_once(cluster.member, options.graph,
+                   [&] { io::save_picture(training.trainer().step_graph(), options.graph); });
   training.run();
   record.statistics = detail::gather_statistics(world);
   if (!cluster.evaluates()) return;
@@ -105,38 +120,11 @@ void run_training(const TrainOptions& options, const distributed::World& world, 
     record.report.test = training.score(Examples::Part::TEST);
     record.curves.test = point_of(record.report.epochs, *record.report.test);
   }
-  if (leads && !options.graph.empty() && record.profile && !record.curves.final.points().empty())
-    io::save_picture(training.trainer().step_graph(), options.graph, {.profile = record.profile});
-  messenger.result("train", *record.report.train);
+  if (record.profile && !record.curves.final.points().empty()) record.timed_graph = training.trainer().step_graph();
+  record.results.emplace_back("train", *record.report.train);
   // A ranking's training rows say little of its quality, because its own items are what it must not recommend.
-  if (is_ranking && record.report.held_out) messenger.result("held out", *record.report.held_out);
-  if (record.report.test) messenger.result("test", *record.report.test);
-}
-
-/// They are written for a failed run too, since that is when they are most wanted. Its trace has rank 0 alone.
-void write_trace_and_curves(const TrainOptions& options, const distributed::World& world, const Messenger& messenger,
-                            RunRecord& record) {
-  if (record.profile && !record.error) {
-    for (const int rank : distributed::gather_profile(world, *record.profile))
-      messenger.note(fmt::format("rank {} did not answer, and is not in the trace", rank));
-  }
-  if (world.rank() != 0) return;
-  if (record.profile) io::save_trace(*record.profile, options.trace);
-  if (options.curves.empty() ||
-      (record.error && record.curves.trial.points().empty() && record.curves.final.points().empty()))
-    return;
-  io::AtomicFile file(options.curves);
-  file.write(to_svg(record.curves));
-  file.commit();
-}
-
-/// Tells the other ranks of this one's failure. Returns the first cause that any rank gave.
-std::string fail_job(const distributed::World& world, const std::string& cause) {
-  try {
-    world.fail(cause);
-  } catch (const Error& error) {
-    return error.what();
-  }
+  if (is_ranking && record.report.held_out) record.results.emplace_back("held out", *record.report.held_out);
+  if (record.report.test) record.results.emplace_back("test", *record.report.test);
 }
 
 distributed::World join_job(const TrainOptions& options, const Messenger& messenger) {
@@ -152,25 +140,6 @@ distributed::World join_job(const TrainOptions& options, const Messenger& messen
   }
 }
 
-void write_outputs(const TrainOptions& options, const distributed::World& world, const Messenger& messenger,
-                   RunRecord& record) {
-  const auto attempt = [&](const auto& write) {
-    try {
-      write();
-    } catch (const Error& error) {
-      const bool is_news = record.error && !record.error->ends_with(error.what());
-      record.error = is_news ? fmt::format("{}; also {}", *record.error, error.what()) : fail_job(world, error.what());
-    }
-  };
-  attempt([&] { write_trace_and_curves(options, world, messenger, record); });
-  if (world.rank() != 0 || options.report.empty()) return;
-  attempt([&] {
-    RunRecord reworded = record;
-    if (record.error) reworded.error = messenger.reworded(*record.error);
-    write_report(options.report, reworded);
-  });
-}
-
 }  // namespace
 
 Report train(const TrainOptions& options, const Callbacks& callbacks) {
@@ -178,35 +147,18 @@ Report train(const TrainOptions& options, const Callbacks& callbacks) {
   check_options(options);
   const auto start = std::chrono::steady_clock::now();
   Messenger messenger{callbacks};
-  const distributed::World world = join_job(options, messenger);
-  messenger.speaks = world.rank() == 0;
-
+  const distributed::World processes = join_job(options, messenger);
+  distributed::World world = processes;
+  messenger.speaks = [&](bool must_be_sure) {
+    return must_be_sure ? world.is_writer() : detail::groups::seems_writer(world);
+  };
   RunRecord record;
-  try {
-    run_training(options, world, messenger, record);
-  } catch (const OptionError& error) {
-    fail_job(world, error.what());
-    throw;
-  } catch (const NonFiniteError& error) {
-    record.error = fail_job(world, fmt::format("training diverged: {}", error.what()));
-  } catch (const distributed::LeftBehindError&) {
-    // The run is over, and rank 0 has said how it went.
-  } catch (const std::exception& error) {
-    record.error = fail_job(world, cause_of(error));
-  }
-  if (record.coding) record.statistics = detail::gather_statistics(world);
-  record.report.ranks = record.statistics.ranks;
+  RunEnding ending(options, world, messenger, record);
+  ending.attempt([&] { run_training(options, world, messenger, record); });
+  ending.gather();
   record.report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  write_outputs(options, world, messenger, record);
-  // Before leaving, because mpirun ends every rank as soon as one has failed and gone.
-  if (record.error) messenger.fail(*record.error);
-
-  const detail::JobEnd end = detail::leave_job(world);
-  if (!end.failure) return record.report;
-  // The other ranks speak only if rank 0 is the one that went silent.
-  messenger.speaks = world.rank() == 0 ? !record.error : !end.rank_0_has_left;
-  messenger.fail(*end.failure);
-  throw RunError(record.error.value_or(*end.failure));
+  ending.finish(processes);
+  return record.report;
 }
 
 }  // namespace lacuna::models

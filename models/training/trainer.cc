@@ -4,14 +4,17 @@
 
 #include <cmath>
 
+#include "distributed/groups/groups.h"
+
 namespace lacuna::models {
 
 Cluster::Cluster(const TrainOptions& options, const distributed::World& job)
     : world(job),
-      strategy(options.shard_tables ? distributed::sharded(job, sharded_options())
-               : is_coded(options)  ? distributed::coded(job, coded_options(options))
-                                    : distributed::allreduce(job, allreduce_options(options))),
-      team(is_coded(options) ? distributed::Team() : distributed::Team(job)),
+      strategy(options.shard_tables       ? distributed::sharded(job, sharded_options())
+               : has_coordinator(options) ? distributed::coded(job, coded_options(options))
+                                          : distributed::allreduce(job, allreduce_options(options))),
+      team(has_coordinator(options) ? distributed::Team() : distributed::Team(job)),
+      member(detail::groups::member_of(job)),
       is_sharded(options.shard_tables),
       threads(options.threads) {}
 
@@ -29,8 +32,10 @@ Trainer::Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& 
 
 double Trainer::step(std::span<const Feed> feeds) {
   const Result result = step_(feeds);
-  const double loss = result.skipped() ? 0 : result.scalar(objective_.loss) * spec_.scale * spec_.scale;
+  const double loss = result.scalar(objective_.loss) * spec_.scale * spec_.scale;
   if (std::isfinite(loss)) return loss;
+  // A worker knows nothing of a step that it skipped, but a member of a group does.
+  if (result.skipped() && detail::state_of(runtime_).replica == nullptr) return 0;
   throw NonFiniteError(fmt::format("step {}: the loss is not finite; lower the learning rate", runtime_.step_count()));
 }
 

@@ -15,6 +15,13 @@
 namespace lacuna::models {
 
 inline bool is_coded(const TrainOptions& options) { return options.stragglers || options.reduction; }
+inline bool is_grouped(const TrainOptions& options) {
+  return is_coded(options) && (options.no_coordinator || options.shard_tables);
+}
+inline bool has_coordinator(const TrainOptions& options) { return is_coded(options) && !is_grouped(options); }
+inline distributed::GroupOptions group_options(const TrainOptions& options) {
+  return {.stragglers = options.stragglers.value_or(0), .reduction = options.reduction.value_or(1)};
+}
 inline distributed::CodedOptions coded_options(const TrainOptions& options) {
   return {.stragglers = options.stragglers.value_or(0), .reduction = options.reduction.value_or(1)};
 }
@@ -36,10 +43,12 @@ struct Cluster {
 
   distributed::World world;
   Strategy strategy;
-  /// The ranks that share the reading, each batch and evaluation. In a coded run, rank 0 must not wait for the others.
+  /// The ranks that share the reading, each batch and evaluation. A coordinator must not wait for the others.
   /// So every rank then reads and is fed everything, and rank 0 evaluates alone.
   distributed::Team team;
   const detail::Ranks* ranks = detail::Ranks::of(team);
+  /// Null unless the World's ranks are groups. All the members of group 0 then lead.
+  detail::GroupMember* member;
   bool is_sharded;
   int threads;
 };
@@ -50,7 +59,7 @@ class Trainer {
  public:
   Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& cluster);
 
-  /// Returns the examples' mean loss before the update, or zero if this rank skipped the step.
+  /// Returns the examples' mean loss before the update, or zero if a worker skipped the step.
   double step(std::span<const Feed> feeds);
 
   const ModelSpec& spec() const { return spec_; }

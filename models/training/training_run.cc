@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "distributed/groups/groups.h"
 #include "distributed/transport/digest.h"
 #include "distributed/world/job.h"
 #include "io/checkpoint/variables.h"
@@ -92,7 +93,9 @@ void TrainingRun::new_trainer() {
 }
 
 Scores TrainingRun::score(Examples::Part part) try {
-  return examples_.score(part, *trainer_);
+  return kept_call(detail::state_of(trainer_->runtime()).replica, detail::KeptCall::Kind::COLLECTIVE,
+                   detail::digest("score", static_cast<uint64_t>(part)),
+                   [&] { return examples_.score(part, *trainer_); });
 } catch (const NonFiniteError& error) {
   throw NonFiniteError(
       fmt::format("after step {}: {}; lower the learning rate", trainer_->runtime().step_count(), error.what()));
@@ -141,7 +144,7 @@ void TrainingRun::run_trial() {
   }
 }
 
-double TrainingRun::run_epoch() {
+double TrainingRun::run_epoch() try {
   io::EpochOptions order{
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return examples_.is_trained_on(row); };
@@ -156,15 +159,10 @@ double TrainingRun::run_epoch() {
   double total = 0;
   int64_t rows = 0;
   while (epoch.next()) {
-    try {
-      const double loss = trainer_->step(examples_.feeds(trainer_->objective(), recipe_, epoch.rows()));
-      total += loss * static_cast<double>(epoch.rows().size());
-      const double part_done = static_cast<double>(position_.batches_done) / static_cast<double>(batches);
-      curve.add({static_cast<double>(position_.epochs_done) + part_done, loss});
-    } catch (const distributed::StragglerError&) {
-      messenger_.note(fmt::format("stopped after step {}; {}", trainer_->runtime().step_count(), save_unfinished()));
-      throw;
-    }
+    const double loss = trainer_->step(examples_.feeds(trainer_->objective(), recipe_, epoch.rows()));
+    total += loss * static_cast<double>(epoch.rows().size());
+    const double part_done = static_cast<double>(position_.batches_done) / static_cast<double>(batches);
+    curve.add({static_cast<double>(position_.epochs_done) + part_done, loss});
     rows += std::ssize(epoch.rows());
     ++position_.batches_done;
     progress.rows_done = std::min(all_rows, skipped + rows);
@@ -175,18 +173,33 @@ double TrainingRun::run_epoch() {
   ++position_.epochs_done;
   position_.batches_done = 0;
   return total / static_cast<double>(std::max<int64_t>(1, rows));
+} catch (const distributed::StragglerError&) {
+  save_after_losses();
+  throw;
+}
+
+void TrainingRun::save_after_losses() {
+  // Sharded tables can only be saved by all the ranks together.
+  if (!cluster_.leads() || cluster_.is_sharded) return;
+  if (detail::Store::Reader(detail::state_of(trainer_->runtime()).store).is_stale()) return;
+  messenger_.note(fmt::format("stopped after step {}; {}", trainer_->runtime().step_count(), save_unfinished()));
 }
 
 void TrainingRun::after_step() {
   const int64_t steps = trainer_->runtime().step_count();
   if (!position_.is_trial()) record_.report.steps = steps;
-  if (!cluster_.saves()) return;
-  if (options_.checkpoint_every && steps % *options_.checkpoint_every == 0) save(options_.out);
+  if (cluster_.saves() && options_.checkpoint_every && steps % *options_.checkpoint_every == 0) save(options_.out);
   stop_if_asked();
 }
 
 void TrainingRun::stop_if_asked() {
   const std::optional<std::string> reason = messenger_.stop_reason();
+  const auto cause = [&] {
+    return fmt::format("stopped by {} after step {}{}", *reason, trainer_->runtime().step_count(),
+                       position_.is_trial() ? " of the trial" : "");
+  };
+  // A signal comes to each member at another step, so the members cannot decide together.
+  if (cluster_.member != nullptr) return reason ? retire(cause()) : void();
   // Sharded tables are saved by all the ranks, so all must know when rank 0 stops.
   const bool stops = cluster_.is_sharded ? cluster_.world.broadcast(reason ? 1 : 0) != 0 : reason && cluster_.leads();
   if (!stops) return;
@@ -195,8 +208,12 @@ void TrainingRun::stop_if_asked() {
     // It throws, with the cause that rank 0 gives.
     return cluster_.world.barrier();
   }
-  throw Error(fmt::format("stopped by {} after step {}{}; {}", *reason, trainer_->runtime().step_count(),
-                          position_.is_trial() ? " of the trial" : "", save_unfinished()));
+  throw Error(fmt::format("{}; {}", cause(), save_unfinished()));
+}
+
+void TrainingRun::retire(const std::string& cause) {
+  if (detail::groups::leave_group(cluster_.world, cause)) cluster_.world.fail(cause);
+  throw distributed::LeftBehindError(cause);
 }
 
 std::string TrainingRun::save_unfinished() {

@@ -20,8 +20,8 @@ class TrainingRun {
   const Recipe& recipe() const { return recipe_; }
   Trainer& trainer() { return *trainer_; }
 
-  /// Runs the epochs. If the run is interrupted, or a coded run loses too many workers, this saves the model and
-  /// throws.
+  /// Runs the epochs. If the run is interrupted, or a coded run loses too many ranks, this saves the model if it can,
+  /// and throws.
   void run();
   Scores score(Examples::Part part);
   void save(const std::string& path);
@@ -36,6 +36,9 @@ class TrainingRun {
   double run_epoch();
   void after_step();
   void stop_if_asked();
+  /// Leaves this process's group, which may go on without it. It throws when the job has ended.
+  [[noreturn]] void retire(const std::string& cause);
+  void save_after_losses();
   /// Saves the unfinished model, and returns a text that tells the user how to go on.
   std::string save_unfinished();
 

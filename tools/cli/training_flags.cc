@@ -133,9 +133,11 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
   add_enum<distributed::Algorithm>(command, "--allreduce", kAlgorithms, options.allreduce,
                                    "How sparse gradients are summed across ranks: ");
   add_number(command, "--stragglers", options.stragglers, 0, distributed::kMostWorkers,
-             "Sum by a gradient code, and do without this many workers of each group; rank 0 coordinates");
+             "Sum by a gradient code, and do without this many ranks of each group");
   add_number(command, "--reduction", options.reduction, 1, distributed::kMostWorkers,
              "Sum by a gradient code, with replies this many times shorter");
+  command.add_flag("--no-coordinator", options.no_coordinator,
+                   "With either of those: groups act as ranks, so that rank 0 too may be late or lost");
 }
 
 }  // namespace
