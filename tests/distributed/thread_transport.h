@@ -24,6 +24,8 @@ struct Network {
   /// finish only once they have been received. A buffer is in use until then: a test fails if one that is being sent
   /// changes, and one that is being received holds garbage.
   std::optional<uint32_t> seed = 1;
+  /// Called before a rank sends or looks for a message. While it blocks, the rank is frozen.
+  std::function<void(int rank)> before_use{};
 };
 
 class ThreadTransport final : public detail::Transport {
@@ -59,6 +61,7 @@ class ThreadTransport final : public detail::Transport {
   int size() const override { return static_cast<int>(mailboxes_.size()); }
 
   Request send(int to, detail::Tag tag, std::span<const std::byte> bytes) override {
+    if (network_.before_use) network_.before_use(rank_);
     const Bytes copy(bytes.begin(), bytes.end());
     const auto envelope = std::make_shared<Envelope>();
     envelope->bytes = copy;
@@ -71,6 +74,7 @@ class ThreadTransport final : public detail::Transport {
   }
 
   std::optional<Arrival> probe(int from, detail::Tag tag) override {
+    if (network_.before_use) network_.before_use(rank_);
     const std::lock_guard lock(own_.mutex);
     for (auto queue = own_.waiting.lower_bound({tag, from}); queue != own_.waiting.end(); ++queue) {
       const auto [its_tag, sender] = queue->first;
