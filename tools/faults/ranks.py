@@ -5,10 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import os
 import random
-import re
-import select
 import shutil
 import signal
 import subprocess
@@ -16,13 +13,12 @@ import sys
 import time
 from pathlib import Path
 
+from job import Job
 from workload import FaultError, Trial, Workload, run_campaign
 
 TIMEOUT = 3
-LONGEST_RUN = 60
 # The factors take more than 1 MiB, so --shard-tables shards them.
 MODEL = ("--model", "fm", "--hash-rows", "40000", "--batch-size", "4", "--epochs", "4", "--threads", "1")
-CRASH = re.compile(r"Signal: (Segm|Abort|Bus|Illegal|Floating)|on signal (4|6|7|8|11) |terminate called")
 # The line of progress after which the fault comes, and the longest delay after that.
 PHASES = {"start-up": ("", 0.5), "training": ("epoch 1:", 0.1), "ending": ("epoch 4:", 0.05), "exit": ("train:", 0.1)}
 
@@ -67,71 +63,18 @@ class Plan:
         return is_brief or (can_do_without and (self.recovers or self.fault == signal.SIGSTOP))
 
 
-class Job:
-    """One mpirun. Its ranks are held by pidfd, so that a signal can never reach a stranger that reuses an id."""
-
-    def __init__(self, plan: Plan, work: Workload, folder: Path) -> None:
-        self.folder = folder
-        self.ranks = plan.ranks
-        self.handles: dict[int, int] = {}
-        self.deadline = time.monotonic() + LONGEST_RUN
-        is_version_4 = ") 4." in work.run(["mpirun", "--version"])
-        recovery = ["--enable-recovery"] if is_version_4 else ["--with-ft", "ulfm"]
-        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", *(recovery if plan.recovers else [])]
-        settings = {"pml": "ob1", "btl": f"self,{plan.medium}", "btl_vader_backing_directory": str(folder)}
-        settings |= {"btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
-        rank = ["sh", "-c", 'echo $$ >id.$PMIX_RANK.new; mv id.$PMIX_RANK.new id.$PMIX_RANK; exec "$@"', "sh"]
-        flags = ["--timeout", str(TIMEOUT), "--out", "model", "--report", "report"]
-        # Scoring many rows keeps the job busy after the last step, so that faults also land there.
-        flags += ["--test", *[str(work.data)] * 150]
-        flags += ["--stragglers", "1"] * plan.is_coded + ["--checkpoint-every", "150"] * plan.checkpoints
-        flags += ["--shard-tables"] * plan.is_sharded
-        with (folder / "log").open("w") as log:
-            self.mpirun = subprocess.Popen(
-                [*launcher, "-np", str(plan.ranks), *rank, *work.train(*MODEL, *flags)],
-                cwd=folder,
-                env=os.environ | {f"OMPI_MCA_{k}": v for k, v in settings.items()} | {"TMPDIR": str(folder)},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-
-    def log(self) -> str:
-        return (self.folder / "log").read_text(errors="replace")
-
-    def pause(self, awaited: str) -> None:
-        """One turn of a wait."""
-        for rank in set(range(self.ranks)) - set(self.handles):
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                self.handles[rank] = os.pidfd_open(int((self.folder / f"id.{rank}").read_text()))
-        if time.monotonic() > self.deadline:
-            raise FaultError(f"hang: waited for {awaited}, with ranks {self.living()} alive")
-        time.sleep(0.002)
-
-    def living(self) -> list[int]:
-        return [rank for rank, handle in self.handles.items() if not select.select([handle], [], [], 0)[0]]
-
-    def send(self, rank: int, number: signal.Signals) -> bool:
-        """False if the rank had ended already."""
-        with contextlib.suppress(ProcessLookupError):
-            if rank in self.living():
-                signal.pidfd_send_signal(self.handles[rank], number)
-                return True
-        return False
-
-    def close(self) -> None:
-        for rank, handle in list(self.handles.items()):
-            self.send(rank, signal.SIGKILL)
-            del self.handles[rank]
-            os.close(handle)
-        self.mpirun.kill()
-        self.mpirun.wait()
+def start(plan: Plan, work: Workload, folder: Path) -> Job:
+    flags = ["--timeout", str(TIMEOUT), "--out", "model", "--report", "report"]
+    # Scoring many rows keeps the job busy after the last step, so that faults also land there.
+    flags += ["--test", *[str(work.data)] * 150]
+    flags += ["--stragglers", "1"] * plan.is_coded + ["--checkpoint-every", "150"] * plan.checkpoints
+    flags += ["--shard-tables"] * plan.is_sharded
+    return Job(work.train(*MODEL, *flags), folder, ranks=plan.ranks, medium=plan.medium, recovers=plan.recovers)
 
 
 def inject(plan: Plan, job: Job) -> bool:
     """Runs the job to its end. False if the victim was gone before the fault."""
-    while job.mpirun.poll() is None and (plan.victim not in job.handles or PHASES[plan.phase][0] not in job.log()):
-        job.pause(plan.phase)
+    job.await_line(PHASES[plan.phase][0], {plan.victim})
     time.sleep(plan.delay)
     was_hit = job.send(plan.victim, plan.fault)
     if plan.fault == signal.SIGSTOP and plan.frozen_seconds is not None:
@@ -140,13 +83,9 @@ def inject(plan: Plan, job: Job) -> bool:
         job.send(plan.victim, signal.SIGCONT)
     elif plan.fault == signal.SIGSTOP and plan.recovers:
         # With recovery mpirun ends no rank, so it stays while one is stopped. All the others must end by themselves.
-        while job.mpirun.poll() is None and (len(job.handles) < plan.ranks or set(job.living()) - {plan.victim}):
-            job.pause("the ranks that are not stopped")
+        job.await_all_but({plan.victim})
         job.send(plan.victim, signal.SIGCONT)
-    while job.mpirun.poll() is None:
-        job.pause("mpirun")
-    while job.living():
-        job.pause("the ranks that mpirun left")
+    job.await_end()
     return was_hit
 
 
@@ -187,10 +126,8 @@ def prepare(work: Workload) -> Trial:
         shutil.copy(old_model, folder / "model")
         shutil.copy(old_report, folder / "report")
         try:
-            with contextlib.closing(Job(plan, work, folder)) as job:
+            with contextlib.closing(start(plan, work, folder)) as job:
                 was_hit = inject(plan, job)
-            if job.mpirun.returncode < 0 or CRASH.search(job.log()):
-                raise FaultError("crash")
             outcome = judge(plan, was_hit, job.mpirun.returncode, folder)
         except FaultError as fault:
             raise FaultError(f"{fault}; {plan}") from None
