@@ -49,7 +49,9 @@ class MemberReplica final : public GroupReplica {
     const auto [key, is_stale] = key_and_staleness(call);
     std::optional<Outcome> outcome;
     if (call.kind == KeptCall::Kind::TRAINING) {
+      if (!is_stale && steps_ > 0) stepping_ = Clock::now() - step_began_;
       outcome = is_stale ? rejoin_or_skip(key) : serve_or_skip(key);
+      step_began_ = Clock::now();
       ++steps_;
     } else if (is_stale) {
       outcome = await_outcome(call, key);
@@ -171,7 +173,6 @@ class MemberReplica final : public GroupReplica {
   std::optional<Outcome> run(const KeptCall& call, uint64_t key) {
     const bool is_step = call.kind == KeptCall::Kind::TRAINING;
     if (call.kind != KeptCall::Kind::LOCAL) group_.locked([&](Member& member) { member.begin_call(key); });
-    const Clock::time_point start = Clock::now();
     std::exception_ptr thrown;
     std::optional<Outcome> outcome;
     try {
@@ -190,7 +191,6 @@ class MemberReplica final : public GroupReplica {
       thrown = std::current_exception();
       outcome.reset();
     }
-    if (is_step) stepping_ = Clock::now() - start;
     group_.locked([&](Member& member) {
       if (outcome) member.keep(*outcome);
       if (call.kind != KeptCall::Kind::LOCAL) member.end_call(is_step);
@@ -241,7 +241,8 @@ class MemberReplica final : public GroupReplica {
   /// The training steps that have begun, and the first whose update the weights may lack.
   int64_t steps_ = 0;
   int64_t current_until_ = 0;
-  /// How long the last step took, and the last arrival of weights.
+  Clock::time_point step_began_;
+  /// How long it took from the last step that ran to the next call, and how long the last weights took to arrive.
   Clock::duration stepping_{};
   Clock::duration restoring_{};
   Clock::time_point serves_from_;

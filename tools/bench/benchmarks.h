@@ -18,6 +18,8 @@ struct CodedSettings {
   int steps = 100;
   int delay_ms = 150;
   int most_load = 5;
+  /// "coordinator" or "groups". Empty for both.
+  std::string only;
 };
 
 struct StepSettings {

@@ -63,6 +63,8 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(0, 60'000));
   coded->add_option("--max-load", settings.coded.most_load, "The largest d to try; 5 by default")
       ->check(CLI::Range(2, 16));
+  coded->add_option("--only", settings.coded.only, "Measure only the codes with a coordinator, or only groups")
+      ->check(CLI::IsMember({"coordinator", "groups"}));
   CLI::App* serve = add("serve", "Latency and throughput of a Predictor, from text to prediction", bench::serve);
   CLI::Option* model =
       serve->add_option("MODEL", settings.serve.model, "By default an fm, trained on a generated log of 39 columns");

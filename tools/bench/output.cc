@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <span>
 
 #include "tools/bench/benchmarks.h"
 
@@ -12,6 +13,18 @@ std::string text_of(const Field& field, bool quoted) {
   if (const auto* word = std::get_if<std::string>(&field.value)) return quoted ? '"' + *word + '"' : *word;
   if (const auto* whole = std::get_if<int64_t>(&field.value)) return fmt::to_string(*whole);
   return fmt::format("{:.4f}", std::get<double>(field.value));
+}
+
+void print_table(std::span<const Line> lines) {
+  std::vector<std::string> rows(lines.size() + 1);
+  for (size_t column = 0; column < lines.front().size(); ++column) {
+    std::vector<std::string> cells{lines.front()[column].name};
+    for (const Line& line : lines) cells.push_back(text_of(line[column], false));
+    const size_t width = std::ranges::max(cells, {}, &std::string::size).size();
+    for (size_t row = 0; row < rows.size(); ++row)
+      rows[row] += fmt::format("{:>{}}", cells[row], width + (column > 0 ? 2 : 0));
+  }
+  fmt::print("{}\n", fmt::join(rows, "\n"));
 }
 
 }  // namespace
@@ -26,15 +39,14 @@ void print(const std::vector<Line>& lines, const Settings& settings) {
     }
     return;
   }
-  std::vector<std::string> rows(lines.size() + 1);
-  for (size_t column = 0; column < lines.front().size(); ++column) {
-    std::vector<std::string> cells{lines.front()[column].name};
-    for (const Line& line : lines) cells.push_back(text_of(line[column], false));
-    const size_t width = std::ranges::max(cells, {}, &std::string::size).size();
-    for (size_t row = 0; row < rows.size(); ++row)
-      rows[row] += fmt::format("{:>{}}", cells[row], width + (column > 0 ? 2 : 0));
+  // Lines with other fields start another table.
+  for (auto first = lines.begin(); first != lines.end();) {
+    const auto end = std::find_if(first, lines.end(), [&](const Line& line) {
+      return !std::ranges::equal(line, *first, {}, &Field::name, &Field::name);
+    });
+    print_table({first, end});
+    if ((first = end) != lines.end()) fmt::print("\n");
   }
-  fmt::print("{}\n", fmt::join(rows, "\n"));
 }
 
 double median(std::vector<double> values) {
