@@ -25,6 +25,48 @@ TEST_F(Plan, SaysWhenAllreduceWouldBeFaster) {
               HasSubstr("Plain allreduce would be faster"));
 }
 
+TEST_F(Plan, ComparesTheThreeStrategiesOnTheSameRanks) {
+  // Computing a subset takes Exp(1), and a link carries a gradient in 0.1.
+  // Allreduce: the slowest of 4 computes 3/4 of a subset in 3/4 * 25/12, and the ring moves 1.5 gradients.
+  // Star: the fastest of 3 computes 3 subsets in 1, and rank 0 moves 6 gradients.
+  // Groups: the slower of two pairs computes 1.5 subsets in 1.5 * 3/4, and a member moves 2 gradients.
+  EXPECT_THAT(succeed("plan --workers 3 --t1 0 --rate1 1 --t2 0.1 --rate2 1e12").out,
+              HasSubstr("on 4 ranks, with the way back:\n"
+                        "Strategy    s   m        Time  Flags for lacuna train\n"
+                        "allreduce   0   1     1.71250  none\n"
+                        "star        2   1     1.60000  --stragglers 2 --reduction 1\n"
+                        "groups      1   1     1.32500  --no-coordinator --stragglers 1 --reduction 1\n"
+                        "Use: --no-coordinator --stragglers 1 --reduction 1\n\n"));
+  // With free links, the star takes 1 and the groups take 1.125.
+  EXPECT_THAT(succeed("plan --workers 3 --t1 0 --rate1 1 --t2 0 --rate2 1e12").out,
+              HasSubstr("Use: --stragglers 2 --reduction 1\n"));
+}
+
+TEST_F(Plan, SaysWhenOneProcessWouldBeFaster) {
+  // 8 * (1.6 + 1 / 0.8)
+  EXPECT_THAT(succeed("plan --workers 8 --t1 1.6 --rate1 0.8 --t2 6 --rate2 0.1").out,
+              HasSubstr("one process, which sends nothing, beats all three: it takes 22.8."));
+}
+
+TEST_F(Plan, SaysWhyItLeavesGroupsOut) {
+  const std::string times = " --t1 1 --rate1 1 --t2 1 --rate2 1";
+  EXPECT_THAT(succeed("plan --workers 1" + times).out, HasSubstr("two groups need 4 ranks or more"));
+  EXPECT_THAT(succeed("plan --workers 8 --max-load 1" + times).out, HasSubstr("need a --max-load of 2 or more"));
+}
+
+TEST_F(Plan, KeepsTheLoadOfGroupsWithin32) {
+  // With free links, two groups of 33 are best: each computes 32.5 subsets, and the slower takes 32.5 / 33 * 1.5.
+  // A load of 32 makes the same groups, with a spare member in each.
+  EXPECT_THAT(succeed("plan --workers 65 --t1 0 --rate1 1 --t2 0 --rate2 1e12 --max-load 33").out,
+              HasSubstr("1.47727  --no-coordinator --stragglers 31 --reduction 1\n"));
+}
+
+TEST_F(Plan, TakesTheMostWorkersThatACodeCanHave) {
+  const std::string times = " --t1 1 --rate1 100 --t2 1 --rate2 100 --max-load 4";
+  EXPECT_THAT(succeed("plan --workers 65536" + times).out, HasSubstr("on 65537 ranks"));
+  expect_refusal("plan --workers 65537" + times, 2, "from 1 to 65536");
+}
+
 TEST_F(Plan, FitsItsTimesToAReport) {
   // Computing 2 subsets takes 1.5 ± 0.5. Half a gradient takes 4 ± 1, and 2 that were cut off at 6 add 6 to 6 events.
   write_file("run.json", R"({"status": "ok", "coding": {

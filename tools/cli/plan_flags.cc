@@ -10,9 +10,10 @@ CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
   constexpr double kShortest = 1e-12;
   constexpr double kLongest = 1e12;
   constexpr int kMostLoad = 64;
-  CLI::App& command = *app.add_subcommand("plan", "Print the expected step time of each gradient code, and the best");
+  CLI::App& command = *app.add_subcommand("plan", "Compare the step times of allreduce and gradient codes, and choose");
   command.footer(
-      "A worker with load d and reduction m answers after d T1 + d^growth T2 / m.\n\n"
+      "Compares allreduce, the star around rank 0, and groups without a coordinator, each on --workers + 1 ranks.\n"
+      "A subset is the batch divided by --workers.\n\n"
       "Examples:\n  lacuna plan --workers 8 --t1 1.6 --rate1 0.8 --t2 6 --rate2 0.1\n  lacuna plan --report run.json");
   add_text(command, "--report", options.report, "FILE",
            "Fit the times to a coded run's report; --stragglers 0 fits best");
