@@ -91,6 +91,10 @@ distributed::World distributed::World::grouped(const GroupOptions& options) cons
     std::vector<uint64_t> hosts(all.size());
     std::ranges::transform(all, hosts.begin(), &Application::host);
     job = all.front().random;
+    if (link.transport().outlives_ranks()) {
+      link.liveness().tolerate_losses();
+      link.transport().tolerate_losses();
+    }
     member = std::make_unique<Member>(link, Membership(hosts, options.stragglers + options.reduction, rank()), options);
   });
   Member& carrier = *member;

@@ -85,6 +85,8 @@ void Journal::take(const Packet& packet) {
   };
   if (!packet.body) return;
   if (packet.header.kind == PacketKind::WEIGHTS) {
+    weights_ = Reader(packet.body->bytes(), packet.from).get<Outcome::Label>();
+    sender_of_weights_ = packet.from;
     time_of_weights_ = Clock::now() - packet.begun;
     // An Outcome is let go of outside the link's lock, so it must not be the pool's message.
     return add(std::make_shared<Message>(std::move(*packet.body)));
@@ -115,6 +117,11 @@ void Journal::stop_following() { post_.status.helper = kNobody; }
 const Outcome* Journal::find(uint64_t key) const {
   const auto found = received_.find({post_.status.position, key});
   return found != received_.end() ? &found->second : nullptr;
+}
+
+bool Journal::leads_to(uint64_t key) const {
+  return weights_.key == key && weights_.position > post_.status.position &&
+         post_.said_by(sender_of_weights_).outcomes_before >= weights_.position;
 }
 
 bool Journal::is_complete() const {

@@ -58,6 +58,8 @@ class Journal {
   const Outcome* find(uint64_t key) const;
   /// True if the helper has sent all that it has for this member's position.
   bool is_complete() const;
+  /// True if weights with that key have come for a later position, and so have the outcomes until there.
+  bool leads_to(uint64_t key) const;
   /// How long the last weights took to arrive.
   Clock::duration time_of_weights() const { return time_of_weights_; }
 
@@ -85,6 +87,9 @@ class Journal {
 
   std::map<std::pair<int64_t, uint64_t>, Outcome> received_;
   Clock::time_point chosen_at_;
+  /// These describe the last weights that came.
+  Outcome::Label weights_;
+  int sender_of_weights_ = 0;
   Clock::duration time_of_weights_{};
 };
 

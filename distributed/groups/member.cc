@@ -111,6 +111,11 @@ void Member::require_members(int group, int64_t collective) {
 
 void Member::time_out(int awaited) {
   post_.blame_own_freeze();
+  const auto has_finished = [&](int peer) {
+    return post_.status_of(peer).stage == Stage::FINISHED && post_.status_of(peer).position > post_.status.position;
+  };
+  if (std::ranges::any_of(membership_.peers(), has_finished))
+    drop_out(fmt::format("the job has finished without rank {}, which was late", membership_.own_process()));
   Liveness& liveness = post_.link().liveness();
   liveness.fail_for_losses(
       fmt::format("{}, and every group needs {} of its members", liveness.diagnose_timeout(awaited), needed_));
@@ -211,7 +216,7 @@ void Member::finish_call(bool was_skipped) {
   call_.reset();
   is_unwinding_ = false;
   post_.status.position = post_.status.collectives;
-  if (!was_skipped && stale_replicas_.empty()) journal_.stop_following();
+  if (!was_skipped && stale_replicas_.empty() && post_.status.wanted.replica == 0) journal_.stop_following();
   // A member that races through the journal leaves it to the background thread to say how far it is.
   if (was_skipped) return post_.tell_peers_soon();
   journal_.send_more();
@@ -237,12 +242,10 @@ void Member::end_call(bool is_step) {
   finish_call(false);
 }
 
-std::optional<Outcome> Member::await_outcome(const std::vector<uint64_t>& keys,
-                                             const std::function<void()>& each_turn) {
+std::optional<Outcome> Member::await_outcome(const std::vector<uint64_t>& keys) {
   const Outcome* found = nullptr;
   const auto is_settled = [&] {
     journal_.follow();
-    if (each_turn) each_turn();
     const auto is_here = [&](uint64_t key) { return (found = journal_.find(key)) != nullptr; };
     return std::ranges::any_of(keys, is_here) || journal_.is_complete();
   };

@@ -42,14 +42,14 @@ class Member final : public Carrier {
   bool is_in_call() const { return call_.has_value(); }
   /// Labels an outcome with this member's position, and keeps it for the peers.
   void keep(const Outcome& outcome);
-  /// Waits for a peer's outcome with one of these keys, the first by preference. `each_turn` is called meanwhile.
+  /// Waits for a peer's outcome with one of these keys, the first by preference.
   /// Returns nothing if the peers have gone on without making such a call, or have dropped its outcome.
-  std::optional<Outcome> await_outcome(const std::vector<uint64_t>& keys, const std::function<void()>& each_turn = {});
+  std::optional<Outcome> await_outcome(const std::vector<uint64_t>& keys);
   /// Like `await_outcome`, but it gives up when no peer that answers is ahead.
   std::optional<Outcome> try_for_outcome(uint64_t key);
   /// Goes on from where the outcome's call ended.
   void adopt(const Outcome& outcome, bool is_step);
-  /// Records whether a Runtime's weights are out of date.
+  /// Records whether a Runtime's weights are out of date. If they are not, none are wanted any more.
   void set_stale(int64_t replica, bool is_stale);
   /// Throws a LeftBehindError, as every later collective will.
   [[noreturn]] void drop_out(const std::string& cause);

@@ -12,8 +12,6 @@
 namespace lacuna::detail::groups {
 namespace {
 
-/// A member asks for the weights once it has skipped to within so many steps of its helper.
-constexpr int64_t kStepsFromHelper = 8;
 /// Sending weights takes at most about one part in so many of a helper's time.
 constexpr int kRestoringShare = 8;
 
@@ -25,8 +23,6 @@ struct [[nodiscard]] InKeptCall {
   InKeptCall() { thread_is_in_kept_call = true; }
   ~InKeptCall() { thread_is_in_kept_call = false; }
 };
-
-uint64_t key_of_weights(uint64_t call) { return mix(call) + 1; }
 
 class MemberReplica final : public GroupReplica {
  public:
@@ -83,20 +79,22 @@ class MemberReplica final : public GroupReplica {
     return *std::move(outcome);
   }
 
+  uint64_t key_of_weights() const { return mix(mix(id_)); }
+
+  void ask_for_weights(Member& member, int64_t since) const {
+    member.journal().follow();
+    if (member.post().status.wanted.replica == id_) return;
+    member.post().status.wanted = {id_, since};
+    member.post().tell_peers();
+  }
+
   /// For a training step on weights that are out of date. Returns nothing if they have been replaced.
   std::optional<Outcome> rejoin_or_skip(uint64_t key) {
     std::optional<Outcome> outcome;
     group_.guarded([&](Member& member) {
       member.require_taking_part();
-      Post& post = member.post();
-      const auto ask_when_near = [&] {
-        const int helper = post.status.helper;
-        if (post.status.wanted.replica == id_ || post.status_of(helper).steps > post.status.steps + kStepsFromHelper)
-          return;
-        post.status.wanted = {id_, current_until_};
-        post.tell_peers();
-      };
-      outcome = member.await_outcome({key_of_weights(key), key}, ask_when_near);
+      ask_for_weights(member, current_until_);
+      outcome = member.await_outcome({key_of_weights(), key});
       if (!outcome) member.drop_out_of_reach();
     });
     if (outcome->label().key == key) return outcome;
@@ -116,27 +114,39 @@ class MemberReplica final : public GroupReplica {
     group_.guarded([&](Member& member) {
       member.require_taking_part();
       member.post().progress();
-      if (is_far_behind(member.post())) outcome = member.try_for_outcome(key);
+      outcome = outcome_if_far_behind(member, key);
       if (!outcome && Clock::now() >= serves_from_) requests = requests_for_weights(member.post());
     });
     if (outcome) return outcome;
     Store::Updater store(store_);
     store.set_time(steps_);
-    for (const auto& [peer, since] : requests) send_weights(store, key, peer, since);
+    for (const auto& [peer, since] : requests) send_weights(store, peer, since);
     return std::nullopt;
   }
 
-  /// Running the missed steps would never catch up, so a member skips them once that is clearly quicker.
-  bool is_far_behind(const Post& post) const {
+  /// Running the missed steps would never catch up, so a member skips them once that is clearly quicker. It first gets
+  /// all that it needs to rejoin. Until then it goes on running steps, and its group can still rely on it.
+  std::optional<Outcome> outcome_if_far_behind(Member& member, uint64_t key) const {
     constexpr int64_t kLeastSteps = 3;
     constexpr std::chrono::milliseconds kLeastTime(200), kLeastTimeAtEnd(50);
-    return std::ranges::any_of(post.membership().peers(), [&](int peer) {
-      const Status& status = post.status_of(peer);
-      const int64_t steps = status.steps - post.status.steps;
-      if (steps <= 0 || post.is_silent(peer)) return false;
-      if (status.stage == Stage::FINISHED) return steps * stepping_ > kLeastTimeAtEnd;
-      return steps >= kLeastSteps && steps * stepping_ > kLeastTime + kRestoringShare * restoring_;
-    });
+    Post& post = member.post();
+    if (const Outcome* const outcome = member.journal().find(key);
+        outcome && member.journal().leads_to(key_of_weights()))
+      return *outcome;
+    int64_t lag = 0;
+    for (const int peer : post.membership().peers()) {
+      const int64_t steps = post.is_silent(peer) ? 0 : post.status_of(peer).steps - post.status.steps;
+      // Once the group has finished, no weights will come, and none are needed.
+      if (post.status_of(peer).stage == Stage::FINISHED && steps * stepping_ > kLeastTimeAtEnd)
+        return member.try_for_outcome(key);
+      lag = std::max(lag, steps);
+    }
+    if (lag >= kLeastSteps && lag * stepping_ > kLeastTime + kRestoringShare * restoring_) {
+      ask_for_weights(member, steps_);
+    } else if (lag == 0) {
+      member.set_stale(id_, false);
+    }
+    return std::nullopt;
   }
 
   std::vector<std::pair<int, int64_t>> requests_for_weights(const Post& post) {
@@ -153,9 +163,9 @@ class MemberReplica final : public GroupReplica {
     return requests;
   }
 
-  void send_weights(const Store::Updater& store, uint64_t key, int peer, int64_t since) {
+  void send_weights(const Store::Updater& store, int peer, int64_t since) {
     const Clock::time_point start = Clock::now();
-    const Outcome weights(key_of_weights(key));
+    const Outcome weights(key_of_weights());
     weights.label().position = served_at_[peer];
     fail_job_if_throws([&] { store.write_image(since, weights.message()); });
     const Clock::duration taken = Clock::now() - start;

@@ -13,6 +13,7 @@ namespace {
 /// Short enough that MPI sends it at once, with no handshake that a stopped rank would leave unfinished.
 constexpr size_t kLongestNotice = 2000;
 constexpr double kRollCallSeconds = 1;
+constexpr double kTolerantSeconds = 2;
 
 /// -1 for text that is not a number.
 int64_t number_in(std::string_view text) {
@@ -192,12 +193,15 @@ void Liveness::leave(int64_t operations) {
     if (has_dropped_out_ && silent_[rank_]) return false;
     return (rank == 0 || !is_worker) && !silent_[rank] && (!has_left(rank) || (is_busy && !silent_[rank_]));
   };
+  const auto is_tolerant = [this] { return tolerates_losses_ && !failure_; };
   // A worker stays for as long as rank 0 answers, even after a failure: the first rank to exit makes mpirun end them
   // all, and rank 0 may be saving the last good state.
   const std::vector<int> missing = wait_for(awaited, [&](IdleTimer& idle_timer) {
-    return is_worker ? hears_from_rank_0(idle_timer) : !idle_timer.is_past(timeout_seconds_);
+    const double seconds = is_tolerant() ? std::min(kTolerantSeconds, timeout_seconds_) : timeout_seconds_;
+    return is_worker ? hears_from_rank_0(idle_timer) : !idle_timer.is_past(seconds);
   });
-  if (!missing.empty())
+  for (const int rank : is_tolerant() ? missing : std::vector<int>()) give_up_on(rank);
+  if (!missing.empty() && !is_tolerant())
     announce_failure(
         fmt::format("{} did not finish within the timeout of {} seconds", ranks_text(missing), timeout_seconds_));
 }

@@ -56,6 +56,8 @@ class Liveness {
 
   /// Says goodbye after `operations` collectives, and waits for the goodbyes of all ranks but the silent ones.
   void leave(int64_t operations);
+  /// From now on, a rank that is late with its goodbye is soon given up on, and that is no failure.
+  void tolerate_losses() { tolerates_losses_ = true; }
   /// From now on, the other ranks say goodbye only to rank 0. Rank 0 decides which ranks are worth waiting for.
   void let_rank_0_coordinate() { rank_0_coordinates_ = true; }
   bool has_left(int rank) const { return goodbyes_[rank].has_value(); }
@@ -100,6 +102,7 @@ class Liveness {
   double timeout_seconds_;
   bool rank_0_coordinates_ = false;
   bool has_dropped_out_ = false;
+  bool tolerates_losses_ = false;
   std::optional<std::string> failure_;
   Notice kind_of_failure_ = Notice::FAILED;
   /// For each rank that has left, the number of collectives that it took part in.

@@ -72,6 +72,7 @@ struct MpiProcess {
 
   /// The longest of any World's.
   double timeout_seconds = 0;
+  bool tolerates_losses = false;
 
   // These are set if Lacuna started MPI.
   pid_t starter = 0;
@@ -119,6 +120,10 @@ class MpiTransport final : public Transport {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   bool outlives_ranks() const override { return recovers_; }
+  void tolerate_losses() override {
+    const MpiCall call(timeout_seconds_);
+    MpiProcess::instance().tolerates_losses = true;
+  }
   bool may_run_in_background() const override {
     const MpiCall call(timeout_seconds_);
     int level = 0;
@@ -216,15 +221,19 @@ void require_running_mpi() {
   }
 }
 
-/// Waits for every other rank to call this, or ends the process naming those that do not.
-void wait_at_exit_barrier(std::unique_ptr<Transport> transport, double timeout_seconds) {
-  Liveness ranks(transport.get(), timeout_seconds);
+/// Waits for every other rank to call this. If some do not, it returns false where that is tolerated, and otherwise
+/// ends the process naming them.
+bool wait_at_exit_barrier(std::unique_ptr<Transport> transport, MpiProcess& process) {
+  Liveness ranks(transport.get(), process.timeout_seconds);
+  if (process.tolerates_losses) ranks.tolerate_losses();
   try {
     ranks.leave(0);
     ranks.require_no_failure();
   } catch (const Error& error) {
     end_process(error.what());
   }
+  if (ranks.has_lost_ranks()) transport->abandon(ranks.release_buffers());
+  return process.abandoned.empty();
 }
 
 void finalise_mpi() {
@@ -233,13 +242,12 @@ void finalise_mpi() {
   if (process.starter != getpid()) return;
   // After a failure, MPI_Finalize would wait for a rank that may never come. Leaving without it makes mpirun end the
   // job as failed.
-  const bool finalises = process.abandoned.empty() && !mpi_says(MPI_Finalized);
+  bool finalises = process.abandoned.empty() && !mpi_says(MPI_Finalized);
   // The timer is set only once every rank has done its work, since it also kills a job that is suspended as a whole.
   // The second meeting finds a rank that froze before it had set its timer.
-  if (finalises) wait_at_exit_barrier(std::move(process.exit_barriers[0]), process.timeout_seconds);
+  finalises = finalises && wait_at_exit_barrier(std::move(process.exit_barriers[0]), process);
   die_if_frozen(process.timeout_seconds);
-  if (!finalises) return;
-  wait_at_exit_barrier(std::move(process.exit_barriers[1]), process.timeout_seconds);
+  if (!finalises || !wait_at_exit_barrier(std::move(process.exit_barriers[1]), process)) return;
   const MpiCall call(process.timeout_seconds, "not every rank exited");
   MPI_Finalize();
 }

@@ -55,6 +55,8 @@ class Transport {
   virtual int size() const = 0;
   /// True if the job goes on when a rank dies. A transfer with a dead rank then never finishes.
   virtual bool outlives_ranks() const = 0;
+  /// From now on, the process exits normally even if other ranks are lost just before. It needs `outlives_ranks`.
+  virtual void tolerate_losses() {}
   /// Whether a background thread may use the transport while the program is outside the library.
   virtual bool may_run_in_background() const = 0;
 
