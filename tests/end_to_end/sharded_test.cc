@@ -67,7 +67,8 @@ TEST_F(ShardTables, ResumesOnOtherRanksAndWithNewRows) {
 }
 
 TEST_F(ShardTables, IsRefusedWithAnotherStrategyOrABadFolder) {
-  expect_refusal("train train.csv --label clicked --shard-tables --stragglers 1", 2, "--shard-tables cannot go with");
+  expect_refusal("train train.csv --label clicked --shard-tables --allreduce dense", 2,
+                 "--shard-tables cannot go with");
   expect_failure(launch(ranks(2, "train.csv --shard-tables --out absent/model --report report")), "cannot write");
 }
 

@@ -118,6 +118,50 @@ TEST_F(Stragglers, AWorkerDoesNotBlameARank0ThatIsHeldUpForLessThanTheTimeout) {
   EXPECT_TRUE(std::filesystem::exists("model"));
 }
 
+TEST_F(Stragglers, GroupsWithShardedTablesOutliveRank0AndGiveTheBytesOfPlainRanks) {
+  const std::string flags = "--hash-rows 40000 --epochs 3 --test test.csv --checkpoint-every 200 --shard-tables";
+  ASSERT_EQ(launch(ranks(2, "train.csv --model fm --batch-size 4 --out plain " + flags)).status, 0);
+  start(LACUNA_RECOVERY_FLAG " --mca btl self,vader", 6, "--stragglers 1 --reduction 2 --timeout 4 --trace trace.json",
+        flags);
+  signal(0, SIGKILL);
+  finish();
+  EXPECT_EQ(read_file("model/manifest.safetensors"), read_file("plain/manifest.safetensors")) << read_file("job.err");
+  expect_the_model_of_one_process();
+  EXPECT_EQ(report()["groups"]["count"], 2);
+  EXPECT_GT(report()["ranks"][0]["late_steps"], 0);
+  EXPECT_THAT(read_file("job.err"), HasSubstr("they divide the rows of"));
+  EXPECT_THAT(read_file("job.out"), HasSubstr("test: 333 rows"));
+  EXPECT_THAT(read_file("job.err"), HasSubstr("rank 0 did not answer, and is not in the trace"));
+  EXPECT_THAT(files_here(), testing::Each(testing::Not(testing::StartsWith(".lacuna"))));
+}
+
+TEST_F(Stragglers, GroupsThatAreAllSignalledSaveTheirState) {
+  start(LACUNA_RECOVERY_FLAG " --mca btl self,tcp", 4, "--stragglers 1 --no-coordinator", "--epochs 12");
+  for (const int rank : {1, 3, 2, 0}) signal(rank, SIGTERM);
+  finish();
+  EXPECT_EQ(report()["status"], "failed");
+  EXPECT_THAT(report()["error"].get<std::string>(), testing::AnyOf(HasSubstr("left the job"), HasSubstr("stopped")));
+  succeed("train train.csv --resume model --out model --report report");
+  expect_the_model_of_one_process();
+}
+
+TEST_F(Stragglers, GroupsShareTheReadingAndTheTrialWhateverTheirThreads) {
+  write_file("long.csv", run_program(LACUNA_CLICK_LOG, "9000 3").out);
+  ASSERT_EQ(launch(ranks(2, "long.csv --out plain")).status, 0);
+  const std::string flags = "long.csv --out model --stragglers 1 --no-coordinator --threads ";
+  const Outcome grouped = launch(ranks(2, flags + "1") + " :" + ranks(3, flags + "3"));
+  EXPECT_EQ(grouped.status, 0) << grouped.err;
+  EXPECT_EQ(read_file("model"), read_file("plain"));
+  EXPECT_THAT(grouped.out, HasSubstr("train: 9000 rows"));
+}
+
+TEST_F(Stragglers, GroupsAreDrawnAndRefuseWhatCannotWork) {
+  EXPECT_THAT(succeed("graph --shard-tables --stragglers 1 --reduction 2").out, HasSubstr("coded 2 of 3"));
+  expect_refusal("train train.csv --label clicked --no-coordinator", 2, "--no-coordinator needs --stragglers");
+  expect_refusal("graph --no-coordinator --stragglers 2 --ranks 2", 2, "needs 3 ranks, but the job has 2");
+  EXPECT_THAT(launch(ranks(2, "- --stragglers 1 --no-coordinator </dev/null")).err, HasSubstr("- is piped in"));
+}
+
 TEST_F(Stragglers, AnImpossibleCodeIsRefusedAndOneProcessNeedsNone) {
   expect_failure(launch(ranks(3, "train.csv --stragglers 1 --reduction 2 --out model --report report")),
                  "the nearest possible: (2, 1, 1), (2, 0, 2)");
