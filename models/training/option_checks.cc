@@ -185,7 +185,7 @@ void check_group_options(const TrainOptions& options, int ranks) {
   }
   for (const auto* paths : {&options.data, &options.test, &options.user_features, &options.item_features}) {
     for (const std::string& path : *paths) {
-      if (ranks > 1 && (path == "-" || io::is_stream(path)))
+      if (ranks > 1 && io::is_stream(path))
         throw OptionError(path + " is piped in, but every member of a group must read the same rows; name a file");
     }
   }

@@ -128,6 +128,10 @@ struct Recommender {
   std::optional<Step> evaluation;
 };
 
+/// It holds the Recommender's pieces of fewer than 20 steps, so a member that is later must skip. It holds the outcomes
+/// of over 100.
+inline constexpr int64_t kShortBacklog = 120'000;
+
 inline Strategy strategy_for(const World& world, bool is_sharded) {
   return is_sharded ? distributed::sharded(world, {.min_bytes = 0}) : distributed::allreduce(world);
 }

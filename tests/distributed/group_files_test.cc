@@ -45,17 +45,17 @@ TEST_F(GroupFiles, AreThoseOfPlainRanksWhenAMemberSkipsSavesAndThenTakesOver) {
     const auto train = [&](const World& world, const World& groups) {
       train_and_save(groups, is_sharded, "groups", [&](int step, bool was_skipped) {
         if (world.rank() == 2) {
-          if (step == 20) faults.stop_after(2, 3, [&] { progress.wait_until(1), std::this_thread::sleep_for(250ms); });
+          if (step == 20) faults.stop_after(2, 3, [&] { progress.wait_until(1); });
           has_rejoined = has_rejoined || (has_skipped && !was_skipped);
           has_skipped = has_skipped || was_skipped;
         }
         if (world.rank() != 0) return;
         if (step == 50) progress.reach(1);
-        if (step >= 50 && !has_rejoined) std::this_thread::sleep_for(step == 50 ? 350ms : 50ms);
+        if (step >= 50 && !has_rejoined) std::this_thread::sleep_for(100ms);
         if (has_rejoined) faults.kill(0);
       });
     };
-    EXPECT_THAT(faults.run({.stragglers = 1}, train), Each(""));
+    EXPECT_THAT(faults.run({.stragglers = 1, .backlog_bytes = kShortBacklog}, train), Each(""));
     EXPECT_TRUE(faults.has_died(0));
     EXPECT_EQ(contents_of("groups"), contents_of("plain"));
   }

@@ -83,7 +83,7 @@ std::vector<std::vector<Fault>> draw_faults(int ranks, const GroupOptions& optio
 
 void expect_the_same_bytes_with_faults(int ranks, GroupOptions options, bool is_sharded, std::mt19937& random) {
   // With a short backlog, pieces are dropped for a late member, and it must skip.
-  if (random() % 2 == 0) options.backlog_bytes = 400'000;
+  if (random() % 2 == 0) options.backlog_bytes = 2 * kShortBacklog;
   SCOPED_TRACE(fmt::format("{} ranks, s = {}, m = {}, sharded = {}, backlog = {}", ranks, options.stragglers,
                            options.reduction, is_sharded, options.backlog_bytes));
   const int groups = ranks / (options.stragglers + options.reduction);
@@ -152,7 +152,7 @@ TEST(Groups, TrainAClickModelAsSoManyRanksDo) {
 }
 
 TEST(Groups, AMemberThatWakesRestoresTheTolerance) {
-  for (const int ranks : {3, 6}) {
+  for (const int ranks : {6, 9}) {
     constexpr int kWakes = 60, kLongRun = 2000;
     const int sleeper = 0, dies = ranks / 3;
     Faults faults(ranks);
@@ -170,9 +170,9 @@ TEST(Groups, AMemberThatWakesRestoresTheTolerance) {
       int skipped = 0;
       for (int step = 0; goes_on(step); ++step) {
         if (step == 5 && world.rank() == sleeper) faults.stop_after(sleeper, 3, [&] { progress.wait_until(kWakes); });
-        if (step == kWakes && world.rank() == dies) {
-          std::this_thread::sleep_for(250ms);
+        if (step >= kWakes && world.rank() == dies) {
           progress.reach(kWakes);
+          std::this_thread::sleep_for(5ms);
         }
         const bool was_skipped = model.train().skipped();
         skipped += was_skipped ? 1 : 0;
@@ -183,9 +183,29 @@ TEST(Groups, AMemberThatWakesRestoresTheTolerance) {
       }
       weights[world.rank()] = all_weights(model.runtime, model.graph);
     };
-    EXPECT_THAT(faults.run({.stragglers = 1, .reduction = 2}, train), Each(""));
+    EXPECT_THAT(faults.run({.stragglers = 1, .reduction = 2, .backlog_bytes = kShortBacklog}, train), Each(""));
     EXPECT_TRUE(faults.has_died(dies));
     EXPECT_EQ(weights[sleeper], weights[ranks - 1]);
+  }
+}
+
+TEST(Groups, AMemberThatIsAlwaysSlowSkipsStepsAndRejoins) {
+  for (const int ranks : {2, 4}) {
+    std::atomic<int> rejoinings = 0;
+    std::vector<Floats> weights(ranks);
+    on_ranks(ranks, [&](const World& world) {
+      const World groups = world.grouped({.stragglers = 1});
+      Recommender model(strategy_for(groups, true));
+      bool has_skipped = false;
+      for (int step = 0; step < 100; ++step) {
+        const bool skips = model.train().skipped();
+        rejoinings += std::exchange(has_skipped, skips) && !skips ? 1 : 0;
+        if (!skips) std::this_thread::sleep_for(world.rank() == 0 ? 100ms : rejoinings == 0 ? 20ms : 0ms);
+      }
+      weights[world.rank()] = all_weights(model.runtime, model.graph);
+    });
+    EXPECT_GT(rejoinings, 0);
+    EXPECT_THAT(weights, Each(weights.back()));
   }
 }
 
@@ -279,8 +299,7 @@ TEST(Groups, AllRefuseAStepThatIsNotFiniteAndGoOn) {
   const auto train = [&](const World& world, const World& groups) {
     Recommender model(strategy_for(groups, true));
     for (int step = 0; step < 30; ++step) {
-      if (step == 2 && world.rank() == 0)
-        faults.stop_after(0, 2, [&] { progress.wait_until(1), std::this_thread::sleep_for(250ms); });
+      if (step == 2 && world.rank() == 0) faults.stop_after(0, 2, [&] { progress.wait_until(1); });
       if (step == 25 && world.rank() == 2) progress.reach(1);
       model.train();
       if (step != 10) continue;
@@ -293,7 +312,7 @@ TEST(Groups, AllRefuseAStepThatIsNotFiniteAndGoOn) {
     EXPECT_EQ(model.runtime.step_count(), 30);
     weights[world.rank()] = all_weights(model.runtime, model.graph);
   };
-  EXPECT_THAT(faults.run({.stragglers = 1}, train), Each(""));
+  EXPECT_THAT(faults.run({.stragglers = 1, .backlog_bytes = kShortBacklog}, train), Each(""));
   EXPECT_THAT(weights, Each(weights[2]));
 }
 
@@ -382,9 +401,11 @@ TEST(Groups, RefuseWhatCannotWork) {
                         world.grouped({world.rank(), 1});
                       }),
               HasSubstr("other GroupOptions"));
-  EXPECT_THAT(refusal(2, [](const World& world) { world.grouped({}).grouped({}); }), HasSubstr("groups already"));
-  EXPECT_THAT(refusal(4, [](const World& world) { distributed::coded(world.grouped({}), {}); }),
-              HasSubstr("coded already"));
+  on_ranks(2, [](const World& world) {
+    const World groups = world.grouped({});
+    EXPECT_ERROR(groups.grouped({}), "groups already");
+    EXPECT_ERROR(distributed::coded(groups, {}), "coded already");
+  });
   const auto one_step_more = [](const World& world) {
     const World groups = world.grouped({.stragglers = 1});
     if (groups.rank() == 1) groups.barrier();

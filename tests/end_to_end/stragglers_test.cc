@@ -159,7 +159,8 @@ TEST_F(Stragglers, GroupsAreDrawnAndRefuseWhatCannotWork) {
   EXPECT_THAT(succeed("graph --shard-tables --stragglers 1 --reduction 2").out, HasSubstr("coded 2 of 3"));
   expect_refusal("train train.csv --label clicked --no-coordinator", 2, "--no-coordinator needs --stragglers");
   expect_refusal("graph --no-coordinator --stragglers 2 --ranks 2", 2, "needs 3 ranks, but the job has 2");
-  EXPECT_THAT(launch(ranks(2, "- --stragglers 1 --no-coordinator </dev/null")).err, HasSubstr("- is piped in"));
+  EXPECT_THAT(launch(ranks(2, "- --stragglers 1 --no-coordinator </dev/null")).err,
+              HasSubstr("/dev/stdin is piped in"));
 }
 
 TEST_F(Stragglers, AnImpossibleCodeIsRefusedAndOneProcessNeedsNone) {

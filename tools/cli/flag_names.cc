@@ -39,6 +39,7 @@ constexpr auto kOptionsWithFlags = std::to_array<std::string_view>({"admit_after
                                                                     "model",
                                                                     "multi",
                                                                     "multi_separator",
+                                                                    "no_coordinator",
                                                                     "numeric",
                                                                     "optimizer",
                                                                     "out",
