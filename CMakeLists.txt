@@ -4,6 +4,7 @@ project(lacuna VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Trains embedding-heavy m
 option(LACUNA_BUILD_TOOLS "Build the lacuna and lacuna-bench commands" ${PROJECT_IS_TOP_LEVEL})
 option(LACUNA_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LACUNA_INSTALL "Build shared libraries that can be installed, and not static ones" ${PROJECT_IS_TOP_LEVEL})
+option(LACUNA_WITH_PARQUET "Read Parquet files, with Arrow's library" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -12,6 +12,7 @@
 #include <lacuna/graph/picture/picture.h>
 #include <lacuna/graph/profile/profile.h>
 #include <lacuna/graph/runtime/runtime.h>
+#include <lacuna/io/arrow.h>
 #include <lacuna/io/checkpoint.h>
 #include <lacuna/io/dataset.h>
 #include <lacuna/io/picture.h>

@@ -8,26 +8,35 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 
 # Text, features and checkpoints. It is a library of its own so that a program that draws nothing needs no Graphviz.
 lacuna_library(data
-  PUBLIC_HEADERS checkpoint.h dataset.h
+  PUBLIC_HEADERS arrow.h checkpoint.h dataset.h
   SOURCES
     checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/listed_rows.cc
     checkpoint/loading.cc checkpoint/narrow_tensors.cc checkpoint/row_sources.cc
     checkpoint/safetensors.cc checkpoint/saving.cc checkpoint/shards.cc checkpoint/user_data.cc
     features/bags.cc features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc
-    features/epoch.cc
+    features/epoch.cc features/file_parts.cc
     features/file_reader.cc features/fitting.cc features/keyed_schema.cc
-    features/labels.cc features/merging.cc features/number_sample.cc
+    features/labels.cc features/merging.cc features/number_sample.cc features/other_spellings.cc
     features/parsed_block.cc features/reading.cc features/row_stream.cc
     features/scaling.cc features/schema.cc features/schema_file.cc
-    features/schema_plan.cc features/split_reading.cc features/spool.cc
-    features/stored_rows.cc features/streaming.cc features/vocabulary.cc
+    features/schema_plan.cc features/source.cc features/split_reading.cc features/spool.cc
+    features/stored_rows.cc features/streaming.cc features/table_parsing.cc features/vocabulary.cc
     file.cc write_once.cc
+    tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
+    tables/value_text.cc
     text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc text/dates.cc
-    text/file_parts.cc text/folders.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
+    text/folders.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
   USES lacuna::graph
   LINKS LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.
 set_source_files_properties(features/vocabulary.cc PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL SKIP_UNITY_BUILD_INCLUSION ON)
+if(LACUNA_WITH_PARQUET)
+  find_package(Parquet REQUIRED)
+  target_sources(lacuna_data PRIVATE tables/parquet.cc)
+  target_link_libraries(lacuna_data PRIVATE Parquet::parquet_shared)
+  set_source_files_properties(tables/parquet.cc tables/data_table.cc PROPERTIES
+    COMPILE_DEFINITIONS LACUNA_WITH_PARQUET SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 
 lacuna_library(io
   PUBLIC_HEADERS picture.h trace.h

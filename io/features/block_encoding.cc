@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "io/features/other_spellings.h"
 #include "io/features/parsed_block.h"
 
 namespace lacuna::io {
@@ -27,7 +28,10 @@ void find_texts(const detail::SchemaData& schema, ParsedBlock& block) {
     const std::span<ParsedBlock::Key> met = keys[column];
     for (size_t i = 0; i < met.size(); ++i) {
       if (i + kLookAhead < met.size()) values.prefetch(met[i + kLookAhead].number);
-      met[i].number = is_hashed ? hashed_number(met[i].number) : values.find(block.query(met[i]));
+      int32_t number = is_hashed ? hashed_number(met[i].number) : values.find(block.query(met[i]));
+      if (number == kUnseen)
+        number = find_other_spelling(schema.columns[column], block.text_of(met[i]), block.text.is_table);
+      met[i].number = number;
     }
   }
 }

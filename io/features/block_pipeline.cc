@@ -43,13 +43,12 @@ void OutlierFinder::append(detail::Reader& message, int64_t lines_before) {
     add(static_cast<float>(label.value), lines_before + label.line);
 }
 
-std::optional<std::string> OutlierFinder::note(const std::string& path) const {
+std::optional<std::string> OutlierFinder::note(const TextBlock& file) const {
   constexpr double kSuspectRatio = 10;
   const auto [first, second] = largest_;
   if (second.value == 0 || std::abs(first.value) < kSuspectRatio * std::abs(second.value)) return std::nullopt;
-  return fmt::format(
-      "{}:{}: the label {} is far beyond all the others, which reach {}; if the row is a total, remove it", path,
-      first.line, static_cast<float>(first.value), static_cast<float>(second.value));
+  return fmt::format("{}: the label {} is far beyond all the others, which reach {}; if the row is a total, remove it",
+                     file.place(first.line), static_cast<float>(first.value), static_cast<float>(second.value));
 }
 
 void FileTally::add(const ParsedBlock& block) {
@@ -120,7 +119,7 @@ void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const
   if (in_unseen_fields_ > 0)
     notes.push_back(fmt::format("{}: kept {} without a field, as the schema lacks the field that the file gives",
                                 file_.path, counted(in_unseen_fields_, "feature")));
-  if (const std::optional<std::string> note = outliers_.note(file_.path)) notes.push_back(*note);
+  if (const std::optional<std::string> note = outliers_.note(file_)) notes.push_back(*note);
   if (layout_.head && layout_.extras.notes_other_columns) note_other_columns(notes);
   if (suspect_quote_ > 0)
     notes.push_back(fmt::format("{}:{}: a quoted cell holds what look like whole rows; is its quote a stray one?",
@@ -132,16 +131,14 @@ void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const
 
 void FileTally::note_other_columns(std::vector<std::string>& notes) const {
   std::vector<std::string> names = layout_.head->names;
-  for (const size_t column : layout_.columns) names[column].clear();
-  for (const size_t label : layout_.label_positions) names[label].clear();
-  if (layout_.weight) names[*layout_.weight].clear();
+  for (const size_t position : layout_.used_positions) names[position].clear();
   std::erase(names, "");
   if (!names.empty())
     notes.push_back(fmt::format("{}: left out {} that the model was not made with: {}", file_.path,
                                 counted(std::ssize(names), "column"), quote_list(names)));
 }
 
-void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages& stages) {
+void run_blocks(Source& source, const FileLayout& layout, const BlockStages& stages) {
   constexpr tbb::filter_mode kInOrder = tbb::filter_mode::serial_in_order;
   const size_t in_flight = 2 * tbb::this_task_arena::max_concurrency() + 2;
   std::deque<ParsedBlock> blocks(in_flight);
@@ -152,7 +149,7 @@ void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages&
     ParsedBlock& block = blocks[started % in_flight];
     // The pipeline drains before it waits for a pipe. Otherwise an error would not show until more input came.
     const bool pauses = started > 0 && source.would_wait(layout.delimiter());
-    is_at_end = !pauses && !source.next(layout.delimiter(), block.text, layout.columns.size());
+    is_at_end = !pauses && !source.next(layout, block);
     if (pauses || is_at_end) flow.stop();
     ++started;
     return &block;
@@ -182,9 +179,9 @@ void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages&
   }
 }
 
-FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, const Extras& extras) {
+FileLayout layout_for(Source& source, const detail::SchemaData& schema, const Extras& extras) {
   std::optional<CsvHead> head;
-  if (schema.format == Format::CSV) head.emplace(source, hints_of(schema, extras.labels));
+  if (schema.format == Format::CSV || source.table) head = source.read_head(hints_of(schema, extras.labels));
   return {schema, std::move(head), extras};
 }
 

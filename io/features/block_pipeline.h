@@ -34,7 +34,7 @@ class OutlierFinder {
   void add(float label, int64_t line);
   void write(detail::Message& message) const { message.put(largest_); }
   void append(detail::Reader& message, int64_t lines_before);
-  std::optional<std::string> note(const std::string& path) const;
+  std::optional<std::string> note(const TextBlock& file) const;
 
  private:
   struct Label {
@@ -48,7 +48,8 @@ class OutlierFinder {
 /// What is known of a file only once its blocks have been seen in order.
 class FileTally {
  public:
-  FileTally(const FileLayout& layout, std::string path) : layout_(layout), file_{std::move(path)} {}
+  FileTally(const FileLayout& layout, std::string path)
+      : layout_(layout), file_{.path = std::move(path), .is_table = layout.is_table()} {}
 
   /// Throws for a gap, and for a column that has both decimal commas and decimal points.
   void add(const ParsedBlock& block);
@@ -89,10 +90,10 @@ struct BlockStages {
   Stage store{};
 };
 
-void run_blocks(TextSource& source, const FileLayout& layout, const BlockStages& stages);
+void run_blocks(Source& source, const FileLayout& layout, const BlockStages& stages);
 
 /// Reads the top of a file whose schema is known.
-FileLayout layout_for(TextSource& source, const detail::SchemaData& schema, const Extras& extras);
+FileLayout layout_for(Source& source, const detail::SchemaData& schema, const Extras& extras);
 /// One for each label that is read.
 std::vector<LabelTexts> label_texts_for(const detail::SchemaData& schema, const Extras& extras);
 /// Sets the block's labels to the numbers that `texts` gives their texts, and then rethrows the block's `error`.

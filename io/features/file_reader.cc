@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "io/features/fitting.h"
+#include "io/features/other_spellings.h"
 #include "io/text/column_guess.h"
 #include "io/text/text.h"
 
@@ -34,17 +35,17 @@ FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail:
 }
 
 void FileReader::read(const std::string& path) {
-  TextSource source(path);
+  Source source(path);
   read(source, layout_for(source, schema_, extras_), path);
 }
 
-void FileReader::read(TextSource& source, const FileLayout& layout, const std::string& path) {
+void FileReader::read(Source& source, const FileLayout& layout, const std::string& path) {
   FileTally tally(layout, path);
   read_blocks(source, layout, tally);
   tally.finish(--files_left_ == 0, rows_->notes);
 }
 
-void FileReader::read_blocks(TextSource& source, const FileLayout& layout, FileTally& tally) {
+void FileReader::read_blocks(Source& source, const FileLayout& layout, FileTally& tally) {
   BlockStages stages{.store = [&](ParsedBlock& block) { store(block); }};
   stages.number = [&](ParsedBlock& block) {
     number_labels(block, label_texts_);
@@ -137,9 +138,10 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
   }
   note_rounded_numbers();
   if (growing_ != nullptr) unseen_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
+  if (growing_ != nullptr) index_instants(*growing_);
   if (ranks_ != nullptr) ranks_->add_up<int64_t>("count unseen values", unseen_);
   note_unseen(name_, schema_, unseen_, growing_ != nullptr, rows_->notes);
-  new_options_ != nullptr ? note_label_in_header() : note_header_in_rows();
+  if (!starts_with_table_) new_options_ != nullptr ? note_label_in_header() : note_header_in_rows();
   return rows_;
 }
 

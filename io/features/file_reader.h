@@ -1,4 +1,4 @@
-// From the text of some files to StoredRows, on one rank.
+// From some files or tables to StoredRows, on one rank.
 #pragma once
 
 #include <deque>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "io/features/block_pipeline.h"
-#include "io/text/file_parts.h"
+#include "io/features/file_parts.h"
 
 namespace lacuna::io {
 
@@ -18,7 +18,7 @@ class FileReader {
              const SchemaOptions* new_options, const std::vector<std::string>& paths);
 
   /// Reads the next file whole.
-  void read(TextSource& source, const FileLayout& layout, const std::string& path);
+  void read(Source& source, const FileLayout& layout, const std::string& path);
   void read(const std::string& path);
 
   /// Collective. Reads this rank's parts in place of the whole files. Returns false, on every rank, if any rank met an
@@ -32,7 +32,7 @@ class FileReader {
  private:
   struct OpenPart;
 
-  void read_blocks(TextSource& source, const FileLayout& layout, FileTally& tally);
+  void read_blocks(Source& source, const FileLayout& layout, FileTally& tally);
   void number_column(size_t column, ParsedBlock& block);
   void number_texts(ParsedBlock& block);
   void store(ParsedBlock& block);
@@ -71,6 +71,8 @@ class FileReader {
   Spool<float> own_weights_;
   std::vector<int64_t> unseen_;
   int64_t entries_ = 0;
+  /// True if the first source is a table, whose header cannot be mistaken for a row.
+  bool starts_with_table_ = open_table(paths_[0]) != nullptr;
 };
 
 }  // namespace lacuna::io

@@ -36,11 +36,11 @@ void fit_keyed_scales(const ParsedBlock& block, ColumnFeature& column) {
 
 }  // namespace
 
-int64_t fit_keyed_schema(SchemaPlan& plan, TextBlock sample, const SchemaOptions& options) {
+int64_t fit_keyed_schema(SchemaPlan& plan, RawBlock sample, const SchemaOptions& options) {
   detail::SchemaData& schema = *plan.schema;
   const FileLayout layout(schema, plan.head, {.labels = true});
   ParsedBlock block;
-  block.text = std::move(sample);
+  static_cast<RawBlock&>(block) = std::move(sample);
   block.parse(layout);
   fit_classes(block, options, plan);
   if (schema.columns[0].reading == Reading::SCALED) fit_keyed_scales(block, schema.columns[0]);

@@ -7,6 +7,6 @@ namespace lacuna::io {
 
 /// Completes a planned schema from the rows of `sample`: its classes, buckets, fields and scales. The schema is then
 /// keyed. Returns the number of those rows.
-int64_t fit_keyed_schema(SchemaPlan& plan, TextBlock sample, const SchemaOptions& options);
+int64_t fit_keyed_schema(SchemaPlan& plan, RawBlock sample, const SchemaOptions& options);
 
 }  // namespace lacuna::io

@@ -64,7 +64,7 @@ float LabelTexts::add(const Cell& cell) {
     if (number == kMostClasses)
       cell.fail(fmt::format("is past the limit of {} classes; for an amount, use {{.task = Task::REGRESSION}}",
                             kMostClasses));
-    seen_.push_back({{cell.block.path}, cell.line});
+    seen_.push_back({{.path = cell.block.path, .is_table = cell.block.is_table}, cell.line});
     // It names the first text that is one too many.
     if (task_ == Task::BINARY && number >= kMostSpellings) find_classes({});
   }

@@ -22,24 +22,6 @@ std::string_view inside(std::string_view text, std::initializer_list<std::string
   return std::ranges::any_of(pairs, encloses) ? text.substr(1, text.size() - 2) : text;
 }
 
-void add_weight(ParsedBlock& block, const Cell& cell) {
-  const float weight = block.numbers.back().read(cell, ", as a weight must be");
-  if (!(weight >= 0) || std::isinf(weight)) cell.fail("is not a weight, which is a finite number from 0 up");
-  block.weights.push_back(weight);
-}
-
-/// For the row that has just ended.
-void add_label(ParsedBlock& block, const FileLayout& layout, size_t label, std::string_view text) {
-  const LabelColumn& column = layout.labels[label];
-  if (column.task != Task::REGRESSION) return block.labels[label].texts.push_back(text);
-  const Cell cell{block.text, block.lines.back(), column.name, text};
-  const float value =
-      block.numbers[layout.schema.columns.size() + label].read(cell, ", as the label of a regression must be");
-  if (std::isinf(value) || (std::isnan(value) && !column.may_be_missing))
-    cell.fail("is not a label; every row needs a finite number");
-  block.labels[label].values.push_back(value);
-}
-
 void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
   // Columns that cannot fail wait for a few rows, and are then added one column at a time. So many fit the cache.
   constexpr size_t kRowsAtOnce = 28;
@@ -62,10 +44,10 @@ void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& build
       texts[i * kRowsAtOnce + waiting_rows] = cells[layout.columns[waiting[i]]];
     if (++waiting_rows == kRowsAtOnce) add_waiting();
     for (const size_t column : at_once) builder.add_cell(column, cells[layout.columns[column]]);
-    if (layout.weight) add_weight(block, {block.text, rows.line(), layout.schema.weight, cells[*layout.weight]});
+    if (layout.weight) block.add_weight({block.text, rows.line(), layout.schema.weight, cells[*layout.weight]});
     if (layout.group) block.groups.push_back(cells[*layout.group]);
     builder.end_row();
-    for (size_t i = 0; i < layout.labels.size(); ++i) add_label(block, layout, i, cells[layout.label_positions[i]]);
+    for (size_t i = 0; i < layout.labels.size(); ++i) block.add_label(layout, i, cells[layout.label_positions[i]]);
   }
   add_waiting();
 }
@@ -84,7 +66,7 @@ void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& bu
     block.has_unlabelled_rows = block.has_unlabelled_rows || label.empty();
     if (!layout.extras.group.empty()) block.groups.push_back(rows.query());
     builder.end_row();
-    if (!layout.labels.empty()) add_label(block, layout, 0, label);
+    if (!layout.labels.empty()) block.add_label(layout, 0, label);
   }
 }
 
@@ -146,6 +128,17 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
   }
 }
 
+void BlockBuilder::add_amounts(size_t column, std::span<const float> amounts) {
+  const size_t width = width_, first = first_ + width + column - amounts.size() * width;
+  for (size_t i = 0; i < amounts.size(); ++i) block_.ids[first + i * width] = std::bit_cast<int32_t>(amounts[i]);
+}
+
+void BlockBuilder::add_items(size_t column, std::span<const std::string_view> items) {
+  const size_t first = block_.entries.size();
+  for (const std::string_view item : items) add_item(column, item);
+  end_list(first);
+}
+
 void BlockBuilder::add_number(size_t column, float number) {
   block_.ids[first_ + column] = std::bit_cast<int32_t>(number);
   if (keeps_numbers_) block_.kept_numbers.push_back(number);
@@ -194,10 +187,19 @@ void BlockBuilder::add_categories(size_t column, std::string_view text) {
     const size_t end = std::min(text.size(), text.find(separator, begin));
     std::string_view category = trim(text.substr(begin, end - begin));
     if (may_be_enclosed) category = inside(category, {"''", "\"\""});
-    if (!category.empty())
-      add_entry(column, feature.spelling(category, block_.spare_texts), 0, static_cast<int32_t>(column - singles_));
+    add_item(column, category);
     begin = end + 1;
   }
+  end_list(first);
+}
+
+void BlockBuilder::add_item(size_t column, std::string_view item) {
+  if (item.empty()) return;
+  add_entry(column, schema_.columns[column].spelling(item, block_.spare_texts), 0,
+            static_cast<int32_t>(column - singles_));
+}
+
+void BlockBuilder::end_list(size_t first) {
   const std::span added = std::span(block_.entries).subspan(first);
   for (auto& entry : added) entry.weight = 1 / static_cast<float>(added.size());
 }
@@ -207,7 +209,43 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   if (extras.labels) labels = schema.labels();
   if (!head && !extras.group.empty() && extras.group != "qid")
     throw Error(fmt::format("rows of LIBSVM or libffm can be grouped only by qid, not by {}", quote(extras.group)));
+  if (!head && extras.labels && !schema.weight.empty())
+    throw Error(
+        fmt::format("the model needs the weight column {}, which a LIBSVM file cannot have", quote(schema.weight)));
   if (!head) return;
+  schema.format == Format::CSV ? find_named_columns() : find_sparse_columns();
+  std::set<size_t> used(label_positions.begin(), label_positions.end());
+  for (const std::optional<size_t>& position : {weight, group}) {
+    if (position) used.insert(*position);
+  }
+  for (const size_t position : used) head->require_values(position);
+  used.insert(columns.begin(), columns.end());
+  used_positions.assign(used.begin(), used.end());
+}
+
+void FileLayout::find_sparse_columns() {
+  if (schema.format == Format::LIBFFM) head->fail("the model needs the fields of libffm, which a table does not have");
+  if (!extras.group.empty()) group = head->column(extras.group);
+  if (extras.labels && !schema.weight.empty()) weight = head->column(schema.weight);
+  std::vector<std::string> others;
+  for (size_t i = 0; i < head->names.size(); ++i) {
+    if (head->shape(i) == CellShape::SPARSE) {
+      columns.push_back(i);
+    } else if (i != weight && i != group && !labels.empty()) {
+      label_positions.push_back(i);
+      others.push_back(head->names[i]);
+    }
+  }
+  if (columns.size() != 1)
+    head->fail(fmt::format("a sparse matrix is one column of type map<integer, number>, but the table has {}",
+                           columns.size()));
+  if (others.size() != labels.size())
+    head->fail(fmt::format("beside the sparse matrix{}, there must be one column, the label; the table has {}",
+                           weight ? " and the weight" : "", others.empty() ? "none" : quote_list(others)));
+  if (!labels.empty()) labels[0].name = others[0];
+}
+
+void FileLayout::find_named_columns() {
   // The columns that a file to predict on may lack.
   std::set<std::string> optional;
   for (const LabelColumn& label : extras.labels ? std::vector<LabelColumn>() : schema.labels())
@@ -239,8 +277,10 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   };
   for (const LabelColumn& label : labels) label_positions.push_back(take(label.name));
   if (extras.labels && !schema.weight.empty()) weight = take(schema.weight);
-  for (const ColumnFeature& column : schema.columns)
+  for (const ColumnFeature& column : schema.columns) {
     columns.push_back(column.is_companion() ? head->column(column.name) : take(column.name));
+    head->require_values(columns.back(), column.is_bag());
+  }
   if (!extras.group.empty()) group = head->column(extras.group, false);
 }
 
@@ -258,10 +298,28 @@ CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
 void ParsedBlock::parse(const FileLayout& layout) {
   BlockBuilder builder(*this, layout.schema, layout.extras.numbers);
   try {
+    if (layout.is_table()) return parse_table(*this, layout, builder);
     layout.head ? parse_csv(*this, layout, builder) : parse_sparse(*this, layout, builder);
   } catch (...) {
     error = std::current_exception();
   }
+}
+
+void ParsedBlock::add_weight(const Cell& cell) {
+  const float weight = numbers.back().read(cell, ", as a weight must be");
+  if (!(weight >= 0) || std::isinf(weight)) cell.fail("is not a weight, which is a finite number from 0 up");
+  weights.push_back(weight);
+}
+
+void ParsedBlock::add_label(const FileLayout& layout, size_t label, std::string_view cell_text) {
+  const LabelColumn& column = layout.labels[label];
+  if (column.task != Task::REGRESSION) return labels[label].texts.push_back(cell_text);
+  const Cell cell{text, lines.back(), column.name, cell_text};
+  const float value =
+      numbers[layout.schema.columns.size() + label].read(cell, ", as the label of a regression must be");
+  if (std::isinf(value) || (std::isnan(value) && !column.may_be_missing))
+    cell.fail("is not a label; every row needs a finite number");
+  labels[label].values.push_back(value);
 }
 
 void ParsedBlock::place_codes(const detail::SchemaData& schema) {

@@ -1,6 +1,7 @@
-// Some rows on their way from text to rows of the table: one block of a file, or one request to a Predictor.
+// Some rows on their way to rows of the embedding table: one block of a source, or one request to a Predictor.
 #pragma once
 
+#include <bit>
 #include <exception>
 #include <forward_list>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/features/source.h"
 #include "io/features/stored_rows.h"
 #include "io/text/cell_values.h"
 #include "io/text/csv.h"
@@ -28,20 +30,27 @@ struct Extras {
 
 /// The positions of the schema's columns in one file.
 struct FileLayout {
-  /// `csv_head` is empty for LIBSVM and libffm.
+  /// `csv_head` is empty for a text file of LIBSVM or libffm.
   FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted);
 
   char delimiter() const { return head ? head->letter() : '\0'; }
+  bool is_table() const { return head && head->is_table; }
 
   const detail::SchemaData& schema;
   std::optional<CsvHead> head;
   Extras extras;
   std::vector<size_t> columns{};
-  /// The labels that are read, and in delimited text their positions.
+  /// The labels that are read, and if there is a head their positions.
   std::vector<LabelColumn> labels{};
   std::vector<size_t> label_positions{};
   std::optional<size_t> weight{};
   std::optional<size_t> group{};
+  /// All those positions, in ascending order.
+  std::vector<size_t> used_positions{};
+
+ private:
+  void find_named_columns();
+  void find_sparse_columns();
 };
 
 /// What a schema says of the top of its files.
@@ -55,7 +64,7 @@ CsvHints hints_of(const detail::SchemaData& schema, bool has_labels);
 /// 3. A row of the table.
 ///
 /// With a keyed schema, the result is in `id_keys` and `entry_keys` instead. A text gets its key as it is parsed.
-struct ParsedBlock {
+struct ParsedBlock : RawBlock {
   /// A text that has yet to be numbered.
   struct Key {
     bool is_packed() const { return text == 0 || text % 256 != 0; }
@@ -82,9 +91,17 @@ struct ParsedBlock {
     const std::string_view whole = long_texts[key.text / 256 - 1];
     return {Vocabulary::pack(whole), key.number, whole};
   }
-  /// Parses `text` into the fields below, but does not give the keys their codes. An exception is kept in `error`
-  /// instead of being thrown.
+  /// For a key that does not have its code yet. The text may lie in the key.
+  std::string_view text_of(const Key& key) const {
+    if (!key.is_packed()) return long_texts[key.text / 256 - 1];
+    return {reinterpret_cast<const char*>(&key.text), static_cast<size_t>(std::bit_width(key.text) + 7) / 8};
+  }
+  /// Parses `text` or `table` into the fields below, but does not give the keys their codes. An exception is kept in
+  /// `error` instead of being thrown.
   void parse(const FileLayout& layout);
+  void add_weight(const Cell& cell);
+  /// For the row that has just ended.
+  void add_label(const FileLayout& layout, size_t label, std::string_view cell_text);
   /// Puts the keys' codes in their places.
   void place_codes(const detail::SchemaData& schema);
   /// Turns the parsed cells into rows of a schema that does not grow, and counts `unseen`.
@@ -92,7 +109,6 @@ struct ParsedBlock {
   /// Copies the ids and bags of the encoded rows [first, end).
   void gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const;
 
-  TextBlock text;
   std::exception_ptr error;
   /// The CSV parser. It is kept because it owns the text of quoted cells.
   std::optional<CsvRows> csv;
@@ -145,6 +161,10 @@ class BlockBuilder {
   /// Does what `add_cell` does, for one column of the last few rows, and is quicker. The column must be one that
   /// `takes_any_text`.
   void add_cells(size_t column, std::span<const std::string_view> texts);
+  /// The same for a companion whose amounts are known.
+  void add_amounts(size_t column, std::span<const float> amounts);
+  /// Does what `add_cell` does for a list, whose items are given apart. Empty items are left out.
+  void add_items(size_t column, std::span<const std::string_view> items);
   /// Adds the value of a numeric column. NaN means a missing number.
   void add_number(size_t column, float number);
   /// `field` is empty for LIBSVM.
@@ -155,6 +175,9 @@ class BlockBuilder {
   void add_entry(size_t column, std::string_view text, float weight, int32_t origin);
   void add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place);
   void add_categories(size_t column, std::string_view text);
+  void add_item(size_t column, std::string_view item);
+  /// Weights the entries from `first` on, which are one list.
+  void end_list(size_t first);
 
   ParsedBlock& block_;
   const detail::SchemaData& schema_;
@@ -165,5 +188,8 @@ class BlockBuilder {
   int64_t line_ = 0;
   size_t first_ = 0;
 };
+
+/// Gives `builder` the rows of `block.table`.
+void parse_table(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder);
 
 }  // namespace lacuna::io

@@ -9,7 +9,6 @@
 
 #include "graph/system/threads.h"
 #include "io/features/file_reader.h"
-#include "io/text/folders.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
 
@@ -69,35 +68,53 @@ void drop_absent_names(SchemaOptions& options, const CsvHead& head, std::set<std
   options.columns = options.ids;
 }
 
+/// True for a table of a map from indices to numbers, and at most a label and a weight.
+bool is_sparse_matrix(const CsvHead& table, const SchemaOptions& options) {
+  int maps = 0;
+  for (size_t i = 0; i < table.names.size(); ++i) {
+    if (table.shape(i) == CellShape::SPARSE) {
+      ++maps;
+    } else if (!is_one_of(table.names[i], {options.label, options.weight})) {
+      return false;
+    }
+  }
+  return maps == 1;
+}
+
+Format format_of(Source& first, const SchemaOptions& options) {
+  if (options.format) return *options.format;
+  if (first.table) return is_sparse_matrix(first.table->head(options.header), options) ? Format::LIBSVM : Format::CSV;
+  return options.header && options.delimiter.empty() ? guess_format(first.text->peek(0)) : Format::CSV;
+}
+
 }  // namespace
 
-SchemaPlan plan_schema(TextSource& first, const std::string& path, SchemaOptions& options,
-                       std::set<std::string>* found) {
-  const Format format = options.format                                ? *options.format
-                        : options.header && options.delimiter.empty() ? guess_format(first.peek(0))
-                                                                      : Format::CSV;
+SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options, std::set<std::string>* found) {
+  const Format format = format_of(first, options);
   SchemaPlan plan;
   auto& [schema, head, notes] = plan;
-  if (format == Format::CSV) {
-    if (options.label.empty() && has_label(options.task)) {
-      if (first.peek(0).text.empty()) throw Error(path + ": the file is empty");
-      throw MissingLabelError(path + ": delimited text needs its label column named, with {.label}");
-    }
-    head.emplace(first, CsvHints{options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
-                                 options.delimiter, !options.delimiter.empty(), options.pad_rows});
-    if (found != nullptr) drop_absent_names(options, *head, *found);
+  if (format != Format::CSV) {
+    if (first.table) head = first.table->head(true);
+    schema = std::make_shared<detail::SchemaData>(plan_sparse_schema(options, format, path, head));
+    return plan;
   }
-  schema =
-      std::make_shared<detail::SchemaData>(head ? plan_csv_schema(options, *head, first.peek(head->letter()), notes)
-                                                : plan_sparse_schema(options, format, path));
+  if (options.label.empty() && has_label(options.task)) {
+    if (first.text && first.text->peek(0).text.empty()) throw Error(path + ": the file is empty");
+    throw MissingLabelError(fmt::format("{}: {} needs its label column named, with {{.label}}", path,
+                                        first.text ? "delimited text" : "a table"));
+  }
+  head = first.read_head({options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
+                          options.delimiter, !options.delimiter.empty(), options.pad_rows});
+  if (found != nullptr) drop_absent_names(options, *head, *found);
+  schema = std::make_shared<detail::SchemaData>(plan_csv_schema(options, *head, first.peek(head->letter()), notes));
   return plan;
 }
 
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
                                                                SchemaOptions options, std::set<std::string>* found) {
-  const std::vector<std::string> paths = files_in(given);
+  const std::vector<std::string> paths = sources_in(given);
   check_schema_options(options);
-  TextSource first(paths[0]);
+  Source first(paths[0]);
   SchemaPlan plan = plan_schema(first, paths[0], options, found);
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
   const std::shared_ptr<detail::StoredRows> rows = read_files(
@@ -115,7 +132,7 @@ std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options) {
   if (schema->is_keyed) throw Error("a Dataset cannot hold the keys of a schema that was made for a stream");
-  const std::vector<std::string> paths = files_in(given);
+  const std::vector<std::string> paths = sources_in(given);
   const auto grown = options.extend ? std::make_shared<detail::SchemaData>(*schema) : nullptr;
   const Extras extras{.labels = options.labels,
                       .numbers = options.keep_numbers,

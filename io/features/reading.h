@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "io/features/source.h"
 #include "io/features/stored_rows.h"
 #include "io/text/csv_head.h"
 
@@ -23,13 +24,13 @@ class MissingLabelError : public Error {
 struct SchemaPlan {
   /// Its features have no values yet.
   std::shared_ptr<detail::SchemaData> schema{};
-  /// Empty for LIBSVM and libffm.
+  /// Empty for a text file of LIBSVM or libffm.
   std::optional<CsvHead> head{};
   std::vector<std::string> notes{};
 };
 
 /// Moves `first` past its header. With `found`, the names that the file lacks are taken out of `options`, as below.
-SchemaPlan plan_schema(TextSource& first, const std::string& path, SchemaOptions& options,
+SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options,
                        std::set<std::string>* found = nullptr);
 
 /// With `found`, the lists `columns`, `ignore`, `numeric`, `categorical` and `multi` may name columns that the first

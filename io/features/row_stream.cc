@@ -53,8 +53,8 @@ void append_rows(const Batch& from, int64_t first, int64_t end, Batch& to) {
 RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions options) {
   const std::string path = files_to_stream(paths)[0];
   check_schema_options(options);
-  TextSource& source = first_source_.emplace(path, kMostRowBytes, Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
-  source.peek_at_lines(kFittedLines);
+  Source& source = first_source_.emplace(path, Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
+  if (source.text) source.text->peek_at_lines(kFittedLines);
   SchemaPlan plan = plan_schema(source, path, options);
   detail::Threads(options.threads).execute([&] {
     fitted_rows_ = fit_keyed_schema(plan, source.peek(plan.head ? plan.head->letter() : '\0'), options);

@@ -45,7 +45,7 @@ class RowStream {
   void hand_over(std::vector<Batch>& blocks);
 
   std::atomic<bool> stop_ = false;
-  std::optional<TextSource> first_source_;
+  std::optional<Source> first_source_;
   std::optional<Schema> schema_;
   int64_t fitted_rows_ = 0;
 

@@ -10,6 +10,7 @@
 #include <limits>
 #include <set>
 
+#include "io/features/other_spellings.h"
 #include "io/text/dates.h"
 #include "io/text/text.h"
 
@@ -130,7 +131,7 @@ float ColumnFeature::amount_in(std::string_view text) const {
   if (text.empty()) return kMissing;
   std::optional<double> amount;
   if (reading != Reading::WHOLE_NUMBER) {
-    amount = to_seconds(text, static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE)));
+    amount = to_seconds(text, date_order());
   } else if (const std::optional<int32_t> whole = short_count(text)) {
     return static_cast<float>(*whole);
   } else if (!may_group_thousands(text)) {
@@ -247,7 +248,8 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
   if (feature->encoding == Encoding::BUCKETS)
     return row_of_bucket(*data_, first_rows_, owner, plain_amount_in(*feature, text));
   if (is_keyed()) return data_->key_layout().key_of_text(owner, text);
-  const int32_t number = is_hashed() ? hashed_number(Vocabulary::hash(text)) : columns[owner].values.find(text);
+  int32_t number = is_hashed() ? hashed_number(Vocabulary::hash(text)) : columns[owner].values.find(text);
+  if (number == kUnseen) number = find_other_spelling(*feature, text, false);
   return data_->row_of(first_rows_, owner, number);
 }
 

@@ -20,6 +20,7 @@
 #include "io/features/scaling.h"
 #include "io/features/vocabulary.h"
 #include "io/text/csv.h"
+#include "io/text/dates.h"
 
 namespace lacuna::io {
 
@@ -71,6 +72,10 @@ struct ColumnFeature {
     // "NA" and "none" may well be ids.
     return plain.empty() && holds_ids() ? text : plain;
   }
+  /// For the companion of a column of dates.
+  DateOrder date_order() const {
+    return static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE));
+  }
   /// For a companion, the amount that a text stands for, or NaN.
   float amount_in(std::string_view text) const;
   /// True for a single-valued column in which no cell can be an error.
@@ -116,6 +121,14 @@ struct ColumnFeature {
   std::optional<int32_t> owner{};
   /// The fields of libffm that have separate bags, in ascending order.
   std::vector<int32_t> fields{};
+
+  /// Finds the values of a VOCABULARY of dates by the instants that they stand for. This is not saved.
+  struct Instants {
+    Vocabulary keys{};
+    /// For each key, its number in `values`.
+    std::vector<int32_t> numbers{};
+  };
+  Instants instants{};
 };
 
 /// In a hashed schema, this takes the place of a text's number in a vocabulary.
@@ -235,12 +248,16 @@ struct SchemaData {
 
 namespace lacuna::io {
 
+struct RawBlock;
+
 /// Throws for options that are invalid for any file.
 void check_schema_options(const SchemaOptions& options);
 
 /// Returns a schema whose features have no values yet. The kind of a column is guessed from `sample`, the first rows.
-detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const TextBlock& sample,
+detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const RawBlock& sample,
                                    std::vector<std::string>& notes);
-detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path);
+/// `table` is the head of a table that holds a sparse matrix, and is empty for a text file.
+detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path,
+                                      const std::optional<CsvHead>& table);
 
 }  // namespace lacuna::io

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "io/checkpoint/user_data.h"
+#include "io/features/other_spellings.h"
 #include "io/features/stored_rows.h"
 
 namespace lacuna::io {
@@ -352,6 +353,7 @@ Schema load_schema(Archive& archive) {
   if ((!schema->is_keyed && schema->first_rows().back() > kMaxTableRows) || schema->min_count < 1 ||
       std::cmp_greater(schema->unnamed_columns, kMostColumns))
     archive.fail("the file is corrupted: its schema has an impossible size");
+  index_instants(*schema);
   return detail::DatasetAccess::schema(schema);
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "io/features/schema.h"
+#include "io/features/source.h"
 #include "io/text/column_guess.h"
 #include "io/text/text.h"
 
@@ -48,6 +49,11 @@ class ColumnRoles {
     tell(options.categorical, Encoding::VOCABULARY);
     tell(options.ids, Encoding::VOCABULARY);
     tell(options.multi, Encoding::MULTI);
+    for (size_t column = 0; column < kinds_.size(); ++column) {
+      if (!is_used(column)) continue;
+      head.require_values(column, kinds_[column].value_or(Encoding::MULTI) == Encoding::MULTI);
+      if (head.shape(column) == CellShape::LIST) kinds_[column] = Encoding::MULTI;
+    }
     for (const std::vector<std::string>& group : options.shared_vocabularies) {
       for (const std::string& name : group)
         tell({name}, kind(head.column(name)) == Encoding::MULTI ? Encoding::MULTI : Encoding::VOCABULARY);
@@ -113,6 +119,40 @@ struct ColumnSample {
   ContentGuess guess;
   std::set<char> letters{};
 };
+
+/// Shows each used column its first cells. Returns true if every label seems to hold another delimiter.
+bool sample_text(const SchemaOptions& options, const CsvHead& head, const ColumnRoles& roles, const TextBlock& text,
+                 std::vector<ColumnSample>& samples) {
+  CsvRows rows(text, head.delimiter, &head);
+  const size_t label = has_label(options.task) ? head.column(options.label) : 0;
+  bool labels_have_delimiter = has_label(options.task) && !head.has_header && options.delimiter.empty();
+  for (int64_t row = 0; row < kSampledRows && rows.next(); ++row) {
+    const std::string_view cell = rows.cells()[label];
+    labels_have_delimiter =
+        labels_have_delimiter && (cell.find_first_of("|\1") != cell.npos || cell.find("::") != cell.npos);
+    for (size_t i = 0; i < samples.size(); ++i) {
+      if (roles.is_used(i)) samples[i].see(rows.cells()[i], roles.kind(i));
+    }
+  }
+  return labels_have_delimiter;
+}
+
+void sample_table(const CsvHead& head, const ColumnRoles& roles, const TableBlock& table,
+                  std::vector<ColumnSample>& samples) {
+  for (size_t i = 0; i < samples.size(); ++i) {
+    if (!roles.is_used(i) || head.shape(i) == CellShape::LIST) continue;
+    std::forward_list<std::string> texts;
+    TextArena arena(texts);
+    for (const TableSlice& slice : table.slices) {
+      for (int64_t row = 0; row < slice.count; ++row) {
+        const std::string_view text = table.cells(slice, i).text(row, arena);
+        // Only a file has decimal commas.
+        !roles.kind(i) && text.find(',') != text.npos ? samples[i].guess.see_other()
+                                                      : samples[i].see(text, roles.kind(i));
+      }
+    }
+  }
+}
 
 /// Adds the features of a column whose kind the options do not give.
 void add_guessed(const std::string& name, const ContentGuess& guess, bool by_value,
@@ -185,7 +225,7 @@ void check_schema_options(const SchemaOptions& options) {
     throw Error("{.delimiter} cannot hold a quote or a line end");
 }
 
-detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const TextBlock& sample,
+detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const RawBlock& sample,
                                    std::vector<std::string>& notes) {
   detail::SchemaData schema = common_settings(options, Format::CSV);
   schema.unnamed_columns = head.has_header ? 0 : std::ssize(head.names);
@@ -196,17 +236,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   if (!options.weight.empty()) schema.weight = head.names[head.column(options.weight)];
   const ColumnRoles roles(options, head);
   std::vector<ColumnSample> samples(head.names.size(), {ContentGuess(options.guess_by_value)});
-  CsvRows rows(sample, head.delimiter, &head);
-  const size_t label = has_label(options.task) ? head.column(options.label) : 0;
-  bool labels_have_delimiter = has_label(options.task) && !head.has_header && options.delimiter.empty();
-  for (int64_t row = 0; row < kSampledRows && rows.next(); ++row) {
-    const std::string_view text = rows.cells()[label];
-    labels_have_delimiter =
-        labels_have_delimiter && (text.find_first_of("|\1") != text.npos || text.find("::") != text.npos);
-    for (size_t i = 0; i < samples.size(); ++i) {
-      if (roles.is_used(i)) samples[i].see(rows.cells()[i], roles.kind(i));
-    }
-  }
+  if (head.is_table) sample_table(head, roles, sample.table, samples);
+  const bool labels_have_delimiter = !head.is_table && sample_text(options, head, roles, sample.text, samples);
   for (size_t i = 0; i < head.names.size(); ++i) {
     if (!roles.is_used(i)) continue;
     const std::string& name = head.names[i];
@@ -225,7 +256,7 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
             fmt::format("{}: the lists of column {} have no \"|\", so they are split at {}; if that is wrong, use "
                         "{{.multi_separator}}",
                         head.path, quote(name), quote({&separator, 1})));
-      } else if (!samples[i].letters.contains(separator)) {
+      } else if (!samples[i].letters.contains(separator) && head.shape(i) != CellShape::LIST) {
         notes.push_back(
             fmt::format("{}: no list of column {} has the separator {}, so none is split; to name another, use "
                         "{{.multi_separator}}",
@@ -252,16 +283,21 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   return schema;
 }
 
-detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path) {
+detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path,
+                                      const std::optional<CsvHead>& table) {
   const auto lists = {&options.columns,     &options.ignore, &options.numeric,
                       &options.categorical, &options.multi,  &options.ids};
-  if (options.cross || !options.weight.empty() || !options.more_labels.empty() ||
+  if (options.cross || (!options.weight.empty() && !table) || !options.more_labels.empty() ||
       !options.shared_vocabularies.empty() ||
       !std::ranges::all_of(lists, [](const auto* list) { return list->empty(); })) {
+    if (table) table->fail("a sparse matrix has no columns to choose or cross");
     throw Error(fmt::format("{}: a {} file has no columns to choose, cross or weight by", path,
                             format == Format::LIBSVM ? "LIBSVM" : "libffm"));
   }
   detail::SchemaData schema = common_settings(options, format);
+  // The label's name is not kept, so that the schema is that of a LIBSVM file. FileLayout finds the column without it.
+  if (table && !options.label.empty()) table->column(options.label);
+  if (!options.weight.empty()) schema.weight = table->names[table->column(options.weight)];
   schema.has_separate_bags = options.separate_bags && format == Format::LIBFFM;
   schema.columns.push_back({.name = "features",
                             .encoding = Encoding::SPARSE,

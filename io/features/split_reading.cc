@@ -34,7 +34,7 @@ uint64_t digest_of_plan(const detail::SchemaData& schema) {
 }
 
 FileLayout layout_at_top(const std::string& path, const detail::SchemaData& schema, const Extras& extras) {
-  TextSource top(path);
+  Source top(path);
   return layout_for(top, schema, extras);
 }
 
@@ -43,7 +43,7 @@ FileLayout layout_at_top(const std::string& path, const detail::SchemaData& sche
 struct FileReader::OpenPart {
   OpenPart(const FileReader& reader, const FilePart& which)
       : part(which),
-        source(reader.paths_[part.file], kMostRowBytes, Pace::WAIT_FOR_BLOCKS, part.range),
+        source(reader.paths_[part.file], Pace::WAIT_FOR_BLOCKS, part.range),
         layout(starts_file() ? layout_for(source, reader.schema_, reader.extras_)
                              : layout_at_top(reader.paths_[part.file], reader.schema_, reader.extras_)),
         tally(layout, reader.paths_[part.file]) {}
@@ -51,7 +51,7 @@ struct FileReader::OpenPart {
   bool starts_file() const { return part.range.begin == 0; }
 
   FilePart part;
-  TextSource source;
+  Source source;
   FileLayout layout;
   FileTally tally;
 };
@@ -111,10 +111,18 @@ void FileReader::join_notes() {
   std::vector<std::string> all;
   const auto write = [&](detail::Message& message) {
     message.put(std::ssize(rows_->notes));
-    for (const std::string& note : rows_->notes) message.put_text(note);
+    // The path of a table may differ between processes, and the members of a group must send the same bytes.
+    for (const std::string_view note : rows_->notes) {
+      const auto path = std::ranges::find_if(paths_, [&](const std::string& one) { return note.starts_with(one); });
+      message.put<uint64_t>(path - paths_.begin());
+      message.put_text(note.substr(path == paths_.end() ? 0 : path->size()));
+    }
   };
   ranks_->all_gather("join notes", write, [&](int /*from*/, detail::Reader& message) {
-    for (auto left = message.get<int64_t>(); left > 0; --left) all.emplace_back(message.take_text());
+    for (auto left = message.get<int64_t>(); left > 0; --left) {
+      const auto path = message.get<uint64_t>();
+      all.emplace_back(path < paths_.size() ? paths_[path] : "") += message.take_text();
+    }
   });
   rows_->notes = std::move(all);
 }

@@ -4,7 +4,6 @@
 
 #include "graph/system/threads.h"
 #include "io/features/block_pipeline.h"
-#include "io/text/folders.h"
 
 namespace lacuna::io {
 namespace {
@@ -17,7 +16,7 @@ class Streamer {
   void read(const std::string& path, bool is_first, bool is_last) {
     if (is_first && stream_.first_source != nullptr)
       return read(*stream_.first_source, {data_, stream_.first_head, stream_.extras}, path, is_last);
-    TextSource source(path, kMostRowBytes, Pace::AS_ROWS_ARRIVE, {}, stream_.stop);
+    Source source(path, Pace::AS_ROWS_ARRIVE, {}, stream_.stop);
     read(source, layout_for(source, data_, stream_.extras), path, is_last);
   }
 
@@ -28,13 +27,13 @@ class Streamer {
   }
 
  private:
-  void read(TextSource& source, const FileLayout& layout, const std::string& path, bool is_last) {
+  void read(Source& source, const FileLayout& layout, const std::string& path, bool is_last) {
     FileTally tally(layout, path);
     const auto number = [&](ParsedBlock& block) {
       try {
         finish_labels(block);
       } catch (const Error&) {
-        if (stream_.uses_every_good_row) take_row_by_row(block.text, layout, tally);
+        if (stream_.uses_every_good_row) take_row_by_row(block, layout, tally);
         throw;
       }
       take(block, tally);
@@ -49,24 +48,34 @@ class Streamer {
   }
 
   /// Throws at the first bad row.
-  void take_row_by_row(const TextBlock& text, const FileLayout& layout, FileTally& tally) {
+  void take_row_by_row(const RawBlock& block, const FileLayout& layout, FileTally& tally) {
     // These may hold the bad row's label.
     label_texts_ = label_texts_for(data_, stream_.extras);
     label_values_.clear();
     ParsedBlock row;
-    row.text = {.path = text.path, .first_line = text.first_line};
-    int64_t line = text.first_line;
-    for (std::string_view rest = text.text; !rest.empty();) {
-      const std::string_view from_here = rest;
-      take_line(rest);
-      ++line;
-      row.text.text += from_here.substr(0, from_here.size() - rest.size());
-      if (end_of_last_row(row.text.text, layout.delimiter()) == 0) continue;
+    row.text = {.path = block.text.path, .first_line = block.text.first_line, .is_table = block.text.is_table};
+    int64_t line = block.text.first_line;
+    const auto take_row = [&] {
       row.parse(layout);
       if (!row.error) prepare(row);
       finish_labels(row);
       take(row, tally);
-      row.text = {.path = text.path, .first_line = line};
+      row.text.text.clear();
+      row.text.first_line = line;
+    };
+    for (const TableSlice& slice : block.table.slices) {
+      for (int64_t i = 0; i < slice.count; ++i) {
+        row.table = {block.table.types, {{slice.first + i, 1, slice.columns}}};
+        ++line;
+        take_row();
+      }
+    }
+    for (std::string_view rest = block.text.text; !rest.empty();) {
+      const std::string_view from_here = rest;
+      take_line(rest);
+      ++line;
+      row.text.text += from_here.substr(0, from_here.size() - rest.size());
+      if (end_of_last_row(row.text.text, layout.delimiter()) > 0) take_row();
     }
   }
 
@@ -107,9 +116,9 @@ class Streamer {
 }  // namespace
 
 std::vector<std::string> files_to_stream(const std::vector<std::string>& given) {
-  std::vector<std::string> paths = files_in(given);
+  std::vector<std::string> paths = sources_in(given);
   for (const std::string& path : paths) {
-    if (!is_stream(path)) static_cast<void>(InputFile(path));
+    if (!is_stream(path) && !open_table(path)) static_cast<void>(InputFile(path));
   }
   return paths;
 }

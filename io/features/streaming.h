@@ -26,7 +26,7 @@ struct Stream {
   /// Another thread may set it, to make the reading throw.
   const std::atomic<bool>* stop = nullptr;
   /// If this is set, the first file is open already, and `first_head` is the header that has been read from it.
-  TextSource* first_source = nullptr;
+  Source* first_source = nullptr;
   std::optional<CsvHead> first_head{};
 };
 

@@ -10,11 +10,25 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <new>
 #include <system_error>
 #include <utility>
 
 namespace lacuna::io {
+namespace {
+
+/// Parquet's magic number, and the first byte of a page or of the footer.
+constexpr std::string_view kParquetTop = "PAR1\x15";
+
+}  // namespace
+
+bool is_parquet_file(const std::string& path) {
+  if (std::error_code unknown; !std::filesystem::is_regular_file(path, unknown)) return false;
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string top(kParquetTop.size(), ' ');
+  return file && ::pread(file.get(), top.data(), top.size(), 0) > 0 && top == kParquetTop;
+}
 
 void ByteSource::EndInflating::operator()(z_stream_s* stream) const {
   inflateEnd(stream);
@@ -53,8 +67,8 @@ void ByteSource::look_at_top() {
        length += count)
     count = read_any(std::span(top).subspan(length));
   top_.assign(top.data(), length);
-  if (top_.starts_with("PAR1\x15"))
-    throw Error(path_ + ": Lacuna cannot read Parquet; save the table as CSV, for example with pandas' to_csv");
+  if (top_.starts_with(kParquetTop))
+    throw Error(path_ + ": Parquet cannot be read from a pipe or a compressed file; give the Parquet file itself");
   if (is_packed(top_)) unpacker_ = std::make_unique<Unpacker>(path_, read_any);
 }
 

@@ -23,6 +23,9 @@ struct ByteRange {
   int64_t end = std::numeric_limits<int64_t>::max();
 };
 
+/// True for a regular file that starts as Parquet does.
+bool is_parquet_file(const std::string& path);
+
 /// gzip goes through zlib's `inflate`, because `gzread` and libarchive both wait until a buffer is full.
 class ByteSource {
  public:

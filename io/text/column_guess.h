@@ -24,6 +24,8 @@ class ContentGuess {
   explicit ContentGuess(bool by_value = false) : by_value_(by_value) {}
 
   void see(std::string_view text);
+  /// Counts a cell that is neither a number nor a date, whatever it looks like.
+  void see_other() { ++other_; }
   Content content() const;
   /// Set if nearly every cell that is not missing is a date or a time, and the cells show which part is the day.
   std::optional<DateOrder> date_order() const;

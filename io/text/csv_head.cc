@@ -230,6 +230,16 @@ CsvHead::CsvHead(const TextBlock& top, const CsvHints& hints)
     widest_top_row = TopReader{top, hints, ""}.widths(row, std::ssize(top.text)).second;
     names.resize(hints.columns > 0 ? hints.columns : widest_top_row);
   }
+  index_names();
+}
+
+CsvHead::CsvHead(std::string table_path, std::vector<TypedColumn> columns, bool has_names)
+    : path(std::move(table_path)), has_header(has_names), is_table(true), typed_columns(std::move(columns)) {
+  for (const TypedColumn& column : typed_columns) names.push_back(column.name);
+  index_names();
+}
+
+void CsvHead::index_names() {
   for (size_t i = 0; i < names.size(); ++i) {
     if (!has_header) names[i] = std::to_string(i + 1);
     if (names[i].empty()) continue;
@@ -237,7 +247,7 @@ CsvHead::CsvHead(const TextBlock& top, const CsvHints& hints)
     const auto [earlier, is_new] = positions.emplace(names[i], i);
     if (!is_new)
       fail(fmt::format("columns {} and {} are both named {} ({})", earlier->second + 1, i + 1, quote(names[i]),
-                       kHeaderAdvice));
+                       is_table ? "rename one" : kHeaderAdvice));
   }
 }
 
@@ -246,6 +256,9 @@ size_t CsvHead::column(const std::string& name, bool has_options) const {
   const size_t alike = has_header ? folded_positions.count(lower_case(name)) : 0;
   if (alike == 1) return folded_positions.find(lower_case(name))->second;
   if (alike > 1) fail(fmt::format("{} columns differ from {} in letter case alone", alike, quote(name)));
+  if (is_table)
+    fail(fmt::format("there is no column {}; the table has {}", quote(name),
+                     names.empty() ? "none" : quote_list(names)));
   if (!has_header)
     fail(fmt::format("there is no column {}; without a header, they are named 1 to {}{}", quote(name), names.size(),
                      names.size() == 1 ? kDelimiterAdvice : ""));
@@ -254,6 +267,23 @@ size_t CsvHead::column(const std::string& name, bool has_options) const {
                    names.size() == 1 && has_options ? kDelimiterAdvice : ""));
 }
 
-void CsvHead::fail(std::string_view problem) const { TextBlock{path}.fail(line, problem); }
+void CsvHead::require_values(size_t column, bool may_be_list) const {
+  const CellShape held = shape(column);
+  if (held == CellShape::VALUE || (held == CellShape::LIST && may_be_list)) return;
+  const std::string name = quote(names[column]);
+  if (held == CellShape::LIST) fail(fmt::format("column {} holds lists, but must have one value in each row", name));
+  if (held == CellShape::SPARSE)
+    fail(fmt::format("column {} is a sparse matrix, which can go only with the columns {{.label}} and {{.weight}}",
+                     name));
+  fail(
+      fmt::format("column {} has a type that cannot be read (Arrow format {}); convert it to numbers, strings, times "
+                  "or a list of those, or leave it out with {{.ignore}}",
+                  name, quote(typed_columns[column].format)));
+}
+
+void CsvHead::fail(std::string_view problem) const {
+  if (is_table) throw Error(fmt::format("{}: {}", path, problem));
+  TextBlock{path}.fail(line, problem);
+}
 
 }  // namespace lacuna::io

@@ -1,4 +1,4 @@
-// The top of a delimited file: its title, its header and its delimiter.
+// The top of a delimited file: its title, its header and its delimiter. A table's columns are described likewise.
 #pragma once
 
 #include <cstdint>
@@ -33,6 +33,17 @@ struct CsvHints {
   int64_t needed_names = 0;
 };
 
+/// What each cell of a column holds. In a text file it is always one VALUE. SPARSE is a map from indices to numbers.
+enum class CellShape { VALUE, LIST, SPARSE, UNSUPPORTED };
+
+/// A column of a table.
+struct TypedColumn {
+  std::string name;
+  CellShape shape;
+  /// Arrow's format string.
+  std::string format;
+};
+
 /// What the top of a file says of its rows.
 struct CsvHead {
   /// Finds the header in the first lines of a file. The header is the first line with the anchor as a column or, if no
@@ -41,6 +52,8 @@ struct CsvHead {
   /// Finds the header in the same way, and moves `source` past any title and the header. In a pipe, this waits for as
   /// many lines as it takes to tell a title from the first row.
   CsvHead(TextSource& source, const CsvHints& hints);
+  /// The head of a table. If `has_names` is false, the columns are named 1, 2, 3...
+  CsvHead(std::string table_path, std::vector<TypedColumn> columns, bool has_names);
 
   /// The delimiter as a TextSource takes it: 0 if it has several bytes.
   char letter() const { return delimiter.size() == 1 ? delimiter[0] : '\0'; }
@@ -50,6 +63,9 @@ struct CsvHead {
   /// in letter case. If there is no such column, throws an error that lists the names. If
   /// `has_options`, the error also names the option for a file without a header.
   size_t column(const std::string& name, bool has_options = true) const;
+  CellShape shape(size_t column) const { return is_table ? typed_columns[column].shape : CellShape::VALUE; }
+  /// Throws unless the column holds single values or, if `may_be_list`, lists.
+  void require_values(size_t column, bool may_be_list = false) const;
   [[noreturn]] void fail(std::string_view problem) const;
 
   std::string path;
@@ -67,6 +83,12 @@ struct CsvHead {
   int64_t widest_top_row = 0;
   /// The byte offset in the file's first lines at which the rows start.
   size_t rows_begin = 0;
+  bool is_table = false;
+  /// Empty for a text file.
+  std::vector<TypedColumn> typed_columns;
+
+ private:
+  void index_names();
 };
 
 }  // namespace lacuna::io

@@ -14,6 +14,7 @@ namespace {
 
 /// A compressed file may hold nothing too.
 bool holds_nothing(const std::string& path) {
+  if (is_parquet_file(path)) return false;
   ByteSource source(path);
   for (std::array<char, 1> first{}; !source.is_at_end();) {
     if (source.read_some(first) > 0) return false;

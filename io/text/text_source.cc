@@ -46,8 +46,12 @@ size_t end_of_last_row(std::string_view text, char delimiter) {
   }
 }
 
+std::string TextBlock::place(int64_t line) const {
+  return fmt::format("{}{}{}", path, is_table ? ", row " : ":", line);
+}
+
 void TextBlock::fail(int64_t line, std::string_view problem) const {
-  throw Error(fmt::format("{}:{}: {}", path, line, problem));
+  throw Error(fmt::format("{}: {}", place(line), problem));
 }
 
 std::string_view take_line(std::string_view& text) {

@@ -12,12 +12,16 @@ namespace lacuna::io {
 inline constexpr size_t kMostRowBytes = size_t{128} << 20;
 
 struct TextBlock {
-  /// Throws "path:line: problem".
+  /// "path:3", or in a table "path, row 3".
+  std::string place(int64_t line) const;
+  /// Throws "place: problem".
   [[noreturn]] void fail(int64_t line, std::string_view problem) const;
 
   std::string path{};
   std::string text{};
   int64_t first_line = 1;
+  /// True if the path is that of a table, whose rows count as its lines.
+  bool is_table = false;
 };
 
 /// Takes a line off the front of `text`, and returns it without its LF, CRLF or CR.

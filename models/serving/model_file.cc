@@ -38,7 +38,7 @@ void refuse_data_file_as_out(std::string_view prefix, const std::string& path) {
   if (std::error_code error; std::filesystem::exists(path, error) &&
                              io::is_one_of(std::filesystem::path(path).extension().string(),
                                            {".csv", ".tsv", ".txt", ".gz", ".zip", ".zst", ".xz", ".bz2", ".lz4",
-                                            ".tar", ".dat", ".svm", ".libsvm", ".ffm"}))
+                                            ".tar", ".dat", ".svm", ".libsvm", ".ffm", ".parquet"}))
     throw OptionError(fmt::format("{}{} would overwrite what looks like a data file", prefix, path));
 }
 

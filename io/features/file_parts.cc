@@ -1,4 +1,4 @@
-#include "io/text/file_parts.h"
+#include "io/features/file_parts.h"
 
 #include <lacuna/graph/error.h>
 
@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "graph/random.h"
+#include "io/tables/data_table.h"
 
 namespace lacuna::io {
 namespace {
@@ -14,6 +15,8 @@ namespace {
 constexpr int64_t kLeastPartBytes = 64 << 10;
 /// A rank trains on the rows that it read, so a part that is too large would slow every step.
 constexpr double kMostOverFairPart = 1.25;
+/// A table counts as a file whose rows have this length.
+constexpr int64_t kTableRowBytes = 64;
 
 std::string text_at(const InputFile& file, int64_t offset, int64_t most) {
   std::string text(std::min(most, static_cast<int64_t>(file.size()) - offset), ' ');
@@ -26,11 +29,17 @@ class JoinedFiles {
  public:
   explicit JoinedFiles(const std::vector<std::string>& paths) : paths_(paths) {
     for (const std::string& path : paths) {
+      if (const std::shared_ptr<const DataTable> table = open_table(path)) {
+        kinds_.push_back(Kind::TABLE);
+        starts_.push_back(starts_.back() + table->rows * kTableRowBytes);
+        digest = detail::mix(digest) + table->digest();
+        continue;
+      }
       // Opening a pipe could wait for ever.
       if (std::error_code unknown; !std::filesystem::is_regular_file(path, unknown)) throw Error("not a regular file");
       const InputFile file(path);
       const std::string top = text_at(file, 0, 4096);
-      is_compressed_.push_back(top.starts_with("\x1f\x8b") || is_packed(top));
+      kinds_.push_back(top.starts_with("\x1f\x8b") || is_packed(top) ? Kind::COMPRESSED : Kind::PLAIN);
       starts_.push_back(starts_.back() + static_cast<int64_t>(file.size()));
       digest = detail::mix(digest + file.size()) + std::hash<std::string>()(top);
     }
@@ -42,7 +51,8 @@ class JoinedFiles {
   int64_t cut_near(int64_t offset) const {
     if (offset == 0 || offset == size()) return offset;
     const int64_t file = std::ranges::upper_bound(starts_, offset) - starts_.begin() - 1;
-    const size_t line_feed = is_compressed_[file]
+    if (kinds_[file] == Kind::TABLE) return offset - (offset - starts_[file]) % kTableRowBytes;
+    const size_t line_feed = kinds_[file] == Kind::COMPRESSED
                                  ? std::string::npos
                                  : text_at(InputFile(paths_[file]), offset - starts_[file], 1 << 20).find('\n');
     if (line_feed != std::string::npos) return offset + static_cast<int64_t>(line_feed) + 1;
@@ -57,7 +67,9 @@ class JoinedFiles {
       const int64_t last = starts_[file + 1];
       if (first == last ? first < begin || (first >= end && !is_last) : std::max(first, begin) >= std::min(last, end))
         continue;
-      found.push_back({file, {std::max(first, begin) - first, end < last ? end - first : ByteRange().end}});
+      const int64_t unit = kinds_[file] == Kind::TABLE ? kTableRowBytes : 1;
+      found.push_back(
+          {file, {(std::max(first, begin) - first) / unit, end < last ? (end - first) / unit : ByteRange().end}});
     }
     return found;
   }
@@ -65,9 +77,11 @@ class JoinedFiles {
   uint64_t digest = 0;
 
  private:
+  enum class Kind { PLAIN, COMPRESSED, TABLE };
+
   const std::vector<std::string>& paths_;
   std::vector<int64_t> starts_{0};
-  std::vector<bool> is_compressed_;
+  std::vector<Kind> kinds_;
 };
 
 }  // namespace

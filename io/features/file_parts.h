@@ -1,4 +1,4 @@
-// Dividing some text files among ranks, so that each rank has one run of their lines.
+// Dividing some files or tables among ranks, so that each rank has one run of their rows.
 #pragma once
 
 #include <optional>
@@ -13,14 +13,15 @@ namespace lacuna::io {
 struct FilePart {
   /// The file's position among the paths.
   int64_t file = 0;
+  /// For a table, these are rows.
   ByteRange range{};
 };
 
 /// Collective. Returns this rank's parts, in order. A plain file may be cut after any line feed, even one inside
-/// quotes. A gzip file is never cut.
+/// quotes. A table may be cut after any row. A gzip file is never cut.
 ///
 /// Returns nothing, on every rank, if the files are small, cannot be divided about evenly, or are not the same regular
-/// files on all ranks.
+/// files and tables on all ranks.
 std::optional<std::vector<FilePart>> divide_files(const detail::Ranks& ranks, const std::vector<std::string>& paths);
 
 }  // namespace lacuna::io
