@@ -3,6 +3,7 @@ project(lacuna VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Trains embedding-heavy m
 
 option(LACUNA_BUILD_TOOLS "Build the lacuna and lacuna-bench commands" ${PROJECT_IS_TOP_LEVEL})
 option(LACUNA_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LACUNA_BUILD_PYTHON "Build the Python module, as pip does" OFF)
 option(LACUNA_INSTALL "Build shared libraries that can be installed, and not static ones" ${PROJECT_IS_TOP_LEVEL})
 option(LACUNA_WITH_PARQUET "Read Parquet files, with Arrow's library" OFF)
 
@@ -38,6 +39,9 @@ target_link_libraries(lacuna INTERFACE lacuna::models)
 
 if(LACUNA_BUILD_TOOLS OR LACUNA_BUILD_TESTS)
   add_subdirectory(tools)
+endif()
+if(LACUNA_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 if(LACUNA_BUILD_TESTS)
   enable_testing()

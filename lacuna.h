@@ -15,9 +15,11 @@
 #include <lacuna/io/arrow.h>
 #include <lacuna/io/checkpoint.h>
 #include <lacuna/io/dataset.h>
+#include <lacuna/io/interrupt.h>
 #include <lacuna/io/picture.h>
 #include <lacuna/io/trace.h>
 #include <lacuna/models/drawing.h>
+#include <lacuna/models/embeddings.h>
 #include <lacuna/models/predictor.h>
 #include <lacuna/models/training.h>
 #include <lacuna/ops/embedding.h>

@@ -8,7 +8,7 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 
 # Text, features and checkpoints. It is a library of its own so that a program that draws nothing needs no Graphviz.
 lacuna_library(data
-  PUBLIC_HEADERS arrow.h checkpoint.h dataset.h
+  PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h
   SOURCES
     checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/listed_rows.cc
     checkpoint/loading.cc checkpoint/narrow_tensors.cc checkpoint/row_sources.cc
@@ -21,7 +21,7 @@ lacuna_library(data
     features/scaling.cc features/schema.cc features/schema_file.cc
     features/schema_plan.cc features/source.cc features/split_reading.cc features/spool.cc
     features/stored_rows.cc features/streaming.cc features/table_parsing.cc features/vocabulary.cc
-    file.cc write_once.cc
+    file.cc interrupt.cc write_once.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
     text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc text/dates.cc

@@ -2,10 +2,10 @@ find_package(nlohmann_json REQUIRED)
 
 # All that a service needs in order to predict. It links neither MPI nor Graphviz.
 lacuna_library(serving
-  PUBLIC_HEADERS model.h model_file.h predictor.h scores.h
+  PUBLIC_HEADERS embeddings.h model.h model_file.h predictor.h scores.h
   SOURCES
-    serving/catalog.cc serving/interactions.cc serving/model.cc serving/model_file.cc serving/predictor.cc
-    serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc serving/requests.cc serving/scoring.cc
+    serving/catalog.cc serving/embeddings.cc serving/interactions.cc serving/model.cc serving/model_file.cc
+    serving/predictor.cc serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc serving/requests.cc serving/scoring.cc
   USES lacuna::optim lacuna::data)
 
 lacuna_library(models
@@ -14,7 +14,7 @@ lacuna_library(models
     training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
     training/labelled_examples.cc training/labelled_rows.cc
     training/objective.cc training/optimizers.cc training/option_checks.cc
-    training/ranking_examples.cc training/ranking_input.cc training/recipe.cc training/report.cc training/run_ending.cc training/train.cc
-    training/stream_run.cc training/trainer.cc training/training_run.cc
+    training/ranking_examples.cc training/ranking_input.cc training/recipe.cc training/report.cc
+    training/run_ending.cc training/train.cc training/stream_run.cc training/trainer.cc training/training_run.cc
   USES lacuna::serving lacuna::distributed lacuna::io
   LINKS nlohmann_json::nlohmann_json)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <lacuna/io/interrupt.h>
 #include <tbb/parallel_pipeline.h>
 #include <tbb/task_arena.h>
 
@@ -164,6 +165,7 @@ void run_blocks(Source& source, const FileLayout& layout, const BlockStages& sta
   };
   const auto stage = [](tbb::filter_mode mode, const BlockStages::Stage& work) {
     return tbb::make_filter<ParsedBlock*, ParsedBlock*>(mode, [&work](ParsedBlock* block) {
+      InterruptCheck::run();
       if (work) work(*block);
       return block;
     });

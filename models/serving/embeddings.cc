@@ -1,0 +1,83 @@
+#include <fmt/format.h>
+#include <lacuna/models/embeddings.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <tuple>
+#include <utility>
+
+#include "io/text/text.h"
+
+namespace lacuna::models {
+namespace {
+
+Table table_named(const Model& model, const std::string& name, const std::string& path) {
+  if (name.empty()) return model.factors ? model.factors : model.weights;
+  if (name != "factors" && name != "weights")
+    throw OptionError(fmt::format("{{.table}} must be factors or weights, not {}", io::quote(name)));
+  if (name == "factors" && !model.factors)
+    throw Error(path + ": a linear model has no factors; its table is `weights`");
+  if (name == "weights" && !model.weights)
+    throw Error(path + ": a ranking model has no weights; its table is `factors`");
+  return name == "factors" ? model.factors : model.weights;
+}
+
+/// The first row, and the one after the last.
+std::pair<int64_t, int64_t> rows_of_column(const io::Schema& schema, const std::string& column) {
+  if (column.empty()) return {0, schema.is_keyed() ? std::numeric_limits<int64_t>::max() : schema.table_rows()};
+  if (schema.is_hashed()) throw Error("the model is hashed, so its rows belong to no one column");
+  std::vector<std::string> names;
+  for (const io::Schema::Column& candidate : schema.columns()) {
+    if (candidate.name == column) return {candidate.first_row, candidate.first_row + candidate.rows};
+    names.push_back(candidate.name);
+  }
+  throw Error(fmt::format("the model has no column {}; it has {}", io::quote(column), io::quote_list(names)));
+}
+
+/// Empty for a feature's row.
+std::vector<float> with_features(const Predictor& ranking, const io::Schema::Key& key) {
+  const std::vector<io::Schema::Column> ids = ranking.schema().columns();
+  if (key.feature == ids[0].name) return ranking.user_vector(key.value);
+  return key.feature == ids[1].name ? ranking.item_vector(key.value) : std::vector<float>();
+}
+
+}  // namespace
+
+Embeddings::Embeddings(const std::string& model_path, const EmbeddingOptions& options)
+    : file_(model_path),
+      model_(file_.spec(), file_.schema()),
+      table_(table_named(model_, options.table, model_path)),
+      scale_(static_cast<float>(are_factors() ? std::sqrt(file_.spec().scale) : file_.spec().scale)) {
+  int64_t end = 0;
+  std::tie(first_row_, end) = rows_of_column(file_.schema(), options.column);
+  size_ = end - first_row_;
+  if (file_.schema().task() == io::Task::RANKING) ranking_ = Predictor::load(model_path);
+  if (!table_.is_keyed()) return;
+  file_.load_weights(runtime_.emplace(model_.graph, RuntimeOptions{.threads = 1}));
+  keys_ = runtime_->keys(table_);
+  std::erase_if(keys_, [&](int64_t key) { return key < first_row_ || key >= end; });
+  size_ = std::ssize(keys_);
+}
+
+std::vector<float> Embeddings::read(int64_t first, int64_t count) const {
+  if (first < 0 || count < 0 || count > size_ - first)
+    throw Error(fmt::format("there are {} embeddings, so {} from position {} cannot be read", size_, count, first));
+  std::vector<float> values =
+      runtime_ ? runtime_->read_rows(table_, {keys_.begin() + first, keys_.begin() + first + count}).values
+               : file_.read_row_range(table_, first_row_ + first, count).values;
+  for (int64_t i = 0; i < count; ++i) {
+    const std::span<float> row = std::span(values).subspan(i * width(), width());
+    if (ranking_) std::ranges::copy(with_features(*ranking_, key(first + i)), row.begin());
+    for (float& number : row) number = number * scale_ * file_.schema().scale(row_at(first + i));
+  }
+  return values;
+}
+
+std::vector<float> Embeddings::biases() const {
+  std::vector<float> values = (runtime_ ? runtime_->read(model_.bias) : file_.read(model_.bias)).values;
+  for (float& bias : values) bias *= static_cast<float>(file_.spec().scale);
+  return values;
+}
+
+}  // namespace lacuna::models
