@@ -2,10 +2,11 @@ find_package(nlohmann_json REQUIRED)
 
 # All that a service needs in order to predict. It links neither MPI nor Graphviz.
 lacuna_library(serving
-  PUBLIC_HEADERS embeddings.h model.h model_file.h predictor.h scores.h
+  PUBLIC_HEADERS embeddings.h model.h model_file.h option_names.h predictor.h scores.h
   SOURCES
     serving/catalog.cc serving/embeddings.cc serving/interactions.cc serving/model.cc serving/model_file.cc
-    serving/predictor.cc serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc serving/requests.cc serving/scoring.cc
+    serving/option_names.cc serving/predictor.cc serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc
+    serving/requests.cc serving/scoring.cc
   USES lacuna::optim lacuna::data)
 
 lacuna_library(models

@@ -24,7 +24,7 @@ Member::Member(Link& processes, Membership membership, const distributed::GroupO
     : late_steps(membership.processes()),
       membership_(std::move(membership)),
       needed_(options.reduction),
-      post_(processes, membership_,
+      post_(processes, membership_, needed_,
             {[this](Packet packet) { take(std::move(packet)); },
              [this] {
                pieces_.send_more();

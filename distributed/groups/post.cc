@@ -24,9 +24,10 @@ Clock::duration grace_for(const LinkOptions& options) {
 
 }  // namespace
 
-Post::Post(Link& processes, const Membership& membership, Handlers handlers)
+Post::Post(Link& processes, const Membership& membership, int needed, Handlers handlers)
     : link_(processes),
       membership_(membership),
+      needed_(needed),
       handlers_(std::move(handlers)),
       grace_(grace_for(processes.options())),
       in_background_(link_.background_progress.insert(link_.background_progress.end(), [this] { return progress(); })),
@@ -50,7 +51,7 @@ void Post::send(int process, PacketKind kind, std::span<const std::byte> body, s
   const bool is_inline = std::ssize(body) <= kLongestInlineBody;
   packet.head.reserve(int64_t{sizeof(PacketHeader)} + (is_inline ? std::ssize(body) + Message::kAlignment : 0));
   packet.head.put(PacketHeader{kind, std::ssize(body), status, contact.said, piece, contact.released_here,
-                               contact.asked, contact.answered_here});
+                               contact.asked, contact.answered_here, is_cut_off_ ? 1 : 0});
   if (is_inline) {
     packet.head.put_all(body);
   } else {
@@ -123,7 +124,11 @@ void Post::read_header(int process, UnderWay& packet) {
   Contact& contact = contacts_[process];
   contact.heard_at = now_;
   contact.answered_there = header.answered;
-  if (header.answered > contact.asked_before_waking) is_cut_off_ = false;
+  if (is_cut_off_ && header.answered > contact.asked_before_waking) {
+    // A reply from a process that has just woken too shows only that it was missing.
+    contact.was_missing = true;
+    is_cut_off_ = header.is_cut_off != 0 && !was_group_stopped();
+  }
   if (std::exchange(contact.answered_here, header.asked) != header.asked) contact.owes_reply = true;
 }
 
@@ -156,14 +161,20 @@ bool Post::advance_incoming(int process) {
   return moved;
 }
 
+bool Post::was_group_stopped() const {
+  return std::ranges::count_if(membership_.peers(), [this](int peer) { return !contacts_[peer].was_missing; }) <
+         needed_;
+}
+
 void Post::read_the_clock() {
   const Clock::time_point now = Clock::now();
   if (now - now_ > grace_) {
     // This process was frozen. It must not blame the others for that time, and they may have given up on it.
     for (int process = 0; process < membership_.processes(); ++process) {
-      is_cut_off_ = is_cut_off_ || (process != membership_.own_process() && !is_silent(process));
+      contacts_[process].was_missing = is_silent(process);
       contacts_[process].asked_before_waking = contacts_[process].asked;
     }
+    is_cut_off_ = is_cut_off_ || !was_group_stopped();
     woke_at_ = now;
   }
   now_ = now;

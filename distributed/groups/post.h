@@ -28,7 +28,8 @@ class Post {
     std::function<void()> send_more;
   };
 
-  Post(Link& processes, const Membership& membership, Handlers handlers);
+  /// A group goes on as long as it has `needed` members.
+  Post(Link& processes, const Membership& membership, int needed, Handlers handlers);
   Post(const Post&) = delete;
   Post& operator=(const Post&) = delete;
   ~Post() { link_.background_progress.erase(in_background_); }
@@ -76,7 +77,7 @@ class Post {
   bool is_silent(int process, int graces = 1) const;
   /// True if the process takes no more part in collectives.
   bool has_left(int process) const;
-  /// True from when this process wakes from a freeze until another replies. The job may have ended meanwhile.
+  /// True from when this process wakes from a freeze until it is sure that the job has not ended meanwhile.
   bool is_cut_off() const { return is_cut_off_; }
 
   /// Sends the last packet to a process. Calling it again is harmless.
@@ -119,11 +120,15 @@ class Post {
     int64_t asked_before_waking = 0;
     int64_t answered_there = 0;
     int64_t answered_here = 0;
+    /// True if it too was missing while this process was last frozen.
+    bool was_missing = false;
     Clock::time_point asked_at;
     Clock::time_point heard_at;
   };
 
   void read_the_clock();
+  /// True if so many members were missing while this one was frozen that the group cannot have gone on.
+  bool was_group_stopped() const;
   bool start_receiving();
   bool advance_incoming(int process);
   void read_header(int process, UnderWay& packet);
@@ -132,6 +137,7 @@ class Post {
 
   Link& link_;
   const Membership& membership_;
+  const int needed_;
   const Handlers handlers_;
   const Tag head_tag_ = link_.new_tag();
   const Tag body_tag_ = link_.new_tag();

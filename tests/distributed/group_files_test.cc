@@ -94,18 +94,20 @@ TEST_F(GroupFiles, AWriterThatWakesInTheMiddleOfASaveReplacesNothing) {
   EXPECT_THAT(files_here(), ElementsAre("file"));
 }
 
-TEST_F(GroupFiles, AWriterThatWakesAfterTheJobsEndReplacesNothing) {
-  Faults faults(2);
+TEST_F(GroupFiles, WritersThatWakeAfterTheJobsEndReplaceNothing) {
+  Faults faults(3);
   faults.network.link.timeout_seconds = 1;
+  // The two that wake hear only from each other.
+  faults.network.loses_notice = [&](int from, int to) { return from == 2 && faults.has_died(to); };
   const auto write = [&](const World& world, const World& groups) {
-    if (world.rank() == 0) faults.kill(0);
-    while (world.rank() == 0 && !faults.has_died(0)) std::this_thread::sleep_for(1ms);
+    if (world.rank() != 2) faults.kill(world.rank());
+    while (!faults.has_died(0) || !faults.has_died(1)) std::this_thread::sleep_for(1ms);
     write_text(groups, "older");
-    EXPECT_EQ(world.rank(), 1);
+    EXPECT_EQ(world.rank(), 2);
     groups.barrier();
     write_text(groups, "newer");
   };
-  EXPECT_THAT(faults.run({.stragglers = 1}, write), Each(""));
+  EXPECT_THAT(faults.run({.stragglers = 2}, write), Each(""));
   EXPECT_EQ(read_file("file"), "newer");
   EXPECT_THAT(files_here(), ElementsAre("file"));
 }

@@ -26,6 +26,8 @@ struct Network {
   std::optional<uint32_t> seed = 1;
   /// Called before a rank sends or looks for a message. While it blocks, the rank is frozen.
   std::function<void(int rank)> before_use{};
+  /// MPI may never deliver what a process sent just before it exited.
+  std::function<bool(int from, int to)> loses_notice{};
 };
 
 class ThreadTransport final : public detail::Transport {
@@ -67,7 +69,8 @@ class ThreadTransport final : public detail::Transport {
     envelope->bytes = copy;
     if (network_.on_send && tag != detail::Tag::NOTICE) network_.on_send(rank_, to, envelope->bytes);
     envelope->arrival = after_a_while();
-    notify(to, [&](Mailbox& mailbox) { mailbox.waiting[{tag, rank_}].push_back(envelope); });
+    if (tag != detail::Tag::NOTICE || !network_.loses_notice || !network_.loses_notice(rank_, to))
+      notify(to, [&](Mailbox& mailbox) { mailbox.waiting[{tag, rank_}].push_back(envelope); });
     // As in Open MPI, a short message does not wait for its receiver.
     const bool waits = network_.seed && bytes.size() > 2048 && random_() % 2 == 0;
     return start({.end = after_a_while(), .envelope = waits ? envelope : nullptr, .sent = bytes, .as_sent = copy});

@@ -1,8 +1,8 @@
 // The flags of `lacuna train`, and of `lacuna graph`, which shares those that shape the training step.
 #include <fmt/format.h>
 #include <lacuna/distributed/code.h>
+#include <lacuna/models/option_names.h>
 
-#include <array>
 #include <limits>
 
 #include "flags.h"
@@ -15,13 +15,8 @@ using models::TrainOptions;
 
 constexpr const char* kSchemaGroup = "Columns and features";
 
-// Each is in the order of its enumeration. A value with no name is not offered.
-constexpr auto kTasks = std::to_array<std::string_view>({"binary", "regression", "multiclass", "", "ranking"});
-constexpr auto kFormats = std::to_array<std::string_view>({"csv", "libsvm", "libffm"});
-constexpr auto kAlgorithms = std::to_array<std::string_view>({"auto", "allgather", "doubling", "partition", "dense"});
-
 void add_task_flag(CLI::App& command, io::SchemaOptions& options) {
-  add_enum<io::Task>(command, "--task", kTasks, options.task, "binary by default; one of ");
+  add_enum<io::Task>(command, "--task", models::kTaskNames, options.task, "binary by default; one of ");
 }
 
 /// Those that shape the step's graph, on one rank.
@@ -51,7 +46,7 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
           "The label of class 1; by default 1, true or yes, or else the rarer")
       ->type_name("TEXT");
   add_text(command, "--weight", options.weight, "COLUMN", "How much each row counts");
-  add_enum<io::Format>(command, "--format", kFormats, options.format, "Guessed by default; one of ");
+  add_enum<io::Format>(command, "--format", models::kFormatNames, options.format, "Guessed by default; one of ");
   command.add_flag_callback(
       "--no-header", [&] { options.header = false; }, "The first line is a row; columns are named 1, 2, 3...");
   command
@@ -130,7 +125,7 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Under mpirun");
   command.add_flag("--shard-tables", options.shard_tables,
                    "Divide the rows of large tables among the ranks; --out is then a folder");
-  add_enum<distributed::Algorithm>(command, "--allreduce", kAlgorithms, options.allreduce,
+  add_enum<distributed::Algorithm>(command, "--allreduce", models::kAllreduceNames, options.allreduce,
                                    "How sparse gradients are summed across ranks: ");
   add_number(command, "--stragglers", options.stragglers, 0, distributed::kMostWorkers,
              "Sum by a gradient code, and do without this many ranks of each group");
