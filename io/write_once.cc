@@ -11,12 +11,14 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <limits>
 #include <optional>
 #include <sstream>
 #include <thread>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "io/file.h"
@@ -79,15 +81,19 @@ class Attempts {
 
   /// Returns false if there is nothing left to do.
   bool await_turn() {
-    for (auto waiting_since = std::chrono::steady_clock::now();; std::this_thread::sleep_for(kLookingInterval)) {
+    using Clock = std::chrono::steady_clock;
+    std::string watched;
+    for (auto watched_since = Clock::now(), waiting_since = watched_since;;
+         std::this_thread::sleep_for(kLookingInterval)) {
       std::optional<Attempt> latest;
       for (const Attempt& other : list()) {
         if (other.moment > own_.moment || (other.is_same_write(own_) && other.number == Attempt::kFinished))
           return false;
         if (other.is_same_write(own_) && (!latest || other.overrules(*latest))) latest = other;
       }
-      const auto now = std::chrono::steady_clock::now();
-      if (latest && latest->process != own_.process && member_.answers(latest->process)) {
+      const auto now = Clock::now();
+      if (latest && std::exchange(watched, latest->name()) != watched) watched_since = now;
+      if (latest && is_worth_waiting_for(*latest, now - watched_since)) {
         waiting_since = now;
       } else if (now - waiting_since >= kHeadStart * member_.place_in_line()) {
         own_.number = latest ? latest->number + 1 : 0;
@@ -126,6 +132,13 @@ class Attempts {
 
  private:
   struct OverruledError {};
+
+  /// A writer that answers may still hang on its disk. Each attempt gets twice the time of the one before, so that a
+  /// long write is finished in the end.
+  bool is_worth_waiting_for(const Attempt& other, std::chrono::duration<double> so_far) const {
+    return other.process != own_.process && member_.answers(other.process) &&
+           so_far.count() < std::ldexp(member_.timeout_seconds() / 2, static_cast<int>(other.number));
+  }
 
   static void run(const std::function<void()>& write, const fs::path& staging) try {
     const Staging through(staging);

@@ -9,8 +9,8 @@
 namespace lacuna::io {
 
 /// Returns once `write` has succeeded on some member of the group, or a later write to `path` has begun anywhere in the
-/// job. Usually only one member calls `write`, but another does so too if that one falls silent. An earlier write to
-/// `path` can then change nothing any more, provided that it uses only AtomicFile and `remove_file`. Without a
+/// job. Usually only one member calls `write`, but another does so too if that one is silent or stuck. An earlier write
+/// to `path` can then change nothing any more, provided that it uses only AtomicFile and `remove_file`. Without a
 /// `member`, this just calls `write`.
 void write_once(detail::GroupMember* member, const std::string& path, const std::function<void()>& write);
 

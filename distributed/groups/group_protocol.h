@@ -50,6 +50,7 @@ class GroupProtocol final : public WorldProtocol, public GroupMember {
   int process() const override { return member_.membership().own_process(); }
   Moment begin_write(const std::string& path) override;
   int place_in_line() override;
+  double timeout_seconds() override { return member_.post().link().options().timeout_seconds; }
   bool answers(int process) override;
   void require_in_job() override;
   void at_end(const std::string& name, std::function<void()> clean_up) override;

@@ -50,7 +50,7 @@ int count_groups(int processes, const distributed::GroupOptions& options) {
   if (members > kMostMembers)
     throw Error(fmt::format("stragglers + reduction must be at most {} for groups, not {}", kMostMembers, members));
   if (processes > 1 && processes < members) {
-    throw Error(fmt::format("a group with {} stragglers and reduction {} needs {} ranks, but the job has {}",
+    throw Error(fmt::format("a group with stragglers = {} and reduction = {} needs {} ranks, but the job has {}",
                             options.stragglers, options.reduction, members, processes));
   }
   return std::max(1, processes / static_cast<int>(members));

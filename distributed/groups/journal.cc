@@ -34,6 +34,7 @@ bool Journal::would_keep(int64_t bytes) const {
 
 void Journal::drop_oldest() {
   kept_bytes_ -= cost_of(kept_.front());
+  last_dropped_ = kept_.front().label().position;
   kept_.pop_front();
   ++first_kept_;
 }
@@ -61,7 +62,10 @@ void Journal::send_due_outcomes(int peer) {
   }
   int64_t& sent_before = post_.said_to(peer).outcomes_before;
   const int64_t all = post_.status.stage == Stage::FINISHED ? kForever : post_.status.position;
-  while (post_.has_room_for(peer) && (next < end || sent_before != all)) {
+  // A peer is sent no more than the journal holds, until it has used what it has.
+  const int64_t position = post_.status_of(peer).position;
+  const auto has_enough = [&] { return position <= last_dropped_ && position < sent_before; };
+  while (post_.has_room_for(peer) && (next < end || sent_before != all) && !has_enough()) {
     const auto batch = std::make_shared<Message>();
     while (next < end && std::ssize(batch->bytes()) < kBatchBytes)
       batch->put_list<std::byte>(outcome_number(next++).message().bytes());

@@ -81,6 +81,8 @@ class Journal {
   int64_t kept_bytes_ = 0;
   /// Outcomes are numbered in the order of their keeping.
   int64_t first_kept_ = 0;
+  /// The position of the last outcome that was dropped.
+  int64_t last_dropped_ = -1;
   std::vector<int64_t> next_for_;
   int64_t last_first_needed_ = 0;
   Clock::time_point laggard_moved_at_;

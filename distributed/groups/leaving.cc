@@ -40,18 +40,33 @@ class Departure {
   std::vector<int> awaited() {
     const std::vector<int> processes = remaining();
     const auto is_at_work = [&](int process) { return !post_.has_left(process) && !post_.is_silent(process); };
-    if (post_.status.stage != Stage::RETIRED || std::ranges::none_of(processes, is_at_work)) return processes;
+    if (has_finished(membership_.own_process()) || std::ranges::none_of(processes, is_at_work)) return processes;
     for (const int process : processes) post_.ask(process, post_.grace());
     return {};
   }
 
-  bool has_finisher(int group) const {
-    return std::ranges::any_of(membership_.members(group), [&](int process) {
-      return (process == membership_.own_process() ? post_.status : post_.status_of(process)).stage == Stage::FINISHED;
-    });
+  const Status& status_of(int process) const {
+    return process == membership_.own_process() ? post_.status : post_.status_of(process);
   }
 
-  bool is_spare(int process) const { return has_finisher(membership_.group_of(process)); }
+  bool is_behind(int process) const {
+    for (int other = 0; other < membership_.processes(); ++other) {
+      if (status_of(other).position > status_of(process).position) return true;
+    }
+    return false;
+  }
+
+  /// A process whose program ended before the others' is as good as retired.
+  bool has_finished(int process) const { return status_of(process).stage == Stage::FINISHED && !is_behind(process); }
+
+  bool has_finisher(int group) const {
+    return std::ranges::any_of(membership_.members(group), [this](int process) { return has_finished(process); });
+  }
+
+  /// A process that answers, and has made every collective, may be the writer and still be at work.
+  bool is_spare(int process) const {
+    return has_finisher(membership_.group_of(process)) && (post_.is_silent(process) || is_behind(process));
+  }
 
   bool end_what_can_end() {
     const std::vector<int> processes = remaining();

@@ -9,8 +9,12 @@ namespace {
 
 /// A late piece is compared with its message if at most so many from that group have been decoded since.
 constexpr size_t kDecodedToRemember = 256;
-/// About what a logged message takes beside its bytes.
-constexpr int64_t kLogOverhead = 512;
+
+/// About what a logged message takes, with the piece that is made of it.
+int64_t cost_in_log(int64_t bytes, const ErasureCode& code) {
+  constexpr int64_t kOverhead = 512;
+  return bytes + (code.needed() > 1 ? code.piece_bytes(bytes) : 0) + kOverhead;
+}
 
 void require_same_message(const PieceLabel& label, int sender, const Packet& other) {
   if (label.digest != other.header.piece.digest || label.bytes != other.header.piece.bytes)
@@ -39,7 +43,7 @@ uint64_t Pieces::send(std::span<const int> groups, std::span<const std::byte> me
   const std::span<std::byte> copy = outgoing->padded->extend(padded);
   std::fill(std::ranges::copy(message, copy.begin()).out, copy.end(), std::byte{0});
   outgoing->logs = static_cast<int>(groups.size());
-  logged_bytes_ += bytes + kLogOverhead;
+  logged_bytes_ += cost_in_log(bytes, code_);
   for (const int group : groups) {
     Channel& channel = channels_[group];
     channel.log.push_back({from_now(channel.next_out), outgoing});
@@ -133,7 +137,7 @@ void Pieces::drop_oldest(int group) {
   Channel& channel = channels_[group];
   const Logged& oldest = channel.log.front();
   channel.log_bytes -= oldest.message->bytes;
-  if (--oldest.message->logs == 0) logged_bytes_ -= oldest.message->bytes + kLogOverhead;
+  if (--oldest.message->logs == 0) logged_bytes_ -= cost_in_log(oldest.message->bytes, code_);
   for (const int process : membership_.members(group)) post_.said_to(process).holds = oldest.id.next();
   channel.log.pop_front();
 }

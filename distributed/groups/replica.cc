@@ -50,7 +50,7 @@ class MemberReplica final : public GroupReplica {
       step_began_ = Clock::now();
       ++steps_;
     } else if (is_stale) {
-      outcome = await_outcome(call, key);
+      outcome = await_outcome(key);
     }
     if (!outcome) outcome = run(call, key);
     if (outcome) adopt(call, *outcome);
@@ -62,19 +62,16 @@ class MemberReplica final : public GroupReplica {
     return {mix(mix(mix(mix(call.key) + id_) + store.step_count()) + store.edits()), store.is_stale()};
   }
 
-  Outcome await_outcome(const KeptCall& call, uint64_t key) {
+  Outcome await_outcome(uint64_t key) {
     std::optional<Outcome> outcome;
     group_.guarded([&](Member& member) {
       member.require_taking_part();
       outcome = member.await_outcome({key});
       if (outcome) return;
-      const std::string cause = fmt::format(
+      member.drop_out(fmt::format(
           "rank {} has skipped steps, and no other member of its group has kept the result of this call; members must "
           "make the same calls, and a result must fit in half of backlog_bytes",
-          group_.process());
-      if (call.kind != KeptCall::Kind::LOCAL) member.drop_out(cause);
-      member.post().link().liveness().drop_out();
-      throw distributed::LeftBehindError(cause);
+          group_.process()));
     });
     return *std::move(outcome);
   }

@@ -20,6 +20,10 @@ bool Speaker::seems_able(int process) const {
   return !post_.is_silent(process) && status.is_stale == 0 && status.stage != Stage::RETIRED;
 }
 
+bool Speaker::is_speaker_at_work() const {
+  return seems_able(speaker()) && post_.status_of(speaker()).position >= post_.status.position;
+}
+
 int Speaker::place_in_line() const {
   int place = 0;
   for (int64_t term = post_.status.term; member_in(term) != membership_.own_process(); ++term)
@@ -39,7 +43,7 @@ void Speaker::await_turn(const std::function<bool()>& is_settled) {
   int64_t term = post_.status.term;
   const auto is_over = [&] {
     if (seems_here() || is_settled()) return true;
-    const bool is_at_work = seems_able(speaker()) && post_.status_of(speaker()).position >= post_.status.position;
+    const bool is_at_work = is_speaker_at_work();
     if (std::exchange(term, post_.status.term) != post_.status.term || is_at_work) waited.reset();
     if (is_at_work || waited.elapsed() < kPatience * place_in_line()) return false;
     while (!seems_here()) ++post_.status.term;
@@ -53,12 +57,7 @@ void Speaker::await_turn(const std::function<bool()>& is_settled) {
 bool Speaker::is_here() {
   const Status& own = post_.status;
   if (own.is_stale != 0) return false;
-  await_turn([&] {
-    // A speaker that skipped up to here could not speak here.
-    const Status& status = post_.status_of(speaker());
-    return own.position < own.term_start || (seems_able(speaker()) && status.position >= own.position &&
-                                             (status.skips_before == 0 || status.skips_before < own.position));
-  });
+  await_turn([&] { return own.position < own.term_start || is_speaker_at_work(); });
   return own.position < own.term_start ? own.position < speaks_before_ : seems_here();
 }
 

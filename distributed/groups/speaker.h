@@ -29,6 +29,8 @@ class Speaker {
   int member_in(int64_t term) const;
   int speaker() const { return member_in(post_.status.term); }
   bool seems_able(int process) const;
+  /// True if another member is the speaker, and has come as far as this one.
+  bool is_speaker_at_work() const;
   /// Waits until this member is the speaker, or until `is_settled`.
   void await_turn(const std::function<bool()>& is_settled);
 

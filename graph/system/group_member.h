@@ -31,7 +31,9 @@ class GroupMember {
   virtual Moment begin_write(const std::string& path) = 0;
   /// How many members should have the chance to write before this one.
   virtual int place_in_line() = 0;
-  /// Whether another member is still heard from. Throws if the job has failed.
+  /// How long the other groups wait for this one.
+  virtual double timeout_seconds() = 0;
+  /// Whether another member is still heard from.
   virtual bool answers(int process) = 0;
   /// Throws unless the job is still running, with this member in it.
   virtual void require_in_job() = 0;

@@ -155,8 +155,8 @@ void check_settings(const TrainOptions& options) {
     throw OptionError("{.more_labels}, {.shared_vocabularies} and Task::NONE are for models of your own");
   if (is_new && schema.task == io::Task::RANKING) check_ranking(options);
   if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 1, 1);
-  if (options.allreduce && is_coded(options))
-    throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, which select coded summation");
+  if (options.allreduce && has_coordinator(options))
+    throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, unless there is {.no_coordinator}");
   if (options.shard_tables && options.allreduce)
     throw OptionError("{.shard_tables} cannot go with {.allreduce}, which keeps whole tables on every rank");
   if (options.no_coordinator && !is_coded(options))

@@ -94,8 +94,8 @@ CodedRun read_coded_run(const std::string& path) try {
   const Json json = Json::parse(file);
   if (json.contains("status") && !json.contains("coding")) {
     throw Error(
-        fmt::format("{}: only a coded run on several ranks times its workers; train once more under mpirun, with "
-                    "{{.stragglers = 0}}",
+        fmt::format("{}: only a run with a coordinator times its workers; train once more under mpirun, with "
+                    "{{.stragglers = 0}} and without {{.no_coordinator}} or {{.shard_tables}}",
                     path));
   }
   const Json& coding = json.at("coding");

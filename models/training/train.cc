@@ -39,13 +39,13 @@ void describe_ranks(const TrainOptions& options, const Cluster& cluster, const R
   const int ranks = cluster.world.size(), load = code.stragglers + code.reduction;
   const std::string shards = options.shard_tables && ranks > 1 ? "; " + describe_shards(runtime) : "";
   if (cluster.member != nullptr) {
-    messenger.info(fmt::format("{} of {} ranks {} each batch, and {} of each group may be late or lost{}",
+    messenger.info(fmt::format("{} of at least {} ranks {} each batch, and {} of each group may be late or lost{}",
                                io::counted(ranks, "group"), load, ranks > 1 ? "share" : "computes", code.stragglers,
                                shards));
   } else if (!is_coded(options)) {
     if (ranks > 1) messenger.info(fmt::format("{} ranks share each batch{}", ranks, shards));
   } else if (ranks == 1) {
-    messenger.note("one process has no workers, so nothing is coded; start it with mpirun");
+    messenger.note("there is only one process, so nothing is coded; start it with mpirun");
   } else {
     messenger.info(
         fmt::format("rank 0 coordinates {}; each computes {} of a batch's {}, and {} of each group may be late",

@@ -179,8 +179,9 @@ double TrainingRun::run_epoch() try {
 }
 
 void TrainingRun::save_after_losses() {
-  // Sharded tables can only be saved by all the ranks together.
-  if (!cluster_.leads() || cluster_.is_sharded) return;
+  if (cluster_.is_sharded)
+    return messenger_.note("nothing more is saved, since sharded tables need every group; see {.checkpoint_every}");
+  if (!cluster_.leads()) return;
   if (detail::Store::Reader(detail::state_of(trainer_->runtime()).store).is_stale()) return;
   messenger_.note(fmt::format("stopped after step {}; {}", trainer_->runtime().step_count(), save_unfinished()));
 }
@@ -212,6 +213,8 @@ void TrainingRun::stop_if_asked() {
 }
 
 void TrainingRun::retire(const std::string& cause) {
+  Messenger{messenger_.callbacks}.note(
+      fmt::format("rank {} was {}; it exits when the job has ended", cluster_.member->process(), cause));
   if (detail::groups::leave_group(cluster_.world, cause)) cluster_.world.fail(cause);
   throw distributed::LeftBehindError(cause);
 }

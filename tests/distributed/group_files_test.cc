@@ -94,6 +94,21 @@ TEST_F(GroupFiles, AWriterThatWakesInTheMiddleOfASaveReplacesNothing) {
   EXPECT_THAT(files_here(), ElementsAre("file"));
 }
 
+TEST_F(GroupFiles, AWriterThatAnswersButHangsOnItsDiskIsReplaced) {
+  Progress begun, done;
+  const auto write = [&](const World& world) {
+    const World groups = world.grouped({.stragglers = 1});
+    if (world.rank() == 1) begun.wait_until(1);
+    write_text(groups, "rank " + std::to_string(world.rank()), [&] {
+      begun.reach(1);
+      if (world.rank() == 0) done.wait_until(1);
+    });
+    done.reach(1);
+  };
+  on_ranks(2, write, {.link = {.timeout_seconds = 1}});
+  EXPECT_EQ(read_file("file"), "rank 1");
+}
+
 TEST_F(GroupFiles, WritersThatWakeAfterTheJobsEndReplaceNothing) {
   Faults faults(3);
   faults.network.link.timeout_seconds = 1;

@@ -224,6 +224,18 @@ TEST(Groups, AMemberThatMissesMoreThanTheBacklogIsLeftBehind) {
   EXPECT_THAT(errors, testing::ElementsAre("", HasSubstr("backlog_bytes"), "", ""));
 }
 
+TEST(Groups, AMemberThatEndsEarlyDoesNotGiveUpOnThoseThatGoOn) {
+  Faults faults(2);
+  faults.network.link.timeout_seconds = 0.4;
+  const auto run = [](const World& world, const World& groups) {
+    if (world.rank() == 1) return;
+    groups.barrier();
+    std::this_thread::sleep_for(700ms);
+    groups.barrier();
+  };
+  EXPECT_THAT(faults.run({.stragglers = 1}, run), Each(""));
+}
+
 TEST(Groups, FailByNameWhenTooManyAreLost) {
   for (const int ranks : {3, 6}) {
     Faults faults(ranks);

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from workload import FaultError
 
-LONGEST_RUN = 60
+LONGEST_SILENCE = 60
 CRASH = re.compile(r"Signal: (Segm|Abort|Bus|Illegal|Floating)|on signal (4|6|7|8|11) |terminate called")
 LEAVE_ID = "echo {0} >id.$PMIX_RANK.new; mv id.$PMIX_RANK.new id.$PMIX_RANK"
 BECOME_RANK = LEAVE_ID.format("$$") + '; exec "$@"'
@@ -34,7 +34,6 @@ class Job:
         self.folder = folder
         self.ranks = ranks
         self.handles: dict[int, int] = {}
-        self.deadline = time.monotonic() + LONGEST_RUN
         is_version_4 = ") 4." in subprocess.check_output(["mpirun", "--version"], text=True)
         recovery = ["--enable-recovery"] if is_version_4 else ["--with-ft", "ulfm"]
         launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", *(recovery if recovers else [])]
@@ -58,7 +57,7 @@ class Job:
         for rank in set(range(self.ranks)) - set(self.handles):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 self.handles[rank] = os.pidfd_open(int((self.folder / f"id.{rank}").read_text()))
-        if time.monotonic() > self.deadline:
+        if time.time() - (self.folder / "log").stat().st_mtime > LONGEST_SILENCE:
             raise FaultError(f"hang: waited for {awaited}, with ranks {self.living()} alive")
         time.sleep(0.002)
 
