@@ -3,6 +3,7 @@
 
 #include "io/features/stored_rows.h"
 #include "tests/distributed/ranks.h"
+#include "tests/io/arrow_tables.h"
 #include "tests/io/scratch.h"
 
 namespace lacuna::test {
@@ -143,6 +144,26 @@ TEST_F(SplitReading, AKnownSchemaIsUsedOrExtended) {
       return io::Dataset({"new.csv"}, schema, {.extend = extend, .threads = 1, .split_among = team});
     }));
   }
+}
+
+TEST_F(SplitReading, TablesAreCutAtAnyRow) {
+  const TwinRows rows(2000);
+  write_file("log.csv", rows.csv);
+  const io::ArrowTable table = table_of(rows.columns, {10, 0, 1500});
+  EXPECT_TRUE(expect_as_one_process(3, {table.path(), "log.csv", table.path()},
+                                    {.label = "y", .multi = {"tags"}, .guess_by_value = true}));
+}
+
+TEST_F(SplitReading, EachRankNamesItsOwnCopyOfATable) {
+  std::vector<double> labels(3000, 1);
+  labels.back() = 500;
+  const std::vector columns{fixed_array("g", labels).named("y"), fixed_array("l", Ints(3000)).named("x")};
+  on_ranks(2, [&](const World& world) {
+    const io::ArrowTable table = table_of(columns, {100 * int64_t{world.rank()}});
+    const io::Dataset data(table, {.label = "y", .task = io::Task::REGRESSION, .threads = 1, .split_among = world});
+    EXPECT_TRUE(detail::DatasetAccess::rows(data).is_split());
+    EXPECT_THAT(data.notes(), ElementsAre(testing::StartsWith(table.path() + ", row 3000: the label 500 is far")));
+  });
 }
 
 TEST_F(SplitReading, SparseRowsAreSplitToo) {

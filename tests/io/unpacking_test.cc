@@ -63,7 +63,8 @@ TEST_F(Unpacking, RefusesWhatItCannotTakeAsOneTable) {
   EXPECT_ERROR(dataset_in("two.zip"), "more than one file, such as \"train.csv\" and \"test.csv\"");
   write_archive("book.xlsx", "zip", nullptr, {{"[Content_Types].xml", "<"}});
   EXPECT_ERROR(dataset_in("book.xlsx"), "looks like a spreadsheet");
-  EXPECT_ERROR(dataset_of("PAR1\x15\x04"), "Parquet");
+  EXPECT_ERROR(dataset_of("PAR1\x15\x04"),
+               LACUNA_READS_PARQUET ? "t.csv: cannot be read as Parquet" : "-DLACUNA_WITH_PARQUET=ON");
   EXPECT_EQ(dataset_of("BZh,y\na,0\nb,1\n").size(), 2);
 }
 
