@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "io/features/parsed_block.h"
@@ -62,19 +63,26 @@ class SliceParser {
   }
 
   void add_column(const Input& input, int64_t first, int64_t count) {
-    if (input.feature.is_companion() && input.feature.reading == Reading::WHOLE_NUMBER &&
-        input.cells.type().is_number()) {
-      for (int64_t i = 0; i < count; ++i) {
-        const double number = input.cells.number(first + i);
-        // The rule for fractions in such a column depends on their spelling.
-        const bool is_plain = input.cells.type().is_integer() || number == std::trunc(number);
-        amounts_[i] = is_plain ? to_float(number) : input.feature.amount_in(input.cells.text(first + i, arena_));
-      }
+    if (input.feature.is_companion()) {
+      for (int64_t i = 0; i < count; ++i) amounts_[i] = amount(input, first + i);
       return builder_.add_amounts(input.column, std::span(amounts_).first(count));
     }
     const std::span texts = std::span(texts_).first(count);
     input.cells.texts(first, texts, arena_);
     builder_.add_cells(input.column, texts);
+  }
+
+  /// What `amount_in` gives for the cell's text, which in most cases need not be written.
+  float amount(const Input& input, int64_t row) {
+    const ArrowType& type = input.cells.type();
+    const bool wants_number = input.feature.reading == Reading::WHOLE_NUMBER;
+    if (!wants_number && type.is_time()) return to_float(input.cells.seconds(row));
+    if (wants_number && type.is_number()) {
+      // Whether a fraction counts in such a column depends on its spelling.
+      if (const double number = input.cells.number(row); type.is_integer() || number == std::trunc(number))
+        return to_float(number);
+    }
+    return input.feature.amount_in(input.cells.text(row, arena_));
   }
 
   void add_list(const Input& input, int64_t row) {

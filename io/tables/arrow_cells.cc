@@ -87,7 +87,7 @@ inline std::string_view ArrowCells::own_text(int64_t cell, TextArena& arena) con
   if (type.kind == Kind::BOOLEAN) return bit(cell, 1) ? "True" : "False";
   return arena.add([&](char* out) {
     switch (type.kind) {
-      case Kind::SIGNED: return std::to_chars(out, out + TextArena::kLongestText, integer(cell)).ptr;
+      case Kind::SIGNED: return write_integer(out, integer(cell));
       case Kind::UNSIGNED:
         return std::to_chars(out, out + TextArena::kLongestText, static_cast<uint64_t>(integer(cell))).ptr;
       case Kind::FLOAT: return write_float(out, number(cell), type.width < 8);
@@ -111,6 +111,12 @@ std::string_view ArrowCells::text(int64_t cell, TextArena& arena) const {
 
 [[gnu::flatten]] void ArrowCells::texts(int64_t first, std::span<std::string_view> out, TextArena& arena) const {
   for (std::string_view& one : out) one = text(first++, arena);
+}
+
+double ArrowCells::seconds(int64_t cell) const {
+  if (is_null(cell)) return std::numeric_limits<double>::quiet_NaN();
+  if (type_->kind == ArrowType::Kind::DATE) return static_cast<double>(integer(cell) * SplitTime::kSecondsInDay);
+  return SplitTime(integer(cell), type_->scale).whole_seconds();
 }
 
 int ArrowCells::decimals_needed(int64_t cell) const {

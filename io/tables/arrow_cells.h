@@ -53,6 +53,8 @@ class ArrowCells {
   void texts(int64_t first, std::span<std::string_view> out, TextArena& arena) const;
   /// For a type that `is_number`. A null gives NaN.
   double number(int64_t cell) const;
+  /// For a type that `is_time`: the whole seconds since 1970, or since midnight. A null gives NaN.
+  double seconds(int64_t cell) const;
   /// For a timestamp: the smallest `least_decimals` at which the value needs no more digits than that.
   int decimals_needed(int64_t cell) const;
 

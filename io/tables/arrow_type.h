@@ -46,6 +46,7 @@ struct ArrowType {
   bool is_integer() const { return kind == Kind::SIGNED || kind == Kind::UNSIGNED; }
   /// True if `ArrowCells::number` can read the values.
   bool is_number() const { return is_integer() || kind == Kind::FLOAT; }
+  bool is_time() const { return kind == Kind::DATE || kind == Kind::TIME || kind == Kind::TIMESTAMP; }
   CellShape shape() const;
 
   Kind kind = Kind::UNSUPPORTED;

@@ -32,7 +32,9 @@ void DataTable::take_schema(ArrowSchema& schema) {
   if (std::cmp_greater(schema.n_children, kMostColumns))
     throw Error(fmt::format("{}: more than the limit of {} columns", path, kMostColumns));
   for (const ArrowSchema* column : std::span(schema.children, schema.n_children)) {
-    names.emplace_back(trim(column->name != nullptr ? column->name : ""));
+    const std::string_view name = trim(column->name != nullptr ? column->name : "");
+    // pandas gives this name to an index that has none. In a CSV file it has no name, and so is left out.
+    names.emplace_back(name.starts_with("__index_level_") ? "" : name);
     types.push_back(type_of(*column));
   }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <chrono>
 #include <cmath>
@@ -14,12 +15,9 @@
 namespace lacuna::io {
 namespace {
 
-constexpr int64_t kSecondsInDay = 86'400;
 constexpr int64_t kBillion = 1'000'000'000;
 
 char* write_text(char* out, std::string_view text) { return std::ranges::copy(text, out).out; }
-
-char* write_integer(char* out, int64_t number) { return std::to_chars(out, out + 20, number).ptr; }
 
 /// Writes exactly `count` digits, with leading zeros.
 char* write_digits(char* out, int64_t number, int count) {
@@ -45,6 +43,21 @@ char* write_clock(char* out, const SplitTime& time, int decimals) {
 int python_decimals(const SplitTime& time) { return time.nanoseconds == 0 ? 0 : std::max(6, time.decimals()); }
 
 }  // namespace
+
+char* write_integer(char* out, int64_t number) {
+  if (number < 0 || number >= 100'000'000) return std::to_chars(out, out + 20, number).ptr;
+  // The eight digits are made together, as the bytes of one integer, since a processor cannot predict their number.
+  // Each step cuts every group of digits in two. The products with 10,486 and 103 divide by 100 and 10.
+  const uint64_t fours = number / 10'000 | number % 10'000 << 32;
+  const uint64_t hundreds = fours * 10'486 >> 20 & 0x0000007F0000007F;
+  const uint64_t pairs = hundreds | (fours - 100 * hundreds) << 16;
+  const uint64_t tens = pairs * 103 >> 10 & 0x000F000F000F000F;
+  const uint64_t digits = tens | (pairs - 10 * tens) << 8;
+  const int zeros = std::countr_zero(digits | uint64_t{1} << 56) / 8;
+  const uint64_t text = (digits + 0x3030303030303030) >> 8 * zeros;
+  std::memcpy(out, &text, sizeof text);
+  return out + 8 - zeros;
+}
 
 char* write_float(char* out, double number, bool is_float32) {
   if (std::isnan(number)) return out;
@@ -97,7 +110,7 @@ int SplitTime::decimals() const {
 }
 
 char* write_date(char* out, int64_t days) {
-  // The years 1 to 9999. Any other date is written so that it is a category of its own, and no amount.
+  // The years 1 to 9999. Any other date is written as a count.
   constexpr int64_t kFirstDay = -719'162, kLastDay = 2'932'896;
   if (days < kFirstDay || days > kLastDay) return write_integer(write_text(out, "day "), days);
   const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(days))};
@@ -119,7 +132,7 @@ char* write_utc_timestamp(char* out, const SplitTime& time) {
 }
 
 char* write_duration(char* out, const SplitTime& time) {
-  const double seconds = static_cast<double>(time.days) * kSecondsInDay + static_cast<double>(time.seconds);
+  const double seconds = time.whole_seconds();
   // One division rounds once, so that 1.1 seconds are written as 1.1.
   return write_float(
       out, time.nanoseconds == 0 ? seconds : (seconds * kBillion + static_cast<double>(time.nanoseconds)) / kBillion,

@@ -6,17 +6,22 @@
 
 namespace lacuna::io {
 
+/// It may overwrite up to 20 bytes, whatever the number's length.
+char* write_integer(char* out, int64_t number);
 /// The shortest text that gives the number back, such as 7.0, 0.1 or 1e-05. NaN gives no text.
 char* write_float(char* out, double number, bool is_float32);
 /// `bytes` is a little-endian integer of 4 to 32 bytes, in two's complement. 1500 at a scale of 3 gives 1.500.
 char* write_decimal(char* out, std::string_view bytes, int scale);
 
 struct SplitTime {
+  static constexpr int64_t kSecondsInDay = 86'400;
+
   /// A tick is ten to the power of `-scale` seconds.
   SplitTime(int64_t ticks, int scale);
 
   /// How many digits the fraction of a second needs: 0, 3, 6 or 9. At midnight it is -1.
   int decimals() const;
+  double whole_seconds() const { return static_cast<double>(days) * kSecondsInDay + static_cast<double>(seconds); }
 
   /// Only `days` may be negative.
   int64_t days;

@@ -77,7 +77,7 @@ def test_a_file_gives_the_model_and_the_predictions_of_its_csv() -> None:
     pq.write_table(table.add_column(1, "nested", nested), "clicks.parquet", row_group_size=1700)
     assert trained("clicks.parquet", *TRAIN, "--ignore", "nested") == trained("clicks.csv", *TRAIN, "--multi", "tags")
     predictions = output_of("predict", "model", "clicks.parquet")
-    assert len(predictions.splitlines()) == ROWS
+    assert len(predictions.splitlines()) == 1 + ROWS
     assert predictions == output_of("predict", "model", "clicks.csv")
     assert 'clicks.parquet: column "nested" has a type that cannot' in error_of("train", "clicks.parquet", *TRAIN)
 
@@ -94,6 +94,14 @@ def test_a_folder_is_read_as_its_parts_joined() -> None:
     assert trained("parts", *TRAIN) == trained("whole.parquet", *TRAIN)
 
 
+def test_the_index_that_pandas_saves_is_no_feature() -> None:
+    frame = clicks().to_pandas().query("user > 50")
+    frame.to_parquet("with_index.parquet")
+    frame.to_parquet("without.parquet", index=False)
+    assert "__index_level_0__" in pq.read_schema("with_index.parquet").names
+    assert trained("with_index.parquet", *TRAIN) == trained("without.parquet", *TRAIN)
+
+
 def test_a_stream_gives_the_model_of_its_csv() -> None:
     write_csv(clicks(), "clicks.csv")
     pq.write_table(clicks(), "clicks.parquet", row_group_size=1000)
@@ -106,7 +114,7 @@ def test_ranks_share_the_rows_wherever_the_row_groups_end() -> None:
 
     def predictions(launcher: Sequence[str]) -> list[float]:
         trained("clicks.parquet", *TRAIN, launcher=launcher)
-        return [float(line) for line in output_of("predict", "model", "clicks.parquet").splitlines()]
+        return [float(line) for line in output_of("predict", "model", "clicks.parquet").splitlines()[1:]]
 
     assert predictions((*MPIRUN, "3")) == pytest.approx(predictions(()), abs=1e-4)
 
@@ -114,9 +122,13 @@ def test_ranks_share_the_rows_wherever_the_row_groups_end() -> None:
 def test_a_map_column_gives_the_model_of_libsvm() -> None:
     rows = [[(i % 7, 0.5), (10 + i % 3, float(i))] for i in range(50)]
     labels = [i % 2 for i in range(50)]
-    lines = (f"{y} " + " ".join(f"{index}:{value}" for index, value in row) for y, row in zip(labels, rows, strict=True))
+    lines = (
+        f"{y} " + " ".join(f"{index}:{value}" for index, value in row) for y, row in zip(labels, rows, strict=True)
+    )
     Path("rows.svm").write_text("\n".join(lines))
-    pq.write_table(pa.table({"clicked": labels, "x": pa.array(rows, pa.map_(pa.int32(), pa.float32()))}), "rows.parquet")
+    pq.write_table(
+        pa.table({"clicked": labels, "x": pa.array(rows, pa.map_(pa.int32(), pa.float32()))}), "rows.parquet"
+    )
     assert trained("rows.parquet", *TRAIN) == trained("rows.svm", *TRAIN[2:])
 
 

@@ -154,13 +154,14 @@ TEST_F(SplitReading, TablesAreCutAtAnyRow) {
                                     {.label = "y", .multi = {"tags"}, .guess_by_value = true}));
 }
 
-TEST_F(SplitReading, EachRankNamesItsOwnCopyOfATable) {
+TEST_F(SplitReading, MembersOfAGroupMayNameAndBatchATableDifferently) {
   std::vector<double> labels(3000, 1);
   labels.back() = 500;
   const std::vector columns{fixed_array("g", labels).named("y"), fixed_array("l", Ints(3000)).named("x")};
-  on_ranks(2, [&](const World& world) {
+  on_ranks(4, [&](const World& world) {
+    const World groups = world.grouped({.stragglers = 1});
     const io::ArrowTable table = table_of(columns, {100 * int64_t{world.rank()}});
-    const io::Dataset data(table, {.label = "y", .task = io::Task::REGRESSION, .threads = 1, .split_among = world});
+    const io::Dataset data(table, {.label = "y", .task = io::Task::REGRESSION, .threads = 1, .split_among = groups});
     EXPECT_TRUE(detail::DatasetAccess::rows(data).is_split());
     EXPECT_THAT(data.notes(), ElementsAre(testing::StartsWith(table.path() + ", row 3000: the label 500 is far")));
   });

@@ -166,7 +166,7 @@ struct TwinRows {
     std::vector<int32_t> tag_ends{0};
     std::string has_age, is_new;
     for (int i = 0; i < rows; ++i) {
-      labels.push_back(i % 7 + i % 5 > 5 ? 1 : 0);
+      labels.push_back(i % 7 + i % 5 + i % 9 > 9 ? 1 : 0);
       users.push_back("user number " + std::to_string(i * i % 61));
       items.push_back(i * 13 % 47);
       ages.push_back(20 + i % 7 * 5);

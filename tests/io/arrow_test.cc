@@ -59,6 +59,8 @@ std::vector<double> predictions_for(const std::vector<std::string>& data) {
 
 TEST_F(ArrowTables, NumbersOfEveryWidthHaveTheirShortestText) {
   expect_texts(fixed_array<int8_t>("c", {-128, 5, 7}).valid("101"), {"-128", "", "7"});
+  expect_texts(fixed_array<int32_t>("i", {0, 10, 9999, 10'000, 1'020'304, 99'999'999, 100'000'000}),
+               {"0", "10", "9999", "10000", "1020304", "99999999", "100000000"});
   expect_texts(fixed_array<uint8_t>("C", {0, 255}), {"0", "255"});
   expect_texts(fixed_array<int16_t>("s", {1, -32768}), {"1", "-32768"});
   expect_texts(fixed_array<uint16_t>("S", {1, 65535}), {"1", "65535"});

@@ -151,7 +151,8 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
       "  lacuna train day_3.tsv.gz --resume model.safetensors --out model.safetensors\n"
       "  tail -n +1 -f clicks.csv | lacuna train - --stream --label clicked --checkpoint-seconds 60 --out "
       "model.safetensors");
-  add_paths(command, "DATA", options.data, "Delimited text, LIBSVM or libffm; plain, compressed or a folder of parts")
+  add_paths(command, "DATA", options.data,
+            "Delimited text, LIBSVM, libffm or Parquet; plain, compressed or a folder of parts")
       ->required();
   add_text(command, "--label", options.schema.label, "COLUMN", "The column to predict; LIBSVM and libffm need none");
   add_paths(command, "--test", options.test, "Rows to measure the model on; they never steer training");
