@@ -10,6 +10,7 @@
 #include "ops/dense/broadcast.h"
 #include "ops/dense/gemm.h"
 #include "ops/dense/reduce.h"
+#include "ops/settings.h"
 
 namespace lacuna {
 namespace detail {
@@ -158,6 +159,14 @@ struct DenseLayer final : Builtin {
 };
 
 }  // namespace
+
+MatmulOptions matmul_options(const Node& node) { return node.op_as<Matmul>()->options; }
+
+std::string_view activation_name(const Node& node) {
+  const UnaryFunction* const activation = node.op_as<DenseLayer>()->activation;
+  return activation != nullptr ? activation->name : "";
+}
+
 }  // namespace detail
 
 Dense matmul(Dense a, Dense b, MatmulOptions options, SourceLocation where) {

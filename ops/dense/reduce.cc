@@ -12,6 +12,7 @@
 #include "ops/dense/reduce_kernels.h"
 #include "ops/dense/unary.h"
 #include "ops/embedding/fused_lookups.h"
+#include "ops/settings.h"
 
 namespace lacuna {
 namespace detail {
@@ -174,6 +175,10 @@ Dense divide_by_count(Dense total, const Dim& count) {
 std::optional<std::pair<size_t, size_t>> summed_axes(const Node& node) {
   const auto* sum = node.op_as<Sum>();
   return sum != nullptr ? std::optional(std::pair(sum->begin, sum->end)) : std::nullopt;
+}
+
+std::pair<size_t, size_t> reduced_axes(const Node& node) {
+  return {node.op_as<Reduce>()->begin, node.op_as<Reduce>()->end};
 }
 
 Dense sum_axes(Dense x, size_t begin, size_t end) { return begin == end ? x : make_node(Sum(begin, end), {x}); }

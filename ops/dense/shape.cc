@@ -10,6 +10,7 @@
 #include "ops/dense/reshape.h"
 #include "ops/dense/window.h"
 #include "ops/embedding/rows.h"
+#include "ops/settings.h"
 
 namespace lacuna {
 namespace detail {
@@ -167,6 +168,8 @@ struct Positions final : Builtin {
 };
 
 }  // namespace
+
+const std::vector<int>& transposed_axes(const Node& node) { return node.op_as<Transpose>()->axes; }
 
 }  // namespace detail
 

@@ -4,18 +4,18 @@
 
 #include <algorithm>
 
-#include "graph/builtin.h"
 #include "graph/runtime/frame.h"
+#include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
 
 namespace lacuna {
 namespace detail {
 namespace {
 
-struct LastIds final : Builtin {
-  LastIds(int64_t most, int64_t padding) : count(most), padding_id(padding) {}
+struct LastIds final : Padded {
+  LastIds(int64_t most, int64_t padding_id) : Padded(padding_id), count(most) {}
   std::string_view name() const override { return "last_ids"; }
-  std::string attributes() const override { return fmt::format("{}, padding_id={}", count, padding_id); }
+  std::string attributes() const override { return fmt::format("{}, padding_id={}", count, *padding); }
   bool separates_examples(Inference& /*in*/) const override { return true; }
 
   Type infer(Inference& in) const override {
@@ -30,13 +30,12 @@ struct LastIds final : Builtin {
       for (int64_t bag = begin; bag < end; ++bag) {
         const int64_t kept = std::min(count, bags.offsets[bag + 1] - bags.offsets[bag]);
         std::fill_n(std::copy_n(bags.ints + bags.offsets[bag + 1] - kept, kept, out + bag * count), count - kept,
-                    padding_id);
+                    *padding);
       }
     });
   }
 
   int64_t count;
-  int64_t padding_id;
 };
 
 }  // namespace
