@@ -6,6 +6,7 @@ option(LACUNA_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LE
 option(LACUNA_BUILD_PYTHON "Build the Python module, as pip does" OFF)
 option(LACUNA_INSTALL "Build shared libraries that can be installed, and not static ones" ${PROJECT_IS_TOP_LEVEL})
 option(LACUNA_WITH_PARQUET "Read Parquet files, with Arrow's library" OFF)
+option(LACUNA_WITH_ONNX "Build lacuna::onnx, which needs ONNX and protobuf" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -31,6 +32,9 @@ add_subdirectory(optim)
 add_subdirectory(distributed)
 add_subdirectory(io)
 add_subdirectory(models)
+if(LACUNA_WITH_ONNX)
+  add_subdirectory(interop)
+endif()
 
 lacuna_publish_headers(lacuna.h)
 add_library(lacuna INTERFACE)

@@ -1,4 +1,5 @@
-// All of Lacuna's public interface. Names in `lacuna::detail` are not part of it, nor is a function that takes one.
+// All of Lacuna's public interface, but for ONNX export, which is in <lacuna/interop/onnx.h>. Names in
+// `lacuna::detail` are not part of it, nor is a function that takes one.
 #pragma once
 
 #include <lacuna/autodiff/gradient_check.h>

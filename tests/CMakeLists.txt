@@ -37,6 +37,12 @@ lacuna_test(core LINKS hwy::hwy
     ops/tiles_test.cc
     optim/metrics_test.cc optim/non_finite_test.cc optim/optimizers_test.cc optim/precision_test.cc
     optim/reference_test.cc)
+if(LACUNA_WITH_ONNX)
+  find_package(Protobuf REQUIRED)
+  find_package(ONNX REQUIRED)
+  target_sources(core_test PRIVATE ops/onnx_test.cc)
+  target_link_libraries(core_test PRIVATE lacuna::onnx onnx)
+endif()
 # By itself, so that it can be built for ThreadSanitizer without the rest.
 lacuna_test(scheduler SOURCES graph/random_graphs_test.cc graph/runtime_test.cc graph/store_test.cc)
 add_subdirectory(compatibility)

@@ -5,8 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(
   cmake fonts-dejavu-core g++ libarchive-dev libcli11-dev libcsv-dev libeigen3-dev libfmt-dev libgmock-dev
-  libgraphviz-dev libgtest-dev libhwy-dev libisal-dev libopenmpi-dev libtbb-dev libxxhash-dev ninja-build
-  nlohmann-json3-dev openmpi-bin pkgconf zlib1g-dev
+  libgraphviz-dev libgtest-dev libhwy-dev libisal-dev libonnx-dev libopenmpi-dev libprotobuf-dev libtbb-dev
+  libxxhash-dev ninja-build nlohmann-json3-dev openmpi-bin pkgconf zlib1g-dev
 )
 clang_packages=(clang libclang-rt-dev lld llvm)
 # shellcheck disable=SC2034 # The scripts that source this file use these.

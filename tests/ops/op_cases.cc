@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <numbers>
+#include <numeric>
+
+#include "graph/dim_algebra.h"
 
 namespace lacuna::test {
 namespace {
@@ -477,7 +480,49 @@ Cases layer_and_loss_cases(const Dim& b) {
   };
 }
 
+/// Distinct, evenly spaced in magnitude from 0.3 to 2, and shuffled.
+Floats spread_values(int64_t count, std::mt19937& random) {
+  Floats values(count);
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] = (0.3F + 1.7F * static_cast<float>(i) / static_cast<float>(count)) * (i % 2 == 0 ? 1.0F : -1.0F);
+  }
+  std::shuffle(values.begin(), values.end(), random);
+  return values;
+}
+
 }  // namespace
+
+OpInstance::OpInstance(const OpCase& op, int64_t batch) : examples(batch), id_values(batch) {
+  std::mt19937 random(1);
+  std::iota(examples.begin(), examples.end(), 0);
+  std::ranges::transform(examples, id_values.begin(), id_at);
+  Symbolic symbolic{.a = {}, .b = {}, .c = {}, .ids = id};
+  feeds = first_examples(batch);
+  numeric.batch = batch;
+  for (size_t i = 0; i < op.inputs.size(); ++i) {
+    const Shape& shape = op.inputs[i];
+    const std::string name(1, "abc"[i]);
+    Array& array = *std::array{&numeric.a, &numeric.b, &numeric.c}[i];
+    Dense& value = *std::array{&symbolic.a, &symbolic.b, &symbolic.c}[i];
+    std::ranges::copy(lengths(shape), array.lengths.begin());
+    array.values = spread_values(detail::element_count(array.lengths), random);
+    if (detail::is_constant(shape)) {
+      value = variables.emplace_back(graph.parameter(name, shape, init::values(array.values))).as<Dense>();
+    } else {
+      const Table table =
+          graph.table(name, batch, array.lengths[1] * array.lengths[2] * array.lengths[3], init::values(array.values));
+      variables.push_back(table);
+      value = reshape(lookup(table, example), shape);
+    }
+  }
+  output = op.build(symbolic);
+}
+
+Ints OpInstance::lengths(const Shape& shape) const { return detail::evaluate(shape, {{"batch", numeric.batch}}); }
+
+std::vector<Feed> OpInstance::first_examples(size_t count) const {
+  return {{example, std::span(examples).first(count)}, {id, std::span(id_values).first(count)}};
+}
 
 std::vector<OpCase> op_cases() {
   Cases all;

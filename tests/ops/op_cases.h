@@ -52,4 +52,21 @@ struct OpCase {
 
 std::vector<OpCase> op_cases();
 
+/// A case in a graph. An input with a batch axis is looked up from a table, so that it can be varied like the others.
+struct OpInstance {
+  OpInstance(const OpCase& op, int64_t batch);
+  Ints lengths(const Shape& shape) const;
+  /// The feeds of a smaller batch.
+  std::vector<Feed> first_examples(size_t count) const;
+
+  Graph graph;
+  Ids example = graph.ids("example");
+  Ids id = graph.ids("id");
+  Ints examples, id_values;
+  std::vector<Feed> feeds;
+  std::vector<Value> variables;
+  Numeric numeric{};
+  Dense output;
+};
+
 }  // namespace lacuna::test

@@ -8,6 +8,11 @@ target_compile_options(lacuna_cli_flags PRIVATE -O0)
 
 # The name `lacuna` belongs to the library's target. Like a user's program, it can reach only the public headers.
 add_executable(lacuna_cli
-  console.cc export.cc flag_names.cc graph.cc interrupts.cc main.cc pack.cc plan.cc predict.cc progress_bar.cc train.cc)
+  console.cc export.cc export_onnx.cc flag_names.cc graph.cc interrupts.cc main.cc pack.cc plan.cc predict.cc
+  progress_bar.cc train.cc)
 set_target_properties(lacuna_cli PROPERTIES OUTPUT_NAME lacuna)
 target_link_libraries(lacuna_cli PRIVATE lacuna_cli_flags lacuna::lacuna fmt::fmt nlohmann_json::nlohmann_json)
+if(LACUNA_WITH_ONNX)
+  target_link_libraries(lacuna_cli PRIVATE lacuna::onnx)
+  target_compile_definitions(lacuna_cli PRIVATE LACUNA_WITH_ONNX)
+endif()

@@ -30,8 +30,10 @@ struct ExportOptions {
   /// `weights` or `factors`; by default the factors, if there are any.
   std::string table;
   std::string column;
-  /// `tsv` or `word2vec`.
+  /// `tsv`, `word2vec` or `onnx`.
   std::string format = "tsv";
+  /// For `onnx`.
+  std::string out;
 };
 
 struct PlanOptions {
@@ -53,6 +55,7 @@ void predict(const PredictOptions& options);
 void recommend(RecommendOptions options);
 void pack(const std::string& model, const std::string& out, const models::PackOptions& options);
 void export_table(const ExportOptions& options);
+void export_onnx(const ExportOptions& options);
 void draw_graph(const models::DrawOptions& options);
 void plan(const PlanOptions& options);
 

@@ -60,7 +60,8 @@ void run_command(int argc, char** argv) {
   if (predict_command->parsed()) return predict(predict_options);
   if (recommend_command->parsed()) return recommend(recommend_options);
   if (pack_command->parsed()) return pack(to_pack, packed, pack_options);
-  if (export_command->parsed()) return export_table(export_options);
+  if (export_command->parsed())
+    return export_options.format == "onnx" ? export_onnx(export_options) : export_table(export_options);
 }
 
 }  // namespace lacuna::cli

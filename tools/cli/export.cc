@@ -43,6 +43,7 @@ std::string word2vec_key(const io::Schema::Key& key, bool with_feature) {
 }  // namespace
 
 void export_table(const ExportOptions& options) {
+  if (!options.out.empty()) throw models::OptionError("--out is for --format onnx; a table goes to standard output");
   const models::Embeddings rows(options.model, {options.table, options.column});
   const models::ModelFile& file = rows.file();
   note_if_unfinished(file, options.model);

@@ -73,18 +73,21 @@ CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out, models::
 }
 
 CLI::App* add_export(CLI::App& app, ExportOptions& options) {
-  CLI::App& command = *app.add_subcommand("export", "Print a model's table, with the value that each row stands for");
+  CLI::App& command =
+      *app.add_subcommand("export", "Print a model's table with its values, or write the model as ONNX");
   command.footer(
       "Examples:\n  lacuna export model.safetensors --table weights > weights.tsv\n"
-      "  lacuna export model.safetensors --column item --format word2vec > items.txt");
+      "  lacuna export model.safetensors --column item --format word2vec > items.txt\n"
+      "  lacuna export model.safetensors --format onnx --out model.onnx");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_choice(
       command, "--table", {"factors", "weights"}, [&](FlagValue name) { options.table = name; },
       "By default the first that the model has of ");
   add_text(command, "--column", options.column, "COLUMN", "Only this column's rows");
   add_choice(
-      command, "--format", {"tsv", "word2vec"}, [&](FlagValue name) { options.format = name; },
+      command, "--format", {"tsv", "word2vec", "onnx"}, [&](FlagValue name) { options.format = name; },
       "tsv by default; one of ");
+  add_text(command, "--out", options.out, "FILE", "For onnx: the file to write");
   return &command;
 }
 

@@ -1,0 +1,223 @@
+#include "interop/onnx/columns.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <map>
+#include <numeric>
+
+#include "io/text/cell_values.h"
+#include "io/text/text.h"
+
+namespace lacuna::interop {
+namespace {
+
+/// How data frames and databases write a missing number.
+constexpr std::array kMissingSpellings{"",     "NA",   "N/A",  "n/a",  "#N/A", "<NA>", "NaN", "nan",
+                                       "null", "NULL", "None", "none", "\\N",  "?",    "-",   "."};
+
+/// Replaces each text by `first` plus its number in `values`, or by -1. ONNX cannot normalise a text, so the common
+/// spellings that the column reads as one value, such as 95 and 95.0, each get a key.
+Name number_texts(OnnxGraph& onnx, const Name& texts, const io::ColumnFeature& column, const io::Vocabulary& values,
+                  int64_t first) {
+  Texts keys;
+  Integers numbers;
+  const auto add = [&](std::string text) {
+    std::forward_list<std::string> spare;
+    const std::string_view plain = column.spelling(text, spare);
+    const int32_t number = values.find(plain);
+    if (number == io::kUnseen || (plain.empty() && (column.holds_ids() || column.is_bag()))) return;
+    keys.push_back(std::move(text));
+    numbers.push_back(first + number);
+  };
+  const auto add_variant = [&](std::string text) {
+    if (values.find(text) == io::kUnseen) add(std::move(text));
+  };
+  for (int32_t number = 0; number < values.size(); ++number) {
+    add(std::string(values[number]));
+    if (io::is_whole_number(values[number])) add_variant(std::string(values[number]) + ".0");
+  }
+  std::ranges::for_each(kMissingSpellings, add_variant);
+  return onnx.look_up(texts, std::move(keys), std::move(numbers));
+}
+
+Name add_text_input(OnnxGraph& onnx, const io::ColumnFeature& column) {
+  return onnx.add_input(
+      {column.name, Element::STRING, {Dim::batch()}, column.holds_ids() ? "an id as text" : "the text of the cell"});
+}
+
+/// Some entries of each example's bag. Both tensors are [batch, entries], and an id of -1 is no entry.
+struct Entries {
+  Name ids;
+  Name weights;
+};
+
+class ColumnEncoder {
+ public:
+  ColumnEncoder(OnnxGraph& onnx, const detail::SchemaData& schema)
+      : onnx_(onnx), schema_(schema), first_rows_(schema.first_rows()) {}
+
+  EncodedColumns encode() {
+    EncodedColumns encoded;
+    std::vector<Name> rows;
+    std::vector<Entries> lists;
+    for (int64_t i = 0; i < std::ssize(schema_.columns); ++i) {
+      switch (schema_.columns[i].encoding) {
+        case io::Encoding::VOCABULARY: rows.push_back(category(i)); break;
+        case io::Encoding::BUCKETS: rows.push_back(bucket(i)); break;
+        case io::Encoding::MULTI: lists.push_back(list(i)); break;
+        case io::Encoding::SPARSE: lists.push_back(sparse_features()); break;
+      }
+    }
+    for (size_t i = 0; i < schema_.crosses.size(); ++i) rows.push_back(cross(i, rows));
+    for (Name& column : rows) column = onnx_.unsqueeze(column, 1);
+    if (!rows.empty()) encoded.ids = onnx_.concat(rows, 1);
+    if (lists.empty()) return encoded;
+    encoded.bags = as_bags(lists);
+    if (schema_.uses_fields()) lists = by_field(lists[0]);
+    for (int64_t i = 0; i < schema_.separate_bag_count(); ++i) encoded.separate_bags.push_back(as_bags({lists[i]}));
+    return encoded;
+  }
+
+ private:
+  Name rows_of_texts(int64_t position, const Name& texts) {
+    const int64_t owner = schema_.owner_of(position);
+    return number_texts(onnx_, texts, schema_.columns[position], schema_.columns[owner].values, first_rows_[owner]);
+  }
+
+  Name add_number_input(const std::string& name, const char* meaning) {
+    return onnx_.add_input({name, Element::FLOAT32, {Dim::batch()}, meaning});
+  }
+
+  /// An ordered column needs its text for the vocabulary, and its amount for the buckets. The amount is an input too,
+  /// because Cast cannot read a date, and fails on a word.
+  Name category(int64_t position) {
+    const io::ColumnFeature& column = schema_.columns[position];
+    const bool has_buckets = column.is_ordered() && schema_.companion_of(column.name);
+    const bool holds_times = column.reading == io::Reading::DATE;
+    if (has_buckets && !holds_times && column.values.size() == 0) {
+      const Name& amounts = amounts_[column.name] = add_number_input(column.name, "NaN if missing");
+      return onnx_.add("Expand", {onnx_.integer(io::kUnseen), onnx_.length(amounts, 0)});
+    }
+    const Name texts = add_text_input(onnx_, column);
+    if (has_buckets) {
+      amounts_[column.name] =
+          holds_times ? add_number_input(column.name + ":seconds", "the same cell in seconds since 1970, or NaN")
+                      : add_number_input(column.name + ":number", "the same cell as a number, or NaN");
+    }
+    return rows_of_texts(position, texts);
+  }
+
+  Name bucket(int64_t position) {
+    const io::ColumnFeature& column = schema_.columns[position];
+    const Name amounts =
+        column.is_companion() ? amounts_.at(column.name) : add_number_input(column.name, "NaN if missing");
+    // Every number is at or above the first of these edges, and NaN is at or above none.
+    std::vector<float> edges{-std::numeric_limits<float>::infinity()};
+    edges.insert(edges.end(), column.edges.begin(), column.edges.end());
+    Integers rows(edges.size() + 1);
+    std::iota(rows.begin(), rows.end(), first_rows_[position] - 1);
+    rows[0] = column.has_missing_row ? rows.back() + 1 : io::kUnseen;
+    const Name passes =
+        onnx_.add("GreaterOrEqual", {onnx_.unsqueeze(amounts, 1), onnx_.constant(edges, {std::ssize(edges)})});
+    return onnx_.add("Gather", {onnx_.integers(rows), onnx_.sum(onnx_.cast(passes, Element::INT64), {1})});
+  }
+
+  /// A pair's key joins the rows of its two values. A row of -1 makes a key that no pair has.
+  Name cross(size_t position, const std::vector<Name>& rows) {
+    constexpr int64_t kShift = int64_t{1} << 32;
+    const io::CrossFeature& feature = schema_.crosses[position];
+    const auto [a, b] = feature.columns;
+    Integers keys, pair_rows;
+    for (int32_t number = 0; number < feature.pairs.size(); ++number) {
+      io::ValuePair pair{};
+      std::memcpy(&pair, feature.pairs[number].data(), sizeof pair);
+      keys.push_back(schema_.row_of(first_rows_, a, pair.first) * kShift + schema_.row_of(first_rows_, b, pair.second));
+      pair_rows.push_back(first_rows_[schema_.columns.size() + position] + number);
+    }
+    const Name key = onnx_.add("Add", {onnx_.add("Mul", {rows[a], onnx_.integer(kShift)}), rows[b]});
+    return onnx_.look_up(key, std::move(keys), std::move(pair_rows));
+  }
+
+  Entries list(int64_t position) {
+    const std::string& name = schema_.columns[position].name;
+    const Name texts = onnx_.add_input({name,
+                                        Element::STRING,
+                                        {Dim::batch(), Dim::symbol(name + ".items")},
+                                        "the items of each list, padded with empty texts"});
+    const Name is_item = onnx_.cast(onnx_.add("Neg", {onnx_.look_up(texts, Texts{""}, {0})}), Element::FLOAT32);
+    const Name count = onnx_.add("Max", {onnx_.sum(is_item, {1}, true), onnx_.number(1)});
+    return {rows_of_texts(position, texts), onnx_.add("Div", {is_item, count})};
+  }
+
+  static Shape sparse_shape() { return {Dim::batch(), Dim::symbol("features")}; }
+
+  Name sparse_rows() {
+    const io::Vocabulary& values = schema_.columns[0].values;
+    Integers indices, rows;
+    for (int32_t number = 0; number < values.size(); ++number) {
+      const std::optional<int64_t> index = io::parse<int64_t>(values[number]);
+      if (!index) {
+        return rows_of_texts(
+            0, onnx_.add_input({"indices", Element::STRING, sparse_shape(),
+                                "as texts, since some are too large for int64; padded with empty texts"}));
+      }
+      indices.push_back(*index);
+      rows.push_back(number);
+    }
+    const Name given = onnx_.add_input({"indices", Element::INT64, sparse_shape(), "padded with -1"});
+    return onnx_.look_up(given, std::move(indices), std::move(rows));
+  }
+
+  Entries sparse_features() {
+    const io::ColumnFeature& column = schema_.columns[0];
+    const Name rows = sparse_rows();
+    const Name values = onnx_.add_input({"values", Element::FLOAT32, sparse_shape(), "of each index, padded with 0"});
+    if (column.scales.exponents().empty()) return {rows, values};
+    // The last factor is that of an unseen index.
+    std::vector<float> factors(column.values.size() + 1);
+    for (int32_t number = 0; number < std::ssize(factors); ++number) factors[number] = column.scales.factor(number);
+    const Name picked = onnx_.add("Gather", {onnx_.constant(factors, {std::ssize(factors)}), rows});
+    return {rows, onnx_.add("Mul", {values, picked})};
+  }
+
+  std::vector<Entries> by_field(const Entries& all) {
+    const Name fields = onnx_.add_input({"fields", Element::INT64, sparse_shape(), "of each index"});
+    std::vector<Entries> lists;
+    for (const int32_t field : schema_.columns[0].fields) {
+      const Name is_in_field = onnx_.add("Equal", {fields, onnx_.integer(field)});
+      lists.push_back({onnx_.where(is_in_field, all.ids, onnx_.integer(io::kUnseen)), all.weights});
+    }
+    return lists;
+  }
+
+  Parts as_bags(const std::vector<Entries>& lists) {
+    std::vector<Name> ids, weights;
+    for (const Entries& entries : lists) {
+      ids.push_back(entries.ids);
+      weights.push_back(entries.weights);
+    }
+    const Name all = onnx_.concat(ids, 1);
+    const Name examples = onnx_.range(onnx_.add("Add", {onnx_.length(all, 0), onnx_.integer(1)}));
+    return Parts::bags(onnx_, onnx_.flatten(all), onnx_.add("Mul", {examples, onnx_.length(all, 1)}),
+                       onnx_.flatten(onnx_.concat(weights, 1)));
+  }
+
+  OnnxGraph& onnx_;
+  const detail::SchemaData& schema_;
+  std::vector<int64_t> first_rows_;
+  /// The input that has the amounts of each ordered column.
+  std::map<std::string, Name> amounts_;
+};
+
+}  // namespace
+
+Name add_id_column(OnnxGraph& onnx, const io::ColumnFeature& column) {
+  return number_texts(onnx, add_text_input(onnx, column), column, column.values, 0);
+}
+
+EncodedColumns add_columns(OnnxGraph& onnx, const detail::SchemaData& schema) {
+  return ColumnEncoder(onnx, schema).encode();
+}
+
+}  // namespace lacuna::interop

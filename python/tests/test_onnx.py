@@ -1,0 +1,258 @@
+"""Compares ONNX Runtime with Lacuna, on graphs that the C++ tests export and on models of the command."""
+
+import csv
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+
+BUILD = Path(os.environ.get("LACUNA_BUILD", Path(__file__).parents[2] / "build")).resolve()
+TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(string)": object}
+
+
+def session_of(path, **settings):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options, **settings)
+
+
+def assert_agrees(actual, expected, name=""):
+    assert actual.shape == expected.shape, name
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5, err_msg=name)
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """The folder into which tests/ops/onnx_test.cc writes its models, feeds and results."""
+    folder = tmp_path_factory.mktemp("cases")
+    command = [BUILD / "tests/core_test", "--gtest_filter=Onnx.*"]
+    subprocess.run(command, check=True, env=os.environ | {"LACUNA_ONNX_CASES": str(folder)})
+    return folder
+
+
+def read_run(path, session):
+    lines = [line.split("\t") for line in path.read_text().splitlines()]
+    given = {name: values.split() for kind, name, values in lines if kind == "in"}
+    feeds = {
+        port.name: np.array(given[port.name], TYPES[port.type]).reshape(
+            [length if isinstance(length, int) else -1 for length in port.shape]
+        )
+        for port in session.get_inputs()
+    }
+    outputs = [(shape.split(), values.split()) for kind, shape, values in lines if kind == "out"]
+    return feeds, [np.array(values, float).reshape([int(n) for n in shape]) for shape, values in outputs]
+
+
+def compare_runs(model, session):
+    runs = sorted(model.parent.glob(model.stem + ".*.txt"))
+    assert runs
+    for run in runs:
+        feeds, expected = read_run(run, session)
+        for port, actual, wanted in zip(session.get_outputs(), session.run(None, feeds), expected, strict=True):
+            assert_agrees(actual, wanted, f"{run.name}: {port.name}")
+
+
+@pytest.mark.parametrize(("pattern", "least"), [("op_*", 85), ("tables_*", 3), ("external", 1), ("hashed", 1)])
+def test_graphs_agree(cases, pattern, least):
+    models = sorted(cases.glob(pattern + ".onnx"))
+    assert len(models) >= least
+    for model in models:
+        onnx.checker.check_model(model, full_check=True)
+        compare_runs(model, session_of(model))
+
+
+def test_random_graphs_agree(cases):
+    def draws(model):
+        return any(node.op_type in ("Multinomial", "RandomUniformLike") for node in onnx.load(model).graph.node)
+
+    models = [model for model in sorted(cases.glob("random_*.onnx")) if not draws(model)]
+    assert len(models) >= 5
+    for model in models:
+        # With this optimisation, ONNX Runtime 1.24 cannot load (x - 0) * (1 / y), which is a new batch norm of width 1.
+        compare_runs(model, session_of(model, disabled_optimizers=["DivMulFusion"]))
+
+
+def test_a_sampler_draws_from_its_distribution(cases):
+    [ids] = session_of(cases / "sampler.onnx").run(None, {"label": np.zeros(50_000, np.float32)})
+    np.testing.assert_allclose(np.bincount(ids.ravel()) / ids.size, [1 / 8, 0, 3 / 8, 4 / 8], atol=0.01)
+
+
+@pytest.mark.parametrize("row", [-1, -2, 20_000, 20_001])
+def test_an_id_outside_its_table_fails(cases, row):
+    with pytest.raises((Fail, InvalidArgument), match="out of data bounds"):
+        session_of(cases / "external.onnx").run(None, {"ids": np.array([row])})
+
+
+def lacuna(*arguments, ranks=1, check=True):
+    launcher = []
+    if ranks > 1:
+        # The mpirun of the build's own MPI, which need not be the first on the PATH.
+        [mpirun] = re.findall("^MPIEXEC_EXECUTABLE:FILEPATH=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
+        launcher = [mpirun, "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
+        launcher += ["--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo"]
+    done = subprocess.run([*launcher, BUILD / "bin/lacuna", *arguments], capture_output=True, text=True)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def write_columns(path, columns):
+    with open(path, "w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+
+
+def padded(rows, padding):
+    width = max(len(row) for row in rows)
+    return [row + [padding] * (width - len(row)) for row in rows]
+
+
+def assert_predicts_as_the_command(data, inputs, model="model"):
+    """Gives each input of the exported model from `inputs`, and returns what the command printed about them."""
+    summary = lacuna("export", model, "--format", "onnx", "--out", "model.onnx").stdout
+    onnx.checker.check_model("model.onnx", full_check=True)
+    session = session_of("model.onnx")
+    feeds = {port.name: np.array(inputs[port.name], TYPES[port.type]) for port in session.get_inputs()}
+    printed = np.array(list(csv.reader(lacuna("predict", model, data).stdout.splitlines()))[1:])
+    # A multiclass model prints the likeliest class before the probabilities.
+    expected = (printed[:, 0] if printed.shape[1] == 1 else printed[:, 1:]).astype(float)
+    assert np.std(expected[np.isfinite(expected)]) > 1e-3
+    for rows in (slice(None), slice(1, 2), slice(0)):
+        [actual] = session.run(["prediction"], {name: values[rows] for name, values in feeds.items()})
+        assert_agrees(actual, expected[rows])
+    return summary
+
+
+def shop(rows, variety):
+    """Columns of every kind. A larger variety has values that a smaller one lacks."""
+    random = np.random.default_rng(variety)
+    site, visits = random.integers(variety, size=rows), random.geometric(0.2 / variety, size=rows)
+    price, days = random.normal(size=rows).round(2), random.integers(20 * variety, size=rows)
+
+    def sometimes_missing(values, spelling=""):
+        return [spelling if random.random() < 0.1 else str(value) for value in values]
+
+    def lists(letter):
+        return ["|".join(f"{letter}{n}" for n in random.integers(variety, size=random.integers(4))) for _ in site]
+
+    signal = site % 2 + price + visits % 3 - 1 + np.log(visits) / 2 + days / 30 - 2 + random.normal(size=rows)
+    return {
+        "binary": (signal > 2).astype(int),
+        "regression": 100 * signal.round(2) + 1000,
+        "multiclass": np.array(["low", "mid", "high"])[np.digitize(signal, [1, 2])],
+        "site": sometimes_missing(f"é{n}" for n in site),
+        "price": sometimes_missing(price),
+        "full": price * 2,
+        "age": (40 + 8 * price).astype(int),
+        "visits": sometimes_missing((f"{n}.0" if n % 2 else n for n in visits), "NA"),
+        "day": sometimes_missing(np.datetime64("2024-01-01") + days),
+        "tags": lists("t"),
+        "words": lists("w"),
+    }
+
+
+@pytest.fixture
+def shop_inputs(tmp_path, monkeypatch):
+    """Writes train.csv and new.csv, and returns the inputs that stand for new.csv."""
+    monkeypatch.chdir(tmp_path)
+    write_columns("train.csv", shop(2000, 6))
+    new = shop(200, 9)
+    new["full"] = ["", "inf", "-inf", *new["full"][3:]]
+    new["visits"][:5] = ["", "2.5", "-7", "1e9", "many"]
+    write_columns("new.csv", new)
+    seconds = [np.datetime64(day, "s").astype(float) if day else np.nan for day in new["day"]]
+    columns = {"price": "price", "full": "full", "age": "age", "visits:number": "visits"}
+    numbers = {name: pd.to_numeric(new[column], errors="coerce") for name, column in columns.items()}
+    lists = {name: padded([cell.split("|") for cell in new[name]], "") for name in ("tags", "words")}
+    return new | numbers | lists | {"day:seconds": seconds}
+
+
+def train_on_shop(task, model, *flags, ranks=1):
+    others = ",".join({"binary", "regression", "multiclass"} - {task})
+    columns = ["--label", task, "--task", task, "--ignore", others, "--multi", "tags,words"]
+    lacuna("train", "train.csv", *columns, "--model", model, "--epochs", "2", "--out", "model", *flags, ranks=ranks)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression", "multiclass"])
+@pytest.mark.parametrize("model", ["linear", "fm", "deepfm"])
+def test_raw_columns(shop_inputs, model, task):
+    train_on_shop(task, model)
+    summary = assert_predicts_as_the_command("new.csv", shop_inputs)
+    for part in ("visits:number", "day:seconds", "string[batch, tags.items]", "prediction"):
+        assert part in summary
+    assert re.search(r"\n  age +float32", summary)
+
+
+def test_crosses(shop_inputs):
+    train_on_shop("binary", "linear", "--cross", "--min-count", "3")
+    assert_predicts_as_the_command("new.csv", shop_inputs)
+
+
+@pytest.mark.parametrize(("precision", "element"), [("bfloat16", "BFLOAT16"), ("int8", "UINT8")])
+def test_packed_tables_stay_narrow(shop_inputs, precision, element):
+    train_on_shop("binary", "fm")
+    lacuna("pack", "model", "--out", "packed", "--precision", precision)
+    assert_predicts_as_the_command("new.csv", shop_inputs, "packed")
+    [factors] = [tensor for tensor in onnx.load("model.onnx").graph.initializer if tensor.name == "/factors"]
+    assert onnx.TensorProto.DataType.Name(factors.data_type) == element
+
+
+def test_a_folder_of_shards(shop_inputs):
+    train_on_shop("binary", "fm", "--shard-tables", ranks=2)
+    assert Path("model").is_dir()
+    assert_predicts_as_the_command("new.csv", shop_inputs)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "model", "first"), [("svm", "fm", 0), ("svm", "linear", 2**63), ("ffm", "deepfm", 0)]
+)
+def test_sparse_features(tmp_path, monkeypatch, suffix, model, first):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    for name, variety in (("train", 3), ("new", 4)):
+        rows = [random.permutation(10 * variety)[: random.integers(1, 6)].tolist() for _ in range(400)]
+        values = [[round(random.normal() * (50 if n % 4 == 0 else 1), 2) for n in row] for row in rows]
+        with open(f"{name}.{suffix}", "w") as file:
+            for row, own in zip(rows, values, strict=True):
+                fields = [f"{n // 10}:" if suffix == "ffm" else "" for n in row]
+                features = [f"{field}{first + n}:{value}" for field, n, value in zip(fields, row, own, strict=True)]
+                print(int(sum(own) > 0), *features, file=file)
+    lacuna("train", f"train.{suffix}", "--model", model, "--epochs", "2", "--out", "model")
+    indices = padded([[str(first + n) for n in row] for row in rows], "") if first else padded(rows, -1)
+    inputs = {"indices": indices, "values": padded(values, 0), "fields": np.array(padded(rows, -1)) // 10}
+    assert ("fields" in assert_predicts_as_the_command(f"new.{suffix}", inputs)) == (suffix == "ffm")
+
+
+def test_ranking(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    users = random.integers(50, size=1000)
+    write_columns("log.csv", {"user": users, "item": [f"i{n}" for n in users % 5 * 8 + random.integers(8, size=1000)]})
+    write_columns("items.csv", {"item": [f"i{n}" for n in range(42)], "genre": [f"g{n // 8}" for n in range(42)]})
+    flags = ["--task", "ranking", "--user", "user", "--item", "item", "--item-features", "items.csv"]
+    lacuna("train", "log.csv", *flags, "--epochs", "3", "--out", "model")
+    pairs = {"user": ["1", "7.0", "new", "", "3", "4", "9"], "item": ["i8", "i17", "i2", "i3", "new", "", "i41"]}
+    write_columns("pairs.csv", pairs)
+    assert_predicts_as_the_command("pairs.csv", pairs)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--format", "onnx"], "needs --out"),
+        (["--out", "x"], "--out is for --format onnx"),
+        (["--format", "onnx", "--out", "x", "--column", "site"], "whole model"),
+        (["--format", "onnx", "--out", "./model"], "is the model itself"),
+        (["--format", "onnx", "--out", "new.csv"], "looks like a data file"),
+    ],
+)
+def test_bad_flags_are_refused(shop_inputs, flags, message):
+    train_on_shop("binary", "linear")
+    done = lacuna("export", "model", *flags, check=False)
+    assert done.returncode == 2
+    assert message in done.stderr
