@@ -11,7 +11,7 @@ build_packages=(
 clang_packages=(clang libclang-rt-dev lld llvm)
 # shellcheck disable=SC2034 # The scripts that source this file use these.
 {
-  lint_packages=(clang-format clang-tidy-22 git shellcheck)
+  lint_packages=(clang-format clang-tidy-22 git pybind11-dev python3-dev shellcheck)
   packaging_packages=(dpkg-dev file)
 }
 
@@ -39,6 +39,15 @@ install_missing() {
   fi
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# micromamba_create PREFIX ARGUMENT...: makes an environment of conda-forge's packages.
+micromamba_create() {
+  if ! command -v micromamba >/dev/null; then
+    echo "The Python checks need micromamba, to install packages that Debian 12 lacks." >&2
+    return 1
+  fi
+  micromamba create --yes --quiet --prefix "$1" --channel conda-forge "${@:2}" >&2
 }
 
 # build PRESET [TARGET...]

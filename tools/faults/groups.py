@@ -17,7 +17,20 @@ from workload import FaultError, Trial, Workload, run_campaign
 
 TIMEOUT = 4
 # The factors take more than 1 MiB, so --shard-tables shards them. A batch's rows make a message of several fragments.
-MODEL = ("--model", "fm", "--dim", "32", "--hash-rows", "10000", "--batch-size", "64", "--epochs", "5", "--threads", "1")
+MODEL = (
+    "--model",
+    "fm",
+    "--dim",
+    "32",
+    "--hash-rows",
+    "10000",
+    "--batch-size",
+    "64",
+    "--epochs",
+    "5",
+    "--threads",
+    "1",
+)
 # Ranks, stragglers and reduction.
 SHAPES = [(2, 1, 1), (3, 1, 2), (4, 1, 1), (5, 1, 1), (6, 1, 1), (6, 1, 2), (6, 1, 2), (6, 2, 1), (7, 1, 2), (8, 2, 2)]
 # The line of progress after which the fault comes, and the longest delay after that.

@@ -1,0 +1,33 @@
+# What `tools/test python` builds against and tests with. The compiler and libcsv are the system's.
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - pip
+  - pybind11
+  - scikit-build-core
+  # The library's dependencies, in their current versions.
+  - cli11
+  - eigen
+  - fmt
+  - graphviz
+  - isa-l
+  - libarchive
+  - libhwy
+  - libparquet
+  - nlohmann_json
+  - openmpi
+  - pkg-config
+  - tbb-devel
+  - xxhash
+  - zlib
+  # The package's, and those of its tests.
+  - mypy
+  - numpy
+  - onnx
+  - onnxruntime
+  - pandas
+  - polars
+  - pyarrow
+  - pytest
+  - scikit-learn
+  - scipy

@@ -1,0 +1,28 @@
+"""Trains embedding-heavy models on CPUs and MPI clusters.
+
+>>> model = lacuna.train(frame, label="clicked", model="fm")
+>>> model.predict(new_frame)
+
+The scikit-learn estimators are in `lacuna.sklearn`.
+"""
+
+from ._core import VERSION, launched_rank
+from ._errors import DataWarning, Error, OptionError
+from ._model import Model, load, train
+from ._options import TrainOptions
+from ._results import Embeddings, Report, Scores
+
+__version__ = VERSION
+__all__ = [
+    "DataWarning",
+    "Embeddings",
+    "Error",
+    "Model",
+    "OptionError",
+    "Report",
+    "Scores",
+    "TrainOptions",
+    "launched_rank",
+    "load",
+    "train",
+]

@@ -1,0 +1,231 @@
+"""Training a model, and using it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from . import _core
+from ._data import Inputs, column_of, is_name
+from ._errors import DataWarning, Error, OptionError
+from ._files import ModelFiles, path_of_all_ranks
+from ._options import Data, Path, TrainOptions, plain_keywords
+from ._progress import Listener
+from ._results import Embeddings, Report, Scores, report_of
+
+# The names of the columns that hold labels and weights which were given apart from their rows.
+LABEL = "label"
+WEIGHT = "weight"
+
+
+def warn_of(notes: list[str], stacklevel: int = 3) -> None:
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=stacklevel)
+
+
+class Model:
+    """A trained model, from `train` or `load`. It never changes, pickles, and may be used on several threads at once.
+
+    Wherever a method takes rows, it takes them in any form that `train` does. Zero threads mean one for each core.
+    """
+
+    report: Report | None
+    """What the run that made the model did. None for a model that was loaded."""
+
+    def __init__(
+        self, files: ModelFiles | None, report: Report | None = None, features: tuple[Data, Data] = (None, None)
+    ):
+        self._maybe_files = files
+        self._features = features
+        self.report = report
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_maybe_files": self._files, "_features": self._features, "report": self.report}
+
+    def __repr__(self) -> str:
+        return str(self._description["text"]).rstrip()
+
+    @property
+    def _files(self) -> ModelFiles:
+        if self._maybe_files is None:
+            raise Error("the model was saved on another host; give out= a path that all the ranks share")
+        return self._maybe_files
+
+    def _load(self, path: str) -> _core.Predictor:
+        inputs = Inputs()
+        users, items = self._features
+        return _core.Predictor(path, inputs.paths(users, "user_features"), inputs.paths(items, "item_features"))
+
+    @functools.cached_property
+    def _predictor(self) -> _core.Predictor:
+        with self._files.at_a_path() as path:
+            return self._load(path)
+
+    @functools.cached_property
+    def _description(self) -> dict[str, Any]:
+        return self._predictor.describe()
+
+    @property
+    def task(self) -> str:
+        """One of "binary", "regression", "multiclass" and "ranking"."""
+        return str(self._description["task"])
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a row must have. In a ranking, the user's and the item's come first."""
+        return list(self._description["columns"])
+
+    @property
+    def classes(self) -> list[str]:
+        """The labels whose probabilities `predict` gives: one in a binary task, and all in a multiclass task."""
+        return [self._description["positive"]] if self.task == "binary" else list(self._description["classes"])
+
+    def predict(self, data: Data, *, threads: int = 0) -> NDArray[np.float64]:
+        """A probability, a regression's label or a ranking's score for each row.
+
+        A multiclass model gives a matrix, with a column for each of `classes`.
+        """
+        inputs = Inputs()
+        predictions, notes = self._predictor.predict(inputs.paths(data, "data"), threads)
+        warn_of(notes)
+        return predictions.reshape(-1, len(self.classes)) if self.task == "multiclass" else predictions
+
+    def evaluate(
+        self, data: Data, label: Any = None, *, group: str = "", exclude: Data = None, threads: int = 0
+    ) -> Scores:
+        """Measures the model on labelled rows. Pass `label` only if the rows lack the model's column of labels.
+
+        `group` names a column, such as the user, within whose values to measure the AUC as well. For a ranking, `data`
+        is a log, and `exclude` should be the log that the model was trained on.
+        """
+        inputs = Inputs()
+        paths = inputs.paths(data, "data", {} if label is None else {self._description["label"] or LABEL: label})
+        scores, notes = self._predictor.evaluate(paths, group, inputs.paths(exclude, "exclude"), threads)
+        warn_of(notes)
+        return Scores(**scores)
+
+    def recommend(
+        self, users: Any = None, *, top: int = 10, exclude: Data = None, among: Any = None, threads: int = 0
+    ) -> pa.Table:
+        """The best items for one user, for several, or by default for all, as a table of user, item and score.
+
+        `exclude` is a log of the items that each user already has. If `among` lists some items, only those are ranked.
+        """
+        return self._best(False, users, top, exclude, among, threads).rename_columns(["user", "item", "score"])
+
+    def similar_items(self, items: Any = None, *, top: int = 10, among: Any = None, threads: int = 0) -> pa.Table:
+        """Like `recommend`, for the items that are most like other items. The columns are item, similar and score."""
+        return self._best(True, items, top, None, among, threads).rename_columns(["item", "similar", "score"])
+
+    def _best(self, is_of_items: bool, ids: Any, top: int, exclude: Data, among: Any, threads: int) -> pa.Table:
+        if self.task != "ranking":
+            raise Error(f'only a model with task="ranking" recommends, and this one\'s task is {self.task}')
+        inputs = Inputs()
+
+        def paths_of_ids(values: Any, column: str, name: str) -> list[str]:
+            if values is None:
+                return []
+            is_one = isinstance(values, str) or not isinstance(values, Iterable)
+            return inputs.paths({column: column_of([values] if is_one else values)}, name)
+
+        user, item = self.columns[:2]
+        asked = paths_of_ids(ids, item, "items") if is_of_items else paths_of_ids(ids, user, "users")
+        firsts, items, scores, notes = self._predictor.recommend(
+            is_of_items, asked, top, inputs.paths(exclude, "exclude"), paths_of_ids(among, item, "among"), threads
+        )
+        warn_of(notes, stacklevel=4)
+        return pa.table([pa.array(firsts, pa.string()), pa.array(items, pa.string()), scores], names=["a", "b", "c"])
+
+    def embeddings(self, column: str = "", *, table: str = "") -> Embeddings:
+        """The learnt vectors of one column's values, or of all values. `table` is "factors" or "weights"."""
+        with self._files.at_a_path() as path:
+            return Embeddings(*_core.embeddings(path, table, column))
+
+    def save(self, path: Path) -> None:
+        """Writes the file that `load`, the command and C++ read. A model with sharded tables is a folder."""
+        self._files.save(os.fspath(path))
+
+    def train(
+        self,
+        data: Data,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        verbose: bool = True,
+        **options: Unpack[TrainOptions],
+    ) -> Model:
+        """Returns a model that goes on from this one. It keeps this one's columns and, by default, its options.
+
+        On new rows, `epochs` counts the further epochs. On the same rows it counts from the first run's start.
+        """
+        if options.get("resume") is not None:
+            raise OptionError("resume= cannot go with Model.train, which goes on from this model")
+        name = LABEL if is_name(label) else self._description["label"] or LABEL
+        with self._files.at_a_path() as path:
+            return run(data, label, name, weight, verbose, plain_keywords(options) | {"resume": path})
+
+
+def load(path: Path, *, user_features: Data = None, item_features: Data = None) -> Model:
+    """Opens any model of Lacuna: a file, a packed file or a folder of shards.
+
+    For a ranking, the features are those of new users and items.
+    """
+    model = Model(None, features=(user_features, item_features))
+    model._predictor = model._load(os.fspath(path))
+    model._maybe_files = ModelFiles(os.fspath(path))
+    return model
+
+
+def train(
+    data: Data, label: Any = None, *, weight: Any = None, verbose: bool = True, **options: Unpack[TrainOptions]
+) -> Model:
+    """Trains a model of one column, or a recommender from a log. The options are the flags of `lacuna train`.
+
+    `data` is a path or a list of paths; a table of pandas, Polars or PyArrow; a dict of columns; or a matrix of NumPy or
+    SciPy. `label` and `weight` are each the name of a column, or a value for each row. Under mpirun, every rank makes
+    the same call, and the ranks train one model together.
+    """
+    return run(data, label, LABEL, weight, verbose, plain_keywords(options))
+
+
+def run(data: Data, label: Any, label_name: str, weight: Any, verbose: bool, keywords: dict[str, Any]) -> Model:
+    apart = {name: values for name, values in ((label_name, label), (WEIGHT, weight)) if not is_name(values)}
+    for keyword, name, value in (("label", label_name, label), ("weight", WEIGHT, weight)):
+        if value is not None:
+            keywords[keyword] = str(value) if is_name(value) else name
+
+    inputs = Inputs()
+    keywords["data"] = inputs.paths(data, "data", apart)
+    for name in ("user_features", "item_features"):
+        keywords[name] = inputs.paths(keywords.get(name), name)
+    test = keywords.get("test")
+    if isinstance(test, tuple) and len(test) == 2 and not isinstance(test[1], str | os.PathLike):
+        keywords["test"] = inputs.paths(test[0], "test", {keywords.get("label", label_name): test[1]})
+    else:
+        keywords["test"] = inputs.paths(test, "test")
+
+    listener = Listener(verbose)
+    with contextlib.ExitStack() as stack:
+        stack.callback(listener.clear)
+        if "out" not in keywords:
+            keywords["out"] = stack.enter_context(temporary_out(keywords))
+        report = report_of(_core.train(keywords, listener))
+        out = keywords["out"]
+        model = Model(ModelFiles(out) if os.path.exists(out) else None, report)
+    warn_of(listener.warnings, stacklevel=4)
+    return model
+
+
+def temporary_out(keywords: dict[str, Any]) -> contextlib.AbstractContextManager[str]:
+    for name in ("checkpoint_every", "checkpoint_seconds", "deltas", "stragglers", "reduction"):
+        if keywords.get(name, False) is not False:
+            raise OptionError(f"{name}= needs out=")
+    return path_of_all_ranks(_core.World())

@@ -1,0 +1,87 @@
+"""The keywords of `train`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Path: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Iterable[str]
+Data: TypeAlias = Any
+"""A path or a list of paths; a table of pandas, Polars or PyArrow; a dict of columns; a NumPy or SciPy matrix."""
+
+
+class TrainOptions(TypedDict, total=False):
+    """The flags of `lacuna train`, which docs/command-line.md describes. None stands for a flag's default."""
+
+    task: Literal["binary", "regression", "multiclass", "ranking"] | None
+    positive: object
+    user: str | None
+    item: str | None
+    user_features: Data
+    item_features: Data
+    test: Data
+    """For rows whose labels are apart from them, a tuple of the two."""
+
+    format: Literal["csv", "libsvm", "libffm"] | None
+    no_header: bool
+    delimiter: str | None
+    pad_rows: bool
+    columns: Names | None
+    ignore: Names | None
+    numeric: Names | None
+    categorical: Names | None
+    multi: Names | None
+    multi_separator: str | None
+    cross: bool
+    min_count: int | None
+    hash_rows: int | None
+
+    model: Literal["linear", "fm", "deepfm"] | None
+    dim: int | None
+    table_precision: Literal["float32", "bfloat16"] | None
+    optimizer: Literal["sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"] | None
+    aggregation_method: Literal["default", "add_n", "tree", "experimental_tree"] | None
+    learning_rate: float | None
+    l2: float | None
+    epochs: int | None
+    batch_size: int | None
+    seed: int | None
+    threads: int | None
+
+    out: Path | None
+    checkpoint_every: int | None
+    resume: Path | None
+    report: Path | None
+    graph: Path | None
+    curves: Path | None
+    trace: Path | None
+    trace_steps: int | None
+
+    stream: bool
+    admit_after: int | None
+    forget_after: int | None
+    max_rows: int | None
+    checkpoint_seconds: float | None
+    deltas: bool
+
+    shard_tables: bool
+    allreduce: Literal["auto", "allgather", "doubling", "partition", "dense"] | None
+    stragglers: int | None
+    reduction: int | None
+    no_coordinator: bool
+    timeout: float | None
+
+
+def plain_keywords(options: TrainOptions) -> dict[str, Any]:
+    """Turns paths and names into the strings and lists of strings that the library takes."""
+    keywords: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    for name, value in keywords.items():
+        if name in ("out", "resume", "report", "graph", "curves", "trace"):
+            keywords[name] = os.fspath(value)
+        elif name in ("columns", "ignore", "numeric", "categorical", "multi"):
+            keywords[name] = [str(column) for column in ([value] if isinstance(value, str | int) else value)]
+        elif name in ("positive", "user", "item"):
+            keywords[name] = str(value)
+    return keywords

@@ -1,0 +1,57 @@
+"""What training, evaluating and reading a model return."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Scores:
+    """How well a model does on some rows. A measure that does not suit the task is None."""
+
+    examples: int
+    text: str
+    log_loss: float | None = None
+    auc: float | None = None
+    group_auc: float | None = None
+    accuracy: float | None = None
+    rmse: float | None = None
+    recall_at_10: float | None = None
+    ndcg_at_10: float | None = None
+    ndcg_at_100: float | None = None
+
+    def __repr__(self) -> str:
+        return f"<Scores of {self.examples} rows: {self.text}>"
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What a run of training did."""
+
+    train: Scores | None
+    test: Scores | None
+    held_out: Scores | None
+    """The best scores of the trial that chose the number of epochs."""
+    progressive: Scores | None
+    """For a stream: the scores on each row, before the model learnt from it."""
+    epochs: int
+    steps: int
+    seconds: float
+
+
+def report_of(fields: dict[str, Any]) -> Report:
+    scores: dict[str, Any] = {name: Scores(**value) for name, value in fields.items() if isinstance(value, dict)}
+    return Report(**(fields | scores))
+
+
+@dataclasses.dataclass(frozen=True)
+class Embeddings:
+    """Row i of `vectors` stands for `values[i]` of the column, or the crossed columns, `features[i]`."""
+
+    features: list[str] = dataclasses.field(repr=False)
+    values: list[str] = dataclasses.field(repr=False)
+    vectors: NDArray[np.float32]

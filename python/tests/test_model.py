@@ -1,0 +1,103 @@
+"""What a trained or loaded model does."""
+
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+import lacuna
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out:lacuna.DataWarning")
+
+
+@pytest.fixture(scope="module")
+def model(clicks):
+    return lacuna.train(clicks, "clicked", model="fm", epochs=8, verbose=False)
+
+
+def printed_table(text, **options):
+    return pd.read_csv(io.StringIO(text), **options)
+
+
+def test_it_predicts_as_the_command_does_and_scores_as_scikit_learn_does(model, clicks, command):
+    model.save("model")
+    clicks.to_csv("clicks.csv", index=False)
+    predictions = model.predict(clicks)
+    np.testing.assert_allclose(
+        predictions, printed_table(command("predict", "model", "clicks.csv")).prediction, rtol=1e-7
+    )
+    scores = model.evaluate(clicks, group="user")
+    assert scores.auc == pytest.approx(roc_auc_score(clicks.clicked, predictions), abs=1e-6)
+    assert scores.log_loss == pytest.approx(log_loss(clicks.clicked, predictions), abs=1e-6)
+    assert scores.group_auc > 0.85
+    assert (model.task, model.columns, model.classes) == ("binary", ["user", "ad", "price"], ["1"])
+    assert model.predict(clicks[:0]).shape == (0,)
+
+
+def test_unknown_values_are_warned_of(model):
+    with pytest.warns(lacuna.DataWarning, match='"user"'):
+        model.predict({"user": ["new"], "ad": ["a1"], "price": [3.0]})
+
+
+def test_a_multiclass_model_has_a_column_for_each_class(clicks):
+    rows = clicks.assign(kind=clicks.ad.map(lambda ad: "xyz"[int(ad[1:]) % 3]))
+    model = lacuna.train(rows, "kind", task="multiclass", epochs=3, verbose=False)
+    assert list(np.array(model.classes)[model.predict(rows).argmax(axis=1)]) == list(rows.kind)
+
+
+def test_embeddings_are_those_that_the_command_exports(model, command):
+    model.save("model")
+    exported = printed_table(command("export", "model", "--column", "ad"), sep="\t")
+    embeddings = model.embeddings("ad")
+    assert (embeddings.features, embeddings.values) == (list(exported.feature), list(exported.value))
+    np.testing.assert_array_equal(embeddings.vectors, exported.iloc[:, 2:].to_numpy(np.float32))
+    assert model.embeddings(table="weights").vectors.shape[1] == 1
+
+
+def test_it_recommends_as_the_command_does(clicks, command):
+    log = clicks[clicks.clicked == 1][["user", "ad"]].head(60)
+    log.to_csv("log.csv", index=False)
+    model = lacuna.train(log, task="ranking", user="user", item="ad", epochs=3, out="model", verbose=False)
+    expected = printed_table(command("recommend", "model", "--top", "3", "--exclude", "log.csv"))
+    pd.testing.assert_frame_equal(model.recommend(top=3, exclude=log).to_pandas(), expected, atol=1e-5)
+    assert model.recommend("u3", among=["a1", "a2"]).to_pandas().item.sort_values().tolist() == ["a1", "a2"]
+    assert model.recommend([]).num_rows == 0
+    assert model.similar_items(["a1", "a4"], top=2)["item"].to_pylist() == ["a1", "a1", "a4", "a4"]
+
+
+def test_further_training_gives_the_model_of_one_longer_run(model, clicks):
+    before = model.predict(clicks)
+    longer = lacuna.train(clicks, "clicked", model="fm", epochs=10, verbose=False)
+    np.testing.assert_array_equal(model.train(clicks, epochs=10, verbose=False).predict(clicks), longer.predict(clicks))
+    np.testing.assert_array_equal(model.predict(clicks), before)
+    assert "new" in model.train(clicks.assign(user="new"), epochs=1, verbose=False).embeddings("user").values
+
+
+def test_it_stays_the_same_when_its_file_is_replaced(model, clicks):
+    first = lacuna.train(clicks, "clicked", model="fm", epochs=8, out="model", verbose=False)
+    lacuna.train(clicks, "clicked", epochs=1, out="model", verbose=False)
+    np.testing.assert_array_equal(first.predict(clicks), model.predict(clicks))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"shard_tables": True}, {"stream": True, "deltas": True, "checkpoint_every": 3}]
+)
+def test_every_kind_of_model_is_saved_loaded_and_pickled(options, clicks):
+    model = lacuna.train(clicks, "clicked", out="first", verbose=False, **options)
+    assert Path("first.delta-1").exists() == ("deltas" in options)
+    model.save("second")
+    for copy in (lacuna.load("second"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict(clicks), lacuna.load("first").predict(clicks))
+
+
+def test_it_loads_a_packed_model_and_refuses_a_damaged_one(model, clicks, command):
+    model.save("model")
+    command("pack", "model", "--out", "packed")
+    np.testing.assert_array_equal(lacuna.load("packed").predict(clicks), model.predict(clicks))
+    Path("model").write_bytes(Path("model").read_bytes()[:-9])
+    with pytest.raises(lacuna.Error, match="^model: "):
+        lacuna.load("model")
