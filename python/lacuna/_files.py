@@ -18,7 +18,7 @@ MANIFEST = "/manifest.safetensors"
 
 
 def endings_at(path: str) -> list[str]:
-    """What follows `path` in the name of each file: a folder's shards and then its manifest, or a file and its deltas."""
+    """What follows `path` in each file's name. A folder's manifest comes last, and a file's deltas follow it."""
     if os.path.isdir(path):
         return [f"/{name}" for name in sorted(glob.glob("shard-*.safetensors", root_dir=path))] + [MANIFEST]
     deltas = (f".delta-{number}" for number in itertools.count(1))

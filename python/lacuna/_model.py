@@ -42,7 +42,7 @@ class Model:
 
     def __init__(
         self, files: ModelFiles | None, report: Report | None = None, features: tuple[Data, Data] = (None, None)
-    ):
+    ) -> None:
         self._maybe_files = files
         self._features = features
         self.report = report
@@ -99,15 +99,23 @@ class Model:
         return predictions.reshape(-1, len(self.classes)) if self.task == "multiclass" else predictions
 
     def evaluate(
-        self, data: Data, label: Any = None, *, group: str = "", exclude: Data = None, threads: int = 0
+        self,
+        data: Data,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        group: str = "",
+        exclude: Data = None,
+        threads: int = 0,
     ) -> Scores:
-        """Measures the model on labelled rows. Pass `label` only if the rows lack the model's column of labels.
+        """Measures the model on labelled rows. `label` and `weight` are values for rows that lack those columns.
 
         `group` names a column, such as the user, within whose values to measure the AUC as well. For a ranking, `data`
         is a log, and `exclude` should be the log that the model was trained on.
         """
         inputs = Inputs()
-        paths = inputs.paths(data, "data", {} if label is None else {self._description["label"] or LABEL: label})
+        apart = {self._description["label"] or LABEL: label, WEIGHT: weight}
+        paths = inputs.paths(data, "data", {name: values for name, values in apart.items() if not is_name(values)})
         scores, notes = self._predictor.evaluate(paths, group, inputs.paths(exclude, "exclude"), threads)
         warn_of(notes)
         return Scores(**scores)
@@ -189,9 +197,9 @@ def train(
 ) -> Model:
     """Trains a model of one column, or a recommender from a log. The options are the flags of `lacuna train`.
 
-    `data` is a path or a list of paths; a table of pandas, Polars or PyArrow; a dict of columns; or a matrix of NumPy or
-    SciPy. `label` and `weight` are each the name of a column, or a value for each row. Under mpirun, every rank makes
-    the same call, and the ranks train one model together.
+    `data` is a path or a list of paths; a table of pandas, Polars or PyArrow; a dict of columns; or a matrix of NumPy
+    or SciPy. `label` and `weight` are each the name of a column, or a value for each row. Under mpirun, every rank
+    makes the same call, and the ranks train one model together.
     """
     return run(data, label, LABEL, weight, verbose, plain_keywords(options))
 

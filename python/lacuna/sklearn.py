@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from ._data import is_sparse, table_of
+from ._errors import Error
 from ._model import Model, train
 from ._options import Data, Names
 
@@ -87,9 +88,16 @@ class _Estimator(BaseEstimator):
         label, weight = (name + "_" * max(map(len, self._names)) * (name in self._names) for name in ("y", "weight"))
         table = table.append_column(label, pa.array(labels))
         if sample_weight is not None:
-            table = table.append_column(weight, pa.array(column_or_1d(sample_weight, dtype=float)))
+            weights = column_or_1d(sample_weight, dtype=float)
+            if not weights.any():
+                raise ValueError("every sample_weight is zero")
+            table = table.append_column(weight, pa.array(weights))
             options["weight"] = weight
-        self.model_ = train(table, label, **self.get_params(), **options)
+        try:
+            self.model_ = train(table, label, **self.get_params(), **options)
+        except Error as error:
+            # scikit-learn expects this type for data that cannot be fitted.
+            raise ValueError(str(error)) from error
         return self
 
     def _predict(self, X: Data) -> NDArray[np.float64]:
@@ -123,7 +131,8 @@ class LacunaRegressor(RegressorMixin, _Estimator):
     """A model of a number. The parameters are those of `lacuna.train`, and `model_` is its result."""
 
     def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
-        return self._fit(X, column_or_1d(y, dtype=float, warn=True), sample_weight, task="regression")
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
+        return self._fit(X, y, sample_weight, task="regression")
 
     def predict(self, X: Data) -> NDArray[np.float64]:
         return self._predict(X)
