@@ -41,7 +41,7 @@ class Workload:
 
 
 Trial = Callable[[random.Random, Path], str]
-"""Given its random numbers and an empty folder that is named after their seed, returns a few words on how it ended, or raises FaultError."""
+"""Takes its random numbers, and an empty folder named after their seed. Says how it ended, or raises FaultError."""
 
 
 def run_campaign(description: str | None, runs: int, rows: int, prepare: Callable[[Workload], Trial]) -> int:
