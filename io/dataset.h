@@ -118,6 +118,8 @@ class Schema {
 
   /// The column that is predicted. It is empty for LIBSVM and libffm, and if the task has no label.
   const std::string& label() const;
+  /// The column of example weights, or nothing.
+  const std::string& weight() const;
   bool is_hashed() const;
   /// True for a model that learnt from a stream. Such a schema has no vocabularies, and `table_rows` is 0. Wherever
   /// this class speaks of a row, it then means a key of a keyed table. A Dataset cannot be read with such a schema.

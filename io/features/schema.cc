@@ -158,6 +158,7 @@ Schema::Schema(std::shared_ptr<const detail::SchemaData> data)
 Task Schema::task() const { return data_->task; }
 const std::string& Schema::positive_label() const { return data_->classes.positive; }
 const std::vector<std::string>& Schema::classes() const { return data_->classes.all; }
+const std::string& Schema::weight() const { return data_->weight; }
 const std::string& Schema::label() const { return data_->label; }
 bool Schema::is_hashed() const { return data_->hash_rows > 0; }
 bool Schema::is_keyed() const { return data_->is_keyed; }

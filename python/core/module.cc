@@ -147,8 +147,9 @@ py::dict describe_model(const Predictor& predictor) {
   for (const io::Schema::Column& column : schema.columns()) columns.push_back(column.name);
   return py::dict("text"_a = python_text(predictor.describe()),
                   "task"_a = models::kTaskNames.at(static_cast<size_t>(schema.task())),
-                  "label"_a = python_text(schema.label()), "positive"_a = python_text(schema.positive_label()),
-                  "classes"_a = list_of(schema.classes()), "columns"_a = list_of(columns));
+                  "label"_a = python_text(schema.label()), "weight"_a = python_text(schema.weight()),
+                  "positive"_a = python_text(schema.positive_label()), "classes"_a = list_of(schema.classes()),
+                  "columns"_a = list_of(columns));
 }
 
 io::ArrowTable arrow_table(const py::capsule& stream, const std::string& name) {

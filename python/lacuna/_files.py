@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterator
 
 from . import _core
+from ._errors import Error
 
 MANIFEST = "/manifest.safetensors"
 
@@ -23,6 +24,14 @@ def endings_at(path: str) -> list[str]:
         return [f"/{name}" for name in sorted(glob.glob("shard-*.safetensors", root_dir=path))] + [MANIFEST]
     deltas = (f".delta-{number}" for number in itertools.count(1))
     return ["", *itertools.takewhile(lambda ending: os.path.exists(path + ending), deltas)]
+
+
+def may_be_replaced(path: str) -> bool:
+    """True for an empty file, or for a safetensors file, in which a JSON header follows 8 bytes of length."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(9)[7:] == b"\0{" or file.tell() == 0
 
 
 class ModelFiles:
@@ -49,13 +58,15 @@ class ModelFiles:
             return
         if MANIFEST in self._descriptors:
             os.makedirs(path, exist_ok=True)
-        elif os.path.isdir(path):
-            raise IsADirectoryError(f"{path} is a folder, and this model is one file")
+        elif os.path.exists(path) and not may_be_replaced(path):
+            raise Error(f"{path}: it is not a model file, so it is not replaced")
         outdated = set(endings_at(path)) - set(self._descriptors)
         for ending in self._descriptors:
             with tempfile.TemporaryDirectory(prefix=".lacuna-", dir=os.path.dirname(path + ending)) as folder:
                 with open(shutil.copyfile(self._held(ending), f"{folder}/file"), "rb") as copy:
                     os.fsync(copy.fileno())
+                if os.path.exists(path + ending):
+                    shutil.copymode(path + ending, copy.name)
                 os.replace(copy.name, path + ending)
         for ending in outdated:
             os.remove(path + ending)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import os
 import warnings
-from collections.abc import Iterable
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,16 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from . import _core
-from ._data import Inputs, column_of, is_name
+from ._data import LABEL, Inputs, Targets, column_of, is_one_value, read
 from ._errors import DataWarning, Error, OptionError
 from ._files import ModelFiles, path_of_all_ranks
-from ._options import Data, Path, TrainOptions, plain_keywords
+from ._options import SCHEMA_KEYWORDS, Data, Path, TrainOptions, plain_keywords
 from ._progress import Listener
 from ._results import Embeddings, Report, Scores, report_of
-
-# The names of the columns that hold labels and weights which were given apart from their rows.
-LABEL = "label"
-WEIGHT = "weight"
 
 
 def warn_of(notes: list[str], stacklevel: int = 3) -> None:
@@ -74,6 +70,10 @@ class Model:
         return self._predictor.describe()
 
     @property
+    def _targets(self) -> Targets:
+        return Targets(self._description["label"] or LABEL, self._description["weight"])
+
+    @property
     def task(self) -> str:
         """One of "binary", "regression", "multiclass" and "ranking"."""
         return str(self._description["task"])
@@ -93,10 +93,14 @@ class Model:
 
         A multiclass model gives a matrix, with a column for each of `classes`.
         """
-        inputs = Inputs()
-        predictions, notes = self._predictor.predict(inputs.paths(data, "data"), threads)
+        predictions, notes = self._predict(data, threads)
         warn_of(notes)
-        return predictions.reshape(-1, len(self.classes)) if self.task == "multiclass" else predictions
+        return predictions
+
+    def _predict(self, data: Data, threads: int) -> tuple[NDArray[np.float64], list[str]]:
+        inputs = Inputs()
+        predictions, notes = self._predictor.predict(inputs.paths(data, "data"), operator.index(threads))
+        return predictions.reshape(-1, len(self.classes)) if self.task == "multiclass" else predictions, notes
 
     def evaluate(
         self,
@@ -108,14 +112,13 @@ class Model:
         exclude: Data = None,
         threads: int = 0,
     ) -> Scores:
-        """Measures the model on labelled rows. `label` and `weight` are values for rows that lack those columns.
+        """Measures the model on labelled rows. `label` and `weight` replace the columns that training had.
 
         `group` names a column, such as the user, within whose values to measure the AUC as well. For a ranking, `data`
         is a log, and `exclude` should be the log that the model was trained on.
         """
         inputs = Inputs()
-        apart = {self._description["label"] or LABEL: label, WEIGHT: weight}
-        paths = inputs.paths(data, "data", {name: values for name, values in apart.items() if not is_name(values)})
+        paths = inputs.labelled_paths(data, "data", self._targets, label, weight)
         scores, notes = self._predictor.evaluate(paths, group, inputs.paths(exclude, "exclude"), threads)
         warn_of(notes)
         return Scores(**scores)
@@ -141,13 +144,17 @@ class Model:
         def paths_of_ids(values: Any, column: str, name: str) -> list[str]:
             if values is None:
                 return []
-            is_one = isinstance(values, str) or not isinstance(values, Iterable)
-            return inputs.paths({column: column_of([values] if is_one else values)}, name)
+            return inputs.paths({column: column_of([values] if is_one_value(values) else values, name)}, name)
 
         user, item = self.columns[:2]
         asked = paths_of_ids(ids, item, "items") if is_of_items else paths_of_ids(ids, user, "users")
         firsts, items, scores, notes = self._predictor.recommend(
-            is_of_items, asked, top, inputs.paths(exclude, "exclude"), paths_of_ids(among, item, "among"), threads
+            is_of_items,
+            asked,
+            operator.index(top),
+            inputs.paths(exclude, "exclude"),
+            paths_of_ids(among, item, "among"),
+            threads,
         )
         warn_of(notes, stacklevel=4)
         return pa.table([pa.array(firsts, pa.string()), pa.array(items, pa.string()), scores], names=["a", "b", "c"])
@@ -174,19 +181,19 @@ class Model:
 
         On new rows, `epochs` counts the further epochs. On the same rows it counts from the first run's start.
         """
-        if options.get("resume") is not None:
-            raise OptionError("resume= cannot go with Model.train, which goes on from this model")
-        name = LABEL if is_name(label) else self._description["label"] or LABEL
+        keywords = plain_keywords(options)
+        for name in sorted(keywords.keys() & {"resume", *SCHEMA_KEYWORDS}):
+            raise OptionError(f"{name}= cannot go with Model.train, which keeps this model's task and columns")
         with self._files.at_a_path() as path:
-            return run(data, label, name, weight, verbose, plain_keywords(options) | {"resume": path})
+            return run(data, label, weight, self._targets, verbose, keywords | {"resume": path})
 
 
 def load(path: Path, *, user_features: Data = None, item_features: Data = None) -> Model:
     """Opens any model of Lacuna: a file, a packed file or a folder of shards.
 
-    For a ranking, the features are those of new users and items.
+    For a ranking, the features are those of new users and items. They count in predicting, evaluating and recommending.
     """
-    model = Model(None, features=(user_features, item_features))
+    model = Model(None, features=(read(user_features, "user_features"), read(item_features, "item_features")))
     model._predictor = model._load(os.fspath(path))
     model._maybe_files = ModelFiles(os.fspath(path))
     return model
@@ -201,24 +208,24 @@ def train(
     or SciPy. `label` and `weight` are each the name of a column, or a value for each row. Under mpirun, every rank
     makes the same call, and the ranks train one model together.
     """
-    return run(data, label, LABEL, weight, verbose, plain_keywords(options))
+    keywords = plain_keywords(options)
+    if "resume" in keywords and keywords.keys() & SCHEMA_KEYWORDS:
+        warn_of([f"the columns, their kinds and the task are those in {keywords['resume']}, whatever the keywords say"])
+    data = read(data, "data")
+    targets = Targets.for_new_model(data, label, weight)
+    keywords |= {"label": None if label is None else targets.label, "weight": targets.weight}
+    return run(data, label, weight, targets, verbose, keywords)
 
 
-def run(data: Data, label: Any, label_name: str, weight: Any, verbose: bool, keywords: dict[str, Any]) -> Model:
-    apart = {name: values for name, values in ((label_name, label), (WEIGHT, weight)) if not is_name(values)}
-    for keyword, name, value in (("label", label_name, label), ("weight", WEIGHT, weight)):
-        if value is not None:
-            keywords[keyword] = str(value) if is_name(value) else name
-
+def run(data: Data, label: Any, weight: Any, targets: Targets, verbose: bool, keywords: dict[str, Any]) -> Model:
     inputs = Inputs()
-    keywords["data"] = inputs.paths(data, "data", apart)
+    keywords["data"] = inputs.labelled_paths(data, "data", targets, label, weight)
     for name in ("user_features", "item_features"):
         keywords[name] = inputs.paths(keywords.get(name), name)
     test = keywords.get("test")
-    if isinstance(test, tuple) and len(test) == 2 and not isinstance(test[1], str | os.PathLike):
-        keywords["test"] = inputs.paths(test[0], "test", {keywords.get("label", label_name): test[1]})
-    else:
-        keywords["test"] = inputs.paths(test, "test")
+    is_in_parts = isinstance(test, tuple) and len(test) in (2, 3) and not isinstance(test[0], str | os.PathLike)
+    rows, labels, weights = (*test, None)[:3] if isinstance(test, tuple) and is_in_parts else (test, None, None)
+    keywords["test"] = inputs.labelled_paths(rows, "test", targets, labels, weights)
 
     listener = Listener(verbose)
     with contextlib.ExitStack() as stack:

@@ -22,7 +22,7 @@ class TrainOptions(TypedDict, total=False):
     user_features: Data
     item_features: Data
     test: Data
-    """For rows whose labels are apart from them, a tuple of the two."""
+    """For rows whose labels are apart from them, a tuple of the two, and of any weights."""
 
     format: Literal["csv", "libsvm", "libffm"] | None
     no_header: bool
@@ -72,6 +72,13 @@ class TrainOptions(TypedDict, total=False):
     reduction: int | None
     no_coordinator: bool
     timeout: float | None
+
+
+# A model that goes on training keeps what these decided.
+SCHEMA_KEYWORDS = frozenset(
+    ("task", "positive", "user", "item", "format", "no_header", "delimiter", "pad_rows", "columns", "ignore", "numeric")
+    + ("categorical", "multi", "multi_separator", "cross", "min_count", "hash_rows")
+)
 
 
 def plain_keywords(options: TrainOptions) -> dict[str, Any]:

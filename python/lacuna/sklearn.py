@@ -73,7 +73,7 @@ class _Estimator(BaseEstimator):
         if not hasattr(X, "__arrow_c_stream__"):
             X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=self)
         validate_data(self, X, reset=is_fitting, skip_check_array=True)
-        table = table_of(X)
+        table = table_of(X, "X")
         if is_fitting:
             self._was_sparse, self._names = is_sparse(X), table.column_names
         if is_sparse(X) != self._was_sparse:
@@ -84,15 +84,13 @@ class _Estimator(BaseEstimator):
         table = self._rows(X, is_fitting=True)
         if len(labels) != len(table):
             raise ValueError(f"X has {len(table)} rows, but y has {len(labels)}")
-        # The names are ones that no column of X has.
-        label, weight = (name + "_" * max(map(len, self._names)) * (name in self._names) for name in ("y", "weight"))
+        # No column of X has this name.
+        label = "y" + "_" * max(map(len, self._names)) * ("y" in self._names)
         table = table.append_column(label, pa.array(labels))
         if sample_weight is not None:
-            weights = column_or_1d(sample_weight, dtype=float)
-            if not weights.any():
+            options["weight"] = column_or_1d(sample_weight, dtype=float)
+            if not options["weight"].any():
                 raise ValueError("every sample_weight is zero")
-            table = table.append_column(weight, pa.array(weights))
-            options["weight"] = weight
         try:
             self.model_ = train(table, label, **self.get_params(), **options)
         except Error as error:
@@ -102,7 +100,8 @@ class _Estimator(BaseEstimator):
 
     def _predict(self, X: Data) -> NDArray[np.float64]:
         check_is_fitted(self)
-        return self.model_.predict(self._rows(X, is_fitting=False), threads=self.threads or 0)
+        # Every fold has values that its training did not see, so the notes on them are left out.
+        return self.model_._predict(self._rows(X, is_fitting=False), self.threads or 0)[0]
 
 
 class LacunaClassifier(ClassifierMixin, _Estimator):

@@ -38,6 +38,37 @@ def test_it_predicts_as_the_command_does_and_scores_as_scikit_learn_does(model, 
     assert model.predict(clicks[:0]).shape == (0,)
 
 
+def test_labels_and_weights_are_used_or_refused_but_never_ignored(model, clicks):
+    weights = np.where(clicks.clicked == 1, 3.0, 1.0)
+    flipped = model.evaluate(clicks.assign(other=1 - clicks.clicked), "other")
+    assert flipped.auc == pytest.approx(1 - model.evaluate(clicks).auc, abs=1e-6)
+    for use in (model.evaluate, model.train):
+        with pytest.raises(lacuna.OptionError, match="weight= needs a model that was trained with weights"):
+            use(clicks, weight=weights)
+    with pytest.raises(lacuna.OptionError, match="cross= cannot go with Model.train"):
+        model.train(clicks, cross=True)
+
+    X, y = clicks.drop(columns="clicked").rename(columns={"price": "weight"}), clicks.clicked
+    weighted = lacuna.train(X, y, weight=weights, test=(X, y, weights), epochs=1, verbose=False)
+    predictions = weighted.predict(X)
+    assert weighted.report.test.log_loss == pytest.approx(log_loss(y, predictions, sample_weight=weights), abs=1e-6)
+    assert weighted.evaluate(X, y, weight=weights) == weighted.report.test
+    assert weighted.evaluate(X, y).log_loss == pytest.approx(log_loss(y, predictions), abs=1e-6)
+
+
+def test_a_dict_of_single_values_is_one_row(model, clicks):
+    np.testing.assert_array_equal(model.predict(clicks.iloc[0].to_dict()), model.predict(clicks[:1]))
+
+
+def test_saving_keeps_a_files_mode_and_replaces_no_data(model):
+    Path("rows.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(lacuna.Error, match="not a model file"):
+        model.save("rows.csv")
+    Path("model").touch(mode=0o600)
+    model.save("model")
+    assert (Path("model").stat().st_mode & 0o777, Path("rows.csv").read_text()) == (0o600, "a,b\n1,2\n")
+
+
 def test_unknown_values_are_warned_of(model):
     with pytest.warns(lacuna.DataWarning, match='"user"'):
         model.predict({"user": ["new"], "ad": ["a1"], "price": [3.0]})

@@ -38,6 +38,14 @@ def test_every_form_of_the_rows_gives_the_commands_model(form, clicks, command):
     assert Path("model").read_bytes() == Path("expected").read_bytes()
 
 
+def test_columns_that_arrow_cannot_hold_count_as_their_texts(clicks):
+    rows = clicks.assign(mixed=[1, "a", 2.5, None] * 500, band=pd.cut(clicks.price, 3))
+    rows.to_csv("rows.csv", index=False)
+    for name, data in (("table", rows), ("file", "rows.csv")):
+        lacuna.train(data, "clicked", out=name, **QUICK)
+    assert Path("table").read_bytes() == Path("file").read_bytes()
+
+
 def test_a_sparse_matrix_is_read_as_libsvm(command):
     matrix = scipy.sparse.random_array((300, 40), density=0.2, rng=1, format="csr")
     matrix.data = np.ceil(matrix.data * 8) / 8
