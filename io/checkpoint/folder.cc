@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
 #include <filesystem>
-#include <regex>
 #include <set>
 #include <vector>
 
@@ -23,7 +24,6 @@ constexpr const char* kOneFolder = "every rank must name the same folder, on a f
 /// Removes the shard files that the manifest does not name: older ones, and those of a save that did not finish. If the
 /// manifest cannot be read, it removes nothing.
 void remove_unnamed_shards(const fs::path& folder) try {
-  static const std::regex kShardName(R"(shard-\d+-of-\d+-([0-9a-f]{16})\.safetensors)");
   std::set<std::string> checksums;
   if (is_checkpoint_folder(folder)) {
     for (const auto& [key, value] : read_safetensors_header(InputFile(folder / kManifestName)).metadata) {
@@ -33,8 +33,10 @@ void remove_unnamed_shards(const fs::path& folder) try {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
-    if (std::smatch match; std::regex_match(name, match, kShardName) && !checksums.contains(match[1]))
-      remove_file(entry);
+    std::array<char, 17> checksum{};
+    int length = 0;
+    std::sscanf(name.c_str(), "shard-%*[0-9]-of-%*[0-9]-%16[0-9a-f].safetensors%n", checksum.data(), &length);
+    if (length == std::ssize(name) && checksum[15] != '\0' && !checksums.contains(checksum.data())) remove_file(entry);
   }
 } catch (const Error&) {
   // A file that stays only takes room.
