@@ -38,7 +38,7 @@ class Departure {
 
   /// A process that retired may have to wait for the rest of a long job.
   std::vector<int> awaited() {
-    const std::vector<int> processes = remaining();
+    std::vector<int> processes = remaining();
     const auto is_at_work = [&](int process) { return !post_.has_left(process) && !post_.is_silent(process); };
     if (has_finished(membership_.own_process()) || std::ranges::none_of(processes, is_at_work)) return processes;
     for (const int process : processes) post_.ask(process, post_.grace());

@@ -209,7 +209,7 @@ class MemberReplica final : public GroupReplica {
   /// Returns nothing if the outcome is not to be kept.
   std::optional<Outcome> start_outcome(uint64_t key, Ending ending, int64_t bytes) {
     if (!group_.locked([&](Member& member) { return member.journal().would_keep(bytes); })) return std::nullopt;
-    const Outcome outcome(key);
+    Outcome outcome(key);
     outcome.message().put(ending);
     outcome.message().put(Store::Reader(store_).step_count());
     return outcome;

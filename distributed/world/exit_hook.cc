@@ -19,7 +19,8 @@ class ExitHook::Registry {
 
   void add(const ExitHook* hook) {
     const std::lock_guard lock(mutex_);
-    hooks_.push_back(hook);
+    // A World of groups must leave before the World that it was made of.
+    hooks_.insert(hooks_.begin(), hook);
   }
 
   void remove(const ExitHook* hook) {
@@ -31,8 +32,7 @@ class ExitHook::Registry {
   void call_all() {
     if (getpid() != process_) return;
     const std::lock_guard lock(mutex_);
-    // A World of groups must leave before the World that it was made of.
-    for (auto hook = hooks_.rbegin(); hook != hooks_.rend(); ++hook) (*hook)->at_exit_();
+    for (const ExitHook* hook : hooks_) hook->at_exit_();
   }
 
   pid_t process_ = getpid();

@@ -45,7 +45,8 @@ void print(const std::vector<Line>& lines, const Settings& settings) {
       return !std::ranges::equal(line, *first, {}, &Field::name, &Field::name);
     });
     print_table({first, end});
-    if ((first = end) != lines.end()) fmt::print("\n");
+    first = end;
+    if (first != lines.end()) fmt::print("\n");
   }
 }
 
