@@ -42,6 +42,10 @@ def column_of(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         return values.to_arrow()
     if len(getattr(values, "shape", ())) > 1:
         raise TypeError(f"{name} must be one column of values, but its shape is {values.shape}")
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind == "f":
+        # The library takes NaN as a missing value, so PyArrow need not look for any.
+        return pa.array(values, from_pandas=False)
     with contextlib.suppress(pa.ArrowException, TypeError):
         column = pa.array(values, from_pandas=True)
         if not isinstance(getattr(column.type, "value_type", column.type), pa.ExtensionType):
