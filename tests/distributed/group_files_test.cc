@@ -44,6 +44,8 @@ TEST_F(GroupFiles, AreThoseOfPlainRanksWhenAMemberSkipsSavesAndThenTakesOver) {
     std::atomic<bool> has_skipped = false, has_rejoined = false;
     const auto train = [&](const World& world, const World& groups) {
       train_and_save(groups, is_sharded, "groups", [&](int step, bool was_skipped) {
+        // Rank 0 must not be late too when rank 2 freezes.
+        if (step <= 20) world.barrier();
         if (world.rank() == 2) {
           if (step == 20) faults.stop_after(2, 3, [&] { progress.wait_until(1); });
           has_rejoined = has_rejoined || (has_skipped && !was_skipped);
