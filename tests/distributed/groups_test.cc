@@ -1,6 +1,8 @@
 // Groups of ranks that act as one, while members are slow, frozen or dead.
 #include <fmt/format.h>
 
+#include <barrier>
+
 #include "graph/profile/timeline.h"
 #include "tests/distributed/faults.h"
 #include "tests/distributed/models.h"
@@ -213,19 +215,18 @@ TEST(Groups, AMemberThatIsAlwaysSlowSkipsStepsAndRejoins) {
 TEST(Groups, AMemberThatMissesMoreThanTheBacklogIsLeftBehind) {
   Faults faults(4);
   Progress progress;
+  std::barrier the_others(3);
   const std::vector<std::string> errors =
       faults.run({.stragglers = 1, .backlog_bytes = 20'000}, [&](const World& world, const World& groups) {
         Recommender model(strategy_for(groups, false));
         for (int step = 0; step < 100; ++step) {
           if (step == 2 && world.rank() == 1) progress.wait_until(1);
+          if (world.rank() != 1) the_others.arrive_and_wait();
           if (step == 90) progress.reach(1);
           model.train();
         }
       });
-  // A busy machine may make one of the other group as late.
-  const auto is_left_behind = HasSubstr("backlog_bytes");
-  const auto may_be = testing::AnyOf("", is_left_behind);
-  EXPECT_THAT(errors, testing::ElementsAre(may_be, is_left_behind, may_be, ""));
+  EXPECT_THAT(errors, testing::ElementsAre("", HasSubstr("backlog_bytes"), "", ""));
 }
 
 TEST(Groups, AMemberThatEndsEarlyDoesNotGiveUpOnThoseThatGoOn) {
