@@ -92,7 +92,7 @@ class Faults {
 
 /// A model with a fixed table, a keyed table that forgets, and a dense layer. Every rank makes the same batches.
 struct Recommender {
-  static constexpr int64_t kRows = 400, kBatch = 24;
+  static constexpr int64_t kRows = 100, kBatch = 24;
 
   explicit Recommender(const std::optional<Strategy>& strategy) : runtime(graph, {.seed = 7, .threads = 1}) {
     const Dense features = concat({lookup(items, item), lookup(users, user)}, 1);

@@ -378,7 +378,10 @@ int64_t busiest_rank(int ranks, int64_t floats, bool has_coordinator) {
     const auto total_after_a_step = [&] {
       step({{x, Floats(64, 1)}});
       world.barrier();
-      return world.statistics().bytes_sent + world.statistics().bytes_received;
+      const distributed::Statistics totals = world.statistics();
+      // No rank may begin its next step before all have counted.
+      world.barrier();
+      return totals.bytes_sent + totals.bytes_received;
     };
     const int64_t before = total_after_a_step();
     moved[world.rank()] = total_after_a_step() - before;
