@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(lacuna VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Trains embedding-heavy models on CPUs and MPI clusters")
+project(lacuna VERSION 0.3.0 LANGUAGES CXX DESCRIPTION "Trains embedding-heavy models on CPUs and MPI clusters")
 
 option(LACUNA_BUILD_TOOLS "Build the lacuna and lacuna-bench commands" ${PROJECT_IS_TOP_LEVEL})
 option(LACUNA_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
