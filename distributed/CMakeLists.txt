@@ -12,8 +12,9 @@ lacuna_library(distributed
     collectives/collectives.cc collectives/cost.cc collectives/dense.cc collectives/merging.cc collectives/rows.cc
     collectives/sparse_sum.cc
     data_parallel/batch_shares.cc data_parallel/data_parallel.cc data_parallel/steps.cc
-    groups/erasure_code.cc groups/group_protocol.cc groups/groups.cc groups/journal.cc groups/leaving.cc
-    groups/member.cc groups/membership.cc groups/pieces.cc groups/post.cc groups/replica.cc groups/speaker.cc
+    groups/erasure_code.cc groups/group_protocol.cc groups/groups.cc groups/job_folders.cc groups/journal.cc
+    groups/leaving.cc groups/member.cc groups/membership.cc groups/pieces.cc groups/post.cc groups/quorum.cc
+    groups/replica.cc groups/speaker.cc
     placement/agreement.cc placement/bundling.cc placement/exchange.cc placement/placement.cc placement/shares.cc
     sharded/fetching.cc sharded/pooling.cc sharded/scattering.cc sharded/shard_pass.cc sharded/sharded.cc
     sharded/table_placement.cc sharded/table_uses.cc sharded/vote.cc

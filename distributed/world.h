@@ -116,7 +116,7 @@ class World {
 };
 
 /// The rank that this process will have in a World, found without starting MPI. It is 0 unless a launcher started the
-/// process in a job that Open MPI would join.
+/// process through PMIx or PMI.
 int launched_rank();
 
 /// Adds the other ranks' timelines to rank 0's profile. Every rank must call this function.

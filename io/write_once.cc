@@ -1,6 +1,7 @@
 // The members agree through the file system. Each attempt at a write has a folder of its own, through which its files
 // must pass. A later attempt takes that folder away, so a frozen writer that wakes has nothing left to rename. A
-// finished attempt leaves its folder as a mark, until the job ends.
+// finished attempt leaves its folder as a mark, until the job ends. After that, the target itself shows a late writer
+// that it has come too late.
 #include "io/write_once.h"
 
 #include <fcntl.h>
@@ -30,6 +31,7 @@ namespace fs = std::filesystem;
 
 /// A member waits so long for each that comes before it in line.
 constexpr auto kHeadStart = std::chrono::milliseconds(50);
+constexpr double kSecondsForSilentWriter = 0.5;
 constexpr auto kLookingInterval = std::chrono::milliseconds(2);
 
 struct Attempt {
@@ -38,11 +40,13 @@ struct Attempt {
   static std::optional<Attempt> named(const std::string& name) {
     Attempt attempt;
     std::istringstream fields(name);
-    fields >> attempt.moment.collectives >> attempt.moment.writes >> attempt.group >> attempt.number >> attempt.process;
+    fields >> attempt.moment.collectives >> attempt.moment.is_regular >> attempt.moment.writes >> attempt.group >>
+        attempt.number >> attempt.process;
     return fields ? std::optional(attempt) : std::nullopt;
   }
   std::string name() const {
-    return fmt::format("{} {} {} {} {}", moment.collectives, moment.writes, group, number, process);
+    return fmt::format("{} {:d} {} {} {} {}", moment.collectives, moment.is_regular, moment.writes, group, number,
+                       process);
   }
 
   bool is_same_write(const Attempt& other) const { return moment == other.moment && group == other.group; }
@@ -71,13 +75,28 @@ fs::path folder_near(const fs::path& target) {
 
 class Attempts {
  public:
-  Attempts(detail::GroupMember& member, const std::string& path) : member_(member), path_(path) {
-    fs::path target = write_target(path);
-    if (!target.has_filename()) target = target.parent_path();
-    root_ = folder_near(target) / fmt::format(".lacuna-{:016x}", member.job());
-    folder_ = root_ / target.filename();
-    own_ = {member.begin_write(folder_), member.group(), 0, member.process()};
+  Attempts(detail::GroupMember& member, const std::string& path)
+      : member_(member), path_(path), target_(write_target(path)) {
+    if (!target_.has_filename()) target_ = target_.parent_path();
+    root_ = folder_near(target_) / fmt::format(".lacuna-{:016x}", member.job());
+    folder_ = root_ / target_.filename();
   }
+
+  /// Returns once this write, or a later one, has been made.
+  void complete(const std::function<void()>& write) {
+    own_ = {member_.begin_write(folder_), member_.group(), 0, member_.process()};
+    while (await_turn() && !attempt(write)) {
+    }
+  }
+
+  /// Leaves a mark that any write overrules.
+  void expect() {
+    own_ = {{.collectives = -1}, member_.group(), Attempt::kFinished, member_.process()};
+    begin();
+  }
+
+ private:
+  struct OverruledError {};
 
   /// Returns false if there is nothing left to do.
   bool await_turn() {
@@ -104,12 +123,10 @@ class Attempts {
 
   /// Returns false if another attempt has overruled this one.
   bool attempt(const std::function<void()>& write) {
+    if (!begin()) return false;
     const fs::path staging = folder_ / own_.name();
-    make(staging);
     try {
       const std::vector<Attempt> others = list();
-      // The marks go when the job ends, so the list counts only if the job was still running after it was made.
-      member_.require_in_job();
       if (std::ranges::any_of(others, [&](const Attempt& other) { return other.overrules(own_); })) return give_up();
       for (const Attempt& other : others) {
         if (own_.overrules(other) && other.number != Attempt::kFinished) take_away(other);
@@ -130,14 +147,12 @@ class Attempts {
     return true;
   }
 
- private:
-  struct OverruledError {};
-
-  /// A writer that answers may still hang on its disk. Each attempt gets twice the time of the one before, so that a
-  /// long write is finished in the end.
+  /// A writer that answers may still hang on its disk, and a silent one may be at work beyond a cut in the network.
+  /// Each attempt gets twice the time of the one before, so that a long write is finished in the end.
   bool is_worth_waiting_for(const Attempt& other, std::chrono::duration<double> so_far) const {
-    return other.process != own_.process && member_.answers(other.process) &&
-           so_far.count() < std::ldexp(member_.timeout_seconds() / 2, static_cast<int>(other.number));
+    if (other.process == own_.process) return false;
+    const double seconds = member_.answers(other.process) ? member_.timeout_seconds() / 2 : kSecondsForSilentWriter;
+    return so_far.count() < std::ldexp(seconds, static_cast<int>(other.number));
   }
 
   static void run(const std::function<void()>& write, const fs::path& staging) try {
@@ -157,16 +172,28 @@ class Attempts {
     return attempts;
   }
 
-  void make(const fs::path& staging) {
-    member_.at_end(root_, [root = root_] {
-      std::error_code ignored;
-      fs::remove_all(root, ignored);
-    });
-    for (const fs::path& folder : {root_, folder_, staging}) {
-      std::error_code error;
+  /// Makes the attempt's folder. Returns false if the job's folder was removed meanwhile.
+  bool begin() {
+    // Under this name it is no mark yet. If the job ends after the check, the rename fails.
+    const fs::path draft = folder_ / fmt::format("draft of {}", own_.process);
+    std::error_code error;
+    for (const fs::path& folder : {root_, folder_, draft}) {
       fs::create_directory(folder, error);
+      if (error == std::errc::no_such_file_or_directory && folder != root_) return false;
       if (error) throw Error(fmt::format("{}: cannot write: {}", path_, error.message()));
     }
+    try {
+      member_.require_no_result(target_, [this] { return !list().empty(); });
+    } catch (const Error&) {
+      // Each goes only if it is empty.
+      for (const fs::path& folder : {draft, folder_, root_}) fs::remove(folder, error);
+      throw;
+    }
+    member_.keep_folder(root_, target_);
+    fs::rename(draft, folder_ / own_.name(), error);
+    if (error && error != std::errc::no_such_file_or_directory)
+      throw Error(fmt::format("{}: cannot write: {}", path_, error.message()));
+    return !error;
   }
 
   /// Renaming ends the attempt in one step, whatever its writer is doing in the folder.
@@ -187,6 +214,7 @@ class Attempts {
 
   detail::GroupMember& member_;
   const std::string& path_;
+  fs::path target_;
   fs::path root_;
   fs::path folder_;
   Attempt own_;
@@ -198,8 +226,13 @@ void write_once(detail::GroupMember* member, const std::string& path, const std:
   if (member == nullptr || path.empty()) return write();
   // What has gone to a stream cannot be taken back.
   if (is_stream(path)) return member->place_in_line() == 0 ? write() : void();
-  for (Attempts attempts(*member, path); attempts.await_turn() && !attempts.attempt(write);) {
-  }
+  Attempts(*member, path).complete(write);
+}
+
+void expect_write(detail::GroupMember* member, const std::string& path) try {
+  if (member != nullptr && !path.empty() && !is_stream(path)) Attempts(*member, path).expect();
+} catch (const Error&) {
+  // The member's next call, or the write itself, will say what is wrong.
 }
 
 }  // namespace lacuna::io

@@ -14,4 +14,8 @@ namespace lacuna::io {
 /// `member`, this just calls `write`.
 void write_once(detail::GroupMember* member, const std::string& path, const std::function<void()>& write);
 
+/// Says that some member will write to `path`. A process that loses touch with the job can then learn from the file
+/// system whether the job goes on, and when it has ended. Any process may call it, even if it cannot write there.
+void expect_write(detail::GroupMember* member, const std::string& path);
+
 }  // namespace lacuna::io

@@ -30,7 +30,6 @@ void GroupProtocol::progress_in_background(const std::stop_token& stop) {
         link.liveness().poll();
         if (link.liveness().failure() || post.is_closed()) return;
         is_busy = post.progress();
-        for (const int peer : member_.membership().peers()) post.ask(peer, post.grace() / 4);
       } catch (const std::exception& error) {
         link.liveness().announce_failure(error.what());
       }
@@ -49,7 +48,7 @@ std::optional<bool> GroupProtocol::is_first_survivor() {
     if (!std::exchange(has_called_the_roll_, true) && !liveness.has_left()) liveness.call_the_roll(true);
     int first = 0;
     while (first < process() && liveness.has_given_up_on(first)) ++first;
-    return first == process() && !liveness.has_given_up_on(first) && !member_.post().is_cut_off();
+    return first == process() && !liveness.has_given_up_on(first);
   });
 }
 
@@ -87,7 +86,7 @@ void GroupProtocol::speak_last(const std::function<void()>& speak) {
 }
 
 std::optional<std::string> GroupProtocol::leave_group(const std::optional<std::string>& reason) {
-  locked([&](Member& member) { leave(member.post(), reason); });
+  locked([&](Member& member) { leave(member.post(), member.quorum(), reason); });
   // After a failure, the roll call spares the processes a wait for those that are dead.
   is_first_survivor();
   return world_.link().locked([](Link& link) { return link.liveness().failure(); });
@@ -141,7 +140,7 @@ GroupMember::Moment GroupProtocol::begin_write(const std::string& path) {
   return locked([&](Member& member) {
     const int64_t collectives = member.post().status.collectives;
     if (std::exchange(writes_at_, collectives) != collectives) writes_.clear();
-    return Moment{collectives, writes_[path]++};
+    return Moment{collectives, !member.post().link().liveness().failure(), writes_[path]++};
   });
 }
 
@@ -159,19 +158,24 @@ bool GroupProtocol::answers(int process) {
   });
 }
 
-void GroupProtocol::require_in_job() {
-  // A job that has failed may still save what it has.
-  if (is_first_survivor().has_value()) {
-    return world_.link().locked([this](Link& link) {
-      if (member_.post().is_cut_off() || link.liveness().has_given_up_on(process()))
-        link.liveness().require_no_failure();
-    });
-  }
-  guarded([](Member& member) { member.require_echo(); });
+void GroupProtocol::keep_folder(const std::filesystem::path& folder, const std::filesystem::path& target) {
+  const Liveness* const liveness = locked([&](Member& member) {
+    member.quorum().folders().add(folder, target);
+    return &member.post().link().liveness();
+  });
+  world_.processes().at_end(folder, [folder, liveness, own = process()] {
+    if (Quorum::may_clean_up(*liveness, own)) JobFolders::remove(folder);
+  });
 }
 
-void GroupProtocol::at_end(const std::string& name, std::function<void()> clean_up) {
-  world_.processes().at_end(name, std::move(clean_up));
+void GroupProtocol::require_no_result(const std::filesystem::path& target, const std::function<bool()>& is_marked) {
+  if (is_marked()) return;
+  locked([&](Member& member) {
+    // A writer leaves its mark before it changes the target, so the marks must be looked at last.
+    if (!member.quorum().may_be_result(target) || is_marked()) return;
+    member.quorum().accept_the_end();
+    member.quorum().require_taking_part();
+  });
 }
 
 }  // namespace lacuna::detail::groups

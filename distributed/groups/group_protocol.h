@@ -52,8 +52,8 @@ class GroupProtocol final : public WorldProtocol, public GroupMember {
   int place_in_line() override;
   double timeout_seconds() override { return member_.post().link().options().timeout_seconds; }
   bool answers(int process) override;
-  void require_in_job() override;
-  void at_end(const std::string& name, std::function<void()> clean_up) override;
+  void keep_folder(const std::filesystem::path& folder, const std::filesystem::path& target) override;
+  void require_no_result(const std::filesystem::path& target, const std::function<bool()>& is_marked) override;
 
  private:
   /// Moves packets and answers questions while the program is outside the World's calls.

@@ -84,6 +84,7 @@ distributed::World distributed::World::grouped(const GroupOptions& options) cons
   count_groups(size(), options);
   if (size() == 1) return *this;
 
+  JobFolders folders;
   std::unique_ptr<Member> member;
   uint64_t job = 0;
   state_->link().run({detail::digest("grouped")}, [&](detail::Link& link) {
@@ -95,7 +96,8 @@ distributed::World distributed::World::grouped(const GroupOptions& options) cons
       link.liveness().tolerate_losses();
       link.transport().tolerate_losses();
     }
-    member = std::make_unique<Member>(link, Membership(hosts, options.stragglers + options.reduction, rank()), options);
+    member = std::make_unique<Member>(link, Membership(hosts, options.stragglers + options.reduction, rank()), options,
+                                      std::move(folders));
   });
   Member& carrier = *member;
   const auto groups = std::make_shared<detail::WorldState>(state_, std::move(member), describe_coding(options));

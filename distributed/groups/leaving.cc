@@ -8,11 +8,9 @@
 namespace lacuna::detail::groups {
 namespace {
 
-constexpr int kGracesBeforeGivingUp = 2;
-
 class Departure {
  public:
-  explicit Departure(Post& post) : post_(post) {}
+  Departure(Post& post, Quorum& quorum) : post_(post), quorum_(quorum) {}
 
   void run(const std::optional<std::string>& reason) {
     Stage& stage = post_.status.stage;
@@ -39,25 +37,22 @@ class Departure {
   /// A process that retired may have to wait for the rest of a long job.
   std::vector<int> awaited() {
     std::vector<int> processes = remaining();
-    const auto is_at_work = [&](int process) { return !post_.has_left(process) && !post_.is_silent(process); };
-    if (has_finished(membership_.own_process()) || std::ranges::none_of(processes, is_at_work)) return processes;
+    if (has_finished(membership_.own_process()) || !quorum_.is_anyone_at_work()) return processes;
     for (const int process : processes) post_.ask(process, post_.grace());
     return {};
   }
 
-  const Status& status_of(int process) const {
-    return process == membership_.own_process() ? post_.status : post_.status_of(process);
-  }
-
   bool is_behind(int process) const {
     for (int other = 0; other < membership_.processes(); ++other) {
-      if (status_of(other).position > status_of(process).position) return true;
+      if (post_.status_of(other).position > post_.status_of(process).position) return true;
     }
     return false;
   }
 
   /// A process whose program ended before the others' is as good as retired.
-  bool has_finished(int process) const { return status_of(process).stage == Stage::FINISHED && !is_behind(process); }
+  bool has_finished(int process) const {
+    return post_.status_of(process).stage == Stage::FINISHED && !is_behind(process);
+  }
 
   bool has_finisher(int group) const {
     return std::ranges::any_of(membership_.members(group), [this](int process) { return has_finished(process); });
@@ -77,7 +72,7 @@ class Departure {
     }
     if (processes.size() != silent.size()) return false;
     if (silent.empty() || post_.link().transport().outlives_ranks()) {
-      for (const int process : silent) liveness_.give_up_on(process);
+      quorum_.end_without(silent);
       return true;
     }
     // Here the job would have ended had a process died. So a silent one is alive, and MPI cannot end without it.
@@ -97,16 +92,18 @@ class Departure {
   void time_out() {
     const std::vector<int> missing = remaining();
     const bool are_spare = std::ranges::all_of(missing, [this](int process) { return is_spare(process); });
-    post_.blame_own_freeze();
-    for (const int process : missing) liveness_.give_up_on(process);
-    if (are_spare && post_.link().transport().outlives_ranks()) return;
-    throw Error(fmt::format("{} did not exit within the timeout of {} seconds{}", ranks_text(missing), timeout(),
-                            are_spare ? "; the steps, and whatever was saved, are complete" : ""));
+    const std::string cause =
+        fmt::format("{} did not exit within the timeout of {} seconds", ranks_text(missing), timeout());
+    if (!are_spare) quorum_.fail_without(missing, cause);
+    quorum_.end_without(missing);
+    if (!post_.link().transport().outlives_ranks())
+      throw Error(cause + "; the steps, and whatever was saved, are complete");
   }
 
   double timeout() const { return post_.link().options().timeout_seconds; }
 
   Post& post_;
+  Quorum& quorum_;
   const Membership& membership_ = post_.membership();
   Liveness& liveness_ = post_.link().liveness();
   bool has_warned_ = false;
@@ -114,11 +111,11 @@ class Departure {
 
 }  // namespace
 
-void leave(Post& post, const std::optional<std::string>& reason) {
+void leave(Post& post, Quorum& quorum, const std::optional<std::string>& reason) {
   if (post.is_closed()) return;
   try {
     post.require_in_job();
-    Departure(post).run(reason);
+    Departure(post, quorum).run(reason);
   } catch (const distributed::LeftBehindError&) {
     // The job has ended without this process.
   } catch (const Error& error) {

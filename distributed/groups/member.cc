@@ -16,20 +16,20 @@ constexpr auto kGatherPatience = std::chrono::seconds(2);
 /// A late member keeps the messages of so many gathers.
 constexpr size_t kGathersToKeep = 4;
 
-std::vector<int> nobody() { return {}; }
-
 }  // namespace
 
-Member::Member(Link& processes, Membership membership, const distributed::GroupOptions& options)
+Member::Member(Link& processes, Membership membership, const distributed::GroupOptions& options, JobFolders folders)
     : late_steps(membership.processes()),
       membership_(std::move(membership)),
       needed_(options.reduction),
-      post_(processes, membership_, needed_,
+      post_(processes, membership_,
             {[this](Packet packet) { take(std::move(packet)); },
              [this] {
+               quorum_.watch();
                pieces_.send_more();
                journal_.send_more();
              }}),
+      quorum_(post_, needed_, std::move(folders)),
       pieces_(post_, needed_, options.backlog_bytes / 2),
       journal_(post_, options.backlog_bytes / 2) {}
 
@@ -68,57 +68,14 @@ void Member::reach(int64_t collectives, uint64_t history) {
 }
 
 void Member::require_taking_part() {
-  if (dropped_out_) throw distributed::LeftBehindError(*dropped_out_);
+  quorum_.require_taking_part();
   if (post_.is_closed()) throw Error("this World was used after the process had left its group");
   if (is_unwinding_) throw FellBehind();
 }
 
-void Member::drop_out(const std::string& cause) {
-  dropped_out_ = cause;
-  post_.link().liveness().drop_out();
-  post_.status.stage = Stage::RETIRED;
-  post_.status.skips_before = std::min(post_.status.skips_before, post_.status.collectives);
-  journal_.stop_following();
-  post_.tell_peers();
-  throw distributed::LeftBehindError(cause);
-}
-
 void Member::drop_out_of_reach() {
-  drop_out(
+  quorum_.drop_out(
       fmt::format("rank {} has fallen further behind its group than backlog_bytes allows", membership_.own_process()));
-}
-
-void Member::require_echo() {
-  require_taking_part();
-  if (!post_.wait([&] { return !post_.is_cut_off(); }, [&] { return membership_.peers(); })) post_.blame_own_freeze();
-  post_.require_in_job();
-}
-
-void Member::require_members(int group, int64_t collective) {
-  const std::vector<int>& members = membership_.members(group);
-  std::vector<int> gone;
-  std::ranges::copy_if(members, std::back_inserter(gone), [&](int process) {
-    const Status& status = post_.status_of(process);
-    return status.stage != Stage::RUNNING && status.collectives <= collective;
-  });
-  if (std::ssize(members) - std::ssize(gone) >= needed_) return;
-  if (std::ranges::any_of(gone, [&](int process) { return post_.status_of(process).stage == Stage::FINISHED; }))
-    throw Error(
-        fmt::format("{} finished while this one goes on; every rank must run the same steps", ranks_text(gone)));
-  post_.link().liveness().fail_for_losses(fmt::format("{} left the job, and {} needs {} of its members",
-                                                      ranks_text(gone), membership_.describe(group), needed_));
-}
-
-void Member::time_out(int awaited) {
-  post_.blame_own_freeze();
-  const auto has_finished = [&](int peer) {
-    return post_.status_of(peer).stage == Stage::FINISHED && post_.status_of(peer).position > post_.status.position;
-  };
-  if (std::ranges::any_of(membership_.peers(), has_finished))
-    drop_out(fmt::format("the job has finished without rank {}, which was late", membership_.own_process()));
-  Liveness& liveness = post_.link().liveness();
-  liveness.fail_for_losses(
-      fmt::format("{}, and every group needs {} of its members", liveness.diagnose_timeout(awaited), needed_));
 }
 
 void Member::wait_for_groups(int64_t collective, const std::function<bool()>& is_done,
@@ -127,14 +84,14 @@ void Member::wait_for_groups(int64_t collective, const std::function<bool()>& is
   const auto awaited = [&] {
     processes.clear();
     for (const int group : groups()) {
-      require_members(group, collective);
+      quorum_.require_members(group, collective);
       processes.insert(processes.end(), membership_.members(group).begin(), membership_.members(group).end());
     }
     std::erase(processes, membership_.own_process());
     return processes;
   };
   if (post_.wait(is_done, awaited)) return;
-  time_out(std::ranges::min(processes, {}, [&](int process) { return post_.status_of(process).collectives; }));
+  quorum_.time_out(std::ranges::min(processes, {}, [&](int process) { return post_.status_of(process).collectives; }));
 }
 
 void Member::run_round(const RoundMessages& round) {
@@ -187,7 +144,7 @@ void Member::keep_round(const RoundMessages& round) {
   int64_t bytes = 0;
   for (const int group : round.from) bytes += std::ssize(round.inbox[group].bytes()) + Message::kAlignment;
   if (!journal_.would_keep(bytes)) return;
-  if (journal_.should_wait()) post_.wait([&] { return !journal_.should_wait(); }, nobody);
+  if (journal_.should_wait()) post_.wait([&] { return !journal_.should_wait(); });
   const Outcome outcome(rounds_);
   outcome.label().is_round = 1;
   outcome.message().reserve(int64_t{sizeof(Outcome::Label)} + bytes);
@@ -234,7 +191,7 @@ void Member::keep(const Outcome& outcome) {
 }
 
 void Member::end_call(bool is_step) {
-  if (dropped_out_ || post_.link().liveness().failure()) return call_.reset();
+  if (!post_.link().liveness().is_needed() || post_.link().liveness().failure()) return call_.reset();
   if (is_step) {
     for (const int peer : late_peers()) ++late_steps[peer];
     ++post_.status.steps;
@@ -257,9 +214,9 @@ std::optional<Outcome> Member::await_outcome(const std::vector<uint64_t>& keys) 
       const auto is_at_work = [&](int peer) {
         return !post_.is_silent(peer) && !post_.has_left(peer) && post_.status_of(peer).skips_before != kForever;
       };
-      return std::ranges::any_of(membership_.peers(), is_at_work) ? nobody() : membership_.peers();
+      return std::ranges::any_of(membership_.peers(), is_at_work) ? std::vector<int>() : membership_.peers();
     };
-    if (!post_.wait(is_settled, awaited)) time_out(post_.status.helper);
+    if (!post_.wait(is_settled, awaited)) quorum_.time_out(post_.status.helper);
     post_.status.skips_before = skips_before;
     post_.tell_peers_soon();
   }
@@ -275,7 +232,7 @@ std::optional<Outcome> Member::try_for_outcome(uint64_t key) {
     return journal_.find(key) != nullptr || journal_.is_complete() ||
            std::ranges::none_of(membership_.peers(), is_ahead);
   };
-  post_.wait(is_settled, nobody);
+  post_.wait(is_settled);
   const Outcome* const found = journal_.find(key);
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }

@@ -13,6 +13,7 @@
 
 #include "distributed/groups/journal.h"
 #include "distributed/groups/pieces.h"
+#include "distributed/groups/quorum.h"
 #include "distributed/groups/speaker.h"
 
 namespace lacuna::detail::groups {
@@ -24,7 +25,7 @@ struct FellBehind {};
 /// Use it only under the lock of the processes' link.
 class Member final : public Carrier {
  public:
-  Member(Link& processes, Membership membership, const distributed::GroupOptions& options);
+  Member(Link& processes, Membership membership, const distributed::GroupOptions& options, JobFolders folders);
 
   int rank() const override { return membership_.own_group(); }
   int size() const override { return membership_.groups(); }
@@ -33,6 +34,7 @@ class Member final : public Carrier {
 
   const Membership& membership() const { return membership_; }
   Post& post() { return post_; }
+  Quorum& quorum() { return quorum_; }
   Journal& journal() { return journal_; }
   Speaker& speaker() { return speaker_; }
 
@@ -51,13 +53,9 @@ class Member final : public Carrier {
   void adopt(const Outcome& outcome, bool is_step);
   /// Records whether a Runtime's weights are out of date. If they are not, none are wanted any more.
   void set_stale(int64_t replica, bool is_stale);
-  /// Throws a LeftBehindError, as every later collective will.
-  [[noreturn]] void drop_out(const std::string& cause);
   /// Drops out because the peers no longer have an outcome that this member needs.
   [[noreturn]] void drop_out_of_reach();
   void require_taking_part();
-  /// Throws unless the job is running. A process that was frozen waits for a sign of that.
-  void require_echo();
 
   /// The peers that have not come to the call that is running, or are skipping it.
   std::vector<int> late_peers() const;
@@ -75,15 +73,13 @@ class Member final : public Carrier {
   /// Takes the messages that are still missing from a peer's journal, if that is due and possible.
   void resort_to_journal(const RoundMessages& round, std::vector<int>& missing);
   void keep_round(const RoundMessages& round);
-  /// Throws if too many members of the group have left before that collective.
-  void require_members(int group, int64_t collective);
   void wait_for_groups(int64_t collective, const std::function<bool()>& is_done,
                        const std::function<std::vector<int>()>& groups);
-  [[noreturn]] void time_out(int awaited);
 
   const Membership membership_;
   const int needed_;
   Post post_;
+  Quorum quorum_;
   Pieces pieces_;
   Journal journal_;
   Speaker speaker_{post_};
@@ -96,7 +92,6 @@ class Member final : public Carrier {
   std::optional<uint64_t> call_;
   bool is_unwinding_ = false;
   std::set<int64_t> stale_replicas_;
-  std::optional<std::string> dropped_out_;
 
   int64_t gathers_ = 0;
   std::map<int64_t, std::map<int, std::shared_ptr<Message>>> gathered_;

@@ -103,8 +103,6 @@ struct PacketHeader {
   /// How often the sender has asked for a reply, and the last such question that it has had from the receiver.
   int64_t asked = 0;
   int64_t answered = 0;
-  /// See `Post::is_cut_off`.
-  int64_t is_cut_off = 0;
 };
 
 struct Packet {

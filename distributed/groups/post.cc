@@ -24,10 +24,9 @@ Clock::duration grace_for(const LinkOptions& options) {
 
 }  // namespace
 
-Post::Post(Link& processes, const Membership& membership, int needed, Handlers handlers)
+Post::Post(Link& processes, const Membership& membership, Handlers handlers)
     : link_(processes),
       membership_(membership),
-      needed_(needed),
       handlers_(std::move(handlers)),
       grace_(grace_for(processes.options())),
       in_background_(link_.background_progress.insert(link_.background_progress.end(), [this] { return progress(); })),
@@ -51,7 +50,7 @@ void Post::send(int process, PacketKind kind, std::span<const std::byte> body, s
   const bool is_inline = std::ssize(body) <= kLongestInlineBody;
   packet.head.reserve(int64_t{sizeof(PacketHeader)} + (is_inline ? std::ssize(body) + Message::kAlignment : 0));
   packet.head.put(PacketHeader{kind, std::ssize(body), status, contact.said, piece, contact.released_here,
-                               contact.asked, contact.answered_here, is_cut_off_ ? 1 : 0});
+                               contact.asked, contact.answered_here});
   if (is_inline) {
     packet.head.put_all(body);
   } else {
@@ -124,11 +123,6 @@ void Post::read_header(int process, UnderWay& packet) {
   Contact& contact = contacts_[process];
   contact.heard_at = now_;
   contact.answered_there = header.answered;
-  if (is_cut_off_ && header.answered > contact.asked_before_waking) {
-    // A reply from a process that has just woken too shows only that it was missing.
-    contact.was_missing = true;
-    is_cut_off_ = header.is_cut_off != 0 && !was_group_stopped();
-  }
   if (std::exchange(contact.answered_here, header.asked) != header.asked) contact.owes_reply = true;
 }
 
@@ -161,20 +155,14 @@ bool Post::advance_incoming(int process) {
   return moved;
 }
 
-bool Post::was_group_stopped() const {
-  return std::ranges::count_if(membership_.peers(), [this](int peer) { return !contacts_[peer].was_missing; }) <
-         needed_;
-}
-
 void Post::read_the_clock() {
   const Clock::time_point now = Clock::now();
   if (now - now_ > grace_) {
     // This process was frozen. It must not blame the others for that time, and they may have given up on it.
     for (int process = 0; process < membership_.processes(); ++process) {
-      contacts_[process].was_missing = is_silent(process);
+      contacts_[process].answered_before_freeze = !is_silent(process);
       contacts_[process].asked_before_waking = contacts_[process].asked;
     }
-    is_cut_off_ = is_cut_off_ || !was_group_stopped();
     woke_at_ = now;
   }
   now_ = now;
@@ -187,7 +175,6 @@ bool Post::progress() {
   for (int process = 0; process < membership_.processes(); ++process) moved = advance_incoming(process) || moved;
   handlers_.send_more();
   for (int process = 0; process < membership_.processes(); ++process) {
-    if (is_cut_off_ && process != membership_.own_process()) ask(process, grace_);
     send_due_status(process);
     moved = advance_outgoing(process) || moved;
   }
@@ -203,12 +190,6 @@ void Post::require_in_job() {
       fmt::format("the job has finished without rank {}, which was silent", membership_.own_process()));
 }
 
-void Post::blame_own_freeze() {
-  if (!is_cut_off_) return;
-  link_.liveness().give_up_on(membership_.own_process());
-  require_in_job();
-}
-
 bool Post::wait(const std::function<bool()>& is_done, const std::function<std::vector<int>()>& awaited) {
   IdleTimer idle, standstill;
   int64_t advance = -1;
@@ -218,7 +199,7 @@ bool Post::wait(const std::function<bool()>& is_done, const std::function<std::v
     if (is_done()) return true;
     if (now_ - looked_at > kAskInterval) {
       looked_at = now_;
-      const std::vector<int> processes = awaited();
+      const std::vector<int> processes = awaited ? awaited() : std::vector<int>();
       int64_t sum = 0;
       for (const int process : processes) {
         ask(process, kAskInterval);
@@ -239,12 +220,33 @@ bool Post::wait(const std::function<bool()>& is_done, const std::function<std::v
 
 void Post::ask(int process, Clock::duration interval) {
   Contact& contact = contacts_[process];
-  const bool has_woken = is_cut_off_ && contact.asked == contact.asked_before_waking;
-  if (contact.has_sent_last) return;
-  if (!has_woken && (contact.answered_there != contact.asked || now_ - contact.asked_at < interval)) return;
+  if (contact.has_sent_last || contact.answered_there != contact.asked || now_ - contact.asked_at < interval) return;
   ++contact.asked;
   contact.asked_at = now_;
   send(process, PacketKind::REPLY);
+}
+
+std::vector<int> Post::call_the_roll() {
+  // The answer to an earlier question may have waited here while this process was frozen.
+  std::vector<int64_t> asked_before(contacts_.size());
+  std::ranges::transform(contacts_, asked_before.begin(), &Contact::asked);
+  std::vector<int> processes = link_.others();
+  wait([&] {
+    std::erase_if(processes, [&](int process) {
+      if (contacts_[process].answered_there > asked_before[process] || has_ended(process)) return true;
+      ask(process, {});
+      return false;
+    });
+    return std::ranges::all_of(processes, [this](int process) { return is_silent(process); });
+  });
+  std::ranges::sort(processes);
+  return processes;
+}
+
+bool Post::has_vanished_in_freeze(int process) const {
+  const Contact& contact = contacts_[process];
+  return contact.answered_before_freeze && contact.answered_there <= contact.asked_before_waking &&
+         is_silent(process, kGracesBeforeGivingUp);
 }
 
 bool Post::is_silent(int process, int graces) const {

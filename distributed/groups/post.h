@@ -18,6 +18,9 @@
 
 namespace lacuna::detail::groups {
 
+/// When the job is complete, a process that has been silent for so many graces is left behind.
+inline constexpr int kGracesBeforeGivingUp = 2;
+
 /// Use it only under the lock of the processes' link. Packets from one process are taken in the order of their sending.
 class Post {
  public:
@@ -28,8 +31,7 @@ class Post {
     std::function<void()> send_more;
   };
 
-  /// A group goes on as long as it has `needed` members.
-  Post(Link& processes, const Membership& membership, int needed, Handlers handlers);
+  Post(Link& processes, const Membership& membership, Handlers handlers);
   Post(const Post&) = delete;
   Post& operator=(const Post&) = delete;
   ~Post() { link_.background_progress.erase(in_background_); }
@@ -41,8 +43,10 @@ class Post {
   /// What this process says in its next packets.
   Status status;
   Pairwise& said_to(int process) { return contacts_[process].said; }
-  /// What another process said in its latest packet.
-  const Status& status_of(int process) const { return contacts_[process].status; }
+  /// What a process said in its latest packet.
+  const Status& status_of(int process) const {
+    return process == membership_.own_process() ? status : contacts_[process].status;
+  }
   const Pairwise& said_by(int process) const { return contacts_[process].heard; }
 
   /// Whether a packet of a windowed kind may be sent now.
@@ -63,22 +67,24 @@ class Post {
   bool progress();
   /// Makes progress until `is_done`. Meanwhile it asks the peers and the `awaited` processes how they are. Returns
   /// false once the awaited processes have stood still for the timeout. Throws as `require_in_job` does.
-  bool wait(const std::function<bool()>& is_done, const std::function<std::vector<int>()>& awaited);
+  bool wait(const std::function<bool()>& is_done, const std::function<std::vector<int>()>& awaited = {});
   /// Throws if the job has failed, or has given up on this process.
   void require_in_job();
-  /// Call it when a wait has timed out. If this process is cut off, it throws a LeftBehindError.
-  void blame_own_freeze();
+  /// The time of the latest `progress`.
+  Clock::time_point now() const { return now_; }
 
   /// Asks a process for a reply, unless it owes one or was asked less than `interval` ago.
   void ask(int process, Clock::duration interval);
+  /// Asks every process for a reply now, waits a moment, and returns those that are silent.
+  std::vector<int> call_the_roll();
   /// How long a process may take to reply. Its background thread replies while it computes.
   Clock::duration grace() const { return grace_; }
   /// True if the process has owed a reply for `graces` times the grace, or if the job has given up on it.
   bool is_silent(int process, int graces = 1) const;
   /// True if the process takes no more part in collectives.
   bool has_left(int process) const;
-  /// True from when this process wakes from a freeze until it is sure that the job has not ended meanwhile.
-  bool is_cut_off() const { return is_cut_off_; }
+  /// True if the process answered until this one was last frozen, and has long been silent since.
+  bool has_vanished_in_freeze(int process) const;
 
   /// Sends the last packet to a process. Calling it again is harmless.
   void end(int process);
@@ -120,15 +126,12 @@ class Post {
     int64_t asked_before_waking = 0;
     int64_t answered_there = 0;
     int64_t answered_here = 0;
-    /// True if it too was missing while this process was last frozen.
-    bool was_missing = false;
+    bool answered_before_freeze = false;
     Clock::time_point asked_at;
     Clock::time_point heard_at;
   };
 
   void read_the_clock();
-  /// True if so many members were missing while this one was frozen that the group cannot have gone on.
-  bool was_group_stopped() const;
   bool start_receiving();
   bool advance_incoming(int process);
   void read_header(int process, UnderWay& packet);
@@ -137,7 +140,6 @@ class Post {
 
   Link& link_;
   const Membership& membership_;
-  const int needed_;
   const Handlers handlers_;
   const Tag head_tag_ = link_.new_tag();
   const Tag body_tag_ = link_.new_tag();
@@ -145,10 +147,8 @@ class Post {
   std::list<std::function<bool()>>::iterator in_background_;
   MessagePool pool_;
   std::deque<Contact> contacts_;
-  /// The time of the latest `progress`.
   Clock::time_point now_ = Clock::now();
   Clock::time_point woke_at_;
-  bool is_cut_off_ = false;
   bool is_closed_ = false;
 };
 

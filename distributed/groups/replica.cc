@@ -68,7 +68,7 @@ class MemberReplica final : public GroupReplica {
       member.require_taking_part();
       outcome = member.await_outcome({key});
       if (outcome) return;
-      member.drop_out(fmt::format(
+      member.quorum().drop_out(fmt::format(
           "rank {} has skipped steps, and no other member of its group has kept the result of this call; members must "
           "make the same calls, and a result must fit in half of backlog_bytes",
           group_.process()));

@@ -51,7 +51,7 @@ void Speaker::await_turn(const std::function<bool()>& is_settled) {
     post_.tell_peers();
     return true;
   };
-  post_.wait(is_over, [] { return std::vector<int>(); });
+  post_.wait(is_over);
 }
 
 bool Speaker::is_here() {
@@ -71,7 +71,7 @@ bool Speaker::has_last_word() {
     return is_said() || post_.status.is_stale == 0 ||
            std::ranges::none_of(membership_.peers(), [&](int peer) { return seems_able(peer); });
   };
-  post_.wait(is_in_line, [] { return std::vector<int>(); });
+  post_.wait(is_in_line);
   await_turn(is_said);
   return !is_said();
 }

@@ -41,4 +41,9 @@ void Launch::require_joined(int ranks) const {
 
 }  // namespace lacuna::detail
 
-int lacuna::distributed::launched_rank() { return detail::number_in_environment("PMIX_RANK").value_or(0); }
+int lacuna::distributed::launched_rank() {
+  using detail::number_in_environment;
+  // Without PMI_SIZE, the tasks of a PMI launcher are separate runs.
+  const std::optional<int> in_pmi = number_in_environment("PMI_SIZE") ? number_in_environment("PMI_RANK") : 0;
+  return number_in_environment("PMIX_RANK").value_or(in_pmi.value_or(0));
+}

@@ -34,7 +34,8 @@ Liveness::Liveness(Transport* transport, double timeout_seconds)
       timeout_seconds_(timeout_seconds),
       goodbyes_(transport != nullptr ? transport->size() : 1),
       present_(goodbyes_.size()),
-      silent_(goodbyes_.size()) {}
+      silent_(goodbyes_.size()),
+      kept_from_(goodbyes_.size()) {}
 
 void Liveness::tell(int rank, Notice notice, std::string_view text) {
   PendingNotice& pending = sending_.emplace_back(
@@ -43,10 +44,13 @@ void Liveness::tell(int rank, Notice notice, std::string_view text) {
 }
 
 void Liveness::tell_all(Notice notice, std::string_view text) {
+  const bool is_verdict = notice == Notice::FAILED || notice == Notice::TOO_MANY_LOST || notice == Notice::SILENT;
   for (int rank = 0; transport_ != nullptr && rank < transport_->size(); ++rank) {
-    if (rank != rank_) tell(rank, notice, text);
+    if (rank != rank_ && !(is_verdict && kept_from_[rank])) tell(rank, notice, text);
   }
 }
+
+bool Liveness::keeps_verdicts() const { return std::ranges::count(kept_from_, true) > 0; }
 
 void Liveness::announce_failure(std::string_view cause) { announce(Notice::FAILED, cause); }
 
@@ -165,11 +169,10 @@ std::vector<int> Liveness::call_the_roll(bool is_after_failure) {
   return absent;
 }
 
-std::string Liveness::diagnose_timeout(int awaited) {
-  const std::vector<int> absent = call_the_roll();
-  if (absent.empty())
+std::string Liveness::describe_timeout(const std::vector<int>& silent, int awaited) const {
+  if (silent.empty())
     return fmt::format("waited {} seconds for a message from {}", timeout_seconds_, ranks_text({awaited}));
-  return fmt::format("{} stayed silent past the timeout of {} seconds", ranks_text(absent), timeout_seconds_);
+  return fmt::format("{} stayed silent past the timeout of {} seconds", ranks_text(silent), timeout_seconds_);
 }
 
 void Liveness::leave(int64_t operations) {

@@ -30,6 +30,12 @@ class Liveness {
   /// Throws the failure, which must be known.
   [[noreturn]] void throw_failure() const;
 
+  /// While it is set, that rank is not told of a failure, nor of the ranks that this one gives up on. It is for ranks
+  /// that may be going on with the job, out of this one's reach.
+  void keep_verdicts_from(int rank, bool keeps) { kept_from_[rank] = keeps; }
+  void keep_verdicts_from_all(bool keeps) { kept_from_.assign(kept_from_.size(), keeps); }
+  bool keeps_verdicts() const;
+
   /// Takes in notices and answers roll calls. It never waits.
   void poll();
   /// Polls, and throws if a failure is known, or if a rank has left without taking part
@@ -52,7 +58,8 @@ class Liveness {
   std::vector<int> call_the_roll(bool is_after_failure = false);
   /// After a timeout, finds out which ranks are silent, and returns the error message. The `awaited` rank may not be at
   /// fault, because it may itself be waiting for another rank.
-  std::string diagnose_timeout(int awaited);
+  std::string diagnose_timeout(int awaited) { return describe_timeout(call_the_roll(), awaited); }
+  std::string describe_timeout(const std::vector<int>& silent, int awaited) const;
 
   /// Says goodbye after `operations` collectives, and waits for the goodbyes of all ranks but the silent ones.
   void leave(int64_t operations);
@@ -109,6 +116,7 @@ class Liveness {
   std::vector<std::optional<int64_t>> goodbyes_;
   std::vector<bool> present_;
   std::vector<bool> silent_;
+  std::vector<bool> kept_from_;
   bool has_asked_rank_0_ = false;
   std::list<PendingNotice> sending_;
   std::list<PendingNotice> receiving_;

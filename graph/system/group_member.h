@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 
@@ -16,6 +17,8 @@ class GroupMember {
     friend auto operator<=>(const Moment&, const Moment&) = default;
 
     int64_t collectives = 0;
+    /// False once the job has failed for this member. The other members may not have failed, and their write then wins.
+    bool is_regular = true;
     /// The writes to the same path since the last collective.
     int64_t writes = 0;
   };
@@ -35,10 +38,11 @@ class GroupMember {
   virtual double timeout_seconds() = 0;
   /// Whether another member is still heard from.
   virtual bool answers(int process) = 0;
-  /// Throws unless the job is still running, with this member in it.
-  virtual void require_in_job() = 0;
-  /// Calls `clean_up` once no member of the job can write any more. Later calls with the same `name` do nothing.
-  virtual void at_end(const std::string& name, std::function<void()> clean_up) = 0;
+  /// Throws, and leaves the job, if `target` may be what the job left when it ended without this member. That cannot be
+  /// so while `is_marked` says that the job's marks for the target are there.
+  virtual void require_no_result(const std::filesystem::path& target, const std::function<bool()>& is_marked) = 0;
+  /// Records the hidden folder with the job's marks for `target`. The job removes the folder when it ends.
+  virtual void keep_folder(const std::filesystem::path& folder, const std::filesystem::path& target) = 0;
 };
 
 }  // namespace lacuna::detail

@@ -75,6 +75,8 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
     world = world.grouped(group_options(options));
   }
   const Cluster cluster(options, world);
+  for (const std::string& path : {options.out, options.report, options.graph, options.curves, options.trace})
+    io::expect_write(cluster.member, path);
   const bool leads = cluster.leads();
   if (detail::is_coded(world)) record.coding = coded_options(options);
   if (cluster.member != nullptr) record.groups = {world.size(), group_options(options)};

@@ -1,4 +1,4 @@
-// Freezing and killing ranks that are threads.
+// Freezing, killing and cutting off ranks that are threads.
 #pragma once
 
 #include <chrono>
@@ -9,17 +9,19 @@
 namespace lacuna::test {
 
 using namespace std::chrono_literals;
+using detail::Clock;
 
 /// A frozen rank stops in its next use of the transport, so it is silent however its program goes on. A dead rank stays
 /// frozen until all the living have finished. It then wakes, and must do no harm.
 class Faults {
  public:
-  explicit Faults(int ranks) : ranks_(ranks), living_(ranks) {
+  explicit Faults(int ranks) : ranks_(ranks), cuts_(static_cast<size_t>(ranks) * ranks), living_(ranks) {
     network.outlives_ranks = true;
     network.link.timeout_seconds = 20;
     network.before_use = [this](int rank) {
       if (ranks_[rank].uses_left-- == 0) ranks_[rank].stop();
     };
+    network.is_cut = [this](int from, int to) { return Clock::now() < heals_at(from, to).load(); };
   }
 
   /// The rank calls `stop` once it has used the transport `uses` more times.
@@ -36,19 +38,38 @@ class Faults {
     stop_after(rank, uses, [this, rank] {
       if (ranks_[rank].is_counted.exchange(true)) return;
       ranks_[rank].has_died = true;
-      for (--living_; living_ > 0;) std::this_thread::sleep_for(1ms);
+      --living_;
+      await_all_but(0);
     });
   }
   bool has_died(int rank) const { return ranks_[rank].has_died; }
+  /// Returns once all but so many ranks have left the job, or have died.
+  void await_all_but(int count) const {
+    while (living_ > count) std::this_thread::sleep_for(1ms);
+  }
+
+  enum class Way { BOTH, OUT, IN };
+  /// Cuts the links between those ranks and all the others, for that time or until `heal`.
+  void cut(const std::vector<int>& side, Way way = Way::BOTH, Clock::duration time = 1h) {
+    for (int other = 0; other < std::ssize(ranks_); ++other) {
+      for (const int rank : std::ranges::count(side, other) == 0 ? side : std::vector<int>()) {
+        if (way != Way::IN) cut_link(rank, other, time);
+        if (way != Way::OUT) cut_link(other, rank, time);
+      }
+    }
+  }
+  void cut_link(int from, int to, Clock::duration time = 1h) { heals_at(from, to) = Clock::now() + time; }
+  void heal() {
+    for (std::atomic<Clock::time_point>& cut : cuts_) cut = Clock::time_point();
+  }
 
   /// Runs `body` on each rank, with the World and its groups. Returns what each rank threw, or "". What a rank throws
   /// after its death does not count.
   std::vector<std::string> run(const distributed::GroupOptions& options,
                                const std::function<void(const World& world, const World& groups)>& body) {
-    const auto as_rank = [&](const World& world) {
-      const World groups = world.grouped(options);
-      body(world, groups);
-    };
+    return run([&](const World& world) { body(world, world.grouped(options)); });
+  }
+  std::vector<std::string> run(const std::function<void(const World& world)>& body) {
     std::deque<ThreadTransport::Mailbox> mailboxes(ranks_.size());
     std::vector<std::string> errors(ranks_.size());
     std::vector<std::jthread> threads;
@@ -56,7 +77,9 @@ class Faults {
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
       threads.emplace_back([&, rank] {
         try {
-          as_rank(detail::WorldAccess::make(std::make_unique<ThreadTransport>(mailboxes, rank, network), network.link));
+          detail::LinkOptions link = network.link;
+          if (timeouts.contains(rank)) link.timeout_seconds = timeouts.at(rank);
+          body(detail::WorldAccess::make(std::make_unique<ThreadTransport>(mailboxes, rank, network), link));
         } catch (const Error& error) {
           if (!has_died(rank)) errors[rank] = error.what();
         }
@@ -68,6 +91,8 @@ class Faults {
   }
 
   Network network;
+  /// The ranks whose timeout is not the network's.
+  std::map<int, double> timeouts;
 
  private:
   struct Rank {
@@ -86,7 +111,10 @@ class Faults {
     std::atomic<bool> is_counted = false;
   };
 
+  std::atomic<Clock::time_point>& heals_at(int from, int to) { return cuts_[from * ranks_.size() + to]; }
+
   std::deque<Rank> ranks_;
+  std::deque<std::atomic<Clock::time_point>> cuts_;
   std::atomic<int> living_;
 };
 

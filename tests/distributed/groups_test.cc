@@ -4,8 +4,7 @@
 #include <barrier>
 
 #include "graph/profile/timeline.h"
-#include "tests/distributed/faults.h"
-#include "tests/distributed/models.h"
+#include "tests/distributed/group_program.h"
 
 namespace lacuna::test {
 namespace {
@@ -13,47 +12,6 @@ namespace {
 using distributed::GroupOptions;
 using testing::Each;
 using testing::HasSubstr;
-
-constexpr int kProgramSteps = 40;
-
-void append(Floats& all, const Floats& more) { all.insert(all.end(), more.begin(), more.end()); }
-
-/// Trains, and now and then evaluates, reads and writes. Returns all that it saw. `before_step` is told whether the
-/// step before was skipped.
-Floats run_program(const World* world, bool is_sharded, const std::function<void(int, bool)>& before_step = {}) {
-  Recommender model(world != nullptr ? std::optional(strategy_for(*world, is_sharded)) : std::nullopt);
-  Floats seen;
-  bool was_skipped = false;
-  for (int step = 0; step < kProgramSteps; ++step) {
-    if (before_step) before_step(step, was_skipped);
-    const Result result = model.train();
-    was_skipped = result.skipped();
-    seen.push_back(result.scalar(model.loss));
-    append(seen, result.tensor(model.logits).values);
-    if (step % 7 == 3) append(seen, model.evaluate());
-    if (step % 11 == 5) seen.push_back(static_cast<float>(model.runtime.row_count(model.users)));
-    if (step % 13 == 6) {
-      Floats row = model.runtime.read_rows(model.items, {step}).values;
-      std::ranges::reverse(row);
-      model.runtime.write_rows(model.items, {step + 1}, row);
-    }
-    if (step == 20) model.runtime.write_rows(model.users, {5}, Floats{1, 2, 3});
-    if (step % 9 == 4 && world != nullptr) {
-      EXPECT_EQ(world->broadcast(step + world->rank()), step);
-    }
-  }
-  append(seen, all_weights(model.runtime, model.graph));
-  return seen;
-}
-
-Floats on_plain_ranks(int ranks, bool is_sharded) {
-  Floats seen;
-  on_ranks(ranks, [&](const World& world) {
-    Floats own = run_program(&world, is_sharded);
-    if (world.rank() == 0) seen = std::move(own);
-  });
-  return seen;
-}
 
 struct Fault {
   enum Kind { SLOW, FREEZE, DEATH } kind;
@@ -91,7 +49,7 @@ void expect_the_same_bytes_with_faults(int ranks, GroupOptions options, bool is_
                            options.reduction, is_sharded, options.backlog_bytes));
   const int groups = ranks / (options.stragglers + options.reduction);
   const Floats expected = on_plain_ranks(groups, is_sharded);
-  expect_close(expected, run_program(nullptr, false), 1e-4);
+  expect_close(expected, run_group_program(nullptr, false), 1e-4);
 
   const std::vector<std::vector<Fault>> plan = draw_faults(ranks, options, random);
   Faults faults(ranks);
@@ -99,7 +57,7 @@ void expect_the_same_bytes_with_faults(int ranks, GroupOptions options, bool is_
   std::vector<Floats> seen(ranks);
   const std::vector<std::string> errors = faults.run(options, [&](const World& world, const World& grouped) {
     const int rank = world.rank();
-    seen[rank] = run_program(&grouped, is_sharded, [&](int step, bool was_skipped) {
+    seen[rank] = run_group_program(&grouped, is_sharded, [&](int step, bool was_skipped) {
       for (const Fault& fault : plan[rank]) {
         if (fault.kind == Fault::SLOW && step >= fault.step && step < fault.step + 4 && !was_skipped)
           std::this_thread::sleep_for(fault.time / 4);
@@ -116,10 +74,8 @@ void expect_the_same_bytes_with_faults(int ranks, GroupOptions options, bool is_
   }
 }
 
-// The environment variable LACUNA_GROUP_SEEDS asks for a longer campaign.
 TEST(Groups, GiveTheBytesOfAJobWithoutFaults) {
-  const char* const wanted = std::getenv("LACUNA_GROUP_SEEDS");
-  for (uint32_t seed = 0; seed < (wanted != nullptr ? std::stoul(wanted) : seeds_to_try(8)); ++seed) {
+  for (uint32_t seed = 0; seed < group_seeds(8); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const GroupOptions options{static_cast<int>(random() % 4), 1 + static_cast<int>(random() % 3)};

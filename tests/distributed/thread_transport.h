@@ -28,6 +28,8 @@ struct Network {
   std::function<void(int rank)> before_use{};
   /// MPI may never deliver what a process sent just before it exited.
   std::function<bool(int from, int to)> loses_notice{};
+  /// While it is true, nothing arrives that way. As over TCP, the messages arrive late if the link heals.
+  std::function<bool(int from, int to)> is_cut{};
 };
 
 class ThreadTransport final : public detail::Transport {
@@ -83,6 +85,7 @@ class ThreadTransport final : public detail::Transport {
       const auto [its_tag, sender] = queue->first;
       if (its_tag != tag || (from != detail::kAnyRank && sender != from)) break;
       const Envelope& first = *queue->second.front();
+      if (network_.is_cut && network_.is_cut(sender, rank_)) continue;
       if (is_past(first.arrival)) return Arrival{sender, std::ssize(first.bytes)};
     }
     return std::nullopt;

@@ -61,8 +61,12 @@ TEST_F(Endings, TasksThatMpiDoesNotJoinAreRefusedByTheLaunchersSetting) {
     expect_failure(run_program("env", variables + train), setting + " says that 2 tasks were started");
   }
   succeed("train train.csv --label clicked --epochs 1 --out model");
-  EXPECT_EQ(run_program("env", "PMI_SIZE=2 PMI_RANK=1 '" LACUNA_COMMAND "' predict model test.csv").out,
-            succeed("predict model test.csv").out);
+  const auto predicted = [](const std::string& variables) {
+    return run_program("env", variables + " '" LACUNA_COMMAND "' predict model test.csv").out;
+  };
+  EXPECT_EQ(predicted("PMI_SIZE=2 PMI_RANK=0"), succeed("predict model test.csv").out);
+  EXPECT_EQ(predicted("PMI_SIZE=2 PMI_RANK=1"), "");
+  EXPECT_EQ(predicted("PMI_RANK=1"), predicted(""));
   // As in a batch script, and as under an mpirun that srun started.
   EXPECT_EQ(run_program("env", "SLURM_NTASKS=2 SLURM_PROCID=0" + train).status, 0);
   EXPECT_EQ(launch(" -x SLURM_STEP_NUM_TASKS=2 -np 1" + train).status, 0);

@@ -100,7 +100,11 @@ void Worker::wait(const std::function<bool()>& is_over) {
     } else {
       liveness.require_no_failure();
       // While it answers, it is busy, or is waiting for another worker and will say which.
-      if (!liveness.hears_from_rank_0(idle_timer)) throw Error(liveness.diagnose_timeout(0));
+      if (!liveness.hears_from_rank_0(idle_timer)) {
+        // It may be this worker that is cut off, while the job goes on.
+        liveness.keep_verdicts_from_all(true);
+        throw Error(liveness.diagnose_timeout(0));
+      }
       link_.transport().idle(idle_timer.elapsed());
     }
   }
