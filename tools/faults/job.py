@@ -11,6 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from hosts import Hosts
 from workload import FaultError
 
 LONGEST_SILENCE = 60
@@ -29,7 +30,15 @@ class Job:
     """Its ranks are held by pidfd, so that a signal can never reach a stranger that reuses an id."""
 
     def __init__(
-        self, command: list[str], folder: Path, *, ranks: int, medium: str, recovers: bool, shell: str = BECOME_RANK
+        self,
+        command: list[str],
+        folder: Path,
+        *,
+        ranks: int,
+        medium: str,
+        recovers: bool,
+        shell: str = BECOME_RANK,
+        hosts: Hosts | None = None,
     ) -> None:
         self.folder = folder
         self.ranks = ranks
@@ -38,7 +47,10 @@ class Job:
         recovery = ["--enable-recovery"] if is_version_4 else ["--with-ft", "ulfm"]
         launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", *(recovery if recovers else [])]
         settings = {"pml": "ob1", "btl": f"self,{medium}", "btl_vader_backing_directory": str(folder)}
-        settings |= {"btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+        if hosts is None:
+            settings |= {"btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+        else:
+            launcher = hosts.around(launcher)
         with (folder / "log").open("w") as log:
             self.mpirun = subprocess.Popen(
                 [*launcher, "-np", str(ranks), "sh", "-c", shell, "sh", *command],
