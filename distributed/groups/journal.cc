@@ -17,7 +17,9 @@ int64_t cost_of(const Outcome& outcome) {
 }  // namespace
 
 Outcome::Outcome(std::shared_ptr<Message> received, int sender) : message_(std::move(received)), sender_(sender) {
-  Reader(message_->bytes(), sender).get<Label>();
+  Reader reader(message_->bytes(), sender);
+  const auto label = reader.get<Label>();
+  reader.require(is_count(label.position) && is_count(label.collectives), "its label is impossible");
 }
 
 int64_t Journal::first_needed() const {

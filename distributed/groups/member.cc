@@ -44,6 +44,7 @@ void Member::take(Packet packet) {
     case PacketKind::OUTCOMES:
     case PacketKind::WEIGHTS: return journal_.take(packet);
     case PacketKind::GATHERED:
+      Reader({}, packet.from).require(packet.body != nullptr, "it is empty");
       gathered_[packet.header.piece.index][packet.from] = std::move(packet.body);
       if (gathered_.size() > kGathersToKeep) gathered_.erase(gathered_.begin());
       return;

@@ -14,6 +14,9 @@ namespace lacuna::detail::groups {
 inline constexpr int64_t kForever = std::numeric_limits<int64_t>::max();
 inline constexpr int kNobody = -1;
 
+/// Whether a received number may be a count of calls or bytes. Sums of such numbers cannot overflow.
+constexpr bool is_count(int64_t number) { return number >= 0 && number < int64_t{1} << 48; }
+
 /// Names one of the messages that one group sends another.
 struct MessageId {
   friend auto operator<=>(const MessageId&, const MessageId&) = default;
@@ -95,6 +98,8 @@ enum class PacketKind : int64_t {
 struct PacketHeader {
   PacketKind kind = PacketKind::REPLY;
   int64_t body_bytes = 0;
+  /// Zero for a piece, which its message's digest covers.
+  uint64_t body_digest = 0;
   Status status{};
   Pairwise pairwise{};
   PieceLabel piece{};

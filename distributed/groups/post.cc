@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace lacuna::detail::groups {
@@ -16,6 +17,28 @@ constexpr int64_t kLongPiece = 1 << 20;
 constexpr auto kAskInterval = std::chrono::milliseconds(20);
 
 bool is_windowed(PacketKind kind) { return kind < PacketKind::REPLY; }
+
+uint64_t body_digest(PacketKind kind, std::span<const std::byte> body) {
+  return kind == PacketKind::PIECE || kind == PacketKind::EXTRA_PIECE || body.empty() ? 0 : digest(body);
+}
+
+bool is_possible(const PacketHeader& header) {
+  const Status& status = header.status;
+  const std::array counts{header.body_bytes,
+                          header.released,
+                          header.asked,
+                          header.answered,
+                          header.piece.bytes,
+                          header.piece.message.collective,
+                          header.piece.message.number,
+                          status.collectives,
+                          status.position,
+                          status.steps,
+                          status.wanted.since,
+                          status.term};
+  return header.kind >= PacketKind::PIECE && header.kind <= PacketKind::LAST && status.stage >= Stage::RUNNING &&
+         status.stage <= Stage::RETIRED && std::ranges::all_of(counts, is_count);
+}
 
 Clock::duration grace_for(const LinkOptions& options) {
   return std::chrono::duration_cast<Clock::duration>(
@@ -49,8 +72,8 @@ void Post::send(int process, PacketKind kind, std::span<const std::byte> body, s
   UnderWay& packet = contact.outgoing.emplace_back();
   const bool is_inline = std::ssize(body) <= kLongestInlineBody;
   packet.head.reserve(int64_t{sizeof(PacketHeader)} + (is_inline ? std::ssize(body) + Message::kAlignment : 0));
-  packet.head.put(PacketHeader{kind, std::ssize(body), status, contact.said, piece, contact.released_here,
-                               contact.asked, contact.answered_here});
+  packet.head.put(PacketHeader{kind, std::ssize(body), body_digest(kind, body), status, contact.said, piece,
+                               contact.released_here, contact.asked, contact.answered_here});
   if (is_inline) {
     packet.head.put_all(body);
   } else {
@@ -109,8 +132,7 @@ bool Post::start_receiving() {
 void Post::read_header(int process, UnderWay& packet) {
   Reader head(packet.head.bytes(), process);
   const PacketHeader& header = (packet.received = {process, head.get<PacketHeader>(), nullptr, now_}).header;
-  head.require(header.kind >= PacketKind::PIECE && header.kind <= PacketKind::LAST && header.body_bytes >= 0,
-               "it is of no known kind");
+  head.require(is_possible(header), "its header is impossible");
   if (header.body_bytes > 0) packet.received.body = pool_.take(header.body_bytes);
   if (header.body_bytes > kLongestInlineBody) {
     packet.body = Transfer::receiving(*packet.received.body, process, body_tag_, link_.options().chunk_bytes);
@@ -143,8 +165,10 @@ bool Post::advance_incoming(int process) {
     Packet packet = std::move(contact.incoming.front().received);
     contact.incoming.pop_front();
     const PacketHeader& header = packet.header;
+    const std::span<const std::byte> body = packet.body ? packet.body->bytes() : std::span<std::byte>();
     Reader({}, process)
-        .require(!packet.body || std::ssize(packet.body->bytes()) == header.body_bytes, "its body has another length");
+        .require(std::ssize(body) == header.body_bytes && body_digest(header.kind, body) == header.body_digest,
+                 "its body was damaged on its way");
     contact.status = header.status;
     contact.heard = header.pairwise;
     contact.released_there = header.released;

@@ -11,4 +11,5 @@ endfunction()
 
 lacuna_fuzzer(checkpoint)
 lacuna_fuzzer(messages)
+lacuna_fuzzer(packets)
 lacuna_fuzzer(text)

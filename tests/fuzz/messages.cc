@@ -1,9 +1,7 @@
-// Reading what other ranks send. The input picks a kind of message, has the real writer make one, and then damages it,
-// since random bytes would seldom get past the first count or digest.
+// Reading what other ranks send. The input picks a kind of message, has the real writer make one, and then damages it.
 #include <algorithm>
 #include <array>
 #include <deque>
-#include <limits>
 #include <map>
 
 #include "distributed/coded/codes/replies.h"
@@ -11,60 +9,16 @@
 #include "distributed/coded/protocol/worker.h"
 #include "distributed/coded/snapshot.h"
 #include "distributed/world/world_state.h"
+#include "tests/fuzz/choices.h"
 #include "tests/fuzz/model.h"
 
 namespace lacuna::test {
 namespace {
 
 using detail::CoordinatorHeader;
-using detail::Message;
 using detail::Reader;
 using detail::RoundId;
-using detail::Tag;
 using detail::WorkerHeader;
-
-/// The input as a series of choices, which are all zero once it runs out.
-class Choices {
- public:
-  explicit Choices(std::string_view input) : rest_(input) {}
-
-  /// `limit` is at most 256.
-  int below(int64_t limit) {
-    if (rest_.empty()) return 0;
-    const auto byte = static_cast<uint8_t>(rest_.front());
-    rest_.remove_prefix(1);
-    return static_cast<int>(byte % limit);
-  }
-
-  SlicesTensor rows(int64_t width, int64_t id_limit) {
-    SlicesTensor slices;
-    slices.indices.resize(below(6));
-    for (int64_t& id : slices.indices) id = id_limit - 1 - below(std::min<int64_t>(id_limit, 256));
-    slices.values = {{std::ssize(slices.indices), width}, std::vector<float>(slices.indices.size() * width, 1)};
-    return slices;
-  }
-
-  /// The result has no room to spare, so that the sanitizer sees a read past its end.
-  std::vector<std::byte> damaged(const Message& message) {
-    constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
-    constexpr std::array<int64_t, 8> kExtremes{0, -1, -kMost - 1, kMost, INT32_MAX, 1L << 31, 1L << 40, 1L << 62};
-    std::vector<std::byte> bytes(message.bytes().begin(), message.bytes().end());
-    for (int edit = below(5); edit != 0; edit = below(5)) {
-      has_damaged = true;
-      const size_t at = below(256);
-      if (edit == 1) bytes.resize(at);
-      if (edit == 2) bytes.push_back(static_cast<std::byte>(at));
-      if (edit == 3 && at < bytes.size()) bytes[at] = static_cast<std::byte>(below(256));
-      if (edit == 4 && (at + 1) * 8 <= bytes.size()) std::memcpy(&bytes[at * 8], &kExtremes[below(8)], 8);
-    }
-    return {bytes.begin(), bytes.end()};
-  }
-
-  bool has_damaged = false;
-
- private:
-  std::string_view rest_;
-};
 
 /// One message from each rank, as it arrives.
 struct Inbox {
@@ -157,56 +111,20 @@ void fuzz_snapshot(Choices& choices) {
   require(accepted || choices.has_damaged, "a sound snapshot is accepted");
 }
 
-/// One of three ranks, which hears only what the input says. Some of that comes only once the rank has to wait.
-class Playback final : public detail::Transport {
- public:
-  /// `make` adds a head to a message for `rank`.
-  template <class Make>
-  Playback(int rank, Choices& choices, const Make& make) : rank_(rank) {
-    for (int count = choices.below(12); count > 0; --count) {
-      const int from = rank == 0 ? 1 + choices.below(2) : 0;
-      const Tag tag = choices.below(8) == 7 ? Tag::NOTICE : Tag::CODED;
-      Message message;
-      if (tag == Tag::CODED) make(message);
-      waiting_[tag].push_back({from, choices.below(2) == 1, choices.damaged(message)});
-    }
+/// One of three ranks of a coded run. `make` adds a head to a message for `rank`.
+template <class Make>
+std::unique_ptr<Playback> coded_playback(int rank, Choices& choices, const Make& make) {
+  auto playback = std::make_unique<Playback>(rank, 3);
+  for (int count = choices.below(12); count > 0; --count) {
+    const int from = rank == 0 ? 1 + choices.below(2) : 0;
+    const Tag tag = choices.below(8) == 7 ? Tag::NOTICE : Tag::CODED;
+    Message message;
+    if (tag == Tag::CODED) make(message);
+    const bool is_late = choices.below(2) == 1;
+    playback->add(from, tag, is_late, choices.damaged(message));
   }
-
-  int rank() const override { return rank_; }
-  int size() const override { return 3; }
-  bool outlives_ranks() const override { return true; }
-  bool may_run_in_background() const override { return false; }
-  Request send(int /*to*/, Tag /*tag*/, std::span<const std::byte> /*bytes*/) override { return 0; }
-  std::optional<Arrival> probe(int from, Tag tag) override {
-    const auto& queue = waiting_[tag];
-    if (queue.empty() || queue.front().is_late) return std::nullopt;
-    if (from != detail::kAnyRank && from != queue.front().from) return std::nullopt;
-    return Arrival{queue.front().from, std::ssize(queue.front().bytes)};
-  }
-  Request receive(int /*from*/, Tag tag, std::span<std::byte> bytes) override {
-    std::ranges::copy(waiting_[tag].front().bytes, bytes.begin());
-    waiting_[tag].pop_front();
-    return 0;
-  }
-  bool finished(Request& /*request*/) override { return true; }
-  void idle(detail::Clock::duration /*idle_time*/) override {
-    for (auto& [tag, queue] : waiting_) {
-      if (!queue.empty() && std::exchange(queue.front().is_late, false)) return;
-    }
-    throw Error("nothing more will come");
-  }
-  void abandon(std::shared_ptr<void> /*buffers*/) override {}
-
- private:
-  struct Sent {
-    int from = 0;
-    bool is_late = false;
-    std::vector<std::byte> bytes;
-  };
-
-  int rank_;
-  std::map<Tag, std::deque<Sent>> waiting_;
-};
+  return playback;
+}
 
 constexpr int kSteps = 3;
 
@@ -223,7 +141,7 @@ void fuzz_coordinator(Choices& choices) {
     message.put(
         WorkerHeader{static_cast<WorkerHeader::Kind>(choices.below(4)), any_round_id(choices), choices.below(4) / 3});
   };
-  detail::Link link(std::make_unique<Playback>(0, choices, make), {.timeout_seconds = 60});
+  detail::Link link(coded_playback(0, choices, make), {.timeout_seconds = 60});
   detail::Coordinator coordinator(link);
   accepts([&] {
     for (int step = 0; step < kSteps; ++step) {
@@ -247,7 +165,7 @@ void fuzz_worker(Choices& choices) {
   const auto make = [&](Message& message) {
     message.put(CoordinatorHeader{static_cast<CoordinatorHeader::Kind>(choices.below(5)), any_round_id(choices)});
   };
-  detail::Link link(std::make_unique<Playback>(1, choices, make), {.timeout_seconds = 60});
+  detail::Link link(coded_playback(1, choices, make), {.timeout_seconds = 60});
   detail::Worker worker(link);
   accepts([&] {
     for (int step = 0; step < kSteps; ++step) {
