@@ -10,9 +10,10 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 lacuna_library(data
   PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h
   SOURCES
-    checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/folder.cc checkpoint/listed_rows.cc
-    checkpoint/loading.cc checkpoint/narrow_tensors.cc checkpoint/row_sources.cc
-    checkpoint/safetensors.cc checkpoint/saving.cc checkpoint/shards.cc checkpoint/user_data.cc
+    checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
+    checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/model_files.cc checkpoint/narrow_tensors.cc
+    checkpoint/replacing.cc checkpoint/row_sources.cc checkpoint/safetensors.cc checkpoint/saving.cc
+    checkpoint/shards.cc checkpoint/user_data.cc checkpoint/writer_lock.cc
     features/bags.cc features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc
     features/epoch.cc features/file_parts.cc
     features/file_reader.cc features/fitting.cc features/keyed_schema.cc
@@ -21,7 +22,7 @@ lacuna_library(data
     features/scaling.cc features/schema.cc features/schema_file.cc
     features/schema_plan.cc features/source.cc features/split_reading.cc features/spool.cc
     features/stored_rows.cc features/streaming.cc features/table_parsing.cc features/vocabulary.cc
-    file.cc interrupt.cc write_once.cc
+    file.cc interrupt.cc mapping.cc output.cc write_once.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
     text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc text/dates.cc

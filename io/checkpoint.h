@@ -9,7 +9,9 @@
 
 namespace lacuna::io {
 
-/// The save is atomic: whatever happens, `path` holds either what it held before or the whole new checkpoint.
+/// The save is atomic: whatever happens, `path` holds either what it held before or the whole new checkpoint. The
+/// deltas `path`.delta-1, -2 and so on go with the old checkpoint. The save throws instead of replacing a file that is
+/// not one of Lacuna's checkpoints, or a model that a run of `models::train` is writing.
 ///
 /// If the weights or the optimizer state are not finite, the save throws NonFiniteError instead of replacing a file. To
 /// look at such values, save to a new path. A frozen variable may hold infinities.
@@ -65,7 +67,8 @@ struct LoadOptions {
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options = {});
 
 /// Saves only what has changed since the Runtime's last save or load: the changed rows of its tables, the keys that
-/// have gone, and all the parameters. That earlier file may be a delta too. In other ways it is like `save_checkpoint`.
+/// have gone, and all the parameters. That earlier file may be a delta too. It never replaces a full save. In
+/// other ways it is like `save_checkpoint`.
 void save_delta(const Runtime& runtime, const std::string& path, const UserData& user_data = {});
 
 /// Loads the delta that follows the file that the Runtime loaded last. It loads only weights if that load did. An

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -34,9 +35,9 @@ bool sync_folder(const std::string& path) {
 Staging::Staging(fs::path folder) { staging_folder = std::move(folder); }
 Staging::~Staging() { staging_folder.clear(); }
 
-void remove_file(const fs::path& path) {
+bool remove_file(const fs::path& path) {
   const fs::path last_place = staging_folder.empty() ? path : staging_folder / "removed";
-  if (::rename(path.c_str(), last_place.c_str()) == 0) ::unlink(last_place.c_str());
+  return ::rename(path.c_str(), last_place.c_str()) == 0 && ::unlink(last_place.c_str()) == 0;
 }
 
 fs::path write_target(const std::string& path) {
@@ -62,7 +63,9 @@ void Descriptor::reset(int number) {
 
 InputFile::InputFile(std::string path)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (!descriptor_) fail("cannot open: " + last_cause());
+  struct stat status {};
+  if (!descriptor_ || ::fstat(descriptor_.get(), &status) != 0) fail("cannot open: " + last_cause());
+  identity_ = {status.st_dev, status.st_ino};
 }
 
 uint64_t InputFile::size() const {
@@ -73,25 +76,52 @@ uint64_t InputFile::size() const {
 }
 
 void InputFile::read_at(uint64_t offset, std::span<std::byte> out) const {
+  Descriptor again;
+  if (!descriptor_) {
+    // A mapping would crash if the file were cut short. So it is read only once the file has lost its name.
+    again.reset(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!again || !is_at(path_)) {
+      if (offset + out.size() > kept_size_) fail("it has been removed since it was opened");
+      std::copy_n(kept_.get() + offset, out.size(), out.data());
+      return;
+    }
+  }
+  const int descriptor = descriptor_ ? descriptor_.get() : again.get();
   for (size_t done = 0; done < out.size();) {
-    const ssize_t count = ::pread(descriptor_.get(), out.data() + done, out.size() - done, offset + done);
+    const ssize_t count = ::pread(descriptor, out.data() + done, out.size() - done, offset + done);
     if (count == 0) fail("the file is truncated");
     if (count < 0 && errno != EINTR) fail("cannot read: " + last_cause());
     if (count > 0) done += count;
   }
 }
 
-std::shared_ptr<std::byte> InputFile::map() const {
+bool InputFile::is_at(const std::string& path) const {
+  // Unlike `stat` alone, opening makes a network file system look again.
+  const Descriptor now(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct stat status {};
+  const int result = now ? ::fstat(now.get(), &status) : ::stat(path.c_str(), &status);
+  return result == 0 && identity_ == decltype(identity_)(status.st_dev, status.st_ino);
+}
+
+int64_t InputFile::time_of_change() const {
+  struct stat status {};
+  if (::fstat(descriptor_.get(), &status) != 0) fail("cannot read: " + last_cause());
+  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
+void InputFile::give_up_descriptor(bool keeps_contents) {
   const size_t length = size();
-  void* const start =
-      ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_.get(), 0);
-  if (start == MAP_FAILED) fail("cannot map it into memory: " + last_cause());
-  return {static_cast<std::byte*>(start), [length](std::byte* mapped) { ::munmap(mapped, length); }};
+  void* const start = keeps_contents ? ::mmap(nullptr, length, PROT_READ, MAP_SHARED, descriptor(), 0) : MAP_FAILED;
+  if (start != MAP_FAILED) {
+    kept_.reset(static_cast<std::byte*>(start), [length](std::byte* mapped) { ::munmap(mapped, length); });
+    kept_size_ = length;
+  }
+  descriptor_.reset(-1);
 }
 
 void InputFile::fail(std::string_view problem) const { throw Error(fmt::format("{}: {}", path_, problem)); }
 
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+AtomicFile::AtomicFile(std::string path, Output kind) : path_(std::move(path)) {
   if (path_.empty()) throw Error("cannot write a file whose name is empty");
   struct stat old {};
   const bool exists = ::stat(path_.c_str(), &old) == 0;
@@ -101,15 +131,20 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
     check(descriptor_.get() >= 0);
     return;
   }
-  // Renaming would get round a read-only file's protection.
-  if (exists) check(::access(path_.c_str(), W_OK) == 0);
+  require_replaceable(path_, kind);
+  // Renaming would get round a read-only file's protection. A packed model is protected only from writing in place.
+  const bool was_packed = exists && (old.st_mode & S_IWUSR) == 0 && output_at(path_) == Output::PACKED_MODEL;
+  if (exists && !was_packed) check(::access(path_.c_str(), W_OK) == 0);
   const fs::path target = write_target(path_);
   target_ = target;
   folder_ = target.parent_path();
   temporary_folder_ = staging_folder.empty() ? target.parent_path() : staging_folder;
   open_temporary();
+  if (!exists) ::fstat(descriptor_.get(), &old);
+  mode_t mode = (old.st_mode & ACCESSPERMS) | (was_packed ? S_IWUSR : 0);
+  if (kind == Output::PACKED_MODEL) mode &= ~(S_IWUSR | S_IWGRP | S_IWOTH);
   // Not checked: some file systems have no permissions to keep.
-  if (exists) ::fchmod(descriptor_.get(), old.st_mode & ACCESSPERMS);
+  if (exists || kind == Output::PACKED_MODEL) ::fchmod(descriptor_.get(), mode);
 }
 
 AtomicFile::~AtomicFile() {
@@ -148,12 +183,18 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void AtomicFile::sync() {
+  if (!target_.empty()) check(::fsync(descriptor_.get()) == 0);
+}
+
 void AtomicFile::commit() {
   if (target_.empty()) return;
-  check(::fsync(descriptor_.get()) == 0);
+  sync();
   const std::string unnamed = fmt::format("/proc/self/fd/{}", descriptor_.get());
   name_temporary(
       [&](const char* name) { return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
+  // A reader does not share the pages of a file that is open for writing.
+  descriptor_.reset(-1);
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) keep_beside_target();
   temporary_.clear();
   check(sync_folder(folder_));
@@ -183,10 +224,10 @@ void move_folder(const std::string& folder, const std::string& path) {
   ::unlink(folder.c_str());
 }
 
-void check_writable(const std::string& path) {
+void check_writable(const std::string& path, Output kind) {
   // Opening and closing a pipe would tell its reader that the output has ended.
   if (is_stream(path) && ::access(path.c_str(), W_OK) == 0) return;
-  const AtomicFile trial(path);
+  const AtomicFile trial(path, kind);
   if (std::error_code error; is_stream(path) || !fs::is_regular_file(path, error)) return;
   const fs::path target = write_target(path);
   struct statx status {};

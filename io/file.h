@@ -8,6 +8,9 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "io/output.h"
 
 namespace lacuna::io {
 
@@ -36,9 +39,15 @@ class InputFile {
   uint64_t size() const;
   /// Throws if the file ends first.
   void read_at(uint64_t offset, std::span<std::byte> out) const;
-  /// Maps the whole file. Processes that map one file share its pages. A page that is written to becomes this process's
-  /// own, and the file stays as it is.
-  std::shared_ptr<std::byte> map() const;
+  int descriptor() const { return descriptor_.get(); }
+
+  /// True if this very file is at `path`, and not one that has replaced it.
+  bool is_at(const std::string& path) const;
+  /// It changes whenever the file is written to in place.
+  int64_t time_of_change() const;
+  /// Closes the descriptor, so that only `read_at` and `is_at` still work. If `keeps_contents`, they go on working
+  /// after the file has been removed.
+  void give_up_descriptor(bool keeps_contents);
 
   /// Throws "path: problem".
   [[noreturn]] void fail(std::string_view problem) const;
@@ -46,13 +55,19 @@ class InputFile {
  private:
   std::string path_;
   Descriptor descriptor_;
+  /// The device and the inode.
+  std::pair<uint64_t, uint64_t> identity_;
+  /// A mapping that takes the descriptor's place in keeping the file.
+  std::shared_ptr<const std::byte> kept_;
+  uint64_t kept_size_ = 0;
 };
 
 /// Nothing at `path` changes until `commit` puts the whole new file there. A symbolic link is followed, and the old
 /// file's permissions are kept. A pipe or a device cannot be replaced, so it is written directly.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::string path);
+  /// Throws an OverwriteError if the file at `path` is of another kind.
+  AtomicFile(std::string path, Output kind);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -60,6 +75,8 @@ class AtomicFile {
   const std::string& path() const { return path_; }
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Returns once the bytes are on the disk, after which `commit` is quick.
+  void sync();
   /// Returns once the file and its name are on the disk. Throws if the old file cannot be replaced. The new file is
   /// then left beside the old one, under the name that the error gives.
   void commit();
@@ -93,8 +110,8 @@ class [[nodiscard]] Staging {
   ~Staging();
 };
 
-/// A file that cannot be removed stays.
-void remove_file(const std::filesystem::path& path);
+/// Returns false if the file cannot be removed.
+bool remove_file(const std::filesystem::path& path);
 
 /// Where a write to `path` lands, even through a link whose target does not exist yet.
 std::filesystem::path write_target(const std::string& path);
@@ -103,7 +120,7 @@ std::filesystem::path write_target(const std::string& path);
 void move_folder(const std::string& folder, const std::string& path);
 
 /// Throws if an AtomicFile could not be made at `path`, or could not replace the file there. It leaves nothing behind.
-void check_writable(const std::string& path);
+void check_writable(const std::string& path, Output kind);
 
 /// True for a pipe, a device or one of the process's own outputs. Such an output counts even if it goes to a file,
 /// because the shell may be appending to that file.

@@ -10,7 +10,7 @@ lacuna_library(serving
   USES lacuna::optim lacuna::data)
 
 lacuna_library(models
-  PUBLIC_HEADERS drawing.h report.h training.h
+  PUBLIC_HEADERS drawing.h report.h training.h training_world.h
   SOURCES
     training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
     training/labelled_examples.cc training/labelled_rows.cc

@@ -24,6 +24,7 @@ struct EmbeddingOptions {
 class Embeddings {
  public:
   explicit Embeddings(const std::string& model_path, const EmbeddingOptions& options = {});
+  explicit Embeddings(ModelFile file, const EmbeddingOptions& options = {});
 
   const ModelFile& file() const { return file_; }
   bool are_factors() const { return table_.same_node(model_.factors); }

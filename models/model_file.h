@@ -17,8 +17,8 @@ struct PackOptions {
 };
 
 /// An open file, or folder of shards, that `train` or `ModelFile::pack` wrote. Opening it reads and checks the schema,
-/// and reads no weights. The model of a stream includes the deltas that lie beside it then. Any number of threads may
-/// use it at once.
+/// and reads no weights. The model of a stream includes the deltas that lie beside it then. It stays the same
+/// model if a save replaces those files. Any number of threads may use it at once.
 class ModelFile {
  public:
   explicit ModelFile(const std::string& path);
@@ -28,6 +28,10 @@ class ModelFile {
   bool is_packed() const;
   /// False if the run that saved the model was interrupted, or is still going on.
   bool is_finished() const;
+  /// The path that was opened.
+  const std::string& path() const;
+  /// True if `path` has these very files: none has been replaced, and no delta has been added.
+  bool is_at(const std::string& path) const;
 
   /// Loads the weights into a Runtime whose graph has a `Model(spec(), schema())`. It checks every checksum that
   /// opening did not. A packed file's weights are mapped and not copied, unless the Runtime has used its variables
@@ -39,9 +43,13 @@ class ModelFile {
   Tensor<float> read(const Parameter& parameter) const;
   Tensor<float> read_row_range(const Table& table, int64_t first, int64_t count) const;
 
+  /// Writes a copy of the model, with its shards or its deltas. The copy replaces a model at `path` in one step, and
+  /// replaces no other kind of file.
+  void save(const std::string& path) const;
+
   /// Writes the model again, for serving. The packed file has no optimizer state, so training cannot go on from it.
   /// Loading it maps its weights and vocabularies into memory, so the processes of one host share a single copy. The
-  /// write is atomic.
+  /// write is atomic, and the file is read-only.
   void pack(const std::string& path, const PackOptions& options = {}) const;
 
  private:

@@ -123,6 +123,7 @@ class Predictor {
  public:
   /// Takes any file of `lacuna train` or `lacuna pack`. It reads every checksum, and refuses a damaged file.
   static Predictor load(const std::string& path, const FeatureFiles& features = {}, const FileOptions& options = {});
+  static Predictor load(const ModelFile& file, const FeatureFiles& features = {}, const FileOptions& options = {});
 
   /// The model's type and size, and whether it is packed and finished.
   const ModelFile& file() const;
@@ -161,6 +162,7 @@ class Predictor {
   /// order or from another chain is refused, and changes nothing. `file()` still describes the model as it was loaded.
   void apply_delta(const std::string& path) const;
   /// The path at which training saves the delta that `apply_delta` needs next. Once a file is there, it is whole.
+  /// While that name is taken by a delta of an older model, this gives another name, which has no file.
   /// Throws if another full save has replaced the model's file, which must then be loaded again.
   std::string next_delta() const;
 

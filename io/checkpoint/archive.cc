@@ -11,6 +11,7 @@
 
 #include "graph/dim_algebra.h"
 #include "io/checkpoint/shards.h"
+#include "io/mapping.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -51,7 +52,6 @@ constexpr int64_t kFormatVersion = kListedVersion;
 /// A piece is still in the core's cache when its checksum is taken.
 constexpr uint64_t kPieceBytes = 1 << 18;
 constexpr const char* kVersionKey = "lacuna.format_version";
-constexpr const char* kHeaderChecksumKey = "lacuna.header_checksum";
 
 std::string checksum_key(const std::string& tensor) { return "lacuna.checksum." + tensor; }
 
@@ -89,14 +89,17 @@ std::string variable_tensor_name(const std::string& variable) {
   return variable.starts_with("__") ? "__variable__/" + variable : variable;
 }
 
-std::string seal(SafetensorsContents& contents) {
-  const bool is_sharded = contents.metadata.contains(kShardKey) || contents.metadata.contains(kShardCountKey);
-  const bool lists_rows = std::ranges::any_of(contents.metadata, [](const auto& field) {
+bool lists_rows(const Metadata& fields) {
+  return std::ranges::any_of(fields, [](const auto& field) {
     return field.first.starts_with(kListedKeyPrefix) || field.first == kDeltaNumberKey;
   });
-  contents.metadata[kVersionKey] = std::to_string(lists_rows   ? kListedVersion
-                                                  : is_sharded ? kShardedVersion
-                                                               : kOneFileVersion);
+}
+
+std::string seal(SafetensorsContents& contents) {
+  const bool is_sharded = contents.metadata.contains(kShardKey) || contents.metadata.contains(kShardCountKey);
+  contents.metadata[kVersionKey] = std::to_string(lists_rows(contents.metadata) ? kListedVersion
+                                                  : is_sharded                  ? kShardedVersion
+                                                                                : kOneFileVersion);
   for (const auto& [name, tensor] : contents.tensors) {
     Checksum checksum;
     tensor.copy_to([&](std::span<const std::byte> chunk) { checksum.add(chunk); });
@@ -105,22 +108,17 @@ std::string seal(SafetensorsContents& contents) {
   return contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
 }
 
-std::string write_archive(AtomicFile& file, SafetensorsContents contents) {
-  std::string checksum = seal(contents);
-  write_safetensors(file, contents);
-  return checksum;
-}
-
 Archive::Archive(const std::string& path, Accepts accepts) {
-  open_file(file_to_open(path), accepts);
-  // A save that finishes meanwhile removes the shards that this manifest names, and leaves a manifest of its own.
-  while (accepts != Accepts::A_SHARD && has_field(kShardCountKey) && !shards_) {
+  while (true) {
+    const std::string name = file_to_open(path);
+    file_.reset();
     try {
-      open_shards();
+      open_file(name, accepts);
+      if (accepts != Accepts::A_SHARD && has_field(kShardCountKey)) open_shards();
+      return;
     } catch (const Error&) {
-      const std::string before = checksum();
-      open_file(file_to_open(path), accepts);
-      if (checksum() == before) throw;
+      // A save that finishes meanwhile removes the shards that this manifest names, or puts a folder in a file's place.
+      if (file_to_open(path) == name && (!file_ || !has_field(kShardCountKey) || file_->is_at(name))) throw;
     }
   }
 }
@@ -218,8 +216,15 @@ std::set<std::string> Archive::tensor_names() const {
   return names;
 }
 
-bool Archive::lies_in(const std::string& file) const {
-  return same_file(path(), file) || (shards_ && shards_->includes(file));
+bool Archive::is_at(const std::string& path) const {
+  return file_->is_at(path) || file_->is_at(std::filesystem::path(path) / kManifestName);
+}
+
+int64_t Archive::time_of_change() const {
+  int64_t last = file_->time_of_change();
+  for (int rank = 0; shards_ && rank < shards_->count(); ++rank)
+    last = std::max(last, shards_->file(rank).time_of_change());
+  return last;
 }
 
 int64_t Archive::number_of(const std::string& name) const {
@@ -260,8 +265,26 @@ void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t o
 std::shared_ptr<std::byte> Archive::map(const std::string& name, size_t alignment) {
   if (extent(name).offset % alignment != 0 || shards_of(name) != nullptr)
     fail(fmt::format("tensor {} is not aligned, so it cannot be mapped; pack the model again", quote(name)));
-  if (!mapping_) mapping_ = file_->map();
+  if (!mapping_) mapping_ = map_file(*file_);
   return {mapping_, mapping_.get() + extent(name).offset};
+}
+
+SafetensorsContents Archive::contents() {
+  SafetensorsContents contents{.metadata = fields()};
+  for (const auto& tensor : unchecked_) {
+    const auto copy_to = [this, name = tensor.first](const TensorBytes::Sink& sink) {
+      // The file may have been overwritten since an earlier check.
+      unchecked_.at(name) = std::make_unique<Checksum>();
+      std::vector<std::byte> piece;
+      for (uint64_t offset = 0; offset < size_of(name); offset += piece.size()) {
+        piece.resize(std::min(kPieceBytes, size_of(name) - offset));
+        read(name, piece, offset);
+        sink(piece);
+      }
+    };
+    contents.tensors[tensor.first] = {type_of(tensor.first), copy_to};
+  }
+  return contents;
 }
 
 }  // namespace lacuna::io

@@ -20,6 +20,11 @@ namespace lacuna::io {
 /// A file has a field that starts with this for each table whose rows it lists.
 inline constexpr const char* kListedKeyPrefix = "lacuna.listed.";
 inline constexpr const char* kDeltaNumberKey = "lacuna.delta.number";
+inline constexpr const char* kPackedKey = "lacuna.packed";
+inline constexpr const char* kHeaderChecksumKey = "lacuna.header_checksum";
+
+/// True for a file with keyed tables, and for a delta.
+bool lists_rows(const Metadata& fields);
 
 /// The name of a tensor that is not a variable. No variable's tensor has such a name.
 std::string reserved_tensor_name(std::string_view name);
@@ -28,8 +33,6 @@ std::string variable_tensor_name(const std::string& variable);
 
 /// Adds the version and the checksums to the contents. Returns the header's checksum, which covers all the others.
 std::string seal(SafetensorsContents& contents);
-/// Seals and writes the contents. Returns the header's checksum. The caller commits the file.
-std::string write_archive(AtomicFile& file, SafetensorsContents contents);
 
 /// One of several processes that read an archive together. They take its tensors, and its shard files, in turn.
 struct Readers {
@@ -69,8 +72,12 @@ class Archive {
   bool is_foreign() const;
 
   const std::string& path() const { return file_->path(); }
-  /// True if the file is the archive, or one of its shards.
-  bool lies_in(const std::string& file) const;
+  /// True if opening `path` would give this very file, and not one that has replaced it.
+  bool is_at(const std::string& path) const;
+  /// The last time at which the file, or one of its shards, was written to in place.
+  int64_t time_of_change() const;
+  /// See `InputFile::give_up_descriptor`.
+  void give_up_descriptor(bool keeps_contents) { file_->give_up_descriptor(keeps_contents); }
   /// The header's checksum, or an empty text for a foreign file.
   std::string checksum() const;
   const Metadata& fields() const { return header_.metadata; }
@@ -121,8 +128,12 @@ class Archive {
     }
   }
   /// Returns the tensor's bytes in a mapping of the file. The mapping lasts as long as the pointer; see
-  /// `InputFile::map`. Throws if the bytes do not start on a multiple of `alignment`.
+  /// `map_file`. Throws if the bytes do not start on a multiple of `alignment`.
   std::shared_ptr<std::byte> map(const std::string& name, size_t alignment);
+
+  /// The fields and tensors of this one file, without its shards, for writing a copy. The tensors borrow the archive,
+  /// and throw if they fail their checksums.
+  SafetensorsContents contents();
 
   [[noreturn]] void fail(std::string_view problem) const { file_->fail(problem); }
   /// Throws for a field whose value only a later version can have written.
@@ -134,7 +145,7 @@ class Archive {
   void open_file(const std::string& path, Accepts accepts);
   void open_shards();
 
-  std::shared_ptr<const InputFile> file_;
+  std::shared_ptr<InputFile> file_;
   SafetensorsHeader header_;
   /// For each tensor, the checksum of the bytes that have been read from its start so far. The pointer is null once the
   /// tensor has been checked.

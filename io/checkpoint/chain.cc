@@ -13,8 +13,7 @@ constexpr const char* kPreviousKey = "lacuna.delta.previous";
 /// True if `path` holds the save, or an earlier file of its chain.
 bool holds_link_of(const detail::SavePoint& last, const std::string& path) try {
   if (is_stream(path)) return false;
-  const Archive file(path);
-  const detail::SavePoint held = save_point_of(file.fields(), file.checksum());
+  const detail::SavePoint held = save_point_of(Archive(path));
   return held.full_save == last.full_save && held.number <= last.number;
 } catch (const Error&) {
   return false;

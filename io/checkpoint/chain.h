@@ -20,5 +20,6 @@ void require_full_save(const Archive& archive);
 
 /// The place in its chain of a file that has these fields and this checksum.
 detail::SavePoint save_point_of(const Metadata& fields, const std::string& checksum);
+inline detail::SavePoint save_point_of(const Archive& file) { return save_point_of(file.fields(), file.checksum()); }
 
 }  // namespace lacuna::io

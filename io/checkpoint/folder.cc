@@ -8,10 +8,14 @@
 #include <array>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <vector>
 
+#include "io/checkpoint/delta_names.h"
+#include "io/checkpoint/replacing.h"
 #include "io/checkpoint/shards.h"
+#include "io/checkpoint/writer_lock.h"
 #include "io/write_once.h"
 
 namespace lacuna::io {
@@ -47,13 +51,14 @@ fs::path folder_for(const std::string& path, bool is_folder) {
   return is_folder ? path : write_target(without_last_slashes(path)).string() + ".saving";
 }
 
-void check_target(const std::string& path, bool is_folder) {
-  if (is_folder) return check_writable(fs::path(path) / kManifestName);
+void check_target(const std::string& path, bool is_folder, Output kind) {
+  require_replaceable_model(path, kind);
+  if (is_folder) return check_writable(fs::path(path) / kManifestName, Output::PART_OF_FOLDER);
   if (is_stream(path))
     throw Error(path + ": cannot write: a sharded checkpoint is a folder, and cannot go to a stream");
   // "file/" must not replace "file".
   std::error_code unknown;
-  check_writable(fs::exists(without_last_slashes(path), unknown) ? path : without_last_slashes(path));
+  check_writable(fs::exists(without_last_slashes(path), unknown) ? path : without_last_slashes(path), kind);
 }
 
 bool is_folder_now(const std::string& path) {
@@ -81,12 +86,6 @@ std::vector<std::string> from_all(const detail::Ranks& ranks, std::string_view c
   return all;
 }
 
-void write_file(const fs::path& path, const SafetensorsContents& sealed) {
-  AtomicFile file(path);
-  write_safetensors(file, sealed);
-  file.commit();
-}
-
 /// Returns the manifest's checksum.
 std::string seal_manifest(SafetensorsContents& manifest, const std::vector<std::string>& checksums) {
   const auto ranks = static_cast<int>(checksums.size());
@@ -104,6 +103,28 @@ void require_shards(const fs::path& folder, const std::vector<std::string>& chec
   }
 }
 
+void begin_folder(const std::string& path, bool is_folder, Output kind) {
+  check_target(path, is_folder, kind);
+  const fs::path folder = folder_for(path, is_folder);
+  make_folder(folder);
+  remove_unnamed_shards(folder);
+}
+
+void write_shard(const fs::path& folder, detail::Shard shard, const SafetensorsContents& sealed) {
+  write_sealed(folder / shard_file_name(shard, sealed.metadata.at(kHeaderChecksumKey)), Output::PART_OF_FOLDER, sealed);
+}
+
+/// This is the moment at which the new checkpoint replaces the old one.
+void commit_folder(const std::string& path, bool is_folder, const SafetensorsContents& manifest,
+                   std::span<const SafetensorsContents> deltas) {
+  const fs::path folder = folder_for(path, is_folder);
+  commit_with_deltas(path, manifest.metadata, deltas, [&] {
+    write_sealed(folder / kManifestName, Output::PART_OF_FOLDER, manifest);
+    remove_unnamed_shards(folder);
+    if (!is_folder) move_folder(folder, without_last_slashes(path));
+  });
+}
+
 }  // namespace
 
 bool is_checkpoint_folder(const std::string& path) {
@@ -111,28 +132,42 @@ bool is_checkpoint_folder(const std::string& path) {
   return !path.empty() && fs::is_regular_file(fs::path(path) / kManifestName, unknown);
 }
 
-std::string without_last_slashes(const std::string& path) {
-  return path.substr(0, std::max<size_t>(1, path.find_last_not_of('/') + 1));
+void refuse_folder_of_data(const std::string& path) {
+  const fs::path folder = folder_for(path, is_folder_now(path));
+  if (path.empty() || is_checkpoint_folder(folder)) return;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (std::error_code unknown; name.starts_with('.') || name == "lost+found" || output_at(entry->path()) ||
+                                 fs::is_empty(entry->path(), unknown) || unknown)
+      continue;
+    throw OverwriteError(
+        fmt::format("{} would be saved into what looks like a folder of data, which has {}; choose a "
+                    "new or an empty folder",
+                    path, entry->path().string()));
+  }
 }
 
 std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member, const std::string& path,
                         SafetensorsContents manifest, SafetensorsContents shard) {
   const bool leads = ranks == nullptr || ranks->rank() == 0;
+  // A group's members hold the lock only while they write, so that one that freezes seldom keeps it.
+  std::optional<WriterLock> lock;
+  if (member == nullptr) {
+    agree(ranks, "lock a folder", [&] {
+      if (leads) lock.emplace(path, nullptr);
+    });
+  }
   // The members of a group look at different times, so each must look just before it writes.
   const bool was_folder = member == nullptr && is_folder_on_rank_0(ranks, path);
-  const auto change_folder = [&](const std::function<void(const fs::path& folder, bool is_folder)>& change) {
+  const auto change_folder = [&](const std::function<void(bool is_folder)>& change) {
     write_once(member, path, [&] {
-      const bool is_folder = member != nullptr ? is_folder_now(path) : was_folder;
-      change(folder_for(path, is_folder), is_folder);
+      const WriterLock own_turn(leads ? path : "", member);
+      change(member != nullptr ? is_folder_now(path) : was_folder);
     });
   };
   agree(ranks, "make a folder", [&] {
-    if (!leads) return;
-    change_folder([&](const fs::path& folder, bool is_folder) {
-      check_target(path, is_folder);
-      make_folder(folder);
-      remove_unnamed_shards(folder);
-    });
+    if (leads) change_folder([&](bool is_folder) { begin_folder(path, is_folder, output_for(manifest.metadata)); });
   });
   std::vector<std::string> checksums;
   std::string of_manifest;
@@ -142,10 +177,10 @@ std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member,
       ranks->agree("write shards", [&] {
         shard.metadata[kShardKey] = fmt::format("{} of {}", ranks->rank(), ranks->size());
         own = seal(shard);
-        change_folder([&](const fs::path& folder, bool /*is_folder*/) {
+        change_folder([&](bool is_folder) {
           // Where ranks do not share the folder, rank 0 can then say so.
-          make_folder(folder);
-          write_file(folder / shard_file_name({ranks->rank(), ranks->size()}, own), shard);
+          make_folder(folder_for(path, is_folder));
+          write_shard(folder_for(path, is_folder), {ranks->rank(), ranks->size()}, shard);
         });
       });
       checksums = from_all(*ranks, "name shards", own);
@@ -153,12 +188,9 @@ std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member,
     agree(ranks, "write manifest", [&] {
       if (!leads) return;
       of_manifest = seal_manifest(manifest, checksums);
-      change_folder([&](const fs::path& folder, bool is_folder) {
-        require_shards(folder, checksums);
-        // This is the moment at which the new checkpoint replaces the old one.
-        write_file(folder / kManifestName, manifest);
-        remove_unnamed_shards(folder);
-        if (!is_folder) move_folder(folder, without_last_slashes(path));
+      change_folder([&](bool is_folder) {
+        require_shards(folder_for(path, is_folder), checksums);
+        commit_folder(path, is_folder, manifest, {});
       });
     });
   } catch (const Error&) {
@@ -169,17 +201,37 @@ std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member,
   return ranks == nullptr ? of_manifest : from_all(*ranks, "name the manifest", of_manifest).front();
 }
 
+void save_sealed_folder(const std::string& path, const SafetensorsContents& manifest,
+                        std::span<const SafetensorsContents> shards, std::span<const SafetensorsContents> deltas) {
+  const WriterLock lock(path, nullptr);
+  const bool is_folder = is_folder_now(path);
+  begin_folder(path, is_folder, output_for(manifest.metadata));
+  for (int rank = 0; const SafetensorsContents& shard : shards)
+    write_shard(folder_for(path, is_folder), {rank++, static_cast<int>(shards.size())}, shard);
+  commit_folder(path, is_folder, manifest, deltas);
+}
+
+void remove_checkpoint(detail::GroupMember* member, const std::string& path) {
+  write_once(member, path, [&] {
+    const WriterLock lock(path, member);
+    if (!is_folder_now(path)) return void(remove_file(path));
+    remove_file(fs::path(path) / kManifestName);
+    remove_unnamed_shards(path);
+    ::rmdir(path.c_str());
+  });
+}
+
 void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) {
   if (ranks == nullptr)
-    return check_writable(is_checkpoint_folder(path) ? (fs::path(path) / kManifestName).string() : path);
+    return is_checkpoint_folder(path) ? check_target(path, true, Output::MODEL) : check_writable(path, Output::MODEL);
   const bool is_folder = is_folder_on_rank_0(ranks, path);
   ranks->agree("check a folder", [&] {
-    if (ranks->rank() == 0) check_target(path, is_folder);
+    if (ranks->rank() == 0) check_target(path, is_folder, Output::MODEL);
   });
   const std::string name = from_all(*ranks, "name a probe", fmt::format(".lacuna-{}.probe", ::getpid())).front();
   const fs::path probe = (is_folder ? fs::path(path) : folder_for(path, false).parent_path()) / name;
   ranks->agree("write a probe", [&] {
-    if (ranks->rank() == 0) AtomicFile(probe).commit();
+    if (ranks->rank() == 0) AtomicFile(probe, Output::UNIQUELY_NAMED).commit();
   });
   std::error_code unknown;
   const std::vector<int64_t> seen = ranks->from_each<int64_t>("see a probe", fs::exists(probe, unknown) ? 1 : 0);
@@ -187,7 +239,7 @@ void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) 
   if (const auto blind = std::ranges::find(seen, 0); blind != seen.end())
     throw Error(fmt::format("{}: rank {} cannot see what rank 0 writes; {}", path, blind - seen.begin(), kOneFolder));
   // Under another name, since rank 0 may be removing the probe just now.
-  ranks->agree("write beside a probe", [&] { check_writable(probe.string() + "-absent"); });
+  ranks->agree("write beside a probe", [&] { check_writable(probe.string() + "-absent", Output::UNIQUELY_NAMED); });
 }
 
 }  // namespace lacuna::io

@@ -253,11 +253,17 @@ void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& optio
   Loader(archive, used, loading, owners).load(store);
   if (!is_delta) store.set_restored(used.weights_only ? std::set<std::string>() : stored_variables(archive));
 
-  detail::SavePoint point = save_point_of(archive.fields(), archive.checksum());
+  detail::SavePoint point = save_point_of(archive);
   point.has_weights_only = used.weights_only;
   const bool is_as_saved = !archive.is_foreign() && used.stored_as.empty() && !used.grow_tables &&
                            loading.growth.old_rows == loading.growth.new_rows;
   store.set_save_point(is_as_saved ? std::optional(point) : std::nullopt);
+}
+
+void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, const Loading& loading) {
+  Archive full_save(files.full_save());
+  load_variables(runtime, full_save, options, loading);
+  for (Archive delta : files.deltas()) load_variables(runtime, delta, {}, {.extent = Extent::DELTA});
 }
 
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options) {

@@ -15,6 +15,8 @@
 
 namespace lacuna::io {
 
+inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+
 using Metadata = std::map<std::string, std::string>;
 
 struct TensorType {

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 #include <filesystem>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "graph/runtime/state.h"
@@ -13,11 +15,11 @@
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/listed_rows.h"
 #include "io/checkpoint/narrow_tensors.h"
+#include "io/checkpoint/replacing.h"
 #include "io/checkpoint/shards.h"
 #include "io/checkpoint/user_data.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
-#include "io/write_once.h"
 
 namespace lacuna::io {
 namespace {
@@ -98,8 +100,11 @@ void save_as_folder(detail::State& state, const Save& save, SafetensorsContents 
   agree(owners, "save", [&] { add_variables(store, save, manifest, shard); });
   if (owners != nullptr) {
     std::string layout = manifest.metadata[kStepKey];
-    for (const auto& [name, tensor] : shard.tensors)
+    // The lists of a shard's rows are left out: which lists it has depends on its own keys.
+    for (const auto& [name, tensor] : shard.tensors) {
+      if (name.starts_with(reserved_tensor_name(""))) continue;
       layout += name + (manifest.metadata.contains(sharded_tensor_key(name)) ? describe(tensor.type) : "");
+    }
     owners->require_same("save", std::hash<std::string>()(layout),
                          "has other sharded tables, or another step count, than rank 0");
   }
@@ -109,35 +114,32 @@ void save_as_folder(detail::State& state, const Save& save, SafetensorsContents 
 }
 
 void save_as_file(detail::State& state, const Save& save, SafetensorsContents contents) {
-  AtomicFile file(save.path);
-  {
-    // Training waits, and evaluation goes on. No lock is held while the file goes to the disk.
-    detail::Store::Updater store(state.store);
-    add_variables(store, save, contents, contents);
-    const Metadata fields = contents.metadata;
-    store.set_save_point(save_point_of(fields, write_archive(file, std::move(contents))));
-  }
+  // Training waits, and evaluation goes on.
+  std::optional<detail::Store::Updater> store(std::in_place, state.store);
+  add_variables(*store, save, contents, contents);
+  const std::string checksum = seal(contents);
+  const std::function<void()> release_store = [&] {
+    store->set_save_point(save_point_of(contents.metadata, checksum));
+    store.reset();
+  };
   try {
-    file.commit();
+    // No lock is held while the file goes to the disk. But a member of a group may have to write the file again.
+    save_file(save.member, save.path, contents, {}, save.member == nullptr ? release_store : nullptr);
   } catch (const Error&) {
     // No delta can follow a file that is not there.
-    detail::Store::Updater(state.store).set_save_point({});
+    if (!store) detail::Store::Updater(state.store).set_save_point({});
     throw;
   }
+  // Every member learns the checksum, so that any of them can write the next delta.
+  if (store) release_store();
 }
 
-/// Every member learns the checksum, so that any of them can write the next delta.
-void save_as_file_of_group(detail::State& state, const Save& save, SafetensorsContents contents) {
-  detail::Store::Updater store(state.store);
-  add_variables(store, save, contents, contents);
-  const Metadata fields = contents.metadata;
-  const std::string checksum = seal(contents);
-  write_once(save.member, save.path, [&] {
-    AtomicFile file(save.path);
-    write_safetensors(file, contents);
-    file.commit();
-  });
-  store.set_save_point(save_point_of(fields, checksum));
+/// A checkpoint's folder stays a folder, even for a model that is one file.
+void save_sealed(const std::string& path, const SafetensorsContents& whole, bool is_folder,
+                 std::span<const SafetensorsContents> shards = {}, std::span<const SafetensorsContents> deltas = {}) {
+  if (!is_folder && !is_checkpoint_folder(path)) return save_file(nullptr, path, whole, deltas);
+  refuse_folder_of_data(path);
+  save_sealed_folder(path, whole, shards, deltas);
 }
 
 /// A tensor that is read from the source each time it is copied, a piece at a time.
@@ -161,24 +163,22 @@ void save_variables(const Runtime& runtime, const std::string& path, Safetensors
   detail::State& state = detail::state_of(runtime);
   detail::GroupReplica* const replica = state.replica;
   const Save save{path, non_finite, extent, replica != nullptr ? &replica->member() : nullptr};
-  const auto write = state.owners() != nullptr || is_checkpoint_folder(path) ? save_as_folder
-                     : replica != nullptr                                    ? save_as_file_of_group
-                                                                             : save_as_file;
+  const auto write = state.owners() != nullptr || is_checkpoint_folder(path) ? save_as_folder : save_as_file;
   state.reading(detail::key_with<char>(static_cast<uint64_t>(extent), path), [&] {
     write(state, save, std::move(extras));
     return true;
   });
 }
 
-void copy_weights(const Graph& graph, Archive& archive, const std::string& path, SafetensorsContents extras) {
+void copy_weights(const Graph& graph, const ModelFiles& files, const std::string& path, SafetensorsContents extras) {
+  Archive archive(files.full_save());
   require_full_save(archive);
-  extras.metadata[kCopyOfKey] = save_point_of(archive.fields(), archive.checksum()).checksum;
+  if (files.deltas().empty()) extras.metadata[kCopyOfKey] = save_point_of(archive).checksum;
   Runtime runtime(graph, {.threads = 1});
   if (std::ranges::any_of(graph.variables(), detail::is_keyed, detail::Access::node)) {
-    load_variables(runtime, archive, {.weights_only = true});
+    load_variables(runtime, files, {.weights_only = true});
     return save_variables(runtime, path, std::move(extras), NonFinite::REFUSED);
   }
-  AtomicFile file(path);
   for (const detail::VariableInfo& variable : detail::Store::Updater(detail::state_of(runtime).store).place_all()) {
     TensorBytes& tensor = extras.tensors[variable_tensor_name(variable.name)];
     tensor = streamed(variable, stored_values(archive, variable));
@@ -187,8 +187,20 @@ void copy_weights(const Graph& graph, Archive& archive, const std::string& path,
   }
   archive.verify();
   extras.metadata[kStepKey] = extras.metadata[kSeedKey] = "0";
-  write_archive(file, std::move(extras));
-  file.commit();
+  seal(extras);
+  save_sealed(path, extras, false);
+}
+
+void copy_files(const ModelFiles& files, const std::string& path) {
+  if (files.are_at(path)) return;
+  Archive whole(files.full_save());
+  std::deque<Archive> own_deltas = files.deltas();
+  std::vector<SafetensorsContents> shards, deltas;
+  for (int rank = 0; whole.shards() != nullptr && rank < whole.shards()->count(); ++rank)
+    shards.push_back(whole.shards()->file(rank).contents());
+  for (Archive& delta : own_deltas) deltas.push_back(delta.contents());
+  // A folder of one rank has only a manifest, and is copied as a folder too.
+  save_sealed(path, whole.contents(), whole.path() != files.path(), shards, deltas);
 }
 
 void save_checkpoint(const Runtime& runtime, const std::string& path) { save_variables(runtime, path, {}); }

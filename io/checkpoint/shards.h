@@ -1,7 +1,6 @@
 // The shard files of a sharded checkpoint, read as whole tensors. docs/file-formats.md is the specification.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -30,9 +29,6 @@ class ShardFiles {
 
   int count() const { return static_cast<int>(files_.size()); }
   Archive& file(int rank) { return files_[rank]; }
-  bool includes(const std::string& path) const {
-    return std::ranges::any_of(files_, [&](const Archive& file) { return file.lies_in(path); });
-  }
   /// The types of the whole tensors. They are read as float32, whatever precision the files have.
   const std::map<std::string, TensorType>& tensors() const { return tensors_; }
 

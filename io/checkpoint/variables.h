@@ -8,6 +8,7 @@
 
 #include "graph/store/store.h"
 #include "io/checkpoint/archive.h"
+#include "io/checkpoint/model_files.h"
 
 namespace lacuna::io {
 
@@ -27,10 +28,11 @@ enum class Extent { FULL, DELTA };
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras,
                     NonFinite non_finite = NonFinite::INTO_A_NEW_FILE, Extent extent = Extent::FULL);
 
-/// Saves the graph's variables, with the values that they have in the archive, and `extras`. Only a small piece is in
-/// memory at a time, unless a table is keyed. The whole archive is verified, and values that are not finite are
-/// refused.
-void copy_weights(const Graph& graph, Archive& archive, const std::string& path, SafetensorsContents extras);
+/// Saves the graph's variables, with the values that they have in the files, and `extras`. Only a small piece is in
+/// memory at a time, unless a table is keyed. The files are verified whole, and values that are not finite are refused.
+void copy_weights(const Graph& graph, const ModelFiles& files, const std::string& path, SafetensorsContents extras);
+/// Saves a copy of each of the files, and checks them on the way.
+void copy_files(const ModelFiles& files, const std::string& path);
 
 /// A source of the values that the archive holds for the variable. Throws if it holds none that fit.
 detail::ChunkSource stored_values(Archive& archive, const detail::VariableInfo& variable);
@@ -59,5 +61,7 @@ struct Loading {
 
 /// Like `load_checkpoint` or `load_delta`, for an open archive. The whole archive is verified.
 void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& options, const Loading& loading = {});
+/// Loads the full save, and then each delta.
+void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, const Loading& loading = {});
 
 }  // namespace lacuna::io

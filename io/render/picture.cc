@@ -69,7 +69,7 @@ std::string render(const detail::Diagram& diagram, const std::string& format, co
 void save_picture(const Graph& graph, const std::string& path, const PictureOptions& options) {
   const std::optional<std::string> format = picture_format(path);
   if (!format) throw Error(fmt::format("{}: {}", path, kPictureEndings));
-  AtomicFile file(path);
+  AtomicFile file(path, Output::PICTURE);
   file.write(format == "txt"   ? to_text(graph)
              : format == "dot" ? to_dot(graph, options)
                                : render(detail::picture_of(graph, options), *format, path));

@@ -62,7 +62,7 @@ void save_trace(const Profile& profile, const std::string& path) {
   for (const detail::Track& track : tracks) {
     for (const detail::Interval& interval : track.intervals) origin = std::min(origin, interval.begin);
   }
-  AtomicFile file(path);
+  AtomicFile file(path, Output::TRACE);
   file.write("{\"traceEvents\":[\n");
   for (const detail::Track& track : tracks) {
     if (&track != &tracks.front()) file.write(",\n");

@@ -45,14 +45,17 @@ std::vector<float> with_features(const Predictor& ranking, const io::Schema::Key
 }  // namespace
 
 Embeddings::Embeddings(const std::string& model_path, const EmbeddingOptions& options)
-    : file_(model_path),
+    : Embeddings(ModelFile(model_path), options) {}
+
+Embeddings::Embeddings(ModelFile file, const EmbeddingOptions& options)
+    : file_(std::move(file)),
       model_(file_.spec(), file_.schema()),
-      table_(table_named(model_, options.table, model_path)),
+      table_(table_named(model_, options.table, file_.path())),
       scale_(static_cast<float>(are_factors() ? std::sqrt(file_.spec().scale) : file_.spec().scale)) {
   int64_t end = 0;
   std::tie(first_row_, end) = rows_of_column(file_.schema(), options.column);
   size_ = end - first_row_;
-  if (file_.schema().task() == io::Task::RANKING) ranking_ = Predictor::load(model_path);
+  if (file_.schema().task() == io::Task::RANKING) ranking_ = Predictor::load(file_);
   if (!table_.is_keyed()) return;
   file_.load_weights(runtime_.emplace(model_.graph, RuntimeOptions{.threads = 1}));
   keys_ = runtime_->keys(table_);

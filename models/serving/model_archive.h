@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "io/checkpoint/archive.h"
+#include "io/checkpoint/model_files.h"
 #include "io/text/text.h"
 #include "models/serving/catalog.h"
 
@@ -20,18 +20,14 @@ inline constexpr const char* kEpochsDoneKey = "lacuna.training.epochs_done";
 /// ranking model has.
 io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema, const Catalog* catalog);
 
-/// Throws an OptionError if a file exists at `path` and has the ending of a data file. The message starts with
-/// `prefix`. Without this check, `lacuna pack model --out day*.csv`, with the output's name forgotten, would replace
-/// the first data file.
-void refuse_data_file_as_out(std::string_view prefix, const std::string& path);
+/// Throws an OptionError, whose message starts with `prefix`, if an output of this kind may not go to `path`. Writing
+/// would be refused too, but only after the work is done.
+void refuse_overwriting(std::string_view prefix, const std::string& path, io::Output kind, bool is_sharded = false);
 
-/// Like `refuse_data_file_as_out`, for a file of JSON. It also refuses a model, and never refuses older JSON.
-void refuse_other_file_as_json(std::string_view prefix, const std::string& path);
-
-/// Where a model of a stream has its delta with this number, counted from 1.
-std::string delta_path(const std::string& model, int64_t number);
-/// The highest number of any delta beside the model, or 0.
-int64_t last_delta_beside(const std::string& model);
+/// Throws unless the archive is the full save of a model.
+ModelSpec spec_of(const io::Archive& archive);
+/// False if the run that saved the file was interrupted, or is still going on.
+bool is_finished(const io::Archive& newest);
 
 class ModelArchive {
  public:
@@ -41,7 +37,7 @@ class ModelArchive {
   /// Reads the catalog of a ranking model.
   std::optional<Catalog> catalog() const;
   /// The last delta, or else the full save. It says how far training has come.
-  const io::Archive& newest() const { return last_delta_ ? *last_delta_ : archive; }
+  const io::Archive& newest() const { return files.newest(); }
   /// Loads the variables of the file and its deltas into `runtime`. `grown` must be `schema`, or extend it.
   void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
   /// Fills `out`, whose shape is set, straight from the file. The first call verifies the file.
@@ -54,19 +50,17 @@ class ModelArchive {
     return *found;
   }
 
-  io::Archive archive;
-  const ModelSpec spec;
+  const io::ModelFiles files;
+  /// The full save.
+  io::Archive archive{files.full_save()};
+  const ModelSpec spec = spec_of(archive);
   const io::Schema schema;
-  const std::string path;
-  /// How many deltas follow the full save.
-  const int64_t deltas = schema.is_keyed() ? last_delta_beside(path) : 0;
 
  private:
-  ModelSpec read_spec() const;
-
-  std::optional<io::Archive> last_delta_;
   mutable std::mutex mutex_;
   mutable std::optional<io::Archive> verified_;
+  /// The time of change that the file had when it was verified.
+  mutable int64_t verified_at_ = 0;
 };
 
 }  // namespace lacuna::models

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <mutex>
 #include <shared_mutex>
 
@@ -11,6 +10,7 @@
 #include "graph/runtime/feeds.h"
 #include "graph/system/float_mode.h"
 #include "graph/system/per_thread.h"
+#include "io/checkpoint/chain.h"
 #include "io/checkpoint/variables.h"
 #include "io/features/block_pipeline.h"
 #include "io/features/streaming.h"
@@ -24,8 +24,8 @@ namespace lacuna::models {
 
 class Predictor::Loaded {
  public:
-  Loaded(const std::string& path, const FeatureFiles& features, const FileOptions& options)
-      : file(path),
+  Loaded(ModelFile opened, const FeatureFiles& features, const FileOptions& options)
+      : file(std::move(opened)),
         recommender_(new_recommender(features, options)),
         schema(recommender_ ? recommender_->catalog().pair_schema() : file.schema()) {
     if (!features.users.empty() || !features.items.empty()) recommender();
@@ -64,15 +64,12 @@ class Predictor::Loaded {
     const std::lock_guard one_at_a_time(applying_);
     const std::lock_guard no_requests(requests_);
     io::load_variables(runtime_, delta, {}, {.extent = io::Extent::DELTA});
-    ++deltas_;
+    reached_ = io::save_point_of(delta);
   }
 
   std::string next_delta() const {
-    const ModelArchive& loaded = *file.archive_;
-    // Otherwise a server would wait for ever for a delta that never comes.
-    if (std::filesystem::exists(loaded.path) && io::Archive(loaded.path).checksum() != loaded.archive.checksum())
-      throw Error(loaded.path + " has been replaced by a full save, which starts a new chain; load it again");
-    return delta_path(loaded.path, deltas_ + 1);
+    const std::lock_guard no_delta(applying_);
+    return file.archive_->files.next_delta(reached_);
   }
 
   int64_t weight_count() const {
@@ -156,14 +153,18 @@ class Predictor::Loaded {
 
   /// A request may take several steps, and holds this lock through all of them.
   mutable detail::ReadWriteLock requests_;
-  std::mutex applying_;
-  std::atomic<int64_t> deltas_ = file.archive_->deltas;
+  mutable std::mutex applying_;
+  detail::SavePoint reached_ = io::save_point_of(file.archive_->newest());
 };
 
 bool LineLayout::has_header() const { return layout_->head && layout_->head->has_header; }
 
 Predictor Predictor::load(const std::string& path, const FeatureFiles& features, const FileOptions& options) {
-  return Predictor(std::make_shared<Loaded>(path, features, options));
+  return load(ModelFile(path), features, options);
+}
+
+Predictor Predictor::load(const ModelFile& file, const FeatureFiles& features, const FileOptions& options) {
+  return Predictor(std::make_shared<Loaded>(file, features, options));
 }
 
 const ModelFile& Predictor::file() const { return loaded_->file; }

@@ -23,7 +23,7 @@ Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks) {
   };
   bool can_report = false;
   try {
-    if (!options.report.empty()) io::check_writable(options.report);
+    if (!options.report.empty()) io::check_writable(options.report, io::Output::REPORT);
     can_report = true;
     const FileOptions files{options.threads, [&](const std::string& note) { messenger.note(note); }, options.exclude};
     const Predictor predictor = Predictor::load(options.model, {options.user_features, options.item_features}, files);

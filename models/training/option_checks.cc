@@ -30,11 +30,12 @@ class RunFiles {
     for (const std::string& path : paths) files_.emplace_back(option, path);
   }
 
-  void add_output(std::string_view option, const std::string& path) {
+  void add_output(std::string_view option, const std::string& path, io::Output kind, bool is_sharded = false) {
     for (const auto& [other_option, other_path] : files_) {
       if (path.empty() || other_path.empty() || !io::same_file(path, other_path)) continue;
       throw OptionError(fmt::format("{} {} would overwrite {} {}", option, path, other_option, other_path));
     }
+    refuse_overwriting(fmt::format("{} ", option), path, kind, is_sharded);
     files_.emplace_back(option, path);
   }
 
@@ -77,16 +78,13 @@ void check_paths(const TrainOptions& options) {
   files.add_inputs("{.test}", options.test);
   files.add_inputs("{.user_features}", options.user_features);
   files.add_inputs("{.item_features}", options.item_features);
-  files.add_output("{.out}", options.out);
-  refuse_data_file_as_out("{.out} ", options.out);
+  files.add_output("{.out}", options.out, io::Output::MODEL, options.shard_tables);
   // A model may take the place of the one that it goes on from.
   files.add_inputs("{.resume}", {options.resume});
-  files.add_output("{.report}", options.report);
-  files.add_output("{.graph}", options.graph);
-  files.add_output("{.trace}", options.trace);
-  files.add_output("{.curves}", options.curves);
-  refuse_other_file_as_json("{.report} ", options.report);
-  refuse_other_file_as_json("{.trace} ", options.trace);
+  files.add_output("{.report}", options.report, io::Output::REPORT);
+  files.add_output("{.graph}", options.graph, io::Output::PICTURE);
+  files.add_output("{.trace}", options.trace, io::Output::TRACE);
+  files.add_output("{.curves}", options.curves, io::Output::PICTURE);
   check_picture_name("{.graph}", options.graph);
   if (!options.curves.empty() && io::picture_format(options.curves) != "svg")
     throw OptionError(fmt::format("{{.curves}} {}: the name must end in .svg", options.curves));
@@ -226,8 +224,9 @@ void check_options(const EvaluateOptions& options) {
   files.add_inputs("{.data}", options.data);
   files.add_inputs("{.exclude}", options.exclude);
   files.add_inputs("the model", {options.model});
-  files.add_output("{.report}", options.report);
-  refuse_other_file_as_json("{.report} ", options.report);
+  files.add_inputs("{.user_features}", options.user_features);
+  files.add_inputs("{.item_features}", options.item_features);
+  files.add_output("{.report}", options.report, io::Output::REPORT);
 }
 
 void check_options(const DrawOptions& options) {
@@ -235,7 +234,7 @@ void check_options(const DrawOptions& options) {
   check_picture_name("{.out}", options.out);
   RunFiles files;
   files.add_inputs("the model", {options.training.resume});
-  files.add_output("{.out}", options.out);
+  files.add_output("{.out}", options.out, io::Output::PICTURE);
 }
 
 }  // namespace lacuna::models

@@ -7,7 +7,7 @@
 namespace lacuna::models {
 
 // These throw an OptionError for an option that is out of range, for options that contradict each other, and for an
-// output that would replace an input or another output.
+// output that would replace an input, another output or a file of another kind.
 void check_options(const TrainOptions& options);
 void check_options(const EvaluateOptions& options);
 void check_options(const DrawOptions& options);

@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "graph/runtime/state.h"
+#include "io/checkpoint/delta_names.h"
 #include "io/checkpoint/folder.h"
+#include "io/checkpoint/replacing.h"
 #include "io/features/stored_rows.h"
 #include "io/text/text.h"
 
@@ -54,6 +57,33 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.half_life", recipe.optimizer.half_life);
   visit("lacuna.training.first_step", recipe.optimizer.first_step);
   visit("lacuna.training.first_share", recipe.optimizer.first_share);
+}
+
+/// `out` itself, and then the names that a run falls back on in turn.
+std::string beside(const std::string& out, int place) {
+  return place == 0 ? out : io::without_last_slashes(beside(out, place - 1)) + ".unfinished";
+}
+
+bool is_resumed(const TrainOptions& options, const std::string& path) {
+  return !options.resume.empty() && io::same_file(path, options.resume);
+}
+
+/// True for data, and for a model that may be in use: a finished one, a packed one or that of a stream.
+bool must_outlast_checkpoints(const std::string& path) try {
+  io::require_replaceable_model(path, io::Output::MODEL);
+  if (io::is_stream(path)) return false;
+  const io::Archive file(path);
+  return is_finished(file) || file.has_field(io::kPackedKey) || io::lists_rows(file.fields());
+} catch (const io::OverwriteError&) {
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+int first_place_for_checkpoints(const TrainOptions& options, int place) {
+  while (!is_resumed(options, beside(options.out, place)) && must_outlast_checkpoints(beside(options.out, place)))
+    ++place;
+  return place;
 }
 
 }  // namespace
@@ -114,8 +144,14 @@ std::string unfinished_path(const TrainOptions& options) {
   const std::string& out = options.out;
   const bool holds_a_model =
       std::filesystem::is_directory(out) ? io::is_checkpoint_folder(out) : std::filesystem::exists(out);
-  if (!holds_a_model || (!options.resume.empty() && io::same_file(out, options.resume))) return out;
-  return io::without_last_slashes(out) + ".unfinished";
+  if (!holds_a_model || is_resumed(options, out)) return out;
+  return beside(out, first_place_for_checkpoints(options, 1));
+}
+
+std::string checkpoint_path(const TrainOptions& options, const distributed::World& world) {
+  if (!options.checkpoint_every) return options.out;
+  return beside(options.out,
+                static_cast<int>(world.broadcast(world.rank() == 0 ? first_place_for_checkpoints(options, 0) : 0)));
 }
 
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
@@ -130,6 +166,19 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   for_each_training_number(recipe, position, schema,
                            [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); });
   io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED, extent);
+}
+
+bool save_stream_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
+                       const Position& position, bool prefers_delta) {
+  const std::optional<detail::SavePoint> last = detail::Store::Updater(detail::state_of(runtime).store).save_point();
+  const std::optional<std::string> delta = prefers_delta && last ? io::path_for_delta_after(*last, path) : std::nullopt;
+  if (delta && spec_of(io::Archive(path)).table_precision == recipe.model.table_precision) {
+    save_model(*delta, runtime, schema, nullptr, recipe, position, io::Extent::DELTA);
+    return false;
+  }
+  const bool had_deltas = !io::delta_numbers(path).empty();
+  save_model(path, runtime, schema, nullptr, recipe, position);
+  return had_deltas;
 }
 
 void require_recipe(const ModelArchive& file) {

@@ -2,6 +2,7 @@
 // together with the run's position, so that the run can go on.
 #pragma once
 
+#include <lacuna/distributed/world.h>
 #include <lacuna/io/dataset.h>
 
 #include <cstdint>
@@ -51,13 +52,20 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
 void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
                    Recipe& recipe);
 
-/// Where a run that stops early saves its model, unless it has saved to `options.out` by then. That is `options.out`
-/// too, if no other run's model is there. Empty if there is no `options.out`.
+/// Where a run that stops early saves its model, unless it has saved a checkpoint by then. That is `options.out` too,
+/// if no other run's model is there. Empty if there is no `options.out`.
 std::string unfinished_path(const TrainOptions& options);
+/// Where the checkpoints of a run with epochs go. That is `options.out`, unless another run's finished model is there.
+/// It is collective, so that all ranks use rank 0's answer.
+std::string checkpoint_path(const TrainOptions& options, const distributed::World& world);
 
 /// A delta has the recipe and the position, but not the schema.
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
                 const Recipe& recipe, const Position& position, io::Extent extent = io::Extent::FULL);
+/// Adds a delta to the model at `path`, if `prefers_delta` and that model ends with the Runtime's last save or load.
+/// Otherwise it saves the model whole. Returns true if that has replaced a chain of deltas.
+bool save_stream_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
+                       const Position& position, bool prefers_delta);
 /// Throws if the file holds no recipe and position.
 void require_recipe(const ModelArchive& file);
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);

@@ -119,16 +119,13 @@ CodedRun read_coded_run(const std::string& path) try {
 }
 
 void invalidate_report(const std::string& path) {
-  std::error_code error;
-  if (io::is_stream(path) || !std::filesystem::is_regular_file(path, error)) return;
-  std::ifstream file(path);
-  const Json old = Json::parse(file, nullptr, false);
-  if (!old.contains("status") || (!old.contains("steps") && !old.contains("seconds"))) return;
+  if (io::output_at(path) != io::Output::REPORT) return;
   try {
-    io::check_writable(path);
+    io::check_writable(path, io::Output::REPORT);
     write_failure_report(path, "the run has not ended, or ended before it could report why");
   } catch (const Error&) {
-    std::filesystem::resize_file(path, 0, error);
+    std::error_code ignored;
+    std::filesystem::resize_file(path, 0, ignored);
   }
 }
 
@@ -154,7 +151,7 @@ void write_report(const std::string& path, const RunRecord& record) {
   if (report.held_out) json["held_out"] = scores_json(*report.held_out);
   if (report.test) json["test"] = scores_json(*report.test);
 
-  io::AtomicFile file(path);
+  io::AtomicFile file(path, io::Output::REPORT);
   // An error may quote a cell or a path that is not UTF-8.
   file.write(json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
   file.commit();

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include <lacuna/models/training.h>
+#include <lacuna/models/training_world.h>
 #include "distributed/groups/groups.h"
 #include "distributed/transport/launcher.h"
 #include "distributed/world/job.h"
@@ -11,6 +12,7 @@
 #include "graph/runtime/state.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/shards.h"
+#include "io/checkpoint/writer_lock.h"
 #include "io/file.h"
 #include "io/text/text.h"
 #include "io/write_once.h"
@@ -55,8 +57,11 @@ void describe_ranks(const TrainOptions& options, const Cluster& cluster, const R
 
 void check_leader_outputs(const TrainOptions& options) {
   if (!options.out.empty() && !options.shard_tables) io::check_checkpoint_path(nullptr, options.out);
-  for (const std::string& path : {options.graph, options.curves, options.trace, options.report}) {
-    if (!path.empty()) io::check_writable(path);
+  for (const auto& [path, kind] : {std::pair{options.graph, io::Output::PICTURE},
+                                   {options.curves, io::Output::PICTURE},
+                                   {options.trace, io::Output::TRACE},
+                                   {options.report, io::Output::REPORT}}) {
+    if (!path.empty()) io::check_writable(path, kind);
   }
 }
 
@@ -68,8 +73,12 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
     const detail::WorldRanks ranks(detail::WorldAccess::state(world));
     io::check_checkpoint_path(&ranks, options.out);
   }
-  // Once there are groups, a late member might find the file replaced by a newer one.
+  // The lock comes first where it can, so that no other run changes the model after this one has opened it.
+  std::optional<io::WriterLock> lock;
+  if (!is_grouped(options) && world.rank() == 0) lock.emplace(options.out, nullptr, io::WriterLock::For::A_RUN);
+  // Once there are groups, a late member might find the files replaced by newer ones.
   auto resumed = options.resume.empty() ? nullptr : std::make_unique<ModelArchive>(options.resume);
+  const std::string checkpoints = checkpoint_path(options, world);
   if (is_grouped(options)) {
     check_group_options(options, world.size());
     world = world.grouped(group_options(options));
@@ -78,6 +87,7 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
   for (const std::string& path : {options.out, options.report, options.graph, options.curves, options.trace})
     io::expect_write(cluster.member, path);
   const bool leads = cluster.leads();
+  if (leads && !lock) lock.emplace(options.out, cluster.member, io::WriterLock::For::A_RUN);
   if (detail::is_coded(world)) record.coding = coded_options(options);
   if (cluster.member != nullptr) record.groups = {world.size(), group_options(options)};
   if (leads) check_leader_outputs(options);
@@ -94,7 +104,7 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
   const auto read = is_ranking ? read_interactions : read_labelled_rows;
   const std::unique_ptr<Examples> examples = read(options, resumed.get(), cluster, messenger);
 
-  TrainingRun training(options, *examples, cluster, resumed.get(), messenger, record);
+  TrainingRun training(options, *examples, cluster, resumed.get(), checkpoints, messenger, record);
   resumed.reset();
   const Recipe& recipe = training.recipe();
   messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
@@ -116,7 +126,7 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
   if (options.out.empty()) {
     messenger.note("the model is not saved; use {.out} to keep it");
   } else if (cluster.saves()) {
-    training.save(options.out);
+    training.save_finished();
   }
   if (!options.test.empty()) {
     record.report.test = training.score(Examples::Part::TEST);
@@ -130,19 +140,21 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
 }
 
 distributed::World join_job(const TrainOptions& options, const Messenger& messenger) {
-  const detail::Launch launch;
-  // A task can start MPI only once, so a job of one rank leaves that to the next command of its script.
-  if (launch.tasks == 1) return detail::lone_world();
   try {
-    return distributed::World(options.world);
+    return training_world(options.world);
   } catch (const Error& error) {
     messenger.fail(error.what());
-    if (launch.rank.value_or(0) == 0 && !options.report.empty()) write_failure_report(options.report, error.what());
+    if (detail::Launch().rank.value_or(0) == 0 && !options.report.empty())
+      write_failure_report(options.report, error.what());
     throw RunError(error.what());
   }
 }
 
 }  // namespace
+
+distributed::World training_world(const distributed::WorldOptions& options) {
+  return detail::Launch().tasks == 1 ? detail::lone_world() : distributed::World(options);
+}
 
 Report train(const TrainOptions& options, const Callbacks& callbacks) {
   invalidate_report(options.report);

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "distributed/groups/groups.h"
 #include "distributed/transport/digest.h"
 #include "distributed/world/job.h"
+#include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
 
@@ -26,13 +28,14 @@ std::string describe_loss(io::Task task, double loss) {
 }  // namespace
 
 TrainingRun::TrainingRun(const TrainOptions& options, Examples& examples, const Cluster& cluster, ModelArchive* resumed,
-                         const Messenger& messenger, RunRecord& record)
+                         std::string checkpoint_path, const Messenger& messenger, RunRecord& record)
     : options_(options),
       examples_(examples),
       cluster_(cluster),
       messenger_(messenger),
       record_(record),
       position_{.rows = examples.fingerprint()},
+      checkpoint_path_(std::move(checkpoint_path)),
       unfinished_path_(unfinished_path(options)) {
   if (resumed != nullptr) {
     resume(*resumed);
@@ -103,6 +106,9 @@ Scores TrainingRun::score(Examples::Part part) try {
 
 void TrainingRun::run() {
   stop_if_asked();
+  if (checkpoint_path_ != options_.out)
+    messenger_.note(fmt::format("{} keeps its model until this run ends; the checkpoints go to {}", options_.out,
+                                checkpoint_path_));
   record_.curves.task = examples_.schema().task();
   if (position_.is_trial()) {
     run_trial();
@@ -189,7 +195,10 @@ void TrainingRun::save_after_losses() {
 void TrainingRun::after_step() {
   const int64_t steps = trainer_->runtime().step_count();
   if (!position_.is_trial()) record_.report.steps = steps;
-  if (cluster_.saves() && options_.checkpoint_every && steps % *options_.checkpoint_every == 0) save(options_.out);
+  if (cluster_.saves() && options_.checkpoint_every && steps % *options_.checkpoint_every == 0) {
+    save(checkpoint_path_);
+    has_checkpoint_ = true;
+  }
   stop_if_asked();
 }
 
@@ -223,6 +232,12 @@ std::string TrainingRun::save_unfinished() {
   if (options_.out.empty()) return "there was no {.out} to save to";
   save(unfinished_path_);
   return "to go on, add {.resume} " + unfinished_path_;
+}
+
+void TrainingRun::save_finished() {
+  save(options_.out);
+  if (has_checkpoint_ && checkpoint_path_ != options_.out && cluster_.leads())
+    io::remove_checkpoint(cluster_.member, checkpoint_path_);
 }
 
 void TrainingRun::save(const std::string& path) {

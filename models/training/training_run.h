@@ -15,7 +15,7 @@ class TrainingRun {
  public:
   /// The run keeps `record` up to date, so that the report of a failed run tells how far the run came.
   TrainingRun(const TrainOptions& options, Examples& examples, const Cluster& cluster, ModelArchive* resumed,
-              const Messenger& messenger, RunRecord& record);
+              std::string checkpoint_path, const Messenger& messenger, RunRecord& record);
 
   const Recipe& recipe() const { return recipe_; }
   Trainer& trainer() { return *trainer_; }
@@ -24,9 +24,11 @@ class TrainingRun {
   /// and throws.
   void run();
   Scores score(Examples::Part part);
-  void save(const std::string& path);
+  /// Saves the finished model to `options.out`, and removes this run's checkpoint if that lies beside it.
+  void save_finished();
 
  private:
+  void save(const std::string& path);
   void resume(ModelArchive& file);
   void start_afresh(int64_t epochs);
   void new_trainer();
@@ -50,6 +52,8 @@ class TrainingRun {
   Recipe recipe_;
   Position position_;
   std::optional<Trainer> trainer_;
+  std::string checkpoint_path_;
+  bool has_checkpoint_ = false;
   std::string unfinished_path_;
 };
 

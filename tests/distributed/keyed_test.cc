@@ -104,6 +104,34 @@ TEST_F(KeyedOnRanks, AShardedChainLoadsOnAnyNumberOfRanksToTheBytesOfOneProcess)
   }
 }
 
+TEST_F(KeyedOnRanks, ADeltaLoadsRightWhenOnlySomeShardsHaveForgottenKeys) {
+  const Table::KeyOptions options{.admit_after = 2, .forget_after = 1};
+  const std::vector<Ints> batches{{1}, {2}, {2, 3}, {4}, {5, 6, 7}, {6}};
+  const auto name = [](size_t link) { return std::to_string(link); };
+  on_ranks(2, [&](const World& world) {
+    Counting model(options, {.threads = 1}, distributed::sharded(world));
+    for (size_t link = 0; link < batches.size(); ++link) {
+      model.train(batches[link]);
+      link == 0 ? io::save_checkpoint(model.runtime, "0") : io::save_delta(model.runtime, name(link));
+    }
+  });
+  Counting unbroken(options);
+  for (size_t last = 0; last < batches.size(); ++last) {
+    unbroken.train(batches[last]);
+    for (const int ranks : {1, 2, 3}) {
+      on_ranks(ranks, [&](const World& world) {
+        Counting model(options, {.threads = 1}, distributed::sharded(world));
+        io::load_checkpoint(model.runtime, "0");
+        for (size_t link = 1; link <= last; ++link) io::load_delta(model.runtime, name(link));
+        io::save_checkpoint(model.runtime, "last");
+      });
+      Counting loaded(options);
+      io::load_checkpoint(loaded.runtime, "last");
+      EXPECT_TRUE(loaded.saved() == unbroken.saved()) << last << " deltas on " << ranks << " ranks";
+    }
+  }
+}
+
 TEST_F(KeyedOnRanks, StateThatIsMadeAfterItsShardsWereLoadedIsRefused) {
   on_ranks(2, [](const World& world) {
     io::save_checkpoint(Counting({}, {.threads = 1}, distributed::sharded(world)).runtime, "folder");

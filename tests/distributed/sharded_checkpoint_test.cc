@@ -81,7 +81,7 @@ TEST_F(ShardedCheckpoint, LoadsOnAnyNumberOfRanks) {
 }
 
 TEST_F(ShardedCheckpoint, ANewSaveReplacesTheOldShardsOrFile) {
-  write_file("saved", "an older model");
+  io::save_checkpoint(Saved(9).runtime, "saved");
   train_and_save(4, 9, "saved");
   EXPECT_EQ(shards_in("saved").size(), 4);
   train_and_save(2, 9, "saved/", 2);

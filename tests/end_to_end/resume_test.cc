@@ -71,10 +71,11 @@ TEST_F(Resume, ASignalSavesAStreamThatWaitsForItsNextFile) {
 }
 
 TEST_F(Resume, ASignalLeavesAnotherModelInPlace) {
-  write_file("model", "previous");
+  succeed("train train.csv --label clicked --epochs 1 --out model");
+  const std::string previous = read_file("model");
   EXPECT_THAT(interrupt("train train.csv --label clicked --epochs 100000 --out model", "epoch 1:", SIGINT),
               HasSubstr("--resume model.unfinished"));
-  EXPECT_EQ(read_file("model"), "previous");
+  EXPECT_TRUE(read_file("model") == previous);
   EXPECT_EQ(predictions("model.unfinished", "train.csv").size(), 1500);
 }
 

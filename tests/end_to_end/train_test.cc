@@ -177,11 +177,12 @@ TEST_F(Train, DivergenceNamesTheStepAndKeepsThePreviousModel) {
 }
 
 TEST_F(Train, FullDiskKeepsThePreviousModel) {
-  write_file("model", "previous");
+  succeed(on_log("--epochs 1 --out model"));
+  const std::string previous = read_file("model");
   const FileSizeLimit limit(50'000);
   expect_refusal(on_log("--epochs 1 --model fm --dim 64 --out model"), 1, "model: cannot write");
   expect_refusal(on_log("--cross --out model"), 1, "set TMPDIR to a folder with room");
-  EXPECT_EQ(read_file("model"), "previous");
+  EXPECT_TRUE(read_file("model") == previous);
   EXPECT_THAT(files_here(), ElementsAre("model", "test.csv", "train.csv"));
 }
 

@@ -181,10 +181,11 @@ TEST_F(SavedPicture, ThatIsRefusedLeavesTheOldFile) {
   Dense x = graph.input("x");
   const Parameter w = graph.parameter("w", {}, init::zeros());
   for (int i = 0; i < 200; ++i) x = x * w;
-  write_file("a.svg", "old");
+  io::save_picture(Graph(), "a.svg");
+  const std::string old = read_file("a.svg");
   EXPECT_ERROR(io::save_picture(graph, "a.svg"), "a.svg: too large to draw");
   EXPECT_ERROR(io::save_picture(graph, "a.pdf"), "must end in .svg, .png, .dot or .txt");
-  EXPECT_EQ(read_file("a.svg"), "old");
+  EXPECT_EQ(read_file("a.svg"), old);
   io::save_picture(graph, "a.dot");
   EXPECT_EQ(occurrences(read_file("a.dot"), "->"), 400);
 }

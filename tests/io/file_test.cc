@@ -17,7 +17,7 @@ using AtomicFile = InScratchFolder;
 TEST_F(AtomicFile, LeavesTheOldFileAloneUntilCommitted) {
   write_file("f", "old");
   {
-    io::AtomicFile file("f");
+    io::AtomicFile file("f", io::Output::UNIQUELY_NAMED);
     file.write("new");
     EXPECT_EQ(read_file("f"), "old");
   }
@@ -26,7 +26,7 @@ TEST_F(AtomicFile, LeavesTheOldFileAloneUntilCommitted) {
 }
 
 TEST_F(AtomicFile, IsKeptBesideWhatItCannotReplace) {
-  io::AtomicFile file("f");
+  io::AtomicFile file("f", io::Output::UNIQUELY_NAMED);
   file.write("new");
   fs::create_directories("f/in_the_way");
   const std::string beside = "f.new-" + std::to_string(::getpid());
@@ -39,7 +39,7 @@ TEST_F(AtomicFile, WritesThroughALinkAndKeepsPermissions) {
   write_file("f", "old");
   fs::permissions("f", kPrivate);
   fs::create_symlink("f", "link");
-  io::AtomicFile file("link");
+  io::AtomicFile file("link", io::Output::UNIQUELY_NAMED);
   file.write("new");
   file.commit();
   EXPECT_EQ(read_file("f"), "new");

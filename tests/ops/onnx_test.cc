@@ -194,8 +194,12 @@ TEST_F(Onnx, WhatCannotBeExportedIsRefusedByNameAndLeavesTheOldFile) {
   const Dense rows = lookup(table, graph.ids("user")), own = make_node(OwnRelu(), {rows});
   const Dense unbound = broadcast_to(graph.constant(1), {Dim::symbol("width")});
   const Runtime runtime(graph);
-  write_file("model.onnx", "old");
   const auto save = [&](const std::vector<Value>& fetches) { interop::save_onnx(runtime, fetches, "model.onnx"); };
+  write_file("model.onnx", "y,x\n");
+  EXPECT_ERROR(save({rows}), "model.onnx would overwrite what looks like a data file");
+  write_file("model.onnx", "");
+  save({rows});
+  const std::string old = read_file("model.onnx");
   EXPECT_THAT(error_of([&] { save({own}); }),
               AllOf(HasSubstr("onnx_test.cc:"), HasSubstr("op \"relu\""), HasSubstr("cannot be exported to ONNX")));
   EXPECT_ERROR(save({table}), "\"users\" is not Dense");
@@ -209,7 +213,7 @@ TEST_F(Onnx, WhatCannotBeExportedIsRefusedByNameAndLeavesTheOldFile) {
     EXPECT_ERROR(interop::write_onnx(interop::onnx_graph_of(runtime, {rows}), "model.onnx", 0), "model.onnx");
   }
   EXPECT_THAT(files_here(), ElementsAre("model.onnx"));
-  EXPECT_EQ(read_file("model.onnx"), "old");
+  EXPECT_TRUE(read_file("model.onnx") == old);
 }
 
 TEST_F(Onnx, ALargeModelHasOneDataFileBesideIt) {
