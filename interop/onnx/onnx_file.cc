@@ -111,7 +111,8 @@ onnx::ModelProto skeleton_of(OnnxGraph& graph, OnnxSummary& summary) {
 /// A file of external data. Its name is the model's, then a random tag, then ".data".
 class DataFile {
  public:
-  explicit DataFile(const std::string& model) : file_(fmt::format("{}.{:0{}x}.data", model, tag(), kTagDigits)) {}
+  explicit DataFile(const std::string& model)
+      : file_(fmt::format("{}.{:0{}x}.data", model, tag(), kTagDigits), io::Output::UNIQUELY_NAMED) {}
 
   static std::vector<fs::path> all_of(const fs::path& model) {
     const std::string prefix = model.filename().string() + '.';
@@ -175,7 +176,7 @@ OnnxSummary write_onnx(OnnxGraph graph, const std::string& path, int64_t most_by
   auto bytes = static_cast<int64_t>(model.ByteSizeLong());
   for (const OnnxGraph::Initializer& each : graph.initializers) bytes += size_in_bytes(each) + kMostFramingBytes;
 
-  io::AtomicFile file(path);
+  io::AtomicFile file(path, io::Output::ONNX);
   const std::vector<fs::path> older_data = DataFile::all_of(path);
   std::optional<DataFile> data;
   if (bytes > most_bytes) {

@@ -92,7 +92,7 @@ OnnxSummary save_ranking(const models::Predictor& predictor, const std::string& 
 
 OnnxSummary save_model_as_onnx(const std::string& model, const std::string& path) {
   if (io::same_file(model, path)) throw models::OptionError(path + " is the model itself; give {.out} another name");
-  models::refuse_data_file_as_out("{.out} ", path);
+  models::refuse_overwriting("{.out} ", path, io::Output::ONNX);
   const models::ModelFile file(model);
   if (file.schema().is_keyed()) {
     throw Error(model +

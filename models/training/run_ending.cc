@@ -74,7 +74,7 @@ void RunEnding::conclude() {
   if (record_.profile) write(options_.trace, [this] { io::save_trace(*record_.profile, options_.trace); });
   if (!record_.error || !record_.curves.trial.points().empty() || !record_.curves.final.points().empty()) {
     write(options_.curves, [this] {
-      io::AtomicFile file(options_.curves);
+      io::AtomicFile file(options_.curves, io::Output::PICTURE);
       file.write(to_svg(record_.curves));
       file.commit();
     });

@@ -65,7 +65,7 @@ TEST_F(GroupFiles, AreThoseOfPlainRanksWhenAMemberSkipsSavesAndThenTakesOver) {
 
 void write_text(const World& groups, const std::string& text, const std::function<void()>& before_commit = {}) {
   io::write_once(detail::groups::member_of(groups), "file", [&] {
-    io::AtomicFile file("file");
+    io::AtomicFile file("file", io::Output::UNIQUELY_NAMED);
     file.write(text);
     if (before_commit) before_commit();
     file.commit();
