@@ -69,8 +69,6 @@ class StreamRun {
     trainer_.emplace(recipe_, rows.schema(), cluster);
     if (resumed == nullptr) return;
     resumed->load(trainer_->runtime(), resumed->schema, {});
-    if (io::same_file(options.out, options.resume) && recipe_.model.table_precision == resumed->spec.table_precision)
-      deltas_ = resumed->deltas;
   }
 
   void run() {
@@ -217,15 +215,8 @@ class StreamRun {
   }
 
   void save(const std::string& path) {
-    const bool is_delta = options_.deltas && deltas_;
-    if (!is_delta && last_delta_beside(path) > 0)
+    if (save_stream_model(path, trainer_->runtime(), rows_.schema(), recipe_, position_, options_.deltas))
       messenger_.note(fmt::format("{} is saved whole and its deltas go, so a server must load it again", path));
-    save_model(is_delta ? delta_path(path, *deltas_ + 1) : path, trainer_->runtime(), rows_.schema(), nullptr, recipe_,
-               position_, is_delta ? io::Extent::DELTA : io::Extent::FULL);
-    deltas_ = is_delta ? *deltas_ + 1 : 0;
-    // They belong to the model that has just been replaced.
-    for (int64_t old = is_delta ? 0 : last_delta_beside(path); old > 0; --old)
-      std::filesystem::remove(delta_path(path, old));
     unfinished_path_ = path;
     saved_steps_ = steps();
     saved_at_ = Clock::now();
@@ -261,8 +252,6 @@ class StreamRun {
   LossTotal told_;
 
   std::string unfinished_path_ = unfinished_path(options_);
-  /// Set once `options.out` holds this model: the number of deltas beside it.
-  std::optional<int64_t> deltas_;
   int64_t saved_steps_ = 0;
   Clock::time_point saved_at_ = Clock::now();
 };
