@@ -2,6 +2,7 @@
 #include <lacuna/io/arrow.h>
 #include <lacuna/models/embeddings.h>
 #include <lacuna/models/option_names.h>
+#include <lacuna/models/training_world.h>
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
@@ -17,6 +18,7 @@ namespace lacuna::python {
 namespace {
 
 namespace py = pybind11;
+using models::ModelFile;
 using models::Predictor;
 using Paths = std::vector<std::string>;
 using py::literals::operator""_a;
@@ -81,9 +83,19 @@ py::list with_notes(int threads, const std::function<void(models::FileOptions, L
   return list_of(notes);
 }
 
-Predictor load(const std::string& path, const Paths& user_features, const Paths& item_features) {
+ModelFile open_model(const std::string& path) {
+  std::optional<ModelFile> file;
+  LongCall().run([&] { file.emplace(path); });
+  return file.value();
+}
+
+void save_model(const ModelFile& file, const std::string& path) {
+  LongCall().run([&] { file.save(path); });
+}
+
+Predictor load(const ModelFile& file, const Paths& user_features, const Paths& item_features) {
   std::optional<Predictor> predictor;
-  LongCall().run([&] { predictor = Predictor::load(path, {user_features, item_features}); });
+  LongCall().run([&] { predictor = Predictor::load(file, {user_features, item_features}); });
   return predictor.value();
 }
 
@@ -124,12 +136,12 @@ py::tuple recommend(const Predictor& predictor, bool similar_items, const Paths&
   return py::make_tuple(list_of(ids), list_of(items), array_of(std::move(scores)), notes);
 }
 
-py::tuple embeddings(const std::string& path, const std::string& table, const std::string& column) {
+py::tuple embeddings(const ModelFile& file, const std::string& table, const std::string& column) {
   std::vector<std::string> features, values;
   std::vector<float> vectors;
   int64_t width = 0;
   LongCall().run([&] {
-    const models::Embeddings rows(path, {table, column});
+    const models::Embeddings rows(file, {table, column});
     width = rows.width();
     vectors = rows.read(0, rows.size());
     for (int64_t position = 0; position < rows.size(); ++position) {
@@ -185,15 +197,19 @@ PYBIND11_MODULE(_core, module) {
   py::class_<io::ArrowTable>(module, "ArrowTable")
       .def(py::init(&arrow_table))
       .def_property_readonly("path", &io::ArrowTable::path);
+  py::class_<ModelFile>(module, "ModelFile")
+      .def(py::init(&open_model))
+      .def("is_at", &ModelFile::is_at)
+      .def("save", save_model);
   py::class_<Predictor>(module, "Predictor")
-      .def(py::init(&load))
+      .def(py::init(&load), py::keep_alive<1, 2>())
       .def("describe", describe_model)
       .def("predict", predict)
       .def("evaluate", evaluate)
       .def("recommend", recommend);
   const py::call_guard<py::gil_scoped_release> without_gil;
   py::class_<distributed::World>(module, "World")
-      .def(py::init([] { return distributed::World(); }), without_gil)
+      .def(py::init([] { return models::training_world(); }), without_gil)
       .def_property_readonly("size", &distributed::World::size)
       .def("broadcast", &distributed::World::broadcast, without_gil)
       .def("barrier", &distributed::World::barrier, without_gil);

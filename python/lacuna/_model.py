@@ -55,15 +55,16 @@ class Model:
             raise Error("the model was saved on another host; give out= a path that all the ranks share")
         return self._maybe_files
 
-    def _load(self, path: str) -> _core.Predictor:
+    def _load(self) -> _core.Predictor:
         inputs = Inputs()
         users, items = self._features
-        return _core.Predictor(path, inputs.paths(users, "user_features"), inputs.paths(items, "item_features"))
+        return _core.Predictor(
+            self._files.file, inputs.paths(users, "user_features"), inputs.paths(items, "item_features")
+        )
 
     @functools.cached_property
     def _predictor(self) -> _core.Predictor:
-        with self._files.at_a_path() as path:
-            return self._load(path)
+        return self._load()
 
     @functools.cached_property
     def _description(self) -> dict[str, Any]:
@@ -161,12 +162,11 @@ class Model:
 
     def embeddings(self, column: str = "", *, table: str = "") -> Embeddings:
         """The learnt vectors of one column's values, or of all values. `table` is "factors" or "weights"."""
-        with self._files.at_a_path() as path:
-            return Embeddings(*_core.embeddings(path, table, column))
+        return Embeddings(*_core.embeddings(self._files.file, table, column))
 
     def save(self, path: Path) -> None:
         """Writes the file that `load`, the command and C++ read. A model with sharded tables is a folder."""
-        self._files.save(os.fspath(path))
+        self._files.file.save(os.fspath(path))
 
     def train(
         self,
@@ -193,9 +193,9 @@ def load(path: Path, *, user_features: Data = None, item_features: Data = None) 
 
     For a ranking, the features are those of new users and items. They count in predicting, evaluating and recommending.
     """
-    model = Model(None, features=(read(user_features, "user_features"), read(item_features, "item_features")))
-    model._predictor = model._load(os.fspath(path))
-    model._maybe_files = ModelFiles(os.fspath(path))
+    features = (read(user_features, "user_features"), read(item_features, "item_features"))
+    model = Model(ModelFiles(os.fspath(path)), features=features)
+    model._predictor = model._load()
     return model
 
 
@@ -230,11 +230,12 @@ def run(data: Data, label: Any, weight: Any, targets: Targets, verbose: bool, ke
     listener = Listener(verbose)
     with contextlib.ExitStack() as stack:
         stack.callback(listener.clear)
-        if "out" not in keywords:
+        is_temporary = "out" not in keywords
+        if is_temporary:
             keywords["out"] = stack.enter_context(temporary_out(keywords))
         report = report_of(_core.train(keywords, listener))
         out = keywords["out"]
-        model = Model(ModelFiles(out) if os.path.exists(out) else None, report)
+        model = Model(ModelFiles(out, is_temporary) if os.path.isfile(out) or os.path.isdir(out) else None, report)
     warn_of(listener.warnings, stacklevel=4)
     return model
 

@@ -62,7 +62,7 @@ def test_a_dict_of_single_values_is_one_row(model, clicks):
 
 def test_saving_keeps_a_files_mode_and_replaces_no_data(model):
     Path("rows.csv").write_text("a,b\n1,2\n")
-    with pytest.raises(lacuna.Error, match="not a model file"):
+    with pytest.raises(lacuna.Error, match="looks like a data file"):
         model.save("rows.csv")
     Path("model").touch(mode=0o600)
     model.save("model")
