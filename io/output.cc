@@ -68,17 +68,7 @@ bool may_replace(Output kind, Output old) {
   return kind <= Output::PACKED_MODEL ? old <= Output::DELTA : old == kind;
 }
 
-bool has_contents(const std::string& path) {
-  std::error_code unknown;
-  return !is_stream(path) && std::filesystem::is_regular_file(path, unknown) &&
-         !std::filesystem::is_empty(path, unknown);
-}
-
-}  // namespace
-
-std::optional<Output> output_at(const std::string& path) try {
-  if (!has_contents(path)) return {};
-  const InputFile file(path);
+std::optional<Output> output_in(const InputFile& file) {
   const std::string start = start_of(file, kStartBytes);
   if (start.starts_with("{\"traceEvents\":[\n")) return Output::TRACE;
   // Protobuf's field 1 is the format's version, and field 2 the producer's name.
@@ -86,10 +76,30 @@ std::optional<Output> output_at(const std::string& path) try {
   if (const std::optional<Output> kind = safetensors_output(file, start)) return kind;
   if (is_picture(start)) return Output::PICTURE;
   return is_report(file, start) ? std::optional(Output::REPORT) : std::nullopt;
-} catch (const Error&) {
-  // What cannot be read is not known to be Lacuna's.
-  return {};
 }
+
+struct Found {
+  bool has_contents = false;
+  std::optional<Output> kind{};
+};
+
+Found look_at(const std::string& path) {
+  // Another save may remove the file just before it is opened.
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    if (std::error_code unknown; is_stream(path) || !std::filesystem::is_regular_file(path, unknown)) return {};
+    try {
+      const InputFile file(path);
+      return {file.size() > 0, output_in(file)};
+    } catch (const Error&) {
+      // What cannot be read is not known to be Lacuna's.
+    }
+  }
+  return {.has_contents = true};
+}
+
+}  // namespace
+
+std::optional<Output> output_at(const std::string& path) { return look_at(path).kind; }
 
 void require_replaceable(const std::string& path, Output kind) {
   if (kind == Output::UNIQUELY_NAMED || path.empty() || is_stream(path)) return;
@@ -97,8 +107,8 @@ void require_replaceable(const std::string& path, Output kind) {
     throw OverwriteError(fmt::format("{} would overwrite the model {}, whose deltas have such names; choose another",
                                      path, std::filesystem::path(*model).filename().string()));
   }
-  const std::optional<Output> old = output_at(path);
-  if (old ? may_replace(kind, *old) : !has_contents(path)) return;
+  const auto [has_contents, old] = look_at(path);
+  if (old ? may_replace(kind, *old) : !has_contents) return;
   throw OverwriteError(fmt::format("{} would overwrite {}; choose another name, or remove that file", path,
                                    old ? kOutputNames[static_cast<size_t>(*old)] : "what looks like a data file"));
 }

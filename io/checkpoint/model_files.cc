@@ -94,11 +94,9 @@ bool ModelFiles::are_at(const std::string& path) const try {
 
 std::string ModelFiles::next_delta(const detail::SavePoint& reached) const {
   // A rerun may have saved the same full save again, and gone on with other deltas.
-  const auto is_same_chain = [&] {
-    return checksum_at(path_) == full_save().checksum() &&
-           (reached.number == 0 || checksum_at(delta_path(path_, reached.number)) == reached.checksum);
-  };
-  if (is_there(path_) && !full_save().is_at(path_) && !is_same_chain())
+  const bool has_same_deltas = reached.number == 0 || full_save().is_at(path_) ||
+                               checksum_at(delta_path(path_, reached.number)) == reached.checksum;
+  if (is_there(path_) && (!has_same_deltas || checksum_at(path_) != full_save().checksum()))
     throw Error(path_ + " has been replaced by a full save, which starts a new chain; load it again");
   const std::string next = delta_path(path_, reached.number + 1);
   const bool has_old_deltas = noted_delta_count(path_, full_save().checksum()).has_value() ||
