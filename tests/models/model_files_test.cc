@@ -246,7 +246,8 @@ TEST_F(FilesOfAModel, ASecondWriterIsRefusedWhileARunLasts) {
     models::ModelFile("other").pack("elsewhere");
   };
   std::once_flag once;
-  models::train(options, {.on_progress = [&](const auto&) { std::call_once(once, [&] { std::jthread{intrude}; }); }});
+  models::train(options,
+                {.on_progress = [&](const auto&) { std::call_once(once, [&] { std::jthread(intrude).join(); }); }});
   models::ModelFile("other").pack("served");
   EXPECT_THAT(files_here(), ElementsAre("elsewhere", "other", "other.delta-1", "served", "shop.csv", "stream.csv"));
 }
