@@ -25,8 +25,8 @@ lacuna_library(data
     file.cc interrupt.cc mapping.cc output.cc write_once.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
-    text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc text/dates.cc
-    text/folders.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
+    text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc
+    text/dates.cc text/folders.cc text/gzip.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
   USES lacuna::graph
   LINKS LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.

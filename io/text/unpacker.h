@@ -1,50 +1,21 @@
-// The one file inside a zip or tar archive, or the text inside a compressor's stream.
+// The text inside compressed files and archives.
 #pragma once
 
-#include <cstddef>
-#include <exception>
-#include <functional>
 #include <memory>
-#include <span>
-#include <string>
 #include <string_view>
-#include <vector>
 
-struct archive;  // NOLINT(readability-identifier-naming): libarchive's name
+#include "io/text/byte_layer.h"
 
 namespace lacuna::io {
 
-/// True if a file that starts with these bytes needs an Unpacker. Lacuna reads gzip itself, so gzip does not count.
-/// libarchive could tell too, but it would first wait for more of a pipe than a single row.
+/// True if a file that starts with these bytes is compressed, or is an archive.
 bool is_packed(std::string_view top);
 
-class Unpacker {
- public:
-  /// Fills part of the span, and returns that part's length. Zero means the end of the input.
-  using Read = std::function<size_t(std::span<char>)>;
-
-  Unpacker(std::string path, Read read_packed);
-
-  /// Returns zero at the end. Throws if the input is damaged, or has a second file.
-  size_t read(std::span<char> out);
-
- private:
-  struct Free {
-    void operator()(archive* reader) const;
-  };
-
-  /// Moves to the next file that is not hidden. Returns false if there is none.
-  bool next_member();
-  [[noreturn]] void fail() const;
-
-  std::string path_;
-  Read read_packed_;
-  std::vector<char> buffer_;
-  /// What `read_packed_` threw. An exception must not pass through libarchive.
-  std::exception_ptr failure_;
-  std::unique_ptr<archive, Free> reader_;
-  std::string member_;
-  bool has_member_ = false;
-};
+/// Adds a layer for each compression and archive, and returns the last layer, which holds its first line. Plain text is
+/// not read past the end of that line.
+///
+/// Each layer reads its input to the end, so every checksum is checked. Reading throws if the input is damaged, if
+/// anything but padding follows a format's end, or if an archive has a second file.
+std::unique_ptr<ByteLayer> unpack(std::unique_ptr<ByteLayer> bytes);
 
 }  // namespace lacuna::io

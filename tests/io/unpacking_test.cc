@@ -1,31 +1,11 @@
 // Compressed files, archives, folders of parts, and options about a file's shape.
-#include <archive.h>
-#include <archive_entry.h>
-
 #include "tests/io/datasets.h"
+#include "tests/io/packing.h"
 
 namespace lacuna::test {
 namespace {
 
 using Unpacking = InScratchFolder;
-using Members = std::vector<std::pair<std::string, std::string>>;
-
-void write_archive(const std::string& path, const char* format, const char* filter, const Members& members) {
-  const std::unique_ptr<archive, int (*)(archive*)> writer(archive_write_new(), archive_write_free);
-  ASSERT_EQ(archive_write_set_format_by_name(writer.get(), format), ARCHIVE_OK);
-  if (filter != nullptr) {
-    ASSERT_EQ(archive_write_add_filter_by_name(writer.get(), filter), ARCHIVE_OK);
-  }
-  ASSERT_EQ(archive_write_open_filename(writer.get(), path.c_str()), ARCHIVE_OK);
-  for (const auto& [name, text] : members) {
-    const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(), archive_entry_free);
-    archive_entry_set_pathname(entry.get(), name.c_str());
-    archive_entry_set_filetype(entry.get(), name.ends_with('/') ? AE_IFDIR : AE_IFREG);
-    archive_entry_set_size(entry.get(), std::ssize(text));
-    ASSERT_EQ(archive_write_header(writer.get(), entry.get()), ARCHIVE_OK);
-    archive_write_data(writer.get(), text.data(), text.size());
-  }
-}
 
 std::string many_rows() {
   std::string text = "y,x\n";
@@ -48,9 +28,10 @@ TEST_F(Unpacking, GivesThePlainFilesRowsOrSaysThatItIsDamaged) {
                                                                                        {"pax", "xz"},
                                                                                        {"ustar", nullptr}}) {
     SCOPED_TRACE(std::string(format) + (filter != nullptr ? filter : ""));
-    write_archive("packed", format, filter,
-                  format == std::string("raw") ? Members{{"t.csv", text}}
-                                               : Members{{"d/", ""}, {"__MACOSX/t.csv", "x"}, {"d/t.csv", text}});
+    write_file("packed", packed_by_libarchive(format, filter,
+                                              format == std::string("raw")
+                                                  ? Members{{"t.csv", text}}
+                                                  : Members{{"d/", ""}, {"__MACOSX/t.csv", "x"}, {"d/t.csv", text}}));
     EXPECT_TRUE(all_of(dataset_in("packed")).ids == ids);
     std::filesystem::resize_file("packed", std::filesystem::file_size("packed") / 2);
     EXPECT_THAT(error_of([] { dataset_in("packed"); }),
@@ -59,31 +40,61 @@ TEST_F(Unpacking, GivesThePlainFilesRowsOrSaysThatItIsDamaged) {
 }
 
 TEST_F(Unpacking, RefusesWhatItCannotTakeAsOneTable) {
-  write_archive("two.zip", "zip", nullptr, {{"train.csv", "y,x\n0,a\n1,b\n"}, {"test.csv", "y,x\n0,a\n"}});
+  write_file("two.zip",
+             packed_by_libarchive("zip", nullptr, {{"train.csv", "y,x\n0,a\n1,b\n"}, {"test.csv", "y,x\n0,a\n"}}));
   EXPECT_ERROR(dataset_in("two.zip"), "more than one file, such as \"train.csv\" and \"test.csv\"");
-  write_archive("book.xlsx", "zip", nullptr, {{"[Content_Types].xml", "<"}});
+  write_file("book.xlsx", packed_by_libarchive("zip", nullptr, {{"[Content_Types].xml", "<"}}));
   EXPECT_ERROR(dataset_in("book.xlsx"), "looks like a spreadsheet");
   EXPECT_ERROR(dataset_of("PAR1\x15\x04"),
                LACUNA_READS_PARQUET ? "t.csv: cannot be read as Parquet" : "-DLACUNA_WITH_PARQUET=ON");
-  EXPECT_EQ(dataset_of("BZh,y\na,0\nb,1\n").size(), 2);
+  EXPECT_ERROR(dataset_of(tar_of("y,x\n0,a\n") + tar_of("1,b\n")), "other bytes follow the archive's end");
+  EXPECT_ERROR(dataset_of(compressed("gzip", "y,x\n0,a\n") + "1,b\n"), "other bytes follow the compressed data");
+  EXPECT_ERROR(dataset_of(compressed("bzip2", compressed("bzip2", "y,x\n0,a\n"))), "compressed twice");
+  std::string layers = "y,x\n0,a\n1,b\n";
+  for (int i = 0; i < 9; ++i) layers = compressed("gzip", layers);
+  EXPECT_ERROR(dataset_of(layers), "packed more than 8 times");
+  EXPECT_ERROR(dataset_of(std::string(1024, '\0')), "a zero byte");
+}
+
+TEST_F(Unpacking, TextThatStartsLikeAnArchiveIsText) {
+  for (const std::string name :
+       {"BZh", "BZh9", "PK", "PK00", "]", "#mtree", "begin 644 x", "LZIP", "070707", "!<arch>"})
+    EXPECT_EQ(dataset_of(name + ",y\na,0\nb,1\n").size(), 2) << name;
+}
+
+TEST_F(Unpacking, NamesNeedNotBeAscii) {
+  // Python's zipfile wrote this, and marked the names as UTF-8. It has données/, données/a.csv and données/._a.csv.
+  EXPECT_EQ(dataset_in(LACUNA_IO_FIXTURES "/accents.zip").size(), 2);
+  EXPECT_EQ(dataset_of(packed_by_libarchive("ustar", nullptr,
+                                            {{"donn\xE9"
+                                              "es/",
+                                              ""},
+                                             {"donn\xE9"
+                                              "es/a.csv",
+                                              "y,x\n0,a\n1,b\n"}}))
+                .size(),
+            2);
 }
 
 TEST_F(Unpacking, ReadsAFolderOfPartsInOrder) {
   std::filesystem::create_directories("parts/day=2");
   std::filesystem::create_directories("parts/_temporary");
+  std::filesystem::create_directories("parts/_day=1");
   EXPECT_ERROR(dataset_in("parts"), "parts: the folder has no file with any text");
   for (const auto& [name, text] : Members{{"part-1", "x,y\nc,1\n"},
                                           {"part-0", "y,x\n0,b\n"},
                                           {"day=2/part-0", "y,x\n1,a\n"},
+                                          {"_day=1/part-0", "y,x\n0,e\n"},
+                                          {"part-4._COPYING_", "y,x\n1,f\n"},
                                           {"part-2", ""},
                                           {"_SUCCESS", "done"},
                                           {".part-0.crc", "crc"},
                                           {"_temporary/part-0", "y,x\n1,d\n"}})
     write_file("parts/" + name, text);
-  write_archive("parts/part-3.gz", "raw", "gzip", {{"part-3", ""}});
+  write_file("parts/part-3.gz", packed_by_libarchive("raw", "gzip", {{"part-3", ""}}));
   const io::Dataset data = dataset_in("parts");
-  EXPECT_THAT(all_of(data).labels, ElementsAre(1, 0, 1));
-  EXPECT_EQ(key_of(data, 0) + key_of(data, 1) + key_of(data, 2), "x=ax=bx=c");
+  EXPECT_THAT(all_of(data).labels, ElementsAre(0, 1, 0, 1));
+  EXPECT_EQ(key_of(data, 0) + key_of(data, 1) + key_of(data, 2) + key_of(data, 3), "x=ex=ax=bx=c");
 }
 
 TEST_F(Unpacking, AFileReadsTheSameWithItsOwnSchemaWhateverItsTitle) {
