@@ -49,7 +49,7 @@ ArchiveReader reader_with(std::initializer_list<Support> supports) {
 }
 
 /// libarchive is asked about a copy of the first bytes. Given a pipe, it would wait for more than a row of text.
-bool is_archive(std::string_view top) {
+bool is_zip_or_tar(std::string_view top) {
   top = top.substr(0, kFormatBytes);
   // libarchive would take a text that starts with PK00 for zip, and a run of zero bytes for tar. A zip file has a 3 in
   // its magic number, and a tar file has a zero byte after its first name.
@@ -101,8 +101,8 @@ class LibarchiveLayer : public ByteLayer {
   /// Returns null after the last entry.
   archive_entry* next_entry() {
     // libarchive spells names in the thread's locale. It drops a name that it cannot spell, with a warning.
-    static const locale_t utf8 = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    const locale_t outer = ::uselocale(utf8);
+    static auto* const utf8 = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    auto* const outer = ::uselocale(utf8);
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(reader(), &entry);
     ::uselocale(outer);
@@ -289,7 +289,7 @@ std::string_view top_of(ByteLayer& bytes) {
 
 }  // namespace
 
-bool is_packed(std::string_view top) { return is_gzip(top) || is_archive(top) || compression_of(top) != nullptr; }
+bool is_packed(std::string_view top) { return is_gzip(top) || is_zip_or_tar(top) || compression_of(top) != nullptr; }
 
 std::unique_ptr<ByteLayer> unpack(std::unique_ptr<ByteLayer> bytes) {
   // A file can be made to hold itself.
@@ -298,7 +298,7 @@ std::unique_ptr<ByteLayer> unpack(std::unique_ptr<ByteLayer> bytes) {
     const std::string_view top = top_of(*bytes);
     if (is_gzip(top)) {
       bytes = open_gzip(std::move(bytes));
-    } else if (is_archive(top)) {
+    } else if (is_zip_or_tar(top)) {
       bytes = std::make_unique<ArchivedFile>(std::move(bytes));
     } else if (const Support compression = compression_of(top)) {
       bytes = std::make_unique<Decompressor>(std::move(bytes), compression);
