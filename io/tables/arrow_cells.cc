@@ -32,7 +32,22 @@ struct ByteView {
   int32_t offset;
 };
 
+inline bool bit_at(const void* bits, int64_t at) {
+  return (static_cast<const uint8_t*>(bits)[at >> 3] >> (at & 7) & 1) != 0;
+}
+
+/// A `null_count` of -1 means that the nulls have not been counted.
+inline bool may_have_nulls(const ArrowArray& array) { return array.null_count != 0 && array.buffers[0] != nullptr; }
+
 }  // namespace
+
+bool has_nulls(const ArrowArray& array) {
+  if (!may_have_nulls(array)) return false;
+  for (int64_t at = array.offset; at < array.offset + array.length; ++at) {
+    if (!bit_at(array.buffers[0], at)) return true;
+  }
+  return false;
+}
 
 template <class Value>
 Value ArrowCells::load(int64_t cell, int buffer) const {
@@ -42,14 +57,11 @@ Value ArrowCells::load(int64_t cell, int buffer) const {
   return value;
 }
 
-inline bool ArrowCells::bit(int64_t cell, int buffer) const {
-  const int64_t at = first_ + cell;
-  return (static_cast<const uint8_t*>(array_->buffers[buffer])[at >> 3] >> (at & 7) & 1) != 0;
-}
+inline bool ArrowCells::bit(int64_t cell, int buffer) const { return bit_at(array_->buffers[buffer], first_ + cell); }
 
 inline bool ArrowCells::is_null(int64_t cell) const {
   if (type_->kind == ArrowType::Kind::NULLS) return true;
-  return array_->null_count != 0 && array_->buffers[0] != nullptr && !bit(cell, 0);
+  return may_have_nulls(*array_) && !bit(cell, 0);
 }
 
 inline int64_t ArrowCells::integer(int64_t cell, int buffer) const {

@@ -39,6 +39,9 @@ class TextArena {
   char* end_ = nullptr;
 };
 
+/// For an array whose first buffer marks its nulls, as a batch's does.
+bool has_nulls(const ArrowArray& array);
+
 /// Borrows an array and its type, which must be supported. Cell 0 is the array's value number `first`.
 class ArrowCells {
  public:

@@ -30,7 +30,7 @@ class MemoryTable final : public io::DataTable {
     std::vector<size_t> all(names.size());
     std::iota(all.begin(), all.end(), 0);
     for (ArrowArray batch{}; check(stream.get_next(&stream, &batch)), batch.release != nullptr;) {
-      const bool has_null_rows = batch.null_count > 0, has_all_columns = batch.n_children == std::ssize(all);
+      const bool has_null_rows = io::has_nulls(batch), has_all_columns = batch.n_children == std::ssize(all);
       const io::TableSlice& slice = batches_.emplace_back(io::slice_of_batch(batch, all, all.size()));
       const auto is_short = [&](const ArrowArray* column) { return column->length < slice.first + slice.count; };
       if (!has_all_columns || std::ranges::any_of(*slice.columns, is_short))

@@ -237,6 +237,16 @@ TEST_F(ArrowTables, AMapColumnIsReadAsLibsvm) {
                R"(row 2: column "matrix": "-1:2.0" is not an index)");
 }
 
+TEST_F(ArrowTables, NullRowsAreRefusedThoughNobodyCountedThem) {
+  const HandArray rows = struct_array({string_array({"a", "b", "c", "d"}).named("x")}).valid("0110");
+  const auto count_rows = [](const HandArray& batch) {
+    ArrowArrayStream stream = std::make_shared<HandStream>(std::vector{batch})->exported();
+    return io::ArrowTable(&stream).rows();
+  };
+  EXPECT_EQ(count_rows(rows.sliced(1, 2)), 2);
+  EXPECT_ERROR(count_rows(rows.sliced(1, 3)), "batch 1 has whole rows that are null");
+}
+
 TEST_F(ArrowTables, AHandleKeepsItsBatchesAndItsPath) {
   const std::vector batches{struct_array({labels_of({0, 1}), string_array({"a", "b"}).named("x")})};
   const auto source = std::make_shared<HandStream>(batches);
