@@ -12,6 +12,7 @@
 #include <parquet/properties.h>
 
 #include <algorithm>
+#include <span>
 
 #include "io/tables/data_table.h"
 
@@ -24,6 +25,18 @@ void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leav
   for (const parquet::arrow::SchemaField& child : field.children) add_leaves(child, leaves);
 }
 
+/// Gives every string, at any depth, the binary type that has the same layout.
+void retype_strings_as_binary(ArrowSchema& type) {
+  const std::string_view format = type.format;
+  if (format == "u") type.format = "z";
+  if (format == "U") type.format = "Z";
+  if (format == "vu") type.format = "vz";
+  // It may name an extension type that must be stored as strings.
+  type.metadata = nullptr;
+  for (ArrowSchema* const child : std::span(type.children, type.n_children)) retype_strings_as_binary(*child);
+  if (type.dictionary != nullptr) retype_strings_as_binary(*type.dictionary);
+}
+
 class ParquetTable final : public DataTable {
  public:
   explicit ParquetTable(const std::string& file_path) {
@@ -31,7 +44,7 @@ class ParquetTable final : public DataTable {
     file_ = checked([&] { return arrow::io::ReadableFile::Open(path); });
     const std::unique_ptr<parquet::arrow::FileReader> reader = open_reader();
     metadata_ = reader->parquet_reader()->metadata();
-    rows = metadata_->num_rows();
+    count_rows();
     std::shared_ptr<arrow::Schema> schema;
     check(reader->GetSchema(&schema));
     ArrowSchema exported{};
@@ -48,18 +61,21 @@ class ParquetTable final : public DataTable {
       first -= metadata_->RowGroup(group)->num_rows();
     // One row group is open at a time. A reader of several could not join their dictionaries inside a list.
     std::shared_ptr<arrow::RecordBatchReader> batches;
+    int64_t rows_left = 0;
     return [=, this]() mutable -> std::optional<TableSlice> {
       while (true) {
         if (const auto batch = batches ? checked([&] { return batches->Next(); }) : nullptr) {
-          // A damaged file could otherwise give offsets or indices that point outside their buffers.
-          check(batch->ValidateFull());
+          check_layout(*batch);
+          rows_left -= batch->num_rows();
           ArrowArray exported{};
           check(arrow::ExportRecordBatch(*batch, &exported));
           TableSlice slice = slice_of_batch(exported, columns, names.size());
           first -= slice.drop_first(first);
           return slice;
         }
+        if (rows_left != 0) fail(fmt::format("row group {} does not have the rows that the footer counts", group));
         if (group == metadata_->num_row_groups()) return std::nullopt;
+        rows_left = metadata_->RowGroup(group)->num_rows();
         reader->set_batch_size(batch_size(group, leaves));
         batches = checked([&] { return reader->GetRecordBatchReader({group++}, leaves); });
       }
@@ -69,6 +85,28 @@ class ParquetTable final : public DataTable {
   uint64_t digest() const override { return std::hash<std::string>()(metadata_->SerializeToString()); }
 
  private:
+  /// Some writers leave the footer's own total at 0.
+  void count_rows() {
+    for (int group = 0; group < metadata_->num_row_groups(); ++group) {
+      const int64_t count = metadata_->RowGroup(group)->num_rows();
+      if (count < 0 || __builtin_add_overflow(rows, count, &rows)) fail("a row group has an impossible number of rows");
+    }
+    if (rows < metadata_->num_rows())
+      fail(fmt::format("the footer counts {} rows, and its row groups have {}", metadata_->num_rows(), rows));
+  }
+
+  /// A damaged file could give offsets or indices that point outside their buffers. Strings are checked as binary
+  /// values, since Arrow would refuse those that are not UTF-8.
+  void check_layout(const arrow::RecordBatch& batch) const {
+    // Exporting forgets the buffers' sizes, so those are checked first.
+    check(batch.Validate());
+    ArrowArray values{};
+    ArrowSchema type{};
+    check(arrow::ExportRecordBatch(batch, &values, &type));
+    retype_strings_as_binary(type);
+    check(checked([&] { return arrow::ImportRecordBatch(&values, &type); })->ValidateFull());
+  }
+
   std::unique_ptr<parquet::arrow::FileReader> open_reader() const {
     // By default, a whole row group would be read into memory at once.
     parquet::ReaderProperties reading;
@@ -77,6 +115,8 @@ class ParquetTable final : public DataTable {
     reading.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties decoding;
     decoding.set_pre_buffer(false);
+    // Spark's timestamps. In nanoseconds, those outside the years 1677 to 2262 would overflow.
+    decoding.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
     parquet::arrow::FileReaderBuilder builder;
     check(builder.Open(file_, reading, metadata_));
     return checked([&] { return builder.properties(decoding)->Build(); });

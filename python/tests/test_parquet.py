@@ -25,7 +25,7 @@ def in_scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 
 def run(*arguments: str, launcher: Sequence[str] = ()) -> subprocess.CompletedProcess[str]:
     command = [*launcher, os.environ["LACUNA_COMMAND"], *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    return subprocess.run(command, capture_output=True, errors="replace", timeout=120, check=False)
 
 
 def output_of(*arguments: str, launcher: Sequence[str] = ()) -> str:
@@ -143,3 +143,50 @@ def test_a_damaged_file_is_refused() -> None:
     for damaged in (whole[: len(whole) // 2], whole[:2000] + bytes(16) + whole[2016:]):
         Path("damaged.parquet").write_bytes(damaged)
         assert "damaged.parquet: cannot be read as Parquet" in error_of("train", "damaged.parquet", *TRAIN)
+
+
+def test_a_page_is_compared_with_its_checksum() -> None:
+    table = pa.table({"clicked": [0, 1] * 5, "site": [f"site {i}" for i in range(10)]})
+    pq.write_table(table, "sites.parquet", compression="none", write_page_checksum=True)
+    Path("sites.parquet").write_bytes(Path("sites.parquet").read_bytes().replace(b"site 4", b"site 5"))
+    assert "checksum" in error_of("train", "sites.parquet", *TRAIN)
+
+
+def test_the_timestamps_of_spark_may_be_in_any_year() -> None:
+    times = [datetime.datetime(9999, 12, 31, 1), datetime.datetime(1500, 1, 1, 2), datetime.datetime(2024, 5, 6, 7)]
+    table = pa.table({"clicked": [0, 1, 1], "at": times})
+    pq.write_table(table, "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    Path("spark.csv").write_text("clicked,at\n0,9999-12-31 01:00:00\n1,1500-01-01 02:00:00\n1,2024-05-06 07:00:00\n")
+    assert trained("spark.parquet", *TRAIN) == trained("spark.csv", *TRAIN)
+
+
+def test_rows_are_counted_in_the_row_groups() -> None:
+    pq.write_table(clicks().slice(0, 50), "whole.parquet", row_group_size=30)
+    whole = Path("whole.parquet").read_bytes()
+
+    def with_total(rows: int) -> str:
+        """In Thrift's compact form, the total is doubled, and the list of two row groups follows it."""
+        old, new = (bytes([0x16, 2 * total, 0x19, 0x2C]) for total in (50, rows))
+        assert whole.count(old) == 1
+        Path("edited.parquet").write_bytes(whole.replace(old, new))
+        return "edited.parquet"
+
+    assert trained(with_total(0), *TRAIN) == trained("whole.parquet", *TRAIN)
+    assert "counts 51 rows, and its row groups have 50" in error_of("train", with_total(51), *TRAIN)
+
+
+def test_strings_need_not_be_utf_8() -> None:
+    words = pa.array([b"caf\xe9", b"th\xe9"] * 5)
+    texts = words.view(pa.string())
+    columns = {
+        "plain": texts,
+        "large": words.cast(pa.large_binary()).view(pa.large_string()),
+        "view": words.cast(pa.binary_view()).view(pa.string_view()),
+        "coded": texts.dictionary_encode(),
+        "tags": pa.ListArray.from_arrays(list(range(11)), texts),
+    }
+    pq.write_table(pa.table({"clicked": [0, 1] * 5, **columns}), "latin.parquet")
+    rows = ["clicked," + ",".join(columns), *["0" + ",café" * 5, "1" + ",thé" * 5] * 5]
+    Path("latin.csv").write_text("\n".join(rows), encoding="latin-1")
+    flags = (*TRAIN, "--multi", "tags", "--ignore", "large")
+    assert trained("latin.parquet", *flags) == trained("latin.csv", *flags)
