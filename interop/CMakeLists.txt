@@ -1,3 +1,4 @@
+find_package(nlohmann_json REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
@@ -6,9 +7,9 @@ lacuna_library(onnx
   PUBLIC_HEADERS onnx.h
   SOURCES
     onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc onnx/ready_made.cc
-    onnx/tables.cc onnx/translation.cc
+    onnx/tables.cc onnx/translation.cc onnx/utf8.cc
   USES lacuna::serving
-  LINKS onnx_proto)
+  LINKS nlohmann_json::nlohmann_json onnx_proto)
 target_compile_definitions(lacuna_onnx PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")
 # It only builds a graph and moves bytes, and optimising that would take several times as long as compiling it.
 target_compile_options(lacuna_onnx PRIVATE -O0)

@@ -1,11 +1,15 @@
 #include "interop/onnx/columns.h"
 
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+
 #include <algorithm>
 #include <cstring>
 #include <limits>
 #include <map>
 #include <numeric>
 
+#include "interop/onnx/utf8.h"
 #include "io/text/cell_values.h"
 #include "io/text/text.h"
 
@@ -27,6 +31,12 @@ Name number_texts(OnnxGraph& onnx, const Name& texts, const io::ColumnFeature& c
     const std::string_view plain = column.spelling(text, spare);
     const int32_t number = values.find(plain);
     if (number == io::kUnseen || (plain.empty() && (column.holds_ids() || column.is_bag()))) return;
+    if (!is_utf8(text)) {
+      throw Error(
+          fmt::format("column {} cannot be exported to ONNX, because its value {} is not UTF-8; convert the data to "
+                      "UTF-8, and train again",
+                      io::quote(as_utf8(column.name)), io::quote(as_utf8(text))));
+    }
     keys.push_back(std::move(text));
     numbers.push_back(first + number);
   };

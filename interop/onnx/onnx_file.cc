@@ -10,6 +10,7 @@
 #include <random>
 
 #include "graph/dim_algebra.h"
+#include "interop/onnx/utf8.h"
 #include "io/file.h"
 
 namespace lacuna::interop {
@@ -47,13 +48,15 @@ int64_t size_in_bytes(const OnnxGraph::Initializer& tensor) {
 
 OnnxSummary::Port declare(const OnnxGraph::Port& port, onnx::ValueInfoProto& declared) {
   declared.set_name(port.name);
-  declared.set_doc_string(port.meaning);
+  declared.set_doc_string(as_utf8(port.meaning));
   onnx::TypeProto::Tensor& type = *declared.mutable_type()->mutable_tensor_type();
   type.set_elem_type(static_cast<int32_t>(port.element));
   onnx::TensorShapeProto& shape = *type.mutable_shape();
-  for (const Dim& dim : port.shape)
-    dim.is_constant() ? shape.add_dim()->set_dim_value(dim.value()) : shape.add_dim()->set_dim_param(to_string(dim));
-  return {port.name, std::string(info_of(port.element).name) + to_string(port.shape), port.meaning};
+  for (const Dim& dim : port.shape) {
+    onnx::TensorShapeProto::Dimension& axis = *shape.add_dim();
+    dim.is_constant() ? axis.set_dim_value(dim.value()) : axis.set_dim_param(as_utf8(to_string(dim)));
+  }
+  return {port.name, std::string(info_of(port.element).name) + as_utf8(to_string(port.shape)), declared.doc_string()};
 }
 
 void move_operator(OnnxGraph::Operator& op, onnx::NodeProto& node) {
@@ -108,17 +111,19 @@ onnx::ModelProto skeleton_of(OnnxGraph& graph, OnnxSummary& summary) {
   return model;
 }
 
-/// A file of external data. Its name is the model's, then a random tag, then ".data".
+/// A file of external data. Its name is the model's, then a random tag, then ".data". If the model's path is a link,
+/// the file lies beside the link's target.
 class DataFile {
  public:
   explicit DataFile(const std::string& model)
-      : file_(fmt::format("{}.{:0{}x}.data", model, tag(), kTagDigits), io::Output::UNIQUELY_NAMED) {}
+      : file_(fmt::format("{}{:0{}x}.data", start_of(model).native(), tag(), kTagDigits), io::Output::UNIQUELY_NAMED) {}
 
-  static std::vector<fs::path> all_of(const fs::path& model) {
-    const std::string prefix = model.filename().string() + '.';
+  static std::vector<fs::path> all_of(const std::string& model) {
+    const fs::path start = start_of(model);
+    const std::string prefix = start.filename();
     std::vector<fs::path> found;
     std::error_code ignored;
-    for (const fs::path& path : fs::directory_iterator(fs::absolute(model).parent_path(), ignored)) {
+    for (const fs::path& path : fs::directory_iterator(fs::absolute(start).parent_path(), ignored)) {
       const std::string stem = path.stem();
       if (path.extension() == ".data" && stem.starts_with(prefix) && stem.size() == prefix.size() + kTagDigits &&
           stem.find_first_not_of("0123456789abcdef", prefix.size()) == std::string::npos)
@@ -150,6 +155,13 @@ class DataFile {
   }
 
  private:
+  /// The path up to the tag.
+  static fs::path start_of(const std::string& model) {
+    std::error_code ignored;
+    fs::path path = fs::is_symlink(model, ignored) ? io::write_target(model) : fs::path(model);
+    return path.replace_filename(as_utf8(path.filename().native()) + '.');
+  }
+
   static uint64_t tag() {
     std::random_device random;
     return uint64_t{random()} << 32 | random();
@@ -158,6 +170,9 @@ class DataFile {
   io::AtomicFile file_;
   int64_t size_ = 0;
 };
+
+/// Where a reader looks for a data file: beside the path that it was given, even if that path is a link.
+fs::path seen_from(fs::path model, const fs::path& data) { return model.replace_filename(data.filename()); }
 
 void embed(const OnnxGraph::Initializer& initializer, onnx::TensorProto& tensor) {
   std::string& raw = *tensor.mutable_raw_data();
@@ -193,9 +208,17 @@ OnnxSummary write_onnx(OnnxGraph graph, const std::string& path, int64_t most_by
     throw Error(path +
                 ": the vocabularies and keys take more than 2 GB, and ONNX can keep only weights in a data file");
   file.write(model.SerializeAsString());
-  if (data) summary.data_file = data->commit();
+  if (data) {
+    summary.data_file = data->commit();
+    // This does nothing unless the model's path is a link in another folder, which this process may write to.
+    std::error_code ignored;
+    fs::create_symlink(summary.data_file, seen_from(path, summary.data_file), ignored);
+  }
   file.commit();
-  std::ranges::for_each(older_data, io::remove_file);
+  for (const fs::path& older : older_data) {
+    io::remove_file(older);
+    io::remove_file(seen_from(path, older));
+  }
   return summary;
 }
 

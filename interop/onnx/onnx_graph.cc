@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "interop/onnx/utf8.h"
+
 namespace lacuna::interop {
 
 Name OnnxGraph::unique(const Name& wanted) {
-  Name name = wanted;
+  Name name = as_utf8(wanted);
   for (int number = 2; name.empty() || !names_.insert(name).second; ++number)
-    name = fmt::format("{}_{}", wanted, number);
+    name = fmt::format("{}_{}", as_utf8(wanted), number);
   return name;
 }
 

@@ -59,7 +59,9 @@ def compare_runs(model, session):
             assert_agrees(actual, wanted, f"{run.name}: {port.name}")
 
 
-@pytest.mark.parametrize(("pattern", "least"), [("op_*", 85), ("tables_*", 3), ("external", 1), ("hashed", 1)])
+@pytest.mark.parametrize(
+    ("pattern", "least"), [("op_*", 85), ("tables_*", 3), ("external", 1), ("linked", 1), ("hashed", 1)]
+)
 def test_graphs_agree(cases, pattern, least):
     models = sorted(cases.glob(pattern + ".onnx"))
     assert len(models) >= least
@@ -97,7 +99,7 @@ def lacuna(*arguments, ranks=1, check=True):
         [mpirun] = re.findall("^MPIEXEC_EXECUTABLE:FILEPATH=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
         launcher = [mpirun, "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
         launcher += ["--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo"]
-    done = subprocess.run([*launcher, BUILD / "bin/lacuna", *arguments], capture_output=True, text=True)
+    done = subprocess.run([*launcher, BUILD / "bin/lacuna", *arguments], capture_output=True, errors="replace")
     assert not check or done.returncode == 0, done.stderr
     return done
 
@@ -226,6 +228,23 @@ def test_sparse_features(tmp_path, monkeypatch, suffix, model, first):
     indices = padded([[str(first + n) for n in row] for row in rows], "") if first else padded(rows, -1)
     inputs = {"indices": indices, "values": padded(values, 0), "fields": np.array(padded(rows, -1)) // 10}
     assert ("fields" in assert_predicts_as_the_command(f"new.{suffix}", inputs)) == (suffix == "ffm")
+
+
+def test_names_in_latin_1_are_escaped_and_values_are_refused(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    rows = "y,prénom,goûts\n" + "payé,ann,a|b\nannulé,bo,b\n" * 50
+    train = ("train", "train.csv", "--label", "y", "--multi", os.fsdecode(b"go\xfbts"), "--out", "model")
+    Path("train.csv").write_text(rows, encoding="latin-1")
+    lacuna(*train)
+    inputs = {"pr%E9nom": ["ann", "bo"] * 50, "go%FBts": [["a", "b"], ["b", ""]] * 50}
+    assert "%E9" in assert_predicts_as_the_command("train.csv", inputs)
+    assert "%E9" in onnx.load("model.onnx").graph.output[0].doc_string
+
+    Path("train.csv").write_text(rows + "payé,zoé,a\n", encoding="latin-1")
+    lacuna(*train)
+    done = lacuna("export", "model", "--format", "onnx", "--out", "model.onnx", check=False)
+    assert done.returncode == 1
+    assert 'column "pr%E9nom" cannot be exported to ONNX, because its value "zo%E9" is not UTF-8' in done.stderr
 
 
 def test_ranking(tmp_path, monkeypatch):

@@ -236,6 +236,35 @@ TEST_F(Onnx, ALargeModelHasOneDataFileBesideIt) {
   EXPECT_NO_THROW(onnx::checker::check_model(path_of("external.onnx")));
 }
 
+TEST_F(Onnx, TheDataFileLiesBesideTheTargetOfALink) {
+  Graph graph;
+  const Ids ids = graph.ids("ids");
+  const Dense y = lookup(graph.table("t", 2'000, 4, init::normal(1)), ids);
+  Runtime runtime(graph);
+  check("linked", runtime, {y}, {{{ids, Ints{1'999, 0}}}});
+  std::filesystem::create_directory("links");
+  std::filesystem::create_symlink(std::filesystem::absolute(path_of("linked.onnx")), "links/latest.onnx");
+  const auto save = [&](const std::string& path) {
+    return std::filesystem::path(interop::write_onnx(interop::onnx_graph_of(runtime, {y}), path, 0).data_file);
+  };
+  const std::filesystem::path first = save("links/latest.onnx"), second = save("links/latest.onnx");
+  EXPECT_FALSE(std::filesystem::exists(first) || std::filesystem::is_symlink("links" / first.filename()));
+  EXPECT_TRUE(std::filesystem::equivalent("links" / second.filename(), path_of(second.filename())));
+  EXPECT_NO_THROW(onnx::checker::check_model(path_of("linked.onnx")));
+  EXPECT_THAT(save("caf\xE9.onnx").string(), testing::StartsWith("caf%E9.onnx."));
+}
+
+TEST_F(Onnx, NamesThatAreNotUtf8AreEscaped) {
+  Graph graph;
+  const Dense y = lookup(graph.table("caf\xE9", 3, 2, init::normal(1)), graph.ids("n\xB0", {Dim::symbol("\xE9t\xE9")}));
+  const Runtime runtime(graph);
+  const interop::OnnxSummary summary = interop::save_onnx(runtime, {y, y}, "model.onnx", {{"\xE0", "à"}});
+  EXPECT_EQ(summary.inputs[0].name, "n%B0");
+  EXPECT_EQ(summary.outputs[0].name + summary.outputs[1].name, "%E0à");
+  EXPECT_THAT(read_file("model.onnx"),
+              AllOf(HasSubstr("caf%E9"), HasSubstr("%E9t%E9"), testing::Not(HasSubstr("caf\xE9"))));
+}
+
 TEST_F(Onnx, AModelThatHashesTakesTheIdsOfABatch) {
   std::string rows = "y,user,price,tags\n";
   for (int i = 0; i < 300; ++i) rows += fmt::format("{},u{},{}.5,t{}|t{}\n", i % 3 / 2, i % 21, i % 13, i % 6, i % 5);
