@@ -44,7 +44,8 @@ if(LACUNA_WITH_ONNX)
   target_link_libraries(core_test PRIVATE lacuna::onnx onnx)
 endif()
 # By itself, so that it can be built for ThreadSanitizer without the rest.
-lacuna_test(scheduler SOURCES graph/random_graphs_test.cc graph/runtime_test.cc graph/store_test.cc)
+lacuna_test(scheduler
+  SOURCES graph/growth_test.cc graph/random_graphs_test.cc graph/runtime_test.cc graph/store_test.cc)
 add_subdirectory(compatibility)
 add_subdirectory(distributed)
 add_subdirectory(io)

@@ -87,7 +87,7 @@ void CompiledStep::evaluate(std::span<const Feed> feeds, const std::function<voi
   store.require_current();
   const std::unique_ptr<TimedStep> timed = start_timing(store);
   prepare(*workspace, {&fed, 1}, call_for(store, timed.get()));
-  workspace->compute(nullptr);
+  workspace->compute(store, nullptr);
   use(*workspace);
 }
 
@@ -126,9 +126,10 @@ Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store
     for_each_keyed_table([&](KeyedRows& table, const Ranks* /*owners*/) {
       table.begin_step(store.step_count(), store.seed(), workspace->updates(table));
     });
+    workspace->make_room_for_new_keys(store);
     std::exception_ptr refusal;
     try {
-      workspace->compute(distributed_.get());
+      workspace->compute(store, distributed_.get());
     } catch (const NonFiniteError&) {
       if (!distributed_) throw;
       refusal = std::current_exception();
@@ -138,7 +139,7 @@ Result CompiledStep::run_once(std::span<const Feed> feeds, Store::Updater& store
     if (!is_training) return result;
     for_each_keyed_table([](KeyedRows& table, const Ranks* owners) { table.require_room(owners); });
     Store::Writer writer(store);
-    workspace->write(writer);
+    workspace->write(store, writer);
     writer.set_step_count(store.step_count() + 1);
     for_each_keyed_table([](KeyedRows& table, const Ranks* owners) { table.evict(owners); });
     return result;
@@ -193,8 +194,9 @@ std::string CompiledStep::diagnose(const NonFiniteGradient& error, std::span<con
     fed.place = place;
   const auto run_again = [&](std::span<const Share> shares) {
     again.prepare(shares, call_for(store, nullptr));
+    again.make_room_for_new_keys(store);
     try {
-      again.compute(nullptr);
+      again.compute(store, nullptr);
     } catch (const NonFiniteGradient&) {
       // The check fails as it did before, and every value is still in place.
     }

@@ -40,11 +40,13 @@ std::shared_ptr<const Op> slots_of_keys(std::optional<int64_t> padding) {
   return std::make_shared<ResolveKeys>(padding);
 }
 
+bool resolves_keys(const Node& node) { return node.op_as<ResolveKeys>() != nullptr; }
+
 Program resolve_keys(const Program& program) {
   return rewrite(program, "resolve_keys", [](const Graph& graph, Node node) {
     Nodes& nodes = Access::nodes(graph);
     if (node.inputs.empty() || !is_keyed(nodes[node.inputs[0]]) || node.type.kind == Kind::UPDATE ||
-        node.op_as<ResolveKeys>() != nullptr)
+        resolves_keys(node))
       return keep(graph, std::move(node));
     const auto* builtin = node.op_as<Builtin>();
     const std::optional<SlotReader> reader = builtin != nullptr ? builtin->on_slots() : std::nullopt;

@@ -13,5 +13,7 @@ namespace lacuna::detail {
 Program resolve_keys(const Program& program);
 /// The op that the pass adds. Its inputs are a keyed table, and Ids or Bags.
 std::shared_ptr<const Op> slots_of_keys(std::optional<int64_t> padding);
+/// Whether the node's op came from `slots_of_keys`.
+bool resolves_keys(const Node& node);
 
 }  // namespace lacuna::detail

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <utility>
 
 #include "graph/runtime/feeds.h"
+#include "graph/runtime/key_resolution.h"
 #include "graph/sources.h"
 
 namespace lacuna::detail {
@@ -49,17 +51,31 @@ Workspace::Workspace(const Executable& executable, const Store::Reader& store)
       case Kind::TABLE:
         slot.stored = store.view(stored);
         slot.changed = &store.changed_rows(stored);
-        if (is_keyed(*slot.node)) slot.keys = &store.keys(stored);
+        if (!is_keyed(*slot.node)) break;
+        slot.keys = &store.keys(stored);
+        keyed_variables_.push_back({{node, stored}});
         break;
       case Kind::IDS: slot.ints = store.counter(stored); break;
       default: slot.floats = store.view(stored).row(0);
     }
   }
+  for (const NodeId write : executable.program.writes) {
+    if (const KeyedRows* const table = frames_[write].input(0).keys) updated_tables_.insert(table);
+  }
 }
 
-bool Workspace::updates(const KeyedRows& table) const {
-  const auto is_its_update = [&](NodeId write) { return frames_[write].input(0).keys == &table; };
-  return std::ranges::any_of(executable_.program.writes, is_its_update);
+void Workspace::follow_moves(const Store::Reader& store) {
+  if (std::exchange(moves_, store.moves()) == store.moves()) return;
+  for (auto& [use, shape] : keyed_variables_) {
+    Slot& slot = slots_[use.node];
+    slot.stored = store.view(use.stored);
+    shape = {slot.stored.rows, slot.stored.width};
+    slot.set_shape(shape);
+  }
+}
+
+void Workspace::make_room_for_new_keys(const Store::Updater& /*lock*/) const {
+  for (const auto& [table, keys] : most_keys_) table->expect_lookups(keys);
 }
 
 void Workspace::require_feeds(std::span<const Feed> feeds) {
@@ -160,11 +176,15 @@ void Workspace::replan(Bindings capacity, const Bindings& needed, int threads) {
 
   // The new buffer's pages are not touched until the old one is gone.
   memory_ = Buffer(plan.bytes, "a step's intermediate values");
+  std::map<KeyedRows*, int64_t> most_keys;
   for (const NodeId id : order) {
+    if (resolves_keys(*slots_[id].node))
+      most_keys[frames_[id].input(0).keys] += demands[id].bytes[INTS] / int64_t{sizeof(int64_t)};
     slots_[id].floats = reinterpret_cast<float*>(memory_.data() + plan.offsets[id][FLOATS]);
     slots_[id].ints = reinterpret_cast<int64_t*>(memory_.data() + plan.offsets[id][INTS]);
     frames_[id].scratch = memory_.data() + plan.offsets[id][SCRATCH];
   }
+  most_keys_.assign(most_keys.begin(), most_keys.end());
   compute_ = Scheduler(std::move(order), demands, plan.waits_for);
   write_ = Scheduler(executable_.program.writes, demands, plan.waits_for);
   planned_bytes_ = plan.bytes;

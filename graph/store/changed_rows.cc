@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "graph/system/buffer.h"
-
 namespace lacuna::detail {
 namespace {
 
 constexpr int64_t kPeriod = 16;
 constexpr int64_t kStamps = 255;
+constexpr const char* kListOfChanges = "a list of changed rows";
 
 uint8_t stamp_at(int64_t time) { return static_cast<uint8_t>(1 + time / kPeriod % kStamps); }
 int64_t bytes_of_bits(int64_t slots) { return (slots / 64 + 1) * int64_t{sizeof(uint64_t)}; }
@@ -22,15 +21,20 @@ void ChangedRows::add(std::span<const int64_t> slots) {
   }
   const uint8_t now = stamp_at(time_);
   for (const int64_t slot : stamps_ ? slots : std::span<const int64_t>()) {
-    const std::atomic_ref stamp(reinterpret_cast<uint8_t*>(stamps_.get())[slot]);
+    const std::atomic_ref stamp(reinterpret_cast<uint8_t*>(stamps_->data())[slot]);
     if (stamp.load(std::memory_order_relaxed) != now) stamp.store(now, std::memory_order_relaxed);
   }
 }
 
-void ChangedRows::restart(int64_t slots) { bits_ = reserve_zeros(bytes_of_bits(slots), "a list of changed rows"); }
+void ChangedRows::grow_to(int64_t slots) {
+  if (bits_) bits_->grow_to(bytes_of_bits(slots));
+  if (stamps_) stamps_->grow_to(slots);
+}
+
+void ChangedRows::restart(int64_t slots) { bits_.emplace(bytes_of_bits(slots), kListOfChanges); }
 
 void ChangedRows::write(int64_t used, Message& message) const {
-  message.put_list<std::byte>(std::span(bits_.get(), has_all() ? 0 : bytes_of_bits(used)));
+  message.put_list<std::byte>(has_all() ? std::span<std::byte>() : std::span(bits_->data(), bytes_of_bits(used)));
 }
 
 void ChangedRows::read(int64_t slots, Reader& message) {
@@ -38,20 +42,20 @@ void ChangedRows::read(int64_t slots, Reader& message) {
   message.require(std::ssize(bits) <= bytes_of_bits(slots), "it marks rows that the table does not have");
   if (bits.empty()) return bits_.reset();
   restart(slots);
-  std::ranges::copy(bits, bits_.get());
+  std::ranges::copy(bits, bits_->data());
 }
 
 void ChangedRows::set_time(int64_t time, int64_t slots) {
   time_ = time;
   if (stamps_) return;
-  stamps_ = reserve_zeros(slots + 1, "a list of changed rows");
+  stamps_.emplace(slots, kListOfChanges);
   add_all_to_recent();
 }
 
 std::optional<std::vector<int64_t>> ChangedRows::since(int64_t time, int64_t used) const {
   const int64_t periods = time_ / kPeriod - time / kPeriod;
   if (!stamps_ || all_changed_at_ >= time || periods >= kStamps) return std::nullopt;
-  const auto* const stamps = reinterpret_cast<const uint8_t*>(stamps_.get());
+  const auto* const stamps = reinterpret_cast<const uint8_t*>(stamps_->data());
   const int64_t first = stamp_at(time);
   std::vector<int64_t> slots;
   for (int64_t slot = 0; slot < used; ++slot) {

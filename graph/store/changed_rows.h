@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "graph/system/buffer.h"
 #include "graph/system/message.h"
 
 namespace lacuna::detail {
@@ -23,9 +23,12 @@ class ChangedRows {
     add_all_to_recent();
   }
 
+  /// Lets the records that have been started hold so many slots.
+  void grow_to(int64_t slots);
+
   // The changes since the last save take one bit for each slot.
   void restart(int64_t slots);
-  bool has_all() const { return bits_ == nullptr; }
+  bool has_all() const { return !bits_; }
   bool has(int64_t slot) const {
     return has_all() || (word_of(slot).load(std::memory_order_relaxed) >> slot % 64 & 1) != 0;
   }
@@ -42,12 +45,12 @@ class ChangedRows {
 
  private:
   std::atomic_ref<uint64_t> word_of(int64_t slot) const {
-    return std::atomic_ref(reinterpret_cast<uint64_t*>(bits_.get())[slot / 64]);
+    return std::atomic_ref(reinterpret_cast<uint64_t*>(bits_->data())[slot / 64]);
   }
 
-  std::shared_ptr<std::byte> bits_;
+  std::optional<GrowingBuffer> bits_;
   /// For each slot, the period of its last change. Periods are numbered from 1 to 255, and then from 1 again.
-  std::shared_ptr<std::byte> stamps_;
+  std::optional<GrowingBuffer> stamps_;
   int64_t time_ = 0;
   int64_t all_changed_at_ = 0;
 };

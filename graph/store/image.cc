@@ -40,9 +40,11 @@ void for_each_stored(const RowMemory& memory, int64_t row_bytes, const int64_t* 
 
 int64_t Store::Values::slots_in_use() const { return keys != nullptr ? keys->slots_in_use() : info.held_rows(); }
 
+int64_t Store::Values::capacity() const { return keys != nullptr ? keys->capacity() : info.held_rows(); }
+
 void Store::Updater::set_time(int64_t time) {
   for (const auto& [id, values] : owner_.values_) {
-    if (is_table_itself(values.info)) values.changed->set_time(time, values.held_shape[0]);
+    if (is_table_itself(values.info)) values.changed->set_time(time, values.capacity());
   }
 }
 
@@ -93,7 +95,7 @@ void Store::Updater::read_image(detail::Reader image, int64_t time) {
     // A table's optimizer state has the same changes.
     if (!is_table_itself(values.info)) continue;
     is_whole ? values.changed->add_all() : values.changed->add(slots);
-    values.changed->read(values.held_shape[0], image);
+    values.changed->read(values.capacity(), image);
   }
   image.finish();
   owner_.save_point_ = std::move(point);

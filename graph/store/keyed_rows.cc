@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <mutex>
 #include <utility>
 
 #include "graph/system/buffer.h"
@@ -13,15 +14,7 @@ namespace lacuna::detail {
 namespace {
 
 constexpr int64_t kGoneKeysToSpare = 1024;
-
-/// Only addresses are set aside for these slots. A page gets memory when a row on it is first written.
-int64_t slots_to_reserve(const Variable& table, int arrays) {
-  constexpr int64_t kMostSlots = std::numeric_limits<uint32_t>::max();
-  constexpr int64_t kMostKeysInStep = 1 << 26;
-  const int64_t most_rows = std::min(kMostSlots, table.keys->max_rows.value_or(kMostSlots));
-  const int64_t that_fit = reservable_bytes(arrays) / encoded_bytes(table.precision, table.shape[1]);
-  return std::clamp<int64_t>(std::min(most_rows + kMostKeysInStep, that_fit), 2, kMostSlots);
-}
+constexpr int64_t kMostSlots = std::numeric_limits<uint32_t>::max();
 
 int64_t total_over(const Ranks* owners, int64_t own) {
   if (owners != nullptr) owners->add_up<int64_t>("count keys", {&own, 1});
@@ -30,12 +23,8 @@ int64_t total_over(const Ranks* owners, int64_t own) {
 
 }  // namespace
 
-KeyedRows::KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int arrays, int processes)
-    : table_(table),
-      name_(std::move(name)),
-      changed_(changed),
-      processes_(processes),
-      most_slots_(slots_to_reserve(table, arrays)) {}
+KeyedRows::KeyedRows(const Variable& table, std::string name, ChangedRows& changed, Home home)
+    : table_(table), name_(std::move(name)), changed_(changed), home_(home) {}
 
 void KeyedRows::add_memory(const Variable& variable, RowMemory memory) {
   const Member& member = members_.emplace_back(Member{&variable, std::move(memory)});
@@ -64,7 +53,7 @@ void KeyedRows::resolve(std::span<const int64_t> keys, std::optional<int64_t> pa
     slots[i] = keys[i] == padding ? -1 : entry != nullptr ? int64_t{entry->value} : kNoRow;
     if (slots[i] != kNoRow || !admits || !is_due(keys[i])) return;
     slots[i] = next_scratch_.fetch_add(1, std::memory_order_relaxed);
-    if (slots[i] >= most_slots_)
+    if (slots[i] >= capacity_)
       throw Error(fmt::format("keyed table \"{}\" has no room for the step's new keys", name_));
     initialise(members_.front(), slots[i], keys[i], seed_);
   });
@@ -78,22 +67,49 @@ void KeyedRows::begin_step(int64_t steps_done, uint64_t seed, bool updates_table
   expected_ = 0;
 }
 
-void KeyedRows::require_slots(int64_t count) {
+void KeyedRows::expect_lookups(int64_t keys) {
+  if (admits_) lock_and_grow_to(next_scratch_ + keys);
+}
+
+void KeyedRows::grow_to(int64_t slots) {
+  if (slots <= capacity_) return;
+  ++home_.moves;
+  int64_t that_fit = std::numeric_limits<int64_t>::max();
+  for (const Member& member : members_) {
+    member.memory.growing->grow_to(slots * member.memory.stride);
+    that_fit = std::min(that_fit, member.memory.growing->size() / member.memory.stride);
+  }
+  changed_.grow_to(that_fit);
+  capacity_ = that_fit;
+}
+
+void KeyedRows::lock_and_grow_to(int64_t slots) {
+  if (slots <= capacity_) return;
+  const std::lock_guard lock(home_.lock);
+  grow_to(slots);
+}
+
+void KeyedRows::require_slots(int64_t count) { lock_and_grow_to(slots_with(count)); }
+
+void KeyedRows::make_room(int64_t count) { grow_to(slots_with(count)); }
+
+int64_t KeyedRows::slots_with(int64_t count) {
   constexpr int64_t kBytesBetweenChecks = 64 << 20;
   const int64_t needed = first_unused_ + std::max<int64_t>(0, count - std::ssize(free_slots_));
-  if (needed > most_slots_) {
+  if (needed > kMostSlots) {
     throw Error(fmt::format("keyed table \"{}\" cannot have more than {} rows on one rank; set max_rows, or shard it",
-                            name_, most_slots_ - 1));
+                            name_, kMostSlots - 1));
   }
   int64_t slot_bytes = 2 * sizeof(KeyIndex::Entry);
   for (const Member& member : members_)
     slot_bytes += encoded_bytes(member.variable->precision, member.variable->shape[1]);
   if (checked_slots_ == 0) checked_slots_ = kBytesBetweenChecks / slot_bytes;
-  if (needed <= checked_slots_) return;
+  if (needed <= checked_slots_) return needed;
   const int64_t ahead = needed + kBytesBetweenChecks / slot_bytes;
   detail::require_room((ahead - first_unused_) * slot_bytes, fmt::format("more rows of keyed table \"{}\"", name_),
-                       processes_);
+                       home_.processes);
   checked_slots_ = ahead;
+  return needed;
 }
 
 void KeyedRows::require_room(const Ranks* owners) {
@@ -240,7 +256,7 @@ void KeyedRows::put(const KeyRecord& record) {
   } else if (const uint32_t slot = rows_.erase(record.key); slot != kNoRow) {
     rows_.insert(record.key, slot, record.last_step);
   } else {
-    require_slots(1);
+    make_room(1);
     const int64_t fresh = add_row(record.key, record.last_step);
     for (const Member& state : std::span(members_).subspan(1)) initialise(state, fresh, record.key, 0);
   }
@@ -288,7 +304,7 @@ void KeyedRows::write(Message& message) const {
 
 void KeyedRows::read(Reader& message) {
   const auto slots = message.get<int64_t>();
-  require_slots(slots - first_unused_ + std::ssize(free_slots_));
+  make_room(slots - first_unused_ + std::ssize(free_slots_));
   first_unused_ = slots;
   idle_steps_ = message.get<int64_t>();
   clock_at_restart_ = message.get<int64_t>();

@@ -2,6 +2,9 @@
 //
 // A step changes the keys only in its write stage. Before that, it reads a key that it is going to admit from a scratch
 // slot, which no Reader can reach.
+//
+// The memory grows with the slots, and may then move. That happens only while the Readers are kept out, and never while
+// a kernel runs.
 #pragma once
 
 #include <lacuna/graph/op.h>
@@ -17,6 +20,7 @@
 #include "graph/store/changed_rows.h"
 #include "graph/store/key_index.h"
 #include "graph/store/layout.h"
+#include "graph/system/per_thread.h"
 #include "graph/system/ranks.h"
 
 namespace lacuna::detail {
@@ -35,20 +39,29 @@ class KeyedRows {
   /// The slot of every key that has no row. It holds zeros, and is never updated.
   static constexpr int64_t kNoRow = 0;
 
-  /// The graph has `arrays` keyed variables, optimizer state included. `processes` is how many ranks draw on the same
-  /// memory.
-  KeyedRows(const Variable& table, std::string name, ChangedRows& changed, int arrays, int processes);
+  /// What a table needs of its Store.
+  struct Home {
+    /// The lock that Readers and the Writer take.
+    ReadWriteLock& lock;
+    /// Counts the times that memory may have moved.
+    int64_t& moves;
+    /// How many ranks draw on the same memory.
+    int processes;
+  };
+
+  KeyedRows(const Variable& table, std::string name, ChangedRows& changed, Home home);
 
   const Variable& table() const { return table_; }
   const std::string& name() const { return name_; }
   ChangedRows& changed_rows() const { return changed_; }
-  /// How many slots the memory of the table, and of each of its states, must have room for.
-  int64_t most_slots() const { return most_slots_; }
+  /// How many slots the memory of the table, and of each of its states, has room for.
+  int64_t capacity() const { return capacity_; }
   int64_t used_slots() const { return next_scratch_; }
   /// Unlike `used_slots`, this leaves out the scratch slots.
   int64_t slots_in_use() const { return first_unused_; }
   int64_t size() const { return rows_.size(); }
-  /// Adds the table's memory first, and later that of each state. The keys that have rows get initial state.
+  /// Adds the table's memory first, and later that of each state, with room for `capacity` slots. The keys that have
+  /// rows get initial state.
   void add_memory(const Variable& variable, RowMemory memory);
 
   /// Sets `slots[i]` to the slot that a lookup reads for `keys[i]`, or to -1 for padding. Any number of threads may
@@ -58,6 +71,8 @@ class KeyedRows {
   // A training step calls these in order, under the Updater. The last two also need the Writer. With `owners`, the
   // table is sharded, and the function is collective.
   void begin_step(int64_t steps_done, uint64_t seed, bool updates_table);
+  /// Makes room for scratch slots, before `resolve` is given so many keys.
+  void expect_lookups(int64_t keys);
   /// Says how many distinct keys the step's gradient has on this rank.
   void expect(int64_t keys) { expected_ = keys; }
   /// Throws if the step has more keys than the table may hold.
@@ -82,13 +97,15 @@ class KeyedRows {
   /// How many of the keys have rows.
   int64_t count_present(std::span<const int64_t> keys) const;
 
-  /// Throws unless there is room for so many more rows. It needs the Updater.
+  /// Throws unless there is room for so many more rows. It needs the Updater, and must not be called under the Writer.
   void require_slots(int64_t count);
 
   /// Adds the keys and their slots, so that `read` can give another replica the same.
   void write(Message& message) const;
 
   // The rest needs the Writer.
+  /// Like `require_slots`.
+  void make_room(int64_t count);
   void read(Reader& message);
   /// Adds a key or replaces its record. A new row has initial optimizer state, and the caller must write its weights.
   void put(const KeyRecord& record);
@@ -104,6 +121,12 @@ class KeyedRows {
   };
 
   const Table::KeyOptions& options() const { return *table_.keys; }
+  /// The slots that so many more rows need. Throws if the table or the machine cannot hold them.
+  int64_t slots_with(int64_t count);
+  /// Needs the Writer.
+  void grow_to(int64_t slots);
+  /// Keeps the Readers out by itself, if the memory has to grow.
+  void lock_and_grow_to(int64_t slots);
   bool is_due(int64_t key) const;
   int64_t add_row(int64_t key, int64_t step);
   void initialise(const Member& member, int64_t slot, int64_t key, uint64_t seed) const;
@@ -113,9 +136,9 @@ class KeyedRows {
   const Variable& table_;
   const std::string name_;
   ChangedRows& changed_;
-  const int processes_;
-  const int64_t most_slots_;
+  const Home home_;
   std::vector<Member> members_;
+  int64_t capacity_ = 1;
 
   /// A value is a slot.
   KeyIndex rows_;

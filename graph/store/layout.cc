@@ -2,9 +2,9 @@
 
 #include <cstring>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "graph/sources.h"
-#include "graph/system/buffer.h"
 
 namespace lacuna::detail {
 namespace {
@@ -42,7 +42,7 @@ std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<c
     if (op_of(id)->is_updated_by_row) states[op_of(id)->state_of].push_back(id);
   }
   std::vector<std::vector<NodeId>> groups;
-  std::vector<bool> is_grouped(nodes.size());
+  std::unordered_set<NodeId> grouped;
   for (const NodeId id : variables) {
     const auto state = states.find(op_of(id));
     if (state == states.end()) continue;
@@ -51,16 +51,16 @@ std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<c
     int64_t bytes = 0;
     for (const NodeId member : group) bytes += row_bytes(member);
     if (!is_worth_joining(row_bytes(id), bytes) || !op_of(id)->request(Variable::Rows::BESIDE_STATE)) continue;
-    for (const NodeId member : groups.emplace_back(std::move(group))) is_grouped[member] = true;
+    for (const NodeId member : groups.emplace_back(std::move(group))) grouped.insert(member);
   }
   for (const NodeId id : variables) {
-    if (!is_grouped[id]) groups.push_back({id});
+    if (!grouped.contains(id)) groups.push_back({id});
   }
   return groups;
 }
 
 std::span<std::byte> RowMemory::borrow(int64_t offset, int64_t length, std::vector<std::byte>& spare) const {
-  if (is_plain()) return {first_row.get() + offset, static_cast<size_t>(length)};
+  if (is_plain()) return {row(0) + offset, static_cast<size_t>(length)};
   spare.resize(length);
   if (precision != Precision::FLOAT32) {
     for (int64_t at = 0, index = offset / row_bytes; at < length; at += row_bytes) read_row(index++, &spare[at]);

@@ -10,6 +10,7 @@
 
 #include "graph/node.h"
 #include "graph/store/row_view.h"
+#include "graph/system/buffer.h"
 
 namespace lacuna::detail {
 
@@ -21,7 +22,7 @@ struct RowMemory {
   bool is_plain() const { return stride == row_bytes && precision == Precision::FLOAT32; }
   int64_t width() const { return row_bytes / int64_t{sizeof(float)}; }
   /// The row as it is stored.
-  std::byte* row(int64_t index) const { return first_row.get() + index * stride; }
+  std::byte* row(int64_t index) const { return (growing ? growing->data() : fixed.get()) + start + index * stride; }
   RowView view(int64_t rows) const { return {row(0), rows, width(), stride / element_bytes(precision), precision}; }
 
   // These two copy a row out of the memory, and into it, in the plain form.
@@ -34,11 +35,15 @@ struct RowMemory {
   /// Keeps the changes to bytes that `borrow` returned.
   void give_back(int64_t offset, std::span<const std::byte> bytes) const;
 
-  std::shared_ptr<std::byte> first_row;
+  /// Null for a keyed table, which has `growing` instead.
+  std::shared_ptr<std::byte> fixed;
   /// In the plain form.
   int64_t row_bytes = 0;
   int64_t stride = 0;
   Precision precision = Precision::FLOAT32;
+  std::shared_ptr<GrowingBuffer> growing{};
+  /// Where the first row is in the memory, which a table may share with its state.
+  int64_t start = 0;
 };
 
 }  // namespace lacuna::detail

@@ -118,15 +118,13 @@ KeyedRows& Store::keyed_rows(NodeId variable) {
   for (const KeyedTable& table : keyed_tables_) {
     if (&table.rows->table() == &op || &table.rows->table() == op.state_of) return *table.rows;
   }
-  int arrays = 0;
-  for (NodeId id = 0; id < nodes.size(); ++id) arrays += is_keyed(nodes[id]) ? 1 : 0;
   // Every rank must go through the tables in the same order, whichever it used first.
   const auto place = std::ranges::upper_bound(keyed_tables_, nodes[variable].name, {},
                                               [](const KeyedTable& table) { return table.rows->name(); });
   return *keyed_tables_
-              .insert(place,
-                      {std::make_unique<KeyedRows>(op, nodes[variable].name, changed_rows_[&op], arrays, processes_),
-                       shard_of(op).is_part()})
+              .insert(place, {std::make_unique<KeyedRows>(op, nodes[variable].name, changed_rows_[&op],
+                                                          KeyedRows::Home{values_lock_, moves_, processes_}),
+                              shard_of(op).is_part()})
               ->rows;
 }
 
@@ -152,9 +150,11 @@ void Store::require_room_for(std::span<const NodeId> variables) {
                processes_);
 }
 
-Store::Values Store::values_in(NodeId variable, std::shared_ptr<std::byte> first_row, int64_t stride) {
+Store::Values Store::values_in(NodeId variable, RowMemory memory) {
   const VariableInfo info = place(variable);
-  Values values{info, {std::move(first_row), info.row_bytes(), stride, info.precision}, EditLog(info.stored_bytes())};
+  memory.row_bytes = info.row_bytes();
+  memory.precision = info.precision;
+  Values values{info, std::move(memory), EditLog(info.stored_bytes())};
   const auto* const op = Access::nodes(graph_)[variable].op_as<Variable>();
   values.changed = &changed_rows_[info.is_table && op->state_of != nullptr ? op->state_of : op];
   return values;
@@ -165,17 +165,18 @@ std::map<NodeId, Store::Values> Store::allocate(std::span<const NodeId> variable
   std::map<NodeId, Values> all;
   for (const std::vector<NodeId>& group : group_by_memory(Access::nodes(graph_), variables)) {
     const VariableInfo first = place(group.front());
-    int64_t stride = 0, offset = 0;
-    for (const NodeId id : group) stride += place(id).stored_row_bytes();
+    RowMemory memory;
+    for (const NodeId id : group) memory.stride += place(id).stored_row_bytes();
     const std::string purpose = fmt::format("\"{}\"", first.name);
     KeyedRows* const keys = first.is_keyed() ? &keyed_rows(first.id) : nullptr;
-    const std::shared_ptr<std::byte> memory = keys != nullptr ? reserve_zeros(keys->most_slots() * stride, purpose)
-                                                              : new_rows(first.held_rows() * stride, purpose);
+    if (keys != nullptr) {
+      memory.growing = std::make_shared<GrowingBuffer>(keys->capacity() * memory.stride, purpose);
+    } else {
+      memory.fixed = new_rows(first.held_rows() * memory.stride, purpose);
+    }
     for (const NodeId id : group) {
-      Values& values = all.emplace(id, values_in(id, {memory, memory.get() + offset}, stride)).first->second;
-      values.keys = keys;
-      if (keys != nullptr) values.held_shape[0] = keys->most_slots();
-      offset += place(id).stored_row_bytes();
+      all.emplace(id, values_in(id, memory)).first->second.keys = keys;
+      memory.start += place(id).stored_row_bytes();
     }
   }
   return all;
@@ -238,7 +239,7 @@ void Store::Reader::require_current() const {
 
 RowView Store::Reader::view(NodeId variable) const {
   const Values& values = store_.values_.at(variable);
-  return values.memory.view(values.keys != nullptr ? values.keys->most_slots() : values.info.held_rows());
+  return values.memory.view(values.capacity());
 }
 
 int64_t* Store::Reader::counter(NodeId variable) const {
@@ -281,7 +282,7 @@ void Store::Updater::set_save_point(std::optional<SavePoint> point) {
   owner_.save_point_ = std::move(point);
   for (const auto& [id, values] : owner_.values_) {
     if (!values.info.is_table || values.info.role == Role::OPTIMIZER_STATE) continue;
-    can_save_delta ? values.changed->restart(values.held_shape[0]) : values.changed->add_all();
+    can_save_delta ? values.changed->restart(values.capacity()) : values.changed->add_all();
     if (values.keys != nullptr) values.keys->restart_changes(step_count());
   }
 }
@@ -329,8 +330,9 @@ void Store::Updater::load(const Load& load) {
   for (const Fill& fill : load.fills) {
     if (has_values(fill.variable)) continue;
     if (fill.memory) {
-      fresh.emplace(fill.variable,
-                    owner_.values_in(fill.variable, fill.memory, place(fill.variable).stored_row_bytes()));
+      fresh.emplace(
+          fill.variable,
+          owner_.values_in(fill.variable, {.fixed = fill.memory, .stride = place(fill.variable).stored_row_bytes()}));
     } else {
       owner_.set_first_values(fresh.at(fill.variable), fill);
     }
@@ -364,7 +366,7 @@ KeyedRows& Store::Writer::edit_keys(NodeId table) {
 void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
   if (store_.values_.at(variable).keys != nullptr) {
     KeyedRows& keys = *store_.values_.at(variable).keys;
-    keys.require_slots(std::ssize(rows) - keys.count_present(rows));
+    keys.make_room(std::ssize(rows) - keys.count_present(rows));
     edit_keys(variable);
     for (const int64_t key : rows) keys.put({key, store_.step_count_ - keys.idle_steps()});
     return copy_in_rows(variable, rows, values);

@@ -142,6 +142,7 @@ class Store {
  private:
   struct Values {
     int64_t slots_in_use() const;
+    int64_t capacity() const;
 
     VariableInfo info;
     RowMemory memory;
@@ -154,7 +155,8 @@ class Store {
   VariableInfo place(NodeId variable);
   Shard shard_of(const Variable& variable);
   void require_room_for(std::span<const NodeId> variables);
-  Values values_in(NodeId variable, std::shared_ptr<std::byte> first_row, int64_t stride);
+  /// `memory` says only where the rows lie.
+  Values values_in(NodeId variable, RowMemory memory);
   /// Throws before it starts if the variables would not all fit in memory.
   std::map<NodeId, Values> allocate(std::span<const NodeId> variables);
   void run_initializer(const Values& values, RowInterval rows) const;
@@ -170,8 +172,8 @@ class Store {
   std::mutex updater_mutex_;
   mutable ReadWriteLock values_lock_;
 
-  /// A variable's memory never moves once it has some.
   std::map<NodeId, Values> values_;
+  int64_t moves_ = 0;
   std::optional<SavePoint> save_point_;
   std::map<const Variable*, ChangedRows> changed_rows_;
   std::vector<KeyedTable> keyed_tables_;
@@ -201,11 +203,13 @@ class Store::Reader {
   bool has_values(NodeId variable) const { return store_.values_.contains(variable); }
 
   // These give kernels a variable's memory. A kernel may write to that memory only under a Writer. The results stay
-  // valid as long as the Store.
+  // valid as long as the Store, except that the view of a keyed table is valid only until `moves` changes.
   RowView view(NodeId variable) const;
   int64_t* counter(NodeId variable) const;
   std::span<const int64_t> held_shape(NodeId variable) const { return store_.values_.at(variable).held_shape; }
   Shard shard(NodeId variable) const { return store_.values_.at(variable).info.shard; }
+
+  int64_t moves() const { return store_.moves_; }
 
   /// For a keyed table, or its optimizer state.
   KeyedRows& keys(NodeId variable) const { return *store_.values_.at(variable).keys; }

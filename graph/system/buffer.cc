@@ -3,15 +3,39 @@
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "graph/system/limits.h"
 
 namespace lacuna::detail {
+namespace {
 
 constexpr int64_t kHugePage = 2 << 20;
+
+[[noreturn]] void refuse_bytes(int64_t bytes, std::string_view purpose) {
+  throw Error(fmt::format("cannot allocate {} for {}; {}", size_text(static_cast<double>(bytes)), purpose,
+                          describe_memory_limit()));
+}
+
+/// Returns MAP_FAILED if there is no room. Whole huge pages start at a multiple of their size, so that they can move
+/// there without being split.
+void* map_zeros(int64_t bytes) {
+  const int64_t spare = bytes % kHugePage == 0 ? kHugePage : 0;
+  void* const mapped =
+      mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED || spare == 0) return mapped;
+  const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(mapped) % kHugePage);
+  std::byte* const start = static_cast<std::byte*>(mapped) + skipped;
+  if (skipped > 0) munmap(mapped, skipped);
+  munmap(start + bytes, spare - skipped);
+  return start;
+}
+
+}  // namespace
 
 Buffer::Buffer(int64_t bytes, std::string_view purpose) {
   const int64_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
@@ -19,23 +43,42 @@ Buffer::Buffer(int64_t bytes, std::string_view purpose) {
     data_.reset(
         static_cast<std::byte*>(std::aligned_alloc(alignment, round_up(std::max<int64_t>(bytes, 1), alignment))));
   }
-  if (!data_) {
-    throw Error(fmt::format("cannot allocate {} for {}; {}", size_text(static_cast<double>(bytes)), purpose,
-                            describe_memory_limit()));
-  }
+  if (!data_) refuse_bytes(bytes, purpose);
   if (alignment == kHugePage) madvise(data_.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
-std::shared_ptr<std::byte> reserve_zeros(int64_t bytes, std::string_view purpose) {
-  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) {
-    throw Error(fmt::format("cannot set aside {} of addresses for {}; {}", size_text(static_cast<double>(bytes)),
-                            purpose, describe_memory_limit()));
+GrowingBuffer::GrowingBuffer(int64_t bytes, std::string purpose) : purpose_(std::move(purpose)) {
+  if (!try_resize(std::max<int64_t>(bytes, 1))) refuse_bytes(bytes, purpose_);
+}
+
+GrowingBuffer::~GrowingBuffer() { munmap(data_, size_); }
+
+void GrowingBuffer::grow_to(int64_t bytes) {
+  if (bytes <= size_) return;
+  // Spare addresses count against `ulimit -v` and strict overcommit, so a large array takes few.
+  const int64_t spare = std::max(bytes / 8, std::min(bytes, kHugePage / 2));
+  if (!try_resize(bytes + spare) && !try_resize(bytes)) refuse_bytes(bytes, purpose_);
+}
+
+bool GrowingBuffer::try_resize(int64_t bytes) {
+  bytes = round_up(bytes, bytes > kHugePage ? kHugePage : sysconf(_SC_PAGE_SIZE));
+  void* start = map_zeros(bytes);
+  if (data_ != nullptr) {
+    // If a limit leaves no room for both the old addresses and the new, the kernel chooses the place, and counts only
+    // the growth. A failed move may have unmapped `start`, which another thread may own by now, so that is left alone.
+    start = start == MAP_FAILED ? mremap(data_, size_, bytes, MREMAP_MAYMOVE)
+                                : mremap(data_, size_, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start);
   }
-  auto* const data = static_cast<std::byte*>(start);
-  // A small array stays on small pages.
-  if (bytes > kHugePage) madvise(data + kHugePage, bytes - kHugePage, MADV_HUGEPAGE);
-  return {data, [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+  if (start == MAP_FAILED) return false;
+  data_ = static_cast<std::byte*>(start);
+  if (size_ <= kHugePage && bytes > kHugePage) {
+    // An array that uses only its start stays on small pages, since one of them is there already.
+    volatile std::byte* const first = data_;
+    *first = *first;
+    madvise(data_, bytes, MADV_HUGEPAGE);
+  }
+  size_ = bytes;
+  return true;
 }
 
 void touch_pages(std::span<std::byte> memory) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace lacuna::detail {
@@ -30,9 +31,28 @@ class Buffer {
   std::unique_ptr<std::byte, Free> data_;
 };
 
-/// Sets aside addresses for an array that grows. A page takes memory only once it is written, and holds zeros until
-/// then.
-std::shared_ptr<std::byte> reserve_zeros(int64_t bytes, std::string_view purpose);
+/// Owns an array of bytes that can grow. A page takes memory only once it is written, and holds zeros until then.
+class GrowingBuffer {
+ public:
+  /// Like `grow_to`, it throws, naming `purpose`, if the process may not have that much memory.
+  GrowingBuffer(int64_t bytes, std::string purpose);
+  GrowingBuffer(const GrowingBuffer&) = delete;
+  GrowingBuffer& operator=(const GrowingBuffer&) = delete;
+  ~GrowingBuffer();
+
+  std::byte* data() const { return data_; }
+  /// It may be more than was asked for.
+  int64_t size() const { return size_; }
+  /// Keeps the contents, but may change `data`. The pages get new addresses, and are not copied.
+  void grow_to(int64_t bytes);
+
+ private:
+  bool try_resize(int64_t bytes);
+
+  std::string purpose_;
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+};
 
 /// Asks the kernel to provide the pages of a large Buffer now. Other threads may write to the memory meanwhile. It is
 /// only advice, and Linux before 5.14 ignores it.

@@ -171,12 +171,6 @@ int default_thread_count() {
 
 double address_space_limit() { return resource_limit(RLIMIT_AS); }
 
-int64_t reservable_bytes(int arrays) {
-  const std::optional<GroupLimit>& group = group_limits().memory;
-  return static_cast<int64_t>(std::min({installed_bytes(), group ? group->amount : installed_bytes(),
-                                        address_space_limit() / 2 / arrays, resource_limit(RLIMIT_DATA) / 2 / arrays}));
-}
-
 std::string size_text(double bytes) {
   constexpr std::array kUnits{"KiB", "MiB", "GiB"};
   size_t unit = 0;

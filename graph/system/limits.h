@@ -42,10 +42,6 @@ int default_thread_count();
 /// The bytes that `ulimit -v` allows, or a huge number.
 double address_space_limit();
 
-/// How many addresses to set aside for each of some arrays that may grow without bound: as many as the machine has
-/// memory for. But together they get at most half of any limit on the process's address space.
-int64_t reservable_bytes(int arrays);
-
 /// "1.5 GiB".
 std::string size_text(double bytes);
 
