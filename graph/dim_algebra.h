@@ -49,6 +49,8 @@ bool depends_on_batch(const Dim& dim);
 bool depends_on_batch(const Shape& shape);
 bool is_constant(const Shape& shape);
 
+/// Unlike a chain of additions, it takes time in proportion to the number of terms.
+Dim sum_of(std::span<const Dim> dims);
 /// a / b, if b has a single term and divides a exactly.
 std::optional<Dim> quotient(const Dim& a, const Dim& b);
 /// a - b, if the result has no negative coefficient. A result proves that a >= b.

@@ -97,6 +97,15 @@ bool depends_on_batch(const Shape& shape) {
 
 bool is_constant(const Shape& shape) { return std::ranges::all_of(shape, &Dim::is_constant); }
 
+Dim sum_of(std::span<const Dim> dims) {
+  Polynomial sum;
+  for (const Dim& dim : dims) {
+    for (const auto& [symbols, coefficient] : DimAlgebra::expand(dim).terms)
+      sum.terms[symbols] = checked_sum(sum.terms[symbols], coefficient);
+  }
+  return DimAlgebra::collect(std::move(sum));
+}
+
 std::optional<Dim> quotient(const Dim& a, const Dim& b) {
   const Polynomial divisor = DimAlgebra::expand(b);
   const auto& [factors, scale] = *divisor.terms.begin();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "graph/profile/timeline.h"
 #include "graph/runtime/feeds.h"
@@ -18,7 +19,10 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Progra
       written_(std::move(written)),
       executable_(std::move(compiled), state_->graph, state_->options.serial),
       distributed_(std::move(distributed)) {
-  for (const NodeId id : written_.fetches) fetches_.push_back(Access::value(written_.graph, id));
+  fetch_places_.resize(written_.fetches.size());
+  std::iota(fetch_places_.begin(), fetch_places_.end(), 0);
+  std::ranges::sort(fetch_places_, {}, [this](size_t place) { return written_.fetches[place]; });
+  for (const size_t place : fetch_places_) fetches_.push_back(Access::value(written_.graph, written_.fetches[place]));
   for (const Executable::VariableUse& variable : executable_.variables) {
     store.require_restored(variable.stored);
     // A step that was compiled before `use` reads its tables whole, so they must stay so.
@@ -215,7 +219,7 @@ Result CompiledStep::collect(const Workspace& workspace) const {
   Result result;
   result.values_.reserve(fetches_.size());
   for (size_t i = 0; i < fetches_.size(); ++i) {
-    const Slot& slot = workspace.fetched(i);
+    const Slot& slot = workspace.fetched(fetch_places_[i]);
     std::vector<int64_t> shape(slot.shape.begin(), slot.shape.end());
     if (slot.node->type.kind == Kind::DENSE) {
       result.values_.emplace_back(fetches_[i], Tensor<float>{std::move(shape), {slot.floats, slot.floats + slot.size}});

@@ -57,7 +57,10 @@ class CompiledStep {
   const Program written_;
   const Executable executable_;
   /// The user's handles.
+  /// In the order of their nodes, which lets a Result search them.
   std::vector<Value> fetches_;
+  /// Where each of those stands among the program's fetches.
+  std::vector<size_t> fetch_places_;
   /// Null without a strategy.
   const std::unique_ptr<DistributedStep> distributed_;
   /// The error of an earlier call, if the other ranks could not go on after it.

@@ -21,6 +21,7 @@ class Orderer {
         readers_(nodes_.size()),
         unread_(nodes_.size()),
         waiting_(nodes_.size()),
+        freed_(nodes_.size()),
         placed_(nodes_.size()) {
     for (NodeId id = 0; id < nodes_.size(); ++id) {
       placed_[id] = !demands[id].runs || nodes_[id].type.kind == Kind::UPDATE;
@@ -31,6 +32,9 @@ class Orderer {
       }
     }
     for (const NodeId id : program.fetches) ++unread_[id];
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      if (unread_[id] == 1) count_as_freed(id);
+    }
   }
 
   /// If the root `is_urgent`, no other node comes between those that it needs.
@@ -68,17 +72,18 @@ class Orderer {
       if (--waiting_[reader] == 0) candidates.push_back(reader);
     }
     for (const NodeId input : nodes_[id].inputs) {
-      if (--unread_[input] == 1) candidates.insert(candidates.end(), readers_[input].begin(), readers_[input].end());
+      if (--unread_[input] != 1) continue;
+      count_as_freed(input);
+      candidates.insert(candidates.end(), readers_[input].begin(), readers_[input].end());
     }
   }
 
-  bool costs_no_memory(NodeId id) const {
-    int64_t freed = kCacheLine;
-    for (const NodeId input : nodes_[id].inputs) {
-      if (unread_[input] == 1) freed += demands_[demands_[input].owner].output_bytes();
-    }
-    return demands_[id].output_bytes() <= freed;
+  /// For a value that has one reading left.
+  void count_as_freed(NodeId id) {
+    for (const NodeId reader : readers_[id]) freed_[reader] += demands_[demands_[id].owner].output_bytes();
   }
+
+  bool costs_no_memory(NodeId id) const { return demands_[id].output_bytes() <= freed_[id] + kCacheLine; }
 
   const Nodes& nodes_;
   const std::vector<Demand>& demands_;
@@ -86,6 +91,8 @@ class Orderer {
   /// Readers that are not placed yet, and inputs that are not.
   std::vector<int32_t> unread_;
   std::vector<int32_t> waiting_;
+  /// For a node that is not placed yet, the bytes of the inputs that only it has still to read.
+  std::vector<int64_t> freed_;
   std::vector<bool> placed_;
 };
 

@@ -124,9 +124,9 @@ Graph Step::graph() const { return compiled_->graph(); }
 int64_t Step::planned_bytes() const { return compiled_->planned_bytes(); }
 
 const Result::Data& Result::find(const Value& fetch) const {
-  for (const auto& [handle, data] : values_) {
-    if (handle.same_node(fetch)) return data;
-  }
+  const auto found = std::ranges::lower_bound(values_, detail::Access::id(fetch), {},
+                                              [](const auto& value) { return detail::Access::id(value.first); });
+  if (found != values_.end() && found->first.same_node(fetch)) return found->second;
   throw Error(fmt::format("{} is not among the fetches that the step was compiled with", fetch.name()));
 }
 

@@ -73,6 +73,18 @@ ChunkSource source_of(std::span<const std::byte> values) {
   };
 }
 
+std::unordered_map<const Variable*, Store::Listed>& Store::listed() {
+  for (const Nodes& nodes = Access::nodes(graph_); nodes_listed_ < nodes.size(); ++nodes_listed_) {
+    const Node& node = nodes[nodes_listed_];
+    const auto* const variable = node.op_as<Variable>();
+    if (variable == nullptr) continue;
+    listed_[variable].id = nodes_listed_;
+    if (variable->state_of != nullptr && node.type.kind == Kind::TABLE)
+      listed_.at(variable->state_of).states.push_back(nodes_listed_);
+  }
+  return listed_;
+}
+
 VariableInfo Store::place(NodeId variable) {
   const Nodes& nodes = Access::nodes(graph_);
   const Node& node = nodes[variable];
@@ -86,9 +98,7 @@ VariableInfo Store::place(NodeId variable) {
 Shard Store::shard_of(const Variable& variable) {
   const Variable* const table = variable.state_of != nullptr ? variable.state_of : &variable;
   if (const auto placed = shards_.find(table); placed != shards_.end()) return placed->second;
-  NodeId id = 0;
-  while (placer_ && Access::nodes(graph_)[id].op.get() != table) ++id;
-  Shard shard = placer_ ? placer_(id) : Shard{};
+  Shard shard = placer_ ? placer_(listed().at(table).id) : Shard{};
   shard.is_keyed = table->keys.has_value();
   return shards_[table] = shard;
 }
@@ -104,28 +114,28 @@ std::vector<VariableInfo> Store::Updater::place_all() {
 
 std::vector<VariableInfo> Store::Updater::with_states(const VariableInfo& table,
                                                       std::span<const VariableInfo> variables) const {
-  const Nodes& nodes = Access::nodes(owner_.graph_);
   std::vector<VariableInfo> group{table};
-  std::ranges::copy_if(variables, std::back_inserter(group), [&](const VariableInfo& variable) {
-    return variable.is_table && nodes[variable.id].op_as<Variable>()->state_of == nodes[table.id].op.get();
-  });
+  for (const NodeId state : owner_.listed().at(Access::nodes(owner_.graph_)[table.id].op_as<Variable>()).states) {
+    const auto found = std::ranges::lower_bound(variables, state, {}, &VariableInfo::id);
+    if (found != variables.end() && found->id == state) group.push_back(*found);
+  }
   return group;
 }
 
 KeyedRows& Store::keyed_rows(NodeId variable) {
   const Nodes& nodes = Access::nodes(graph_);
   const Variable& op = *nodes[variable].op_as<Variable>();
-  for (const KeyedTable& table : keyed_tables_) {
-    if (&table.rows->table() == &op || &table.rows->table() == op.state_of) return *table.rows;
-  }
+  KeyedRows*& keys = listed().at(op.state_of != nullptr ? op.state_of : &op).keys;
+  if (keys != nullptr) return *keys;
+  const std::string& name = nodes[variable].name;
+  KeyedTable made{
+      std::make_unique<KeyedRows>(op, name, changed_rows_[&op], KeyedRows::Home{values_lock_, moves_, processes_}),
+      shard_of(op).is_part()};
   // Every rank must go through the tables in the same order, whichever it used first.
-  const auto place = std::ranges::upper_bound(keyed_tables_, nodes[variable].name, {},
-                                              [](const KeyedTable& table) { return table.rows->name(); });
-  return *keyed_tables_
-              .insert(place, {std::make_unique<KeyedRows>(op, nodes[variable].name, changed_rows_[&op],
-                                                          KeyedRows::Home{values_lock_, moves_, processes_}),
-                              shard_of(op).is_part()})
-              ->rows;
+  const auto place =
+      std::ranges::upper_bound(keyed_tables_, name, {}, [](const KeyedTable& table) { return table.rows->name(); });
+  keys = keyed_tables_.insert(place, std::move(made))->rows.get();
+  return *keys;
 }
 
 std::vector<int64_t> Store::slots_of(const Values& values, std::span<const int64_t> rows) {
@@ -266,13 +276,6 @@ std::vector<Change> Store::Reader::changes_since(int64_t edit) const {
     if (!rows || !rows->empty()) changes.push_back({values.info, std::move(rows)});
   }
   return changes;
-}
-
-int64_t Store::Updater::variable_count() const {
-  const Nodes& nodes = Access::nodes(owner_.graph_);
-  int64_t count = 0;
-  for (NodeId id = 0; id < nodes.size(); ++id) count += nodes[id].op_as<Variable>() != nullptr ? 1 : 0;
-  return count;
 }
 
 void Store::Updater::set_save_point(std::optional<SavePoint> point) {

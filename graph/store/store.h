@@ -28,6 +28,7 @@
 #include <shared_mutex>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "graph/sources.h"
@@ -152,6 +153,17 @@ class Store {
     ChangedRows* changed = nullptr;
   };
 
+  /// A variable of the graph.
+  struct Listed {
+    NodeId id = kNoNode;
+    /// Of a table, the optimizer state that has a row for each of its rows.
+    std::vector<NodeId> states{};
+    /// Set once a keyed table has been given memory.
+    KeyedRows* keys = nullptr;
+  };
+
+  /// Brings the list up to date with the graph, and returns it.
+  std::unordered_map<const Variable*, Listed>& listed();
   VariableInfo place(NodeId variable);
   Shard shard_of(const Variable& variable);
   void require_room_for(std::span<const NodeId> variables);
@@ -177,7 +189,10 @@ class Store {
   std::optional<SavePoint> save_point_;
   std::map<const Variable*, ChangedRows> changed_rows_;
   std::vector<KeyedTable> keyed_tables_;
-  /// The tables that have been placed. Only the Updater uses these two.
+  // Only the Updater uses these four.
+  std::unordered_map<const Variable*, Listed> listed_;
+  NodeId nodes_listed_ = 0;
+  /// The tables that have been placed.
   std::map<const Variable*, Shard> shards_;
   Placer placer_;
   uint64_t seed_;
@@ -252,7 +267,8 @@ class Store::Updater : public Store::Reader {
 
   /// Those that have values, in the order of their names.
   std::span<const KeyedTable> keyed_tables() const { return owner_.keyed_tables_; }
-  /// A table, and then those of `variables` that are its optimizer state.
+  /// A table, and then those of `variables` that are its optimizer state. `variables` must be in the order in which
+  /// they were made.
   std::vector<VariableInfo> with_states(const VariableInfo& table, std::span<const VariableInfo> variables) const;
 
   /// Runs the initializers of those variables that have no values. Throws before it starts if the variables would not
@@ -281,7 +297,7 @@ class Store::Updater : public Store::Reader {
   /// Fills in what the Store has now, and records the changes from here on.
   void set_save_point(std::optional<SavePoint> point);
   /// The number of variables in the graph.
-  int64_t variable_count() const;
+  int64_t variable_count() const { return std::ssize(owner_.listed()); }
 
   /// Changes to the tables count as made at `time` from now on. See `ChangedRows`.
   void set_time(int64_t time);

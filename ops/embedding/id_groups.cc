@@ -193,9 +193,9 @@ struct GroupIds final : Builtin {
     return fmt::format("padding_id={}", fmt::join(texts, " "));
   }
   Type infer(Inference& in) const override {
-    Dim positions = 0;
-    for (size_t i = 0; i < in.input_count(); ++i) positions = positions + id_count(in.type(i));
-    return Type::ids({IdGroups::packed_length(positions)});
+    std::vector<Dim> positions;
+    for (size_t i = 0; i < in.input_count(); ++i) positions.push_back(id_count(in.type(i)));
+    return Type::ids({IdGroups::packed_length(sum_of(positions))});
   }
   int64_t scratch_bytes(const Extents& extents) const override {
     return Grouper::scratch_length(extents.output[0] / 3) * int64_t{sizeof(int32_t)};

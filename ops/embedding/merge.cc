@@ -23,12 +23,12 @@ struct Merge final : Builtin {
   }
 
   Type infer(Inference& in) const override {
-    Dim most_rows = 0;
+    std::vector<Dim> most_rows;
     for (size_t i = 0; i < in.input_count(); ++i) {
       if (in.type(i).shape[1] != in.type(0).shape[1]) in.fail("row widths differ");
-      most_rows = most_rows + in.type(i).shape[0];
+      most_rows.push_back(in.type(i).shape[0]);
     }
-    return slices_type(most_rows, in.type(0).shape[1], true);
+    return slices_type(sum_of(most_rows), in.type(0).shape[1], true);
   }
   bool separates_examples(Inference& /*in*/) const override { return true; }
 

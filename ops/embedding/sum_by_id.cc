@@ -121,7 +121,7 @@ std::optional<Node> sum_together(Fusion& fusion, std::vector<NodeId>& terms, boo
   std::vector<SumById::Term> summed;
   std::vector<std::optional<int64_t>> paddings;
   std::vector<NodeId> ids, inputs{kNoNode}, others;
-  Dim most_rows = 0;
+  std::vector<Dim> most_rows;
   const Node* first = nullptr;
   for (size_t i = 0; i < terms.size(); ++i) {
     const std::optional<SlicesRecipe>& recipe = recipes[i];
@@ -135,13 +135,13 @@ std::optional<Node> sum_together(Fusion& fusion, std::vector<NodeId>& terms, boo
     ids.push_back(recipe->ids);
     inputs.push_back(recipe->values);
     if (recipe->scales != kNoNode) inputs.push_back(recipe->scales);
-    most_rows = most_rows + fusion[terms[i]].type.shape[0];
+    most_rows.push_back(fusion[terms[i]].type.shape[0]);
   }
   if (first == nullptr) return std::nullopt;
   inputs[0] = fusion.add(*first, group_ids(paddings), ids);
   terms = others;
   Node sum = *first;
-  sum.op = std::make_shared<SumById>(summed, slices_type(most_rows, first->type.shape[1], true));
+  sum.op = std::make_shared<SumById>(summed, slices_type(sum_of(most_rows), first->type.shape[1], true));
   sum.inputs = inputs;
   return sum;
 }
