@@ -3,6 +3,7 @@
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "graph/runtime/state.h"
@@ -68,6 +69,7 @@ void write_variable(State& state, const Value& variable, std::span<const float> 
   store.require_restored(id);
   const VariableInfo info = store.place(id);
   const std::span<const std::byte> bytes = std::as_bytes(values);
+  require_encodable(info.precision, info.row_bytes() / int64_t{sizeof(float)}, bytes, info.name, std::identity());
   store.load({.fills = {info.shard.is_part() ? own_rows_of(info, bytes) : Fill{id, source_of(bytes)}}});
 }
 
@@ -175,6 +177,8 @@ void Runtime::write_rows(const Table& table, const std::vector<int64_t>& rows, s
   detail::require_size(table, values, std::ssize(rows) * table.row_width());
   const detail::VariableInfo info = store.place(id);
   info.require_rows(rows);
+  detail::require_encodable(info.precision, table.row_width(), std::as_bytes(values), info.name,
+                            [&](int64_t i) { return rows[i]; });
   detail::Store::Writer writer(store);
   if (info.shard.is_part()) return detail::edit_own_rows(writer, info, rows, std::as_bytes(values));
   writer.edit_rows(id, rows, std::as_bytes(values));

@@ -1,5 +1,8 @@
 #include "graph/store/precision.h"
 
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -8,6 +11,8 @@ namespace lacuna::detail {
 namespace {
 
 constexpr uint16_t kBfloat16Nan = 0x7FC0;
+/// The widest row then spans 2^127, which is finite. Every grid has this value on it, so rounding never passes it.
+constexpr float kLargestInInt8 = 0x1p126F;
 
 template <class Element>
 Element unaligned_element(const std::byte* elements, int64_t index) {
@@ -63,6 +68,19 @@ void encode_int8(int64_t width, const std::byte* plain, std::byte* stored) {
 }
 
 }  // namespace
+
+void require_encodable(Precision precision, int64_t width, std::span<const std::byte> plain, std::string_view table,
+                       const std::function<int64_t(int64_t)>& row_at) {
+  if (precision != Precision::INT8) return;
+  for (int64_t i = 0; i < std::ssize(plain) / int64_t{sizeof(float)}; ++i) {
+    const auto value = unaligned_element<float>(plain.data(), i);
+    if (std::abs(value) <= kLargestInInt8) continue;
+    throw Error(
+        fmt::format("row {} of int8 table \"{}\" cannot hold {}; int8 holds numbers from -{:.2g} to {:.2g}, so use "
+                    "bfloat16 or float32",
+                    row_at(i / width), table, value, kLargestInInt8, kLargestInInt8));
+  }
+}
 
 void encode_row(Precision precision, int64_t width, const std::byte* plain, std::byte* stored) {
   if (precision == Precision::INT8) return encode_int8(width, plain, stored);

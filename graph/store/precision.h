@@ -13,6 +13,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
+#include <span>
+#include <string_view>
 
 namespace lacuna::detail {
 
@@ -45,9 +48,14 @@ constexpr int64_t encoded_bytes(Precision precision, int64_t width) {
   return encoded_length(precision, width) * element_bytes(precision);
 }
 
+/// Throws if `plain`, which is whole rows, has a value that the precision cannot hold. Only INT8 refuses any: those
+/// that are not finite, or so large that decoding could overflow. The error names `table`, and `row_at(i)` for row i.
+void require_encodable(Precision precision, int64_t width, std::span<const std::byte> plain, std::string_view table,
+                       const std::function<int64_t(int64_t)>& row_at);
+
 // In these three, no address need be aligned.
 
-/// Rounds each value to the nearest that the row can hold. In INT8, one value that is not finite makes the row NaN.
+/// Rounds each value to the nearest that the row can hold. Check new values with `require_encodable` first.
 void encode_row(Precision precision, int64_t width, const std::byte* plain, std::byte* stored);
 void decode_row(Precision precision, int64_t width, const std::byte* stored, std::byte* plain);
 float decode_element(Precision precision, int64_t width, const std::byte* stored, int64_t column);

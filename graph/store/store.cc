@@ -221,6 +221,8 @@ void Store::run_initializer(const Values& values, RowInterval rows) const {
     std::vector<std::byte> spare;
     const std::span<std::byte> piece = values.memory.borrow(first * kFloatBytes, count * kFloatBytes, spare);
     fill(first, std::span(reinterpret_cast<float*>(piece.data()), count));
+    require_encodable(info.precision, width, piece, info.name,
+                      [&](int64_t i) { return info.shard.row_at(first / width + i); });
     values.memory.give_back(first * kFloatBytes, piece);
   });
 }

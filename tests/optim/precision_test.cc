@@ -47,7 +47,33 @@ TEST(Precision, AnInt8RowIsWithinAStepOfItsRangeAndLosesNothingASecondTime) {
   }
   EXPECT_EQ(as_stored({-0.3F, 0, 0.7F}, kInInt8)[1], 0);
   EXPECT_EQ(as_stored({0, 0}, kInInt8), (Floats{0, 0}));
-  EXPECT_THAT(as_stored({1, kInf}, kInInt8), near({kNan, kNan}));
+}
+
+TEST(Precision, TheLargestValuesThatInt8TakesStayFinite) {
+  constexpr float kMost = 0x1p126F;
+  for (const Floats& values : {Floats{-kMost, kMost}, {kMost, kMost}, {-kMost, -kMost}, {-1, kMost}, {-kMost, 1}}) {
+    const Floats stored = as_stored(values, kInInt8);
+    EXPECT_THAT(stored, near(values, kMost / 64));
+    EXPECT_EQ(as_stored(stored, kInInt8), stored);
+  }
+}
+
+TEST(Precision, AValueThatInt8CannotHoldIsRefusedByTableAndRow) {
+  for (const float bad : {-kInf, kInf, kNan, 3e38F, -3e38F}) {
+    Graph graph;
+    const Floats good{1, 2, 3, 4, 5, 6}, spoilt{0, 0, 0, 0, 1, bad};
+    const Table table = graph.table("table", 3, 2, init::values(good), kInInt8);
+    const Table started = graph.table("started", 3, 2, init::values(spoilt), kInInt8);
+    const Table keyed =
+        graph.keyed_table("keyed", 2, init::zeros(), {.trainable = false, .precision = Table::Precision::INT8});
+    Runtime runtime(graph, {.threads = 1});
+    EXPECT_ERROR(runtime.write_rows(table, spoilt), R"(row 2 of int8 table "table" cannot hold)");
+    EXPECT_ERROR(runtime.write_rows(table, Ints{2, 0, 1}, spoilt), R"(row 1 of int8 table "table" cannot hold)");
+    EXPECT_EQ(runtime.read_rows(table).values, good);
+    EXPECT_ERROR(runtime.write_rows(keyed, Ints{7, 8, -9}, spoilt), R"(row -9 of int8 table "keyed" cannot hold)");
+    EXPECT_EQ(runtime.row_count(keyed), 0);
+    EXPECT_ERROR(runtime.read_rows(started), R"(row 2 of int8 table "started" cannot hold)");
+  }
 }
 
 TEST(Precision, WhatCannotWorkIsRefusedByName) {
