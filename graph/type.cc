@@ -4,6 +4,7 @@
 #include <lacuna/graph/type.h>
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 
 #include "graph/dim_algebra.h"
@@ -165,11 +166,7 @@ int64_t Dim::value() const {
 
 Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_sum(a.constant_, b.constant_);
-  detail::Polynomial total = detail::DimAlgebra::expand(a);
-  for (const auto& [symbols, coefficient] : detail::DimAlgebra::expand(b).terms) {
-    total.terms[symbols] = checked_sum(total.terms[symbols], coefficient);
-  }
-  return detail::DimAlgebra::collect(std::move(total));
+  return detail::sum_of(std::array{a, b});
 }
 
 Dim operator*(const Dim& a, const Dim& b) {

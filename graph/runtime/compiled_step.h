@@ -56,8 +56,7 @@ class CompiledStep {
   const std::shared_ptr<State> state_;
   const Program written_;
   const Executable executable_;
-  /// The user's handles.
-  /// In the order of their nodes, which lets a Result search them.
+  /// The user's handles, in the order of their nodes, which lets a Result search them.
   std::vector<Value> fetches_;
   /// Where each of those stands among the program's fetches.
   std::vector<size_t> fetch_places_;
