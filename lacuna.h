@@ -18,6 +18,7 @@
 #include <lacuna/io/dataset.h>
 #include <lacuna/io/interrupt.h>
 #include <lacuna/io/picture.h>
+#include <lacuna/io/plain_text.h>
 #include <lacuna/io/trace.h>
 #include <lacuna/models/drawing.h>
 #include <lacuna/models/embeddings.h>

@@ -8,7 +8,7 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 
 # Text, features and checkpoints. It is a library of its own so that a program that draws nothing needs no Graphviz.
 lacuna_library(data
-  PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h
+  PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h plain_text.h
   SOURCES
     checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
     checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/model_files.cc checkpoint/narrow_tensors.cc
@@ -26,7 +26,8 @@ lacuna_library(data
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
     text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc
-    text/dates.cc text/folders.cc text/gzip.cc text/sparse_text.cc text/text.cc text/text_source.cc text/unpacker.cc
+    text/dates.cc text/folders.cc text/gzip.cc text/plain_text.cc text/sparse_text.cc text/text.cc text/text_source.cc
+    text/unpacker.cc
   USES lacuna::graph
   LINKS LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.

@@ -1,6 +1,7 @@
 #include "io/text/text.h"
 
 #include <fmt/format.h>
+#include <lacuna/io/plain_text.h>
 
 #include <algorithm>
 
@@ -11,11 +12,10 @@ std::string quote(std::string_view text) {
   std::string shown = "\"";
   for (const char letter : text.substr(0, kShownBytes)) {
     // "{." is how a message names an option, and a user's text must not pass for one.
-    const bool is_escaped =
-        static_cast<unsigned char>(letter) < ' ' || letter == '\x7f' || (letter == '.' && shown.ends_with('{'));
+    const bool is_escaped = letter == '\t' || letter == '\n' || (letter == '.' && shown.ends_with('{'));
     shown += is_escaped ? fmt::format("\\x{:02x}", letter) : std::string(1, letter);
   }
-  return shown + (text.size() > kShownBytes ? "...\"" : "\"");
+  return as_plain_text(shown, TextPlace::MESSAGE) + (text.size() > kShownBytes ? "...\"" : "\"");
 }
 
 std::string quote_list(std::span<const std::string> texts) {

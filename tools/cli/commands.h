@@ -16,6 +16,7 @@ struct PredictOptions {
   std::vector<std::string> data;
   int threads = 0;
   models::FeatureFiles features;
+  bool is_raw = false;
 };
 
 struct RecommendOptions {
@@ -23,6 +24,7 @@ struct RecommendOptions {
   models::Queries queries;
   models::FeatureFiles features;
   models::FileOptions files;
+  bool is_raw = false;
 };
 
 struct ExportOptions {
@@ -34,6 +36,7 @@ struct ExportOptions {
   std::string format = "tsv";
   /// For `onnx`.
   std::string out;
+  bool is_raw = false;
 };
 
 struct PlanOptions {

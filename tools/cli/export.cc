@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <iterator>
-#include <nlohmann/json.hpp>
+#include <utility>
 
 #include "commands.h"
 #include "console.h"
@@ -13,18 +13,10 @@
 namespace lacuna::cli {
 namespace {
 
-std::string tsv_cell(std::string_view text) { return delimited_cell(text, '\t'); }
-
-bool is_utf8(std::string_view text) try {
-  return !nlohmann::json(text).dump().empty();
-} catch (const nlohmann::json::type_error&) {
-  return false;
-}
-
 /// Readers split at white space and decode UTF-8. So these are written as in a URL: white space, the `reserved`
 /// characters and, in a text that is not UTF-8, every byte that is not ASCII.
 std::string word2vec_word(std::string_view text, std::string_view reserved = "%") {
-  const bool escapes_non_ascii = !std::ranges::all_of(text, isascii) && !is_utf8(text);
+  const bool escapes_non_ascii = !io::is_utf8(text);
   std::string word;
   for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
@@ -49,6 +41,8 @@ void export_table(const ExportOptions& options) {
   note_if_unfinished(file, options.model);
   const bool wants_factors = rows.are_factors(), is_tsv = options.format == "tsv";
   const int64_t width = rows.width();
+  Names names(options.is_raw);
+  const auto tsv_cell = [&](std::string_view text) { return names.cell(text, '\t'); };
 
   std::string text = is_tsv ? "feature\tvalue" : fmt::format("{} {}", rows.size(), width);
   const std::vector<std::string>& classes = file.schema().classes();
@@ -67,14 +61,15 @@ void export_table(const ExportOptions& options) {
     const std::vector<float> values = rows.read(begin, count);
     for (int64_t i = 0; i < count; ++i) {
       const io::Schema::Key key = rows.key(begin + i);
-      text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value) : word2vec_key(key, options.column.empty());
+      text += is_tsv ? tsv_cell(key.feature) + '\t' + tsv_cell(key.value)
+                     : names.word(word2vec_key(key, options.column.empty()));
       for (const float number : std::span(values).subspan(i * width, width))
         fmt::format_to(std::back_inserter(text), "{}{}", is_tsv ? '\t' : ' ', number);
       text += '\n';
     }
-    print_result(std::exchange(text, {}));
+    print_data(std::exchange(text, {}));
   }
-  print_result(text);
+  print_data(text);
 }
 
 }  // namespace lacuna::cli

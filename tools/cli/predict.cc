@@ -33,9 +33,10 @@ void predict(const PredictOptions& options) {
     print_progress("note: a prediction is the probability of " + in_quotes(positive));
   // The header waits for the first prediction, so that a file that is refused at its top prints nothing.
   std::string lines = "prediction";
+  Names names(options.is_raw);
   std::vector<std::string> classes;
   for (const std::string& name : predictor.schema().classes())
-    lines += ',' + classes.emplace_back(delimited_cell(name, ','));
+    lines += ',' + classes.emplace_back(names.cell(name, ','));
   lines += '\n';
   const auto print = [&](std::span<const double> predictions) {
     for (const size_t width = std::max<size_t>(1, classes.size()); !predictions.empty();
@@ -44,10 +45,10 @@ void predict(const PredictOptions& options) {
       if (!classes.empty()) lines += classes[std::ranges::max_element(row) - row.begin()] + ',';
       fmt::format_to(std::back_inserter(lines), "{:.9g}\n", fmt::join(row, ","));
     }
-    print_result(std::exchange(lines, {}));
+    print_data(std::exchange(lines, {}));
   };
   predictor.predict_files(options.data, print, {options.threads, print_note});
-  print_result(lines);
+  print_data(lines);
 }
 
 void recommend(RecommendOptions options) {
@@ -57,14 +58,15 @@ void recommend(RecommendOptions options) {
   const models::Predictor predictor = models::Predictor::load(options.model, options.features, options.files);
   note_if_unfinished(predictor.file(), options.model);
   std::string lines = options.queries.similar_items ? "item,similar,score\n" : "user,item,score\n";
+  Names names(options.is_raw);
   const auto print = [&](std::string_view id, std::span<const models::Recommendation> best) {
-    const std::string first = delimited_cell(id, ',');
+    const std::string first = names.cell(id, ',');
     for (const auto& [item, score] : best)
-      fmt::format_to(std::back_inserter(lines), "{},{},{:.7g}\n", first, delimited_cell(item, ','), score);
-    if (lines.size() >= kBytesAtOnce) print_result(std::exchange(lines, {}));
+      fmt::format_to(std::back_inserter(lines), "{},{},{:.7g}\n", first, names.cell(item, ','), score);
+    if (lines.size() >= kBytesAtOnce) print_data(std::exchange(lines, {}));
   };
   predictor.recommend_each(options.queries, print, options.files);
-  print_result(lines);
+  print_data(lines);
 }
 
 }  // namespace lacuna::cli

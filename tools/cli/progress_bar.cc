@@ -20,7 +20,7 @@ size_t terminal_width() {
 }
 
 /// A line that wrapped could not be redrawn, so it is cut short.
-void redraw(const std::string& line) { write_progress(std::string(kClearLine) + line.substr(0, terminal_width() - 1)); }
+void redraw(const std::string& line) { draw_progress(std::string(kClearLine) + line.substr(0, terminal_width() - 1)); }
 
 }  // namespace
 
@@ -32,7 +32,7 @@ ProgressBar::ProgressBar(const models::Progress& start)
 }
 
 ProgressBar::~ProgressBar() {
-  if (is_terminal_) write_progress(kClearLine);
+  if (is_terminal_) draw_progress(kClearLine);
 }
 
 void ProgressBar::show(const models::Progress& progress) {

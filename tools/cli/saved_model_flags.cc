@@ -12,6 +12,10 @@ void add_new_features_flags(CLI::App& command, std::vector<std::string>& users, 
   add_paths(command, "--item-features", items, "For ranking: the features of new items, as in training");
 }
 
+void add_raw_flag(CLI::App& command, bool& is_raw) {
+  command.add_flag("--raw", is_raw, "Do not escape ids that a spreadsheet or a terminal would act on");
+}
+
 }  // namespace
 
 CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
@@ -35,6 +39,7 @@ CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_paths(command, "DATA", options.data, "Has the model's columns, in any order; - is standard input")->required();
   add_new_features_flags(command, options.features.users, options.features.items);
+  add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.threads);
   return &command;
 }
@@ -57,6 +62,7 @@ CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
   add_paths(command, "--from", queries.files, "Only for the users, or with --similar the items, that these files have");
   add_paths(command, "--among", queries.among_files, "Rank only the items that these files have");
   add_new_features_flags(command, options.features.users, options.features.items);
+  add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.files.threads);
   return &command;
 }
@@ -88,6 +94,7 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
       command, "--format", {"tsv", "word2vec", "onnx"}, [&](FlagValue name) { options.format = name; },
       "tsv by default; one of ");
   add_text(command, "--out", options.out, "FILE", "For onnx: the file to write");
+  add_raw_flag(command, options.is_raw);
   return &command;
 }
 

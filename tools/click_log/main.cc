@@ -21,10 +21,10 @@ void print_log(int64_t rows, uint64_t seed, bool as_criteo, int64_t lifetime) {
   for (int64_t row = 0; row < rows; ++row) {
     (as_criteo ? click_log::append_criteo_row : click_log::append_row)(out, seed, row, lifetime);
     if (out.size() < kFlushBytes) continue;
-    print_result(out);
+    print_data(out);
     out.clear();
   }
-  print_result(out);
+  print_data(out);
 }
 
 int run_click_log(std::vector<std::string_view> arguments) {
