@@ -21,6 +21,10 @@ constexpr int64_t kHugePage = 2 << 20;
                           describe_memory_limit()));
 }
 
+int64_t in_whole_pages(int64_t bytes) {
+  return round_up(std::max<int64_t>(bytes, 1), bytes > kHugePage ? kHugePage : sysconf(_SC_PAGE_SIZE));
+}
+
 /// Returns MAP_FAILED if there is no room. Whole huge pages start at a multiple of their size, so that they can move
 /// there without being split.
 void* map_zeros(int64_t bytes) {
@@ -48,28 +52,25 @@ Buffer::Buffer(int64_t bytes, std::string_view purpose) {
 }
 
 GrowingBuffer::GrowingBuffer(int64_t bytes, std::string purpose) : purpose_(std::move(purpose)) {
-  if (!try_resize(std::max<int64_t>(bytes, 1))) refuse_bytes(bytes, purpose_);
+  adopt(map_zeros(in_whole_pages(bytes)), in_whole_pages(bytes));
 }
 
 GrowingBuffer::~GrowingBuffer() { munmap(data_, size_); }
 
 void GrowingBuffer::grow_to(int64_t bytes) {
   if (bytes <= size_) return;
-  // Spare addresses count against `ulimit -v` and strict overcommit, so a large array takes few.
-  const int64_t spare = std::max(bytes / 8, std::min(bytes, kHugePage / 2));
-  if (!try_resize(bytes + spare) && !try_resize(bytes)) refuse_bytes(bytes, purpose_);
+  const int64_t ample = in_whole_pages(bytes + std::max(bytes / 8, std::min(bytes, kHugePage / 2)));
+  if (void* const place = map_zeros(ample); place != MAP_FAILED) {
+    // A failed move may have unmapped `place`, which another thread may own by then. So it is never unmapped here.
+    return adopt(mremap(data_, size_, ample, MREMAP_MAYMOVE | MREMAP_FIXED, place), ample);
+  }
+  // `ulimit -v` or strict overcommit leaves no room for both the old addresses and the new. So nothing is taken to
+  // spare, and the kernel chooses the place, which lets it count only the growth.
+  adopt(mremap(data_, size_, in_whole_pages(bytes), MREMAP_MAYMOVE), in_whole_pages(bytes));
 }
 
-bool GrowingBuffer::try_resize(int64_t bytes) {
-  bytes = round_up(bytes, bytes > kHugePage ? kHugePage : sysconf(_SC_PAGE_SIZE));
-  void* start = map_zeros(bytes);
-  if (data_ != nullptr) {
-    // If a limit leaves no room for both the old addresses and the new, the kernel chooses the place, and counts only
-    // the growth. A failed move may have unmapped `start`, which another thread may own by now, so that is left alone.
-    start = start == MAP_FAILED ? mremap(data_, size_, bytes, MREMAP_MAYMOVE)
-                                : mremap(data_, size_, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start);
-  }
-  if (start == MAP_FAILED) return false;
+void GrowingBuffer::adopt(void* start, int64_t bytes) {
+  if (start == MAP_FAILED) refuse_bytes(bytes, purpose_);
   data_ = static_cast<std::byte*>(start);
   if (size_ <= kHugePage && bytes > kHugePage) {
     // An array that uses only its start stays on small pages, since one of them is there already.
@@ -78,7 +79,6 @@ bool GrowingBuffer::try_resize(int64_t bytes) {
     madvise(data_, bytes, MADV_HUGEPAGE);
   }
   size_ = bytes;
-  return true;
 }
 
 void touch_pages(std::span<std::byte> memory) {

@@ -47,7 +47,8 @@ class GrowingBuffer {
   void grow_to(int64_t bytes);
 
  private:
-  bool try_resize(int64_t bytes);
+  /// Takes over what mmap or mremap returned, or throws if that is MAP_FAILED.
+  void adopt(void* start, int64_t bytes);
 
   std::string purpose_;
   std::byte* data_ = nullptr;

@@ -9,6 +9,7 @@
 
 #include "graph/runtime/state.h"
 #include "graph/system/buffer.h"
+#include "tests/io/scratch.h"
 #include "tests/support/support.h"
 
 namespace lacuna::test {
@@ -137,6 +138,23 @@ TEST(Growth, AnUpdateMayBringKeysThatNoLookupRead) {
   const Update update = optim::Sgd({.learning_rate = 1}).apply_gradients({{table, indexed_slices(ids, values)}});
   runtime.compile({}, update)({{ids, keys_from(0, 5000)}, {values, Floats(40'000, 1)}});
   EXPECT_EQ(runtime.read_rows(table).values, Floats(40'000, -1));
+}
+
+using GrowthAfterASave = InScratchFolder;
+
+TEST_F(GrowthAfterASave, GoesIntoTheDeltaAndGrowsTheTableThatLoadsIt) {
+  // A page of bits records the changes of 32,768 rows.
+  constexpr int64_t kKeys = 40'000;
+  Graph graph;
+  const Table table = graph.keyed_table("table", 1, init::zeros());
+  Runtime saver(graph, {.threads = 1}), loader(graph, {.threads = 1});
+  saver.write_rows(table, Ints{0}, Floats{5});
+  io::save_checkpoint(saver, "full");
+  saver.write_rows(table, keys_from(1, kKeys), Floats(kKeys, 5));
+  io::save_delta(saver, "delta");
+  io::load_checkpoint(loader, "full");
+  io::load_delta(loader, "delta");
+  EXPECT_EQ(loader.read_rows(table).values, Floats(1 + kKeys, 5));
 }
 
 TEST(Growth, AFailedStepOfNewKeysHasRoomToBeExplained) {
