@@ -23,6 +23,7 @@ constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
 constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
 constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
+constexpr const char* kRowMarksKey = "lacuna.training.row_marks";
 
 /// Sets what the options give, and the default limit if there is none yet.
 void revise_keys(const TrainOptions& options, Table::KeyOptions& keys) {
@@ -161,6 +162,7 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   const Table::KeyOptions& keys = recipe.model.keys;
   if (keys.forget_after) contents.metadata[kForgetAfterKey] = std::to_string(*keys.forget_after);
   if (keys.max_rows) contents.metadata[kMaxRowsKey] = std::to_string(*keys.max_rows);
+  if (!position.row_marks.empty()) contents.metadata[kRowMarksKey] = position.row_marks;
   contents.metadata[kOptimizerKey] = recipe.optimizer.name();
   contents.metadata[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
   for_each_training_number(recipe, position, schema,
@@ -194,6 +196,7 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   recipe.model = file.spec;
   if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
   if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);
+  if (archive.has_field(kRowMarksKey)) position.row_marks = archive.field(kRowMarksKey);
   recipe.optimizer.type = archive.choice_field<OptimizerType>(kOptimizerKey, kOptimizerNames);
   recipe.optimizer.aggregation_method = archive.choice_field<AggregationMethod>(kAggregationKey, kAggregationNames);
   for_each_training_number(recipe, position, file.schema,

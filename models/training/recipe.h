@@ -42,6 +42,8 @@ struct Position {
   /// For a stream: how many rows of this input have been learnt from, and the fingerprint of the first few.
   int64_t rows_done = 0;
   uint64_t first_rows = 0;
+  /// For each of those few rows, four hexadecimal digits of the fingerprint up to it. An older file has none.
+  std::string row_marks{};
 };
 
 /// The model that the options ask for, or the default for their task.
