@@ -29,6 +29,8 @@ struct Report {
   std::optional<Scores> progressive{};
   /// For a stream, how many keys have rows.
   std::optional<int64_t> keys{};
+  /// For a stream, how many bad rows this run met.
+  std::optional<int64_t> bad_rows{};
 };
 
 /// If an earlier run's report is at `path`, this replaces it with one whose status is "failed", or empties it if it

@@ -25,6 +25,7 @@ inline constexpr std::array<std::string_view, 8> kOptimizerNames{
 inline constexpr std::array<std::string_view, 4> kAggregationNames{"default", "add_n", "tree", "experimental_tree"};
 
 inline constexpr int64_t kDefaultMaxRows = 10'000'000;
+inline constexpr double kDefaultMaxBadShare = 0.01;
 
 /// An option that is not set gets a default that suits the data or, when resuming, the value in the model. Leave a path
 /// empty if you do not want that file.
@@ -99,6 +100,10 @@ struct TrainOptions {
   /// With `stragglers` or `reduction`, groups of ranks act as one, and no rank coordinates. See `World::grouped`.
   /// `shard_tables` with either of them implies it.
   bool no_coordinator = false;
+
+  /// A stream skips bad rows, and stops if they are more than this share of the last 10,000 rows. 0 stops at the first,
+  /// and 1 never stops. It is kDefaultMaxBadShare by default.
+  std::optional<double> max_bad_share{};
 };
 
 /// Some lines for the user, with no line end after the last.
@@ -123,7 +128,7 @@ struct Progress {
 };
 
 /// Any callback may be empty. Callbacks run on the caller's thread. Under mpirun they run on rank 0 alone, with two
-/// exceptions that are noted below. If a callback throws, the run fails.
+/// exceptions that are noted below. If a callback throws, the run fails. A stream saves its model first.
 struct Callbacks {
   /// Receives each message. If rank 0 has died, the other ranks receive the FAILURE message.
   std::function<void(const Message&)> on_message{};

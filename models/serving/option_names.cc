@@ -10,9 +10,9 @@ namespace {
 constexpr std::string_view kRenamedOptions =
     " admit_after allreduce batch_size categorical checkpoint_every checkpoint_seconds collapse columns cross curves"
     " data delimiter deltas dim epochs exclude forget_after format graph group hash_rows header ignore item"
-    " item_features l2 label learning_rate max_rows min_count model multi multi_separator no_coordinator numeric"
-    " optimizer out pad_rows positive reduction report resume seed shard_tables stage stragglers stream table"
-    " table_precision task test threads top trace trace_steps user user_features weight ";
+    " item_features l2 label learning_rate max_bad_share max_rows min_count model multi multi_separator"
+    " no_coordinator numeric optimizer out pad_rows positive reduction report resume seed shard_tables stage"
+    " stragglers stream table table_precision task test threads top trace trace_steps user user_features weight ";
 
 }  // namespace
 

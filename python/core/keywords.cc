@@ -133,6 +133,7 @@ models::TrainOptions train_options(const py::dict& all) {
   keywords.take("admit_after", options.admit_after);
   keywords.take("forget_after", options.forget_after);
   keywords.take("max_rows", options.max_rows);
+  keywords.take("max_bad_share", options.max_bad_share);
   keywords.take("checkpoint_seconds", options.checkpoint_seconds);
   keywords.take("deltas", options.deltas);
 

@@ -63,6 +63,7 @@ class TrainOptions(TypedDict, total=False):
     admit_after: int | None
     forget_after: int | None
     max_rows: int | None
+    max_bad_share: float | None
     checkpoint_seconds: float | None
     deltas: bool
 

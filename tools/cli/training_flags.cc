@@ -116,6 +116,9 @@ void add_stream_flags(CLI::App& command, TrainOptions& options) {
   add_number<int64_t>(
       command, "--max-rows", options.max_rows, 1, kMaxCount,
       fmt::format("Past so many values, forget those seen least recently; {} by default", models::kDefaultMaxRows));
+  add_number(command, "--max-bad-share", options.max_bad_share, 0.0, 1.0,
+             fmt::format("Stop if more than this share of recent rows are bad; {} by default, and 0 stops at the first",
+                         models::kDefaultMaxBadShare));
   add_number(command, "--checkpoint-seconds", options.checkpoint_seconds, 0.001, 1e9,
              "Save to --out after every so many seconds");
   command.add_flag("--deltas", options.deltas, "After the first save, save only the changes, as MODEL.delta-1, -2...");
