@@ -68,6 +68,8 @@ void check_ranges(const TrainOptions& options) {
     throw OptionError(fmt::format("{{.learning_rate}} must be finite and above 0, not {}", rate));
   if (const double seconds = options.checkpoint_seconds.value_or(1); !(seconds > 0))
     throw OptionError(fmt::format("{{.checkpoint_seconds}} must be above 0, not {}", seconds));
+  if (const double share = options.max_bad_share.value_or(0); !(share >= 0 && share <= 1))
+    throw OptionError(fmt::format("{{.max_bad_share}} must be from 0 to 1, not {}", share));
   if (const double l2 = options.l2.value_or(0); !(l2 >= 0) || std::isinf(l2))
     throw OptionError(fmt::format("{{.l2}} must be finite and at least 0, not {}", l2));
 }
@@ -199,6 +201,7 @@ void check_stream_options(const TrainOptions& options, bool is_stream, int ranks
   for (const auto& [option, is_given] : {std::pair{"{.admit_after}", options.admit_after.has_value()},
                                          {"{.forget_after}", options.forget_after.has_value()},
                                          {"{.max_rows}", options.max_rows.has_value()},
+                                         {"{.max_bad_share}", options.max_bad_share.has_value()},
                                          {"{.checkpoint_seconds}", options.checkpoint_seconds.has_value()},
                                          {"{.deltas}", options.deltas}}) {
     if (is_given && !is_stream) throw OptionError(fmt::format("{} needs {{.stream}}", option));

@@ -148,6 +148,7 @@ void write_report(const std::string& path, const RunRecord& record) {
   if (report.train) json["train"] = scores_json(*report.train);
   if (report.progressive) json["progressive"] = scores_json(*report.progressive);
   if (report.keys) json["keys"] = *report.keys;
+  if (report.bad_rows) json["bad_rows"] = *report.bad_rows;
   if (report.held_out) json["held_out"] = scores_json(*report.held_out);
   if (report.test) json["test"] = scores_json(*report.test);
 

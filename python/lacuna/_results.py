@@ -41,6 +41,8 @@ class Report:
     epochs: int
     steps: int
     seconds: float
+    bad_rows: int | None = None
+    """For a stream: how many bad rows the run met."""
 
 
 def report_of(fields: dict[str, Any]) -> Report:
