@@ -1,20 +1,39 @@
 #include "interrupts.h"
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <mutex>
 
 namespace lacuna::cli {
 namespace {
 
-/// Like a signal's handler, it belongs to the process.
+using Clock = std::chrono::steady_clock;
+
+/// Like a signal's handler, these belong to the process.
 std::atomic<int> received_signal = 0;
+std::atomic<Clock::time_point> received_at;
+
+void note_signal(int number) {
+  // `timeout` sends its signal twice at once, and so may a shell whose terminal has gone.
+  constexpr std::chrono::milliseconds kEcho(200);
+  if (received_signal != number) {
+    received_at = Clock::now();
+    received_signal = number;
+  } else if (number != SIGHUP && Clock::now() - received_at.load() > kEcho) {
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+}
 
 void defer_interrupts() {
   struct sigaction action {};
-  action.sa_handler = [](int number) { received_signal = number; };
-  action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART;
   for (const int number : {SIGINT, SIGTERM}) ::sigaction(number, &action, nullptr);
+  // `nohup` has the process ignore SIGHUP.
+  struct sigaction hangup {};
+  if (::sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) ::sigaction(SIGHUP, &action, nullptr);
 }
 
 }  // namespace
@@ -22,8 +41,9 @@ void defer_interrupts() {
 std::optional<std::string> pending_interrupt() {
   static std::once_flag deferred;
   std::call_once(deferred, defer_interrupts);
-  if (received_signal == 0) return std::nullopt;
-  return received_signal == SIGINT ? "SIGINT" : "SIGTERM";
+  const int number = received_signal;
+  if (number == 0) return std::nullopt;
+  return number == SIGINT ? "SIGINT" : number == SIGTERM ? "SIGTERM" : "SIGHUP";
 }
 
 }  // namespace lacuna::cli

@@ -1,4 +1,4 @@
-// Ctrl-C and SIGTERM, which ask a training run to save and stop.
+// Ctrl-C, SIGTERM and SIGHUP, which ask a training run to save and stop.
 #pragma once
 
 #include <optional>
@@ -6,8 +6,8 @@
 
 namespace lacuna::cli {
 
-/// The name of the signal that has come, if any. Until the first call, SIGINT and SIGTERM end the process as usual.
-/// From then on the first of each kind is only noted, and a second ends the process.
+/// The name of the signal that has come, if any. Until the first call, these signals end the process as usual. From
+/// then on a signal is only noted. If SIGINT or SIGTERM comes again a moment later, it ends the process.
 std::optional<std::string> pending_interrupt();
 
 }  // namespace lacuna::cli
