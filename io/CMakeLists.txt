@@ -18,7 +18,7 @@ lacuna_library(data
     features/epoch.cc features/file_parts.cc
     features/file_reader.cc features/fitting.cc features/keyed_schema.cc
     features/labels.cc features/merging.cc features/number_sample.cc features/other_spellings.cc
-    features/parsed_block.cc features/reading.cc features/row_stream.cc
+    features/parsed_block.cc features/reading.cc features/row_sieve.cc features/row_stream.cc
     features/scaling.cc features/schema.cc features/schema_file.cc
     features/schema_plan.cc features/source.cc features/split_reading.cc features/spool.cc
     features/stored_rows.cc features/streaming.cc features/table_parsing.cc features/vocabulary.cc
@@ -26,8 +26,8 @@ lacuna_library(data
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
     text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc
-    text/dates.cc text/folders.cc text/gzip.cc text/plain_text.cc text/sparse_text.cc text/text.cc text/text_source.cc
-    text/unpacker.cc
+    text/dates.cc text/folders.cc text/gzip.cc text/lines.cc text/plain_text.cc text/sparse_text.cc text/text.cc
+    text/text_source.cc text/unpacker.cc
   USES lacuna::graph
   LINKS LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.

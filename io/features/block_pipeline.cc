@@ -98,12 +98,7 @@ void FileTally::append(detail::Reader& message, int64_t lines_before) {
 }
 
 std::optional<std::string> FileTally::finish_numbers(size_t reader) const {
-  const detail::SchemaData& schema = layout_.schema;
-  const size_t columns = schema.columns.size();
-  const std::string& column = reader < columns                           ? schema.columns[reader].name
-                              : reader < columns + layout_.labels.size() ? layout_.labels[reader - columns].name
-                                                                         : schema.weight;
-  return numbers_[reader].finish(file_.path, column, layout_.delimiter());
+  return numbers_[reader].finish(file_.path, layout_.name_of_numbers(reader), layout_.delimiter());
 }
 
 void FileTally::finish(bool is_last_file, std::vector<std::string>& notes) const {
@@ -145,12 +140,20 @@ void run_blocks(Source& source, const FileLayout& layout, const BlockStages& sta
   std::deque<ParsedBlock> blocks(in_flight);
   size_t started = 0;
   bool is_at_end = false;
+  // The blocks that were read before a failure still go through.
+  std::exception_ptr failure;
   const auto cut = [&](tbb::flow_control& flow) {
     // Blocks leave the pipeline in order, so the oldest is free.
     ParsedBlock& block = blocks[started % in_flight];
-    // The pipeline drains before it waits for a pipe. Otherwise an error would not show until more input came.
-    const bool pauses = started > 0 && source.would_wait(layout.delimiter());
-    is_at_end = !pauses && !source.next(layout, block);
+    bool pauses = false;
+    try {
+      // The pipeline drains before it waits for a pipe. Otherwise an error would not show until more input came.
+      pauses = started > 0 && source.would_wait(layout.delimiter());
+      is_at_end = !pauses && !source.next(layout, block);
+    } catch (const Error&) {
+      failure = std::current_exception();
+      is_at_end = true;
+    }
     if (pauses || is_at_end) flow.stop();
     ++started;
     return &block;
@@ -179,6 +182,7 @@ void run_blocks(Source& source, const FileLayout& layout, const BlockStages& sta
     started = 0;
     tbb::parallel_pipeline(in_flight, filters);
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 FileLayout layout_for(Source& source, const detail::SchemaData& schema, const Extras& extras) {
@@ -201,6 +205,24 @@ void number_labels(ParsedBlock& block, std::span<LabelTexts> texts) {
     }
   }
   if (block.error) std::rethrow_exception(block.error);
+}
+
+void LabelFinisher::finish(ParsedBlock& block) try {
+  number_labels(block, texts_);
+  if (block.labels[0].texts.empty()) return;
+  if (std::ssize(values_) < texts_[0].size()) values_ = texts_[0].values(schema_.classes);
+  LabelTexts::translate(block.labels[0].values, values_);
+} catch (const Error&) {
+  // These may hold the bad row's label.
+  texts_ = label_texts_for(schema_, extras_);
+  values_.clear();
+  throw;
+}
+
+void LabelFinisher::check(const Cell& cell) const {
+  LabelTexts alone({.name = cell.column, .task = schema_.task, .may_be_missing = false});
+  alone.add(cell);
+  alone.values(schema_.classes);
 }
 
 std::string name_of_files(const std::vector<std::string>& paths) {

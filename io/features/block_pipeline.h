@@ -70,7 +70,7 @@ class FileTally {
   std::vector<NumberReader> numbers_;
   GapFinder gaps_;
   OutlierFinder outliers_;
-  int64_t empty_rows_ = 0;
+  int64_t empty_rows_ = layout_.head ? layout_.head->empty_rows : 0;
   int64_t repeated_headers_ = 0;
   int64_t suspect_quote_ = 0;
   int64_t in_unseen_fields_ = 0;
@@ -99,6 +99,24 @@ std::vector<LabelTexts> label_texts_for(const detail::SchemaData& schema, const 
 /// Sets the block's labels to the numbers that `texts` gives their texts, and then rethrows the block's `error`.
 /// The labels end at the row that failed, so the error that is thrown is the first in the file.
 void number_labels(ParsedBlock& block, std::span<LabelTexts> texts);
+
+/// Gives blocks their final labels, under a schema whose classes are known.
+class LabelFinisher {
+ public:
+  LabelFinisher(const detail::SchemaData& schema, const Extras& extras) : schema_(schema), extras_(extras) {}
+
+  /// Throws if the block has a bad row. The next block may still be given.
+  void finish(ParsedBlock& block);
+  /// Throws unless the cell names a class of the first label.
+  void check(const Cell& cell) const;
+
+ private:
+  const detail::SchemaData& schema_;
+  const Extras& extras_;
+  std::vector<LabelTexts> texts_ = label_texts_for(schema_, extras_);
+  /// The first label's value for each of its texts so far.
+  std::vector<float> values_;
+};
 
 /// "a.csv" or "a.csv and 2 more", for notes and errors.
 std::string name_of_files(const std::vector<std::string>& paths);

@@ -3,19 +3,56 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "io/features/block_pipeline.h"
 #include "io/features/fitting.h"
+#include "io/features/row_sieve.h"
 
 namespace lacuna::io {
 namespace {
+
+/// The magnitude above which one of these numbers is an error, such as 1e25 among prices. A scale must not depend on
+/// it.
+float largest_sound(std::span<const float> numbers) {
+  constexpr float kGap = 1'000, kLargestAmongFew = 1e12;
+  constexpr size_t kFew = 20;
+  std::vector<float> sizes(numbers.size());
+  std::ranges::transform(numbers, sizes.begin(), [](float number) { return std::abs(number); });
+  std::ranges::sort(sizes);
+  const size_t nonzero = sizes.end() - std::ranges::upper_bound(sizes, 0.0F);
+  if (nonzero < kFew) return std::max(kLargestAmongFew, sizes.size() < 2 ? 0 : kGap * sizes[(sizes.size() - 1) / 2]);
+  // Up to a tenth of them may lie beyond a gap.
+  size_t last = sizes.size() - 1 - nonzero / 10;
+  while (last + 1 < sizes.size() && sizes[last + 1] <= kGap * sizes[last]) ++last;
+  return kGap * sizes[last];
+}
+
+/// Parses the block, without the rows that are malformed or that stand out from the others.
+void parse_good_rows(const FileLayout& layout, const SchemaOptions& options, ParsedBlock& block) {
+  const auto lacks_label = [&] { return std::ranges::count(block.labels[0].texts, "") > 0; };
+  block.parse(layout);
+  if (RowSieve sieve(layout, {}); lacks_label() || !sieve.passes(block)) sieve.sift(block);
+  const std::vector<std::string_view>& labels = block.labels[0].texts;
+  std::set<std::string, std::less<>> classes(labels.begin(), labels.end());
+  const std::set<std::string> strays =
+      layout.schema.task == Task::BINARY ? stray_labels(labels, options.positive) : std::set<std::string>();
+  for (const std::string& stray : strays) classes.erase(stray);
+  RowSieve sieve(layout, {largest_sound(block.labels[0].values), largest_sound(block.weights)}, [&](const Cell& cell) {
+    if (!classes.contains(cell.text)) cell.fail("is no class");
+  });
+  if (!strays.empty() || !sieve.passes(block)) sieve.sift(block);
+  if (block.size() > 0) return;
+  const std::vector<BadRow>& bad = block.text.bad_rows;
+  throw Error(bad.empty() ? block.text.path + ": there are no rows" : bad[0].message + "; no good row follows it");
+}
 
 /// Sets the schema's classes, and the block's labels.
 void fit_classes(ParsedBlock& block, const SchemaOptions& options, SchemaPlan& plan) {
   detail::SchemaData& schema = *plan.schema;
   std::vector<LabelTexts> texts = label_texts_for(schema, {.labels = true});
   number_labels(block, texts);
-  if (block.size() == 0) throw Error(block.text.path + ": there are no rows");
   if (schema.task == Task::REGRESSION) return;
   // Clicks may be so rare that the first rows have none. The usual classes are then still known.
   const std::string_view first = block.labels[0].texts[0];
@@ -28,20 +65,25 @@ void fit_classes(ParsedBlock& block, const SchemaOptions& options, SchemaPlan& p
 }
 
 void fit_keyed_scales(const ParsedBlock& block, ColumnFeature& column) {
-  ScaleFitter fitter;
+  std::map<int32_t, std::vector<float>> values;
   for (const ParsedBlock::Key& key : block.keys[0])
-    fitter.add(hashed_number(key.number), block.entries[key.place].weight);
+    values[hashed_number(key.number)].push_back(block.entries[key.place].weight);
+  ScaleFitter fitter;
+  for (const auto& [number, of_index] : values) {
+    const float largest = largest_sound(of_index);
+    for (const float value : of_index) {
+      if (std::abs(value) <= largest) fitter.add(number, value);
+    }
+  }
   column.scales.append(fitter.finish(nullptr));
 }
 
 }  // namespace
 
-int64_t fit_keyed_schema(SchemaPlan& plan, RawBlock sample, const SchemaOptions& options) {
+void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions& options) {
   detail::SchemaData& schema = *plan.schema;
   const FileLayout layout(schema, plan.head, {.labels = true});
-  ParsedBlock block;
-  static_cast<RawBlock&>(block) = std::move(sample);
-  block.parse(layout);
+  parse_good_rows(layout, options, block);
   fit_classes(block, options, plan);
   if (schema.columns[0].reading == Reading::SCALED) fit_keyed_scales(block, schema.columns[0]);
 
@@ -72,7 +114,7 @@ int64_t fit_keyed_schema(SchemaPlan& plan, RawBlock sample, const SchemaOptions&
     }
   }
   schema.is_keyed = true;
-  return block.size();
+  block.parse(layout);
 }
 
 }  // namespace lacuna::io

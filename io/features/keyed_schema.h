@@ -1,12 +1,13 @@
-// A schema for rows that can be read only once. It is fitted to the first of them, and never changes.
+// Fitting the schema of a stream to its first rows.
 #pragma once
 
+#include "io/features/parsed_block.h"
 #include "io/features/reading.h"
 
 namespace lacuna::io {
 
-/// Completes a planned schema from the rows of `sample`: its classes, buckets, fields and scales. The schema is then
-/// keyed. Returns the number of those rows.
-int64_t fit_keyed_schema(SchemaPlan& plan, RawBlock sample, const SchemaOptions& options);
+/// Completes `plan.schema` from the good rows of `block`, and makes it keyed. The block needs only its text or its
+/// table, and is left with those rows alone, parsed under the keyed schema.
+void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions& options);
 
 }  // namespace lacuna::io

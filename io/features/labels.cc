@@ -49,6 +49,44 @@ bool is_same_class(std::string_view a, std::string_view b) {
          (to_number(a) && to_number(a) == to_number(b));
 }
 
+void require_label(const Cell& cell) {
+  if (cell.text.empty()) cell.fail("is not a label; every row needs one");
+}
+
+std::set<std::string> stray_labels(std::span<const std::string_view> labels,
+                                   const std::optional<std::string>& positive) {
+  std::map<std::string_view, int64_t> counts;
+  for (const std::string_view label : labels) ++counts[label];
+  if (counts.empty()) return {};
+  const auto likeliest = [&](const auto& rank) {
+    return std::ranges::max_element(counts, {}, [&](const auto& one) { return std::pair(rank(one.first), one.second); })
+        ->first;
+  };
+  const std::string_view first = likeliest([](std::string_view /*text*/) { return 0; });
+  const auto rank_as_second = [&](std::string_view text) {
+    if (is_same_class(text, first)) return 0;
+    if (positive && is_same_class(text, *positive)) return 3;
+    if (usual_value(first) && usual_value(text)) return 2;
+    // Beside 0, a 2 may be a class, but a word is none.
+    return (!positive && is_missing(text)) || (!positive && to_number(first) && !to_number(text)) ? 0 : 1;
+  };
+  const std::string_view other = likeliest(rank_as_second), second = rank_as_second(other) > 0 ? other : first;
+  std::array<std::set<std::string>, 2> strays;
+  std::array<int64_t, 2> rows{};
+  for (const auto& [text, count] : counts) {
+    const double number = to_number(text).value_or(-1);
+    const std::array fits{is_same_class(text, first) || is_same_class(text, second),
+                          !positive && number >= 0 && number <= 1};
+    for (size_t reading = 0; reading < fits.size(); ++reading) {
+      if (fits[reading]) continue;
+      strays[reading].emplace(text);
+      rows[reading] += count;
+    }
+  }
+  const size_t best = rows[1] < rows[0] ? 1 : 0;
+  return rows[best] <= std::max<int64_t>(1, std::ssize(labels) / 10) ? strays[best] : std::set<std::string>();
+}
+
 float LabelTexts::add(const Cell& cell) {
   constexpr int32_t kMostSpellings = 64, kMostClasses = 4096;
   // "none" may well be one of many classes.
@@ -60,7 +98,7 @@ float LabelTexts::add(const Cell& cell) {
   }
   const int32_t number = texts_.add(cell.text);
   if (number == std::ssize(seen_)) {
-    if (cell.text.empty()) cell.fail("is not a label; every row needs one");
+    require_label(cell);
     if (number == kMostClasses)
       cell.fail(fmt::format("is past the limit of {} classes; for an amount, use {{.task = Task::REGRESSION}}",
                             kMostClasses));

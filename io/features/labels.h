@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,14 @@ inline bool has_label(Task task) { return task != Task::NONE && task != Task::RA
 /// True if two label texts name the same class. Letter case, a closing full stop and the spelling of a number make no
 /// difference.
 bool is_same_class(std::string_view a, std::string_view b);
+
+/// Throws if the cell is empty.
+void require_label(const Cell& cell);
+
+/// The texts among the labels of a binary task that are neither of its two classes or, if most labels are
+/// probabilities, no probability. Returns none if they are in so many rows that the task must be another.
+std::set<std::string> stray_labels(std::span<const std::string_view> labels,
+                                   const std::optional<std::string>& positive);
 
 /// The texts of the classes, as they were first spelled in training.
 struct Classes {

@@ -223,6 +223,12 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   used_positions.assign(used.begin(), used.end());
 }
 
+const std::string& FileLayout::name_of_numbers(size_t reader) const {
+  if (reader < schema.columns.size()) return schema.columns[reader].name;
+  reader -= schema.columns.size();
+  return reader < labels.size() ? labels[reader].name : schema.weight;
+}
+
 void FileLayout::find_sparse_columns() {
   if (schema.format == Format::LIBFFM) head->fail("the model needs the fields of libffm, which a table does not have");
   if (!extras.group.empty()) group = head->column(extras.group);

@@ -35,6 +35,8 @@ struct FileLayout {
 
   char delimiter() const { return head ? head->letter() : '\0'; }
   bool is_table() const { return head && head->is_table; }
+  /// The name of the column that one of `ParsedBlock::numbers` reads.
+  const std::string& name_of_numbers(size_t reader) const;
 
   const detail::SchemaData& schema;
   std::optional<CsvHead> head;

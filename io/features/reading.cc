@@ -84,12 +84,20 @@ bool is_sparse_matrix(const CsvHead& table, const SchemaOptions& options) {
 Format format_of(Source& first, const SchemaOptions& options) {
   if (options.format) return *options.format;
   if (first.table) return is_sparse_matrix(first.table->head(options.header), options) ? Format::LIBSVM : Format::CSV;
-  return options.header && options.delimiter.empty() ? guess_format(first.text->peek(0)) : Format::CSV;
+  if (!options.header || !options.delimiter.empty()) return Format::CSV;
+  const TextBlock top = first.text->peek(0);
+  const Format format = guess_format(top);
+  if (format != Format::CSV || !top.skips_bad_rows || !options.label.empty()) return format;
+  // Delimited text would need its label named, so the first line may be a bad row.
+  std::string_view rest = top.text;
+  if (take_line(rest).find_first_of(",;") != std::string_view::npos) return format;
+  return guess_format({.text = std::string(rest)});
 }
 
 }  // namespace
 
 SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options, std::set<std::string>* found) {
+  if (first.text) first.text->skip_empty_lines(options.header ? "\t" : "");
   const Format format = format_of(first, options);
   SchemaPlan plan;
   auto& [schema, head, notes] = plan;
@@ -105,6 +113,8 @@ SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& op
   }
   head = first.read_head({options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
                           options.delimiter, !options.delimiter.empty(), options.pad_rows});
+  // Empty rows must not take the place of those that the schema is guessed from.
+  if (first.text) head->empty_rows = first.text->skip_empty_lines(head->letter() != 0 ? head->delimiter : "");
   if (found != nullptr) drop_absent_names(options, *head, *found);
   schema = std::make_shared<detail::SchemaData>(plan_csv_schema(options, *head, first.peek(head->letter()), notes));
   return plan;

@@ -2,16 +2,20 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
 #include <utility>
 
 #include "graph/system/threads.h"
+#include "io/features/block_pipeline.h"
 #include "io/features/keyed_schema.h"
+#include "io/features/streaming.h"
 
 namespace lacuna::io {
 namespace {
 
 constexpr int64_t kFittedLines = 10'000;
 constexpr size_t kBlocksAhead = 16;
+constexpr size_t kBadRowsAhead = 1 << 16;
 constexpr std::chrono::milliseconds kLongestWait(50);
 
 Batch labelled_batch(const ParsedBlock& block, const Schema& schema) {
@@ -48,83 +52,180 @@ void append_rows(const Batch& from, int64_t first, int64_t end, Batch& to) {
   }
 }
 
+/// True if the block's last line has text, but no line end.
+bool ends_inside_line(std::string_view text) {
+  return text.find_first_not_of(' ', end_of_last_line(text)) != std::string_view::npos;
+}
+
 }  // namespace
 
-RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions options) {
-  const std::string path = files_to_stream(paths)[0];
+RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions options,
+                     const std::function<bool()>& should_stop)
+    : paths_(files_to_stream(paths)), threads_(options.threads), has_pipe_(std::ranges::any_of(paths_, is_stream)) {
   check_schema_options(options);
-  Source& source = first_source_.emplace(path, Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
-  if (source.text) source.text->peek_at_lines(kFittedLines);
-  SchemaPlan plan = plan_schema(source, path, options);
-  detail::Threads(options.threads).execute([&] {
-    fitted_rows_ = fit_keyed_schema(plan, source.peek(plan.head ? plan.head->letter() : '\0'), options);
-  });
-  schema_ = detail::DatasetAccess::schema(plan.schema);
-  notes_ = std::move(plan.notes);
-  start(paths, {.threads = options.threads, .first_source = &source, .first_head = std::move(plan.head)});
+  ParsedBlock block;
+  std::future<SchemaPlan> plan = std::async(std::launch::async, [&] { return read_top(options, block); });
+  try {
+    for (bool has_come = false; !has_come;) {
+      has_come = plan.wait_for(kLongestWait) == std::future_status::ready;
+      if (should_stop() && is_stream(paths_[0])) stop();
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
+  if (stop_) block.text.text.resize(end_of_last_line(block.text.text));
+  fit_schema(plan.get(), block, options);
 }
 
-RowStream::RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads) : schema_(schema) {
-  files_to_stream(paths);
-  start(paths, {.extras = {.notes_other_columns = true}, .threads = threads});
-}
+RowStream::RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads)
+    : paths_(files_to_stream(paths)),
+      threads_(threads),
+      has_pipe_(std::ranges::any_of(paths_, is_stream)),
+      schema_(schema) {}
 
 RowStream::~RowStream() {
   {
     const std::lock_guard lock(mutex_);
-    stop_ = true;
+    stop_ = is_abandoned_ = true;
   }
   changed_.notify_all();
-  reader_.join();
+  if (reader_.joinable()) reader_.join();
 }
 
-void RowStream::start(const std::vector<std::string>& paths, Stream stream) {
-  stream.extras.labels = stream.uses_every_good_row = true;
-  stream.stop = &stop_;
-  reader_ = std::thread([this, paths, stream = std::move(stream)]() mutable {
-    std::vector<Batch> unconfirmed;
-    stream.use = [&](const ParsedBlock& block) {
-      if (block.size() > 0) unconfirmed.push_back(labelled_batch(block, *schema_));
-    };
-    stream.confirm = [&] { hand_over(unconfirmed); };
-    std::vector<std::string> notes;
+SchemaPlan RowStream::read_top(SchemaOptions& options, RawBlock& block) {
+  Source& source = first_source_.emplace(paths_[0], Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
+  if (source.text) source.text->peek_at_lines(kFittedLines);
+  SchemaPlan plan = plan_schema(source, paths_[0], options);
+  block = source.peek(plan.head ? plan.head->letter() : '\0');
+  return plan;
+}
+
+void RowStream::fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options) {
+  detail::Threads(threads_).execute([&] { fit_keyed_schema(plan, block, options); });
+  schema_ = detail::DatasetAccess::schema(plan.schema);
+  block.encode(*schema_);
+  const Extras extras{.labels = true};
+  LabelFinisher(*plan.schema, extras).finish(block);
+  first_rows_ = labelled_batch(block, *schema_);
+  first_head_ = std::move(plan.head);
+  notes_ = std::move(plan.notes);
+}
+
+void RowStream::start(RowLimits limits) {
+  reader_ = std::thread([this, limits] {
     std::exception_ptr error;
     try {
-      notes = stream_files(paths, *schema_, stream);
+      detail::Threads(threads_).execute([&] { read_files(limits); });
     } catch (...) {
       error = std::current_exception();
     }
     const std::lock_guard lock(mutex_);
-    notes_.insert(notes_.end(), notes.begin(), notes.end());
     error_ = std::move(error);
     has_ended_ = true;
     changed_.notify_all();
   });
 }
 
-void RowStream::hand_over(std::vector<Batch>& blocks) {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return stop_ || blocks_.size() < kBlocksAhead || held_ < wanted_; });
-  if (stop_) throw Error("reading was stopped");
-  for (Batch& block : blocks) {
-    held_ += std::ssize(block.labels);
-    blocks_.push_back(std::move(block));
+void RowStream::stop() { stop_ = true; }
+
+void RowStream::read_files(RowLimits limits) {
+  const detail::SchemaData& schema = *detail::DatasetAccess::data(*schema_);
+  const Extras extras{.labels = true, .notes_other_columns = !first_source_};
+  if (first_source_) read_file(*first_source_, {schema, first_head_, extras}, paths_[0], limits);
+  for (const std::string& path : std::span(paths_).subspan(first_source_ ? 1 : 0)) {
+    if (stop_) return;
+    Source source(path, Pace::AS_ROWS_ARRIVE, {}, &stop_);
+    read_file(source, layout_for(source, schema, extras), path, limits);
   }
-  blocks.clear();
+}
+
+void RowStream::read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits limits) {
+  FileTally tally(layout, path);
+  LabelFinisher labels(layout.schema, layout.extras);
+  RowSieve sieve(layout, limits, [&](const Cell& cell) { labels.check(cell); });
+  const auto is_good = [&](ParsedBlock& block) {
+    try {
+      labels.finish(block);
+    } catch (const Error&) {
+      return false;
+    }
+    return sieve.passes(block);
+  };
+  const auto update_notes = [&](bool are_final) {
+    std::vector<std::string> notes;
+    tally.finish(true, notes);
+    set_file_notes(std::move(notes), are_final);
+  };
+  const auto take = [&](ParsedBlock& block) {
+    if (!is_good(block)) {
+      sieve.sift(block);
+      labels.finish(block);
+      block.encode(*schema_);
+    }
+    tally.add(block);
+    update_notes(false);
+    hand_over(block);
+    // A table does not look at the flag, and what is left of it can be read again.
+    if (stop_ && source.table) throw Error("reading was stopped");
+  };
+  run_blocks(source, layout, {.prepare = [&](ParsedBlock& block) { block.encode(*schema_); }, .number = take});
+  update_notes(true);
+}
+
+void RowStream::hand_over(const ParsedBlock& block) {
+  Batch rows = block.size() > 0 ? labelled_batch(block, *schema_) : Batch();
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] {
+    return is_abandoned_ || (bad_rows_.size() < kBadRowsAhead && (blocks_.size() < kBlocksAhead || held_ <= wanted_));
+  });
+  if (is_abandoned_) throw Error("reading was stopped");
+  for (const BadRow& bad : block.text.bad_rows)
+    bad_rows_.push_back(
+        {rows_read_ + (std::ranges::lower_bound(block.lines, bad.line) - block.lines.begin()), bad.message});
+  if (block.size() == 0) return;
+  blocks_.push_back(std::move(rows));
+  held_ += block.size();
+  rows_read_ += block.size();
+  may_be_cut_ = ends_inside_line(block.text.text);
   if (held_ >= wanted_) changed_.notify_all();
+}
+
+void RowStream::set_file_notes(std::vector<std::string> notes, bool are_final) {
+  const std::lock_guard lock(mutex_);
+  file_notes_ = std::move(notes);
+  if (!are_final) return;
+  notes_.insert(notes_.end(), file_notes_.begin(), file_notes_.end());
+  file_notes_.clear();
 }
 
 std::vector<std::string> RowStream::take_notes() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(notes_, {});
+  std::vector<std::string> notes = std::exchange(notes_, {});
+  notes.insert(notes.end(), file_notes_.begin(), file_notes_.end());
+  std::erase_if(notes, [&](const std::string& note) { return std::ranges::count(taken_notes_, note) > 0; });
+  taken_notes_ = file_notes_;
+  return notes;
+}
+
+std::vector<SkippedRow> RowStream::take_bad_rows(int64_t count) {
+  const std::lock_guard lock(mutex_);
+  if (bad_rows_.size() >= kBadRowsAhead) changed_.notify_all();
+  std::vector<SkippedRow> taken;
+  for (; !bad_rows_.empty() && bad_rows_.front().rows_before < rows_read_ - held_ + count; bad_rows_.pop_front())
+    taken.push_back(std::move(bad_rows_.front()));
+  return taken;
 }
 
 bool RowStream::peek(int64_t count, Batch& batch) {
   std::unique_lock lock(mutex_);
+  // The signal that stops a stream may have ended the pipe's writer too, in the middle of a row.
+  const auto whole_rows = [&] { return held_ - (stop_ && may_be_cut_ && held_ > 0 ? 1 : 0); };
   wanted_ = count;
-  if (held_ < count) changed_.notify_all();
-  if (!changed_.wait_for(lock, kLongestWait, [&] { return held_ >= count || has_ended_; })) return false;
-  if (held_ < count && error_) std::rethrow_exception(error_);
+  if (whole_rows() < count) changed_.notify_all();
+  if (!changed_.wait_for(lock, kLongestWait, [&] { return whole_rows() >= count || has_ended_; })) return false;
+  if (held_ < count && error_ && !stop_ && (!has_pipe_ || held_ == 0)) std::rethrow_exception(error_);
+  count = std::min(count, whole_rows());
   batch.ids.clear();
   batch.labels.clear();
   batch.weights.clear();

@@ -126,7 +126,7 @@ bool sample_text(const SchemaOptions& options, const CsvHead& head, const Column
   CsvRows rows(text, head.delimiter, &head);
   const size_t label = has_label(options.task) ? head.column(options.label) : 0;
   bool labels_have_delimiter = has_label(options.task) && !head.has_header && options.delimiter.empty();
-  for (int64_t row = 0; row < kSampledRows && rows.next(); ++row) {
+  for (int64_t row = 0; row < kSampledRows && (text.skips_bad_rows ? rows.next_well_formed() : rows.next()); ++row) {
     const std::string_view cell = rows.cells()[label];
     labels_have_delimiter =
         labels_have_delimiter && (cell.find_first_of("|\1") != cell.npos || cell.find("::") != cell.npos);

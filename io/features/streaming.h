@@ -1,7 +1,6 @@
 // Going through files once with a known schema, in bounded memory, as their rows arrive.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <string>
 #include <vector>
@@ -21,13 +20,6 @@ struct Stream {
   /// Called when all the blocks that `use` has received are known to have been read correctly. That is usually after
   /// every block. A number such as 1,234 delays the call until a later number shows what the comma means.
   std::function<void()> confirm{};
-  /// If a block has a bad row, `use` still gets the rows before it, one at a time.
-  bool uses_every_good_row = false;
-  /// Another thread may set it, to make the reading throw.
-  const std::atomic<bool>* stop = nullptr;
-  /// If this is set, the first file is open already, and `first_head` is the header that has been read from it.
-  Source* first_source = nullptr;
-  std::optional<CsvHead> first_head{};
 };
 
 /// The files that some paths stand for. A misspelt name is refused here, before the files ahead of it are gone through.

@@ -64,6 +64,7 @@ class NumberReader {
     mark_is_decimal_ = false;
   }
   bool has_comma() const { return comma_.line != 0; }
+  bool has_point() const { return point_.line != 0; }
   /// True if `finish` would throw now, but a number further down could still show that the commas are decimal marks.
   bool is_undecided(char delimiter) const {
     return has_comma() && point_.line == 0 && !mark_is_decimal_ && delimiter != ';';

@@ -43,7 +43,7 @@ bool CsvRows::next() {
   while (!rest_.empty()) {
     cells_.clear();
     row_line_ = next_line_;
-    std::string_view after = rest_;
+    std::string_view after = from_row_ = rest_;
     const std::string_view line = take_line(after);
     if (delimiter_.size() > 1 || line.find('"') == std::string_view::npos) {
       delimiter_.size() > 1 || delimiter_[0] == ' ' ? split_by_text(line) : split_plain(line);
@@ -60,8 +60,31 @@ bool CsvRows::next() {
     }
     empty_rows += is_blank(line) ? 0 : 1;
     if (last_gap == 0 && (!is_blank(line) || (head_ != nullptr && head_->names.size() == 1))) last_gap = row_line_;
+    skip_empty_lines();
   }
   return false;
+}
+
+bool CsvRows::next_well_formed() {
+  for (;;) {
+    try {
+      return next();
+    } catch (const Error&) {
+      parser_.reset();
+      take_line(rest_ = from_row_);
+      next_line_ = row_line_ + 1;
+    }
+  }
+}
+
+/// Does for a run of empty rows what `next` has just done for one, in far less time.
+void CsvRows::skip_empty_lines() {
+  if (rest_.empty() || (rest_[0] > ' ' && rest_[0] != delimiter_[0])) return;
+  const EmptyLines empty(rest_, delimiter_.size() == 1 ? delimiter_ + '\t' : "\t");
+  if (last_gap == 0 && empty.marked > 0) last_gap = next_line_ + empty.before_mark;
+  empty_rows += empty.marked;
+  next_line_ += empty.count;
+  rest_.remove_prefix(empty.bytes);
 }
 
 bool CsvRows::check_row() {
@@ -164,10 +187,31 @@ void CsvRows::parse_quoted() {
     fail_in_cell(row_line_, "a quote is never closed");
   for (size_t i = 0, begin = 0; i < cell_ends_.size(); begin = cell_ends_[i++])
     add_cell(std::string_view(text).substr(begin, cell_ends_[i] - begin));
-  const int64_t breaks = std::ranges::count(text, '\n');
-  if (breaks > 0 && first_suspect_quote == 0 && cells_.size() > 1 &&
-      std::ranges::count(text, delimiter_[0]) >= breaks * (std::ssize(cells_) - 1))
-    first_suspect_quote = row_line_;
+  if (next_line_ > row_line_ + 1 && head_ != nullptr)
+    check_quoted_lines(from_row_.substr(0, from_row_.size() - rest_.size()), text);
+}
+
+void CsvRows::check_quoted_lines(std::string_view row, std::string_view cells) {
+  // So many lines in a cell are worth a note even where no delimiter tells a row from any other line.
+  constexpr int64_t kManyLines = 1'000, kManyLoneCells = 10;
+  const int64_t delimiters = std::ssize(head_->names) - 1;
+  QuotedLines lines(delimiter_[0], head_->names.size());
+  std::string_view rest = row;
+  for (take_line(rest); !rest.empty();) {
+    lines.add(take_line(rest));
+    if (!rest.empty() && lines.are_rows())
+      block_.fail(row_line_, fmt::format("a quote is left open, and takes the rows up to line {} into one cell; "
+                                         "remove it, or close it",
+                                         next_line_ - 1));
+  }
+  const int64_t inside = std::ranges::count(cells, delimiter_[0]);
+  const bool is_suspect = delimiters == 0 ? lines.count() >= kManyLoneCells
+                          : head_->pads_rows
+                              ? inside >= lines.count()
+                              : 2 * lines.like_rows() >= lines.count() && inside >= lines.like_rows() * delimiters;
+  if (lines.count() == 0 || (!is_suspect && lines.count() < kManyLines)) return;
+  if (suspect_rows.empty()) first_suspect_quote = row_line_;
+  suspect_rows.push_back(row);
 }
 
 void CsvRows::feed_line(std::string_view line) {

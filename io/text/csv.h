@@ -24,6 +24,8 @@ class CsvRows {
   CsvRows(const TextBlock& block, std::string delimiter, const CsvHead* head = nullptr);
 
   bool next();
+  /// Like `next`, but passes over the first line of a malformed row in place of throwing.
+  bool next_well_formed();
   /// The current row's cells. The views are valid as long as this CsvRows and the block exist.
   const std::vector<std::string_view>& cells() const { return cells_; }
   /// The line on which the current row starts, counted from 1.
@@ -42,6 +44,8 @@ class CsvRows {
   /// The line of the first row with a quoted cell that seems to hold whole rows, or 0. Two stray quotes make such a
   /// cell.
   int64_t first_suspect_quote = 0;
+  /// The text of each such row.
+  std::vector<std::string_view> suspect_rows;
 
  private:
   struct FreeParser {
@@ -53,6 +57,9 @@ class CsvRows {
   void split_plain(std::string_view line);
   void split_by_text(std::string_view line);
   void parse_quoted();
+  /// Looks for rows that two stray quotes have swallowed. `cells` is the text of the row's cells.
+  void check_quoted_lines(std::string_view row, std::string_view cells);
+  void skip_empty_lines();
   void feed_line(std::string_view line);
   /// Returns false for a row that repeats the header.
   bool check_row();
@@ -66,6 +73,8 @@ class CsvRows {
   const CsvHead* head_;
   size_t header_bytes_ = 0;
   std::string_view rest_;
+  /// The text from the start of the current row on.
+  std::string_view from_row_;
   int64_t next_line_;
   int64_t row_line_ = 0;
   std::vector<std::string_view> cells_;

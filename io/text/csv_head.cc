@@ -41,6 +41,10 @@ char likeliest_delimiter(std::string_view text, bool is_header) {
   return uses[delimiter] > 0 ? delimiter : '\0';
 }
 
+/// What a line above the first row may hold besides spaces, and still count as blank. Without a header, a row of empty
+/// cells may be the first of the data.
+std::string_view filler_of(const CsvHints& hints) { return hints.anchor ? ",;\t\"" : ""; }
+
 /// One of the first rows of a file, read with a delimiter of its own.
 struct TopRow {
   bool has_column(const std::string& name) const {
@@ -60,20 +64,17 @@ struct TopRow {
 struct TopReader {
   /// If more text `may_follow`, a row whose quote is still open is not there yet.
   std::optional<TopRow> row_at(size_t begin, int64_t line, bool may_follow = false) const {
-    for (std::string_view rest = std::string_view(top.text).substr(begin); !rest.empty(); ++line) {
-      const std::string_view from_here = rest;
-      // Without a header, a row of empty cells may be the first of the data.
-      if (take_line(rest).find_first_not_of(hints.anchor ? " ,;\t\"" : " ") == std::string_view::npos) continue;
-      const char likeliest = likeliest_delimiter(from_here, hints.anchor.has_value());
-      const std::string own = !delimiter.empty() ? delimiter : std::string(1, likeliest == 0 ? ',' : likeliest);
-      if (may_follow && end_of_last_row(from_here, own.size() == 1 ? own[0] : '\0') == 0) break;
-      const TextBlock block{top.path, std::string(from_here), line};
-      CsvRows rows(block, own);
-      if (!rows.next()) break;
-      begin = top.text.size() - from_here.size();
-      return TopRow{own, {rows.cells().begin(), rows.cells().end()}, rows.line(), begin, begin + rows.bytes_read()};
-    }
-    return std::nullopt;
+    const EmptyLines empty(std::string_view(top.text).substr(begin), filler_of(hints));
+    if (!empty.has_text_after) return std::nullopt;
+    begin += empty.bytes;
+    const std::string_view from_here = std::string_view(top.text).substr(begin);
+    const char likeliest = likeliest_delimiter(from_here, hints.anchor.has_value());
+    const std::string own = !delimiter.empty() ? delimiter : std::string(1, likeliest == 0 ? ',' : likeliest);
+    if (may_follow && end_of_last_row(from_here, own.size() == 1 ? own[0] : '\0') == 0) return std::nullopt;
+    const TextBlock block{top.path, std::string(from_here), line + empty.count};
+    CsvRows rows(block, own);
+    if (!rows.next()) return std::nullopt;
+    return TopRow{own, {rows.cells().begin(), rows.cells().end()}, rows.line(), begin, begin + rows.bytes_read()};
   }
 
   bool is_header(const TopRow& row) const { return row.has_column(*hints.anchor) && row.filled() >= fewest_names; }
@@ -201,6 +202,7 @@ TopRow first_row_of(const TextBlock& top, const CsvHints& hints) {
 
 /// The first lines of a source, up to the end of any title at least.
 TextBlock peek_past_title(TextSource& source, const CsvHints& hints) {
+  source.skip_empty_lines(filler_of(hints));
   for (TextBlock top;;) {
     const size_t seen = top.text.size();
     top = source.peek(0, seen);
@@ -216,6 +218,7 @@ TextBlock peek_past_title(TextSource& source, const CsvHints& hints) {
 
 CsvHead::CsvHead(TextSource& source, const CsvHints& hints) : CsvHead(peek_past_title(source, hints), hints) {
   source.skip(rows_begin);
+  source.expect_cells(names.size());
 }
 
 CsvHead::CsvHead(const TextBlock& top, const CsvHints& hints)

@@ -79,6 +79,8 @@ struct CsvHead {
   /// The line number of the header or, without a header, of the first row.
   int64_t line = 0;
   int64_t title_lines = 0;
+  /// How many rows with every cell empty have been passed over on the way to the first row.
+  int64_t empty_rows = 0;
   /// If rows are padded and there is no header, the most cells that any of the first rows has.
   int64_t widest_top_row = 0;
   /// The byte offset in the file's first lines at which the rows start.

@@ -56,7 +56,12 @@ bool SparseRows::next() {
     ++line_;
     std::string_view line = take_line(rest_);
     std::string_view token = take_token(line);
-    if (token.empty()) continue;
+    if (token.empty()) {
+      const EmptyLines empty(rest_, "\t");
+      line_ += empty.count;
+      rest_.remove_prefix(empty.bytes);
+      continue;
+    }
     label_ = token.find(':') == std::string_view::npos ? std::exchange(token, take_token(line)) : "";
     if (label_.find(',') != std::string_view::npos && !token.empty())
       block_.fail(line_, quote(label_) + " is a list of labels, and multi-label data cannot be learnt from");

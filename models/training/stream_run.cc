@@ -7,6 +7,7 @@
 #include <bit>
 #include <chrono>
 #include <cmath>
+#include <deque>
 #include <filesystem>
 #include <numeric>
 
@@ -14,8 +15,11 @@
 #include "io/features/block_pipeline.h"
 #include "io/features/reading.h"
 #include "io/features/row_stream.h"
+#include "io/features/streaming.h"
 #include "models/serving/scoring.h"
+#include "models/training/bad_rows.h"
 #include "models/training/labelled_rows.h"
+#include "models/training/stop_request.h"
 
 namespace lacuna::models {
 namespace {
@@ -37,8 +41,20 @@ void advance(Position& position, const io::Batch& batch) {
       sum += detail::mix(batch.bag_ids[entry] + (bits(batch.bag_weights[entry]) << 32));
     }
     position.rows = detail::mix(position.rows + sum);
-    if (++position.rows_done <= kFirstRows) position.first_rows = position.rows;
+    if (++position.rows_done > kFirstRows) continue;
+    position.first_rows = position.rows;
+    position.row_marks += fmt::format("{:04x}", position.rows >> 48);
   }
+}
+
+/// A label or a weight beyond these would take one step so far that the model never came back. They follow from the
+/// recipe alone, so a resumed run has the same.
+io::RowLimits limits_of(const Recipe& recipe) {
+  constexpr double kDeviations = 1e4, kMeans = 1e3, kWithoutScale = 1e9;
+  const ModelSpec& model = recipe.model;
+  const bool were_all_zero = model.scale == 1 && model.initial_bias == 0;
+  const double label = model.scale * std::max(kDeviations, kMeans * std::abs(model.initial_bias));
+  return {io::to_float(were_all_zero ? kWithoutScale : label), io::to_float(kDeviations * recipe.mean_weight)};
 }
 
 /// The losses of some rows, each from before the model learnt from it.
@@ -56,8 +72,8 @@ struct LossTotal {
 class StreamRun {
  public:
   StreamRun(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed, const Cluster& cluster,
-            const Messenger& messenger, RunRecord& record)
-      : options_(options), rows_(rows), messenger_(messenger), record_(record) {
+            StopRequest& request, RunRecord& record)
+      : options_(options), rows_(rows), request_(request), record_(record) {
     if (resumed == nullptr) {
       recipe_ = new_recipe();
     } else {
@@ -81,77 +97,156 @@ class StreamRun {
                               ProfileOptions{options_.trace_steps.value_or(ProfileOptions().steps)});
     saved_steps_ = steps();
     update_report();
-    if (!options_.resume.empty()) skip_learnt_rows();
-    messenger_.progress({.epoch = 1});
-    while (wait_for(recipe_.optimizer.batch_size) > 0) learn_batch();
-    messenger_.notes(rows_.take_notes());
+    learn_or_save();
 
     position_.epochs_done = record_.report.epochs = 1;
+    tell_notes();
     options_.out.empty() ? messenger_.note("the model is not saved; use {.out} to keep it") : save(options_.out);
+    request_.rethrow_failure();
     if (!options_.test.empty()) record_.report.test = score_test_rows();
     if (!options_.graph.empty() && record_.profile && total_.rows > 0)
       io::save_picture(trainer_->step_graph(), options_.graph, {.profile = record_.profile});
     if (record_.report.progressive) messenger_.result("progressive", *record_.report.progressive);
     if (record_.report.test) messenger_.result("test", *record_.report.test);
+    request_.rethrow_failure();
   }
 
  private:
   using Clock = std::chrono::steady_clock;
+  /// Bad rows among those that the saved run has learnt from are OLD, and are not counted again.
+  enum class BadRowsAre { NEW, OLD, UNDECIDED };
 
   int64_t steps() { return trainer_->runtime().step_count(); }
   io::Task task() const { return rows_.schema().task(); }
 
-  Recipe new_recipe() {
-    while (!rows_.peek(rows_.fitted_rows(), batch_)) {
-    }
-    const auto count = static_cast<double>(batch_.labels.size());
-    LabelStatistics labels(rows_.schema(), batch_.labels, batch_.weights);
+  Recipe new_recipe() const {
+    const io::Batch& first = rows_.first_rows();
+    const auto count = static_cast<double>(first.labels.size());
+    LabelStatistics labels(rows_.schema(), first.labels, first.weights);
     if (labels.mean_weight == 0) throw Error(fmt::format("the weight of each of the first {} rows is 0", count));
     // The other class is yet to come.
     if (task() == io::Task::BINARY) labels.mean = std::clamp(labels.mean, 0.5 / count, 1 - 0.5 / count);
-    const std::vector<float>& weights = batch_.bag_weights;
+    const std::vector<float>& weights = first.bag_weights;
     const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
     Recipe recipe = labelled_recipe(options_, rows_.schema(), labels, squares / count, kEndless);
     recipe.mean_weight = labels.mean_weight;
     return recipe;
   }
 
-  /// Fills `batch_` with the next rows, and returns their number. Meanwhile it saves when that is due, or asked for.
-  int64_t wait_for(int64_t count) {
+  /// Learns to the end of the input. On any other way out, it saves the model and throws.
+  void learn_or_save() {
+    std::optional<std::string> cause;
+    try {
+      cause = learn();
+    } catch (const NonFiniteError& error) {
+      if (total_.rows == 0) throw;
+      keep_diverged_model(error);
+    } catch (const std::exception& error) {
+      if (total_.rows == 0) throw;
+      cause = cause_of(error);
+    } catch (...) {
+      if (total_.rows > 0 && !options_.out.empty()) save(unfinished_path_);
+      throw;
+    }
+    if (cause) stop(*cause + "; stopped");
+    if (request_.reason()) stop("stopped by " + *request_.reason());
+  }
+
+  /// Returns why there were too many bad rows, if there were.
+  std::optional<std::string> learn() {
+    rows_.start(limits_of(recipe_));
+    if (!options_.resume.empty()) skip_learnt_rows();
+    messenger_.progress({.epoch = 1});
+    while (wait_for(recipe_.optimizer.batch_size, BadRowsAre::NEW) > 0) learn_batch();
+    if (!excess_ && !request_.reason()) excess_ = bad_rows_.judge_whole_input(total_.rows);
+    if (excess_ && total_.rows == 0) throw Error(*excess_);
+    return excess_;
+  }
+
+  /// Fills `batch_` with the next rows, and returns their number. Meanwhile it saves when that is due. Once the run
+  /// must stop, it gives only the rows that could not be read again: those that have been taken from a pipe.
+  int64_t wait_for(int64_t count, BadRowsAre bad_rows) {
     for (bool has_rows = false; !has_rows;) {
-      keep_model_on_error([&] { has_rows = rows_.peek(count, batch_); });
+      if (excess_) count = rows_.has_pipe() ? std::min(count, rows_before_excess_ - position_.rows_done) : 0;
+      if (request_.reason()) rows_.stop();
+      if (count <= 0 || (request_.reason() && !rows_.has_pipe())) return 0;
+      std::exception_ptr failure;
+      try {
+        has_rows = rows_.peek(count, batch_);
+      } catch (...) {
+        failure = std::current_exception();
+      }
       // This comes second, because the same signal may have ended the pipe's writer in the middle of a row.
-      if (const std::optional<std::string> reason = messenger_.stop_reason()) stop("stopped by " + *reason);
+      if (request_.has_just_come() || meets_too_many(count, bad_rows)) {
+        has_rows = false;
+        continue;
+      }
+      if (failure) std::rethrow_exception(failure);
       if (options_.checkpoint_seconds && steps() > saved_steps_ &&
           std::chrono::duration<double>(Clock::now() - saved_at_).count() >= *options_.checkpoint_seconds)
-        save(options_.out);
+        checkpoint();
     }
     return std::ssize(batch_.labels);
   }
 
+  /// Deals with the bad rows among the next `count` good ones. Returns true if one of them is one too many.
+  bool meets_too_many(int64_t count, BadRowsAre bad_rows) {
+    // An input of nothing but bad rows must not wait for ever to be compared with the last.
+    constexpr size_t kMostUndecided = 10'000;
+    if (excess_) return false;
+    for (io::SkippedRow& row : rows_.take_bad_rows(count)) undecided_.push_back(std::move(row));
+    if (bad_rows == BadRowsAre::OLD) undecided_.clear();
+    if (bad_rows == BadRowsAre::UNDECIDED && undecided_.size() < kMostUndecided) return false;
+    for (; !undecided_.empty() && !excess_; undecided_.pop_front()) {
+      if (bad_rows == BadRowsAre::NEW && undecided_.front().rows_before >= position_.rows_done + count) break;
+      excess_ = bad_rows_.add(undecided_.front());
+      rows_before_excess_ = bad_rows == BadRowsAre::NEW ? undecided_.front().rows_before : 0;
+      record_.report.bad_rows = bad_rows_.count();
+      // The rows that are left are few, and would be lost.
+      if (request_.reason()) excess_.reset();
+    }
+    return excess_.has_value();
+  }
+
+  /// Compares the start of the input with that of the saved run, and waits no longer than it takes to see them differ.
+  /// Returns nothing if no row comes.
+  std::optional<bool> starts_as_before() {
+    const int64_t compared = std::min(kFirstRows, position_.rows_done);
+    for (int64_t count = 1;; count = std::min(2 * count, compared)) {
+      const int64_t rows = wait_for(count, BadRowsAre::UNDECIDED);
+      if (rows == 0) return std::nullopt;
+      Position seen;
+      advance(seen, batch_);
+      if (rows >= compared) return seen.first_rows == position_.first_rows;
+      const bool has_marks = !position_.row_marks.empty();
+      if (has_marks && !position_.row_marks.starts_with(seen.row_marks)) return false;
+      if (rows < count) return has_marks;
+    }
+  }
+
   /// If the input is that of the saved run, moves past the rows that the model has had.
   void skip_learnt_rows() {
-    Position seen{.epochs = 1};
-    wait_for(std::min(kFirstRows, position_.rows_done));
-    advance(seen, batch_);
+    const std::optional<bool> is_same = position_.rows_done > 0 ? starts_as_before() : std::nullopt;
     // After an input with no rows, the next run must still know the rows of the one before.
-    if (seen.rows_done == 0) return;
-    if (seen.first_rows != position_.first_rows) {
+    if (!is_same) return;
+    if (!*is_same) {
       messenger_.info(fmt::format("going on from {} with other rows", options_.resume));
       position_ = {.epochs = 1};
       return;
     }
-    messenger_.note(fmt::format("{} has learnt from the first {} of this input, so those are skipped", options_.resume,
-                                io::counted(position_.rows_done, "row")));
-    rows_.skip(seen.rows_done);
-    while (wait_for(std::min(kFirstRows, position_.rows_done - seen.rows_done)) > 0) {
+    Position seen{.epochs = 1};
+    while (wait_for(std::min(kFirstRows, position_.rows_done - seen.rows_done), BadRowsAre::OLD) > 0) {
       advance(seen, batch_);
       rows_.skip(std::ssize(batch_.labels));
     }
-    if (seen.rows == position_.rows) return;
-    throw Error(fmt::format("{} starts with the rows that {} has learnt from, but {}; give only the new rows",
-                            io::name_of_files(options_.data), options_.resume,
-                            seen.rows_done < position_.rows_done ? "ends sooner" : "goes on with others"));
+    if (seen.rows_done < position_.rows_done && request_.reason()) return;
+    if (seen.rows != position_.rows)
+      throw Error(fmt::format("{} starts with the rows that {} has learnt from, but {}; give only the new rows",
+                              io::name_of_files(options_.data), options_.resume,
+                              seen.rows_done < position_.rows_done ? "ends sooner" : "goes on with others"));
+    messenger_.note(fmt::format("{} has learnt from the first {} of this input, so those are skipped", options_.resume,
+                                io::counted(position_.rows_done, "row")));
+    position_ = seen;
   }
 
   void learn_batch() {
@@ -161,22 +256,21 @@ class StreamRun {
     const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
     Position after = position_;
     advance(after, batch_);
-    keep_model_on_error([&] {
-      total_.loss += full_weight * trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch_));
-    });
+    total_.loss += full_weight * trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch_));
     rows_.skip(count);
-    position_ = after;
+    position_ = std::move(after);
     total_.rows += count;
     total_.weight += weight;
     update_report();
     messenger_.progress({.epoch = 1, .rows_done = total_.rows, .loss = total_.mean()});
     tell_loss_if_due();
-    if (options_.checkpoint_every && steps() % *options_.checkpoint_every == 0) save(options_.out);
+    if (options_.checkpoint_every && steps() % *options_.checkpoint_every == 0) checkpoint();
   }
 
   void update_report() {
     record_.report.steps = steps();
     record_.report.keys = trainer_->runtime().row_count(trainer_->model().weights);
+    record_.report.bad_rows = bad_rows_.count();
     record_.statistics.ranks[0].examples = total_.rows;
     if (total_.weight > 0) record_.report.progressive = total_.scores(task());
   }
@@ -189,20 +283,34 @@ class StreamRun {
                                 recent.rows, recent.scores(task()).describe(),
                                 io::counted(*record_.report.keys, "key")));
     told_ = total_;
+    tell_notes();
   }
 
-  /// A bad row or a refused step changes nothing, so the model is worth saving. A model that has diverged is not.
-  template <class Work>
-  void keep_model_on_error(const Work& work) try {
-    work();
-  } catch (const NonFiniteError&) {
-    throw;
-  } catch (const Error& error) {
-    if (total_.rows == 0) throw;
-    stop(fmt::format("{}; stopped", error.what()));
+  void tell_notes() {
+    messenger_.notes(rows_.take_notes());
+    bad_rows_.tell_count();
+  }
+
+  void checkpoint() {
+    tell_notes();
+    save(options_.out);
+  }
+
+  /// The weights may have been growing for some steps, so they never take the place of a model that is there.
+  [[noreturn]] void keep_diverged_model(const NonFiniteError& error) {
+    tell_notes();
+    if (options_.out.empty()) throw NonFiniteError(error.what());
+    const std::string path = std::filesystem::exists(options_.out) ? options_.out + ".unfinished" : options_.out;
+    try {
+      save_model(path, trainer_->runtime(), rows_.schema(), nullptr, recipe_, position_);
+    } catch (const Error& also) {
+      throw NonFiniteError(fmt::format("{}; also {}", error.what(), also.what()));
+    }
+    throw NonFiniteError(fmt::format("{}; the model of step {} is in {}", error.what(), steps(), path));
   }
 
   [[noreturn]] void stop(const std::string& cause) {
+    tell_notes();
     const std::string text =
         fmt::format("{} after step {} and {}", cause, steps(), io::counted(position_.rows_done, "row"));
     if (options_.out.empty()) throw Error(text + "; there was no {.out} to save to");
@@ -227,8 +335,11 @@ class StreamRun {
     const Step forward = trainer_->runtime().compile({model.outputs});
     ScoreKeeper keeper(task(), recipe_.model.scale);
     io::RowStream test(options_.test, rows_.schema(), options_.threads);
+    test.start({});
     for (const int64_t count = scoring_batch_size(recipe_.model, rows_.schema());;) {
-      if (!test.peek(count, batch_)) continue;
+      const bool has_rows = test.peek(count, batch_);
+      if (const std::vector<io::SkippedRow> bad = test.take_bad_rows(count); !bad.empty()) throw Error(bad[0].message);
+      if (!has_rows) continue;
       if (batch_.labels.empty()) break;
       const Result result = forward(model.feeds(batch_));
       require_finite_outputs(result.tensor(model.outputs).values);
@@ -241,7 +352,8 @@ class StreamRun {
 
   const TrainOptions& options_;
   io::RowStream& rows_;
-  const Messenger& messenger_;
+  StopRequest& request_;
+  const Messenger& messenger_ = request_.messenger();
   RunRecord& record_;
   Recipe recipe_;
   Position position_;
@@ -250,6 +362,13 @@ class StreamRun {
   /// Of this run's rows, and of those up to the last message.
   LossTotal total_;
   LossTotal told_;
+
+  BadRows bad_rows_{options_.max_bad_share.value_or(kDefaultMaxBadShare), messenger_};
+  /// Bad rows that have been read, and are yet to be counted or dropped.
+  std::deque<io::SkippedRow> undecided_;
+  /// Set once there are too many bad rows: the message, and how many good rows come before the last of them.
+  std::optional<std::string> excess_;
+  int64_t rows_before_excess_ = 0;
 
   std::string unfinished_path_ = unfinished_path(options_);
   int64_t saved_steps_ = 0;
@@ -267,13 +386,28 @@ void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> 
   io::SchemaOptions reading = schema_options(options);
   reading.threads = std::max(1, threads / 3);
 
-  io::RowStream rows =
-      resumed ? io::RowStream(options.data, resumed->schema, reading.threads) : io::RowStream(options.data, reading);
-  if (!resumed) {
-    messenger.notes(rows.take_notes());
-    messenger.rows({"the start of " + io::name_of_files(options.data)}, rows.fitted_rows(), rows.schema());
+  StopRequest request(messenger);
+  const auto should_stop = [&] {
+    request.has_just_come();
+    return request.reason().has_value();
+  };
+  // The command holds its signals back from the first call on, so that call comes before any row is read.
+  should_stop();
+  std::optional<io::RowStream> rows;
+  try {
+    resumed ? rows.emplace(options.data, resumed->schema, reading.threads)
+            : rows.emplace(options.data, reading, should_stop);
+  } catch (const Error& error) {
+    if (!should_stop()) throw;
+    throw Error(
+        fmt::format("stopped by {} before there were rows to make a model of: {}", *request.reason(), error.what()));
   }
-  StreamRun run(options, rows, resumed.get(), cluster, messenger, record);
+  if (!resumed) {
+    request.messenger().notes(rows->take_notes());
+    request.messenger().rows({"the start of " + io::name_of_files(options.data)}, std::ssize(rows->first_rows().labels),
+                             rows->schema());
+  }
+  StreamRun run(options, *rows, resumed.get(), cluster, request, record);
   resumed.reset();
   run.run();
 } catch (const io::MissingLabelError& error) {

@@ -9,7 +9,7 @@
 
 namespace lacuna::models {
 
-/// Keeps `record` up to date. If the run is interrupted or meets a bad row, this saves the model and throws.
+/// Keeps `record` up to date. If the run ends before its input does, this saves the model and throws.
 void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> resumed, const Cluster& cluster,
                      const Messenger& messenger, RunRecord& record);
 

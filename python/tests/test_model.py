@@ -125,6 +125,13 @@ def test_every_kind_of_model_is_saved_loaded_and_pickled(options, clicks):
         np.testing.assert_array_equal(copy.predict(clicks), lacuna.load("first").predict(clicks))
 
 
+def test_a_stream_counts_its_bad_rows_or_stops_at_the_first():
+    Path("log.csv").write_text("y,a\n1,p\n,p\n0,q\n")
+    assert lacuna.train("log.csv", "y", stream=True, verbose=False).report.bad_rows == 1
+    with pytest.raises(lacuna.Error, match=r"log.csv:3: .*max_bad_share"):
+        lacuna.train("log.csv", "y", stream=True, max_bad_share=0, verbose=False)
+
+
 def test_it_loads_a_packed_model_and_refuses_a_damaged_one(model, clicks, command):
     model.save("model")
     command("pack", "model", "--out", "packed")

@@ -60,6 +60,25 @@ TEST_F(Resume, ASignalSavesAndStopsInTheTrialOrAfterIt) {
   EXPECT_TRUE(read_file("model") == read_file("whole"));
 }
 
+TEST_F(Resume, AHangupSavesAGzipPipesRowsUnlessItIsIgnored) {
+  // The shell keeps the pipe open. The empty members overfill it, so the rows have been read when the signal is sent.
+  write_file("script", R"(
+    rm -f pipe model; mkfifo pipe; trap "$1" HUP
+    gzip </dev/null >empty; for i in $(seq 14); do cat empty empty >twice; mv twice empty; done
+    ')" LACUNA_COMMAND R"(' train pipe --stream --label clicked --out model --report report >/dev/full 2>&1 &
+    exec 3>pipe
+    gzip -1 <train.csv | cat - empty >&3
+    kill -HUP $!; [ -n "$1" ] || exec 3>&-; wait $!)");
+  for (const std::string trap : {"-", "''"}) {
+    run_program("sh", "script " + trap);
+    const auto report = nlohmann::json::parse(read_file("report"));
+    EXPECT_EQ(report.value("error", "").find("stopped by SIGHUP") != std::string::npos, trap == "-");
+    EXPECT_EQ(report["progressive"]["examples"], 1500);
+    EXPECT_EQ(report["bad_rows"], 0);
+    EXPECT_EQ(predictions("model", "train.csv").size(), 1500);
+  }
+}
+
 TEST_F(Resume, ASignalSavesAStreamThatWaitsForItsNextFile) {
   ASSERT_EQ(run_program(LACUNA_CLICK_LOG, "16384 1 >long.csv").status, 0);
   ASSERT_EQ(run_program("mkfifo", "silent").status, 0);

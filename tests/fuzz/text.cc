@@ -2,6 +2,7 @@
 #include <lacuna/io/dataset.h>
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "io/text/csv.h"
@@ -47,12 +48,16 @@ io::Batch every_row(const io::Dataset& data) {
   return batch;
 }
 
-/// Each row's line and cells, or nothing if the file is refused.
-std::optional<std::vector<std::string>> cells_in_blocks_of(const std::string& path, size_t bytes) {
+/// Each row's line and cells, or nothing if the file is refused or has too long a row. A stream skips its bad rows.
+std::optional<std::vector<std::string>> cells_in_blocks_of(const std::string& path, size_t bytes, bool is_stream) {
   std::vector<std::string> cells;
   const auto read = [&] {
-    io::TextSource source(path, bytes);
+    const std::atomic<bool> stop = false;
+    io::TextSource source(path, bytes, io::Pace::WAIT_FOR_BLOCKS, {}, is_stream ? &stop : nullptr);
     for (io::TextBlock block; source.next(',', block);) {
+      for (const io::BadRow& row : block.bad_rows) {
+        if (row.message.find("longer than the limit") != std::string::npos) throw Error(row.message);
+      }
       for (io::CsvRows rows(block, ","); rows.next();) {
         cells.push_back(std::to_string(rows.line()));
         cells.insert(cells.end(), rows.cells().begin(), rows.cells().end());
@@ -69,8 +74,11 @@ void fuzz(std::string_view input) {
   const unsigned bits = static_cast<unsigned char>(input[0]) | static_cast<unsigned char>(input[1]) << 8;
   const std::string path = file_of(input.substr(2));
   constexpr size_t kSmallBlock = 24;
-  if (const auto in_pieces = cells_in_blocks_of(path, kSmallBlock))
-    require(in_pieces == cells_in_blocks_of(path, io::kMostRowBytes), "rows do not depend on where blocks end");
+  for (const bool is_stream : {false, true}) {
+    if (const auto in_pieces = cells_in_blocks_of(path, kSmallBlock, is_stream))
+      require(in_pieces == cells_in_blocks_of(path, io::kMostRowBytes, is_stream),
+              "rows do not depend on where blocks end");
+  }
 
   std::optional<io::Dataset> data;
   if (!accepts([&] { data.emplace(std::vector{path}, options_from(bits)); })) return;

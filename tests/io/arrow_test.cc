@@ -208,7 +208,7 @@ TEST_F(ArrowTables, ErrorsNameTheTableTheRowAndTheColumn) {
 TEST_F(ArrowTables, AStreamLearnsTheRowsBeforeABadOne) {
   const HandArray x = string_array({"a", "b", "c", "d"}).named("x");
   const io::ArrowTable good = table_of({labels_of({0, 1, 0}), x}), bad = table_of({labels_of({0, 1, 1, 5}), x}, {1});
-  const models::TrainOptions options{.schema = {.label = "y"}, .batch_size = 1, .stream = true};
+  const models::TrainOptions options{.schema = {.label = "y"}, .batch_size = 1, .stream = true, .max_bad_share = 0};
   write_file("bad.csv", "y,x\n0,a\n1,b\n1,c\n5,d\n");
   EXPECT_ERROR(trained_bytes(options, {good.path(), "bad.csv"}), "bad.csv:5");
   const std::string from_file = read_file("model");

@@ -1,3 +1,6 @@
+#include <lacuna/io/dataset.h>
+
+#include <atomic>
 #include <string>
 #include <utility>
 #include <vector>
@@ -101,6 +104,44 @@ TEST_F(Csv, AcceptsUpToItsLimitsAndNoMore) {
   EXPECT_ERROR(text_rows("a,b\n1234,67890\n", "a", 9), "t.csv:2: the row is longer than the limit of 9");
   EXPECT_ERROR(text_rows("a,b\n\"1,2\n3,4\n5,6\n", "a", 9), "is a quote left open?");
   EXPECT_ERROR(text_rows("a" + std::string(65'536, ',')), "limit of 65536 columns");
+}
+
+TEST_F(Csv, RefusesRowsThatTwoStrayQuotesHaveSwallowed) {
+  for (const std::string end : {"\n", "\r", "\r\n\r\n"}) {
+    std::string text = "a,b,c" + end + "1,2,\"x" + end + "short" + end;
+    for (int row = 0; row < 60; ++row) text += "1,2,x" + end;
+    EXPECT_ERROR(text_rows(text + "1,2,x\"" + end), "a quote is left open, and takes the rows up to line");
+  }
+  std::string verse;
+  for (int line = 0; line < 200; ++line) verse += "roses are red,\n";
+  EXPECT_EQ(text_rows("a,b\n1,\"" + verse + "\"\n").size(), 2);
+}
+
+TEST_F(Csv, AStreamsSourceTakesOutLongLinesAndStrayQuotesWhereverBlocksEnd) {
+  write_file("t.csv", "1,2\r\n" + std::string(300, 'x') + "\r\n3,\"4\r\n5,\"6\r\n7\"\r\n8,\"9");
+  const std::atomic<bool> stop = false;
+  for (size_t bytes = 14; bytes < 40; ++bytes) {
+    io::TextSource source("t.csv", bytes, io::Pace::AS_ROWS_ARRIVE, {}, &stop);
+    std::vector<int64_t> good, bad;
+    for (io::TextBlock block; source.next(',', block);) {
+      for (io::CsvRows rows(block, ","); rows.next();) good.push_back(rows.line());
+      for (const io::BadRow& row : block.bad_rows) bad.push_back(row.line);
+    }
+    EXPECT_THAT(good, ElementsAre(1, 4)) << bytes;
+    EXPECT_THAT(bad, ElementsAre(2, 3, 6)) << bytes;
+  }
+}
+
+TEST_F(Csv, FindsTheHeaderAndTheRowsBehindAnyNumberOfEmptyLines) {
+  // It is more than the top of a file, from which a schema is guessed.
+  std::string empty = std::string(1'000, '\n') + "\r\n \r, \n";
+  for (int doublings = 0; doublings < 12; ++doublings) empty += empty;
+  empty += std::string(100'000, '\n');
+  write_file("t.csv", empty + "a,b\n" + empty + "1,0.5\n0,1.5\n");
+  const io::Dataset data({"t.csv"}, {.label = "a"});
+  EXPECT_EQ(data.schema().columns()[0].kind, io::ColumnKind::NUMERIC);
+  EXPECT_THAT(data.notes(), ElementsAre("t.csv: skipped 4096 rows with every cell empty"));
+  EXPECT_ERROR(text_rows("a,b\n1,2\n" + empty + "3\n"), "t.csv:" + std::to_string(3 + 4096 * 1003 + 100'000) + ":");
 }
 
 TEST_F(Csv, SplitsAndTrimsWhereverACellFallsInALongLine) {

@@ -130,8 +130,9 @@ TEST_F(Stream, AdmitsForgetsAndLimitsValues) {
   EXPECT_EQ(known_letters({.data = on_letters("b").data, .out = "model", .resume = "model"}), "bd");
 }
 
-TEST_F(Stream, ABadRowKeepsEveryFullBatchBeforeItAndTheRunGoesOnOnceItIsMended) {
+TEST_F(Stream, StoppingAtABadRowKeepsEveryFullBatchBeforeItAndTheRunGoesOnOnceItIsMended) {
   TrainOptions options = on_shop(10'420, "whole");
+  options.max_bad_share = 0;
   models::train(options);
   const std::string good = read_file("shop.csv"), start = kShopHeader + lines_of(shop_visits(10'310, 1));
   for (const std::string bad : {"1,1,3,red,cheap,new\n", "maybe,1,3,red,1.5,new\n"}) {
@@ -159,7 +160,7 @@ TEST_F(Stream, SavesByTimeAndStopsWhileItsPipeIsSilent) {
   };
   const TrainOptions options{
       .data = {"pipe"}, .batch_size = 100, .out = "model", .resume = "start", .checkpoint_seconds = 0.1};
-  EXPECT_ERROR(models::train(options, {.stop_reason = stop_reason}), "stopped by the test after step 3 and 100 rows");
+  EXPECT_ERROR(models::train(options, {.stop_reason = stop_reason}), "stopped by the test after step 4 and 120 rows");
 }
 
 TEST_F(Stream, AChainOfDeltasIsTheModelOfFullSaves) {
