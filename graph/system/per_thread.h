@@ -21,9 +21,13 @@ size_t thread_slot();
 size_t thread_slots_used();
 
 /// A lock for many readers or one writer. Each reader counts itself in its thread's own cache line, so readers do not
-/// slow each other down as they would on a std::shared_mutex. A waiting writer keeps new readers out.
+/// slow each other down as they would on a std::shared_mutex. A waiting writer keeps new readers out. A forked child
+/// forgets the readers that the fork left behind.
 class ReadWriteLock {
  public:
+  ReadWriteLock();
+  ~ReadWriteLock();
+
   void lock_shared();
   void unlock_shared();
   /// The caller makes sure that there is only one writer at a time.
@@ -31,6 +35,7 @@ class ReadWriteLock {
   void unlock();
 
  private:
+  struct Registry;
   struct alignas(kCacheLine) Readers {
     std::atomic<int> count = 0;
   };

@@ -2,19 +2,50 @@
 
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
+#include <pthread.h>
 #include <tbb/global_control.h>
 #include <tbb/info.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 #include <tbb/task_scheduler_observer.h>
 
+#include <array>
+#include <atomic>
 #include <optional>
+#include <utility>
 
+#include "graph/system/crew.h"
 #include "graph/system/float_mode.h"
 #include "graph/system/limits.h"
 #include "graph/system/ordering.h"
 
 namespace lacuna::detail {
+namespace {
+
+std::atomic<bool> has_started_tbb = false;
+/// Null where oneTBB can be used. Each fork makes a new Crew over the old one, whose threads it has left behind.
+Crew* crew = nullptr;
+alignas(Crew) std::array<std::byte, sizeof(Crew)> crew_memory;
+[[maybe_unused]] const int crew_handler = pthread_atfork(nullptr, nullptr, []() noexcept {
+  if (has_started_tbb) crew = new (crew_memory.data()) Crew;
+});
+
+/// Does for a Crew what entering an arena does: sets this thread's floating-point mode, and its loops' threads.
+class [[nodiscard]] InCrew {
+ public:
+  explicit InCrew(int count) : outer_(std::exchange(threads, count)) {}
+  InCrew(const InCrew&) = delete;
+  InCrew& operator=(const InCrew&) = delete;
+  ~InCrew() { threads = outer_; }
+
+  static inline thread_local int threads = 1;
+
+ private:
+  int outer_;
+  FloatMode mode_;
+};
+
+}  // namespace
 
 struct Threads::Arena {
   /// A new thread may run only where the thread that started it may.
@@ -31,10 +62,17 @@ struct Threads::Arena {
   std::optional<Spreader> spreader;
 };
 
-Threads::Threads(int count) : count_(count == 0 ? default_thread_count() : count), arena_(std::make_unique<Arena>()) {
+void Threads::EndArena::operator()(Arena* arena) const {
+  if (can_use_tbb()) delete arena;
+}
+
+Threads::Threads(int count) : count_(count == 0 ? default_thread_count() : count) {
   if (count < 0 || count > kMostThreads) {
     throw Error(fmt::format("threads must be from 1 to {}, or 0 for one a core, not {}", kMostThreads, count));
   }
+  if (!can_use_tbb()) return;
+  has_started_tbb = true;
+  arena_.reset(new Arena);
   // TBB aborts the process if it cannot start a thread.
   const auto stacks =
       static_cast<double>(tbb::global_control::active_value(tbb::global_control::thread_stack_size)) * (count_ - 1);
@@ -55,6 +93,10 @@ Threads& Threads::operator=(Threads&&) noexcept = default;
 Threads::~Threads() = default;
 
 void Threads::execute(const std::function<void()>& work) const {
+  if (!can_use_tbb()) {
+    const InCrew inside(count_);
+    return work();
+  }
   // If the arena is full, oneTBB hands the work to a thread that is inside it.
   comes_before(&work);
   arena_->arena.execute([&work]() LACUNA_TASK_ENTRY {
@@ -66,6 +108,20 @@ void Threads::execute(const std::function<void()>& work) const {
 }
 
 void Threads::for_each(int64_t count, const std::function<void(int64_t)>& body, bool is_isolated) const {
+  const auto loop = [&] { parallel_for(count, body, is_isolated); };
+  execute(std::cref(loop));
+}
+
+int current_thread_count() { return can_use_tbb() ? tbb::this_task_arena::max_concurrency() : InCrew::threads; }
+
+void parallel_for(int64_t count, const std::function<void(int64_t)>& body, bool is_isolated) {
+  if (!can_use_tbb()) {
+    const auto run_piece = [&body, threads = InCrew::threads](int64_t piece) {
+      const InCrew inside(threads);
+      body(piece);
+    };
+    return crew->for_each(count, run_piece, InCrew::threads);
+  }
   const auto loop = [count, &body] {
     // Isolated, so that a failure elsewhere cannot cancel this loop and leave its caller with half-written memory.
     tbb::task_group_context context(tbb::task_group_context::isolated);
@@ -78,7 +134,9 @@ void Threads::for_each(int64_t count, const std::function<void(int64_t)>& body, 
     tbb::parallel_for(int64_t{0}, count, run_piece, context);
     comes_after(&context);
   };
-  execute([&loop, is_isolated] { is_isolated ? tbb::this_task_arena::isolate(loop) : loop(); });
+  is_isolated ? tbb::this_task_arena::isolate(loop) : loop();
 }
+
+bool can_use_tbb() { return crew == nullptr; }
 
 }  // namespace lacuna::detail

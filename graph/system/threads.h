@@ -1,4 +1,4 @@
-// The threads of one Runtime: an arena of oneTBB.
+// The threads of one Runtime: an arena of oneTBB or, after a fork, some threads of a Crew.
 #pragma once
 
 #include <cstdint>
@@ -26,8 +26,22 @@ class Threads {
 
  private:
   struct Arena;
+  struct EndArena {
+    void operator()(Arena* arena) const;
+  };
   int count_;
-  std::unique_ptr<Arena> arena_;
+  std::unique_ptr<Arena, EndArena> arena_;
 };
+
+// These two are for work that `Threads::execute` is running, and refer to those Threads.
+int current_thread_count();
+/// As `Threads::for_each`.
+void parallel_for(int64_t count, const std::function<void(int64_t)>& body, bool is_isolated = false);
+
+/// False in a process that was forked after any Threads had been made. oneTBB's threads are gone there, and the locks
+/// that they held stay locked. Nothing can start oneTBB afresh: `tbb::finalize` fails while an arena exists, or while
+/// another thread that has used oneTBB is alive. All that this header declares still works, but any other use of
+/// oneTBB must ask first.
+bool can_use_tbb();
 
 }  // namespace lacuna::detail
