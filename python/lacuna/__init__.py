@@ -9,6 +9,7 @@ The scikit-learn estimators are in `lacuna.sklearn`.
 # This comes first, since PyArrow may need a newer C++ library than the one that the compiled module would load.
 import pyarrow  # noqa: F401
 
+from . import _exit  # noqa: F401
 from ._core import VERSION, launched_rank
 from ._errors import DataWarning, Error, OptionError
 from ._model import Model, load, train

@@ -1,4 +1,4 @@
-"""Threads, signals, terminals and mpirun, and the README's program."""
+"""Threads, exits, forks, signals, terminals and mpirun, and the README's program."""
 
 import os
 import pty
@@ -73,6 +73,93 @@ def test_a_terminal_and_a_notebook_get_a_bar():
     with open("notebook", "w") as cell:
         run_python("import sys; sys.modules['ipykernel'] = sys\n" + SLOW_RUN, stdout=cell)
     assert re.search(BAR, Path("notebook").read_bytes().decode())
+
+
+SERVER = """
+import multiprocessing, os, signal, sys, threading, time
+import lacuna, numpy as np
+rows = {"x": np.arange(3000) % 97, "z": np.arange(3000) % 101, "y": np.arange(3000) % 2}
+train = lambda **more: lacuna.train(rows, "y", model="fm", batch_size=1000, threads=4, verbose=False, **more)
+model = train(epochs=1, out="model")
+ranking = lacuna.train(rows, task="ranking", user="x", item="z", dim=2, epochs=1, verbose=False)
+calls = [
+    lambda: model.predict(rows, threads=4).tolist(),
+    lambda: model.evaluate(rows, threads=4).auc,
+    lambda: ranking.recommend(top=2, threads=4).to_pydict(),
+    lambda: lacuna.load("model").embeddings("x").vectors.tolist(),
+    lambda: train(epochs=1).predict(rows).tolist(),
+]
+expected = [call() for call in calls]
+
+def keep_checking(call, result):
+    while call() == result:
+        pass
+    os.abort()
+
+def start(target, *arguments, **keywords):
+    threading.Thread(target=target, args=arguments, kwargs=keywords, daemon=True).start()
+"""
+BUSY = "for pair in zip(calls, expected):\n    start(keep_checking, *pair)\n"
+
+
+def test_an_exit_stops_the_calls_of_daemon_threads(tmp_path):
+    (tmp_path / "temporary").mkdir()
+    program = """
+start(train, epochs=10**9)
+start(train, epochs=10**9, out="endless", checkpoint_every=1)
+while not os.path.exists("endless"):
+    time.sleep(0.01)
+print("the end")
+"""
+    environment = os.environ | {"TMPDIR": str(tmp_path / "temporary")}
+    done = run_python(SERVER + BUSY + program, capture_output=True, env=environment)
+    assert (done.stdout, done.stderr) == ("the end\n", "")
+    assert os.listdir("temporary") == []
+    assert lacuna.load("endless").columns == ["x", "z"]
+
+
+def test_an_exit_leaves_behind_a_call_that_waits_for_a_pipe():
+    program = """
+class Late:
+    def __del__(self, close=os.close, sleep=time.sleep):
+        close(self.pipe)
+        sleep(0.5)
+
+for name in ("silent", "late"):
+    os.mkfifo(name)
+    start(model.predict, name)
+silent = os.open("silent", os.O_WRONLY)
+# This pipe ends while Python is being torn down.
+sys.late = Late()
+sys.late.pipe = os.open("late", os.O_WRONLY)
+lacuna._exit.PATIENCE_SECONDS = 0.1
+"""
+    assert run_python(SERVER + program, capture_output=True).stderr == ""
+
+
+FORKS = """
+def check():
+    signal.alarm(60)
+    assert [call() for call in calls] == expected
+
+for _ in range(3):
+    calls[0]()
+    child = multiprocessing.get_context("fork").Process(target=check)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    calls[0]()
+    # A worker of gunicorn ends so, and runs the exit handlers.
+    if os.fork() == 0:
+        sys.exit(check())
+    assert os.wait()[1] == 0
+check()
+"""
+
+
+@pytest.mark.parametrize("meanwhile", ["", BUSY], ids=["after calls", "during calls"])
+def test_a_forked_child_and_its_parent_both_go_on(meanwhile):
+    assert "Traceback" not in run_python(SERVER + meanwhile + FORKS, capture_output=True).stderr
 
 
 ON_RANKS = """
