@@ -194,6 +194,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("train", train);
   module.def("embeddings", embeddings);
   module.def("launched_rank", distributed::launched_rank);
+  module.def("stop_other_threads", stop_other_threads);
 
   py::class_<io::ArrowTable>(module, "ArrowTable")
       .def(py::init(&arrow_table))
@@ -208,7 +209,7 @@ PYBIND11_MODULE(_core, module) {
       .def("predict", predict)
       .def("evaluate", evaluate)
       .def("recommend", recommend);
-  const py::call_guard<py::gil_scoped_release> without_gil;
+  const py::call_guard<WithoutGil> without_gil;
   py::class_<distributed::World>(module, "World")
       .def(py::init([] { return models::training_world(); }), without_gil)
       .def_property_readonly("size", &distributed::World::size)

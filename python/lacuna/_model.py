@@ -188,6 +188,11 @@ class Model:
             return run(data, label, weight, self._targets, verbose, keywords | {"resume": path})
 
 
+# Python 3.11 computes these under a lock, which would stay held in a child that another thread forks meanwhile.
+for _name in ("_predictor", "_description"):
+    vars(Model)[_name].lock = contextlib.nullcontext()
+
+
 def load(path: Path, *, user_features: Data = None, item_features: Data = None) -> Model:
     """Opens any model of Lacuna: a file, a packed file or a folder of shards.
 
