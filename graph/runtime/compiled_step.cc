@@ -10,6 +10,7 @@
 #include "graph/runtime/feeds.h"
 #include "graph/runtime/key_resolution.h"
 #include "graph/system/float_mode.h"
+#include "graph/system/fork.h"
 
 namespace lacuna::detail {
 
@@ -81,6 +82,7 @@ Result CompiledStep::run_here(std::span<const Feed> feeds) {
 void CompiledStep::evaluate(std::span<const Feed> feeds, const std::function<void(const Workspace&)>& use) {
   const FloatMode mode;
   if (!has_variables_) {
+    const NoFork no_fork;
     Store::Updater store(state_->store);
     initialise_variables(store);
   }

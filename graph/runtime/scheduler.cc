@@ -209,7 +209,7 @@ struct Scheduler::Run {
 
 void Scheduler::run(const std::vector<Frame>& frames, const Threads* threads, DistributedStep* distributed) {
   // Even one thread can compute while the communication thread exchanges.
-  if (threads == nullptr || (threads->count() == 1 && distributed == nullptr) || tasks_.size() <= 1) {
+  if (threads == nullptr || (threads->count() == 1 && distributed == nullptr) || tasks_.size() <= 1 || !can_use_tbb()) {
     FirstFailure failure;
     run_nodes(order_, 0, order_.size(), frames, failure);
     return failure.rethrow();

@@ -15,6 +15,8 @@
 #include <sstream>
 #include <vector>
 
+#include "graph/system/fork.h"
+
 namespace lacuna::detail {
 namespace {
 
@@ -78,6 +80,7 @@ std::optional<cpu_set_t> cores_of_openmp() {
 }
 
 const std::optional<cpu_set_t>& openmp_cores() {
+  const NoFork no_fork;
   static const std::optional<cpu_set_t> cores = cores_of_openmp();
   return cores;
 }
@@ -138,6 +141,7 @@ GroupLimits read_group_limits(const std::string& process) {
 }
 
 const GroupLimits& group_limits() {
+  const NoFork no_fork;
   // Never destroyed, since a global's destructor may still allocate.
   static const auto* const limits = new GroupLimits(read_group_limits("/proc/self"));
   return *limits;

@@ -4,13 +4,13 @@
 #include <fmt/ranges.h>
 #include <lacuna/io/interrupt.h>
 #include <tbb/parallel_pipeline.h>
-#include <tbb/task_arena.h>
 
 #include <algorithm>
 #include <cmath>
 #include <deque>
 #include <map>
 
+#include "graph/system/threads.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -136,13 +136,13 @@ void FileTally::note_other_columns(std::vector<std::string>& notes) const {
 
 void run_blocks(Source& source, const FileLayout& layout, const BlockStages& stages) {
   constexpr tbb::filter_mode kInOrder = tbb::filter_mode::serial_in_order;
-  const size_t in_flight = 2 * tbb::this_task_arena::max_concurrency() + 2;
+  const size_t in_flight = 2 * detail::current_thread_count() + 2;
   std::deque<ParsedBlock> blocks(in_flight);
   size_t started = 0;
   bool is_at_end = false;
   // The blocks that were read before a failure still go through.
   std::exception_ptr failure;
-  const auto cut = [&](tbb::flow_control& flow) {
+  const auto next_block = [&] {
     // Blocks leave the pipeline in order, so the oldest is free.
     ParsedBlock& block = blocks[started % in_flight];
     bool pauses = false;
@@ -154,9 +154,8 @@ void run_blocks(Source& source, const FileLayout& layout, const BlockStages& sta
       failure = std::current_exception();
       is_at_end = true;
     }
-    if (pauses || is_at_end) flow.stop();
     ++started;
-    return &block;
+    return pauses || is_at_end ? nullptr : &block;
   };
   const BlockStages::Stage parse = [&](ParsedBlock& block) {
     block.parse(layout);
@@ -166,21 +165,41 @@ void run_blocks(Source& source, const FileLayout& layout, const BlockStages& sta
       block.error = std::current_exception();
     }
   };
-  const auto stage = [](tbb::filter_mode mode, const BlockStages::Stage& work) {
-    return tbb::make_filter<ParsedBlock*, ParsedBlock*>(mode, [&work](ParsedBlock* block) {
-      InterruptCheck::run();
-      if (work) work(*block);
+  if (detail::can_use_tbb()) {
+    const auto cut = [&](tbb::flow_control& flow) {
+      ParsedBlock* const block = next_block();
+      if (block == nullptr) flow.stop();
       return block;
-    });
-  };
-  const auto filters = tbb::make_filter<void, ParsedBlock*>(kInOrder, cut) & stage(tbb::filter_mode::parallel, parse) &
-                       stage(kInOrder, stages.number) & stage(tbb::filter_mode::parallel, stages.place) &
-                       tbb::make_filter<ParsedBlock*, void>(kInOrder, [&](ParsedBlock* block) {
-                         if (stages.store) stages.store(*block);
-                       });
-  while (!is_at_end) {
-    started = 0;
-    tbb::parallel_pipeline(in_flight, filters);
+    };
+    const auto stage = [](tbb::filter_mode mode, const BlockStages::Stage& work) {
+      return tbb::make_filter<ParsedBlock*, ParsedBlock*>(mode, [&work](ParsedBlock* block) {
+        InterruptCheck::run();
+        if (work) work(*block);
+        return block;
+      });
+    };
+    const auto filters = tbb::make_filter<void, ParsedBlock*>(kInOrder, cut) &
+                         stage(tbb::filter_mode::parallel, parse) & stage(kInOrder, stages.number) &
+                         stage(tbb::filter_mode::parallel, stages.place) &
+                         tbb::make_filter<ParsedBlock*, void>(kInOrder, [&](ParsedBlock* block) {
+                           if (stages.store) stages.store(*block);
+                         });
+    while (!is_at_end) {
+      started = 0;
+      tbb::parallel_pipeline(in_flight, filters);
+    }
+  } else {
+    // In a forked child, a few blocks go through each stage together.
+    while (!is_at_end) {
+      started = 0;
+      int64_t count = 0;
+      while (started < in_flight && next_block() != nullptr) ++count;
+      InterruptCheck::run();
+      detail::parallel_for(count, [&](int64_t i) { parse(blocks[i]); });
+      for (int64_t i = 0; stages.number && i < count; ++i) stages.number(blocks[i]);
+      if (stages.place) detail::parallel_for(count, [&](int64_t i) { stages.place(blocks[i]); });
+      for (int64_t i = 0; stages.store && i < count; ++i) stages.store(blocks[i]);
+    }
   }
   if (failure) std::rethrow_exception(failure);
 }

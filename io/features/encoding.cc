@@ -1,7 +1,6 @@
 // From a whole Dataset's codes to rows of the table, for a schema that grows.
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
-#include <tbb/parallel_for.h>
 
 #include <algorithm>
 #include <atomic>
@@ -10,6 +9,7 @@
 #include <functional>
 #include <numeric>
 
+#include "graph/system/threads.h"
 #include "io/features/fitting.h"
 #include "io/features/stored_rows.h"
 
@@ -107,7 +107,8 @@ class Encoder {
   void for_each_stretch(const Body& body) const {
     // Enough rows that a wide file's columns are not all fetched again for each.
     const int64_t length = 16 + (1 << 12) / (rows_.width + 1);
-    tbb::parallel_for(int64_t{0}, held_, length, [&](int64_t begin) { body(begin, std::min(held_, begin + length)); });
+    detail::parallel_for((held_ + length - 1) / length,
+                         [&](int64_t i) { body(i * length, std::min(held_, (i + 1) * length)); });
   }
 
   void check_table_rows(int64_t table_rows) const {
@@ -157,7 +158,7 @@ class Encoder {
     // Some megabytes of rows at a time, so that the file is read once.
     const int64_t length = 1 + (1 << 21) / rows_.width;
     for (int64_t begin = 0; begin < held_; begin += length) {
-      tbb::parallel_for(size_t{0}, met.size(), [&](size_t cross) {
+      detail::parallel_for(std::ssize(met), [&](size_t cross) {
         const std::array<int32_t, 2> columns = schema_.crosses[cross].columns;
         for (int64_t row = begin; row < std::min(held_, begin + length); ++row)
           cell(row, singles_ + cross) = code_of_pair({cell(row, columns[0]), cell(row, columns[1])}, met[cross]);

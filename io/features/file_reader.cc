@@ -2,12 +2,11 @@
 
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
-#include <tbb/parallel_for.h>
-#include <tbb/task_arena.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "graph/system/threads.h"
 #include "io/features/fitting.h"
 #include "io/features/other_spellings.h"
 #include "io/text/column_guess.h"
@@ -80,8 +79,8 @@ void FileReader::number_column(size_t column, ParsedBlock& block) {
 
 void FileReader::number_texts(ParsedBlock& block) {
   // Isolated, or a thread that waits here could take up another block and keep this stage waiting.
-  tbb::this_task_arena::isolate(
-      [&] { tbb::parallel_for(size_t{0}, block.keys.size(), [&](size_t column) { number_column(column, block); }); });
+  const auto number = [&](size_t column) { number_column(column, block); };
+  detail::parallel_for(std::ssize(block.keys), number, true);
 }
 
 void FileReader::store(ParsedBlock& block) {

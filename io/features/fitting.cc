@@ -1,8 +1,6 @@
 #include "io/features/fitting.h"
 
 #include <fmt/format.h>
-#include <tbb/blocked_range.h>
-#include <tbb/parallel_for.h>
 
 #include <algorithm>
 #include <bit>
@@ -11,6 +9,7 @@
 #include <unordered_map>
 
 #include "graph/random.h"
+#include "graph/system/threads.h"
 #include "io/features/number_sample.h"
 
 namespace lacuna::io {
@@ -111,7 +110,7 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
         cells.push_back(std::bit_cast<float>(rows.ids.values[row * rows.width + column]));
     }
     if (ranks != nullptr) cells = ranks->joined<float>("sample numbers", cells);
-    tbb::parallel_for(size_t{0}, columns.size(), [&](size_t i) {
+    detail::parallel_for(std::ssize(columns), [&](size_t i) {
       ColumnFeature& column = schema.columns[columns[i]];
       for (size_t target = 0; target == 0 || (column.is_companion() && target < targets.size()); ++target) {
         std::vector<LabelledNumber> numbers;
@@ -152,16 +151,18 @@ void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& row
     new_positions.push_back(static_cast<int32_t>(kept_slots.size()));
     if (slot >= std::ssize(is_removed) || !is_removed[slot]) kept_slots.push_back(slot);
   }
-  const auto move_rows = [&](const tbb::blocked_range<int64_t>& some) {
-    auto out = rows.ids.values.begin() + some.begin() * std::ssize(kept_slots);
-    for (int64_t row = some.begin(); row < some.end(); ++row) {
+  const auto move_rows = [&](int64_t first, int64_t end) {
+    auto out = rows.ids.values.begin() + first * std::ssize(kept_slots);
+    for (int64_t row = first; row < end; ++row) {
       for (const int32_t slot : kept_slots) *out++ = rows.ids.values[row * rows.width + slot];
     }
   };
   // The rows that move together all end up before the place where the first of them was.
   for (int64_t begin = 0, end = 0; begin < rows.held.count; begin = end) {
     end = std::clamp(begin * rows.width / std::ssize(kept_slots), begin + 1, rows.held.count);
-    tbb::parallel_for(tbb::blocked_range(begin, end, 1024), move_rows);
+    constexpr int64_t kRows = 1024;
+    detail::parallel_for((end - begin + kRows - 1) / kRows,
+                         [&](int64_t i) { move_rows(begin + i * kRows, std::min(end, begin + (i + 1) * kRows)); });
   }
   rows.width -= removed;
   rows.ids.values = rows.ids.values.first(rows.held.count * rows.width);

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "graph/picture/diagram.h"
+#include "graph/system/fork.h"
 #include "io/file.h"
 #include "io/render/picture_format.h"
 
@@ -39,6 +40,7 @@ std::string render(const detail::Diagram& diagram, const std::string& format, co
   };
   // Graphviz keeps its state in globals.
   static std::mutex one_at_a_time;
+  const detail::NoFork no_fork;
   const std::lock_guard lock(one_at_a_time);
   // Never freed: the Pango plugin goes on reading the last font's name, which the context owns.
   static GVC_t* const context = gvContext();

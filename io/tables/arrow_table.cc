@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "graph/random.h"
+#include "graph/system/fork.h"
 #include "io/tables/data_table.h"
 
 namespace lacuna::detail {
@@ -94,6 +95,7 @@ ArrowTable::ArrowTable(ArrowArrayStream* stream, const std::string& name) {
     throw Error(fmt::format("<{}>: the Arrow stream is null, or has been read and released", name));
   const std::unique_ptr<ArrowArrayStream, void (*)(ArrowArrayStream*)> owned(stream, stream->release);
   const auto table = std::make_shared<detail::MemoryTable>(*stream, name);
+  const detail::NoFork no_fork;
   LiveTables& live = live_tables();
   const std::lock_guard lock(live.mutex);
   std::erase_if(live.by_path, [](const auto& entry) { return entry.second.expired(); });
@@ -105,6 +107,7 @@ const std::string& ArrowTable::path() const { return table_->path; }
 int64_t ArrowTable::rows() const { return table_->rows; }
 
 std::shared_ptr<const DataTable> find_arrow_table(const std::string& path) {
+  const detail::NoFork no_fork;
   LiveTables& live = live_tables();
   const std::lock_guard lock(live.mutex);
   const auto found = live.by_path.find(path);

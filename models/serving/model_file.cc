@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/dim_algebra.h"
+#include "graph/system/fork.h"
 #include "io/checkpoint/chain.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/replacing.h"
@@ -74,6 +75,7 @@ void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::Loa
 
 void ModelArchive::read(const Value& variable, int64_t first_row, Tensor<float>& out) const {
   if (!files.deltas().empty()) archive.fail("it has deltas, so its weights can be read only after load_weights");
+  const detail::NoFork no_fork;
   const std::lock_guard lock(mutex_);
   const detail::VariableInfo stored{.name = variable.name(), .shape = detail::as_variable(variable)->shape};
   out.values.resize(detail::element_count(out.shape));

@@ -9,6 +9,7 @@
 #include "graph/runtime/compiled_step.h"
 #include "graph/runtime/feeds.h"
 #include "graph/system/float_mode.h"
+#include "graph/system/fork.h"
 #include "graph/system/per_thread.h"
 #include "io/checkpoint/chain.h"
 #include "io/checkpoint/variables.h"
@@ -61,6 +62,7 @@ class Predictor::Loaded {
     io::Archive delta(path);
     // Requests go on while the file is read from the disk and checked.
     delta.verify();
+    const detail::NoFork no_fork;
     const std::lock_guard one_at_a_time(applying_);
     const std::lock_guard no_requests(requests_);
     io::load_variables(runtime_, delta, {}, {.extent = io::Extent::DELTA});

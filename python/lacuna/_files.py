@@ -49,8 +49,12 @@ class ModelFiles:
 
 @contextlib.contextmanager
 def temporary_path() -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="lacuna-", ignore_cleanup_errors=True) as folder:
-        yield str(Path(folder, "model"))
+    # A TemporaryDirectory would also be removed by a forked child, at its exit.
+    folder = tempfile.mkdtemp(prefix="lacuna-")
+    try:
+        yield f"{folder}/model"
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
