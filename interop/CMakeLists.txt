@@ -1,4 +1,3 @@
-find_package(nlohmann_json REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
@@ -9,7 +8,7 @@ lacuna_library(onnx
     onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc onnx/ready_made.cc
     onnx/tables.cc onnx/translation.cc onnx/utf8.cc
   USES lacuna::serving
-  LINKS nlohmann_json::nlohmann_json onnx_proto)
+  LINKS onnx_proto)
 target_compile_definitions(lacuna_onnx PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")
 # It only builds a graph and moves bytes, and optimising that would take several times as long as compiling it.
 target_compile_options(lacuna_onnx PRIVATE -O0)

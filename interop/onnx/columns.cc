@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <lacuna/graph/error.h>
+#include <lacuna/io/plain_text.h>
 
 #include <algorithm>
 #include <cstring>
@@ -31,7 +32,7 @@ Name number_texts(OnnxGraph& onnx, const Name& texts, const io::ColumnFeature& c
     const std::string_view plain = column.spelling(text, spare);
     const int32_t number = values.find(plain);
     if (number == io::kUnseen || (plain.empty() && (column.holds_ids() || column.is_bag()))) return;
-    if (!is_utf8(text)) {
+    if (!io::is_utf8(text)) {
       throw Error(
           fmt::format("column {} cannot be exported to ONNX, because its value {} is not UTF-8; convert the data to "
                       "UTF-8, and train again",

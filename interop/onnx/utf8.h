@@ -6,7 +6,6 @@
 
 namespace lacuna::interop {
 
-bool is_utf8(std::string_view text);
 /// Returns a UTF-8 text as it is. In any other text, each byte that is not ASCII is written as in a URL: "caf%E9".
 std::string as_utf8(std::string_view text);
 

@@ -61,6 +61,20 @@ void require_convertible(Archive& archive, const std::string& tensor) {
   });
 }
 
+void require_encodable(Archive& archive, const StoredTensor& tensor, const detail::VariableInfo& table, int64_t rows,
+                       const std::function<int64_t(int64_t)>& row_at) {
+  if (table.precision != detail::Precision::INT8 || holds_int8_rows(archive, tensor.name)) return;
+  const detail::ChunkSource source = converted(archive, tensor);
+  const int64_t at_once = detail::ceil_div(1 << 20, table.row_bytes());
+  std::vector<std::byte> piece;
+  for (int64_t first = 0; first < rows; first += at_once) {
+    piece.resize(std::min(at_once, rows - first) * table.row_bytes());
+    source(first * table.row_bytes(), piece);
+    detail::require_encodable(table.precision, table.shape[1], piece, table.name,
+                              [&](int64_t i) { return row_at(first + i); });
+  }
+}
+
 detail::ChunkSource converted(Archive& archive, const StoredTensor& tensor) {
   if (holds_int8_rows(archive, tensor.name)) {
     if (tensor.transposed)

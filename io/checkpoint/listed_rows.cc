@@ -136,6 +136,7 @@ void ListedLoad::check_file(Archive& file, int64_t steps) const {
     require_convertible(file, tensors_[i]);
     if (type_of_values(file, tensors_[i]).shape != std::vector{count, group_[i].shape[1]})
       file.fail(fmt::format("the file is corrupted: tensor {} does not have the listed rows", quote(tensors_[i])));
+    require_encodable(file, {tensors_[i]}, group_[i], count, [&](int64_t row) { return read_list(file, "rows")[row]; });
   }
   if (!table.is_keyed()) return;
   const auto is_step = [&](int64_t step) { return detail::is_possible_count(step) && step <= steps; };

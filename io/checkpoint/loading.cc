@@ -73,7 +73,7 @@ void check_tensor(Archive& archive, const VariableInfo& variable, const StoredTe
   const TensorType found = type_of_values(archive, tensor.name);
   TensorType needed{found.dtype, variable.shape};
   if (tensor.transposed) std::ranges::reverse(needed.shape);
-  if (found == needed) return;
+  if (found == needed) return require_encodable(archive, tensor, variable, variable.rows(), std::identity());
   std::string advice;
   if (found.shape.size() == 2 && needed.shape == std::vector{found.shape[1], found.shape[0]}) {
     advice = fmt::format("; in stored_as, give {} {{.transposed = {}}}", quote(variable.name), !tensor.transposed);

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "graph/random.h"
+#include "io/file.h"
 #include "io/tables/data_table.h"
 
 namespace lacuna::io {
@@ -39,7 +40,7 @@ class JoinedFiles {
       if (std::error_code unknown; !std::filesystem::is_regular_file(path, unknown)) throw Error("not a regular file");
       const InputFile file(path);
       const std::string top = text_at(file, 0, 4096);
-      kinds_.push_back(top.starts_with("\x1f\x8b") || is_packed(top) ? Kind::COMPRESSED : Kind::PLAIN);
+      kinds_.push_back(is_packed(top) ? Kind::COMPRESSED : Kind::PLAIN);
       starts_.push_back(starts_.back() + static_cast<int64_t>(file.size()));
       digest = detail::mix(digest + file.size()) + std::hash<std::string>()(top);
     }

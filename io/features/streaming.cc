@@ -4,6 +4,7 @@
 
 #include "graph/system/threads.h"
 #include "io/features/block_pipeline.h"
+#include "io/file.h"
 
 namespace lacuna::io {
 namespace {

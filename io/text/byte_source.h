@@ -9,7 +9,6 @@
 #include <span>
 #include <string>
 
-#include "io/file.h"
 #include "io/text/unpacker.h"
 
 namespace lacuna::io {

@@ -50,6 +50,25 @@ TEST_F(NarrowFiles, ACheckpointOfAnyPrecisionLoadsIntoAnyOtherAndIntoALargerTabl
                "is int8, so it cannot be transposed");
 }
 
+TEST_F(NarrowFiles, AnInt8TableRefusesAStoredValueThatItCannotHoldAndStaysAsItWas) {
+  for (const float bad : {-std::numeric_limits<float>::infinity(), 3e38F}) {
+    const Floats spoilt{0, 0, 0, 0, 0, 1, 1, bad, 1, 1};
+    io::save_checkpoint(FrozenTable(2, 5, Precision::FLOAT32, init::values(spoilt)).runtime, "saved");
+    FrozenTable target(2, 5, Precision::INT8, init::constant(7));
+    EXPECT_ERROR(io::load_checkpoint(target.runtime, "saved"), R"(row 1 of int8 table "table" cannot hold)");
+    EXPECT_EQ(target.values(), Floats(10, 7));
+
+    Graph plain, narrow;
+    const Table keyed = plain.keyed_table("keyed", 5, init::zeros(), {.trainable = false});
+    narrow.keyed_table("keyed", 5, init::zeros(), {.trainable = false, .precision = Precision::INT8});
+    Runtime saving(plain, {.threads = 1}), loading(narrow, {.threads = 1});
+    saving.write_rows(keyed, Ints{4, -9}, spoilt);
+    io::save_checkpoint(saving, "keyed");
+    EXPECT_ERROR(io::load_checkpoint(loading, "keyed"), R"(row -9 of int8 table "keyed" cannot hold)");
+    for (const char* path : {"saved", "keyed"}) std::filesystem::remove(path);
+  }
+}
+
 TEST_F(NarrowFiles, ATableOfSeveralChunksKeepsItsRows) {
   // The Store's chunks are 16 MiB, which is no whole number of these rows.
   constexpr int64_t kRows = 4300, kWidth = 1001;
