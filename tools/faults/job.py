@@ -93,12 +93,13 @@ class Job:
         while self.mpirun.poll() is None and (len(self.handles) < self.ranks or set(self.living()) - stopped):
             self.pause("the ranks that are not stopped")
 
-    def await_end(self) -> None:
+    def await_end(self, may_be_killed: bool = False) -> None:
         while self.mpirun.poll() is None:
             self.pause("mpirun")
         while self.living():
             self.pause("the ranks that mpirun left")
-        if self.mpirun.returncode < 0 or CRASH.search(self.log()):
+        was_killed = may_be_killed and self.mpirun.returncode == -signal.SIGKILL
+        if (self.mpirun.returncode < 0 and not was_killed) or CRASH.search(self.log()):
             raise FaultError("crash")
 
     def close(self) -> None:

@@ -92,8 +92,8 @@ def inject(faults: list[Fault], job: Job, hosts: Hosts) -> None:
     job.await_all_but(set())
     if hosts.is_cut():
         # mpirun waits for a host that is gone, and the manual says to end it so.
-        job.mpirun.terminate()
-    job.await_end()
+        job.mpirun.kill()
+    job.await_end(may_be_killed=hosts.is_cut())
 
 
 def prepare(work: Workload) -> Trial:
