@@ -6,7 +6,7 @@ if(TARGET lacuna_cli)
   set_target_properties(lacuna_cli PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
   install(TARGETS lacuna_cli)
 endif()
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lacuna)

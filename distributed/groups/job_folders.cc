@@ -25,9 +25,12 @@ std::chrono::nanoseconds file_time_now() {
   return since_epoch(now);
 }
 
+/// A late writer makes the folder again for a moment, but not this file.
+fs::path token_in(const fs::path& folder) { return folder / ".in use"; }
+
 bool is_gone(const fs::path& folder) {
   std::error_code unknown;
-  return fs::status(folder, unknown).type() == fs::file_type::not_found;
+  return fs::status(token_in(folder), unknown).type() == fs::file_type::not_found;
 }
 
 fs::path sign_of(int process, const fs::path& folder) { return folder / fmt::format(".rank {} is at work", process); }
@@ -36,7 +39,10 @@ fs::path sign_of(int process, const fs::path& folder) { return folder / fmt::for
 
 JobFolders::JobFolders() : job_began_(file_time_now()) {}
 
-void JobFolders::add(const fs::path& folder, const fs::path& target) { targets_by_folder_[folder].insert(target); }
+void JobFolders::add(const fs::path& folder, const fs::path& target) {
+  if (is_gone(folder)) std::ofstream(token_in(folder)).close();
+  targets_by_folder_[folder].insert(target);
+}
 
 bool JobFolders::is_new(const fs::path& target) const {
   const auto is_new_file = [this](const fs::path& path) {
@@ -72,7 +78,9 @@ void JobFolders::remove(const fs::path& folder) {
 // A sign is a file's contents, because NFS may report old times and sizes for a minute, but not old contents.
 void JobFolders::leave_sign_of_life(int process) {
   ++signs_left_;
-  for (const auto& [folder, targets] : targets_by_folder_) std::ofstream(sign_of(process, folder)) << signs_left_;
+  for (const auto& [folder, targets] : targets_by_folder_) {
+    if (!is_gone(folder)) std::ofstream(sign_of(process, folder)) << signs_left_;
+  }
 }
 
 bool JobFolders::has_sign_of_life(int process) {

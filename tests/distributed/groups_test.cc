@@ -207,7 +207,7 @@ TEST(Groups, FailByNameWhenTooManyAreLost) {
       model.train();
       if (world.rank() == 0 || world.rank() == other) faults.kill(world.rank());
       try {
-        for (;;) model.train();
+        while (!faults.has_died(world.rank())) model.train();
       } catch (const distributed::StragglerError& error) {
         throw Error(fmt::format("too many: {}{}", error.what(), groups.is_writer() ? "; writes" : ""));
       }

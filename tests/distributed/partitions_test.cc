@@ -108,6 +108,8 @@ TEST_F(Partitions, AMemberThatIsCutOffLearnsFromTheFilesThatTheJobGoesOnAndEnds)
 
 TEST_F(Partitions, OfTwoSidesThatBothGoOnTheSlowerLeavesTheFinishedModelAlone) {
   Faults faults(4);
+  // Rank 1 writes nothing, so no file tells it of the end.
+  faults.timeouts[1] = 4;
   const std::vector<std::string> errors = faults.run({.stragglers = 1}, [&](const World& world, const World& groups) {
     const auto before_step = [&](int step) {
       if (step == kCut) world.barrier();

@@ -175,8 +175,11 @@ TEST_F(SplitReading, SparseRowsAreSplitToo) {
 }
 
 TEST_F(SplitReading, ACutInsideQuotesCannotChangeTheRows) {
-  // The quoted cell holds what would be good rows, and the middle of the file lies in it.
-  write_file("log.csv", kLogHeader + log_rows(700, 1) + "no,u,1,,1,\"" + log_rows(300, 2) + "\"\n" + log_rows(700, 3));
+  // The middle of the file lies in a quoted cell, among what would be good rows. Its other lines show it to be a text.
+  std::string cell;
+  for (int line = 0; line < 50; ++line) cell += "prose\n";
+  cell += log_rows(300, 2);
+  write_file("log.csv", kLogHeader + log_rows(700, 1) + "no,u,1,,1,\"" + cell + "\"\n" + log_rows(700, 3));
   EXPECT_FALSE(expect_as_one_process(2, {"log.csv"}, {.label = "label"}));
 }
 

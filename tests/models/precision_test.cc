@@ -1,6 +1,7 @@
 // The files of tables in bfloat16 and int8: checkpoints, models and packed models.
 #include <lacuna/models/model_file.h>
 
+#include "graph/runtime/state.h"
 #include "io/checkpoint/archive.h"
 #include "tests/models/library.h"
 #include "tests/models/shop.h"
@@ -15,6 +16,15 @@ using testing::Pointwise;
 
 std::string type_in(const std::string& path, const std::string& tensor) {
   return describe(io::Archive(path).type_of(tensor));
+}
+
+/// The kernel's line on the mapping that holds the address. It ends in the file's path, if there is a file.
+std::string mapping_at(const void* address) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (reinterpret_cast<uintptr_t>(address) < std::stoull(line.substr(line.find('-') + 1), nullptr, 16)) return line;
+  }
+  return "";
 }
 
 struct FrozenTable {
@@ -134,13 +144,9 @@ TEST_F(NarrowFiles, PackedTablesAreMappedAndCanBeReadFromTheFile) {
   Runtime runtime(model.graph, {.threads = 1});
   file.load_weights(runtime);
   EXPECT_EQ(file.read_row_range(model.factors, 3, 2).values, runtime.read_rows(model.factors, Ints{3, 4}).values);
-  // Only a table that lies in the file sees a change to the file.
-  for (const Table& table : {model.factors, model.weights}) {
-    const Floats before = runtime.read_rows(table, Ints{0}).values;
-    const uint64_t offset = io::read_safetensors_header(io::InputFile("packed")).tensors.at(table.name()).offset;
-    std::fstream("packed").seekp(offset).put(static_cast<char>(read_file("packed")[offset] ^ 1));
-    EXPECT_NE(runtime.read_rows(table, Ints{0}).values, before) << table.name();
-  }
+  const detail::Store::Reader store(detail::state_of(runtime).store);
+  for (const Table& table : {model.factors, model.weights})
+    EXPECT_THAT(mapping_at(store.view(detail::Access::id(table)).data), testing::EndsWith("/packed")) << table.name();
 }
 
 TEST_F(NarrowFiles, ARankingTrainsInBfloat16AndRecommendsInInt8) {
