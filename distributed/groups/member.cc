@@ -127,6 +127,8 @@ void Member::resort_to_journal(const RoundMessages& round, std::vector<int>& mis
     drop_out_of_reach();
   }
   if (call_) {
+    outcome->contents().require(outcome->label().collectives > post_.status.collectives,
+                                "its call ends before this round");
     is_unwinding_ = true;
     throw FellBehind();
   }

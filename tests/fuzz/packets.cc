@@ -99,7 +99,11 @@ void add_packet(Choices& choices, const Job& job, Playback& playback) {
   head.put(header);
   if (header.body_bytes <= kLongestInlineBody) head.put_all<std::byte>(body);
   const bool is_late = choices.below(2) == 1;
-  playback.add(from, kHeadTag, is_late, choices.damaged(head));
+  std::vector<std::byte> bytes = choices.damaged(head);
+  // A body may be a whole model, so a member asks for as much memory as the header says. libFuzzer forbids that.
+  if (bytes.size() >= sizeof(header))
+    std::fill_n(&bytes[offsetof(groups::PacketHeader, body_bytes) + 3], 4, std::byte{});
+  playback.add(from, kHeadTag, is_late, std::move(bytes));
   if (header.body_bytes > kLongestInlineBody) playback.add(from, kBodyTag, choices.below(2) == 1, body);
 }
 
