@@ -59,13 +59,13 @@ bool is_picture(std::string_view start) {
   const bool is_text = line.starts_with('%') && has(line, ": ") && has(line, " = ") && has(line, "()");
   const bool is_drawn = line.starts_with("<?xml") && has(start, "<title>lacuna</title>");
   const bool has_curves = line.starts_with("<svg ") && line.ends_with(R"(Arial, sans-serif" font-size="13">)");
-  // Graphviz leaves no mark in a PNG file.
-  return is_text || is_drawn || has_curves || line == "digraph lacuna {" || line == "\x89PNG\r";
+  const bool is_png = line == "\x89PNG\r" && start.find(kPngMark) == kPngHeaderBytes;
+  return is_text || is_drawn || has_curves || is_png || line == "digraph lacuna {";
 }
 
 bool may_replace(Output kind, Output old) {
-  if (kind == Output::PART_OF_FOLDER) return old <= Output::PART_OF_FOLDER;
-  return kind <= Output::PACKED_MODEL ? old <= Output::DELTA : old == kind;
+  const bool saves_model = is_model(kind) || kind == Output::PART_OF_FOLDER;
+  return old == kind || (saves_model && (is_model(old) || old == Output::DELTA));
 }
 
 std::optional<Output> output_in(const InputFile& file) {

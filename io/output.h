@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace lacuna::io {
 
@@ -24,6 +25,12 @@ enum class Output {
   /// Replaces any file. It is only for a name that Lacuna has made up, and that no other file can have.
   UNIQUELY_NAMED,
 };
+
+constexpr bool is_model(Output kind) { return kind == Output::MODEL || kind == Output::PACKED_MODEL; }
+
+/// The chunk that follows the header of Lacuna's PNG files: its length, "tEXt", a keyword, a text and a CRC.
+inline constexpr std::string_view kPngMark{"\0\0\0\x0ftEXtSoftware\0Lacuna\xb7\xb6\x2e\xc0", 27};
+inline constexpr size_t kPngHeaderBytes = 33;
 
 /// Thrown instead of replacing a file of another kind. The message starts with a path.
 class OverwriteError : public Error {

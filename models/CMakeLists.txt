@@ -12,7 +12,7 @@ lacuna_library(serving
 lacuna_library(models
   PUBLIC_HEADERS drawing.h report.h training.h training_world.h
   SOURCES
-    training/bad_rows.cc
+    training/bad_rows.cc training/save_places.cc
     training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
     training/labelled_examples.cc training/labelled_rows.cc
     training/objective.cc training/optimizers.cc training/option_checks.cc

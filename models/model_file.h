@@ -30,8 +30,6 @@ class ModelFile {
   bool is_finished() const;
   /// The path that was opened.
   const std::string& path() const;
-  /// True if `path` has these very files: none has been replaced, and no delta has been added.
-  bool is_at(const std::string& path) const;
 
   /// Loads the weights into a Runtime whose graph has a `Model(spec(), schema())`. It checks every checksum that
   /// opening did not. A packed file's weights are mapped and not copied, unless the Runtime has used its variables
@@ -53,6 +51,7 @@ class ModelFile {
   void pack(const std::string& path, const PackOptions& options = {}) const;
 
  private:
+  friend class ModelArchive;
   friend class Predictor;
 
   std::shared_ptr<const ModelArchive> archive_;

@@ -5,6 +5,7 @@
 #include <lacuna/autodiff/gradients.h>
 #include <lacuna/distributed/allreduce.h>
 #include <lacuna/models/model.h>
+#include <lacuna/models/model_file.h>
 #include <lacuna/models/report.h>
 
 #include <array>
@@ -152,6 +153,8 @@ class RunError : public Error {
 /// together. The same rows, options and seed give the same model on any number of threads. Throws an OptionError for
 /// bad options, and a RunError for any other failure.
 Report train(const TrainOptions& options, const Callbacks& callbacks = {});
+/// Like `train` with `options.resume`, for a model that is open. Its files may have been replaced or removed since.
+Report resume_training(const ModelFile& model, TrainOptions options, const Callbacks& callbacks = {});
 
 struct EvaluateOptions {
   /// The path of a model that `train` or `pack` wrote.

@@ -5,14 +5,17 @@
 
 #include <fcntl.h>
 #include <lacuna/graph/error.h>
+#include <pthread.h>
 #include <xxhash.h>
 
 #include <chrono>
 #include <filesystem>
+#include <mutex>
 #include <random>
 #include <set>
 #include <thread>
 
+#include "graph/system/fork.h"
 #include "io/checkpoint/delta_names.h"
 
 namespace lacuna::io {
@@ -23,6 +26,24 @@ constexpr int64_t kWriters = int64_t{1} << kWriterBits;
 constexpr auto kLongestSave = std::chrono::minutes(1);
 
 thread_local std::set<std::string> models_locked_here;
+
+/// A forked child would keep its parent's locks alive, so it closes their folders.
+struct OpenFolders {
+  static void close_all() noexcept {
+    for (Descriptor* const folder : all()) folder->reset(-1);
+    all().clear();
+    models_locked_here.clear();
+  }
+  /// It is never destroyed, since a thread may hold a lock while the process exits.
+  static std::set<Descriptor*>& all() {
+    static auto& folders = *new std::set<Descriptor*>;
+    return folders;
+  }
+
+  static inline std::mutex mutex;
+};
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, OpenFolders::close_all);
 
 /// Returns the type that `fcntl` answers with, or F_UNLCK if the call fails.
 int lock_bytes(const Descriptor& folder, int command, int type, int64_t first, int64_t count) {
@@ -35,13 +56,27 @@ int lock_bytes(const Descriptor& folder, int command, int type, int64_t first, i
 
 }  // namespace
 
+void WriterLock::Folder::open(const std::string& path) {
+  const detail::NoFork no_fork;
+  const std::lock_guard lock(OpenFolders::mutex);
+  OpenFolders::all().insert(this);
+  reset(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+WriterLock::Folder::~Folder() {
+  const detail::NoFork no_fork;
+  const std::lock_guard lock(OpenFolders::mutex);
+  OpenFolders::all().erase(this);
+  reset(-1);
+}
+
 WriterLock::WriterLock(const std::string& path, const detail::GroupMember* member, For duration) {
   if (path.empty() || is_stream(path)) return;
   model_ = model_of_delta(path).value_or(write_target(without_last_slashes(path)));
   if (models_locked_here.contains(model_)) return;
   std::random_device random;
   writer_ = static_cast<int64_t>((member != nullptr ? member->job() : random()) % kWriters);
-  folder_.reset(::open(std::filesystem::path(model_).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  folder_.open(std::filesystem::path(model_).parent_path());
   if (!folder_) return;
 
   // A run too takes a turn, so that of two runs that start together, one goes on.
@@ -60,7 +95,7 @@ WriterLock::WriterLock(const std::string& path, const detail::GroupMember* membe
 WriterLock::~WriterLock() {
   if (!folder_) return;
   models_locked_here.erase(model_);
-  // Closing would not be enough if a forked child has the descriptor too.
+  // Closing would not be enough while a child that has just been spawned has the descriptor too.
   for (const For duration : {For::ONE_SAVE, For::A_RUN}) unlock(duration);
 }
 

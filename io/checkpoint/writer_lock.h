@@ -29,6 +29,12 @@ class [[nodiscard]] WriterLock {
   ~WriterLock();
 
  private:
+  /// A descriptor that a forked child does not keep.
+  struct Folder : Descriptor {
+    ~Folder();
+    void open(const std::string& path);
+  };
+
   /// Returns false if another writer holds that kind of lock.
   bool try_lock(For duration) const;
   bool is_held_by_another(For duration) const;
@@ -37,7 +43,7 @@ class [[nodiscard]] WriterLock {
 
   std::string model_;
   int64_t writer_ = 0;
-  Descriptor folder_;
+  Folder folder_;
 };
 
 }  // namespace lacuna::io

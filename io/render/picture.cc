@@ -63,7 +63,8 @@ std::string render(const detail::Diagram& diagram, const std::string& format, co
   const int status = gvRenderData(context, graph.get(), format.c_str(), &bytes, &size);
   const std::unique_ptr<char, decltype(&gvFreeRenderData)> owner(bytes, gvFreeRenderData);
   check(status == 0, "draw " + format);
-  return {bytes, size};
+  std::string picture(bytes, size);
+  return format == "png" ? picture.insert(kPngHeaderBytes, kPngMark) : picture;
 }
 
 }  // namespace

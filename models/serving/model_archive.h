@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lacuna/models/model.h>
+#include <lacuna/models/model_file.h>
 
 #include <mutex>
 #include <optional>
@@ -32,6 +33,8 @@ bool is_finished(const io::Archive& newest);
 class ModelArchive {
  public:
   explicit ModelArchive(const std::string& model_path);
+  /// Reads the same open files afresh.
+  explicit ModelArchive(const ModelFile& file);
 
   bool is_packed() const;
   /// Reads the catalog of a ranking model.

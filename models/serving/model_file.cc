@@ -34,7 +34,7 @@ io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& 
 }
 
 void refuse_overwriting(std::string_view prefix, const std::string& path, io::Output kind, bool is_sharded) try {
-  kind <= io::Output::PACKED_MODEL ? io::require_replaceable_model(path, kind) : io::require_replaceable(path, kind);
+  io::is_model(kind) ? io::require_replaceable_model(path, kind) : io::require_replaceable(path, kind);
   if (is_sharded) io::refuse_folder_of_data(path);
 } catch (const io::OverwriteError& error) {
   throw OptionError(fmt::format("{}{}", prefix, error.what()));
@@ -60,6 +60,7 @@ ModelSpec spec_of(const io::Archive& archive) {
 }
 
 ModelArchive::ModelArchive(const std::string& model_path) : files(model_path), schema(io::load_schema(archive)) {}
+ModelArchive::ModelArchive(const ModelFile& file) : files(file.archive_->files), schema(io::load_schema(archive)) {}
 
 bool ModelArchive::is_packed() const { return archive.has_field(io::kPackedKey); }
 
@@ -100,7 +101,6 @@ bool ModelFile::is_packed() const { return archive_->is_packed(); }
 
 bool ModelFile::is_finished() const { return models::is_finished(archive_->newest()); }
 const std::string& ModelFile::path() const { return archive_->files.path(); }
-bool ModelFile::is_at(const std::string& path) const { return archive_->files.are_at(path); }
 void ModelFile::save(const std::string& path) const { io::copy_files(archive_->files, path); }
 
 void ModelFile::load_weights(Runtime& runtime) const { archive_->load(runtime, schema(), {.weights_only = true}); }

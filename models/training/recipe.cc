@@ -3,12 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "graph/runtime/state.h"
 #include "io/checkpoint/delta_names.h"
-#include "io/checkpoint/folder.h"
-#include "io/checkpoint/replacing.h"
 #include "io/features/stored_rows.h"
 #include "io/text/text.h"
 
@@ -58,33 +55,6 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.half_life", recipe.optimizer.half_life);
   visit("lacuna.training.first_step", recipe.optimizer.first_step);
   visit("lacuna.training.first_share", recipe.optimizer.first_share);
-}
-
-/// `out` itself, and then the names that a run falls back on in turn.
-std::string beside(const std::string& out, int place) {
-  return place == 0 ? out : io::without_last_slashes(beside(out, place - 1)) + ".unfinished";
-}
-
-bool is_resumed(const TrainOptions& options, const std::string& path) {
-  return !options.resume.empty() && io::same_file(path, options.resume);
-}
-
-/// True for data, and for a model that may be in use: a finished one, a packed one or that of a stream.
-bool must_outlast_checkpoints(const std::string& path) try {
-  io::require_replaceable_model(path, io::Output::MODEL);
-  if (io::is_stream(path)) return false;
-  const io::Archive file(path);
-  return is_finished(file) || file.has_field(io::kPackedKey) || io::lists_rows(file.fields());
-} catch (const io::OverwriteError&) {
-  return true;
-} catch (const Error&) {
-  return false;
-}
-
-int first_place_for_checkpoints(const TrainOptions& options, int place) {
-  while (!is_resumed(options, beside(options.out, place)) && must_outlast_checkpoints(beside(options.out, place)))
-    ++place;
-  return place;
 }
 
 }  // namespace
@@ -139,20 +109,6 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   recipe.l2 = options.l2.value_or(recipe.l2);
   recipe.model.table_precision = options.table_precision.value_or(recipe.model.table_precision);
   if (schema.is_keyed()) revise_keys(options, recipe.model.keys);
-}
-
-std::string unfinished_path(const TrainOptions& options) {
-  const std::string& out = options.out;
-  const bool holds_a_model =
-      std::filesystem::is_directory(out) ? io::is_checkpoint_folder(out) : std::filesystem::exists(out);
-  if (!holds_a_model || is_resumed(options, out)) return out;
-  return beside(out, first_place_for_checkpoints(options, 1));
-}
-
-std::string checkpoint_path(const TrainOptions& options, const distributed::World& world) {
-  if (!options.checkpoint_every) return options.out;
-  return beside(options.out,
-                static_cast<int>(world.broadcast(world.rank() == 0 ? first_place_for_checkpoints(options, 0) : 0)));
 }
 
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,

@@ -2,7 +2,6 @@
 // together with the run's position, so that the run can go on.
 #pragma once
 
-#include <lacuna/distributed/world.h>
 #include <lacuna/io/dataset.h>
 
 #include <cstdint>
@@ -53,13 +52,6 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
 /// Updates a resumed run's recipe with the options that may change. Throws if any other option differs from the recipe.
 void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
                    Recipe& recipe);
-
-/// Where a run that stops early saves its model, unless it has saved a checkpoint by then. That is `options.out` too,
-/// if no other run's model is there. Empty if there is no `options.out`.
-std::string unfinished_path(const TrainOptions& options);
-/// Where the checkpoints of a run with epochs go. That is `options.out`, unless another run's finished model is there.
-/// It is collective, so that all ranks use rank 0's answer.
-std::string checkpoint_path(const TrainOptions& options, const distributed::World& world);
 
 /// A delta has the recipe and the position, but not the schema.
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,

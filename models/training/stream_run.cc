@@ -8,7 +8,6 @@
 #include <chrono>
 #include <cmath>
 #include <deque>
-#include <filesystem>
 #include <numeric>
 
 #include "graph/random.h"
@@ -72,8 +71,8 @@ struct LossTotal {
 class StreamRun {
  public:
   StreamRun(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed, const Cluster& cluster,
-            StopRequest& request, RunRecord& record)
-      : options_(options), rows_(rows), request_(request), record_(record) {
+            SavePlaces& places, StopRequest& request, RunRecord& record)
+      : options_(options), rows_(rows), request_(request), record_(record), places_(places) {
     if (resumed == nullptr) {
       recipe_ = new_recipe();
     } else {
@@ -145,7 +144,7 @@ class StreamRun {
       if (total_.rows == 0) throw;
       cause = cause_of(error);
     } catch (...) {
-      if (total_.rows > 0 && !options_.out.empty()) save(unfinished_path_);
+      if (total_.rows > 0 && !options_.out.empty()) save(places_.for_stopping());
       throw;
     }
     if (cause) stop(*cause + "; stopped");
@@ -296,17 +295,19 @@ class StreamRun {
     save(options_.out);
   }
 
-  /// The weights may have been growing for some steps, so they never take the place of a model that is there.
+  /// The weights may have been growing for some steps, so they get a name that no good model has.
   [[noreturn]] void keep_diverged_model(const NonFiniteError& error) {
     tell_notes();
     if (options_.out.empty()) throw NonFiniteError(error.what());
-    const std::string path = std::filesystem::exists(options_.out) ? options_.out + ".unfinished" : options_.out;
+    const std::string path = options_.out + ".diverged";
     try {
       save_model(path, trainer_->runtime(), rows_.schema(), nullptr, recipe_, position_);
     } catch (const Error& also) {
       throw NonFiniteError(fmt::format("{}; also {}", error.what(), also.what()));
     }
-    throw NonFiniteError(fmt::format("{}; the model of step {} is in {}", error.what(), steps(), path));
+    const std::string checkpoint =
+        has_saved_ ? fmt::format("; {} holds this run's step {}, so check it too", options_.out, saved_steps_) : "";
+    throw NonFiniteError(fmt::format("{}; the model of step {} is in {}{}", error.what(), steps(), path, checkpoint));
   }
 
   [[noreturn]] void stop(const std::string& cause) {
@@ -315,17 +316,18 @@ class StreamRun {
         fmt::format("{} after step {} and {}", cause, steps(), io::counted(position_.rows_done, "row"));
     if (options_.out.empty()) throw Error(text + "; there was no {.out} to save to");
     try {
-      save(unfinished_path_);
+      save(places_.for_stopping());
     } catch (const Error& error) {
       throw Error(fmt::format("{}; also {}", text, error.what()));
     }
-    throw Error(fmt::format("{}; to go on, add {{.resume}} {}", text, unfinished_path_));
+    throw Error(fmt::format("{}; to go on, add {{.resume}} {}", text, places_.for_stopping()));
   }
 
   void save(const std::string& path) {
     if (save_stream_model(path, trainer_->runtime(), rows_.schema(), recipe_, position_, options_.deltas))
       messenger_.note(fmt::format("{} is saved whole and its deltas go, so a server must load it again", path));
-    unfinished_path_ = path;
+    places_.saved_at(path);
+    has_saved_ = true;
     saved_steps_ = steps();
     saved_at_ = Clock::now();
   }
@@ -355,6 +357,7 @@ class StreamRun {
   StopRequest& request_;
   const Messenger& messenger_ = request_.messenger();
   RunRecord& record_;
+  SavePlaces& places_;
   Recipe recipe_;
   Position position_;
   std::optional<Trainer> trainer_;
@@ -370,7 +373,7 @@ class StreamRun {
   std::optional<std::string> excess_;
   int64_t rows_before_excess_ = 0;
 
-  std::string unfinished_path_ = unfinished_path(options_);
+  bool has_saved_ = false;
   int64_t saved_steps_ = 0;
   Clock::time_point saved_at_ = Clock::now();
 };
@@ -378,7 +381,7 @@ class StreamRun {
 }  // namespace
 
 void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> resumed, const Cluster& cluster,
-                     const Messenger& messenger, RunRecord& record) try {
+                     SavePlaces& places, const Messenger& messenger, RunRecord& record) try {
   if (!options.test.empty()) io::files_to_stream(options.test);
   // Reading is the smaller part of the work. Its threads sleep whenever they are ahead, so training keeps all of its
   // own.
@@ -407,7 +410,7 @@ void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> 
     request.messenger().rows({"the start of " + io::name_of_files(options.data)}, std::ssize(rows->first_rows().labels),
                              rows->schema());
   }
-  StreamRun run(options, *rows, resumed.get(), cluster, request, record);
+  StreamRun run(options, *rows, resumed.get(), cluster, places, request, record);
   resumed.reset();
   run.run();
 } catch (const io::MissingLabelError& error) {

@@ -5,12 +5,13 @@
 
 #include "models/training/messages.h"
 #include "models/training/run_record.h"
+#include "models/training/save_places.h"
 #include "models/training/trainer.h"
 
 namespace lacuna::models {
 
 /// Keeps `record` up to date. If the run ends before its input does, this saves the model and throws.
 void train_on_stream(const TrainOptions& options, std::unique_ptr<ModelArchive> resumed, const Cluster& cluster,
-                     const Messenger& messenger, RunRecord& record);
+                     SavePlaces& places, const Messenger& messenger, RunRecord& record);
 
 }  // namespace lacuna::models

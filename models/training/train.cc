@@ -66,9 +66,9 @@ void check_leader_outputs(const TrainOptions& options) {
 }
 
 /// Fills in the record as it goes, so that a failed run's report tells how far it came. If the ranks form groups, those
-/// take their place in `world`.
-void run_training(const TrainOptions& options, distributed::World& world, const Messenger& messenger,
-                  RunRecord& record) {
+/// take their place in `world`. `opened` is null, or the model that `options.resume` names.
+void run_training(const TrainOptions& options, const ModelFile* opened, distributed::World& world,
+                  const Messenger& messenger, RunRecord& record) {
   if (!options.out.empty() && options.shard_tables) {
     const detail::WorldRanks ranks(detail::WorldAccess::state(world));
     io::check_checkpoint_path(&ranks, options.out);
@@ -77,8 +77,11 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
   std::optional<io::WriterLock> lock;
   if (!is_grouped(options) && world.rank() == 0) lock.emplace(options.out, nullptr, io::WriterLock::For::A_RUN);
   // Once there are groups, a late member might find the files replaced by newer ones.
-  auto resumed = options.resume.empty() ? nullptr : std::make_unique<ModelArchive>(options.resume);
-  const std::string checkpoints = checkpoint_path(options, world);
+  std::unique_ptr<ModelArchive> resumed;
+  if (!options.resume.empty())
+    resumed =
+        opened != nullptr ? std::make_unique<ModelArchive>(*opened) : std::make_unique<ModelArchive>(options.resume);
+  SavePlaces places(options, resumed.get(), world);
   if (is_grouped(options)) {
     check_group_options(options, world.size());
     world = world.grouped(group_options(options));
@@ -88,6 +91,7 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
     io::expect_write(cluster.member, path);
   const bool leads = cluster.leads();
   if (leads && !lock) lock.emplace(options.out, cluster.member, io::WriterLock::For::A_RUN);
+  if (leads) places.claim(cluster.member, messenger);
   if (detail::is_coded(world)) record.coding = coded_options(options);
   if (cluster.member != nullptr) record.groups = {world.size(), group_options(options)};
   if (leads) check_leader_outputs(options);
@@ -100,11 +104,11 @@ void run_training(const TrainOptions& options, distributed::World& world, const 
   if (options.stream && !is_stream)
     throw OptionError(options.resume + " was not trained with {.stream}, so it cannot go on with a stream");
   check_stream_options(options, is_stream, world.size());
-  if (is_stream) return train_on_stream(options, std::move(resumed), cluster, messenger, record);
+  if (is_stream) return train_on_stream(options, std::move(resumed), cluster, places, messenger, record);
   const auto read = is_ranking ? read_interactions : read_labelled_rows;
   const std::unique_ptr<Examples> examples = read(options, resumed.get(), cluster, messenger);
 
-  TrainingRun training(options, *examples, cluster, resumed.get(), checkpoints, messenger, record);
+  TrainingRun training(options, *examples, cluster, resumed.get(), places, messenger, record);
   resumed.reset();
   const Recipe& recipe = training.recipe();
   messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
@@ -150,13 +154,7 @@ distributed::World join_job(const TrainOptions& options, const Messenger& messen
   }
 }
 
-}  // namespace
-
-distributed::World training_world(const distributed::WorldOptions& options) {
-  return detail::Launch().tasks == 1 ? detail::lone_world() : distributed::World(options);
-}
-
-Report train(const TrainOptions& options, const Callbacks& callbacks) {
+Report train_from(const ModelFile* opened, const TrainOptions& options, const Callbacks& callbacks) {
   invalidate_report(options.report);
   check_options(options);
   const auto start = std::chrono::steady_clock::now();
@@ -168,11 +166,26 @@ Report train(const TrainOptions& options, const Callbacks& callbacks) {
   };
   RunRecord record;
   RunEnding ending(options, world, messenger, record);
-  ending.attempt([&] { run_training(options, world, messenger, record); });
+  ending.attempt([&] { run_training(options, opened, world, messenger, record); });
   ending.gather();
   record.report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   ending.finish(processes);
   return record.report;
+}
+
+}  // namespace
+
+distributed::World training_world(const distributed::WorldOptions& options) {
+  return detail::Launch().tasks == 1 ? detail::lone_world() : distributed::World(options);
+}
+
+Report train(const TrainOptions& options, const Callbacks& callbacks) {
+  return train_from(nullptr, options, callbacks);
+}
+
+Report resume_training(const ModelFile& model, TrainOptions options, const Callbacks& callbacks) {
+  options.resume = model.path();
+  return train_from(&model, options, callbacks);
 }
 
 }  // namespace lacuna::models

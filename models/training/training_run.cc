@@ -28,15 +28,14 @@ std::string describe_loss(io::Task task, double loss) {
 }  // namespace
 
 TrainingRun::TrainingRun(const TrainOptions& options, Examples& examples, const Cluster& cluster, ModelArchive* resumed,
-                         std::string checkpoint_path, const Messenger& messenger, RunRecord& record)
+                         SavePlaces& places, const Messenger& messenger, RunRecord& record)
     : options_(options),
       examples_(examples),
       cluster_(cluster),
       messenger_(messenger),
       record_(record),
-      position_{.rows = examples.fingerprint()},
-      checkpoint_path_(std::move(checkpoint_path)),
-      unfinished_path_(unfinished_path(options)) {
+      places_(places),
+      position_{.rows = examples.fingerprint()} {
   if (resumed != nullptr) {
     resume(*resumed);
   } else {
@@ -106,9 +105,9 @@ Scores TrainingRun::score(Examples::Part part) try {
 
 void TrainingRun::run() {
   stop_if_asked();
-  if (checkpoint_path_ != options_.out)
+  if (places_.for_checkpoints() != options_.out)
     messenger_.note(fmt::format("{} keeps its model until this run ends; the checkpoints go to {}", options_.out,
-                                checkpoint_path_));
+                                places_.for_checkpoints()));
   record_.curves.task = examples_.schema().task();
   if (position_.is_trial()) {
     run_trial();
@@ -196,7 +195,7 @@ void TrainingRun::after_step() {
   const int64_t steps = trainer_->runtime().step_count();
   if (!position_.is_trial()) record_.report.steps = steps;
   if (cluster_.saves() && options_.checkpoint_every && steps % *options_.checkpoint_every == 0) {
-    save(checkpoint_path_);
+    save(places_.for_checkpoints());
     has_checkpoint_ = true;
   }
   stop_if_asked();
@@ -230,19 +229,19 @@ void TrainingRun::retire(const std::string& cause) {
 
 std::string TrainingRun::save_unfinished() {
   if (options_.out.empty()) return "there was no {.out} to save to";
-  save(unfinished_path_);
-  return "to go on, add {.resume} " + unfinished_path_;
+  save(places_.for_stopping());
+  return "to go on, add {.resume} " + places_.for_stopping();
 }
 
 void TrainingRun::save_finished() {
   save(options_.out);
-  if (has_checkpoint_ && checkpoint_path_ != options_.out && cluster_.leads())
-    io::remove_checkpoint(cluster_.member, checkpoint_path_);
+  if (has_checkpoint_ && places_.for_checkpoints() != options_.out && cluster_.leads())
+    io::remove_checkpoint(cluster_.member, places_.for_checkpoints());
 }
 
 void TrainingRun::save(const std::string& path) {
   save_model(path, trainer_->runtime(), examples_.schema(), examples_.catalog(), recipe_, position_);
-  unfinished_path_ = path;
+  places_.saved_at(path);
 }
 
 }  // namespace lacuna::models

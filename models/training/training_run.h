@@ -8,6 +8,7 @@
 #include "models/serving/model_archive.h"
 #include "models/training/examples.h"
 #include "models/training/run_record.h"
+#include "models/training/save_places.h"
 
 namespace lacuna::models {
 
@@ -15,7 +16,7 @@ class TrainingRun {
  public:
   /// The run keeps `record` up to date, so that the report of a failed run tells how far the run came.
   TrainingRun(const TrainOptions& options, Examples& examples, const Cluster& cluster, ModelArchive* resumed,
-              std::string checkpoint_path, const Messenger& messenger, RunRecord& record);
+              SavePlaces& places, const Messenger& messenger, RunRecord& record);
 
   const Recipe& recipe() const { return recipe_; }
   Trainer& trainer() { return *trainer_; }
@@ -49,12 +50,11 @@ class TrainingRun {
   const Cluster& cluster_;
   const Messenger& messenger_;
   RunRecord& record_;
+  SavePlaces& places_;
   Recipe recipe_;
   Position position_;
   std::optional<Trainer> trainer_;
-  std::string checkpoint_path_;
   bool has_checkpoint_ = false;
-  std::string unfinished_path_;
 };
 
 }  // namespace lacuna::models

@@ -49,8 +49,8 @@ py::object fields_of(const std::optional<models::Scores>& scores) {
   return fields;
 }
 
-/// `listener` has the methods `message` and `progress`.
-py::dict train(const py::dict& keywords, const py::object& listener) {
+/// `listener` has the methods `message` and `progress`. `resumed` may be null.
+py::dict train(const py::dict& keywords, const py::object& listener, const ModelFile* resumed) {
   constexpr std::array<const char*, 5> kKinds{"info", "note", "warning", "result", "failure"};
   constexpr auto kProgressInterval = std::chrono::milliseconds(100);
   const models::TrainOptions options = train_options(keywords);
@@ -67,8 +67,10 @@ py::dict train(const py::dict& keywords, const py::object& listener) {
     shown_at = std::chrono::steady_clock::now();
   };
   models::Report report;
+  const models::Callbacks callbacks{on_message, on_progress, [&] { return call.stop_reason(); }, with_keywords};
   call.run([&] {
-    report = models::train(options, {on_message, on_progress, [&] { return call.stop_reason(); }, with_keywords});
+    report =
+        resumed != nullptr ? models::resume_training(*resumed, options, callbacks) : models::train(options, callbacks);
   });
   return py::dict("train"_a = fields_of(report.train), "test"_a = fields_of(report.test),
                   "held_out"_a = fields_of(report.held_out), "progressive"_a = fields_of(report.progressive),
@@ -199,10 +201,7 @@ PYBIND11_MODULE(_core, module) {
   py::class_<io::ArrowTable>(module, "ArrowTable")
       .def(py::init(&arrow_table))
       .def_property_readonly("path", &io::ArrowTable::path);
-  py::class_<ModelFile>(module, "ModelFile")
-      .def(py::init(&open_model))
-      .def("is_at", &ModelFile::is_at)
-      .def("save", save_model);
+  py::class_<ModelFile>(module, "ModelFile").def(py::init(&open_model)).def("save", save_model);
   py::class_<Predictor>(module, "Predictor")
       .def(py::init(&load), py::keep_alive<1, 2>())
       .def("describe", describe_model)

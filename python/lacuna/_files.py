@@ -17,20 +17,9 @@ from . import _core
 class ModelFiles:
     def __init__(self, path: str, is_temporary: bool = False) -> None:
         self.file = _core.ModelFile(path)
-        self._path = os.path.realpath(path)
         if is_temporary:
             # NFS keeps a removed file, and so its folder, until the file is closed.
             weakref.finalize(self.file, shutil.rmtree, os.path.dirname(path), ignore_errors=True)
-
-    @contextlib.contextmanager
-    def at_a_path(self) -> Iterator[str]:
-        """Yields the model's own path or, if the files are no longer there, that of a copy."""
-        if self.file.is_at(self._path):
-            yield self._path
-            return
-        with temporary_path() as path:
-            self.file.save(path)
-            yield path
 
     def __getstate__(self) -> dict[str, bytes]:
         """The bytes of each file, under what follows the model's path in that file's name."""

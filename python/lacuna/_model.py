@@ -184,8 +184,7 @@ class Model:
         keywords = plain_keywords(options)
         for name in sorted(keywords.keys() & {"resume", *SCHEMA_KEYWORDS}):
             raise OptionError(f"{name}= cannot go with Model.train, which keeps this model's task and columns")
-        with self._files.at_a_path() as path:
-            return run(data, label, weight, self._targets, verbose, keywords | {"resume": path})
+        return run(data, label, weight, self._targets, verbose, keywords, self._files.file)
 
 
 # Python 3.11 computes these under a lock, which would stay held in a child that another thread forks meanwhile.
@@ -222,7 +221,15 @@ def train(
     return run(data, label, weight, targets, verbose, keywords)
 
 
-def run(data: Data, label: Any, weight: Any, targets: Targets, verbose: bool, keywords: dict[str, Any]) -> Model:
+def run(
+    data: Data,
+    label: Any,
+    weight: Any,
+    targets: Targets,
+    verbose: bool,
+    keywords: dict[str, Any],
+    resumed: _core.ModelFile | None = None,
+) -> Model:
     inputs = Inputs()
     keywords["data"] = inputs.labelled_paths(data, "data", targets, label, weight)
     for name in ("user_features", "item_features"):
@@ -238,7 +245,7 @@ def run(data: Data, label: Any, weight: Any, targets: Targets, verbose: bool, ke
         is_temporary = "out" not in keywords
         if is_temporary:
             keywords["out"] = stack.enter_context(temporary_out(keywords))
-        report = report_of(_core.train(keywords, listener))
+        report = report_of(_core.train(keywords, listener, resumed))
         out = keywords["out"]
         model = Model(ModelFiles(out, is_temporary) if os.path.isfile(out) or os.path.isdir(out) else None, report)
     warn_of(listener.warnings, stacklevel=4)

@@ -3,6 +3,9 @@
 #include <lacuna/io/trace.h>
 #include <lacuna/models/drawing.h>
 #include <lacuna/models/embeddings.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <zlib.h>
 
 #include <deque>
 #include <mutex>
@@ -10,6 +13,7 @@
 
 #include "io/checkpoint/model_files.h"
 #include "io/checkpoint/replacing.h"
+#include "io/checkpoint/writer_lock.h"
 #include "tests/models/shop.h"
 
 namespace lacuna::test {
@@ -227,9 +231,11 @@ TEST_F(FilesOfAModel, AnOpenChainOutlivesItsFilesAndNeedsNoDescriptorForEach) {
   const auto before = descriptors();
   const models::ModelFile file("served");
   EXPECT_LE(descriptors(), before + 1);
-  EXPECT_TRUE(file.is_at("served"));
+  write_file("more.csv", kShopHeader + lines_of(shop_visits(200, 2)));
+  models::train({.data = {"more.csv"}, .out = "from the path", .resume = "served"});
   models::train(chain("served", 1, 1));
-  EXPECT_FALSE(file.is_at("served"));
+  models::resume_training(file, {.data = {"more.csv"}, .out = "from the file"});
+  EXPECT_TRUE(read_file("from the file") == read_file("from the path"));
   EXPECT_EQ(answers_of(models::Predictor::load(file)), expected);
   file.save("copy");
   EXPECT_EQ(answers_at("copy"), expected);
@@ -250,6 +256,52 @@ TEST_F(FilesOfAModel, ASecondWriterIsRefusedWhileARunLasts) {
                 {.on_progress = [&](const auto&) { std::call_once(once, [&] { std::jthread(intrude).join(); }); }});
   models::ModelFile("other").pack("served");
   EXPECT_THAT(files_here(), ElementsAre("elsewhere", "other", "other.delta-1", "served", "shop.csv", "stream.csv"));
+}
+
+TEST_F(FilesOfAModel, ARunHoldsThePlaceOfItsUnfinishedModelFromTheStart) {
+  const models::TrainOptions options = shop_training();
+  const auto stop = [] { return std::optional<std::string>("the deadline"); };
+  write_file("model", "");
+  EXPECT_THAT(error_of([&] { models::train(options, {.stop_reason = stop}); }), testing::EndsWith("{.resume} model"));
+  EXPECT_ERROR(models::train(options, {.stop_reason = stop}), "add {.resume} model.unfinished");
+
+  std::string said;
+  const auto intrude = [] { EXPECT_ERROR(models::ModelFile("model").save("model.unfinished"), "another run is"); };
+  const auto listen = [&](const models::Message& message) {
+    if (said.empty()) std::jthread(intrude).join();
+    said += message.text;
+  };
+  models::train(options, {.on_message = listen});
+  EXPECT_THAT(said, HasSubstr("model.unfinished holds an earlier run's model"));
+}
+
+TEST_F(FilesOfAModel, AForkedChildDoesNotKeepTheLockOfAParentThatWasKilled) {
+  std::array<int, 2> orphan{}, started{};
+  ASSERT_EQ(::pipe(orphan.data()), 0);
+  ASSERT_EQ(::pipe(started.data()), 0);
+  char byte = 0;
+  const pid_t parent = ::fork();
+  if (parent == 0) {
+    const io::WriterLock lock("model", nullptr, io::WriterLock::For::A_RUN);
+    ::close(orphan[1]);
+    const bool has_failed = ::fork() == 0 && (::write(started[1], &byte, 1) < 0 || ::read(orphan[0], &byte, 1) < 0);
+    ::_exit(has_failed ? 1 : 0);
+  }
+  ASSERT_EQ(::read(started[0], &byte, 1), 1);
+  ASSERT_EQ(::waitpid(parent, nullptr, 0), parent);
+  EXPECT_NO_THROW(io::save_checkpoint(Runtime(Graph()), "model"));
+  for (const int end : {orphan[0], orphan[1], started[0], started[1]}) ::close(end);
+}
+
+TEST_F(FilesOfAModel, APictureDoesNotReplaceAnotherProgramsPng) {
+  models::draw({.out = "a.png"});
+  std::string png = read_file("a.png");
+  // The mark is a whole chunk, with the CRC that zlib computes for its type and its data.
+  const std::string chunk = png.substr(io::kPngHeaderBytes, 27);
+  const uLong crc = crc32(0, reinterpret_cast<const Bytef*>(&chunk[4]), 19);
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(static_cast<uint8_t>(chunk[26 - i]), static_cast<uint8_t>(crc >> 8 * i));
+  write_file("a.png", png.erase(io::kPngHeaderBytes, chunk.size()));
+  EXPECT_ERROR(models::draw({.out = "a.png"}), "looks like a data file");
 }
 
 TEST_F(FilesOfAModel, AFinishedModelStaysUntilTheNextRunHasFinished) {

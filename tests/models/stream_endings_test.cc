@@ -267,9 +267,11 @@ TEST_F(StreamEndings, ADivergedModelIsSavedButReplacesNoOther) {
   const std::string good = read_file("model");
   options = resuming(kHeader + rows(1, 5'000));
   options.learning_rate = 1'000;
-  EXPECT_THAT(error_of([&] { train(options); }), AllOf(HasSubstr("diverged"), HasSubstr("is in model.unfinished")));
+  EXPECT_THAT(error_of([&] { train(options); }), AllOf(HasSubstr("diverged"), HasSubstr("is in model.diverged")));
   EXPECT_TRUE(read_file("model") == good);
-  EXPECT_TRUE(io::load_schema("model.unfinished").is_keyed());
+  EXPECT_TRUE(io::load_schema("model.diverged").is_keyed());
+  options.checkpoint_every = 1;
+  EXPECT_ERROR(train(options), "model holds this run's step");
 }
 
 }  // namespace
