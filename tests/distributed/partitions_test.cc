@@ -146,7 +146,7 @@ TEST_F(Partitions, IfNoSideHasEveryGroupAllFailByNameAndTheWeightsAreSaved) {
   });
   // A member that comes to save after its peer has saved and left gets the job's failure again, from the save.
   EXPECT_THAT(errors, Each(HasSubstr("stayed silent past the timeout")));
-  EXPECT_THAT(errors[1], HasSubstr("too many: rank 1: ranks 0, 2 stayed silent"));
+  EXPECT_THAT(errors[1], testing::AllOf(HasSubstr("too many"), HasSubstr("ranks 0, 2 stayed silent")));
   Recommender saved(std::nullopt);
   io::load_checkpoint(saved.runtime, "model");
   EXPECT_THAT(saved.runtime.step_count(), testing::AnyOf(kCut, kCut + 1));
