@@ -51,10 +51,14 @@ bool launched_with_recovery() {
   return setting != nullptr && std::ranges::count(kTrue, setting) > 0;
 }
 
-/// Once a rank has died, Open MPI 4 polls its sockets only every 10 ms, unless it is given another rate. The rate is
-/// set as the library loads, since a program may start MPI itself.
-[[gnu::constructor]] void keep_polling_after_a_death() {
-  if (launched_with_recovery()) ::setenv("OMPI_MCA_mpi_event_tick_rate", "1", 0);
+/// These are set as the library loads, since a program may start MPI itself.
+[[gnu::constructor]] void keep_tcp_working_after_a_death() {
+  if (!launched_with_recovery()) return;
+  // Once a rank has died, Open MPI 4 polls its sockets only every 10 ms, unless it is given another rate.
+  ::setenv("OMPI_MCA_mpi_event_tick_rate", "1", 0);
+  // After a write has failed, it watches the socket that it has just closed. epoll refuses that. With poll, the next
+  // send to that rank corrupts the list of events, and MPI never returns.
+  ::setenv("OMPI_MCA_opal_event_include", "epoll", 0);
 }
 
 /// Open MPI 4 writes to TCP sockets with writev, so a rank that dies between two writes would take the writer with it.

@@ -61,7 +61,9 @@ class Hosts:
     def block(self, senders: Iterable[int], receivers: Iterable[int]) -> None:
         """From now on, what those hosts send to these is lost. Host `count` is mpirun's."""
         for sender, receiver in set(itertools.product(senders, receivers)) - self.blocked:
-            ip(f"route add blackhole {self.address(receiver)}", namespace=self.name(sender))
+            # The frames go out to an address that no host has. A missing route would be an error that the sender sees.
+            wrong = f"neighbour replace {self.address(receiver)} lladdr 02:00:00:00:00:00 nud permanent dev eth0"
+            ip(wrong, namespace=self.name(sender))
             self.blocked.add((sender, receiver))
 
     def unplug(self, host: int) -> None:
@@ -76,7 +78,7 @@ class Hosts:
         self.unplugged &= self.dead
         while self.blocked:
             sender, receiver = self.blocked.pop()
-            ip(f"route delete blackhole {self.address(receiver)}", namespace=self.name(sender))
+            ip(f"neighbour flush to {self.address(receiver)} nud permanent dev eth0", namespace=self.name(sender))
 
     def power_off(self, host: int) -> None:
         """Its processes end, and no packet tells the other hosts of that."""
