@@ -20,9 +20,9 @@ bool opens_cell(std::string_view text, size_t quote, char delimiter) {
 }
 
 bool closes_cell(std::string_view line, size_t quote, char delimiter) {
-  while (++quote < line.size() && is_padding(line[quote], delimiter)) {
-  }
-  return quote == line.size() || line[quote] == delimiter;
+  size_t next = quote + 1;
+  while (next < line.size() && is_padding(line[next], delimiter)) ++next;
+  return next == line.size() || line[next] == delimiter;
 }
 
 }  // namespace

@@ -97,7 +97,8 @@ TEST_F(Partitions, AMemberThatIsCutOffLearnsFromTheFilesThatTheJobGoesOnAndEnds)
     train(groups, "model", [&](int step) {
       if (step == kCut) world.barrier();
       if (step == kCut + 1 && world.rank() == 0) faults.cut({0});
-      if (step != kSteps - 2) return;
+      // Rank 2 is all that is left of its group, so the job waits for it.
+      if (step != kSteps - 2 || world.rank() != 2) return;
       std::this_thread::sleep_for(4s);
       EXPECT_FALSE(std::filesystem::exists("model"));
     });

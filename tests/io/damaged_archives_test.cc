@@ -83,6 +83,7 @@ struct Packing {
   }
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): this is how GoogleTest gives a fixture a parameter.
 class DamagedArchives : public InScratchFolder, public testing::WithParamInterface<Packing> {
  protected:
   static std::string pack(const std::string& text) { return packed_as(GetParam().formats, text); }

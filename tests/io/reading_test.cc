@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <lacuna/io/dataset.h>
 
 #include <atomic>
@@ -108,9 +109,10 @@ TEST_F(Csv, AcceptsUpToItsLimitsAndNoMore) {
 
 TEST_F(Csv, RefusesRowsThatTwoStrayQuotesHaveSwallowed) {
   for (const std::string end : {"\n", "\r", "\r\n\r\n"}) {
-    std::string text = "a,b,c" + end + "1,2,\"x" + end + "short" + end;
+    std::string text = fmt::format("a,b,c{0}1,2,\"x{0}short{0}", end);
     for (int row = 0; row < 60; ++row) text += "1,2,x" + end;
-    EXPECT_ERROR(text_rows(text + "1,2,x\"" + end), "a quote is left open, and takes the rows up to line");
+    text += "1,2,x\"" + end;
+    EXPECT_ERROR(text_rows(text), "a quote is left open, and takes the rows up to line");
   }
   std::string verse;
   for (int line = 0; line < 200; ++line) verse += "roses are red,\n";

@@ -12,7 +12,7 @@ using Clock = std::chrono::steady_clock;
 
 /// Like a signal's handler, these belong to the process.
 std::atomic<int> received_signal = 0;
-std::atomic<Clock::time_point> received_at;
+constinit std::atomic<Clock::time_point> received_at = Clock::time_point();
 
 void note_signal(int number) {
   // `timeout` sends its signal twice at once, and so may a shell whose terminal has gone.

@@ -106,6 +106,7 @@ void train_and_pack() {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception fails the test.
 int main(int argc, char** /*argv*/) {
   if (argc > 1) {
     interrupt(on_amounts(3, "stored/unfinished.model"));
