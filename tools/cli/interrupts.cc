@@ -12,15 +12,16 @@ using Clock = std::chrono::steady_clock;
 
 /// Like a signal's handler, these belong to the process.
 std::atomic<int> received_signal = 0;
-constinit std::atomic<Clock::time_point> received_at = Clock::time_point();
+std::atomic<Clock::rep> received_tick = 0;
 
 void note_signal(int number) {
   // `timeout` sends its signal twice at once, and so may a shell whose terminal has gone.
   constexpr std::chrono::milliseconds kEcho(200);
+  const Clock::duration now = Clock::now().time_since_epoch();
   if (received_signal != number) {
-    received_at = Clock::now();
+    received_tick = now.count();
     received_signal = number;
-  } else if (number != SIGHUP && Clock::now() - received_at.load() > kEcho) {
+  } else if (number != SIGHUP && now - Clock::duration(received_tick.load()) > kEcho) {
     std::signal(number, SIG_DFL);
     std::raise(number);
   }
