@@ -84,7 +84,7 @@ def test_the_keywords_are_the_commands_flags(command):
     assert keywords == {flag.replace("-", "_") for flag in flags}
     # The library takes every one of them, and only then finds that there is no data.
     with pytest.raises(lacuna.OptionError, match="data= names no file"):
-        lacuna._core.train(dict.fromkeys(keywords), None)
+        lacuna._core.train(dict.fromkeys(keywords), None, None)
 
 
 @pytest.mark.parametrize(
