@@ -82,8 +82,9 @@ void fit_keyed_scales(const ParsedBlock& block, ColumnFeature& column) {
 
 void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions& options) {
   detail::SchemaData& schema = *plan.schema;
-  const FileLayout layout(schema, plan.head, {.labels = true});
-  parse_good_rows(layout, options, block);
+  // A layout lasts only until fitting removes a column.
+  const auto layout = [&] { return FileLayout(schema, plan.head, {.labels = true}); };
+  parse_good_rows(layout(), options, block);
   fit_classes(block, options, plan);
   if (schema.columns[0].reading == Reading::SCALED) fit_keyed_scales(block, schema.columns[0]);
 
@@ -114,7 +115,7 @@ void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions&
     }
   }
   schema.is_keyed = true;
-  block.parse(layout);
+  block.parse(layout());
 }
 
 }  // namespace lacuna::io

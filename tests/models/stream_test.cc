@@ -7,6 +7,7 @@
 #include <map>
 #include <thread>
 
+#include "io/features/row_stream.h"
 #include "tests/models/shop.h"
 
 namespace lacuna::test {
@@ -249,6 +250,21 @@ TEST_F(Stream, DampsTheLargeValuesOfAnIndexThatTheFirstRowsLack) {
   EXPECT_LT(predictor.predict({{"2", 1}, {"9", 50'000}}), 0.5);
   const auto logit = [&](int value) { return std::log(1 / (1 / predictor.predict({{"9", value}}) - 1)); };
   EXPECT_NEAR(logit(8'000) - logit(0), (8 + std::log(1'000)) * (logit(1) - logit(0)), 1e-4);
+}
+
+TEST_F(Stream, ChoosesItsRateOnTheRowsThatItThenLearns) {
+  // The order of the sizes means nothing, so their buckets are dropped, and the list's column moves up.
+  constexpr int kRows = 600;
+  std::string text = "y,size,tags\n";
+  for (int row = 0; row < kRows; ++row) text += fmt::format("{},{},a{}|b\n", row % 2, row / 2, row % 3);
+  write_file("rows.csv", text);
+  io::RowStream rows({"rows.csv"}, {.label = "y", .multi = {"tags"}, .guess_by_value = true}, [] { return false; });
+  rows.start({});
+  io::Batch learnt;
+  while (!rows.peek(kRows, learnt)) continue;
+  EXPECT_EQ(rows.first_rows().ids, learnt.ids);
+  EXPECT_EQ(rows.first_rows().bag_ids, learnt.bag_ids);
+  EXPECT_EQ(rows.first_rows().bag_offsets, learnt.bag_offsets);
 }
 
 TEST_F(Stream, StillSkipsLearntRowsAfterAnInputWithNone) {
