@@ -1,8 +1,11 @@
+find_package(BZip2 REQUIRED)
 find_package(LibArchive REQUIRED)
+find_package(LibLZMA REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(TBB REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 pkg_check_modules(graphviz REQUIRED IMPORTED_TARGET GLOBAL libgvc)
 find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 
@@ -26,10 +29,12 @@ lacuna_library(data
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
     text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc
-    text/dates.cc text/folders.cc text/gzip.cc text/lines.cc text/plain_text.cc text/sparse_text.cc text/text.cc
+    text/dates.cc text/decoders.cc text/folders.cc text/lines.cc text/plain_text.cc text/sparse_text.cc text/text.cc
     text/text_source.cc text/unpacker.cc
   USES lacuna::graph
-  LINKS LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::xxhash TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
+  LINKS
+    BZip2::BZip2 LibArchive::LibArchive LibLZMA::LibLZMA nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::zstd
+    TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.
 set_source_files_properties(features/vocabulary.cc PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL SKIP_UNITY_BUILD_INCLUSION ON)
 if(LACUNA_WITH_PARQUET)

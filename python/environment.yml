@@ -6,6 +6,7 @@ dependencies:
   - pybind11
   - scikit-build-core
   # The library's dependencies, in their current versions.
+  - bzip2
   - cli11
   - eigen
   - fmt
@@ -13,6 +14,7 @@ dependencies:
   - isa-l
   - libarchive
   - libhwy
+  - liblzma-devel
   - libparquet
   - nlohmann_json
   - openmpi
@@ -20,6 +22,7 @@ dependencies:
   - tbb-devel
   - xxhash
   - zlib
+  - zstd
   # The package's, and those of its tests.
   - mypy
   - numpy

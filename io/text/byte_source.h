@@ -32,8 +32,8 @@ class ByteSource {
   /// Reads into `out` and returns the number of bytes, which may be zero. It waits only if no input has arrived.
   size_t read_some(std::span<char> out) { return bytes_->read_some(out); }
   bool is_at_end() const { return bytes_->is_at_end(); }
-  /// Whether `read_some` would return without waiting. Only plain text and gzip can tell, and other formats are taken
-  /// to be ready.
+  /// Whether `read_some` would return without waiting. Archives, lz4 and `compress` cannot tell, and are taken to be
+  /// ready.
   bool is_ready() const { return bytes_->is_ready(); }
 
  private:

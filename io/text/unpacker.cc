@@ -12,8 +12,8 @@
 #include <filesystem>
 #include <new>
 
+#include "io/text/decoders.h"
 #include "io/text/folders.h"
-#include "io/text/gzip.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -26,10 +26,19 @@ using ArchiveReader = std::unique_ptr<archive, int (*)(archive*)>;
 /// Enables a filter or a format in a reader.
 using Support = int (*)(archive*);
 
+struct Compression {
+  Support support;
+  /// Null if libarchive decodes the format too, and does not only recognise it.
+  std::unique_ptr<ByteLayer> (*open)(std::unique_ptr<ByteLayer>) = nullptr;
+};
+
 /// libarchive's other filters run an outside program, or could mistake text for their format.
-constexpr std::array<Support, 6> kCompressions{archive_read_support_filter_bzip2, archive_read_support_filter_xz,
-                                               archive_read_support_filter_lzma,  archive_read_support_filter_zstd,
-                                               archive_read_support_filter_lz4,   archive_read_support_filter_compress};
+constexpr std::array<Compression, 6> kCompressions{{{archive_read_support_filter_bzip2, open_bzip2},
+                                                    {archive_read_support_filter_xz, open_xz_or_lzma},
+                                                    {archive_read_support_filter_lzma, open_xz_or_lzma},
+                                                    {archive_read_support_filter_zstd, open_zstd},
+                                                    {archive_read_support_filter_lz4},
+                                                    {archive_read_support_filter_compress}}};
 
 int support_archives(archive* reader) {
   return std::min(archive_read_support_format_tar(reader), archive_read_support_format_zip_streamable(reader));
@@ -59,17 +68,17 @@ bool is_zip_or_tar(std::string_view top) {
 }
 
 /// Returns null if the bytes are not compressed in any of `kCompressions`.
-Support compression_of(std::string_view top) {
+const Compression* compression_of(std::string_view top) {
   // No magic number holds a line end, but libarchive wants to see some bytes after the number.
   std::string padded(top.substr(0, kFormatBytes));
   padded.resize(kFormatBytes, '\n');
-  const auto found = std::ranges::find_if(kCompressions, [&](Support compression) {
-    const ArchiveReader reader = reader_with({compression, support_any_bytes});
+  const auto found = std::ranges::find_if(kCompressions, [&](const Compression& compression) {
+    const ArchiveReader reader = reader_with({compression.support, support_any_bytes});
     // Opening fails only if the filter has accepted the bytes, and cannot decode so few.
     return reader && (archive_read_open_memory(reader.get(), padded.data(), padded.size()) != ARCHIVE_OK ||
                       archive_filter_count(reader.get()) > 1);
   });
-  return found != kCompressions.end() ? *found : nullptr;
+  return found != kCompressions.end() ? &*found : nullptr;
 }
 
 /// A layer that libarchive decodes. libarchive may stop before the end of its input, and does not say so. Therefore the
@@ -193,7 +202,7 @@ class Decompressor final : public LibarchiveLayer {
   }
 
  protected:
-  /// libarchive stops after an lzma stream, after an empty lz4 frame, and at stray bytes after bzip2 or lz4.
+  /// libarchive stops after an empty lz4 frame, and at stray bytes after any frame.
   bool go_on() override {
     // The lz4 filter notes an error, and does not return it, if a skippable frame is truncated.
     if (archive_errno(reader()) != 0) fail();
@@ -300,8 +309,9 @@ std::unique_ptr<ByteLayer> unpack(std::unique_ptr<ByteLayer> bytes) {
       bytes = open_gzip(std::move(bytes));
     } else if (is_zip_or_tar(top)) {
       bytes = std::make_unique<ArchivedFile>(std::move(bytes));
-    } else if (const Support compression = compression_of(top)) {
-      bytes = std::make_unique<Decompressor>(std::move(bytes), compression);
+    } else if (const Compression* const compression = compression_of(top)) {
+      bytes = compression->open != nullptr ? compression->open(std::move(bytes))
+                                           : std::make_unique<Decompressor>(std::move(bytes), compression->support);
     } else {
       return bytes;
     }

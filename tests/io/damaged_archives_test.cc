@@ -180,6 +180,7 @@ INSTANTIATE_TEST_SUITE_P(Formats, DamagedArchives,
                                                                 {{"gzip", "zip"}},
                                                                 {{"zip", "gzip"}},
                                                                 {{"bzip2", "xz"}},
+                                                                {{"zstd", "zstd"}},
                                                                 {{"lz4", "v7tar", "zstd"}}}));
 
 using DamagedArchive = InScratchFolder;
@@ -193,8 +194,15 @@ TEST_F(DamagedArchive, ASecondFileIsNotLostWithItsHeader) {
   EXPECT_ERROR(dataset_of(tar), "cannot be unpacked");
 }
 
+TEST_F(DamagedArchive, ALongWindowIsNoDamage) {
+  std::string frame = zstd_frame("y,x\n0,a\n1,b\n");
+  // The window has 2^28 bytes. Its descriptor keeps the exponent, less 10, in the top five bits.
+  frame[5] = static_cast<char>((28 - 10) << 3);
+  EXPECT_EQ(dataset_of(frame).size(), 2);
+}
+
 TEST_F(DamagedArchive, PaddingIsNoDamage) {
-  for (const char* const format : {"gzip", "bzip2", "lzma", "lz4", "zip", "pax"})
+  for (const char* const format : {"gzip", "bzip2", "xz", "lzma", "zstd", "lz4", "zip", "pax"})
     EXPECT_EQ(dataset_of(packed_as({format}, "y,x\n0,a\n1,b\n") + std::string(70'000, '\0') + '\n').size(), 2)
         << format;
   EXPECT_EQ(dataset_of(packed_as({"compress"}, "y,x\n0,a\n1,b\n")).size(), 2);
@@ -224,11 +232,12 @@ class SlowPipe : public testing::Test {
 };
 
 TEST_F(SlowPipe, GivesItsFirstRowOfTextAtOnce) {
-  for (const std::string& bytes : {std::string("]\n"), compressed("gzip", "]\n")}) {
+  for (const std::string format : {"", "gzip", "bzip2", "xz", "lzma", "zstd"}) {
+    const std::string bytes = format.empty() ? "]\n" : packed_as({format}, "]\n");
     ASSERT_EQ(::write(in.get(), bytes.data(), bytes.size()), std::ssize(bytes));
     io::ByteSource source(path());
-    EXPECT_EQ(text_from(source, 2), "]\n");
-    EXPECT_FALSE(source.is_ready());
+    EXPECT_EQ(text_from(source, 2), "]\n") << format;
+    EXPECT_FALSE(source.is_ready()) << format;
   }
 }
 
@@ -255,6 +264,27 @@ TEST_F(SlowPipe, GivesAllThatItTookBeforeItStops) {
     };
     EXPECT_ERROR(read_all(), "reading was stopped");
     EXPECT_EQ(text, first + second) << format;
+  }
+}
+
+TEST_F(SlowPipe, GivesTheRowsBeforeThePlaceWhereItsWriterPaused) {
+  const std::string rows = "y,x\n0,the first row\n";
+  for (const std::string format : {"gzip", "bzip2", "xz", "lzma", "zstd", "lz4", "lz4 -l"}) {
+    // The second part breaks off before its first byte of text.
+    const std::string bytes = packed_as({format}, rows) + packed_as({format}, "1,the second row\n").substr(0, 9);
+    ASSERT_EQ(::write(in.get(), bytes.data(), bytes.size()), std::ssize(bytes));
+    std::atomic<bool> stop = false;
+    const std::jthread stopper([&] {
+      for (int unread = 1; unread > 0 && ::ioctl(out.get(), FIONREAD, &unread) == 0;) std::this_thread::yield();
+      stop = true;
+    });
+    std::string text;
+    const auto read_all = [&] {
+      io::ByteSource source(path(), {}, &stop);
+      while (!source.is_at_end()) text += text_from(source, 1);
+    };
+    EXPECT_ERROR(read_all(), "reading was stopped");
+    EXPECT_EQ(text, rows) << format;
   }
 }
 
