@@ -29,6 +29,7 @@ class Decoder : public ByteLayer {
     bool ends_member;
   };
 
+  /// A new decoder is ready for its first member without this.
   virtual void start_member() = 0;
   /// Goes on until the input is used up, the output is full, or the member ends.
   virtual Progress decode(std::string_view packed, std::span<char> out) = 0;
@@ -69,7 +70,8 @@ class Decoder : public ByteLayer {
 
   std::unique_ptr<ByteLayer> input_;
   const char* format_;
-  bool is_between_members_ = true;
+  /// False at first, because an lzma file may start with a byte that looks like padding.
+  bool is_between_members_ = false;
   /// The last call filled its output, so the library may hold more.
   bool may_have_output_ = false;
 };
@@ -100,7 +102,7 @@ class Gzip final : public Decoder {
 
 class Bzip2 final : public Decoder {
  public:
-  explicit Bzip2(std::unique_ptr<ByteLayer> input) : Decoder(std::move(input), "bzip2") {}
+  explicit Bzip2(std::unique_ptr<ByteLayer> input) : Decoder(std::move(input), "bzip2") { start_member(); }
   ~Bzip2() override { BZ2_bzDecompressEnd(&stream_); }
 
  private:
@@ -121,7 +123,7 @@ class Bzip2 final : public Decoder {
 
 class XzOrLzma final : public Decoder {
  public:
-  explicit XzOrLzma(std::unique_ptr<ByteLayer> input) : Decoder(std::move(input), "xz or lzma") {}
+  explicit XzOrLzma(std::unique_ptr<ByteLayer> input) : Decoder(std::move(input), "xz or lzma") { start_member(); }
   ~XzOrLzma() override { lzma_end(&stream_); }
 
  private:

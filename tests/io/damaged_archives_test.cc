@@ -201,6 +201,15 @@ TEST_F(DamagedArchive, ALongWindowIsNoDamage) {
   EXPECT_EQ(dataset_of(frame).size(), 2);
 }
 
+TEST_F(DamagedArchive, ALeadingZeroIsNoPadding) {
+  // Two rows, from `xz --format=lzma --lzma1=lc=0,lp=0,pb=0`. The first byte holds those three settings.
+  const std::string file(
+      "\x00\x00\x00\x80\x00\xff\xff\xff\xff\xff\xff\xff\xff\x00\x3c\x8b\x62\x76"
+      "\x81\x6d\x62\xa1\x99\x5a\xff\xa3\x47\x1b\x85\xa8\xff\xff\x2d\x3c\x00\x00",
+      36);
+  EXPECT_EQ(dataset_of(file).size(), 2);
+}
+
 TEST_F(DamagedArchive, PaddingIsNoDamage) {
   for (const char* const format : {"gzip", "bzip2", "xz", "lzma", "zstd", "lz4", "zip", "pax"})
     EXPECT_EQ(dataset_of(packed_as({format}, "y,x\n0,a\n1,b\n") + std::string(70'000, '\0') + '\n').size(), 2)
