@@ -1,5 +1,7 @@
 #include "io/text/byte_layer.h"
 
+#include <lacuna/graph/error.h>
+
 #include <algorithm>
 
 namespace lacuna::io {
@@ -33,7 +35,9 @@ std::string_view ByteLayer::peek(size_t count) {
 }
 
 void ByteLayer::skip_padding() {
-  skip(std::min(held().size(), held().find_first_not_of(std::string_view("\0\r\n", 3))));
+  const std::string_view padding = held().substr(0, held().find_first_not_of(std::string_view("\0\r\n", 3)));
+  if (padding.find('\0') != std::string_view::npos) has_skipped_zeros_ = true;
+  skip(padding.size());
 }
 
 bool ByteLayer::goes_on_after_padding() {
@@ -41,6 +45,11 @@ bool ByteLayer::goes_on_after_padding() {
     skip_padding();
   } while (held().empty() && hold_more());
   return !held().empty();
+}
+
+void ByteLayer::refuse_hole() const {
+  if (has_skipped_zeros_)
+    throw Error(path_ + ": zero bytes lie between two parts of the compressed data, and may have replaced rows");
 }
 
 }  // namespace lacuna::io

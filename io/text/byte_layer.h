@@ -38,6 +38,8 @@ class ByteLayer {
   void skip_padding();
   /// Reads past all padding. Returns false if nothing follows it.
   bool goes_on_after_padding();
+  /// Throws if any padding so far had zeros. Before more data, they may be a hole that a crash has left.
+  void refuse_hole() const;
 
  protected:
   /// Fills part of `out`, which may be no part, and returns its length. Returns nothing at the end.
@@ -53,6 +55,7 @@ class ByteLayer {
   size_t begin_ = 0;
   size_t end_ = 0;
   bool has_ended_ = false;
+  bool has_skipped_zeros_ = false;
 };
 
 }  // namespace lacuna::io

@@ -27,12 +27,9 @@ class Decoder : public ByteLayer {
     size_t unread;
     size_t unfilled;
     bool ends_member;
+    /// Null, or what is wrong with the input from there on.
+    const char* damage;
   };
-
-  /// A new decoder is ready for its first member without this.
-  virtual void start_member() = 0;
-  /// Goes on until the input is used up, the output is full, or the member ends.
-  virtual Progress decode(std::string_view packed, std::span<char> out) = 0;
 
   /// zlib, libbz2 and liblzma give these fields the same names.
   template <class Stream>
@@ -44,29 +41,33 @@ class Decoder : public ByteLayer {
     return &stream;
   }
 
-  [[noreturn]] void fail(const char* cause) const {
-    throw Error(fmt::format("{}: {} (the {} file is damaged)", path(), cause, format_));
-  }
-
- private:
   std::optional<size_t> produce(std::span<char> out) final {
+    if (damage_ != nullptr) throw Error(fmt::format("{}: {} (the {} file is damaged)", path(), damage_, format_));
     if (!may_have_output_ && input_->held().empty() && !input_->hold_more()) {
       if (is_between_members_) return std::nullopt;
       throw Error(fmt::format("{}: the {} file is truncated", path(), format_));
     }
+    if (is_between_members_) input_->skip_padding();
+    if (!may_have_output_ && input_->held().empty()) return 0;
     if (is_between_members_) {
-      input_->skip_padding();
-      if (input_->held().empty()) return 0;
+      input_->refuse_hole();
       start_member();
     }
     const Progress progress = decode(input_->held(), out);
     input_->skip(input_->held().size() - progress.unread);
     is_between_members_ = progress.ends_member;
     may_have_output_ = !progress.ends_member && progress.unfilled == 0;
+    damage_ = progress.damage;
     return out.size() - progress.unfilled;
   }
 
-  bool can_produce() const final { return may_have_output_ || input_->is_ready(); }
+  bool can_produce() const final { return may_have_output_ || damage_ != nullptr || input_->is_ready(); }
+
+ private:
+  /// A new decoder is ready for its first member without this.
+  virtual void start_member() = 0;
+  /// Goes on until the input is used up, the output is full, or the member ends.
+  virtual Progress decode(std::string_view packed, std::span<char> out) = 0;
 
   std::unique_ptr<ByteLayer> input_;
   const char* format_;
@@ -74,6 +75,8 @@ class Decoder : public ByteLayer {
   bool is_between_members_ = false;
   /// The last call filled its output, so the library may hold more.
   bool may_have_output_ = false;
+  /// It is thrown once the text before it has been handed out.
+  const char* damage_ = nullptr;
 };
 
 class Gzip final : public Decoder {
@@ -90,11 +93,14 @@ class Gzip final : public Decoder {
   Progress decode(std::string_view packed, std::span<char> out) override {
     const int status = inflate(aimed(stream_, packed, out), Z_NO_FLUSH);
     if (status == Z_MEM_ERROR) throw std::bad_alloc();
-    if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR) {
-      const bool lacks_magic_number = stream_.total_in <= 2;
-      fail(lacks_magic_number ? kOtherBytes : stream_.msg != nullptr ? stream_.msg : kBadData);
-    }
-    return {stream_.avail_in, stream_.avail_out, status == Z_STREAM_END};
+    return {stream_.avail_in, stream_.avail_out, status == Z_STREAM_END, damage_of(status)};
+  }
+
+  const char* damage_of(int status) const {
+    if (status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR) return nullptr;
+    // The magic number has two bytes.
+    if (stream_.total_in <= 2) return kOtherBytes;
+    return stream_.msg != nullptr ? stream_.msg : kBadData;
   }
 
   z_stream stream_{};
@@ -114,8 +120,12 @@ class Bzip2 final : public Decoder {
   Progress decode(std::string_view packed, std::span<char> out) override {
     const int status = BZ2_bzDecompress(aimed(stream_, packed, out));
     if (status == BZ_MEM_ERROR) throw std::bad_alloc();
-    if (status != BZ_OK && status != BZ_STREAM_END) fail(status == BZ_DATA_ERROR_MAGIC ? kOtherBytes : kBadData);
-    return {stream_.avail_in, stream_.avail_out, status == BZ_STREAM_END};
+    return {stream_.avail_in, stream_.avail_out, status == BZ_STREAM_END, damage_of(status)};
+  }
+
+  static const char* damage_of(int status) {
+    if (status == BZ_OK || status == BZ_STREAM_END) return nullptr;
+    return status == BZ_DATA_ERROR_MAGIC ? kOtherBytes : kBadData;
   }
 
   bz_stream stream_{};
@@ -134,9 +144,12 @@ class XzOrLzma final : public Decoder {
   Progress decode(std::string_view packed, std::span<char> out) override {
     const lzma_ret status = lzma_code(aimed(stream_, packed, out), LZMA_RUN);
     if (status == LZMA_MEM_ERROR) throw std::bad_alloc();
-    if (status != LZMA_OK && status != LZMA_STREAM_END && status != LZMA_BUF_ERROR)
-      fail(status == LZMA_FORMAT_ERROR ? kOtherBytes : kBadData);
-    return {stream_.avail_in, stream_.avail_out, status == LZMA_STREAM_END};
+    return {stream_.avail_in, stream_.avail_out, status == LZMA_STREAM_END, damage_of(status)};
+  }
+
+  static const char* damage_of(lzma_ret status) {
+    if (status == LZMA_OK || status == LZMA_STREAM_END || status == LZMA_BUF_ERROR) return nullptr;
+    return status == LZMA_FORMAT_ERROR ? kOtherBytes : kBadData;
   }
 
   lzma_stream stream_{};
@@ -156,14 +169,23 @@ class Zstd final : public Decoder {
   void start_member() override {}
 
   Progress decode(std::string_view packed, std::span<char> out) override {
-    ZSTD_inBuffer from{packed.data(), packed.size(), 0};
-    ZSTD_outBuffer to{out.data(), out.size(), 0};
-    const size_t result = ZSTD_decompressStream(stream_, &to, &from);
+    // A call that fails does not say how much it has written. So one call only reads, and the next only writes.
+    ZSTD_inBuffer from{packed.data(), packed.size(), 0}, no_input{packed.data(), 0, 0};
+    ZSTD_outBuffer to{out.data(), out.size(), 0}, no_output{out.data(), 0, 0};
+    size_t result = 0;
+    const auto is_in_frame = [&] { return result != 0 && ZSTD_isError(result) == 0; };
+    do {
+      result = ZSTD_decompressStream(stream_, &no_output, &from);
+      if (is_in_frame()) result = ZSTD_decompressStream(stream_, &to, &no_input);
+    } while (is_in_frame() && from.pos < from.size && to.pos < to.size);
     const ZSTD_ErrorCode error = ZSTD_getErrorCode(result);
     if (error == ZSTD_error_memory_allocation) throw std::bad_alloc();
-    if (error != ZSTD_error_no_error)
-      fail(error == ZSTD_error_prefix_unknown ? kOtherBytes : ZSTD_getErrorName(result));
-    return {from.size - from.pos, to.size - to.pos, result == 0};
+    return {from.size - from.pos, to.size - to.pos, result == 0, damage_of(error)};
+  }
+
+  static const char* damage_of(ZSTD_ErrorCode error) {
+    if (error == ZSTD_error_no_error) return nullptr;
+    return error == ZSTD_error_prefix_unknown ? kOtherBytes : ZSTD_getErrorString(error);
   }
 
   ZSTD_DStream* stream_ = ZSTD_createDStream();

@@ -11,8 +11,8 @@ namespace lacuna::io {
 
 inline bool is_gzip(std::string_view top) { return top.starts_with("\x1f\x8b"); }
 
-/// Each gives the contents of all the members in `input`, as soon as they can be decoded. Only padding may lie between
-/// the members, or after them.
+/// Each gives the contents of all the members in `input`, as soon as they can be decoded. Only line ends may lie
+/// between the members, and only padding after them.
 std::unique_ptr<ByteLayer> open_gzip(std::unique_ptr<ByteLayer> input);
 std::unique_ptr<ByteLayer> open_bzip2(std::unique_ptr<ByteLayer> input);
 std::unique_ptr<ByteLayer> open_xz_or_lzma(std::unique_ptr<ByteLayer> input);

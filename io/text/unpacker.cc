@@ -207,6 +207,7 @@ class Decompressor final : public LibarchiveLayer {
     // The lz4 filter notes an error, and does not return it, if a skippable frame is truncated.
     if (archive_errno(reader()) != 0) fail();
     if (!rest().goes_on_after_padding()) return false;
+    rest().refuse_hole();
     start();
     return true;
   }

@@ -145,6 +145,7 @@ TEST_P(DamagedArchives, JoinedFilesGiveAllOrAnError) {
     EXPECT_EQ(text_in(pack("") + a + pack("") + pack("") + b), all);
   }
   EXPECT_TRUE(gives_all_or_an_error(a + second, all));
+  EXPECT_TRUE(gives_all_or_an_error(std::string(a).append(b.size(), '\0').append(b), all + second)) << "a hole";
   for (const size_t count : {0, 1, 2, 3, 4, 5, 512}) {
     for (const char stray : {'\0', '\n', '\x1f', 'x'})
       EXPECT_TRUE(gives_all_or_an_error(std::string(a).append(count, stray).append(b), all))
@@ -192,6 +193,30 @@ TEST_F(DamagedArchive, ASecondFileIsNotLostWithItsHeader) {
   zip[zip.rfind("PK\3\4")] = tar[1024] = 'Q';
   EXPECT_ERROR(dataset_of(zip), "cannot be unpacked");
   EXPECT_ERROR(dataset_of(tar), "cannot be unpacked");
+}
+
+TEST_F(DamagedArchive, TheTextBeforeTheDamageIsHandedOut) {
+  const std::string rows = "y,x\n0,a\n1,b\n";
+  for (const char* const format : {"gzip", "bzip2", "xz", "zstd"}) {
+    std::string bytes = packed_as({format}, rows);
+    // Each format ends with a checksum or another field that is checked.
+    bytes[bytes.size() - 2] ^= 1;
+    write_file("packed", bytes);
+    std::string text;
+    const auto read_all = [&] {
+      io::ByteSource source("packed");
+      while (!source.is_at_end()) text += text_from(source, 1);
+    };
+    EXPECT_ERROR(read_all(), "file is damaged");
+    EXPECT_EQ(text, rows) << format;
+  }
+}
+
+TEST_F(DamagedArchive, AnOuterLayerThatIsSlowToGiveBytesIsNoDamage) {
+  const std::string frame = zstd_frame("y,x\n" + std::string(2'000, '\n') + "0,a\n1,b\n");
+  std::string bytes = compressed("gzip", frame.substr(0, 1'000));
+  for (int i = 0; i < 40; ++i) bytes += packed_as({"gzip"}, "");
+  EXPECT_EQ(dataset_of(bytes + compressed("gzip", frame.substr(1'000))).size(), 2);
 }
 
 TEST_F(DamagedArchive, ALongWindowIsNoDamage) {
