@@ -170,8 +170,8 @@ class Zstd final : public Decoder {
 
   Progress decode(std::string_view packed, std::span<char> out) override {
     // A call that fails does not say how much it has written. So one call only reads, and the next only writes.
-    ZSTD_inBuffer from{packed.data(), packed.size(), 0}, no_input{packed.data(), 0, 0};
-    ZSTD_outBuffer to{out.data(), out.size(), 0}, no_output{out.data(), 0, 0};
+    ZSTD_inBuffer from{packed.data(), packed.size(), 0}, no_input{from.src, 0, 0};
+    ZSTD_outBuffer to{out.data(), out.size(), 0}, no_output{to.dst, 0, 0};
     size_t result = 0;
     const auto is_in_frame = [&] { return result != 0 && ZSTD_isError(result) == 0; };
     do {
