@@ -257,3 +257,8 @@ void fuzz(std::string_view input) {
 }
 
 }  // namespace lacuna::test
+
+/// A damaged message may announce a large batch, which is no fault if the host has room for it. So the fuzzer plays a
+/// small host, where a step refuses such a batch. A `new` of that size still fails the run.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer looks for this name.
+extern "C" const char* __asan_default_options() { return "allocator_may_return_null=1:max_allocation_size_mb=255"; }
