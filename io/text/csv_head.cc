@@ -51,6 +51,8 @@ struct TopRow {
     return std::ranges::any_of(cells, [&](const std::string& cell) { return is_one_of(cell, {name}); });
   }
   int64_t filled() const { return std::ssize(cells) - std::ranges::count(cells, ""); }
+  /// How many columns it would head. The first may be an index, which has no name.
+  int64_t headed() const { return filled() + (cells[0].empty() ? 1 : 0); }
 
   std::string delimiter;
   std::vector<std::string> cells;
@@ -83,7 +85,7 @@ struct TopReader {
   bool ends_title(const TopRow& row) const {
     if (hints.knows_name()) return is_header(row);
     // A spreadsheet pads a title with empty cells. Without a header, such a line is a row.
-    return hints.anchor ? row.filled() > (row.cells[0].empty() ? 0 : 1) : row.cells.size() > 1;
+    return hints.anchor ? row.headed() > 1 : row.cells.size() > 1;
   }
 
   bool has_passed_any_title() const try {
@@ -120,7 +122,7 @@ struct TopReader {
       widest_title = std::max(widest_title, row->filled());
       row = row_at(row->end, row->line + 1);
     }
-    if (!row || !ends_title(*row) || (hints.knows_name() ? row->filled() <= widest_title : row->cells.size() <= 2))
+    if (!row || !ends_title(*row) || (hints.knows_name() ? row->headed() <= widest_title : row->cells.size() <= 2))
       return *first;
     row->title_lines = title_lines;
     return *row;

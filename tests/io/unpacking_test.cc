@@ -105,6 +105,13 @@ TEST_F(Unpacking, AFileReadsTheSameWithItsOwnSchemaWhateverItsTitle) {
   EXPECT_EQ(all_of(read_like(data, text, {})).ids, all_of(data).ids);
 }
 
+TEST_F(Unpacking, ATitleMayStandOverAnIndexAndOneName) {
+  const std::string text = "Items\n,item,\n0,a,\n1,b,\n";
+  write_file("t.csv", text);
+  const io::Dataset data({"t.csv"}, {.task = io::Task::NONE});
+  EXPECT_THAT(all_of(read_like(data, text)).ids, ElementsAre(0, 1));
+}
+
 TEST_F(Unpacking, AModelKeepsItsDelimiterAndItsPadding) {
   const std::string text = "0~a\n1~b~c\n";
   EXPECT_ERROR(dataset_of(text, {.label = "2", .header = false}), "name it with {.delimiter}");
