@@ -184,6 +184,17 @@ INSTANTIATE_TEST_SUITE_P(Formats, DamagedArchives,
                                                                 {{"zstd", "zstd"}},
                                                                 {{"lz4", "v7tar", "zstd"}}}));
 
+/// The text that a file gives before it fails, as it must, with `error`.
+std::string text_before(const char* error, const std::string& path, const std::atomic<bool>* stop = nullptr) {
+  std::string text;
+  const auto read_all = [&] {
+    io::ByteSource source(path, {}, stop);
+    while (!source.is_at_end()) text += text_from(source, 1);
+  };
+  EXPECT_ERROR(read_all(), error);
+  return text;
+}
+
 using DamagedArchive = InScratchFolder;
 
 TEST_F(DamagedArchive, ASecondFileIsNotLostWithItsHeader) {
@@ -202,13 +213,7 @@ TEST_F(DamagedArchive, TheTextBeforeTheDamageIsHandedOut) {
     // Each format ends with a checksum or another field that is checked.
     bytes[bytes.size() - 2] ^= 1;
     write_file("packed", bytes);
-    std::string text;
-    const auto read_all = [&] {
-      io::ByteSource source("packed");
-      while (!source.is_at_end()) text += text_from(source, 1);
-    };
-    EXPECT_ERROR(read_all(), "file is damaged");
-    EXPECT_EQ(text, rows) << format;
+    EXPECT_EQ(text_before("file is damaged", "packed"), rows) << format;
   }
 }
 
@@ -253,12 +258,16 @@ class SlowPipe : public testing::Test {
 
   std::string path() const { return "/proc/self/fd/" + std::to_string(out.get()); }
 
+  void wait_until_read(const std::stop_token& token) const {
+    for (int unread = 1; unread > 0 && !token.stop_requested() && ::ioctl(out.get(), FIONREAD, &unread) == 0;)
+      std::this_thread::yield();
+  }
+
   /// Writes each byte once the byte before it has been read.
   void trickle(const std::string& bytes, const std::stop_token& token) const {
     for (const char byte : bytes) {
       EXPECT_EQ(::write(in.get(), &byte, 1), 1);
-      for (int unread = 1; unread > 0 && !token.stop_requested() && ::ioctl(out.get(), FIONREAD, &unread) == 0;)
-        std::this_thread::yield();
+      wait_until_read(token);
     }
   }
 
@@ -291,13 +300,7 @@ TEST_F(SlowPipe, GivesAllThatItTookBeforeItStops) {
       trickle(bytes.substr(bytes.size() - 1), token);
       stop = true;
     });
-    std::string text;
-    const auto read_all = [&] {
-      io::ByteSource source(path(), {}, &stop);
-      while (!source.is_at_end()) text += text_from(source, 1);
-    };
-    EXPECT_ERROR(read_all(), "reading was stopped");
-    EXPECT_EQ(text, first + second) << format;
+    EXPECT_EQ(text_before("reading was stopped", path(), &stop), first + second) << format;
   }
 }
 
@@ -308,17 +311,11 @@ TEST_F(SlowPipe, GivesTheRowsBeforeThePlaceWhereItsWriterPaused) {
     const std::string bytes = packed_as({format}, rows) + packed_as({format}, "1,the second row\n").substr(0, 9);
     ASSERT_EQ(::write(in.get(), bytes.data(), bytes.size()), std::ssize(bytes));
     std::atomic<bool> stop = false;
-    const std::jthread stopper([&] {
-      for (int unread = 1; unread > 0 && ::ioctl(out.get(), FIONREAD, &unread) == 0;) std::this_thread::yield();
+    const std::jthread stopper([&](const std::stop_token& token) {
+      wait_until_read(token);
       stop = true;
     });
-    std::string text;
-    const auto read_all = [&] {
-      io::ByteSource source(path(), {}, &stop);
-      while (!source.is_at_end()) text += text_from(source, 1);
-    };
-    EXPECT_ERROR(read_all(), "reading was stopped");
-    EXPECT_EQ(text, rows) << format;
+    EXPECT_EQ(text_before("reading was stopped", path(), &stop), rows) << format;
   }
 }
 

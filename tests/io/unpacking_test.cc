@@ -48,6 +48,7 @@ TEST_F(Unpacking, RefusesWhatItCannotTakeAsOneTable) {
   EXPECT_ERROR(dataset_of("PAR1\x15\x04"),
                LACUNA_READS_PARQUET ? "t.csv: cannot be read as Parquet" : "-DLACUNA_WITH_PARQUET=ON");
   EXPECT_ERROR(dataset_of(tar_of("y,x\n0,a\n") + tar_of("1,b\n")), "other bytes follow the archive's end");
+  EXPECT_ERROR(dataset_of(compressed("gzip", "y,x\n0,a\n") + "1,b\n"), "other bytes follow the compressed data");
   for (const char* const filter : {"gzip", "bzip2", "xz", "lzma", "zstd", "lz4"})
     EXPECT_ERROR(dataset_of(compressed(filter, "y,x\n0,a\n") + "1,a row of plain text\n"),
                  "other bytes follow the compressed data");
