@@ -133,7 +133,15 @@ class Bzip2 final : public Decoder {
 
 class XzOrLzma final : public Decoder {
  public:
-  explicit XzOrLzma(std::unique_ptr<ByteLayer> input) : Decoder(std::move(input), "xz or lzma") { start_member(); }
+  /// liblzma's own detection refuses some dictionary sizes that the LZMA SDK writes. So it is not asked about a first
+  /// member that `is_lzma`.
+  XzOrLzma(std::unique_ptr<ByteLayer> input, bool is_lzma) : Decoder(std::move(input), "xz or lzma") {
+    if (!is_lzma) {
+      start_member();
+    } else if (lzma_alone_decoder(&stream_, /*memlimit=*/UINT64_MAX) != LZMA_OK) {
+      throw std::bad_alloc();
+    }
+  }
   ~XzOrLzma() override { lzma_end(&stream_); }
 
  private:
@@ -201,8 +209,12 @@ std::unique_ptr<ByteLayer> open_bzip2(std::unique_ptr<ByteLayer> input) {
   return std::make_unique<Bzip2>(std::move(input));
 }
 
-std::unique_ptr<ByteLayer> open_xz_or_lzma(std::unique_ptr<ByteLayer> input) {
-  return std::make_unique<XzOrLzma>(std::move(input));
+std::unique_ptr<ByteLayer> open_xz(std::unique_ptr<ByteLayer> input) {
+  return std::make_unique<XzOrLzma>(std::move(input), /*is_lzma=*/false);
+}
+
+std::unique_ptr<ByteLayer> open_lzma(std::unique_ptr<ByteLayer> input) {
+  return std::make_unique<XzOrLzma>(std::move(input), /*is_lzma=*/true);
 }
 
 std::unique_ptr<ByteLayer> open_zstd(std::unique_ptr<ByteLayer> input) {

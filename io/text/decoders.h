@@ -15,7 +15,8 @@ inline bool is_gzip(std::string_view top) { return top.starts_with("\x1f\x8b"); 
 /// between the members, and only padding after them.
 std::unique_ptr<ByteLayer> open_gzip(std::unique_ptr<ByteLayer> input);
 std::unique_ptr<ByteLayer> open_bzip2(std::unique_ptr<ByteLayer> input);
-std::unique_ptr<ByteLayer> open_xz_or_lzma(std::unique_ptr<ByteLayer> input);
+std::unique_ptr<ByteLayer> open_xz(std::unique_ptr<ByteLayer> input);
+std::unique_ptr<ByteLayer> open_lzma(std::unique_ptr<ByteLayer> input);
 std::unique_ptr<ByteLayer> open_zstd(std::unique_ptr<ByteLayer> input);
 
 }  // namespace lacuna::io

@@ -34,8 +34,8 @@ struct Compression {
 
 /// libarchive's other filters run an outside program, or could mistake text for their format.
 constexpr std::array<Compression, 6> kCompressions{{{archive_read_support_filter_bzip2, open_bzip2},
-                                                    {archive_read_support_filter_xz, open_xz_or_lzma},
-                                                    {archive_read_support_filter_lzma, open_xz_or_lzma},
+                                                    {archive_read_support_filter_xz, open_xz},
+                                                    {archive_read_support_filter_lzma, open_lzma},
                                                     {archive_read_support_filter_zstd, open_zstd},
                                                     {archive_read_support_filter_lz4},
                                                     {archive_read_support_filter_compress}}};

@@ -231,6 +231,10 @@ TEST_F(DamagedArchive, ALongWindowIsNoDamage) {
   EXPECT_EQ(dataset_of(frame).size(), 2);
 }
 
+TEST_F(DamagedArchive, AnLzmaDictionaryNeedNotBeAPowerOfTwo) {
+  EXPECT_EQ(dataset_of(compressed("lzma", "y,x\n0,a\n1,b\n").replace(1, 4, little_endian(5 << 20, 4))).size(), 2);
+}
+
 TEST_F(DamagedArchive, ALeadingZeroIsNoPadding) {
   // Two rows, from `xz --format=lzma --lzma1=lc=0,lp=0,pb=0`. The first byte holds those three settings.
   const std::string file(
