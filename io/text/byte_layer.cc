@@ -1,7 +1,5 @@
 #include "io/text/byte_layer.h"
 
-#include <lacuna/graph/error.h>
-
 #include <algorithm>
 
 namespace lacuna::io {

@@ -1,6 +1,8 @@
 // One step on the way from a file to its text. A .tar.gz file has three: the file, gzip and tar.
 #pragma once
 
+#include <lacuna/graph/error.h>
+
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -10,6 +12,13 @@
 #include <vector>
 
 namespace lacuna::io {
+
+/// Thrown at damage inside compressed or archived data. It may show long after its place, as at a checksum, so the
+/// bytes that were handed out before may be wrong.
+class DamagedDataError : public Error {
+ public:
+  using Error::Error;
+};
 
 /// A layer holds the bytes that its reader has looked at and not yet used. So the reader can tell a format from its
 /// first bytes, and can see what follows the format's end.

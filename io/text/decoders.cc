@@ -42,7 +42,7 @@ class Decoder : public ByteLayer {
   }
 
   std::optional<size_t> produce(std::span<char> out) final {
-    if (damage_ != nullptr) throw Error(fmt::format("{}: {} (the {} file is damaged)", path(), damage_, format_));
+    if (damage_ != nullptr) report_damage();
     if (!may_have_output_ && input_->held().empty() && !input_->hold_more()) {
       if (is_between_members_) return std::nullopt;
       throw Error(fmt::format("{}: the {} file is truncated", path(), format_));
@@ -68,6 +68,13 @@ class Decoder : public ByteLayer {
   virtual void start_member() = 0;
   /// Goes on until the input is used up, the output is full, or the member ends.
   virtual Progress decode(std::string_view packed, std::span<char> out) = 0;
+
+  [[noreturn]] void report_damage() const {
+    const std::string message = fmt::format("{}: {} (the {} file is damaged)", path(), damage_, format_);
+    // Other bytes come only after members that were whole.
+    if (std::string_view(damage_) == kOtherBytes) throw Error(message);
+    throw DamagedDataError(message);
+  }
 
   std::unique_ptr<ByteLayer> input_;
   const char* format_;

@@ -131,10 +131,11 @@ class LibarchiveLayer : public ByteLayer {
   archive* reader() const { return reader_.get(); }
 
   /// By default, the cause is libarchive's.
+  template <class Failure = Error>
   [[noreturn]] void fail(const char* cause = nullptr) const {
     if (failure_) std::rethrow_exception(failure_);
     if (cause == nullptr) cause = archive_error_string(reader());
-    throw Error(fmt::format("{}: cannot be unpacked: {}", path(), cause != nullptr ? trim(cause) : "it is damaged"));
+    throw Failure(fmt::format("{}: cannot be unpacked: {}", path(), cause != nullptr ? trim(cause) : "it is damaged"));
   }
 
  private:
@@ -172,7 +173,7 @@ class LibarchiveLayer : public ByteLayer {
     const int status = archive_read_data_block(reader(), &bytes, &size, &offset);
     if (status == ARCHIVE_EOF) return false;
     // A wrong checksum in a zip file is only a warning.
-    if (status != ARCHIVE_OK) fail();
+    if (status != ARCHIVE_OK) fail<DamagedDataError>();
     if (size > 0 && offset != offset_) fail("its file has holes, and so is not plain text");
     block_ = {static_cast<const char*>(bytes), size};
     offset_ += std::ssize(block_);

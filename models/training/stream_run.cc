@@ -15,6 +15,7 @@
 #include "io/features/reading.h"
 #include "io/features/row_stream.h"
 #include "io/features/streaming.h"
+#include "io/text/byte_layer.h"
 #include "models/serving/scoring.h"
 #include "models/training/bad_rows.h"
 #include "models/training/labelled_rows.h"
@@ -139,7 +140,11 @@ class StreamRun {
       cause = learn();
     } catch (const NonFiniteError& error) {
       if (total_.rows == 0) throw;
-      keep_diverged_model(error);
+      // The weights may have been growing for some steps.
+      throw NonFiniteError(set_model_aside(error.what(), ".diverged"));
+    } catch (const io::DamagedDataError& error) {
+      if (total_.rows == 0) throw;
+      throw Error(set_model_aside(fmt::format("{}, so rows that were learnt may be wrong", error.what()), ".damaged"));
     } catch (const std::exception& error) {
       if (total_.rows == 0) throw;
       cause = cause_of(error);
@@ -295,19 +300,19 @@ class StreamRun {
     save(options_.out);
   }
 
-  /// The weights may have been growing for some steps, so they get a name that no good model has.
-  [[noreturn]] void keep_diverged_model(const NonFiniteError& error) {
+  /// Saves a model that cannot be trusted, under a name that no good model has. Returns the run's error message.
+  std::string set_model_aside(const std::string& cause, const char* suffix) {
     tell_notes();
-    if (options_.out.empty()) throw NonFiniteError(error.what());
-    const std::string path = options_.out + ".diverged";
+    if (options_.out.empty()) return cause;
+    const std::string path = options_.out + suffix;
     try {
       save_model(path, trainer_->runtime(), rows_.schema(), nullptr, recipe_, position_);
     } catch (const Error& also) {
-      throw NonFiniteError(fmt::format("{}; also {}", error.what(), also.what()));
+      return fmt::format("{}; also {}", cause, also.what());
     }
     const std::string checkpoint =
         has_saved_ ? fmt::format("; {} holds this run's step {}, so check it too", options_.out, saved_steps_) : "";
-    throw NonFiniteError(fmt::format("{}; the model of step {} is in {}{}", error.what(), steps(), path, checkpoint));
+    return fmt::format("{}; the model of step {} is in {}{}", cause, steps(), path, checkpoint);
   }
 
   [[noreturn]] void stop(const std::string& cause) {

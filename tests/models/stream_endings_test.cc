@@ -3,6 +3,7 @@
 #include <lacuna/models/training.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <array>
 #include <stdexcept>
@@ -257,6 +258,21 @@ TEST_F(StreamEndings, ItSavesWhenACallbackThrowsOrALaterFileFails) {
   options.data.emplace_back("cut.gz");
   EXPECT_THAT(error_of([&] { train(options); }), AllOf(HasSubstr("cut.gz"), HasSubstr("after step 5 and 500 rows")));
   expect_saved();
+}
+
+TEST_F(StreamEndings, AModelOfDamagedRowsIsSavedButReplacesNoOther) {
+  train(on(kHeader + rows(0, 100)));
+  const std::string good = read_file("model");
+  // At level 0 the text is stored as it is, so only the checksum shows that a label has changed.
+  gzFile file = gzopen("rows.gz", "wb0");
+  gzputs(file, (kHeader + rows(1, 501)).c_str());
+  ASSERT_EQ(gzclose(file), Z_OK);
+  std::string bytes = read_file("rows.gz");
+  bytes[bytes.find("\n0,") + 1] = '1';
+  const models::TrainOptions options = resuming(bytes);
+  EXPECT_THAT(error_of([&] { train(options); }), AllOf(HasSubstr("may be wrong"), HasSubstr("is in model.damaged")));
+  EXPECT_TRUE(read_file("model") == good);
+  EXPECT_TRUE(io::load_schema("model.damaged").is_keyed());
 }
 
 TEST_F(StreamEndings, ADivergedModelIsSavedButReplacesNoOther) {
