@@ -13,19 +13,18 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 lacuna_library(data
   PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h plain_text.h
   SOURCES
+    file.cc interrupt.cc mapping.cc output.cc write_once.cc
     checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
     checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/model_files.cc checkpoint/narrow_tensors.cc
     checkpoint/replacing.cc checkpoint/row_sources.cc checkpoint/safetensors.cc checkpoint/saving.cc
     checkpoint/shards.cc checkpoint/user_data.cc checkpoint/writer_lock.cc
-    features/bags.cc features/block_encoding.cc features/block_pipeline.cc features/dataset.cc features/encoding.cc
-    features/epoch.cc features/file_parts.cc
-    features/file_reader.cc features/fitting.cc features/keyed_schema.cc
-    features/labels.cc features/merging.cc features/number_sample.cc features/other_spellings.cc
-    features/parsed_block.cc features/reading.cc features/row_sieve.cc features/row_stream.cc
-    features/scaling.cc features/schema.cc features/schema_file.cc
-    features/schema_plan.cc features/source.cc features/split_reading.cc features/spool.cc
-    features/stored_rows.cc features/streaming.cc features/table_parsing.cc features/vocabulary.cc
-    file.cc interrupt.cc mapping.cc output.cc write_once.cc
+    parse/bags.cc parse/block_encoding.cc parse/block_pipeline.cc parse/parsed_block.cc parse/row_sieve.cc
+    parse/schema_plan.cc parse/source.cc parse/streaming.cc parse/table_parsing.cc
+    rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
+    rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_stream.cc rows/split_reading.cc rows/spool.cc
+    rows/stored_rows.cc
+    schema/labels.cc schema/number_sample.cc schema/other_spellings.cc schema/scaling.cc schema/schema.cc
+    schema/schema_file.cc schema/vocabulary.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
     text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc
@@ -36,7 +35,7 @@ lacuna_library(data
     BZip2::BZip2 LibArchive::LibArchive LibLZMA::LibLZMA nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::zstd
     TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.
-set_source_files_properties(features/vocabulary.cc PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(schema/vocabulary.cc PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL SKIP_UNITY_BUILD_INCLUSION ON)
 if(LACUNA_WITH_PARQUET)
   find_package(Parquet REQUIRED)
   target_sources(lacuna_data PRIVATE tables/parquet.cc)

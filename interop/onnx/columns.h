@@ -1,4 +1,4 @@
-// From raw columns to table rows, as ONNX operators. They do what io/features/block_encoding.cc does.
+// From raw columns to table rows, as ONNX operators. They do what io/parse/block_encoding.cc does.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "interop/onnx/translation.h"
-#include "io/features/schema.h"
+#include "io/schema/schema.h"
 
 namespace lacuna::interop {
 

@@ -7,8 +7,8 @@
 
 #include "interop/onnx/columns.h"
 #include "interop/onnx/onnx_file.h"
-#include "io/features/stored_rows.h"
 #include "io/file.h"
+#include "io/rows/stored_rows.h"
 #include "io/text/text.h"
 #include "models/serving/model_archive.h"
 

@@ -8,7 +8,8 @@
 #include <memory>
 #include <utility>
 
-#include "io/features/stored_rows.h"
+#include "io/rows/stored_rows.h"
+#include "io/text/csv.h"
 #include "io/text/text.h"
 
 namespace lacuna::models {

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "io/checkpoint/archive.h"
-#include "io/features/schema.h"
+#include "io/schema/schema.h"
 
 namespace lacuna::models {
 

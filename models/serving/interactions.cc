@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "io/features/stored_rows.h"
+#include "io/rows/stored_rows.h"
 
 namespace lacuna::models {
 

@@ -9,7 +9,7 @@
 #include "io/checkpoint/chain.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/replacing.h"
-#include "io/features/schema_file.h"
+#include "io/schema/schema_file.h"
 #include "models/serving/model_archive.h"
 
 namespace lacuna::models {

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "io/features/block_pipeline.h"
+#include "io/parse/block_pipeline.h"
 #include "io/text/text.h"
 #include "models/serving/ranking_scores.h"
 #include "models/serving/scoring.h"

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <type_traits>
 
-#include "io/features/block_pipeline.h"
+#include "io/parse/block_pipeline.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/features/parsed_block.h"
+#include "io/parse/parsed_block.h"
 
 namespace lacuna::models {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "graph/system/ranks.h"
-#include "io/features/spool.h"
-#include "io/features/vocabulary.h"
+#include "io/rows/spool.h"
+#include "io/schema/vocabulary.h"
 #include "optim/auc.h"
 
 namespace lacuna::models {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "io/features/row_stream.h"
+#include "io/rows/row_stream.h"
 #include "models/training/messages.h"
 
 namespace lacuna::models {

@@ -9,7 +9,7 @@
 #include "distributed/groups/groups.h"
 #include "distributed/placement/preview.h"
 #include "graph/passes/program.h"
-#include "io/features/stored_rows.h"
+#include "io/rows/stored_rows.h"
 #include "io/text/text.h"
 #include "models/serving/model_archive.h"
 #include "models/training/option_checks.h"

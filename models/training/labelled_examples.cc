@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "graph/random.h"
-#include "io/features/reading.h"
+#include "io/rows/reading.h"
 #include "models/serving/scoring.h"
 #include "models/training/examples.h"
 #include "models/training/labelled_rows.h"

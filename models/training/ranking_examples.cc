@@ -7,7 +7,7 @@
 
 #include "distributed/transport/digest.h"
 #include "graph/random.h"
-#include "io/features/block_pipeline.h"
+#include "io/parse/block_pipeline.h"
 #include "models/serving/ranking_scores.h"
 #include "models/training/candidate_sampler.h"
 #include "models/training/examples.h"

@@ -8,8 +8,8 @@
 #include <set>
 #include <utility>
 
-#include "io/features/block_pipeline.h"
-#include "io/features/reading.h"
+#include "io/parse/block_pipeline.h"
+#include "io/rows/reading.h"
 #include "models/serving/recommender.h"
 
 namespace lacuna::models {

@@ -6,7 +6,7 @@
 
 #include "graph/runtime/state.h"
 #include "io/checkpoint/delta_names.h"
-#include "io/features/stored_rows.h"
+#include "io/rows/stored_rows.h"
 #include "io/text/text.h"
 
 namespace lacuna::models {

@@ -11,10 +11,10 @@
 #include <numeric>
 
 #include "graph/random.h"
-#include "io/features/block_pipeline.h"
-#include "io/features/reading.h"
-#include "io/features/row_stream.h"
-#include "io/features/streaming.h"
+#include "io/parse/block_pipeline.h"
+#include "io/parse/streaming.h"
+#include "io/rows/reading.h"
+#include "io/rows/row_stream.h"
 #include "io/text/byte_layer.h"
 #include "models/serving/scoring.h"
 #include "models/training/bad_rows.h"

@@ -1,7 +1,7 @@
 // Ranks that read files together must get the rows, the schema, the notes and the errors of one process.
 #include <numeric>
 
-#include "io/features/stored_rows.h"
+#include "io/rows/stored_rows.h"
 #include "tests/distributed/ranks.h"
 #include "tests/io/arrow_tables.h"
 #include "tests/io/scratch.h"

@@ -1,5 +1,5 @@
 // Data sets with no label or several, and columns of ids.
-#include "io/features/reading.h"
+#include "io/rows/reading.h"
 #include "tests/io/datasets.h"
 
 namespace lacuna::test {

@@ -7,7 +7,7 @@
 #include <map>
 #include <thread>
 
-#include "io/features/row_stream.h"
+#include "io/rows/row_stream.h"
 #include "tests/models/shop.h"
 
 namespace lacuna::test {

@@ -1,0 +1,132 @@
+// From a block's cells to rows of a schema that does not grow. encoding.cc does the same for one that does.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "io/parse/parsed_block.h"
+#include "io/schema/other_spellings.h"
+
+namespace lacuna::io {
+namespace {
+
+/// How many lookups ahead a vocabulary's place is fetched into the cache.
+constexpr size_t kLookAhead = 8;
+
+void find_texts(const detail::SchemaData& schema, ParsedBlock& block) {
+  std::vector<std::vector<ParsedBlock::Key>>& keys = block.keys;
+  const bool is_hashed = schema.hash_rows > 0;
+  const auto values_of = [&](size_t column) -> const Vocabulary& {
+    return schema.columns[schema.owner_of(static_cast<int64_t>(column))].values;
+  };
+  // For a single row, this puts every column's cache miss under way at once.
+  for (size_t column = 0; !is_hashed && column < keys.size(); ++column) {
+    for (size_t i = 0; i < std::min(kLookAhead, keys[column].size()); ++i)
+      values_of(column).prefetch(keys[column][i].number);
+  }
+  for (size_t column = 0; column < keys.size(); ++column) {
+    const Vocabulary& values = values_of(column);
+    const std::span<ParsedBlock::Key> met = keys[column];
+    for (size_t i = 0; i < met.size(); ++i) {
+      if (i + kLookAhead < met.size()) values.prefetch(met[i + kLookAhead].number);
+      int32_t number = is_hashed ? hashed_number(met[i].number) : values.find(block.query(met[i]));
+      if (number == kUnseen)
+        number = find_other_spelling(schema.columns[column], block.text_of(met[i]), block.text.is_table);
+      met[i].number = number;
+    }
+  }
+}
+
+/// Sets `crosses` from the numbers that the single-valued columns of one row have.
+void find_pairs(const detail::SchemaData& schema, std::span<const int32_t> columns, std::span<int32_t> crosses) {
+  const auto pair_of = [&](size_t cross) {
+    return ValuePair{columns[schema.crosses[cross].columns[0]], columns[schema.crosses[cross].columns[1]]};
+  };
+  for (size_t cross = 0; cross < crosses.size(); ++cross) {
+    const uint32_t hash = Vocabulary::hash(pair_of(cross).key());
+    schema.crosses[cross].pairs.prefetch(hash);
+    crosses[cross] = static_cast<int32_t>(hash);
+  }
+  for (size_t cross = 0; cross < crosses.size(); ++cross) {
+    const ValuePair pair = pair_of(cross);
+    const auto hash = static_cast<uint32_t>(crosses[cross]);
+    crosses[cross] = !pair.is_seen() ? kUnseen
+                     : schema.hash_rows > 0
+                         ? hashed_number(hash)
+                         : schema.crosses[cross].pairs.find({Vocabulary::pack(pair.key()), hash, pair.key()});
+  }
+}
+
+/// A stream's scales come from its first rows. A later index may have values in the thousands, and a step with one of
+/// those would ruin every weight in its row's example. So past a bound, a value grows only as its logarithm.
+float damped(float value) {
+  constexpr float kBound = 8;
+  return std::abs(value) <= kBound ? value : std::copysign(kBound + std::log(std::abs(value) / kBound), value);
+}
+
+/// Gives keys to all but the texts, which have theirs.
+void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
+  const KeyLayout layout = schema.key_layout();
+  const int64_t singles = schema.single_columns(), width = schema.ids_per_example(), end = std::ssize(block.ids);
+  std::vector<int64_t>& keys = block.id_keys;
+  for (int64_t column = 0; column < singles; ++column) {
+    const ColumnFeature& feature = schema.columns[column];
+    for (int64_t i = column; feature.encoding == Encoding::BUCKETS && i < end; i += width)
+      keys[i] = layout.key_of_bucket(column, feature.bucket(std::bit_cast<float>(block.ids[i])));
+    for (int64_t i = column; feature.is_id() && i < end; i += width)
+      keys[i] = block.ids[i] == kUnseen ? kUnseen : keys[i];
+  }
+  for (int64_t row = 0; row < end; row += width) {
+    for (int64_t cross = 0; cross < std::ssize(schema.crosses); ++cross) {
+      const auto [first, second] = schema.crosses[cross].columns;
+      keys[row + singles + cross] =
+          layout.key_of_pair(std::ssize(schema.columns) + cross, keys[row + first], keys[row + second]);
+    }
+  }
+  for (size_t i = 0; schema.columns[0].reading == Reading::SCALED && i < block.entries.size(); ++i) {
+    const float factor = schema.columns[0].scales.factor(hashed_number(static_cast<uint32_t>(block.entry_keys[i])));
+    block.entries[i].weight = damped(block.entries[i].weight * factor);
+  }
+}
+
+}  // namespace
+
+void ParsedBlock::encode(const Schema& schema) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  unseen.assign(data.columns.size(), 0);
+  if (data.is_keyed) return complete_keys(data, *this);
+  const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(schema);
+  const int64_t singles = data.single_columns();
+  const int64_t width = singles + std::ssize(data.crosses);
+  find_texts(data, *this);
+  place_codes(data);
+  for (int64_t row = 0; row < size(); ++row) {
+    const std::span cells = std::span(ids).subspan(row * width, width);
+    for (int64_t column = 0; column < singles; ++column) {
+      const ColumnFeature& feature = data.columns[column];
+      if (feature.encoding == Encoding::BUCKETS) cells[column] = feature.bucket(std::bit_cast<float>(cells[column]));
+      unseen[column] += cells[column] == kUnseen ? 1 : 0;
+    }
+    find_pairs(data, cells.first(singles), cells.subspan(singles));
+    for (int64_t i = 0; i < width; ++i)
+      cells[i] = data.row_of(first_rows, i < singles ? i : i - singles + std::ssize(data.columns), cells[i]);
+  }
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const int64_t column = data.column_of_origin(singles, entry_origins[i]);
+    unseen[column] += entries[i].id == kUnseen ? 1 : 0;
+    entries[i].weight *= data.columns[column].scales.factor(entries[i].id);
+    entries[i].id = data.row_of(first_rows, column, entries[i].id);
+  }
+}
+
+void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const {
+  const int64_t width = std::ssize(ids) / size();
+  const auto copy = [&](const auto& all) { batch.ids.assign(all.begin() + first * width, all.begin() + end * width); };
+  schema.is_keyed() ? copy(id_keys) : copy(ids);
+  if (!schema.has_bags()) return;
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  clear_bags(data, batch);
+  for (int64_t row = first; row < end; ++row)
+    append_bags(data, entries, entry_origins, row == 0 ? 0 : entry_ends[row - 1], entry_ends[row], batch, entry_keys);
+}
+
+}  // namespace lacuna::io

@@ -1,0 +1,223 @@
+// From a whole Dataset's codes to rows of the table, for a schema that grows.
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "graph/system/threads.h"
+#include "io/rows/fitting.h"
+#include "io/rows/stored_rows.h"
+
+namespace lacuna::io {
+namespace {
+
+/// The new code for each old code. An empty Renumbering changes nothing.
+using Renumbering = std::vector<int32_t>;
+
+Renumbering chained(Renumbering first, const Renumbering& second) {
+  if (first.empty()) return second;
+  for (int32_t& code : first) code = second.empty() ? code : second[code];
+  return first;
+}
+
+/// Empties `met`, and gives each of its values its number in `kept`, or kUnseen.
+Renumbering keep_common(CountedValues& met, int64_t min_count, Vocabulary& kept) {
+  Renumbering numbers;
+  if (kept.size() == 0 && min_count == 1) {
+    kept = std::move(met.texts);
+  } else {
+    for (int32_t code = 0; code < met.texts.size(); ++code)
+      numbers.push_back(min_count == 1 || met.counts[code] >= min_count ? kept.add(met.texts[code])
+                                                                        : kept.find(met.texts[code]));
+  }
+  met = {};
+  return numbers;
+}
+
+class Encoder {
+ public:
+  Encoder(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, const std::string& name,
+          const detail::Ranks* ranks)
+      : rows_(rows),
+        held_(rows.held.count),
+        ranks_(ranks),
+        codes_(codes),
+        schema_(growing),
+        name_(name),
+        singles_(schema_.single_columns()),
+        numbers_(schema_.columns.size() + schema_.crosses.size()),
+        unseen_(schema_.columns.size()) {}
+
+  void keep_values() {
+    if (is_hashed()) return;
+    const int64_t columns = std::ssize(schema_.columns);
+    codes_.merged.resize(columns);
+    for (int64_t column = 0; column < columns; ++column) {
+      numbers_[column] = std::move(codes_.merged[column]);
+      if (const int64_t owner = schema_.owner_of(column); owner != column)
+        numbers_[column] =
+            chained(std::move(numbers_[column]), move_values(codes_.values[column], codes_.values[owner]));
+    }
+    // An owner comes before the other columns of its group.
+    std::vector<Renumbering> kept(columns);
+    for (int64_t column = 0; column < columns; ++column) {
+      ColumnFeature& feature = schema_.columns[column];
+      kept[column] = keep_common(codes_.values[column], schema_.min_count_of(feature), feature.values);
+      numbers_[column] = chained(std::move(numbers_[column]), kept[schema_.owner_of(column)]);
+    }
+  }
+
+  /// Only the indices from number `first_new` on get scales. The others have weights that were learnt without.
+  void fit_scales(int32_t first_new) {
+    if (schema_.columns[0].reading != Reading::SCALED) return;
+    int64_t large =
+        std::ranges::count_if(rows_.entries.values, [](const auto& entry) { return std::abs(entry.weight) >= 2; });
+    if (ranks_ != nullptr) ranks_->add_up<int64_t>("count large values", {&large, 1});
+    if (large == 0) return;
+    ScaleFitter fitter;
+    for (const auto [code, value] : rows_.entries.values) {
+      if (const int32_t number = number_of(0, code); number >= first_new) fitter.add(number, value);
+    }
+    schema_.columns[0].scales.append(fitter.finish(ranks_));
+  }
+
+  std::vector<int64_t> place_all() {
+    if (!schema_.crosses.empty()) {
+      for_each_stretch([&](int64_t begin, int64_t end) {
+        number_columns(begin, end, [](int64_t /*column*/) { return std::identity(); });
+      });
+      number_crosses();
+    }
+    first_rows_ = schema_.first_rows();
+    check_table_rows(first_rows_.back());
+    for_each_stretch([&](int64_t begin, int64_t end) { place(begin, end); });
+    return {unseen_.begin(), unseen_.end()};
+  }
+
+ private:
+  bool is_hashed() const { return schema_.hash_rows > 0; }
+  int32_t& cell(int64_t row, int64_t slot) const { return rows_.ids.values[row * rows_.width + slot]; }
+
+  template <class Body>
+  void for_each_stretch(const Body& body) const {
+    // Enough rows that a wide file's columns are not all fetched again for each.
+    const int64_t length = 16 + (1 << 12) / (rows_.width + 1);
+    detail::parallel_for((held_ + length - 1) / length,
+                         [&](int64_t i) { body(i * length, std::min(held_, (i + 1) * length)); });
+  }
+
+  void check_table_rows(int64_t table_rows) const {
+    if (table_rows <= kMaxTableRows) return;
+    throw Error(
+        fmt::format("{}: there are more than the limit of {} distinct values; use {{.min_count}} or {{.hash_rows}}",
+                    name_, kMaxTableRows));
+  }
+
+  int32_t number_of(int64_t feature, int32_t code) const {
+    return numbers_[feature].empty() || code == kUnseen ? code : numbers_[feature][code];
+  }
+
+  int32_t row_of(int64_t feature, int32_t number) const { return schema_.row_of(first_rows_, feature, number); }
+
+  /// Sets each single-valued cell to `finisher(column)(its own number)`.
+  template <class Finisher>
+  void number_columns(int64_t begin, int64_t end, const Finisher& finisher) {
+    for (int64_t column = 0; column < singles_; ++column) {
+      const ColumnFeature& feature = schema_.columns[column];
+      const auto finish = finisher(column);
+      int64_t unseen = 0;
+      const auto convert = [&](const auto& number_for) {
+        for (int64_t row = begin; row < end; ++row) {
+          const int32_t number = number_for(cell(row, column));
+          unseen += number == kUnseen ? 1 : 0;
+          cell(row, column) = finish(number);
+        }
+      };
+      if (feature.encoding == Encoding::BUCKETS) {
+        convert([&](int32_t code) { return feature.bucket(std::bit_cast<float>(code)); });
+      } else {
+        convert([&](int32_t code) { return number_of(column, code); });
+      }
+      if (unseen > 0) unseen_[column] += unseen;
+    }
+  }
+
+  int32_t code_of_pair(const ValuePair& pair, CountedValues& met) const {
+    if (!pair.is_seen()) return kUnseen;
+    const Vocabulary::Query query = Vocabulary::query(pair.key());
+    return is_hashed() ? hashed_number(query.hash) : met.add(query, schema_.min_count > 1);
+  }
+
+  void number_crosses() {
+    std::vector<CountedValues> met(schema_.crosses.size());
+    // Some megabytes of rows at a time, so that the file is read once.
+    const int64_t length = 1 + (1 << 21) / rows_.width;
+    for (int64_t begin = 0; begin < held_; begin += length) {
+      detail::parallel_for(std::ssize(met), [&](size_t cross) {
+        const std::array<int32_t, 2> columns = schema_.crosses[cross].columns;
+        for (int64_t row = begin; row < std::min(held_, begin + length); ++row)
+          cell(row, singles_ + cross) = code_of_pair({cell(row, columns[0]), cell(row, columns[1])}, met[cross]);
+      });
+      check_table_rows(std::transform_reduce(met.begin(), met.end(), int64_t{0}, std::plus(),
+                                             [](const CountedValues& pairs) { return pairs.texts.size(); }));
+    }
+    if (is_hashed()) return;
+    auto merged = ranks_ != nullptr ? merge_values(*ranks_, met) : std::vector<std::vector<int32_t>>(met.size());
+    for (size_t cross = 0; cross < met.size(); ++cross)
+      numbers_[schema_.columns.size() + cross] =
+          chained(std::move(merged[cross]), keep_common(met[cross], schema_.min_count, schema_.crosses[cross].pairs));
+  }
+
+  void place(int64_t begin, int64_t end) {
+    if (schema_.crosses.empty())
+      number_columns(begin, end, [this](int64_t column) { return schema_.rows_of(first_rows_, column); });
+    for (int64_t slot = 0; !schema_.crosses.empty() && slot < rows_.width; ++slot) {
+      const int64_t feature = slot < singles_ ? slot : slot - singles_ + std::ssize(schema_.columns);
+      for (int64_t row = begin; row < end; ++row)
+        cell(row, slot) = row_of(feature, slot < singles_ ? cell(row, slot) : number_of(feature, cell(row, slot)));
+    }
+    const std::span<const int64_t> ends = rows_.entry_ends.values;
+    const std::span<const int32_t> origins = rows_.entry_origins.values;
+    if (ends.empty()) return;
+    for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
+      const int64_t column = origins.empty() ? singles_ : schema_.column_of_origin(singles_, origins[i]);
+      auto& [id, weight] = rows_.entries.values[i];
+      const int32_t number = number_of(column, id);
+      weight *= schema_.columns[column].scales.factor(number);
+      id = row_of(column, number);
+      if (id == kUnseen) ++unseen_[column];
+    }
+  }
+
+  detail::StoredRows& rows_;
+  int64_t held_;
+  const detail::Ranks* ranks_;
+  Codes& codes_;
+  detail::SchemaData& schema_;
+  const std::string& name_;
+  int64_t singles_;
+  /// By feature: the number in the schema, or kUnseen, for each code in the rows.
+  std::vector<Renumbering> numbers_;
+  std::vector<int64_t> first_rows_;
+  std::vector<std::atomic<int64_t>> unseen_;
+};
+
+}  // namespace
+
+std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
+                                 const std::string& name, const detail::Ranks* ranks) {
+  if (is_new) fit_columns(rows, codes, growing, ranks);
+  Encoder encoder(rows, codes, growing, name, ranks);
+  const int32_t first_new = growing.columns[0].values.size();
+  encoder.keep_values();
+  // A hashed schema cannot tell which indices are new.
+  if (is_new || growing.hash_rows == 0) encoder.fit_scales(first_new);
+  return encoder.place_all();
+}
+
+}  // namespace lacuna::io

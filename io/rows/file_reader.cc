@@ -1,0 +1,217 @@
+#include "io/rows/file_reader.h"
+
+#include <fmt/format.h>
+#include <lacuna/graph/error.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/system/threads.h"
+#include "io/rows/fitting.h"
+#include "io/schema/other_spellings.h"
+#include "io/text/column_guess.h"
+#include "io/text/text.h"
+
+namespace lacuna::io {
+
+FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail::SchemaData* growing, Extras extras,
+                       const SchemaOptions* new_options, const std::vector<std::string>& paths)
+    : schema_(*schema),
+      growing_(growing),
+      fixed_(detail::DatasetAccess::schema(schema)),
+      extras_(std::move(extras)),
+      new_options_(new_options),
+      paths_(paths),
+      files_left_(paths.size()),
+      name_(name_of_files(paths)),
+      own_labels_(label_texts_.size()),
+      unseen_(schema_.columns.size()) {
+  rows_->schema = std::move(schema);
+  rows_->width = schema_.ids_per_example();
+  if (extras_.labels) rows_->more_labels.resize(schema_.more_labels.size());
+  rows_->has_weights = extras_.labels;
+  codes_.values.resize(schema_.columns.size());
+}
+
+void FileReader::read(const std::string& path) {
+  Source source(path);
+  read(source, layout_for(source, schema_, extras_), path);
+}
+
+void FileReader::read(Source& source, const FileLayout& layout, const std::string& path) {
+  FileTally tally(layout, path);
+  read_blocks(source, layout, tally);
+  tally.finish(--files_left_ == 0, rows_->notes);
+}
+
+void FileReader::read_blocks(Source& source, const FileLayout& layout, FileTally& tally) {
+  BlockStages stages{.store = [&](ParsedBlock& block) { store(block); }};
+  stages.number = [&](ParsedBlock& block) {
+    number_labels(block, label_texts_);
+    tally.add(block);
+    if (growing_ != nullptr) return number_texts(block);
+    std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
+  };
+  if (growing_ != nullptr) {
+    stages.place = [&](ParsedBlock& block) { block.place_codes(schema_); };
+  } else {
+    stages.prepare = [&](ParsedBlock& block) { block.encode(fixed_); };
+  }
+  run_blocks(source, layout, stages);
+}
+
+void FileReader::number_column(size_t column, ParsedBlock& block) {
+  constexpr size_t kAhead = 24;
+  const std::span<ParsedBlock::Key> keys = block.keys[column];
+  if (schema_.hash_rows > 0) {
+    for (ParsedBlock::Key& key : keys) key.number = hashed_number(key.number);
+    return;
+  }
+  CountedValues& met = codes_.values[column];
+  for (size_t i = 0; i < std::min(kAhead, keys.size()); ++i) met.texts.prefetch(keys[i].number);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (i + kAhead < keys.size()) met.texts.prefetch(keys[i + kAhead].number);
+    keys[i].number = met.texts.add(block.query(keys[i]));
+  }
+  if (schema_.min_count == 1 && !schema_.columns[column].is_ordered()) return;
+  for (const ParsedBlock::Key& key : keys) met.count(static_cast<int32_t>(key.number));
+}
+
+void FileReader::number_texts(ParsedBlock& block) {
+  // Isolated, or a thread that waits here could take up another block and keep this stage waiting.
+  const auto number = [&](size_t column) { number_column(column, block); };
+  detail::parallel_for(std::ssize(block.keys), number, true);
+}
+
+void FileReader::store(ParsedBlock& block) {
+  for (int64_t& end : block.entry_ends) end += entries_;
+  entries_ += std::ssize(block.entries);
+  rows_->count = rows_->held.count += block.size();
+  rows_->ids.append(block.ids);
+  rows_->entries.append(block.entries);
+  rows_->entry_ends.append(block.entry_ends);
+  for (size_t label = 0; label < label_texts_.size(); ++label)
+    (ranks_ != nullptr ? own_labels_[label] : rows_->label(label)).append(block.labels[label].values);
+  (ranks_ != nullptr ? own_weights_ : rows_->weights).append(block.weights);
+  rows_->numbers.append(block.kept_numbers);
+  if (schema_.has_separate_bags || (growing_ != nullptr && std::ssize(schema_.columns) > schema_.single_columns() + 1))
+    rows_->entry_origins.append(block.entry_origins);
+}
+
+std::vector<float> FileReader::label_values(size_t label) {
+  if (schema_.labels()[label].task == Task::REGRESSION) return {};
+  if (new_options_ != nullptr) {
+    (label == 0 ? growing_->classes : growing_->more_labels[label - 1].classes) = label_texts_[label].find_classes(
+        label == 0 ? new_options_->positive : new_options_->more_labels[label - 1].positive);
+  }
+  return label_texts_[label].values(schema_.labels()[label].classes);
+}
+
+void FileReader::finish_label(size_t label) {
+  Spool<float>& spool = rows_->label(label);
+  spool.finish();
+  if (const std::vector<float> values = label_values(label); !values.empty())
+    LabelTexts::translate(spool.values, values);
+  const std::string column = fmt::format("{}: column {}", name_, quote(label_texts_[label].name()));
+  if (new_options_ != nullptr) label_texts_[label].note(label == 0 ? name_ : column, rows_->notes);
+  if (const int64_t missing = std::ranges::count_if(spool.values, [](float value) { return std::isnan(value); });
+      missing > 0)
+    rows_->notes.push_back(
+        fmt::format("{}: the label is missing in {}, and is NaN there", column, counted(missing, "row")));
+}
+
+std::shared_ptr<detail::StoredRows> FileReader::finish() {
+  // A log may list no pairs to exclude. Its reader knows whether that will do.
+  const bool may_be_empty = !extras_.labels || (schema_.task == Task::RANKING && new_options_ == nullptr);
+  if (!may_be_empty && rows_->count == 0) throw Error(name_ + ": there are no rows");
+  const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
+  finish_all(rows_->ids, rows_->entries, rows_->entry_origins, rows_->entry_ends, rows_->weights, rows_->numbers);
+  for (size_t label = 0; label < label_texts_.size(); ++label) finish_label(label);
+  if (!rows_->weights.values.empty() && std::ranges::max(rows_->weights.values) == 0)
+    throw Error(name_ + ": every row's weight is 0");
+  if (new_options_ != nullptr) {
+    note_late_numbers();
+    note_values_seen_once();
+    note_missing_ids();
+    if (schema_.uses_fields()) fit_fields(*rows_, *growing_, name_, ranks_);
+  }
+  note_rounded_numbers();
+  if (growing_ != nullptr) unseen_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
+  if (growing_ != nullptr) index_instants(*growing_);
+  if (ranks_ != nullptr) ranks_->add_up<int64_t>("count unseen values", unseen_);
+  note_unseen(name_, schema_, unseen_, growing_ != nullptr, rows_->notes);
+  if (!starts_with_table_) new_options_ != nullptr ? note_label_in_header() : note_header_in_rows();
+  return rows_;
+}
+
+void FileReader::note_label_in_header() const {
+  const bool is_labelled = has_label(schema_.task);
+  if (schema_.unnamed_columns == 0 && to_number(is_labelled ? schema_.label : schema_.columns[0].name))
+    rows_->notes.push_back(
+        fmt::format("{}: the {} column's name is a number; if the first line is a row, use {{.header = false}}", name_,
+                    is_labelled ? "label" : "first"));
+}
+
+void FileReader::note_header_in_rows() const {
+  HeaderSuspicion suspicion(schema_);
+  for (int64_t row = 0; rows_->held.first == 0 && row < std::min<int64_t>(2, rows_->held.count); ++row)
+    suspicion.add_row(rows_->ids.values.subspan(row * rows_->width, rows_->width));
+  suspicion.note(name_, rows_->notes);
+}
+
+void FileReader::note_rounded_numbers() const {
+  constexpr float kLargestExact = 1 << 24;
+  const std::span<const float> numbers = rows_->numbers.values;
+  std::vector<int64_t> rounded(fixed_.numbers_per_example());
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (std::abs(numbers[i]) > kLargestExact) ++rounded[i % rounded.size()];
+  }
+  if (ranks_ != nullptr) ranks_->add_up<int64_t>("count rounded numbers", rounded);
+  size_t numeric = 0;
+  for (const ColumnFeature& column : schema_.columns) {
+    if (!column.is_numeric() || rounded[numeric++] == 0) continue;
+    rows_->notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
+                                       name_, quote(column.name)));
+  }
+}
+
+/// A column's kind is guessed from the first rows, and may look otherwise once all have been seen.
+void FileReader::note_late_numbers() const {
+  for (size_t column = 0; column < schema_.columns.size(); ++column) {
+    if (!schema_.columns[column].may_be_amounts) continue;
+    const CountedValues& met = codes_.values[column];
+    ContentGuess guess(new_options_->guess_by_value);
+    for (int32_t code = 0; code < met.texts.size(); ++code) guess.see(met.texts[code]);
+    if (guess.content() != Content::REAL_NUMBERS) continue;
+    rows_->notes.push_back(fmt::format(
+        "{}: column {} is read as categories, but has decimals further down; use {{.numeric}} if they are amounts",
+        name_, quote(schema_.columns[column].name)));
+  }
+}
+
+void FileReader::note_missing_ids() const {
+  for (size_t column = 0; column < schema_.columns.size(); ++column) {
+    const Vocabulary& texts = codes_.values[column].texts;
+    for (int32_t code = 0; schema_.columns[column].holds_ids() && code < texts.size(); ++code) {
+      if (!is_missing(texts[code])) continue;
+      rows_->notes.push_back(fmt::format("{}: column {}: {} is taken as an id; only an empty cell is a missing id",
+                                         name_, quote(schema_.columns[column].name), quote(texts[code])));
+    }
+  }
+}
+
+/// Times and row numbers, from which a model can only learn its training rows by heart.
+void FileReader::note_values_seen_once() const {
+  constexpr int64_t kFewestRows = 500;
+  for (int64_t column = 0; column < schema_.single_columns(); ++column) {
+    const int64_t values = codes_.values[column].texts.size();
+    if (rows_->count < kFewestRows || schema_.min_count > 1 || 5 * values < 4 * rows_->count ||
+        schema_.columns[column].is_id() || schema_.companion_of(schema_.columns[column].name))
+      continue;
+    rows_->notes.push_back(
+        fmt::format("{}: column {} has {} different values in {} rows; if they will not come again, use {{.ignore}}",
+                    name_, quote(schema_.columns[column].name), values, rows_->count));
+  }
+}
+
+}  // namespace lacuna::io

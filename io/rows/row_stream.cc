@@ -1,0 +1,248 @@
+#include "io/rows/row_stream.h"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <utility>
+
+#include "graph/system/threads.h"
+#include "io/parse/block_pipeline.h"
+#include "io/parse/streaming.h"
+#include "io/rows/keyed_schema.h"
+
+namespace lacuna::io {
+namespace {
+
+constexpr int64_t kFittedLines = 10'000;
+constexpr size_t kBlocksAhead = 16;
+constexpr size_t kBadRowsAhead = 1 << 16;
+constexpr std::chrono::milliseconds kLongestWait(50);
+
+Batch labelled_batch(const ParsedBlock& block, const Schema& schema) {
+  Batch batch{.labels = block.labels[0].values, .weights = block.weights};
+  batch.weights.resize(block.size(), 1);
+  block.gather(schema, 0, block.size(), batch);
+  return batch;
+}
+
+template <class From, class T>
+void append_range(const From& from, int64_t first, int64_t end, std::vector<T>& to) {
+  to.insert(to.end(), from.begin() + first, from.begin() + end);
+}
+
+void append_some_bags(const BagsView& from, int64_t first, int64_t end, std::vector<int64_t>& ids,
+                      std::vector<int64_t>& offsets, std::vector<float>& weights) {
+  const int64_t shift = std::ssize(ids) - from.offsets[first];
+  for (int64_t row = first; row < end; ++row) offsets.push_back(from.offsets[row + 1] + shift);
+  append_range(from.ids, from.offsets[first], from.offsets[end], ids);
+  append_range(from.weights, from.offsets[first], from.offsets[end], weights);
+}
+
+/// Adds the rows [first, end) of one batch to another.
+void append_rows(const Batch& from, int64_t first, int64_t end, Batch& to) {
+  const int64_t width = std::ssize(from.ids) / std::ssize(from.labels);
+  append_range(from.ids, first * width, end * width, to.ids);
+  append_range(from.labels, first, end, to.labels);
+  append_range(from.weights, first, end, to.weights);
+  if (from.bag_offsets.empty()) return;
+  append_some_bags(from.bags(), first, end, to.bag_ids, to.bag_offsets, to.bag_weights);
+  for (size_t i = 0; i < to.separate_bags.size(); ++i) {
+    Batch::NamedBags& bags = to.separate_bags[i];
+    append_some_bags(from.separate_bags[i].bags(), first, end, bags.ids, bags.offsets, bags.weights);
+  }
+}
+
+/// True if the block's last line has text, but no line end.
+bool ends_inside_line(std::string_view text) {
+  return text.find_first_not_of(' ', end_of_last_line(text)) != std::string_view::npos;
+}
+
+}  // namespace
+
+RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions options,
+                     const std::function<bool()>& should_stop)
+    : paths_(files_to_stream(paths)), threads_(options.threads), has_pipe_(std::ranges::any_of(paths_, is_stream)) {
+  check_schema_options(options);
+  ParsedBlock block;
+  std::future<SchemaPlan> plan = std::async(std::launch::async, [&] { return read_top(options, block); });
+  try {
+    for (bool has_come = false; !has_come;) {
+      has_come = plan.wait_for(kLongestWait) == std::future_status::ready;
+      if (should_stop() && is_stream(paths_[0])) stop();
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
+  if (stop_) block.text.text.resize(end_of_last_line(block.text.text));
+  fit_schema(plan.get(), block, options);
+}
+
+RowStream::RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads)
+    : paths_(files_to_stream(paths)),
+      threads_(threads),
+      has_pipe_(std::ranges::any_of(paths_, is_stream)),
+      schema_(schema) {}
+
+RowStream::~RowStream() {
+  {
+    const std::lock_guard lock(mutex_);
+    stop_ = is_abandoned_ = true;
+  }
+  changed_.notify_all();
+  if (reader_.joinable()) reader_.join();
+}
+
+SchemaPlan RowStream::read_top(SchemaOptions& options, RawBlock& block) {
+  Source& source = first_source_.emplace(paths_[0], Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
+  if (source.text) source.text->peek_at_lines(kFittedLines);
+  SchemaPlan plan = plan_schema(source, paths_[0], options);
+  block = source.peek(plan.head ? plan.head->letter() : '\0');
+  return plan;
+}
+
+void RowStream::fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options) {
+  detail::Threads(threads_).execute([&] { fit_keyed_schema(plan, block, options); });
+  schema_ = detail::DatasetAccess::schema(plan.schema);
+  block.encode(*schema_);
+  const Extras extras{.labels = true};
+  LabelFinisher(*plan.schema, extras).finish(block);
+  first_rows_ = labelled_batch(block, *schema_);
+  first_head_ = std::move(plan.head);
+  notes_ = std::move(plan.notes);
+}
+
+void RowStream::start(RowLimits limits) {
+  reader_ = std::thread([this, limits] {
+    std::exception_ptr error;
+    try {
+      detail::Threads(threads_).execute([&] { read_files(limits); });
+    } catch (...) {
+      error = std::current_exception();
+    }
+    const std::lock_guard lock(mutex_);
+    error_ = std::move(error);
+    has_ended_ = true;
+    changed_.notify_all();
+  });
+}
+
+void RowStream::stop() { stop_ = true; }
+
+void RowStream::read_files(RowLimits limits) {
+  const detail::SchemaData& schema = *detail::DatasetAccess::data(*schema_);
+  const Extras extras{.labels = true, .notes_other_columns = !first_source_};
+  if (first_source_) read_file(*first_source_, {schema, first_head_, extras}, paths_[0], limits);
+  for (const std::string& path : std::span(paths_).subspan(first_source_ ? 1 : 0)) {
+    if (stop_) return;
+    Source source(path, Pace::AS_ROWS_ARRIVE, {}, &stop_);
+    read_file(source, layout_for(source, schema, extras), path, limits);
+  }
+}
+
+void RowStream::read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits limits) {
+  FileTally tally(layout, path);
+  LabelFinisher labels(layout.schema, layout.extras);
+  RowSieve sieve(layout, limits, [&](const Cell& cell) { labels.check(cell); });
+  const auto is_good = [&](ParsedBlock& block) {
+    try {
+      labels.finish(block);
+    } catch (const Error&) {
+      return false;
+    }
+    return sieve.passes(block);
+  };
+  const auto update_notes = [&](bool are_final) {
+    std::vector<std::string> notes;
+    tally.finish(true, notes);
+    set_file_notes(std::move(notes), are_final);
+  };
+  const auto take = [&](ParsedBlock& block) {
+    if (!is_good(block)) {
+      sieve.sift(block);
+      labels.finish(block);
+      block.encode(*schema_);
+    }
+    tally.add(block);
+    update_notes(false);
+    hand_over(block);
+    // A table does not look at the flag, and what is left of it can be read again.
+    if (stop_ && source.table) throw Error("reading was stopped");
+  };
+  run_blocks(source, layout, {.prepare = [&](ParsedBlock& block) { block.encode(*schema_); }, .number = take});
+  update_notes(true);
+}
+
+void RowStream::hand_over(const ParsedBlock& block) {
+  Batch rows = block.size() > 0 ? labelled_batch(block, *schema_) : Batch();
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] {
+    return is_abandoned_ || (bad_rows_.size() < kBadRowsAhead && (blocks_.size() < kBlocksAhead || held_ <= wanted_));
+  });
+  if (is_abandoned_) throw Error("reading was stopped");
+  for (const BadRow& bad : block.text.bad_rows)
+    bad_rows_.push_back(
+        {rows_read_ + (std::ranges::lower_bound(block.lines, bad.line) - block.lines.begin()), bad.message});
+  if (block.size() == 0) return;
+  blocks_.push_back(std::move(rows));
+  held_ += block.size();
+  rows_read_ += block.size();
+  may_be_cut_ = ends_inside_line(block.text.text);
+  if (held_ >= wanted_) changed_.notify_all();
+}
+
+void RowStream::set_file_notes(std::vector<std::string> notes, bool are_final) {
+  const std::lock_guard lock(mutex_);
+  file_notes_ = std::move(notes);
+  if (!are_final) return;
+  notes_.insert(notes_.end(), file_notes_.begin(), file_notes_.end());
+  file_notes_.clear();
+}
+
+std::vector<std::string> RowStream::take_notes() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> notes = std::exchange(notes_, {});
+  notes.insert(notes.end(), file_notes_.begin(), file_notes_.end());
+  std::erase_if(notes, [&](const std::string& note) { return std::ranges::count(taken_notes_, note) > 0; });
+  taken_notes_ = file_notes_;
+  return notes;
+}
+
+std::vector<SkippedRow> RowStream::take_bad_rows(int64_t count) {
+  const std::lock_guard lock(mutex_);
+  if (bad_rows_.size() >= kBadRowsAhead) changed_.notify_all();
+  std::vector<SkippedRow> taken;
+  for (; !bad_rows_.empty() && bad_rows_.front().rows_before < rows_read_ - held_ + count; bad_rows_.pop_front())
+    taken.push_back(std::move(bad_rows_.front()));
+  return taken;
+}
+
+bool RowStream::peek(int64_t count, Batch& batch) {
+  std::unique_lock lock(mutex_);
+  // The signal that stops a stream may have ended the pipe's writer too, in the middle of a row.
+  const auto whole_rows = [&] { return held_ - (stop_ && may_be_cut_ && held_ > 0 ? 1 : 0); };
+  wanted_ = count;
+  if (whole_rows() < count) changed_.notify_all();
+  if (!changed_.wait_for(lock, kLongestWait, [&] { return whole_rows() >= count || has_ended_; })) return false;
+  if (held_ < count && error_ && !stop_ && (!has_pipe_ || held_ == 0)) std::rethrow_exception(error_);
+  count = std::min(count, whole_rows());
+  batch.ids.clear();
+  batch.labels.clear();
+  batch.weights.clear();
+  clear_bags(*detail::DatasetAccess::data(*schema_), batch);
+  int64_t first = skipped_;
+  for (auto block = blocks_.begin(); block != blocks_.end() && std::ssize(batch.labels) < count; ++block, first = 0)
+    append_rows(*block, first, std::min(std::ssize(block->labels), first + count - std::ssize(batch.labels)), batch);
+  return true;
+}
+
+void RowStream::skip(int64_t count) {
+  const std::lock_guard lock(mutex_);
+  held_ -= count;
+  for (skipped_ += count; !blocks_.empty() && skipped_ >= std::ssize(blocks_.front().labels); blocks_.pop_front())
+    skipped_ -= std::ssize(blocks_.front().labels);
+  // The reader then wakes once for several blocks.
+  if (blocks_.size() <= kBlocksAhead / 2) changed_.notify_all();
+}
+
+}  // namespace lacuna::io

@@ -1,0 +1,96 @@
+#include "io/rows/stored_rows.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <new>
+#include <numeric>
+
+#include "graph/system/prefetch.h"
+
+namespace lacuna::detail {
+namespace {
+
+/// Gives rank 0 the hash that the ranks' values would have as one array. `shifts`, if given, has a number to add to
+/// each rank's values.
+template <class T>
+uint64_t hash_of_parts(const Ranks& team, std::span<const T> own, uint64_t seed, std::span<const int64_t> shifts = {}) {
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  if (state == nullptr) throw std::bad_alloc();
+  XXH3_64bits_reset_withSeed(state.get(), seed);
+  std::vector<int64_t> shifted;
+  team.stream<T>("fingerprint", own, Ranks::To::RANK_0, [&]([[maybe_unused]] int from, std::span<const T> piece) {
+    if constexpr (std::is_same_v<T, int64_t>) {
+      shifted.resize(piece.size());
+      std::ranges::transform(piece, shifted.begin(), [&](int64_t value) { return value + shifts[from]; });
+      piece = shifted;
+    }
+    XXH3_64bits_update(state.get(), piece.data(), piece.size_bytes());
+  });
+  return XXH3_64bits_digest(state.get());
+}
+
+}  // namespace
+
+RowInterval StoredRows::rows_of(int one_rank) const {
+  if (is_split()) return parts[one_rank];
+  const int64_t first = count * one_rank / ranks;
+  return {first, count * (one_rank + 1) / ranks - first};
+}
+
+uint64_t StoredRows::fingerprint(const Ranks* team) const {
+  uint64_t hash = count;
+  const auto add = [&](const auto&... spools) {
+    ((hash = XXH3_64bits_withSeed(spools.values.data(), spools.values.size_bytes(), hash)), ...);
+  };
+  if (!is_split()) {
+    add(ids, entries, entry_ends, labels, weights);
+    return hash;
+  }
+  std::vector<int64_t> entries_before = team->from_each("fingerprint", std::ssize(entries.values));
+  std::exclusive_scan(entries_before.begin(), entries_before.end(), entries_before.begin(), int64_t{0});
+  hash = hash_of_parts<int32_t>(*team, ids.values, hash);
+  hash = hash_of_parts<io::BagEntry>(*team, entries.values, hash);
+  hash = hash_of_parts<int64_t>(*team, entry_ends.values, hash, entries_before);
+  add(labels, weights);
+  return team->from_each("fingerprint", hash).front();
+}
+
+double StoredRows::squared_bag_weights(const Ranks* team) const {
+  double squares = 0;
+  for (const io::BagEntry& entry : entries.values) squares += static_cast<double>(entry.weight) * entry.weight;
+  if (is_split()) team->add_up<double>("bag weights", {&squares, 1});
+  return squares;
+}
+
+void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
+  for (const int64_t row : rows) {
+    // The rows are far apart, and all are wanted at once.
+    constexpr int64_t kIdsInLine = 16;
+    for (int64_t i = 0; i < std::min(width, 4 * kIdsInLine); i += kIdsInLine)
+      prefetch(&ids.values[(row - held.first) * width + i]);
+  }
+  const auto pick = [&]<class From, class To>(std::span<From> all, int64_t first, int64_t row_length,
+                                              std::vector<To>& picked) {
+    picked.resize(rows.size() * row_length);
+    auto out = picked.begin();
+    for (const int64_t row : rows) out = std::copy_n(all.begin() + (row - first) * row_length, row_length, out);
+  };
+  pick(labels.values, 0, labels.values.empty() ? 0 : 1, batch.labels);
+  batch.more_labels.resize(more_labels.size());
+  for (size_t i = 0; i < more_labels.size(); ++i) pick(more_labels[i].values, 0, 1, batch.more_labels[i]);
+  pick(weights.values, 0, weights.values.empty() ? 0 : 1, batch.weights);
+  batch.weights.resize(has_weights ? rows.size() : 0, 1);
+  pick(ids.values, held.first, width, batch.ids);
+  pick(numbers.values, held.first, std::ssize(numbers.values) / std::max<int64_t>(1, held.count), batch.numbers);
+
+  const std::span<const int64_t> ends = entry_ends.values;
+  io::clear_bags(*schema, batch);
+  if (ends.empty()) return batch.bag_offsets.resize(rows.size() + 1);
+  for (const int64_t row : rows) {
+    const int64_t at = row - held.first;
+    io::append_bags(*schema, entries.values, entry_origins.values, at == 0 ? 0 : ends[at - 1], ends[at], batch);
+  }
+}
+
+}  // namespace lacuna::detail

@@ -1,0 +1,254 @@
+// What a Schema holds. A feature is a column, or a cross of two columns. Each feature numbers its own values from 0.
+// All features have their rows in one table, one feature after another: first the columns, then the crosses.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <forward_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/random.h"
+#include "io/schema/labels.h"
+#include "io/schema/scaling.h"
+#include "io/schema/vocabulary.h"
+#include "io/text/dates.h"
+
+namespace lacuna::io {
+
+inline constexpr int64_t kMaxCrossedColumns = 128;
+inline constexpr int64_t kMaxFields = 128;
+inline constexpr int64_t kMaxTableRows = (int64_t{1} << 31) - 1;
+
+enum class Encoding {
+  VOCABULARY,
+  BUCKETS,
+  /// Any number of categories, each weighted by one over their number.
+  MULTI,
+  /// The indices and values of LIBSVM or libffm.
+  SPARSE
+};
+
+/// How a cell's text is read. Without `guess_by_value`, only ids and shared vocabularies are not EXACT.
+enum class Reading {
+  EXACT,
+  /// A VOCABULARY has each number in its plain spelling. BUCKETS take any other text as missing.
+  WHOLE_NUMBER,
+  /// These three are in the order of DateOrder. A VOCABULARY of dates always has the first, and keeps the exact texts.
+  DATE,
+  DAY_FIRST_DATE,
+  MONTH_FIRST_DATE,
+  /// For MULTI: the list may be in brackets, and its items in quotes.
+  LIST,
+  /// For SPARSE: large values are scaled down.
+  SCALED,
+  /// For a VOCABULARY of ids, or a shared one: numbers have their plain spelling, and an empty cell has no row.
+  ID
+};
+
+/// An ordered column is two features with one name: a VOCABULARY and, after all the other single-valued columns, its
+/// BUCKETS. It has only the first if its numbers turn out to be ids.
+struct ColumnFeature {
+  bool is_numeric() const { return encoding == Encoding::BUCKETS && reading == Reading::EXACT; }
+  bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT && !is_id(); }
+  bool is_id() const { return reading == Reading::ID; }
+  /// True for a list of ids too.
+  bool holds_ids() const { return is_id() || owner; }
+  /// True for the second feature of an ordered column.
+  bool is_companion() const { return encoding == Encoding::BUCKETS && reading != Reading::EXACT; }
+  /// The text by which the vocabulary knows a value. A text that is no part of the input is kept in `spare`.
+  std::string_view spelling(std::string_view text, std::forward_list<std::string>& spare) const {
+    if (reading != Reading::WHOLE_NUMBER && !holds_ids()) return text;
+    if (text.empty() || short_count(text)) return text;
+    const std::string_view plain = plain_spelling(text, spare);
+    // "NA" and "none" may well be ids.
+    return plain.empty() && holds_ids() ? text : plain;
+  }
+  /// For the companion of a column of dates.
+  DateOrder date_order() const {
+    return static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE));
+  }
+  /// For a companion, the amount that a text stands for, or NaN.
+  float amount_in(std::string_view text) const;
+  /// True for a single-valued column in which no cell can be an error.
+  bool takes_any_text() const { return encoding == Encoding::VOCABULARY || is_companion(); }
+  bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
+  /// The number of table rows that the column has, unless the schema is hashed.
+  int64_t size() const;
+  /// For BUCKETS, the number of an amount's bucket. A missing amount is NaN.
+  int32_t bucket(float amount) const {
+    if (std::isnan(amount)) return static_cast<int32_t>(has_missing_row ? std::ssize(edges) + 1 : kUnseen);
+    // Whether the next edge is above the amount cannot be predicted, so there is no branch on it.
+    size_t below = 0;
+    for (size_t left = edges.size(); left > 1; left -= left / 2)
+      below += edges[below + left / 2 - 1] <= amount ? left / 2 : 0;
+    return static_cast<int32_t>(below + (!edges.empty() && edges[below] <= amount ? 1 : 0));
+  }
+  /// The field's position in `fields`, or kUnseen.
+  int32_t position_of_field(int32_t field) const {
+    const auto found = std::ranges::lower_bound(fields, field);
+    return static_cast<int32_t>(found != fields.end() && *found == field ? found - fields.begin() : kUnseen);
+  }
+  /// The value that one of the feature's numbers stands for.
+  std::string key(int32_t number) const;
+
+  std::string name{};
+  Encoding encoding = Encoding::VOCABULARY;
+  Vocabulary values{};
+  /// For BUCKETS: the edges between buckets. They ascend, and each is exactly a float. A number's bucket is the count
+  /// of edges that are at or below the number.
+  std::vector<double> edges{};
+  /// For BUCKETS: true if one more row, after the buckets, stands for a missing number.
+  bool has_missing_row = false;
+  /// True if the column holds whole numbers, and was only guessed to be categorical. This is not saved.
+  bool may_be_amounts = false;
+  Reading reading = Reading::EXACT;
+  /// Above 1 for an ordered column of amounts. A rarer value then has only its bucket. If the column holds ids, this
+  /// takes the place of the schema's `min_count`.
+  int64_t min_count = 1;
+  /// For a LIST, what stands between its items.
+  char separator = '|';
+  ValueScales scales{};
+  /// If the column shares a vocabulary, the position of the first column of its group. Only that column has `values`.
+  std::optional<int32_t> owner{};
+  /// The fields of libffm that have separate bags, in ascending order.
+  std::vector<int32_t> fields{};
+
+  /// Finds the values of a VOCABULARY of dates by the instants that they stand for. This is not saved.
+  struct Instants {
+    Vocabulary keys{};
+    /// For each key, its number in `values`.
+    std::vector<int32_t> numbers{};
+  };
+  Instants instants{};
+};
+
+/// In a hashed schema, this takes the place of a text's number in a vocabulary.
+inline int32_t hashed_number(uint32_t text_hash) { return static_cast<int32_t>(text_hash >> 1); }
+
+/// The numbers that two columns have for their values in one row.
+struct ValuePair {
+  bool is_seen() const { return first != kUnseen && second != kUnseen; }
+  /// The pair's bytes, as a text for a Vocabulary. The view borrows the pair.
+  std::string_view key() const { return {reinterpret_cast<const char*>(this), sizeof(ValuePair)}; }
+
+  int32_t first;
+  int32_t second;
+};
+
+/// How a keyed schema makes keys. The high bits of a key hold its feature's position, so each feature has a range of
+/// keys. The other bits hold the low bits of a text's hash, or a bucket's number. No key is negative.
+class KeyLayout {
+ public:
+  explicit KeyLayout(size_t features) : low_bits_(63 - static_cast<int>(std::bit_width(features))) {}
+
+  int64_t keys_per_feature() const { return int64_t{1} << low_bits_; }
+  int64_t key(int64_t feature, uint64_t value) const {
+    return feature << low_bits_ | static_cast<int64_t>(value & (keys_per_feature() - 1));
+  }
+  int64_t key_of_text(int64_t feature, std::string_view text) const {
+    return key(feature, Vocabulary::wide_hash(text));
+  }
+  int64_t key_of_bucket(int64_t feature, int32_t bucket) const {
+    return bucket == kUnseen ? kUnseen : key(feature, bucket);
+  }
+  int64_t key_of_pair(int64_t feature, int64_t first, int64_t second) const {
+    return first == kUnseen || second == kUnseen ? kUnseen : key(feature, detail::mix(detail::mix(first) + second));
+  }
+
+ private:
+  int low_bits_;
+};
+
+struct CrossFeature {
+  /// Positions in `columns`.
+  std::array<int32_t, 2> columns{};
+  /// The key of each ValuePair that occurred. Each pair has a row in the table.
+  Vocabulary pairs{};
+};
+
+}  // namespace lacuna::io
+
+namespace lacuna::detail {
+
+struct SchemaData {
+  /// How many columns are single-valued. They come before the others.
+  int64_t single_columns() const;
+  int64_t ids_per_example() const { return single_columns() + std::ssize(crosses); }
+  /// The position of the companion of an ordered column, if it has one.
+  std::optional<int32_t> companion_of(const std::string& name) const;
+  /// The position of the feature whose values and table rows this feature uses, which is usually itself.
+  int64_t owner_of(int64_t feature) const {
+    return feature < std::ssize(columns) ? columns[feature].owner.value_or(feature) : feature;
+  }
+  /// How often a value of the column must occur to get a row.
+  int64_t min_count_of(const io::ColumnFeature& column) const {
+    return column.holds_ids() ? column.min_count : std::max(min_count, column.min_count);
+  }
+  /// An entry of a bag has an origin. In delimited text, that is its column's position among the columns with bags. In
+  /// libffm, it is the entry's field. `singles` is `single_columns()`.
+  int64_t column_of_origin(int64_t singles, int32_t origin) const {
+    return format == io::Format::CSV ? singles + origin : 0;
+  }
+  /// True if the entries' fields are read.
+  bool uses_fields() const { return has_separate_bags && format == io::Format::LIBFFM; }
+  int64_t separate_bag_count() const;
+  std::string separate_bag_name(int64_t bag) const;
+  /// The first label and then `more_labels`. Empty if the task has no label.
+  std::vector<io::LabelColumn> labels() const;
+  /// The first row of each column, then of each cross, and last the table's end. For a hashed schema, only that end is
+  /// set. For a keyed schema, these are keys.
+  std::vector<int64_t> first_rows() const;
+  io::KeyLayout key_layout() const { return io::KeyLayout(columns.size() + crosses.size()); }
+  /// `row_of` for one feature, as a function of the number. A loop over a column is quicker with it.
+  auto rows_of(std::span<const int64_t> firsts, int64_t feature) const {
+    const int64_t owner = owner_of(feature);
+    return [owner, first = firsts[owner], hashed = hash_rows](int32_t number) {
+      if (number == io::kUnseen) return int32_t{io::kUnseen};
+      if (hashed == 0) return static_cast<int32_t>(first + number);
+      return static_cast<int32_t>(mix(static_cast<uint64_t>(owner) << 32 | static_cast<uint32_t>(number)) % hashed);
+    };
+  }
+  /// The table's row for the value that a feature has given this number. `firsts` is `first_rows()`.
+  int32_t row_of(std::span<const int64_t> firsts, int64_t feature, int32_t number) const {
+    return rows_of(firsts, feature)(number);
+  }
+
+  io::Format format = io::Format::CSV;
+  /// For a file with no header, its number of columns; otherwise 0.
+  int64_t unnamed_columns = 0;
+  /// The delimiter of the first file, unless it is one that is always tried.
+  std::string delimiter{};
+  bool pads_rows = false;
+  char multi_separator = '|';
+  std::string label{};
+  std::string weight{};
+  io::Task task = io::Task::BINARY;
+  io::Classes classes{};
+  int64_t min_count = 1;
+  /// The number of table rows in a hashed schema. Otherwise 0.
+  int64_t hash_rows = 0;
+  std::vector<io::ColumnFeature> columns{};
+  std::vector<io::CrossFeature> crosses{};
+  std::vector<io::LabelColumn> more_labels{};
+  bool has_separate_bags = false;
+  /// True if values have keys, and no numbers or rows.
+  bool is_keyed = false;
+};
+
+struct DatasetAccess {
+  static io::Schema schema(std::shared_ptr<const SchemaData> data) { return io::Schema(std::move(data)); }
+  static const std::shared_ptr<const SchemaData>& data(const io::Schema& schema) { return schema.data_; }
+  static std::span<const int64_t> first_rows(const io::Schema& schema) { return schema.first_rows_; }
+  static io::Dataset dataset(std::shared_ptr<const StoredRows> rows) { return io::Dataset(std::move(rows)); }
+  static const StoredRows& rows(const io::Dataset& dataset) { return *dataset.rows_; }
+};
+
+}  // namespace lacuna::detail
