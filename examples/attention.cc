@@ -20,7 +20,6 @@ io::Dataset read_log(const std::string& path) {
            .columns = {"item", "history"},
            .multi = {"history"},
            .min_count = 2,
-           .guess_by_value = true,
            .separate_bags = true,
            .shared_vocabularies = {{"item", "history"}}}};
 }

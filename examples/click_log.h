@@ -28,11 +28,8 @@ inline void write_click_log(const std::string& path, int rows) {
 /// The file of a command line "FILE LABEL [NUMERIC_COLUMN...]", or without one, a generated log.
 inline lacuna::io::Dataset read_clicks(int argc, char** argv) {
   if (argc == 2) throw lacuna::Error(std::string("usage: ") + argv[0] + " [FILE.csv LABEL [NUMERIC_COLUMN...]]");
-  lacuna::io::SchemaOptions options{.label = "clicked",
-                                    .format = lacuna::io::Format::CSV,
-                                    .min_count = 2,
-                                    .keep_numbers = true,
-                                    .guess_by_value = true};
+  lacuna::io::SchemaOptions options{
+      .label = "clicked", .format = lacuna::io::Format::CSV, .min_count = 2, .keep_numbers = true};
   if (argc > 2) {
     options.label = argv[2];
     options.numeric.assign(argv + 3, argv + argc);

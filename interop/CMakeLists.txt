@@ -6,7 +6,7 @@ lacuna_library(onnx
   PUBLIC_HEADERS onnx.h
   SOURCES
     onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc onnx/ready_made.cc
-    onnx/tables.cc onnx/translation.cc onnx/utf8.cc
+    onnx/spellings.cc onnx/tables.cc onnx/translation.cc onnx/utf8.cc
   USES lacuna::serving
   LINKS onnx_proto)
 target_compile_definitions(lacuna_onnx PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")

@@ -17,18 +17,19 @@ lacuna_library(data
     checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
     checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/model_files.cc checkpoint/narrow_tensors.cc
     checkpoint/replacing.cc checkpoint/row_sources.cc checkpoint/safetensors.cc checkpoint/saving.cc
-    checkpoint/shards.cc checkpoint/user_data.cc checkpoint/writer_lock.cc
-    parse/bags.cc parse/block_encoding.cc parse/block_pipeline.cc parse/parsed_block.cc parse/row_sieve.cc
-    parse/schema_plan.cc parse/source.cc parse/streaming.cc parse/table_parsing.cc
+    checkpoint/shards.cc checkpoint/stored_variables.cc checkpoint/user_data.cc checkpoint/writer_lock.cc
+    parse/bags.cc parse/block_encoding.cc parse/block_pipeline.cc parse/column_guess.cc parse/file_layout.cc
+    parse/parsed_block.cc parse/row_sieve.cc parse/schema_plan.cc parse/source.cc parse/streaming.cc
+    parse/table_parsing.cc parse/unknown_values.cc
     rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
     rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_stream.cc rows/split_reading.cc rows/spool.cc
     rows/stored_rows.cc
-    schema/labels.cc schema/number_sample.cc schema/other_spellings.cc schema/scaling.cc schema/schema.cc
-    schema/schema_file.cc schema/vocabulary.cc
+    schema/buckets.cc schema/canonical.cc schema/first_recipe.cc schema/labels.cc schema/number_sample.cc
+    schema/scaling.cc schema/schema.cc schema/schema_file.cc schema/vocabulary.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
-    text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/column_guess.cc text/csv.cc text/csv_head.cc
-    text/dates.cc text/decoders.cc text/folders.cc text/lines.cc text/plain_text.cc text/sparse_text.cc text/text.cc
+    text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/csv.cc text/csv_head.cc text/dates.cc
+    text/decoders.cc text/folders.cc text/lines.cc text/plain_text.cc text/sparse_text.cc text/text.cc
     text/text_source.cc text/unpacker.cc
   USES lacuna::graph
   LINKS

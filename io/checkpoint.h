@@ -45,21 +45,37 @@ struct StoredTensor {
   bool transposed = false;
 };
 
+/// What a partial load did, by the names of variables and of optimizer state. Each list is in ascending order.
+struct LoadReport {
+  /// A line for each list that is not empty.
+  std::string describe() const;
+
+  std::vector<std::string> taken{};
+  /// The graph's variables that keep the values they had, or get their initial ones.
+  std::vector<std::string> not_loaded{};
+  /// What the file holds and the load did not use.
+  std::vector<std::string> left_in_file{};
+};
+
 struct LoadOptions {
   /// For fine-tuning: reads parameters and tables, and leaves optimizer state, the seed and the step count as they are.
   /// The file may then be any safetensors file, with weights of F32, F64, F16 or BF16.
   bool weights_only = false;
   /// Says where to find the variables that the file holds under another name, or transposed. The key is the variable's
-  /// name.
+  /// name. If it lists every variable of the graph, the file may hold any other tensors.
   std::map<std::string, StoredTensor> stored_as{};
   /// Lets a table have more rows than its tensor in the file. The stored rows become the table's first rows, and the
   /// other rows keep their values. The table's optimizer state grows in the same way.
   bool grow_tables = false;
+  /// If set, the load takes each variable that the file holds with the same shape, leaves the others as they are, and
+  /// fills in this report. So a new layer keeps its initial values, and a table keeps its optimizer state when only
+  /// another variable's optimizer has changed.
+  LoadReport* partial = nullptr;
 };
 
 /// Variables are matched by name. Every variable of the Runtime's graph, optimizer state included, must be in the file
-/// with the same shape. The file may hold more, so a graph without an optimizer can load a training checkpoint. To
-/// resume training, load after `minimize`.
+/// with the same shape, and every trained variable of the file must be in the graph. The file may hold more optimizer
+/// state, so a graph without an optimizer can load a training checkpoint. To resume training, load after `minimize`.
 ///
 /// A file is refused if it lacks a variable, is damaged or has a newer format. The Runtime is then unchanged. Loading
 /// is quickest before the first step: the file is then read only once, and no initializer runs. Later it is read twice,

@@ -69,7 +69,7 @@ struct SchemaOptions {
   int64_t min_count = 1;
   /// Hashes all values into this many rows, in place of keeping vocabularies.
   std::optional<int64_t> hash_rows{};
-  /// Also keeps the numbers of the numeric columns, rounded to float32, for `Batch::numbers`.
+  /// Also keeps the numbers of the columns that hold numbers, whole or not, rounded to float32, for `Batch::numbers`.
   bool keep_numbers = false;
   /// The number of threads that read the files. Zero means one for each core.
   int threads = 0;
@@ -78,9 +78,9 @@ struct SchemaOptions {
   /// process would get.
   distributed::Team split_among{};
 
-  /// Guesses each column's kind from its values and not from their spelling, as `lacuna train` does. Set it in new
-  /// programs. It is off by default only so that an older program finds the schema that it found before.
-  bool guess_by_value = false;
+  /// Guesses each column's kind from its values. If it is false, nothing is guessed: a column is categorical unless
+  /// these options say otherwise, lists are split at `multi_separator`, and the values of LIBSVM are not scaled.
+  bool guess_by_value = true;
   /// What stands between the cells. By default it is guessed.
   std::string delimiter{};
   /// Takes the cells that a short row lacks at its end as empty.
@@ -95,6 +95,26 @@ struct SchemaOptions {
   /// Groups of columns in which equal values get the same table row, such as {{"item", "history"}}. The values are read
   /// as those of `ids` are, but `min_count` drops rare ones unless `ids` names a column of the group.
   std::vector<std::vector<std::string>> shared_vocabularies{};
+  /// The classes of `label`, in order, if they are known beforehand. They need not all occur, and any other label is
+  /// refused.
+  std::vector<std::string> classes{};
+};
+
+/// How much of one column was unknown to a schema or a model. A list counts by its items.
+struct UnknownValues {
+  double share() const;
+  /// True if there are 10 values or more, and nine tenths of them are unknown. The column is then most likely spelled
+  /// otherwise than in training, unless its values never come again.
+  bool is_nearly_all() const;
+  /// A line for the user.
+  std::string describe() const;
+
+  std::string column{};
+  int64_t values = 0;
+  int64_t unknown = 0;
+  /// An unknown value, and one that training had. Either may be empty.
+  std::string example{};
+  std::string known_example{};
 };
 
 /// Maps each value of each feature to a row of one embedding table. A Schema is immutable.
@@ -109,8 +129,10 @@ class Schema {
   /// An example has one id for each single-valued column, then one for the bucket of each ORDERED column, and then one
   /// for each crossed pair of columns.
   int64_t ids_per_example() const;
-  /// An example has one number for each numeric column.
+  /// An example has one number for each of `number_columns`.
   int64_t numbers_per_example() const;
+  /// The numeric columns and those that were guessed to hold whole numbers, in the file's order.
+  std::vector<std::string> number_columns() const;
   /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
   bool has_bags() const;
   /// The names of `Batch::separate_bags`, in order. A field of libffm is named by its number.
@@ -211,7 +233,8 @@ struct ReadOptions {
   /// False reads no label and no weight. An empty row between others is then refused, because skipping it would pair
   /// the later rows with the wrong predictions.
   bool labels = true;
-  /// Adds table rows for the values that the schema lacks. The Dataset then has a new, larger schema.
+  /// Adds table rows for the values that the schema lacks, splits the buckets that are crowded, and adds classes. The
+  /// Dataset then has a new, larger schema.
   bool extend = false;
   /// These three mean the same as in SchemaOptions.
   bool keep_numbers = false;
@@ -233,6 +256,8 @@ class Dataset {
   int64_t size() const;
   /// Lines to show the user, about what was skipped, guessed or not recognised.
   const std::vector<std::string>& notes() const;
+  /// For each of the schema's columns, the values that got no table row.
+  const std::vector<UnknownValues>& unknown_values() const;
   /// With `split_among`, every rank passes the same rows and gets only its share of them, to feed under
   /// `Batches::SHARES`. The ranks send no messages for this.
   void gather(std::span<const int64_t> rows, Batch& batch) const;

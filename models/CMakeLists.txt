@@ -6,13 +6,14 @@ lacuna_library(serving
   SOURCES
     serving/catalog.cc serving/embeddings.cc serving/interactions.cc serving/model.cc serving/model_file.cc
     serving/option_names.cc serving/predictor.cc serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc
-    serving/requests.cc serving/scoring.cc
+    serving/requests.cc serving/scoring.cc serving/trained_rows.cc
   USES lacuna::optim lacuna::data)
 
 lacuna_library(models
   PUBLIC_HEADERS drawing.h report.h training.h training_world.h
   SOURCES
-    training/bad_rows.cc training/save_places.cc
+    training/bad_rows.cc training/carry_over.cc training/hold_out.cc training/save_places.cc training/strangers.cc
+    training/stream_model.cc
     training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
     training/labelled_examples.cc training/labelled_rows.cc
     training/objective.cc training/optimizers.cc training/option_checks.cc

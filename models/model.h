@@ -70,6 +70,15 @@ struct Model {
   Dense squares;
   /// For DEEPFM, one for each of the schema's separate bags, if it has several.
   std::vector<Bags> separate_bags;
+
+  /// [batch, slots]: 1 where the model has learnt nothing of an example's value. A slot is one of the example's ids or,
+  /// last, all its lists together. In `outputs`, such a slot reads its row of the two frozen parameters, which stand
+  /// for a typical stranger. A ranking has none of these, and nor has a model of LIBSVM, libffm or format version 3.
+  Dense unknown;
+  Parameter unknown_weights;
+  Parameter unknown_factors;
+  /// What training uses in place of `outputs`. An unknown value reads zeros, and the pairs of `cross` learn slowly.
+  Dense training_outputs;
 };
 
 }  // namespace lacuna::models

@@ -25,8 +25,8 @@ class RequestReader;
 
 /// One cell of a row. It keeps copies of the name and the text.
 ///
-/// A text is read as it would be in a file: "3.5" in a numeric column, "red|blue" in a list, "" for a missing value. In
-/// a categorical column a number stands for its shortest text, so 7 and 7.0 are both "7". NaN is a missing value.
+/// A text is read as it would be in a file: "3.5" in a numeric column, "red|blue" in a list, "" for a missing value. A
+/// number or a truth value is the same value as any text for it. NaN is a missing value.
 class Field {
  public:
   Field(std::string_view name, std::string_view text) : column_(name), value_(std::string(text)) {}
@@ -38,9 +38,8 @@ class Field {
   template <std::unsigned_integral Integer>
   requires(!std::same_as<Integer, bool>) Field(std::string_view name, Integer number)
       : column_(name), value_(uint64_t{number}) {}
-  /// Files spell these in many ways, so give the text that training saw.
   template <std::same_as<bool> Bool>
-  Field(std::string_view name, Bool truth) = delete;
+  Field(std::string_view name, Bool truth) : column_(name), value_(std::string(truth ? "true" : "false")) {}
 
  private:
   friend class RequestReader;
@@ -74,6 +73,8 @@ struct FileOptions {
   std::function<void(const std::string& note)> on_note{};
   /// For a ranking model: logs of the items that each user already has, which are not ranked for that user.
   std::vector<std::string> exclude{};
+  /// After the files of a prediction, or of a labelled evaluation, is told how much of each column the model knew.
+  std::function<void(const std::vector<io::UnknownValues>& columns)> on_unknown{};
 };
 
 /// For a ranking model: files like those of its training, with the features of new users and items, or newer features
@@ -117,8 +118,8 @@ struct Queries {
 ///
 /// A prediction is the probability of `schema().positive_label()`, or a regression's label. In a multiclass task, a row
 /// gets one prediction for each of `schema().classes()`, which is that class's probability. A ranking model predicts
-/// the score of a user and an item, or -infinity for an item that it lacks. A value that training did not see adds
-/// nothing to a prediction. A row that cannot be read throws an Error that names the row, the column and the text.
+/// the score of a user and an item, or -infinity for an item that it lacks. A value that training did not see counts
+/// as a typical stranger. A row that cannot be read throws an Error that names the row, the column and the text.
 class Predictor {
  public:
   /// Takes any file of `lacuna train` or `lacuna pack`. It reads every checksum, and refuses a damaged file.
@@ -154,6 +155,10 @@ class Predictor {
   /// model the files are a log, and `options.exclude` should name the training log.
   Scores evaluate(const std::vector<std::string>& paths, const std::string& group = {},
                   const FileOptions& options = {}) const;
+
+  /// For each column, how many values the model did not know, in all that it has predicted since it was loaded or this
+  /// was last called. A service should call it now and then, and log each column that `is_nearly_all` unknown.
+  std::vector<io::UnknownValues> take_unknown_values() const;
 
   // These two are for a model of a stream. See docs/streaming.md.
 

@@ -34,7 +34,7 @@ struct TrainOptions {
   std::vector<std::string> data{};
   /// Rows to measure the finished model on. They never steer training.
   std::vector<std::string> test{};
-  /// The label, the task and the columns. A resumed model keeps its own. `guess_by_value` is always on.
+  /// The label, the task and the columns. A resumed model keeps its own.
   io::SchemaOptions schema{};
 
   std::optional<ModelType> model{};

@@ -10,6 +10,7 @@ namespace lacuna {
 
 struct LookupOptions {
   /// An id that reads as a row of zeros and gets no gradient. It need not be a row of the table: -1 will do.
+  /// For a keyed table it is -1 unless you choose another.
   std::optional<int64_t> padding_id{};
 };
 
@@ -26,7 +27,7 @@ enum class Combiner { SUM, MEAN, SQRT_N, SUM_OF_SQUARES };
 
 struct BagLookupOptions {
   Combiner combiner = Combiner::SUM;
-  /// An id that is left out of its bag.
+  /// An id that is left out of its bag. For a keyed table it is -1 unless you choose another.
   std::optional<int64_t> padding_id{};
 };
 

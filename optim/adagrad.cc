@@ -13,17 +13,18 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-HWY_FLATTEN void adagrad_rows(const RowsToUpdate rows, float epsilon) {
+HWY_FLATTEN void adagrad_rows(const RowsToUpdate rows, float epsilon, Forgetting forgetting) {
   update_weights<1>(rows, [&](auto d, auto w, auto g, auto& accumulator, auto&) HWY_ATTR {
-    accumulator = hn::MulAdd(g, g, accumulator);
+    accumulator = hn::MulAdd(g, g, faded(d, accumulator, forgetting));
     return descend(d, rows, w, ratio_or_zero(d, g, hn::Add(hn::Sqrt(accumulator), hn::Set(d, epsilon))));
   });
 }
 
-HWY_FLATTEN void row_wise_rows(const RowsToUpdate rows, float epsilon) {
+HWY_FLATTEN void row_wise_rows(const RowsToUpdate rows, float epsilon, Forgetting forgetting) {
   const float inverse_width = 1 / static_cast<float>(rows.width());
   for_each_row<0>(rows, [&](const auto weights, int64_t row, const float* gradient) HWY_ATTR {
     float& accumulator = *rows.state[0].row(row);
+    accumulator = forgetting.kept * accumulator + forgetting.added;
     accumulator += sum_lanes(rows.width(), [&](auto d, int64_t i) HWY_ATTR {
       const auto g = hn::LoadU(d, gradient + i);
       return hn::Mul(hn::Mul(g, hn::Set(d, inverse_width)), g);
@@ -53,15 +54,16 @@ struct AdagradRule final : Rule {
   AdagradRule(const Options& options, bool one_for_each_row) {
     name = one_for_each_row ? "row_wise_adagrad" : "adagrad";
     row_wise = one_for_each_row;
-    setting(*this, "initial_accumulator", options.initial_accumulator, Range::NOT_NEGATIVE);
+    forgetting = {*this, options.initial_accumulator, options.accumulator_decay};
     state = {{"accumulator", options.initial_accumulator}};
     epsilon = setting(*this, "epsilon", options.epsilon, Range::NOT_NEGATIVE);
   }
   void apply(const RowsToUpdate& rows) const override {
-    (row_wise ? LACUNA_DISPATCH(row_wise_rows) : LACUNA_DISPATCH(adagrad_rows))(rows, epsilon);
+    (row_wise ? LACUNA_DISPATCH(row_wise_rows) : LACUNA_DISPATCH(adagrad_rows))(rows, epsilon, forgetting);
   }
 
   float epsilon;
+  Forgetting forgetting;
 };
 
 }  // namespace

@@ -100,6 +100,12 @@ const std::vector<Value>& state_for(OptimizerState& optimizer, const optim::Grad
 
 }  // namespace
 
+Forgetting::Forgetting(Rule& rule, double initial_accumulator, double decay) {
+  const float initial = setting(rule, "initial_accumulator", initial_accumulator, Range::NOT_NEGATIVE);
+  if (decay != 1) kept = setting(rule, "accumulator_decay", decay, Range::BELOW_ONE);
+  added = (1 - kept) * initial;
+}
+
 float setting(Rule& rule, std::string_view name, double value, Range range) {
   const auto rounded = static_cast<float>(value);
   const bool valid = std::isfinite(rounded) && rounded >= 0 && (range != Range::POSITIVE || rounded > 0) &&

@@ -98,6 +98,9 @@ struct AdagradOptions {
   double weight_decay = 0;
   std::optional<double> clip_norm{};
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+  /// Each update of a weight first moves its accumulator back towards the initial one, and keeps this share of the
+  /// distance. Below 1, the steps stop shrinking after about 1 / (1 - decay) updates, which suits data that changes.
+  double accumulator_decay = 1;
 };
 
 /// a += g^2;  w -= rate g / (sqrt(a) + epsilon)
@@ -113,6 +116,7 @@ struct RowWiseAdagradOptions {
   double weight_decay = 0;
   std::optional<double> clip_norm{};
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+  double accumulator_decay = 1;
 };
 
 /// Adagrad with one accumulator for each row. Each update adds the mean of the row's g^2 to the accumulator. A
@@ -167,6 +171,7 @@ struct FtrlOptions {
   double weight_decay = 0;
   std::optional<double> clip_norm{};
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
+  double accumulator_decay = 1;
 };
 
 /// FTRL-Proximal:

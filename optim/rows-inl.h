@@ -85,6 +85,11 @@ HWY_INLINE V descend(D d, const RowsToUpdate& rows, V weight, V direction) {
   return hn::NegMulAdd(hn::Set(d, rows.rate), hn::MulAdd(hn::Set(d, rows.weight_decay), weight, direction), weight);
 }
 
+template <class D, class V>
+HWY_INLINE V faded(D d, V accumulator, Forgetting forgetting) {
+  return hn::MulAdd(hn::Set(d, forgetting.kept), accumulator, hn::Set(d, forgetting.added));
+}
+
 /// a / b, or zero where b is zero. A weight with no gradient and no history then does not move.
 template <class D, class V>
 HWY_INLINE V ratio_or_zero(D d, V a, V b) {

@@ -87,6 +87,16 @@ enum class Range { NOT_NEGATIVE, POSITIVE, BELOW_ONE };
 /// setting to `rule.settings` and returns the float.
 float setting(Rule& rule, std::string_view name, double value, Range range);
 
+/// Before it gains a squared gradient, an accumulator becomes `kept` times itself, plus `added`.
+struct Forgetting {
+  Forgetting() = default;
+  /// Checks and records the two settings, as `setting` does.
+  Forgetting(Rule& rule, double initial_accumulator, double decay);
+
+  float kept = 1;
+  float added = 0;
+};
+
 /// A rule with the options that all optimizers have.
 struct Method {
   std::shared_ptr<const Rule> rule;

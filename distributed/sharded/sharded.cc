@@ -53,6 +53,7 @@ class Sharded final : public WorldDistribution {
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& store,
                                               const PassLog& log) const override {
     if (!shard_.is_part() && !world()->is_grouped()) return lone_step(world());
+    program = fetch_whole_tables(program, options_, store);
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
     log.add("place_exchanges", placed.program);
     const TableUses uses(placed.program, store, shard_.ranks, options_.lookups);
@@ -66,6 +67,7 @@ class Sharded final : public WorldDistribution {
   std::unique_ptr<DistributedStep> reach_rows(Program& program, Store::Updater& store,
                                               const PassLog* log) const override {
     if (!shard_.is_part()) return nullptr;
+    program = fetch_whole_tables(program, options_, store);
     // A program that is run again to find a NaN must show the rows that it reads.
     const distributed::Lookups lookups = program.training ? distributed::Lookups::FETCH_ROWS : options_.lookups;
     const TableUses uses(program, store, shard_.ranks, lookups);

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
+#include "ops/dense/reshape.h"
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/lookup.h"
 
@@ -21,8 +23,9 @@ bool should_shard(const Nodes& nodes, NodeId id, const distributed::ShardedOptio
   if (is_keyed(table)) return true;
   if (bytes == 0 || (!is_asked_for && bytes < options.min_bytes)) return false;
   for (NodeId reader = id + 1; reader < nodes.size(); ++reader) {
-    if (std::ranges::count(nodes[reader].inputs, id) == 0 || !needs_whole_table(nodes[reader])) continue;
-    if (is_asked_for) refuse_whole_table(nodes[reader], table);
+    const Node& node = nodes[reader];
+    if (node.phase != Phase::UPDATE || std::ranges::count(node.inputs, id) == 0 || !needs_whole_table(node)) continue;
+    if (is_asked_for) refuse_whole_table(node, table);
     return false;
   }
   return true;
@@ -57,6 +60,33 @@ void refuse_whole_table(const Node& node, const Node& table) {
   throw Error(located(node, fmt::format("{} needs all of table \"{}\", which is sharded; to keep the table whole on "
                                         "every rank, list it in ShardedOptions::replicated",
                                         what, table.name)));
+}
+
+Program fetch_whole_tables(const Program& program, const distributed::ShardedOptions& options, Store::Updater& store) {
+  const auto reads_whole = [](const Nodes& nodes, const Node& node) {
+    return !node.inputs.empty() && nodes[node.inputs[0]].type.kind == Kind::TABLE && node.phase != Phase::UPDATE &&
+           needs_whole_table(node);
+  };
+  std::map<NodeId, NodeId> matrices;
+  return rewrite(program, "fetch_whole_tables", [&](const Graph& graph, Node node) {
+    Nodes& nodes = Access::nodes(graph);
+    if (!reads_whole(nodes, node) || is_keyed(nodes[node.inputs[0]])) return keep(graph, std::move(node));
+    const NodeId table = node.inputs[0];
+    const Variable& variable = *nodes[table].op_as<Variable>();
+    const auto is_this = [&](const Table& listed) { return as_variable(listed) == &variable; };
+    if (std::ranges::none_of(options.sharded, is_this)) store.keep_whole_unless_placed(variable);
+    if (!store.shard_of(variable).is_part() || node.op_as<Builtin>() == nullptr) return keep(graph, std::move(node));
+    if (!matrices.contains(table)) {
+      const ContextGuard context(graph, {.scope = node.scope, .phase = node.phase});
+      const std::string name = nodes[table].name;
+      const NodeId rows = nodes.add(positions_below(variable.shape[0]), {}, name + "/all_rows", node.where);
+      matrices[table] = nodes.add(std::make_shared<Lookup>(std::nullopt), {table, rows}, name + "/whole", node.where);
+    }
+    // `as_dense` has no other input, and the others take a matrix in a table's place.
+    if (node.inputs.size() == 1) return matrices[table];
+    node.inputs[0] = matrices[table];
+    return keep(graph, std::move(node));
+  });
 }
 
 void place_tables(const Graph& graph, const distributed::ShardedOptions& options, Shard shard, Store::Updater& store) {

@@ -259,6 +259,7 @@ class Store::Updater : public Store::Reader {
   VariableInfo place(NodeId variable) { return owner_.place(variable); }
   /// The Shard of a table or of its optimizer state. Like `place`, it fixes the Shard for good.
   Shard shard_of(const Variable& table) { return owner_.shard_of(table); }
+  void keep_whole_unless_placed(const Variable& table) { owner_.shards_.try_emplace(&table); }
   bool is_placed(NodeId table) const {
     return owner_.shards_.contains(Access::nodes(owner_.graph_)[table].op_as<Variable>());
   }

@@ -5,11 +5,12 @@
 #include <lacuna/io/plain_text.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <map>
-#include <numeric>
 
+#include "interop/onnx/spellings.h"
 #include "interop/onnx/utf8.h"
 #include "io/text/cell_values.h"
 #include "io/text/text.h"
@@ -17,38 +18,24 @@
 namespace lacuna::interop {
 namespace {
 
-/// How data frames and databases write a missing number.
-constexpr std::array kMissingSpellings{"",     "NA",   "N/A",  "n/a",  "#N/A", "<NA>", "NaN", "nan",
-                                       "null", "NULL", "None", "none", "\\N",  "?",    "-",   "."};
-
-/// Replaces each text by `first` plus its number in `values`, or by -1. ONNX cannot normalise a text, so the common
-/// spellings that the column reads as one value, such as 95 and 95.0, each get a key.
+/// Replaces each text by `first` plus its number in `values`, or by -1. ONNX cannot make a text canonical, so each
+/// value gets a key for each of its usual spellings.
 Name number_texts(OnnxGraph& onnx, const Name& texts, const io::ColumnFeature& column, const io::Vocabulary& values,
                   int64_t first) {
+  io::Vocabulary listed;
   Texts keys;
   Integers numbers;
-  const auto add = [&](std::string text) {
-    std::forward_list<std::string> spare;
-    const std::string_view plain = column.spelling(text, spare);
-    const int32_t number = values.find(plain);
-    if (number == io::kUnseen || (plain.empty() && (column.holds_ids() || column.is_bag()))) return;
+  for_each_spelling(column, values, [&](std::string text, int32_t number) {
     if (!io::is_utf8(text)) {
       throw Error(
           fmt::format("column {} cannot be exported to ONNX, because its value {} is not UTF-8; convert the data to "
                       "UTF-8, and train again",
                       io::quote(as_utf8(column.name)), io::quote(as_utf8(text))));
     }
+    if (listed.add(text) < std::ssize(keys)) return;
     keys.push_back(std::move(text));
     numbers.push_back(first + number);
-  };
-  const auto add_variant = [&](std::string text) {
-    if (values.find(text) == io::kUnseen) add(std::move(text));
-  };
-  for (int32_t number = 0; number < values.size(); ++number) {
-    add(std::string(values[number]));
-    if (io::is_whole_number(values[number])) add_variant(std::string(values[number]) + ".0");
-  }
-  std::ranges::for_each(kMissingSpellings, add_variant);
+  });
   return onnx.look_up(texts, std::move(keys), std::move(numbers));
 }
 
@@ -105,7 +92,7 @@ class ColumnEncoder {
   Name category(int64_t position) {
     const io::ColumnFeature& column = schema_.columns[position];
     const bool has_buckets = column.is_ordered() && schema_.companion_of(column.name);
-    const bool holds_times = column.reading == io::Reading::DATE;
+    const bool holds_times = column.holds_dates();
     if (has_buckets && !holds_times && column.values.size() == 0) {
       const Name& amounts = amounts_[column.name] = add_number_input(column.name, "NaN if missing");
       return onnx_.add("Expand", {onnx_.integer(io::kUnseen), onnx_.length(amounts, 0)});
@@ -116,7 +103,31 @@ class ColumnEncoder {
           holds_times ? add_number_input(column.name + ":seconds", "the same cell in seconds since 1970, or NaN")
                       : add_number_input(column.name + ":number", "the same cell as a number, or NaN");
     }
-    return rows_of_texts(position, texts);
+    const Name rows = rows_of_texts(position, texts);
+    if (!has_buckets || !column.is_canonical) return rows;
+    return onnx_.where(onnx_.add("Less", {rows, onnx_.integer(0)}), rows_of_amounts(position), rows);
+  }
+
+  /// Finds a value by its amount, however its text is spelled. That works for whole numbers that a float32 holds, and
+  /// for dates without a time.
+  Name rows_of_amounts(int64_t position) {
+    constexpr int64_t kDay = 86'400;
+    const io::ColumnFeature& column = schema_.columns[position];
+    Integers amounts, rows;
+    for (int32_t number = 0; number < column.values.size(); ++number) {
+      const std::string_view text = column.values[number];
+      const std::optional<int64_t> exact =
+          column.holds_dates() ? io::DateText(text).seconds(io::DateOrder::UNKNOWN) : io::parse<int64_t>(text);
+      if (!exact || (column.holds_dates() ? *exact % kDay != 0 || text.size() != 10
+                                          : std::abs(*exact) >= 1 << 24 || text != std::to_string(*exact)))
+        continue;
+      amounts.push_back(static_cast<int64_t>(static_cast<float>(*exact)));
+      rows.push_back(first_rows_[position] + number);
+    }
+    const Name& given = amounts_.at(column.name);
+    const Name whole = onnx_.cast(given, Element::INT64);
+    const Name is_whole = onnx_.add("Equal", {onnx_.cast(whole, Element::FLOAT32), given});
+    return onnx_.where(is_whole, onnx_.look_up(whole, std::move(amounts), std::move(rows)), onnx_.integer(io::kUnseen));
   }
 
   Name bucket(int64_t position) {
@@ -125,10 +136,9 @@ class ColumnEncoder {
         column.is_companion() ? amounts_.at(column.name) : add_number_input(column.name, "NaN if missing");
     // Every number is at or above the first of these edges, and NaN is at or above none.
     std::vector<float> edges{-std::numeric_limits<float>::infinity()};
-    edges.insert(edges.end(), column.edges.begin(), column.edges.end());
-    Integers rows(edges.size() + 1);
-    std::iota(rows.begin(), rows.end(), first_rows_[position] - 1);
-    rows[0] = column.has_missing_row ? rows.back() + 1 : io::kUnseen;
+    edges.insert(edges.end(), column.buckets.edges.begin(), column.buckets.edges.end());
+    Integers rows{schema_.row_of(first_rows_, position, column.buckets.of(NAN))};
+    for (size_t i = 0; i < edges.size(); ++i) rows.push_back(first_rows_[position] + column.buckets.number_at(i));
     const Name passes =
         onnx_.add("GreaterOrEqual", {onnx_.unsqueeze(amounts, 1), onnx_.constant(edges, {std::ssize(edges)})});
     return onnx_.add("Gather", {onnx_.integers(rows), onnx_.sum(onnx_.cast(passes, Element::INT64), {1})});
@@ -183,7 +193,8 @@ class ColumnEncoder {
   Entries sparse_features() {
     const io::ColumnFeature& column = schema_.columns[0];
     const Name rows = sparse_rows();
-    const Name values = onnx_.add_input({"values", Element::FLOAT32, sparse_shape(), "of each index, padded with 0"});
+    const Name given = onnx_.add_input({"values", Element::FLOAT32, sparse_shape(), "of each index, padded with 0"});
+    const Name values = onnx_.where(onnx_.add("IsNaN", {given}), onnx_.number(0), given);
     if (column.scales.exponents().empty()) return {rows, values};
     // The last factor is that of an unseen index.
     std::vector<float> factors(column.values.size() + 1);

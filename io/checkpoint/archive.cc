@@ -48,7 +48,8 @@ namespace {
 constexpr int64_t kOneFileVersion = 1;
 constexpr int64_t kShardedVersion = 2;
 constexpr int64_t kListedVersion = 3;
-constexpr int64_t kFormatVersion = kListedVersion;
+constexpr int64_t kCanonicalVersion = 4;
+constexpr int64_t kFormatVersion = kCanonicalVersion;
 /// A piece is still in the core's cache when its checksum is taken.
 constexpr uint64_t kPieceBytes = 1 << 18;
 constexpr const char* kVersionKey = "lacuna.format_version";
@@ -97,9 +98,10 @@ bool lists_rows(const Metadata& fields) {
 
 std::string seal(SafetensorsContents& contents) {
   const bool is_sharded = contents.metadata.contains(kShardKey) || contents.metadata.contains(kShardCountKey);
-  contents.metadata[kVersionKey] = std::to_string(lists_rows(contents.metadata) ? kListedVersion
-                                                  : is_sharded                  ? kShardedVersion
-                                                                                : kOneFileVersion);
+  contents.metadata[kVersionKey] = std::to_string(contents.metadata.contains(kRecipeKey) ? kCanonicalVersion
+                                                  : lists_rows(contents.metadata)        ? kListedVersion
+                                                  : is_sharded                           ? kShardedVersion
+                                                                                         : kOneFileVersion);
   for (const auto& [name, tensor] : contents.tensors) {
     Checksum checksum;
     tensor.copy_to([&](std::span<const std::byte> chunk) { checksum.add(chunk); });

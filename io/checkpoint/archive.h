@@ -20,6 +20,7 @@ namespace lacuna::io {
 /// A file has a field that starts with this for each table whose rows it lists.
 inline constexpr const char* kListedKeyPrefix = "lacuna.listed.";
 inline constexpr const char* kDeltaNumberKey = "lacuna.delta.number";
+inline constexpr const char* kRecipeKey = "lacuna.recipe";
 inline constexpr const char* kPackedKey = "lacuna.packed";
 inline constexpr const char* kHeaderChecksumKey = "lacuna.header_checksum";
 

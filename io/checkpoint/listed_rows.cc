@@ -100,7 +100,7 @@ ListedLoad::ListedLoad(Archive& archive, std::vector<VariableInfo> group, std::v
       archive.fail(i == 0
                        ? fmt::format("it has no {}table {}", group_[0].is_keyed() ? "keyed " : "", quote(tensors_[i]))
                        : fmt::format("it has no optimizer state {}; to go on with another optimizer, load with "
-                                     "{{.weights_only = true}}",
+                                     "{{.partial = &report}} or {{.weights_only = true}}",
                                      quote(tensors_[i])));
     }
     if (archive.field(key) != listed_shape(group_[i])) {

@@ -12,6 +12,7 @@
 #include "io/checkpoint/listed_rows.h"
 #include "io/checkpoint/narrow_tensors.h"
 #include "io/checkpoint/row_sources.h"
+#include "io/checkpoint/stored_variables.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
 
@@ -46,19 +47,15 @@ void check_stored_as(const Archive& archive, const std::vector<VariableInfo>& va
 [[noreturn]] void refuse_missing(const Archive& archive, const VariableInfo& variable, const std::string& name) {
   if (variable.role == detail::Role::OPTIMIZER_STATE) {
     archive.fail("it has no optimizer state " + quote(name) +
-                 "; to go on with another optimizer, load with {.weights_only = true}");
+                 "; to go on with another optimizer, load with {.partial = &report} or {.weights_only = true}");
   }
-  const std::set<std::string> all = archive.tensor_names();
   std::vector<std::string> weights;
-  std::ranges::copy_if(all, std::back_inserter(weights), [&](const std::string& tensor) {
-    // Optimizer state is VARIABLE/OPTIMIZER/NAME.
-    const std::string_view rule = std::string_view(tensor).substr(0, tensor.rfind('/'));
-    const bool is_state =
-        rule.find('/') != std::string_view::npos && all.contains(std::string(rule.substr(0, rule.rfind('/'))));
-    return !is_state && !tensor.starts_with(reserved_tensor_name(""));
-  });
-  archive.fail(fmt::format("there is no tensor {}; stored_as can say which holds {}, of: {}", quote(name),
-                           quote(variable.name), quote_list(weights)));
+  const StoredVariables stored(archive);
+  std::ranges::copy_if(stored.names, std::back_inserter(weights),
+                       [&](const std::string& tensor) { return !stored.is_state(tensor); });
+  archive.fail(fmt::format(
+      "there is no tensor {}; stored_as can say which holds {}, of: {}; or load the others with {{.partial = &report}}",
+      quote(name), quote(variable.name), quote_list(weights)));
 }
 
 /// Throws unless the tensor can fill a variable of this shape.
@@ -97,16 +94,6 @@ std::optional<TableGrowth> growth_of(const Archive& archive, const VariableInfo&
   return std::nullopt;
 }
 
-/// The tensors of the archive, and those that only its shard files have.
-std::set<std::string> stored_variables(const Archive& archive) {
-  std::set<std::string> names = archive.tensor_names();
-  const std::string_view prefix = kListedKeyPrefix;
-  for (const auto& field : archive.fields()) {
-    if (field.first.starts_with(prefix)) names.insert(field.first.substr(prefix.size()));
-  }
-  return names;
-}
-
 /// Keeps the first error of a reading, so that the ranks can go on exchanging rows and then all throw it together.
 class DeferredError {
  public:
@@ -135,7 +122,7 @@ class Loader {
     if (owners != nullptr) reader_ = {owners->rank(), owners->size()};
   }
 
-  void load(detail::Store::Updater& store) {
+  LoadReport load(detail::Store::Updater& store) {
     detail::Store::Updater::Load load;
     agree(owners_, "load", [&] { load = plan(store); });
     if (owners_ != nullptr) {
@@ -154,6 +141,7 @@ class Loader {
     };
     store.load(load);
     agree(owners_, "loaded", [&] { deferred_.rethrow(); });
+    return report_;
   }
 
  private:
@@ -173,6 +161,7 @@ class Loader {
     check_stored_as(archive_, variables, options_);
     const auto is_state = [](const VariableInfo& variable) { return variable.role == detail::Role::OPTIMIZER_STATE; };
     if (options_.weights_only) std::erase_if(variables, is_state);
+    if (loading_.extent == Extent::FULL) choose(variables);
     for (const VariableInfo& variable : variables) {
       if (!variable.is_keyed() && !(variable.is_table && loading_.extent == Extent::DELTA)) {
         load.fills.push_back(fill_for(variable));
@@ -180,7 +169,41 @@ class Loader {
         plan_listed(store, store.with_states(variable, variables));
       }
     }
+    // This comes last, since a variable that the file lacks is more likely the cause.
+    const bool names_each_tensor = !variables.empty() && options_.stored_as.size() >= variables.size();
+    if (options_.partial == nullptr && !names_each_tensor) stored_.refuse_trained(report_.left_in_file);
     return load;
+  }
+
+  /// Leaves out the variables that a partial load does not take, and makes the report.
+  void choose(std::vector<VariableInfo>& variables) {
+    std::set<std::string> left = stored_.names, skipped;
+    // Optimizer state comes after its variable, and is of no use without it.
+    std::erase_if(variables, [&](const VariableInfo& variable) {
+      const bool is_orphan = variable.role == detail::Role::OPTIMIZER_STATE &&
+                             skipped.contains(std::string(owner_of_state(variable.name)));
+      if (options_.partial != nullptr && (is_orphan || !fits(variable))) return skipped.insert(variable.name).second;
+      left.erase(tensor_of(variable, options_).name);
+      report_.taken.push_back(variable.name);
+      return false;
+    });
+    std::ranges::sort(report_.taken);
+    report_.not_loaded.assign(skipped.begin(), skipped.end());
+    report_.left_in_file.assign(left.begin(), left.end());
+    if (options_.partial != nullptr && variables.empty())
+      archive_.fail("none of its tensors has the name and the shape of a variable of the graph");
+  }
+
+  bool fits(const VariableInfo& variable) const {
+    const StoredTensor tensor = tensor_of(variable, options_);
+    const std::string listed = listed_tensor_key(tensor.name);
+    if (archive_.has_field(listed)) return archive_.field(listed) == listed_shape(variable);
+    if (variable.is_keyed() || !archive_.has_tensor(tensor.name)) return false;
+    std::vector<int64_t> shape =
+        variable.is_counter ? archive_.type_of(tensor.name).shape : type_of_values(archive_, tensor.name).shape;
+    if (tensor.transposed) std::ranges::reverse(shape);
+    if (growth_of(archive_, variable, tensor, options_, loading_.growth)) shape[0] = variable.rows();
+    return shape == variable.shape;
   }
 
   void plan_listed(detail::Store::Updater& store, const std::vector<VariableInfo>& group) {
@@ -232,6 +255,8 @@ class Loader {
   DeferredError deferred_;
   std::string sharded_names_;
   std::vector<ListedLoad> listed_;
+  const StoredVariables stored_{archive_};
+  LoadReport report_;
 };
 
 }  // namespace
@@ -250,14 +275,17 @@ void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& optio
   const bool is_delta = loading.extent == Extent::DELTA;
   const std::optional<detail::SavePoint> last = store.save_point();
   const LoadOptions used = is_delta ? LoadOptions{.weights_only = last && last->has_weights_only} : options;
-  Loader(archive, used, loading, owners).load(store);
-  if (!is_delta) store.set_restored(used.weights_only ? std::set<std::string>() : stored_variables(archive));
+  LoadReport report = Loader(archive, used, loading, owners).load(store);
+  if (!is_delta)
+    store.set_restored(used.weights_only || used.partial != nullptr ? std::set<std::string>()
+                                                                    : StoredVariables(archive).names);
 
   detail::SavePoint point = save_point_of(archive);
   point.has_weights_only = used.weights_only;
   const bool is_as_saved = !archive.is_foreign() && used.stored_as.empty() && !used.grow_tables &&
-                           loading.growth.old_rows == loading.growth.new_rows;
+                           used.partial == nullptr && loading.growth.old_rows == loading.growth.new_rows;
   store.set_save_point(is_as_saved ? std::optional(point) : std::nullopt);
+  if (used.partial != nullptr) *used.partial = std::move(report);
 }
 
 void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, const Loading& loading) {

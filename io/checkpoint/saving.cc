@@ -41,6 +41,12 @@ void require_finite(const detail::VariableInfo& variable, const TensorBytes& ten
                                    largest == kInfinity ? "an infinity" : "NaN"));
 }
 
+/// The tables of a packed model may be frozen, but they have been trained.
+void mark_if_frozen(const detail::VariableInfo& variable, Metadata& fields) {
+  if (variable.role == detail::Role::FROZEN && !(variable.is_table && fields.contains(kPackedKey)))
+    fields[kFrozenKeyPrefix + variable_tensor_name(variable.name)] = "1";
+}
+
 struct Save {
   const std::string& path;
   NonFinite non_finite;
@@ -69,6 +75,7 @@ void add_variables(detail::Store::Updater& store, const Save& save, SafetensorsC
   const std::vector<detail::VariableInfo> variables = store.initialise_all();
   for (const detail::VariableInfo& variable : variables) {
     const std::string name = variable_tensor_name(variable.name);
+    mark_if_frozen(variable, whole.metadata);
     if (variable.is_keyed() || (is_delta && variable.is_table)) {
       whole.metadata[listed_tensor_key(name)] = listed_shape(variable);
       if (variable.role == detail::Role::OPTIMIZER_STATE) continue;
@@ -180,6 +187,7 @@ void copy_weights(const Graph& graph, const ModelFiles& files, const std::string
     return save_variables(runtime, path, std::move(extras), NonFinite::REFUSED);
   }
   for (const detail::VariableInfo& variable : detail::Store::Updater(detail::state_of(runtime).store).place_all()) {
+    mark_if_frozen(variable, extras.metadata);
     TensorBytes& tensor = extras.tensors[variable_tensor_name(variable.name)];
     tensor = streamed(variable, stored_values(archive, variable));
     require_finite(variable, tensor, path);

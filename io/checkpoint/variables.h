@@ -15,6 +15,9 @@ namespace lacuna::io {
 inline constexpr const char* kStepKey = "lacuna.step";
 inline constexpr const char* kSeedKey = "lacuna.seed";
 
+/// With a tensor's name after it, marks a variable that no optimizer changes.
+inline constexpr const char* kFrozenKeyPrefix = "lacuna.frozen.";
+
 inline TensorType stored_type(const detail::VariableInfo& variable) {
   return {variable.is_counter ? "I64" : "F32", variable.shape};
 }

@@ -9,6 +9,9 @@ namespace lacuna::io {
 
 /// One item of a list, or one feature of LIBSVM or libffm.
 struct BagEntry {
+  /// True for an empty item, which only keeps its place.
+  bool is_gap() const { return id == kUnseen && weight == 0; }
+
   int32_t id;
   float weight;
 };

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <unordered_map>
 
 #include "io/parse/parsed_block.h"
-#include "io/schema/other_spellings.h"
 
 namespace lacuna::io {
 namespace {
@@ -29,8 +29,10 @@ void find_texts(const detail::SchemaData& schema, ParsedBlock& block) {
     for (size_t i = 0; i < met.size(); ++i) {
       if (i + kLookAhead < met.size()) values.prefetch(met[i + kLookAhead].number);
       int32_t number = is_hashed ? hashed_number(met[i].number) : values.find(block.query(met[i]));
-      if (number == kUnseen)
-        number = find_other_spelling(schema.columns[column], block.text_of(met[i]), block.text.is_table);
+      if (number == kUnseen && !schema.columns[column].is_canonical)
+        number = first_recipe::find_other_spelling(schema.columns[column], block.text_of(met[i]), block.text.is_table);
+      if (std::string& example = block.unknown[column].example; number == kUnseen && example.empty())
+        example = block.text_of(met[i]);
       met[i].number = number;
     }
   }
@@ -71,7 +73,7 @@ void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
   for (int64_t column = 0; column < singles; ++column) {
     const ColumnFeature& feature = schema.columns[column];
     for (int64_t i = column; feature.encoding == Encoding::BUCKETS && i < end; i += width)
-      keys[i] = layout.key_of_bucket(column, feature.bucket(std::bit_cast<float>(block.ids[i])));
+      keys[i] = layout.key_of_bucket(column, feature.buckets.of(std::bit_cast<float>(block.ids[i])));
     for (int64_t i = column; feature.is_id() && i < end; i += width)
       keys[i] = block.ids[i] == kUnseen ? kUnseen : keys[i];
   }
@@ -88,14 +90,33 @@ void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
   }
 }
 
+/// Moves each amount in an outer bucket inwards, until it is in a bucket that the model has trained.
+void leave_untrained_buckets(const detail::SchemaData& schema, int64_t column, const ParsedBlock::RowTest& test,
+                             ParsedBlock& block) {
+  const Buckets& buckets = schema.columns[column].buckets;
+  const int64_t first_key = schema.key_layout().key(column, 0);
+  std::unordered_map<int64_t, int64_t> nearest;
+  for (size_t i = column; i < block.id_keys.size(); i += schema.ids_per_example()) {
+    int64_t& key = block.id_keys[i];
+    if (key < first_key + Buckets::kFirstOuter) continue;
+    const auto [found, is_new] = nearest.try_emplace(key, key);
+    for (char has_learnt = 0; is_new && found->second >= first_key + Buckets::kFirstOuter;) {
+      test({&found->second, 1}, {&has_learnt, 1});
+      if (has_learnt != 0) break;
+      found->second = first_key + buckets.inward_of(static_cast<int32_t>(found->second - first_key));
+    }
+    key = found->second;
+  }
+}
+
 }  // namespace
 
 void ParsedBlock::encode(const Schema& schema) {
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
-  unseen.assign(data.columns.size(), 0);
+  const int64_t singles = data.single_columns();
+  for (int64_t column = 0; column < singles; ++column) unknown[column].values = size();
   if (data.is_keyed) return complete_keys(data, *this);
   const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(schema);
-  const int64_t singles = data.single_columns();
   const int64_t width = singles + std::ssize(data.crosses);
   find_texts(data, *this);
   place_codes(data);
@@ -103,8 +124,9 @@ void ParsedBlock::encode(const Schema& schema) {
     const std::span cells = std::span(ids).subspan(row * width, width);
     for (int64_t column = 0; column < singles; ++column) {
       const ColumnFeature& feature = data.columns[column];
-      if (feature.encoding == Encoding::BUCKETS) cells[column] = feature.bucket(std::bit_cast<float>(cells[column]));
-      unseen[column] += cells[column] == kUnseen ? 1 : 0;
+      if (feature.encoding == Encoding::BUCKETS)
+        cells[column] = feature.buckets.of(std::bit_cast<float>(cells[column]));
+      unknown[column].unknown += cells[column] == kUnseen ? 1 : 0;
     }
     find_pairs(data, cells.first(singles), cells.subspan(singles));
     for (int64_t i = 0; i < width; ++i)
@@ -112,9 +134,42 @@ void ParsedBlock::encode(const Schema& schema) {
   }
   for (size_t i = 0; i < entries.size(); ++i) {
     const int64_t column = data.column_of_origin(singles, entry_origins[i]);
-    unseen[column] += entries[i].id == kUnseen ? 1 : 0;
+    if (entries[i].is_gap()) continue;
+    ++unknown[column].values;
+    unknown[column].unknown += entries[i].id == kUnseen ? 1 : 0;
     entries[i].weight *= data.columns[column].scales.factor(entries[i].id);
     entries[i].id = data.row_of(first_rows, column, entries[i].id);
+  }
+}
+
+void ParsedBlock::find_untrained(const Schema& schema, const RowTest& test) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const int64_t singles = data.single_columns(), width = data.ids_per_example();
+  data.is_keyed ? tested_rows.assign(id_keys.begin(), id_keys.end()) : tested_rows.assign(ids.begin(), ids.end());
+  for (size_t i = 0; i < entries.size(); ++i) tested_rows.push_back(data.is_keyed ? entry_keys[i] : entries[i].id);
+  // Only texts can be unknown.
+  for (int64_t slot = 0; slot < width; ++slot) {
+    if (slot < singles && data.columns[slot].encoding != Encoding::BUCKETS) continue;
+    for (size_t i = slot; i < ids.size(); i += width) tested_rows[i] = kUnseen;
+    if (slot < singles && data.columns[slot].buckets.range) leave_untrained_buckets(data, slot, test, *this);
+  }
+  has_learnt.resize(tested_rows.size());
+  test(tested_rows, has_learnt);
+  const auto is_unknown = [&](size_t i) { return tested_rows[i] != kUnseen && has_learnt[i] == 0; };
+  for (int64_t column = 0; column < singles; ++column) {
+    for (size_t i = column; i < ids.size(); i += width) unknown[column].unknown += is_unknown(i) ? 1 : 0;
+  }
+  for (size_t i = 0; i < entries.size(); ++i) {
+    UnknownTally::Count& count = unknown[data.column_of_origin(singles, entry_origins[i])];
+    count.values += data.is_keyed && !entries[i].is_gap() ? 1 : 0;
+    count.unknown += is_unknown(ids.size() + i) ? 1 : 0;
+  }
+  for (size_t column = 0; column < keys.size(); ++column) {
+    if (unknown[column].unknown == 0) continue;
+    const size_t first = data.columns[column].is_bag() ? ids.size() : 0;
+    const auto found =
+        std::ranges::find_if(keys[column], [&](const Key& key) { return is_unknown(first + key.place); });
+    if (found != keys[column].end()) unknown[column].example = text_of(*found);
   }
 }
 

@@ -1,14 +1,12 @@
 #include "io/parse/block_pipeline.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <lacuna/io/interrupt.h>
 #include <tbb/parallel_pipeline.h>
 
 #include <algorithm>
 #include <cmath>
 #include <deque>
-#include <map>
 
 #include "graph/system/threads.h"
 #include "io/text/text.h"
@@ -204,12 +202,6 @@ void run_blocks(Source& source, const FileLayout& layout, const BlockStages& sta
   if (failure) std::rethrow_exception(failure);
 }
 
-FileLayout layout_for(Source& source, const detail::SchemaData& schema, const Extras& extras) {
-  std::optional<CsvHead> head;
-  if (schema.format == Format::CSV || source.table) head = source.read_head(hints_of(schema, extras.labels));
-  return {schema, std::move(head), extras};
-}
-
 std::vector<LabelTexts> label_texts_for(const detail::SchemaData& schema, const Extras& extras) {
   const std::vector<LabelColumn> labels = extras.labels ? schema.labels() : std::vector<LabelColumn>();
   return std::vector<LabelTexts>(labels.begin(), labels.end());
@@ -229,7 +221,12 @@ void number_labels(ParsedBlock& block, std::span<LabelTexts> texts) {
 void LabelFinisher::finish(ParsedBlock& block) try {
   number_labels(block, texts_);
   if (block.labels[0].texts.empty()) return;
-  if (std::ssize(values_) < texts_[0].size()) values_ = texts_[0].values(schema_.classes);
+  if (std::ssize(values_) < texts_[0].size()) {
+    Classes classes = classes_;
+    if (grows_) texts_[0].add_new_classes(classes);
+    values_ = texts_[0].values(classes);
+    classes_ = std::move(classes);
+  }
   LabelTexts::translate(block.labels[0].values, values_);
 } catch (const Error&) {
   // These may hold the bad row's label.
@@ -238,41 +235,16 @@ void LabelFinisher::finish(ParsedBlock& block) try {
   throw;
 }
 
-void LabelFinisher::check(const Cell& cell) const {
+void LabelFinisher::check(const Cell& cell, bool may_be_new) const {
   LabelTexts alone({.name = cell.column, .task = schema_.task, .may_be_missing = false});
   alone.add(cell);
-  alone.values(schema_.classes);
+  Classes classes = classes_;
+  if (grows_ && may_be_new) alone.add_new_classes(classes);
+  alone.values(classes);
 }
 
 std::string name_of_files(const std::vector<std::string>& paths) {
   return paths.size() == 1 ? paths[0] : fmt::format("{} and {} more", paths[0], paths.size() - 1);
-}
-
-void note_unseen(const std::string& name, const detail::SchemaData& schema, std::span<const int64_t> counts,
-                 bool has_grown, std::vector<std::string>& notes) {
-  struct Group {
-    int64_t total = 0;
-    std::vector<std::string> parts{};
-  };
-  // By whether the columns hold ids, and by the reason.
-  std::map<std::pair<bool, std::string>, Group> groups;
-  for (size_t i = 0; i < counts.size(); ++i) {
-    const ColumnFeature& column = schema.columns[i];
-    // A rare amount still has its bucket.
-    if (counts[i] == 0 || (column.is_ordered() && column.min_count > 1)) continue;
-    const int64_t min_count = schema.min_count_of(column);
-    std::string why =
-        has_grown && min_count > 1 ? fmt::format("seen fewer than {} times", min_count) : "not seen in training";
-    if (column.is_id()) why = has_grown && min_count == 1 ? "as empty" : fmt::format("as empty or {}", why);
-    Group& group = groups[{column.is_id(), why}];
-    group.total += counts[i];
-    group.parts.push_back(
-        fmt::format("{} in {}{}", counts[i], column.is_companion() ? "the buckets of " : "", quote(column.name)));
-  }
-  for (const auto& [key, group] : groups) {
-    notes.push_back(fmt::format("{}: left out {} {}: {}", name, counted(group.total, key.first ? "id" : "value"),
-                                key.second, fmt::join(group.parts, ", ")));
-  }
 }
 
 void HeaderSuspicion::add(const ParsedBlock& block) {

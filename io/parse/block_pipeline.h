@@ -92,8 +92,6 @@ struct BlockStages {
 
 void run_blocks(Source& source, const FileLayout& layout, const BlockStages& stages);
 
-/// Reads the top of a file whose schema is known.
-FileLayout layout_for(Source& source, const detail::SchemaData& schema, const Extras& extras);
 /// One for each label that is read.
 std::vector<LabelTexts> label_texts_for(const detail::SchemaData& schema, const Extras& extras);
 /// Sets the block's labels to the numbers that `texts` gives their texts, and then rethrows the block's `error`.
@@ -103,16 +101,23 @@ void number_labels(ParsedBlock& block, std::span<LabelTexts> texts);
 /// Gives blocks their final labels, under a schema whose classes are known.
 class LabelFinisher {
  public:
-  LabelFinisher(const detail::SchemaData& schema, const Extras& extras) : schema_(schema), extras_(extras) {}
+  /// With `takes_new_classes`, a multiclass task gains each class that comes, unless the user has listed them.
+  LabelFinisher(const detail::SchemaData& schema, const Extras& extras, bool takes_new_classes = false)
+      : schema_(schema),
+        extras_(extras),
+        grows_(takes_new_classes && schema.task == Task::MULTICLASS && !schema.has_listed_classes) {}
 
-  /// Throws if the block has a bad row. The next block may still be given.
+  /// Throws if the block has a bad row, and then has gained no class. The next block may still be given.
   void finish(ParsedBlock& block);
-  /// Throws unless the cell names a class of the first label.
-  void check(const Cell& cell) const;
+  /// Throws unless the cell names a class of the first label, or `may_be_new` and can become one.
+  void check(const Cell& cell, bool may_be_new) const;
+  const Classes& classes() const { return classes_; }
 
  private:
   const detail::SchemaData& schema_;
   const Extras& extras_;
+  const bool grows_;
+  Classes classes_ = schema_.classes;
   std::vector<LabelTexts> texts_ = label_texts_for(schema_, extras_);
   /// The first label's value for each of its texts so far.
   std::vector<float> values_;
@@ -120,10 +125,6 @@ class LabelFinisher {
 
 /// "a.csv" or "a.csv and 2 more", for notes and errors.
 std::string name_of_files(const std::vector<std::string>& paths);
-/// Adds a note that says how many values of each column were left out, unless all the counts are 0. `has_grown`
-/// says that the schema took in the files' values.
-void note_unseen(const std::string& name, const detail::SchemaData& schema, std::span<const int64_t> counts,
-                 bool has_grown, std::vector<std::string>& notes);
 
 /// Notices when a file is read as having no header, but its first line looks like one.
 class HeaderSuspicion {

@@ -5,22 +5,16 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <functional>
-#include <set>
 
+#include "io/text/lists.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
 namespace {
 
-/// The text without its first and last letters, if those are one of the pairs.
-std::string_view inside(std::string_view text, std::initializer_list<std::string_view> pairs) {
-  const auto encloses = [&](std::string_view pair) {
-    return text.size() > 1 && text.front() == pair[0] && text.back() == pair[1];
-  };
-  return std::ranges::any_of(pairs, encloses) ? text.substr(1, text.size() - 2) : text;
-}
+/// How many texts of a column a keyed block keeps.
+constexpr size_t kExamples = 8;
 
 void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
   // Columns that cannot fail wait for a few rows, and are then added one column at a time. So many fit the cache.
@@ -44,7 +38,8 @@ void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& build
       texts[i * kRowsAtOnce + waiting_rows] = cells[layout.columns[waiting[i]]];
     if (++waiting_rows == kRowsAtOnce) add_waiting();
     for (const size_t column : at_once) builder.add_cell(column, cells[layout.columns[column]]);
-    if (layout.weight) block.add_weight({block.text, rows.line(), layout.schema.weight, cells[*layout.weight]});
+    if (layout.weight)
+      block.add_weight({block.text, rows.line(), layout.schema.weight, cells[*layout.weight]}, layout.schema.task);
     if (layout.group) block.groups.push_back(cells[*layout.group]);
     builder.end_row();
     for (size_t i = 0; i < layout.labels.size(); ++i) block.add_label(layout, i, cells[layout.label_positions[i]]);
@@ -72,10 +67,10 @@ void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& bu
 
 }  // namespace
 
-BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema, bool keeps_numbers)
+BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema, const FileLayout* layout)
     : block_(block),
       schema_(schema),
-      keeps_numbers_(keeps_numbers),
+      date_orders_(layout != nullptr ? std::span(layout->date_orders) : std::span<const DateOrder>()),
       singles_(schema.single_columns()),
       width_(singles_ + std::ssize(schema.crosses)) {
   const auto clear = [](auto&... parts) { (parts.clear(), ...); };
@@ -89,7 +84,10 @@ BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema,
   std::ranges::for_each(block.numbers, clear);
   block.has_unlabelled_rows = false;
   block.in_unseen_fields = 0;
+  block.unknown.reset(schema.columns.size());
   block.error = nullptr;
+  if (layout == nullptr || !layout->extras.numbers) return;
+  for (const ColumnFeature& column : schema.columns) kept_places_.push_back(column.keeps_number() ? kept_width_++ : 0);
 }
 
 void BlockBuilder::add_cell(size_t column, std::string_view text) {
@@ -101,7 +99,11 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
   } else if (feature.encoding == Encoding::BUCKETS) {
     add_number(column, block_.numbers[column].read({block_.text, line_, feature.name, text}, kAdvice));
   } else {
-    add_categories(column, text);
+    const size_t first = block_.entries.size();
+    const bool may_be_enclosed = feature.reading == Reading::LIST;
+    for_each_item(text, may_be_enclosed ? feature.separator : schema_.multi_separator, may_be_enclosed,
+                  [&](std::string_view item) { add_item(column, item); });
+    end_list(first);
   }
 }
 
@@ -109,23 +111,43 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
   const ColumnFeature& feature = schema_.columns[column];
   const size_t width = width_, first = first_ + width + column - texts.size() * width;
   int32_t* const ids = block_.ids.data();
+  const ValueRules rules = rules_of(column);
+  UnknownTally::Count& count = block_.unknown[column];
   if (feature.is_companion()) {
-    for (size_t i = 0; i < texts.size(); ++i)
-      ids[first + i * width] = std::bit_cast<int32_t>(feature.amount_in(texts[i]));
+    for (size_t i = 0; i < texts.size(); ++i) {
+      const float amount = feature.amount_in(texts[i], rules);
+      ids[first + i * width] = std::bit_cast<int32_t>(amount);
+      if (!texts[i].empty() && std::isnan(amount)) count.add_unreadable(texts[i]);
+    }
     return;
   }
+  for (size_t i = 0; kept_width_ > 0 && feature.keeps_number() && i < texts.size(); ++i)
+    keep_number(column, texts.size() - 1 - i, feature.amount_in(texts[i], rules));
   std::vector<ParsedBlock::Key>& keys = block_.keys[column];
   const int64_t owner = schema_.owner_of(static_cast<int64_t>(column));
-  for (size_t i = 0; i < texts.size(); ++i) {
-    if (feature.is_id() && texts[i].empty()) {
-      ids[first + i * width] = kUnseen;
-    } else if (schema_.is_keyed) {
-      block_.id_keys[first + i * width] =
-          key_layout_.key_of_text(owner, feature.spelling(texts[i], block_.spare_texts));
-    } else {
-      add_key(keys, feature.spelling(texts[i], block_.spare_texts), first + i * width);
+  size_t i = 0;
+  try {
+    for (; i < texts.size(); ++i) {
+      const std::string_view value = feature.value_in(texts[i], rules, block_.spare_texts);
+      if (feature.is_id() && value.empty()) {
+        ids[first + i * width] = kUnseen;
+        continue;
+      }
+      if (schema_.is_keyed) block_.id_keys[first + i * width] = key_layout_.key_of_text(owner, value);
+      if (!schema_.is_keyed || keys.size() < kExamples) add_key(keys, value, first + i * width);
     }
+  } catch (const UnclearValue& error) {
+    refuse(column, texts.size() - 1 - i, texts[i], error);
   }
+}
+
+void BlockBuilder::refuse(size_t column, size_t rows_back, std::string_view text, const UnclearValue& error) const {
+  const size_t row = rows_back > 0 ? first_ / width_ - rows_back : 0;
+  Cell{block_.text, rows_back > 0 ? block_.lines[row] : line_, schema_.columns[column].name, text}.fail(error.what());
+}
+
+void BlockBuilder::keep_number(size_t column, size_t rows_back, float number) {
+  block_.kept_numbers[block_.kept_numbers.size() - (rows_back + 1) * kept_width_ + kept_places_[column]] = number;
 }
 
 void BlockBuilder::add_amounts(size_t column, std::span<const float> amounts) {
@@ -141,7 +163,7 @@ void BlockBuilder::add_items(size_t column, std::span<const std::string_view> it
 
 void BlockBuilder::add_number(size_t column, float number) {
   block_.ids[first_ + column] = std::bit_cast<int32_t>(number);
-  if (keeps_numbers_) block_.kept_numbers.push_back(number);
+  if (kept_width_ > 0) keep_number(column, 0, number);
 }
 
 void BlockBuilder::add_feature(std::string_view field, std::string_view index, float value) {
@@ -154,11 +176,10 @@ void BlockBuilder::add_feature(std::string_view field, std::string_view index, f
 }
 
 void BlockBuilder::add_entry(size_t column, std::string_view text, float weight, int32_t origin) {
-  if (schema_.is_keyed) {
+  if (schema_.is_keyed)
     block_.entry_keys.push_back(key_layout_.key_of_text(schema_.owner_of(static_cast<int64_t>(column)), text));
-  } else {
+  if (!schema_.is_keyed || block_.keys[column].size() < kExamples)
     add_key(block_.keys[column], text, block_.entries.size());
-  }
   block_.entries.push_back({0, weight});
   block_.entry_origins.push_back(origin);
 }
@@ -177,132 +198,27 @@ inline void BlockBuilder::add_key(std::vector<ParsedBlock::Key>& keys, std::stri
   keys.emplace_back() = key;
 }
 
-void BlockBuilder::add_categories(size_t column, std::string_view text) {
-  const ColumnFeature& feature = schema_.columns[column];
-  const bool may_be_enclosed = feature.reading == Reading::LIST;
-  const char separator = may_be_enclosed ? feature.separator : schema_.multi_separator;
-  if (may_be_enclosed) text = inside(text, {"[]", "{}"});
-  const size_t first = block_.entries.size();
-  for (size_t begin = 0; begin < text.size();) {
-    const size_t end = std::min(text.size(), text.find(separator, begin));
-    std::string_view category = trim(text.substr(begin, end - begin));
-    if (may_be_enclosed) category = inside(category, {"''", "\"\""});
-    add_item(column, category);
-    begin = end + 1;
-  }
-  end_list(first);
-}
-
-void BlockBuilder::add_item(size_t column, std::string_view item) {
-  if (item.empty()) return;
-  add_entry(column, schema_.columns[column].spelling(item, block_.spare_texts), 0,
-            static_cast<int32_t>(column - singles_));
+void BlockBuilder::add_item(size_t column, std::string_view item) try {
+  const auto origin = static_cast<int32_t>(column - singles_);
+  const std::string_view value = schema_.columns[column].value_in(item, rules_of(column), block_.spare_texts);
+  if (!value.empty()) return add_entry(column, value, 1, origin);
+  // An empty item keeps its place, so that the lists of two columns stay aligned.
+  if (!schema_.has_separate_bags || !schema_.is_canonical()) return;
+  if (schema_.is_keyed) block_.entry_keys.push_back(kUnseen);
+  block_.entries.push_back({kUnseen, 0});
+  block_.entry_origins.push_back(origin);
+} catch (const UnclearValue& error) {
+  refuse(column, 0, item, error);
 }
 
 void BlockBuilder::end_list(size_t first) {
   const std::span added = std::span(block_.entries).subspan(first);
-  for (auto& entry : added) entry.weight = 1 / static_cast<float>(added.size());
-}
-
-FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted)
-    : schema(of), head(std::move(csv_head)), extras(std::move(wanted)) {
-  if (extras.labels) labels = schema.labels();
-  if (!head && !extras.group.empty() && extras.group != "qid")
-    throw Error(fmt::format("rows of LIBSVM or libffm can be grouped only by qid, not by {}", quote(extras.group)));
-  if (!head && extras.labels && !schema.weight.empty())
-    throw Error(
-        fmt::format("the model needs the weight column {}, which a LIBSVM file cannot have", quote(schema.weight)));
-  if (!head) return;
-  schema.format == Format::CSV ? find_named_columns() : find_sparse_columns();
-  std::set<size_t> used(label_positions.begin(), label_positions.end());
-  for (const std::optional<size_t>& position : {weight, group}) {
-    if (position) used.insert(*position);
-  }
-  for (const size_t position : used) head->require_values(position);
-  used.insert(columns.begin(), columns.end());
-  used_positions.assign(used.begin(), used.end());
-}
-
-const std::string& FileLayout::name_of_numbers(size_t reader) const {
-  if (reader < schema.columns.size()) return schema.columns[reader].name;
-  reader -= schema.columns.size();
-  return reader < labels.size() ? labels[reader].name : schema.weight;
-}
-
-void FileLayout::find_sparse_columns() {
-  if (schema.format == Format::LIBFFM) head->fail("the model needs the fields of libffm, which a table does not have");
-  if (!extras.group.empty()) group = head->column(extras.group);
-  if (extras.labels && !schema.weight.empty()) weight = head->column(schema.weight);
-  std::vector<std::string> others;
-  for (size_t i = 0; i < head->names.size(); ++i) {
-    if (head->shape(i) == CellShape::SPARSE) {
-      columns.push_back(i);
-    } else if (i != weight && i != group && !labels.empty()) {
-      label_positions.push_back(i);
-      others.push_back(head->names[i]);
-    }
-  }
-  if (columns.size() != 1)
-    head->fail(fmt::format("a sparse matrix is one column of type map<integer, number>, but the table has {}",
-                           columns.size()));
-  if (others.size() != labels.size())
-    head->fail(fmt::format("beside the sparse matrix{}, there must be one column, the label; the table has {}",
-                           weight ? " and the weight" : "", others.empty() ? "none" : quote_list(others)));
-  if (!labels.empty()) labels[0].name = others[0];
-}
-
-void FileLayout::find_named_columns() {
-  // The columns that a file to predict on may lack.
-  std::set<std::string> optional;
-  for (const LabelColumn& label : extras.labels ? std::vector<LabelColumn>() : schema.labels())
-    optional.insert(label.name);
-  if (const int64_t width = std::ssize(head->names); !head->has_header && width != schema.unnamed_columns) {
-    if (width + std::ssize(optional) != schema.unnamed_columns)
-      head->fail(fmt::format("the row has {}, but the training file's had {}", counted(width, "cell"),
-                             schema.unnamed_columns));
-    // It lacks the labels, so the columns after those have moved up.
-    head->positions.clear();
-    for (int64_t i = 0, name = 1; i < width; ++i, ++name) {
-      while (optional.contains(std::to_string(name))) ++name;
-      head->positions[head->names[i] = std::to_string(name)] = i;
-    }
-  }
-  const auto is_optional = [&](const std::string& name) { return optional.contains(name); };
-  if (head->pads_rows && head->widest_top_row < schema.unnamed_columns &&
-      !std::ranges::is_partitioned(head->names, std::not_fn(is_optional)))
-    head->fail(
-        "none of the first rows has all the training file's cells, so they may lack the label, or only their last "
-        "cells; write them in full, with any label");
-  std::set<size_t> taken;
-  const auto take = [&](const std::string& name) {
-    const size_t position = head->column(name, false);
-    if (!taken.insert(position).second)
-      head->fail(fmt::format("one column cannot stand for both {} and a column that differs from it in letter case",
-                             quote(name)));
-    return position;
-  };
-  for (const LabelColumn& label : labels) label_positions.push_back(take(label.name));
-  if (extras.labels && !schema.weight.empty()) weight = take(schema.weight);
-  for (const ColumnFeature& column : schema.columns) {
-    columns.push_back(column.is_companion() ? head->column(column.name) : take(column.name));
-    head->require_values(columns.back(), column.is_bag());
-  }
-  if (!extras.group.empty()) group = head->column(extras.group, false);
-}
-
-CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
-  CsvHints hints{.delimiter = schema.delimiter,
-                 .pads_rows = schema.pads_rows,
-                 .columns = schema.unnamed_columns,
-                 .labels = 1 + std::ssize(schema.more_labels)};
-  if (schema.unnamed_columns == 0)
-    hints.anchor = has_labels && has_label(schema.task) ? schema.label : schema.columns[0].name;
-  hints.needed_names = std::ranges::count_if(schema.columns, std::not_fn(&ColumnFeature::is_companion));
-  return hints;
+  const int64_t items = std::ranges::count(added, 1, &BagEntry::weight);
+  for (auto& entry : added) entry.weight /= static_cast<float>(std::max<int64_t>(1, items));
 }
 
 void ParsedBlock::parse(const FileLayout& layout) {
-  BlockBuilder builder(*this, layout.schema, layout.extras.numbers);
+  BlockBuilder builder(*this, layout.schema, &layout);
   try {
     if (layout.is_table()) return parse_table(*this, layout, builder);
     layout.head ? parse_csv(*this, layout, builder) : parse_sparse(*this, layout, builder);
@@ -311,9 +227,10 @@ void ParsedBlock::parse(const FileLayout& layout) {
   }
 }
 
-void ParsedBlock::add_weight(const Cell& cell) {
+void ParsedBlock::add_weight(const Cell& cell, Task task) {
   const float weight = numbers.back().read(cell, ", as a weight must be");
-  if (!(weight >= 0) || std::isinf(weight)) cell.fail("is not a weight, which is a finite number from 0 up");
+  if ((!(weight >= 0) && task != Task::RANKING) || std::isinf(weight))
+    cell.fail("is not a weight, which is a finite number from 0 up");
   weights.push_back(weight);
 }
 

@@ -4,59 +4,19 @@
 #include <bit>
 #include <exception>
 #include <forward_list>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "io/parse/bags.h"
-#include "io/parse/source.h"
+#include "io/parse/file_layout.h"
+#include "io/parse/unknown_values.h"
 #include "io/text/cell_values.h"
 #include "io/text/csv.h"
 
 namespace lacuna::io {
-
-/// What to read besides the features.
-struct Extras {
-  /// The label and the weight, as far as the schema has them. Without this, an empty row may be refused.
-  bool labels = false;
-  /// The numeric columns' own numbers.
-  bool numbers = false;
-  /// The name of a column whose texts are read as groups, or empty for none. In LIBSVM and libffm it can only be "qid".
-  std::string group{};
-  /// True to note the columns that the schema does not have.
-  bool notes_other_columns = false;
-};
-
-/// The positions of the schema's columns in one file.
-struct FileLayout {
-  /// `csv_head` is empty for a text file of LIBSVM or libffm.
-  FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_head, Extras wanted);
-
-  char delimiter() const { return head ? head->letter() : '\0'; }
-  bool is_table() const { return head && head->is_table; }
-  /// The name of the column that one of `ParsedBlock::numbers` reads.
-  const std::string& name_of_numbers(size_t reader) const;
-
-  const detail::SchemaData& schema;
-  std::optional<CsvHead> head;
-  Extras extras;
-  std::vector<size_t> columns{};
-  /// The labels that are read, and if there is a head their positions.
-  std::vector<LabelColumn> labels{};
-  std::vector<size_t> label_positions{};
-  std::optional<size_t> weight{};
-  std::optional<size_t> group{};
-  /// All those positions, in ascending order.
-  std::vector<size_t> used_positions{};
-
- private:
-  void find_named_columns();
-  void find_sparse_columns();
-};
-
-/// What a schema says of the top of its files.
-CsvHints hints_of(const detail::SchemaData& schema, bool has_labels);
 
 /// A ParsedBlock keeps its memory from one block of text to the next.
 ///
@@ -101,13 +61,20 @@ struct ParsedBlock : RawBlock {
   /// Parses `text` or `table` into the fields below, but does not give the keys their codes. An exception is kept in
   /// `error` instead of being thrown.
   void parse(const FileLayout& layout);
-  void add_weight(const Cell& cell);
+  /// In a log, a weight may be negative or missing.
+  void add_weight(const Cell& cell, Task task);
   /// For the row that has just ended.
   void add_label(const FileLayout& layout, size_t label, std::string_view cell_text);
   /// Puts the keys' codes in their places.
   void place_codes(const detail::SchemaData& schema);
-  /// Turns the parsed cells into rows of a schema that does not grow, and counts `unseen`.
+  /// Turns the parsed cells into rows of a schema that does not grow, and counts `unknown`.
   void encode(const Schema& schema);
+  /// Sets `has_learnt[i]` to whether a model has trained `rows[i]`.
+  using RowTest = std::function<void(std::span<const int64_t> rows, std::span<char> has_learnt)>;
+  /// Any value has a hash or a key, so only the model can tell which it has seen. Call this after `encode` with such a
+  /// schema. It counts the others as `unknown`, and moves an amount in an untrained outer bucket to the nearest trained
+  /// one.
+  void find_untrained(const Schema& schema, const RowTest& test);
   /// Copies the ids and bags of the encoded rows [first, end).
   void gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const;
 
@@ -128,7 +95,7 @@ struct ParsedBlock : RawBlock {
   int64_t in_unseen_fields = 0;
   /// Where each row's entries end, counted from the block's first entry.
   std::vector<int64_t> entry_ends;
-  /// By column.
+  /// By column. With a keyed schema, these are only a few of the texts, to serve as examples.
   std::vector<std::vector<Key>> keys;
   std::vector<std::string_view> long_texts;
   /// By label. There is always one at least, which stays empty if no label is read.
@@ -140,8 +107,10 @@ struct ParsedBlock : RawBlock {
   std::vector<NumberReader> numbers;
   /// The texts of keys that are no part of `text`.
   std::forward_list<std::string> spare_texts;
-  /// For each column, how many of its values have no row.
-  std::vector<int64_t> unseen;
+  UnknownTally unknown;
+  /// Working memory of `find_untrained`.
+  std::vector<int64_t> tested_rows;
+  std::vector<char> has_learnt;
   /// For the caller's use: a model's output for each row.
   std::vector<float> outputs;
 };
@@ -151,13 +120,17 @@ struct ParsedBlock : RawBlock {
 class BlockBuilder {
  public:
   /// Empties the block, except for its `text`.
-  BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema, bool keeps_numbers = false);
+  BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema, const FileLayout* layout = nullptr);
 
   void begin_row(int64_t line) {
     line_ = line;
     first_ = block_.ids.size();
     block_.ids.resize(first_ + width_);
     if (schema_.is_keyed) block_.id_keys.resize(first_ + width_);
+    if (kept_width_ > 0) block_.kept_numbers.resize(block_.kept_numbers.size() + kept_width_);
+  }
+  ValueRules rules_of(size_t column) const {
+    return schema_.columns[column].rules(date_orders_.empty() ? DateOrder::UNKNOWN : date_orders_[column]);
   }
   void add_cell(size_t column, std::string_view text);
   /// Does what `add_cell` does, for one column of the last few rows, and is quicker. The column must be one that
@@ -165,7 +138,7 @@ class BlockBuilder {
   void add_cells(size_t column, std::span<const std::string_view> texts);
   /// The same for a companion whose amounts are known.
   void add_amounts(size_t column, std::span<const float> amounts);
-  /// Does what `add_cell` does for a list, whose items are given apart. Empty items are left out.
+  /// Does what `add_cell` does for a list, whose items are given apart.
   void add_items(size_t column, std::span<const std::string_view> items);
   /// Adds the value of a numeric column. NaN means a missing number.
   void add_number(size_t column, float number);
@@ -176,7 +149,9 @@ class BlockBuilder {
  private:
   void add_entry(size_t column, std::string_view text, float weight, int32_t origin);
   void add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place);
-  void add_categories(size_t column, std::string_view text);
+  /// Keeps a number of the row that is so many before the current one.
+  void keep_number(size_t column, size_t rows_back, float number);
+  [[noreturn]] void refuse(size_t column, size_t rows_back, std::string_view text, const UnclearValue& error) const;
   void add_item(size_t column, std::string_view item);
   /// Weights the entries from `first` on, which are one list.
   void end_list(size_t first);
@@ -184,7 +159,10 @@ class BlockBuilder {
   ParsedBlock& block_;
   const detail::SchemaData& schema_;
   const KeyLayout key_layout_ = schema_.key_layout();
-  bool keeps_numbers_;
+  std::span<const DateOrder> date_orders_;
+  /// If numbers are kept: how many a row has, and each column's place among them.
+  size_t kept_width_ = 0;
+  std::vector<size_t> kept_places_;
   int64_t singles_;
   int64_t width_;
   int64_t line_ = 0;

@@ -25,7 +25,6 @@ bool RowSieve::passes(const ParsedBlock& block) {
   for (size_t i = 0; i < numbers_.size(); ++i) {
     if (numbers_[i].has_comma() ? block.numbers[i].has_point() : block.numbers[i].has_comma()) return false;
   }
-  accept(block);
   return true;
 }
 
@@ -67,7 +66,7 @@ void RowSieve::sift_text(TextBlock& block) {
       // That test has used `row_`.
       fault_of(block, row, line);
     }
-    if (!fault) accept(row_);
+    fault ? follow_labels() : accept(row_);
     take(row.size(), fault);
   }
   block.text = std::move(kept);
@@ -83,6 +82,7 @@ void RowSieve::sift_table(ParsedBlock& block) {
     for (int64_t i = slice.first; i < slice.first + slice.count; ++i, ++row_.text.first_line) {
       row_.table = {block.table.types, {{i, 1, slice.columns}}};
       const std::optional<std::string> fault = fault_of_row();
+      fault ? follow_labels() : accept(row_);
       if (fault) {
         block.text.bad_rows.push_back({row_.text.first_line, *fault});
       } else {
@@ -98,15 +98,16 @@ void RowSieve::sift_table(ParsedBlock& block) {
   if (!block.error) block.lines = std::move(lines);
 }
 
-std::optional<std::string> RowSieve::fault_of(const TextBlock& file, std::string_view text, int64_t line) {
+std::optional<std::string> RowSieve::fault_of(const TextBlock& file, std::string_view text, int64_t line,
+                                              bool may_be_new) {
   if (text.find('\0') != std::string_view::npos) return file.place(line) + ": the row has a zero byte";
   row_.text.path = file.path;
   row_.text.text = text;
   row_.text.first_line = line;
-  return fault_of_row();
+  return fault_of_row(may_be_new);
 }
 
-std::optional<std::string> RowSieve::fault_of_row() try {
+std::optional<std::string> RowSieve::fault_of_row(bool may_be_new) try {
   constexpr size_t kMostRemembered = 10'000;
   row_.parse(layout_);
   if (row_.error) std::rethrow_exception(row_.error);
@@ -115,7 +116,7 @@ std::optional<std::string> RowSieve::fault_of_row() try {
   if (layout_.schema.task == Task::REGRESSION || classes_.contains(row_.labels[0].texts[0])) return std::nullopt;
   const Cell label{row_.text, row_.lines[0], layout_.labels[0].name, row_.labels[0].texts[0]};
   require_label(label);
-  if (check_class_) check_class_(label);
+  if (check_class_) check_class_(label, may_be_new);
   if (classes_.size() < kMostRemembered) classes_.emplace(label.text);
   return std::nullopt;
 } catch (const Error& error) {
@@ -148,12 +149,24 @@ bool RowSieve::is_several_rows(const TextBlock& file, std::string_view text) {
   if (!check_class_) return false;
   std::string first(take_line(text));
   std::erase(first, '"');
-  int64_t lead = fault_of(file, first, 1) ? -1 : 1;
-  while (!text.empty()) lead += fault_of(file, take_line(text), 1) ? -1 : row_.size();
+  int64_t lead = fault_of(file, first, 1, false) ? -1 : 1;
+  while (!text.empty()) lead += fault_of(file, take_line(text), 1, false) ? -1 : row_.size();
   return lead > 0;
 }
 
+void RowSieve::follow_labels() {
+  constexpr size_t kLongestRun = 16;
+  constexpr float kRoom = 1e4, kLargestLimit = 1e18;
+  const std::vector<float>& label = row_.labels[0].values;
+  if (layout_.schema.task != Task::REGRESSION || is_within(label, limits_.label)) return;
+  huge_labels_.push_back(std::abs(label[0]));
+  if (huge_labels_.size() < kLongestRun) return;
+  limits_.label = std::max(limits_.label, std::min(kLargestLimit, kRoom * std::ranges::min(huge_labels_)));
+  huge_labels_.clear();
+}
+
 void RowSieve::accept(const ParsedBlock& rows) {
+  if (rows.size() > 0) huge_labels_.clear();
   for (size_t i = 0; i < numbers_.size(); ++i) numbers_[i].append(rows.numbers[i]);
 }
 

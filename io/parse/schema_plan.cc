@@ -6,21 +6,23 @@
 #include <algorithm>
 #include <set>
 
-#include "io/text/column_guess.h"
+#include "io/parse/column_guess.h"
+#include "io/text/lists.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
 namespace {
 
-constexpr int64_t kSampledRows = 10'000;
-
 detail::SchemaData common_settings(const SchemaOptions& options, Format format) {
+  const bool lists_classes = !options.classes.empty();
   return {.format = format,
           .pads_rows = options.pad_rows,
           .multi_separator = options.multi_separator,
           .task = options.task,
+          .classes = lists_classes ? listed_classes(options.classes, options.task, options.positive) : Classes(),
           .min_count = options.min_count,
-          .hash_rows = options.hash_rows.value_or(0)};
+          .hash_rows = options.hash_rows.value_or(0),
+          .has_listed_classes = lists_classes};
 }
 
 /// What the options say of each column, under whatever spelling of its name.
@@ -52,6 +54,8 @@ class ColumnRoles {
       if (!is_used(column)) continue;
       head.require_values(column, kinds_[column].value_or(Encoding::MULTI) == Encoding::MULTI);
       if (head.shape(column) == CellShape::LIST) kinds_[column] = Encoding::MULTI;
+      if (!kinds_[column] && (!options.guess_by_value || head.holds_categories(column)))
+        kinds_[column] = Encoding::VOCABULARY;
     }
     for (const std::vector<std::string>& group : options.shared_vocabularies) {
       for (const std::string& name : group)
@@ -94,82 +98,105 @@ class ColumnRoles {
   std::vector<std::optional<size_t>> groups_;
 };
 
-/// What the first rows show of one column.
-struct ColumnSample {
-  void see(std::string_view text, std::optional<Encoding> told) {
-    if (!told) guess.see(text);
-    if (told == Encoding::MULTI) letters.insert(text.begin(), text.end());
-  }
+/// Makes the features of a file's columns from their first cells.
+class FeaturePlanner {
+ public:
+  FeaturePlanner(const SchemaOptions& options, const CsvHead& head, const ColumnRoles& roles,
+                 std::vector<ColumnFeature>& features, std::vector<std::string>& notes)
+      : options_(options), head_(head), roles_(roles), features_(features), notes_(notes) {}
 
-  /// The given separator or, if that is the default and the lists never have it, the likeliest other one. A space
-  /// could be part of an item, unless the items are numbers or the lists are in brackets.
-  char separator(char given) const {
-    if (letters.contains(given) || given != SchemaOptions().multi_separator) return given;
-    const bool has_only_numbers = std::ranges::all_of(letters, [](char letter) {
-      return letter == ' ' || is_whole_number({&letter, 1});
-    });
-    for (const char candidate : {',', ';', ' '}) {
-      if (letters.contains(candidate) && (candidate != ' ' || has_only_numbers || letters.contains('[')))
-        return candidate;
+  void add(size_t column, const ColumnSample& sample) {
+    const std::optional<Encoding> told = roles_.kind(column);
+    const bool holds_ids = roles_.is_id(column) || roles_.group(column);
+    const bool may_guess =
+        options_.guess_by_value && !holds_ids && told.value_or(Encoding::VOCABULARY) == Encoding::VOCABULARY;
+    const Content content = may_guess ? sample.content() : Content::TEXT;
+    ColumnFeature feature{.name = head_.names[column], .encoding = told.value_or(Encoding::VOCABULARY)};
+    if (told == Encoding::MULTI ||
+        (!told && content == Content::TEXT && sample.holds_lists(options_.multi_separator))) {
+      make_list(column, sample, feature);
+    } else if (holds_ids) {
+      feature.reading = Reading::ID;
+    } else if (content == Content::DATES) {
+      feature.reading = static_cast<Reading>(static_cast<int>(Reading::DATE) + static_cast<int>(sample.date_order()));
+    } else if (content == Content::UNCLEAR_DATES) {
+      note(feature,
+           "has dates that do not show which part is the day, so they are read as texts; write the year first");
+    } else if (!told && content == Content::WHOLE_NUMBERS) {
+      feature.reading = Reading::WHOLE_NUMBER;
+    } else if (!told && content == Content::REAL_NUMBERS) {
+      feature.encoding = Encoding::BUCKETS;
     }
-    return given;
+    if (!holds_ids && !feature.is_numeric() && !feature.is_ordered()) look_for_codes(sample, feature);
+    if (!feature.is_numeric() && !sample.cells().empty()) feature.example = example_of(feature, sample.cells()[0]);
+    features_.push_back(feature);
+    if (!told && feature.is_ordered())
+      features_.push_back({.name = feature.name, .encoding = Encoding::BUCKETS, .reading = feature.reading});
   }
 
-  ContentGuess guess;
-  std::set<char> letters{};
+ private:
+  void note(const ColumnFeature& feature, std::string_view text) {
+    notes_.push_back(fmt::format("{}: column {} {}", head_.path, quote(feature.name), text));
+  }
+
+  static std::string example_of(const ColumnFeature& feature, std::string_view cell) try {
+    constexpr size_t kLongest = 80;
+    std::string_view first;
+    for_each_item(cell, feature.is_bag() ? feature.separator : '\0', feature.is_bag(),
+                  [&](std::string_view item) { first = first.empty() ? item : first; });
+    std::forward_list<std::string> spare;
+    return std::string(feature.value_in(first, feature.rules(), spare).substr(0, kLongest));
+  } catch (const UnclearValue&) {
+    // Reading the cell will refuse it, with its line.
+    return {};
+  }
+
+  void make_list(size_t column, const ColumnSample& sample, ColumnFeature& feature) {
+    feature.encoding = Encoding::MULTI;
+    feature.reading = Reading::LIST;
+    const bool is_text = head_.shape(column) != CellShape::LIST;
+    feature.separator =
+        options_.guess_by_value && is_text ? sample.separator(options_.multi_separator) : options_.multi_separator;
+    const std::string separator = quote({&feature.separator, 1});
+    if (!roles_.kind(column)) {
+      note(feature,
+           fmt::format("is read as lists, split at {}; if each cell is one value, use {{.categorical}}", separator));
+    } else if (feature.separator != options_.multi_separator) {
+      notes_.push_back(
+          fmt::format("{}: the lists of column {} have no \"|\", so they are split at {}; if that is wrong, use "
+                      "{{.multi_separator}}",
+                      head_.path, quote(feature.name), separator));
+    } else if (!sample.has(feature.separator) && is_text) {
+      notes_.push_back(
+          fmt::format("{}: no list of column {} has the separator {}, so none is split; to name another, use "
+                      "{{.multi_separator}}",
+                      head_.path, quote(feature.name), separator));
+    }
+  }
+
+  void look_for_codes(const ColumnSample& sample, ColumnFeature& feature) {
+    const std::optional<std::string_view> code = sample.code_with_decimals(feature.is_bag() ? feature.separator : '\0');
+    feature.keeps_decimals = code.has_value();
+    if (code)
+      note(feature, fmt::format("has codes such as {}, so its decimals count as they are written", quote(*code)));
+  }
+
+  const SchemaOptions& options_;
+  const CsvHead& head_;
+  const ColumnRoles& roles_;
+  std::vector<ColumnFeature>& features_;
+  std::vector<std::string>& notes_;
 };
 
-/// Shows each used column its first cells. Returns true if every label seems to hold another delimiter.
-bool sample_text(const SchemaOptions& options, const CsvHead& head, const ColumnRoles& roles, const TextBlock& text,
-                 std::vector<ColumnSample>& samples) {
-  CsvRows rows(text, head.delimiter, &head);
-  const size_t label = has_label(options.task) ? head.column(options.label) : 0;
-  bool labels_have_delimiter = has_label(options.task) && !head.has_header && options.delimiter.empty();
-  for (int64_t row = 0; row < kSampledRows && (text.skips_bad_rows ? rows.next_well_formed() : rows.next()); ++row) {
-    const std::string_view cell = rows.cells()[label];
-    labels_have_delimiter =
-        labels_have_delimiter && (cell.find_first_of("|\1") != cell.npos || cell.find("::") != cell.npos);
-    for (size_t i = 0; i < samples.size(); ++i) {
-      if (roles.is_used(i)) samples[i].see(rows.cells()[i], roles.kind(i));
-    }
+/// The columns of a log that may say which of its rows are positives.
+std::vector<size_t> unused_columns_of_log(const SchemaOptions& options, const CsvHead& head, const ColumnRoles& roles) {
+  std::vector<size_t> unused;
+  for (size_t i = 0; options.task == Task::RANKING && i < head.names.size(); ++i) {
+    const auto is_this = [&](const std::string& name) { return is_one_of(name, {head.names[i]}); };
+    if (!roles.is_used(i) && !is_this(options.weight) && std::ranges::none_of(options.ignore, is_this))
+      unused.push_back(i);
   }
-  return labels_have_delimiter;
-}
-
-void sample_table(const CsvHead& head, const ColumnRoles& roles, const TableBlock& table,
-                  std::vector<ColumnSample>& samples) {
-  for (size_t i = 0; i < samples.size(); ++i) {
-    if (!roles.is_used(i) || head.shape(i) == CellShape::LIST) continue;
-    std::forward_list<std::string> texts;
-    TextArena arena(texts);
-    for (const TableSlice& slice : table.slices) {
-      for (int64_t row = 0; row < slice.count; ++row) {
-        const std::string_view text = table.cells(slice, i).text(row, arena);
-        // Only a file has decimal commas.
-        !roles.kind(i) && text.find(',') != text.npos ? samples[i].guess.see_other()
-                                                      : samples[i].see(text, roles.kind(i));
-      }
-    }
-  }
-}
-
-/// Adds the features of a column whose kind the options do not give.
-void add_guessed(const std::string& name, const ContentGuess& guess, bool by_value,
-                 std::vector<ColumnFeature>& features) {
-  const Content content = guess.content();
-  if (const std::optional<DateOrder> order = guess.date_order()) {
-    features.push_back({.name = name, .reading = Reading::DATE});
-    features.push_back({.name = name,
-                        .encoding = Encoding::BUCKETS,
-                        .reading = static_cast<Reading>(static_cast<int>(Reading::DATE) + static_cast<int>(*order))});
-  } else if (content != Content::WHOLE_NUMBERS) {
-    features.push_back({.name = name, .encoding = content == Content::TEXT ? Encoding::VOCABULARY : Encoding::BUCKETS});
-  } else if (by_value) {
-    for (const Encoding encoding : {Encoding::VOCABULARY, Encoding::BUCKETS})
-      features.push_back({.name = name, .encoding = encoding, .reading = Reading::WHOLE_NUMBER});
-  } else {
-    features.push_back({.name = name, .may_be_amounts = true});
-  }
+  return unused;
 }
 
 /// Gives the columns of each shared vocabulary their owner, once the schema's columns are in order.
@@ -216,6 +243,8 @@ void check_schema_options(const SchemaOptions& options) {
   if (!has_label(options.task) && (!options.label.empty() || options.positive || !options.more_labels.empty()))
     throw Error("this task has no label, so it takes no {.label}, {.positive} or {.more_labels}");
   check_label({options.label, options.task, options.positive});
+  if (!options.classes.empty() && options.task != Task::BINARY && options.task != Task::MULTICLASS)
+    throw Error("{.classes} needs a binary or a multiclass task");
   for (const LabelOptions& more : options.more_labels) {
     if (!has_label(more.task)) throw Error("each of {.more_labels} must be binary, multiclass or a regression");
     check_label(more);
@@ -234,36 +263,29 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
     schema.more_labels.push_back({.name = head.names[head.column(more.label)], .task = more.task});
   if (!options.weight.empty()) schema.weight = head.names[head.column(options.weight)];
   const ColumnRoles roles(options, head);
-  std::vector<ColumnSample> samples(head.names.size(), {ContentGuess(options.guess_by_value)});
-  if (head.is_table) sample_table(head, roles, sample.table, samples);
-  const bool labels_have_delimiter = !head.is_table && sample_text(options, head, roles, sample.text, samples);
+  const std::vector<size_t> unused = unused_columns_of_log(options, head, roles);
+  std::vector<size_t> sampled = unused;
   for (size_t i = 0; i < head.names.size(); ++i) {
-    if (!roles.is_used(i)) continue;
-    const std::string& name = head.names[i];
-    if (!roles.kind(i)) {
-      add_guessed(name, samples[i].guess, options.guess_by_value, schema.columns);
-    } else if (roles.is_id(i) || (roles.group(i) && roles.kind(i) != Encoding::MULTI)) {
-      schema.columns.push_back({.name = name, .reading = Reading::ID});
-    } else if (roles.kind(i) != Encoding::MULTI || !(options.guess_by_value || roles.group(i))) {
-      schema.columns.push_back({.name = name, .encoding = *roles.kind(i)});
-    } else {
-      const char separator = samples[i].separator(options.multi_separator);
-      schema.columns.push_back(
-          {.name = name, .encoding = Encoding::MULTI, .reading = Reading::LIST, .separator = separator});
-      if (separator != options.multi_separator) {
-        notes.push_back(
-            fmt::format("{}: the lists of column {} have no \"|\", so they are split at {}; if that is wrong, use "
-                        "{{.multi_separator}}",
-                        head.path, quote(name), quote({&separator, 1})));
-      } else if (!samples[i].letters.contains(separator) && head.shape(i) != CellShape::LIST) {
-        notes.push_back(
-            fmt::format("{}: no list of column {} has the separator {}, so none is split; to name another, use "
-                        "{{.multi_separator}}",
-                        head.path, quote(name), quote({&separator, 1})));
-      }
-    }
+    if (roles.is_used(i) || head.names[i] == schema.label) sampled.push_back(i);
   }
-  if (labels_have_delimiter)
+  using BadRows = FirstCells::BadRows;
+  const FirstCells cells(head, sample, sampled, sample.text.skips_bad_rows ? BadRows::SKIPPED : BadRows::REFUSED);
+  FeaturePlanner planner(options, head, roles, schema.columns, notes);
+  for (size_t i = 0; i < head.names.size(); ++i) {
+    if (roles.is_used(i)) planner.add(i, cells.of(i));
+  }
+  for (const size_t i : unused) {
+    if (!cells.of(i).holds_signals()) continue;
+    notes.push_back(fmt::format(
+        "{}: column {} looks like a label, but is not used; if it says which rows are positives, give it as "
+        "{{.weight}}, and otherwise to {{.ignore}}",
+        head.path, quote(head.names[i])));
+  }
+  const auto has_delimiter = [](std::string_view cell) {
+    return cell.find_first_of("|\1") != cell.npos || cell.find("::") != cell.npos;
+  };
+  if (has_label(options.task) && !head.has_header && !head.is_table && options.delimiter.empty() &&
+      std::ranges::all_of(cells.of(head.column(options.label)).cells(), has_delimiter))
     notes.push_back(
         fmt::format("{}: the cells are split at {}, but every label holds what could be a delimiter; if it is one, use "
                     "{{.delimiter}}",

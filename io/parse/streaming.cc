@@ -12,7 +12,7 @@ namespace {
 class Streamer {
  public:
   Streamer(const Schema& schema, const Stream& stream)
-      : schema_(schema), data_(*detail::DatasetAccess::data(schema)), stream_(stream), unseen_(data_.columns.size()) {}
+      : schema_(schema), data_(*detail::DatasetAccess::data(schema)), stream_(stream) {}
 
   void read(const std::string& path, bool is_last) {
     Source source(path, Pace::AS_ROWS_ARRIVE);
@@ -25,7 +25,8 @@ class Streamer {
   }
 
   std::vector<std::string> finish(const std::string& name) {
-    note_unseen(name, data_, unseen_, false, notes_);
+    unknown_.note(name, data_, false, notes_);
+    if (stream_.on_unknown) stream_.on_unknown(unknown_.by_column(data_));
     header_.note(name, notes_);
     return notes_;
   }
@@ -42,7 +43,7 @@ class Streamer {
     labels_.finish(block);
     tally.add(block);
     header_.add(block);
-    std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
+    unknown_.add(block.unknown);
     stream_.use(block);
     if (!stream_.confirm) return;
     unconfirmed_rows_ = tally.is_undecided() ? unconfirmed_rows_ + block.size() : 0;
@@ -55,7 +56,7 @@ class Streamer {
   const Stream& stream_;
   LabelFinisher labels_{data_, stream_.extras};
   HeaderSuspicion header_{data_};
-  std::vector<int64_t> unseen_;
+  UnknownTally unknown_;
   int64_t unconfirmed_rows_ = 0;
   std::vector<std::string> notes_;
 };

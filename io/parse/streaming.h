@@ -20,6 +20,8 @@ struct Stream {
   /// Called when all the blocks that `use` has received are known to have been read correctly. That is usually after
   /// every block. A number such as 1,234 delays the call until a later number shows what the comma means.
   std::function<void()> confirm{};
+  /// Called once, after the last file.
+  std::function<void(const std::vector<UnknownValues>&)> on_unknown{};
 };
 
 /// The files that some paths stand for. A misspelt name is refused here, before the files ahead of it are gone through.

@@ -18,7 +18,9 @@ class SliceParser {
       : block_(block), layout_(layout), builder_(builder), arena_(arena), slice_(slice) {
     for (size_t column = 0; column < layout.columns.size(); ++column) {
       const ColumnFeature& feature = layout.schema.columns[column];
-      (feature.takes_any_text() ? by_column_ : by_row_).push_back({column, feature, cells(layout.columns[column])});
+      const ArrowCells own = cells(layout.columns[column]);
+      (feature.takes_any_text() ? by_column_ : by_row_)
+          .push_back({column, feature, feature.is_canonical ? own : own.as_stored()});
     }
   }
 
@@ -69,7 +71,18 @@ class SliceParser {
     }
     const std::span texts = std::span(texts_).first(count);
     input.cells.texts(first, texts, arena_);
+    if (input.feature.is_canonical && !input.feature.is_ordered()) refuse_rounded_ids(input, first, texts);
     builder_.add_cells(input.column, texts);
+  }
+
+  /// pandas turns a column of integers into floats as soon as one is missing.
+  void refuse_rounded_ids(const Input& input, int64_t first, std::span<const std::string_view> texts) const {
+    if (input.cells.type().kind != ArrowType::Kind::FLOAT) return;
+    const double limit = input.cells.type().width == sizeof(double) ? 0x1p53 : 0x1p24;
+    for (int64_t i = 0; i < std::ssize(texts); ++i) {
+      if (const double size = std::abs(input.cells.number(first + i)); !(size >= limit) || std::isinf(size)) continue;
+      Cell{block_.text, line_ + 1 + i - std::ssize(texts), input.feature.name, texts[i]}.fail(kRoundedId);
+    }
   }
 
   /// What `amount_in` gives for the cell's text, which in most cases need not be written.
@@ -78,11 +91,14 @@ class SliceParser {
     const bool wants_number = input.feature.reading == Reading::WHOLE_NUMBER;
     if (!wants_number && type.is_time()) return to_float(input.cells.seconds(row));
     if (wants_number && type.is_number()) {
-      // Whether a fraction counts in such a column depends on its spelling.
-      if (const double number = input.cells.number(row); type.is_integer() || number == std::trunc(number))
-        return to_float(number);
+      // Under the first recipe, whether a fraction counts in such a column depends on its spelling.
+      const double number = input.cells.number(row);
+      if (input.feature.is_canonical || type.is_integer() || number == std::trunc(number)) return to_float(number);
     }
-    return input.feature.amount_in(input.cells.text(row, arena_));
+    const std::string_view text = input.cells.text(row, arena_);
+    const float found = input.feature.amount_in(text, builder_.rules_of(input.column));
+    if (std::isnan(found)) block_.unknown[input.column].add_unreadable(text);
+    return found;
   }
 
   void add_list(const Input& input, int64_t row) {
@@ -111,7 +127,7 @@ class SliceParser {
   void add_weight(const ArrowCells& weights, int64_t row) {
     const float weight = finite_number(weights, row).value_or(-1);
     if (weight >= 0) return block_.weights.push_back(weight);
-    block_.add_weight(number_cell(weights, row, layout_.schema.weight));
+    block_.add_weight(number_cell(weights, row, layout_.schema.weight), layout_.schema.task);
   }
 
   void add_label(size_t label, int64_t row) {

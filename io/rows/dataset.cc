@@ -19,6 +19,7 @@ Dataset::Dataset(const std::vector<std::string>& paths, const Schema& schema, co
 
 int64_t Dataset::size() const { return rows_->count; }
 const std::vector<std::string>& Dataset::notes() const { return rows_->notes; }
+const std::vector<UnknownValues>& Dataset::unknown_values() const { return rows_->unknown_values; }
 
 void Dataset::gather(std::span<const int64_t> rows, Batch& batch) const {
   const detail::StoredRows& stored = *rows_;

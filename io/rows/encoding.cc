@@ -51,7 +51,10 @@ class Encoder {
         name_(name),
         singles_(schema_.single_columns()),
         numbers_(schema_.columns.size() + schema_.crosses.size()),
-        unseen_(schema_.columns.size()) {}
+        counts_(schema_.columns.size()) {
+    for (size_t i = 0; i < schema_.columns.size(); ++i)
+      known_.push_back(schema_.columns[schema_.owner_of(static_cast<int64_t>(i))].values.size());
+  }
 
   void keep_values() {
     if (is_hashed()) return;
@@ -72,34 +75,74 @@ class Encoder {
     }
   }
 
-  /// Only the indices from number `first_new` on get scales. The others have weights that were learnt without.
-  void fit_scales(int32_t first_new) {
+  /// An index that the schema had keeps its scale, since its weight was learnt with that. But one that has no scale
+  /// gets one if its values have grown large. A hashed schema cannot tell which indices it had.
+  void fit_scales(bool is_new) {
+    constexpr int32_t kLeastLateExponent = 3;
     if (schema_.columns[0].reading != Reading::SCALED) return;
     int64_t large =
         std::ranges::count_if(rows_.entries.values, [](const auto& entry) { return std::abs(entry.weight) >= 2; });
     if (ranks_ != nullptr) ranks_->add_up<int64_t>("count large values", {&large, 1});
     if (large == 0) return;
+    ValueScales& scales = schema_.columns[0].scales;
     ScaleFitter fitter;
     for (const auto [code, value] : rows_.entries.values) {
-      if (const int32_t number = number_of(0, code); number >= first_new) fitter.add(number, value);
+      if (const int32_t number = number_of(0, code); number != kUnseen && scales.factor(number) == 1)
+        fitter.add(number, value);
     }
-    schema_.columns[0].scales.append(fitter.finish(ranks_));
+    std::vector<IndexExponent> found = fitter.finish(ranks_);
+    std::erase_if(found, [&](const IndexExponent& index) {
+      const bool may_be_known = !is_new && (is_hashed() || index.number < known_[0]);
+      return may_be_known && (index.exponent < kLeastLateExponent || !schema_.is_canonical());
+    });
+    scales.append(found);
   }
 
-  std::vector<int64_t> place_all() {
+  UnknownTally place_all() {
     if (!schema_.crosses.empty()) {
       for_each_stretch([&](int64_t begin, int64_t end) {
         number_columns(begin, end, [](int64_t /*column*/) { return std::identity(); });
       });
       number_crosses();
     }
+    for (int64_t column = 0; column < singles_; ++column) counts_[column].values = held_;
     first_rows_ = schema_.first_rows();
     check_table_rows(first_rows_.back());
     for_each_stretch([&](int64_t begin, int64_t end) { place(begin, end); });
-    return {unseen_.begin(), unseen_.end()};
+    return tally(&Counts::unseen);
+  }
+
+  /// Notes each column in which the schema had hardly any of the values, as when their spelling has changed.
+  void note_new_values() {
+    UnknownTally added = tally(&Counts::added);
+    if (ranks_ != nullptr) added.add_up(*ranks_);
+    for (size_t i = 0; i < schema_.columns.size(); ++i) {
+      const ColumnFeature& column = schema_.columns[i];
+      if (known_[i] == 0 || column.min_count > 1 || column.holds_dates() ||
+          !UnknownValues{"", added[i].values, added[i].unknown}.is_nearly_all())
+        continue;
+      rows_.notes.push_back(
+          fmt::format("{}: column {}: {} of {} are new, such as {}; training had values such as {}", name_,
+                      quote(column.name), added[i].unknown, counted(added[i].values, "value"),
+                      quote(schema_.columns[schema_.owner_of(static_cast<int64_t>(i))].values[known_[i]]),
+                      quote(schema_.example_of(static_cast<int64_t>(i)))));
+    }
   }
 
  private:
+  struct Counts {
+    std::atomic<int64_t> values;
+    std::atomic<int64_t> unseen;
+    std::atomic<int64_t> added;
+  };
+
+  UnknownTally tally(std::atomic<int64_t> Counts::*counted) const {
+    UnknownTally all;
+    all.reset(counts_.size());
+    for (size_t i = 0; i < counts_.size(); ++i) all[i] = {.values = counts_[i].values, .unknown = counts_[i].*counted};
+    return all;
+  }
+
   bool is_hashed() const { return schema_.hash_rows > 0; }
   int32_t& cell(int64_t row, int64_t slot) const { return rows_.ids.values[row * rows_.width + slot]; }
 
@@ -130,20 +173,23 @@ class Encoder {
     for (int64_t column = 0; column < singles_; ++column) {
       const ColumnFeature& feature = schema_.columns[column];
       const auto finish = finisher(column);
-      int64_t unseen = 0;
+      const int32_t known = known_[column];
+      int64_t unseen = 0, added = 0;
       const auto convert = [&](const auto& number_for) {
         for (int64_t row = begin; row < end; ++row) {
           const int32_t number = number_for(cell(row, column));
           unseen += number == kUnseen ? 1 : 0;
+          added += number >= known ? 1 : 0;
           cell(row, column) = finish(number);
         }
       };
       if (feature.encoding == Encoding::BUCKETS) {
-        convert([&](int32_t code) { return feature.bucket(std::bit_cast<float>(code)); });
+        convert([&](int32_t code) { return feature.buckets.of(std::bit_cast<float>(code)); });
       } else {
         convert([&](int32_t code) { return number_of(column, code); });
       }
-      if (unseen > 0) unseen_[column] += unseen;
+      if (unseen > 0) counts_[column].unseen += unseen;
+      if (known > 0) counts_[column].added += added;
     }
   }
 
@@ -184,13 +230,23 @@ class Encoder {
     const std::span<const int64_t> ends = rows_.entry_ends.values;
     const std::span<const int32_t> origins = rows_.entry_origins.values;
     if (ends.empty()) return;
+    std::vector<std::array<int64_t, 3>> counts(schema_.columns.size() - singles_);
     for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
+      if (rows_.entries.values[i].is_gap()) continue;
       const int64_t column = origins.empty() ? singles_ : schema_.column_of_origin(singles_, origins[i]);
       auto& [id, weight] = rows_.entries.values[i];
       const int32_t number = number_of(column, id);
       weight *= schema_.columns[column].scales.factor(number);
       id = row_of(column, number);
-      if (id == kUnseen) ++unseen_[column];
+      auto& [values, unseen, added] = counts[column - singles_];
+      ++values;
+      unseen += number == kUnseen ? 1 : 0;
+      added += number >= known_[column] ? 1 : 0;
+    }
+    for (size_t i = 0; i < counts.size(); ++i) {
+      counts_[singles_ + i].values += counts[i][0];
+      counts_[singles_ + i].unseen += counts[i][1];
+      counts_[singles_ + i].added += counts[i][2];
     }
   }
 
@@ -204,20 +260,22 @@ class Encoder {
   /// By feature: the number in the schema, or kUnseen, for each code in the rows.
   std::vector<Renumbering> numbers_;
   std::vector<int64_t> first_rows_;
-  std::vector<std::atomic<int64_t>> unseen_;
+  /// By column: how many values its vocabulary had before these rows, and what the rows hold.
+  std::vector<int32_t> known_;
+  std::vector<Counts> counts_;
 };
 
 }  // namespace
 
-std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
-                                 const std::string& name, const detail::Ranks* ranks) {
-  if (is_new) fit_columns(rows, codes, growing, ranks);
+UnknownTally encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
+                         const std::string& name, const detail::Ranks* ranks) {
+  is_new ? fit_columns(rows, codes, growing, ranks) : refine_buckets(rows, growing, ranks);
   Encoder encoder(rows, codes, growing, name, ranks);
-  const int32_t first_new = growing.columns[0].values.size();
   encoder.keep_values();
-  // A hashed schema cannot tell which indices are new.
-  if (is_new || growing.hash_rows == 0) encoder.fit_scales(first_new);
-  return encoder.place_all();
+  encoder.fit_scales(is_new);
+  UnknownTally unknown = encoder.place_all();
+  if (!is_new && has_label(growing.task)) encoder.note_new_values();
+  return unknown;
 }
 
 }  // namespace lacuna::io

@@ -8,8 +8,6 @@
 
 #include "graph/system/threads.h"
 #include "io/rows/fitting.h"
-#include "io/schema/other_spellings.h"
-#include "io/text/column_guess.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -24,8 +22,8 @@ FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail:
       paths_(paths),
       files_left_(paths.size()),
       name_(name_of_files(paths)),
-      own_labels_(label_texts_.size()),
-      unseen_(schema_.columns.size()) {
+      own_labels_(label_texts_.size()) {
+  unknown_.reset(schema_.columns.size());
   rows_->schema = std::move(schema);
   rows_->width = schema_.ids_per_example();
   if (extras_.labels) rows_->more_labels.resize(schema_.more_labels.size());
@@ -50,7 +48,7 @@ void FileReader::read_blocks(Source& source, const FileLayout& layout, FileTally
     number_labels(block, label_texts_);
     tally.add(block);
     if (growing_ != nullptr) return number_texts(block);
-    std::ranges::transform(unseen_, block.unseen, unseen_.begin(), std::plus());
+    unknown_.add(block.unknown);
   };
   if (growing_ != nullptr) {
     stages.place = [&](ParsedBlock& block) { block.place_codes(schema_); };
@@ -100,9 +98,14 @@ void FileReader::store(ParsedBlock& block) {
 
 std::vector<float> FileReader::label_values(size_t label) {
   if (schema_.labels()[label].task == Task::REGRESSION) return {};
-  if (new_options_ != nullptr) {
-    (label == 0 ? growing_->classes : growing_->more_labels[label - 1].classes) = label_texts_[label].find_classes(
-        label == 0 ? new_options_->positive : new_options_->more_labels[label - 1].positive);
+  if (growing_ != nullptr && !(label == 0 && schema_.has_listed_classes)) {
+    Classes& classes = label == 0 ? growing_->classes : growing_->more_labels[label - 1].classes;
+    if (new_options_ != nullptr) {
+      classes = label_texts_[label].find_classes(label == 0 ? new_options_->positive
+                                                            : new_options_->more_labels[label - 1].positive);
+    } else if (!classes.all.empty()) {
+      label_texts_[label].add_new_classes(classes);
+    }
   }
   return label_texts_[label].values(schema_.labels()[label].classes);
 }
@@ -127,19 +130,20 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
   const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
   finish_all(rows_->ids, rows_->entries, rows_->entry_origins, rows_->entry_ends, rows_->weights, rows_->numbers);
   for (size_t label = 0; label < label_texts_.size(); ++label) finish_label(label);
-  if (!rows_->weights.values.empty() && std::ranges::max(rows_->weights.values) == 0)
+  if (const std::span weights = rows_->weights.values;
+      !weights.empty() && std::ranges::count(weights, 0) == std::ssize(weights))
     throw Error(name_ + ": every row's weight is 0");
   if (new_options_ != nullptr) {
-    note_late_numbers();
     note_values_seen_once();
     note_missing_ids();
     if (schema_.uses_fields()) fit_fields(*rows_, *growing_, name_, ranks_);
   }
   note_rounded_numbers();
-  if (growing_ != nullptr) unseen_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
-  if (growing_ != nullptr) index_instants(*growing_);
-  if (ranks_ != nullptr) ranks_->add_up<int64_t>("count unseen values", unseen_);
-  note_unseen(name_, schema_, unseen_, growing_ != nullptr, rows_->notes);
+  if (growing_ != nullptr) unknown_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
+  if (growing_ != nullptr) first_recipe::index_instants(*growing_);
+  if (ranks_ != nullptr) unknown_.add_up(*ranks_);
+  unknown_.note(name_, schema_, growing_ != nullptr, rows_->notes);
+  rows_->unknown_values = unknown_.by_column(schema_);
   if (!starts_with_table_) new_options_ != nullptr ? note_label_in_header() : note_header_in_rows();
   return rows_;
 }
@@ -169,23 +173,9 @@ void FileReader::note_rounded_numbers() const {
   if (ranks_ != nullptr) ranks_->add_up<int64_t>("count rounded numbers", rounded);
   size_t numeric = 0;
   for (const ColumnFeature& column : schema_.columns) {
-    if (!column.is_numeric() || rounded[numeric++] == 0) continue;
+    if (!column.keeps_number() || rounded[numeric++] == 0) continue;
     rows_->notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
                                        name_, quote(column.name)));
-  }
-}
-
-/// A column's kind is guessed from the first rows, and may look otherwise once all have been seen.
-void FileReader::note_late_numbers() const {
-  for (size_t column = 0; column < schema_.columns.size(); ++column) {
-    if (!schema_.columns[column].may_be_amounts) continue;
-    const CountedValues& met = codes_.values[column];
-    ContentGuess guess(new_options_->guess_by_value);
-    for (int32_t code = 0; code < met.texts.size(); ++code) guess.see(met.texts[code]);
-    if (guess.content() != Content::REAL_NUMBERS) continue;
-    rows_->notes.push_back(fmt::format(
-        "{}: column {} is read as categories, but has decimals further down; use {{.numeric}} if they are amounts",
-        name_, quote(schema_.columns[column].name)));
   }
 }
 

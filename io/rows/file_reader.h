@@ -48,7 +48,6 @@ class FileReader {
   void note_label_in_header() const;
   void note_header_in_rows() const;
   void note_rounded_numbers() const;
-  void note_late_numbers() const;
   void note_values_seen_once() const;
   void note_missing_ids() const;
 
@@ -70,7 +69,7 @@ class FileReader {
   /// A rank's labels and weights wait here until it has those of the ranks before it.
   std::deque<Spool<float>> own_labels_;
   Spool<float> own_weights_;
-  std::vector<int64_t> unseen_;
+  UnknownTally unknown_;
   int64_t entries_ = 0;
   /// True if the first source is a table, whose header cannot be mistaken for a row.
   bool starts_with_table_ = open_table(paths_[0]) != nullptr;

@@ -8,7 +8,6 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "graph/random.h"
 #include "graph/system/threads.h"
 #include "io/schema/number_sample.h"
 
@@ -17,14 +16,8 @@ namespace {
 
 /// Up to 65,536 rows, spread evenly over those of all the ranks.
 struct RowSample {
-  explicit RowSample(const detail::StoredRows& stored) {
-    const int64_t count = std::min<int64_t>(stored.count, 1 << 16);
-    const detail::RandomStream random(0, "buckets");
-    for (int64_t i = 0; i < count; ++i) {
-      // One row from each stretch, at no fixed place in it, since files have periods.
-      const int64_t first = i * stored.count / count;
-      const int64_t row =
-          all.emplace_back(first + static_cast<int64_t>(random.bits(i) % ((i + 1) * stored.count / count - first)));
+  explicit RowSample(const detail::StoredRows& stored) : all(spread_rows(stored.count, 1 << 16)) {
+    for (const int64_t row : all) {
       if (row >= stored.held.first && row < stored.held.first + stored.held.count)
         held.push_back(row - stored.held.first);
     }
@@ -48,6 +41,7 @@ struct Evidence {
     repeats_often = repeats_often || sample.repeats_often();
   }
 
+  bool never_varies = false;
   bool order_matters = false;
   bool values_matter = false;
   /// If this is false, the sample could not have shown that the values matter.
@@ -89,19 +83,17 @@ std::vector<Target> targets_of(const detail::StoredRows& rows, const detail::Sch
   return targets;
 }
 
-/// Returns the evidence of each companion, at its position.
-std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::SchemaData& schema,
-                                  const detail::Ranks* ranks) {
+/// Calls `use` with the position of each column that has buckets, and its amounts in the sampled rows. Several calls
+/// may run at once.
+template <class Use>
+void for_each_sampled_column(const detail::StoredRows& rows, const RowSample& sampled, const detail::SchemaData& schema,
+                             const detail::Ranks* ranks, const Use& use) {
   // The samples of so many columns are in memory at once.
   constexpr size_t kColumnsAtOnce = 64;
-  const RowSample sampled(rows);
-  const std::vector<Target> targets = targets_of(rows, schema);
   std::vector<int64_t> numeric;
   for (int64_t column = 0; column < schema.single_columns(); ++column) {
     if (schema.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
   }
-  // Without labels, nothing shows that a column can do without its buckets.
-  std::vector<Evidence> evidence(schema.columns.size(), {.order_matters = targets.empty()});
   for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
     const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
     std::vector<float> cells;
@@ -111,33 +103,56 @@ std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::Schema
     }
     if (ranks != nullptr) cells = ranks->joined<float>("sample numbers", cells);
     detail::parallel_for(std::ssize(columns), [&](size_t i) {
-      ColumnFeature& column = schema.columns[columns[i]];
-      for (size_t target = 0; target == 0 || (column.is_companion() && target < targets.size()); ++target) {
-        std::vector<LabelledNumber> numbers;
-        for (size_t row = 0; row < sampled.all.size(); ++row) {
-          const float number = cells[row * columns.size() + i];
-          const float label = targets.empty() ? 0 : targets[target].of(sampled.all[row]);
-          if (!std::isnan(number) && !std::isnan(label)) numbers.push_back({number, label});
-        }
-        const int64_t count = std::ssize(numbers);
-        const NumberSample sample(std::move(numbers));
-        // The first label is never missing, so its sample has all the numbers.
-        if (target == 0) {
-          // A row that was not sampled may be missing too.
-          column.has_missing_row = count < rows.count;
-          column.edges = sample.edges(count * rows.count / std::ssize(sampled.all));
-        }
-        if (column.is_companion() && !targets.empty()) evidence[columns[i]].add(sample, column.edges);
-      }
+      std::vector<float> amounts(sampled.all.size());
+      for (size_t row = 0; row < amounts.size(); ++row) amounts[row] = cells[row * columns.size() + i];
+      use(columns[i], std::move(amounts));
     });
   }
+}
+
+/// The amounts that are not missing, and whose rows have the target, if there is one.
+NumberSample sample_of(std::span<const float> amounts, const RowSample& sampled, const Target* target) {
+  std::vector<LabelledNumber> numbers;
+  for (size_t row = 0; row < amounts.size(); ++row) {
+    const float label = target == nullptr ? 0 : target->of(sampled.all[row]);
+    if (!std::isnan(amounts[row]) && !std::isnan(label)) numbers.push_back({amounts[row], label});
+  }
+  return NumberSample(std::move(numbers));
+}
+
+/// `sample` must have all the sampled amounts that are not missing.
+Buckets buckets_of(const NumberSample& sample, const RowSample& sampled, int64_t rows) {
+  // A row that was not sampled may be missing too.
+  return {.edges = sample.edges(sample.size() * rows / std::ssize(sampled.all)),
+          .has_missing_row = sample.size() < rows};
+}
+
+/// Returns the evidence of each companion, at its position.
+std::vector<Evidence> fit_buckets(const detail::StoredRows& rows, detail::SchemaData& schema,
+                                  const detail::Ranks* ranks) {
+  const RowSample sampled(rows);
+  const std::vector<Target> targets = targets_of(rows, schema);
+  // Without labels, nothing shows that a column can do without its buckets.
+  std::vector<Evidence> evidence(schema.columns.size(), {.order_matters = targets.empty()});
+  for_each_sampled_column(rows, sampled, schema, ranks, [&](int64_t position, const std::vector<float>& amounts) {
+    ColumnFeature& column = schema.columns[position];
+    for (size_t target = 0; target == 0 || (column.is_companion() && target < targets.size()); ++target) {
+      const NumberSample sample = sample_of(amounts, sampled, targets.empty() ? nullptr : &targets[target]);
+      // The first label is never missing.
+      if (target == 0) column.buckets = buckets_of(sample, sampled, rows.count);
+      if (target == 0 && schema.is_keyed) column.buckets.range = sample.range(column.buckets.edges);
+      if (target == 0) evidence[position].never_varies = !sample.varies();
+      if (column.is_companion() && !targets.empty()) evidence[position].add(sample, column.buckets.edges);
+    }
+  });
   return evidence;
 }
 
 /// True if several texts, such as "refused" and "unknown", would share the companion's bucket for missing amounts.
 bool has_several_words(const Vocabulary& texts, const ColumnFeature& companion) {
   int64_t words = 0;
-  for (int32_t code = 0; code < texts.size(); ++code) words += std::isnan(companion.amount_in(texts[code])) ? 1 : 0;
+  for (int32_t code = 0; code < texts.size(); ++code)
+    words += std::isnan(companion.amount_in(texts[code], companion.rules())) ? 1 : 0;
   return words > 1;
 }
 
@@ -201,8 +216,11 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
     const Evidence& found = evidence[column];
     const bool seldom_repeats = 2 * int64_t{codes.values[own].texts.size()} > rows.count;
     const bool is_smooth = found.order_matters && found.repeats_often && !found.values_matter;
-    is_removed[column] = !found.order_matters;
-    schema.columns[own].may_be_amounts = !found.order_matters && schema.columns[own].reading == Reading::WHOLE_NUMBER;
+    // A column that has not varied yet may hold amounts in later rows.
+    is_removed[column] = !found.order_matters && !(found.never_varies && rows.count >= kFewestRows);
+    // Pairs with a rare amount would be too rare to learn from.
+    const bool has_rare_values = kCommonOneIn * int64_t{codes.values[own].texts.size()} > rows.count;
+    if (found.order_matters && (has_rare_values || is_smooth)) crossed_as[own] = column;
     if (rows.count < kFewestRows || !(seldom_repeats || is_smooth)) continue;
     // A row for each price or time would only learn the training rows by heart.
     // A row for a smooth amount would only repeat its bucket, and factors would overfit the two.
@@ -210,11 +228,20 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
                                     : has_several_words(codes.values[own].texts, schema.columns[column])
                                         ? rows.count / kCommonOneIn
                                         : kNeverCommon;
-    if (found.order_matters) crossed_as[own] = column;
   }
   for (CrossFeature& cross : schema.crosses)
     cross.columns = {crossed_as[cross.columns[0]], crossed_as[cross.columns[1]]};
   remove_columns(is_removed, rows, codes, schema);
+}
+
+void refine_buckets(const detail::StoredRows& rows, detail::SchemaData& schema, const detail::Ranks* ranks) {
+  if (!schema.is_canonical() || rows.labels.values.empty()) return;
+  const RowSample sampled(rows);
+  for_each_sampled_column(rows, sampled, schema, ranks, [&](int64_t position, std::vector<float> amounts) {
+    const Buckets finer = buckets_of(sample_of(amounts, sampled, nullptr), sampled, rows.count);
+    std::erase_if(amounts, [](float amount) { return std::isnan(amount); });
+    schema.columns[position].buckets.split_crowded(finer, amounts);
+  });
 }
 
 void fit_fields(detail::StoredRows& rows, detail::SchemaData& schema, const std::string& name,

@@ -9,6 +9,9 @@ namespace lacuna::io {
 /// buckets, in the schema, the codes and the rows. `ranks` is null unless the rows are split.
 void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& schema, const detail::Ranks* ranks);
 
+/// Splits the buckets in which the new rows of an extended schema would be crowded, as when their range has moved.
+void refine_buckets(const detail::StoredRows& rows, detail::SchemaData& schema, const detail::Ranks* ranks);
+
 /// Gives separate bags to the fields that the rows of libffm have. If there are too many, none gets any, and a note
 /// that starts with `name` says so.
 void fit_fields(detail::StoredRows& rows, detail::SchemaData& schema, const std::string& name,

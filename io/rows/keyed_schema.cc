@@ -36,12 +36,19 @@ void parse_good_rows(const FileLayout& layout, const SchemaOptions& options, Par
   if (RowSieve sieve(layout, {}); lacks_label() || !sieve.passes(block)) sieve.sift(block);
   const std::vector<std::string_view>& labels = block.labels[0].texts;
   std::set<std::string, std::less<>> classes(labels.begin(), labels.end());
-  const std::set<std::string> strays =
-      layout.schema.task == Task::BINARY ? stray_labels(labels, options.positive) : std::set<std::string>();
+  std::set<std::string> strays;
+  if (layout.schema.has_listed_classes) {
+    for (const std::string& label : classes) {
+      if (!names_class(label, layout.schema.classes)) strays.insert(label);
+    }
+  } else if (layout.schema.task == Task::BINARY) {
+    strays = stray_labels(labels, options.positive);
+  }
   for (const std::string& stray : strays) classes.erase(stray);
-  RowSieve sieve(layout, {largest_sound(block.labels[0].values), largest_sound(block.weights)}, [&](const Cell& cell) {
-    if (!classes.contains(cell.text)) cell.fail("is no class");
-  });
+  RowSieve sieve(layout, {largest_sound(block.labels[0].values), largest_sound(block.weights)},
+                 [&](const Cell& cell, bool /*may_be_new*/) {
+                   if (!classes.contains(cell.text)) cell.fail("is no class");
+                 });
   if (!strays.empty() || !sieve.passes(block)) sieve.sift(block);
   if (block.size() > 0) return;
   const std::vector<BadRow>& bad = block.text.bad_rows;
@@ -54,12 +61,18 @@ void fit_classes(ParsedBlock& block, const SchemaOptions& options, SchemaPlan& p
   std::vector<LabelTexts> texts = label_texts_for(schema, {.labels = true});
   number_labels(block, texts);
   if (schema.task == Task::REGRESSION) return;
-  // Clicks may be so rare that the first rows have none. The usual classes are then still known.
-  const std::string_view first = block.labels[0].texts[0];
-  const bool lacks_usual_class = schema.task == Task::BINARY && texts[0].size() == 1 &&
-                                 is_same_class(options.positive.value_or("1"), "1") &&
-                                 (is_same_class(first, "0") || is_same_class(first, "-1") || is_same_class(first, "1"));
-  if (!lacks_usual_class) schema.classes = texts[0].find_classes(options.positive);
+  // Clicks may be so rare that the first rows have none. The usual classes, or a named positive, are then still known.
+  const std::string first(block.labels[0].texts[0]);
+  const bool lacks_class =
+      schema.task == Task::BINARY &&
+      std::ranges::all_of(block.labels[0].texts, [&](std::string_view text) { return is_same_class(text, first); });
+  const bool are_usual = is_same_class(options.positive.value_or("1"), "1") &&
+                         (is_same_class(first, "0") || is_same_class(first, "-1") || is_same_class(first, "1"));
+  if (!schema.has_listed_classes && !(lacks_class && are_usual)) {
+    schema.classes = lacks_class && options.positive && !is_same_class(first, *options.positive)
+                         ? Classes{*options.positive, first}
+                         : texts[0].find_classes(options.positive);
+  }
   LabelTexts::translate(block.labels[0].values, texts[0].values(schema.classes));
   texts[0].note(block.text.path, plan.notes);
 }
@@ -100,21 +113,12 @@ void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions&
     for (const ParsedBlock::Key& key : block.keys[column]) codes.values[column].texts.add(block.query(key));
   }
   if (schema.uses_fields()) fit_fields(rows, schema, block.text.path, nullptr);
+  schema.is_keyed = true;
   fit_columns(rows, codes, schema, nullptr);
   plan.notes.insert(plan.notes.end(), rows.notes.begin(), rows.notes.end());
 
-  // A value that is rare so far may become common, and a number may be missing only later.
-  for (ColumnFeature& column : schema.columns) {
-    column.min_count = 1;
-    column.has_missing_row = column.encoding == Encoding::BUCKETS;
-    if (column.is_numeric() && column.edges.empty()) {
-      plan.notes.push_back(
-          fmt::format("column {} does not vary in the first {}, so the model will not tell its numbers apart; start "
-                      "with rows in which it varies, or make it categorical",
-                      quote(column.name), counted(block.size(), "row")));
-    }
-  }
-  schema.is_keyed = true;
+  // A number may be missing only later.
+  for (ColumnFeature& column : schema.columns) column.buckets.has_missing_row = column.encoding == Encoding::BUCKETS;
   block.parse(layout());
 }
 

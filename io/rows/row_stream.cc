@@ -132,25 +132,28 @@ void RowStream::stop() { stop_ = true; }
 void RowStream::read_files(RowLimits limits) {
   const detail::SchemaData& schema = *detail::DatasetAccess::data(*schema_);
   const Extras extras{.labels = true, .notes_other_columns = !first_source_};
-  if (first_source_) read_file(*first_source_, {schema, first_head_, extras}, paths_[0], limits);
+  LabelFinisher labels(schema, extras, true);
+  if (first_source_) read_file(*first_source_, {schema, first_head_, extras}, paths_[0], limits, labels);
   for (const std::string& path : std::span(paths_).subspan(first_source_ ? 1 : 0)) {
     if (stop_) return;
     Source source(path, Pace::AS_ROWS_ARRIVE, {}, &stop_);
-    read_file(source, layout_for(source, schema, extras), path, limits);
+    read_file(source, layout_for(source, schema, extras), path, limits, labels);
   }
 }
 
-void RowStream::read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits limits) {
+void RowStream::read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits& limits,
+                          LabelFinisher& labels) {
   FileTally tally(layout, path);
-  LabelFinisher labels(layout.schema, layout.extras);
-  RowSieve sieve(layout, limits, [&](const Cell& cell) { labels.check(cell); });
+  RowSieve sieve(layout, limits, [&](const Cell& cell, bool may_be_new) { labels.check(cell, may_be_new); });
   const auto is_good = [&](ParsedBlock& block) {
+    if (!sieve.passes(block)) return false;
     try {
       labels.finish(block);
     } catch (const Error&) {
       return false;
     }
-    return sieve.passes(block);
+    sieve.accept(block);
+    return true;
   };
   const auto update_notes = [&](bool are_final) {
     std::vector<std::string> notes;
@@ -165,15 +168,16 @@ void RowStream::read_file(Source& source, const FileLayout& layout, const std::s
     }
     tally.add(block);
     update_notes(false);
-    hand_over(block);
+    hand_over(block, labels.classes());
     // A table does not look at the flag, and what is left of it can be read again.
     if (stop_ && source.table) throw Error("reading was stopped");
   };
   run_blocks(source, layout, {.prepare = [&](ParsedBlock& block) { block.encode(*schema_); }, .number = take});
   update_notes(true);
+  limits = sieve.limits();
 }
 
-void RowStream::hand_over(const ParsedBlock& block) {
+void RowStream::hand_over(const ParsedBlock& block, const Classes& classes) {
   Batch rows = block.size() > 0 ? labelled_batch(block, *schema_) : Batch();
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] {
@@ -184,6 +188,7 @@ void RowStream::hand_over(const ParsedBlock& block) {
     bad_rows_.push_back(
         {rows_read_ + (std::ranges::lower_bound(block.lines, bad.line) - block.lines.begin()), bad.message});
   if (block.size() == 0) return;
+  if (classes.all.size() > classes_.size()) classes_ = classes.all;
   blocks_.push_back(std::move(rows));
   held_ += block.size();
   rows_read_ += block.size();
@@ -197,6 +202,13 @@ void RowStream::set_file_notes(std::vector<std::string> notes, bool are_final) {
   if (!are_final) return;
   notes_.insert(notes_.end(), file_notes_.begin(), file_notes_.end());
   file_notes_.clear();
+}
+
+Schema RowStream::schema_with_classes(int64_t count) {
+  auto grown = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(*schema_));
+  const std::lock_guard lock(mutex_);
+  grown->classes.all.assign(classes_.begin(), classes_.begin() + count);
+  return detail::DatasetAccess::schema(std::move(grown));
 }
 
 std::vector<std::string> RowStream::take_notes() {

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "io/parse/block_pipeline.h"
 #include "io/parse/row_sieve.h"
 #include "io/rows/reading.h"
 
@@ -58,6 +59,9 @@ class RowStream {
   /// Removes the bad rows that are known to come before the last of the next `count` good ones. Reading pauses while
   /// too many have not been taken.
   std::vector<SkippedRow> take_bad_rows(int64_t count);
+  /// A label that `peek` gives may be a class that came late. This is the schema with the first `count` classes, in the
+  /// order in which they came.
+  Schema schema_with_classes(int64_t count);
   /// Returns the notes on what has been read so far, except for those that have been returned before.
   std::vector<std::string> take_notes();
 
@@ -66,9 +70,10 @@ class RowStream {
   SchemaPlan read_top(SchemaOptions& options, RawBlock& block);
   void fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options);
   void read_files(RowLimits limits);
-  void read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits limits);
+  void read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits& limits,
+                 LabelFinisher& labels);
   /// Waits until the caller needs more rows, and passes the block's on.
-  void hand_over(const ParsedBlock& block);
+  void hand_over(const ParsedBlock& block, const Classes& classes);
   /// Replaces the notes on the file that is being read.
   void set_file_notes(std::vector<std::string> notes, bool are_final);
 
@@ -86,6 +91,7 @@ class RowStream {
   std::condition_variable changed_;
   std::deque<Batch> blocks_;
   std::deque<SkippedRow> bad_rows_;
+  std::vector<std::string> classes_;
   /// The first block's rows that have been skipped, and the rows in all the blocks that have not.
   int64_t skipped_ = 0;
   int64_t held_ = 0;

@@ -6,6 +6,7 @@
 #include <new>
 #include <numeric>
 
+#include "graph/random.h"
 #include "graph/system/prefetch.h"
 
 namespace lacuna::detail {
@@ -94,3 +95,14 @@ void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
 }
 
 }  // namespace lacuna::detail
+
+std::vector<int64_t> lacuna::io::spread_rows(int64_t rows, int64_t most) {
+  std::vector<int64_t> picked(std::min(rows, most));
+  const detail::RandomStream random(0, "buckets");
+  for (int64_t i = 0, count = std::ssize(picked); i < count; ++i) {
+    // One row from each stretch, at no fixed place in it, since files have periods.
+    const int64_t first = i * rows / count;
+    picked[i] = first + static_cast<int64_t>(random.bits(i) % ((i + 1) * rows / count - first));
+  }
+  return picked;
+}

@@ -13,6 +13,7 @@
 #include "graph/store/store.h"
 #include "graph/system/ranks.h"
 #include "io/parse/bags.h"
+#include "io/parse/unknown_values.h"
 #include "io/rows/spool.h"
 #include "io/schema/schema.h"
 
@@ -60,14 +61,18 @@ struct StoredRows {
   io::Spool<float> labels;
   std::deque<io::Spool<float>> more_labels;
   io::Spool<float> weights;
-  /// [held.count, numeric columns]
+  /// [held.count, number columns]
   io::Spool<float> numbers;
   std::vector<std::string> notes;
+  std::vector<io::UnknownValues> unknown_values;
 };
 
 }  // namespace lacuna::detail
 
 namespace lacuna::io {
+
+/// Up to `most` of the row numbers below `rows`, spread evenly and in ascending order.
+std::vector<int64_t> spread_rows(int64_t rows, int64_t most);
 
 /// A feature's values, in the order in which they were met. They may also be counted.
 struct CountedValues {
@@ -104,9 +109,9 @@ struct Codes {
 };
 
 /// Adds the values that are common enough to `growing`, which is `rows.schema`. Then replaces the codes in `rows` with
-/// table rows. With `is_new`, it also fits the columns. `name` is for errors. Returns how many values of
-/// each column got no row on this rank. `ranks` is null unless the rows are split.
-std::vector<int64_t> encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
-                                 const std::string& name, const detail::Ranks* ranks);
+/// table rows. It fits the columns of a new schema, and refines the buckets of any other. `name` is for errors. Returns
+/// how many values of each column got no row on this rank. `ranks` is null unless the rows are split.
+UnknownTally encode_rows(detail::StoredRows& rows, Codes& codes, detail::SchemaData& growing, bool is_new,
+                         const std::string& name, const detail::Ranks* ranks);
 
 }  // namespace lacuna::io

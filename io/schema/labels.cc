@@ -16,6 +16,7 @@
 namespace lacuna::io {
 namespace {
 
+constexpr int32_t kMostClasses = 4096;
 constexpr std::string_view kTwoClasses =
     "a label has two classes, unless you use {.task = Task::MULTICLASS} or {.task = Task::REGRESSION}";
 
@@ -25,6 +26,13 @@ std::optional<double> usual_value(std::string_view text) {
   if (is_one_of(text, {"false", "no", "f", "n"})) return 0;
   const std::optional<double> number = to_number(text);
   return number == -1.0 || number == 0.0 || number == 1.0 ? number : std::nullopt;
+}
+
+/// Nothing if the two classes' texts do not show it.
+std::optional<bool> is_first_positive(std::string_view first, std::string_view second) {
+  if (to_number(first) && to_number(second)) return to_number(first) > to_number(second);
+  if (!usual_value(first) && !usual_value(second)) return std::nullopt;
+  return usual_value(first).value_or(0.5) > usual_value(second).value_or(0.5);
 }
 
 std::optional<float> fraction_in(std::string_view text) {
@@ -41,7 +49,51 @@ ClassKey key_of(std::string_view text) {
   return number && std::abs(*number) < 0x1p53 ? ClassKey(*number) : ClassKey(text);
 }
 
+/// Finds the classes of a multiclass task, whose texts it borrows.
+class ClassFinder {
+ public:
+  explicit ClassFinder(const std::vector<std::string>& classes) : classes_(classes) {
+    for (const std::string& text : classes) positions_.emplace(key_of(text), positions_.size());
+  }
+
+  /// Another letter case will do, if it fits only one class.
+  std::optional<size_t> find(std::string_view text) const {
+    if (const auto found = positions_.find(key_of(text)); found != positions_.end()) return found->second;
+    const auto is_alike = [&](const std::string& one) { return is_one_of(one, {text}); };
+    if (std::ranges::count_if(classes_, is_alike) != 1) return std::nullopt;
+    return std::ranges::find_if(classes_, is_alike) - classes_.begin();
+  }
+
+ private:
+  const std::vector<std::string>& classes_;
+  std::map<ClassKey, size_t> positions_;
+};
+
 }  // namespace
+
+Classes listed_classes(const std::vector<std::string>& texts, Task task, const std::optional<std::string>& positive) {
+  if (texts.size() < 2 || std::ssize(texts) > (task == Task::BINARY ? 2 : kMostClasses))
+    throw Error(task == Task::BINARY ? "{.classes} must list 2 classes, unless you use {.task = Task::MULTICLASS}"
+                                     : fmt::format("{{.classes}} must list from 2 to {} classes", kMostClasses));
+  std::set<ClassKey> keys;
+  for (const std::string& text : texts) {
+    if (text.empty() || trim(text) != text) throw Error(fmt::format("{{.classes}}: {} is no label", quote(text)));
+    if (!keys.insert(key_of(text)).second ||
+        (task == Task::BINARY && keys.size() == 2 && is_same_class(text, texts[0])))
+      throw Error(fmt::format("{{.classes}} lists {} twice", quote(text)));
+  }
+  if (task == Task::MULTICLASS) return {.all = texts};
+  if (positive && !is_same_class(*positive, texts[0]) && !is_same_class(*positive, texts[1]))
+    throw Error(fmt::format("{{.positive}} is {}, which is not among {{.classes}}", quote(*positive)));
+  const bool is_first =
+      positive ? is_same_class(*positive, texts[0]) : is_first_positive(texts[0], texts[1]).value_or(false);
+  return {texts[is_first ? 0 : 1], texts[is_first ? 1 : 0]};
+}
+
+bool names_class(std::string_view text, const Classes& classes) {
+  if (!classes.all.empty()) return ClassFinder(classes.all).find(text).has_value();
+  return is_same_class(text, classes.positive) || is_same_class(text, classes.negative);
+}
 
 bool is_same_class(std::string_view a, std::string_view b) {
   for (std::string_view* text : {&a, &b}) text->remove_suffix(text->ends_with('.') ? 1 : 0);
@@ -88,7 +140,7 @@ std::set<std::string> stray_labels(std::span<const std::string_view> labels,
 }
 
 float LabelTexts::add(const Cell& cell) {
-  constexpr int32_t kMostSpellings = 64, kMostClasses = 4096;
+  constexpr int32_t kMostSpellings = 64;
   // "none" may well be one of many classes.
   if (may_be_missing_ && (task_ == Task::BINARY ? is_missing(cell.text) : cell.text.empty()))
     return std::numeric_limits<float>::quiet_NaN();
@@ -155,7 +207,8 @@ bool LabelTexts::are_fractions() const {
 Classes LabelTexts::find_many_classes() const {
   std::map<ClassKey, std::string_view> first_spellings;
   for (int32_t i = 0; i < texts_.size(); ++i) first_spellings.emplace(key_of(texts_[i]), texts_[i]);
-  if (first_spellings.size() < 2) fail(0, "is the class of every row; at least two classes must occur");
+  if (first_spellings.size() < 2)
+    fail(0, "is the class of every row; at least two classes must occur, or be listed in {.classes}");
   Classes classes;
   for (const auto& [key, text] : first_spellings) classes.all.emplace_back(text);
   return classes;
@@ -175,7 +228,7 @@ Classes LabelTexts::find_classes(const std::optional<std::string>& positive) con
                           kTwoClasses));
     counts[is_first ? 0 : 1] += seen_[i].count;
   }
-  if (!second) fail(0, "is the class of every row; both classes must occur");
+  if (!second) fail(0, "is the class of every row; both classes must occur, or be listed in {.classes}");
   const std::array<std::string, 2> both{std::string(texts_[0]), std::string(texts_[*second])};
   const auto with_positive = [&](bool is_first) { return Classes{both[is_first ? 0 : 1], both[is_first ? 1 : 0]}; };
   if (positive) {
@@ -187,18 +240,34 @@ Classes LabelTexts::find_classes(const std::optional<std::string>& positive) con
     if (is_missing(texts_[i]))
       fail(i, "looks like a missing label; if it is a class, name the positive one with {.positive}");
   }
-  if (const auto first = to_number(both[0]), other = to_number(both[1]); first && other)
-    return with_positive(*first > *other);
-  if (usual_value(both[0]) || usual_value(both[1]))
-    return with_positive(usual_value(both[0]).value_or(0.5) > usual_value(both[1]).value_or(0.5));
-  return with_positive(counts[0] != counts[1] ? counts[0] < counts[1] : both[0] > both[1]);
+  const bool is_rarer = counts[0] != counts[1] ? counts[0] < counts[1] : both[0] > both[1];
+  return with_positive(is_first_positive(both[0], both[1]).value_or(is_rarer));
+}
+
+void LabelTexts::add_new_classes(Classes& classes) const {
+  for (int32_t i = 0; i < texts_.size();) {
+    const ClassFinder known(classes.all);
+    while (i < texts_.size() && known.find(texts_[i])) ++i;
+    if (i == texts_.size()) return;
+    if (is_missing(texts_[i])) fail(i, "looks like a missing label, and training had no such class");
+    if (std::ssize(classes.all) == kMostClasses) fail(i, fmt::format("is past the limit of {} classes", kMostClasses));
+    classes.all.emplace_back(texts_[i++]);
+  }
 }
 
 std::vector<float> LabelTexts::values(const Classes& classes) const {
-  if (task_ == Task::MULTICLASS) return positions_among(classes.all);
+  std::vector<float> values(texts_.size());
+  if (task_ == Task::MULTICLASS) {
+    const ClassFinder known(classes.all);
+    for (int32_t i = 0; i < texts_.size(); ++i) {
+      const std::optional<size_t> position = known.find(texts_[i]);
+      if (!position) fail(i, "is a label that training has not seen; it had " + quote_list(classes.all));
+      values[i] = static_cast<float>(*position);
+    }
+    return values;
+  }
   const auto is_usual_negative = [](std::string_view text) { return usual_value(text).value_or(1) <= 0; };
   const bool are_usual = usual_value(classes.positive) == 1.0 && is_usual_negative(classes.negative);
-  std::vector<float> values(texts_.size());
   for (int32_t i = 0; i < texts_.size(); ++i) {
     values[i] = is_same_class(texts_[i], classes.positive) ? 1 : 0;
     if (values[i] == 1 || is_same_class(texts_[i], classes.negative) || (are_usual && is_usual_negative(texts_[i])))
@@ -209,23 +278,6 @@ std::vector<float> LabelTexts::values(const Classes& classes) const {
     }
     fail(i, fmt::format("is a label that training has not seen; it had {} and {}", quote(classes.positive),
                         quote(classes.negative)));
-  }
-  return values;
-}
-
-std::vector<float> LabelTexts::positions_among(const std::vector<std::string>& classes) const {
-  std::map<ClassKey, size_t> positions;
-  for (const std::string& text : classes) positions.emplace(key_of(text), positions.size());
-  std::vector<float> values;
-  for (int32_t i = 0; i < texts_.size(); ++i) {
-    const auto is_alike = [&](const std::string& text) { return is_one_of(text, {texts_[i]}); };
-    if (const auto found = positions.find(key_of(texts_[i])); found != positions.end()) {
-      values.push_back(static_cast<float>(found->second));
-    } else if (std::ranges::count_if(classes, is_alike) == 1) {
-      values.push_back(static_cast<float>(std::ranges::find_if(classes, is_alike) - classes.begin()));
-    } else {
-      fail(i, "is a label that training has not seen; it had " + quote_list(classes));
-    }
   }
   return values;
 }

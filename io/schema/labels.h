@@ -44,6 +44,11 @@ struct LabelColumn {
   bool may_be_missing = true;
 };
 
+/// The classes that a user has listed. Of two that no rule tells apart, the second is positive.
+Classes listed_classes(const std::vector<std::string>& texts, Task task, const std::optional<std::string>& positive);
+
+bool names_class(std::string_view text, const Classes& classes);
+
 /// Numbers a label column's texts as they come, and decides at the end what they mean.
 class LabelTexts {
  public:
@@ -64,6 +69,8 @@ class LabelTexts {
 
   /// Throws unless the texts suit the task. A binary task takes two classes, or else numbers from 0 to 1.
   Classes find_classes(const std::optional<std::string>& positive) const;
+  /// Appends the texts that name none of a multiclass task's classes to those.
+  void add_new_classes(Classes& classes) const;
   /// The label for each number that `add` returned. Throws for a text of no class.
   std::vector<float> values(const Classes& classes) const;
   /// Replaces what `add` returned with the labels.
@@ -81,7 +88,6 @@ class LabelTexts {
 
   bool are_fractions() const;
   Classes find_many_classes() const;
-  std::vector<float> positions_among(const std::vector<std::string>& classes) const;
 
   std::string name_;
   Task task_;

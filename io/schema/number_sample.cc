@@ -49,6 +49,22 @@ std::vector<double> NumberSample::edges(int64_t rows) const {
   return all;
 }
 
+Buckets::Range NumberSample::range(std::span<const double> edges) const {
+  constexpr int64_t kOutsideOneIn = 200;
+  const auto past_the_few = [&](auto&& in_order) {
+    int64_t passed = 0;
+    for (const Distinct& value : in_order) {
+      if (std::isfinite(value.number) && (passed += value.count) > count_ / kOutsideOneIn) return double{value.number};
+    }
+    return 0.0;
+  };
+  Buckets::Range found{past_the_few(distinct_), past_the_few(std::vector(distinct_.rbegin(), distinct_.rend()))};
+  for (const double edge : edges) {
+    if (std::isfinite(edge)) found = {std::min(found.low, edge), std::max(found.high, edge)};
+  }
+  return {std::min(found.low, found.high), std::max(found.low, found.high)};
+}
+
 bool NumberSample::has_fractions() const {
   return std::ranges::any_of(distinct_, [](const Distinct& value) { return value.number != std::floor(value.number); });
 }

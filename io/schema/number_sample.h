@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "io/schema/buckets.h"
+
 namespace lacuna::io {
 
 struct LabelledNumber {
@@ -17,6 +19,10 @@ class NumberSample {
   /// No number may be NaN.
   explicit NumberSample(std::vector<LabelledNumber> rows);
 
+  int64_t size() const { return count_; }
+  bool varies() const { return distinct_.size() > 1; }
+  /// A range that holds the edges and all but a few of the numbers.
+  Buckets::Range range(std::span<const double> edges) const;
   /// The edges of buckets of about equal counts. `rows` is the number of rows that the sample stands for.
   std::vector<double> edges(int64_t rows) const;
   /// True if nearby numbers have more similar labels than chance would give them. `has_own_effects` is what

@@ -10,8 +10,6 @@
 #include <limits>
 #include <set>
 
-#include "io/schema/other_spellings.h"
-#include "io/text/dates.h"
 #include "io/text/text.h"
 
 namespace lacuna {
@@ -24,6 +22,12 @@ std::optional<int32_t> detail::SchemaData::companion_of(const std::string& name)
   const auto found = std::ranges::find_if(
       columns, [&](const io::ColumnFeature& column) { return column.is_companion() && column.name == name; });
   return found != columns.end() ? std::optional<int32_t>(found - columns.begin()) : std::nullopt;
+}
+
+std::string detail::SchemaData::example_of(int64_t column) const {
+  const io::Vocabulary& values = columns[owner_of(column)].values;
+  if (values.size() == 0) return columns[column].example;
+  return std::string(values[values[0].empty() && values.size() > 1 ? 1 : 0]);
 }
 
 int64_t detail::SchemaData::separate_bag_count() const {
@@ -63,15 +67,16 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
   const std::string hashed = schema.is_keyed ? "keyed" : "hashed";
   if (const std::optional<int32_t> companion = column.is_ordered() ? schema.companion_of(column.name) : std::nullopt) {
     const std::string values = counted(column.size(), column.min_count > 1 ? "common value" : "value");
-    return fmt::format("{:12} {} and {}", column.reading == Reading::DATE ? "times" : "ordered",
+    return fmt::format("{:12} {} and {}", column.holds_dates() ? "times" : "ordered",
                        is_hashed ? hashed + " values" : values,
-                       counted(std::ssize(schema.columns[*companion].edges) + 1, "bucket"));
+                       counted(std::ssize(schema.columns[*companion].buckets.edges) + 1, "bucket"));
   }
   if (column.encoding == Encoding::BUCKETS) {
-    const bool may_be_ids = column.edges.size() > 1 &&
-                            std::ranges::all_of(column.edges, [](double edge) { return edge == std::floor(edge); });
-    return fmt::format("numeric      {}{}{}", counted(std::ssize(column.edges) + 1, "bucket"),
-                       column.has_missing_row ? " and one for missing" : "",
+    const bool may_be_ids =
+        column.buckets.edges.size() > 1 &&
+        std::ranges::all_of(column.buckets.edges, [](double edge) { return edge == std::floor(edge); });
+    return fmt::format("numeric      {}{}{}", counted(std::ssize(column.buckets.edges) + 1, "bucket"),
+                       column.buckets.has_missing_row ? " and one for missing" : "",
                        may_be_ids ? " (if these are ids, use {.categorical})" : "");
   }
   constexpr int64_t kManyValues = 20;
@@ -81,12 +86,13 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
                                                                  : "categorical";
   if (column.owner && schema.columns[*column.owner].name != column.name)
     return fmt::format("{:12} the values of {}", kind, quote(schema.columns[*column.owner].name));
-  return fmt::format("{:12} {}{}{}", kind,
-                     is_hashed ? hashed : counted(column.size(), column.min_count > 1 ? "common value" : "value"),
-                     column.fields.empty() ? "" : " in " + counted(std::ssize(column.fields), "field"),
-                     column.may_be_amounts && (is_hashed || column.min_count > 1 || column.size() > kManyValues)
-                         ? " (whole numbers: if they are amounts, use {.numeric})"
-                         : "");
+  return fmt::format(
+      "{:12} {}{}{}", kind,
+      is_hashed ? hashed : counted(column.size(), column.min_count > 1 ? "common value" : "value"),
+      column.fields.empty() ? "" : " in " + counted(std::ssize(column.fields), "field"),
+      column.reading == Reading::WHOLE_NUMBER && (is_hashed || column.min_count > 1 || column.size() > kManyValues)
+          ? " (whole numbers: if they are amounts, use {.numeric})"
+          : "");
 }
 
 /// "a*b". If either part has a star of its own, the stars and backslashes of both are escaped, so that no two pairs
@@ -120,36 +126,14 @@ float plain_amount_in(const ColumnFeature& column, std::string_view text) {
 }
 
 int64_t row_of_bucket(const detail::SchemaData& schema, std::span<const int64_t> firsts, int64_t column, float amount) {
-  const int32_t bucket = schema.columns[column].bucket(amount);
+  const int32_t bucket = schema.columns[column].buckets.of(amount);
   return schema.is_keyed ? schema.key_layout().key_of_bucket(column, bucket) : schema.row_of(firsts, column, bucket);
 }
 
 }  // namespace
 
-float ColumnFeature::amount_in(std::string_view text) const {
-  constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
-  if (text.empty()) return kMissing;
-  std::optional<double> amount;
-  if (reading != Reading::WHOLE_NUMBER) {
-    amount = to_seconds(text, date_order());
-  } else if (const std::optional<int32_t> whole = short_count(text)) {
-    return static_cast<float>(*whole);
-  } else if (!may_group_thousands(text)) {
-    amount = to_number(text);
-  }
-  return amount ? to_float(*amount) : kMissing;
-}
-
-int64_t ColumnFeature::size() const {
-  return encoding != Encoding::BUCKETS ? values.size() : std::ssize(edges) + (has_missing_row ? 2 : 1);
-}
-
 std::string ColumnFeature::key(int32_t number) const {
-  if (encoding != Encoding::BUCKETS) return std::string(values[number]);
-  if (number > std::ssize(edges)) return "missing";
-  const auto edge = [&](int32_t i) { return fmt::to_string(to_float(edges[i])); };
-  return fmt::format("[{},{})", number == 0 ? "-inf" : edge(number - 1),
-                     number == std::ssize(edges) ? "inf" : edge(number));
+  return encoding == Encoding::BUCKETS ? buckets.describe(number).value() : std::string(values[number]);
 }
 
 Schema::Schema(std::shared_ptr<const detail::SchemaData> data)
@@ -200,8 +184,17 @@ std::vector<Schema::Column> Schema::columns() const {
 int64_t Schema::table_rows() const { return is_keyed() ? 0 : first_rows_.back(); }
 int64_t Schema::ids_per_example() const { return data_->ids_per_example(); }
 int64_t Schema::numbers_per_example() const {
-  return std::ranges::count_if(data_->columns, &ColumnFeature::is_numeric);
+  return std::ranges::count_if(data_->columns, &ColumnFeature::keeps_number);
 }
+
+std::vector<std::string> Schema::number_columns() const {
+  std::vector<std::string> names;
+  for (const ColumnFeature& column : data_->columns) {
+    if (column.keeps_number()) names.push_back(column.name);
+  }
+  return names;
+}
+
 bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
 
 Schema::Key Schema::key(int64_t row) const {
@@ -220,7 +213,7 @@ Schema::Key Schema::key(int64_t row) const {
   if (feature < columns.size()) {
     const ColumnFeature& column = columns[feature];
     const bool is_known =
-        !is_keyed() || (column.encoding == Encoding::BUCKETS && row - first_rows_[feature] < column.size());
+        !is_keyed() || (column.encoding == Encoding::BUCKETS && column.buckets.describe(row - first_rows_[feature]));
     return {column.is_companion() ? unlike_any_column(column.name + ":bucket") : column.name,
             is_known ? column.key(number) : as_key()};
   }
@@ -243,14 +236,19 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
     throw Error(fmt::format("the schema has no column {}; it has {}", quote(column), quote_list(names)));
   }
   const int64_t owner = data_->owner_of(feature - columns.begin());
-  std::forward_list<std::string> spare;
-  const std::string_view text = feature->spelling(trim(value), spare);
-  if (text.empty() && feature->holds_ids()) return kUnseen;
   if (feature->encoding == Encoding::BUCKETS)
-    return row_of_bucket(*data_, first_rows_, owner, plain_amount_in(*feature, text));
+    return row_of_bucket(*data_, first_rows_, owner, plain_amount_in(*feature, trim(value)));
+  std::forward_list<std::string> spare;
+  std::string_view text = trim(value);
+  try {
+    if (feature->encoding != Encoding::SPARSE) text = feature->value_in(text, feature->rules(), spare);
+  } catch (const UnclearValue& error) {
+    throw Error(fmt::format("column {}: {} {}", quote(column), quote(value), error.what()));
+  }
+  if (text.empty() && feature->holds_ids()) return kUnseen;
   if (is_keyed()) return data_->key_layout().key_of_text(owner, text);
   int32_t number = is_hashed() ? hashed_number(Vocabulary::hash(text)) : columns[owner].values.find(text);
-  if (number == kUnseen) number = find_other_spelling(*feature, text, false);
+  if (number == kUnseen && !feature->is_canonical) number = first_recipe::find_other_spelling(*feature, text, false);
   return data_->row_of(first_rows_, owner, number);
 }
 
@@ -262,7 +260,8 @@ float Schema::scale(int64_t row) const {
 int64_t Schema::bucket_row(std::string_view column, std::string_view value) const {
   const std::optional<int32_t> position = data_->companion_of(std::string(column));
   if (!position) throw Error(fmt::format("the schema has no ordered column {}", quote(column)));
-  return row_of_bucket(*data_, first_rows_, *position, data_->columns[*position].amount_in(trim(value)));
+  const ColumnFeature& companion = data_->columns[*position];
+  return row_of_bucket(*data_, first_rows_, *position, companion.amount_in(trim(value), companion.rules()));
 }
 
 std::string Schema::describe() const {

@@ -7,19 +7,21 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstdint>
 #include <forward_list>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "graph/random.h"
+#include "io/schema/buckets.h"
+#include "io/schema/canonical.h"
+#include "io/schema/first_recipe.h"
 #include "io/schema/labels.h"
 #include "io/schema/scaling.h"
 #include "io/schema/vocabulary.h"
-#include "io/text/dates.h"
 
 namespace lacuna::io {
 
@@ -36,12 +38,12 @@ enum class Encoding {
   SPARSE
 };
 
-/// How a cell's text is read. Without `guess_by_value`, only ids and shared vocabularies are not EXACT.
+/// What a column's cells are known to hold.
 enum class Reading {
   EXACT,
-  /// A VOCABULARY has each number in its plain spelling. BUCKETS take any other text as missing.
+  /// A VOCABULARY has one row for all missing values. BUCKETS take any other text as missing.
   WHOLE_NUMBER,
-  /// These three are in the order of DateOrder. A VOCABULARY of dates always has the first, and keeps the exact texts.
+  /// These three are in the order of DateOrder.
   DATE,
   DAY_FIRST_DATE,
   MONTH_FIRST_DATE,
@@ -49,7 +51,7 @@ enum class Reading {
   LIST,
   /// For SPARSE: large values are scaled down.
   SCALED,
-  /// For a VOCABULARY of ids, or a shared one: numbers have their plain spelling, and an empty cell has no row.
+  /// For a VOCABULARY of ids, or a shared one: an empty cell has no row.
   ID
 };
 
@@ -63,34 +65,42 @@ struct ColumnFeature {
   bool holds_ids() const { return is_id() || owner; }
   /// True for the second feature of an ordered column.
   bool is_companion() const { return encoding == Encoding::BUCKETS && reading != Reading::EXACT; }
-  /// The text by which the vocabulary knows a value. A text that is no part of the input is kept in `spare`.
-  std::string_view spelling(std::string_view text, std::forward_list<std::string>& spare) const {
-    if (reading != Reading::WHOLE_NUMBER && !holds_ids()) return text;
-    if (text.empty() || short_count(text)) return text;
-    const std::string_view plain = plain_spelling(text, spare);
-    // "NA" and "none" may well be ids.
-    return plain.empty() && holds_ids() ? text : plain;
+  bool holds_dates() const { return reading >= Reading::DATE && reading <= Reading::MONTH_FIRST_DATE; }
+  /// True if `Batch::numbers` has the column.
+  bool keeps_number() const {
+    return is_numeric() || (is_canonical && encoding == Encoding::VOCABULARY && reading == Reading::WHOLE_NUMBER);
   }
-  /// For the companion of a column of dates.
   DateOrder date_order() const {
-    return static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE));
+    return holds_dates() ? static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE))
+                         : DateOrder::UNKNOWN;
   }
-  /// For a companion, the amount that a text stands for, or NaN.
-  float amount_in(std::string_view text) const;
-  /// True for a single-valued column in which no cell can be an error.
+  /// A file may show that its own dates have another order.
+  ValueRules rules(DateOrder order_in_file = DateOrder::UNKNOWN) const {
+    using enum ValueRules::Holds;
+    return {holds_ids()                        ? IDS
+            : reading == Reading::WHOLE_NUMBER ? NUMBERS
+            : holds_dates()                    ? DATES
+                                               : ANYTHING,
+            keeps_decimals, order_in_file != DateOrder::UNKNOWN ? order_in_file : date_order()};
+  }
+  /// The text by which a vocabulary, a hash or a key knows a cell. A text that is no part of the input is kept in
+  /// `spare`. Throws UnclearValue.
+  std::string_view value_in(std::string_view text, const ValueRules& with,
+                            std::forward_list<std::string>& spare) const {
+    return is_canonical ? canonical(text, with, spare) : first_recipe::value_in(*this, text, spare);
+  }
+  /// For an ordered column, the amount that a cell stands for, or NaN.
+  float amount_in(std::string_view text, const ValueRules& with) const {
+    if (text.empty()) return std::numeric_limits<float>::quiet_NaN();
+    if (const std::optional<int32_t> whole = holds_dates() ? std::nullopt : short_count(text))
+      return static_cast<float>(*whole);
+    return is_canonical ? amount_of(text, with) : first_recipe::amount_in(*this, text);
+  }
+  /// True for a single-valued column in which a cell need not be a number.
   bool takes_any_text() const { return encoding == Encoding::VOCABULARY || is_companion(); }
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
   /// The number of table rows that the column has, unless the schema is hashed.
-  int64_t size() const;
-  /// For BUCKETS, the number of an amount's bucket. A missing amount is NaN.
-  int32_t bucket(float amount) const {
-    if (std::isnan(amount)) return static_cast<int32_t>(has_missing_row ? std::ssize(edges) + 1 : kUnseen);
-    // Whether the next edge is above the amount cannot be predicted, so there is no branch on it.
-    size_t below = 0;
-    for (size_t left = edges.size(); left > 1; left -= left / 2)
-      below += edges[below + left / 2 - 1] <= amount ? left / 2 : 0;
-    return static_cast<int32_t>(below + (!edges.empty() && edges[below] <= amount ? 1 : 0));
-  }
+  int64_t size() const { return encoding == Encoding::BUCKETS ? buckets.size() : values.size(); }
   /// The field's position in `fields`, or kUnseen.
   int32_t position_of_field(int32_t field) const {
     const auto found = std::ranges::lower_bound(fields, field);
@@ -102,13 +112,7 @@ struct ColumnFeature {
   std::string name{};
   Encoding encoding = Encoding::VOCABULARY;
   Vocabulary values{};
-  /// For BUCKETS: the edges between buckets. They ascend, and each is exactly a float. A number's bucket is the count
-  /// of edges that are at or below the number.
-  std::vector<double> edges{};
-  /// For BUCKETS: true if one more row, after the buckets, stands for a missing number.
-  bool has_missing_row = false;
-  /// True if the column holds whole numbers, and was only guessed to be categorical. This is not saved.
-  bool may_be_amounts = false;
+  Buckets buckets{};
   Reading reading = Reading::EXACT;
   /// Above 1 for an ordered column of amounts. A rarer value then has only its bucket. If the column holds ids, this
   /// takes the place of the schema's `min_count`.
@@ -120,8 +124,14 @@ struct ColumnFeature {
   std::optional<int32_t> owner{};
   /// The fields of libffm that have separate bags, in ascending order.
   std::vector<int32_t> fields{};
+  /// See `ValueRules`.
+  bool keeps_decimals = false;
+  /// One of the first values, for messages. A hashed or keyed schema keeps no other.
+  std::string example{};
+  /// False in a schema of the first recipe.
+  bool is_canonical = true;
 
-  /// Finds the values of a VOCABULARY of dates by the instants that they stand for. This is not saved.
+  /// In a schema of the first recipe, finds the values of a VOCABULARY of dates by their instants. This is not saved.
   struct Instants {
     Vocabulary keys{};
     /// For each key, its number in `values`.
@@ -188,6 +198,9 @@ struct SchemaData {
   int64_t owner_of(int64_t feature) const {
     return feature < std::ssize(columns) ? columns[feature].owner.value_or(feature) : feature;
   }
+  bool is_canonical() const { return columns[0].is_canonical; }
+  /// A value that training had in the column, or an empty text.
+  std::string example_of(int64_t column) const;
   /// How often a value of the column must occur to get a row.
   int64_t min_count_of(const io::ColumnFeature& column) const {
     return column.holds_ids() ? column.min_count : std::max(min_count, column.min_count);
@@ -241,6 +254,8 @@ struct SchemaData {
   bool has_separate_bags = false;
   /// True if values have keys, and no numbers or rows.
   bool is_keyed = false;
+  /// True if the user has listed the classes, so that there can be no others.
+  bool has_listed_classes = false;
 };
 
 struct DatasetAccess {

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "io/checkpoint/user_data.h"
-#include "io/schema/other_spellings.h"
 #include "io/schema/schema.h"
 #include "io/text/csv.h"
 
@@ -21,13 +20,15 @@ constexpr const char* kClassCountKey = "lacuna.classes";
 constexpr const char* kPadsRowsKey = "lacuna.pad_rows";
 constexpr const char* kMoreLabelsKey = "lacuna.more_labels";
 constexpr const char* kSeparateBagsKey = "lacuna.separate_bags";
+constexpr const char* kListedClassesKey = "lacuna.listed_classes";
 constexpr const char* kValueKeysKey = "lacuna.value_keys";
 constexpr const char* kKeyHashName = "xxh3";
 constexpr const char* kCrossCountKey = "lacuna.crosses";
 /// A file gives each pair of an Encoding and a Reading a name of its own, so that an older reader refuses a newer pair.
 constexpr auto kEncodingNames = std::to_array<std::string_view>(
     {"vocabulary", "buckets", "multi", "sparse", "whole_numbers", "whole_number_buckets", "dates", "date_buckets",
-     "day_first_date_buckets", "month_first_date_buckets", "list", "scaled_sparse", "ids"});
+     "day_first_date_buckets", "month_first_date_buckets", "list", "scaled_sparse", "ids", "day_first_dates",
+     "month_first_dates"});
 constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamedEncodings{
     {{Encoding::VOCABULARY, Reading::EXACT},
      {Encoding::BUCKETS, Reading::EXACT},
@@ -41,7 +42,9 @@ constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamed
      {Encoding::BUCKETS, Reading::MONTH_FIRST_DATE},
      {Encoding::MULTI, Reading::LIST},
      {Encoding::SPARSE, Reading::SCALED},
-     {Encoding::VOCABULARY, Reading::ID}}};
+     {Encoding::VOCABULARY, Reading::ID},
+     {Encoding::VOCABULARY, Reading::DAY_FIRST_DATE},
+     {Encoding::VOCABULARY, Reading::MONTH_FIRST_DATE}}};
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
 constexpr std::array<std::string_view, 5> kTaskNames{"binary", "regression", "multiclass", "none", "ranking"};
 
@@ -153,6 +156,29 @@ Vocabulary map_vocabulary(Archive& archive, const FeatureNames& names, std::stri
           mapping};
 }
 
+void store_buckets(const Buckets& buckets, const FeatureNames& names, SafetensorsContents& contents) {
+  contents.metadata[names.field("missing_row")] = std::to_string(buckets.has_missing_row ? 1 : 0);
+  contents.tensors[names.tensor("edges")] = list_tensor("F64", buckets.edges);
+  if (!buckets.numbers.empty()) contents.tensors[names.tensor("numbers")] = list_tensor("I32", buckets.numbers);
+  if (buckets.range)
+    contents.tensors[names.tensor("range")] =
+        owning_tensor("F64", std::vector{buckets.range->low, buckets.range->high});
+}
+
+Buckets load_buckets(Archive& archive, const FeatureNames& names) {
+  Buckets buckets{.edges = archive.read_all<double>(names.tensor("edges"), "F64"),
+                  .has_missing_row = archive.count_field(names.field("missing_row")) != 0};
+  if (archive.has_tensor(names.tensor("numbers")))
+    buckets.numbers = archive.read_all<int32_t>(names.tensor("numbers"), "I32");
+  if (archive.has_tensor(names.tensor("range"))) {
+    const std::vector<double> ends = archive.read_all<double>(names.tensor("range"), "F64");
+    names.check(archive, ends.size() == 2 && archive.has_field(kValueKeysKey), "range");
+    buckets.range = {ends[0], ends[1]};
+  }
+  names.check(archive, buckets.is_consistent(), "edges");
+  return buckets;
+}
+
 void store_column(const ColumnFeature& column, const FeatureNames& names, SafetensorsContents& contents) {
   contents.tensors[names.tensor("name")] = text_tensor(column.name);
   contents.metadata[names.field("encoding")] =
@@ -167,13 +193,11 @@ void store_column(const ColumnFeature& column, const FeatureNames& names, Safete
     const std::span<const IndexExponent> exponents = column.scales.exponents();
     contents.tensors[names.tensor("exponents")] = {{"I32", {std::ssize(exponents), 2}}, std::as_bytes(exponents)};
   }
-  if (column.encoding != Encoding::BUCKETS) {
-    contents.tensors[names.tensor("bytes")] = text_tensor(column.values.arrays().bytes);
-    contents.tensors[names.tensor("offsets")] = list_tensor("I64", column.values.arrays().offsets);
-  } else {
-    contents.metadata[names.field("missing_row")] = std::to_string(column.has_missing_row ? 1 : 0);
-    contents.tensors[names.tensor("edges")] = list_tensor("F64", column.edges);
-  }
+  if (column.keeps_decimals) contents.metadata[names.field("keeps_decimals")] = "1";
+  if (!column.example.empty()) contents.tensors[names.tensor("example")] = text_tensor(column.example);
+  if (column.encoding == Encoding::BUCKETS) return store_buckets(column.buckets, names, contents);
+  contents.tensors[names.tensor("bytes")] = text_tensor(column.values.arrays().bytes);
+  contents.tensors[names.tensor("offsets")] = list_tensor("I64", column.values.arrays().offsets);
 }
 
 Vocabulary load_vocabulary(Archive& archive, const FeatureNames& names) {
@@ -224,14 +248,14 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
   if (column.reading == Reading::LIST)
     column.separator = static_cast<char>(archive.count_field(names.field("separator")));
   if (column.reading == Reading::SCALED) column.scales.append(load_exponents(archive, names));
-  if (column.encoding != Encoding::BUCKETS) {
+  column.is_canonical = archive.has_field(kRecipeKey);
+  column.keeps_decimals = archive.has_field(names.field("keeps_decimals"));
+  if (archive.has_tensor(names.tensor("example"))) column.example = load_text(archive, names.tensor("example"));
+  if (column.encoding == Encoding::BUCKETS) {
+    column.buckets = load_buckets(archive, names);
+  } else {
     column.values = load_vocabulary(archive, names);
-    return column;
   }
-  column.has_missing_row = archive.count_field(names.field("missing_row")) != 0;
-  column.edges = archive.read_all<double>(names.tensor("edges"), "F64");
-  const bool has_nan = std::ranges::any_of(column.edges, [](double edge) { return std::isnan(edge); });
-  names.check(archive, !has_nan && std::ranges::is_sorted(column.edges), "edges");
   return column;
 }
 
@@ -305,6 +329,8 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
   for (const auto& [name, text] : optional_texts(data))
     contents.tensors[reserved_tensor_name(name)] = text_tensor(*text);
   if (!data.delimiter.empty()) contents.tensors[reserved_tensor_name("delimiter")] = text_tensor(data.delimiter);
+  if (data.is_canonical()) contents.metadata[kRecipeKey] = "2";
+  if (data.has_listed_classes) contents.metadata[kListedClassesKey] = "1";
   if (data.pads_rows) contents.metadata[kPadsRowsKey] = "1";
   if (data.is_keyed) contents.metadata[kValueKeysKey] = kKeyHashName;
   if (data.has_separate_bags) contents.metadata[kSeparateBagsKey] = "1";
@@ -333,6 +359,8 @@ Schema load_schema(Archive& archive) {
   }
   if (archive.has_tensor(reserved_tensor_name("delimiter")))
     schema->delimiter = load_text(archive, reserved_tensor_name("delimiter"));
+  if (archive.has_field(kRecipeKey) && archive.field(kRecipeKey) != "2") archive.refuse_unknown(kRecipeKey);
+  schema->has_listed_classes = archive.has_field(kListedClassesKey);
   schema->pads_rows = archive.has_field(kPadsRowsKey);
   schema->has_separate_bags = archive.has_field(kSeparateBagsKey);
   schema->is_keyed = archive.has_field(kValueKeysKey);
@@ -354,7 +382,7 @@ Schema load_schema(Archive& archive) {
   if ((!schema->is_keyed && schema->first_rows().back() > kMaxTableRows) || schema->min_count < 1 ||
       std::cmp_greater(schema->unnamed_columns, kMostColumns))
     archive.fail("the file is corrupted: its schema has an impossible size");
-  index_instants(*schema);
+  first_recipe::index_instants(*schema);
   return detail::DatasetAccess::schema(schema);
 }
 
@@ -367,15 +395,19 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
     return now.name == old.name && now.encoding == old.encoding && now.reading == old.reading &&
            now.owner == old.owner && now.fields == old.fields &&
            std::ranges::mismatch(old.scales.exponents(), now.scales.exponents()).in1 == old.scales.exponents().end() &&
-           now.edges == old.edges && now.has_missing_row == old.has_missing_row && extends(now.values, old.values);
+           now.is_canonical == old.is_canonical && now.keeps_decimals == old.keeps_decimals &&
+           now.buckets.extends(old.buckets) && extends(now.values, old.values);
   };
   const auto cross_extends = [](const CrossFeature& old, const CrossFeature& now) {
     return now.columns == old.columns && extends(now.pairs, old.pairs);
   };
-  const auto classes_of = [](const LabelColumn& label) { return label.classes.all; };
+  const auto label_extends = [](const LabelColumn& old, const LabelColumn& now) {
+    return std::ranges::mismatch(old.classes.all, now.classes.all).in1 == old.classes.all.end();
+  };
   if (from.hash_rows != to.hash_rows || from.is_keyed != to.is_keyed ||
-      !std::ranges::equal(from.more_labels, to.more_labels, {}, classes_of, classes_of) ||
-      from.classes.all != to.classes.all || !std::ranges::equal(from.columns, to.columns, column_extends) ||
+      !std::ranges::equal(from.more_labels, to.more_labels, label_extends) ||
+      !label_extends({.classes = from.classes}, {.classes = to.classes}) ||
+      !std::ranges::equal(from.columns, to.columns, column_extends) ||
       !std::ranges::equal(from.crosses, to.crosses, cross_extends))
     archive.fail(
         "its rows stand for other values than this schema's; read the new files with the saved schema, and {.extend = "

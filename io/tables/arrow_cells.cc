@@ -96,7 +96,7 @@ inline std::string_view ArrowCells::own_text(int64_t cell, TextArena& arena) con
   const ArrowType& type = *type_;
   if (type.kind == Kind::BYTES || type.kind == Kind::BYTE_VIEWS || type.kind == Kind::FIXED_BYTES)
     return type.is_text ? trim(bytes(cell)) : bytes(cell);
-  if (type.kind == Kind::BOOLEAN) return bit(cell, 1) ? "True" : "False";
+  if (type.kind == Kind::BOOLEAN) return (type.width == 0 ? bit(cell, 1) : integer(cell) != 0) ? "True" : "False";
   return arena.add([&](char* out) {
     switch (type.kind) {
       case Kind::SIGNED: return write_integer(out, integer(cell));
@@ -104,6 +104,7 @@ inline std::string_view ArrowCells::own_text(int64_t cell, TextArena& arena) con
         return std::to_chars(out, out + TextArena::kLongestText, static_cast<uint64_t>(integer(cell))).ptr;
       case Kind::FLOAT: return write_float(out, number(cell), type.width < 8);
       case Kind::DECIMAL: return write_decimal(out, bytes(cell), type.scale);
+      case Kind::UUID: return write_uuid(out, bytes(cell));
       case Kind::DATE: return write_date(out, integer(cell));
       case Kind::TIME: return write_time(out, {integer(cell), type.scale});
       case Kind::TIMESTAMP:
@@ -141,6 +142,11 @@ std::pair<int64_t, int64_t> ArrowCells::items(int64_t cell) const {
     return {(first_ + cell) * type_->width, (first_ + cell + 1) * type_->width};
   const int64_t begin = integer(cell);
   return {begin, type_->kind == ArrowType::Kind::LIST_VIEW ? begin + integer(cell, 2) : integer(cell + 1)};
+}
+
+ArrowCells ArrowCells::as_stored() const {
+  return type_->kind == ArrowType::Kind::UUID ? ArrowCells(type_->children[0], *array_, first_ - array_->offset)
+                                              : *this;
 }
 
 ArrowCells ArrowCells::child(size_t which) const {

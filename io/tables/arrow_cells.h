@@ -65,6 +65,8 @@ class ArrowCells {
   std::pair<int64_t, int64_t> items(int64_t cell) const;
   /// Child 0 is a list's items or a map's keys, and child 1 is a map's values.
   ArrowCells child(size_t which) const;
+  /// The same cells, but a UUID is its bytes, as it was to a schema of the first recipe.
+  ArrowCells as_stored() const;
 
  private:
   bool is_null(int64_t cell) const;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "io/text/text.h"
 
@@ -84,6 +86,25 @@ ArrowType type_in_format(std::string_view format) {
       .kind = ArrowKind::TIMESTAMP, .width = 8, .scale = 3 * static_cast<int>(unit), .has_zone = !parameters.empty()};
 }
 
+/// The metadata is a count of pairs, and then each key and each value after its length. All these are int32.
+std::string_view extension_name(const char* metadata) {
+  if (metadata == nullptr) return {};
+  const auto take_number = [&] {
+    int32_t number = 0;
+    std::memcpy(&number, std::exchange(metadata, metadata + sizeof number), sizeof number);
+    return number;
+  };
+  const auto take_text = [&] {
+    const int32_t length = take_number();
+    return std::string_view(std::exchange(metadata, metadata + length), length);
+  };
+  for (int32_t left = take_number(); left > 0; --left) {
+    const std::string_view key = take_text(), value = take_text();
+    if (key == "ARROW:extension:name") return value;
+  }
+  return {};
+}
+
 }  // namespace
 
 CellShape ArrowType::shape() const {
@@ -107,6 +128,15 @@ CellShape ArrowType::shape() const {
 ArrowType type_of(const ArrowSchema& schema) {
   ArrowType type = type_in_format(schema.format);
   type.format = schema.format;
+  // What an extension type stores may mean anything, as a period's number does.
+  const std::string_view extension = extension_name(schema.metadata);
+  if (extension == "arrow.uuid" && type.format == "w:16")
+    return {.kind = ArrowKind::UUID, .width = type.width, .children = {type}, .format = std::string(extension)};
+  if (extension == "arrow.bool8" && type.format == "c") {
+    type.kind = ArrowKind::BOOLEAN;
+  } else if (!extension.empty() && extension != "arrow.json") {
+    return {.format = std::string(extension)};
+  }
   if (schema.dictionary != nullptr)
     return {.kind = ArrowKind::DICTIONARY, .children = {type, type_of(*schema.dictionary)}, .format = "dictionary"};
   // A map is a list of structs, each of a key and a value.

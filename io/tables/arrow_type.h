@@ -25,6 +25,8 @@ struct ArrowType {
     BYTES,
     BYTE_VIEWS,
     FIXED_BYTES,
+    /// The extension type arrow.uuid. Its child is the type of its 16 bytes.
+    UUID,
     /// Days since 1970.
     DATE,
     TIME,
@@ -60,7 +62,7 @@ struct ArrowType {
   /// How many digits of a second's fraction a timestamp is written with, unless it needs more.
   int least_decimals = 0;
   std::vector<ArrowType> children{};
-  /// Arrow's format string, for messages.
+  /// Arrow's format string, or the name of an extension type, for messages.
   std::string format{};
 };
 

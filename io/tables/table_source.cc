@@ -68,7 +68,8 @@ TableSource::TableSource(std::shared_ptr<const DataTable> table, int64_t first, 
 CsvHead TableSource::head(bool has_names) const {
   std::vector<TypedColumn> columns;
   for (size_t i = 0; i < types_->size(); ++i)
-    columns.push_back({table_->names[i], (*types_)[i].shape(), (*types_)[i].format});
+    columns.push_back({table_->names[i], (*types_)[i].shape(), (*types_)[i].format,
+                       (*types_)[i].kind == ArrowType::Kind::DICTIONARY});
   return {path(), std::move(columns), has_names};
 }
 

@@ -97,6 +97,16 @@ char* write_decimal(char* out, std::string_view bytes, int scale) {
   return end;
 }
 
+char* write_uuid(char* out, std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (i == 4 || i == 6 || i == 8 || i == 10) *out++ = '-';
+    *out++ = kDigits[static_cast<uint8_t>(bytes[i]) / 16];
+    *out++ = kDigits[static_cast<uint8_t>(bytes[i]) % 16];
+  }
+  return out;
+}
+
 SplitTime::SplitTime(int64_t ticks, int scale) {
   const int64_t in_second = std::array<int64_t, 4>{1, 1'000, 1'000'000, kBillion}[scale / 3];
   const auto [whole_seconds, fraction] = divide_down(ticks, in_second);

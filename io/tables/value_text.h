@@ -12,6 +12,8 @@ char* write_integer(char* out, int64_t number);
 char* write_float(char* out, double number, bool is_float32);
 /// `bytes` is a little-endian integer of 4 to 32 bytes, in two's complement. 1500 at a scale of 3 gives 1.500.
 char* write_decimal(char* out, std::string_view bytes, int scale);
+/// 16 bytes give 123e4567-e89b-12d3-a456-426614174000.
+char* write_uuid(char* out, std::string_view bytes);
 
 struct SplitTime {
   static constexpr int64_t kSecondsInDay = 86'400;

@@ -40,27 +40,13 @@ float to_float(double number) {
 }
 
 bool is_whole_number(std::string_view text) {
-  return !without_sign(text).empty() &&
-         std::ranges::all_of(without_sign(text), [](char letter) { return letter >= '0' && letter <= '9'; });
+  return !without_sign(text).empty() && std::ranges::all_of(without_sign(text), is_digit);
 }
 
 bool may_group_thousands(std::string_view text) {
   const std::string_view digits = without_sign(text);
   const size_t mark = digits.find_first_of(",.");
   return mark >= 1 && mark <= 3 && digits.size() == mark + 4 && digits[0] != '0';
-}
-
-std::string_view plain_spelling(std::string_view text, std::forward_list<std::string>& spare) {
-  if (text.empty() || is_whole_number(text)) return text;
-  if (is_missing(text)) return {};
-  const size_t mark = text.find_first_of(".,");
-  // The digits are cut, and not parsed, because an id may have more of them than a double keeps.
-  if (mark != kNowhere && is_whole_number(text.substr(0, mark)) && text.find_first_not_of('0', mark + 1) == kNowhere)
-    return may_group_thousands(text) ? text : text.substr(0, mark);
-  const bool has_exponent = text.find("e+") != kNowhere || text.find("E+") != kNowhere;
-  const std::optional<double> number = has_exponent ? to_number(text) : std::nullopt;
-  if (!number || *number != std::floor(*number) || std::abs(*number) > 0x1p53) return text;
-  return spare.emplace_front(fmt::format("{:.0f}", *number));
 }
 
 void Cell::fail(std::string_view problem) const {

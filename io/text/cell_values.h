@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <forward_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,10 +36,6 @@ bool is_whole_number(std::string_view text);
   digits = (100 * digits + (digits >> 16)) & 0x0000FFFF0000FFFF;
   return static_cast<int32_t>(100'000'000 * ninth + static_cast<uint32_t>(10'000 * digits + (digits >> 32)));
 }
-
-/// One spelling for each whole number: 95.0 and 9.5e+01 give 95, and every missing value gives an empty text. Any other
-/// text stays as it is, and so do leading zeros. A text that is no part of the input is kept in `spare`.
-std::string_view plain_spelling(std::string_view text, std::forward_list<std::string>& spare);
 
 struct Cell {
   /// Throws "path:line: column "name": "text" problem".

@@ -42,6 +42,8 @@ struct TypedColumn {
   CellShape shape;
   /// Arrow's format string.
   std::string format;
+  /// True for a dictionary, which is what a DataFrame's categories become.
+  bool holds_categories = false;
 };
 
 /// What the top of a file says of its rows.
@@ -64,6 +66,7 @@ struct CsvHead {
   /// `has_options`, the error also names the option for a file without a header.
   size_t column(const std::string& name, bool has_options = true) const;
   CellShape shape(size_t column) const { return is_table ? typed_columns[column].shape : CellShape::VALUE; }
+  bool holds_categories(size_t column) const { return is_table && typed_columns[column].holds_categories; }
   /// Throws unless the column holds single values or, if `may_be_list`, lists.
   void require_values(size_t column, bool may_be_list = false) const;
   [[noreturn]] void fail(std::string_view problem) const;

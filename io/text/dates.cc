@@ -1,7 +1,9 @@
 #include "io/text/dates.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <span>
 #include <utility>
 
 #include "io/text/text.h"
@@ -9,70 +11,162 @@
 namespace lacuna::io {
 namespace {
 
-constexpr int kNoDigits = -1;
+constexpr int kNone = -1;
+constexpr auto kMonthNames =
+    std::to_array<std::string_view>({"january", "february", "march", "april", "may", "june", "july", "august",
+                                     "september", "october", "november", "december"});
+constexpr auto kWeekdayNames =
+    std::to_array<std::string_view>({"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"});
 
-/// Takes from `fewest` to `most` digits off the front of the text. Returns their number, or kNoDigits.
+/// Takes from `fewest` to `most` digits off the front of the text. Returns their number, or kNone.
 int take_digits(std::string_view& text, size_t fewest, size_t most) {
-  const size_t length = std::min({text.find_first_not_of("0123456789"), text.size(), most});
-  if (length < fewest) return kNoDigits;
-  return parse<int>(std::exchange(text, text.substr(length)).substr(0, length)).value_or(kNoDigits);
+  size_t length = 0;
+  int number = 0;
+  for (; length < std::min(text.size(), most) && is_digit(text[length]); ++length)
+    number = 10 * number + (text[length] - '0');
+  if (length < fewest) return kNone;
+  text.remove_prefix(length);
+  return number;
 }
 
 bool take_one_of(std::string_view& text, std::string_view letters) {
-  if (text.empty() || letters.find(text[0]) == std::string_view::npos) return false;
+  if (text.empty() || std::ranges::count(letters, text[0]) == 0) return false;
   text.remove_prefix(1);
   return true;
 }
 
-std::optional<double> take_date(std::string_view& text, DateOrder order) {
-  const bool starts_with_year = text.find_first_of("-/.") == 4;
-  if (!starts_with_year && order == DateOrder::YEAR_FIRST) return std::nullopt;
-  const auto take_part = [&](size_t fewest, size_t most) {
-    return take_one_of(text, "-/.") ? take_digits(text, fewest, most) : kNoDigits;
+/// Takes one of the names, or three letters or more of it. Returns its position counted from 1, or kNone.
+int take_name(std::string_view& text, std::span<const std::string_view> names) {
+  const auto is_letter = [](char letter) { return (letter | ' ') >= 'a' && (letter | ' ') <= 'z'; };
+  const std::string_view word(text.begin(), std::ranges::find_if_not(text, is_letter));
+  const auto found = std::ranges::find_if(names, [&](std::string_view name) {
+    return word.size() >= 3 && (word[0] | ' ') == name[0] && is_one_of(word, {name.substr(0, word.size())});
+  });
+  if (found == names.end()) return kNone;
+  text.remove_prefix(word.size());
+  return static_cast<int>(found - names.begin()) + 1;
+}
+
+struct DateParts {
+  DateText::Form form;
+  int year;
+  int month;
+  int day;
+};
+
+/// 31 Jan 2025, 31-Jan-25, 31JAN2025, 2025-Jan-31 or January 31, 2025. A weekday may come first.
+DateParts take_named_date(std::string_view& text) {
+  const auto skip_marks = [&] {
+    while (take_one_of(text, " ,-/.")) {
+    }
   };
-  const int first = take_digits(text, 1, 4), second = take_part(1, 2),
-            third = starts_with_year ? take_part(1, 2) : take_part(4, 4);
-  if (std::min({first, second, third}) < 0 || (!starts_with_year && first > 31)) return std::nullopt;
-  using namespace std::chrono;
-  const year_month_day date = starts_with_year                ? year(first) / second / third
-                              : order == DateOrder::DAY_FIRST ? year(third) / second / first
-                                                              : year(third) / first / second;
+  if (take_name(text, kWeekdayNames) != kNone) skip_marks();
+  const int first = take_digits(text, 1, 4);
+  if (first != kNone) skip_marks();
+  const int month = take_name(text, kMonthNames);
+  skip_marks();
+  if (first > 31) return {DateText::Form::NAMED, first < 1000 ? kNone : first, month, take_digits(text, 1, 2)};
+  const int day = first != kNone ? first : take_digits(text, 1, 2);
+  // May 2025 has no day.
+  if (first == kNone && !take_one_of(text, " ,-/.")) return {DateText::Form::NONE, kNone, kNone, kNone};
+  skip_marks();
+  int year = take_digits(text, 4, 4);
+  // Two digits are read as strptime reads them.
+  if (const int last = year == kNone ? take_digits(text, 2, 2) : kNone; last != kNone)
+    year = last + (last < 69 ? 2000 : 1900);
+  return {DateText::Form::NAMED, year, month, day};
+}
+
+/// If the form needs an order, the day is the first part.
+DateParts take_date(std::string_view& text) {
+  std::string_view rest = text;
+  const int first = take_digits(rest, 1, 4);
+  const bool starts_with_year = text.size() - rest.size() == 4, is_dotted = rest.starts_with('.');
+  const auto take_part = [&](size_t fewest, size_t most) {
+    return take_one_of(rest, "-/.") ? take_digits(rest, fewest, most) : kNone;
+  };
+  const int second = take_part(1, 2);
+  if (std::min(first, second) < 0) return take_named_date(text);
+  const int third = starts_with_year ? take_part(1, 2) : take_part(4, 4);
+  text = rest;
+  if (starts_with_year) return {DateText::Form::YEAR_FIRST, first, second, third};
+  return {is_dotted ? DateText::Form::DOTTED : DateText::Form::NUMERIC, third, second, first};
+}
+
+std::optional<int64_t> start_of_day(int year, int month, int day) {
+  if (std::min({year, month, day}) < 0 || std::max(month, day) > 31) return std::nullopt;
+  const std::chrono::year_month_day date = std::chrono::year(year) / month / day;
   if (!date.ok()) return std::nullopt;
-  return duration<double>(sys_days(date).time_since_epoch()).count();
+  return std::chrono::sys_seconds(std::chrono::sys_days(date)).time_since_epoch().count();
 }
 
 /// The seconds that a zone is ahead of UTC.
-std::optional<double> zone_of(std::string_view text) {
-  if (is_one_of(text, {"", "z", "utc", "gmt"})) return 0;
+std::optional<int> zone_of(std::string_view text) {
+  if (text.empty() || is_one_of(text, {"z", "utc", "gmt"})) return 0;
   const int sign = text[0] == '-' ? -1 : 1;
-  const int hours = take_one_of(text, "+-") ? take_digits(text, 2, 2) : kNoDigits;
+  const int hours = take_one_of(text, "+-") ? take_digits(text, 2, 2) : kNone;
   take_one_of(text, ":");
   const int minutes = text.empty() ? 0 : take_digits(text, 2, 2);
   if (std::min(hours, minutes) < 0 || !text.empty()) return std::nullopt;
   return sign * (hours * 60 + minutes) * 60;
 }
 
-std::optional<double> time_of(std::string_view text) {
+std::optional<int64_t> time_of(std::string_view text, int64_t& nanoseconds) {
   int hours = take_digits(text, 1, 2);
-  const int minutes = take_one_of(text, ":") ? take_digits(text, 2, 2) : kNoDigits;
+  const int minutes = take_one_of(text, ":") ? take_digits(text, 2, 2) : kNone;
   const int seconds = take_one_of(text, ":") ? take_digits(text, 2, 2) : 0;
   if (std::min({hours, minutes, seconds}) < 0 || minutes > 59 || seconds > 60) return std::nullopt;
-  if (take_one_of(text, ".,")) take_digits(text, 1, 9);
+  if (take_one_of(text, ".,")) {
+    const size_t before = text.size();
+    nanoseconds = take_digits(text, 0, 9);
+    for (size_t digits = before - text.size(); digits < 9; ++digits) nanoseconds *= 10;
+  }
   text = trim(text);
   if (is_one_of(text, {"am", "pm"})) hours = hours % 12 + (is_one_of(std::exchange(text, ""), {"pm"}) ? 12 : 0);
-  const std::optional<double> zone = zone_of(text);
+  const std::optional<int> zone = zone_of(text);
   if (!zone) return std::nullopt;
   return (hours * 60 + minutes) * 60 + seconds - *zone;
 }
 
 }  // namespace
 
-std::optional<double> to_seconds(std::string_view text, DateOrder order) {
-  if (text.substr(0, 3).find(':') != std::string_view::npos) return time_of(text);
-  const std::optional<double> date = take_date(text, order);
-  if (!date || text.empty()) return date;
-  const std::optional<double> time = take_one_of(text, " T") ? time_of(text) : std::nullopt;
-  return time ? std::optional(*date + *time) : std::nullopt;
+DateText::DateText(std::string_view text) {
+  if (std::ranges::count(text.substr(0, 3), ':') > 0) {
+    day_first = month_first = time_of(text, nanoseconds);
+    if (day_first) form = Form::TIME;
+    return;
+  }
+  const DateParts date = take_date(text);
+  if (std::min({date.year, date.month, date.day}) < 0) return;
+  // A web server's log has 31/Jan/2025:14:30:00.
+  const std::optional<int64_t> time = text.empty() ? 0
+                                      : take_one_of(text, date.form == Form::NAMED ? " T:" : " T")
+                                          ? time_of(text, nanoseconds)
+                                          : std::nullopt;
+  if (!time) return;
+  const auto reading = [&](int month, int day) {
+    const std::optional<int64_t> start = start_of_day(date.year, month, day);
+    return start ? std::optional(*start + *time) : std::nullopt;
+  };
+  form = date.form;
+  day_first = reading(date.month, date.day);
+  month_first = needs_order() ? reading(date.day, date.month) : day_first;
+  if (!day_first && !month_first) form = Form::NONE;
+}
+
+std::optional<int64_t> DateText::seconds(DateOrder order) const {
+  if (order != DateOrder::UNKNOWN) return order == DateOrder::DAY_FIRST ? day_first : month_first;
+  if (!day_first) return month_first;
+  return form == Form::DOTTED || !month_first || day_first == month_first ? day_first : std::nullopt;
+}
+
+bool may_be_date(std::string_view text) {
+  if (text.size() < 8) return false;
+  const auto is_mark = [](char letter) { return letter < '0'; };
+  if (is_digit(text[0])) return std::ranges::any_of(text.substr(1, 4), is_mark) || text.size() == 9;
+  // The longest name, Wednesday or September, has nine letters.
+  return std::ranges::count(text.substr(3, 8), ' ') > 0 &&
+         (take_name(text, kMonthNames) != kNone || take_name(text, kWeekdayNames) != kNone);
 }
 
 }  // namespace lacuna::io

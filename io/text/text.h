@@ -27,6 +27,7 @@ inline std::string_view trim(std::string_view text) {
   const auto may_be_space = [](char letter) { return static_cast<signed char>(letter) <= ' '; };
   return !text.empty() && (may_be_space(text.front()) || may_be_space(text.back())) ? trim_ends(text) : text;
 }
+inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 /// True if `text` equals one of `words`, ignoring the case of ASCII letters.
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
 

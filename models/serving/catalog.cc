@@ -6,6 +6,7 @@
 #include <cmath>
 #include <forward_list>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "io/rows/stored_rows.h"
@@ -18,9 +19,14 @@ namespace {
 using detail::DatasetAccess;
 using detail::SchemaData;
 
+constexpr std::string_view kMarks = "pair_marks";
+
 io::Schema schema_of(SchemaData data) { return DatasetAccess::schema(std::make_shared<SchemaData>(std::move(data))); }
 
-io::ColumnFeature empty_ids(std::string name) { return {.name = std::move(name), .reading = io::Reading::ID}; }
+/// A column of ids that reads them as `data` does.
+io::ColumnFeature empty_ids(const SchemaData& data, std::string name) {
+  return {.name = std::move(name), .reading = io::Reading::ID, .is_canonical = data.is_canonical()};
+}
 
 /// A schema that reads files as `data` does, and has no columns.
 SchemaData without_columns(const SchemaData& data) {
@@ -87,7 +93,7 @@ bool Catalog::FeatureLists::are_same(int64_t a, int64_t b) const {
 Catalog::Catalog(const io::Schema& log, std::string_view user_column) : schema_(log) {
   SchemaData empty = without_columns(data());
   const size_t users = id_column(log, user_column);
-  empty.columns = {empty_ids(data().columns[users].name), empty_ids(data().columns[1 - users].name)};
+  empty.columns = {empty_ids(data(), data().columns[users].name), empty_ids(data(), data().columns[1 - users].name)};
   set_schema(schema_of(std::move(empty)));
 }
 
@@ -100,6 +106,8 @@ Catalog::Catalog(io::Schema schema, io::Archive& archive) : schema_(std::move(sc
   require(columns.size() >= kSides.size() && columns[USERS].is_id() && columns[ITEMS].is_id() && !schema_.is_hashed());
   set_schema(schema_);
   popularity_ = archive.read_all<int64_t>(catalog_tensor(ITEMS, "popularity"), "I64");
+  if (archive.has_tensor(io::reserved_tensor_name(kMarks)))
+    marks_ = archive.read_all<int64_t>(io::reserved_tensor_name(kMarks), "I64");
   require(std::ssize(popularity_) == size(ITEMS) && std::ranges::all_of(popularity_, detail::is_possible_count));
   for (const Side side : kSides) {
     auto& [offsets, features, weights] = sides_[side].lists;
@@ -120,6 +128,7 @@ Catalog::Catalog(io::Schema schema, io::Archive& archive) : schema_(std::move(sc
 
 void Catalog::store(io::SafetensorsContents& contents) const {
   contents.tensors[catalog_tensor(ITEMS, "popularity")] = io::list_tensor("I64", popularity_);
+  if (!marks_.empty()) contents.tensors[io::reserved_tensor_name(kMarks)] = io::list_tensor("I64", marks_);
   for (const Side side : kSides) {
     const auto& [offsets, features, weights] = sides_[side].lists;
     contents.metadata[unnamed_columns_key(side)] = std::to_string(sides_[side].unnamed_columns);
@@ -139,9 +148,12 @@ void Catalog::set_schema(io::Schema schema) {
   popularity_.resize(size(ITEMS));
 }
 
-std::string Catalog::spelling(std::string_view id) const {
+std::string Catalog::spelling(std::string_view id) const try {
   std::forward_list<std::string> spare;
-  return std::string(data().columns[USERS].spelling(io::trim(id), spare));
+  const io::ColumnFeature& users = data().columns[USERS];
+  return std::string(users.value_in(io::trim(id), users.rules(), spare));
+} catch (const io::UnclearValue& error) {
+  throw Error(fmt::format("{} {}", io::quote(id), error.what()));
 }
 
 bool Catalog::has_features(Side side) const {
@@ -150,8 +162,29 @@ bool Catalog::has_features(Side side) const {
   });
 }
 
-void Catalog::add_popularity(std::span<const int64_t> more) {
-  std::ranges::transform(popularity_, more, popularity_.begin(), std::plus());
+void Catalog::add_log(std::span<const Interaction> pairs, bool is_whole) {
+  constexpr size_t kMarksKept = 256;
+  const bool knows_marks = is_whole || !marks_.empty();
+  if (is_whole) std::ranges::fill(popularity_, 0);
+  std::set<int64_t> lowest(marks_.begin(), marks_.end());
+  for (const Interaction& pair : pairs) {
+    popularity_[pair.item] += is_positive(pair) ? 1 : 0;
+    if (!knows_marks || (lowest.size() == kMarksKept && pair.mark() > *lowest.rbegin())) continue;
+    lowest.insert(pair.mark());
+    if (lowest.size() > kMarksKept) lowest.erase(std::prev(lowest.end()));
+  }
+  marks_.assign(lowest.begin(), lowest.end());
+}
+
+bool Catalog::has_only_pairs_of(std::span<const Interaction> pairs) const {
+  const auto is_kept = [&](const Interaction& pair) {
+    return pair.mark() <= marks_.back() && std::ranges::binary_search(marks_, pair.mark());
+  };
+  if (!marks_.empty()) return std::ranges::count_if(pairs, is_kept) == std::ssize(marks_);
+  // Without marks, all that can be seen is that each item has its users.
+  std::vector<int64_t> left = popularity_;
+  for (const Interaction& pair : pairs) left[pair.item] -= is_positive(pair) ? 1 : 0;
+  return std::ranges::max(left) <= 0;
 }
 
 void Catalog::append_bag(Side side, int64_t member, io::Batch& batch) const {
@@ -173,7 +206,7 @@ void Catalog::append_bag(Side side, int64_t member, io::Batch& batch) const {
 io::Schema Catalog::log_schema(std::span<const Side> sides, bool with_weight) const {
   SchemaData log = without_columns(data());
   if (!with_weight) log.weight.clear();
-  for (const Side side : sides) log.columns.push_back(empty_ids(column(side)));
+  for (const Side side : sides) log.columns.push_back(empty_ids(data(), column(side)));
   return schema_of(std::move(log));
 }
 
@@ -188,7 +221,7 @@ io::Schema Catalog::features_schema(Side side) const {
   file.task = io::Task::NONE;
   file.weight.clear();
   file.unnamed_columns = sides_[side].unnamed_columns;
-  file.columns.push_back(empty_ids(file.unnamed_columns > 0 ? "1" : column(side)));
+  file.columns.push_back(empty_ids(data(), file.unnamed_columns > 0 ? "1" : column(side)));
   for (const io::ColumnFeature& column : std::span(data().columns).subspan(kSides.size())) {
     if (column.name.starts_with(feature_prefix(side)))
       file.columns.emplace_back(column).name.erase(0, feature_prefix(side).size());

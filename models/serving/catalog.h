@@ -24,6 +24,18 @@ enum Side { USERS, ITEMS };
 inline constexpr std::array kSides{USERS, ITEMS};
 inline constexpr std::array<std::string_view, 2> kSideNames{"user", "item"};
 
+struct Interaction {
+  /// A number that looks random, and that no other pair has.
+  int64_t mark() const { return static_cast<int64_t>(detail::mix(static_cast<uint64_t>(user) << 32 | item)); }
+
+  int32_t user;
+  int32_t item;
+  /// At or below 0, the pair is no positive.
+  float weight;
+};
+
+inline bool is_positive(const Interaction& row) { return row.weight > 0; }
+
 /// A member is a user or an item. Each side numbers its members from 0.
 class Catalog {
  public:
@@ -60,7 +72,10 @@ class Catalog {
 
   /// Each item's number of users, added up over the logs that the model was trained on.
   const std::vector<int64_t>& popularity() const { return popularity_; }
-  void add_popularity(std::span<const int64_t> more);
+  /// Counts a log's distinct pairs. If it `is_whole`, it takes the place of the earlier logs.
+  void add_log(std::span<const Interaction> pairs, bool is_whole);
+  /// True if the earlier logs are a part of this one, as far as a sample of their pairs shows.
+  bool has_only_pairs_of(std::span<const Interaction> pairs) const;
 
  private:
   /// One value of one of the schema's columns. Unlike its table row, this stays the same when the schema grows.
@@ -95,6 +110,8 @@ class Catalog {
   io::Schema schema_;
   std::array<Members, 2> sides_;
   std::vector<int64_t> popularity_;
+  /// The lowest marks among the pairs of all the logs. Empty if the model is too old to know them.
+  std::vector<int64_t> marks_;
 };
 
 void add_all(const io::Vocabulary& from, io::Vocabulary& to);

@@ -1,7 +1,10 @@
 #include "models/serving/interactions.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -30,12 +33,28 @@ Log::Log(const io::Dataset& data, const Catalog& catalog) : notes(data.notes()) 
     const auto member = [&](Side side) { return members[side][cells[columns[side]] - first_rows[columns[side]]]; };
     rows.push_back({member(USERS), member(ITEMS), stored.weights.values.empty() ? 1 : stored.weights.values[row]});
   }
+  fill_in_weights();
   user_ids_ = {stored.schema->columns[columns[USERS]].values.arrays(), stored.schema};
   users_ = std::move(members[USERS]);
 }
 
 Log::Log(const std::vector<std::string>& paths, const Catalog& catalog, bool with_weight, int threads)
     : Log(io::Dataset(paths, catalog.log_schema(kSides, with_weight), {.extend = true, .threads = threads}), catalog) {}
+
+void Log::fill_in_weights() {
+  const auto is_missing = [](const Interaction& row) { return std::isnan(row.weight); };
+  const int64_t missing = std::ranges::count_if(rows, is_missing);
+  if (missing == 0) return;
+  std::vector<float> given;
+  for (const Interaction& row : rows) {
+    if (!is_missing(row)) given.push_back(row.weight);
+  }
+  if (given.empty()) given = {1};
+  const auto median = given.begin() + std::ssize(given) / 2;
+  std::ranges::nth_element(given, median);
+  for (Interaction& row : rows) row.weight = is_missing(row) ? *median : row.weight;
+  notes.push_back(fmt::format("gave the median weight, {}, to {} with none", *median, io::counted(missing, "row")));
+}
 
 int64_t Log::find_user(std::string_view id) const {
   const int32_t own = user_ids_.find(id);

@@ -11,12 +11,6 @@
 
 namespace lacuna::models {
 
-struct Interaction {
-  int32_t user;
-  int32_t item;
-  float weight;
-};
-
 /// The rows of a log that have both ids. An id that the catalog lacks gets a number of its own, at or above the
 /// catalog's size.
 class Log {
@@ -33,6 +27,8 @@ class Log {
   std::vector<std::string> notes;
 
  private:
+  void fill_in_weights();
+
   io::Vocabulary user_ids_;
   /// The number of each of `user_ids_`.
   std::vector<int32_t> users_;
@@ -58,7 +54,5 @@ class ItemsByUser {
   std::vector<int64_t> ends_;
   std::vector<int64_t> items_;
 };
-
-inline bool is_positive(const Interaction& row) { return row.weight > 0; }
 
 }  // namespace lacuna::models

@@ -8,9 +8,12 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <map>
 
 #include "graph/dim_algebra.h"
 #include "graph/store/precision.h"
+#include "io/schema/schema.h"
 #include "models/serving/model_size.h"
 
 // The variables' names and shapes are part of the model file's format.
@@ -23,10 +26,18 @@ constexpr std::array<int64_t, 2> kHiddenUnits{64, 32};
 
 /// The rows of one table that an example uses.
 struct Embedded {
-  Embedded(const Model& model, const Table& table) {
-    if (model.ids) {
-      const Dense rows = lookup(table, model.ids, {.padding_id = io::kUnseen});
-      add(sum(rows, 1), sum(square(rows), 1), reshape(rows, {Dim::batch(), -1}));
+  /// The last `pairs` ids are those of crossed columns, and get only `pair_share` of their gradients.
+  Embedded(const Model& model, const Table& table, int64_t pairs, double pair_share) {
+    const auto add_ids = [&](const Ids& ids, double share) {
+      const Dense rows = lookup(table, ids, {.padding_id = io::kUnseen});
+      const auto slowed = [&](const Dense& x) { return share == 1 ? x : with_gradient_share(x, share); };
+      add(slowed(sum(rows, 1)), slowed(sum(square(rows), 1)), slowed(reshape(rows, {Dim::batch(), -1})));
+    };
+    if (model.ids && pairs == 0) add_ids(model.ids, 1);
+    if (model.ids && pairs > 0) {
+      const int64_t singles = model.ids.shape()[1].value() - pairs;
+      add_ids(slice(model.ids, 1, 0, singles), 1);
+      add_ids(slice(model.ids, 1, singles, pairs), pair_share);
     }
     if (model.bags) {
       const Dense pooled = bag_lookup(table, model.bags, {.padding_id = io::kUnseen});
@@ -43,11 +54,35 @@ struct Embedded {
     parts.push_back(part);
   }
 
+  /// Gives each unknown id its slot's row.
+  void add_strangers(const Model& model, const Dense& strangers) {
+    total = total + matmul(model.unknown, strangers);
+    squares = squares + matmul(model.unknown, square(strangers));
+    if (!model.ids) return;
+    const Dim ids = model.ids.shape()[1];
+    const Dense rows = expand_dims(slice(model.unknown, 1, 0, ids), 2) * slice(strangers, 0, 0, ids);
+    parts[0] = parts[0] + reshape(rows, {Dim::batch(), -1});
+  }
+
   Dense total;
   Dense squares;
   /// Side by side, these are each column's row, and then the sum of the bag's, or of each separate bag's.
   std::vector<Dense> parts;
 };
+
+/// The weights start at zero, so a row of zeros has not been learnt, whether it is padding, a key that the table lacks
+/// or a row that no value has hashed to.
+Dense unknown_slots(const Model& model, bool has_lists) {
+  const NameScope scope(model.graph, "unknown");
+  const auto is_zero = [](const Dense& rows) {
+    return equal(rows.shape().back() == 1 ? squeeze(rows, -1) : sum(square(rows), -1), 0);
+  };
+  std::vector<Dense> slots;
+  if (model.ids) slots.push_back(is_zero(lookup(model.weights, model.ids, {.padding_id = io::kUnseen})));
+  if (has_lists)
+    slots.push_back(expand_dims(is_zero(bag_lookup(model.weights, model.bags, {.padding_id = io::kUnseen})), 1));
+  return slots.size() == 1 ? slots[0] : concat(slots, 1);
+}
 
 Table add_table(Model& model, const ModelSpec& spec, const io::Schema& schema, std::string_view name, int64_t width,
                 const Initializer& initializer) {
@@ -65,32 +100,84 @@ Table add_table(Model& model, const ModelSpec& spec, const io::Schema& schema, s
 /// Takes [batch, outputs] to the shape of `Model::outputs`.
 Dense as_outputs(const Dense& x) { return x.shape()[1] == 1 ? reshape(x, {-1}) : x; }
 
-Dense linear(Model& model, const ModelSpec& spec, const io::Schema& schema, int64_t outputs) {
-  model.weights = add_table(model, spec, schema, "weights", outputs, init::zeros());
-  model.bias =
-      model.graph.parameter("bias", outputs == 1 ? Shape() : Shape{outputs}, init::constant(spec.initial_bias));
-  const NameScope scope(model.graph, "linear");
-  const Embedded weights(model, model.weights);
-  model.squares = weights.squares;
-  return as_outputs(weights.total) + model.bias;
-}
+/// Makes a labelled model's outputs. A second call uses the parameters that the first has made.
+class Layers {
+ public:
+  Layers(Model& model, const ModelSpec& spec, const io::Schema& schema)
+      : model_(model), spec_(spec), schema_(schema), outputs_(output_count(schema)) {}
 
-/// The dot product of every pair of factors, in linear time: half of (the sum squared, less the squares' sum).
-/// With several outputs, each weighs the terms of the dot products in its own way.
-Dense pairs(const Embedded& factors, int64_t outputs) {
-  Graph graph = factors.total.graph();
-  const NameScope scope(graph, "pairs");
-  const Dense terms = square(factors.total) - factors.squares;
-  if (outputs == 1) return 0.5 * sum(terms, 1);
-  return 0.5 * matmul(terms, graph.parameter("weights", {terms.shape()[1], outputs}, init::normal(1)));
-}
+  Dense for_training() {
+    const bool slows_pairs = detail::DatasetAccess::data(schema_)->is_canonical() && pair_share(schema_) < 1;
+    return forward(slows_pairs ? std::ssize(detail::DatasetAccess::data(schema_)->crosses) : 0, false);
+  }
+  Dense with_strangers() { return forward(0, true); }
 
-Dense perceptron(const Embedded& factors, int64_t outputs) {
-  Dense x = concat(factors.parts, 1);
-  x = dense("hidden_1", x, kHiddenUnits[0], {Activation::RELU});
-  x = dense("hidden_2", x, kHiddenUnits[1], {Activation::RELU});
-  return as_outputs(dense("output", x, outputs));
-}
+ private:
+  Dense forward(int64_t slow_pairs, bool has_strangers) {
+    const auto embed = [&](const char* scope_name, const Table& table, const Dense& strangers) {
+      const NameScope scope(model_.graph, scope_name);
+      Embedded rows(model_, table, slow_pairs, pair_share(schema_));
+      if (has_strangers) {
+        rows.add_strangers(model_, strangers);
+      } else {
+        model_.squares = rows.squares;
+      }
+      return rows;
+    };
+    if (!model_.weights) {
+      model_.weights = add_table(model_, spec_, schema_, "weights", outputs_, init::zeros());
+      model_.bias = parameter("bias", outputs_ == 1 ? Shape() : Shape{outputs_}, init::constant(spec_.initial_bias));
+    }
+    const Embedded weights = embed("linear", model_.weights, model_.unknown_weights);
+    Dense outputs = in_scope("linear", [&] { return as_outputs(weights.total) + model_.bias; });
+    if (!spec_.has_factors()) return outputs;
+    if (!model_.factors) model_.factors = add_table(model_, spec_, schema_, "factors", spec_.dim, init::normal(0.01));
+    const Embedded factors = embed("embedding", model_.factors, model_.unknown_factors);
+    outputs = outputs + in_scope("pairs", [&] { return pairs(factors); });
+    return spec_.type == ModelType::DEEPFM ? outputs + perceptron(factors) : outputs;
+  }
+
+  /// The dot product of every pair of factors, in linear time: half of (the sum squared, less the squares' sum).
+  /// With several outputs, each weighs the terms of the dot products in its own way.
+  Dense pairs(const Embedded& factors) {
+    const Dense terms = square(factors.total) - factors.squares;
+    if (outputs_ == 1) return 0.5 * sum(terms, 1);
+    if (!pair_weights_) pair_weights_ = parameter("weights", {terms.shape()[1], outputs_}, init::normal(1));
+    return 0.5 * matmul(terms, pair_weights_);
+  }
+
+  Dense perceptron(const Embedded& factors) {
+    Dense x = concat(factors.parts, 1);
+    x = layer("hidden_1", x, kHiddenUnits[0], Activation::RELU);
+    x = layer("hidden_2", x, kHiddenUnits[1], Activation::RELU);
+    return as_outputs(layer("output", x, outputs_, Activation::NONE));
+  }
+
+  Dense layer(const std::string& name, const Dense& x, int64_t units, Activation activation) {
+    const NameScope scope(model_.graph, name);
+    auto& [weights, bias] = layers_[name];
+    if (!weights) {
+      weights = parameter("weights", {x.shape()[1], units}, init::glorot_uniform());
+      bias = parameter("bias", {units}, init::zeros());
+    }
+    return dense(x, weights, bias, {activation});
+  }
+
+  Parameter parameter(std::string_view name, const Shape& shape, const Initializer& initializer) {
+    return model_.graph.parameter(name, shape, initializer);
+  }
+  Dense in_scope(std::string_view name, const std::function<Dense()>& make) {
+    const NameScope scope(model_.graph, name);
+    return make();
+  }
+
+  Model& model_;
+  const ModelSpec& spec_;
+  const io::Schema& schema_;
+  int64_t outputs_;
+  Parameter pair_weights_;
+  std::map<std::string, std::pair<Parameter, Parameter>> layers_;
+};
 
 /// How many bags the perceptron takes one by one.
 int64_t separate_bag_count(const ModelSpec& spec, const io::Schema& schema) {
@@ -103,7 +190,7 @@ void two_towers(Model& model, const ModelSpec& spec, const io::Schema& schema) {
   model.bags = model.graph.bags("bags", {.weighted = true});
   model.factors = add_table(model, spec, schema, "factors", spec.dim, init::normal(0.01));
   model.bias = model.graph.parameter("bias", {spec.dim}, init::zeros());
-  model.outputs = bag_lookup(model.factors, model.bags);
+  model.outputs = model.training_outputs = bag_lookup(model.factors, model.bags);
   model.squares = bag_lookup(model.factors, model.bags, {Combiner::SUM_OF_SQUARES});
 }
 
@@ -137,18 +224,28 @@ Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   }
   if (schema.ids_per_example() > 0) ids = graph.ids("ids", {schema.ids_per_example()});
   if (schema.has_bags()) bags = graph.bags("bags", {.weighted = true});
-  outputs = linear(*this, spec, schema, width);
-  if (!spec.has_factors()) return;
   for (int64_t i = 0, count = separate_bag_count(spec, schema); i < count; ++i)
     separate_bags.push_back(graph.bags(fmt::format("bags_{}", i + 1), {.weighted = true}));
-  factors = add_table(*this, spec, schema, "factors", spec.dim, init::normal(0.01));
-  const Embedded embedded = [&] {
-    const NameScope scope(graph, "embedding");
-    return Embedded(*this, factors);
-  }();
-  squares = embedded.squares;
-  outputs = outputs + pairs(embedded, width);
-  if (spec.type == ModelType::DEEPFM) outputs = outputs + perceptron(embedded, width);
+  Layers layers(*this, spec, schema);
+  outputs = training_outputs = layers.for_training();
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  if (!data.is_canonical() || data.format != io::Format::CSV) return;
+  unknown = unknown_slots(*this, schema.has_bags());
+  const Dim slots = unknown.shape()[1];
+  unknown_weights = graph.parameter("unknown/weights", {slots, width}, init::zeros(), {.trainable = false});
+  if (factors)
+    unknown_factors = graph.parameter("unknown/factors", {slots, spec.dim}, init::zeros(), {.trainable = false});
+  outputs = layers.with_strangers();
+}
+
+double pair_share(const io::Schema& schema) {
+  constexpr double kPairsAtFullShare = 64;
+  const auto pairs = static_cast<double>(detail::DatasetAccess::data(schema)->crosses.size());
+  return pairs <= kPairsAtFullShare ? 1 : std::pow(kPairsAtFullShare / pairs, 1.5);
+}
+
+Dense with_gradient_share(const Dense& x, const Operand& share) {
+  return stop_gradient(x) + share * (x - stop_gradient(x));
 }
 
 std::vector<Feed> Model::feeds(const io::Batch& batch) const {

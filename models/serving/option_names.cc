@@ -8,7 +8,8 @@ namespace {
 
 /// The options that the command has flags for. Any other is left as the library wrote it.
 constexpr std::string_view kRenamedOptions =
-    " admit_after allreduce batch_size categorical checkpoint_every checkpoint_seconds collapse columns cross curves"
+    " admit_after allreduce batch_size categorical checkpoint_every checkpoint_seconds classes collapse columns cross "
+    "curves"
     " data delimiter deltas dim epochs exclude forget_after format graph group hash_rows header ignore item"
     " item_features l2 label learning_rate max_bad_share max_rows min_count model multi multi_separator"
     " no_coordinator numeric optimizer out pad_rows positive reduction report resume seed shard_tables stage"

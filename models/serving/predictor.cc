@@ -20,6 +20,7 @@
 #include "models/serving/recommender.h"
 #include "models/serving/requests.h"
 #include "models/serving/scoring.h"
+#include "models/serving/trained_rows.h"
 
 namespace lacuna::models {
 
@@ -52,6 +53,7 @@ class Predictor::Loaded {
   /// Sets the outputs of each block before the stream's `use` gets it.
   void read_files(const std::vector<std::string>& paths, io::Stream stream, const FileOptions& options) {
     stream.threads = options.threads;
+    stream.on_unknown = options.on_unknown;
     stream.work = [this](io::ParsedBlock& block) { run(block, *scratches_.borrow(*this)); };
     const std::vector<std::string> notes = io::stream_files(paths, schema, stream);
     if (options.on_note) std::ranges::for_each(notes, options.on_note);
@@ -73,6 +75,8 @@ class Predictor::Loaded {
     const std::lock_guard no_delta(applying_);
     return file.archive_->files.next_delta(reached_);
   }
+
+  std::vector<io::UnknownValues> take_unknown_values() const { return unknown_.take().by_column(data); }
 
   int64_t weight_count() const {
     if (!data.is_keyed) return count_weights(file.spec(), file.schema());
@@ -126,6 +130,8 @@ class Predictor::Loaded {
   void run(io::ParsedBlock& block, Scratch& scratch) const {
     std::shared_lock no_delta(requests_, std::defer_lock);
     if (data.is_keyed) no_delta.lock();
+    find_untrained(model_, runtime_, schema, block);
+    unknown_.add(block);
     block.outputs.clear();
     for (int64_t first = 0; first < block.size(); first += batch_size_) {
       if (recommender_) {
@@ -152,6 +158,7 @@ class Predictor::Loaded {
   const int64_t batch_size_ = scoring_batch_size(file.spec(), schema);
   const Step step_ = runtime_.compile({model_.outputs});
   detail::Pool<Scratch> scratches_;
+  mutable SharedTally unknown_{data};
 
   /// A request may take several steps, and holds this lock through all of them.
   mutable detail::ReadWriteLock requests_;
@@ -253,6 +260,8 @@ Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::str
                                     : fmt::format("no value of {} has rows of both classes", io::quote(group))));
   return scores;
 }
+
+std::vector<io::UnknownValues> Predictor::take_unknown_values() const { return loaded_->take_unknown_values(); }
 
 void Predictor::apply_delta(const std::string& path) const { loaded_->apply_delta(path); }
 std::string Predictor::next_delta() const { return loaded_->next_delta(); }

@@ -69,7 +69,7 @@ Scores score_ranking(const Towers& towers, const ItemIndex& index, const Ranking
 ItemsByUser wanted_items(Log& test, const std::string& name, const Catalog& catalog, const ItemsByUser& excluded) {
   int64_t scored = 0, of_new_users = 0, of_new_items = 0, repeats = 0;
   for (const auto [user, item, weight] : test.rows) {
-    if (weight == 0) continue;
+    if (weight <= 0) continue;
     if (user >= catalog.size(USERS)) {
       ++of_new_users;
       continue;

@@ -51,7 +51,9 @@ void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builde
     if (const std::optional<double> number = number_in(field); number && schema_.columns[column].is_numeric()) {
       builder.add_number(column, io::to_float(*number));
     } else {
-      builder.add_cell(column, text_of(field));
+      const io::ColumnFeature& feature = schema_.columns[column];
+      builder.add_cell(column,
+                       text_of(field, feature.is_canonical && !feature.is_ordered() && !feature.is_companion()));
     }
   }
   builder.end_row();
@@ -68,6 +70,7 @@ void RequestReader::add_sparse_feature(const Field& field, io::BlockBuilder& bui
   if (!index) refuse_row(io::quote(field.column_) + " is not an index; the model was trained on lines of index:value");
   std::optional<double> number = number_in(field);
   if (!number && text_of(field).find(',') == std::string_view::npos) number = io::to_number(text_of(field));
+  if (number ? std::isnan(*number) : io::is_missing(text_of(field))) return;
   if (!number || !std::isfinite(io::to_float(*number)))
     refuse_row(fmt::format("the value of index {} is not a finite number", *index));
   if (const float value = io::to_float(*number); value != 0) builder.add_feature(ffm_field.value_or(""), *index, value);
@@ -99,11 +102,14 @@ const Field& RequestReader::field_in_other_case(std::span<const Field> row, std:
                          io::quote(column), row.empty() ? "none" : io::quote_list(given)));
 }
 
-std::string_view RequestReader::text_of(const Field& field) {
+std::string_view RequestReader::text_of(const Field& field, bool refuses_rounded) {
   return std::visit(
-      [this]<class Value>(const Value& value) -> std::string_view {
+      [&]<class Value>(const Value& value) -> std::string_view {
         if constexpr (std::is_floating_point_v<Value>) {
           if (std::isnan(value)) return {};
+          if (std::abs(value) >= std::ldexp(Value{1}, std::numeric_limits<Value>::digits) && std::isfinite(value) &&
+              refuses_rounded)
+            refuse_row(fmt::format("column {}: {} {}", io::quote(field.column_), value, io::kRoundedId));
           // Adding zero turns -0 into 0. A large whole number keeps its digits, as an id must.
           return number_texts_.emplace_front(value == std::floor(value) ? fmt::format("{:.0f}", value + 0)
                                                                         : fmt::to_string(value));

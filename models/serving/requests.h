@@ -42,7 +42,8 @@ class RequestReader {
   const Field& field_in_other_case(std::span<const Field> row, std::string_view column) const;
   /// Nothing if the field is a text.
   static std::optional<double> number_in(const Field& field);
-  std::string_view text_of(const Field& field);
+  /// With `refuses_rounded`, a float must be small enough to hold every digit of an id.
+  std::string_view text_of(const Field& field, bool refuses_rounded = false);
   void check_commas(char delimiter) const;
   [[noreturn]] void refuse_row(std::string_view problem) const;
 

@@ -75,7 +75,7 @@ Strategy strategy_to_draw(const DrawOptions& options) try {
 
 Graph graph_at_stage(const DrawOptions& options, const Recipe& recipe, const io::Schema& schema) {
   const Strategy strategy = strategy_to_draw(options);
-  const Objective objective(recipe.model, schema);
+  const Objective objective(recipe, schema);
   if (options.stage == "forward")
     return detail::rewrite({objective.model.graph, {detail::Access::id(objective.loss)}}, "forward", detail::keep)
         .graph;

@@ -7,21 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "models/training/hold_out.h"
 #include "models/training/messages.h"
 #include "models/training/trainer.h"
 
 namespace lacuna::models {
-
-/// The rows that a trial does not train on: about one in `one_in`, as the seed decides.
-struct HoldOut {
-  static constexpr int64_t kFewestRows = 20;
-
-  /// A small file needs a larger share for the measure to mean anything.
-  HoldOut(uint64_t run_seed, int64_t rows) : seed(run_seed), one_in(rows < 10'000 ? 5 : 10) {}
-
-  uint64_t seed;
-  int64_t one_in;
-};
 
 class Examples {
  public:
@@ -39,7 +29,14 @@ class Examples {
   virtual Recipe new_recipe(const TrainOptions& options) const = 0;
   /// Called when a model that has had `step` steps on other rows goes on with these.
   virtual void take_as_new_rows(Recipe& /*recipe*/, int64_t /*step*/) {}
+  /// Called on every rank, once such a model has been loaded.
+  virtual void adapt(Trainer& /*trainer*/, Recipe& /*recipe*/, const io::Schema& /*saved*/) {}
+  /// Called after a model's last step. All the ranks that evaluate call it together.
+  virtual void finish(Trainer& /*trainer*/, const Recipe& /*recipe*/) {}
+  virtual bool has_test() const = 0;
 
+  /// Collective. Call it before the two functions below.
+  virtual void prepare_hold_out() {}
   virtual bool is_held_out(const HoldOut& split, int64_t row) const = 0;
   /// False if the held-out rows, or the others, would be too few to learn anything from.
   virtual bool can_hold_out(const HoldOut& split) const = 0;

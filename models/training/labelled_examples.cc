@@ -4,11 +4,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/random.h"
 #include "io/rows/reading.h"
 #include "models/serving/scoring.h"
+#include "models/training/carry_over.h"
 #include "models/training/examples.h"
 #include "models/training/labelled_rows.h"
+#include "models/training/strangers.h"
 
 namespace lacuna::models {
 namespace {
@@ -22,6 +23,9 @@ io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* 
                                        {.extend = true, .threads = options.threads, .split_among = cluster.team})
                          : io::Dataset(options.data, schema);
   messenger.notes(data.notes());
+  if (const size_t known = resumed != nullptr ? resumed->schema.classes().size() : 0;
+      known > 0 && data.schema().classes().size() > known)
+    messenger.note(describe_new_classes(std::span(data.schema().classes()).subspan(known)));
   messenger.rows(options.data, data.size(), data.schema());
   if (data.schema().table_rows() == 0) throw Error("there is no value to learn from; is {.min_count} too high?");
   return data;
@@ -33,7 +37,7 @@ class LabelledExamples final : public Examples {
  public:
   LabelledExamples(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
                    const Messenger& messenger)
-      : ranks_(cluster.ranks), data_(read_training_rows(options, resumed, cluster, messenger)) {
+      : cluster_(cluster), ranks_(cluster.ranks), data_(read_training_rows(options, resumed, cluster, messenger)) {
     if (options.test.empty() || !cluster.evaluates()) return;
     const io::ReadOptions reading{.threads = options.threads, .split_among = cluster.team};
     messenger.notes(test_.emplace(options.test, data_.schema(), reading).notes());
@@ -50,8 +54,31 @@ class LabelledExamples final : public Examples {
     return labelled_recipe(options, schema(), labels_, squares / static_cast<double>(size()), size());
   }
 
-  /// One row of each few, so that the share is right however the file is sorted.
+  void adapt(Trainer& trainer, Recipe& recipe, const io::Schema& saved) override {
+    constexpr int64_t kFewestRows = 100;
+    constexpr double kMostRatio = 8;
+    start_new_rows(trainer, saved, schema());
+    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows) return;
+    // The scale decides how far a step goes, so it must suit the distance that the model has to go.
+    const double error = cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
+    const double size = std::max(error, labels_.deviation), ratio = size / recipe.model.scale;
+    if (labels_.deviation > 0 && (ratio > kMostRatio || ratio < 1 / kMostRatio))
+      rescale(trainer, recipe, scale_for(size));
+  }
+
+  void finish(Trainer& trainer, const Recipe& recipe) override {
+    fit_strangers(trainer, detail::DatasetAccess::rows(data_), recipe.known_values, ranks_);
+  }
+
+  bool has_test() const override { return test_.has_value(); }
+
+  void prepare_hold_out() override {
+    if (!copies_) copies_.emplace(detail::DatasetAccess::rows(data_), ranks_);
+  }
+
+  /// One row of each few, so that the share is right however the file is sorted. A copy goes with its original.
   bool is_held_out(const HoldOut& split, int64_t row) const override {
+    row = copies_.value().original_of(row);
     return detail::mix(detail::mix(split.seed) + row / split.one_in) % split.one_in ==
            static_cast<uint64_t>(row % split.one_in);
   }
@@ -117,11 +144,13 @@ class LabelledExamples final : public Examples {
   }
 
  private:
+  const Cluster& cluster_;
   const detail::Ranks* ranks_;
   io::Dataset data_;
   LabelStatistics labels_{data_.schema(), detail::DatasetAccess::rows(data_).labels.values,
                           detail::DatasetAccess::rows(data_).weights.values};
   std::optional<io::Dataset> test_;
+  std::optional<Copies> copies_;
   io::Batch batch_;
 };
 

@@ -1,6 +1,12 @@
 #include "models/training/labelled_rows.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
+
+#include "io/text/text.h"
+#include "models/serving/model_size.h"
+#include "models/training/carry_over.h"
 
 namespace lacuna::models {
 
@@ -28,7 +34,6 @@ LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float
 
 io::SchemaOptions schema_options(const TrainOptions& options) {
   io::SchemaOptions schema = options.schema;
-  schema.guess_by_value = true;
   schema.separate_bags = options.model == ModelType::DEEPFM;
   schema.threads = options.threads;
   return schema;
@@ -37,14 +42,21 @@ io::SchemaOptions schema_options(const TrainOptions& options) {
 Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,
                        double bag_squares, int64_t rows) {
   // How many rows of the table add up in an example's output, counting each by the square of its weight.
-  const double features = static_cast<double>(schema.ids_per_example()) + bag_squares;
+  const auto pairs = static_cast<double>(detail::DatasetAccess::data(schema)->crosses.size());
+  const double features =
+      static_cast<double>(schema.ids_per_example()) - pairs * (1 - pair_share(schema)) + bag_squares;
   Recipe recipe = default_recipe(options, features > 0 ? features : 1, rows);
   if (schema.task() == io::Task::BINARY) recipe.model.initial_bias = std::log(labels.mean / (1 - labels.mean));
   if (schema.task() == io::Task::REGRESSION) {
-    if (labels.deviation > 0) recipe.model.scale = std::pow(4, std::round(std::log2(labels.deviation) / 2));
+    if (labels.deviation > 0) recipe.model.scale = scale_for(labels.deviation);
     recipe.model.initial_bias = labels.mean / recipe.model.scale;
   }
   return recipe;
+}
+
+std::string describe_new_classes(std::span<const std::string> classes) {
+  return fmt::format("the model gains {} {}; to refuse other labels, list the classes in {{.classes}} from the start",
+                     classes.size() == 1 ? "the class" : "the classes", io::quote_list(classes));
 }
 
 std::vector<Feed> labelled_feeds(const Objective& objective, const Recipe& recipe, double total_weight,

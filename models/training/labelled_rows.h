@@ -27,6 +27,8 @@ io::SchemaOptions schema_options(const TrainOptions& options);
 Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,
                        double bag_squares, int64_t rows);
 
+std::string describe_new_classes(std::span<const std::string> classes);
+
 /// Scales the batch's labels, and divides its weights by `total_weight`. The feeds borrow the batch.
 std::vector<Feed> labelled_feeds(const Objective& objective, const Recipe& recipe, double total_weight,
                                  io::Batch& batch);

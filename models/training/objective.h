@@ -18,10 +18,17 @@ struct Candidates {
   Dense row_weights;
   Ids row_owners;
   Dense corrections;
+  /// If some users and items get only a share of their gradients: the shares of each example's two, and of each
+  /// candidate.
+  Dense user_shares{};
+  Dense item_shares{};
+  Dense shares{};
 };
 
 struct Objective {
-  Objective(const ModelSpec& spec, const io::Schema& schema);
+  Objective(const Recipe& recipe, const io::Schema& schema);
+  /// Adds the gradients and the optimizer to the graph. Call it once, or `compile` in its place.
+  Update update(const Recipe& recipe) const;
   /// The training step, which fetches `loss`.
   Step compile(Runtime& runtime, const Recipe& recipe, const Strategy& strategy) const;
 
@@ -35,9 +42,11 @@ struct Objective {
   /// Like `Model::squares`, for all the rows that an example uses.
   Dense squares = model.squares;
   Dense loss;
+  /// What a stream has seen of strangers. See `StrangerFollower`.
+  Parameter stranger_evidence;
 
  private:
-  Dense ranking_logits();
+  Dense ranking_logits(double known_share);
 };
 
 }  // namespace lacuna::models

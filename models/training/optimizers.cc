@@ -12,12 +12,12 @@ namespace {
 optim::Schedule schedule_of(const OptimizerSettings& settings) {
   if (settings.half_life == 0) return settings.learning_rate;
   static constexpr double kMostHalvings = 4;
-  return {fmt::format("{}, halved every {} steps from step {}", settings.learning_rate * settings.first_share,
-                      settings.half_life, settings.first_step),
+  return {fmt::format("{}, halved every {} steps from step {}", settings.learning_rate, settings.half_life,
+                      settings.first_step),
           [settings](int64_t step) {
             const double halvings =
                 static_cast<double>(step - settings.first_step) / static_cast<double>(settings.half_life);
-            return settings.learning_rate * settings.first_share * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings));
+            return settings.learning_rate * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings));
           }};
 }
 
@@ -27,9 +27,9 @@ optim::Optimizer configured(const OptimizerSettings& settings, Options options) 
   options.learning_rate = schedule_of(settings);
   options.aggregation_method = settings.aggregation_method;
   if constexpr (requires { options.initial_accumulator; }) {
-    // The square of one wholly wrong example's gradient in a mean loss. With less, an example that is already well
-    // predicted would move a rare weight by the full rate.
-    options.initial_accumulator = 1 / std::pow(settings.batch_size, 2);
+    constexpr double kUpdatesRemembered = 4096;
+    options.initial_accumulator = settings.initial_accumulator();
+    if (settings.is_for_stream) options.accumulator_decay = 1 - 1 / kUpdatesRemembered;
   }
   return Concrete(options);
 }

@@ -4,6 +4,7 @@
 #include <lacuna/models/training.h>
 #include <lacuna/optim/optimizers.h>
 
+#include <cmath>
 #include <cstdint>
 
 namespace lacuna::models {
@@ -12,16 +13,19 @@ double default_learning_rate(OptimizerType optimizer, double feature_count);
 
 struct OptimizerSettings {
   std::string_view name() const { return kOptimizerNames[static_cast<size_t>(type)]; }
+  /// The square of one wholly wrong example's gradient in a mean loss. With less, an example that is already well
+  /// predicted would move a rare weight by the full rate.
+  double initial_accumulator() const { return 1 / std::pow(batch_size, 2); }
 
   OptimizerType type = OptimizerType::ADAGRAD;
   double learning_rate = 0;
   int64_t batch_size = 1;
   AggregationMethod aggregation_method = AggregationMethod::DEFAULT;
-  /// If above 0, the rate is `first_share` of `learning_rate` at `first_step`. It then halves in each such number of
-  /// steps, down to a sixteenth of that.
+  /// If above 0, the rate halves in each such number of steps after `first_step`, down to a sixteenth.
   int64_t half_life = 0;
   int64_t first_step = 0;
-  double first_share = 1;
+  /// The accumulators then forget, so that the rate does not fall without limit.
+  bool is_for_stream = false;
 };
 
 optim::Optimizer make_optimizer(const OptimizerSettings& settings);

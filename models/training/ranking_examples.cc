@@ -27,8 +27,17 @@ class RankingExamples final : public Examples {
  public:
   RankingExamples(RankingInput input, const TrainOptions& options, const Cluster& cluster, const Messenger& messenger)
       : cluster_(cluster), catalog_(std::move(input.catalog)), pairs_(std::move(input.pairs)) {
-    if (options.resume.empty()) catalog_.add_popularity(popularity(is_positive));
+    const bool is_new = options.resume.empty();
+    is_whole_log_ = is_new || catalog_.has_only_pairs_of(pairs_);
+    if (is_new) catalog_.add_log(pairs_, true);
     if (options.test.empty() || !cluster.evaluates()) return;
+    if (!is_whole_log_) {
+      messenger.warn(
+          "there are no test scores, because these would count the items of the model's earlier logs as mistakes; "
+          "evaluate the model with all its logs as {.exclude}");
+      return;
+    }
+    has_test_ = true;
     Log test(options.test, catalog_, true, options.threads);
     test_ = wanted_items(test, io::name_of_files(options.test), catalog_, ItemsByUser(pairs_));
     messenger.notes(test.notes);
@@ -54,16 +63,17 @@ class RankingExamples final : public Examples {
     return recipe;
   }
 
-  /// The rate starts at the new pairs' share of all that the model has seen. At the full rate, a day's few pairs would
-  /// make it forget the rest.
+  /// The users and items that the model knows get the new pairs' share of their gradients. With all of them, a day's
+  /// few pairs would make it forget the rest.
   void take_as_new_rows(Recipe& recipe, int64_t step) override {
-    const std::vector<int64_t> added = popularity(is_positive);
-    catalog_.add_popularity(added);
-    const auto total = [](std::span<const int64_t> counts) { return std::reduce(counts.begin(), counts.end(), 0.0); };
+    catalog_.add_log(pairs_, is_whole_log_);
+    const double all = std::reduce(catalog_.popularity().begin(), catalog_.popularity().end(), 0.0);
+    recipe.known_share = static_cast<double>(std::ranges::count_if(pairs_, is_positive)) / all;
     recipe.optimizer.half_life = half_life(recipe);
     recipe.optimizer.first_step = step;
-    recipe.optimizer.first_share = total(added) / total(catalog_.popularity());
   }
+
+  bool has_test() const override { return has_test_; }
 
   bool is_held_out(const HoldOut& split, int64_t row) const override {
     return detail::mix(detail::mix(split.seed) + row) % split.one_in == 0;
@@ -97,16 +107,27 @@ class RankingExamples final : public Examples {
       first_items.push_back(pairs_[row].item);
     }
     const std::vector<int64_t> chosen = sampler_.choose(first_items, seed);
-    const auto correction = [&](int64_t item) { return sampler_.correction(item, std::ssize(first_items)); };
+    const auto share_of = [&](Side side, int64_t member) {
+      const bool is_new = recipe.known_values.size() > side && member >= recipe.known_values[side];
+      return is_new ? 1 : static_cast<float>(recipe.known_share);
+    };
+    // The users of the earlier logs are not here to show that a new item is rare among them. Raising its
+    // logit in training makes it learn the lower score that they would have given it.
+    const auto correction = [&](int64_t item) {
+      const float raised = std::log(share_of(ITEMS, item) / static_cast<float>(recipe.known_share));
+      return sampler_.correction(item, std::ssize(first_items)) - raised;
+    };
 
     for (io::Batch* const bags : {&users_, &items_, &candidates_}) *bags = {.bag_offsets = {0}};
     std::vector<int64_t> classes, owners;
-    std::vector<float> weights, own_corrections, corrections;
+    std::vector<float> weights, own_corrections, corrections, user_shares, item_shares, shares;
     for (const int64_t row : cluster_.share_of(rows)) {
       const auto [user, item, weight] = pairs_[row];
       catalog_.append_bag(USERS, user, users_);
       catalog_.append_bag(ITEMS, item, items_);
       weights.push_back(weight / static_cast<float>(rows.size()));
+      user_shares.push_back(share_of(USERS, user));
+      item_shares.push_back(share_of(ITEMS, item));
       // An item that is among the candidates must not count twice.
       const auto place = std::ranges::lower_bound(chosen, item);
       const bool is_chosen = place != chosen.end() && *place == item;
@@ -117,17 +138,23 @@ class RankingExamples final : public Examples {
       catalog_.append_bag(ITEMS, item, candidates_);
       owners.resize(candidates_.bag_ids.size(), std::ssize(corrections));
       corrections.push_back(correction(item));
+      shares.push_back(share_of(ITEMS, item));
     }
     const Candidates& fed = objective.candidates;
-    return {{objective.model.bags, users_.bags()},
-            {fed.own_items, items_.bags()},
-            {objective.classes, std::move(classes)},
-            {objective.weights, std::move(weights)},
-            {fed.own_corrections, std::move(own_corrections)},
-            {fed.rows, candidates_.bag_ids},
-            {fed.row_weights, candidates_.bag_weights},
-            {fed.row_owners, std::move(owners)},
-            {fed.corrections, std::move(corrections)}};
+    std::vector<Feed> all{{objective.model.bags, users_.bags()},
+                          {fed.own_items, items_.bags()},
+                          {objective.classes, std::move(classes)},
+                          {objective.weights, std::move(weights)},
+                          {fed.own_corrections, std::move(own_corrections)},
+                          {fed.rows, candidates_.bag_ids},
+                          {fed.row_weights, candidates_.bag_weights},
+                          {fed.row_owners, std::move(owners)},
+                          {fed.corrections, std::move(corrections)}};
+    if (!fed.shares) return all;
+    all.emplace_back(fed.user_shares, std::move(user_shares));
+    all.emplace_back(fed.item_shares, std::move(item_shares));
+    all.emplace_back(fed.shares, std::move(shares));
+    return all;
   }
 
   Scores score(Part part, Trainer& trainer) override {
@@ -176,6 +203,9 @@ class RankingExamples final : public Examples {
   const Cluster& cluster_;
   Catalog catalog_;
   const std::vector<Interaction> pairs_;
+  /// True if the log has all the pairs of those that the model was trained on before.
+  bool is_whole_log_ = true;
+  bool has_test_ = false;
   ItemsByUser test_;
   Trial trial_;
   CandidateSampler sampler_;

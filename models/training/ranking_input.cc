@@ -23,7 +23,6 @@ class NewFiles {
  public:
   explicit NewFiles(const TrainOptions& options) : options_(options), common_(options.schema) {
     common_.format = io::Format::CSV;
-    common_.guess_by_value = true;
     common_.separate_bags = false;
     common_.threads = options.threads;
     common_.split_among = {};
@@ -89,12 +88,21 @@ void check_coverage(const Catalog& catalog, Side side, const io::Schema& log, co
   messenger.note(problem);
 }
 
+/// A day may well have only new users. But if its items are new too, they are most likely spelled in another way.
+void note_new_ids(const Catalog& catalog, std::span<const Interaction> rows, int64_t known_items,
+                  const std::string& name, const Messenger& messenger) {
+  io::UnknownValues items{catalog.column(ITEMS), std::ssize(rows)};
+  items.unknown = std::ranges::count_if(rows, [&](const Interaction& row) { return row.item >= known_items; });
+  if (!items.is_nearly_all() || known_items == 0) return;
+  items.example = catalog.ids(ITEMS)[static_cast<int32_t>(known_items)];
+  items.known_example = catalog.ids(ITEMS)[0];
+  messenger.note(name + ": " + items.describe());
+}
+
 /// Counts of plays and seconds watched have long tails, and a few pairs would outweigh all the rest. So a pair's weight
 /// grows with its rows' total, but never past twice that of the median pair.
 std::vector<Interaction> merge_pairs(std::vector<Interaction> rows, const std::string& name) {
-  const auto order = [](const Interaction& row) {
-    return detail::mix(static_cast<uint64_t>(row.user) << 32 | row.item);
-  };
+  const auto order = [](const Interaction& row) { return static_cast<uint64_t>(row.mark()); };
   std::ranges::sort(rows, {}, [&](const Interaction& row) { return std::pair(order(row), row.weight); });
   std::vector<double> totals;
   for (const Interaction row : rows) {
@@ -112,7 +120,7 @@ std::vector<Interaction> merge_pairs(std::vector<Interaction> rows, const std::s
   if (positive.empty()) throw Error(name + ": no row has a user, an item and a weight above 0");
   const auto median = positive.begin() + std::ssize(positive) / 2;
   std::ranges::nth_element(positive, median);
-  for (double& total : totals) total = total / (total + *median);
+  for (double& total : totals) total = total > 0 ? total / (total + *median) : 0;
   const double mean = std::reduce(totals.begin(), totals.end()) / static_cast<double>(totals.size());
   for (size_t i = 0; i < rows.size(); ++i) rows[i].weight = static_cast<float>(totals[i] / mean);
   return rows;
@@ -148,7 +156,10 @@ RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive*
       messenger.notes(catalog.set_features(side, *file, io::name_of_files(*paths[side])));
   }
   messenger.rows(options.data, log.size(), catalog.schema());
-  std::vector<Interaction> pairs = merge_pairs(Log(log, catalog).rows, io::name_of_files(options.data));
+  Log rows(log, catalog);
+  messenger.notes({rows.notes.begin() + std::ssize(log.notes()), rows.notes.end()});
+  if (!is_new) note_new_ids(catalog, rows.rows, known[ITEMS], io::name_of_files(options.data), messenger);
+  std::vector<Interaction> pairs = merge_pairs(std::move(rows.rows), io::name_of_files(options.data));
   if (std::ssize(pairs) < log.size())
     messenger.info(
         fmt::format("the rows have {} of a user and an item", io::counted(std::ssize(pairs), "different pair")));

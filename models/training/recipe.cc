@@ -1,12 +1,15 @@
 #include "models/training/recipe.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/runtime/state.h"
 #include "io/checkpoint/delta_names.h"
 #include "io/rows/stored_rows.h"
+#include "io/text/lists.h"
 #include "io/text/text.h"
 
 namespace lacuna::models {
@@ -20,6 +23,7 @@ constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
 constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
 constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
+constexpr const char* kKnownValuesKey = "lacuna.training.known_values";
 constexpr const char* kRowMarksKey = "lacuna.training.row_marks";
 
 /// Sets what the options give, and the default limit if there is none yet.
@@ -54,7 +58,17 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   if (schema.task() != io::Task::RANKING) return;
   visit("lacuna.training.half_life", recipe.optimizer.half_life);
   visit("lacuna.training.first_step", recipe.optimizer.first_step);
-  visit("lacuna.training.first_share", recipe.optimizer.first_share);
+  visit("lacuna.training.first_share", recipe.known_share);
+}
+
+/// The same for the numbers that a file of format version 3 lacks.
+template <class SomeRecipe, class Visit>
+void for_each_recent_number(SomeRecipe& recipe, const io::Schema& schema, const Visit& visit) {
+  if (!schema.is_keyed() || schema.task() != io::Task::REGRESSION) return;
+  visit("lacuna.training.label_limit", recipe.labels.limit);
+  visit("lacuna.training.label_mean", recipe.labels.mean);
+  visit("lacuna.training.label_variance", recipe.labels.variance);
+  visit("lacuna.training.last_loss", recipe.labels.last_loss);
 }
 
 }  // namespace
@@ -74,7 +88,8 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
   Recipe recipe{.model = model_of(options),
                 .optimizer = {.type = options.optimizer.value_or(OptimizerType::ADAGRAD),
                               .batch_size = std::min(rows, batch_size),
-                              .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT)},
+                              .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT),
+                              .is_for_stream = options.stream},
                 .seed = options.seed.value_or(0)};
   recipe.optimizer.learning_rate =
       options.learning_rate.value_or(default_learning_rate(recipe.optimizer.type, features));
@@ -121,8 +136,11 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   if (!position.row_marks.empty()) contents.metadata[kRowMarksKey] = position.row_marks;
   contents.metadata[kOptimizerKey] = recipe.optimizer.name();
   contents.metadata[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
-  for_each_training_number(recipe, position, schema,
-                           [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); });
+  if (!recipe.known_values.empty())
+    contents.metadata[kKnownValuesKey] = fmt::to_string(fmt::join(recipe.known_values, ","));
+  const auto store = [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); };
+  for_each_training_number(recipe, position, schema, store);
+  for_each_recent_number(recipe, schema, store);
   io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED, extent);
 }
 
@@ -130,7 +148,11 @@ bool save_stream_model(const std::string& path, const Runtime& runtime, const io
                        const Position& position, bool prefers_delta) {
   const std::optional<detail::SavePoint> last = detail::Store::Updater(detail::state_of(runtime).store).save_point();
   const std::optional<std::string> delta = prefers_delta && last ? io::path_for_delta_after(*last, path) : std::nullopt;
-  if (delta && spec_of(io::Archive(path)).table_precision == recipe.model.table_precision) {
+  // A delta does not say these.
+  const auto has_same_form = [&](const ModelSpec& saved) {
+    return saved.table_precision == recipe.model.table_precision && saved.scale == recipe.model.scale;
+  };
+  if (delta && has_same_form(spec_of(io::Archive(path)))) {
     save_model(*delta, runtime, schema, nullptr, recipe, position, io::Extent::DELTA);
     return false;
   }
@@ -150,6 +172,7 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   require_recipe(file);
   const io::Archive& archive = file.newest();
   recipe.model = file.spec;
+  recipe.optimizer.is_for_stream = file.schema.is_keyed();
   if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
   if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);
   if (archive.has_field(kRowMarksKey)) position.row_marks = archive.field(kRowMarksKey);
@@ -157,6 +180,16 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   recipe.optimizer.aggregation_method = archive.choice_field<AggregationMethod>(kAggregationKey, kAggregationNames);
   for_each_training_number(recipe, position, file.schema,
                            [&]<class Number>(const char* key, Number& number) { number = file.number<Number>(key); });
+  for_each_recent_number(recipe, file.schema, [&](const char* key, double& number) {
+    if (archive.has_field(key)) number = file.number<double>(key);
+    if (!std::isfinite(number)) archive.refuse_unknown(key);
+  });
+  if (!archive.has_field(kKnownValuesKey)) return;
+  io::for_each_item(archive.field(kKnownValuesKey), ',', false, [&](std::string_view item) {
+    const std::optional<uint32_t> count = io::parse<uint32_t>(item);
+    if (!count) archive.refuse_unknown(kKnownValuesKey);
+    recipe.known_values.push_back(*count);
+  });
 }
 
 }  // namespace lacuna::models

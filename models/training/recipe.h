@@ -15,6 +15,16 @@
 
 namespace lacuna::models {
 
+/// What a stream remembers of a regression's labels.
+struct RecentLabels {
+  /// The size above which a label is a bad row, as the first rows decided.
+  double limit = 0;
+  double mean = 0;
+  /// The larger of the labels' variance and the squared error. It is 0 until the labels have varied.
+  double variance = 0;
+  double last_loss = 0;
+};
+
 struct Recipe {
   ModelSpec model{};
   OptimizerSettings optimizer{};
@@ -22,6 +32,11 @@ struct Recipe {
   uint64_t seed = 0;
   /// For a stream, the mean weight of its first rows. Every row's weight is divided by it.
   double mean_weight = 1;
+  RecentLabels labels{};
+  /// If the model has had other rows before these: how many values each of its columns had then.
+  std::vector<int64_t> known_values{};
+  /// For a ranking, the share of their gradients that those users and items get.
+  double known_share = 1;
 };
 
 /// How far a run has come.

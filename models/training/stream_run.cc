@@ -16,17 +16,16 @@
 #include "io/rows/reading.h"
 #include "io/rows/row_stream.h"
 #include "io/text/byte_layer.h"
-#include "models/serving/scoring.h"
 #include "models/training/bad_rows.h"
 #include "models/training/labelled_rows.h"
 #include "models/training/stop_request.h"
+#include "models/training/stream_model.h"
 
 namespace lacuna::models {
 namespace {
 
 /// A resumed run takes its input for the saved run's if so many rows at the start are the same.
 constexpr int64_t kFirstRows = 1'000;
-constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
 
 /// Counts the batch's rows as done, and adds them to the fingerprints. How rows are cut into batches makes no
 /// difference.
@@ -47,16 +46,6 @@ void advance(Position& position, const io::Batch& batch) {
   }
 }
 
-/// A label or a weight beyond these would take one step so far that the model never came back. They follow from the
-/// recipe alone, so a resumed run has the same.
-io::RowLimits limits_of(const Recipe& recipe) {
-  constexpr double kDeviations = 1e4, kMeans = 1e3, kWithoutScale = 1e9;
-  const ModelSpec& model = recipe.model;
-  const bool were_all_zero = model.scale == 1 && model.initial_bias == 0;
-  const double label = model.scale * std::max(kDeviations, kMeans * std::abs(model.initial_bias));
-  return {io::to_float(were_all_zero ? kWithoutScale : label), io::to_float(kDeviations * recipe.mean_weight)};
-}
-
 /// The losses of some rows, each from before the model learnt from it.
 struct LossTotal {
   double mean() const { return weight > 0 ? loss / weight : 0; }
@@ -73,27 +62,23 @@ class StreamRun {
  public:
   StreamRun(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed, const Cluster& cluster,
             SavePlaces& places, StopRequest& request, RunRecord& record)
-      : options_(options), rows_(rows), request_(request), record_(record), places_(places) {
-    if (resumed == nullptr) {
-      recipe_ = new_recipe();
-    } else {
-      read_recipe(*resumed, recipe_, position_);
-      revise_recipe(options, rows.schema(), kEndless, position_, recipe_);
-    }
+      : options_(options),
+        rows_(rows),
+        request_(request),
+        record_(record),
+        places_(places),
+        model_(options, rows, resumed, cluster, messenger_, position_) {
     position_.epochs = 1;
     position_.epochs_done = 0;
-    trainer_.emplace(recipe_, rows.schema(), cluster);
-    if (resumed == nullptr) return;
-    resumed->load(trainer_->runtime(), resumed->schema, {});
   }
 
   void run() {
     messenger_.info(fmt::format("{} model of up to {}; {} at rate {:.3g} in batches of {}", recipe_.model.name(),
                                 io::counted(*recipe_.model.keys.max_rows, "key"), recipe_.optimizer.name(),
                                 recipe_.optimizer.learning_rate, recipe_.optimizer.batch_size));
-    if (!options_.graph.empty()) io::save_picture(trainer_->step_graph(), options_.graph);
+    if (!options_.graph.empty()) io::save_picture(model_.trainer().step_graph(), options_.graph);
     if (!options_.trace.empty())
-      record_.profile.emplace(trainer_->runtime(),
+      record_.profile.emplace(model_.trainer().runtime(),
                               ProfileOptions{options_.trace_steps.value_or(ProfileOptions().steps)});
     saved_steps_ = steps();
     update_report();
@@ -103,9 +88,9 @@ class StreamRun {
     tell_notes();
     options_.out.empty() ? messenger_.note("the model is not saved; use {.out} to keep it") : save(options_.out);
     request_.rethrow_failure();
-    if (!options_.test.empty()) record_.report.test = score_test_rows();
+    if (!options_.test.empty()) record_.report.test = model_.score(options_.test);
     if (!options_.graph.empty() && record_.profile && total_.rows > 0)
-      io::save_picture(trainer_->step_graph(), options_.graph, {.profile = record_.profile});
+      io::save_picture(model_.trainer().step_graph(), options_.graph, {.profile = record_.profile});
     if (record_.report.progressive) messenger_.result("progressive", *record_.report.progressive);
     if (record_.report.test) messenger_.result("test", *record_.report.test);
     request_.rethrow_failure();
@@ -116,22 +101,8 @@ class StreamRun {
   /// Bad rows among those that the saved run has learnt from are OLD, and are not counted again.
   enum class BadRowsAre { NEW, OLD, UNDECIDED };
 
-  int64_t steps() { return trainer_->runtime().step_count(); }
+  int64_t steps() { return model_.trainer().runtime().step_count(); }
   io::Task task() const { return rows_.schema().task(); }
-
-  Recipe new_recipe() const {
-    const io::Batch& first = rows_.first_rows();
-    const auto count = static_cast<double>(first.labels.size());
-    LabelStatistics labels(rows_.schema(), first.labels, first.weights);
-    if (labels.mean_weight == 0) throw Error(fmt::format("the weight of each of the first {} rows is 0", count));
-    // The other class is yet to come.
-    if (task() == io::Task::BINARY) labels.mean = std::clamp(labels.mean, 0.5 / count, 1 - 0.5 / count);
-    const std::vector<float>& weights = first.bag_weights;
-    const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
-    Recipe recipe = labelled_recipe(options_, rows_.schema(), labels, squares / count, kEndless);
-    recipe.mean_weight = labels.mean_weight;
-    return recipe;
-  }
 
   /// Learns to the end of the input. On any other way out, it saves the model and throws.
   void learn_or_save() {
@@ -158,7 +129,7 @@ class StreamRun {
 
   /// Returns why there were too many bad rows, if there were.
   std::optional<std::string> learn() {
-    rows_.start(limits_of(recipe_));
+    rows_.start(model_.limits());
     if (!options_.resume.empty()) skip_learnt_rows();
     messenger_.progress({.epoch = 1});
     while (wait_for(recipe_.optimizer.batch_size, BadRowsAre::NEW) > 0) learn_batch();
@@ -256,11 +227,9 @@ class StreamRun {
   void learn_batch() {
     const int64_t count = std::ssize(batch_.labels);
     const double weight = std::accumulate(batch_.weights.begin(), batch_.weights.end(), 0.0);
-    // A row of the last, short batch counts no more than any other.
-    const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
     Position after = position_;
     advance(after, batch_);
-    total_.loss += full_weight * trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch_));
+    total_.loss += model_.learn(batch_);
     rows_.skip(count);
     position_ = std::move(after);
     total_.rows += count;
@@ -273,7 +242,7 @@ class StreamRun {
 
   void update_report() {
     record_.report.steps = steps();
-    record_.report.keys = trainer_->runtime().row_count(trainer_->model().weights);
+    record_.report.keys = model_.trainer().runtime().row_count(model_.trainer().model().weights);
     record_.report.bad_rows = bad_rows_.count();
     record_.statistics.ranks[0].examples = total_.rows;
     if (total_.weight > 0) record_.report.progressive = total_.scores(task());
@@ -306,7 +275,7 @@ class StreamRun {
     if (options_.out.empty()) return cause;
     const std::string path = options_.out + suffix;
     try {
-      save_model(path, trainer_->runtime(), rows_.schema(), nullptr, recipe_, position_);
+      model_.save(path, position_, false);
     } catch (const Error& also) {
       return fmt::format("{}; also {}", cause, also.what());
     }
@@ -329,32 +298,12 @@ class StreamRun {
   }
 
   void save(const std::string& path) {
-    if (save_stream_model(path, trainer_->runtime(), rows_.schema(), recipe_, position_, options_.deltas))
+    if (model_.save(path, position_, options_.deltas))
       messenger_.note(fmt::format("{} is saved whole and its deltas go, so a server must load it again", path));
     places_.saved_at(path);
     has_saved_ = true;
     saved_steps_ = steps();
     saved_at_ = Clock::now();
-  }
-
-  Scores score_test_rows() {
-    const Model& model = trainer_->model();
-    const Step forward = trainer_->runtime().compile({model.outputs});
-    ScoreKeeper keeper(task(), recipe_.model.scale);
-    io::RowStream test(options_.test, rows_.schema(), options_.threads);
-    test.start({});
-    for (const int64_t count = scoring_batch_size(recipe_.model, rows_.schema());;) {
-      const bool has_rows = test.peek(count, batch_);
-      if (const std::vector<io::SkippedRow> bad = test.take_bad_rows(count); !bad.empty()) throw Error(bad[0].message);
-      if (!has_rows) continue;
-      if (batch_.labels.empty()) break;
-      const Result result = forward(model.feeds(batch_));
-      require_finite_outputs(result.tensor(model.outputs).values);
-      keeper.add(result.tensor(model.outputs).values, batch_.labels, batch_.weights);
-      test.skip(std::ssize(batch_.labels));
-    }
-    if (keeper.total_weight() == 0) throw Error(io::name_of_files(options_.test) + ": no row has a weight above 0");
-    return keeper.finish();
   }
 
   const TrainOptions& options_;
@@ -363,9 +312,9 @@ class StreamRun {
   const Messenger& messenger_ = request_.messenger();
   RunRecord& record_;
   SavePlaces& places_;
-  Recipe recipe_;
   Position position_;
-  std::optional<Trainer> trainer_;
+  StreamModel model_;
+  const Recipe& recipe_ = model_.recipe();
   io::Batch batch_;
   /// Of this run's rows, and of those up to the last message.
   LossTotal total_;

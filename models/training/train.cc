@@ -125,6 +125,7 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
   for (const int rank : late_ranks(record.statistics))
     messenger.note(fmt::format("rank {} was late in {} of {}", rank, record.statistics.late_steps[rank],
                                io::counted(record.statistics.steps, "step")));
+  examples->finish(training.trainer(), recipe);
   record.report.train = training.score(Examples::Part::TRAINING);
   messenger.warn(examples->doubt(Examples::Part::TRAINING, *record.report.train));
   if (options.out.empty()) {
@@ -132,7 +133,7 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
   } else if (cluster.saves()) {
     training.save_finished();
   }
-  if (!options.test.empty()) {
+  if (examples->has_test()) {
     record.report.test = training.score(Examples::Part::TEST);
     record.curves.test = point_of(record.report.epochs, *record.report.test);
   }

@@ -26,7 +26,7 @@ std::span<const int64_t> Cluster::share_of(std::span<const int64_t> rows) const 
 
 Trainer::Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& cluster)
     : spec_(recipe.model),
-      objective_(recipe.model, schema),
+      objective_(recipe, schema),
       runtime_(objective_.model.graph, {.seed = recipe.seed, .threads = cluster.threads}),
       step_(objective_.compile(runtime_, recipe, cluster.strategy)) {}
 

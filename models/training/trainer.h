@@ -63,6 +63,7 @@ class Trainer {
   double step(std::span<const Feed> feeds);
 
   const ModelSpec& spec() const { return spec_; }
+  void set_scale(double scale) { spec_.scale = scale; }
   const Objective& objective() const { return objective_; }
   const Model& model() const { return objective_.model; }
   Runtime& runtime() { return runtime_; }

@@ -12,6 +12,7 @@
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
+#include "models/training/carry_over.h"
 
 namespace lacuna::models {
 namespace {
@@ -40,6 +41,7 @@ TrainingRun::TrainingRun(const TrainOptions& options, Examples& examples, const 
     resume(*resumed);
   } else {
     recipe_ = examples.new_recipe(options);
+    if (!options.epochs) examples.prepare_hold_out();
     const bool is_too_small = !options.epochs && !examples.can_hold_out(hold_out());
     if (is_too_small)
       messenger_.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
@@ -68,7 +70,12 @@ void TrainingRun::resume(ModelArchive& file) {
                                 io::counted(examples_.schema().table_rows() - file.schema.table_rows(), "row")));
   }
   revise_recipe(options_, examples_.schema(), examples_.size(), position_, recipe_);
-  if (has_new_rows) examples_.take_as_new_rows(recipe_, file.archive.count_field(io::kStepKey));
+  if (has_new_rows) {
+    recipe_.known_values.clear();
+    for (const io::ColumnFeature& column : detail::DatasetAccess::data(file.schema)->columns)
+      recipe_.known_values.push_back(column.size());
+    examples_.take_as_new_rows(recipe_, file.archive.count_field(io::kStepKey));
+  }
   if (position_.is_trial() && options_.epochs) return start_afresh(*options_.epochs);
   position_.epochs = options_.epochs.value_or(position_.epochs);
   if (!position_.is_trial() && position_.epochs < position_.epochs_done + (position_.batches_done > 0 ? 1 : 0)) {
@@ -80,8 +87,24 @@ void TrainingRun::resume(ModelArchive& file) {
     messenger_.note(fmt::format("{} has had its {} on these rows; for more, give a larger {{.epochs}}", options_.resume,
                                 io::counted(position_.epochs, "epoch")));
   }
+  if (position_.is_trial()) examples_.prepare_hold_out();
   new_trainer();
-  file.load(trainer_->runtime(), examples_.schema(), {});
+  load(file);
+  if (has_new_rows) examples_.adapt(*trainer_, recipe_, file.schema);
+}
+
+void TrainingRun::load(const ModelArchive& file) {
+  const io::Schema& schema = examples_.schema();
+  if (schema.classes().size() == file.schema.classes().size()) return file.load(trainer_->runtime(), schema, {});
+  auto narrow = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
+  narrow->classes.all = file.schema.classes();
+  const io::Schema old_classes = detail::DatasetAccess::schema(std::move(narrow));
+  const Objective objective(recipe_, old_classes);
+  // This adds the optimizer's state to the graph.
+  static_cast<void>(objective.update(recipe_));
+  Runtime saved(objective.model.graph, {.seed = recipe_.seed, .threads = cluster_.threads});
+  file.load(saved, old_classes, {});
+  copy_into_more_classes(saved, *trainer_);
 }
 
 void TrainingRun::start_afresh(int64_t epochs) {

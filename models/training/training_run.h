@@ -31,6 +31,7 @@ class TrainingRun {
  private:
   void save(const std::string& path);
   void resume(ModelArchive& file);
+  void load(const ModelArchive& file);
   void start_afresh(int64_t epochs);
   void new_trainer();
   HoldOut hold_out() const { return {recipe_.seed, examples_.size()}; }

@@ -29,4 +29,7 @@ struct Reshape final : Builtin {
   Shape shape;
 };
 
+/// The op of `positions`. It has no input.
+std::shared_ptr<const Op> positions_below(const Dim& length);
+
 }  // namespace lacuna::detail

@@ -169,6 +169,8 @@ struct Positions final : Builtin {
 
 }  // namespace
 
+std::shared_ptr<const Op> positions_below(const Dim& length) { return std::make_shared<Positions>(length); }
+
 const std::vector<int>& transposed_axes(const Node& node) { return node.op_as<Transpose>()->axes; }
 
 }  // namespace detail

@@ -8,6 +8,7 @@
 
 #include "graph/passes/fusion.h"
 #include "ops/embedding/ids.h"
+#include "ops/embedding/lookup.h"
 #include "ops/embedding/rows.h"
 #include "ops/embedding/slices.h"
 #include "ops/embedding/sum_by_id.h"
@@ -226,6 +227,7 @@ std::shared_ptr<const Op> BagOp::make() const {
 }  // namespace detail
 
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options, SourceLocation where) {
+  if (!options.padding_id && table.is_keyed()) options.padding_id = detail::kUsualPadding;
   return detail::read_table(detail::BagOp{.options = options}.make(), {table, bags}, where);
 }
 

@@ -138,6 +138,7 @@ void Lookup::gradient(Backward& back) const {
 }  // namespace detail
 
 Dense lookup(Table table, Ids ids, LookupOptions options, SourceLocation where) {
+  if (!options.padding_id && table.is_keyed()) options.padding_id = detail::kUsualPadding;
   return detail::read_table(std::make_shared<detail::Lookup>(options.padding_id), {table, ids}, where);
 }
 

@@ -8,6 +8,9 @@
 
 namespace lacuna::detail {
 
+/// What `last_ids` pads with, and `io::kUnseen`. A fixed table refuses it as a row, but a keyed one would learn it.
+inline constexpr int64_t kUsualPadding = -1;
+
 /// Reads the rows that ids name. Input 0 is a Table or a Dense matrix, and input 1 is the Ids.
 struct Lookup final : Padded {
   using Padded::Padded;

@@ -78,6 +78,7 @@ void take_schema(Keywords& keywords, io::SchemaOptions& schema) {
   keywords.take("format", schema.format, models::kFormatNames);
   keywords.take("label", schema.label);
   keywords.take("positive", schema.positive);
+  keywords.take("classes", schema.classes);
   keywords.take("weight", schema.weight);
   bool no_header = false;
   keywords.take("no_header", no_header);

@@ -104,10 +104,19 @@ Predictor load(const ModelFile& file, const Paths& user_features, const Paths& i
 
 py::tuple predict(const Predictor& predictor, const Paths& paths, int threads) {
   std::vector<double> all;
+  std::vector<io::UnknownValues> unknown;
   const auto keep = [&](std::span<const double> more) { all.insert(all.end(), more.begin(), more.end()); };
-  const py::list notes = with_notes(
-      threads, [&](const models::FileOptions& options, LongCall&) { predictor.predict_files(paths, keep, options); });
-  return py::make_tuple(array_of(std::move(all)), notes);
+  const py::list notes = with_notes(threads, [&](models::FileOptions options, LongCall&) {
+    options.on_unknown = [&](const std::vector<io::UnknownValues>& columns) { unknown = columns; };
+    predictor.predict_files(paths, keep, options);
+  });
+  py::dict columns;
+  for (const io::UnknownValues& column : unknown) {
+    columns[python_text(column.column)] =
+        py::dict("values"_a = column.values, "unknown"_a = column.unknown, "share"_a = column.share(),
+                 "is_nearly_all"_a = column.is_nearly_all(), "text"_a = python_text(column.describe()));
+  }
+  return py::make_tuple(array_of(std::move(all)), notes, columns);
 }
 
 py::tuple evaluate(const Predictor& predictor, const Paths& paths, const std::string& group, const Paths& exclude,

@@ -14,7 +14,7 @@ from ._core import VERSION, launched_rank
 from ._errors import DataWarning, Error, OptionError
 from ._model import Model, load, train
 from ._options import TrainOptions
-from ._results import Embeddings, Report, Scores
+from ._results import Embeddings, Report, Scores, UnknownValues
 
 __version__ = VERSION
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Report",
     "Scores",
     "TrainOptions",
+    "UnknownValues",
     "launched_rank",
     "load",
     "train",

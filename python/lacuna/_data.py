@@ -1,13 +1,10 @@
-"""From users' data to what the library reads. Tables go through Arrow, so no cell becomes a Python object."""
+"""From users' data to what the library reads. Each table gets a path, and holds its own labels and weights."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 import os
-import sys
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +13,7 @@ import pyarrow as pa
 from . import _core
 from ._errors import OptionError
 from ._options import Data
+from ._tables import column_of, is_instance, table_of
 
 # The column of labels that are given apart from their rows.
 LABEL = "label"
@@ -26,76 +24,22 @@ def is_name(value: object) -> bool:
     return isinstance(value, str | int | np.integer)
 
 
-def is_instance(data: Data, module: str, name: str) -> bool:
-    """A library that has not been imported cannot have made the data."""
-    return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
-
-
-def is_sparse(data: Data) -> bool:
-    return is_instance(data, "scipy.sparse", "sparray") or is_instance(data, "scipy.sparse", "spmatrix")
-
-
-def column_of(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if is_instance(values, "polars", "Series"):
-        return values.to_arrow()
-    if len(getattr(values, "shape", ())) > 1:
-        raise TypeError(f"{name} must be one column of values, but its shape is {values.shape}")
-    dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind == "f":
-        # The library takes NaN as a missing value, so PyArrow need not look for any.
-        return pa.array(values, from_pandas=False)
-    with contextlib.suppress(pa.ArrowException, TypeError):
-        column = pa.array(values, from_pandas=True)
-        if not isinstance(getattr(column.type, "value_type", column.type), pa.ExtensionType):
-            return column
-    # Mixed types, intervals and the like count as the texts that a CSV file would have.
-    return pa.array([None if is_missing(value) else str(value) for value in values], pa.string())
-
-
-def is_missing(value: object) -> bool:
-    with contextlib.suppress(pa.ArrowException):
-        return not pa.scalar(value, from_pandas=True).is_valid
-    return False
-
-
-def is_one_value(values: object) -> bool:
-    return isinstance(values, str | bytes) or not isinstance(values, Iterable)
-
-
-def table_of(data: Data, name: str) -> pa.Table:
-    if is_instance(data, "pandas", "DataFrame"):
-        names = [str(column) for column in data.columns]
-        return pa.table([column_of(values, str(column)) for column, values in data.items()], names=names)
-    if is_sparse(data):
-        rows = data.tocsr()
-        if not rows.has_canonical_format:
-            rows = rows.copy()
-            rows.sum_duplicates()
-        offsets = pa.array(rows.indptr).cast(pa.int32())
-        return pa.table(
-            {"features": pa.MapArray.from_arrays(offsets, rows.indices, rows.data.astype(float, copy=False))}
-        )
-    if isinstance(data, np.ndarray) and data.ndim == 2:
-        return pa.table({f"x{i}": column_of(np.asarray(data)[:, i], name) for i in range(data.shape[1])})
-    if isinstance(data, Mapping):
-        is_one_row = any(map(is_one_value, data.values()))
-        return pa.table({str(key): column_of([cells] if is_one_row else cells, key) for key, cells in data.items()})
-    if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        return pa.Table.from_struct_array(pa.array(data, from_pandas=True))
-    if hasattr(data, "__arrow_c_stream__"):
-        return pa.table(data)
-    raise TypeError(
-        f"{name} must be a path, a list of paths, a table of pandas, Polars or PyArrow, a dict of columns, a list of "
-        f"dicts, or a matrix of NumPy or SciPy, not {type(data).__name__}"
-    )
-
-
 def paths_of(data: Data) -> list[str] | None:
     """None unless the data is in files."""
     parts = data if isinstance(data, list | tuple) else [data]
     return [os.fspath(part) for part in parts] if all(isinstance(part, str | os.PathLike) for part in parts) else None
+
+
+def require_same_order(data: Data, name: str, **apart: Any) -> None:
+    """Values that are apart from their rows are matched by position, where pandas would match them by index."""
+    for column, values in apart.items():
+        if not is_instance(data, "pandas", "DataFrame") or not is_instance(values, "pandas", "Series"):
+            continue
+        if len(values) == len(data) and not values.index.equals(data.index) and values.index.isin(data.index).all():
+            raise OptionError(
+                f"{column} has the index of {name} in another order; pass {column}.loc[{name}.index] to match them by "
+                f"index, or {column}.to_numpy() to match them by position"
+            )
 
 
 def with_column(table: pa.Table, column: str, source: Any, name: str) -> pa.Table:
@@ -153,6 +97,7 @@ class Inputs:
         """Puts the labels and the weights in the model's own columns. Rows without weights count alike."""
         if weight is not None and not targets.weight:
             raise OptionError("weight= needs a model that was trained with weights")
+        require_same_order(data, name, label=label, weight=weight)
         data = read(data, name)
         for column, source in ((targets.label, label), (targets.weight, weight)):
             if source is None or (is_name(source) and str(source) == column):

@@ -14,12 +14,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from . import _core
-from ._data import LABEL, Inputs, Targets, column_of, is_one_value, read
+from ._data import LABEL, Inputs, Targets, read, require_same_order
 from ._errors import DataWarning, Error, OptionError
 from ._files import ModelFiles, path_of_all_ranks
 from ._options import SCHEMA_KEYWORDS, Data, Path, TrainOptions, plain_keywords
 from ._progress import Listener
-from ._results import Embeddings, Report, Scores, report_of
+from ._results import Embeddings, Report, Scores, UnknownValues, report_of
+from ._tables import column_of, is_one_value
 
 
 def warn_of(notes: list[str], stacklevel: int = 3) -> None:
@@ -94,14 +95,20 @@ class Model:
 
         A multiclass model gives a matrix, with a column for each of `classes`.
         """
-        predictions, notes = self._predict(data, threads)
+        predictions, notes, _ = self._predict(data, threads)
         warn_of(notes)
         return predictions
 
-    def _predict(self, data: Data, threads: int) -> tuple[NDArray[np.float64], list[str]]:
+    def unknown_values(self, data: Data, *, threads: int = 0) -> dict[str, UnknownValues]:
+        """For each of `columns`, how many of the rows' values the model has not seen."""
+        return self._predict(data, threads)[2]
+
+    def _predict(self, data: Data, threads: int) -> tuple[NDArray[np.float64], list[str], dict[str, UnknownValues]]:
         inputs = Inputs()
-        predictions, notes = self._predictor.predict(inputs.paths(data, "data"), operator.index(threads))
-        return predictions.reshape(-1, len(self.classes)) if self.task == "multiclass" else predictions, notes
+        predictions, notes, unknown = self._predictor.predict(inputs.paths(data, "data"), operator.index(threads))
+        if self.task == "multiclass":
+            predictions = predictions.reshape(-1, len(self.classes))
+        return predictions, notes, {column: UnknownValues(**fields) for column, fields in unknown.items()}
 
     def evaluate(
         self,
@@ -215,6 +222,7 @@ def train(
     keywords = plain_keywords(options)
     if "resume" in keywords and keywords.keys() & SCHEMA_KEYWORDS:
         warn_of([f"the columns, their kinds and the task are those in {keywords['resume']}, whatever the keywords say"])
+    require_same_order(data, "data", label=label, weight=weight)
     data = read(data, "data")
     targets = Targets.for_new_model(data, label, weight)
     keywords |= {"label": None if label is None else targets.label, "weight": targets.weight}

@@ -17,6 +17,7 @@ class TrainOptions(TypedDict, total=False):
 
     task: Literal["binary", "regression", "multiclass", "ranking"] | None
     positive: object
+    classes: Iterable[object] | None
     user: str | None
     item: str | None
     user_features: Data
@@ -78,7 +79,7 @@ class TrainOptions(TypedDict, total=False):
 # A model that goes on training keeps what these decided.
 SCHEMA_KEYWORDS = frozenset(
     ("task", "positive", "user", "item", "format", "no_header", "delimiter", "pad_rows", "columns", "ignore", "numeric")
-    + ("categorical", "multi", "multi_separator", "cross", "min_count", "hash_rows")
+    + ("categorical", "multi", "multi_separator", "cross", "min_count", "hash_rows", "classes")
 )
 
 
@@ -88,7 +89,7 @@ def plain_keywords(options: TrainOptions) -> dict[str, Any]:
     for name, value in keywords.items():
         if name in ("out", "resume", "report", "graph", "curves", "trace"):
             keywords[name] = os.fspath(value)
-        elif name in ("columns", "ignore", "numeric", "categorical", "multi"):
+        elif name in ("columns", "ignore", "numeric", "categorical", "multi", "classes"):
             keywords[name] = [str(column) for column in ([value] if isinstance(value, str | int) else value)]
         elif name in ("positive", "user", "item"):
             keywords[name] = str(value)

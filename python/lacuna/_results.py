@@ -57,3 +57,18 @@ class Embeddings:
     features: list[str] = dataclasses.field(repr=False)
     values: list[str] = dataclasses.field(repr=False)
     vectors: NDArray[np.float32]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class UnknownValues:
+    """How much of one column a model has not seen. A list counts by its items."""
+
+    values: int
+    unknown: int
+    share: float
+    is_nearly_all: bool
+    """True if the column is most likely spelled otherwise than in training, or its values never come again."""
+    text: str
+
+    def __repr__(self) -> str:
+        return f"<{self.text}>"

@@ -14,12 +14,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from ._data import is_sparse, table_of
 from ._errors import Error
-from ._model import Model, train
+from ._model import Model, train, warn_of
 from ._options import Data, Names
+from ._tables import is_sparse, table_of
 
 __all__ = ["LacunaClassifier", "LacunaRegressor"]
+
+
+def _labels(y: Any) -> Any:
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked values; leave those rows out")
+    return column_or_1d(y, warn=True)
 
 
 class _Estimator(BaseEstimator):
@@ -70,10 +76,10 @@ class _Estimator(BaseEstimator):
 
     def _rows(self, X: Data, is_fitting: bool) -> pa.Table:
         """The columns have the names that they had in `fit`, as scikit-learn matches them by position."""
-        if not hasattr(X, "__arrow_c_stream__"):
+        if not hasattr(X, "__arrow_c_stream__") and not (isinstance(X, np.ma.MaskedArray) and X.ndim == 2):
             X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=self)
         validate_data(self, X, reset=is_fitting, skip_check_array=True)
-        table = table_of(X, "X")
+        table = table_of(X, "X", with_index=False)
         if is_fitting:
             self._was_sparse, self._names = is_sparse(X), table.column_names
         if is_sparse(X) != self._was_sparse:
@@ -100,15 +106,17 @@ class _Estimator(BaseEstimator):
 
     def _predict(self, X: Data) -> NDArray[np.float64]:
         check_is_fitted(self)
-        # Every fold has values that its training did not see, so the notes on them are left out.
-        return self.model_._predict(self._rows(X, is_fitting=False), self.threads or 0)[0]
+        predictions, _, unknown = self.model_._predict(self._rows(X, is_fitting=False), self.threads or 0)
+        # Every fold has some values that its training did not see.
+        warn_of([column.text for column in unknown.values() if column.is_nearly_all], stacklevel=4)
+        return predictions
 
 
 class LacunaClassifier(ClassifierMixin, _Estimator):
     """A model of two or more classes. The parameters are those of `lacuna.train`, and `model_` is its result."""
 
     def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
-        y = column_or_1d(y, warn=True)
+        y = _labels(y)
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -130,7 +138,7 @@ class LacunaRegressor(RegressorMixin, _Estimator):
     """A model of a number. The parameters are those of `lacuna.train`, and `model_` is its result."""
 
     def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
+        y = check_array(_labels(y), ensure_2d=False, dtype=float, input_name="y")
         return self._fit(X, y, sample_weight, task="regression")
 
     def predict(self, X: Data) -> NDArray[np.float64]:

@@ -304,16 +304,23 @@ TEST(Sharded, PlacementFollowsSizeAndOptionsAndIsFixedAtFirstUse) {
     const Table kept = table("kept", 1 << 18);
     const Table tied = table("tied", 1 << 18);
     const Dense whole = sum(as_dense(tied));
+    const Ids best = nn::top_k(graph.constant({1, 1}, Floats{1}), large, 2).indices;
     Runtime runtime(graph, {.threads = 1});
     runtime.use(distributed::sharded(world, {.sharded = {asked}, .replicated = {kept}}));
+    const Step first = runtime.compile({whole});
     for (const auto& [one, is_sharded] :
          {std::pair{large, true}, {small, false}, {asked, true}, {kept, false}, {tied, false}})
       EXPECT_EQ(occurrences(to_text(runtime.compile({lookup(one, ids)}).graph()), "route_ids"), is_sharded ? 1 : 0)
           << one.name();
-    EXPECT_EQ(runtime.compile({whole})().scalar(whole), 1 << 18);
-    EXPECT_ERROR(runtime.compile({sum(as_dense(large))}), "ShardedOptions::replicated");
-    EXPECT_ERROR(runtime.compile({nn::top_k(lookup(small, ids), large, 1).indices}),
-                 "top_k: this op needs all of table \"large\", which is sharded");
+    EXPECT_EQ(first().scalar(whole), 1 << 18);
+    // A later step that needs all of a sharded table fetches it, but cannot give it a dense gradient.
+    runtime.write_rows(large, {77, 200'000}, Floats{2, 3});
+    const Result found = runtime.compile({best})();
+    EXPECT_EQ(found.tensor(best).values, (Ints{200000, 77}));
+    const Dense total = sum(as_dense(large));
+    EXPECT_EQ(runtime.compile({total})().scalar(total), (1 << 18) + 3);
+    EXPECT_ERROR(runtime.compile({}, optim::Sgd().minimize(sum(square(as_dense(large))))),
+                 "ShardedOptions::replicated");
 
     Runtime too_late(graph, {.threads = 1});
     too_late.read_rows(kept, {0});

@@ -104,7 +104,7 @@ TEST_F(SplitReading, LabelsMayBeNoneOrSeveralAndVocabulariesShared) {
   std::replace(text.begin() + std::ssize(std::string(kLogHeader)), text.end(), 't', 'u');
   write_file("log.csv", text);
   for (const io::SchemaOptions& options :
-       {io::SchemaOptions{.task = io::Task::NONE, .weight = "shown", .guess_by_value = true, .ids = {"user"}},
+       {io::SchemaOptions{.task = io::Task::NONE, .weight = "shown", .ids = {"user"}},
         {.label = "label", .more_labels = {{"price", io::Task::REGRESSION}, {"shown", io::Task::MULTICLASS}}},
         {.label = "label",
         .multi = {"tags", "text"},
@@ -150,8 +150,7 @@ TEST_F(SplitReading, TablesAreCutAtAnyRow) {
   const TwinRows rows(2000);
   write_file("log.csv", rows.csv);
   const io::ArrowTable table = table_of(rows.columns, {10, 0, 1500});
-  EXPECT_TRUE(expect_as_one_process(3, {table.path(), "log.csv", table.path()},
-                                    {.label = "y", .multi = {"tags"}, .guess_by_value = true}));
+  EXPECT_TRUE(expect_as_one_process(3, {table.path(), "log.csv", table.path()}, {.label = "y", .multi = {"tags"}}));
 }
 
 TEST_F(SplitReading, MembersOfAGroupMayNameAndBatchATableDifferently) {

@@ -1,6 +1,7 @@
 // Arrow tables in place of files. The expected spellings are those of pandas' and Polars' CSV writers.
 #include <cmath>
 
+#include "io/tables/table_source.h"
 #include "tests/io/arrow_tables.h"
 #include "tests/io/datasets.h"
 
@@ -10,17 +11,20 @@ namespace {
 using ArrowTables = InScratchFolder;
 using CellTexts = std::vector<std::string>;
 
-/// The text that each cell counts as. The items of a list are joined with "+".
+/// The text that each cell counts as, before it is made canonical. The items of a list are joined with "+".
 CellTexts texts_in(const HandArray& array) {
-  const bool is_list = !array.children.empty();
-  const io::Dataset data(table_of({array.named("x")}),
-                         {.task = io::Task::NONE, .categorical = is_list ? CellTexts() : CellTexts{"x"}});
-  const io::Batch batch = all_of(data);
-  CellTexts texts(data.size());
-  for (int64_t row = 0; row < data.size(); ++row) {
-    if (!is_list) texts[row] = data.schema().key(batch.ids[row]).value;
-    for (int64_t i = is_list ? batch.bag_offsets[row] : 0; is_list && i < batch.bag_offsets[row + 1]; ++i)
-      texts[row] += (texts[row].empty() ? "" : "+") + data.schema().key(batch.bag_ids[i]).value;
+  const io::ArrowTable table = table_of({array.named("x")});
+  const io::TableBlock block = io::TableSource(io::open_table(table.path()), 0, array.length).top();
+  std::forward_list<std::string> room;
+  io::TextArena arena(room);
+  const io::ArrowCells cells = block.cells(block.slices.at(0), 0);
+  CellTexts texts(array.length);
+  for (int64_t row = 0; row < array.length; ++row) {
+    if (array.children.empty()) texts[row] = cells.text(row, arena);
+    for (auto [i, end] = array.children.empty() ? std::pair<int64_t, int64_t>() : cells.items(row); i < end; ++i) {
+      const std::string_view item = cells.child(0).text(i, arena);
+      texts[row].append(texts[row].empty() || item.empty() ? "" : "+").append(item);
+    }
   }
   return texts;
 }
@@ -44,7 +48,6 @@ std::string trained_bytes(models::TrainOptions options, const std::vector<std::s
   options.data = data;
   options.out = "model";
   options.threads = 2;
-  options.schema.guess_by_value = true;
   if (!options.stream) options.epochs = 1;
   models::train(options);
   return read_file("model");
@@ -152,7 +155,7 @@ TEST_F(ArrowTables, ARankingTakesTablesAsItsLogAndFeatures) {
 }
 
 TEST_F(ArrowTables, ValuesAreFoundInAnotherWritersSpelling) {
-  const io::SchemaOptions options{.label = "y", .categorical = {"code"}, .guess_by_value = true};
+  const io::SchemaOptions options{.label = "y", .categorical = {"code"}};
   const io::ArrowTable table = table_of({labels_of({0, 1}), HandArray{"b", 2, {"", bitmap_of("10")}}.named("new"),
                                          fixed_array<int64_t>("tsm:Europe/Paris", {1500, 1250}).named("at"),
                                          fixed_array<double>("g", {7, 8}).named("code")});
@@ -170,10 +173,10 @@ TEST_F(ArrowTables, ValuesAreFoundInAnotherWritersSpelling) {
 }
 
 TEST_F(ArrowTables, NoRuleOfDelimitedTextApplies) {
-  const CellTexts cells{"x", "", "1,5", "\"a\"\n;b", "2,5"};
+  const CellTexts cells{"x", "", "a,b", "\"a\"\n;b", "1,234"};
   const io::ArrowTable table =
       table_of({string_array(cells).named("x"), string_array({"7", "", "1,5", "2,5", "3,5"}).named("7")});
-  const io::Dataset data(table, {.task = io::Task::NONE, .guess_by_value = true, .delimiter = ";"});
+  const io::Dataset data(table, {.task = io::Task::NONE, .delimiter = ";"});
   ASSERT_EQ(data.size(), 5);
   for (size_t row = 0; row < cells.size(); ++row) EXPECT_EQ(key_of(data, all_of(data).ids[2 * row]), "x=" + cells[row]);
   EXPECT_EQ(data.schema().columns()[1].kind, io::ColumnKind::CATEGORICAL);

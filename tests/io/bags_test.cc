@@ -22,7 +22,7 @@ std::string text_of(const BagsView& bags) {
 
 TEST_F(SeparateBags, EachListKeepsItsOwnItemsInOrder) {
   const std::string text = "y,tags,n,seen\n1,a|b,1,q|p|q\n0,,2,p\n1,b,3,\n";
-  const io::Dataset data = dataset_of(text, {.multi = {"seen", "tags"}, .guess_by_value = true, .separate_bags = true});
+  const io::Dataset data = dataset_of(text, {.multi = {"seen", "tags"}, .separate_bags = true});
   EXPECT_THAT(data.schema().separate_bags(), ElementsAre("tags", "seen"));
   io::Batch batch = all_of(data);
   EXPECT_EQ(text_of(batch.bags()), "3 4 5 6 5|6|4|");
@@ -106,11 +106,9 @@ TEST_F(SharedVocabularies, CountsAreAddedUpAndHashesAgree) {
 
 TEST_F(SharedVocabularies, SingleColumnsOrListsAloneCanShareAndKeepTheirWeightsAsTheyGrow) {
   // Column n loses its buckets, which moves the lists.
-  const io::Dataset data = dataset_of("y,n,from,to,p,q\n1,1,a,b,x,z\n0,2,b,c,z,x|w\n",
-                                      {.multi = {"p", "q"},
-                                       .cross = true,
-                                       .guess_by_value = true,
-                                       .shared_vocabularies = {{"from", "to"}, {"p", "q"}}});
+  const io::Dataset data =
+      dataset_of("y,n,from,to,p,q\n1,1,a,b,x,z\n0,2,b,c,z,x|w\n",
+                 {.multi = {"p", "q"}, .cross = true, .shared_vocabularies = {{"from", "to"}, {"p", "q"}}});
   EXPECT_THAT(all_of(data).bag_ids, ElementsAre(5, 6, 6, 5, 7));
   EXPECT_EQ(key_of(data, all_of(data).ids.back()), "from*to=b*c");
 

@@ -87,6 +87,7 @@ TEST_F(Checkpoint, AnotherProgramsFileMayHoldUnusedTensorsOfAnyType) {
     EXPECT_EQ(runtime.read(w).values, Floats{0}) << other;
     EXPECT_ERROR(load(other, {true, {{"w", {"other"}}}}), "but F32, F64, F16 or BF16 is needed");
   }
+  EXPECT_ERROR(load(R"("dtype":"F32","shape":[2])", {.weights_only = true}), "1 trained variable that the graph lacks");
   EXPECT_ERROR(load(R"("dtype":"C64","shape":[2])", {.weights_only = true}), "do not fit");
 }
 
@@ -170,8 +171,8 @@ TEST_F(Checkpoint, AStoredFolderOfShardsStillResumes) {
 }
 
 TEST_F(Checkpoint, OfANewerVersionIsRefusedAsSuch) {
-  save_safetensors("new", {.metadata = {{"lacuna.format_version", "4"}}});
-  EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 4 needs a newer Lacuna"));
+  save_safetensors("new", {.metadata = {{"lacuna.format_version", "5"}}});
+  EXPECT_THAT(TwoParameters(1).load("new"), HasSubstr("new: format version 5 needs a newer Lacuna"));
 }
 
 TEST_F(Checkpoint, WithACountThatWouldOverflowIsRefused) {
@@ -199,6 +200,7 @@ TEST_F(Checkpoint, OfTrainingLoadsIntoAGraphWithoutAnOptimizer) {
   io::save_checkpoint(run.runtime, "f");
   Graph graph;
   const Table table = graph.table("table", 3, 4, init::zeros());
+  graph.parameter("slope", {}, init::zeros());
   Runtime runtime(graph);
   io::load_checkpoint(runtime, "f");
   EXPECT_EQ(runtime.read_rows(table), run.runtime.read_rows(run.table));

@@ -33,10 +33,10 @@ TEST_F(Datasets, KeepTextsOfEveryLengthApartAndWhole) {
 }
 
 TEST_F(Datasets, CutRealNumbersAtQuantilesAndKeepCommonAndMissingOnesApart) {
-  const io::Dataset data = dataset_of(with_labels({"64.0", "1", "2", "4", "8", "16", "32", "128"}));
+  const io::Dataset data = dataset_of(with_labels({"64", "1.5", "2", "4", "8", "16", "32", "128"}));
   EXPECT_EQ(key_of(data, 0) + ' ' + key_of(data, 2), "x=[-inf,4) x=[16,64)");
   EXPECT_THAT(all_of(read_like(data, "x\n-5\n3.9\n4\n20\n1e90\nNA\n")).ids, ElementsAre(0, 0, 1, 2, 3, -1));
-  const io::Dataset zeros = dataset_of(with_labels({"-1", "0", "0.0", "0", "0", "0", "0", "5", "?"}));
+  const io::Dataset zeros = dataset_of(with_labels({"-1.5", "0", "0.0", "0", "0", "0", "0", "5", "?"}));
   EXPECT_THAT(all_of(read_like(zeros, "x\n-1\n0\n5\nnull\n")).ids, ElementsAre(0, 1, 2, 3));
   const io::Dataset told = dataset_of("y,a,b\n0,1,1.1\n1,2,1.10\n", {.numeric = {"a"}, .categorical = {"B"}});
   EXPECT_EQ(key_of(told, 1) + ' ' + key_of(told, 3), "a=[2,inf) b=1.10");
@@ -62,7 +62,8 @@ TEST_F(Datasets, TheSchemaGivesACellTheRowThatAFileWould) {
 TEST_F(Datasets, NoteTimesThatAreTooLongForAFloatOrNeverRepeat) {
   std::vector<std::string> times(500);
   for (size_t i = 0; i < times.size(); ++i) times[i] = std::to_string(964'982'703 + i);
-  EXPECT_THAT(dataset_of(with_labels(times)).notes(), ElementsAre(HasSubstr("500 different values in 500 rows")));
+  EXPECT_THAT(dataset_of(with_labels(times), {.categorical = {"x"}}).notes(),
+              ElementsAre(HasSubstr("500 different values in 500 rows")));
   EXPECT_THAT(dataset_of(with_labels(times), {.numeric = {"x"}, .keep_numbers = true}).notes(),
               ElementsAre(HasSubstr("above 2^24")));
 }
@@ -145,7 +146,7 @@ TEST_F(Datasets, LeaveOutRareValuesOrHashThemAll) {
 TEST_F(Datasets, ReadLibsvmAndLibffm) {
   for (const char* text : {"+1 3:0.5 18446744073709551617:2\n-1\n-1 qid:4 03:1 9:0 # a remark\n",
                            "# top\r\n1 0:3:0.5\t7:1:2 \r\n\r\n0\r\n0 0:3:1"}) {
-    const io::Batch batch = all_of(dataset_of(text));
+    const io::Batch batch = all_of(dataset_of(text, {.guess_by_value = false}));
     EXPECT_THAT(batch.labels, ElementsAre(1, 0, 0));
     EXPECT_THAT(batch.bag_ids, ElementsAre(0, 1, 0));
     EXPECT_THAT(batch.bag_offsets, ElementsAre(0, 2, 2, 3));

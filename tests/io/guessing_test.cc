@@ -7,7 +7,6 @@ namespace {
 using Guessing = InScratchFolder;
 
 io::Dataset guessed(const std::vector<std::string>& cells, io::SchemaOptions options = {}) {
-  options.guess_by_value = true;
   return dataset_of(with_labels(cells), options);
 }
 
@@ -34,7 +33,7 @@ io::Dataset guessed_numbers(int rows_for_each, const std::function<int(int)>& la
     text += std::to_string(label_of(number) + static_cast<int>(random() % 100)) + ';' + std::to_string(number) +
             fraction + '\n';
   }
-  return dataset_of(text, {.task = io::Task::REGRESSION, .guess_by_value = true});
+  return dataset_of(text, {.task = io::Task::REGRESSION});
 }
 
 TEST_F(Guessing, AWholeNumberMayBeACategoryAndAnAmountHoweverItIsSpelled) {
@@ -71,7 +70,7 @@ TEST_F(Guessing, SmoothAmountsHaveOnlyBucketsUnlessSeveralWordsStandAmongThem) {
     for (int row = 0; row < 1200; ++row)
       text += std::to_string(row % 40 + random() % 100) + ';' + std::to_string(row % 40) + '\n';
     for (int row = 0; row < 100; ++row) text += "0;" + (row % 2 == 0 ? one : other) + '\n';
-    return dataset_of(text, {.task = io::Task::REGRESSION, .guess_by_value = true});
+    return dataset_of(text, {.task = io::Task::REGRESSION});
   };
   const io::Dataset plain = with_words("NA", "?");
   EXPECT_THAT(keys_of(plain, "20"), ElementsAre("unseen", HasSubstr("x:bucket=[")));
@@ -90,7 +89,7 @@ TEST_F(Guessing, IdsGetNoBucketsForATrendThatIsSmallBesideTheirOwnEffects) {
       for (int row = 0; row < 5; ++row)
         text += std::to_string(effect + random() % 100) + ',' + std::to_string(id) + '\n';
     }
-    return dataset_of(text, {.task = io::Task::REGRESSION, .guess_by_value = true}).schema().columns()[0].kind;
+    return dataset_of(text, {.task = io::Task::REGRESSION}).schema().columns()[0].kind;
   };
   EXPECT_EQ(kind(300), io::ColumnKind::CATEGORICAL);
   EXPECT_EQ(kind(1000), io::ColumnKind::ORDERED);
@@ -101,8 +100,7 @@ TEST_F(Guessing, TheOrderMayMatterForAnyOneClass) {
   std::string text = "y,x\n";
   for (int row = 0; row < 400; ++row)
     text += std::to_string(row % 40 < 20 ? 1 : row / 40 % 2 * 2) + ',' + std::to_string(row % 40) + '\n';
-  EXPECT_EQ(dataset_of(text, {.task = io::Task::MULTICLASS, .guess_by_value = true}).schema().columns()[0].kind,
-            io::ColumnKind::ORDERED);
+  EXPECT_EQ(dataset_of(text, {.task = io::Task::MULTICLASS}).schema().columns()[0].kind, io::ColumnKind::ORDERED);
 }
 
 TEST_F(Guessing, FractionsBelowTheFirstRowsStillGetBuckets) {
@@ -111,14 +109,16 @@ TEST_F(Guessing, FractionsBelowTheFirstRowsStillGetBuckets) {
   EXPECT_THAT(keys_of(guessed(cells), "5000.25"), ElementsAre("unseen", HasSubstr(",inf)")));
 }
 
-TEST_F(Guessing, AnExtendedSchemaScalesOnlyItsNewIndices) {
-  const io::Dataset data = dataset_of("1 1:1\n0 1:1\n", {.guess_by_value = true});
-  EXPECT_THAT(all_of(read_like(data, "1 1:64 2:64\n", {.extend = true})).bag_weights, ElementsAre(64, 1));
+TEST_F(Guessing, AnExtendedSchemaScalesItsNewIndicesAndThoseThatHaveGrownLarge) {
+  const io::Dataset data = dataset_of("1 1:1 3:1\n0 1:1\n");
+  EXPECT_THAT(all_of(read_like(data, "1 1:4 2:4 3:64\n", {.extend = true})).bag_weights, ElementsAre(4, 1, 1));
+  const io::Dataset hashed = dataset_of("1 1:1\n0 1:1\n", {.hash_rows = 100});
+  EXPECT_THAT(all_of(read_like(hashed, "1 1:4 2:64\n", {.extend = true})).bag_weights, ElementsAre(4, 1));
 }
 
 TEST_F(Guessing, AColumnOfIdsLeavesTheOtherFeaturesInPlace) {
-  const io::Dataset data = dataset_of("y,x,z,tags,more\n0,11.0,a,p|q,r\n1,12,b,q,r\n",
-                                      {.multi = {"tags", "more"}, .cross = true, .guess_by_value = true});
+  const io::Dataset data =
+      dataset_of("y,x,z,tags,more\n0,11.0,a,p|q,r\n1,12,b,q,r\n", {.multi = {"tags", "more"}, .cross = true});
   // x: 0, 1.  z: 2, 3.  tags: 4, 5.  more: 6.  Pairs: 7, 8.
   EXPECT_THAT(all_of(data).ids, ElementsAre(0, 2, 7, 1, 3, 8));
   EXPECT_THAT(all_of(data).bag_ids, ElementsAre(4, 5, 6, 5, 6));
@@ -128,7 +128,7 @@ TEST_F(Guessing, AColumnOfIdsLeavesTheOtherFeaturesInPlace) {
 TEST_F(Guessing, DigitsFractionsAndToldKindsHaveOneFeature) {
   EXPECT_THAT(keys_of(guessed({"1.0", "2", "9"}), "1"), ElementsAre("x=1"));
   EXPECT_THAT(keys_of(guessed({"10.5", "20", "30", "40"}), "20"), ElementsAre("x=[20,30)"));
-  EXPECT_THAT(keys_of(guessed({"10.0", "20"}, {.categorical = {"x"}}), "10"), ElementsAre("unseen"));
+  EXPECT_THAT(keys_of(guessed({"10.0", "20"}, {.categorical = {"x"}}), "10"), ElementsAre("x=10"));
   EXPECT_THAT(keys_of(guessed({"10", "20"}, {.numeric = {"x"}}), "20"), ElementsAre("x=[20,inf)"));
 }
 
@@ -136,7 +136,7 @@ TEST_F(Guessing, AmountsThatSeldomRepeatKeepOnlyTheirCommonValuesAndAreCrossedBy
   std::string text = "y;x;z\n";
   for (int row = 0; row < 800; ++row)
     text += std::to_string(row / 400) + ';' + std::to_string(row % 8 == 0 ? 0 : 1000 + row) + ";0\n";
-  const io::Dataset data = dataset_of(text, {.cross = true, .guess_by_value = true});
+  const io::Dataset data = dataset_of(text, {.categorical = {"z"}, .cross = true});
   EXPECT_THAT(keys_of(data, "0"), ElementsAre("x=0", "z=0", HasSubstr("x:bucket=[-inf,"), HasSubstr("x*z=[-inf,")));
   EXPECT_THAT(keys_of(data, "1799"), ElementsAre("unseen", "z=0", HasSubstr(",inf)"), HasSubstr(",inf)*0")));
   EXPECT_THAT(data.notes(), ElementsAre());
@@ -148,7 +148,7 @@ TEST_F(Guessing, DatesAreOrderedIfTheyShowWhichPartIsTheDay) {
     std::string text = "y;x\n";
     for (int i = 0; i < 24; ++i)
       text += std::to_string(i) + ';' + cells[i / 8] + " 00:" + std::to_string(10 + i % 8 * 5) + '\n';
-    return keys_of(dataset_of(text, {.task = io::Task::REGRESSION, .guess_by_value = true}), cell).back();
+    return keys_of(dataset_of(text, {.task = io::Task::REGRESSION}), cell).back();
   };
   // The last bucket starts on the third date, 1 March 2021, whose midnight is second 1614556800.
   const auto from_march = testing::MatchesRegex("x:bucket=.16145[56][0-9]{4},inf.");
@@ -172,8 +172,7 @@ TEST_F(Guessing, ListsAreSplitAsTheyAreWritten) {
 
 TEST_F(Guessing, LargeSparseValuesAreScaledAndSmallOnesKept) {
   for (const std::optional<int64_t> hash_rows : {std::optional<int64_t>(), {1000}}) {
-    const io::Dataset data =
-        dataset_of("1 1:0.5 2:1024 3:nan\n0 1:-1 2:4096\n", {.hash_rows = hash_rows, .guess_by_value = true});
+    const io::Dataset data = dataset_of("1 1:0.5 2:1024 3:nan\n0 1:-1 2:4096\n", {.hash_rows = hash_rows});
     EXPECT_THAT(all_of(data).bag_weights, near({0.5, 0.5, -1, 2}));
     io::save_checkpoint(Runtime(Graph()), data.schema(), "model");
     write_file("u.svm", "1:2 2:-512\n");

@@ -10,10 +10,17 @@ namespace {
 using Keyed = InScratchFolder;
 using Values = std::map<int64_t, float>;
 
-TEST_F(Keyed, EveryInt64IsAKey) {
+TEST_F(Keyed, EveryInt64IsAKeyButThePadding) {
   const Counting model;
-  EXPECT_EQ(model.train({0, -1, -2, INT64_MIN, INT64_MAX, -1}), 6);
-  EXPECT_EQ(model.rows(), (Values{{INT64_MIN, 0}, {-2, 0}, {-1, -1}, {0, 0}, {INT64_MAX, 0}}));
+  EXPECT_EQ(model.train({0, -1, -2, INT64_MIN, INT64_MAX, -2}), 5);
+  EXPECT_EQ(model.rows(), (Values{{INT64_MIN, 0}, {-2, -1}, {0, 0}, {INT64_MAX, 0}}));
+
+  Graph graph;
+  const Ids ids = graph.ids("ids");
+  const Table table = graph.keyed_table("table", 1, init::zeros());
+  Runtime runtime(graph);
+  runtime.compile({}, optim::Sgd().minimize(sum(lookup(table, ids, {.padding_id = 0}))))({{ids, Ints{0, -1}}});
+  EXPECT_EQ(runtime.keys(table), Ints{-1});
 }
 
 TEST_F(Keyed, RowsKeepTheirValuesWhileTheIndexGrows) {

@@ -15,7 +15,6 @@ using ::testing::IsNan;
 io::Dataset log_of(const std::string& text, io::SchemaOptions options = {}) {
   write_file("t.csv", text);
   options.task = io::Task::NONE;
-  options.guess_by_value = true;
   return {{"t.csv"}, options};
 }
 
@@ -136,9 +135,8 @@ TEST_F(SeveralLabels, AnyLabelCanShowThatNumbersAreAmounts) {
   const auto kind = [&](const io::SchemaOptions& options) {
     return dataset_of(text, options).schema().columns()[0].kind;
   };
-  EXPECT_EQ(kind({.ignore = {"seconds"}, .guess_by_value = true}), io::ColumnKind::CATEGORICAL);
-  EXPECT_EQ(kind({.guess_by_value = true, .more_labels = {{"seconds", io::Task::REGRESSION}}}),
-            io::ColumnKind::ORDERED);
+  EXPECT_EQ(kind({.ignore = {"seconds"}}), io::ColumnKind::CATEGORICAL);
+  EXPECT_EQ(kind({.more_labels = {{"seconds", io::Task::REGRESSION}}}), io::ColumnKind::ORDERED);
 }
 
 TEST_F(SeveralLabels, BadLabelsAreRefused) {

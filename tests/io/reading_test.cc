@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "io/text/cell_values.h"
-#include "io/text/column_guess.h"
 #include "io/text/csv.h"
 #include "tests/io/scratch.h"
 
@@ -176,22 +175,6 @@ TEST_F(Csv, WithoutAHeaderNumbersTheColumnsAndSkipsOnlyATitleOfOneCell) {
   EXPECT_EQ(text_rows("x\ny\n", std::nullopt).size(), 3);
 }
 
-TEST_F(Cells, HaveOneSpellingForEachWholeNumber) {
-  std::forward_list<std::string> spare;
-  for (const auto& [text, plain] : TextPairs{{"95.0", "95"},
-                                             {"95,00", "95"},
-                                             {"-3.", "-3"},
-                                             {"1e+05", "100000"},
-                                             {"NA", ""},
-                                             {"12345678901234567891.0", "12345678901234567891"},
-                                             {"007", "007"},
-                                             {"1.000", "1.000"},
-                                             {"95.5", "95.5"},
-                                             {"12e4", "12e4"},
-                                             {"x.0", "x.0"}})
-    EXPECT_EQ(io::plain_spelling(text, spare), plain);
-}
-
 TEST_F(Cells, AreShortCountsOnlyIfEveryByteIsADigit) {
   EXPECT_EQ(io::short_count(""), std::nullopt);
   EXPECT_EQ(io::short_count("1234567890"), std::nullopt);
@@ -205,33 +188,6 @@ TEST_F(Cells, AreShortCountsOnlyIfEveryByteIsADigit) {
       }
     }
   }
-}
-
-TEST_F(Cells, AreTimesAsTheDateCommandReadsThem) {
-  using enum io::DateOrder;
-  // From `date -u -d TEXT +%s`.
-  for (const char* text : {"2024-02-29 13:05:09", "2024/2/29T13:05:09.123Z", "2024-02-29T15:35:09+02:30",
-                           "2024-02-29 08:05:09-05", "29.02.2024 1:05:09 PM"})
-    EXPECT_EQ(io::to_seconds(text, DAY_FIRST), 1709211909) << text;
-  EXPECT_EQ(io::to_seconds("03/04/1969", MONTH_FIRST), -26179200);
-  EXPECT_EQ(io::to_seconds("12:30 am", YEAR_FIRST), 1800);
-  for (const char* text :
-       {"", "2023-02-29", "2024-13-01", "03/04/2024", "2024-01-01x", "10.0.0.1", "12:60", "20240101", "1:2"})
-    EXPECT_EQ(io::to_seconds(text, YEAR_FIRST), std::nullopt) << text;
-}
-
-TEST_F(Cells, AreRealNumbersOnlyIfTheyAreWrittenAsSuch) {
-  const auto content = [](const std::vector<std::string>& cells) {
-    io::ContentGuess guess;
-    for (const std::string& cell : cells) guess.see(cell);
-    return guess.content();
-  };
-  for (const auto& real : TextRows{{"1.0", "2"}, {"NA", "-0,5"}, {"1e-3"}, {"1.5", "2", "3", "oops"}, {"$1,200.50"}})
-    EXPECT_EQ(content(real), io::Content::REAL_NUMBERS) << real[0];
-  for (const auto& text :
-       TextRows{{"a", "b", "1.5"}, {"10.0.0.1"}, {"01.02.2024"}, {"12e45678", "0a1b2c3d"}, {"v1.2"}, {"inf"}})
-    EXPECT_EQ(content(text), io::Content::TEXT) << text[0];
-  EXPECT_EQ(content({"117961", "-3", "?"}), io::Content::WHOLE_NUMBERS);
 }
 
 }  // namespace

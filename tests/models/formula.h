@@ -38,6 +38,7 @@ class Formula {
       singles_.push_back({row_of(std::ranges::min(pair) < 0 ? -1 : number_of(bytes_of(pair), pairs)), 1});
       end_feature(std::ssize(pairs));
     }
+    find_strangers();
     const double output = linear_and_pairs() + (file_.has_tensor("output/bias") ? layers() : 0);
     return file_.field("lacuna.task") == "binary" ? 1 / (1 + std::exp(-output))
                                                   : output * std::stod(file_.field("lacuna.scale"));
@@ -49,6 +50,8 @@ class Formula {
   struct Term {
     int64_t row;
     double weight;
+    /// If it is not -1, the term also reads this row of the unknown weights or factors.
+    int64_t slot = -1;
   };
 
   static std::string bytes_of(std::array<int32_t, 2> pair) { return {reinterpret_cast<char*>(&pair), sizeof pair}; }
@@ -118,7 +121,20 @@ class Formula {
     const std::vector<float> all = floats(table);
     Vector row(file_.type_of(table).shape[1]);
     for (size_t i = 0; term.row >= 0 && i < row.size(); ++i) row[i] = term.weight * all[term.row * row.size() + i];
+    for (size_t i = 0; term.slot >= 0 && i < row.size(); ++i)
+      row[i] += floats("unknown/" + table)[term.slot * row.size() + i];
     return row;
+  }
+
+  void find_strangers() {
+    if (!file_.has_tensor("unknown/weights")) return;
+    for (int64_t slot = 0; slot < std::ssize(singles_); ++slot) {
+      if (weighted_row("weights", singles_[slot])[0] == 0) singles_[slot].slot = slot;
+    }
+    double of_lists = 0;
+    for (const Term& term : listed_) of_lists += weighted_row("weights", term)[0];
+    if (of_lists == 0 && file_.type_of("unknown/weights").shape[0] > std::ssize(singles_))
+      listed_.push_back({-1, 0, std::ssize(singles_)});
   }
 
   double linear_and_pairs() {

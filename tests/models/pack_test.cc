@@ -62,8 +62,8 @@ TEST_F(Packing, KeepsNoOptimizerStateSoTrainingCannotGoOn) {
     std::erase_if(names, [](const std::string& name) { return name.starts_with("__lacuna__/"); });
     return names;
   };
-  EXPECT_GT(variables("model").size(), 3);
-  EXPECT_THAT(variables("packed"), ElementsAre("bias", "factors", "weights"));
+  EXPECT_GT(variables("model").size(), 5);
+  EXPECT_THAT(variables("packed"), ElementsAre("bias", "factors", "unknown/factors", "unknown/weights", "weights"));
   EXPECT_THAT(error_of<models::RunError>([] { models::train({.data = {"shop.csv"}, .resume = "packed"}); }),
               HasSubstr("packed: it is packed for serving"));
 }

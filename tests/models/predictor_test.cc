@@ -94,7 +94,8 @@ TEST_F(Predicting, ALargeIdKeepsAllItsDigits) {
       trained({.data = {"ids.csv"}, .schema = {.label = "y", .categorical = {"id"}}, .out = "model"});
   EXPECT_GT(predictor.predict({{"id", ~uint64_t{0}}}), 0.6);
   EXPECT_LT(predictor.predict({{"id", ~uint64_t{1}}}), 0.4);
-  EXPECT_GT(predictor.predict({{"id", 1e16}}), 0.6);
+  EXPECT_GT(predictor.predict({{"id", 10'000'000'000'000'000}}), 0.6);
+  EXPECT_ERROR(predictor.predict({{"id", 1e16}}), "request:1: column \"id\": 1e+16 is an id that a float has rounded");
   EXPECT_LT(predictor.predict({{"id", 0.1F}}), 0.4);
 }
 
@@ -131,7 +132,8 @@ TEST_F(Predicting, ALibsvmModelTakesIndicesAsNames) {
   EXPECT_NEAR(predictor.predict({}), 1 / (1 + std::exp(-bias)), 1e-6);
   EXPECT_THAT(predictor.predict_lines(predictor.layout("1:2"), "1:2 2:3 9:1\n0 1:2 2:3\n"), ElementsAre(p, p));
   EXPECT_ERROR(predictor.predict({{"price", 1}}), "request:1: \"price\" is not an index");
-  for (const char* text : {"", "x", "1,5", "inf"})
+  EXPECT_EQ(predictor.predict({{"1", NAN}, {"2", ""}}), predictor.predict({}));
+  for (const char* text : {"x", "1,5", "inf"})
     EXPECT_ERROR(predictor.predict({{"2", text}}), "request:1: the value of index 2 is not a finite number");
 }
 

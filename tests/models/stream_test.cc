@@ -7,6 +7,7 @@
 #include <map>
 #include <thread>
 
+#include "io/checkpoint/archive.h"
 #include "io/rows/row_stream.h"
 #include "tests/models/shop.h"
 
@@ -93,7 +94,12 @@ TEST_F(Stream, LearnsAndScoresAsGradientDescentByHand) {
   EXPECT_NEAR(report.test->loss, final_loss, 1e-5);
   EXPECT_EQ(report.keys, 12 + 4);
   const Predictor predictor = Predictor::load("model");
-  for (const Visit& visit : new_visits()) EXPECT_NEAR(predictor.predict(visit.row()), probability(visit), 1e-5);
+  const Floats strangers = io::Archive("model").read_all<float>("unknown/weights", "F32");
+  for (const Visit& visit : new_visits()) {
+    weights.try_emplace(visit.user, strangers[0]);
+    weights.try_emplace(visit.color, strangers[1]);
+    EXPECT_NEAR(predictor.predict(visit.row()), probability(visit), 1e-5);
+  }
 }
 
 TEST_F(Stream, GivesTheSameBytesOnAnyThreadsAndFromAPipeInAnyPieces) {
@@ -258,7 +264,7 @@ TEST_F(Stream, ChoosesItsRateOnTheRowsThatItThenLearns) {
   std::string text = "y,size,tags\n";
   for (int row = 0; row < kRows; ++row) text += fmt::format("{},{},a{}|b\n", row % 2, row / 2, row % 3);
   write_file("rows.csv", text);
-  io::RowStream rows({"rows.csv"}, {.label = "y", .multi = {"tags"}, .guess_by_value = true}, [] { return false; });
+  io::RowStream rows({"rows.csv"}, {.label = "y", .multi = {"tags"}}, [] { return false; });
   rows.start({});
   io::Batch learnt;
   while (!rows.peek(kRows, learnt)) continue;

@@ -9,8 +9,7 @@ std::vector<Line> read(const Settings& settings) {
   const distributed::World world({.timeout_seconds = 3600});
   if (world.size() == 1) throw Error("this benchmark needs several ranks: mpirun -np 2 lacuna-bench read FILE");
   const auto seconds_for = [&](bool together) {
-    io::SchemaOptions options{
-        .label = settings.read.label, .header = settings.read.header, .threads = 1, .guess_by_value = true};
+    io::SchemaOptions options{.label = settings.read.label, .header = settings.read.header, .threads = 1};
     if (together) options.split_among = world;
     std::optional<io::Dataset> data;
     world.barrier();

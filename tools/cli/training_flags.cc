@@ -45,6 +45,7 @@ void add_schema_flags(CLI::App& command, io::SchemaOptions& options) {
           "--positive", [&](FlagValue text) { options.positive = text; },
           "The label of class 1; by default 1, true or yes, or else the rarer")
       ->type_name("TEXT");
+  add_names(command, "--classes", options.classes, "The label's classes, if some may come late; others are refused");
   add_text(command, "--weight", options.weight, "COLUMN", "How much each row counts");
   add_enum<io::Format>(command, "--format", models::kFormatNames, options.format, "Guessed by default; one of ");
   command.add_flag_callback(

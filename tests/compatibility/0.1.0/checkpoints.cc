@@ -94,8 +94,6 @@ void with_schema(bool saves) {
   print("schema",
         std::vector<int64_t>{schema.table_rows(), schema.numbers_per_example(), schema.has_bags(),
                              schema.task() == io::Task::BINARY, !schema.describe().empty(), !data.notes().empty()});
-  // A program may infer its schema again, and then load a checkpoint that holds none.
-  print("inferred again", static_cast<double>(io::Dataset({"data/clicks.csv"}, {"click"}).schema().table_rows()));
 }
 
 }  // namespace

@@ -1,0 +1,161 @@
+#include "models/training/stream_model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "io/parse/streaming.h"
+#include "models/serving/model_size.h"
+#include "models/serving/scoring.h"
+#include "models/serving/trained_rows.h"
+#include "models/training/carry_over.h"
+#include "models/training/labelled_rows.h"
+
+namespace lacuna::models {
+namespace {
+
+constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
+/// How many deviations from zero a label or a weight may lie.
+constexpr double kDeviations = 1e4;
+
+double label_limit_of(const ModelSpec& model) {
+  constexpr double kMeans = 1e3, kWithoutScale = 1e9;
+  const bool were_all_zero = model.scale == 1 && model.initial_bias == 0;
+  return were_all_zero ? kWithoutScale : model.scale * std::max(kDeviations, kMeans * std::abs(model.initial_bias));
+}
+
+Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
+  const io::Batch& first = rows.first_rows();
+  const auto count = static_cast<double>(first.labels.size());
+  LabelStatistics labels(rows.schema(), first.labels, first.weights);
+  if (labels.mean_weight == 0) throw Error(fmt::format("the weight of each of the first {} rows is 0", count));
+  // The other class is yet to come.
+  if (rows.schema().task() == io::Task::BINARY) labels.mean = std::clamp(labels.mean, 0.5 / count, 1 - 0.5 / count);
+  const std::vector<float>& weights = first.bag_weights;
+  const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
+  Recipe recipe = labelled_recipe(options, rows.schema(), labels, squares / count, kEndless);
+  recipe.mean_weight = labels.mean_weight;
+  recipe.labels = {label_limit_of(recipe.model), labels.mean, labels.deviation * labels.deviation};
+  return recipe;
+}
+
+}  // namespace
+
+StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed,
+                         const Cluster& cluster, const Messenger& messenger, Position& position)
+    : rows_(rows), cluster_(cluster), messenger_(messenger), schema_(rows.schema()) {
+  if (resumed == nullptr) {
+    recipe_ = new_recipe(options, rows);
+  } else {
+    read_recipe(*resumed, recipe_, position);
+    revise_recipe(options, schema_, kEndless, position, recipe_);
+    const ModelSpec& model = recipe_.model;
+    if (recipe_.labels.limit == 0)
+      recipe_.labels = {label_limit_of(model), model.initial_bias * model.scale, model.scale * model.scale};
+  }
+  trainer_ = std::make_unique<Trainer>(recipe_, schema_, cluster);
+  if (resumed != nullptr) resumed->load(trainer_->runtime(), resumed->schema, {});
+  strangers_.emplace(*trainer_, schema_);
+}
+
+io::RowLimits StreamModel::limits() const {
+  // A resumed run must skip the rows that the last one did, so the limit stays unless the labels have come near it.
+  constexpr double kNear = 100;
+  const double first = recipe_.labels.limit, size = std::max(recipe_.model.scale, std::abs(recipe_.labels.mean));
+  return {io::to_float(kNear * size > first ? kDeviations * size : first),
+          io::to_float(kDeviations * recipe_.mean_weight)};
+}
+
+double StreamModel::learn(io::Batch& batch) {
+  if (schema_.task() == io::Task::REGRESSION) follow_scale(batch.labels);
+  if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels);
+  strangers_->see(batch);
+  // A row of the last, short batch counts no more than any other.
+  const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
+  recipe_.labels.last_loss = trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch));
+  return full_weight * recipe_.labels.last_loss;
+}
+
+/// The scale follows the larger of the labels' deviation and the model's error, since it decides how far a step goes.
+void StreamModel::follow_scale(std::span<const float> labels) {
+  constexpr double kRowsRemembered = 16'384, kFar = 16, kTooLarge = 4, kTooSmall = 1.0 / 8, kFasterFall = 4;
+  constexpr size_t kFewestForMedian = 32;
+  RecentLabels& recent = recipe_.labels;
+  const double scale = recipe_.model.scale, far = kFar * scale, rows = static_cast<double>(labels.size());
+  double total = 0, squares = 0;
+  std::vector<double> distances;
+  for (const float label : labels) {
+    const double distance = label - recent.mean;
+    total += distance;
+    squares += distance * distance;
+    if (std::abs(distance) > far) distances.push_back(std::abs(distance));
+  }
+  const double share = std::min(1.0, rows / kRowsRemembered);
+  double wanted = scale;
+  if (recent.variance == 0 && squares > 0) {
+    // Until now, the labels have not varied.
+    wanted = scale_for(std::sqrt(recent.variance = squares / rows));
+  } else if (labels.size() >= kFewestForMedian && 2 * distances.size() > labels.size()) {
+    wanted = scale_for(std::ranges::min(distances));
+    recent.variance = wanted * wanted;
+  } else if (recent.variance > 0 && (labels.size() == 1 || std::ranges::min(labels) < std::ranges::max(labels))) {
+    // One stray label must not raise the scale, but it may fall quickly.
+    const double change = std::min(far * far, std::max(squares / rows, recent.last_loss)) - recent.variance;
+    recent.variance += change * (change > 0 ? share : std::min(1.0, kFasterFall * share));
+    if (const double ratio = std::sqrt(recent.variance) / scale; ratio > kTooLarge || ratio < kTooSmall)
+      wanted = scale_for(ratio * scale);
+  }
+  recent.mean += share * std::clamp(total / rows, -kFar * wanted, kFar * wanted);
+  constexpr double kSmallestScale = 0x1p-60;
+  if (wanted != scale && wanted >= kSmallestScale) rescale(*trainer_, recipe_, wanted);
+}
+
+void StreamModel::follow_classes(std::span<const float> labels) {
+  const int64_t count = static_cast<int64_t>(std::ranges::max(labels)) + 1, known = output_count(schema_);
+  if (count <= known) return;
+  const io::Schema wider = rows_.schema_with_classes(count);
+  auto trainer = std::make_unique<Trainer>(recipe_, wider, cluster_);
+  copy_into_more_classes(trainer_->runtime(), *trainer);
+  strangers_.emplace(*trainer, wider);
+  trainer_ = std::move(trainer);
+  schema_ = wider;
+  messenger_.note(describe_new_classes(std::span(wider.classes()).subspan(known)));
+}
+
+bool StreamModel::save(const std::string& path, const Position& position, bool prefers_delta) {
+  return save_stream_model(path, trainer_->runtime(), schema_, recipe_, position, prefers_delta);
+}
+
+Scores StreamModel::score(const std::vector<std::string>& paths) {
+  const Model& model = trainer_->model();
+  const Step forward = trainer_->runtime().compile({model.outputs});
+  ScoreKeeper keeper(schema_.task(), recipe_.model.scale);
+  const auto run = [&](io::ParsedBlock& block) {
+    find_untrained(model, trainer_->runtime(), schema_, block);
+    block.outputs.clear();
+    io::Batch batch;
+    for (int64_t first = 0, count = scoring_batch_size(recipe_.model, schema_); first < block.size(); first += count) {
+      block.gather(schema_, first, std::min(block.size(), first + count), batch);
+      const Result result = forward(model.feeds(batch));
+      std::ranges::copy(result.tensor(model.outputs).values, std::back_inserter(block.outputs));
+    }
+    require_finite_outputs(block.outputs);
+  };
+  const auto add = [&](const io::ParsedBlock& block) {
+    keeper.add(block.outputs, block.labels[0].values, block.weights);
+  };
+  // A model that has taken no step has no table yet.
+  trainer_->runtime().row_count(model.weights);
+  io::Stream stream;
+  stream.threads = 1;
+  stream.work = run;
+  stream.use = add;
+  stream.extras.labels = true;
+  messenger_.notes(io::stream_files(paths, schema_, stream));
+  if (keeper.total_weight() == 0) throw Error(io::name_of_files(paths) + ": no row has a weight above 0");
+  return keeper.finish();
+}
+
+}  // namespace lacuna::models
