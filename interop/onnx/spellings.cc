@@ -48,12 +48,12 @@ std::vector<std::string> candidates_for(std::string_view value, bool is_thorough
   std::vector<std::string> texts{text};
   if (io::is_whole_number(text)) texts.push_back(text + ".0");
   if (!is_thorough) return texts;
-  if (text == "1") texts.insert(texts.end(), {"true", "True", "TRUE"});
-  if (text == "0") texts.insert(texts.end(), {"false", "False", "FALSE"});
   if (io::to_number(text)) {
     const std::string pointed = texts.back();
     for (const char* const zeros : {"0", "00"}) texts.push_back(pointed + zeros);
   }
+  if (text == "1") texts.insert(texts.end(), {"true", "True", "TRUE"});
+  if (text == "0") texts.insert(texts.end(), {"false", "False", "FALSE"});
   if (text.size() == 36) {
     std::string& upper = texts.emplace_back(text);
     std::ranges::transform(upper, upper.begin(), [](unsigned char letter) { return std::toupper(letter); });

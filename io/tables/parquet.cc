@@ -117,6 +117,8 @@ class ParquetTable final : public DataTable {
     decoding.set_pre_buffer(false);
     // Spark's timestamps. In nanoseconds, those outside the years 1677 to 2262 would overflow.
     decoding.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
+    // Or a UUID would be read as 16 bytes, unless Arrow wrote the file.
+    decoding.set_arrow_extensions_enabled(true);
     parquet::arrow::FileReaderBuilder builder;
     check(builder.Open(file_, reading, metadata_));
     return checked([&] { return builder.properties(decoding)->Build(); });

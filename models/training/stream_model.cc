@@ -80,7 +80,7 @@ double StreamModel::learn(io::Batch& batch) {
 
 /// The scale follows the larger of the labels' deviation and the model's error, since it decides how far a step goes.
 void StreamModel::follow_scale(std::span<const float> labels) {
-  constexpr double kRowsRemembered = 16'384, kFar = 16, kTooLarge = 4, kTooSmall = 1.0 / 8, kFasterFall = 4;
+  constexpr double kRowsRemembered = 16'384, kFar = 16, kTooLarge = 4, kTooSmall = 1.0 / 8;
   constexpr size_t kFewestForMedian = 32;
   RecentLabels& recent = recipe_.labels;
   const double scale = recipe_.model.scale, far = kFar * scale, rows = static_cast<double>(labels.size());
@@ -101,9 +101,8 @@ void StreamModel::follow_scale(std::span<const float> labels) {
     wanted = scale_for(std::ranges::min(distances));
     recent.variance = wanted * wanted;
   } else if (recent.variance > 0 && (labels.size() == 1 || std::ranges::min(labels) < std::ranges::max(labels))) {
-    // One stray label must not raise the scale, but it may fall quickly.
-    const double change = std::min(far * far, std::max(squares / rows, recent.last_loss)) - recent.variance;
-    recent.variance += change * (change > 0 ? share : std::min(1.0, kFasterFall * share));
+    // One stray label must not raise the scale.
+    recent.variance += share * (std::min(far * far, std::max(squares / rows, recent.last_loss)) - recent.variance);
     if (const double ratio = std::sqrt(recent.variance) / scale; ratio > kTooLarge || ratio < kTooSmall)
       wanted = scale_for(ratio * scale);
   }

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
+import itertools
 import operator
 import os
+import traceback
 import warnings
 from typing import Any, Unpack
 
@@ -23,9 +26,12 @@ from ._results import Embeddings, Report, Scores, UnknownValues, report_of
 from ._tables import column_of, is_one_value
 
 
-def warn_of(notes: list[str], stacklevel: int = 3) -> None:
+def warn_of(notes: list[str]) -> None:
+    """The warnings point at the first caller outside this package."""
     for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=stacklevel)
+        packages = [frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(inspect.currentframe())]
+        inside = list(itertools.takewhile(lambda package: package == __package__, packages))
+        warnings.warn(note, DataWarning, stacklevel=len(inside) + 1)
 
 
 class Model:

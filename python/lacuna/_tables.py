@@ -47,7 +47,8 @@ def as_texts(values: Iterable[object]) -> pa.Array:
 
 def as_lists(values: Iterable[Any], name: str) -> pa.Array:
     """A single value among lists, as `fillna` leaves one, is a list of that value. An empty text is an empty list."""
-    items, ends = [], [0]
+    items: list[Any] = []
+    ends = [0]
     for cell in values:
         if isinstance(cell, LISTS):
             items.extend(cell)
@@ -65,7 +66,7 @@ def inferred(values: Any) -> pa.Array | pa.ChunkedArray | None:
         column = pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):
         return None
-    if getattr(values, "dtype", object) == object:
+    if str(getattr(values, "dtype", "object")) == "object":
         # PyArrow takes a text among lists for a list of letters, and drops the time of a datetime among dates.
         misread = (str, bytes) if pa.types.is_list(column.type) else (datetime.datetime,)
         is_at_risk = pa.types.is_list(column.type) or pa.types.is_date(column.type)

@@ -219,6 +219,8 @@ def test_sparse_features(tmp_path, monkeypatch, suffix, model, first):
     for name, variety in (("train", 3), ("new", 4)):
         rows = [random.permutation(10 * variety)[: random.integers(1, 6)].tolist() for _ in range(400)]
         values = [[round(random.normal() * (50 if n % 4 == 0 else 1), 2) for n in row] for row in rows]
+        for own in values[::7]:
+            own[0] = np.nan
         with open(f"{name}.{suffix}", "w") as file:
             for row, own in zip(rows, values, strict=True):
                 fields = [f"{n // 10}:" if suffix == "ffm" else "" for n in row]

@@ -6,7 +6,6 @@ import subprocess
 import uuid
 from pathlib import Path
 
-import lacuna
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -14,6 +13,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+
+import lacuna
 from lacuna.sklearn import LacunaClassifier, LacunaRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::lacuna.DataWarning")
@@ -59,6 +60,8 @@ def containers(rows, random):
     )
     yield table.set_column(0, "member", pa.Bool8Array.from_numpy(rows.member.to_numpy()))
     pyarrow.parquet.write_table(table, "rows.parquet")
+    yield "rows.parquet"
+    pyarrow.parquet.write_table(table, "rows.parquet", store_schema=False)
     yield "rows.parquet"
 
 

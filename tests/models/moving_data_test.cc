@@ -85,7 +85,7 @@ TEST_F(MovingData, ARegressionFollowsLabelsOfAnotherSize) {
       return file(path, "shop,site,y", rows, [&](int) { return sale(unit); });
     };
     of_unit("old", 10'500, before);
-    of_unit("new", before > after ? 150'000 : 30'000, after);
+    of_unit("new", before > after ? 300'000 : 30'000, after);
     of_unit("test", 1'000, after);
     for (const ModelType model : {ModelType::LINEAR, ModelType::DEEPFM}) {
       if (model == ModelType::DEEPFM && before != 1) continue;

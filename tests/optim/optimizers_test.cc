@@ -47,6 +47,20 @@ TEST(Optimizers, MergeRepeatedRowsBeforeANonLinearUpdate) {
   EXPECT_EQ(reinterpret_cast<const float*>(accumulator.data())[3], 4);
 }
 
+TEST(Optimizers, AnAccumulatorThatDecaysStopsGrowing) {
+  // With a gradient of 2, the accumulator goes from 12 to 16, 18 and 19, on its way to 12 + 4 / (1 - 0.5).
+  const auto check = [](const optim::Optimizer& optimizer) {
+    const Column column(optimizer, {0, 0});
+    float weight = 0;
+    for (const float accumulator : {16.0F, 18.0F, 19.0F})
+      EXPECT_THAT(column.apply({0}, {2}), near({weight -= 2 / std::sqrt(accumulator), 0}));
+  };
+  check(optim::Adagrad({.learning_rate = 1, .initial_accumulator = 12, .accumulator_decay = 0.5}));
+  check(optim::RowWiseAdagrad({.learning_rate = 1, .initial_accumulator = 12, .accumulator_decay = 0.5}));
+  check(optim::Ftrl({.learning_rate = 1, .initial_accumulator = 12, .accumulator_decay = 0.5}));
+  EXPECT_ERROR(optim::Adagrad({.accumulator_decay = 1.5}), "accumulator_decay");
+}
+
 TEST(Optimizers, DecayReachesTouchedRowsOnly) {
   EXPECT_THAT(Column(optim::Sgd({.learning_rate = 0.1, .weight_decay = 0.5}), {1, 1}).apply({0}, {1}),
               near({0.85F, 1}));
