@@ -132,7 +132,9 @@ void weigh(Cells& cells, std::span<const float> weights, double mean) {
     cells.shares[cell] *= static_cast<float>(weights[cell / cells.slots] / mean);
 }
 
-/// How often each table row occurs, up to 255 times. Rows past 2^27 share their counts.
+/// In how many of the data's 255 stretches each table row occurs. A value's rows within one stretch, such as those of
+/// an order or a session, count once, since all of them would be new to a model together. Rows past 2^26 share their
+/// counts.
 class RowCounts {
  public:
   static constexpr uint8_t kMost = std::numeric_limits<uint8_t>::max();
@@ -141,52 +143,73 @@ class RowCounts {
     const detail::SchemaData& schema = *rows.schema;
     const std::vector<int64_t> firsts = schema.first_rows();
     counts_.resize(std::min<int64_t>(firsts.back(), kPlaces));
-    // In a vocabulary, each slot has rows of its own, so several threads can count.
-    const bool are_apart = schema.hash_rows == 0 && firsts.back() <= kPlaces;
-    const int64_t parts = are_apart ? std::min<int64_t>(rows.width, detail::current_thread_count()) : 1;
-    detail::parallel_for(parts, [&, counts = counts_.data(), width = rows.width](int64_t part) {
-      const int64_t first = width * part / parts, end = width * (part + 1) / parts;
-      const std::span<const int32_t> ids = rows.ids.values;
-      for (size_t row = 0; row < ids.size(); row += width) {
-        for (const int32_t id : ids.subspan(row + first, end - first)) add_one(counts, id);
-      }
+    // If each slot has rows of its own, several threads can count.
+    const bool are_apart = schema.hash_rows == 0 && firsts.back() <= kPlaces &&
+                           std::ranges::none_of(schema.columns, [](const auto& one) { return one.owner.has_value(); });
+    const int64_t parts = are_apart ? std::clamp<int64_t>(rows.width, 1, detail::current_thread_count()) : 1;
+    detail::parallel_for(parts, [&](int64_t part) {
+      count(rows, rows.width * part / parts, rows.width * (part + 1) / parts,
+            part == 0 && schema.format == io::Format::CSV);
     });
-    for (const io::BagEntry& entry : schema.format == io::Format::CSV ? rows.entries.values : std::span<io::BagEntry>())
-      add_one(counts_.data(), entry.id);
     if (rows.is_split()) add_up(*ranks);
     for (size_t column = 0; schema.hash_rows == 0 && column < std::min(known.size(), firsts.size() - 1); ++column) {
       for (int64_t row = firsts[column]; row < std::min(firsts[column + 1], firsts[column] + known[column]); ++row)
-        counts_[row % kPlaces] = kMost;
+        counts_[row % kPlaces].stretches = kMost;
     }
   }
 
-  int of(int64_t row) const { return row == io::kUnseen ? 1 : counts_[row % kPlaces]; }
+  int of(int64_t row) const { return row == io::kUnseen ? 1 : counts_[row % kPlaces].stretches; }
 
  private:
-  static constexpr uint32_t kPlaces = 1 << 27;
+  static constexpr uint32_t kPlaces = 1 << 26;
 
-  static void add_one(uint8_t* counts, int32_t row) {
-    // A common row is only read, so its cache line does not pass between the threads.
-    if (row != io::kUnseen && counts[row % kPlaces] < kMost) ++counts[row % kPlaces];
+  /// The stretches are numbered from 1.
+  struct alignas(4) Count {
+    void append(Count later) {
+      if (later.stretches == 0) return;
+      stretches += later.stretches - (later.first == last ? 1 : 0);
+      first = first == 0 ? later.first : first;
+      last = later.last;
+    }
+
+    uint8_t stretches = 0;
+    uint8_t first = 0;
+    uint8_t last = 0;
+    uint8_t padding = 0;
+  };
+
+  void count(const detail::StoredRows& rows, int64_t first_slot, int64_t end_slot, bool with_lists) {
+    const std::span<const int64_t> ends = rows.entry_ends.values;
+    for (int64_t row = 0; row < rows.held.count; ++row) {
+      const auto stretch = static_cast<uint8_t>(1 + (rows.held.first + row) * kMost / rows.count);
+      // A common row is mostly only read, so its cache line does not pass between the threads.
+      const auto add = [stretch, counts = counts_.data()](int32_t id) {
+        if (id != io::kUnseen && counts[id % kPlaces].last != stretch)
+          counts[id % kPlaces].append({1, stretch, stretch});
+      };
+      std::ranges::for_each(rows.ids.values.subspan(row * rows.width + first_slot, end_slot - first_slot), add);
+      if (!with_lists || ends.empty()) continue;
+      for (int64_t i = row == 0 ? 0 : ends[row - 1]; i < ends[row]; ++i) add(rows.entries.values[i].id);
+    }
   }
 
   void add_up(const detail::Ranks& ranks) {
-    std::vector<uint8_t> sums(counts_.size());
+    std::vector<Count> sums(counts_.size());
     size_t place = 0;
-    ranks.stream<uint8_t>("count rows", counts_, detail::Ranks::To::ALL,
-                          [&](int /*from*/, std::span<const uint8_t> piece) {
-                            for (const uint8_t count : piece) {
-                              sums[place] = std::min<int>(kMost, sums[place] + count);
-                              if (++place == sums.size()) place = 0;
-                            }
-                          });
+    ranks.stream<Count>("count rows", counts_, detail::Ranks::To::ALL, [&](int /*from*/, std::span<const Count> piece) {
+      for (const Count count : piece) {
+        sums[place].append(count);
+        if (++place == sums.size()) place = 0;
+      }
+    });
     counts_ = std::move(sums);
   }
 
-  std::vector<uint8_t> counts_;
+  std::vector<Count> counts_;
 };
 
-/// Some of the training rows, with each value hidden about once. This rank has only its own part of them.
+/// Some of the training rows, with each value hidden in about one of its stretches. This rank has only its own part of
+/// them.
 class HiddenSample {
  public:
   HiddenSample(const Model& model, const detail::StoredRows& rows, const RowCounts& counts, const detail::Ranks* ranks)

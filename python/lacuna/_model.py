@@ -170,7 +170,7 @@ class Model:
             paths_of_ids(among, item, "among"),
             threads,
         )
-        warn_of(notes, stacklevel=4)
+        warn_of(notes)
         return pa.table([pa.array(firsts, pa.string()), pa.array(items, pa.string()), scores], names=["a", "b", "c"])
 
     def embeddings(self, column: str = "", *, table: str = "") -> Embeddings:
@@ -262,7 +262,7 @@ def run(
         report = report_of(_core.train(keywords, listener, resumed))
         out = keywords["out"]
         model = Model(ModelFiles(out, is_temporary) if os.path.isfile(out) or os.path.isdir(out) else None, report)
-    warn_of(listener.warnings, stacklevel=4)
+    warn_of(listener.warnings)
     return model
 
 

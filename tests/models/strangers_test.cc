@@ -75,6 +75,16 @@ TEST_F(Strangers, AreLikeOtherNewcomersAndNotLikeTheRegulars) {
   }
 }
 
+TEST_F(Strangers, CountByAllTheRowsOfTheirFirstOrder) {
+  // Each order is a new user's. Half have one row of 100, and half have 19 rows of 5, so the mean row has 9.75.
+  file("log", "user,time,site,y", 12'000, [&](int row) {
+    const int order = row / 20 * 2 + (row % 20 == 0 ? 0 : 1);
+    return fmt::format("u{0},t{0},{1},{2}", order, below(3), order % 2 == 0 ? 100 : 5);
+  });
+  train({.data = {"log"}, .schema = {.task = io::Task::REGRESSION}});
+  EXPECT_NEAR(Predictor::load("model").predict({{"user", "new"}, {"time", "later"}, {"site", 0}}), 9.75, 2);
+}
+
 TEST_F(Strangers, AreWhereTheNewValuesOfAResumedModelStart) {
   file("log", "user,site,y", 4'000,
        [&](int row) { return fmt::format("u{},{},{}", row % 100, below(3), row % 100 < 3 ? 500 : 2); });
