@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "io/text/lists.h"
 #include "io/text/sparse_text.h"
@@ -107,41 +108,51 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
   }
 }
 
-[[gnu::flatten]] void BlockBuilder::add_cells(size_t column, std::span<const std::string_view> texts) {
+void BlockBuilder::add_cells(size_t column, std::span<const std::string_view> texts) {
   const ColumnFeature& feature = schema_.columns[column];
-  const size_t width = width_, first = first_ + width + column - texts.size() * width;
-  int32_t* const ids = block_.ids.data();
-  const ValueRules rules = rules_of(column);
-  UnknownTally::Count& count = block_.unknown[column];
-  if (feature.is_companion()) {
-    for (size_t i = 0; i < texts.size(); ++i) {
-      const float amount = feature.amount_in(texts[i], rules);
-      ids[first + i * width] = std::bit_cast<int32_t>(amount);
-      if (!texts[i].empty() && std::isnan(amount)) count.add_unreadable(texts[i]);
-    }
-    return;
-  }
+  const size_t first = first_ + width_ + column - texts.size() * width_;
+  if (feature.is_companion()) return place_amounts(column, texts, first);
   for (size_t i = 0; kept_width_ > 0 && feature.keeps_number() && i < texts.size(); ++i)
-    keep_number(column, texts.size() - 1 - i, feature.amount_in(texts[i], rules));
-  std::vector<ParsedBlock::Key>& keys = block_.keys[column];
-  const int64_t owner = schema_.owner_of(static_cast<int64_t>(column));
-  size_t i = 0;
-  try {
-    for (; i < texts.size(); ++i) {
-      const std::string_view value = feature.value_in(texts[i], rules, block_.spare_texts);
-      if (feature.is_id() && value.empty()) {
-        ids[first + i * width] = kUnseen;
-        continue;
-      }
-      if (schema_.is_keyed) block_.id_keys[first + i * width] = key_layout_.key_of_text(owner, value);
-      if (!schema_.is_keyed || keys.size() < kExamples) add_key(keys, value, first + i * width);
-    }
-  } catch (const UnclearValue& error) {
-    refuse(column, texts.size() - 1 - i, texts[i], error);
+    keep_number(column, texts.size() - 1 - i, feature.amount_in(texts[i], rules_of(column)));
+  place_values(column, texts, first);
+}
+
+[[gnu::noinline]] void BlockBuilder::place_amounts(size_t column, std::span<const std::string_view> texts,
+                                                   size_t place) {
+  const ColumnFeature& feature = schema_.columns[column];
+  const ValueRules rules = rules_of(column);
+  for (const size_t width = width_; const std::string_view text : texts) {
+    const float amount = feature.amount_in(text, rules);
+    block_.ids[std::exchange(place, place + width)] = std::bit_cast<int32_t>(amount);
+    if (std::isnan(amount) && !text.empty()) block_.unknown[column].add_unreadable(text);
   }
 }
 
-void BlockBuilder::refuse(size_t column, size_t rows_back, std::string_view text, const UnclearValue& error) const {
+[[gnu::noinline, gnu::flatten]] void BlockBuilder::place_values(size_t column, std::span<const std::string_view> texts,
+                                                                size_t place) {
+  const ColumnFeature& feature = schema_.columns[column];
+  const ValueRules rules = rules_of(column);
+  const bool is_id = feature.is_id(), is_keyed = schema_.is_keyed;
+  std::vector<ParsedBlock::Key>& keys = block_.keys[column];
+  const int64_t owner = schema_.owner_of(static_cast<int64_t>(column));
+  auto text = texts.begin();
+  try {
+    for (const size_t width = width_; text != texts.end(); ++text, place += width) {
+      const std::string_view value = feature.value_in(*text, rules, block_.spare_texts);
+      if (is_id && value.empty()) {
+        block_.ids[place] = kUnseen;
+        continue;
+      }
+      if (is_keyed) block_.id_keys[place] = key_layout_.key_of_text(owner, value);
+      if (!is_keyed || keys.size() < kExamples) add_key(keys, value, place);
+    }
+  } catch (const UnclearValue& error) {
+    refuse(column, texts.end() - text - 1, *text, error);
+  }
+}
+
+[[gnu::noinline]] void BlockBuilder::refuse(size_t column, size_t rows_back, std::string_view text,
+                                            const UnclearValue& error) const {
   const size_t row = rows_back > 0 ? first_ / width_ - rows_back : 0;
   Cell{block_.text, rows_back > 0 ? block_.lines[row] : line_, schema_.columns[column].name, text}.fail(error.what());
 }

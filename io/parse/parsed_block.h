@@ -150,6 +150,9 @@ class BlockBuilder {
   void add_entry(size_t column, std::string_view text, float weight, int32_t origin);
   void add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place);
   /// Keeps a number of the row that is so many before the current one.
+  /// `place` is the first cell's position in `ids`.
+  void place_amounts(size_t column, std::span<const std::string_view> texts, size_t place);
+  void place_values(size_t column, std::span<const std::string_view> texts, size_t place);
   void keep_number(size_t column, size_t rows_back, float number);
   [[noreturn]] void refuse(size_t column, size_t rows_back, std::string_view text, const UnclearValue& error) const;
   void add_item(size_t column, std::string_view item);

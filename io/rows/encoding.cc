@@ -169,24 +169,28 @@ class Encoder {
 
   /// Sets each single-valued cell to `finisher(column)(its own number)`.
   template <class Finisher>
-  void number_columns(int64_t begin, int64_t end, const Finisher& finisher) {
+  [[gnu::flatten]] void number_columns(int64_t begin, int64_t end, const Finisher& finisher) {
     for (int64_t column = 0; column < singles_; ++column) {
       const ColumnFeature& feature = schema_.columns[column];
       const auto finish = finisher(column);
       const int32_t known = known_[column];
       int64_t unseen = 0, added = 0;
       const auto convert = [&](const auto& number_for) {
-        for (int64_t row = begin; row < end; ++row) {
-          const int32_t number = number_for(cell(row, column));
+        int32_t* const cells = rows_.ids.values.data() + column;
+        for (int64_t row = begin, width = rows_.width; row < end; ++row) {
+          int32_t& own = cells[row * width];
+          const int32_t number = number_for(own);
           unseen += number == kUnseen ? 1 : 0;
           added += number >= known ? 1 : 0;
-          cell(row, column) = finish(number);
+          own = finish(number);
         }
       };
       if (feature.encoding == Encoding::BUCKETS) {
         convert([&](int32_t code) { return feature.buckets.of(std::bit_cast<float>(code)); });
+      } else if (const std::span<const int32_t> numbers = numbers_[column]; numbers.empty()) {
+        convert(std::identity());
       } else {
-        convert([&](int32_t code) { return number_of(column, code); });
+        convert([numbers](int32_t code) { return code == kUnseen ? code : numbers[code]; });
       }
       if (unseen > 0) counts_[column].unseen += unseen;
       if (known > 0) counts_[column].added += added;

@@ -152,6 +152,12 @@ std::string_view date_text(std::string_view text, const ValueRules& rules, Spare
   return keep({room.data(), end}, spare);
 }
 
+/// pandas writes the whole numbers of a column that has missing ones as 95.0. They are too common for the general
+/// rules.
+std::optional<int32_t> count_before_zero(std::string_view text) {
+  return text.ends_with(".0") ? short_count({text.data(), text.size() - 2}) : std::nullopt;
+}
+
 bool is_missing_among(std::string_view text, Holds holds) {
   return (holds == Holds::NUMBERS || holds == Holds::DATES) && text.size() <= 4 && (is_missing(text) || text == "NaT");
 }
@@ -159,6 +165,7 @@ bool is_missing_among(std::string_view text, Holds holds) {
 }  // namespace
 
 std::string_view rewritten(std::string_view text, const ValueRules& rules, Spare& spare) {
+  if (rules.holds == Holds::NUMBERS && count_before_zero(text)) return {text.data(), text.size() - 2};
   text = without_spaces(text);
   if (text.empty()) return text;
   if (rules.holds == Holds::DATES) return is_missing_among(text, rules.holds) ? "" : date_text(text, rules, spare);
@@ -179,6 +186,7 @@ float amount_of(std::string_view text, const ValueRules& rules) {
     const std::optional<int64_t> seconds = date_in(text, rules).seconds(rules.order);
     return seconds ? static_cast<float>(*seconds) : kMissing;
   }
+  if (const std::optional<int32_t> count = count_before_zero(text)) return static_cast<float>(*count);
   if (const std::optional<double> number = to_number(text))
     return may_group_thousands(text) && text.find(',') != text.npos ? kMissing : to_float(*number);
   const std::optional<bool> truth = truth_in(text);

@@ -4,6 +4,8 @@
 
 #include <lacuna/graph/error.h>
 
+#include <algorithm>
+#include <array>
 #include <forward_list>
 #include <string>
 #include <string_view>
@@ -35,28 +37,44 @@ inline constexpr const char* kRoundedId =
     "is an id that a float has rounded, so it may stand for several; keep ids as integers or texts";
 
 /// `canonical` without its quick test.
-std::string_view rewritten(std::string_view text, const ValueRules& rules, std::forward_list<std::string>& spare);
+[[gnu::noinline]] std::string_view rewritten(std::string_view text, const ValueRules& rules,
+                                             std::forward_list<std::string>& spare);
+
+/// True for a text that no rule changes. Most cells are digits or words, in an order that no branch could predict. So
+/// their letters are tested all at once. The text may not be empty.
+[[gnu::always_inline]] inline bool is_plain(std::string_view text, ValueRules::Holds holds) {
+  // For the low five bits of two letters, a bit for each third letter with which they start a name that has a meaning.
+  static constexpr auto kNames = [] {
+    std::array<uint32_t, size_t{32} * 32> thirds{};
+    for (std::string_view names = "trufaljanfebmaraprmayjunjulaugsepoctnovdecmontuewedthufrisatsun"; !names.empty();
+         names.remove_prefix(3))
+      thirds[names[0] % 32 * 32 + names[1] % 32] |= 1U << names[2] % 32;
+    return thirds;
+  }();
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  const size_t size = text.size(), part = std::min(size, sizeof(uint64_t));
+  const uint64_t head = as_word({text.data(), part}), high_bits = 0x80 * kEachByte >> 8 * (sizeof(uint64_t) - part);
+  const auto marks_in = [&](uint64_t word) { return ((word - '0' * kEachByte) | word) & high_bits; };
+  const auto letters_in = [&](uint64_t word) { return (word + (0x7F - '9') * kEachByte) & high_bits; };
+  if (holds != ValueRules::Holds::NUMBERS) {
+    const bool is_name = (kNames[head % 32 * 32 + (head >> 8) % 32] >> (head >> 16) % 32) % 2 != 0;
+    const bool is_word = static_cast<signed char>(head) > '9' && static_cast<signed char>(text.back()) > 0 && size < 36;
+    const int is_code = size == part && marks_in(head) == 0 ? 1 : 0;
+    if (((is_code | (is_word ? 1 : 0)) & (is_name ? 0 : 1)) != 0) return true;
+  }
+  const uint64_t tail = as_word({text.data() + size - part, part});
+  return size <= 2 * part && (marks_in(head) | letters_in(head) | marks_in(tail) | letters_in(tail)) == 0;
+}
 
 /// The one spelling of a truth value, a number, a date or a UUID. Any other text stays as it is. The text must have
 /// been trimmed. A text that is no part of the input is kept in `spare`.
 [[gnu::always_inline]] inline std::string_view canonical(std::string_view text, const ValueRules& rules,
                                                          std::forward_list<std::string>& spare) {
-  if (text.empty()) return text;
-  if (text.size() > sizeof(uint64_t)) return rewritten(text, rules, spare);
-  // Most cells are a few digits or letters, in an order that no branch could predict. So they are tested all at once.
-  constexpr uint64_t kEachByte = 0x0101010101010101;
-  const uint64_t word = as_word(text), used = ~uint64_t{0} >> 8 * (sizeof(uint64_t) - text.size());
-  const uint64_t marks = ((word - '0' * kEachByte) | word) & 0x80 * kEachByte & used;
-  const uint64_t above_nine = (word + (0x7F - '9') * kEachByte) & 0x80 * kEachByte & used;
-  constexpr uint64_t kTrue = 0x65757274, kFalse = 0x65736C6166;
-  const uint64_t lower = (word | ' ' * kEachByte) & used;
-  const bool is_plain = rules.holds == ValueRules::Holds::DATES     ? false
-                        : rules.holds == ValueRules::Holds::NUMBERS ? (marks | above_nine) == 0
-                                                                    : marks == 0 && lower != kTrue && lower != kFalse;
-  return is_plain ? text : rewritten(text, rules, spare);
+  if (text.empty() || (rules.holds != ValueRules::Holds::DATES && is_plain(text, rules.holds))) return text;
+  return rewritten(text, rules, spare);
 }
 
 /// The number that a cell among NUMBERS stands for, or its seconds among DATES. NaN if it has none.
-float amount_of(std::string_view text, const ValueRules& rules);
+[[gnu::noinline]] float amount_of(std::string_view text, const ValueRules& rules);
 
 }  // namespace lacuna::io

@@ -29,7 +29,9 @@ std::string_view plain_spelling(std::string_view text, std::forward_list<std::st
 
 std::optional<double> to_seconds(std::string_view text, DateOrder order) {
   const DateText date(text);
-  if (date.form == DateText::Form::NAMED || (date.needs_order() && order == DateOrder::UNKNOWN)) return std::nullopt;
+  if (date.form == DateText::Form::NAMED || date.form == DateText::Form::COMPACT ||
+      (date.needs_order() && order == DateOrder::UNKNOWN))
+    return std::nullopt;
   return date.seconds(order);
 }
 

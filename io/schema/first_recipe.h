@@ -18,8 +18,9 @@ struct ColumnFeature;
 namespace lacuna::io::first_recipe {
 
 /// These two are `ColumnFeature::value_in` and `ColumnFeature::amount_in`.
-std::string_view value_in(const ColumnFeature& column, std::string_view text, std::forward_list<std::string>& spare);
-float amount_in(const ColumnFeature& column, std::string_view text);
+[[gnu::noinline]] std::string_view value_in(const ColumnFeature& column, std::string_view text,
+                                            std::forward_list<std::string>& spare);
+[[gnu::noinline]] float amount_in(const ColumnFeature& column, std::string_view text);
 
 /// Fills each column's `instants`. Call it whenever the schema's vocabularies have been loaded or have grown.
 void index_instants(detail::SchemaData& schema);

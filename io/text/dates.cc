@@ -77,8 +77,14 @@ DateParts take_named_date(std::string_view& text) {
   return {DateText::Form::NAMED, year, month, day};
 }
 
+bool is_compact(std::string_view text) {
+  return text.size() >= 15 && text[8] == 'T' && std::ranges::all_of(text.substr(0, 8), is_digit);
+}
+
 /// If the form needs an order, the day is the first part.
 DateParts take_date(std::string_view& text) {
+  if (is_compact(text))
+    return {DateText::Form::COMPACT, take_digits(text, 4, 4), take_digits(text, 2, 2), take_digits(text, 2, 2)};
   std::string_view rest = text;
   const int first = take_digits(rest, 1, 4);
   const bool starts_with_year = text.size() - rest.size() == 4, is_dotted = rest.starts_with('.');
@@ -111,10 +117,10 @@ std::optional<int> zone_of(std::string_view text) {
   return sign * (hours * 60 + minutes) * 60;
 }
 
-std::optional<int64_t> time_of(std::string_view text, int64_t& nanoseconds) {
+std::optional<int64_t> time_of(std::string_view text, bool has_colons, int64_t& nanoseconds) {
   int hours = take_digits(text, 1, 2);
-  const int minutes = take_one_of(text, ":") ? take_digits(text, 2, 2) : kNone;
-  const int seconds = take_one_of(text, ":") ? take_digits(text, 2, 2) : 0;
+  const int minutes = take_one_of(text, ":") || !has_colons ? take_digits(text, 2, 2) : kNone;
+  const int seconds = take_one_of(text, ":") || !has_colons ? take_digits(text, 2, 2) : 0;
   if (std::min({hours, minutes, seconds}) < 0 || minutes > 59 || seconds > 60) return std::nullopt;
   if (take_one_of(text, ".,")) {
     const size_t before = text.size();
@@ -132,7 +138,7 @@ std::optional<int64_t> time_of(std::string_view text, int64_t& nanoseconds) {
 
 DateText::DateText(std::string_view text) {
   if (std::ranges::count(text.substr(0, 3), ':') > 0) {
-    day_first = month_first = time_of(text, nanoseconds);
+    day_first = month_first = time_of(text, true, nanoseconds);
     if (day_first) form = Form::TIME;
     return;
   }
@@ -141,7 +147,7 @@ DateText::DateText(std::string_view text) {
   // A web server's log has 31/Jan/2025:14:30:00.
   const std::optional<int64_t> time = text.empty() ? 0
                                       : take_one_of(text, date.form == Form::NAMED ? " T:" : " T")
-                                          ? time_of(text, nanoseconds)
+                                          ? time_of(text, date.form != Form::COMPACT, nanoseconds)
                                           : std::nullopt;
   if (!time) return;
   const auto reading = [&](int month, int day) {
@@ -163,7 +169,7 @@ std::optional<int64_t> DateText::seconds(DateOrder order) const {
 bool may_be_date(std::string_view text) {
   if (text.size() < 8) return false;
   const auto is_mark = [](char letter) { return letter < '0'; };
-  if (is_digit(text[0])) return std::ranges::any_of(text.substr(1, 4), is_mark) || text.size() == 9;
+  if (is_digit(text[0])) return std::ranges::any_of(text.substr(1, 4), is_mark) || text.size() == 9 || is_compact(text);
   // The longest name, Wednesday or September, has nine letters.
   return std::ranges::count(text.substr(3, 8), ' ') > 0 &&
          (take_name(text, kMonthNames) != kNone || take_name(text, kWeekdayNames) != kNone);

@@ -13,7 +13,8 @@ enum class DateOrder { UNKNOWN, DAY_FIRST, MONTH_FIRST };
 /// A text as a date, which may have a time and a zone, as in 2025-04-03T14:30:00+02:00; or as a time alone.
 struct DateText {
   /// NAMED has the month's name, as 3 Apr 2025 has. DOTTED is 03.04.2025, and NUMERIC is 03/04/2025 or 03-04-2025.
-  enum class Form { NONE, TIME, YEAR_FIRST, NAMED, DOTTED, NUMERIC };
+  /// COMPACT is 20250403T143000.
+  enum class Form { NONE, TIME, YEAR_FIRST, NAMED, DOTTED, NUMERIC, COMPACT };
 
   explicit DateText(std::string_view text);
 

@@ -33,6 +33,10 @@ std::string counted(int64_t count, std::string_view noun) {
 }
 
 std::string_view trim_ends(std::string_view text) {
+  // A file that has ", " between its cells comes here for each.
+  if (text.size() > 1 && text[0] == ' ' && static_cast<signed char>(text[1]) > ' ' &&
+      static_cast<signed char>(text.back()) > ' ')
+    return {text.data() + 1, text.size() - 1};
   for (size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {" ", "\t", "\xC2\xA0"}) {

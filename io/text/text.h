@@ -33,7 +33,7 @@ bool is_one_of(std::string_view text, std::initializer_list<std::string_view> wo
 
 /// A text of one to eight bytes as a little-endian integer. Nothing is read past the text, and no loop depends on its
 /// length, which a processor could not predict.
-inline uint64_t as_word(std::string_view text) {
+[[gnu::always_inline]] inline uint64_t as_word(std::string_view text) {
   const auto part_at = [&]<class Part>(Part part, size_t at) {
     std::memcpy(&part, text.data() + at, sizeof part);
     return uint64_t{part} << 8 * at;

@@ -100,7 +100,8 @@ void StreamModel::follow_scale(std::span<const float> labels) {
   } else if (labels.size() >= kFewestForMedian && 2 * distances.size() > labels.size()) {
     wanted = scale_for(std::ranges::min(distances));
     recent.variance = wanted * wanted;
-  } else if (recent.variance > 0 && (labels.size() == 1 || std::ranges::min(labels) < std::ranges::max(labels))) {
+  } else if (recent.variance > 0 &&
+             (labels.size() == 1 || std::ranges::count(labels, labels[0]) < std::ssize(labels))) {
     // One stray label must not raise the scale.
     recent.variance += share * (std::min(far * far, std::max(squares / rows, recent.last_loss)) - recent.variance);
     if (const double ratio = std::sqrt(recent.variance) / scale; ratio > kTooLarge || ratio < kTooSmall)

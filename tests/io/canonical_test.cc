@@ -36,7 +36,7 @@ TEST(Canonical, GivesEachSpellingOfAValueOneText) {
                  {uuid, {"123E4567-E89B-12D3-A456-426614174000", "{" + uuid + "}"}},
                  {"2025-01-31",
                   {"2025/1/31", "31.01.2025", "1/31/2025", "31 Jan 2025", "31-JAN-25", "31JAN2025", "January 31, 2025",
-                   "2025-01-31 00:00:00", "2025-01-31T01:00:00+01:00"}},
+                   "2025-01-31 00:00:00", "20250131T000000", "20250130T230000-0100", "2025-01-31T01:00:00+01:00"}},
                  {"2025-02-01", {"01.02.2025", "Sat, 01 Feb 2025 00:00:00 GMT", "2025-Feb-01"}},
                  {"2025-01-31 14:30:00.250", {"2025-01-31T14:30:00.25Z", "31/Jan/2025:14:30:00.250000 +0000"}}},
                 {});
@@ -67,10 +67,39 @@ TEST(Canonical, KnowsMoreAmongNumbersAndDates) {
 
 TEST(Canonical, HasAQuickTestThatNeverChangesTheResult) {
   std::mt19937 random(1);
-  constexpr std::string_view kLetters = "0019+-.,:/ eEtrueTRUEfalsNA\xC2\xA0";
-  for (int round = 0; round < 50'000; ++round) {
-    std::string text(1 + random() % 8, ' ');
-    for (char& letter : text) letter = kLetters[random() % kLetters.size()];
+  const auto pieces = std::to_array<std::string_view>({"0",
+                                                       "1",
+                                                       "9",
+                                                       "31",
+                                                       "2025",
+                                                       "20250131",
+                                                       "T143000",
+                                                       "+",
+                                                       "-",
+                                                       ".",
+                                                       ",",
+                                                       ":",
+                                                       "/",
+                                                       " ",
+                                                       "e",
+                                                       "E",
+                                                       "true",
+                                                       "FALSE",
+                                                       "NA",
+                                                       "x",
+                                                       "Jan",
+                                                       "Dec 5 ",
+                                                       "Sat, ",
+                                                       " PM",
+                                                       ".0",
+                                                       "\xE2\x80\xAF",
+                                                       "\xC2\xA0",
+                                                       "ABCD4567",
+                                                       "-E89B-12D3-A456-426614174000"});
+  for (int round = 0; round < 200'000; ++round) {
+    std::string text;
+    for (uint32_t count = 1 + random() % 4; count > 0; --count) text += pieces[random() % pieces.size()];
+    text = std::string(io::trim(text));
     for (const Holds holds : {Holds::ANYTHING, Holds::NUMBERS}) {
       std::forward_list<std::string> spare;
       const std::string value = canonical_text(text, {holds});
