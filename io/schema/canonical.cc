@@ -36,6 +36,16 @@ std::string_view without_spaces(std::string_view text) {
   return text;
 }
 
+/// The text in ASCII, if it is a number whose digits have the full width of Chinese and Japanese text.
+std::optional<std::string> narrowed_number(std::string_view text) {
+  constexpr std::string_view kWideLead = "\xEF\xBC";
+  constexpr int kAboveAscii = 0x60;
+  std::string narrow;
+  for (; text.size() > 2 && text.starts_with(kWideLead); text.remove_prefix(3))
+    narrow += static_cast<char>(static_cast<unsigned char>(text[2]) - kAboveAscii);
+  return text.empty() && to_number(narrow) && is_digit(narrow.back()) ? std::optional(narrow) : std::nullopt;
+}
+
 std::optional<bool> truth_in(std::string_view text) {
   if (text.size() > 5 || !is_one_of(text, {"true", "false"})) return std::nullopt;
   return text.size() == 4;
@@ -169,6 +179,8 @@ std::string_view rewritten(std::string_view text, const ValueRules& rules, Spare
   text = without_spaces(text);
   if (text.empty()) return text;
   if (rules.holds == Holds::DATES) return is_missing_among(text, rules.holds) ? "" : date_text(text, rules, spare);
+  if (const std::optional<std::string> narrow = text[0] == '\xEF' ? narrowed_number(text) : std::nullopt)
+    text = keep(*narrow, spare);
   if (const std::optional<std::string_view> uuid = uuid_text(text, spare)) return *uuid;
   if (text[0] <= '9') {
     if (const Decimal number(text); number.is_number) return number_text(text, number, rules, spare);
@@ -189,6 +201,7 @@ float amount_of(std::string_view text, const ValueRules& rules) {
   if (const std::optional<int32_t> count = count_before_zero(text)) return static_cast<float>(*count);
   if (const std::optional<double> number = to_number(text))
     return may_group_thousands(text) && text.find(',') != text.npos ? kMissing : to_float(*number);
+  if (const std::optional<std::string> narrow = narrowed_number(text)) return amount_of(*narrow, rules);
   const std::optional<bool> truth = truth_in(text);
   return truth ? static_cast<float>(*truth) : kMissing;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "io/parse/streaming.h"
 #include "models/serving/model_size.h"
@@ -45,7 +46,11 @@ Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
 
 StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed,
                          const Cluster& cluster, const Messenger& messenger, Position& position)
-    : rows_(rows), cluster_(cluster), messenger_(messenger), schema_(rows.schema()) {
+    : rows_(rows),
+      cluster_(cluster),
+      messenger_(messenger),
+      schema_(rows.schema()),
+      is_just_resumed_(resumed != nullptr) {
   if (resumed == nullptr) {
     recipe_ = new_recipe(options, rows);
   } else {
@@ -71,11 +76,27 @@ io::RowLimits StreamModel::limits() const {
 double StreamModel::learn(io::Batch& batch) {
   if (schema_.task() == io::Task::REGRESSION) follow_scale(batch.labels);
   if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels);
+  if (std::exchange(is_just_resumed_, false)) note_new_columns(batch);
   strangers_->see(batch);
   // A row of the last, short batch counts no more than any other.
   const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
   recipe_.labels.last_loss = trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch));
   return full_weight * recipe_.labels.last_loss;
+}
+
+/// Names each column in which the model knows hardly any of these values, as when their spelling has changed.
+void StreamModel::note_new_columns(const io::Batch& batch) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema_);
+  const Table& weights = trainer_->model().weights;
+  const std::vector<float> rows = trainer_->runtime().read_rows(weights, batch.ids).values;
+  for (int64_t slot = 0; slot < data.single_columns(); ++slot) {
+    const io::ColumnFeature& column = data.columns[slot];
+    if (column.encoding != io::Encoding::VOCABULARY || column.holds_dates() || column.min_count > 1) continue;
+    io::UnknownValues found{.column = column.name, .known_example = column.example};
+    for (size_t cell = slot; cell < batch.ids.size(); cell += data.ids_per_example(), ++found.values)
+      found.unknown += rows[cell * weights.row_width()] == 0 ? 1 : 0;
+    if (found.is_nearly_all()) messenger_.note("in the first batch, " + found.describe());
+  }
 }
 
 /// The scale follows the larger of the labels' deviation and the model's error, since it decides how far a step goes.

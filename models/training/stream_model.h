@@ -31,6 +31,7 @@ class StreamModel {
   Scores score(const std::vector<std::string>& paths);
 
  private:
+  void note_new_columns(const io::Batch& batch);
   void follow_scale(std::span<const float> labels);
   void follow_classes(std::span<const float> labels);
 
@@ -39,6 +40,7 @@ class StreamModel {
   const Messenger& messenger_;
   Recipe recipe_;
   io::Schema schema_;
+  bool is_just_resumed_;
   std::unique_ptr<Trainer> trainer_;
   std::optional<StrangerFollower> strangers_;
 };

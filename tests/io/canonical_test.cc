@@ -50,7 +50,7 @@ TEST(Canonical, LeavesOtherTextsAsTheyAre) {
 
 TEST(Canonical, TouchesOnlyTheWholeNumbersAndUuidsOfIds) {
   const io::ValueRules ids{Holds::IDS};
-  expect_values({{"95", {"95.0", "95.000", "9.5e+01", "\u202F95"}}}, ids);
+  expect_values({{"95", {"95.0", "95.000", "9.5e+01", "\u202F95", "\uFF19\uFF15"}}}, ids);
   for (const char* text : {"TRUE", "3.10", "+4915112345", "31.01.2025", "NA"})
     EXPECT_EQ(canonical_text(text, ids), text);
   EXPECT_ERROR(canonical_text("1.2e+18", ids), "a float has rounded");

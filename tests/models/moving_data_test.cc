@@ -120,6 +120,30 @@ TEST_F(MovingData, ANewScaleChangesNoPrediction) {
   }
 }
 
+TEST_F(MovingData, AResumedStreamNamesAColumnThatIsSpelledAnew) {
+  const auto row = [&](const char* shop) { return fmt::format("{}{},w{},{}", shop, below(1), below(3), below(2)); };
+  file("old", "shop,site,y", 1'000, [&](int) { return row("s"); });
+  file("new", "shop,site,y", 1'000, [&](int) { return row("S"); });
+  train({.data = {"old"}, .stream = true});
+  train({.data = {"new"}, .resume = "model"});
+  EXPECT_THAT(said,
+              HasSubstr(R"("shop": 256 of 256 values are unknown to the model; training had values such as "s0")"));
+  EXPECT_THAT(said, testing::Not(HasSubstr("column \"site\":")));
+}
+
+// These files of format version 4 are never made again. One is a linear model that was resumed on higher prices, and
+// the other a stream's whose prices rose. The numbers came from their tensors, by Python and docs/file-formats.md.
+TEST_F(MovingData, StoredModelsStillGiveTheirNumbers) {
+  const auto predictions = [](const std::string& name) {
+    const Predictor predictor = Predictor::load(LACUNA_MODEL_FIXTURES "/" + name + ".safetensors");
+    return predictor.predict_lines(predictor.layout("member,day,price"),
+                                   "true,02.01.2025,3.5\n0.0,2025/1/3,13\nmaybe,1 January 2025,25\n");
+  };
+  using testing::DoubleNear, testing::Pointwise;
+  EXPECT_THAT(predictions("split_buckets"), Pointwise(DoubleNear(1e-6), {0.8051962, 0.5918191, 0.7627502}));
+  EXPECT_THAT(predictions("outer_buckets"), Pointwise(DoubleNear(1e-6), {0.8184723, 0.5699583, 0.6743121}));
+}
+
 TEST_F(MovingData, AClassThatComesLateIsLearnt) {
   file("old", "shop,y", 10'500, [&](int) { return visit(2); });
   file("new", "shop,y", 20'000, [&](int) { return visit(4); });
