@@ -1,6 +1,8 @@
 // Default settings on public data sets, which are in the folder that LACUNA_DATA names. Each bound is a little short of
 // what scikit-learn or PyTorch reaches on the same split.
 #include <nlohmann/json.hpp>
+#include <numeric>
+#include <set>
 
 #include "tests/end_to_end/command.h"
 
@@ -53,6 +55,29 @@ TEST_F(PublicData, Adult) {
 }
 
 TEST_F(PublicData, A9a) { EXPECT_GE(measure("auc", "data/a9a/a9a --test data/a9a/a9a.t"), 0.90); }
+
+TEST_F(PublicData, BankIsNoWorseWithPairs) {
+  const std::string data = split("bank/bank.csv") + "--label y";
+  const double plain = measure("auc", data);
+  EXPECT_GE(plain, 0.91);
+  EXPECT_GE(measure("auc", data + " --cross"), plain - 0.01);
+}
+
+TEST_F(PublicData, NewRetailCustomersBuyAUsualAmount) {
+  const auto lines_of = [](const std::string& name) {
+    return std::istringstream(run_program("gzip", "-dc data/retail/" + name + ".csv.gz").out);
+  };
+  std::set<std::string> customers;
+  std::string line, newcomers;
+  for (auto lines = lines_of("train"); std::getline(lines, line);) customers.insert(line.substr(0, line.find(',')));
+  for (auto lines = lines_of("test"); std::getline(lines, line);)
+    newcomers += newcomers.empty() || !customers.contains(line.substr(0, line.find(','))) ? line + '\n' : "";
+  write_file("new.csv", newcomers);
+  succeed("train data/retail/train.csv.gz --label Quantity --task regression --out model");
+  const std::vector<double> amounts = predictions("model", "new.csv");
+  const double mean = std::reduce(amounts.begin(), amounts.end()) / static_cast<double>(amounts.size());
+  EXPECT_THAT(mean, AllOf(testing::Gt(6), testing::Lt(15)));
+}
 
 TEST_F(PublicData, MovieLens) {
   EXPECT_LE(measure("rmse", split("movielens/ratings.csv") +
