@@ -52,7 +52,8 @@ Post::Post(Link& processes, const Membership& membership, Handlers handlers)
       membership_(membership),
       handlers_(std::move(handlers)),
       grace_(grace_for(processes.options())),
-      in_background_(link_.background_progress.insert(link_.background_progress.end(), [this] { return progress(); })),
+      in_background_(
+          link_.background_progress.insert(link_.background_progress.end(), [this] { return makes_headway(); })),
       contacts_(membership.processes()) {}
 
 bool Post::has_room_for(int process) const {
@@ -89,7 +90,7 @@ bool Post::advance_outgoing(int process) {
   bool moved = false;
   for (std::deque<UnderWay>& queue = contacts_[process].outgoing; !queue.empty(); queue.pop_front(), moved = true) {
     UnderWay& packet = queue.front();
-    if (packet.body) moved = packet.body->advance(link_.transport(), link_.counters().totals) || moved;
+    if (packet.body && packet.body->advance(link_.transport(), link_.counters().totals)) moved = has_headway_ = true;
     if (packet.request && link_.transport().finished(*packet.request)) packet.request.reset();
     if (packet.request || (packet.body && !packet.body->is_done())) break;
   }
@@ -159,7 +160,7 @@ bool Post::advance_incoming(int process) {
   }
   for (; !contact.incoming.empty() && !contact.incoming.front().request; moved = true) {
     if (std::optional<Transfer>& body = contact.incoming.front().body) {
-      moved = body->advance(link_.transport(), link_.counters().totals) || moved;
+      if (body->advance(link_.transport(), link_.counters().totals)) moved = has_headway_ = true;
       if (!body->is_done()) break;
     }
     Packet packet = std::move(contact.incoming.front().received);
@@ -169,6 +170,8 @@ bool Post::advance_incoming(int process) {
     Reader({}, process)
         .require(std::ssize(body) == header.body_bytes && body_digest(header.kind, body) == header.body_digest,
                  "its body was damaged on its way");
+    has_headway_ |= header.kind != PacketKind::REPLY || header.status.collectives != contact.status.collectives ||
+                    header.status.position != contact.status.position;
     contact.status = header.status;
     contact.heard = header.pairwise;
     contact.released_there = header.released;
@@ -205,6 +208,12 @@ bool Post::progress() {
   return moved;
 }
 
+bool Post::makes_headway() {
+  has_headway_ = false;
+  progress();
+  return has_headway_;
+}
+
 void Post::require_in_job() {
   Liveness& liveness = link_.liveness();
   liveness.require_no_failure();
@@ -219,7 +228,8 @@ bool Post::wait(const std::function<bool()>& is_done, const std::function<std::v
   int64_t advance = -1;
   for (Clock::time_point looked_at = Clock::now();;) {
     bool moved = false;
-    for (const auto& traffic : link_.background_progress) moved = traffic() || moved;
+    for (const auto& traffic : link_.background_progress)
+      moved = (&traffic == &*in_background_ ? progress() : traffic()) || moved;
     if (is_done()) return true;
     if (now_ - looked_at > kAskInterval) {
       looked_at = now_;

@@ -136,6 +136,9 @@ class Post {
   bool advance_incoming(int process);
   void read_header(int process, UnderWay& packet);
   bool advance_outgoing(int process);
+  /// As `progress`, but a question and its answer do not count. Those would keep a call on the whole World from ever
+  /// timing out.
+  bool makes_headway();
   void send_due_status(int process);
 
   Link& link_;
@@ -144,6 +147,7 @@ class Post {
   const Tag head_tag_ = link_.new_tag();
   const Tag body_tag_ = link_.new_tag();
   const Clock::duration grace_;
+  bool has_headway_ = false;
   std::list<std::function<bool()>>::iterator in_background_;
   MessagePool pool_;
   std::deque<Contact> contacts_;

@@ -105,7 +105,7 @@ class Link {
   /// keeps the memory of other transfers alive, in case they never finish.
   void leave(std::shared_ptr<void> in_use);
 
-  /// These are called during a round to keep other traffic moving. Each returns true if anything happened.
+  /// These are called during a round to keep other traffic moving. Each returns true if the job has got any further.
   std::list<std::function<bool()>> background_progress;
 
  private:

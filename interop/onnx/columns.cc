@@ -103,7 +103,7 @@ class ColumnEncoder {
           holds_times ? add_number_input(column.name + ":seconds", "the same cell in seconds since 1970, or NaN")
                       : add_number_input(column.name + ":number", "the same cell as a number, or NaN");
     }
-    const Name rows = rows_of_texts(position, texts);
+    Name rows = rows_of_texts(position, texts);
     if (!has_buckets || !column.is_canonical) return rows;
     return onnx_.where(onnx_.add("Less", {rows, onnx_.integer(0)}), rows_of_amounts(position), rows);
   }

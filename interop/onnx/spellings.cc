@@ -60,7 +60,7 @@ std::vector<std::string> candidates_for(std::string_view value, bool is_thorough
   }
   add_dates(text, texts);
   for (const std::string space : {" ", "\xC2\xA0"})
-    texts.insert(texts.end(), {space + text, text + space, space + text + space});
+    texts.insert(texts.end(), {space + text, text + space, fmt::format("{0}{1}{0}", space, text)});
   return texts;
 }
 

@@ -165,7 +165,7 @@ std::string_view date_text(std::string_view text, const ValueRules& rules, Spare
 /// pandas writes the whole numbers of a column that has missing ones as 95.0. They are too common for the general
 /// rules.
 std::optional<int32_t> count_before_zero(std::string_view text) {
-  return text.ends_with(".0") ? short_count({text.data(), text.size() - 2}) : std::nullopt;
+  return text.ends_with(".0") ? short_count({text.begin(), text.end() - 2}) : std::nullopt;
 }
 
 bool is_missing_among(std::string_view text, Holds holds) {
@@ -175,7 +175,7 @@ bool is_missing_among(std::string_view text, Holds holds) {
 }  // namespace
 
 std::string_view rewritten(std::string_view text, const ValueRules& rules, Spare& spare) {
-  if (rules.holds == Holds::NUMBERS && count_before_zero(text)) return {text.data(), text.size() - 2};
+  if (rules.holds == Holds::NUMBERS && count_before_zero(text)) return {text.begin(), text.end() - 2};
   text = without_spaces(text);
   if (text.empty()) return text;
   if (rules.holds == Holds::DATES) return is_missing_among(text, rules.holds) ? "" : date_text(text, rules, spare);

@@ -53,7 +53,8 @@ inline constexpr const char* kRoundedId =
   }();
   constexpr uint64_t kEachByte = 0x0101010101010101;
   const size_t size = text.size(), part = std::min(size, sizeof(uint64_t));
-  const uint64_t head = as_word({text.data(), part}), high_bits = 0x80 * kEachByte >> 8 * (sizeof(uint64_t) - part);
+  const uint64_t head = as_word({text.begin(), text.begin() + part}),
+                 high_bits = 0x80 * kEachByte >> 8 * (sizeof(uint64_t) - part);
   const auto marks_in = [&](uint64_t word) { return ((word - '0' * kEachByte) | word) & high_bits; };
   const auto letters_in = [&](uint64_t word) { return (word + (0x7F - '9') * kEachByte) & high_bits; };
   if (holds != ValueRules::Holds::NUMBERS) {
@@ -62,7 +63,7 @@ inline constexpr const char* kRoundedId =
     const int is_code = size == part && marks_in(head) == 0 ? 1 : 0;
     if (((is_code | (is_word ? 1 : 0)) & (is_name ? 0 : 1)) != 0) return true;
   }
-  const uint64_t tail = as_word({text.data() + size - part, part});
+  const uint64_t tail = as_word({text.end() - part, text.end()});
   return size <= 2 * part && (marks_in(head) | letters_in(head) | marks_in(tail) | letters_in(tail)) == 0;
 }
 

@@ -54,7 +54,8 @@ Buckets::Range NumberSample::range(std::span<const double> edges) const {
   const auto past_the_few = [&](auto&& in_order) {
     int64_t passed = 0;
     for (const Distinct& value : in_order) {
-      if (std::isfinite(value.number) && (passed += value.count) > count_ / kOutsideOneIn) return double{value.number};
+      passed += std::isfinite(value.number) ? value.count : 0;
+      if (passed > count_ / kOutsideOneIn) return double{value.number};
     }
     return 0.0;
   };

@@ -36,7 +36,7 @@ std::string_view trim_ends(std::string_view text) {
   // A file that has ", " between its cells comes here for each.
   if (text.size() > 1 && text[0] == ' ' && static_cast<signed char>(text[1]) > ' ' &&
       static_cast<signed char>(text.back()) > ' ')
-    return {text.data() + 1, text.size() - 1};
+    return {text.begin() + 1, text.end()};
   for (size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {" ", "\t", "\xC2\xA0"}) {

@@ -48,6 +48,12 @@ class Faults {
     while (living_ > count) std::this_thread::sleep_for(1ms);
   }
 
+  /// A barrier that no rank leaves before all are through with its messages, so that a cut cannot fall inside it.
+  void meet(const World& world) {
+    world.barrier();
+    for (++met_; met_ < world.size();) std::this_thread::sleep_for(1ms);
+  }
+
   enum class Way { BOTH, OUT, IN };
   /// Cuts the links between those ranks and all the others, for that time or until `heal`.
   void cut(const std::vector<int>& side, Way way = Way::BOTH, Clock::duration time = 1h) {
@@ -116,6 +122,7 @@ class Faults {
   std::deque<Rank> ranks_;
   std::deque<std::atomic<Clock::time_point>> cuts_;
   std::atomic<int> living_;
+  std::atomic<int> met_ = 0;
 };
 
 /// A model with a fixed table, a keyed table that forgets, and a dense layer. Every rank makes the same batches.

@@ -70,7 +70,7 @@ TEST_F(Partitions, AMinoritysFailureDoesNotEndTheJobWhenTheLinkReturns) {
     faults.timeouts[0] = 1;
     const std::vector<std::string> errors = faults.run({.stragglers = 1}, [&](const World& world, const World& groups) {
       train(groups, "model", [&](int step) {
-        if (step == kCut) world.barrier();
+        if (step == kCut) faults.meet(world);
         if (step == kCut + 1 && world.rank() == 0) {
           faults.cut({0});
           if (!has_error_of_its_own) return;
@@ -95,7 +95,7 @@ TEST_F(Partitions, AMemberThatIsCutOffLearnsFromTheFilesThatTheJobGoesOnAndEnds)
   const std::vector<std::string> errors = faults.run({.stragglers = 1}, [&](const World& world, const World& groups) {
     io::expect_write(detail::groups::member_of(groups), "model");
     train(groups, "model", [&](int step) {
-      if (step == kCut) world.barrier();
+      if (step == kCut) faults.meet(world);
       if (step == kCut + 1 && world.rank() == 0) faults.cut({0});
       // Rank 2 is all that is left of its group, so the job waits for it.
       if (step != kSteps - 2 || world.rank() != 2) return;
@@ -113,7 +113,7 @@ TEST_F(Partitions, OfTwoSidesThatBothGoOnTheSlowerLeavesTheFinishedModelAlone) {
   faults.timeouts[1] = 4;
   const std::vector<std::string> errors = faults.run({.stragglers = 1}, [&](const World& world, const World& groups) {
     const auto before_step = [&](int step) {
-      if (step == kCut) world.barrier();
+      if (step == kCut) faults.meet(world);
       if (step == kCut + 1) faults.cut({0, 1});
       if (step == kCut + 2 && world.rank() < 2) faults.await_all_but(2);
       // By now, rank 0 has come to a save of old weights.
@@ -123,6 +123,20 @@ TEST_F(Partitions, OfTwoSidesThatBothGoOnTheSlowerLeavesTheFinishedModelAlone) {
   });
   EXPECT_THAT(errors, ElementsAre(HasSubstr("finished without rank 0"), testing::_, "", ""));
   expect_only_the_right_model(2);
+}
+
+TEST_F(Partitions, ACallOnTheWholeWorldTimesOutThoughAnotherProcessKeepsAsking) {
+  Faults faults(4);
+  faults.timeouts = {{0, 4}, {1, 1}};
+  const std::vector<std::string> errors = faults.run({.stragglers = 1}, [&](const World& world, const World& groups) {
+    train(groups, "model", [&](int step) {
+      if (step != kCut) return;
+      faults.meet(world);
+      faults.cut({0, 1});
+      if (world.rank() == 0) world.barrier();
+    });
+  });
+  EXPECT_THAT(errors, ElementsAre(HasSubstr("silent"), testing::Ne(""), "", ""));
 }
 
 TEST_F(Partitions, TheLastMemberOfAGroupStillFinishesAndSaves) {
@@ -141,7 +155,7 @@ TEST_F(Partitions, IfNoSideHasEveryGroupAllFailByNameAndTheWeightsAreSaved) {
   faults.network.link.timeout_seconds = 1;
   const std::vector<std::string> errors = faults.run({.stragglers = 1}, [&](const World& world, const World& groups) {
     train(groups, "model", [&](int step) {
-      if (step == kCut) world.barrier();
+      if (step == kCut) faults.meet(world);
       if (step == kCut + 1) faults.cut({0, 2});
     });
   });
@@ -163,7 +177,7 @@ TEST_F(Partitions, AMemberThatWakesAfterTheEndLeavesWithoutWaitingForTheTimeout)
     const auto run = [&](const World& world, const World& groups) {
       if (has_files) io::expect_write(detail::groups::member_of(groups), "model");
       train(groups, "model", [&](int step) {
-        if (step == kCut) world.barrier();
+        if (step == kCut) faults.meet(world);
         if (step != kCut + 1 || world.rank() != 0) return;
         faults.stop_after(0, 0, [&] {
           is_frozen = true;

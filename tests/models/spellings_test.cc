@@ -40,10 +40,10 @@ class Dialect {
                                {fmt::format("{}", number), fmt::format("{}.0", number), fmt::format("{}.000", number),
                                 fmt::format("{:e}", static_cast<double>(number)), fmt::format("\u00A0{} ", number)});
     };
-    const std::array truths = pick<std::array<const char*, 2>>(
+    const auto truths = pick<std::array<const char*, 2>>(
         0, {{"false", "true"}, {"FALSE", "TRUE"}, {"False", "True"}, {"0", "1"}, {"0.0", "1.0"}});
-    const std::string form = pick<std::string>(4, {"%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%d %b %Y",
-                                                   "%B %d, %Y", "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%S.000Z"});
+    const auto form = pick<std::string>(4, {"%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%d %b %Y", "%B %d, %Y",
+                                            "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%S.000Z"});
     std::string device = uuid_of(sale.device);
     if (pick(5, {false, true}))
       std::ranges::transform(device, device.begin(), [](char letter) { return std::toupper(letter); });
@@ -62,7 +62,7 @@ class Dialect {
 
   /// Writes the rows as a file, which may be compressed.
   std::string write(const std::vector<Sale>& sales, const std::string& path) const {
-    const std::string delimiter = pick<std::string>(10, {",", ";", "\t"});
+    const auto delimiter = pick<std::string>(10, {",", ";", "\t"});
     std::string text = fmt::format("{}\n", fmt::join(kSaleColumns, delimiter));
     for (const Sale& sale : sales) text += fmt::format("\"{}\"\n", fmt::join(cells(sale), '"' + delimiter + '"'));
     gzFile out = gzopen(path.c_str(), pick(11, {"wT", "w"}));
@@ -144,7 +144,8 @@ class Spellings : public MadeUp, public testing::WithParamInterface<std::string>
                 below(6),
                 std::vector<int64_t>(below(4))};
       for (int64_t& tag : sale.tags) tag = below(7);
-      sale.label = coin((sale.is_member ? 1 : -1) + static_cast<double>(sale.age - 40 + 2 * (sale.day - 20'119)) / 20);
+      sale.label =
+          coin((sale.is_member ? 1 : -1) + (static_cast<double>(sale.age) - 40 + 2.0 * (sale.day - 20'119)) / 20);
       all.push_back(sale);
     }
     return all;
