@@ -12,7 +12,7 @@ lacuna_library(serving
 lacuna_library(models
   PUBLIC_HEADERS drawing.h report.h training.h training_world.h
   SOURCES
-    training/bad_rows.cc training/carry_over.cc training/hold_out.cc training/save_places.cc training/strangers.cc
+    training/arrivals.cc training/bad_rows.cc training/carry_over.cc training/hold_out.cc training/save_places.cc training/strangers.cc
     training/stream_model.cc
     training/candidate_sampler.cc training/curves.cc training/drawing.cc training/evaluate.cc training/fitting.cc
     training/labelled_examples.cc training/labelled_rows.cc

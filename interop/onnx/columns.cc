@@ -219,10 +219,13 @@ class ColumnEncoder {
       ids.push_back(entries.ids);
       weights.push_back(entries.weights);
     }
-    const Name all = onnx_.concat(ids, 1);
-    const Name examples = onnx_.range(onnx_.add("Add", {onnx_.length(all, 0), onnx_.integer(1)}));
-    return Parts::bags(onnx_, onnx_.flatten(all), onnx_.add("Mul", {examples, onnx_.length(all, 1)}),
-                       onnx_.flatten(onnx_.concat(weights, 1)));
+    // The padding is left out, so that an empty list is an empty bag.
+    const Name all_weights = onnx_.concat(weights, 1);
+    const Name is_entry = onnx_.add("Not", {onnx_.add("Equal", {all_weights, onnx_.number(0)})});
+    const Name ends = onnx_.add("CumSum", {onnx_.sum(onnx_.cast(is_entry, Element::INT64), {1}), onnx_.integer(0)});
+    const auto entries_of = [&](const Name& all) { return onnx_.add("Compress", {all, onnx_.flatten(is_entry)}); };
+    return Parts::bags(onnx_, entries_of(onnx_.concat(ids, 1)), onnx_.concat({onnx_.integers({0}), ends}, 0),
+                       entries_of(all_weights));
   }
 
   OnnxGraph& onnx_;

@@ -18,8 +18,9 @@ constexpr std::array kMissingSpellings{"",     "NA",   "N/A",  "n/a",  "#N/A", "
                                        "null", "NULL", "None", "none", "\\N",  "?",    "-",   "."};
 constexpr std::array kDateForms{"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",    "%d.%m.%Y",  "%d/%m/%Y", "%m/%d/%Y",
                                 "%d-%m-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%d-%b-%y"};
-constexpr std::array kTimeForms{" %H:%M:%S",       "T%H:%M:%S",      "T%H:%M:%SZ",    " %H:%M:%S+00:00", " %H:%M",
-                                "T%H:%M:%S+00:00", "T%H:%M:%S.000Z", " %H:%M:%S.000", "T%H:%M:%S.000000"};
+constexpr std::array kTimeForms{" %H:%M:%S",        "T%H:%M:%S",       "T%H:%M:%SZ",     " %H:%M:%S+00:00",
+                                " %H:%M",           "T%H:%M:%S+00:00", "T%H:%M:%S.000Z", " %H:%M:%S.000",
+                                "T%H:%M:%S.000000", " %H:%M:%S.000000"};
 
 /// 03/04/2025 gives 3/4/2025.
 std::string without_leading_zeros(std::string date) {
@@ -50,7 +51,7 @@ std::vector<std::string> candidates_for(std::string_view value, bool is_thorough
   if (!is_thorough) return texts;
   if (io::to_number(text)) {
     const std::string pointed = texts.back();
-    for (const char* const zeros : {"0", "00"}) texts.push_back(pointed + zeros);
+    for (const char* const zeros : {"0", "00", "00000"}) texts.push_back(pointed + zeros);
   }
   if (text == "1") texts.insert(texts.end(), {"true", "True", "TRUE"});
   if (text == "0") texts.insert(texts.end(), {"false", "False", "FALSE"});

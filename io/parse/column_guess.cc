@@ -95,6 +95,18 @@ bool ColumnSample::holds_lists(char given_separator) const {
   const char mark = separator(given_separator);
   const auto is_split = [&](std::string_view cell) { return cell.find(mark) != cell.npos; };
   if (cells_.empty() || 10 * std::ranges::count_if(cells_, is_split) < std::ssize(cells_)) return false;
+  // A list's item would not be 029, as in the amount 12 029.
+  const auto has_thousands = [&](std::string_view cell) {
+    return cell.size() > 4 && cell[cell.size() - 4] == mark && cell[cell.size() - 3] == '0' && cell[0] != '0';
+  };
+  const auto is_amount = [&](std::string_view cell) {
+    for (size_t i = 0; i < cell.size(); ++i) {
+      if ((cell.size() - i) % 4 == 0 ? cell[i] != mark : !is_digit(cell[i])) return false;
+    }
+    return true;
+  };
+  if (mark != given_separator && std::ranges::all_of(cells_, is_amount) && std::ranges::any_of(cells_, has_thousands))
+    return false;
   Vocabulary lists, items;
   int64_t places = 0;
   bool lengths_vary = false;
@@ -114,17 +126,21 @@ bool ColumnSample::holds_lists(char given_separator) const {
 std::optional<std::string_view> ColumnSample::code_with_decimals(char separator) const {
   std::optional<std::string_view> code;
   std::set<size_t> lengths;
+  // As 250.0 and 250.00 are, beside V45.1.
+  std::optional<std::string_view> padded;
+  bool has_letters = false;
   for (const std::string_view cell : cells_) {
     if (cell.find('.') == cell.npos) continue;
     for_each_item(cell, separator, true, [&](std::string_view item) {
       const size_t point = item.find('.');
-      if (point == item.npos || !is_whole_number(item.substr(0, point)) || !is_whole_number(item.substr(point + 1)))
-        return;
+      if (point == item.npos || !is_whole_number(item.substr(point + 1))) return;
+      if (!is_whole_number(item.substr(0, point))) return void(has_letters |= point > 1 && !to_number(item));
+      if (item.ends_with('0')) padded = item;
       lengths.insert(item.size() - point);
       if (item.ends_with('0') && item.find_last_not_of('0') > point) code = item;
     });
   }
-  return lengths.size() > 1 ? code : std::nullopt;
+  return lengths.size() <= 1 ? std::nullopt : has_letters && !code ? padded : code;
 }
 
 bool ColumnSample::holds_signals() const {

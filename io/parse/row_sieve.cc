@@ -112,6 +112,9 @@ std::optional<std::string> RowSieve::fault_of_row(bool may_be_new) try {
   row_.parse(layout_);
   if (row_.error) std::rethrow_exception(row_.error);
   if (row_.size() == 0) return std::nullopt;
+  if (const std::span label = row_.labels[0].values;
+      !is_within(label, limits_.label) && is_within(label, limits_.first_label))
+    make_room_for(std::abs(label[0]));
   check_numbers();
   if (layout_.schema.task == Task::REGRESSION || classes_.contains(row_.labels[0].texts[0])) return std::nullopt;
   const Cell label{row_.text, row_.lines[0], layout_.labels[0].name, row_.labels[0].texts[0]};
@@ -156,17 +159,23 @@ bool RowSieve::is_several_rows(const TextBlock& file, std::string_view text) {
 
 void RowSieve::follow_labels() {
   constexpr size_t kLongestRun = 16;
-  constexpr float kRoom = 1e4, kLargestLimit = 1e18;
   const std::vector<float>& label = row_.labels[0].values;
   if (layout_.schema.task != Task::REGRESSION || is_within(label, limits_.label)) return;
   huge_labels_.push_back(std::abs(label[0]));
-  if (huge_labels_.size() < kLongestRun) return;
-  limits_.label = std::max(limits_.label, std::min(kLargestLimit, kRoom * std::ranges::min(huge_labels_)));
+  if (huge_labels_.size() == kLongestRun) make_room_for(std::ranges::min(huge_labels_));
+}
+
+void RowSieve::make_room_for(float label) {
+  constexpr float kRoom = 1e4, kLargestLimit = 1e18;
+  limits_.label = std::max(limits_.label, std::min(kLargestLimit, kRoom * label));
   huge_labels_.clear();
 }
 
 void RowSieve::accept(const ParsedBlock& rows) {
-  if (rows.size() > 0) huge_labels_.clear();
+  if (rows.size() > 0) {
+    huge_labels_.clear();
+    limits_.first_label = 0;
+  }
   for (size_t i = 0; i < numbers_.size(); ++i) numbers_[i].append(rows.numbers[i]);
 }
 

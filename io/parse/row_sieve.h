@@ -16,6 +16,8 @@ struct RowLimits {
   /// Only for a regression.
   float label = std::numeric_limits<float>::infinity();
   float weight = std::numeric_limits<float>::infinity();
+  /// If the very first label is beyond `label` but within this, the labels are known to have moved there.
+  float first_label = 0;
 };
 
 /// Sifts the blocks of one file, which must come in order.
@@ -50,6 +52,7 @@ class RowSieve {
   bool is_several_rows(const TextBlock& file, std::string_view text);
   /// Call it with each bad row, while `row_` has that row.
   void follow_labels();
+  void make_room_for(float label);
 
   const FileLayout& layout_;
   RowLimits limits_;

@@ -118,7 +118,7 @@ class Encoder {
     if (ranks_ != nullptr) added.add_up(*ranks_);
     for (size_t i = 0; i < schema_.columns.size(); ++i) {
       const ColumnFeature& column = schema_.columns[i];
-      if (known_[i] == 0 || column.min_count > 1 || column.holds_dates() ||
+      if (known_[i] == 0 || column.min_count > 1 || (known_[i] == 1 && column.is_ordered()) || column.holds_dates() ||
           !UnknownValues{"", added[i].values, added[i].unknown}.is_nearly_all())
         continue;
       rows_.notes.push_back(

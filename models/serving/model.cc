@@ -79,8 +79,12 @@ Dense unknown_slots(const Model& model, bool has_lists) {
   };
   std::vector<Dense> slots;
   if (model.ids) slots.push_back(is_zero(lookup(model.weights, model.ids, {.padding_id = io::kUnseen})));
-  if (has_lists)
-    slots.push_back(expand_dims(is_zero(bag_lookup(model.weights, model.bags, {.padding_id = io::kUnseen})), 1));
+  if (has_lists) {
+    // An empty list is no stranger.
+    constexpr int64_t kNoItem = -2;
+    slots.push_back(expand_dims(is_zero(bag_lookup(model.weights, model.bags, {.padding_id = io::kUnseen})), 1) *
+                    not_equal(last_ids(model.bags, 1, {.padding_id = kNoItem}), kNoItem));
+  }
   return slots.size() == 1 ? slots[0] : concat(slots, 1);
 }
 

@@ -70,7 +70,7 @@ void for_each_group(std::span<const HashedRow> sorted, const Use& use) {
 /// Copies have the same label, where rows that are equal by chance often differ in it. And only chance repeats a few
 /// different rows many times over, each by its own count.
 bool are_equal_by_chance(std::span<const HashedRow> repeats, std::span<const float> labels) {
-  constexpr int64_t kRowsForEachDistinct = 16;
+  constexpr int64_t kRowsForEachDistinct = 16, kFew = 200;
   constexpr double kShareOfChance = 1.0 / 3;
   int64_t distinct = std::ssize(labels) - std::ssize(repeats), common_factor = distinct > 0 ? 1 : 0;
   int64_t pairs = 0, conflicts = 0, chance_conflicts = 0;
@@ -85,8 +85,8 @@ bool are_equal_by_chance(std::span<const HashedRow> repeats, std::span<const flo
     }
   });
   return static_cast<double>(conflicts) > kShareOfChance * static_cast<double>(chance_conflicts) ||
-         kRowsForEachDistinct * distinct * common_factor < std::ssize(labels) || distinct < HoldOut::kFewestRows ||
-         pairs == 0;
+         (distinct < kFew && kRowsForEachDistinct * distinct * common_factor < std::ssize(labels)) ||
+         distinct < HoldOut::kFewestRows || pairs == 0;
 }
 
 }  // namespace

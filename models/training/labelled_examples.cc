@@ -37,7 +37,10 @@ class LabelledExamples final : public Examples {
  public:
   LabelledExamples(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
                    const Messenger& messenger)
-      : cluster_(cluster), ranks_(cluster.ranks), data_(read_training_rows(options, resumed, cluster, messenger)) {
+      : cluster_(cluster),
+        messenger_(messenger),
+        ranks_(cluster.ranks),
+        data_(read_training_rows(options, resumed, cluster, messenger)) {
     if (options.test.empty() || !cluster.evaluates()) return;
     const io::ReadOptions reading{.threads = options.threads, .split_among = cluster.team};
     messenger.notes(test_.emplace(options.test, data_.schema(), reading).notes());
@@ -56,14 +59,26 @@ class LabelledExamples final : public Examples {
 
   void adapt(Trainer& trainer, Recipe& recipe, const io::Schema& saved) override {
     constexpr int64_t kFewestRows = 100;
-    constexpr double kMostRatio = 8;
+    constexpr double kMostRatio = 8, kFar = 2;
     start_new_rows(trainer, saved, schema());
     if (schema().task() != io::Task::REGRESSION || size() < kFewestRows) return;
+    const auto error_with = [&](double scale) {
+      trainer.set_scale(scale);
+      return cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
+    };
     // The scale decides how far a step goes, so it must suit the distance that the model has to go.
-    const double error = cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
-    const double size = std::max(error, labels_.deviation), ratio = size / recipe.model.scale;
-    if (labels_.deviation > 0 && (ratio > kMostRatio || ratio < 1 / kMostRatio))
-      rescale(trainer, recipe, scale_for(size));
+    const double scale = recipe.model.scale, error = error_with(scale), size = std::max(error, labels_.deviation);
+    const bool suits = size / scale <= kMostRatio && size / scale >= 1 / kMostRatio;
+    if (labels_.deviation == 0 || (suits && error < kFar * labels_.deviation)) return;
+    // The labels may only have another unit. The squared error is a parabola in the scale, so one more point finds it.
+    const double variance = labels_.deviation * labels_.deviation, squares = variance + labels_.mean * labels_.mean;
+    const double product = (std::pow(error_with(-scale), 2) - error * error) / 4;
+    const double factor = product / (error * error - squares + 2 * product);
+    const bool has_new_unit =
+        factor > 0 && (factor > kFar || factor < 1 / kFar) && squares - factor * product < variance;
+    trainer.set_scale(recipe.model.scale = has_new_unit ? factor * scale : scale);
+    if (has_new_unit) messenger_.note(describe_new_unit(factor, 0));
+    if (!has_new_unit && !suits) rescale(trainer, recipe, scale_for(size));
   }
 
   void finish(Trainer& trainer, const Recipe& recipe) override {
@@ -133,7 +148,7 @@ class LabelledExamples final : public Examples {
   }
 
   std::string doubt(Part part, const Scores& scores) const override {
-    if (part == Part::HELD_OUT && scores.loss > 0.99 * labels_.constant_loss)
+    if (part == Part::HELD_OUT && scores.loss > 0.99 * labels_.constant_loss && scores.auc.value_or(0) < 0.7)
       return "on the held-out rows the model does hardly better than a constant guess; check the columns' kinds above";
     // A rate that is far too high often leaves the weights finite, and useless.
     if (part != Part::TRAINING || !(scores.loss > 1.05 * labels_.constant_loss)) return {};
@@ -145,6 +160,7 @@ class LabelledExamples final : public Examples {
 
  private:
   const Cluster& cluster_;
+  const Messenger& messenger_;
   const detail::Ranks* ranks_;
   io::Dataset data_;
   LabelStatistics labels_{data_.schema(), detail::DatasetAccess::rows(data_).labels.values,

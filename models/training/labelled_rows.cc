@@ -59,6 +59,11 @@ std::string describe_new_classes(std::span<const std::string> classes) {
                      classes.size() == 1 ? "the class" : "the classes", io::quote_list(classes));
 }
 
+std::string describe_new_unit(double factor, double shift) {
+  return fmt::format("the labels have another unit or level, so each prediction p becomes {:.3g} p{}", factor,
+                     shift == 0 ? "" : fmt::format(" {} {:.3g}", shift < 0 ? '-' : '+', std::abs(shift)));
+}
+
 std::vector<Feed> labelled_feeds(const Objective& objective, const Recipe& recipe, double total_weight,
                                  io::Batch& batch) {
   const double factor = 1 / total_weight;

@@ -28,6 +28,7 @@ Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, co
                        double bag_squares, int64_t rows);
 
 std::string describe_new_classes(std::span<const std::string> classes);
+std::string describe_new_unit(double factor, double shift);
 
 /// Scales the batch's labels, and divides its weights by `total_weight`. The feeds borrow the batch.
 std::vector<Feed> labelled_feeds(const Objective& objective, const Recipe& recipe, double total_weight,

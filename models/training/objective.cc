@@ -1,6 +1,7 @@
 #include "models/training/objective.h"
 
 #include <lacuna/ops/embedding.h>
+#include <lacuna/ops/layers.h>
 #include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
 #include <lacuna/ops/shape.h>
@@ -24,6 +25,9 @@ Objective::Objective(const Recipe& recipe, const io::Schema& schema)
   loss = sum(weights * (classes                             ? softmax_cross_entropy(outputs, classes, each)
                         : schema.task() == io::Task::BINARY ? logistic_loss(outputs, labels, each)
                                                             : squared_loss(outputs, labels, each)));
+  if (!candidates.is_known) return;
+  const Dense chances = slice(softmax(outputs), 1, 1, candidates.is_known.shape()[0]);
+  loss = loss - sum(candidates.earlier_weights * log(sum(chances * candidates.is_known, 1) + 1e-6));
 }
 
 Dense Objective::ranking_logits(double known_share) {
@@ -45,6 +49,8 @@ Dense Objective::ranking_logits(double known_share) {
     candidates.user_shares = graph.input("users", {1});
     candidates.item_shares = graph.input("items", {1});
     candidates.shares = graph.shared_input("candidates", {count, 1});
+    candidates.earlier_weights = graph.input("earlier_weights");
+    candidates.is_known = graph.shared_input("is_known", {count});
     for (Dense* const x : {&users, &squares}) *x = with_gradient_share(*x, candidates.user_shares);
     for (Dense* const x : {&items, &item_squares}) *x = with_gradient_share(*x, candidates.item_shares);
     others = with_gradient_share(others, candidates.shares);

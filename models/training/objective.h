@@ -23,6 +23,10 @@ struct Candidates {
   Dense user_shares{};
   Dense item_shares{};
   Dense shares{};
+  /// Then too, some examples stand for the earlier logs, and ask only that the item is no new one. These are the
+  /// examples' weights for that, and for each candidate 1 if the earlier logs had it.
+  Dense earlier_weights{};
+  Dense is_known{};
 };
 
 struct Objective {

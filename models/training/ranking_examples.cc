@@ -107,20 +107,17 @@ class RankingExamples final : public Examples {
       first_items.push_back(pairs_[row].item);
     }
     const std::vector<int64_t> chosen = sampler_.choose(first_items, seed);
+    const auto is_new = [&](Side side, int64_t member) {
+      return recipe.known_values.size() > side && member >= recipe.known_values[side];
+    };
     const auto share_of = [&](Side side, int64_t member) {
-      const bool is_new = recipe.known_values.size() > side && member >= recipe.known_values[side];
-      return is_new ? 1 : static_cast<float>(recipe.known_share);
+      return is_new(side, member) ? 1 : static_cast<float>(recipe.known_share);
     };
-    // The users of the earlier logs are not here to show that a new item is rare among them. Raising its
-    // logit in training makes it learn the lower score that they would have given it.
-    const auto correction = [&](int64_t item) {
-      const float raised = std::log(share_of(ITEMS, item) / static_cast<float>(recipe.known_share));
-      return sampler_.correction(item, std::ssize(first_items)) - raised;
-    };
+    const auto correction = [&](int64_t item) { return sampler_.correction(item, std::ssize(first_items)); };
 
     for (io::Batch* const bags : {&users_, &items_, &candidates_}) *bags = {.bag_offsets = {0}};
     std::vector<int64_t> classes, owners;
-    std::vector<float> weights, own_corrections, corrections, user_shares, item_shares, shares;
+    std::vector<float> weights, own_corrections, corrections, user_shares, item_shares, shares, is_known;
     for (const int64_t row : cluster_.share_of(rows)) {
       const auto [user, item, weight] = pairs_[row];
       catalog_.append_bag(USERS, user, users_);
@@ -134,7 +131,19 @@ class RankingExamples final : public Examples {
       classes.push_back(is_chosen ? 1 + (place - chosen.begin()) : 0);
       own_corrections.push_back(is_chosen ? kLeftOut : correction(item));
     }
+    // The earlier logs are not here to show that the new items are rare. Their users, drawn at random, do that.
+    std::vector<float> earlier_weights(weights.size());
+    const bool has_new_items = recipe.known_share < 1 && is_new(ITEMS, catalog_.size(ITEMS) - 1);
+    for (const int64_t row : has_new_items ? cluster_.share_of(rows) : std::span<const int64_t>()) {
+      catalog_.append_bag(USERS, earlier_user(recipe.known_values[USERS], detail::mix(seed - row)), users_);
+      items_.bag_offsets.push_back(items_.bag_offsets.back());
+      for (std::vector<float>* const nothing : {&weights, &user_shares, &item_shares}) nothing->push_back(0);
+      classes.push_back(1);
+      own_corrections.push_back(kLeftOut);
+      earlier_weights.push_back(static_cast<float>((1 / recipe.known_share - 1) / static_cast<double>(rows.size())));
+    }
     for (const int64_t item : chosen) {
+      is_known.push_back(is_new(ITEMS, item) ? 0 : 1);
       catalog_.append_bag(ITEMS, item, candidates_);
       owners.resize(candidates_.bag_ids.size(), std::ssize(corrections));
       corrections.push_back(correction(item));
@@ -154,6 +163,8 @@ class RankingExamples final : public Examples {
     all.emplace_back(fed.user_shares, std::move(user_shares));
     all.emplace_back(fed.item_shares, std::move(item_shares));
     all.emplace_back(fed.shares, std::move(shares));
+    all.emplace_back(fed.earlier_weights, std::move(earlier_weights));
+    all.emplace_back(fed.is_known, std::move(is_known));
     return all;
   }
 
@@ -176,7 +187,7 @@ class RankingExamples final : public Examples {
     const RankingScores ranking = scores.ranking.value_or(RankingScores());
     if (part == Part::HELD_OUT && ranking.ndcg_at_10 < 1.01 * ranking.popularity_ndcg_at_10)
       return "on the held-out rows the model does hardly better than popularity; most users may have too few rows";
-    if (part == Part::TRAINING && ranking.ndcg_at_10 < 0.9 * ranking.popularity_ndcg_at_10)
+    if (part == Part::TRAINING && is_whole_log_ && ranking.ndcg_at_10 < 0.9 * ranking.popularity_ndcg_at_10)
       return "on the training rows the model does worse than popularity; try more {.epochs}, or a lower "
              "{.learning_rate}";
     return {};
@@ -193,6 +204,19 @@ class RankingExamples final : public Examples {
     return kEpochsInHalfLife * detail::ceil_div(size(), recipe.optimizer.batch_size);
   }
 
+  /// Draws one of the `known` users. The more of them this log has, the better it shows how active each of them is.
+  int64_t earlier_user(int64_t known, uint64_t draw) {
+    if (!known_in_log_) {
+      std::vector<bool> is_in_log(catalog_.size(USERS));
+      for (const Interaction& pair : pairs_) is_in_log[pair.user] = pair.user < known;
+      known_in_log_ = std::ranges::count(is_in_log, true);
+    }
+    const int64_t active = pairs_[detail::mix(draw) % pairs_.size()].user;
+    const double coverage = static_cast<double>(*known_in_log_) / static_cast<double>(known);
+    const bool takes_active = active < known && static_cast<double>(draw >> 40) * 0x1p-24 < coverage * coverage;
+    return takes_active ? active : static_cast<int64_t>(draw % known);
+  }
+
   /// Each item's number of pairs, among those that `keep` is true of.
   std::vector<int64_t> popularity(const ItemsByUser::Filter& keep) const {
     std::vector<int64_t> counts(catalog_.size(ITEMS));
@@ -206,6 +230,7 @@ class RankingExamples final : public Examples {
   /// True if the log has all the pairs of those that the model was trained on before.
   bool is_whole_log_ = true;
   bool has_test_ = false;
+  std::optional<int64_t> known_in_log_;
   ItemsByUser test_;
   Trial trial_;
   CandidateSampler sampler_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <functional>
 #include <numeric>
 
 #include "distributed/transport/digest.h"
@@ -10,6 +10,7 @@
 #include "graph/system/threads.h"
 #include "models/serving/model_size.h"
 #include "models/serving/scoring.h"
+#include "models/training/arrivals.h"
 
 namespace lacuna::models {
 namespace {
@@ -132,87 +133,11 @@ void weigh(Cells& cells, std::span<const float> weights, double mean) {
     cells.shares[cell] *= static_cast<float>(weights[cell / cells.slots] / mean);
 }
 
-/// In how many of the data's 255 stretches each table row occurs. A value's rows within one stretch, such as those of
-/// an order or a session, count once, since all of them would be new to a model together. Rows past 2^26 share their
-/// counts.
-class RowCounts {
- public:
-  static constexpr uint8_t kMost = std::numeric_limits<uint8_t>::max();
-
-  RowCounts(const detail::StoredRows& rows, std::span<const int64_t> known, const detail::Ranks* ranks) {
-    const detail::SchemaData& schema = *rows.schema;
-    const std::vector<int64_t> firsts = schema.first_rows();
-    counts_.resize(std::min<int64_t>(firsts.back(), kPlaces));
-    // If each slot has rows of its own, several threads can count.
-    const bool are_apart = schema.hash_rows == 0 && firsts.back() <= kPlaces &&
-                           std::ranges::none_of(schema.columns, [](const auto& one) { return one.owner.has_value(); });
-    const int64_t parts = are_apart ? std::clamp<int64_t>(rows.width, 1, detail::current_thread_count()) : 1;
-    detail::parallel_for(parts, [&](int64_t part) {
-      count(rows, rows.width * part / parts, rows.width * (part + 1) / parts,
-            part == 0 && schema.format == io::Format::CSV);
-    });
-    if (rows.is_split()) add_up(*ranks);
-    for (size_t column = 0; schema.hash_rows == 0 && column < std::min(known.size(), firsts.size() - 1); ++column) {
-      for (int64_t row = firsts[column]; row < std::min(firsts[column + 1], firsts[column] + known[column]); ++row)
-        counts_[row % kPlaces].stretches = kMost;
-    }
-  }
-
-  int of(int64_t row) const { return row == io::kUnseen ? 1 : counts_[row % kPlaces].stretches; }
-
- private:
-  static constexpr uint32_t kPlaces = 1 << 26;
-
-  /// The stretches are numbered from 1.
-  struct alignas(4) Count {
-    void append(Count later) {
-      if (later.stretches == 0) return;
-      stretches += later.stretches - (later.first == last ? 1 : 0);
-      first = first == 0 ? later.first : first;
-      last = later.last;
-    }
-
-    uint8_t stretches = 0;
-    uint8_t first = 0;
-    uint8_t last = 0;
-    uint8_t padding = 0;
-  };
-
-  void count(const detail::StoredRows& rows, int64_t first_slot, int64_t end_slot, bool with_lists) {
-    const std::span<const int64_t> ends = rows.entry_ends.values;
-    for (int64_t row = 0; row < rows.held.count; ++row) {
-      const auto stretch = static_cast<uint8_t>(1 + (rows.held.first + row) * kMost / rows.count);
-      // A common row is mostly only read, so its cache line does not pass between the threads.
-      const auto add = [stretch, counts = counts_.data()](int32_t id) {
-        if (id != io::kUnseen && counts[id % kPlaces].last != stretch)
-          counts[id % kPlaces].append({1, stretch, stretch});
-      };
-      std::ranges::for_each(rows.ids.values.subspan(row * rows.width + first_slot, end_slot - first_slot), add);
-      if (!with_lists || ends.empty()) continue;
-      for (int64_t i = row == 0 ? 0 : ends[row - 1]; i < ends[row]; ++i) add(rows.entries.values[i].id);
-    }
-  }
-
-  void add_up(const detail::Ranks& ranks) {
-    std::vector<Count> sums(counts_.size());
-    size_t place = 0;
-    ranks.stream<Count>("count rows", counts_, detail::Ranks::To::ALL, [&](int /*from*/, std::span<const Count> piece) {
-      for (const Count count : piece) {
-        sums[place].append(count);
-        if (++place == sums.size()) place = 0;
-      }
-    });
-    counts_ = std::move(sums);
-  }
-
-  std::vector<Count> counts_;
-};
-
-/// Some of the training rows, with each value hidden in about one of its stretches. This rank has only its own part of
+/// Some of the training rows, with each value hidden for about one of its arrivals. This rank has only its own part of
 /// them.
 class HiddenSample {
  public:
-  HiddenSample(const Model& model, const detail::StoredRows& rows, const RowCounts& counts, const detail::Ranks* ranks)
+  HiddenSample(const Model& model, const detail::StoredRows& rows, const Arrivals& counts, const detail::Ranks* ranks)
       : rows_(own_rows(model, rows)), batch(gathered(rows)), cells(model, batch) {
     // A slot whose values are all common would hardly ever be hidden.
     constexpr double kLeastHiddenInRow = 0.25, kMostLeftAtZero = 0.01;
@@ -227,6 +152,7 @@ class HiddenSample {
                                                ? std::span(batch.ids).subspan(row * cells.ids + slot, 1)
                                                : std::span(batch.bag_ids.begin() + batch.bag_offsets[row],
                                                            batch.bag_ids.begin() + batch.bag_offsets[row + 1]);
+      if (ids.empty()) continue;
       cell_counts[cell] = 1;
       for (const int64_t id : ids) cell_counts[cell] = std::max(cell_counts[cell], counts.of(id));
       totals[slot] += 1.0 / cell_counts[cell];
@@ -237,6 +163,7 @@ class HiddenSample {
     if (ranks != nullptr) ranks->add_up<double>("count strangers", totals);
     const double all_rows = totals[2 * slots];
     for (int64_t cell = 0; cell < std::ssize(cell_counts); ++cell) {
+      if (cell_counts[cell] == 0) continue;
       const int64_t slot = cell % slots;
       const double boost = std::max(1.0, kLeastHiddenInRow * all_rows / static_cast<double>(slots) / totals[slot]);
       const double chance = boost / cell_counts[cell];
@@ -294,6 +221,8 @@ Outcomes outcomes_of(const Trainer& trainer, const Step& forward, io::Task task,
   const Model& model = trainer.model();
   const io::Batch hidden = without_hidden(batch, cells);
   const Result result = forward(model.feeds(hidden));
+  // An empty list cannot be hidden.
+  std::ranges::transform(cells.shares, result.tensor(model.unknown).values, cells.shares.begin(), std::multiplies());
   return {task,
           trainer.spec().scale,
           cells.slots,
@@ -350,7 +279,7 @@ void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<c
   // A member of a group may skip some of these calls, and still run the next.
   std::optional<HiddenSample> made;
   const auto sample = [&]() -> const HiddenSample& {
-    trainer.threads().execute([&] { made.emplace(model, rows, RowCounts(rows, known, ranks), ranks); });
+    trainer.threads().execute([&] { made.emplace(model, rows, Arrivals(rows, known, ranks), ranks); });
     return *made;
   };
   if (model.factors)

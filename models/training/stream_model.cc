@@ -20,6 +20,7 @@ namespace {
 constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
 /// How many deviations from zero a label or a weight may lie.
 constexpr double kDeviations = 1e4;
+constexpr double kSmallestScale = 0x1p-60;
 
 double label_limit_of(const ModelSpec& model) {
   constexpr double kMeans = 1e3, kWithoutScale = 1e9;
@@ -66,22 +67,23 @@ StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const
 }
 
 io::RowLimits StreamModel::limits() const {
-  // A resumed run must skip the rows that the last one did, so the limit stays unless the labels have come near it.
-  constexpr double kNear = 100;
-  const double first = recipe_.labels.limit, size = std::max(recipe_.model.scale, std::abs(recipe_.labels.mean));
-  return {io::to_float(kNear * size > first ? kDeviations * size : first),
-          io::to_float(kDeviations * recipe_.mean_weight)};
+  // A resumed run must skip the rows that the last one did, so it starts from the same limit.
+  const double size = std::max(recipe_.model.scale, std::abs(recipe_.labels.mean));
+  return {io::to_float(recipe_.labels.limit), io::to_float(kDeviations * recipe_.mean_weight),
+          io::to_float(kDeviations * size)};
 }
 
 double StreamModel::learn(io::Batch& batch) {
-  if (schema_.task() == io::Task::REGRESSION) follow_scale(batch.labels);
+  const bool is_regression = schema_.task() == io::Task::REGRESSION;
+  const std::optional<double> loss_before = is_regression ? follow_unit(batch) : std::nullopt;
+  if (is_regression) follow_scale(batch.labels);
   if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels);
   if (std::exchange(is_just_resumed_, false)) note_new_columns(batch);
   strangers_->see(batch);
   // A row of the last, short batch counts no more than any other.
   const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
   recipe_.labels.last_loss = trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch));
-  return full_weight * recipe_.labels.last_loss;
+  return loss_before.value_or(full_weight * recipe_.labels.last_loss);
 }
 
 /// Names each column in which the model knows hardly any of these values, as when their spelling has changed.
@@ -97,6 +99,45 @@ void StreamModel::note_new_columns(const io::Batch& batch) {
       found.unknown += rows[cell * weights.row_width()] == 0 ? 1 : 0;
     if (found.is_nearly_all()) messenger_.note("in the first batch, " + found.describe());
   }
+}
+
+/// If the labels jump to another level or unit, the model jumps with them, and keeps what it has learnt.
+std::optional<double> StreamModel::follow_unit(const io::Batch& batch) {
+  constexpr size_t kFewestRows = 32;
+  constexpr double kFar = 4, kFarSquared = kFar * kFar, kLeastGain = 4;
+  RecentLabels& recent = recipe_.labels;
+  if (batch.labels.size() < kFewestRows || recent.variance == 0) return std::nullopt;
+  const LabelStatistics labels(schema_, batch.labels, {});
+  const double variance = labels.deviation * labels.deviation;
+  const bool has_jumped = std::pow(labels.mean - recent.mean, 2) > kFarSquared * recent.variance;
+  const bool has_shrunk = kFarSquared * variance < recent.variance && recent.last_loss > kLeastGain * variance;
+  if (variance == 0 || !(has_jumped || has_shrunk || variance > kFarSquared * recent.variance)) return std::nullopt;
+
+  const Model& model = trainer_->model();
+  if (!forward_) forward_ = trainer_->runtime().compile({model.outputs});
+  const std::vector<float> outputs = (*forward_)(model.feeds(batch)).tensor(model.outputs).values;
+  const LabelStatistics own(schema_, outputs, {});
+  const double scale = recipe_.model.scale, rows = static_cast<double>(outputs.size());
+  double covariance = 0, error = 0, loss = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    covariance += (outputs[i] - own.mean) * (batch.labels[i] - labels.mean) / rows;
+    error += std::pow(scale * outputs[i] - batch.labels[i], 2) / rows;
+    loss += std::pow(scale * outputs[i] - batch.labels[i], 2) * batch.weights[i];
+  }
+  const double spread = own.deviation * own.deviation, slope = covariance / spread;
+  const bool is_correlated = covariance * std::sqrt(rows) > kFar * own.deviation * labels.deviation;
+  const bool has_new_unit = is_correlated && (slope > kFar * scale || slope < scale / kFar) && slope >= kSmallestScale;
+  const double unit = has_new_unit ? slope : scale,
+               error_left = variance - 2 * unit * covariance + unit * unit * spread;
+  if (!(has_new_unit || has_jumped) || !(error > kLeastGain * error_left)) return std::nullopt;
+
+  const double shift = labels.mean / unit - own.mean;
+  trainer_->runtime().write(model.bias,
+                            std::vector{static_cast<float>(trainer_->runtime().read(model.bias).values[0] + shift)});
+  trainer_->set_scale(recipe_.model.scale = unit);
+  recent = {recent.limit, labels.mean, has_new_unit ? variance : recent.variance, error_left};
+  messenger_.note(describe_new_unit(unit / scale, unit * shift));
+  return loss;
 }
 
 /// The scale follows the larger of the labels' deviation and the model's error, since it decides how far a step goes.
@@ -129,7 +170,6 @@ void StreamModel::follow_scale(std::span<const float> labels) {
       wanted = scale_for(ratio * scale);
   }
   recent.mean += share * std::clamp(total / rows, -kFar * wanted, kFar * wanted);
-  constexpr double kSmallestScale = 0x1p-60;
   if (wanted != scale && wanted >= kSmallestScale) rescale(*trainer_, recipe_, wanted);
 }
 

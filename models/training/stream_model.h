@@ -32,6 +32,8 @@ class StreamModel {
 
  private:
   void note_new_columns(const io::Batch& batch);
+  /// If it changes the predictions, it returns the sum of the rows' weighted losses before that.
+  std::optional<double> follow_unit(const io::Batch& batch);
   void follow_scale(std::span<const float> labels);
   void follow_classes(std::span<const float> labels);
 
@@ -43,6 +45,7 @@ class StreamModel {
   bool is_just_resumed_;
   std::unique_ptr<Trainer> trainer_;
   std::optional<StrangerFollower> strangers_;
+  std::optional<Step> forward_;
 };
 
 }  // namespace lacuna::models

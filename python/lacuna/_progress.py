@@ -25,7 +25,8 @@ class Listener:
 
     def message(self, kind: str, text: str) -> None:
         self.clear()
-        if kind == "warning":
+        # A quiet run still tells of a guess that could lose a column's meaning.
+        if kind == "warning" or (not self._verbose and kind == "note" and "is read as lists" in text):
             self.warnings.append(text)
         # An exception tells of a failure.
         elif self._verbose and kind != "failure":

@@ -139,13 +139,20 @@ TEST(ColumnSample, HoldsRealNumbersOnlyIfOneIsNotWhole) {
   EXPECT_EQ(sample_of({"01/02/2024"}).content(), io::Content::UNCLEAR_DATES);
 }
 
+TEST(ColumnSample, HoldsCodesIfTheirZerosMayMatter) {
+  EXPECT_EQ(sample_of({"250.0", "250.00", "V45.1"}).code_with_decimals('\0'), "250.00");
+  EXPECT_EQ(sample_of({"250.0", "250.00", "other"}).code_with_decimals('\0'), std::nullopt);
+}
+
 TEST(ColumnSample, HoldsListsOnlyIfTheItemsComeAgain) {
   using Cells = std::vector<std::vector<std::string>>;
   for (const auto& lists :
        Cells{{"a|b", "b|c", "a|c", "b|a"}, {"1|2|3", "3|4"}, {"[]", "['a']"}, {"a,b", "a", "b", "b,a"}})
     EXPECT_TRUE(sample_of(lists).holds_lists('|')) << lists[0];
-  for (const auto& texts :
-       Cells{{"Doe, John", "Doe, Jane", "Roe, Jane"}, {"Home | Shop", "Cart | Shop"}, {"Yes, I do", "No"}})
+  for (const auto& texts : Cells{{"Doe, John", "Doe, Jane", "Roe, Jane"},
+                                 {"Home | Shop", "Cart | Shop"},
+                                 {"Yes, I do", "No"},
+                                 {"1 029", "2 029", "1", "2", "2 100", "1 100"}})
     EXPECT_FALSE(sample_of(texts).holds_lists('|')) << texts[0];
 }
 

@@ -133,7 +133,7 @@ class Formula {
     }
     double of_lists = 0;
     for (const Term& term : listed_) of_lists += weighted_row("weights", term)[0];
-    if (of_lists == 0 && file_.type_of("unknown/weights").shape[0] > std::ssize(singles_))
+    if (of_lists == 0 && !listed_.empty() && file_.type_of("unknown/weights").shape[0] > std::ssize(singles_))
       listed_.push_back({-1, 0, std::ssize(singles_)});
   }
 

@@ -80,15 +80,16 @@ TEST_F(MovingData, ASplitBucketStartsAsTheWholeAndTheSameRowsSplitNoMore) {
 }
 
 TEST_F(MovingData, ARegressionFollowsLabelsOfAnotherSize) {
-  for (const auto& [before, after] : {std::pair{0.0, 200.0}, {0.0, 1e-3}, {1.0, 300.0}, {1e-3, 1e4}, {30.0, 1.0}}) {
+  for (const auto& [before, after] :
+       {std::pair{0.0, 200.0}, {0.0, 1e-3}, {1.0, 300.0}, {1e-3, 1e4}, {30.0, 1.0}, {1e3, 1.0}}) {
     const auto of_unit = [&](const char* path, int rows, double unit) {
       return file(path, "shop,site,y", rows, [&](int) { return sale(unit); });
     };
     of_unit("old", 10'500, before);
-    of_unit("new", before > after ? 300'000 : 30'000, after);
+    of_unit("new", 30'000, after);
     of_unit("test", 1'000, after);
     for (const ModelType model : {ModelType::LINEAR, ModelType::DEEPFM}) {
-      if (model == ModelType::DEEPFM && before != 1) continue;
+      if (model == ModelType::DEEPFM && before != 1 && before != 1e3) continue;
       TrainOptions options{.data = {"old", "new"},
                            .test = {"test"},
                            .schema = {.task = io::Task::REGRESSION},
@@ -102,9 +103,47 @@ TEST_F(MovingData, ARegressionFollowsLabelsOfAnotherSize) {
   }
 }
 
+TEST_F(MovingData, AStreamJumpsWithItsLabelsAndCanStillBeResumed) {
+  for (const auto& [unit, base] : {std::pair{1.0, 1e3}, {1e7, 15.0}}) {
+    // The first 16 huge labels are bad rows, so each input has whole batches.
+    const int bad = unit > 1 ? 16 : 0;
+    file("old", "shop,site,y", 40 * 256, [&](int) { return sale(1); });
+    for (const char* const path : {"new", "last"})
+      file(path, "shop,site,y", 10 * 256 + (path == std::string("new") ? bad : 0),
+           [&](int) { return sale(unit, base); });
+    const io::SchemaOptions schema{.task = io::Task::REGRESSION};
+    const models::Report whole =
+        train({.data = {"old", "new", "last"}, .test = {"last"}, .schema = schema, .out = "whole", .stream = true});
+    EXPECT_LT(whole.test.value().loss, 1.5 * unit);
+    EXPECT_THAT(std::exchange(said, ""), HasSubstr("the labels have another unit or level"));
+    // One batch of the 60 was predicted before the jump.
+    EXPECT_GT(whole.progressive.value().loss, unit * base / 10);
+    train({.data = {"old", "new"}, .schema = schema, .out = "part", .stream = true});
+    train({.data = {"old", "new", "last"}, .resume = "part"});
+    EXPECT_TRUE(read_file("model") == read_file("whole"));
+    EXPECT_EQ(train({.data = {"last"}, .resume = "part"}).bad_rows, 0);
+  }
+}
+
+TEST_F(MovingData, ALogOfOnlyNewItemsDoesNotPutThemFirstForEveryone) {
+  train(ranking(tastes("old", 0, 1'000)));
+  // Only the users of group 0 touch them.
+  file("day", "user,item", 300, [&](int) { return fmt::format("{},{}", 5 * below(200), 100 + below(5)); });
+  train({.data = {"day"}, .resume = "model"});
+  const Predictor predictor = Predictor::load("model");
+  std::array<int, 2> shown{};
+  for (int user = 0; user < 200; ++user) {
+    for (const auto& best : predictor.recommend(std::to_string(user), {.top = user % 5 == 0 ? 25 : 10}))
+      shown.at(user % 5 == 0 ? 0 : 1) += std::stoi(best.item) >= 100 ? 1 : 0;
+  }
+  // They are as popular as the group's 20 old items.
+  EXPECT_GT(shown[0], 0.9 * 40 * 5);
+  EXPECT_LT(shown[1], 16);
+}
+
 TEST_F(MovingData, ANewScaleChangesNoPrediction) {
   file("old", "shop,site,y", 500, [&](int) { return sale(1); });
-  file("new", "shop,site,y", 500, [&](int) { return sale(100); });
+  file("new", "shop,site,y", 500, [&](int) { return sale(-100); });
   for (const auto optimizer : {models::OptimizerType::ADAGRAD, models::OptimizerType::LAZY_ADAM}) {
     train({.data = {"old"},
            .schema = {.task = io::Task::REGRESSION},

@@ -76,13 +76,25 @@ TEST_F(Strangers, AreLikeOtherNewcomersAndNotLikeTheRegulars) {
 }
 
 TEST_F(Strangers, CountByAllTheRowsOfTheirFirstOrder) {
+  constexpr int kRows = 12'000;
   // Each order is a new user's. Half have one row of 100, and half have 19 rows of 5, so the mean row has 9.75.
-  file("log", "user,time,site,y", 12'000, [&](int row) {
-    const int order = row / 20 * 2 + (row % 20 == 0 ? 0 : 1);
-    return fmt::format("u{0},t{0},{1},{2}", order, below(3), order % 2 == 0 ? 100 : 5);
-  });
-  train({.data = {"log"}, .schema = {.task = io::Task::REGRESSION}});
-  EXPECT_NEAR(Predictor::load("model").predict({{"user", "new"}, {"time", "later"}, {"site", 0}}), 9.75, 2);
+  for (const bool has_dates : {false, true}) {
+    file("log", "user,time,y", kRows, [&](int line) {
+      const int row = has_dates ? line * 7'001 % kRows : line, order = row / 20 * 2 + (row % 20 == 0 ? 0 : 1);
+      return fmt::format("u{},{}{:02}:{:02}:00,{}", order, has_dates ? "2025-01-31 " : "at", order / 60, order % 60,
+                         order % 2 == 0 ? 100 : 5);
+    });
+    train({.data = {"log"}, .schema = {.task = io::Task::REGRESSION}});
+    EXPECT_NEAR(Predictor::load("model").predict({{"user", "new"}, {"time", "2025-02-01"}}), 9.75, 2) << has_dates;
+  }
+}
+
+TEST_F(Strangers, InAListAreNotLikeAnEmptyList) {
+  file("log", "tags,y", 6'000,
+       [&](int row) { return row % 3 == 0 ? ",100" : fmt::format("t{}|t{},10", below(200), below(200)); });
+  train({.data = {"log"}, .schema = {.task = io::Task::REGRESSION}, .epochs = 40});
+  EXPECT_NEAR(Predictor::load("model").predict({{"tags", "new|other"}}), 10, 5);
+  EXPECT_NEAR(Predictor::load("model").predict({{"tags", ""}}), 100, 10);
 }
 
 TEST_F(Strangers, AreWhereTheNewValuesOfAResumedModelStart) {
@@ -101,7 +113,7 @@ TEST_F(Strangers, InATrialAreNoCopiesOfItsTrainingRows) {
   std::vector<std::string> rows;
   for (int i = 0; i < 1'500; ++i)
     rows.push_back(fmt::format("u{},z{},{}", below(1'000), below(1'000), i % 10 == 0 ? 1 : 0));
-  for (const auto& [of_positives, of_negatives] : {std::pair{8, 1}, {100, 1}, {20, 20}}) {
+  for (const auto& [of_positives, of_negatives] : {std::pair{8, 1}, {100, 1}, {20, 20}, {21, 20}}) {
     std::string text = "user,zip,y\n";
     for (int copy = 0; copy < of_positives; ++copy) {
       for (size_t i = 0; i < rows.size(); ++i) text += i % 10 == 0 || copy < of_negatives ? rows[i] + '\n' : "";
