@@ -163,4 +163,45 @@ void start_new_rows(Trainer& trainer, const io::Schema& saved, const io::Schema&
   }
 }
 
+void start_outer_buckets(Trainer& trainer, const io::Schema& schema, const io::Batch& batch) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const Model& model = trainer.model();
+  Runtime& runtime = trainer.runtime();
+  const io::KeyLayout layout = data.key_layout();
+  std::vector<int64_t> outer;
+  for (int64_t slot = 0, width = data.ids_per_example(), singles = data.single_columns(); slot < singles; ++slot) {
+    if (!data.columns[slot].buckets.range) continue;
+    const int64_t first_outer = layout.key(slot, io::Buckets::kFirstOuter);
+    for (size_t cell = slot; cell < batch.ids.size(); cell += width) {
+      if (batch.ids[cell] >= first_outer && (outer.empty() || outer.back() != batch.ids[cell]))
+        outer.push_back(batch.ids[cell]);
+    }
+  }
+  if (outer.empty() || runtime.step_count() == 0) return;
+
+  // Each new key, and the one that it starts from.
+  std::map<int64_t, int64_t> sources;
+  {
+    const Store::Reader store(detail::state_of(runtime).store);
+    const auto has_row = [&keys = store.keys(detail::Access::id(model.weights))](int64_t key) {
+      int64_t place = 0;
+      keys.resolve({&key, 1}, io::kUnseen, false, &place);
+      return place > detail::KeyedRows::kNoRow;
+    };
+    for (const int64_t key : outer) {
+      if (has_row(key) || sources.contains(key)) continue;
+      const int64_t slot = key / layout.keys_per_feature();
+      auto bucket = static_cast<int32_t>(key % layout.keys_per_feature());
+      while (bucket >= io::Buckets::kFirstOuter && !has_row(layout.key(slot, bucket)))
+        bucket = data.columns[slot].buckets.inward_of(bucket);
+      if (has_row(layout.key(slot, bucket))) sources[key] = layout.key(slot, bucket);
+    }
+  }
+  for (const auto& [key, source] : sources) {
+    for (const Table& table : {model.weights, model.factors}) {
+      if (table) runtime.write_rows(table, {key}, runtime.read_rows(table, {source}).values);
+    }
+  }
+}
+
 }  // namespace lacuna::models

@@ -312,16 +312,19 @@ void StrangerFollower::see(const io::Batch& batch) {
   // A young model changes quickly.
   if (!forward_ || step % std::clamp<int64_t>(step / 64, 1, 128) != 0) return;
   const Model& model = trainer_.model();
-  const Result plain = (*forward_)(model.feeds(batch));
-  Cells cells(model, batch);
-  cells.shares = plain.tensor(model.unknown).values;
+  const double mean_weight = std::reduce(batch.weights.begin(), batch.weights.end(), 0.0) / static_cast<double>(rows);
+  Outcomes real = outcomes_of(trainer_, *forward_, schema_.task(), batch, Cells(model, batch));
+  Cells hidden(model, batch), both(model, batch);
   for (int64_t row = 0; row < rows; ++row) {
-    float& share = cells.shares[row * cells.slots + static_cast<int64_t>(detail::mix(step * rows + row) % cells.slots)];
-    share = std::max(share, std::min(1.0F, kHiddenShare * static_cast<float>(cells.slots)));
+    const int64_t cell = row * hidden.slots + static_cast<int64_t>(detail::mix(step * rows + row) % hidden.slots);
+    hidden.shares[cell] = (1 - real.is_unknown[cell]) * std::min(1.0F, kHiddenShare * static_cast<float>(hidden.slots));
   }
-  hide_pairs(*detail::DatasetAccess::data(schema_), cells);
-  weigh(cells, batch.weights,
-        std::accumulate(batch.weights.begin(), batch.weights.end(), 0.0) / static_cast<double>(rows));
+  hide_pairs(*detail::DatasetAccess::data(schema_), hidden);
+  both.shares = real.is_unknown;
+  weigh(both, batch.weights, mean_weight);
+  weigh(hidden, batch.weights, mean_weight);
+  real.shares = both.shares;
+  std::ranges::transform(both.shares, hidden.shares, both.shares.begin(), std::plus());
 
   // For each slot: the evidence for each of its weights, and then the total share of the rows in its mean factors.
   std::vector<float> evidence = runtime.read(trainer_.objective().stranger_evidence).values;
@@ -329,9 +332,9 @@ void StrangerFollower::see(const io::Batch& batch) {
   for (float& kept : evidence) kept *= static_cast<float>(std::exp(-static_cast<double>(rows) / memory));
   const size_t width = model.weights.row_width();
   if (model.factors) {
-    const std::vector<double> sums = hidden_sums(runtime, model.factors, batch, cells);
+    const std::vector<double> sums = hidden_sums(runtime, model.factors, batch, both);
     std::vector<float> factors = runtime.read(model.unknown_factors).values;
-    for (int64_t slot = 0, dim = model.factors.row_width(); slot < cells.slots; ++slot) {
+    for (int64_t slot = 0, dim = model.factors.row_width(); slot < both.slots; ++slot) {
       const double share = sums[slot * (dim + 1) + dim],
                    total = evidence[slot * (width + 1) + width] += static_cast<float>(share);
       for (int64_t j = 0; j < dim && share > 0; ++j) {
@@ -341,13 +344,17 @@ void StrangerFollower::see(const io::Batch& batch) {
     }
     runtime.write(model.unknown_factors, factors);
   }
-  Outcomes outcomes = outcomes_of(trainer_, *forward_, schema_.task(), batch, std::move(cells));
-  if (!std::ranges::all_of(outcomes.outputs, [](float output) { return std::isfinite(output); })) return;
   std::vector<float> weights = runtime.read(model.unknown_weights).values;
-  for (int64_t slot = 0; slot < outcomes.slots; ++slot)
-    outcomes.calibrate(slot, std::span(weights).subspan(slot * width, width),
-                       std::span(evidence).subspan(slot * (width + 1), width), {});
-  runtime.write(model.unknown_weights, weights);
+  const auto follow = [&](Outcomes outcomes) {
+    if (!std::ranges::all_of(outcomes.outputs, [](float output) { return std::isfinite(output); })) return;
+    for (int64_t slot = 0; slot < outcomes.slots; ++slot)
+      outcomes.calibrate(slot, std::span(weights).subspan(slot * width, width),
+                         std::span(evidence).subspan(slot * (width + 1), width), {});
+    runtime.write(model.unknown_weights, weights);
+  };
+  // The real newcomers come by themselves, or they would take the blame for a hidden value beside them.
+  follow(std::move(real));
+  follow(outcomes_of(trainer_, *forward_, schema_.task(), batch, std::move(hidden)));
   runtime.write(trainer_.objective().stranger_evidence, evidence);
 }
 

@@ -74,6 +74,7 @@ io::RowLimits StreamModel::limits() const {
 }
 
 double StreamModel::learn(io::Batch& batch) {
+  start_outer_buckets(*trainer_, schema_, batch);
   const bool is_regression = schema_.task() == io::Task::REGRESSION;
   const std::optional<double> loss_before = is_regression ? follow_unit(batch) : std::nullopt;
   if (is_regression) follow_scale(batch.labels);
@@ -104,14 +105,19 @@ void StreamModel::note_new_columns(const io::Batch& batch) {
 /// If the labels jump to another level or unit, the model jumps with them, and keeps what it has learnt.
 std::optional<double> StreamModel::follow_unit(const io::Batch& batch) {
   constexpr size_t kFewestRows = 32;
-  constexpr double kFar = 4, kFarSquared = kFar * kFar, kLeastGain = 4;
+  constexpr double kFar = 4, kLeastGain = 4;
   RecentLabels& recent = recipe_.labels;
   if (batch.labels.size() < kFewestRows || recent.variance == 0) return std::nullopt;
+  // Labels with a long tail must set off neither test.
+  const auto is_far = [mean = io::to_float(recent.mean), far = io::to_float(kFar * std::sqrt(recent.variance))](
+                          float label) { return std::abs(label - mean) > far; };
+  const bool has_jumped = 2 * std::ranges::count_if(batch.labels, is_far) > std::ssize(batch.labels);
+  const double little = std::sqrt(std::min(recent.variance, recent.last_loss)) / kFar;
+  const auto is_near_first = [&](float label) { return std::abs(label - batch.labels[0]) < little; };
+  if (!has_jumped && !std::ranges::all_of(batch.labels, is_near_first)) return std::nullopt;
   const LabelStatistics labels(schema_, batch.labels, {});
   const double variance = labels.deviation * labels.deviation;
-  const bool has_jumped = std::pow(labels.mean - recent.mean, 2) > kFarSquared * recent.variance;
-  const bool has_shrunk = kFarSquared * variance < recent.variance && recent.last_loss > kLeastGain * variance;
-  if (variance == 0 || !(has_jumped || has_shrunk || variance > kFarSquared * recent.variance)) return std::nullopt;
+  if (variance == 0) return std::nullopt;
 
   const Model& model = trainer_->model();
   if (!forward_) forward_ = trainer_->runtime().compile({model.outputs});
