@@ -104,7 +104,8 @@ TEST_F(MovingData, ARegressionFollowsLabelsOfAnotherSize) {
 }
 
 TEST_F(MovingData, AStreamJumpsWithItsLabelsAndCanStillBeResumed) {
-  for (const auto& [unit, base] : {std::pair{1.0, 1e3}, {1e7, 15.0}}) {
+  for (const double unit : {1.0, 1e7}) {
+    const double base = unit > 1 ? 15 : 1e3;
     // The first 16 huge labels are bad rows, so each input has whole batches.
     const int bad = unit > 1 ? 16 : 0;
     file("old", "shop,site,y", 40 * 256, [&](int) { return sale(1); });
