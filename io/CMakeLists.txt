@@ -25,7 +25,7 @@ lacuna_library(data
     rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_stream.cc rows/split_reading.cc rows/spool.cc
     rows/stored_rows.cc
     schema/buckets.cc schema/canonical.cc schema/first_recipe.cc schema/labels.cc schema/number_sample.cc
-    schema/scaling.cc schema/schema.cc schema/schema_file.cc schema/vocabulary.cc
+    schema/scaling.cc schema/schema.cc schema/schema_checkpoint.cc schema/schema_file.cc schema/vocabulary.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc
     tables/value_text.cc
     text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/csv.cc text/csv_head.cc text/dates.cc

@@ -95,16 +95,18 @@ void leave_untrained_buckets(const detail::SchemaData& schema, int64_t column, c
                              ParsedBlock& block) {
   const Buckets& buckets = schema.columns[column].buckets;
   const int64_t first_key = schema.key_layout().key(column, 0);
+  const auto has_row = [&](int32_t bucket) {
+    const int64_t key = first_key + bucket;
+    char has_learnt = 0;
+    test({&key, 1}, {&has_learnt, 1});
+    return has_learnt != 0;
+  };
   std::unordered_map<int64_t, int64_t> nearest;
   for (size_t i = column; i < block.id_keys.size(); i += schema.ids_per_example()) {
     int64_t& key = block.id_keys[i];
     if (key < first_key + Buckets::kFirstOuter) continue;
     const auto [found, is_new] = nearest.try_emplace(key, key);
-    for (char has_learnt = 0; is_new && found->second >= first_key + Buckets::kFirstOuter;) {
-      test({&found->second, 1}, {&has_learnt, 1});
-      if (has_learnt != 0) break;
-      found->second = first_key + buckets.inward_of(static_cast<int32_t>(found->second - first_key));
-    }
+    if (is_new) found->second = first_key + buckets.nearest_with_row(static_cast<int32_t>(key - first_key), has_row);
     key = found->second;
   }
 }

@@ -42,8 +42,12 @@ struct Buckets {
   int32_t number_at(size_t position) const {
     return numbers.empty() ? static_cast<int32_t>(position) : numbers[position];
   }
-  /// For an outer bucket, the next one on the way back to the range.
-  int32_t inward_of(int32_t outer) const;
+  /// The bucket itself or, if it is an outer one that `has_row` denies, the nearest on the way back to the range.
+  template <class Test>
+  int32_t nearest_with_row(int32_t bucket, const Test& has_row) const {
+    while (bucket >= kFirstOuter && !has_row(bucket)) bucket = inward_of(bucket);
+    return bucket;
+  }
   /// For example "[2.5,4)" or "missing". Nothing if no bucket has the number.
   std::optional<std::string> describe(int64_t number) const;
 
@@ -65,6 +69,8 @@ struct Buckets {
 
  private:
   int32_t outer_bucket(float amount) const;
+  /// For an outer bucket, the next one on the way back to the range.
+  int32_t inward_of(int32_t outer) const;
   /// The distance from the range at which the outer buckets have doubled their width.
   double first_doubling() const;
 };

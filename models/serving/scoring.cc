@@ -31,9 +31,12 @@ int64_t scoring_batch_size(const ModelSpec& spec, const io::Schema& schema) {
                  (schema.ids_per_example() + (schema.has_bags() ? kIdsInBag : 0));
 }
 
+bool are_finite(std::span<const float> outputs) {
+  return std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); });
+}
+
 void require_finite_outputs(std::span<const float> outputs) {
-  if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); }))
-    throw NonFiniteError("the model's weights give a score that is not finite");
+  if (!are_finite(outputs)) throw NonFiniteError("the model's weights give a score that is not finite");
 }
 
 double prediction_from(float output, io::Task task, double scale) {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "graph/dim_algebra.h"
+#include "io/checkpoint/stored_variables.h"
 
 namespace lacuna::models {
 namespace {
@@ -89,7 +90,7 @@ void rescale(Trainer& trainer, Recipe& recipe, double scale) {
     if (detail::as_variable(variable)->role == detail::Role::OPTIMIZER_STATE) {
       // The name is VARIABLE/OPTIMIZER/STATE.
       const std::string_view state = name.substr(name.rfind('/') + 1);
-      const double of_weights = std::pow(ratio, power_of(name.substr(0, name.rfind('/', name.rfind('/') - 1))));
+      const double of_weights = std::pow(ratio, power_of(io::owner_of_state(name)));
       // If the errors have become small, the large ones of the past must not hold the steps back.
       const double of_gradients = std::min(ratio * ratio / of_weights, of_weights / ratio / ratio);
       const bool holds_squares = state == "accumulator" || state == "second_moment";
@@ -191,9 +192,9 @@ void start_outer_buckets(Trainer& trainer, const io::Schema& schema, const io::B
     for (const int64_t key : outer) {
       if (has_row(key) || sources.contains(key)) continue;
       const int64_t slot = key / layout.keys_per_feature();
-      auto bucket = static_cast<int32_t>(key % layout.keys_per_feature());
-      while (bucket >= io::Buckets::kFirstOuter && !has_row(layout.key(slot, bucket)))
-        bucket = data.columns[slot].buckets.inward_of(bucket);
+      const int32_t bucket =
+          data.columns[slot].buckets.nearest_with_row(static_cast<int32_t>(key % layout.keys_per_feature()),
+                                                      [&](int32_t one) { return has_row(layout.key(slot, one)); });
       if (has_row(layout.key(slot, bucket))) sources[key] = layout.key(slot, bucket);
     }
   }

@@ -140,7 +140,7 @@ class LabelledExamples final : public Examples {
       stored.gather(rows, batch_);
       const Result result = forward(model.feeds(batch_));
       const std::vector<float>& outputs = result.tensor(model.outputs).values;
-      if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); })) refused = outputs;
+      if (!are_finite(outputs)) refused = outputs;
       if (refused.empty()) keeper.add(outputs, batch_.labels, batch_.weights);
     }
     agree(ranks_, "evaluate", [&] { require_finite_outputs(refused); });

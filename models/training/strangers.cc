@@ -243,7 +243,7 @@ std::vector<float> calibrated(Trainer& trainer, io::Task task, const HiddenSampl
   }
   std::vector<float> weights = means;
   // Scoring the model will say that it has diverged.
-  if (!std::ranges::all_of(outcomes.outputs, [](float output) { return std::isfinite(output); })) return weights;
+  if (!are_finite(outcomes.outputs)) return weights;
   std::vector<float> all_evidence(weights.size());
   const size_t width = model.weights.row_width();
   for (int64_t turn = 0; turn < kSweeps * outcomes.slots; ++turn) {
@@ -346,7 +346,7 @@ void StrangerFollower::see(const io::Batch& batch) {
   }
   std::vector<float> weights = runtime.read(model.unknown_weights).values;
   const auto follow = [&](Outcomes outcomes) {
-    if (!std::ranges::all_of(outcomes.outputs, [](float output) { return std::isfinite(output); })) return;
+    if (!are_finite(outcomes.outputs)) return;
     for (int64_t slot = 0; slot < outcomes.slots; ++slot)
       outcomes.calibrate(slot, std::span(weights).subspan(slot * width, width),
                          std::span(evidence).subspan(slot * (width + 1), width), {});
