@@ -68,8 +68,9 @@ void for_each_group(std::span<const HashedRow> sorted, const Use& use) {
 }
 
 /// Copies have the same label, where rows that are equal by chance often differ in it. And only chance repeats a few
-/// different rows many times over, each by its own count.
-bool are_equal_by_chance(std::span<const HashedRow> repeats, std::span<const float> labels) {
+/// different rows many times over, each by its own count, if the columns allow few others.
+bool are_equal_by_chance(std::span<const HashedRow> repeats, const detail::StoredRows& rows) {
+  const std::span<const float> labels = rows.labels.values;
   constexpr int64_t kRowsForEachDistinct = 16, kFew = 200;
   constexpr double kShareOfChance = 1.0 / 3;
   int64_t distinct = std::ssize(labels) - std::ssize(repeats), common_factor = distinct > 0 ? 1 : 0;
@@ -84,8 +85,14 @@ bool are_equal_by_chance(std::span<const HashedRow> repeats, std::span<const flo
       chance_conflicts += label != labels[draw % labels.size()] ? 1 : 0;
     }
   });
+  // A hashed column, or one of lists, does not say how many cells it allows.
+  constexpr double kPossibleForEachDistinct = 1e3;
+  double possible = 1;
+  for (const io::ColumnFeature& column : rows.schema->columns)
+    possible *= column.is_bag() || column.is_companion() ? 1 : static_cast<double>(std::max<int64_t>(1, column.size()));
+  const bool are_few = distinct < kFew && possible < kPossibleForEachDistinct * static_cast<double>(distinct);
   return static_cast<double>(conflicts) > kShareOfChance * static_cast<double>(chance_conflicts) ||
-         (distinct < kFew && kRowsForEachDistinct * distinct * common_factor < std::ssize(labels)) ||
+         (are_few && kRowsForEachDistinct * distinct * common_factor < std::ssize(labels)) ||
          distinct < HoldOut::kFewestRows || pairs == 0;
 }
 
@@ -96,7 +103,7 @@ Copies::Copies(const detail::StoredRows& rows, const detail::Ranks* ranks) {
   hash_rows(rows, ranks, hashes);
   io::Spool<HashedRow> repeats;
   find_repeats(hashes.values, repeats);
-  if (are_equal_by_chance(repeats.values, rows.labels.values)) return;
+  if (are_equal_by_chance(repeats.values, rows)) return;
   for (int64_t first = 0; first < rows.count; first += kRowsInPiece) {
     std::vector<int64_t> piece(std::min(kRowsInPiece, rows.count - first));
     std::iota(piece.begin(), piece.end(), first);

@@ -123,6 +123,14 @@ TEST_F(Strangers, InATrialAreNoCopiesOfItsTrainingRows) {
   }
 }
 
+TEST_F(Strangers, InATrialAreNoCopiesOfAFewRowsDrawnOverAndOver) {
+  std::vector<std::string> rows(150);
+  for (std::string& row : rows)
+    row = fmt::format("a{},b{},c{},d{},{}", below(40), below(40), below(40), below(40), below(2));
+  file("log", "a,b,c,d,y", 6'000, [&](int) { return rows[below(150)]; });
+  EXPECT_LT(train({.data = {"log"}}).held_out.value().auc, 0.85);
+}
+
 TEST_F(Strangers, InATrialMayRepeatRowsThatTheColumnsFewValuesMakeEqual) {
   for (const int users : {2, 1'000}) {
     file("log", "user,y", 8'000, [&](int) {
