@@ -77,13 +77,7 @@ void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
     for (int64_t i = column; feature.is_id() && i < end; i += width)
       keys[i] = block.ids[i] == kUnseen ? kUnseen : keys[i];
   }
-  for (int64_t row = 0; row < end; row += width) {
-    for (int64_t cross = 0; cross < std::ssize(schema.crosses); ++cross) {
-      const auto [first, second] = schema.crosses[cross].columns;
-      keys[row + singles + cross] =
-          layout.key_of_pair(std::ssize(schema.columns) + cross, keys[row + first], keys[row + second]);
-    }
-  }
+  schema.set_keys_of_pairs(keys);
   for (size_t i = 0; schema.columns[0].reading == Reading::SCALED && i < block.entries.size(); ++i) {
     const float factor = schema.columns[0].scales.factor(hashed_number(static_cast<uint32_t>(block.entry_keys[i])));
     block.entries[i].weight = damped(block.entries[i].weight * factor);

@@ -1,6 +1,7 @@
 #include "io/rows/row_stream.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <future>
 #include <utility>
@@ -22,7 +23,19 @@ Batch labelled_batch(const ParsedBlock& block, const Schema& schema) {
   Batch batch{.labels = block.labels[0].values, .weights = block.weights};
   batch.weights.resize(block.size(), 1);
   block.gather(schema, 0, block.size(), batch);
+  const std::vector<int64_t> slots = detail::DatasetAccess::data(schema)->ranged_slots();
+  batch.numbers.resize(block.size() * slots.size());
+  auto number = batch.numbers.begin();
+  for (size_t row = 0, width = schema.ids_per_example(); row < block.ids.size(); row += width) {
+    for (const int64_t slot : slots) *number++ = std::bit_cast<float>(block.ids[row + slot]);
+  }
   return batch;
+}
+
+Schema without_zooms(const Schema& schema) {
+  auto plain = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
+  for (ColumnFeature& column : plain->columns) column.buckets.zooms.clear();
+  return detail::DatasetAccess::schema(std::move(plain));
 }
 
 template <class From, class T>
@@ -42,6 +55,8 @@ void append_some_bags(const BagsView& from, int64_t first, int64_t end, std::vec
 void append_rows(const Batch& from, int64_t first, int64_t end, Batch& to) {
   const int64_t width = std::ssize(from.ids) / std::ssize(from.labels);
   append_range(from.ids, first * width, end * width, to.ids);
+  const int64_t numbers = std::ssize(from.numbers) / std::ssize(from.labels);
+  append_range(from.numbers, first * numbers, end * numbers, to.numbers);
   append_range(from.labels, first, end, to.labels);
   append_range(from.weights, first, end, to.weights);
   if (from.bag_offsets.empty()) return;
@@ -82,7 +97,7 @@ RowStream::RowStream(const std::vector<std::string>& paths, const Schema& schema
     : paths_(files_to_stream(paths)),
       threads_(threads),
       has_pipe_(std::ranges::any_of(paths_, is_stream)),
-      schema_(schema) {}
+      schema_(without_zooms(schema)) {}
 
 RowStream::~RowStream() {
   {
@@ -204,8 +219,8 @@ void RowStream::set_file_notes(std::vector<std::string> notes, bool are_final) {
   file_notes_.clear();
 }
 
-Schema RowStream::schema_with_classes(int64_t count) {
-  auto grown = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(*schema_));
+Schema RowStream::with_classes(const Schema& schema, int64_t count) {
+  auto grown = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
   const std::lock_guard lock(mutex_);
   grown->classes.all.assign(classes_.begin(), classes_.begin() + count);
   return detail::DatasetAccess::schema(std::move(grown));
@@ -239,6 +254,7 @@ bool RowStream::peek(int64_t count, Batch& batch) {
   if (held_ < count && error_ && !stop_ && (!has_pipe_ || held_ == 0)) std::rethrow_exception(error_);
   count = std::min(count, whole_rows());
   batch.ids.clear();
+  batch.numbers.clear();
   batch.labels.clear();
   batch.weights.clear();
   clear_bags(*detail::DatasetAccess::data(*schema_), batch);

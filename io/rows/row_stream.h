@@ -53,15 +53,16 @@ class RowStream {
   /// Copies the next `count` good rows, without moving on. Only at the end of the input does the batch get fewer.
   /// Returns false if the rows have not arrived within a few hundredths of a second. If reading has failed, it throws
   /// in place of giving a short batch. With a pipe, it gives that batch first.
+  /// The keys leave out the schema's zooms, so that they never change. `numbers` has the amounts of its `ranged_slots`.
   bool peek(int64_t count, Batch& batch);
   /// Moves past rows that `peek` has given.
   void skip(int64_t count);
   /// Removes the bad rows that are known to come before the last of the next `count` good ones. Reading pauses while
   /// too many have not been taken.
   std::vector<SkippedRow> take_bad_rows(int64_t count);
-  /// A label that `peek` gives may be a class that came late. This is the schema with the first `count` classes, in the
+  /// A label that `peek` gives may be a class that came late. This is `schema` with the first `count` classes, in the
   /// order in which they came.
-  Schema schema_with_classes(int64_t count);
+  Schema with_classes(const Schema& schema, int64_t count);
   /// Returns the notes on what has been read so far, except for those that have been returned before.
   std::vector<std::string> take_notes();
 

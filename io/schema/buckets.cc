@@ -33,12 +33,28 @@ int32_t Buckets::outer_bucket(float amount) const {
   return kFirstOuter + 2 * (doublings * kOuterInDoubling + part) + (amount > high ? 0 : 1);
 }
 
+int32_t Buckets::with_zooms(float amount, size_t count) const {
+  while (count-- > 0) {
+    const Zoom& zoom = zooms[count];
+    if (!(amount >= zoom.front() && amount <= zoom.back())) continue;
+    const auto position = std::upper_bound(zoom.begin() + 1, zoom.end() - 1, amount) - zoom.begin() - 1;
+    return static_cast<int32_t>(kFirstFine + count * kFineInZoom + position);
+  }
+  return coarse_bucket(amount);
+}
+
 int32_t Buckets::inward_of(int32_t outer) const {
+  if (const int32_t fine = outer - kFirstFine; fine >= 0)
+    return with_zooms(zooms[fine / kFineInZoom][fine % kFineInZoom], fine / kFineInZoom);
   return outer >= kFirstOuter + 2 ? outer - 2 : number_at(outer == kFirstOuter ? edges.size() : 0);
 }
 
 std::optional<std::string> Buckets::describe(int64_t number) const {
   const auto interval = [](double from, double to) { return fmt::format("[{},{})", to_float(from), to_float(to)); };
+  if (const int64_t fine = number - kFirstFine; fine >= 0 && fine / kFineInZoom < std::ssize(zooms)) {
+    const Zoom& zoom = zooms[fine / kFineInZoom];
+    return interval(zoom[fine % kFineInZoom], zoom[fine % kFineInZoom + 1]);
+  }
   if (const int64_t steps = (number - kFirstOuter) / 2; range && number >= kFirstOuter) {
     if (steps > int64_t{kMostDoublings} * kOuterInDoubling) return std::nullopt;
     const auto distance = [&](int64_t step) {
@@ -92,7 +108,7 @@ std::vector<std::pair<int32_t, int32_t>> Buckets::parts_of(const Buckets& older)
 }
 
 bool Buckets::extends(const Buckets& older) const {
-  if (range != older.range || !std::ranges::includes(edges, older.edges)) return false;
+  if (range != older.range || zooms != older.zooms || !std::ranges::includes(edges, older.edges)) return false;
   if (older.has_missing_row && (!has_missing_row || number_at(edges.size() + 1) != older.of(NAN))) return false;
   for (size_t position = 0; position <= edges.size(); ++position) {
     const int32_t number = number_at(position);
@@ -106,6 +122,10 @@ bool Buckets::is_consistent() const {
   std::vector<int32_t> sorted = numbers, all(numbers.empty() ? 0 : size());
   std::ranges::sort(sorted);
   std::iota(all.begin(), all.end(), 0);
+  const auto ascends = [](const Zoom& zoom) {
+    return std::ranges::all_of(zoom, [](float edge) { return std::isfinite(edge); }) && std::ranges::is_sorted(zoom);
+  };
+  if (std::ssize(zooms) > (range ? kMostZooms : 0) || !std::ranges::all_of(zooms, ascends)) return false;
   return std::ranges::none_of(edges, [](double edge) { return std::isnan(edge); }) && std::ranges::is_sorted(edges) &&
          sorted == all &&
          (!range || (std::isfinite(range->high - range->low) && range->low <= range->high && size() <= kFirstOuter &&

@@ -3,6 +3,7 @@
 
 #include <lacuna/io/dataset.h>
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -25,11 +26,16 @@ struct Buckets {
   };
   /// The numbers of the outer buckets start here. Those above the range are even, and those below it odd.
   static constexpr int32_t kFirstOuter = 1024;
+  /// The fine buckets that a stream has laid over a crowded stretch: its two ends, and the edges between them.
+  static constexpr int32_t kFirstFine = 8192, kFineInZoom = 16, kMostZooms = 64;
+  using Zoom = std::array<float, kFineInZoom + 1>;
 
-  /// Without the outer buckets.
+  /// Without the outer and the fine buckets.
   int64_t size() const { return std::ssize(edges) + (has_missing_row ? 2 : 1); }
   /// The number of an amount's bucket, or kUnseen. A missing amount is NaN.
-  int32_t of(float amount) const {
+  int32_t of(float amount) const { return zooms.empty() ? coarse_bucket(amount) : with_zooms(amount, zooms.size()); }
+  /// The same without the zooms.
+  int32_t coarse_bucket(float amount) const {
     if (std::isnan(amount)) return has_missing_row ? number_at(edges.size() + 1) : int32_t{kUnseen};
     if (range && (amount < range->low || amount > range->high)) return outer_bucket(amount);
     // Whether the next edge is above the amount cannot be predicted, so there is no branch on it.
@@ -42,7 +48,8 @@ struct Buckets {
   int32_t number_at(size_t position) const {
     return numbers.empty() ? static_cast<int32_t>(position) : numbers[position];
   }
-  /// The bucket itself or, if it is an outer one that `has_row` denies, the nearest on the way back to the range.
+  /// The bucket itself or, if it is an outer or a fine one that `has_row` denies, the nearest on the way back to the
+  /// range.
   template <class Test>
   int32_t nearest_with_row(int32_t bucket, const Test& has_row) const {
     while (bucket >= kFirstOuter && !has_row(bucket)) bucket = inward_of(bucket);
@@ -66,10 +73,13 @@ struct Buckets {
   /// By position. Empty if each bucket's number is its position.
   std::vector<int32_t> numbers{};
   std::optional<Range> range{};
+  /// A later one covers the earlier ones.
+  std::vector<Zoom> zooms{};
 
  private:
   int32_t outer_bucket(float amount) const;
-  /// For an outer bucket, the next one on the way back to the range.
+  int32_t with_zooms(float amount, size_t count) const;
+  /// For an outer bucket, the next one on the way back to the range. For a fine one, the bucket that it covers.
   int32_t inward_of(int32_t outer) const;
   /// The distance from the range at which the outer buckets have doubled their width.
   double first_doubling() const;

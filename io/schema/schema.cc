@@ -24,6 +24,26 @@ std::optional<int32_t> detail::SchemaData::companion_of(const std::string& name)
   return found != columns.end() ? std::optional<int32_t>(found - columns.begin()) : std::nullopt;
 }
 
+std::vector<int64_t> detail::SchemaData::ranged_slots() const {
+  std::vector<int64_t> slots;
+  for (int64_t slot = 0; slot < std::ssize(columns); ++slot) {
+    if (columns[slot].buckets.range) slots.push_back(slot);
+  }
+  return slots;
+}
+
+void detail::SchemaData::set_keys_of_pairs(std::span<int64_t> keys) const {
+  const io::KeyLayout layout = key_layout();
+  const int64_t singles = single_columns(), width = ids_per_example();
+  for (int64_t row = 0; row < std::ssize(keys); row += width) {
+    for (int64_t cross = 0; cross < std::ssize(crosses); ++cross) {
+      const auto [first, second] = crosses[cross].columns;
+      keys[row + singles + cross] =
+          layout.key_of_pair(std::ssize(columns) + cross, keys[row + first], keys[row + second]);
+    }
+  }
+}
+
 std::string detail::SchemaData::example_of(int64_t column) const {
   const io::Vocabulary& values = columns[owner_of(column)].values;
   if (values.size() == 0) return columns[column].example;

@@ -220,6 +220,10 @@ struct SchemaData {
   /// set. For a keyed schema, these are keys.
   std::vector<int64_t> first_rows() const;
   io::KeyLayout key_layout() const { return io::KeyLayout(columns.size() + crosses.size()); }
+  /// The columns whose buckets follow a stream.
+  std::vector<int64_t> ranged_slots() const;
+  /// Completes the keys of some rows, whose single-valued columns have theirs.
+  void set_keys_of_pairs(std::span<int64_t> keys) const;
   /// `row_of` for one feature, as a function of the number. A loop over a column is quicker with it.
   auto rows_of(std::span<const int64_t> firsts, int64_t feature) const {
     const int64_t owner = owner_of(feature);

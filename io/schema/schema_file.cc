@@ -159,6 +159,9 @@ void store_buckets(const Buckets& buckets, const FeatureNames& names, Safetensor
   contents.metadata[names.field("missing_row")] = std::to_string(buckets.has_missing_row ? 1 : 0);
   contents.tensors[names.tensor("edges")] = list_tensor("F64", buckets.edges);
   if (!buckets.numbers.empty()) contents.tensors[names.tensor("numbers")] = list_tensor("I32", buckets.numbers);
+  if (!buckets.zooms.empty())
+    contents.tensors[names.tensor("zooms")] = {{"F32", {std::ssize(buckets.zooms), Buckets::kFineInZoom + 1}},
+                                               std::as_bytes(std::span(buckets.zooms))};
   if (buckets.range)
     contents.tensors[names.tensor("range")] =
         owning_tensor("F64", std::vector{buckets.range->low, buckets.range->high});
@@ -173,6 +176,12 @@ Buckets load_buckets(Archive& archive, const FeatureNames& names) {
     const std::vector<double> ends = archive.read_all<double>(names.tensor("range"), "F64");
     names.check(archive, ends.size() == 2 && archive.has_field(kValueKeysKey), "range");
     buckets.range = {ends[0], ends[1]};
+  }
+  if (const std::string zooms = names.tensor("zooms"); archive.has_tensor(zooms)) {
+    const auto count = static_cast<int64_t>(archive.size_of(zooms) / sizeof(Buckets::Zoom));
+    archive.expect(zooms, {"F32", {count, Buckets::kFineInZoom + 1}});
+    buckets.zooms.resize(count);
+    archive.read(zooms, std::as_writable_bytes(std::span(buckets.zooms)));
   }
   names.check(archive, buckets.is_consistent(), "edges");
   return buckets;

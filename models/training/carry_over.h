@@ -17,7 +17,8 @@ void copy_into_more_classes(const Runtime& narrow, Trainer& wide);
 /// Starts each value that `saved` lacks as a stranger, and each part of a split bucket as the whole.
 void start_new_rows(Trainer& trainer, const io::Schema& saved, const io::Schema& grown);
 
-/// Gives each of a stream's outer buckets that this batch is the first to have the rows of its nearest neighbour.
+/// Gives each of a stream's outer and fine buckets that this batch is the first to have the rows of its nearest
+/// neighbour.
 void start_outer_buckets(Trainer& trainer, const io::Schema& schema, const io::Batch& batch);
 
 }  // namespace lacuna::models

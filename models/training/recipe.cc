@@ -23,7 +23,6 @@ constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
 constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
 constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
-constexpr const char* kKnownValuesKey = "lacuna.training.known_values";
 constexpr const char* kRowMarksKey = "lacuna.training.row_marks";
 
 /// Sets what the options give, and the default limit if there is none yet.
@@ -61,7 +60,14 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.first_share", recipe.known_share);
 }
 
-/// The same for the numbers that a file of format version 3 lacks.
+/// The lists of numbers below 2^32. A file lacks an empty one.
+template <class SomeRecipe>
+auto lists_of(SomeRecipe& recipe) {
+  return std::array{std::pair{"lacuna.training.known_values", &recipe.known_values},
+                    std::pair{"lacuna.training.crowd_medians", &recipe.crowd_medians}};
+}
+
+/// As `for_each_training_number`, for the numbers that a file of format version 3 lacks.
 template <class SomeRecipe, class Visit>
 void for_each_recent_number(SomeRecipe& recipe, const io::Schema& schema, const Visit& visit) {
   if (!schema.is_keyed() || schema.task() != io::Task::REGRESSION) return;
@@ -91,8 +97,10 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
                               .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT),
                               .is_for_stream = options.stream},
                 .seed = options.seed.value_or(0)};
+  // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
+  const bool is_steep = options.schema.task == io::Task::REGRESSION && recipe.optimizer.type == OptimizerType::SGD;
   recipe.optimizer.learning_rate =
-      options.learning_rate.value_or(default_learning_rate(recipe.optimizer.type, features));
+      options.learning_rate.value_or(default_learning_rate(recipe.optimizer.type, features) / (is_steep ? 8 : 1));
   if (recipe.model.has_factors()) recipe.l2 = options.schema.task == io::Task::REGRESSION ? kRegressionL2 : kClassesL2;
   recipe.l2 = options.l2.value_or(recipe.l2);
   return recipe;
@@ -136,8 +144,9 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   if (!position.row_marks.empty()) contents.metadata[kRowMarksKey] = position.row_marks;
   contents.metadata[kOptimizerKey] = recipe.optimizer.name();
   contents.metadata[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
-  if (!recipe.known_values.empty())
-    contents.metadata[kKnownValuesKey] = fmt::to_string(fmt::join(recipe.known_values, ","));
+  for (const auto& [key, list] : lists_of(recipe)) {
+    if (!list->empty()) contents.metadata[key] = fmt::to_string(fmt::join(*list, ","));
+  }
   const auto store = [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); };
   for_each_training_number(recipe, position, schema, store);
   for_each_recent_number(recipe, schema, store);
@@ -184,12 +193,14 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
     if (archive.has_field(key)) number = file.number<double>(key);
     if (!std::isfinite(number)) archive.refuse_unknown(key);
   });
-  if (!archive.has_field(kKnownValuesKey)) return;
-  io::for_each_item(archive.field(kKnownValuesKey), ',', false, [&](std::string_view item) {
-    const std::optional<uint32_t> count = io::parse<uint32_t>(item);
-    if (!count) archive.refuse_unknown(kKnownValuesKey);
-    recipe.known_values.push_back(*count);
-  });
+  for (const auto& list : lists_of(recipe)) {
+    if (!archive.has_field(list.first)) continue;
+    io::for_each_item(archive.field(list.first), ',', false, [&](std::string_view item) {
+      const std::optional<uint32_t> number = io::parse<uint32_t>(item);
+      if (!number) archive.refuse_unknown(list.first);
+      list.second->push_back(*number);
+    });
+  }
 }
 
 }  // namespace lacuna::models

@@ -37,6 +37,8 @@ struct Recipe {
   std::vector<int64_t> known_values{};
   /// For a ranking, the share of their gradients that those users and items get.
   double known_share = 1;
+  /// For a stream, what `with_more_zooms` remembers.
+  std::vector<int64_t> crowd_medians{};
 };
 
 /// How far a run has come.

@@ -13,6 +13,7 @@
 #include "models/serving/trained_rows.h"
 #include "models/training/carry_over.h"
 #include "models/training/labelled_rows.h"
+#include "models/training/zooms.h"
 
 namespace lacuna::models {
 namespace {
@@ -50,7 +51,7 @@ StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const
     : rows_(rows),
       cluster_(cluster),
       messenger_(messenger),
-      schema_(rows.schema()),
+      schema_(resumed != nullptr ? resumed->schema : rows.schema()),
       is_just_resumed_(resumed != nullptr) {
   if (resumed == nullptr) {
     recipe_ = new_recipe(options, rows);
@@ -74,7 +75,7 @@ io::RowLimits StreamModel::limits() const {
 }
 
 double StreamModel::learn(io::Batch& batch) {
-  start_outer_buckets(*trainer_, schema_, batch);
+  follow_amounts(batch);
   const bool is_regression = schema_.task() == io::Task::REGRESSION;
   const std::optional<double> loss_before = is_regression ? follow_unit(batch) : std::nullopt;
   if (is_regression) follow_scale(batch.labels);
@@ -85,6 +86,18 @@ double StreamModel::learn(io::Batch& batch) {
   const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
   recipe_.labels.last_loss = trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch));
   return loss_before.value_or(full_weight * recipe_.labels.last_loss);
+}
+
+void StreamModel::follow_amounts(io::Batch& batch) {
+  constexpr int64_t kStepsBetweenLooks = 16;
+  if (trainer_->runtime().step_count() % kStepsBetweenLooks == 0) {
+    if (std::optional<io::Schema> finer = with_more_zooms(schema_, batch, recipe_.crowd_medians)) {
+      schema_ = std::move(*finer);
+      has_unsaved_zooms_ = true;
+    }
+  }
+  apply_zooms(schema_, batch);
+  start_outer_buckets(*trainer_, schema_, batch);
 }
 
 /// Names each column in which the model knows hardly any of these values, as when their spelling has changed.
@@ -182,7 +195,7 @@ void StreamModel::follow_scale(std::span<const float> labels) {
 void StreamModel::follow_classes(std::span<const float> labels) {
   const int64_t count = static_cast<int64_t>(std::ranges::max(labels)) + 1, known = output_count(schema_);
   if (count <= known) return;
-  const io::Schema wider = rows_.schema_with_classes(count);
+  const io::Schema wider = rows_.with_classes(schema_, count);
   auto trainer = std::make_unique<Trainer>(recipe_, wider, cluster_);
   copy_into_more_classes(trainer_->runtime(), *trainer);
   strangers_.emplace(*trainer, wider);
@@ -192,7 +205,11 @@ void StreamModel::follow_classes(std::span<const float> labels) {
 }
 
 bool StreamModel::save(const std::string& path, const Position& position, bool prefers_delta) {
-  return save_stream_model(path, trainer_->runtime(), schema_, recipe_, position, prefers_delta);
+  // A delta has no schema.
+  const bool has_replaced_chain =
+      save_stream_model(path, trainer_->runtime(), schema_, recipe_, position, prefers_delta && !has_unsaved_zooms_);
+  has_unsaved_zooms_ = false;
+  return has_replaced_chain;
 }
 
 Scores StreamModel::score(const std::vector<std::string>& paths) {

@@ -31,6 +31,7 @@ class StreamModel {
   Scores score(const std::vector<std::string>& paths);
 
  private:
+  void follow_amounts(io::Batch& batch);
   void note_new_columns(const io::Batch& batch);
   /// If it changes the predictions, it returns the sum of the rows' weighted losses before that.
   std::optional<double> follow_unit(const io::Batch& batch);
@@ -43,6 +44,7 @@ class StreamModel {
   Recipe recipe_;
   io::Schema schema_;
   bool is_just_resumed_;
+  bool has_unsaved_zooms_ = false;
   std::unique_ptr<Trainer> trainer_;
   std::optional<StrangerFollower> strangers_;
   std::optional<Step> forward_;

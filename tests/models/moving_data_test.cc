@@ -103,6 +103,42 @@ TEST_F(MovingData, ARegressionFollowsLabelsOfAnotherSize) {
   }
 }
 
+TEST_F(MovingData, AStreamFollowsAmountsThatJumpOrShrink) {
+  const auto amounts = [&](const char* path, int rows, double low, double length) {
+    return file(path, "x,site,y", rows, [&](int) {
+      const double x = uniform();
+      return fmt::format("{:.6f},s{},{}", low + length * x, below(2), coin(x > 0.5 ? 2.2 : -2.2));
+    });
+  };
+  amounts("old", 40 * 256, 0, 1);
+  for (const std::pair<double, double>& moved : {std::pair{200.0, 1.0}, {-1e4, 1.0}, {0.3, 0.01}}) {
+    for (const char* const path : {"first", "second", "third"}) amounts(path, 20 * 256, moved.first, moved.second);
+    amounts("test", 2'000, moved.first, moved.second);
+    TrainOptions options{.data = {"old", "first", "second", "third"},
+                         .test = {"test"},
+                         .schema = {.cross = moved.first < 0},
+                         .out = "whole",
+                         .stream = true};
+    // The best possible is 0.9.
+    EXPECT_GT(train(options).test.value().auc, 0.86) << moved.first;
+    // One stop comes between the two looks at the crowd, and the other after its zoom.
+    options.data.resize(2);
+    options.out = "model";
+    train(options);
+    train({.data = {"old", "first", "second"}, .resume = "model", .deltas = true});
+    train({.data = {"old", "first", "second", "third"}, .resume = "model"});
+    EXPECT_TRUE(read_file("model") == read_file("whole")) << moved.first;
+  }
+}
+
+TEST_F(MovingData, PlainDescentLearnsARegressionOnFewColumns) {
+  file("log", "shop,site,y", 4'000, [&](int) { return sale(1); });
+  const models::Report report = train({.data = {"log"},
+                                       .schema = {.task = io::Task::REGRESSION, .categorical = {"shop"}},
+                                       .optimizer = models::OptimizerType::SGD});
+  EXPECT_LT(report.train.value().loss, 1.1);
+}
+
 TEST_F(MovingData, AStreamJumpsWithItsLabelsAndCanStillBeResumed) {
   for (const double unit : {1.0, 1e7}) {
     const double base = unit > 1 ? 15 : 1e3;
