@@ -4,19 +4,50 @@ find_package(nlohmann_json REQUIRED)
 lacuna_library(serving
   PUBLIC_HEADERS embeddings.h model.h model_file.h option_names.h predictor.h scores.h
   SOURCES
-    serving/catalog.cc serving/embeddings.cc serving/interactions.cc serving/model.cc serving/model_file.cc
-    serving/option_names.cc serving/predictor.cc serving/ranker.cc serving/ranking_scores.cc serving/recommender.cc
-    serving/requests.cc serving/scoring.cc serving/trained_rows.cc
+    file/model_file.cc
+    ranking/catalog.cc
+    ranking/interactions.cc
+    ranking/ranker.cc
+    ranking/ranking_scores.cc
+    ranking/recommender.cc
+    run/option_names.cc
+    serve/embeddings.cc
+    serve/predictor.cc
+    serve/requests.cc
+    serve/scoring.cc
+    serve/trained_rows.cc
+    tabular/model.cc
   USES lacuna::optim lacuna::data)
 
 lacuna_library(models
   PUBLIC_HEADERS drawing.h report.h training.h training_world.h
   SOURCES
-    training/arrivals.cc training/bad_rows.cc training/candidate_sampler.cc training/carry_over.cc training/curves.cc
-    training/drawing.cc training/evaluate.cc training/fitting.cc training/hold_out.cc training/labelled_examples.cc
-    training/labelled_rows.cc training/objective.cc training/optimizers.cc training/option_checks.cc
-    training/ranking_examples.cc training/ranking_input.cc training/recipe.cc training/report.cc training/run_ending.cc
-    training/save_places.cc training/strangers.cc training/stream_model.cc training/stream_run.cc training/train.cc
-    training/trainer.cc training/training_run.cc training/zooms.cc
+    ranking/candidate_sampler.cc
+    ranking/ranking_examples.cc
+    ranking/ranking_input.cc
+    run/bad_rows.cc
+    run/curves.cc
+    run/drawing.cc
+    run/evaluate.cc
+    run/fitting.cc
+    run/hold_out.cc
+    run/objective.cc
+    run/optimizers.cc
+    run/option_checks.cc
+    run/recipe.cc
+    run/report.cc
+    run/run_ending.cc
+    run/save_places.cc
+    run/stream_run.cc
+    run/train.cc
+    run/trainer.cc
+    run/training_run.cc
+    tabular/arrivals.cc
+    tabular/carry_over.cc
+    tabular/labelled_examples.cc
+    tabular/labelled_rows.cc
+    tabular/strangers.cc
+    tabular/stream_model.cc
+    tabular/zooms.cc
   USES lacuna::serving lacuna::distributed lacuna::io
   LINKS nlohmann_json::nlohmann_json)

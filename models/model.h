@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,10 @@ class OptionError : public Error {
  public:
   using Error::Error;
 };
+
+class Network;
+/// A function that builds a model on a Network.
+using Definition = std::function<void(Network&)>;
 
 /// FM is a factorization machine: LINEAR plus the dot product of the factors of every pair of features. DEEPFM adds a
 /// small perceptron over those factors. A ranking model is an FM whose only pairs join a user's factors with an item's.

@@ -105,6 +105,30 @@ struct TrainOptions {
   /// A stream skips bad rows, and stops if they are more than this share of the last 10,000 rows. 0 stops at the first,
   /// and 1 never stops. It is kDefaultMaxBadShare by default.
   std::optional<double> max_bad_share{};
+
+  /// Defines a model of your own, in place of `model`. A resumed model has its graph in its file, and needs none.
+  Definition network{};
+  /// If set, the tables get these in place of `optimizer` and `learning_rate`.
+  std::optional<OptimizerType> table_optimizer{};
+  std::optional<double> table_learning_rate{};
+  /// A saved model. Each variable of the new model that it has, by name and shape, starts from there. The rows of
+  /// tables are matched by their values.
+  std::string start_from{};
+  /// Each is COLUMN=FILE. The column's table starts from the vectors in the file, matched by their values.
+  std::vector<std::string> start_tables{};
+
+  /// Rows that decide when to stop, in place of a trial. The weights of the best epoch are kept.
+  std::vector<std::string> validation{};
+  /// A column of dates or numbers. The trial holds out the latest rows in place of random ones.
+  std::string time{};
+  /// How many epochs without a better held-out loss end the training.
+  std::optional<int64_t> patience{};
+  /// After an epoch without a better held-out loss, the learning rates are multiplied by this.
+  std::optional<double> plateau_factor{};
+  /// A folder for the losses and scores, which TensorBoard opens.
+  std::string log_dir{};
+  /// Keys the tables by the values, and keeps no vocabulary. `stream` implies it.
+  bool keyed = false;
 };
 
 /// Some lines for the user, with no line end after the last.

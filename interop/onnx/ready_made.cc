@@ -10,7 +10,7 @@
 #include "io/file.h"
 #include "io/rows/stored_rows.h"
 #include "io/text/text.h"
-#include "models/serving/model_archive.h"
+#include "models/file/model_archive.h"
 
 namespace lacuna::interop {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <numeric>
 
-#include "models/training/candidate_sampler.h"
+#include "models/ranking/candidate_sampler.h"
 #include "tests/models/library.h"
 
 namespace lacuna::test {

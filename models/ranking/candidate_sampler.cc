@@ -1,0 +1,36 @@
+#include "models/ranking/candidate_sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "graph/random.h"
+
+namespace lacuna::models {
+
+CandidateSampler::CandidateSampler(std::vector<int64_t> counts, std::span<const int64_t> popularity)
+    : counts_(std::move(counts)), rows_(std::reduce(counts_.begin(), counts_.end(), 0.0)), bounds_{0} {
+  for (const int64_t count : popularity) bounds_.push_back(bounds_.back() + std::sqrt(count));
+  const double total = bounds_.back();
+  for (double& bound : bounds_) bound = bound / total * kDrawn;
+}
+
+std::vector<int64_t> CandidateSampler::choose(std::span<const int64_t> batch, uint64_t seed) const {
+  std::vector<int64_t> items(batch.begin(), batch.end());
+  // The points are 1 apart, so an item's chance to be drawn is exactly the length of its interval, or 1.
+  const double start = static_cast<double>(detail::mix(seed) >> 24) * 0x1p-40;
+  for (int64_t i = 0; i < kDrawn; ++i)
+    items.push_back(std::ranges::upper_bound(bounds_, start + static_cast<double>(i)) - bounds_.begin() - 1);
+  std::ranges::sort(items);
+  items.erase(std::unique(items.begin(), items.end()), items.end());
+  return items;
+}
+
+float CandidateSampler::correction(int64_t item, int64_t from_batch) const {
+  const double not_drawn = std::max(0.0, 1 - (bounds_[item + 1] - bounds_[item]));
+  const double not_in_batch = std::pow(1 - static_cast<double>(counts_[item]) / rows_, from_batch);
+  return static_cast<float>(std::log1p(-not_drawn * not_in_batch));
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,97 @@
+#include "models/ranking/ranker.h"
+
+#include <lacuna/ops/math.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "models/serve/scoring.h"
+#include "ops/embedding/top_rows.h"
+
+namespace lacuna::models {
+namespace {
+
+/// The best k of the candidates that all the ranks found for each query.
+TopItems merge_top_items(const detail::Ranks& ranks, const TopItems& own, int64_t k) {
+  const std::vector<int64_t> items = ranks.joined<int64_t>("best items", own.items);
+  const std::vector<float> scores = ranks.joined<float>("best scores", own.scores);
+  TopItems merged;
+  std::vector<int64_t> places;
+  for (int64_t first = 0; first < std::ssize(own.items); first += k, places.clear()) {
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      for (int64_t i = 0; i < k; ++i) places.push_back(rank * std::ssize(own.items) + first + i);
+    }
+    // A lower rank holds lower items, so a stable sort keeps the rule for ties.
+    std::ranges::stable_sort(places, std::greater(), [&](int64_t place) { return scores[place]; });
+    for (const int64_t place : std::span(places).first(k)) {
+      merged.items.push_back(items[place]);
+      merged.scores.push_back(scores[place]);
+    }
+  }
+  return merged;
+}
+
+}  // namespace
+
+Towers::Towers(const Model& model, Runtime& runtime, const Catalog& of)
+    : catalog(of),
+      width(model.factors.row_width()),
+      model_(model),
+      outputs_{model.outputs + model.bias, model.outputs},
+      steps_{runtime.compile({outputs_[USERS]}), runtime.compile({outputs_[ITEMS]})} {}
+
+std::vector<float> Towers::vectors(Side side, std::span<const int64_t> members) const {
+  io::Batch batch{.bag_offsets = {0}};
+  for (const int64_t member : members) catalog.append_bag(side, member, batch);
+  return steps_[side](model_.feeds(batch)).tensor(outputs_[side]).values;
+}
+
+void normalize_rows(std::span<float> matrix, int64_t width) {
+  for (; !matrix.empty(); matrix = matrix.subspan(width)) {
+    double squares = 0;
+    for (const double number : matrix.first(width)) squares += number * number;
+    for (float& number : matrix.first(width))
+      number = squares > 0 ? static_cast<float>(number / std::sqrt(squares)) : 0;
+  }
+}
+
+ItemIndex::ItemIndex(const Towers& towers, IndexOptions options) : ranks_(options.ranks), width_(towers.width) {
+  constexpr int64_t kItemsAtOnce = 4096;
+  const int64_t all = options.items ? std::ssize(*options.items) : towers.catalog.size(ITEMS);
+  const int64_t part = ranks_ == nullptr ? all : (all + ranks_->size() - 1) / ranks_->size();
+  const int64_t first = ranks_ == nullptr ? 0 : part * ranks_->rank();
+  for (int64_t i = first; i < std::min(all, first + part); ++i)
+    items_.push_back(options.items ? (*options.items)[i] : i);
+  vectors_.reserve(items_.size() * width_);
+  std::span<const int64_t> left = items_;
+  for (int64_t done = 0; done < part; done += kItemsAtOnce) {
+    const std::span<const int64_t> some = left.first(std::min(kItemsAtOnce, std::ssize(left)));
+    std::ranges::copy(towers.vectors(ITEMS, some), std::back_inserter(vectors_));
+    left = left.subspan(some.size());
+  }
+  agree(ranks_, "item vectors", [&] { require_finite_outputs(vectors_); });
+  if (options.normalizes) normalize_rows(vectors_, width_);
+}
+
+TopItems ItemIndex::best(std::span<const float> queries, Exclusions excluded, int64_t k,
+                         const detail::Threads* threads) const {
+  require_finite_outputs(queries);
+  const size_t places = queries.size() / width_ * k;
+  TopItems top{std::vector<int64_t>(places), std::vector<float>(places)};
+  for (int64_t& item : excluded.items) {
+    const auto place = std::ranges::lower_bound(items_, item);
+    item = place != items_.end() && *place == item ? place - items_.begin() : -1;
+  }
+  detail::top_rows({.queries = queries,
+                    .items = {const_cast<float*>(vectors_.data()), std::ssize(items_), width_, width_},
+                    .offsets = excluded.offsets,
+                    .excluded = excluded.items,
+                    .k = k,
+                    .rows = top.items,
+                    .scores = top.scores},
+                   threads);
+  for (int64_t& item : top.items) item = item >= 0 ? items_[item] : item;
+  return ranks_ != nullptr ? merge_top_items(*ranks_, top, k) : top;
+}
+
+}  // namespace lacuna::models

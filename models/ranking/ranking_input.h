@@ -1,0 +1,19 @@
+// Reading the files of a ranking run: the log, and the features of its users and items.
+#pragma once
+
+#include "models/file/model_archive.h"
+#include "models/ranking/interactions.h"
+#include "models/run/messages.h"
+
+namespace lacuna::models {
+
+struct RankingInput {
+  Catalog catalog;
+  /// Each pair of the log once, in an order that looks random. The weights' mean is 1.
+  std::vector<Interaction> pairs;
+};
+
+/// Every rank reads everything, since each needs all of a user's items. A resumed model's catalog is extended.
+RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive* resumed, const Messenger& messenger);
+
+}  // namespace lacuna::models

@@ -1,0 +1,53 @@
+// The part of a Predictor that serves a ranking model.
+#pragma once
+
+#include <lacuna/models/predictor.h>
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "models/ranking/ranker.h"
+
+namespace lacuna::models {
+
+/// A query is a user, for whom items are scored, or an item, for which the items nearest by cosine are found.
+class Recommender {
+ public:
+  Recommender(Catalog saved, const FeatureFiles& features, const FileOptions& options, const Model& model,
+              Runtime& runtime);
+
+  const Catalog& catalog() const { return catalog_; }
+  /// The scores of pairs that the catalog's `pair_schema` has encoded.
+  std::vector<float> score(std::span<const int32_t> pairs) const;
+  std::vector<float> vector(Side side, std::string_view id) const;
+
+  std::vector<Recommendation> answer(Side side, std::string_view id, const RecommendOptions& options) const;
+  void answer_each(const Queries& queries, const Predictor::UseRecommendations& use, const FileOptions& options) const;
+  Scores evaluate(const std::vector<std::string>& paths, const FileOptions& options) const;
+
+ private:
+  struct LazyIndex {
+    std::once_flag once;
+    std::shared_ptr<const ItemIndex> index;
+  };
+
+  /// The items that queries of this side are matched against: those of `among` that the model has, or else all.
+  std::shared_ptr<const ItemIndex> candidates_for(Side queried, const io::Vocabulary* among = nullptr) const;
+  /// An unknown user gives kUnseen, and an unknown item throws.
+  int64_t query_of(Side side, std::string_view id) const;
+  int64_t checked_top(int64_t top) const;
+  std::vector<std::vector<Recommendation>> best(const ItemIndex& index, Side side, std::span<const int64_t> members,
+                                                Exclusions excluded, int64_t top, const detail::Threads* threads) const;
+
+  Catalog catalog_;
+  Towers towers_;
+  mutable std::array<LazyIndex, 2> indexes_;
+};
+
+/// Reads a file of features for a saved model. Throws if the side was trained with none.
+io::Dataset read_more_features(const Catalog& catalog, Side side, const std::vector<std::string>& paths, int threads);
+
+}  // namespace lacuna::models

@@ -1,0 +1,67 @@
+// The rows of a run: how they are fed to a model, and how a model is scored on them.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "models/run/hold_out.h"
+#include "models/run/messages.h"
+#include "models/run/trainer.h"
+
+namespace lacuna::models {
+
+class Examples {
+ public:
+  enum class Part { TRAINING, HELD_OUT, TEST };
+
+  virtual ~Examples() = default;
+
+  virtual const io::Schema& schema() const = 0;
+  /// Null unless the task is a ranking.
+  virtual const Catalog* catalog() const { return nullptr; }
+  virtual int64_t size() const = 0;
+  /// Collective. A hash that is equal for runs on the same rows.
+  virtual uint64_t fingerprint() const = 0;
+  /// Collective. Options that are not set get defaults that suit the rows.
+  virtual Recipe new_recipe(const TrainOptions& options) const = 0;
+  /// Called when a model that has had `step` steps on other rows goes on with these.
+  virtual void take_as_new_rows(Recipe& /*recipe*/, int64_t /*step*/) {}
+  /// Called on every rank, once such a model has been loaded.
+  virtual void adapt(Trainer& /*trainer*/, Recipe& /*recipe*/, const io::Schema& /*saved*/) {}
+  /// Called after a model's last step. All the ranks that evaluate call it together.
+  virtual void finish(Trainer& /*trainer*/, const Recipe& /*recipe*/) {}
+  virtual bool has_test() const = 0;
+
+  /// Collective. Call it before the two functions below.
+  virtual void prepare_hold_out() {}
+  virtual bool is_held_out(const HoldOut& split, int64_t row) const = 0;
+  /// False if the held-out rows, or the others, would be too few to learn anything from.
+  virtual bool can_hold_out(const HoldOut& split) const = 0;
+  /// Call it before a model's first step. `split` is set for a trial model.
+  virtual void begin(const std::optional<HoldOut>& split) { hold_out_ = split; }
+  bool is_trained_on(int64_t row) const { return !hold_out_ || !is_held_out(*hold_out_, row); }
+  /// The feeds of this rank's share of a batch. They borrow memory that the next call of any function may reuse.
+  virtual std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) = 0;
+
+  /// All the ranks that evaluate call it together.
+  virtual Scores score(Part part, Trainer& trainer) = 0;
+  /// What a trial tries to lower, and how many epochs it waits for that to happen.
+  virtual double trial_loss(const Scores& scores) const { return scores.loss; }
+  virtual int64_t patience() const { return 3; }
+  /// A warning if the scores are poor beside those of no model at all. Otherwise an empty text.
+  virtual std::string doubt(Part part, const Scores& scores) const = 0;
+
+ private:
+  std::optional<HoldOut> hold_out_;
+};
+
+// These read the run's files, and tell the user what those hold. A resumed model's schema is extended.
+std::unique_ptr<Examples> read_labelled_rows(const TrainOptions& options, const ModelArchive* resumed,
+                                             const Cluster& cluster, const Messenger& messenger);
+std::unique_ptr<Examples> read_interactions(const TrainOptions& options, const ModelArchive* resumed,
+                                            const Cluster& cluster, const Messenger& messenger);
+
+}  // namespace lacuna::models

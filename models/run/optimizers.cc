@@ -1,0 +1,71 @@
+#include "models/run/optimizers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace lacuna::models {
+namespace {
+
+optim::Schedule schedule_of(const OptimizerSettings& settings) {
+  if (settings.half_life == 0) return settings.learning_rate;
+  static constexpr double kMostHalvings = 4;
+  return {fmt::format("{}, halved every {} steps from step {}", settings.learning_rate, settings.half_life,
+                      settings.first_step),
+          [settings](int64_t step) {
+            const double halvings =
+                static_cast<double>(step - settings.first_step) / static_cast<double>(settings.half_life);
+            return settings.learning_rate * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings));
+          }};
+}
+
+/// `Concrete` with the options that all optimizers have, and any others that `options` sets.
+template <class Concrete, class Options>
+optim::Optimizer configured(const OptimizerSettings& settings, Options options) {
+  options.learning_rate = schedule_of(settings);
+  options.aggregation_method = settings.aggregation_method;
+  if constexpr (requires { options.initial_accumulator; }) {
+    constexpr double kUpdatesRemembered = 4096;
+    options.initial_accumulator = settings.initial_accumulator();
+    if (settings.is_for_stream) options.accumulator_decay = 1 - 1 / kUpdatesRemembered;
+  }
+  return Concrete(options);
+}
+
+struct OptimizerChoice {
+  /// For a model of one feature.
+  double rate;
+  /// Each feature adds its own step to the logit, so the rate is divided by their number to this power.
+  double feature_power;
+  optim::Optimizer (*make)(const OptimizerSettings&);
+};
+
+/// In the order of OptimizerType.
+constexpr std::array<OptimizerChoice, kOptimizerNames.size()> kOptimizers{{
+    {4, 1, [](const auto& with) { return configured<optim::Sgd>(with, optim::SgdOptions{}); }},
+    {1, 1, [](const auto& with) { return configured<optim::Momentum>(with, optim::MomentumOptions{}); }},
+    {1, 1,
+     [](const auto& with) { return configured<optim::Momentum>(with, optim::MomentumOptions{.nesterov = true}); }},
+    {0.3, 0.5, [](const auto& with) { return configured<optim::Adagrad>(with, optim::AdagradOptions{}); }},
+    {0.3, 0.5,
+     [](const auto& with) { return configured<optim::RowWiseAdagrad>(with, optim::RowWiseAdagradOptions{}); }},
+    {0.02, 0.5,
+     [](const auto& with) { return configured<optim::Adam>(with, optim::AdamOptions{.update_all_rows = true}); }},
+    {0.02, 0.5, [](const auto& with) { return configured<optim::LazyAdam>(with, optim::LazyAdamOptions{}); }},
+    {0.3, 0.5, [](const auto& with) { return configured<optim::Ftrl>(with, optim::FtrlOptions{}); }},
+}};
+
+}  // namespace
+
+double default_learning_rate(OptimizerType optimizer, double feature_count) {
+  const OptimizerChoice& choice = kOptimizers.at(static_cast<size_t>(optimizer));
+  return choice.rate / std::pow(feature_count, choice.feature_power);
+}
+
+optim::Optimizer make_optimizer(const OptimizerSettings& settings) {
+  return kOptimizers.at(static_cast<size_t>(settings.type)).make(settings);
+}
+
+}  // namespace lacuna::models

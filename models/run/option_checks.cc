@@ -1,0 +1,243 @@
+#include "models/run/option_checks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "distributed/groups/groups.h"
+#include "graph/system/threads.h"
+#include "io/file.h"
+#include "io/render/picture_format.h"
+#include "io/text/text.h"
+#include "models/run/trainer.h"
+#include "models/tabular/model_size.h"
+
+namespace lacuna::models {
+namespace {
+
+void check_picture_name(std::string_view option, const std::string& path) {
+  if (!path.empty() && !io::picture_format(path))
+    throw OptionError(fmt::format("{} {}: {}", option, path, io::kPictureEndings));
+}
+
+/// The files of a run, each with the option that names it.
+class RunFiles {
+ public:
+  void add_inputs(std::string_view option, const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) files_.emplace_back(option, path);
+  }
+
+  void add_output(std::string_view option, const std::string& path, io::Output kind, bool is_sharded = false) {
+    for (const auto& [other_option, other_path] : files_) {
+      if (path.empty() || other_path.empty() || !io::same_file(path, other_path)) continue;
+      throw OptionError(fmt::format("{} {} would overwrite {} {}", option, path, other_option, other_path));
+    }
+    refuse_overwriting(fmt::format("{} ", option), path, kind, is_sharded);
+    files_.emplace_back(option, path);
+  }
+
+ private:
+  std::vector<std::pair<std::string_view, std::string>> files_;
+};
+
+void check_input(const std::vector<std::string>& data, int threads) {
+  if (data.empty()) throw OptionError("{.data} names no file");
+  if (threads < 0 || threads > detail::kMostThreads)
+    throw OptionError(fmt::format("{{.threads}} must be from 0 to {}, not {}", detail::kMostThreads, threads));
+}
+
+void check_ranges(const TrainOptions& options) {
+  for (const auto& [option, count] : {std::pair{"dim", options.dim},
+                                      {"epochs", options.epochs},
+                                      {"batch_size", options.batch_size},
+                                      {"min_count", options.schema.min_count},
+                                      {"hash_rows", options.schema.hash_rows},
+                                      {"checkpoint_every", options.checkpoint_every},
+                                      {"admit_after", options.admit_after},
+                                      {"forget_after", options.forget_after},
+                                      {"max_rows", options.max_rows},
+                                      {"trace_steps", options.trace_steps}}) {
+    if (count.value_or(1) < 1) throw OptionError(fmt::format("{{.{}}} must be at least 1, not {}", option, *count));
+  }
+  if (options.dim > kMaxDim)
+    throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, *options.dim));
+  if (const double rate = options.learning_rate.value_or(1); !(rate > 0) || std::isinf(rate))
+    throw OptionError(fmt::format("{{.learning_rate}} must be finite and above 0, not {}", rate));
+  if (const double seconds = options.checkpoint_seconds.value_or(1); !(seconds > 0))
+    throw OptionError(fmt::format("{{.checkpoint_seconds}} must be above 0, not {}", seconds));
+  if (const double share = options.max_bad_share.value_or(0); !(share >= 0 && share <= 1))
+    throw OptionError(fmt::format("{{.max_bad_share}} must be from 0 to 1, not {}", share));
+  if (const double l2 = options.l2.value_or(0); !(l2 >= 0) || std::isinf(l2))
+    throw OptionError(fmt::format("{{.l2}} must be finite and at least 0, not {}", l2));
+}
+
+void check_paths(const TrainOptions& options) {
+  RunFiles files;
+  files.add_inputs("{.data}", options.data);
+  files.add_inputs("{.test}", options.test);
+  files.add_inputs("{.user_features}", options.user_features);
+  files.add_inputs("{.item_features}", options.item_features);
+  files.add_output("{.out}", options.out, io::Output::MODEL, options.shard_tables);
+  // A model may take the place of the one that it goes on from.
+  files.add_inputs("{.resume}", {options.resume});
+  files.add_output("{.report}", options.report, io::Output::REPORT);
+  files.add_output("{.graph}", options.graph, io::Output::PICTURE);
+  files.add_output("{.trace}", options.trace, io::Output::TRACE);
+  files.add_output("{.curves}", options.curves, io::Output::PICTURE);
+  check_picture_name("{.graph}", options.graph);
+  if (!options.curves.empty() && io::picture_format(options.curves) != "svg")
+    throw OptionError(fmt::format("{{.curves}} {}: the name must end in .svg", options.curves));
+}
+
+void check_columns(const io::SchemaOptions& options) {
+  using Names = std::pair<std::string_view, std::vector<std::string>>;
+  const auto check_apart = [](const Names& a, const Names& b) {
+    const auto shared = std::ranges::find_first_of(a.second, b.second);
+    if (shared != a.second.end())
+      throw OptionError(fmt::format("{} is in both {} and {}", io::quote(*shared), a.first, b.first));
+  };
+  const Names label{"{.label}", {options.label}};
+  const Names columns{"{.columns}", options.columns};
+  const Names ignore{"{.ignore}", options.ignore};
+  const Names numeric{"{.numeric}", options.numeric};
+  const Names categorical{"{.categorical}", options.categorical};
+  const Names multi{"{.multi}", options.multi};
+  for (const Names& used : {columns, numeric, categorical, multi}) {
+    check_apart({"{.weight}", {options.weight}}, used);
+    check_apart(label, used);
+    check_apart(ignore, used);
+    for (const std::string& name : used.second) {
+      if (options.columns.empty() || std::ranges::count(options.columns, name) > 0) continue;
+      throw OptionError(fmt::format("{} is in {} but not in {{.columns}}", io::quote(name), used.first));
+    }
+  }
+  check_apart(numeric, categorical);
+  check_apart(numeric, multi);
+  check_apart(categorical, multi);
+}
+
+void check_ranking(const TrainOptions& options) {
+  const io::SchemaOptions& schema = options.schema;
+  for (const auto& [option, is_given] : {std::pair{"{.label}", !schema.label.empty()},
+                                         {"{.cross}", schema.cross},
+                                         {"{.hash_rows}", schema.hash_rows.has_value()},
+                                         {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
+                                         {"a {.model} other than fm", model_of(options).type != ModelType::FM}}) {
+    if (is_given) throw OptionError(fmt::format("{} cannot go with {{.task = Task::RANKING}}", option));
+  }
+  if (schema.min_count > 1 && options.user_features.empty() && options.item_features.empty())
+    throw OptionError("in a ranking, {.min_count} applies only to {.user_features} and {.item_features}");
+}
+
+/// Checks all but the data, which a drawing does not need.
+void check_settings(const TrainOptions& options) {
+  const bool is_new = options.resume.empty();
+  const ModelSpec spec = model_of(options);
+  if (spec.table_precision == Table::Precision::INT8)
+    throw OptionError("{.table_precision} cannot be int8 in training; train in float32 or bfloat16, and then pack");
+  check_ranges(options);
+  if (is_new && options.dim && !spec.has_factors())
+    throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
+  if (options.trace_steps && options.trace.empty()) throw OptionError("{.trace_steps} needs {.trace}");
+  if (options.checkpoint_every && options.out.empty()) throw OptionError("{.checkpoint_every} needs {.out}");
+  if (options.checkpoint_seconds && options.out.empty()) throw OptionError("{.checkpoint_seconds} needs {.out}");
+  if (options.deltas && options.out.empty()) throw OptionError("{.deltas} needs {.out}");
+  const io::SchemaOptions& schema = options.schema;
+  if (schema.hash_rows && schema.min_count > 1)
+    throw OptionError("{.min_count} cannot go with {.hash_rows}, since hashed values are not counted");
+  if (schema.positive && schema.task != io::Task::BINARY)
+    throw OptionError(schema.task == io::Task::REGRESSION ? "{.positive} cannot go with {.task = Task::REGRESSION}"
+                                                          : "{.positive} needs {.task = Task::BINARY}");
+  if (!schema.more_labels.empty() || !schema.shared_vocabularies.empty() || (is_new && schema.task == io::Task::NONE))
+    throw OptionError("{.more_labels}, {.shared_vocabularies} and Task::NONE are for models of your own");
+  if (is_new && schema.task == io::Task::RANKING) check_ranking(options);
+  if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 1, 1);
+  if (options.allreduce && has_coordinator(options))
+    throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, unless there is {.no_coordinator}");
+  if (options.shard_tables && options.allreduce)
+    throw OptionError("{.shard_tables} cannot go with {.allreduce}, which keeps whole tables on every rank");
+  if (options.no_coordinator && !is_coded(options))
+    throw OptionError("{.no_coordinator} needs {.stragglers} or {.reduction}");
+  check_paths(options);
+  check_columns(schema);
+}
+
+}  // namespace
+
+void check_options(const TrainOptions& options) {
+  check_input(options.data, options.threads);
+  check_settings(options);
+  if (!options.resume.empty()) return;
+  check_stream_options(options, options.stream, 1);
+  if (options.schema.task != io::Task::RANKING) return refuse_ranking_options(options);
+  if (options.user.empty() || options.item.empty())
+    throw OptionError("{.task = Task::RANKING} needs the log's two columns named, with {.user} and {.item}");
+}
+
+void check_group_options(const TrainOptions& options, int ranks) {
+  try {
+    detail::groups::count_groups(ranks, group_options(options));
+  } catch (const Error& error) {
+    throw OptionError(error.what());
+  }
+  for (const auto* paths : {&options.data, &options.test, &options.user_features, &options.item_features}) {
+    for (const std::string& path : *paths) {
+      if (ranks > 1 && io::is_stream(path))
+        throw OptionError(path + " is piped in, but every member of a group must read the same rows; name a file");
+    }
+  }
+}
+
+void refuse_ranking_options(const TrainOptions& options) {
+  if (!options.user.empty() || !options.item.empty() || !options.user_features.empty() ||
+      !options.item_features.empty())
+    throw OptionError("{.user}, {.item}, {.user_features} and {.item_features} need {.task = Task::RANKING}");
+}
+
+void check_stream_options(const TrainOptions& options, bool is_stream, int ranks) {
+  for (const auto& [option, is_given] : {std::pair{"{.admit_after}", options.admit_after.has_value()},
+                                         {"{.forget_after}", options.forget_after.has_value()},
+                                         {"{.max_rows}", options.max_rows.has_value()},
+                                         {"{.max_bad_share}", options.max_bad_share.has_value()},
+                                         {"{.checkpoint_seconds}", options.checkpoint_seconds.has_value()},
+                                         {"{.deltas}", options.deltas}}) {
+    if (is_given && !is_stream) throw OptionError(fmt::format("{} needs {{.stream}}", option));
+  }
+  const auto refuse = [&](bool is_given, std::string_view option, std::string_view reason) {
+    if (is_given && is_stream) throw OptionError(fmt::format("{} cannot go with {{.stream}}, {}", option, reason));
+  };
+  refuse(options.epochs.has_value(), "{.epochs}", "which reads each row once");
+  refuse(!options.curves.empty(), "{.curves}", "which has no epochs to plot");
+  refuse(options.schema.task == io::Task::RANKING, "{.task = Task::RANKING}", "which needs labelled rows");
+  refuse(options.schema.min_count > 1, "{.min_count}", "which leaves out rare values by {.admit_after}");
+  refuse(options.schema.hash_rows.has_value(), "{.hash_rows}", "which limits the table by {.max_rows}");
+  refuse(options.optimizer == OptimizerType::ADAM, "{.optimizer = OptimizerType::ADAM}",
+         "which updates only the rows in a batch; use lazy_adam");
+  refuse(ranks > 1, "a job of several ranks", "which runs in one process");
+  refuse(options.shard_tables || options.allreduce || is_coded(options),
+         "{.shard_tables}, {.allreduce}, {.stragglers} or {.reduction}", "which runs in one process");
+}
+
+void check_options(const EvaluateOptions& options) {
+  check_input(options.data, options.threads);
+  RunFiles files;
+  files.add_inputs("{.data}", options.data);
+  files.add_inputs("{.exclude}", options.exclude);
+  files.add_inputs("the model", {options.model});
+  files.add_inputs("{.user_features}", options.user_features);
+  files.add_inputs("{.item_features}", options.item_features);
+  files.add_output("{.report}", options.report, io::Output::REPORT);
+}
+
+void check_options(const DrawOptions& options) {
+  check_settings(options.training);
+  check_picture_name("{.out}", options.out);
+  RunFiles files;
+  files.add_inputs("the model", {options.training.resume});
+  files.add_output("{.out}", options.out, io::Output::PICTURE);
+}
+
+}  // namespace lacuna::models

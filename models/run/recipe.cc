@@ -1,0 +1,206 @@
+#include "models/run/recipe.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/runtime/state.h"
+#include "io/checkpoint/delta_names.h"
+#include "io/rows/stored_rows.h"
+#include "io/text/lists.h"
+#include "io/text/text.h"
+
+namespace lacuna::models {
+namespace {
+
+constexpr int64_t kBatchSize = 256;
+constexpr double kClassesL2 = 0.003;
+constexpr double kRegressionL2 = 0.05;
+
+constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
+constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
+constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
+constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
+constexpr const char* kRowMarksKey = "lacuna.training.row_marks";
+
+/// Sets what the options give, and the default limit if there is none yet.
+void revise_keys(const TrainOptions& options, Table::KeyOptions& keys) {
+  keys.admit_after = options.admit_after.value_or(keys.admit_after);
+  if (options.forget_after) keys.forget_after = options.forget_after;
+  keys.max_rows = options.max_rows.value_or(keys.max_rows.value_or(kDefaultMaxRows));
+  keys.max_waiting = *keys.max_rows;
+}
+
+/// Calls `visit(key, number)` on each number that a model's file has of these.
+template <class SomeRecipe, class SomePosition, class Visit>
+void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const io::Schema& schema,
+                              const Visit& visit) {
+  visit("lacuna.training.learning_rate", recipe.optimizer.learning_rate);
+  visit("lacuna.training.batch_size", recipe.optimizer.batch_size);
+  visit("lacuna.training.l2", recipe.l2);
+  visit("lacuna.training.initial_bias", recipe.model.initial_bias);
+  visit("lacuna.seed", recipe.seed);
+  visit("lacuna.training.rows", position.rows);
+  visit(kEpochsKey, position.epochs);
+  visit(kEpochsDoneKey, position.epochs_done);
+  visit("lacuna.training.batches_done", position.batches_done);
+  visit("lacuna.training.best_epoch", position.best_epoch);
+  visit("lacuna.training.best_loss", position.best_loss);
+  if (schema.is_keyed()) {
+    visit("lacuna.training.mean_weight", recipe.mean_weight);
+    visit("lacuna.training.admit_after", recipe.model.keys.admit_after);
+    visit("lacuna.training.rows_done", position.rows_done);
+    visit("lacuna.training.first_rows", position.first_rows);
+  }
+  if (schema.task() != io::Task::RANKING) return;
+  visit("lacuna.training.half_life", recipe.optimizer.half_life);
+  visit("lacuna.training.first_step", recipe.optimizer.first_step);
+  visit("lacuna.training.first_share", recipe.known_share);
+}
+
+/// The lists of numbers below 2^32. A file lacks an empty one.
+template <class SomeRecipe>
+auto lists_of(SomeRecipe& recipe) {
+  return std::array{std::pair{"lacuna.training.known_values", &recipe.known_values},
+                    std::pair{"lacuna.training.crowd_medians", &recipe.crowd_medians}};
+}
+
+/// As `for_each_training_number`, for the numbers that a file of format version 3 lacks.
+template <class SomeRecipe, class Visit>
+void for_each_recent_number(SomeRecipe& recipe, const io::Schema& schema, const Visit& visit) {
+  if (!schema.is_keyed() || schema.task() != io::Task::REGRESSION) return;
+  visit("lacuna.training.label_limit", recipe.labels.limit);
+  visit("lacuna.training.label_mean", recipe.labels.mean);
+  visit("lacuna.training.label_variance", recipe.labels.variance);
+  visit("lacuna.training.last_loss", recipe.labels.last_loss);
+}
+
+}  // namespace
+
+ModelSpec model_of(const TrainOptions& options) {
+  const bool is_ranking = options.schema.task == io::Task::RANKING;
+  ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
+  if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
+  spec.table_precision = options.table_precision.value_or(spec.table_precision);
+  if (options.stream) revise_keys(options, spec.keys);
+  return spec;
+}
+
+Recipe default_recipe(const TrainOptions& options, double features, int64_t rows) {
+  // A small file still gets some dozens of steps in an epoch.
+  const int64_t batch_size = options.batch_size.value_or(std::clamp<int64_t>(rows / 32, 1, kBatchSize));
+  Recipe recipe{.model = model_of(options),
+                .optimizer = {.type = options.optimizer.value_or(OptimizerType::ADAGRAD),
+                              .batch_size = std::min(rows, batch_size),
+                              .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT),
+                              .is_for_stream = options.stream},
+                .seed = options.seed.value_or(0)};
+  // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
+  const bool is_steep = options.schema.task == io::Task::REGRESSION && recipe.optimizer.type == OptimizerType::SGD;
+  recipe.optimizer.learning_rate =
+      options.learning_rate.value_or(default_learning_rate(recipe.optimizer.type, features) / (is_steep ? 8 : 1));
+  if (recipe.model.has_factors()) recipe.l2 = options.schema.task == io::Task::REGRESSION ? kRegressionL2 : kClassesL2;
+  recipe.l2 = options.l2.value_or(recipe.l2);
+  return recipe;
+}
+
+void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
+                   Recipe& recipe) {
+  const auto require_same = [&](std::string_view option, const auto& given, const auto& stored) {
+    if (given.value_or(stored) != stored)
+      throw OptionError(fmt::format("{} is {} in {}, and cannot change", option, stored, options.resume));
+  };
+  if (options.model) require_same("{.model}", std::optional(ModelSpec{*options.model}.name()), recipe.model.name());
+  require_same("{.dim}", options.dim, recipe.model.dim);
+  if (options.optimizer)
+    require_same("{.optimizer}", std::optional(OptimizerSettings{*options.optimizer}.name()), recipe.optimizer.name());
+  require_same("{.seed}", options.seed, recipe.seed);
+  const detail::SchemaData& stored = *detail::DatasetAccess::data(schema);
+  const io::SchemaOptions& given = options.schema;
+  if (!given.label.empty() && !stored.label.empty() && !io::is_one_of(given.label, {stored.label}))
+    require_same("{.label}", std::optional(given.label), stored.label);
+
+  if (options.batch_size && std::min(rows, *options.batch_size) != std::min(rows, recipe.optimizer.batch_size)) {
+    if (position.batches_done > 0)
+      require_same("{.batch_size}, within an epoch,", options.batch_size, recipe.optimizer.batch_size);
+    recipe.optimizer.batch_size = *options.batch_size;
+  }
+  recipe.optimizer.learning_rate = options.learning_rate.value_or(recipe.optimizer.learning_rate);
+  recipe.optimizer.aggregation_method = options.aggregation_method.value_or(recipe.optimizer.aggregation_method);
+  recipe.l2 = options.l2.value_or(recipe.l2);
+  recipe.model.table_precision = options.table_precision.value_or(recipe.model.table_precision);
+  if (schema.is_keyed()) revise_keys(options, recipe.model.keys);
+}
+
+void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
+                const Recipe& recipe, const Position& position, io::Extent extent) {
+  io::SafetensorsContents contents;
+  if (extent == io::Extent::FULL) contents = describe_model(recipe.model, schema, catalog);
+  const Table::KeyOptions& keys = recipe.model.keys;
+  if (keys.forget_after) contents.metadata[kForgetAfterKey] = std::to_string(*keys.forget_after);
+  if (keys.max_rows) contents.metadata[kMaxRowsKey] = std::to_string(*keys.max_rows);
+  if (!position.row_marks.empty()) contents.metadata[kRowMarksKey] = position.row_marks;
+  contents.metadata[kOptimizerKey] = recipe.optimizer.name();
+  contents.metadata[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
+  for (const auto& [key, list] : lists_of(recipe)) {
+    if (!list->empty()) contents.metadata[key] = fmt::to_string(fmt::join(*list, ","));
+  }
+  const auto store = [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); };
+  for_each_training_number(recipe, position, schema, store);
+  for_each_recent_number(recipe, schema, store);
+  io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED, extent);
+}
+
+bool save_stream_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
+                       const Position& position, bool prefers_delta) {
+  const std::optional<detail::SavePoint> last = detail::Store::Updater(detail::state_of(runtime).store).save_point();
+  const std::optional<std::string> delta = prefers_delta && last ? io::path_for_delta_after(*last, path) : std::nullopt;
+  // A delta does not say these.
+  const auto has_same_form = [&](const ModelSpec& saved) {
+    return saved.table_precision == recipe.model.table_precision && saved.scale == recipe.model.scale;
+  };
+  if (delta && has_same_form(spec_of(io::Archive(path)))) {
+    save_model(*delta, runtime, schema, nullptr, recipe, position, io::Extent::DELTA);
+    return false;
+  }
+  const bool had_deltas = !io::delta_numbers(path).empty();
+  save_model(path, runtime, schema, nullptr, recipe, position);
+  return had_deltas;
+}
+
+void require_recipe(const ModelArchive& file) {
+  const io::Archive& archive = file.archive;
+  if (file.is_packed())
+    archive.fail("it is packed for serving, and has no optimizer state; use the model it was packed from");
+  if (!archive.has_field(kOptimizerKey)) archive.fail("it does not say how it was trained, so it can only predict");
+}
+
+void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
+  require_recipe(file);
+  const io::Archive& archive = file.newest();
+  recipe.model = file.spec;
+  recipe.optimizer.is_for_stream = file.schema.is_keyed();
+  if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
+  if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);
+  if (archive.has_field(kRowMarksKey)) position.row_marks = archive.field(kRowMarksKey);
+  recipe.optimizer.type = archive.choice_field<OptimizerType>(kOptimizerKey, kOptimizerNames);
+  recipe.optimizer.aggregation_method = archive.choice_field<AggregationMethod>(kAggregationKey, kAggregationNames);
+  for_each_training_number(recipe, position, file.schema,
+                           [&]<class Number>(const char* key, Number& number) { number = file.number<Number>(key); });
+  for_each_recent_number(recipe, file.schema, [&](const char* key, double& number) {
+    if (archive.has_field(key)) number = file.number<double>(key);
+    if (!std::isfinite(number)) archive.refuse_unknown(key);
+  });
+  for (const auto& list : lists_of(recipe)) {
+    if (!archive.has_field(list.first)) continue;
+    io::for_each_item(archive.field(list.first), ',', false, [&](std::string_view item) {
+      const std::optional<uint32_t> number = io::parse<uint32_t>(item);
+      if (!number) archive.refuse_unknown(list.first);
+      list.second->push_back(*number);
+    });
+  }
+}
+
+}  // namespace lacuna::models

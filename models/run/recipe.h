@@ -1,0 +1,84 @@
+// A recipe is everything besides the rows that decides the bytes of a trained model. It is saved with the model,
+// together with the run's position, so that the run can go on.
+#pragma once
+
+#include <lacuna/io/dataset.h>
+
+#include <cstdint>
+#include <limits>
+
+#include <lacuna/models/model.h>
+#include <lacuna/models/training.h>
+#include "io/checkpoint/variables.h"
+#include "models/file/model_archive.h"
+#include "models/run/optimizers.h"
+
+namespace lacuna::models {
+
+/// What a stream remembers of a regression's labels.
+struct RecentLabels {
+  /// The size above which a label is a bad row, as the first rows decided.
+  double limit = 0;
+  double mean = 0;
+  /// The larger of the labels' variance and the squared error. It is 0 until the labels have varied.
+  double variance = 0;
+  double last_loss = 0;
+};
+
+struct Recipe {
+  ModelSpec model{};
+  OptimizerSettings optimizer{};
+  double l2 = 0;
+  uint64_t seed = 0;
+  /// For a stream, the mean weight of its first rows. Every row's weight is divided by it.
+  double mean_weight = 1;
+  RecentLabels labels{};
+  /// If the model has had other rows before these: how many values each of its columns had then.
+  std::vector<int64_t> known_values{};
+  /// For a ranking, the share of their gradients that those users and items get.
+  double known_share = 1;
+  /// For a stream, what `with_more_zooms` remembers.
+  std::vector<int64_t> crowd_medians{};
+};
+
+/// How far a run has come.
+struct Position {
+  bool is_trial() const { return epochs == 0; }
+
+  /// The fingerprint of the rows.
+  uint64_t rows = 0;
+  /// How many epochs the model is to have. It is 0 while a trial model finds that out.
+  int64_t epochs = 0;
+  int64_t epochs_done = 0;
+  /// The batches done in the epoch that is under way.
+  int64_t batches_done = 0;
+  /// The trial's best epoch so far, and its loss on the held-out rows. A ranking's loss is one over its NDCG@100.
+  int64_t best_epoch = 0;
+  double best_loss = std::numeric_limits<double>::infinity();
+  /// For a stream: how many rows of this input have been learnt from, and the fingerprint of the first few.
+  int64_t rows_done = 0;
+  uint64_t first_rows = 0;
+  /// For each of those few rows, four hexadecimal digits of the fingerprint up to it. An older file has none.
+  std::string row_marks{};
+};
+
+/// The model that the options ask for, or the default for their task.
+ModelSpec model_of(const TrainOptions& options);
+/// Makes a recipe from the options. Unset options get the defaults for `rows` examples of `features` features.
+Recipe default_recipe(const TrainOptions& options, double features, int64_t rows = std::numeric_limits<int64_t>::max());
+/// Updates a resumed run's recipe with the options that may change. Throws if any other option differs from the recipe.
+void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
+                   Recipe& recipe);
+
+/// A delta has the recipe and the position, but not the schema.
+void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
+                const Recipe& recipe, const Position& position, io::Extent extent = io::Extent::FULL);
+/// Adds a delta to the model at `path`, if `prefers_delta` and that model ends with the Runtime's last save or load.
+/// Otherwise it saves the model whole. Returns true if that has replaced a chain of deltas.
+bool save_stream_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
+                       const Position& position, bool prefers_delta);
+/// Throws if the file holds no recipe and position.
+void require_recipe(const ModelArchive& file);
+void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);
+
+}  // namespace lacuna::models

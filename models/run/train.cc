@@ -1,0 +1,192 @@
+#include <fmt/format.h>
+#include <lacuna/io/picture.h>
+
+#include <chrono>
+
+#include <lacuna/models/training.h>
+#include <lacuna/models/training_world.h>
+#include "distributed/groups/groups.h"
+#include "distributed/transport/launcher.h"
+#include "distributed/world/job.h"
+#include "distributed/world/world_ranks.h"
+#include "graph/runtime/state.h"
+#include "io/checkpoint/folder.h"
+#include "io/checkpoint/shards.h"
+#include "io/checkpoint/writer_lock.h"
+#include "io/file.h"
+#include "io/text/text.h"
+#include "io/write_once.h"
+#include "models/run/option_checks.h"
+#include "models/run/run_ending.h"
+#include "models/run/run_record.h"
+#include "models/run/stream_run.h"
+#include "models/run/training_run.h"
+#include "models/tabular/model_size.h"
+
+namespace lacuna::models {
+namespace {
+
+std::string describe_shards(const Runtime& runtime) {
+  std::vector<std::string> names;
+  for (const detail::VariableInfo& variable : detail::Store::Updater(detail::state_of(runtime).store).place_all()) {
+    if (variable.shard.is_part() && variable.role != detail::Role::OPTIMIZER_STATE) names.push_back(variable.name);
+  }
+  return names.empty() ? "no table takes 1 MiB, so none is sharded"
+                       : "they divide the rows of " + io::quote_list(names);
+}
+
+void describe_ranks(const TrainOptions& options, const Cluster& cluster, const Runtime& runtime,
+                    const Messenger& messenger) {
+  const distributed::CodedOptions code = coded_options(options);
+  const int ranks = cluster.world.size(), load = code.stragglers + code.reduction;
+  const std::string shards = options.shard_tables && ranks > 1 ? "; " + describe_shards(runtime) : "";
+  if (cluster.member != nullptr) {
+    messenger.info(fmt::format("{} of at least {} ranks {} each batch, and {} of each group may be late or lost{}",
+                               io::counted(ranks, "group"), load, ranks > 1 ? "share" : "computes", code.stragglers,
+                               shards));
+  } else if (!is_coded(options)) {
+    if (ranks > 1) messenger.info(fmt::format("{} ranks share each batch{}", ranks, shards));
+  } else if (ranks == 1) {
+    messenger.note("there is only one process, so nothing is coded; start it with mpirun");
+  } else {
+    messenger.info(
+        fmt::format("rank 0 coordinates {}; each computes {} of a batch's {}, and {} of each group may be late",
+                    io::counted(ranks - 1, "worker"), load, io::counted(ranks - 1, "subset"), code.stragglers));
+  }
+}
+
+void check_leader_outputs(const TrainOptions& options) {
+  if (!options.out.empty() && !options.shard_tables) io::check_checkpoint_path(nullptr, options.out);
+  for (const auto& [path, kind] : {std::pair{options.graph, io::Output::PICTURE},
+                                   {options.curves, io::Output::PICTURE},
+                                   {options.trace, io::Output::TRACE},
+                                   {options.report, io::Output::REPORT}}) {
+    if (!path.empty()) io::check_writable(path, kind);
+  }
+}
+
+/// Fills in the record as it goes, so that a failed run's report tells how far it came. If the ranks form groups, those
+/// take their place in `world`. `opened` is null, or the model that `options.resume` names.
+void run_training(const TrainOptions& options, const ModelFile* opened, distributed::World& world,
+                  const Messenger& messenger, RunRecord& record) {
+  if (!options.out.empty() && options.shard_tables) {
+    const detail::WorldRanks ranks(detail::WorldAccess::state(world));
+    io::check_checkpoint_path(&ranks, options.out);
+  }
+  // The lock comes first where it can, so that no other run changes the model after this one has opened it.
+  std::optional<io::WriterLock> lock;
+  if (!is_grouped(options) && world.rank() == 0) lock.emplace(options.out, nullptr, io::WriterLock::For::A_RUN);
+  // Once there are groups, a late member might find the files replaced by newer ones.
+  std::unique_ptr<ModelArchive> resumed;
+  if (!options.resume.empty())
+    resumed =
+        opened != nullptr ? std::make_unique<ModelArchive>(*opened) : std::make_unique<ModelArchive>(options.resume);
+  SavePlaces places(options, resumed.get(), world);
+  if (is_grouped(options)) {
+    check_group_options(options, world.size());
+    world = world.grouped(group_options(options));
+  }
+  const Cluster cluster(options, world);
+  for (const std::string& path : {options.out, options.report, options.graph, options.curves, options.trace})
+    io::expect_write(cluster.member, path);
+  const bool leads = cluster.leads();
+  if (leads && !lock) lock.emplace(options.out, cluster.member, io::WriterLock::For::A_RUN);
+  if (leads) places.claim(cluster.member, messenger);
+  if (detail::is_coded(world)) record.coding = coded_options(options);
+  if (cluster.member != nullptr) record.groups = {world.size(), group_options(options)};
+  if (leads) check_leader_outputs(options);
+  if (resumed) require_recipe(*resumed);
+  if (resumed && resumed->archive.has_field(io::kShardCountKey) && world.size() > 1 && !options.shard_tables)
+    messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
+  const bool is_ranking = (resumed ? resumed->schema.task() : options.schema.task) == io::Task::RANKING;
+  if (!is_ranking) refuse_ranking_options(options);
+  const bool is_stream = resumed ? resumed->schema.is_keyed() : options.stream;
+  if (options.stream && !is_stream)
+    throw OptionError(options.resume + " was not trained with {.stream}, so it cannot go on with a stream");
+  check_stream_options(options, is_stream, world.size());
+  if (is_stream) return train_on_stream(options, std::move(resumed), cluster, places, messenger, record);
+  const auto read = is_ranking ? read_interactions : read_labelled_rows;
+  const std::unique_ptr<Examples> examples = read(options, resumed.get(), cluster, messenger);
+
+  TrainingRun training(options, *examples, cluster, resumed.get(), places, messenger, record);
+  resumed.reset();
+  const Recipe& recipe = training.recipe();
+  messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
+                             io::counted(count_weights(recipe.model, examples->schema()), "weight"),
+                             recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
+  describe_ranks(options, cluster, training.trainer().runtime(), messenger);
+  if (leads && !options.graph.empty())
+    io::write_once(cluster.member, options.graph,
+                   [&] { io::save_picture(training.trainer().step_graph(), options.graph); });
+  training.run();
+  record.statistics = detail::gather_statistics(world);
+  if (!cluster.evaluates()) return;
+
+  for (const int rank : late_ranks(record.statistics))
+    messenger.note(fmt::format("rank {} was late in {} of {}", rank, record.statistics.late_steps[rank],
+                               io::counted(record.statistics.steps, "step")));
+  examples->finish(training.trainer(), recipe);
+  record.report.train = training.score(Examples::Part::TRAINING);
+  messenger.warn(examples->doubt(Examples::Part::TRAINING, *record.report.train));
+  if (options.out.empty()) {
+    messenger.note("the model is not saved; use {.out} to keep it");
+  } else if (cluster.saves()) {
+    training.save_finished();
+  }
+  if (examples->has_test()) {
+    record.report.test = training.score(Examples::Part::TEST);
+    record.curves.test = point_of(record.report.epochs, *record.report.test);
+  }
+  if (record.profile && !record.curves.final.points().empty()) record.timed_graph = training.trainer().step_graph();
+  record.results.emplace_back("train", *record.report.train);
+  // A ranking's training rows say little of its quality, because its own items are what it must not recommend.
+  if (is_ranking && record.report.held_out) record.results.emplace_back("held out", *record.report.held_out);
+  if (record.report.test) record.results.emplace_back("test", *record.report.test);
+}
+
+distributed::World join_job(const TrainOptions& options, const Messenger& messenger) {
+  try {
+    return training_world(options.world);
+  } catch (const Error& error) {
+    messenger.fail(error.what());
+    if (detail::Launch().rank.value_or(0) == 0 && !options.report.empty())
+      write_failure_report(options.report, error.what());
+    throw RunError(error.what());
+  }
+}
+
+Report train_from(const ModelFile* opened, const TrainOptions& options, const Callbacks& callbacks) {
+  invalidate_report(options.report);
+  check_options(options);
+  const auto start = std::chrono::steady_clock::now();
+  Messenger messenger{callbacks};
+  const distributed::World processes = join_job(options, messenger);
+  distributed::World world = processes;
+  messenger.speaks = [&](bool must_be_sure) {
+    return must_be_sure ? world.is_writer() : detail::groups::seems_writer(world);
+  };
+  RunRecord record;
+  RunEnding ending(options, world, messenger, record);
+  ending.attempt([&] { run_training(options, opened, world, messenger, record); });
+  ending.gather();
+  record.report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  ending.finish(processes);
+  return record.report;
+}
+
+}  // namespace
+
+distributed::World training_world(const distributed::WorldOptions& options) {
+  return detail::Launch().tasks == 1 ? detail::lone_world() : distributed::World(options);
+}
+
+Report train(const TrainOptions& options, const Callbacks& callbacks) {
+  return train_from(nullptr, options, callbacks);
+}
+
+Report resume_training(const ModelFile& model, TrainOptions options, const Callbacks& callbacks) {
+  options.resume = model.path();
+  return train_from(&model, options, callbacks);
+}
+
+}  // namespace lacuna::models

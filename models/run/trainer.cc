@@ -1,0 +1,42 @@
+#include "models/run/trainer.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "distributed/groups/groups.h"
+
+namespace lacuna::models {
+
+Cluster::Cluster(const TrainOptions& options, const distributed::World& job)
+    : world(job),
+      strategy(options.shard_tables       ? distributed::sharded(job, sharded_options())
+               : has_coordinator(options) ? distributed::coded(job, coded_options(options))
+                                          : distributed::allreduce(job, allreduce_options(options))),
+      team(has_coordinator(options) ? distributed::Team() : distributed::Team(job)),
+      member(detail::groups::member_of(job)),
+      is_sharded(options.shard_tables),
+      threads(options.threads) {}
+
+std::span<const int64_t> Cluster::share_of(std::span<const int64_t> rows) const {
+  if (ranks == nullptr) return rows;
+  const auto bound = [&](int rank) { return rows.begin() + std::ssize(rows) * rank / ranks->size(); };
+  return {bound(ranks->rank()), bound(ranks->rank() + 1)};
+}
+
+Trainer::Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& cluster)
+    : spec_(recipe.model),
+      objective_(recipe, schema),
+      runtime_(objective_.model.graph, {.seed = recipe.seed, .threads = cluster.threads}),
+      step_(objective_.compile(runtime_, recipe, cluster.strategy)) {}
+
+double Trainer::step(std::span<const Feed> feeds) {
+  const Result result = step_(feeds);
+  const double loss = result.scalar(objective_.loss) * spec_.scale * spec_.scale;
+  if (std::isfinite(loss)) return loss;
+  // A worker knows nothing of a step that it skipped, but a member of a group does.
+  if (result.skipped() && detail::state_of(runtime_).replica == nullptr) return 0;
+  throw NonFiniteError(fmt::format("step {}: the loss is not finite; lower the learning rate", runtime_.step_count()));
+}
+
+}  // namespace lacuna::models

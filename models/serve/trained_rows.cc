@@ -1,0 +1,82 @@
+#include "models/serve/trained_rows.h"
+
+#include <algorithm>
+#include <memory>
+#include <tuple>
+#include <utility>
+
+#include "graph/runtime/state.h"
+#include "graph/system/fork.h"
+
+namespace lacuna::models {
+
+void find_untrained(const Model& model, const Runtime& runtime, const io::Schema& schema, io::ParsedBlock& block) {
+  if (!schema.is_keyed() && !schema.is_hashed()) return;
+  const detail::Store::Reader store(detail::state_of(runtime).store);
+  const detail::NodeId table = detail::Access::id(model.weights);
+  const auto has_keys = [&](std::span<const int64_t> keys, std::span<char> has_learnt) {
+    thread_local std::vector<int64_t> slots;
+    slots.resize(keys.size());
+    store.keys(table).resolve(keys, io::kUnseen, false, slots.data());
+    std::ranges::transform(slots, has_learnt.begin(), [](int64_t slot) { return slot > detail::KeyedRows::kNoRow; });
+  };
+  // The weights start at zero, so a row that is still zero has had no value.
+  const auto has_weights = [&](std::span<const int64_t> rows, std::span<char> has_learnt) {
+    const detail::RowView weights = store.view(table);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      has_learnt[i] = 0;
+      for (int64_t j = 0; rows[i] != io::kUnseen && j < weights.width && has_learnt[i] == 0; ++j)
+        has_learnt[i] = weights.at(rows[i], j) != 0 ? 1 : 0;
+    }
+  };
+  schema.is_keyed() ? block.find_untrained(schema, has_keys) : block.find_untrained(schema, has_weights);
+}
+
+SharedTally::SharedTally(const detail::SchemaData& schema)
+    : singles_(schema.single_columns()), has_example_(schema.columns.size()), examples_(schema.columns.size()) {}
+
+SharedTally::~SharedTally() {
+  for (const std::atomic<Counts*>& part : parts_) delete part.load();
+}
+
+void SharedTally::add(const io::ParsedBlock& block) {
+  std::atomic<Counts*>& part = parts_[detail::thread_slot()];
+  if (Counts* none = nullptr; part.load() == nullptr) {
+    auto made = std::make_unique<Counts>(examples_.size());
+    if (part.compare_exchange_strong(none, made.get())) std::ignore = made.release();
+  }
+  Counts& counts = *part.load();
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const io::UnknownTally::Count& more = block.unknown[i];
+    if (i == 0 || i >= singles_) counts[i].values += more.values;
+    if (more.unknown > 0) counts[i].unknown += more.unknown;
+    if (more.unreadable > 0) counts[i].unreadable += more.unreadable;
+    if (more.example.empty() || has_example_[i]) continue;
+    const detail::NoFork no_fork;
+    const std::lock_guard lock(mutex_);
+    examples_[i] = more.example;
+    has_example_[i] = true;
+  }
+}
+
+io::UnknownTally SharedTally::take() {
+  const detail::NoFork no_fork;
+  const std::lock_guard lock(mutex_);
+  io::UnknownTally sum;
+  sum.reset(examples_.size());
+  for (size_t i = 0; i < examples_.size(); ++i) {
+    for (const std::atomic<Counts*>& part : parts_) {
+      Counts* const counts = part.load();
+      if (counts == nullptr) continue;
+      sum[i].values += (*counts)[i].values.exchange(0);
+      sum[i].unknown += (*counts)[i].unknown.exchange(0);
+      sum[i].unreadable += (*counts)[i].unreadable.exchange(0);
+    }
+    if (i < singles_) sum[i].values = sum[0].values;
+    sum[i].example = std::exchange(examples_[i], {});
+    has_example_[i] = false;
+  }
+  return sum;
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,208 @@
+#include "models/tabular/carry_over.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <numeric>
+
+#include "graph/dim_algebra.h"
+#include "io/checkpoint/stored_variables.h"
+
+namespace lacuna::models {
+namespace {
+
+using detail::Store;
+
+/// Calls `use` with the rows, or the keys, of a table, some at a time.
+void for_some_rows(const Runtime& runtime, const Table& table,
+                   const std::function<void(const std::vector<int64_t>&)>& use) {
+  const std::vector<int64_t> keys = table.is_keyed() ? runtime.keys(table) : std::vector<int64_t>();
+  const int64_t count = runtime.row_count(table), at_once = detail::ceil_div(1 << 20, table.row_width());
+  for (int64_t first = 0; first < count; first += at_once) {
+    std::vector<int64_t> rows(std::min(at_once, count - first));
+    table.is_keyed() ? void(std::copy_n(keys.begin() + first, rows.size(), rows.begin()))
+                     : std::iota(rows.begin(), rows.end(), first);
+    use(rows);
+  }
+}
+
+std::vector<std::byte> bytes_of(const Runtime& runtime, const Value& variable) {
+  std::vector<std::byte> bytes;
+  Store::Updater store(detail::state_of(runtime).store);
+  store.initialise(std::array{detail::Access::id(variable)});
+  store.read(detail::Access::id(variable),
+             [&](std::span<const std::byte> chunk) { bytes.insert(bytes.end(), chunk.begin(), chunk.end()); });
+  return bytes;
+}
+
+/// Sets `to` from `from`, which may be the same variable. `change` gets some of the old rows, and the rows that take
+/// their place. The keys of a keyed table keep their ages.
+void transfer(const Runtime& source, const Value& from, Runtime& target, const Value& to,
+              const std::function<void(std::span<const float>, std::span<float>)>& change) {
+  Store& store = detail::state_of(target).store;
+  if (!from.is<Table>()) {
+    const std::vector<std::byte> old = bytes_of(source, from);
+    std::vector<std::byte> now = bytes_of(target, to);
+    // An optimizer's count of updates is no float.
+    from.is<Ids>() ? void(now = old)
+                   : change({reinterpret_cast<const float*>(old.data()), old.size() / sizeof(float)},
+                            {reinterpret_cast<float*>(now.data()), now.size() / sizeof(float)});
+    return Store::Updater(store).load({.fills = {{detail::Access::id(to), detail::source_of(now)}}});
+  }
+  const auto table = from.as<Table>();
+  std::vector<detail::KeyRecord> records;
+  if (table.is_keyed()) {
+    Store::Updater reader(detail::state_of(source).store);
+    reader.initialise(std::array{detail::Access::id(from)});
+    records = reader.keys(detail::Access::id(from)).rows();
+    std::ranges::copy(reader.keys(detail::Access::id(from)).waiting(), std::back_inserter(records));
+  }
+  for_some_rows(source, table, [&](const std::vector<int64_t>& rows) {
+    std::vector<float> now = target.read_rows(to.as<Table>(), rows).values;
+    change(source.read_rows(table, rows).values, now);
+    target.write_rows(to.as<Table>(), rows, now);
+  });
+  if (records.empty()) return;
+  Store::Updater updater(store);
+  updater.initialise(std::array{detail::Access::id(to)});
+  Store::Writer writer(updater);
+  for (const detail::KeyRecord& record : records) writer.edit_keys(detail::Access::id(to)).put(record);
+}
+
+/// A variable is multiplied by this power of the ratio of the scales. A ReLU passes a factor on unchanged.
+double power_of(std::string_view variable) {
+  for (const std::string_view linear : {"weights", "bias", "unknown/weights", "output/bias"}) {
+    if (variable == linear) return 1;
+  }
+  return variable.starts_with("hidden") && variable.ends_with("weights") ? 0 : variable == "unknown/evidence" ? 0 : 0.5;
+}
+
+}  // namespace
+
+double scale_for(double deviation) { return std::pow(4, std::round(std::log2(deviation) / 2)); }
+
+void rescale(Trainer& trainer, Recipe& recipe, double scale) {
+  const double ratio = recipe.model.scale / scale;
+  for (const Value& variable : trainer.model().graph.variables()) {
+    const std::string_view name = variable.name();
+    double factor = std::pow(ratio, power_of(name)), least = 0;
+    if (detail::as_variable(variable)->role == detail::Role::OPTIMIZER_STATE) {
+      // The name is VARIABLE/OPTIMIZER/STATE.
+      const std::string_view state = name.substr(name.rfind('/') + 1);
+      const double of_weights = std::pow(ratio, power_of(io::owner_of_state(name)));
+      // If the errors have become small, the large ones of the past must not hold the steps back.
+      const double of_gradients = std::min(ratio * ratio / of_weights, of_weights / ratio / ratio);
+      const bool holds_squares = state == "accumulator" || state == "second_moment";
+      factor = of_gradients * (holds_squares ? of_gradients : state == "linear" ? of_weights : 1);
+      if (state == "accumulator") least = recipe.optimizer.initial_accumulator();
+    }
+    transfer(trainer.runtime(), variable, trainer.runtime(), variable,
+             [&](std::span<const float> old, std::span<float> now) {
+               std::ranges::transform(old, now.begin(), [&](float value) {
+                 return static_cast<float>(least > 0 ? std::max(least, value * factor) : value * factor);
+               });
+             });
+  }
+  recipe.model.initial_bias *= ratio;
+  trainer.set_scale(recipe.model.scale = scale);
+}
+
+void copy_into_more_classes(const Runtime& narrow, Trainer& wide) {
+  constexpr float kBelowOtherLogits = 2;
+  {
+    Store::Updater store(detail::state_of(wide.runtime()).store);
+    Store::Writer(store).set_step_count(narrow.step_count());
+  }
+  std::map<std::string, Value> old_variables;
+  for (const Value& variable : detail::state_of(narrow).graph.variables()) old_variables[variable.name()] = variable;
+  for (const Value& to : wide.model().graph.variables()) {
+    const Value& from = old_variables.at(to.name());
+    const auto width_of = [](const Value& variable) {
+      const std::vector<int64_t>& shape = detail::as_variable(variable)->shape;
+      return shape.empty() ? 1 : shape.back();
+    };
+    const size_t old_width = width_of(from), width = width_of(to);
+    transfer(narrow, from, wide.runtime(), to, [&](std::span<const float> old, std::span<float> now) {
+      if (to.same_node(wide.model().bias)) std::ranges::fill(now, std::ranges::min(old) - kBelowOtherLogits);
+      for (size_t row = 0; row < old.size() / old_width; ++row)
+        std::ranges::copy(old.subspan(row * old_width, old_width), now.subspan(row * width).begin());
+    });
+  }
+}
+
+void start_new_rows(Trainer& trainer, const io::Schema& saved, const io::Schema& grown) {
+  const Model& model = trainer.model();
+  if (!model.unknown || grown.is_hashed()) return;
+  const detail::SchemaData& old = *detail::DatasetAccess::data(saved);
+  const detail::SchemaData& now = *detail::DatasetAccess::data(grown);
+  const std::span<const int64_t> firsts = detail::DatasetAccess::first_rows(grown);
+  const std::span<const int64_t> old_firsts = detail::DatasetAccess::first_rows(saved);
+  const int64_t singles = now.single_columns(), columns = std::ssize(now.columns);
+  std::vector<int64_t> values, slots, parts, wholes;
+  for (int64_t slot = 0; slot < now.ids_per_example(); ++slot) {
+    const int64_t feature = slot < singles ? slot : slot - singles + columns;
+    const int64_t first_new = firsts[feature] + old_firsts[feature + 1] - old_firsts[feature];
+    for (int64_t row = first_new; row < firsts[feature + 1]; ++row) values.push_back(row);
+    slots.resize(values.size(), slot);
+    if (slot >= singles || now.columns[slot].encoding != io::Encoding::BUCKETS) continue;
+    for (const auto& [part, whole] : now.columns[slot].buckets.parts_of(old.columns[slot].buckets)) {
+      parts.push_back(firsts[slot] + part);
+      wholes.push_back(firsts[slot] + whole);
+    }
+  }
+  Runtime& runtime = trainer.runtime();
+  for (const auto& [table, unknown] :
+       {std::pair{model.weights, model.unknown_weights}, {model.factors, model.unknown_factors}}) {
+    if (!table || values.empty()) continue;
+    const std::vector<float> strangers = runtime.read(unknown).values;
+    std::vector<float> rows = runtime.read_rows(table, values).values;
+    const size_t width = table.row_width();
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] += strangers[slots[i / width] * width + i % width];
+    runtime.write_rows(table, values, rows);
+    if (!parts.empty()) runtime.write_rows(table, parts, runtime.read_rows(table, wholes).values);
+  }
+}
+
+void start_outer_buckets(Trainer& trainer, const io::Schema& schema, const io::Batch& batch) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const Model& model = trainer.model();
+  Runtime& runtime = trainer.runtime();
+  const io::KeyLayout layout = data.key_layout();
+  std::vector<int64_t> outer;
+  for (int64_t slot = 0, width = data.ids_per_example(), singles = data.single_columns(); slot < singles; ++slot) {
+    if (!data.columns[slot].buckets.range) continue;
+    const int64_t first_outer = layout.key(slot, io::Buckets::kFirstOuter);
+    for (size_t cell = slot; cell < batch.ids.size(); cell += width) {
+      if (batch.ids[cell] >= first_outer && (outer.empty() || outer.back() != batch.ids[cell]))
+        outer.push_back(batch.ids[cell]);
+    }
+  }
+  if (outer.empty() || runtime.step_count() == 0) return;
+
+  // Each new key, and the one that it starts from.
+  std::map<int64_t, int64_t> sources;
+  {
+    const Store::Reader store(detail::state_of(runtime).store);
+    const auto has_row = [&keys = store.keys(detail::Access::id(model.weights))](int64_t key) {
+      int64_t place = 0;
+      keys.resolve({&key, 1}, io::kUnseen, false, &place);
+      return place > detail::KeyedRows::kNoRow;
+    };
+    for (const int64_t key : outer) {
+      if (has_row(key) || sources.contains(key)) continue;
+      const int64_t slot = key / layout.keys_per_feature();
+      const int32_t bucket =
+          data.columns[slot].buckets.nearest_with_row(static_cast<int32_t>(key % layout.keys_per_feature()),
+                                                      [&](int32_t one) { return has_row(layout.key(slot, one)); });
+      if (has_row(layout.key(slot, bucket))) sources[key] = layout.key(slot, bucket);
+    }
+  }
+  for (const auto& [key, source] : sources) {
+    for (const Table& table : {model.weights, model.factors}) {
+      if (table) runtime.write_rows(table, {key}, runtime.read_rows(table, {source}).values);
+    }
+  }
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,180 @@
+// The examples of a classification or a regression: the rows of a Dataset, each with its label.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/rows/reading.h"
+#include "models/run/examples.h"
+#include "models/serve/scoring.h"
+#include "models/tabular/carry_over.h"
+#include "models/tabular/labelled_rows.h"
+#include "models/tabular/strangers.h"
+
+namespace lacuna::models {
+namespace {
+
+io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
+                               const Messenger& messenger) try {
+  io::SchemaOptions schema = schema_options(options);
+  schema.split_among = cluster.team;
+  io::Dataset data = resumed != nullptr
+                         ? io::Dataset(options.data, resumed->schema,
+                                       {.extend = true, .threads = options.threads, .split_among = cluster.team})
+                         : io::Dataset(options.data, schema);
+  messenger.notes(data.notes());
+  if (const size_t known = resumed != nullptr ? resumed->schema.classes().size() : 0;
+      known > 0 && data.schema().classes().size() > known)
+    messenger.note(describe_new_classes(std::span(data.schema().classes()).subspan(known)));
+  messenger.rows(options.data, data.size(), data.schema());
+  if (data.schema().table_rows() == 0) throw Error("there is no value to learn from; is {.min_count} too high?");
+  return data;
+} catch (const io::MissingLabelError& error) {
+  throw OptionError(error.what());
+}
+
+class LabelledExamples final : public Examples {
+ public:
+  LabelledExamples(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
+                   const Messenger& messenger)
+      : cluster_(cluster),
+        messenger_(messenger),
+        ranks_(cluster.ranks),
+        data_(read_training_rows(options, resumed, cluster, messenger)) {
+    if (options.test.empty() || !cluster.evaluates()) return;
+    const io::ReadOptions reading{.threads = options.threads, .split_among = cluster.team};
+    messenger.notes(test_.emplace(options.test, data_.schema(), reading).notes());
+  }
+
+  const io::Schema& schema() const override { return data_.schema(); }
+  int64_t size() const override { return data_.size(); }
+  uint64_t fingerprint() const override { return detail::DatasetAccess::rows(data_).fingerprint(ranks_); }
+
+  Recipe new_recipe(const TrainOptions& options) const override {
+    const bool is_binary = schema().task() == io::Task::BINARY;
+    if (is_binary && labels_.deviation == 0) throw Error("every row of one class has a weight of 0");
+    const double squares = detail::DatasetAccess::rows(data_).squared_bag_weights(ranks_);
+    return labelled_recipe(options, schema(), labels_, squares / static_cast<double>(size()), size());
+  }
+
+  void adapt(Trainer& trainer, Recipe& recipe, const io::Schema& saved) override {
+    constexpr int64_t kFewestRows = 100;
+    constexpr double kMostRatio = 8, kFar = 2;
+    start_new_rows(trainer, saved, schema());
+    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows) return;
+    const auto error_with = [&](double scale) {
+      trainer.set_scale(scale);
+      return cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
+    };
+    // The scale decides how far a step goes, so it must suit the distance that the model has to go.
+    const double scale = recipe.model.scale, error = error_with(scale), size = std::max(error, labels_.deviation);
+    const bool suits = size / scale <= kMostRatio && size / scale >= 1 / kMostRatio;
+    if (labels_.deviation == 0 || (suits && error < kFar * labels_.deviation)) return;
+    // The labels may only have another unit. The squared error is a parabola in the scale, so one more point finds it.
+    const double variance = labels_.deviation * labels_.deviation, squares = variance + labels_.mean * labels_.mean;
+    const double product = (std::pow(error_with(-scale), 2) - error * error) / 4;
+    const double factor = product / (error * error - squares + 2 * product);
+    const bool has_new_unit =
+        factor > 0 && (factor > kFar || factor < 1 / kFar) && squares - factor * product < variance;
+    trainer.set_scale(recipe.model.scale = has_new_unit ? factor * scale : scale);
+    if (has_new_unit) messenger_.note(describe_new_unit(factor, 0));
+    if (!has_new_unit && !suits) rescale(trainer, recipe, scale_for(size));
+  }
+
+  void finish(Trainer& trainer, const Recipe& recipe) override {
+    fit_strangers(trainer, detail::DatasetAccess::rows(data_), recipe.known_values, ranks_);
+  }
+
+  bool has_test() const override { return test_.has_value(); }
+
+  void prepare_hold_out() override {
+    if (!copies_) copies_.emplace(detail::DatasetAccess::rows(data_), ranks_);
+  }
+
+  /// One row of each few, so that the share is right however the file is sorted. A copy goes with its original.
+  bool is_held_out(const HoldOut& split, int64_t row) const override {
+    row = copies_.value().original_of(row);
+    return detail::mix(detail::mix(split.seed) + row / split.one_in) % split.one_in ==
+           static_cast<uint64_t>(row % split.one_in);
+  }
+
+  bool can_hold_out(const HoldOut& split) const override {
+    const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
+    struct Counts {
+      int64_t rows = 0, positives = 0, negatives = 0;
+    } trained, held_out;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      if (!rows.weights.values.empty() && rows.weights.values[row] == 0) continue;
+      Counts& counts = is_held_out(split, row) ? held_out : trained;
+      ++counts.rows;
+      counts.positives += rows.labels.values[row] > 0 ? 1 : 0;
+      counts.negatives += rows.labels.values[row] < 1 ? 1 : 0;
+    }
+    return held_out.rows >= HoldOut::kFewestRows && trained.rows > 0 &&
+           (schema().task() != io::Task::BINARY ||
+            std::min({trained.positives, trained.negatives, held_out.positives, held_out.negatives}) > 0);
+  }
+
+  std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
+    data_.gather(rows, batch_);
+    return labelled_feeds(objective, recipe, labels_.mean_weight * static_cast<double>(rows.size()), batch_);
+  }
+
+  Scores score(Part part, Trainer& trainer) override {
+    const Model& model = trainer.model();
+    const Step forward = trainer.runtime().compile({model.outputs});
+    ScoreKeeper keeper(schema().task(), trainer.spec().scale);
+    const detail::StoredRows& stored = detail::DatasetAccess::rows(part == Part::TEST ? test_.value() : data_);
+    const detail::RowInterval own = stored.rows_of(stored.rank);
+    int64_t most_rows = 0;
+    for (int rank = 0; rank < stored.ranks; ++rank) most_rows = std::max(most_rows, stored.rows_of(rank).count);
+    // With sharded tables, every rank must run the same number of steps. So a step covers a fixed number of rows, and a
+    // rank whose outputs are not finite goes on to the end.
+    const int64_t stride = scoring_batch_size(trainer.spec(), schema());
+    std::vector<float> refused;
+    std::vector<int64_t> rows;
+    for (int64_t first = 0; first < most_rows; first += stride, rows.clear()) {
+      for (int64_t row = own.first + first; row < own.first + std::min(own.count, first + stride); ++row) {
+        if (part != Part::HELD_OUT || !is_trained_on(row)) rows.push_back(row);
+      }
+      stored.gather(rows, batch_);
+      const Result result = forward(model.feeds(batch_));
+      const std::vector<float>& outputs = result.tensor(model.outputs).values;
+      if (!are_finite(outputs)) refused = outputs;
+      if (refused.empty()) keeper.add(outputs, batch_.labels, batch_.weights);
+    }
+    agree(ranks_, "evaluate", [&] { require_finite_outputs(refused); });
+    return keeper.finish(ranks_);
+  }
+
+  std::string doubt(Part part, const Scores& scores) const override {
+    if (part == Part::HELD_OUT && scores.loss > 0.99 * labels_.constant_loss && scores.auc.value_or(0) < 0.7)
+      return "on the held-out rows the model does hardly better than a constant guess; check the columns' kinds above";
+    // A rate that is far too high often leaves the weights finite, and useless.
+    if (part != Part::TRAINING || !(scores.loss > 1.05 * labels_.constant_loss)) return {};
+    return fmt::format(
+        "the loss on the training rows, {:.4f}, is worse than a constant guess's {:.4f}; try a lower "
+        "{{.learning_rate}}",
+        scores.loss, labels_.constant_loss);
+  }
+
+ private:
+  const Cluster& cluster_;
+  const Messenger& messenger_;
+  const detail::Ranks* ranks_;
+  io::Dataset data_;
+  LabelStatistics labels_{data_.schema(), detail::DatasetAccess::rows(data_).labels.values,
+                          detail::DatasetAccess::rows(data_).weights.values};
+  std::optional<io::Dataset> test_;
+  std::optional<Copies> copies_;
+  io::Batch batch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Examples> read_labelled_rows(const TrainOptions& options, const ModelArchive* resumed,
+                                             const Cluster& cluster, const Messenger& messenger) {
+  return std::make_unique<LabelledExamples>(options, resumed, cluster, messenger);
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,80 @@
+#include "models/tabular/labelled_rows.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "io/text/text.h"
+#include "models/tabular/carry_over.h"
+#include "models/tabular/model_size.h"
+
+namespace lacuna::models {
+
+LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float> labels,
+                                 std::span<const float> weights) {
+  const auto weighted_sum = [&](const auto& term) {
+    double total = 0;
+    for (size_t i = 0; i < labels.size(); ++i)
+      total += (weights.empty() ? 1 : weights[i]) * term(static_cast<double>(labels[i]));
+    return total;
+  };
+  const double total_weight = weighted_sum([](double /*label*/) { return 1.0; });
+  mean_weight = total_weight / static_cast<double>(labels.size());
+  mean = weighted_sum([](double label) { return label; }) / total_weight;
+  deviation = std::sqrt(weighted_sum([this](double label) { return (label - mean) * (label - mean); }) / total_weight);
+  constant_loss =
+      schema.task() == io::Task::REGRESSION ? deviation : -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
+  if (schema.task() != io::Task::MULTICLASS) return;
+  std::vector<double> shares(schema.classes().size());
+  for (size_t i = 0; i < labels.size(); ++i)
+    shares[static_cast<size_t>(labels[i])] += (weights.empty() ? 1 : weights[i]) / total_weight;
+  constant_loss = 0;
+  for (const double share : shares) constant_loss -= share > 0 ? share * std::log(share) : 0;
+}
+
+io::SchemaOptions schema_options(const TrainOptions& options) {
+  io::SchemaOptions schema = options.schema;
+  schema.separate_bags = options.model == ModelType::DEEPFM;
+  schema.threads = options.threads;
+  return schema;
+}
+
+Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,
+                       double bag_squares, int64_t rows) {
+  // How many rows of the table add up in an example's output, counting each by the square of its weight.
+  const auto pairs = static_cast<double>(detail::DatasetAccess::data(schema)->crosses.size());
+  const double features =
+      static_cast<double>(schema.ids_per_example()) - pairs * (1 - pair_share(schema)) + bag_squares;
+  Recipe recipe = default_recipe(options, features > 0 ? features : 1, rows);
+  if (schema.task() == io::Task::BINARY) recipe.model.initial_bias = std::log(labels.mean / (1 - labels.mean));
+  if (schema.task() == io::Task::REGRESSION) {
+    if (labels.deviation > 0) recipe.model.scale = scale_for(labels.deviation);
+    recipe.model.initial_bias = labels.mean / recipe.model.scale;
+  }
+  return recipe;
+}
+
+std::string describe_new_classes(std::span<const std::string> classes) {
+  return fmt::format("the model gains {} {}; to refuse other labels, list the classes in {{.classes}} from the start",
+                     classes.size() == 1 ? "the class" : "the classes", io::quote_list(classes));
+}
+
+std::string describe_new_unit(double factor, double shift) {
+  return fmt::format("the labels have another unit or level, so each prediction p becomes {:.3g} p{}", factor,
+                     shift == 0 ? "" : fmt::format(" {} {:.3g}", shift < 0 ? '-' : '+', std::abs(shift)));
+}
+
+std::vector<Feed> labelled_feeds(const Objective& objective, const Recipe& recipe, double total_weight,
+                                 io::Batch& batch) {
+  const double factor = 1 / total_weight;
+  for (float& weight : batch.weights) weight = static_cast<float>(weight * factor);
+  for (float& label : batch.labels) label = static_cast<float>(label / recipe.model.scale);
+  std::vector<Feed> all = objective.model.feeds(batch);
+  all.push_back(objective.labels
+                    ? Feed(objective.labels, batch.labels)
+                    : Feed(objective.classes, std::vector<int64_t>(batch.labels.begin(), batch.labels.end())));
+  all.emplace_back(objective.weights, batch.weights);
+  return all;
+}
+
+}  // namespace lacuna::models
