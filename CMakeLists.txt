@@ -40,6 +40,11 @@ lacuna_publish_headers(lacuna.h)
 add_library(lacuna INTERFACE)
 add_library(lacuna::lacuna ALIAS lacuna)
 target_link_libraries(lacuna INTERFACE lacuna::models)
+# A project that does not call `run_command` can do without CLI11.
+find_package(CLI11 QUIET)
+if(CLI11_FOUND OR LACUNA_BUILD_TOOLS OR LACUNA_BUILD_TESTS)
+  add_subdirectory(command)
+endif()
 
 if(LACUNA_BUILD_TOOLS OR LACUNA_BUILD_TESTS)
   add_subdirectory(tools)

@@ -20,6 +20,7 @@
 #include <lacuna/io/picture.h>
 #include <lacuna/io/plain_text.h>
 #include <lacuna/io/trace.h>
+#include <lacuna/models/command.h>
 #include <lacuna/models/drawing.h>
 #include <lacuna/models/embeddings.h>
 #include <lacuna/models/option_names.h>

@@ -20,7 +20,7 @@ lacuna_library(serving
   USES lacuna::optim lacuna::data)
 
 lacuna_library(models
-  PUBLIC_HEADERS drawing.h report.h training.h training_world.h
+  PUBLIC_HEADERS command.h drawing.h report.h training.h training_world.h
   SOURCES
     ranking/candidate_sampler.cc
     ranking/ranking_examples.cc

@@ -4,7 +4,7 @@ find_package(pybind11 CONFIG REQUIRED)
 # Like a user's program, the module can reach only the public headers. It exports none of the libraries' symbols, so
 # they cannot clash with those of another package.
 pybind11_add_module(lacuna_python NO_EXTRAS core/keywords.cc core/long_call.cc core/module.cc)
-target_link_libraries(lacuna_python PRIVATE lacuna::lacuna fmt::fmt)
+target_link_libraries(lacuna_python PRIVATE lacuna::models fmt::fmt)
 target_link_options(lacuna_python PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(lacuna_python PRIVATE LACUNA_VERSION="${PROJECT_VERSION}"
   LACUNA_READS_PARQUET=$<BOOL:${LACUNA_WITH_PARQUET}>)

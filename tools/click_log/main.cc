@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "io/text/text.h"
-#include "tools/cli/console.h"
+#include "command/console.h"
 #include "tools/click_log/rows.h"
 
 namespace lacuna::cli {

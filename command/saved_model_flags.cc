@@ -5,7 +5,7 @@
 namespace lacuna::cli {
 namespace {
 
-constexpr const char* kSavedModel = "Saved by lacuna train or lacuna pack";
+constexpr const char* kSavedModel = "Saved by train or pack";
 
 void add_new_features_flags(CLI::App& command, std::vector<std::string>& users, std::vector<std::string>& items) {
   add_paths(command, "--user-features", users, "For ranking: the features of new users, as in training");
@@ -20,7 +20,6 @@ void add_raw_flag(CLI::App& command, bool& is_raw) {
 
 CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
   CLI::App& command = *app.add_subcommand("eval", "Measure a model on labelled rows");
-  command.footer("Example:\n  lacuna eval model.safetensors later.csv --group user --report scores.json");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_paths(command, "DATA", options.data, "Has the model's label and columns, in any order")->required();
   add_text(command, "--group", options.group, "COLUMN", "Also measure the AUC within each value of this column");
@@ -28,29 +27,25 @@ CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
   add_new_features_flags(command, options.user_features, options.item_features);
   add_text(command, "--report", options.report, "FILE", "Write the scores as JSON");
   add_threads_flag(command, options.threads);
+  add_examples(command, {"model.safetensors later.csv --group user --report scores.json"});
   return &command;
 }
 
 CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
   CLI::App& command = *app.add_subcommand("predict", "Print a model's prediction for each row, as the rows arrive");
-  command.footer(
-      "Examples:\n  lacuna predict model.safetensors new.csv > predictions.csv\n"
-      "  tail -n +1 -f requests.csv | lacuna predict model.safetensors -");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_paths(command, "DATA", options.data, "Has the model's columns, in any order; - is standard input")->required();
   add_new_features_flags(command, options.features.users, options.features.items);
   add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.threads);
+  add_examples(command,
+               {"model.safetensors new.csv > predictions.csv", "tail -n +1 -f requests.csv | model.safetensors -"});
   return &command;
 }
 
 CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
   CLI::App& command =
       *app.add_subcommand("recommend", "Print a ranking model's best items for users, or similar items");
-  command.footer(
-      "Examples:\n  lacuna recommend model.safetensors --top 20 --exclude views.csv > recommendations.csv\n"
-      "  lacuna recommend model.safetensors --users 7,42 --exclude views.csv\n"
-      "  lacuna recommend model.safetensors --similar --items 296");
   models::Queries& queries = options.queries;
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_number<int64_t>(command, "--top", queries.top, 1, kMaxCount, "How many items for each; 10 by default");
@@ -64,27 +59,26 @@ CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
   add_new_features_flags(command, options.features.users, options.features.items);
   add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.files.threads);
+  add_examples(command,
+               {"model.safetensors --top 20 --exclude views.csv > recommendations.csv",
+                "model.safetensors --users 7,42 --exclude views.csv", "model.safetensors --similar --items 296"});
   return &command;
 }
 
 CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out, models::PackOptions& options) {
   CLI::App& command =
       *app.add_subcommand("pack", "Write a model for serving: no optimizer state, and shared between processes");
-  command.footer("Example:\n  lacuna pack model.safetensors --out packed.safetensors");
-  add_text(command, "MODEL", model, "FILE", "Saved by lacuna train --out")->required();
+  add_text(command, "MODEL", model, "FILE", "Saved by train --out")->required();
   add_text(command, "--out", out, "FILE", "The packed model")->required();
   add_enum<Table::Precision>(command, "--precision", Table::kPrecisionNames, options.precision,
                              "How the tables are stored; by default as in MODEL; one of ");
+  add_examples(command, {"model.safetensors --out packed.safetensors"});
   return &command;
 }
 
 CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   CLI::App& command =
       *app.add_subcommand("export", "Print a model's table with its values, or write the model as ONNX");
-  command.footer(
-      "Examples:\n  lacuna export model.safetensors --table weights > weights.tsv\n"
-      "  lacuna export model.safetensors --column item --format word2vec > items.txt\n"
-      "  lacuna export model.safetensors --format onnx --out model.onnx");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_choice(
       command, "--table", {"factors", "weights"}, [&](FlagValue name) { options.table = name; },
@@ -95,6 +89,9 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
       "tsv by default; one of ");
   add_text(command, "--out", options.out, "FILE", "For onnx: the file to write");
   add_raw_flag(command, options.is_raw);
+  add_examples(command, {"model.safetensors --table weights > weights.tsv",
+                         "model.safetensors --column item --format word2vec > items.txt",
+                         "model.safetensors --format onnx --out model.onnx"});
   return &command;
 }
 

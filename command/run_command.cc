@@ -1,20 +1,35 @@
-#include "dispatch.h"
-
+// Reads the command line, runs the command that it names, and turns the outcome into a message and an exit status.
 #include <fmt/format.h>
+#include <lacuna/models/command.h>
 
 #include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <new>
 
 #include "commands.h"
 #include "console.h"
+#include "flag_names.h"
 #include "subcommands.h"
 
 namespace lacuna::cli {
+namespace {
 
-void run_command(int argc, char** argv) {
-  CLI::App app("Trains embedding-heavy models on CPUs.", "lacuna");
+models::TrainOptions without_stored(models::TrainOptions options) {
+  options.schema = {};
+  options.model = {}, options.dim = {}, options.optimizer = {}, options.learning_rate = {}, options.l2 = {};
+  options.batch_size = {}, options.seed = {}, options.aggregation_method = {}, options.table_precision = {};
+  options.admit_after = {}, options.forget_after = {}, options.max_rows = {}, options.stream = false;
+  return options;
+}
+
+/// Throws an OptionError for bad usage. Whatever the command throws is passed on.
+void dispatch(const std::string& program, int argc, char** argv, const models::TrainOptions& defaults) {
+  CLI::App app(defaults.network ? "Trains and serves this program's model." : "Trains embedding-heavy models on CPUs.",
+               program);
   app.require_subcommand(0, 1);
   app.set_version_flag("--version", "lacuna " LACUNA_VERSION);
-  models::TrainOptions train_options;
+  models::TrainOptions train_options = defaults;
   CLI::App* const train_command = add_train(app, train_options);
   models::EvaluateOptions eval_options;
   const CLI::App* const eval_command = add_eval(app, eval_options);
@@ -28,13 +43,17 @@ void run_command(int argc, char** argv) {
   const CLI::App* const pack_command = add_pack(app, to_pack, packed, pack_options);
   ExportOptions export_options;
   const CLI::App* const export_command = add_export(app, export_options);
-  models::DrawOptions draw_options;
+  models::DrawOptions draw_options{.training = defaults};
   const CLI::App* const graph_command = add_graph(app, draw_options);
   PlanOptions plan_options;
   const CLI::App* const plan_command = add_plan(app, plan_options);
 
   try {
     app.parse(argc, argv);
+    if (!train_options.resume.empty() || !draw_options.training.resume.empty()) {
+      train_options = draw_options.training = without_stored(defaults);
+      app.parse(argc, argv);
+    }
   } catch (const CLI::CallForHelp&) {
     return print_result(app.help());
   } catch (const CLI::CallForVersion& version) {
@@ -46,7 +65,7 @@ void run_command(int argc, char** argv) {
     throw models::OptionError(error.what());
   }
   if (train_command->parsed())
-    return train(train_options, !train_options.resume.empty() && has_schema_flags(*train_command));
+    return train(program, train_options, !train_options.resume.empty() && has_schema_flags(*train_command));
   if (graph_command->parsed()) {
     check_graph_flags(*graph_command);
     return draw_graph(draw_options);
@@ -56,7 +75,7 @@ void run_command(int argc, char** argv) {
     throw models::OptionError("a command is needed: train, eval, predict, recommend, pack, export, graph or plan");
   // Under mpirun, the others still do their work once.
   if (distributed::launched_rank() != 0) return;
-  if (eval_command->parsed()) return eval(eval_options);
+  if (eval_command->parsed()) return eval(program, eval_options);
   if (predict_command->parsed()) return predict(predict_options);
   if (recommend_command->parsed()) return recommend(recommend_options);
   if (pack_command->parsed()) return pack(to_pack, packed, pack_options);
@@ -64,4 +83,29 @@ void run_command(int argc, char** argv) {
     return export_options.format == "onnx" ? export_onnx(export_options) : export_table(export_options);
 }
 
+}  // namespace
 }  // namespace lacuna::cli
+
+int lacuna::models::run_command(int argc, char** argv, const Definition& define, const TrainOptions& defaults) {
+  TrainOptions options = defaults;
+  if (define) options.network = define;
+  const std::string program =
+      options.network && argc > 0 ? std::filesystem::path(argv[0]).filename().string() : "lacuna";
+  // Past a file size limit, a write then fails with a message instead of ending the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    cli::dispatch(program, argc, argv, options);
+    return 0;
+  } catch (const OptionError& error) {
+    cli::print_progress(
+        fmt::format("{}: {}\nRun with --help for the usage.", program, cli::with_flag_names(error.what())));
+    return cli::kExitUsage;
+  } catch (const RunError&) {
+    // One rank has printed the cause.
+  } catch (const std::bad_alloc&) {
+    cli::print_progress(program + ": out of memory");
+  } catch (const std::exception& error) {
+    cli::print_progress(program + ": " + cli::with_flag_names(error.what()));
+  }
+  return cli::kExitFailure;
+}

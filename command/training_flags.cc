@@ -22,11 +22,13 @@ void add_task_flag(CLI::App& command, io::SchemaOptions& options) {
 /// Those that shape the step's graph, on one rank.
 void add_model_flags(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Model");
-  add_enum<models::ModelType>(command, "--model", models::kModelNames, options.model,
-                              "linear by default, and fm for ranking; one of ");
-  add_number<int64_t>(command, "--dim", options.dim, 1, models::kMaxDim,
-                      fmt::format("The width of the factors; {} by default, and {} for ranking", models::kDefaultDim,
-                                  models::kDefaultRankingDim));
+  if (!options.network) {
+    add_enum<models::ModelType>(command, "--model", models::kModelNames, options.model,
+                                "linear by default, and fm for ranking; one of ");
+    add_number<int64_t>(command, "--dim", options.dim, 1, models::kMaxDim,
+                        fmt::format("The width of the factors; {} by default, and {} for ranking", models::kDefaultDim,
+                                    models::kDefaultRankingDim));
+  }
   add_enum<Table::Precision>(command, "--table-precision", std::span(Table::kPrecisionNames).first(2),
                              options.table_precision, "How the tables are stored; float32 by default; one of ");
   add_enum<models::OptimizerType>(command, "--optimizer", models::kOptimizerNames, options.optimizer,
@@ -144,20 +146,9 @@ void add_distributed_flags(CLI::App& command, TrainOptions& options) {
 CLI::App* add_train(CLI::App& app, TrainOptions& options) {
   CLI::App& command =
       *app.add_subcommand("train", "Train a model of one column of a file, or a recommender from a log");
-  command.footer(
-      "Examples:\n"
-      "  lacuna train clicks.csv --label clicked --cross --test later.csv --out model.safetensors\n"
-      "  lacuna train ratings.csv --label rating --task regression --model fm --columns user,item --out "
-      "model.safetensors\n"
-      "  lacuna train views.csv --task ranking --user user --item movie --out model.safetensors\n"
-      "  lacuna train day_1.tsv.gz day_2.tsv.gz --no-header --label 1 --hash-rows 4000000 --epochs 1 --out "
-      "model.safetensors\n"
-      "  lacuna train day_3.tsv.gz --resume model.safetensors --out model.safetensors\n"
-      "  tail -n +1 -f clicks.csv | lacuna train - --stream --label clicked --checkpoint-seconds 60 --out "
-      "model.safetensors");
   add_paths(command, "DATA", options.data,
             "Delimited text, LIBSVM, libffm or Parquet; plain, compressed or a folder of parts")
-      ->required();
+      ->required(options.data.empty());
   add_text(command, "--label", options.schema.label, "COLUMN", "The column to predict; LIBSVM and libffm need none");
   add_paths(command, "--test", options.test, "Rows to measure the model on; they never steer training");
   add_text(command, "--out", options.out, "MODEL", "Save the model, as safetensors");
@@ -170,21 +161,25 @@ CLI::App* add_train(CLI::App& app, TrainOptions& options) {
 
   add_model_flags(command, options);
   add_schema_flags(command, options.schema);
-  add_ranking_flags(command, options);
+  if (!options.network) add_ranking_flags(command, options);
   add_training_flags(command, options);
   add_stream_flags(command, options);
   add_distributed_flags(command, options);
   add_number(command, "--timeout", options.world.timeout_seconds, 0.001, 1e9,
              "Seconds to wait for a silent rank; 300 by default");
+  add_examples(
+      command,
+      {"clicks.csv --label clicked --cross --test later.csv --out model.safetensors",
+       "ratings.csv --label rating --task regression --model fm --columns user,item --out model.safetensors",
+       "views.csv --task ranking --user user --item movie --out model.safetensors",
+       "day_1.tsv.gz day_2.tsv.gz --no-header --label 1 --hash-rows 4000000 --epochs 1 --out model.safetensors",
+       "day_3.tsv.gz --resume model.safetensors --out model.safetensors",
+       "tail -n +1 -f clicks.csv | - --stream --label clicked --checkpoint-seconds 60 --out model.safetensors"});
   return &command;
 }
 
 CLI::App* add_graph(CLI::App& app, models::DrawOptions& options) {
   CLI::App& command = *app.add_subcommand("graph", "Draw a model's training step");
-  command.footer(
-      "Examples:\n  lacuna graph model.safetensors --out step.svg\n"
-      "  lacuna graph --model deepfm --stage forward --out model.png\n"
-      "  lacuna graph --model fm --stragglers 1 --reduction 2 --collapse '*' --out coded.svg");
   add_text(command, "MODEL", options.training.resume, "FILE", "A saved model; by default a new one, of 10 columns");
   add_text(command, "--out", options.out, "FILE", ".svg, .png, .dot or .txt; by default DOT is printed");
   add_text(command, "--stage", options.stage, "NAME",
@@ -197,6 +192,8 @@ CLI::App* add_graph(CLI::App& app, models::DrawOptions& options) {
   add_distributed_flags(command, options.training);
   add_number(command, "--ranks", options.ranks, 1, distributed::kMostWorkers + 1,
              "Draw it as for so many; no mpirun is needed");
+  add_examples(command, {"model.safetensors --out step.svg", "--model deepfm --stage forward --out model.png",
+                         "--model fm --stragglers 1 --reduction 2 --collapse '*' --out coded.svg"});
   return &command;
 }
 
@@ -206,7 +203,9 @@ bool has_schema_flags(CLI::App& train_command) {
 }
 
 void check_graph_flags(const CLI::App& graph_command) {
-  const auto given = [&](const char* flag) { return graph_command.count(flag) > 0; };
+  const auto given = [&](const char* flag) {
+    return graph_command.get_option_no_throw(flag) && graph_command.count(flag) > 0;
+  };
   if (given("MODEL") && (given("--model") || given("--dim") || given("--task")))
     throw OptionError("--model, --dim and --task cannot go with MODEL, which has its own");
 }

@@ -63,24 +63,26 @@ inline CLI::Option* add_text(CLI::App& command, const std::string& flag, std::st
 
 inline CLI::Option* add_names(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
                               const std::string& help) {
-  const auto store = [&target](FlagValue text) {
-    for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(CLI::detail::trim_copy(name));
+  const auto store = [&target](const CLI::results_t& texts) {
+    target.clear();
+    for (FlagValue text : texts) {
+      for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(CLI::detail::trim_copy(name));
+    }
+    return true;
   };
-  return command.add_option(flag, help)->type_name("A,B")->take_all()->each(store);
+  return command.add_option(flag, CLI::callback_t(store), help)->type_name("A,B")->take_all();
 }
 
 inline CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
                               const std::string& help) {
-  const auto store = [flag, &target](FlagValue text) {
-    if (text.empty()) throw OptionError(flag + " is empty");
-    target.push_back(text == "-" && !std::filesystem::exists(text) ? "/dev/stdin" : text);
+  const auto store = [flag, &target](const CLI::results_t& texts) {
+    if (std::ranges::count(texts, "") > 0) throw OptionError(flag + " is empty");
+    target = texts;
+    if (!std::filesystem::exists("-")) std::ranges::replace(target, std::string("-"), std::string("/dev/stdin"));
+    return true;
   };
-  return command.add_option(flag, help)
-      ->type_name("FILE")
-      ->take_all()
-      ->each(store)
-      ->expected(1, -1)
-      ->allow_extra_args();
+  CLI::Option* const option = command.add_option(flag, CLI::callback_t(store), help);
+  return option->type_name("FILE")->take_all()->expected(1, -1)->allow_extra_args();
 }
 
 /// For an enumeration whose values are in the order of `all`, which must outlive the command.
@@ -92,6 +94,20 @@ void add_enum(CLI::App& command, const std::string& flag, std::span<const std::s
   add_choice(
       command, flag, names,
       [all, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(all, name) - all.begin()); }, help);
+}
+
+/// Ends the help with `text` and the examples, which lack the names of the program and the command. An example is left
+/// out if it has a flag that this program does not offer, so call this after adding the flags.
+inline void add_examples(CLI::App& command, const std::vector<std::string>& examples, const std::string& text = "") {
+  const auto is_missing = [&](FlagValue word) { return word.starts_with("--") && !command.get_option_no_throw(word); };
+  std::vector<std::string> lines;
+  for (const std::string& example : examples) {
+    if (std::ranges::any_of(CLI::detail::split(example, ' '), is_missing)) continue;
+    const size_t pipe = example.find("| "), begin = pipe == std::string::npos ? 0 : pipe + 2;
+    lines.push_back(fmt::format("\n  {}{} {} {}", example.substr(0, begin), command.get_parent()->get_name(),
+                                command.get_name(), example.substr(begin)));
+  }
+  command.footer(fmt::format("{}Example{}:{}", text, lines.size() > 1 ? "s" : "", fmt::join(lines, "")));
 }
 
 inline void add_threads_flag(CLI::App& command, int& threads) {

@@ -52,8 +52,8 @@ struct PlanOptions {
 };
 
 /// `ignores_schema_flags` says that the user gave flags about columns that a resumed model has settled.
-void train(const models::TrainOptions& options, bool ignores_schema_flags);
-void eval(const models::EvaluateOptions& options);
+void train(std::string_view program, const models::TrainOptions& options, bool ignores_schema_flags);
+void eval(std::string_view program, const models::EvaluateOptions& options);
 void predict(const PredictOptions& options);
 void recommend(RecommendOptions options);
 void pack(const std::string& model, const std::string& out, const models::PackOptions& options);

@@ -21,7 +21,7 @@ void print_note(const std::string& note) { print_progress("note: " + with_flag_n
 void note_if_unfinished(const models::ModelFile& file, const std::string& path) {
   if (file.is_finished()) return;
   print_progress(fmt::format("note: {} is from a run that has not finished{}", path,
-                             file.is_packed() ? "" : "; `lacuna train --resume` goes on with it"));
+                             file.is_packed() ? "" : "; `train --resume` goes on with it"));
 }
 
 void predict(const PredictOptions& options) {

@@ -13,19 +13,19 @@
 namespace lacuna::cli {
 namespace {
 
-void print_message(const models::Message& message) {
+void print_message(std::string_view program, const models::Message& message) {
   switch (message.kind) {
     case models::Message::INFO: return print_progress(message.text);
     case models::Message::NOTE: return print_progress("note: " + message.text);
     case models::Message::WARNING: return print_progress("warning: " + message.text);
     case models::Message::RESULT: return print_result(message.text + '\n');
-    case models::Message::FAILURE: return print_progress("lacuna: " + message.text);
+    case models::Message::FAILURE: return print_progress(std::string(program) + ": " + message.text);
   }
 }
 
 }  // namespace
 
-void train(const models::TrainOptions& options, bool ignores_schema_flags) {
+void train(std::string_view program, const models::TrainOptions& options, bool ignores_schema_flags) {
   // A reader of the progress that goes away must not cost the model or the report.
   std::signal(SIGPIPE, SIG_IGN);
   if (ignores_schema_flags && distributed::launched_rank() == 0)
@@ -35,7 +35,7 @@ void train(const models::TrainOptions& options, bool ignores_schema_flags) {
   std::optional<ProgressBar> bar;
   const auto on_message = [&](const models::Message& message) {
     bar.reset();
-    print_message(message);
+    print_message(program, message);
   };
   const auto on_progress = [&](const models::Progress& progress) {
     if (bar) return bar->show(progress);
@@ -44,8 +44,9 @@ void train(const models::TrainOptions& options, bool ignores_schema_flags) {
   models::train(options, {on_message, on_progress, pending_interrupt, with_flag_names});
 }
 
-void eval(const models::EvaluateOptions& options) {
-  models::evaluate(options, {.on_message = print_message, .reword = with_flag_names});
+void eval(std::string_view program, const models::EvaluateOptions& options) {
+  const auto on_message = [&](const models::Message& message) { print_message(program, message); };
+  models::evaluate(options, {.on_message = on_message, .reword = with_flag_names});
 }
 
 }  // namespace lacuna::cli
