@@ -70,6 +70,7 @@ struct SchemaOptions {
   /// Hashes all values into this many rows, in place of keeping vocabularies.
   std::optional<int64_t> hash_rows{};
   /// Also keeps the numbers of the columns that hold numbers, whole or not, rounded to float32, for `Batch::numbers`.
+  /// The schema remembers this, so later files that are read with it keep their numbers too.
   bool keep_numbers = false;
   /// The number of threads that read the files. Zero means one for each core.
   int threads = 0;
@@ -227,6 +228,8 @@ struct Batch {
   /// `{.labels = false}`.
   std::vector<std::vector<float>> more_labels{};
   std::vector<NamedBags> separate_bags{};
+  /// For the library's own use: in a stream, the amounts of the columns whose buckets follow the rows.
+  std::vector<float> amounts{};
 };
 
 struct ReadOptions {

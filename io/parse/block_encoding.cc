@@ -170,9 +170,12 @@ void ParsedBlock::find_untrained(const Schema& schema, const RowTest& test) {
 }
 
 void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const {
-  const int64_t width = std::ssize(ids) / size();
-  const auto copy = [&](const auto& all) { batch.ids.assign(all.begin() + first * width, all.begin() + end * width); };
-  schema.is_keyed() ? copy(id_keys) : copy(ids);
+  const auto copy = [&](const auto& all, auto& some) {
+    const int64_t width = all.empty() ? 0 : std::ssize(all) / size();
+    some.assign(all.begin() + first * width, all.begin() + end * width);
+  };
+  schema.is_keyed() ? copy(id_keys, batch.ids) : copy(ids, batch.ids);
+  copy(kept_numbers, batch.numbers);
   if (!schema.has_bags()) return;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   clear_bags(data, batch);

@@ -220,26 +220,29 @@ void number_labels(ParsedBlock& block, std::span<LabelTexts> texts) {
 
 void LabelFinisher::finish(ParsedBlock& block) try {
   number_labels(block, texts_);
-  if (block.labels[0].texts.empty()) return;
-  if (std::ssize(values_) < texts_[0].size()) {
-    Classes classes = classes_;
-    if (grows_) texts_[0].add_new_classes(classes);
-    values_ = texts_[0].values(classes);
-    classes_ = std::move(classes);
+  // The first label goes last, so that it gains no class from a block that another label refuses.
+  for (size_t label = texts_.size(); label-- > 0;) {
+    if (block.labels[label].texts.empty()) continue;
+    if (std::ssize(values_[label]) < texts_[label].size()) {
+      Classes classes = labels_[label].classes;
+      if (grows_ && label == 0) texts_[label].add_new_classes(classes);
+      values_[label] = texts_[label].values(classes);
+      labels_[label].classes = std::move(classes);
+    }
+    LabelTexts::translate(block.labels[label].values, values_[label]);
   }
-  LabelTexts::translate(block.labels[0].values, values_);
 } catch (const Error&) {
   // These may hold the bad row's label.
   texts_ = label_texts_for(schema_, extras_);
-  values_.clear();
+  values_.assign(texts_.size(), {});
   throw;
 }
 
-void LabelFinisher::check(const Cell& cell, bool may_be_new) const {
-  LabelTexts alone({.name = cell.column, .task = schema_.task, .may_be_missing = false});
+void LabelFinisher::check(size_t label, const Cell& cell, bool may_be_new) const {
+  LabelTexts alone({.name = cell.column, .task = labels_[label].task, .may_be_missing = labels_[label].may_be_missing});
   alone.add(cell);
-  Classes classes = classes_;
-  if (grows_ && may_be_new) alone.add_new_classes(classes);
+  Classes classes = labels_[label].classes;
+  if (grows_ && label == 0 && may_be_new) alone.add_new_classes(classes);
   alone.values(classes);
 }
 

@@ -101,7 +101,7 @@ void number_labels(ParsedBlock& block, std::span<LabelTexts> texts);
 /// Gives blocks their final labels, under a schema whose classes are known.
 class LabelFinisher {
  public:
-  /// With `takes_new_classes`, a multiclass task gains each class that comes, unless the user has listed them.
+  /// With `takes_new_classes`, a multiclass first label gains each class that comes, unless the user has listed them.
   LabelFinisher(const detail::SchemaData& schema, const Extras& extras, bool takes_new_classes = false)
       : schema_(schema),
         extras_(extras),
@@ -109,18 +109,19 @@ class LabelFinisher {
 
   /// Throws if the block has a bad row, and then has gained no class. The next block may still be given.
   void finish(ParsedBlock& block);
-  /// Throws unless the cell names a class of the first label, or `may_be_new` and can become one.
-  void check(const Cell& cell, bool may_be_new) const;
-  const Classes& classes() const { return classes_; }
+  /// Throws unless the cell suits the label, or `may_be_new` and can become a class of it.
+  void check(size_t label, const Cell& cell, bool may_be_new) const;
+  /// Those of the first label.
+  const Classes& classes() const { return labels_[0].classes; }
 
  private:
   const detail::SchemaData& schema_;
   const Extras& extras_;
   const bool grows_;
-  Classes classes_ = schema_.classes;
+  std::vector<LabelColumn> labels_ = schema_.labels();
   std::vector<LabelTexts> texts_ = label_texts_for(schema_, extras_);
-  /// The first label's value for each of its texts so far.
-  std::vector<float> values_;
+  /// For each label, the value of each of its texts so far.
+  std::vector<std::vector<float>> values_ = std::vector<std::vector<float>>(texts_.size());
 };
 
 /// "a.csv" or "a.csv and 2 more", for notes and errors.

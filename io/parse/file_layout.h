@@ -14,7 +14,7 @@ namespace lacuna::io {
 struct Extras {
   /// The label and the weight, as far as the schema has them. Without this, an empty row may be refused.
   bool labels = false;
-  /// The numeric columns' own numbers.
+  /// The numeric columns' own numbers, even if the schema does not keep them.
   bool numbers = false;
   /// The name of a column whose texts are read as groups, or empty for none. In LIBSVM and libffm it can only be "qid".
   std::string group{};

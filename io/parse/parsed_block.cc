@@ -87,7 +87,7 @@ BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema,
   block.in_unseen_fields = 0;
   block.unknown.reset(schema.columns.size());
   block.error = nullptr;
-  if (layout == nullptr || !layout->extras.numbers) return;
+  if (!schema.keeps_numbers && (layout == nullptr || !layout->extras.numbers)) return;
   for (const ColumnFeature& column : schema.columns) kept_places_.push_back(column.keeps_number() ? kept_width_++ : 0);
 }
 

@@ -75,7 +75,7 @@ struct ParsedBlock : RawBlock {
   /// schema. It counts the others as `unknown`, and moves an amount in an untrained outer bucket to the nearest trained
   /// one.
   void find_untrained(const Schema& schema, const RowTest& test);
-  /// Copies the ids and bags of the encoded rows [first, end).
+  /// Copies the features of the encoded rows [first, end).
   void gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const;
 
   std::exception_ptr error;

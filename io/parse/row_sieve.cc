@@ -108,7 +108,6 @@ std::optional<std::string> RowSieve::fault_of(const TextBlock& file, std::string
 }
 
 std::optional<std::string> RowSieve::fault_of_row(bool may_be_new) try {
-  constexpr size_t kMostRemembered = 10'000;
   row_.parse(layout_);
   if (row_.error) std::rethrow_exception(row_.error);
   if (row_.size() == 0) return std::nullopt;
@@ -116,14 +115,20 @@ std::optional<std::string> RowSieve::fault_of_row(bool may_be_new) try {
       !is_within(label, limits_.label) && is_within(label, limits_.first_label))
     make_room_for(std::abs(label[0]));
   check_numbers();
-  if (layout_.schema.task == Task::REGRESSION || classes_.contains(row_.labels[0].texts[0])) return std::nullopt;
-  const Cell label{row_.text, row_.lines[0], layout_.labels[0].name, row_.labels[0].texts[0]};
-  require_label(label);
-  if (check_class_) check_class_(label, may_be_new);
-  if (classes_.size() < kMostRemembered) classes_.emplace(label.text);
+  for (size_t label = 0; label < layout_.labels.size(); ++label) check_label(label, may_be_new);
   return std::nullopt;
 } catch (const Error& error) {
   return error.what();
+}
+
+void RowSieve::check_label(size_t label, bool may_be_new) {
+  constexpr size_t kMostRemembered = 10'000;
+  const LabelColumn& column = layout_.labels[label];
+  if (column.task == Task::REGRESSION || classes_[label].contains(row_.labels[label].texts[0])) return;
+  const Cell cell{row_.text, row_.lines[0], column.name, row_.labels[label].texts[0]};
+  if (!column.may_be_missing) require_label(cell);
+  if (check_class_) check_class_(label, cell, may_be_new);
+  if (classes_[label].size() < kMostRemembered) classes_[label].emplace(cell.text);
 }
 
 void RowSieve::check_numbers() const {

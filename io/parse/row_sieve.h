@@ -24,7 +24,7 @@ struct RowLimits {
 class RowSieve {
  public:
   /// Throws for the cell of a label that names no class, unless it `may_be_new` and the task can gain one.
-  using ClassCheck = std::function<void(const Cell& label, bool may_be_new)>;
+  using ClassCheck = std::function<void(size_t label, const Cell& cell, bool may_be_new)>;
 
   /// While the classes are unknown, `check_class` is empty, and a quoted cell is then never taken for several rows.
   RowSieve(const FileLayout& layout, RowLimits limits, ClassCheck check_class = {})
@@ -48,6 +48,7 @@ class RowSieve {
   /// The same for the row that `row_` has been given.
   std::optional<std::string> fault_of_row(bool may_be_new = true);
   void check_numbers() const;
+  void check_label(size_t label, bool may_be_new);
   /// True if most lines of a row are good rows by themselves, once the first line has lost its quotes.
   bool is_several_rows(const TextBlock& file, std::string_view text);
   /// Call it with each bad row, while `row_` has that row.
@@ -57,8 +58,8 @@ class RowSieve {
   const FileLayout& layout_;
   RowLimits limits_;
   ClassCheck check_class_;
-  /// Labels that `check_class_` has taken.
-  std::set<std::string, std::less<>> classes_;
+  /// For each label, the texts that `check_class_` has taken.
+  std::vector<std::set<std::string, std::less<>>> classes_{layout_.labels.size()};
   /// As `ParsedBlock::numbers`, for all the good rows so far.
   std::vector<NumberReader> numbers_;
   /// The sizes of the latest labels, as far back as all are beyond the limit.

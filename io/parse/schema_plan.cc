@@ -22,14 +22,16 @@ detail::SchemaData common_settings(const SchemaOptions& options, Format format) 
           .classes = lists_classes ? listed_classes(options.classes, options.task, options.positive) : Classes(),
           .min_count = options.min_count,
           .hash_rows = options.hash_rows.value_or(0),
-          .has_listed_classes = lists_classes};
+          .has_listed_classes = lists_classes,
+          .keeps_numbers = options.keep_numbers};
 }
 
 /// What the options say of each column, under whatever spelling of its name.
 class ColumnRoles {
  public:
-  ColumnRoles(const SchemaOptions& options, const CsvHead& head)
+  ColumnRoles(const SchemaOptions& options, const CsvHead& head, bool is_revised)
       : head_(head),
+        is_revised_(is_revised),
         kinds_(head.names.size()),
         is_used_(head.names.size(), options.columns.empty()),
         is_id_(head.names.size()),
@@ -85,6 +87,7 @@ class ColumnRoles {
   void tell(const std::vector<std::string>& names, Encoding kind) {
     for (const std::string& name : names) {
       const size_t column = head_.column(name);
+      if (!is_used(column) && is_revised_) continue;
       if (!is_used(column)) head_.fail(fmt::format("column {} is given a kind, but is not learnt from", quote(name)));
       if (kinds_[column].value_or(kind) != kind) head_.fail(fmt::format("column {} is given two kinds", quote(name)));
       kinds_[column] = kind;
@@ -92,6 +95,7 @@ class ColumnRoles {
   }
 
   const CsvHead& head_;
+  bool is_revised_;
   std::vector<std::optional<Encoding>> kinds_;
   std::vector<bool> is_used_;
   std::vector<bool> is_id_;
@@ -254,7 +258,7 @@ void check_schema_options(const SchemaOptions& options) {
 }
 
 detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const RawBlock& sample,
-                                   std::vector<std::string>& notes) {
+                                   std::vector<std::string>& notes, bool is_revised) {
   detail::SchemaData schema = common_settings(options, Format::CSV);
   schema.unnamed_columns = head.has_header ? 0 : std::ssize(head.names);
   if (head.has_rare_delimiter() || !options.delimiter.empty()) schema.delimiter = head.delimiter;
@@ -262,7 +266,7 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   for (const LabelOptions& more : options.more_labels)
     schema.more_labels.push_back({.name = head.names[head.column(more.label)], .task = more.task});
   if (!options.weight.empty()) schema.weight = head.names[head.column(options.weight)];
-  const ColumnRoles roles(options, head);
+  const ColumnRoles roles(options, head, is_revised);
   const std::vector<size_t> unused = unused_columns_of_log(options, head, roles);
   std::vector<size_t> sampled = unused;
   for (size_t i = 0; i < head.names.size(); ++i) {

@@ -138,7 +138,7 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
     note_missing_ids();
     if (schema_.uses_fields()) fit_fields(*rows_, *growing_, name_, ranks_);
   }
-  note_rounded_numbers();
+  if (extras_.numbers) note_rounded_numbers();
   if (growing_ != nullptr) unknown_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
   if (growing_ != nullptr) first_recipe::index_instants(*growing_);
   if (ranks_ != nullptr) unknown_.add_up(*ranks_);

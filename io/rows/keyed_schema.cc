@@ -29,30 +29,55 @@ float largest_sound(std::span<const float> numbers) {
   return kGap * sizes[last];
 }
 
+const std::optional<std::string>& positive_of(size_t label, const SchemaOptions& options) {
+  return label == 0 ? options.positive : options.more_labels[label - 1].positive;
+}
+
+/// The texts of a binary label, without the missing ones of a further label.
+std::vector<std::string_view> binary_texts(const ParsedBlock& block, size_t label) {
+  std::vector<std::string_view> texts = block.labels[label].texts;
+  if (label > 0) std::erase_if(texts, is_missing);
+  return texts;
+}
+
 /// Parses the block, without the rows that are malformed or that stand out from the others.
 void parse_good_rows(const FileLayout& layout, const SchemaOptions& options, ParsedBlock& block) {
   const auto lacks_label = [&] { return std::ranges::count(block.labels[0].texts, "") > 0; };
   block.parse(layout);
   if (RowSieve sieve(layout, {}); lacks_label() || !sieve.passes(block)) sieve.sift(block);
-  const std::vector<std::string_view>& labels = block.labels[0].texts;
-  std::set<std::string, std::less<>> classes(labels.begin(), labels.end());
-  std::set<std::string> strays;
-  if (layout.schema.has_listed_classes) {
-    for (const std::string& label : classes) {
-      if (!names_class(label, layout.schema.classes)) strays.insert(label);
+  std::vector<std::set<std::string, std::less<>>> classes;
+  size_t strays = 0;
+  for (size_t label = 0; label < layout.labels.size(); ++label) {
+    auto& texts = classes.emplace_back(block.labels[label].texts.begin(), block.labels[label].texts.end());
+    if (label == 0 && layout.schema.has_listed_classes) {
+      strays +=
+          std::erase_if(texts, [&](const std::string& text) { return !names_class(text, layout.schema.classes); });
+    } else if (layout.labels[label].task == Task::BINARY) {
+      for (const std::string& stray : stray_labels(binary_texts(block, label), positive_of(label, options)))
+        strays += texts.erase(stray);
     }
-  } else if (layout.schema.task == Task::BINARY) {
-    strays = stray_labels(labels, options.positive);
   }
-  for (const std::string& stray : strays) classes.erase(stray);
   RowSieve sieve(layout, {largest_sound(block.labels[0].values), largest_sound(block.weights)},
-                 [&](const Cell& cell, bool /*may_be_new*/) {
-                   if (!classes.contains(cell.text)) cell.fail("is no class");
+                 [&](size_t label, const Cell& cell, bool /*may_be_new*/) {
+                   if (!classes[label].contains(cell.text)) cell.fail("is no class");
                  });
-  if (!strays.empty() || !sieve.passes(block)) sieve.sift(block);
+  if (strays > 0 || !sieve.passes(block)) sieve.sift(block);
   if (block.size() > 0) return;
   const std::vector<BadRow>& bad = block.text.bad_rows;
   throw Error(bad.empty() ? block.text.path + ": there are no rows" : bad[0].message + "; no good row follows it");
+}
+
+/// Clicks may be so rare that the first rows have none. The usual classes, or a named positive, are then still known.
+Classes binary_classes(std::span<const std::string_view> cells, const LabelTexts& texts,
+                       const std::optional<std::string>& positive) {
+  const std::string first(cells.empty() ? "0" : cells[0]);
+  if (!std::ranges::all_of(cells, [&](std::string_view text) { return is_same_class(text, first); }))
+    return texts.find_classes(positive);
+  if (is_same_class(positive.value_or("1"), "1") &&
+      (is_same_class(first, "0") || is_same_class(first, "-1") || is_same_class(first, "1")))
+    return {};
+  if (positive && !cells.empty() && !is_same_class(first, *positive)) return {*positive, first};
+  return texts.find_classes(positive);
 }
 
 /// Sets the schema's classes, and the block's labels.
@@ -60,21 +85,17 @@ void fit_classes(ParsedBlock& block, const SchemaOptions& options, SchemaPlan& p
   detail::SchemaData& schema = *plan.schema;
   std::vector<LabelTexts> texts = label_texts_for(schema, {.labels = true});
   number_labels(block, texts);
-  if (schema.task == Task::REGRESSION) return;
-  // Clicks may be so rare that the first rows have none. The usual classes, or a named positive, are then still known.
-  const std::string first(block.labels[0].texts[0]);
-  const bool lacks_class =
-      schema.task == Task::BINARY &&
-      std::ranges::all_of(block.labels[0].texts, [&](std::string_view text) { return is_same_class(text, first); });
-  const bool are_usual = is_same_class(options.positive.value_or("1"), "1") &&
-                         (is_same_class(first, "0") || is_same_class(first, "-1") || is_same_class(first, "1"));
-  if (!schema.has_listed_classes && !(lacks_class && are_usual)) {
-    schema.classes = lacks_class && options.positive && !is_same_class(first, *options.positive)
-                         ? Classes{*options.positive, first}
-                         : texts[0].find_classes(options.positive);
+  for (size_t label = 0; label < texts.size(); ++label) {
+    const Task task = schema.labels()[label].task;
+    if (task == Task::REGRESSION) continue;
+    Classes& classes = label == 0 ? schema.classes : schema.more_labels[label - 1].classes;
+    if (label > 0 || !schema.has_listed_classes)
+      classes = task == Task::BINARY
+                    ? binary_classes(binary_texts(block, label), texts[label], positive_of(label, options))
+                    : texts[label].find_classes({});
+    LabelTexts::translate(block.labels[label].values, texts[label].values(classes));
+    texts[label].note(block.text.path + (label == 0 ? "" : ": column " + quote(texts[label].name())), plan.notes);
   }
-  LabelTexts::translate(block.labels[0].values, texts[0].values(schema.classes));
-  texts[0].note(block.text.path, plan.notes);
 }
 
 void fit_keyed_scales(const ParsedBlock& block, ColumnFeature& column) {
@@ -107,7 +128,8 @@ void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions&
   rows.width = schema.ids_per_example();
   rows.ids.values = block.ids;
   rows.entry_origins.values = block.entry_origins;
-  rows.labels.values = block.labels[0].values;
+  rows.more_labels.resize(schema.more_labels.size());
+  for (size_t label = 0; label < block.labels.size(); ++label) rows.label(label).values = block.labels[label].values;
   Codes codes{.values = std::vector<CountedValues>(schema.columns.size()), .merged = {}};
   for (size_t column = 0; column < schema.columns.size(); ++column) {
     for (const ParsedBlock::Key& key : block.keys[column]) codes.values[column].texts.add(block.query(key));

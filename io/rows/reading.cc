@@ -94,9 +94,23 @@ Format format_of(Source& first, const SchemaOptions& options) {
   return guess_format({.text = std::string(rest)});
 }
 
+bool lacks_label(const SchemaOptions& options) { return options.label.empty() && has_label(options.task); }
+
+[[noreturn]] void refuse_missing_label(const std::string& path, bool is_table) {
+  throw MissingLabelError(fmt::format("{}: {} needs its label column named, with {{.label}}", path,
+                                      is_table ? "a table" : "delimited text"));
+}
+
+SchemaOptions without_label(SchemaOptions options) {
+  options.task = Task::NONE;
+  options.classes.clear();
+  return options;
+}
+
 }  // namespace
 
-SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options, std::set<std::string>* found) {
+SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options, std::set<std::string>* found,
+                       bool will_be_revised) {
   if (first.text) first.text->skip_empty_lines(options.header ? "\t" : "");
   const Format format = format_of(first, options);
   SchemaPlan plan;
@@ -106,26 +120,43 @@ SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& op
     schema = std::make_shared<detail::SchemaData>(plan_sparse_schema(options, format, path, head));
     return plan;
   }
-  if (options.label.empty() && has_label(options.task)) {
+  if (lacks_label(options) && !will_be_revised) {
     if (first.text && first.text->peek(0).text.empty()) throw Error(path + ": the file is empty");
-    throw MissingLabelError(fmt::format("{}: {} needs its label column named, with {{.label}}", path,
-                                        first.text ? "delimited text" : "a table"));
+    refuse_missing_label(path, !first.text);
   }
   head = first.read_head({options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
                           options.delimiter, !options.delimiter.empty(), options.pad_rows});
   // Empty rows must not take the place of those that the schema is guessed from.
   if (first.text) head->empty_rows = first.text->skip_empty_lines(head->letter() != 0 ? head->delimiter : "");
   if (found != nullptr) drop_absent_names(options, *head, *found);
-  schema = std::make_shared<detail::SchemaData>(plan_csv_schema(options, *head, first.peek(head->letter()), notes));
+  schema = std::make_shared<detail::SchemaData>(plan_csv_schema(lacks_label(options) ? without_label(options) : options,
+                                                                *head, first.peek(head->letter()), notes));
   return plan;
 }
 
+void revise_plan(SchemaPlan& plan, const RawBlock& top, SchemaOptions& options, const ReviseOptions& revise) {
+  auto& [schema, head, notes] = plan;
+  revise(detail::DatasetAccess::schema(schema), options);
+  check_schema_options(options);
+  notes.clear();
+  if (schema->format != Format::CSV) {
+    // Choosing the only column is no choice.
+    std::erase(options.columns, schema->columns[0].name);
+    schema = std::make_shared<detail::SchemaData>(plan_sparse_schema(options, schema->format, top.text.path, head));
+    return;
+  }
+  if (lacks_label(options)) refuse_missing_label(head->path, head->is_table);
+  schema = std::make_shared<detail::SchemaData>(plan_csv_schema(options, *head, top, notes, true));
+}
+
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
-                                                               SchemaOptions options, std::set<std::string>* found) {
+                                                               SchemaOptions options, std::set<std::string>* found,
+                                                               const ReviseOptions& revise) {
   const std::vector<std::string> paths = sources_in(given);
   check_schema_options(options);
   Source first(paths[0]);
-  SchemaPlan plan = plan_schema(first, paths[0], options, found);
+  SchemaPlan plan = plan_schema(first, paths[0], options, found, revise != nullptr);
+  if (revise) revise_plan(plan, first.peek(plan.head ? plan.head->letter() : '\0'), options, revise);
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
   const std::shared_ptr<detail::StoredRows> rows = read_files(
       paths, options.threads, options.split_among, true,

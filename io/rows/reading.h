@@ -2,6 +2,7 @@
 // ranks.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -29,16 +30,26 @@ struct SchemaPlan {
   std::vector<std::string> notes{};
 };
 
+/// Changes the options of a new schema once its columns are known, and before any row is read. `guessed` has the
+/// columns and their guessed kinds, but no values, and only the classes that the options list. If the options name no
+/// label for delimited text, its task is NONE. It is called once, on the caller's thread. A column that it leaves out
+/// may stay in `numeric`, `categorical` and `multi`. It cannot change how the file is split into rows and cells.
+using ReviseOptions = std::function<void(const Schema& guessed, SchemaOptions& options)>;
+
 /// Moves `first` past its header. With `found`, the names that the file lacks are taken out of `options`, as below.
-SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options,
-                       std::set<std::string>* found = nullptr);
+/// If `will_be_revised`, the options need not name the label yet.
+SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options, std::set<std::string>* found,
+                       bool will_be_revised);
+/// Calls `revise`, and plans the schema again. `top` has the first rows of the file.
+void revise_plan(SchemaPlan& plan, const RawBlock& top, SchemaOptions& options, const ReviseOptions& revise);
 
 /// With `found`, the lists `columns`, `ignore`, `numeric`, `categorical` and `multi` may name columns that the first
 /// file lacks, so that one set of options can serve files of several kinds. The names that the file does have are
 /// added to `found`, as the options spell them. `DatasetAccess::dataset` makes a Dataset of the result.
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
                                                                SchemaOptions options,
-                                                               std::set<std::string>* found = nullptr);
+                                                               std::set<std::string>* found = nullptr,
+                                                               const ReviseOptions& revise = {});
 std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options);

@@ -22,12 +22,13 @@ constexpr std::chrono::milliseconds kLongestWait(50);
 Batch labelled_batch(const ParsedBlock& block, const Schema& schema) {
   Batch batch{.labels = block.labels[0].values, .weights = block.weights};
   batch.weights.resize(block.size(), 1);
+  for (const ParsedBlock::Labels& more : std::span(block.labels).subspan(1)) batch.more_labels.push_back(more.values);
   block.gather(schema, 0, block.size(), batch);
   const std::vector<int64_t> slots = detail::DatasetAccess::data(schema)->ranged_slots();
-  batch.numbers.resize(block.size() * slots.size());
-  auto number = batch.numbers.begin();
+  batch.amounts.resize(block.size() * slots.size());
+  auto amount = batch.amounts.begin();
   for (size_t row = 0, width = schema.ids_per_example(); row < block.ids.size(); row += width) {
-    for (const int64_t slot : slots) *number++ = std::bit_cast<float>(block.ids[row + slot]);
+    for (const int64_t slot : slots) *amount++ = std::bit_cast<float>(block.ids[row + slot]);
   }
   return batch;
 }
@@ -51,14 +52,22 @@ void append_some_bags(const BagsView& from, int64_t first, int64_t end, std::vec
   append_range(from.weights, from.offsets[first], from.offsets[end], weights);
 }
 
+/// Calls `use` with each array that has the same length for every row, from each of the batches.
+template <class Use, class... Batches>
+void for_each_array(const Use& use, Batch& batch, const Batches&... others) {
+  use(batch.ids, others.ids...);
+  for (const auto array : {&Batch::numbers, &Batch::amounts, &Batch::labels, &Batch::weights})
+    use(batch.*array, others.*array...);
+  for (size_t i = 0; i < batch.more_labels.size(); ++i) use(batch.more_labels[i], others.more_labels[i]...);
+}
+
 /// Adds the rows [first, end) of one batch to another.
 void append_rows(const Batch& from, int64_t first, int64_t end, Batch& to) {
-  const int64_t width = std::ssize(from.ids) / std::ssize(from.labels);
-  append_range(from.ids, first * width, end * width, to.ids);
-  const int64_t numbers = std::ssize(from.numbers) / std::ssize(from.labels);
-  append_range(from.numbers, first * numbers, end * numbers, to.numbers);
-  append_range(from.labels, first, end, to.labels);
-  append_range(from.weights, first, end, to.weights);
+  const auto append = [&](auto& some, const auto& all) {
+    const int64_t width = std::ssize(all) / std::ssize(from.labels);
+    append_range(all, first * width, end * width, some);
+  };
+  for_each_array(append, to, from);
   if (from.bag_offsets.empty()) return;
   append_some_bags(from.bags(), first, end, to.bag_ids, to.bag_offsets, to.bag_weights);
   for (size_t i = 0; i < to.separate_bags.size(); ++i) {
@@ -75,14 +84,15 @@ bool ends_inside_line(std::string_view text) {
 }  // namespace
 
 RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions options,
-                     const std::function<bool()>& should_stop)
+                     const std::function<bool()>& should_stop, const ReviseOptions& revise)
     : paths_(files_to_stream(paths)), threads_(options.threads), has_pipe_(std::ranges::any_of(paths_, is_stream)) {
   check_schema_options(options);
   ParsedBlock block;
-  std::future<SchemaPlan> plan = std::async(std::launch::async, [&] { return read_top(options, block); });
+  std::future<SchemaPlan> top =
+      std::async(std::launch::async, [&] { return read_top(options, revise != nullptr, block); });
   try {
     for (bool has_come = false; !has_come;) {
-      has_come = plan.wait_for(kLongestWait) == std::future_status::ready;
+      has_come = top.wait_for(kLongestWait) == std::future_status::ready;
       if (should_stop() && is_stream(paths_[0])) stop();
     }
   } catch (...) {
@@ -90,7 +100,10 @@ RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions option
     throw;
   }
   if (stop_) block.text.text.resize(end_of_last_line(block.text.text));
-  fit_schema(plan.get(), block, options);
+  SchemaPlan plan = top.get();
+  if (revise) revise_plan(plan, block, options, revise);
+  if (!has_label(options.task)) throw Error("the rows of a stream need a label");
+  fit_schema(std::move(plan), block, options);
 }
 
 RowStream::RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads)
@@ -108,10 +121,10 @@ RowStream::~RowStream() {
   if (reader_.joinable()) reader_.join();
 }
 
-SchemaPlan RowStream::read_top(SchemaOptions& options, RawBlock& block) {
+SchemaPlan RowStream::read_top(SchemaOptions& options, bool will_be_revised, RawBlock& block) {
   Source& source = first_source_.emplace(paths_[0], Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
   if (source.text) source.text->peek_at_lines(kFittedLines);
-  SchemaPlan plan = plan_schema(source, paths_[0], options);
+  SchemaPlan plan = plan_schema(source, paths_[0], options, nullptr, will_be_revised);
   block = source.peek(plan.head ? plan.head->letter() : '\0');
   return plan;
 }
@@ -159,7 +172,7 @@ void RowStream::read_files(RowLimits limits) {
 void RowStream::read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits& limits,
                           LabelFinisher& labels) {
   FileTally tally(layout, path);
-  RowSieve sieve(layout, limits, [&](const Cell& cell, bool may_be_new) { labels.check(cell, may_be_new); });
+  RowSieve sieve(layout, limits, std::bind_front(&LabelFinisher::check, &labels));
   const auto is_good = [&](ParsedBlock& block) {
     if (!sieve.passes(block)) return false;
     try {
@@ -253,11 +266,10 @@ bool RowStream::peek(int64_t count, Batch& batch) {
   if (!changed_.wait_for(lock, kLongestWait, [&] { return whole_rows() >= count || has_ended_; })) return false;
   if (held_ < count && error_ && !stop_ && (!has_pipe_ || held_ == 0)) std::rethrow_exception(error_);
   count = std::min(count, whole_rows());
-  batch.ids.clear();
-  batch.numbers.clear();
-  batch.labels.clear();
-  batch.weights.clear();
-  clear_bags(*detail::DatasetAccess::data(*schema_), batch);
+  const detail::SchemaData& schema = *detail::DatasetAccess::data(*schema_);
+  batch.more_labels.resize(schema.more_labels.size());
+  for_each_array([](auto& array) { array.clear(); }, batch);
+  clear_bags(schema, batch);
   int64_t first = skipped_;
   for (auto block = blocks_.begin(); block != blocks_.end() && std::ssize(batch.labels) < count; ++block, first = 0)
     append_rows(*block, first, std::min(std::ssize(block->labels), first + count - std::ssize(batch.labels)), batch);

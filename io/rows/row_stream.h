@@ -32,7 +32,8 @@ class RowStream {
  public:
   /// Waits for the first rows, and fits a keyed schema to them. Meanwhile it calls `should_stop` now and then. If that
   /// returns true, a pipe is stopped, and the rows that have come are the first rows.
-  RowStream(const std::vector<std::string>& paths, SchemaOptions options, const std::function<bool()>& should_stop);
+  RowStream(const std::vector<std::string>& paths, SchemaOptions options, const std::function<bool()>& should_stop,
+            const ReviseOptions& revise = {});
   RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads);
   RowStream(const RowStream&) = delete;
   RowStream& operator=(const RowStream&) = delete;
@@ -53,22 +54,22 @@ class RowStream {
   /// Copies the next `count` good rows, without moving on. Only at the end of the input does the batch get fewer.
   /// Returns false if the rows have not arrived within a few hundredths of a second. If reading has failed, it throws
   /// in place of giving a short batch. With a pipe, it gives that batch first.
-  /// The keys leave out the schema's zooms, so that they never change. `numbers` has the amounts of its `ranged_slots`.
+  /// The keys leave out the schema's zooms, so that they never change. `amounts` has those of its `ranged_slots`.
   bool peek(int64_t count, Batch& batch);
   /// Moves past rows that `peek` has given.
   void skip(int64_t count);
   /// Removes the bad rows that are known to come before the last of the next `count` good ones. Reading pauses while
   /// too many have not been taken.
   std::vector<SkippedRow> take_bad_rows(int64_t count);
-  /// A label that `peek` gives may be a class that came late. This is `schema` with the first `count` classes, in the
-  /// order in which they came.
+  /// The first label that `peek` gives may be a class that came late. This is `schema` with the first `count` classes,
+  /// in the order in which they came.
   Schema with_classes(const Schema& schema, int64_t count);
   /// Returns the notes on what has been read so far, except for those that have been returned before.
   std::vector<std::string> take_notes();
 
  private:
   /// Opens the first file, and gives `block` its first rows.
-  SchemaPlan read_top(SchemaOptions& options, RawBlock& block);
+  SchemaPlan read_top(SchemaOptions& options, bool will_be_revised, RawBlock& block);
   void fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options);
   void read_files(RowLimits limits);
   void read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits& limits,

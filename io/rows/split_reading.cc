@@ -25,6 +25,7 @@ uint64_t digest_of_plan(const detail::SchemaData& schema) {
   std::string plan = fmt::format("{} {} {} {} {} {} {}", schema.label, schema.weight, static_cast<int>(schema.task),
                                  schema.multi_separator, schema.min_count, schema.hash_rows, schema.crosses.size());
   plan += schema.has_separate_bags ? " separate" : "";
+  plan += schema.keeps_numbers ? " numbers" : "";
   for (const LabelColumn& label : schema.more_labels)
     plan += fmt::format(" {} {}", label.name, static_cast<int>(label.task));
   for (const ColumnFeature& column : schema.columns)

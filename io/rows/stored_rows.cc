@@ -44,17 +44,20 @@ uint64_t StoredRows::fingerprint(const Ranks* team) const {
   const auto add = [&](const auto&... spools) {
     ((hash = XXH3_64bits_withSeed(spools.values.data(), spools.values.size_bytes(), hash)), ...);
   };
-  if (!is_split()) {
-    add(ids, entries, entry_ends, labels, weights);
-    return hash;
-  }
-  std::vector<int64_t> entries_before = team->from_each("fingerprint", std::ssize(entries.values));
+  const auto add_features = [&]<class T>(const io::Spool<T>& spool, std::span<const int64_t> shifts = {}) {
+    if (!is_split()) return add(spool);
+    hash = hash_of_parts<T>(*team, spool.values, hash, shifts);
+  };
+  std::vector<int64_t> entries_before;
+  if (is_split()) entries_before = team->from_each("fingerprint", std::ssize(entries.values));
   std::exclusive_scan(entries_before.begin(), entries_before.end(), entries_before.begin(), int64_t{0});
-  hash = hash_of_parts<int32_t>(*team, ids.values, hash);
-  hash = hash_of_parts<io::BagEntry>(*team, entries.values, hash);
-  hash = hash_of_parts<int64_t>(*team, entry_ends.values, hash, entries_before);
+  add_features(ids);
+  add_features(entries);
+  add_features(entry_ends, entries_before);
   add(labels, weights);
-  return team->from_each("fingerprint", hash).front();
+  for (const io::Spool<float>& more : more_labels) add(more);
+  if (schema->keeps_numbers) add_features(numbers);
+  return is_split() ? team->from_each("fingerprint", hash).front() : hash;
 }
 
 double StoredRows::squared_bag_weights(const Ranks* team) const {

@@ -260,6 +260,8 @@ struct SchemaData {
   bool is_keyed = false;
   /// True if the user has listed the classes, so that there can be no others.
   bool has_listed_classes = false;
+  /// True if every batch has `numbers`.
+  bool keeps_numbers = false;
 };
 
 struct DatasetAccess {

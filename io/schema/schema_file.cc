@@ -20,6 +20,7 @@ constexpr const char* kPadsRowsKey = "lacuna.pad_rows";
 constexpr const char* kMoreLabelsKey = "lacuna.more_labels";
 constexpr const char* kSeparateBagsKey = "lacuna.separate_bags";
 constexpr const char* kListedClassesKey = "lacuna.listed_classes";
+constexpr const char* kKeepsNumbersKey = "lacuna.keep_numbers";
 constexpr const char* kValueKeysKey = "lacuna.value_keys";
 constexpr const char* kKeyHashName = "xxh3";
 constexpr const char* kCrossCountKey = "lacuna.crosses";
@@ -331,6 +332,7 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
   if (!data.delimiter.empty()) contents.tensors[reserved_tensor_name("delimiter")] = text_tensor(data.delimiter);
   if (data.is_canonical()) contents.metadata[kRecipeKey] = "2";
   if (data.has_listed_classes) contents.metadata[kListedClassesKey] = "1";
+  if (data.keeps_numbers) contents.metadata[kKeepsNumbersKey] = "1";
   if (data.pads_rows) contents.metadata[kPadsRowsKey] = "1";
   if (data.is_keyed) contents.metadata[kValueKeysKey] = kKeyHashName;
   if (data.has_separate_bags) contents.metadata[kSeparateBagsKey] = "1";
@@ -361,6 +363,7 @@ Schema load_schema(Archive& archive) {
     schema->delimiter = load_text(archive, reserved_tensor_name("delimiter"));
   if (archive.has_field(kRecipeKey) && archive.field(kRecipeKey) != "2") archive.refuse_unknown(kRecipeKey);
   schema->has_listed_classes = archive.has_field(kListedClassesKey);
+  schema->keeps_numbers = archive.has_field(kKeepsNumbersKey);
   schema->pads_rows = archive.has_field(kPadsRowsKey);
   schema->has_separate_bags = archive.has_field(kSeparateBagsKey);
   schema->is_keyed = archive.has_field(kValueKeysKey);

@@ -24,10 +24,10 @@ bool has_runs(std::span<const float> amounts) {
 
 /// The sorted amounts of the fullest bucket that has over a quarter of the rows, and many different amounts.
 std::vector<float> crowd_in(const Buckets& buckets, const io::Batch& batch, size_t place) {
-  const size_t rows = batch.labels.size(), width = batch.numbers.size() / rows;
+  const size_t rows = batch.labels.size(), width = batch.amounts.size() / rows;
   std::map<int32_t, std::vector<float>> by_bucket;
   for (size_t row = 0; row < rows; ++row) {
-    if (const float amount = batch.numbers[row * width + place]; std::isfinite(amount))
+    if (const float amount = batch.amounts[row * width + place]; std::isfinite(amount))
       by_bucket[buckets.of(amount)].push_back(amount);
   }
   std::vector<float> crowd;
@@ -53,7 +53,7 @@ void apply_zooms(const io::Schema& schema, io::Batch& batch) {
     const Buckets& buckets = data.columns[slots[place]].buckets;
     for (size_t row = 0; row < batch.labels.size() && !buckets.zooms.empty(); ++row)
       batch.ids[row * width + slots[place]] =
-          layout.key_of_bucket(slots[place], buckets.of(batch.numbers[row * slots.size() + place]));
+          layout.key_of_bucket(slots[place], buckets.of(batch.amounts[row * slots.size() + place]));
   }
   data.set_keys_of_pairs(batch.ids);
 }

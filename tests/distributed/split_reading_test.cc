@@ -93,7 +93,7 @@ TEST_F(SplitReading, PartsOfOneFileGiveOneProcessesSchema) {
   write_file("log.csv", kLogHeader + log_rows(3000, 1));
   for (const io::SchemaOptions& options : {io::SchemaOptions{.label = "label", .weight = "shown", .multi = {"tags"}},
                                            {.label = "label", .multi = {"tags", "text"}, .cross = true, .min_count = 3},
-                                           {.label = "label", .cross = true, .hash_rows = 101},
+                                           {.label = "label", .cross = true, .hash_rows = 101, .keep_numbers = true},
                                            {.label = "shown", .task = io::Task::REGRESSION}})
     EXPECT_TRUE(expect_as_one_process(3, {"log.csv"}, options));
 }
