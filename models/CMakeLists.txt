@@ -14,6 +14,7 @@ lacuna_library(serving
     serve/embeddings.cc
     serve/predictor.cc
     serve/requests.cc
+    serve/scores.cc
     serve/scoring.cc
     serve/trained_rows.cc
     tabular/model.cc

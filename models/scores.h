@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace lacuna::models {
 
@@ -24,12 +26,19 @@ struct RankingScores {
 
 /// If the rows have weights, each measure but a ranking's is weighted.
 struct Scores {
-  /// For example "AUC 0.8123, log loss 0.4567", or "RMSE 0.85".
+  /// For example "AUC 0.8123, log loss 0.4567, average precision 0.6012, calibration 1.013".
   std::string describe() const;
+  /// Each measure that is set, under its name in the JSON report, such as "auc". A further label's is "LABEL/auc".
+  /// Counts, such as `examples`, are not measures.
+  std::vector<std::pair<std::string, double>> measures() const;
+  /// `loss`, if there is one label. Otherwise the geometric mean of the labels' losses, so that their units do not
+  /// matter. A label with no rows to score is left out.
+  double total_loss() const;
 
   io::Task task = io::Task::BINARY;
   int64_t examples = 0;
   /// The log loss of a binary or multiclass task, or the RMSE of a regression. A ranking leaves it at 0.
+  /// It is NaN if there was no row to score, or none with any weight.
   double loss = 0;
   /// Set if both classes of a binary task occur.
   std::optional<double> auc{};
@@ -37,12 +46,25 @@ struct Scores {
   std::optional<double> accuracy{};
   std::optional<RankingScores> ranking{};
 
-  // The rest is set only if the rows were grouped, for example by user.
+  // These three are set only if the rows were grouped, for example by user.
   /// The mean of the AUCs within the groups that have both classes. A group counts by its number of rows, or by their
   /// total weight. Nothing if no group has both classes.
   std::optional<double> group_auc{};
   int64_t groups = 0;
   int64_t groups_with_both_classes = 0;
+
+  /// The mean, over the positive rows, of the precision among the rows that score at least as high. Set with `auc`.
+  std::optional<double> average_precision{};
+  /// The mean prediction over the mean label, which is 1 at best. Set for a binary task or a regression, if some label
+  /// is above 0 and none is below.
+  std::optional<double> calibration{};
+  /// Set for a regression.
+  std::optional<double> mean_absolute_error{};
+
+  /// The label's column. Set only if the model has several labels.
+  std::string label{};
+  /// The scores of the model's further labels, each over the rows that have that label.
+  std::vector<Scores> more_labels{};
 };
 
 }  // namespace lacuna::models

@@ -1,6 +1,7 @@
 #include "optim/auc.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace lacuna::detail {
 
@@ -12,9 +13,10 @@ std::vector<ScoredExample> scored_examples(std::span<const float> scores, std::s
   return examples;
 }
 
-std::optional<double> auc_by_sorting(std::span<ScoredExample> examples) {
-  std::ranges::sort(examples, {}, &ScoredExample::score);
-  double area = 0;
+std::optional<CurveAreas> areas_by_sorting(std::span<ScoredExample> examples) {
+  std::ranges::sort(examples, std::greater(), &ScoredExample::score);
+  double right_pairs = 0;
+  double precisions = 0;
   double positives = 0;
   double negatives = 0;
   for (size_t i = 0; i < examples.size();) {
@@ -24,11 +26,13 @@ std::optional<double> auc_by_sorting(std::span<ScoredExample> examples) {
       tied_positives += std::max(0.0F, examples[i].signed_weight);
       tied_negatives += std::max(0.0F, -examples[i].signed_weight);
     }
-    area += tied_positives * (negatives + tied_negatives / 2);
+    right_pairs += tied_negatives * (positives + tied_positives / 2);
     positives += tied_positives;
     negatives += tied_negatives;
+    if (tied_positives > 0) precisions += tied_positives * positives / (positives + negatives);
   }
-  return positives > 0 && negatives > 0 ? std::optional(area / (positives * negatives)) : std::nullopt;
+  if (positives == 0 || negatives == 0) return std::nullopt;
+  return CurveAreas{right_pairs / (positives * negatives), precisions / positives};
 }
 
 }  // namespace lacuna::detail

@@ -1,4 +1,4 @@
-// The exact AUC of examples that the caller stores.
+// The exact AUC and average precision of examples that the caller stores.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,13 @@ struct ScoredExample {
 std::vector<ScoredExample> scored_examples(std::span<const float> scores, std::span<const float> labels,
                                            std::span<const float> weights);
 
-/// Sorts `examples` and returns their AUC. Returns nothing if either class has a total weight of zero.
-std::optional<double> auc_by_sorting(std::span<ScoredExample> examples);
+/// The areas under the ROC curve and under the steps of precision against recall.
+struct CurveAreas {
+  double auc;
+  double average_precision;
+};
+
+/// Sorts `examples` to measure them. Returns nothing if either class has a total weight of zero.
+std::optional<CurveAreas> areas_by_sorting(std::span<ScoredExample> examples);
 
 }  // namespace lacuna::detail

@@ -77,15 +77,24 @@ double discounted_sum(const std::vector<double>& gains) {
   return total;
 }
 
+detail::CurveAreas checked_areas(std::string_view metric, std::span<const float> scores, std::span<const float> labels,
+                                 std::span<const float> weights) {
+  check_examples(metric, scores, labels, weights);
+  check_each(metric, "labels", labels, "0 or 1", [](float label) { return label == 0 || label == 1; });
+  std::vector<detail::ScoredExample> examples = detail::scored_examples(scores, labels, weights);
+  const std::optional<detail::CurveAreas> areas = detail::areas_by_sorting(examples);
+  if (!areas) refuse(metric, "it needs both a positive and a negative example");
+  return *areas;
+}
+
 }  // namespace
 
 double auc(std::span<const float> scores, std::span<const float> labels, std::span<const float> weights) {
-  check_examples("auc", scores, labels, weights);
-  check_each("auc", "labels", labels, "0 or 1", [](float label) { return label == 0 || label == 1; });
-  std::vector<detail::ScoredExample> examples = detail::scored_examples(scores, labels, weights);
-  const std::optional<double> area = detail::auc_by_sorting(examples);
-  if (!area) refuse("auc", "it needs both a positive and a negative example");
-  return *area;
+  return checked_areas("auc", scores, labels, weights).auc;
+}
+
+double average_precision(std::span<const float> scores, std::span<const float> labels, std::span<const float> weights) {
+  return checked_areas("average_precision", scores, labels, weights).average_precision;
 }
 
 double log_loss(std::span<const float> probabilities, std::span<const float> labels, std::span<const float> weights) {
@@ -105,6 +114,13 @@ double rmse(std::span<const float> predictions, std::span<const float> labels, s
     const double error = static_cast<double>(predictions[i]) - labels[i];
     return error * error;
   }));
+}
+
+double mean_absolute_error(std::span<const float> predictions, std::span<const float> labels,
+                           std::span<const float> weights) {
+  check_examples("mean_absolute_error", predictions, labels, weights);
+  return weighted_mean("mean_absolute_error", labels.size(), weights,
+                       [&](size_t i) { return std::abs(static_cast<double>(predictions[i]) - labels[i]); });
 }
 
 double recall_at_k(std::span<const int64_t> ranked, std::span<const int64_t> relevant, int64_t k) {

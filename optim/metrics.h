@@ -12,11 +12,18 @@ namespace lacuna::metrics {
 /// The area under the ROC curve; a tie counts as half. Labels are 0 or 1, and both must occur.
 double auc(std::span<const float> scores, std::span<const float> labels, std::span<const float> weights = {});
 
+/// The mean, over the positive examples, of the precision among the examples that score at least as high. The labels
+/// are as for `auc`.
+double average_precision(std::span<const float> scores, std::span<const float> labels,
+                         std::span<const float> weights = {});
+
 /// The mean cross-entropy, in nats. Probabilities are clamped to [1e-7, 1 - 1e-7]. Labels must lie in [0, 1].
 double log_loss(std::span<const float> probabilities, std::span<const float> labels,
                 std::span<const float> weights = {});
 
 double rmse(std::span<const float> predictions, std::span<const float> labels, std::span<const float> weights = {});
+double mean_absolute_error(std::span<const float> predictions, std::span<const float> labels,
+                           std::span<const float> weights = {});
 
 // These score one query. `ranked` lists items, best first, and `relevant` lists the right answers. An item that is
 // repeated in either list counts once.

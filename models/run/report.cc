@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "io/file.h"
 
@@ -40,20 +41,12 @@ Json coding_json(const distributed::CodedOptions& code, const detail::JobStatist
           {"seconds_replying", durations_json(statistics.replying)}};
 }
 
-Json scores_json(const Scores& scores) {
-  if (const std::optional<RankingScores>& ranking = scores.ranking) {
-    return {{"examples", scores.examples},
-            {"users", ranking->users},
-            {"recall_at_10", ranking->recall_at_10},
-            {"ndcg_at_10", ranking->ndcg_at_10},
-            {"ndcg_at_100", ranking->ndcg_at_100},
-            {"popularity_recall_at_10", ranking->popularity_recall_at_10},
-            {"popularity_ndcg_at_10", ranking->popularity_ndcg_at_10}};
-  }
-  Json json{{"examples", scores.examples}, {scores.task == io::Task::REGRESSION ? "rmse" : "log_loss", scores.loss}};
-  if (scores.auc) json["auc"] = *scores.auc;
-  if (scores.accuracy) json["accuracy"] = *scores.accuracy;
-  if (scores.group_auc) json["group_auc"] = *scores.group_auc;
+Json scores_json(Scores scores) {
+  Json json{{"examples", scores.examples}};
+  for (const Scores& more : std::exchange(scores.more_labels, {})) json["more_labels"][more.label] = scores_json(more);
+  for (const auto& [name, value] : scores.measures()) json[name] = value;
+  if (!scores.label.empty()) json["label"] = scores.label;
+  if (scores.ranking) json["users"] = scores.ranking->users;
   if (scores.groups > 0) {
     json["groups"] = scores.groups;
     json["groups_with_both_classes"] = scores.groups_with_both_classes;

@@ -12,6 +12,7 @@
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
+#include "models/serve/scoring.h"
 #include "models/tabular/carry_over.h"
 
 namespace lacuna::models {

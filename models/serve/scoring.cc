@@ -1,13 +1,13 @@
 #include "models/serve/scoring.h"
 
-#include <fmt/format.h>
 #include <lacuna/optim/metrics.h>
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
+#include <tuple>
 
-#include "io/text/text.h"
 #include "models/tabular/model_size.h"
 
 namespace lacuna::models {
@@ -20,6 +20,17 @@ double log_of_total(std::span<const float> logits) {
   double total = 0;
   for (const float logit : logits) total += std::exp(logit - largest);
   return largest + std::log(total);
+}
+
+/// `values` has equally many for each label.
+template <class T>
+std::vector<T> of_labelled_rows(std::span<const T> values, std::span<const float> labels) {
+  const size_t width = values.size() / labels.size();
+  std::vector<T> kept;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isnan(labels[i / width])) kept.push_back(values[i]);
+  }
+  return kept;
 }
 
 }  // namespace
@@ -49,35 +60,34 @@ void append_probabilities(std::span<const float> logits, std::vector<double>& pr
   for (const float logit : logits) probabilities.push_back(std::exp(logit - logarithm));
 }
 
-std::string Scores::describe() const {
-  if (ranking) {
-    return fmt::format("recall@10 {:.4f}, NDCG@10 {:.4f} (popularity: {:.4f}, {:.4f}), NDCG@100 {:.4f}",
-                       ranking->recall_at_10, ranking->ndcg_at_10, ranking->popularity_recall_at_10,
-                       ranking->popularity_ndcg_at_10, ranking->ndcg_at_100);
-  }
-  if (task == io::Task::REGRESSION) return fmt::format("RMSE {:.4g}", loss);
-  std::string text = (auc ? fmt::format("AUC {:.4f}, ", *auc) : "") + fmt::format("log loss {:.4f}", loss);
-  if (accuracy) text = fmt::format("accuracy {:.4f}, {}", *accuracy, text);
-  if (group_auc) {
-    text += fmt::format(", AUC within groups {:.4f} ({} of {} have both classes)", *group_auc, groups_with_both_classes,
-                        io::counted(groups, "group"));
-  }
-  return text;
-}
-
 void ScoreKeeper::add(std::span<const float> outputs, std::span<const float> labels, std::span<const float> weights,
                       std::span<const std::string_view> groups) {
+  if (std::ranges::none_of(labels, [](float label) { return std::isnan(label); }))
+    return add_labelled(outputs, labels, weights, groups);
+  add_labelled(of_labelled_rows(outputs, labels), of_labelled_rows(labels, labels), of_labelled_rows(weights, labels),
+               of_labelled_rows(groups, labels));
+}
+
+void ScoreKeeper::add_labelled(std::span<const float> outputs, std::span<const float> labels,
+                               std::span<const float> weights, std::span<const std::string_view> groups) {
   scores_.examples += std::ssize(labels);
   const double weight =
       weights.empty() ? static_cast<double>(labels.size()) : std::accumulate(weights.begin(), weights.end(), 0.0);
   if (weight == 0) return;
-  total_weight_ += weight;
+  sums_[WEIGHT] += weight;
   if (scores_.task == io::Task::MULTICLASS) return add_classes(outputs, labels, weights);
   std::vector<float> predictions(outputs.size());
   std::ranges::transform(outputs, predictions.begin(),
                          [&](float output) { return prediction_from(output, scores_.task, scale_); });
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const double row_weight = weights.empty() ? 1 : weights[i];
+    sums_[PREDICTION] += row_weight * predictions[i];
+    sums_[LABEL] += row_weight * labels[i];
+    if (labels[i] < 0) sums_[BELOW_ZERO] += row_weight;
+  }
   if (scores_.task == io::Task::REGRESSION) {
-    scores_.loss += weight * std::pow(metrics::rmse(predictions, labels, weights), 2);
+    sums_[LOSS] += weight * std::pow(metrics::rmse(predictions, labels, weights), 2);
+    sums_[ABSOLUTE_ERROR] += weight * metrics::mean_absolute_error(predictions, labels, weights);
     return;
   }
   // A row whose label is a fraction counts as a positive and a negative, which share its weight.
@@ -95,7 +105,7 @@ void ScoreKeeper::add(std::span<const float> outputs, std::span<const float> lab
       shares.push_back(std::abs(signed_weight));
     }
   }
-  scores_.loss += weight * metrics::log_loss(probabilities, classes, shares);
+  sums_[LOSS] += weight * metrics::log_loss(probabilities, classes, shares);
   ranked_.append(examples);
   grouped_.append(grouped);
 }
@@ -107,33 +117,43 @@ void ScoreKeeper::add_classes(std::span<const float> outputs, std::span<const fl
     const std::span<const float> logits = outputs.subspan(i * classes, classes);
     const auto right = logits.begin() + static_cast<int64_t>(labels[i]);
     const double weight = weights.empty() ? 1 : weights[i];
-    scores_.loss += weight * (log_of_total(logits) - *right);
-    right_weight_ += std::ranges::max_element(logits) == right ? weight : 0;
+    sums_[LOSS] += weight * (log_of_total(logits) - *right);
+    sums_[RIGHT] += std::ranges::max_element(logits) == right ? weight : 0;
   }
 }
 
-std::optional<double> ScoreKeeper::auc_of_all(const detail::Ranks& ranks) const {
+std::optional<detail::CurveAreas> ScoreKeeper::areas_of_all(const detail::Ranks& ranks) const {
   io::Spool<detail::ScoredExample> all;
   ranks.stream<detail::ScoredExample>(
       "scores", ranked_.values, detail::Ranks::To::RANK_0,
       [&](int /*from*/, std::span<const detail::ScoredExample> piece) { all.append(piece); });
   all.finish();
-  const double auc = ranks.from_each("AUC", detail::auc_by_sorting(all.values).value_or(-1)).front();
-  return auc < 0 ? std::nullopt : std::optional(auc);
+  const detail::CurveAreas areas =
+      ranks.from_each("AUC", detail::areas_by_sorting(all.values).value_or(detail::CurveAreas{-1, -1})).front();
+  return areas.auc < 0 ? std::nullopt : std::optional(areas);
 }
 
 Scores ScoreKeeper::finish(const detail::Ranks* ranks) {
   if (ranks != nullptr) {
     ranks->add_up<int64_t>("examples", {&scores_.examples, 1});
-    ranks->add_up<double>("loss", {&scores_.loss, 1});
-    ranks->add_up<double>("right", {&right_weight_, 1});
-    ranks->add_up<double>("weight", {&total_weight_, 1});
+    ranks->add_up<double>("sums of scores", sums_);
   }
-  scores_.loss /= total_weight_;
-  if (scores_.task == io::Task::MULTICLASS) scores_.accuracy = right_weight_ / total_weight_;
-  if (scores_.task == io::Task::REGRESSION) scores_.loss = std::sqrt(scores_.loss);
+  if (sums_[WEIGHT] == 0) {
+    scores_.loss = std::numeric_limits<double>::quiet_NaN();
+    return scores_;
+  }
+  scores_.loss = sums_[LOSS] / sums_[WEIGHT];
+  if (scores_.task == io::Task::MULTICLASS) scores_.accuracy = sums_[RIGHT] / sums_[WEIGHT];
+  if (scores_.task == io::Task::REGRESSION) {
+    scores_.loss = std::sqrt(scores_.loss);
+    scores_.mean_absolute_error = sums_[ABSOLUTE_ERROR] / sums_[WEIGHT];
+  }
+  if (sums_[LABEL] > 0 && sums_[BELOW_ZERO] == 0) scores_.calibration = sums_[PREDICTION] / sums_[LABEL];
   ranked_.finish();
-  scores_.auc = ranks != nullptr ? auc_of_all(*ranks) : detail::auc_by_sorting(ranked_.values);
+  if (const auto areas = ranks != nullptr ? areas_of_all(*ranks) : detail::areas_by_sorting(ranked_.values)) {
+    scores_.auc = areas->auc;
+    scores_.average_precision = areas->average_precision;
+  }
   score_groups();
   return scores_;
 }
@@ -152,9 +172,9 @@ void ScoreKeeper::score_groups() {
       weight += std::abs(all[i].example.signed_weight);
     }
     ++scores_.groups;
-    if (const std::optional<double> auc = detail::auc_by_sorting(members)) {
+    if (const std::optional<detail::CurveAreas> areas = detail::areas_by_sorting(members)) {
       ++scores_.groups_with_both_classes;
-      total += weight * *auc;
+      total += weight * areas->auc;
       counted_weight += weight;
     }
   }
@@ -162,3 +182,33 @@ void ScoreKeeper::score_groups() {
 }
 
 }  // namespace lacuna::models
+
+namespace lacuna::detail {
+
+namespace {
+
+/// Every field but the label's name and the further labels.
+auto plain_fields_of(auto& scores) {
+  return std::tie(scores.task, scores.examples, scores.loss, scores.auc, scores.accuracy, scores.ranking,
+                  scores.group_auc, scores.groups, scores.groups_with_both_classes, scores.average_precision,
+                  scores.calibration, scores.mean_absolute_error);
+}
+
+}  // namespace
+
+void Kept<models::Scores>::put(const models::Scores& scores, Message& message) {
+  std::apply([&](const auto&... field) { (message.put(field), ...); }, plain_fields_of(scores));
+  message.put_text(scores.label);
+  message.put(std::ssize(scores.more_labels));
+  for (const models::Scores& more : scores.more_labels) put(more, message);
+}
+
+models::Scores Kept<models::Scores>::take(Reader& message) {
+  models::Scores scores;
+  std::apply([&]<class... T>(T&... field) { ((field = message.get<T>()), ...); }, plain_fields_of(scores));
+  scores.label = message.take_text();
+  for (auto left = message.get<int64_t>(); left > 0; --left) scores.more_labels.push_back(take(message));
+  return scores;
+}
+
+}  // namespace lacuna::detail

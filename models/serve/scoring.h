@@ -4,11 +4,13 @@
 #include <lacuna/models/model.h>
 #include <lacuna/models/scores.h>
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "graph/runtime/kept_calls.h"
 #include "graph/system/ranks.h"
 #include "io/rows/spool.h"
 #include "io/schema/vocabulary.h"
@@ -35,10 +37,11 @@ class ScoreKeeper {
  public:
   ScoreKeeper(io::Task task, double scale) : scale_(scale), scores_{.task = task} {}
 
-  /// `weights` and `groups` may be empty. A row whose group is an empty text belongs to no group.
+  /// `weights` and `groups` may be empty. A row whose group is an empty text belongs to no group. A row whose
+  /// label is NaN is skipped.
   void add(std::span<const float> outputs, std::span<const float> labels, std::span<const float> weights,
            std::span<const std::string_view> groups = {});
-  double total_weight() const { return total_weight_; }
+  double total_weight() const { return sums_[WEIGHT]; }
   /// Call it once, after the last `add`. With `ranks`, it is collective, and scores all their examples but no groups.
   Scores finish(const detail::Ranks* ranks = nullptr);
 
@@ -47,17 +50,29 @@ class ScoreKeeper {
     int32_t group;
     detail::ScoredExample example;
   };
+  /// Weighted sums over the rows. BELOW_ZERO is the weight of the negative labels.
+  enum Sum : uint8_t { WEIGHT, LOSS, RIGHT, ABSOLUTE_ERROR, PREDICTION, LABEL, BELOW_ZERO, SUM_COUNT };
+
+  void add_labelled(std::span<const float> outputs, std::span<const float> labels, std::span<const float> weights,
+                    std::span<const std::string_view> groups);
   void add_classes(std::span<const float> outputs, std::span<const float> labels, std::span<const float> weights);
   void score_groups();
-  std::optional<double> auc_of_all(const detail::Ranks& ranks) const;
+  std::optional<detail::CurveAreas> areas_of_all(const detail::Ranks& ranks) const;
 
   double scale_;
   Scores scores_;
-  double total_weight_ = 0;
-  double right_weight_ = 0;
+  std::array<double, SUM_COUNT> sums_{};
   io::Spool<detail::ScoredExample> ranked_;
   io::Vocabulary group_names_;
   io::Spool<GroupedExample> grouped_;
 };
 
 }  // namespace lacuna::models
+
+/// Lets a group hand Scores to a late member.
+template <>
+struct lacuna::detail::Kept<lacuna::models::Scores> {
+  static int64_t bytes(const models::Scores& scores) { return sizeof(scores) * (1 + scores.more_labels.size()); }
+  static void put(const models::Scores& scores, Message& message);
+  static models::Scores take(Reader& message);
+};

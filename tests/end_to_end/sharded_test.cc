@@ -36,7 +36,7 @@ TEST_F(ShardTables, TrainsTheModelOfOneProcessAndEveryCommandTakesIt) {
   expect_same_model("model", "alone");
   for (const std::string part : {"train", "test"}) {
     EXPECT_EQ(report()[part]["examples"], 9001);
-    for (const std::string score : {"auc", "log_loss"})
+    for (const std::string score : {"auc", "log_loss", "average_precision", "calibration"})
       EXPECT_NEAR(report()[part][score].get<double>(), report("alone.json")[part][score].get<double>(), 1e-5);
   }
 

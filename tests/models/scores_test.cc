@@ -2,10 +2,13 @@
 
 #include <cmath>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "models/run/run_record.h"
+#include "models/serve/scoring.h"
 #include "tests/models/shop.h"
 
 namespace lacuna::test {
@@ -121,6 +124,84 @@ TEST_F(Evaluating, SaysWhatCannotBeMeasured) {
   EXPECT_ERROR(evaluate_text("y,w,x\nyes,1,a\nmaybe,1,b\n"), R"(new.csv:3: column "y": "maybe")");
   EXPECT_ERROR(evaluate_text("w,x\n1,a\n"), "there is no column \"y\"");
   EXPECT_ERROR(evaluate_text("y,w,x\nyes,1,a\n", "user"), "there is no column \"user\"");
+}
+
+// The expected values for these rows are scikit-learn's.
+const std::vector<float> kTiedOutputs{2, 0.5, 0.5, 0.5, -1, -1, 0, 3, -2, 1};
+const std::vector<float> kTiedClasses{1, 0, 1, 1, 0, 1, 0, 0, 0, 1};
+const std::vector<float> kTiedAmounts{3, 0, 2, 1.5, 0, 4, 1, 5, 0.5, 9};
+const std::vector<float> kTiedWeights{1, 2, 0.5, 3, 1, 2, 4, 0.25, 1, 0};
+
+models::Scores kept_scores(io::Task task, const std::vector<float>& outputs, const std::vector<float>& labels,
+                           const std::vector<float>& weights = {}) {
+  models::ScoreKeeper keeper(task, 2);
+  keeper.add(outputs, labels, weights);
+  return keeper.finish();
+}
+
+auto is_measure(const std::string& name, double value) { return testing::Pair(name, testing::DoubleNear(value, 1e-6)); }
+
+TEST(Scores, MatchScikitLearnWithTiesAndWeights) {
+  EXPECT_THAT(kept_scores(io::Task::BINARY, kTiedOutputs, kTiedClasses).measures(),
+              testing::ElementsAre(is_measure("log_loss", 0.7857607), is_measure("auc", 0.66),
+                                   is_measure("average_precision", 0.6111111), is_measure("calibration", 1.1177787)));
+  EXPECT_THAT(kept_scores(io::Task::BINARY, kTiedOutputs, kTiedClasses, kTiedWeights).measures(),
+              testing::ElementsAre(is_measure("log_loss", 0.7007322), is_measure("auc", 0.6620047),
+                                   is_measure("average_precision", 0.6275058), is_measure("calibration", 1.1489991)));
+  EXPECT_THAT(kept_scores(io::Task::REGRESSION, kTiedOutputs, kTiedAmounts, kTiedWeights).measures(),
+              testing::ElementsAre(is_measure("rmse", 2.6649005), is_measure("mean_absolute_error", 1.8813559),
+                                   is_measure("calibration", 0.0449438)));
+}
+
+TEST(Scores, HaveNoCalibrationIfLabelsAreNegativeOrAllZero) {
+  EXPECT_EQ(kept_scores(io::Task::REGRESSION, {1, 2}, {-1, 5}).calibration, std::nullopt);
+  EXPECT_EQ(kept_scores(io::Task::BINARY, {1, 2}, {0, 0}).calibration, std::nullopt);
+}
+
+TEST(Scores, SkipRowsWithoutALabel) {
+  const float missing = std::nanf("");
+  const models::Scores classes = kept_scores(io::Task::MULTICLASS, {9, 0, 0, 1, 1, 0}, {missing, 1, 1}, {5, 3, 1});
+  EXPECT_EQ(classes.examples, 2);
+  EXPECT_EQ(classes.accuracy, 0.75);
+
+  models::ScoreKeeper keeper(io::Task::BINARY, 1);
+  keeper.add(std::vector<float>{5, 1, 2}, std::vector<float>{missing, 0, 1}, {},
+             std::vector<std::string_view>{"a", "b", "b"});
+  EXPECT_EQ(keeper.finish().group_auc, 1);
+
+  for (const io::Task task : {io::Task::BINARY, io::Task::REGRESSION, io::Task::MULTICLASS}) {
+    const models::Scores none = kept_scores(task, {1}, {missing});
+    EXPECT_EQ(none.examples, 0);
+    EXPECT_THAT(none.measures(), testing::IsEmpty());
+    EXPECT_EQ(none.describe(), "nothing to score");
+  }
+}
+
+TEST_F(Evaluating, FurtherLabelsAreDescribedMeasuredAndReported) {
+  models::Scores scores{.examples = 5, .loss = 0.5, .auc = 0.75};
+  EXPECT_EQ(scores.total_loss(), 0.5);
+  scores.label = "clicked";
+  scores.more_labels = {
+      {.task = io::Task::REGRESSION, .examples = 5, .loss = 8, .mean_absolute_error = 6, .label = "seconds"},
+      kept_scores(io::Task::BINARY, {}, {})};
+  scores.more_labels[1].label = "bought";
+  EXPECT_DOUBLE_EQ(scores.total_loss(), 2);
+  EXPECT_EQ(scores.describe(), R"(AUC 0.7500, log loss 0.5000 for "clicked"; RMSE 8, MAE 6 for "seconds"; )"
+                               R"(nothing to score for "bought" (0 rows))");
+  EXPECT_THAT(scores.measures(),
+              testing::ElementsAre(is_measure("log_loss", 0.5), is_measure("auc", 0.75), is_measure("seconds/rmse", 8),
+                                   is_measure("seconds/mean_absolute_error", 6)));
+  // A late member of a group reports scores that another member sent.
+  detail::Message message;
+  detail::Kept<models::Scores>::put(scores, message);
+  detail::Reader reader(message.bytes(), 0);
+  models::RunRecord record;
+  record.report.test = detail::Kept<models::Scores>::take(reader);
+  models::write_report("report.json", record);
+  EXPECT_EQ(nlohmann::json::parse(read_file("report.json"))["test"], nlohmann::json::parse(R"({
+    "examples": 5, "label": "clicked", "log_loss": 0.5, "auc": 0.75, "more_labels": {
+      "seconds": {"examples": 5, "label": "seconds", "rmse": 8, "mean_absolute_error": 6},
+      "bought": {"examples": 0, "label": "bought"}}})"));
 }
 
 }  // namespace

@@ -26,6 +26,14 @@ TEST(Metrics, AucIsTheWeightedShareOfRightlyOrderedPairsWithTiesAsHalf) {
   EXPECT_DOUBLE_EQ(metrics::auc(Floats{0.1F, 0.4F, 0.35F, 0.8F}, Floats{0, 0, 1, 1}), 0.75);
 }
 
+TEST(Metrics, AveragePrecisionTakesTiedExamplesTogether) {
+  const Floats scores{2, 0.5, 0.5, 0.5, -1, -1, 0, 3, -2, 1};
+  const Floats labels{1, 0, 1, 1, 0, 1, 0, 0, 0, 1};
+  // From scikit-learn's average_precision_score.
+  EXPECT_NEAR(metrics::average_precision(scores, labels, Floats{1, 2, 0.5, 3, 1, 2, 4, 0.25, 1, 0}), 0.6275058275,
+              1e-9);
+}
+
 TEST(Metrics, LogLossAndRmseMatchWorkedExamples) {
   EXPECT_DOUBLE_EQ(metrics::log_loss(Floats{0.5, 0.75}, Floats{1, 0}), std::log(8.0) / 2);
   EXPECT_NEAR(metrics::log_loss(Floats{0}, Floats{1}), 7 * std::log(10.0), 1e-9);
