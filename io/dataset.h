@@ -28,8 +28,8 @@ enum class Format { CSV, LIBSVM, LIBFFM };
 enum class Task { BINARY, REGRESSION, MULTICLASS, NONE, RANKING };
 
 /// MULTI is a list of categories. SPARSE is the indices and values of LIBSVM or libffm, which count as one column.
-/// ORDERED is whole numbers or dates, each of which is both a category and an amount.
-enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE, ORDERED };
+/// ORDERED is whole numbers or dates, each of which is both a category and an amount. VECTOR is a VectorColumn.
+enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE, ORDERED, VECTOR };
 
 /// The id of a value that the schema does not have. Pass kUnseen as the `padding_id` of a lookup.
 inline constexpr int64_t kUnseen = -1;
@@ -39,6 +39,14 @@ struct LabelOptions {
   std::string label{};
   Task task = Task::BINARY;
   std::optional<std::string> positive{};
+};
+
+/// A column whose cells are lists of `width` floats, such as a text's embedding. It has no rows in the table.
+struct VectorColumn {
+  std::string name{};
+  int64_t width = 0;
+
+  friend bool operator==(const VectorColumn&, const VectorColumn&) = default;
 };
 
 struct SchemaOptions {
@@ -99,6 +107,8 @@ struct SchemaOptions {
   /// The classes of `label`, in order, if they are known beforehand. They need not all occur, and any other label is
   /// refused.
   std::vector<std::string> classes{};
+  /// These are features whether or not `columns` lists them. Their widths may add up to 16,384.
+  std::vector<VectorColumn> vectors{};
 };
 
 /// How much of one column was unknown to a schema or a model. A list counts by its items.
@@ -138,6 +148,8 @@ class Schema {
   bool has_bags() const;
   /// The names of `Batch::separate_bags`, in order. A field of libffm is named by its number.
   std::vector<std::string> separate_bags() const;
+  /// In the order of `SchemaOptions::vectors`.
+  const std::vector<VectorColumn>& vectors() const;
 
   /// The column that is predicted. It is empty for LIBSVM and libffm, and if the task has no label.
   const std::string& label() const;
@@ -166,7 +178,7 @@ class Schema {
     int64_t first_row;
     int64_t rows;
   };
-  /// The columns that a row of data must have for a model to predict its label.
+  /// The columns that a row of data must have for a model to predict its label. The vector columns come last.
   std::vector<Column> columns() const;
 
   struct Key {
@@ -228,6 +240,8 @@ struct Batch {
   /// `{.labels = false}`.
   std::vector<std::vector<float>> more_labels{};
   std::vector<NamedBags> separate_bags{};
+  /// For each of the schema's `vectors`, [examples, width]. A missing vector is all zeros.
+  std::vector<std::vector<float>> vectors{};
   /// For the library's own use: in a stream, the amounts of the columns whose buckets follow the rows.
   std::vector<float> amounts{};
 };

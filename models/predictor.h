@@ -23,7 +23,7 @@ namespace lacuna::models {
 
 class RequestReader;
 
-/// One cell of a row. It keeps copies of the name and the text.
+/// One cell of a row. It keeps copies of the name and the value.
 ///
 /// A text is read as it would be in a file: "3.5" in a numeric column, "red|blue" in a list, "" for a missing value. A
 /// number or a truth value is the same value as any text for it. NaN is a missing value.
@@ -40,12 +40,15 @@ class Field {
       : column_(name), value_(uint64_t{number}) {}
   template <std::same_as<bool> Bool>
   Field(std::string_view name, Bool truth) : column_(name), value_(std::string(truth ? "true" : "false")) {}
+  /// For a vector column. No numbers stand for a missing vector.
+  Field(std::string_view name, std::span<const float> numbers)
+      : column_(name), value_(std::vector<float>(numbers.begin(), numbers.end())) {}
 
  private:
   friend class RequestReader;
 
   std::string column_;
-  std::variant<std::string, float, double, int64_t, uint64_t> value_;
+  std::variant<std::string, float, double, int64_t, uint64_t, std::vector<float>> value_;
 };
 
 /// A field for each of the model's columns, in any order. Fields of other columns are ignored. For a model of LIBSVM or

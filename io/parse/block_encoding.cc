@@ -78,7 +78,7 @@ void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
       keys[i] = block.ids[i] == kUnseen ? kUnseen : keys[i];
   }
   schema.set_keys_of_pairs(keys);
-  for (size_t i = 0; schema.columns[0].reading == Reading::SCALED && i < block.entries.size(); ++i) {
+  for (size_t i = 0; schema.is_scaled() && i < block.entries.size(); ++i) {
     const float factor = schema.columns[0].scales.factor(hashed_number(static_cast<uint32_t>(block.entry_keys[i])));
     block.entries[i].weight = damped(block.entries[i].weight * factor);
   }
@@ -176,6 +176,8 @@ void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch
   };
   schema.is_keyed() ? copy(id_keys, batch.ids) : copy(ids, batch.ids);
   copy(kept_numbers, batch.numbers);
+  batch.vectors.resize(vectors.size());
+  for (size_t i = 0; i < vectors.size(); ++i) copy(vectors[i], batch.vectors[i]);
   if (!schema.has_bags()) return;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   clear_bags(data, batch);

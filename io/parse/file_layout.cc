@@ -27,6 +27,7 @@ FileLayout::FileLayout(const detail::SchemaData& of, std::optional<CsvHead> csv_
   }
   for (const size_t position : used) head->require_values(position);
   used.insert(columns.begin(), columns.end());
+  used.insert(vectors.begin(), vectors.end());
   used_positions.assign(used.begin(), used.end());
 }
 
@@ -94,6 +95,10 @@ void FileLayout::find_named_columns() {
     columns.push_back(column.is_companion() ? head->column(column.name) : take(column.name));
     head->require_values(columns.back(), column.is_bag());
   }
+  for (const VectorColumn& column : schema.vectors) {
+    vectors.push_back(take(column.name));
+    head->require_values(vectors.back(), true);
+  }
   if (!extras.group.empty()) group = head->column(extras.group, false);
 }
 
@@ -103,8 +108,9 @@ CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
                  .columns = schema.unnamed_columns,
                  .labels = 1 + std::ssize(schema.more_labels)};
   if (schema.unnamed_columns == 0)
-    hints.anchor = has_labels && has_label(schema.task) ? schema.label : schema.columns[0].name;
-  hints.needed_names = std::ranges::count_if(schema.columns, std::not_fn(&ColumnFeature::is_companion));
+    hints.anchor = has_labels && has_label(schema.task) ? schema.label : schema.first_feature();
+  hints.needed_names =
+      std::ranges::count_if(schema.columns, std::not_fn(&ColumnFeature::is_companion)) + std::ssize(schema.vectors);
   return hints;
 }
 

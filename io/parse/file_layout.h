@@ -39,6 +39,7 @@ struct FileLayout {
   std::optional<CsvHead> head;
   Extras extras;
   std::vector<size_t> columns{};
+  std::vector<size_t> vectors{};
   /// The labels that are read, and if there is a head their positions.
   std::vector<LabelColumn> labels{};
   std::vector<size_t> label_positions{};

@@ -39,6 +39,7 @@ void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& build
       texts[i * kRowsAtOnce + waiting_rows] = cells[layout.columns[waiting[i]]];
     if (++waiting_rows == kRowsAtOnce) add_waiting();
     for (const size_t column : at_once) builder.add_cell(column, cells[layout.columns[column]]);
+    for (size_t i = 0; i < layout.vectors.size(); ++i) builder.vector_cell(i).read(cells[layout.vectors[i]]);
     if (layout.weight)
       block.add_weight({block.text, rows.line(), layout.schema.weight, cells[*layout.weight]}, layout.schema.task);
     if (layout.group) block.groups.push_back(cells[*layout.group]);
@@ -79,6 +80,8 @@ BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema,
         block.groups, block.long_texts, block.spare_texts, block.id_keys, block.entry_keys);
   block.keys.resize(schema.columns.size());
   std::ranges::for_each(block.keys, clear);
+  block.vectors.resize(schema.vectors.size());
+  std::ranges::for_each(block.vectors, clear);
   block.labels.resize(1 + schema.more_labels.size());
   for (ParsedBlock::Labels& cells : block.labels) clear(cells.texts, cells.values);
   block.numbers.resize(schema.columns.size() + block.labels.size() + 1);
@@ -197,7 +200,7 @@ void BlockBuilder::add_entry(size_t column, std::string_view text, float weight,
 
 void BlockBuilder::end_row() {
   block_.lines.push_back(line_);
-  if (schema_.columns.back().is_bag()) block_.entry_ends.push_back(std::ssize(block_.entries));
+  if (has_bags_) block_.entry_ends.push_back(std::ssize(block_.entries));
 }
 
 inline void BlockBuilder::add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place) {

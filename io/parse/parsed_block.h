@@ -13,6 +13,7 @@
 #include "io/parse/bags.h"
 #include "io/parse/file_layout.h"
 #include "io/parse/unknown_values.h"
+#include "io/parse/vector_cells.h"
 #include "io/text/cell_values.h"
 #include "io/text/csv.h"
 
@@ -102,6 +103,8 @@ struct ParsedBlock : RawBlock {
   std::vector<Labels> labels;
   std::vector<float> weights;
   std::vector<float> kept_numbers;
+  /// By vector column.
+  std::vector<std::vector<float>> vectors;
   std::vector<std::string_view> groups;
   /// One reader for each column, then one for each of `labels`, and one for the weight.
   std::vector<NumberReader> numbers;
@@ -115,8 +118,8 @@ struct ParsedBlock : RawBlock {
   std::vector<float> outputs;
 };
 
-/// Fills a block row by row. In each row, call `add_cell` or `add_number` once for each feature, in the schema's order;
-/// for LIBSVM or libffm, call `add_feature` for each feature. The block borrows the texts.
+/// Fills a block row by row. In each row, call `add_cell` or `add_number` once for each feature, in the schema's order,
+/// and read each `vector_cell`. For LIBSVM or libffm, call `add_feature` for each feature. The block borrows the texts.
 class BlockBuilder {
  public:
   /// Empties the block, except for its `text`.
@@ -142,6 +145,10 @@ class BlockBuilder {
   void add_items(size_t column, std::span<const std::string_view> items);
   /// Adds the value of a numeric column. NaN means a missing number.
   void add_number(size_t column, float number);
+  /// `column` is a position in the schema's `vectors`.
+  VectorCell vector_cell(size_t column) {
+    return {block_.text, line_, schema_.vectors[column], block_.vectors[column]};
+  }
   /// `field` is empty for LIBSVM.
   void add_feature(std::string_view field, std::string_view index, float value);
   void end_row();
@@ -168,6 +175,7 @@ class BlockBuilder {
   std::vector<size_t> kept_places_;
   int64_t singles_;
   int64_t width_;
+  bool has_bags_ = schema_.has_bags();
   int64_t line_ = 0;
   size_t first_ = 0;
 };

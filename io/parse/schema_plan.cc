@@ -35,6 +35,7 @@ class ColumnRoles {
         kinds_(head.names.size()),
         is_used_(head.names.size(), options.columns.empty()),
         is_id_(head.names.size()),
+        is_vector_(head.names.size()),
         groups_(head.names.size()) {
     for (const std::string& name : options.columns) is_used_[head.column(name)] = true;
     for (const std::string& name : options.ids) is_used_[head.column(name)] = is_id_[head.column(name)] = true;
@@ -46,8 +47,10 @@ class ColumnRoles {
         is_used_[column] = true;
       }
     }
+    for (const VectorColumn& vector : options.vectors) is_used_[head.column(vector.name)] = true;
     for (const std::string& name : options.ignore) is_used_[head.column(name)] = false;
     set_labels_aside(options);
+    for (const VectorColumn& vector : options.vectors) set_vector_aside(vector.name);
     tell(options.numeric, Encoding::BUCKETS);
     tell(options.categorical, Encoding::VOCABULARY);
     tell(options.ids, Encoding::VOCABULARY);
@@ -66,6 +69,8 @@ class ColumnRoles {
   }
 
   bool is_used(size_t column) const { return is_used_[column] && !head_.names[column].empty(); }
+  /// A vector column does not count as used.
+  bool is_vector(size_t column) const { return is_vector_[column]; }
   bool is_id(size_t column) const { return is_id_[column]; }
   /// The column's position in `shared_vocabularies`.
   std::optional<size_t> group(size_t column) const { return groups_[column]; }
@@ -84,12 +89,21 @@ class ColumnRoles {
     for (const size_t column : labels) is_used_[column] = false;
   }
 
+  void set_vector_aside(const std::string& name) {
+    const size_t column = head_.column(name);
+    if (is_vector(column)) head_.fail(fmt::format("{{.vectors}} names column {} twice", quote(name)));
+    if (!is_used(column)) head_.fail(fmt::format("column {} is in {{.vectors}}, but is not learnt from", quote(name)));
+    is_used_[column] = false;
+    is_vector_[column] = true;
+  }
+
   void tell(const std::vector<std::string>& names, Encoding kind) {
     for (const std::string& name : names) {
       const size_t column = head_.column(name);
+      if (is_vector(column) || kinds_[column].value_or(kind) != kind)
+        head_.fail(fmt::format("column {} is given two kinds", quote(name)));
       if (!is_used(column) && is_revised_) continue;
       if (!is_used(column)) head_.fail(fmt::format("column {} is given a kind, but is not learnt from", quote(name)));
-      if (kinds_[column].value_or(kind) != kind) head_.fail(fmt::format("column {} is given two kinds", quote(name)));
       kinds_[column] = kind;
     }
   }
@@ -99,6 +113,7 @@ class ColumnRoles {
   std::vector<std::optional<Encoding>> kinds_;
   std::vector<bool> is_used_;
   std::vector<bool> is_id_;
+  std::vector<bool> is_vector_;
   std::vector<std::optional<size_t>> groups_;
 };
 
@@ -197,7 +212,8 @@ std::vector<size_t> unused_columns_of_log(const SchemaOptions& options, const Cs
   std::vector<size_t> unused;
   for (size_t i = 0; options.task == Task::RANKING && i < head.names.size(); ++i) {
     const auto is_this = [&](const std::string& name) { return is_one_of(name, {head.names[i]}); };
-    if (!roles.is_used(i) && !is_this(options.weight) && std::ranges::none_of(options.ignore, is_this))
+    if (!roles.is_used(i) && !roles.is_vector(i) && !is_this(options.weight) &&
+        std::ranges::none_of(options.ignore, is_this))
       unused.push_back(i);
   }
   return unused;
@@ -253,6 +269,12 @@ void check_schema_options(const SchemaOptions& options) {
     if (!has_label(more.task)) throw Error("each of {.more_labels} must be binary, multiclass or a regression");
     check_label(more);
   }
+  for (int64_t room = kMaxVectorFloats; const VectorColumn& vector : options.vectors) {
+    if (vector.width < 1 || vector.width > room)
+      throw Error(fmt::format("vector column {} has the width {}; each needs 1 at least, and all together may have {}",
+                              quote(vector.name), vector.width, kMaxVectorFloats));
+    room -= vector.width;
+  }
   if (options.delimiter.find_first_of("\"\r\n") != std::string::npos)
     throw Error("{.delimiter} cannot hold a quote or a line end");
 }
@@ -267,6 +289,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
     schema.more_labels.push_back({.name = head.names[head.column(more.label)], .task = more.task});
   if (!options.weight.empty()) schema.weight = head.names[head.column(options.weight)];
   const ColumnRoles roles(options, head, is_revised);
+  for (const VectorColumn& vector : options.vectors)
+    schema.vectors.push_back({head.names[head.column(vector.name)], vector.width});
   const std::vector<size_t> unused = unused_columns_of_log(options, head, roles);
   std::vector<size_t> sampled = unused;
   for (size_t i = 0; i < head.names.size(); ++i) {
@@ -296,14 +320,14 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
                     head.path, quote(head.delimiter)));
   if (const int64_t unnamed = std::ranges::count(head.names, ""); unnamed > 0)
     notes.push_back(fmt::format("{}: left out {} with no name", head.path, counted(unnamed, "column")));
-  if (schema.columns.empty())
+  if (schema.columns.empty() && schema.vectors.empty())
     throw Error(fmt::format("{}: there is no column to learn from{}", head.path,
                             has_label(options.task) ? " besides the label" : ""));
   std::ranges::stable_sort(schema.columns, {}, [](const ColumnFeature& column) {
     return std::pair(column.is_bag(), column.is_companion());
   });
   share_vocabularies(options, head, roles, schema.columns);
-  schema.has_separate_bags = options.separate_bags && schema.columns.back().is_bag();
+  schema.has_separate_bags = options.separate_bags && schema.has_bags();
   if (options.cross) add_crosses(schema, head.path);
   return schema;
 }
@@ -313,7 +337,7 @@ detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format forma
   const auto lists = {&options.columns,     &options.ignore, &options.numeric,
                       &options.categorical, &options.multi,  &options.ids};
   if (options.cross || (!options.weight.empty() && !table) || !options.more_labels.empty() ||
-      !options.shared_vocabularies.empty() ||
+      !options.shared_vocabularies.empty() || !options.vectors.empty() ||
       !std::ranges::all_of(lists, [](const auto* list) { return list->empty(); })) {
     if (table) table->fail("a sparse matrix has no columns to choose or cross");
     throw Error(fmt::format("{}: a {} file has no columns to choose, cross or weight by", path,

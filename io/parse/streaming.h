@@ -15,7 +15,7 @@ struct Stream {
   int threads = 0;
   /// Called with each encoded block, on any thread. Several calls may run at once.
   std::function<void(ParsedBlock&)> work{};
-  /// Called with each block after `work`, in the file's order. The block's first label is final by then.
+  /// Called with each block after `work`, in the file's order. The block's labels are final by then.
   std::function<void(const ParsedBlock&)> use{};
   /// Called when all the blocks that `use` has received are known to have been read correctly. That is usually after
   /// every block. A number such as 1,234 delays the call until a later number shows what the comma means.

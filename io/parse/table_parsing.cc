@@ -58,6 +58,7 @@ class SliceParser {
         builder_.add_cell(input.column, number_cell(input.cells, row, input.feature.name).text);
       }
     }
+    for (size_t i = 0; i < layout_.vectors.size(); ++i) add_vector(i, row);
     if (layout_.weight) add_weight(cells(*layout_.weight), row);
     if (layout_.group) block_.groups.push_back(cells(*layout_.group).text(row, arena_));
     builder_.end_row();
@@ -108,6 +109,17 @@ class SliceParser {
     items_.resize(end - begin);
     input.cells.child(0).texts(begin, items_, arena_);
     builder_.add_items(input.column, items_);
+  }
+
+  void add_vector(size_t column, int64_t row) {
+    const VectorCell cell = builder_.vector_cell(column);
+    const ArrowCells lists = cells(layout_.vectors[column]);
+    if (lists.type().shape() != CellShape::LIST) return cell.read(lists.text(row, arena_));
+    const ArrowCells items = lists.child(0);
+    const std::pair range = lists.items(row);
+    if (range.second > range.first && !items.type().is_number())
+      cell.fail("the list's items are not floats or integers; convert them");
+    cell.read(range.second - range.first, [&](int64_t i) { return to_float(items.number(range.first + i)); });
   }
 
   void add_sparse_features(const Input& input, int64_t row) {

@@ -69,6 +69,7 @@ std::vector<UnknownValues> UnknownTally::by_column(const detail::SchemaData& sch
       all[place].example = count.example;
     }
   }
+  for (const VectorColumn& column : schema.vectors) all.push_back({column.name});
   return all;
 }
 

@@ -79,7 +79,7 @@ class Encoder {
   /// gets one if its values have grown large. A hashed schema cannot tell which indices it had.
   void fit_scales(bool is_new) {
     constexpr int32_t kLeastLateExponent = 3;
-    if (schema_.columns[0].reading != Reading::SCALED) return;
+    if (!schema_.is_scaled()) return;
     int64_t large =
         std::ranges::count_if(rows_.entries.values, [](const auto& entry) { return std::abs(entry.weight) >= 2; });
     if (ranks_ != nullptr) ranks_->add_up<int64_t>("count large values", {&large, 1});

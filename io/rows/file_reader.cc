@@ -27,6 +27,7 @@ FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail:
   rows_->schema = std::move(schema);
   rows_->width = schema_.ids_per_example();
   if (extras_.labels) rows_->more_labels.resize(schema_.more_labels.size());
+  rows_->vectors.resize(schema_.vectors.size());
   rows_->has_weights = extras_.labels;
   codes_.values.resize(schema_.columns.size());
 }
@@ -92,6 +93,7 @@ void FileReader::store(ParsedBlock& block) {
     (ranks_ != nullptr ? own_labels_[label] : rows_->label(label)).append(block.labels[label].values);
   (ranks_ != nullptr ? own_weights_ : rows_->weights).append(block.weights);
   rows_->numbers.append(block.kept_numbers);
+  for (size_t i = 0; i < block.vectors.size(); ++i) rows_->vectors[i].append(block.vectors[i]);
   if (schema_.has_separate_bags || (growing_ != nullptr && std::ssize(schema_.columns) > schema_.single_columns() + 1))
     rows_->entry_origins.append(block.entry_origins);
 }
@@ -129,6 +131,7 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
   if (!may_be_empty && rows_->count == 0) throw Error(name_ + ": there are no rows");
   const auto finish_all = [](auto&... spools) { (spools.finish(), ...); };
   finish_all(rows_->ids, rows_->entries, rows_->entry_origins, rows_->entry_ends, rows_->weights, rows_->numbers);
+  std::ranges::for_each(rows_->vectors, finish_all);
   for (size_t label = 0; label < label_texts_.size(); ++label) finish_label(label);
   if (const std::span weights = rows_->weights.values;
       !weights.empty() && std::ranges::count(weights, 0) == std::ssize(weights))
@@ -150,7 +153,7 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
 
 void FileReader::note_label_in_header() const {
   const bool is_labelled = has_label(schema_.task);
-  if (schema_.unnamed_columns == 0 && to_number(is_labelled ? schema_.label : schema_.columns[0].name))
+  if (schema_.unnamed_columns == 0 && to_number(is_labelled ? schema_.label : schema_.first_feature()))
     rows_->notes.push_back(
         fmt::format("{}: the {} column's name is a number; if the first line is a row, use {{.header = false}}", name_,
                     is_labelled ? "label" : "first"));

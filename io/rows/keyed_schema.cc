@@ -120,7 +120,7 @@ void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions&
   const auto layout = [&] { return FileLayout(schema, plan.head, {.labels = true}); };
   parse_good_rows(layout(), options, block);
   fit_classes(block, options, plan);
-  if (schema.columns[0].reading == Reading::SCALED) fit_keyed_scales(block, schema.columns[0]);
+  if (schema.is_scaled()) fit_keyed_scales(block, schema.columns[0]);
 
   // These rows borrow the block's memory, so they need no temporary file.
   detail::StoredRows rows;

@@ -51,7 +51,7 @@ std::string anchor_of(const SchemaOptions& options, bool may_lack_names) {
   for (const std::vector<std::string>* names : column_lists(options)) {
     if (!may_lack_names && !names->empty()) return names->front();
   }
-  return options.weight;
+  return options.vectors.empty() ? options.weight : options.vectors[0].name;
 }
 
 void drop_absent_names(SchemaOptions& options, const CsvHead& head, std::set<std::string>& found) {

@@ -59,6 +59,7 @@ void for_each_array(const Use& use, Batch& batch, const Batches&... others) {
   for (const auto array : {&Batch::numbers, &Batch::amounts, &Batch::labels, &Batch::weights})
     use(batch.*array, others.*array...);
   for (size_t i = 0; i < batch.more_labels.size(); ++i) use(batch.more_labels[i], others.more_labels[i]...);
+  for (size_t i = 0; i < batch.vectors.size(); ++i) use(batch.vectors[i], others.vectors[i]...);
 }
 
 /// Adds the rows [first, end) of one batch to another.
@@ -268,6 +269,7 @@ bool RowStream::peek(int64_t count, Batch& batch) {
   count = std::min(count, whole_rows());
   const detail::SchemaData& schema = *detail::DatasetAccess::data(*schema_);
   batch.more_labels.resize(schema.more_labels.size());
+  batch.vectors.resize(schema.vectors.size());
   for_each_array([](auto& array) { array.clear(); }, batch);
   clear_bags(schema, batch);
   int64_t first = skipped_;

@@ -26,6 +26,7 @@ uint64_t digest_of_plan(const detail::SchemaData& schema) {
                                  schema.multi_separator, schema.min_count, schema.hash_rows, schema.crosses.size());
   plan += schema.has_separate_bags ? " separate" : "";
   plan += schema.keeps_numbers ? " numbers" : "";
+  for (const VectorColumn& column : schema.vectors) plan += fmt::format(" {} {}", column.name, column.width);
   for (const LabelColumn& label : schema.more_labels)
     plan += fmt::format(" {} {}", label.name, static_cast<int>(label.task));
   for (const ColumnFeature& column : schema.columns)

@@ -57,6 +57,7 @@ uint64_t StoredRows::fingerprint(const Ranks* team) const {
   add(labels, weights);
   for (const io::Spool<float>& more : more_labels) add(more);
   if (schema->keeps_numbers) add_features(numbers);
+  for (const io::Spool<float>& column : vectors) add_features(column);
   return is_split() ? team->from_each("fingerprint", hash).front() : hash;
 }
 
@@ -87,6 +88,9 @@ void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
   batch.weights.resize(has_weights ? rows.size() : 0, 1);
   pick(ids.values, held.first, width, batch.ids);
   pick(numbers.values, held.first, std::ssize(numbers.values) / std::max<int64_t>(1, held.count), batch.numbers);
+  batch.vectors.resize(vectors.size());
+  for (size_t i = 0; i < vectors.size(); ++i)
+    pick(vectors[i].values, held.first, schema->vectors[i].width, batch.vectors[i]);
 
   const std::span<const int64_t> ends = entry_ends.values;
   io::clear_bags(*schema, batch);

@@ -63,6 +63,8 @@ struct StoredRows {
   io::Spool<float> weights;
   /// [held.count, number columns]
   io::Spool<float> numbers;
+  /// For each vector column, [held.count, its width].
+  std::deque<io::Spool<float>> vectors;
   std::vector<std::string> notes;
   std::vector<io::UnknownValues> unknown_values;
 };

@@ -164,6 +164,7 @@ const std::string& Schema::positive_label() const { return data_->classes.positi
 const std::vector<std::string>& Schema::classes() const { return data_->classes.all; }
 const std::string& Schema::weight() const { return data_->weight; }
 const std::string& Schema::label() const { return data_->label; }
+const std::vector<VectorColumn>& Schema::vectors() const { return data_->vectors; }
 bool Schema::is_hashed() const { return data_->hash_rows > 0; }
 bool Schema::is_keyed() const { return data_->is_keyed; }
 
@@ -198,6 +199,7 @@ std::vector<Schema::Column> Schema::columns() const {
          with_buckets.contains(column.name) ? ColumnKind::ORDERED : kKinds[static_cast<size_t>(column.encoding)],
          first_rows_[owner], is_hashed() ? 0 : first_rows_[owner + 1] - first_rows_[owner]});
   }
+  for (const VectorColumn& column : vectors()) all.push_back({column.name, ColumnKind::VECTOR, 0, 0});
   return all;
 }
 
@@ -215,7 +217,7 @@ std::vector<std::string> Schema::number_columns() const {
   return names;
 }
 
-bool Schema::has_bags() const { return data_->columns.back().is_bag(); }
+bool Schema::has_bags() const { return data_->has_bags(); }
 
 Schema::Key Schema::key(int64_t row) const {
   if (row < 0 || row >= first_rows_.back())
@@ -251,6 +253,8 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
   const std::vector<ColumnFeature>& columns = data_->columns;
   const auto feature = std::ranges::find(columns, column, &ColumnFeature::name);
   if (feature == columns.end()) {
+    if (std::ranges::count(vectors(), column, &VectorColumn::name) > 0)
+      throw Error(fmt::format("column {} holds vectors, which have no table rows", quote(column)));
     std::vector<std::string> names(columns.size());
     std::ranges::transform(columns, names.begin(), &ColumnFeature::name);
     throw Error(fmt::format("the schema has no column {}; it has {}", quote(column), quote_list(names)));
@@ -274,7 +278,7 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
 
 float Schema::scale(int64_t row) const {
   const int32_t number = is_keyed() ? hashed_number(static_cast<uint32_t>(row)) : static_cast<int32_t>(row);
-  return is_hashed() ? 1 : data_->columns[0].scales.factor(number);
+  return is_hashed() || !data_->is_scaled() ? 1 : data_->columns[0].scales.factor(number);
 }
 
 int64_t Schema::bucket_row(std::string_view column, std::string_view value) const {
@@ -294,6 +298,10 @@ std::string Schema::describe() const {
   for (const ColumnFeature& column : data_->columns) {
     if (!column.is_companion() && ++count <= kMostShown)
       lines.emplace_back(quote(column.name), describe_column(column, *data_));
+  }
+  for (const VectorColumn& column : vectors()) {
+    if (++count <= kMostShown)
+      lines.emplace_back(quote(column.name), "vector       " + counted(column.width, "number"));
   }
   size_t width = 0;
   for (const auto& line : lines) width = std::max(width, line.first.size());

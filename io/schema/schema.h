@@ -27,6 +27,8 @@ namespace lacuna::io {
 
 inline constexpr int64_t kMaxCrossedColumns = 128;
 inline constexpr int64_t kMaxFields = 128;
+/// The most floats that the vector columns of one row may have together.
+inline constexpr int64_t kMaxVectorFloats = 16'384;
 inline constexpr int64_t kMaxTableRows = (int64_t{1} << 31) - 1;
 
 enum class Encoding {
@@ -157,7 +159,7 @@ struct ValuePair {
 /// keys. The other bits hold the low bits of a text's hash, or a bucket's number. No key is negative.
 class KeyLayout {
  public:
-  explicit KeyLayout(size_t features) : low_bits_(63 - static_cast<int>(std::bit_width(features))) {}
+  explicit KeyLayout(size_t features) : low_bits_(63 - static_cast<int>(std::bit_width(features | 1))) {}
 
   int64_t keys_per_feature() const { return int64_t{1} << low_bits_; }
   int64_t key(int64_t feature, uint64_t value) const {
@@ -198,7 +200,11 @@ struct SchemaData {
   int64_t owner_of(int64_t feature) const {
     return feature < std::ssize(columns) ? columns[feature].owner.value_or(feature) : feature;
   }
-  bool is_canonical() const { return columns[0].is_canonical; }
+  bool is_canonical() const { return columns.empty() || columns[0].is_canonical; }
+  bool has_bags() const { return !columns.empty() && columns.back().is_bag(); }
+  /// True if the only column is SPARSE, and has scales.
+  bool is_scaled() const { return format != io::Format::CSV && columns[0].reading == io::Reading::SCALED; }
+  const std::string& first_feature() const { return columns.empty() ? vectors[0].name : columns[0].name; }
   /// A value that training had in the column, or an empty text.
   std::string example_of(int64_t column) const;
   /// How often a value of the column must occur to get a row.
@@ -252,6 +258,7 @@ struct SchemaData {
   int64_t min_count = 1;
   /// The number of table rows in a hashed schema. Otherwise 0.
   int64_t hash_rows = 0;
+  /// The features that have table rows. There may be none if there are `vectors`.
   std::vector<io::ColumnFeature> columns{};
   std::vector<io::CrossFeature> crosses{};
   std::vector<io::LabelColumn> more_labels{};
@@ -262,6 +269,7 @@ struct SchemaData {
   bool has_listed_classes = false;
   /// True if every batch has `numbers`.
   bool keeps_numbers = false;
+  std::vector<io::VectorColumn> vectors{};
 };
 
 struct DatasetAccess {

@@ -37,7 +37,7 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
   const auto label_extends = [](const LabelColumn& old, const LabelColumn& now) {
     return std::ranges::mismatch(old.classes.all, now.classes.all).in1 == old.classes.all.end();
   };
-  if (from.hash_rows != to.hash_rows || from.is_keyed != to.is_keyed ||
+  if (from.hash_rows != to.hash_rows || from.is_keyed != to.is_keyed || from.vectors != to.vectors ||
       !std::ranges::equal(from.more_labels, to.more_labels, label_extends) ||
       !label_extends({.classes = from.classes}, {.classes = to.classes}) ||
       !std::ranges::equal(from.columns, to.columns, column_extends) ||

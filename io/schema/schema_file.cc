@@ -21,6 +21,7 @@ constexpr const char* kMoreLabelsKey = "lacuna.more_labels";
 constexpr const char* kSeparateBagsKey = "lacuna.separate_bags";
 constexpr const char* kListedClassesKey = "lacuna.listed_classes";
 constexpr const char* kKeepsNumbersKey = "lacuna.keep_numbers";
+constexpr const char* kVectorCountKey = "lacuna.vectors";
 constexpr const char* kValueKeysKey = "lacuna.value_keys";
 constexpr const char* kKeyHashName = "xxh3";
 constexpr const char* kCrossCountKey = "lacuna.crosses";
@@ -48,7 +49,7 @@ constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamed
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
 constexpr std::array<std::string_view, 5> kTaskNames{"binary", "regression", "multiclass", "none", "ranking"};
 
-/// Names the fields and tensors of one column, cross or further label.
+/// Names the fields and tensors of one column, cross, vector column or further label.
 struct FeatureNames {
   std::string field(std::string_view part) const { return fmt::format("lacuna.{}.{}.{}", group, index, part); }
   std::string tensor(std::string_view part) const {
@@ -297,6 +298,26 @@ CrossFeature load_cross(Archive& archive, const FeatureNames& names, const detai
   return cross;
 }
 
+void store_vectors(std::span<const VectorColumn> vectors, SafetensorsContents& contents) {
+  if (!vectors.empty()) contents.metadata[kVectorCountKey] = std::to_string(vectors.size());
+  for (FeatureNames names{"vectors", 0}; names.index < std::ssize(vectors); ++names.index) {
+    contents.tensors[names.tensor("name")] = text_tensor(vectors[names.index].name);
+    contents.metadata[names.field("width")] = std::to_string(vectors[names.index].width);
+  }
+}
+
+std::vector<VectorColumn> load_vectors(Archive& archive) {
+  std::vector<VectorColumn> vectors;
+  int64_t room = kMaxVectorFloats;
+  for (FeatureNames names{"vectors", 0}; names.index < archive.count_field(kVectorCountKey); ++names.index) {
+    const int64_t width = archive.count_field(names.field("width"));
+    if (width < 1 || width > room) archive.refuse_unknown(names.field("width"));
+    room -= width;
+    vectors.push_back({load_text(archive, names.tensor("name")), width});
+  }
+  return vectors;
+}
+
 bool are_columns_consistent(const detail::SchemaData& schema) {
   for (int64_t i = 0; i < std::ssize(schema.columns); ++i) {
     const ColumnFeature& column = schema.columns[i];
@@ -305,7 +326,8 @@ bool are_columns_consistent(const detail::SchemaData& schema) {
     const ColumnFeature& owner = schema.columns[schema.owner_of(i)];
     if (column.size() > 0 || owner.owner != column.owner || owner.min_count != column.min_count) return false;
   }
-  return !schema.columns.empty() && std::ranges::is_sorted(schema.columns, {}, &ColumnFeature::is_bag) &&
+  return (schema.vectors.empty() ? !schema.columns.empty() : schema.format == Format::CSV && schema.is_canonical()) &&
+         std::ranges::is_sorted(schema.columns, {}, &ColumnFeature::is_bag) &&
          (!schema.has_separate_bags || (schema.format != Format::LIBSVM && schema.separate_bag_count() > 0));
 }
 
@@ -343,6 +365,7 @@ void store_schema(const Schema& schema, SafetensorsContents& contents) {
   for (const auto& [key, count] : optional_counts(data)) contents.metadata[key] = std::to_string(*count);
   for (int64_t i = 0; i < std::ssize(data.columns); ++i) store_column(data.columns[i], {"columns", i}, contents);
   for (int64_t i = 0; i < std::ssize(data.crosses); ++i) store_cross(data.crosses[i], {"crosses", i}, contents);
+  store_vectors(data.vectors, contents);
 }
 
 Schema load_schema(Archive& archive) {
@@ -379,6 +402,7 @@ Schema load_schema(Archive& archive) {
   }
   for (int64_t i = 0, count = archive.count_field(kColumnCountKey); i < count; ++i)
     schema->columns.push_back(load_column(archive, {"columns", i}));
+  if (archive.has_field(kVectorCountKey)) schema->vectors = load_vectors(archive);
   if (!are_columns_consistent(*schema)) archive.fail("the file is corrupted: its columns make no schema");
   for (int64_t i = 0, count = archive.count_field(kCrossCountKey); i < count; ++i)
     schema->crosses.push_back(load_cross(archive, {"crosses", i}, *schema));

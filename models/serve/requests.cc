@@ -23,6 +23,7 @@ std::optional<double> RequestReader::number_in(const Field& field) {
 
 RequestReader::RequestReader(const detail::SchemaData& schema) : schema_(schema) {
   for (const io::ColumnFeature& column : schema.columns) name_numbers_.push_back(column_names_.add(column.name));
+  for (const io::VectorColumn& column : schema.vectors) vector_name_numbers_.push_back(column_names_.add(column.name));
   fields_.resize(column_names_.size());
   // Errors then start with "request:3:" for the third row.
   block_.text.path = "request";
@@ -56,7 +57,15 @@ void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builde
                        text_of(field, feature.is_canonical && !feature.is_ordered() && !feature.is_companion()));
     }
   }
+  for (size_t i = 0; i < vector_name_numbers_.size(); ++i)
+    read_vector(*fields_[vector_name_numbers_[i]], builder.vector_cell(i));
   builder.end_row();
+}
+
+void RequestReader::read_vector(const Field& field, const io::VectorCell& cell) {
+  const auto* const numbers = std::get_if<std::vector<float>>(&field.value_);
+  if (numbers == nullptr) return cell.read(text_of(field));
+  cell.read(std::ssize(*numbers), [&](int64_t i) { return (*numbers)[i]; });
 }
 
 void RequestReader::add_sparse_feature(const Field& field, io::BlockBuilder& builder) {
@@ -115,8 +124,10 @@ std::string_view RequestReader::text_of(const Field& field, bool refuses_rounded
                                                                         : fmt::to_string(value));
         } else if constexpr (std::is_integral_v<Value>) {
           return number_texts_.emplace_front(fmt::to_string(value));
-        } else {
+        } else if constexpr (std::is_same_v<Value, std::string>) {
           return io::trim(value);
+        } else {
+          refuse_row(fmt::format("column {} is given a vector, but is not a vector column", io::quote(field.column_)));
         }
       },
       field.value_);

@@ -37,10 +37,11 @@ class RequestReader {
  private:
   void add_row(std::span<const Field> row, io::BlockBuilder& builder);
   void add_sparse_feature(const Field& field, io::BlockBuilder& builder);
+  void read_vector(const Field& field, const io::VectorCell& cell);
   /// Sets `fields_`.
   void match_columns(std::span<const Field> row);
   const Field& field_in_other_case(std::span<const Field> row, std::string_view column) const;
-  /// Nothing if the field is a text.
+  /// Nothing if the field is a text or a vector.
   static std::optional<double> number_in(const Field& field);
   /// With `refuses_rounded`, a float must be small enough to hold every digit of an id.
   std::string_view text_of(const Field& field, bool refuses_rounded = false);
@@ -51,6 +52,7 @@ class RequestReader {
   /// The columns' distinct names, and for each of the schema's features, the number of its name.
   io::Vocabulary column_names_;
   std::vector<int32_t> name_numbers_;
+  std::vector<int32_t> vector_name_numbers_;
   io::ParsedBlock block_;
   /// The field of each name in the row that is being read.
   std::vector<const Field*> fields_;

@@ -71,6 +71,11 @@ bool expect_as_one_process(int ranks, const std::function<io::Dataset(const dist
     for (const io::Batch& share : shares) std::ranges::copy(share.more_labels[label], std::back_inserter(joined));
     EXPECT_THAT(joined, testing::Pointwise(testing::NanSensitiveFloatEq(), expected.more_labels[label]));
   }
+  for (size_t column = 0; column < expected.vectors.size(); ++column) {
+    std::vector<float> joined;
+    for (const io::Batch& share : shares) std::ranges::copy(share.vectors.at(column), std::back_inserter(joined));
+    EXPECT_TRUE(joined == expected.vectors[column]);
+  }
   for (size_t bag = 0; bag < expected.separate_bags.size(); ++bag) {
     Ints joined;
     for (const io::Batch& share : shares)
@@ -113,6 +118,14 @@ TEST_F(SplitReading, LabelsMayBeNoneOrSeveralAndVocabulariesShared) {
         .separate_bags = true,
         .shared_vocabularies = {{"user", "tags"}}}})
     EXPECT_TRUE(expect_as_one_process(3, {"log.csv"}, options));
+}
+
+TEST_F(SplitReading, EachRankHoldsItsOwnVectorsAndNumbers) {
+  std::ostringstream text("y,v,x\n", std::ios::ate);
+  for (int i = 0; i < 9000; ++i) text << i % 2 << ',' << i << '|' << -i << ',' << i % 13 << ".5\n";
+  write_file("rows.csv", text.str());
+  EXPECT_TRUE(expect_as_one_process(2, {"rows.csv"}, {.label = "y", .keep_numbers = true, .vectors = {{"v", 2}}}));
+  EXPECT_TRUE(expect_as_one_process(2, {"rows.csv"}, {.label = "y", .columns = {"v"}, .vectors = {{"v", 2}}}));
 }
 
 TEST_F(SplitReading, FieldsAreFoundInEveryPart) {
