@@ -33,5 +33,6 @@
 #include <lacuna/ops/nn.h>
 #include <lacuna/ops/sampling.h>
 #include <lacuna/ops/shape.h>
+#include <lacuna/ops/stored_graph.h>
 #include <lacuna/optim/metrics.h>
 #include <lacuna/optim/optimizers.h>

@@ -1,10 +1,10 @@
 find_package(TBB REQUIRED)
 
 lacuna_library(graph
-  PUBLIC_HEADERS error.h graph.h init.h op.h tensor.h type.h picture/picture.h profile/profile.h runtime/runtime.h
-    system/team.h
+  PUBLIC_HEADERS error.h graph.h init.h op.h op_settings.h tensor.h type.h picture/picture.h profile/profile.h
+    runtime/runtime.h system/team.h
   SOURCES
-    graph.cc init.cc node.cc op.cc sources.cc type.cc
+    graph.cc init.cc node.cc op.cc settings.cc sources.cc type.cc
     passes/fusion.cc passes/passes.cc passes/program.cc passes/regions.cc
     picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
     profile/timeline.cc

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "graph/node.h"
+#include "graph/settings.h"
 
 namespace lacuna::detail {
 
@@ -48,13 +50,17 @@ struct SlotReader {
   std::optional<int64_t> padding;
 };
 
-/// By default, a built-in op's output depends only on its inputs. `attributes` must list every setting, because two ops
-/// with the same class, name and attributes count as equal. A random op overrides `equals` to say whether two ops draw
-/// the same numbers.
+/// By default, a built-in op's output depends only on its inputs. Two ops with the same class, name, settings and
+/// attributes count as equal, so `settings` must list every field. An op that only a pass makes may show its fields in
+/// `attributes` instead. A random op overrides `equals` to say whether two ops draw the same numbers.
 class Builtin : public Op {
  public:
   bool is_random() const override { return false; }
-  bool equals(const Op& other) const override { return typeid(*this) == typeid(other); }
+  bool equals(const Op& other) const override { return typeid(*this) == typeid(other) && same_settings(*this, other); }
+
+  /// Called on an op from a stored graph, after its settings are read and before `infer`. It works out the fields that
+  /// are not settings, and makes the checks that need to know which ops the inputs come from.
+  virtual void restore(Inference& /*in*/) {}
 
   /// The input that the output equals for these input types and this mode, if there is one. Compiling then removes the
   /// node. Dropout in evaluation is an example.
@@ -110,6 +116,9 @@ class Identity : public Builtin {
   bool is_view() const override { return true; }
   bool is_row_wise() const override { return true; }
 };
+
+/// The type of an input. Fails unless it has one of the kinds.
+const Type& input_of_kind(const Inference& in, size_t input, std::initializer_list<Kind> kinds);
 
 /// True if, in every input and in the output, only the first axis can depend on the batch size.
 /// `working_axes` is the number of trailing axes of input 0 that the op works along. The example axis must not be one

@@ -13,15 +13,16 @@ namespace {
 using detail::InitialValues;
 using detail::RandomStream;
 
-/// From a function of (random stream, shape, element).
+using Rule = InitialValues::Rule;
+
+/// Completes `initial` with a function of (random stream, shape, element).
 template <class Element>
-std::shared_ptr<const InitialValues> by_element(std::string description, Element element,
-                                                std::optional<int64_t> size = {}) {
-  auto fill = [element](const RandomStream& random, std::span<const int64_t> shape, int64_t first,
-                        std::span<float> values) {
+std::shared_ptr<const InitialValues> by_element(InitialValues initial, Element element) {
+  initial.fill = [element](const RandomStream& random, std::span<const int64_t> shape, int64_t first,
+                           std::span<float> values) {
     for (float& value : values) value = static_cast<float>(element(random, shape, first++));
   };
-  return std::make_shared<const InitialValues>(InitialValues{std::move(description), fill, size});
+  return std::make_shared<const InitialValues>(std::move(initial));
 }
 
 bool fits_float(double value) { return std::isfinite(static_cast<float>(value)); }
@@ -30,7 +31,8 @@ bool fits_float(double value) { return std::isfinite(static_cast<float>(value));
 
 std::shared_ptr<const InitialValues> detail::constant_values(double value) {
   if (!fits_float(value)) throw Error(fmt::format("init::constant: {} is not a finite float32", value));
-  return by_element(fmt::to_string(value), [value](const RandomStream&, auto, int64_t) { return value; });
+  return by_element({.description = fmt::to_string(value), .rule = Rule::CONSTANT, .arguments = {value}},
+                    [value](const RandomStream&, auto, int64_t) { return value; });
 }
 
 namespace init {
@@ -47,7 +49,10 @@ Initializer normal(double standard_deviation) {
     const float radius = std::sqrt(-2 * std::log(1 - random.uniform(2 * element)));
     return standard_deviation * radius * std::cos(2 * std::numbers::pi_v<float> * random.uniform(2 * element + 1));
   };
-  return Initializer(by_element(fmt::format("normal({})", standard_deviation), box_muller));
+  return Initializer(by_element({.description = fmt::format("normal({})", standard_deviation),
+                                 .rule = Rule::NORMAL,
+                                 .arguments = {standard_deviation}},
+                                box_muller));
 }
 
 Initializer uniform(double low, double high) {
@@ -57,7 +62,9 @@ Initializer uniform(double low, double high) {
   const auto draw = [low, high](const RandomStream& random, auto, int64_t element) {
     return low + (high - low) * random.uniform(element);
   };
-  return Initializer(by_element(fmt::format("uniform({}, {})", low, high), draw));
+  return Initializer(by_element(
+      {.description = fmt::format("uniform({}, {})", low, high), .rule = Rule::UNIFORM, .arguments = {low, high}},
+      draw));
 }
 
 Initializer glorot_uniform() {
@@ -66,13 +73,14 @@ Initializer glorot_uniform() {
     const int64_t fans = (rank > 0 ? shape[rank - 1] : 1) + (rank > 1 ? shape[rank - 2] : 1);
     return std::sqrt(6.0 / static_cast<double>(fans)) * (2 * random.uniform(element) - 1);
   };
-  return Initializer(by_element("glorot_uniform", draw));
+  return Initializer(by_element({.description = "glorot_uniform", .rule = Rule::GLOROT_UNIFORM}, draw));
 }
 
 Initializer values(std::vector<float> row_major) {
   const auto given = std::make_shared<const std::vector<float>>(std::move(row_major));
   const auto copy = [given](const RandomStream&, auto, int64_t element) { return (*given)[element]; };
-  return Initializer(by_element("values", copy, std::ssize(*given)));
+  return Initializer(
+      by_element({.description = "values", .size = std::ssize(*given), .rule = Rule::VALUES, .values = given}, copy));
 }
 
 }  // namespace init

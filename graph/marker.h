@@ -12,6 +12,7 @@ namespace lacuna::detail {
 /// to sum it across ranks. In a single process the marker does nothing.
 struct GradientMarker final : Identity {
   std::string_view name() const override { return "gradient"; }
+  void restore(Inference& in) override { in.dense(0); }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
 };
 
@@ -19,6 +20,10 @@ struct GradientMarker final : Identity {
 struct ByMode final : Identity {
   explicit ByMode(NodeId training_update = kNoNode) : update(training_update) {}
   std::string_view name() const override { return "by_mode"; }
+  void restore(Inference& in) override {
+    if (in.dense(0) != in.dense(1) || !is_constant(in.type(0).shape))
+      in.fail("the inputs must have one constant shape");
+  }
   std::optional<size_t> equal_input(Inference& /*in*/, bool training) const override { return training ? 0 : 1; }
   /// Input 1 gets no gradient.
   void gradient(Backward& back) const override {

@@ -8,6 +8,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -90,6 +91,9 @@ class Nodes {
   NodeId append(Node node);
   bool has_name(const std::string& name) const { return name_uses_.contains(name); }
 
+  /// A copy of `text` that lives as long as the graph. A loaded node's `where` and `part_of` point into such copies.
+  const std::string& keep_text(const std::string& text) { return *texts_.insert(text).first; }
+
   /// Throws "file:line: function: problem", for a node about to be added at `where`.
   [[noreturn]] void fail(SourceLocation where, std::string_view function, std::string_view problem) const;
 
@@ -103,6 +107,7 @@ class Nodes {
  private:
   std::deque<Node> nodes_;
   std::unordered_map<std::string, int64_t> name_uses_;
+  std::set<std::string> texts_;
 };
 
 /// "file:line"
@@ -133,6 +138,9 @@ struct Access {
     update.writes_ = std::move(writes);
     return update;
   }
+  /// The node that is being checked, and one of its inputs.
+  static const Node& checked_node(const Inference& in) { return in.node_; }
+  static const Node& input(const Inference& in, size_t index) { return in.nodes_[in.node_.inputs[index]]; }
   static const Frame& frame(const Kernel& kernel) { return kernel.frame_; }
   static const Sweep& sweep(const Backward& back) { return back.sweep_; }
 };

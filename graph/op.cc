@@ -1,8 +1,10 @@
 // The build-time half of the Op interface. Kernel is in runtime/frame.cc.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/graph/op.h>
 
 #include <algorithm>
+#include <array>
 
 #include "graph/builtin.h"
 #include "graph/dim_algebra.h"
@@ -18,15 +20,9 @@ const Type& Inference::type(size_t input) const {
   return nodes_[node_.inputs[input]].type;
 }
 
-const Type& Inference::dense(size_t input) const {
-  if (type(input).kind != Kind::DENSE) fail(fmt::format("input {} must be Dense", input));
-  return type(input);
-}
+const Type& Inference::dense(size_t input) const { return detail::input_of_kind(*this, input, {Kind::DENSE}); }
 
-const Type& Inference::ids(size_t input) const {
-  if (type(input).kind != Kind::IDS) fail(fmt::format("input {} must be Ids", input));
-  return type(input);
-}
+const Type& Inference::ids(size_t input) const { return detail::input_of_kind(*this, input, {Kind::IDS}); }
 
 void Inference::fail(std::string_view problem) const {
   std::string message(problem);
@@ -72,6 +68,14 @@ void Op::gradient(Backward& back) const {
 }
 
 namespace detail {
+
+const Type& input_of_kind(const Inference& in, size_t input, std::initializer_list<Kind> kinds) {
+  if (std::ranges::count(kinds, in.type(input).kind) > 0) return in.type(input);
+  constexpr std::array kNames{"Dense", "Ids", "Bags", "a Table", "IndexedSlices", "an update"};
+  std::vector<std::string_view> names;
+  for (const Kind kind : kinds) names.emplace_back(kNames[static_cast<size_t>(kind)]);
+  in.fail(fmt::format("input {} must be {}", input, fmt::join(names, " or ")));
+}
 
 bool examples_lead(Inference& in, const Type& output, size_t working_axes) {
   const auto leads = [](const Shape& shape, size_t reserved) {

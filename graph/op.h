@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lacuna/graph/graph.h>
+#include <lacuna/graph/op_settings.h>
 #include <lacuna/graph/tensor.h>
 
 #include <cstddef>
@@ -37,6 +38,7 @@ class Inference {
   [[noreturn]] void fail(std::string_view problem) const;
 
  private:
+  friend struct detail::Access;
   const detail::Nodes& nodes_;
   const detail::Node& node_;
 };
@@ -123,8 +125,12 @@ class Op {
   virtual ~Op() = default;
 
   virtual std::string_view name() const = 0;
-  /// The op's settings as they should read in a dump of the graph, such as "axis=1".
-  virtual std::string attributes() const { return {}; }
+  /// Lists the op's fields, as in `return {{"delta", &delta}};`, and changes nothing. Dumps and stored graphs show
+  /// them. Only `load_graph` writes through the addresses, to a new op. It then calls `infer`, which should refuse
+  /// values that the kernel cannot take.
+  virtual OpSettings settings() { return {}; }
+  /// How the op reads in a dump of the graph. By default it is the settings, such as "axis=1".
+  virtual std::string attributes() const;
 
   /// The output's type. Calls `in.fail` for inputs that the op cannot take.
   virtual Type infer(Inference& in) const = 0;

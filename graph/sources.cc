@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <bit>
+#include "graph/dim_algebra.h"
 
 namespace lacuna::detail {
 
@@ -26,21 +25,12 @@ bool Variable::request(Rows wanted) const {
   return rows_.compare_exchange_strong(decided, wanted) || decided == wanted;
 }
 
-std::string Constant::attributes() const {
-  constexpr size_t kMostShown = 6;
-  if (floats.size() + ids.size() <= kMostShown)
-    return fmt::format("{}{}", fmt::join(floats, ", "), fmt::join(ids, ", "));
-  uint64_t digest = 0;
-  for (const float value : floats) digest = mix(digest + 1 + std::bit_cast<uint32_t>(value));
-  for (const int64_t id : ids) digest = mix(digest + 1 + id);
-  return fmt::format("digest={:08x}", digest >> 32);
-}
+std::string Constant::attributes() const { return ids.empty() ? summary(floats, ", ") : summary(ids, ", "); }
 
-bool Constant::equals(const Op& other) const {
-  const auto* constant = dynamic_cast<const Constant*>(&other);
-  // By bits, since 0 and -0 compare equal but divide differently.
-  const auto bits = [](float value) { return std::bit_cast<uint32_t>(value); };
-  return constant != nullptr && ids == constant->ids && std::ranges::equal(floats, constant->floats, {}, bits, bits);
+void Constant::restore(Inference& in) {
+  type_.kind = ids.empty() ? Kind::DENSE : Kind::IDS;
+  if ((!ids.empty() && !floats.empty()) || element_count(type_.shape) != std::ssize(floats) + std::ssize(ids))
+    in.fail(fmt::format("the values do not fit the shape {}", to_string(type_.shape)));
 }
 
 }  // namespace lacuna::detail

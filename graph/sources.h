@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/init.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -26,6 +27,12 @@ struct InitialValues {
   std::function<Fill> fill{};
   /// The number of elements that the variable must have, if the initializer requires one.
   std::optional<int64_t> size{};
+
+  /// The function in `init` that made this, and what it was given.
+  enum class Rule { CONSTANT, NORMAL, UNIFORM, GLOROT_UNIFORM, VALUES, OTHER };
+  Rule rule = Rule::OTHER;
+  std::array<double, 2> arguments{};
+  std::shared_ptr<const std::vector<float>> values{};
 };
 
 std::shared_ptr<const InitialValues> constant_values(double value);
@@ -41,7 +48,6 @@ class Source : public Builtin {
  protected:
   Kind kind() const { return type_.kind; }
 
- private:
   Type type_;
 };
 
@@ -99,7 +105,10 @@ struct Constant final : Source {
       : Source(std::move(type)), floats(std::move(dense_values)), ids(std::move(id_values)) {}
   std::string_view name() const override { return "constant"; }
   std::string attributes() const override;
-  bool equals(const Op& other) const override;
+  OpSettings settings() override { return {{"shape", &type_.shape}, {"floats", &floats}, {"ids", &ids}}; }
+  void restore(Inference& in) override;
+  // NOLINTNEXTLINE(bugprone-parent-virtual-call): unlike other sources, equal constants can be merged.
+  bool equals(const Op& other) const override { return Builtin::equals(other); }
 
   std::vector<float> floats;
   std::vector<int64_t> ids;

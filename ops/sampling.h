@@ -45,7 +45,7 @@ class NegativeSampler {
   Dense log_probability(Ids ids, SourceLocation where = {}) const;
 
  private:
-  std::shared_ptr<const detail::AliasTable> table_;
+  std::shared_ptr<detail::AliasTable> table_;
 };
 
 }  // namespace lacuna

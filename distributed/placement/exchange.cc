@@ -82,8 +82,8 @@ struct Exchange final : Builtin {
            : kind == ExchangeKind::SPARSE_SUM ? "sparse_allreduce"
                                               : "allgather";
   }
-  std::string attributes() const override { return with_coding(settings(), *context); }
-  std::string settings() const {
+  std::string attributes() const override { return with_coding(description(), *context); }
+  std::string description() const {
     if (kind == ExchangeKind::EXAMPLES) return "";
     std::string text = averages() ? "average" : "sum";
     if (kind == ExchangeKind::DENSE_SUM) return text;

@@ -28,19 +28,20 @@ detail::Program program_for(const detail::State& state, const std::vector<Value>
     if (fetch.is<Bags>()) throw Error(fmt::format("the bags \"{}\" cannot be fetched", fetch.name()));
   }
   std::unordered_set<detail::NodeId> written;
-  for (const Value& write : detail::Access::writes(update)) {
-    program.writes.push_back(state.node_of(write));
-    const detail::Node& node = detail::Access::node(write);
-    if (written.insert(node.inputs[0]).second) continue;
+  const auto add_write = [&](detail::NodeId id) {
+    program.writes.push_back(id);
+    const detail::Node& node = program.nodes()[id];
+    if (written.insert(node.inputs[0]).second) return;
     throw Error(detail::located(
         node, fmt::format("\"{}\" would be updated twice in one step; give each optimizer its own variables",
                           program.nodes()[node.inputs[0]].name)));
-  }
+  };
+  for (const Value& write : detail::Access::writes(update)) add_write(state.node_of(write));
   if (!training) return program;
   const std::vector<bool> live = detail::live_nodes(program);
   for (detail::NodeId id = 0; id < program.nodes().size(); ++id) {
     const auto* choice = program.nodes()[id].op_as<detail::ByMode>();
-    if (live[id] && choice != nullptr && choice->update != detail::kNoNode) program.writes.push_back(choice->update);
+    if (live[id] && choice != nullptr && choice->update != detail::kNoNode) add_write(choice->update);
   }
   return program;
 }

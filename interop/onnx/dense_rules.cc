@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "graph/dim_algebra.h"
+#include "graph/settings.h"
 #include "graph/sources.h"
 #include "interop/onnx/translation.h"
 #include "ops/dense/window.h"
-#include "ops/settings.h"
 
 namespace lacuna::interop {
 namespace {
@@ -50,14 +50,14 @@ Parts gelu_slope_rule(const Site& at) {
 }
 
 Integers axes_reduced(const Site& at) {
-  const auto [begin, end] = detail::reduced_axes(at.node);
-  Integers axes(end - begin);
+  const auto begin = static_cast<int64_t>(detail::setting<size_t>(*at.node.op, "axis"));
+  Integers axes(detail::setting<std::optional<int64_t>>(*at.node.op, "last_axis").value_or(begin) + 1 - begin);
   std::iota(axes.begin(), axes.end(), begin);
   return axes;
 }
 
 Parts count_rule(const Site& at) {
-  const Name count = at.scalar(at.node.op_as<detail::Builtin>()->dims_read()[0]);
+  const Name count = at.scalar(detail::setting<Dim>(*at.node.op, "elements"));
   return at.onnx.add("Max", {at.onnx.cast(count, Element::FLOAT32), at.onnx.number(1)});
 }
 
@@ -82,7 +82,8 @@ Parts matmul_rule(const Site& at) {
   const auto operand = [&](size_t input, bool flips) {
     return flips ? transposed(at[input], at.rank(input)) : at[input];
   };
-  const auto [flips_a, flips_b] = detail::matmul_options(at.node);
+  const bool flips_a = detail::setting<bool>(*at.node.op, "transpose_a");
+  const bool flips_b = detail::setting<bool>(*at.node.op, "transpose_b");
   if (at.rank(0) == at.rank(1)) return at.onnx.add("MatMul", {operand(0, flips_a), operand(1, flips_b)});
 
   // ONNX Runtime cannot broadcast a matrix over an empty batch, so the batch's matrices are stacked into one. If they
@@ -101,13 +102,14 @@ Parts matmul_rule(const Site& at) {
 Parts dense_layer_rule(const Site& at) {
   Site activated = at;
   activated.inputs = {at.onnx.add("Add", {at.onnx.add("MatMul", {at[0], at[1]}), at[2]})};
-  const std::string_view activation = detail::activation_name(at.node);
+  const std::string_view activation =
+      std::get<OpSetting::Choice>(detail::find_setting(*at.node.op, "activation").field).name();
   return activation.empty() ? activated[0] : all_rules().at(activation)(activated);
 }
 
 Parts transpose_rule(const Site& at) {
-  const std::vector<int>& axes = detail::transposed_axes(at.node);
-  return axes.empty() ? at[0] : at.onnx.add("Transpose", {at[0]}, {{"perm", Integers(axes.begin(), axes.end())}});
+  const auto& axes = detail::setting<Integers>(*at.node.op, "axes");
+  return axes.empty() ? at[0] : at.onnx.add("Transpose", {at[0]}, {{"perm", axes}});
 }
 
 /// Where the part of a slice, or of its gradient, starts and ends in the whole.

@@ -5,7 +5,6 @@
 #include "ops/embedding/alias_table.h"
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/ids.h"
-#include "ops/settings.h"
 
 namespace lacuna::interop {
 namespace {
@@ -164,15 +163,17 @@ Parts top_row_scores_rule(const Site& at) {
   return onnx.where(onnx.add("Less", {at[2], onnx.integer(0)}), onnx.number(kMinusInfinity), scores);
 }
 
+const detail::AliasTable& sampler_of(const Site& at) { return *at.node.op_as<detail::WithSampler>()->table; }
+
 /// One field of each column of the node's sampler, as a constant.
 template <class Field>
 Name sampler_field(const Site& at, Field detail::AliasTable::Column::*field) {
   std::vector<Field> values;
-  for (const detail::AliasTable::Column& column : detail::sampler_of(at.node).columns) values.push_back(column.*field);
+  for (const detail::AliasTable::Column& column : sampler_of(at).columns) values.push_back(column.*field);
   return at.onnx.constant(values, {std::ssize(values)});
 }
 
-Name sampler_size(const Site& at) { return at.onnx.integer(std::ssize(detail::sampler_of(at.node).columns)); }
+Name sampler_size(const Site& at) { return at.onnx.integer(std::ssize(sampler_of(at).columns)); }
 
 /// The alias method. A random number's whole part picks a column, and its fraction picks one of the column's two ids.
 Name sample_any(const Site& at) {

@@ -5,6 +5,7 @@
 
 #include "graph/runtime/frame.h"
 #include "ops/dense/broadcast.h"
+#include "ops/stored/registry.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/dense/arithmetic.cc"
@@ -163,7 +164,11 @@ struct Equal final : Binary {
 
 struct EqualIds final : Elementwise {
   std::string_view name() const override { return "equal"; }
-  Type infer(Inference& in) const override { return Type::dense(broadcast_shape(in)); }
+  Type infer(Inference& in) const override {
+    in.ids(0);
+    in.ids(1);
+    return Type::dense(broadcast_shape(in));
+  }
   void run(Kernel& kernel) const override {
     const int64_t* a = kernel.input_ids(0).values.data();
     const int64_t* b = kernel.input_ids(1).values.data();
@@ -245,6 +250,17 @@ struct OperandAccess {
     return where(beats(a, b), a, a.number_ ? b : where(equal(a, a), b, a));
   }
 };
+
+StoredOps arithmetic_ops() {
+  return {stored(Add(), 2),
+          stored(Subtract(), 2),
+          stored(Multiply(), 2),
+          stored(Divide(), 2),
+          stored(Less(), 2),
+          stored(Equal(), 2),
+          stored(EqualIds(), 2, "equal_ids"),
+          stored(Where(), 3)};
+}
 
 }  // namespace detail
 

@@ -8,7 +8,9 @@
 
 #include "graph/marker.h"
 #include "graph/runtime/diagnosis.h"
+#include "graph/sources.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -17,7 +19,10 @@ namespace {
 /// Passes on input 0, which is the next value of the variable that is input 1. Refuses the step unless it is finite.
 struct CheckAverage final : Builtin {
   std::string_view name() const override { return "check_finite"; }
-  Type infer(Inference& in) const override { return in.type(0); }
+  Type infer(Inference& in) const override {
+    if (in.dense(0) != in.dense(1)) in.fail("shapes differ");
+    return in.type(0);
+  }
   bool is_view() const override { return true; }
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
@@ -34,7 +39,14 @@ struct CheckAverage final : Builtin {
 /// Sets the variable that is input 0 to input 1.
 struct Assign final : Builtin {
   std::string_view name() const override { return "assign"; }
-  Type infer(Inference& /*in*/) const override { return {Kind::UPDATE}; }
+  void restore(Inference& in) override {
+    const auto* variable = Access::input(in, 0).op_as<Variable>();
+    if (variable == nullptr || variable->role != Role::FROZEN) in.fail("input 0 must be a frozen parameter");
+  }
+  Type infer(Inference& in) const override {
+    if (in.dense(0) != in.dense(1)) in.fail("shapes differ");
+    return {Kind::UPDATE};
+  }
   bool equals(const Op& /*other*/) const override { return false; }
   void run(Kernel& kernel) const override {
     std::ranges::copy(kernel.input(1).values, frame_of(kernel).input(0).floats);
@@ -55,6 +67,11 @@ NodeId add_running_average(const Parameter& average, double decay, const Dense& 
 }
 
 }  // namespace
+
+StoredOps batch_norm_ops() {
+  return {stored(CheckAverage(), 2), stored(Assign(), 2), stored(GradientMarker(), 1), stored(ByMode(), 2)};
+}
+
 }  // namespace detail
 
 Dense nn::batch_norm(std::string_view name, Dense x, BatchNormOptions options, SourceLocation where) {

@@ -20,6 +20,11 @@ int64_t most_alike_axes(const Shape& shape) {
 
 }  // namespace
 
+Type BroadcastTo::infer(Inference& in) const {
+  if (!broadcasts_to(in.dense(0).shape, shape)) in.fail("it does not broadcast to " + to_string(shape));
+  return Type::dense(shape);
+}
+
 Located BroadcastTo::locate(const Kernel& kernel) const {
   const Slot& x = frame_of(kernel).input(0);
   return {x, 0, steps_of(x, shape.size())};
@@ -95,7 +100,6 @@ Dense sum_to(Dense x, const Shape& shape) {
 
 Dense broadcast_to(Dense x, const Shape& shape, SourceLocation where) {
   const detail::Composite call("broadcast_to", {x}, where);
-  if (!detail::broadcasts_to(x.shape(), shape)) call.fail("it does not broadcast to " + to_string(shape));
   return x.shape() == shape ? x : make_node(detail::BroadcastTo(shape), {x});
 }
 

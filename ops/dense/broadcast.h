@@ -38,8 +38,8 @@ class Pointwise : public Elementwise {
 struct BroadcastTo final : Builtin, Rearrangement {
   explicit BroadcastTo(Shape target) : shape(std::move(target)) {}
   std::string_view name() const override { return "broadcast"; }
-  std::string attributes() const override { return to_string(shape); }
-  Type infer(Inference& /*in*/) const override { return Type::dense(shape); }
+  OpSettings settings() override { return {{"shape", &shape}}; }
+  Type infer(Inference& in) const override;
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
   std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
     return cut_like_output(in, output, shape.size());

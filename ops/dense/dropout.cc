@@ -3,6 +3,7 @@
 #include "graph/runtime/frame.h"
 #include "ops/dense/broadcast.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/dense/dropout.cc"
@@ -55,8 +56,10 @@ HWY_EXPORT(drop);
 struct Dropout final : Elementwise {
   Dropout(double drop_rate, std::string_view forward_node) : rate(drop_rate), stream(forward_node) {}
   std::string_view name() const override { return "dropout"; }
-  std::string attributes() const override {
-    return fmt::format("rate={}{}{}", rate, stream.empty() ? "" : ", as=", stream);
+  OpSettings settings() override { return {{"rate", &rate}, {"as", &stream}}; }
+  Type infer(Inference& in) const override {
+    if (!(rate >= 0 && rate < 1)) in.fail(fmt::format("the rate must be at least 0 and less than 1, not {}", rate));
+    return Elementwise::infer(in);
   }
   bool is_random() const override { return true; }
   bool equals(const Op& other) const override { return !stream.empty() && Elementwise::equals(other); }
@@ -86,11 +89,13 @@ struct Dropout final : Elementwise {
 };
 
 }  // namespace
+
+StoredOps dropout_ops() { return {stored(Dropout(0, ""), 1)}; }
+
 }  // namespace detail
 
 Dense dropout(Dense x, double rate, SourceLocation where) {
   const detail::Composite call("dropout", {x}, where);
-  if (!(rate >= 0 && rate < 1)) call.fail(fmt::format("the rate must be at least 0 and less than 1, not {}", rate));
   return make_node(detail::Dropout(rate, ""), {x});
 }
 

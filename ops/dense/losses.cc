@@ -8,6 +8,7 @@
 #include "ops/dense/softmax.h"
 #include "ops/embedding/ids.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/dense/losses.cc"
@@ -52,6 +53,10 @@ void require_within(const Kernel& kernel, size_t input, std::string_view what, f
 
 struct LogisticLoss final : Elementwise {
   std::string_view name() const override { return "logistic_loss"; }
+  Type infer(Inference& in) const override {
+    if (in.dense(0) != in.dense(1)) in.fail("shapes differ; reshape one to the other");
+    return in.type(0);
+  }
 
   void run(Kernel& kernel) const override {
     const std::span<const float> labels = kernel.input(1).values;
@@ -116,11 +121,16 @@ Dense reduce_losses(Dense losses, const LossOptions& options) {
 }
 
 }  // namespace
+
+StoredOps loss_ops() {
+  return {stored(LogisticLoss(), 2), stored(CheckRange(CheckRange::Of::WEIGHTS), 1),
+          stored(CheckRange(CheckRange::Of::PROBABILITIES), 1)};
+}
+
 }  // namespace detail
 
 Dense logistic_loss(Dense logits, Dense labels, const LossOptions& options, SourceLocation where) {
   const detail::Composite call("logistic_loss", {logits, labels}, where);
-  detail::require_same_shape(call, logits, labels);
   return detail::reduce_losses(make_node(detail::LogisticLoss(), {logits, labels}), options);
 }
 

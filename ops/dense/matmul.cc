@@ -5,12 +5,13 @@
 #include <lacuna/ops/shape.h>
 
 #include <algorithm>
+#include <array>
 
 #include "graph/runtime/frame.h"
 #include "ops/dense/broadcast.h"
 #include "ops/dense/gemm.h"
 #include "ops/dense/reduce.h"
-#include "ops/settings.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -42,9 +43,8 @@ Gemm::Operand operand_of(const Slot& slot, bool transposed, size_t rank) {
 struct Matmul final : Builtin {
   explicit Matmul(MatmulOptions transposes) : options(transposes) {}
   std::string_view name() const override { return "matmul"; }
-  std::string attributes() const override {
-    if (options.transpose_a) return options.transpose_b ? "transpose_a, transpose_b" : "transpose_a";
-    return options.transpose_b ? "transpose_b" : "";
+  OpSettings settings() override {
+    return {{"transpose_a", &options.transpose_a}, {"transpose_b", &options.transpose_b}};
   }
 
   Type infer(Inference& in) const override {
@@ -117,9 +117,12 @@ struct Matmul final : Builtin {
 };
 
 struct DenseLayer final : Builtin {
-  explicit DenseLayer(Activation applied) : activation(activation_function(applied)) {}
+  explicit DenseLayer(Activation applied) : activation(applied) {}
   std::string_view name() const override { return "dense"; }
-  std::string attributes() const override { return activation != nullptr ? std::string(activation->name) : ""; }
+  OpSettings settings() override {
+    static constexpr std::array<std::string_view, 4> kNames{"", "relu", "sigmoid", "tanh"};
+    return {{"activation", OpSetting::Choice(&activation, kNames)}};
+  }
 
   Type infer(Inference& in) const override {
     Shape shape = in.dense(0).shape;
@@ -141,31 +144,26 @@ struct DenseLayer final : Builtin {
                       .a = {{frame.input(0).floats, frame.input(0).width(), 1}},
                       .b = operand_of(frame.input(1), false, 2),
                       .bias = frame.input(2).floats,
-                      .activation = activation,
+                      .activation = activation_function(activation),
                       .out = frame.output->floats});
   }
 
   void gradient(Backward& back) const override {
     const Dense x = back.input(0);
     Dense g = back.output_gradient();
-    if (activation != nullptr) g = activation->gradient(g, {}, back.output());
+    if (const UnaryFunction* applied = activation_function(activation)) g = applied->gradient(g, {}, back.output());
     g = as_matrix(g);
     if (back.needs(0)) back.add(0, reshape(matmul(g, back.input(1), {.transpose_b = true}), x.shape()));
     if (back.needs(1)) back.add(1, matmul(as_matrix(x), g, {.transpose_a = true}));
     if (back.needs(2)) back.add(2, sum(g, 0));
   }
 
-  const UnaryFunction* activation;
+  Activation activation;
 };
 
 }  // namespace
 
-MatmulOptions matmul_options(const Node& node) { return node.op_as<Matmul>()->options; }
-
-std::string_view activation_name(const Node& node) {
-  const UnaryFunction* const activation = node.op_as<DenseLayer>()->activation;
-  return activation != nullptr ? activation->name : "";
-}
+StoredOps matmul_ops() { return {stored(Matmul(MatmulOptions()), 2), stored(DenseLayer(Activation::NONE), 3)}; }
 
 }  // namespace detail
 

@@ -10,6 +10,7 @@
 #include "graph/dim_algebra.h"
 #include "graph/runtime/frame.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -19,6 +20,7 @@ namespace {
 struct Norm final : Builtin {
   std::string_view name() const override { return "norm"; }
   Type infer(Inference& in) const override {
+    if (in.dense(0).shape.empty()) in.fail("a scalar has no rows");
     const Shape& shape = in.dense(0).shape;
     return Type::dense(Shape(shape.begin(), shape.end() - 1));
   }
@@ -40,6 +42,9 @@ struct Norm final : Builtin {
 };
 
 }  // namespace
+
+StoredOps norm_ops() { return {stored(Norm(), 1)}; }
+
 }  // namespace detail
 
 Dense nn::norm(Dense x, ReduceOptions options, SourceLocation where) { return norm(x, -1, options, where); }

@@ -12,7 +12,7 @@
 #include "ops/dense/reduce_kernels.h"
 #include "ops/dense/unary.h"
 #include "ops/embedding/fused_lookups.h"
-#include "ops/settings.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -20,25 +20,29 @@ namespace {
 
 /// Over the axes [begin, end).
 struct Reduce : Builtin {
-  Reduce(size_t first_axis, size_t past_last_axis) : begin(first_axis), end(past_last_axis) {}
-
-  std::string attributes() const override {
-    return end == begin + 1 ? "axis=" + std::to_string(begin)
-                            : "axes=" + std::to_string(begin) + ".." + std::to_string(end - 1);
+  Reduce(size_t first_axis, size_t past_last_axis) : begin(first_axis) {
+    if (past_last_axis > begin + 1) last = past_last_axis - 1;
   }
+
+  OpSettings settings() override { return {{"axis", &begin}, {"last_axis", &last}}; }
 
   Type infer(Inference& in) const override {
     Shape shape = in.input_count() > 1 ? broadcast_shape(in) : in.dense(0).shape;
-    shape.erase(shape.begin() + begin, shape.begin() + end);
+    if (begin >= end() || end() > shape.size()) in.fail("there are no such axes");
+    shape.erase(shape.begin() + begin, shape.begin() + end());
     return Type::dense(shape);
   }
 
-  int64_t scratch_bytes(const Extents& extents) const override { return reduction_scratch_bytes(extents, begin, end); }
+  int64_t scratch_bytes(const Extents& extents) const override {
+    return reduction_scratch_bytes(extents, begin, end());
+  }
+
+  size_t end() const { return (last ? static_cast<size_t>(*last) : begin) + 1; }
 
   /// `reduced` with the axes put back, at length 1.
   Dense keep_axes(Dense reduced) const {
     Shape shape = reduced.shape();
-    shape.insert(shape.begin() + begin, end - begin, 1);
+    shape.insert(shape.begin() + begin, end() - begin, 1);
     return reshape(reduced, shape);
   }
 
@@ -46,7 +50,8 @@ struct Reduce : Builtin {
   Dense line_up(Dense reduced) const { return reduced.shape().empty() ? reduced : keep_axes(reduced); }
 
   size_t begin;
-  size_t end;
+  /// Set if there are several axes.
+  std::optional<int64_t> last;
 };
 
 /// With two inputs it sums their product, which is never stored. Only fusion gives it two.
@@ -57,32 +62,32 @@ struct Sum final : Reduce {
   bool is_additive() const override { return !multiplies; }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
   std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
-    TileRule rule = cut_like_output(in, Type::dense(broadcast_shape(in)), output.shape.size() + end - begin);
+    TileRule rule = cut_like_output(in, Type::dense(broadcast_shape(in)), output.shape.size() + end() - begin);
     rule.sums = begin == 0;
     return rule;
   }
-  void run(Kernel& kernel) const override { reduce_axes(kernel, Reducer::SUM, begin, end); }
+  void run(Kernel& kernel) const override { reduce_axes(kernel, Reducer::SUM, begin, end()); }
 
   /// True if the kernel can step through the summed axes of this operand as through one axis.
   bool can_step_through(const Node& operand, const Shape& whole) const {
-    if (end == begin + 1) return true;
+    if (end() == begin + 1) return true;
     Shape shape = operand.type.shape;
     shape.insert(shape.begin(), whole.size() - shape.size(), 1);
-    const std::span<const Dim> summed(shape.begin() + begin, end - begin);
+    const std::span<const Dim> summed(shape.begin() + begin, end() - begin);
     const bool is_strided = operand.op_as<Builtin>() != nullptr && operand.op_as<Builtin>()->is_strided();
     return !is_strided &&
-           (element_count(summed) == 1 || std::ranges::equal(summed, std::span(whole).subspan(begin, end - begin)));
+           (element_count(summed) == 1 || std::ranges::equal(summed, std::span(whole).subspan(begin, end() - begin)));
   }
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
-    if (fusion.stage != Fusion::Stage::STRIDES) return fuse_sum(fusion, node, begin, end);
+    if (fusion.stage != Fusion::Stage::STRIDES) return fuse_sum(fusion, node, begin, end());
     const Node& terms = fusion[node.inputs[0]];
     const auto is_readable = [&](NodeId id) { return can_step_through(fusion[id], terms.type.shape); };
     if (fusion.has_one_reader(node.inputs[0]) && (terms.op_as<Multiply>() != nullptr || is_square(terms)) &&
         std::ranges::all_of(terms.inputs, is_readable))
-      return fusion.replaced(node, std::make_shared<Sum>(begin, end, true),
+      return fusion.replaced(node, std::make_shared<Sum>(begin, end(), true),
                              {terms.inputs.front(), terms.inputs.back()});
-    return end == begin + 1 ? read_through_views(fusion, node, Views::ROWS_OR_REPEATS) : node;
+    return end() == begin + 1 ? read_through_views(fusion, node, Views::ROWS_OR_REPEATS) : node;
   }
 
   void gradient(Backward& back) const override {
@@ -101,10 +106,10 @@ struct Max final : Reduce {
   std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
     return begin > 0 ? std::optional(cut_like_output(in, output)) : std::nullopt;
   }
-  void run(Kernel& kernel) const override { reduce_axes(kernel, Reducer::MAX, begin, end); }
+  void run(Kernel& kernel) const override { reduce_axes(kernel, Reducer::MAX, begin, end()); }
   void gradient(Backward& back) const override {
     const Dense winners = equal(back.input(0), line_up(back.output()));
-    back.add(0, winners * line_up(back.output_gradient() / sum_axes(winners, begin, end)));
+    back.add(0, winners * line_up(back.output_gradient() / sum_axes(winners, begin, end())));
   }
 };
 
@@ -113,7 +118,7 @@ struct Max final : Reduce {
 struct Count final : Builtin {
   explicit Count(Dim elements) : dim(std::move(elements)) {}
   std::string_view name() const override { return "count"; }
-  std::string attributes() const override { return to_string(dim); }
+  OpSettings settings() override { return {{"elements", &dim}}; }
   Type infer(Inference& /*in*/) const override { return Type::dense({}); }
   Shape dims_read() const override { return {dim}; }
   void run(Kernel& kernel) const override {
@@ -127,6 +132,7 @@ struct Count final : Builtin {
 struct Dot final : Builtin {
   std::string_view name() const override { return "dot"; }
   Type infer(Inference& in) const override {
+    if (in.dense(0) != in.dense(1) || in.type(0).shape.empty()) in.fail("the inputs must be rows of one shape");
     const Shape& shape = in.dense(0).shape;
     return Type::dense(Shape(shape.begin(), shape.end() - 1));
   }
@@ -174,14 +180,12 @@ Dense divide_by_count(Dense total, const Dim& count) {
 
 std::optional<std::pair<size_t, size_t>> summed_axes(const Node& node) {
   const auto* sum = node.op_as<Sum>();
-  return sum != nullptr ? std::optional(std::pair(sum->begin, sum->end)) : std::nullopt;
-}
-
-std::pair<size_t, size_t> reduced_axes(const Node& node) {
-  return {node.op_as<Reduce>()->begin, node.op_as<Reduce>()->end};
+  return sum != nullptr ? std::optional(std::pair(sum->begin, sum->end())) : std::nullopt;
 }
 
 Dense sum_axes(Dense x, size_t begin, size_t end) { return begin == end ? x : make_node(Sum(begin, end), {x}); }
+
+StoredOps reduce_ops() { return {stored(Sum(0, 1), 1), stored(Max(0, 1), 1), stored(Count(0), 0), stored(Dot(), 2)}; }
 
 }  // namespace detail
 

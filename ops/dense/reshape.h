@@ -16,8 +16,9 @@ struct Reshape final : Builtin {
   explicit Reshape(Shape target) : shape(std::move(target)) {}
   std::string_view name() const override { return "reshape"; }
   bool is_additive() const override { return true; }
-  std::string attributes() const override { return to_string(shape); }
+  OpSettings settings() override { return {{"shape", &shape}}; }
   Type infer(Inference& in) const override {
+    input_of_kind(in, 0, {Kind::DENSE, Kind::IDS});
     if (element_count(shape) != element_count(in.type(0).shape)) in.fail("the elements do not fit " + to_string(shape));
     return {in.type(0).kind, shape};
   }

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <lacuna/ops/shape.h>
 
 #include <algorithm>
@@ -10,7 +9,7 @@
 #include "ops/dense/reshape.h"
 #include "ops/dense/window.h"
 #include "ops/embedding/rows.h"
-#include "ops/settings.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -60,13 +59,17 @@ Handle squeeze_any(Handle x, int axis, SourceLocation where) {
 }
 
 struct Transpose final : Builtin, Rearrangement {
-  explicit Transpose(std::vector<int> order) : axes(std::move(order)) {}
+  explicit Transpose(std::vector<int64_t> order) : axes(std::move(order)) {}
   std::string_view name() const override { return "transpose"; }
   bool is_additive() const override { return true; }
-  std::string attributes() const override { return fmt::format("axes={}", fmt::join(axes, " ")); }
+  OpSettings settings() override { return {{"axes", &axes}}; }
   Type infer(Inference& in) const override {
+    std::vector<int64_t> every(in.dense(0).shape.size());
+    std::iota(every.begin(), every.end(), 0);
+    if (axes.size() != every.size() || !std::ranges::is_permutation(axes, every))
+      in.fail(fmt::format("the axes {} are not each axis once", summary(axes, ", ")));
     Shape shape(axes.size());
-    std::ranges::transform(axes, shape.begin(), [&](int axis) { return in.dense(0).shape[axis]; });
+    std::ranges::transform(axes, shape.begin(), [&](int64_t axis) { return in.dense(0).shape[axis]; });
     return Type::dense(shape);
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
@@ -74,7 +77,7 @@ struct Transpose final : Builtin, Rearrangement {
   Located locate(const Kernel& kernel) const override {
     Located found{frame_of(kernel).input(0)};
     const Steps steps = steps_of(found.slot, axes.size());
-    std::ranges::transform(axes, found.steps.begin(), [&](int axis) { return steps[axis]; });
+    std::ranges::transform(axes, found.steps.begin(), [&](int64_t axis) { return steps[axis]; });
     return found;
   }
   std::optional<size_t> adjacent_axis(size_t /*rank*/) const override {
@@ -88,22 +91,25 @@ struct Transpose final : Builtin, Rearrangement {
     back.add(0, transpose(back.output_gradient(), inverse));
   }
 
-  std::vector<int> axes;
+  std::vector<int64_t> axes;
 };
 
 struct Concat final : AlongAxis {
   using AlongAxis::AlongAxis;
   std::string_view name() const override { return "concat"; }
-  std::string attributes() const override { return fmt::format("axis={}", axis); }
+  OpSettings settings() override { return {{"axis", &axis}}; }
 
   Type infer(Inference& in) const override {
+    require_axis(in);
     Shape shape = in.dense(0).shape;
-    for (size_t i = 1; i < in.input_count(); ++i) {
-      Shape part = in.dense(i).shape;
+    std::vector<Dim> lengths;
+    for (size_t i = 0; i < in.input_count(); ++i) {
+      const Shape& part = in.dense(i).shape;
       if (part.size() != shape.size()) in.fail("the parts differ in their number of axes");
-      shape[axis] = part[axis] = shape[axis] + part[axis];
+      shape[axis] = lengths.emplace_back(part[axis]);
       if (part != shape) in.fail(fmt::format("the parts differ on an axis other than {}", axis));
     }
+    shape[axis] = sum_of(lengths);
     return Type::dense(shape);
   }
 
@@ -133,14 +139,6 @@ struct Concat final : AlongAxis {
 template <class Handle>
 Handle slice_any(Handle x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
   const Composite call("slice", {x}, where);
-  const Dim& whole = x.shape()[call.axis(axis)];
-  // With symbols, a slice that is not sure to overrun is checked when it runs.
-  const bool from_end = begin.is_constant() && begin.value() < 0;
-  const auto exceeds = [](const Dim& a, const Dim& b) { return difference(a, b + 1).has_value(); };
-  if (exceeds(0, length) ||
-      (from_end ? exceeds(-1 * begin, whole) || exceeds(length, -1 * begin) : exceeds(begin + length, whole))) {
-    call.fail(fmt::format("{} positions from {} do not fit axis {}", to_string(length), to_string(begin), axis));
-  }
   return make_node<Handle>(Slice(call.axis(axis), begin, length), {x});
 }
 
@@ -157,7 +155,7 @@ std::vector<Handle> unstack_any(Handle x, int axis, SourceLocation where) {
 struct Positions final : Builtin {
   explicit Positions(Dim count) : length(std::move(count)) {}
   std::string_view name() const override { return "positions"; }
-  std::string attributes() const override { return to_string(length); }
+  OpSettings settings() override { return {{"length", &length}}; }
   Type infer(Inference& /*in*/) const override { return Type::ids({length}); }
   void run(Kernel& kernel) const override {
     const std::span<int64_t> out = kernel.output_ids().values;
@@ -171,7 +169,11 @@ struct Positions final : Builtin {
 
 std::shared_ptr<const Op> positions_below(const Dim& length) { return std::make_shared<Positions>(length); }
 
-const std::vector<int>& transposed_axes(const Node& node) { return node.op_as<Transpose>()->axes; }
+StoredOps shape_ops() {
+  return {
+      stored(Reshape(Shape()), 1),        stored(BroadcastTo(Shape()), 1), stored(Transpose(std::vector<int64_t>()), 1),
+      stored(Concat(0), {2, kAnyNumber}), stored(Slice(0, 0, 0), 1),       stored(Positions(0), 0)};
+}
 
 }  // namespace detail
 
@@ -194,12 +196,8 @@ Dense transpose(Dense x, SourceLocation where) {
 
 Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where) {
   const detail::Composite call("transpose", {x}, where);
-  std::vector<int> order(axes.size());
-  std::ranges::transform(axes, order.begin(), [&](int axis) { return static_cast<int>(call.axis(axis)); });
-  std::vector<int> every(x.shape().size());
-  std::iota(every.begin(), every.end(), 0);
-  if (!std::ranges::is_permutation(order, every))
-    call.fail(fmt::format("the axes {} are not each axis once", fmt::join(axes, ", ")));
+  std::vector<int64_t> order(axes.size());
+  std::ranges::transform(axes, order.begin(), [&](int axis) { return static_cast<int64_t>(call.axis(axis)); });
   return make_node(detail::Transpose(order), {x});
 }
 

@@ -11,6 +11,7 @@
 #include "ops/dense/broadcast.h"
 #include "ops/embedding/ids.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/dense/softmax.cc"
@@ -190,6 +191,8 @@ struct CrossEntropy final : OnLogits {
 }  // namespace
 
 Dense cross_entropies(Dense logits, Ids labels) { return make_node(CrossEntropy(), {logits, labels}); }
+
+StoredOps softmax_ops() { return {stored(Softmax(), 1), stored(LogSoftmax(), 1), stored(CrossEntropy(), 2)}; }
 
 }  // namespace detail
 

@@ -8,6 +8,7 @@
 #include "graph/builtin.h"
 #include "graph/runtime/frame.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -45,8 +46,14 @@ struct WithinRows : Builtin {
 struct TopIndices final : WithinRows {
   explicit TopIndices(int64_t count) : k(count) {}
   std::string_view name() const override { return "top_k"; }
-  std::string attributes() const override { return fmt::format("k={}", k); }
-  Type infer(Inference& in) const override { return Type::ids(with_last_axis(in.dense(0).shape, k)); }
+  OpSettings settings() override { return {{"k", &k}}; }
+  Type infer(Inference& in) const override {
+    const Shape& shape = in.dense(0).shape;
+    if (shape.empty()) in.fail("there is no axis -1");
+    if (k < 1 || (shape.back().is_constant() && k > shape.back().value()))
+      in.fail(fmt::format("k must be from 1 to the length of the last axis, not {}", k));
+    return Type::ids(with_last_axis(shape, k));
+  }
 
   void run(Kernel& kernel) const override {
     const Slot& x = frame_of(kernel).input(0);
@@ -76,7 +83,7 @@ void for_each_pick(const Kernel& kernel, int64_t width, const Body& body) {
 struct PutAlongRows final : WithinRows {
   explicit PutAlongRows(Dim row_width) : width(std::move(row_width)) {}
   std::string_view name() const override { return "top_k_gradient"; }
-  std::string attributes() const override { return "width=" + to_string(width); }
+  OpSettings settings() override { return {{"width", &width}}; }
   Type infer(Inference& in) const override { return Type::dense(with_last_axis(in.dense(0).shape, width)); }
   void run(Kernel& kernel) const override {
     const std::span<const float> values = kernel.input(0).values;
@@ -90,6 +97,12 @@ struct PutAlongRows final : WithinRows {
 
 struct TakeAlongRows final : WithinRows {
   std::string_view name() const override { return "top_k_values"; }
+  /// The kernel trusts the indices.
+  void restore(Inference& in) override {
+    const Node& indices = Access::input(in, 1);
+    if (indices.op_as<TopIndices>() == nullptr || indices.inputs[0] != Access::checked_node(in).inputs[0])
+      in.fail("input 1 must be the top_k of input 0");
+  }
   Type infer(Inference& in) const override { return Type::dense(in.ids(1).shape); }
   void run(Kernel& kernel) const override {
     const TensorView<const float> x = kernel.input(0);
@@ -102,14 +115,13 @@ struct TakeAlongRows final : WithinRows {
 };
 
 }  // namespace
+
+StoredOps top_k_ops() { return {stored(TopIndices(1), 1), stored(TakeAlongRows(), 2)}; }
+
 }  // namespace detail
 
 TopK top_k(Dense x, int64_t k, SourceLocation where) {
   const detail::Composite call("top_k", {x}, where);
-  const Dim& width = x.shape()[call.axis(-1)];
-  if (k < 1 || (width.is_constant() && k > width.value())) {
-    call.fail(fmt::format("k must be from 1 to the length of the last axis, not {}", k));
-  }
   const Ids indices = make_node<Ids>(detail::TopIndices(k), {x});
   return {make_node(detail::TakeAlongRows(), {x, indices}), indices};
 }

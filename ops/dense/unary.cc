@@ -5,6 +5,7 @@
 
 #include "ops/dense/broadcast.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/dense/unary.cc"
@@ -159,6 +160,7 @@ constexpr UnaryFunction kGelu{"gelu", [] { return LACUNA_DISPATCH(map_gelu); },
 
 struct StopGradient final : Identity {
   std::string_view name() const override { return "stop_gradient"; }
+  Type infer(Inference& in) const override { return in.dense(0); }
   bool separates_examples(Inference& /*in*/) const override { return true; }
   void gradient(Backward& /*back*/) const override {}
 };
@@ -177,6 +179,14 @@ const UnaryFunction* activation_function(Activation activation) {
     case Activation::NONE: break;
   }
   return nullptr;
+}
+
+StoredOps unary_ops() {
+  StoredOps ops{stored(StopGradient(), 1)};
+  for (const UnaryFunction* function : {&kNegate, &kSquare, &kSqrt, &kExp, &kLog, &kRelu, &kSigmoid, &kTanh, &kSoftplus,
+                                        &kAbs, &kSilu, &kGelu, &kGeluSlope})
+    ops.push_back(stored(Unary(*function), 1));
+  return ops;
 }
 
 }  // namespace detail

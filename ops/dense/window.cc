@@ -3,6 +3,7 @@
 
 #include <lacuna/ops/shape.h>
 
+#include "graph/dim_algebra.h"
 #include "graph/passes/fusion.h"
 #include "ops/embedding/rows.h"
 #include "ops/simd/rows.h"
@@ -56,6 +57,19 @@ struct AddToPart final : Window {
 };
 
 }  // namespace
+
+Type Slice::infer(Inference& in) const {
+  Type type = Window::infer(in);
+  const Dim& whole = in.type(0).shape[axis];
+  // With symbols, a slice that is not sure to overrun is checked when it runs.
+  const bool from_end = begin.is_constant() && begin.value() < 0;
+  const auto exceeds = [](const Dim& a, const Dim& b) { return difference(a, b + 1).has_value(); };
+  if (exceeds(0, length) ||
+      (from_end ? exceeds(-1 * begin, whole) || exceeds(length, -1 * begin) : exceeds(begin + length, whole))) {
+    in.fail(fmt::format("{} positions from {} do not fit axis {}", to_string(length), to_string(begin), axis));
+  }
+  return type;
+}
 
 void Slice::gradient(Backward& back) const {
   back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));

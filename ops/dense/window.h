@@ -20,6 +20,10 @@ struct AlongAxis : Builtin {
     return axis > 0 ? std::optional(cut_like_output(in, output)) : std::nullopt;
   }
 
+  void require_axis(Inference& in) const {
+    if (axis >= in.type(0).shape.size()) in.fail(fmt::format("there is no axis {}", axis));
+  }
+
   /// The part of `whole` that starts at position `first` of the axis.
   Located part_of(const Slot& whole, int64_t first) const {
     const Steps steps = steps_of(whole, whole.shape.size());
@@ -35,13 +39,12 @@ struct AlongAxis : Builtin {
 struct Window : AlongAxis {
   Window(size_t along, Dim first, Dim output_length)
       : AlongAxis(along), begin(std::move(first)), length(std::move(output_length)) {}
-  std::string attributes() const override {
-    return fmt::format("axis={}, begin={}, length={}", axis, to_string(begin), to_string(length));
-  }
+  OpSettings settings() override { return {{"axis", &axis}, {"begin", &begin}, {"length", &length}}; }
   Shape dims_read() const override { return {begin}; }
   bool is_additive() const override { return true; }
   Type infer(Inference& in) const override {
-    Type type = in.type(0);
+    Type type = input_of_kind(in, 0, {Kind::DENSE, Kind::IDS});
+    require_axis(in);
     type.shape[axis] = length;
     return type;
   }
@@ -50,7 +53,7 @@ struct Window : AlongAxis {
   Located window(const Kernel& kernel, const Slot& part, const Slot& whole) const {
     const int64_t given = frame_of(kernel).environment->value_of(begin);
     const int64_t first = given < 0 ? given + whole.shape[axis] : given;
-    if (first < 0 || first + part.shape[axis] > whole.shape[axis]) {
+    if (first < 0 || first > whole.shape[axis] - part.shape[axis]) {
       kernel.fail(
           fmt::format("{} positions from {} do not fit an axis of {}", part.shape[axis], given, whole.shape[axis]));
     }
@@ -64,6 +67,7 @@ struct Window : AlongAxis {
 struct Slice final : Window, Rearrangement {
   using Window::Window;
   std::string_view name() const override { return "slice"; }
+  Type infer(Inference& in) const override;
   Located locate(const Kernel& kernel) const override {
     return window(kernel, *frame_of(kernel).output, frame_of(kernel).input(0));
   }

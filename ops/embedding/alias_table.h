@@ -4,8 +4,9 @@
 #include <fmt/format.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <string>
+#include <utility>
 #include <vector>
 
 #include "graph/random.h"
@@ -32,9 +33,23 @@ struct AliasTable {
               [&](int64_t) { return fmt::format("the sampler's {} ids", columns.size()); });
   }
 
-  std::vector<Column> columns;
-  /// Includes a digest of the counts and the power, so that ranks and passes can tell two samplers apart.
-  std::string description;
+  /// Makes the columns from the counts and the power. Throws if those give no distribution.
+  void build();
+
+  std::vector<int64_t> counts{};
+  double power = 0;
+  std::vector<Column> columns{};
+};
+
+/// The base of the ops that use a sampler.
+struct WithSampler : Builtin {
+  explicit WithSampler(std::shared_ptr<AliasTable> sampler) : table(std::move(sampler)) {}
+  OpSettings settings() override { return {{"power", &table->power}, {"counts", &table->counts}}; }
+  void restore(Inference& /*in*/) override { table->build(); }
+  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+
+  /// Several ops may share a table. An op that is being loaded has one of its own.
+  std::shared_ptr<AliasTable> table;
 };
 
 }  // namespace lacuna::detail

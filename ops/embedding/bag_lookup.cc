@@ -12,6 +12,7 @@
 #include "ops/embedding/rows.h"
 #include "ops/embedding/slices.h"
 #include "ops/embedding/sum_by_id.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -19,13 +20,20 @@ namespace {
 
 /// The base of the ops whose input 1 is Bags.
 struct OnBags : Builtin {
-  explicit OnBags(BagLookupOptions settings) : options(settings) {}
+  explicit OnBags(BagLookupOptions chosen) : options(chosen) {}
 
-  std::string attributes() const override {
-    const char* combiner = std::array{"sum", "mean", "sqrt_n", "sum_of_squares"}[static_cast<size_t>(options.combiner)];
-    return options.padding_id ? fmt::format("{}, padding_id={}", combiner, *options.padding_id) : combiner;
+  OpSettings settings() override {
+    static constexpr std::array<std::string_view, 4> kNames{"sum", "mean", "sqrt_n", "sum_of_squares"};
+    return {{"combiner", OpSetting::Choice(&options.combiner, kNames)}, {"padding_id", &options.padding_id}};
   }
+  void restore(Inference& in) override { options.padding_id = padding_for(Access::input(in, 0), options.padding_id); }
   bool separates_examples(Inference& /*in*/) const override { return true; }
+
+  /// The type rule of an op that combines the rows of a table.
+  Type combined_rows(Inference& in, bool squares) const {
+    if (squares != (options.combiner == Combiner::SUM_OF_SQUARES)) in.fail("this op does not have that combiner");
+    return Type::dense({input_of_kind(in, 1, {Kind::BAGS}).shape[0], input_of_kind(in, 0, {Kind::TABLE}).shape[0]});
+  }
 
   std::optional<SlotReader> reading_slots(BagOp::Job job) const {
     return SlotReader{BagOp{job, {options.combiner, padding_of_slots(options.padding_id)}}.make(), options.padding_id};
@@ -120,7 +128,7 @@ struct BagGradient final : OnBags, SlicesMaker {
 struct BagLookup final : OnBags {
   using OnBags::OnBags;
   std::string_view name() const override { return "bag_lookup"; }
-  Type infer(Inference& in) const override { return Type::dense({in.type(1).shape[0], in.type(0).shape[0]}); }
+  Type infer(Inference& in) const override { return combined_rows(in, false); }
   std::optional<SlotReader> on_slots() const override { return reading_slots(BagOp::Job::LOOKUP); }
 
   void run(Kernel& kernel) const override {
@@ -148,11 +156,10 @@ struct BagLookup final : OnBags {
 /// Combiner::SUM_OF_SQUARES, or its gradient. The inputs are a table and bags. The gradient op takes the output's
 /// gradient as a third input, and makes one row for each id. If there is a fourth input, it has the rows' names.
 struct BagSquares final : OnBags {
-  BagSquares(BagLookupOptions settings, bool backward) : OnBags(settings), is_gradient(backward) {}
+  BagSquares(BagLookupOptions chosen, bool backward) : OnBags(chosen), is_gradient(backward) {}
   std::string_view name() const override { return is_gradient ? "bag_squares_gradient" : "bag_lookup"; }
   Type infer(Inference& in) const override {
-    return is_gradient ? slices_type(in.type(1).shape[1], in.type(0).shape[0])
-                       : Type::dense({in.type(1).shape[0], in.type(0).shape[0]});
+    return is_gradient ? slices_type(in.type(1).shape[1], in.type(0).shape[0]) : combined_rows(in, true);
   }
   std::optional<SlotReader> on_slots() const override {
     return reading_slots(is_gradient ? BagOp::Job::GRADIENT : BagOp::Job::LOOKUP);
@@ -224,10 +231,14 @@ std::shared_ptr<const Op> BagOp::make() const {
   return std::make_shared<BagLookup>(options);
 }
 
+StoredOps bag_ops() {
+  return {stored(BagLookup(BagLookupOptions()), 2), stored(BagSquares({}, false), 2, "bag_squares")};
+}
+
 }  // namespace detail
 
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options, SourceLocation where) {
-  if (!options.padding_id && table.is_keyed()) options.padding_id = detail::kUsualPadding;
+  options.padding_id = detail::padding_for(detail::Access::node(table), options.padding_id);
   return detail::read_table(detail::BagOp{.options = options}.make(), {table, bags}, where);
 }
 

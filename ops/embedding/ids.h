@@ -18,7 +18,7 @@ namespace lacuna::detail {
 /// The base of the ops that take an optional padding id, which stands for no row.
 struct Padded : Builtin {
   explicit Padded(std::optional<int64_t> padding_id) : padding(padding_id) {}
-  std::string attributes() const override { return padding ? "padding_id=" + std::to_string(*padding) : ""; }
+  OpSettings settings() override { return {{"padding_id", &padding}}; }
 
   std::optional<int64_t> padding;
 };

@@ -7,6 +7,7 @@
 #include "graph/runtime/frame.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -15,12 +16,13 @@ namespace {
 struct LastIds final : Padded {
   LastIds(int64_t most, int64_t padding_id) : Padded(padding_id), count(most) {}
   std::string_view name() const override { return "last_ids"; }
-  std::string attributes() const override { return fmt::format("{}, padding_id={}", count, *padding); }
+  OpSettings settings() override { return {{"count", &count}, {"padding_id", &padding}}; }
   bool separates_examples(Inference& /*in*/) const override { return true; }
 
   Type infer(Inference& in) const override {
     if (count < 1) in.fail(fmt::format("the count must be at least 1, not {}", count));
-    return Type::ids({in.type(0).shape[0], count});
+    if (!padding) in.fail("there must be a padding id");
+    return Type::ids({input_of_kind(in, 0, {Kind::BAGS}).shape[0], count});
   }
 
   void run(Kernel& kernel) const override {
@@ -39,6 +41,9 @@ struct LastIds final : Padded {
 };
 
 }  // namespace
+
+StoredOps last_ids_ops() { return {stored(LastIds(1, -1), 1)}; }
+
 }  // namespace detail
 
 Ids last_ids(Bags bags, int64_t count, LastIdsOptions options, SourceLocation where) {

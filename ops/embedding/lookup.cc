@@ -12,6 +12,7 @@
 #include "ops/embedding/rows.h"
 #include "ops/embedding/slices.h"
 #include "ops/embedding/sum_by_id.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -69,10 +70,12 @@ struct MakeSlices final : Padded, SlicesMaker {
 
 /// A whole table as a Dense. This is a copy unless the table is float32, and is sure to have no gaps between its rows.
 struct AsDense final : Builtin {
-  explicit AsDense(const Variable& table)
-      : rows(table.shape[0]),
-        is_adjacent(table.precision == Precision::FLOAT32 && table.request(Variable::Rows::ADJACENT)) {}
   std::string_view name() const override { return "as_dense"; }
+  void restore(Inference& in) override {
+    input_of_kind(in, 0, {Kind::TABLE});
+    if (is_keyed(Access::input(in, 0))) in.fail("a keyed table is not a matrix");
+    read(*Access::input(in, 0).op_as<Variable>());
+  }
   Type infer(Inference& in) const override { return Type::dense({rows, in.type(0).shape[0]}); }
   bool is_view() const override { return is_adjacent; }
   void run(Kernel& kernel) const override {
@@ -88,8 +91,13 @@ struct AsDense final : Builtin {
   }
   void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
 
-  int64_t rows;
-  bool is_adjacent;
+  void read(const Variable& table) {
+    rows = table.shape[0];
+    is_adjacent = table.precision == Precision::FLOAT32 && table.request(Variable::Rows::ADJACENT);
+  }
+
+  int64_t rows = 0;
+  bool is_adjacent = false;
 };
 
 }  // namespace
@@ -135,17 +143,23 @@ void Lookup::gradient(Backward& back) const {
   back.add(0, gradient_of_rows(back.input<Value>(0), back.input<Ids>(1), padding, back.output_gradient()));
 }
 
+StoredOps lookup_ops() {
+  return {stored(Lookup(std::nullopt), 2), stored(MakeSlices(std::nullopt), 2), stored(AsDense(), 1)};
+}
+
 }  // namespace detail
 
 Dense lookup(Table table, Ids ids, LookupOptions options, SourceLocation where) {
-  if (!options.padding_id && table.is_keyed()) options.padding_id = detail::kUsualPadding;
+  options.padding_id = detail::padding_for(detail::Access::node(table), options.padding_id);
   return detail::read_table(std::make_shared<detail::Lookup>(options.padding_id), {table, ids}, where);
 }
 
 Dense as_dense(Table table, SourceLocation where) {
   const detail::Composite call("as_dense", {table}, where);
   if (table.is_keyed()) call.fail("a keyed table is not a matrix");
-  return detail::read_table(std::make_shared<detail::AsDense>(*detail::as_variable(table)), {table}, where);
+  const auto op = std::make_shared<detail::AsDense>();
+  op->read(*detail::as_variable(table));
+  return detail::read_table(op, {table}, where);
 }
 
 Dense gather(Dense matrix, Ids rows, SourceLocation where) {

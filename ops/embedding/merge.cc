@@ -7,6 +7,7 @@
 #include "ops/embedding/rows.h"
 #include "ops/embedding/slices.h"
 #include "ops/embedding/sum_by_id.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -25,6 +26,7 @@ struct Merge final : Builtin {
   Type infer(Inference& in) const override {
     std::vector<Dim> most_rows;
     for (size_t i = 0; i < in.input_count(); ++i) {
+      input_of_kind(in, i, {Kind::INDEXED_SLICES});
       if (in.type(i).shape[1] != in.type(0).shape[1]) in.fail("row widths differ");
       most_rows.push_back(in.type(i).shape[0]);
     }
@@ -86,6 +88,8 @@ IndexedSlices merge(const std::vector<Value>& terms, bool running) {
 }
 
 bool is_merge(const Node& node) { return node.op_as<Merge>() != nullptr; }
+
+StoredOps merge_ops() { return {stored(Merge("coalesce", false), 1)}; }
 
 }  // namespace detail
 

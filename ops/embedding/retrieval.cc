@@ -9,6 +9,7 @@
 #include "ops/embedding/lookup.h"
 #include "ops/embedding/top_rows.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -24,8 +25,19 @@ struct ForEachQuery : Builtin {
 struct TopRowNumbers final : ForEachQuery {
   explicit TopRowNumbers(int64_t count) : k(count) {}
   std::string_view name() const override { return "top_rows"; }
-  std::string attributes() const override { return fmt::format("k={}", k); }
-  Type infer(Inference& in) const override { return Type::ids({in.dense(1).shape[0], k}); }
+  OpSettings settings() override { return {{"k", &k}}; }
+  Type infer(Inference& in) const override {
+    const Type& items = input_of_kind(in, 0, {Kind::TABLE, Kind::DENSE});
+    const Shape& queries = in.dense(1).shape;
+    if (k < 1) in.fail(fmt::format("k must be at least 1, not {}", k));
+    if (queries.size() != 2) in.fail("the queries must be a matrix, with a row for each query");
+    if (is_keyed(Access::input(in, 0))) in.fail("the rows of a keyed table cannot be searched");
+    if (items.kind == Kind::DENSE && items.shape.size() != 2) in.fail("the items must be a table or a matrix");
+    if (queries[1] != items.shape.back()) in.fail("the queries must be as wide as the items");
+    if (in.input_count() > 2 && input_of_kind(in, 2, {Kind::BAGS}).shape[0] != queries[0])
+      in.fail("exclude must have one bag for each query");
+    return Type::ids({queries[0], k});
+  }
   /// The kernel cuts the queries into blocks of its own, which are larger than tiles.
   std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override { return std::nullopt; }
 
@@ -50,6 +62,13 @@ struct TopRowNumbers final : ForEachQuery {
 /// Input 2 is the row numbers that `TopRowNumbers` found.
 struct TopRowScores final : ForEachQuery {
   std::string_view name() const override { return "top_row_scores"; }
+  /// The kernel trusts the row numbers.
+  void restore(Inference& in) override {
+    const Node& rows = Access::input(in, 2);
+    if (rows.op_as<TopRowNumbers>() == nullptr ||
+        !std::equal(rows.inputs.begin(), rows.inputs.begin() + 2, Access::checked_node(in).inputs.begin()))
+      in.fail("input 2 must be the top_rows of the other inputs");
+  }
   Type infer(Inference& in) const override { return Type::dense(in.ids(2).shape); }
 
   void run(Kernel& kernel) const override {
@@ -77,21 +96,17 @@ struct TopRowScores final : ForEachQuery {
 };
 
 TopK top_k_of_rows(Dense queries, const Value& items, int64_t k, const Bags& exclude, SourceLocation where) {
-  std::vector<Value> inputs{queries, items};
+  std::vector<Value> inputs{items, queries};
   if (exclude) inputs.push_back(exclude);
   const Composite call("top_k", inputs, where);
-  if (k < 1) call.fail(fmt::format("k must be at least 1, not {}", k));
-  if (queries.shape().size() != 2) call.fail("the queries must be a matrix, with a row for each query");
-  if (items.is<Table>() && items.as<Table>().is_keyed()) call.fail("the rows of a keyed table cannot be searched");
-  if (!items.is<Table>() && items.shape().size() != 2) call.fail("the items must be a table or a matrix");
-  if (queries.shape()[1] != items.shape().back()) call.fail("the queries must be as wide as the items");
-  if (exclude && exclude.shape()[0] != queries.shape()[0]) call.fail("exclude must have one bag for each query");
-  std::swap(inputs[0], inputs[1]);
   const Ids rows = make_node<Ids>(TopRowNumbers(k), inputs);
   return {make_node(TopRowScores(), {items, queries, rows}), rows};
 }
 
 }  // namespace
+
+StoredOps retrieval_ops() { return {stored(TopRowNumbers(1), {2, 3}), stored(TopRowScores(), 3)}; }
+
 }  // namespace detail
 
 TopK nn::top_k(Dense queries, Table items, int64_t k, const TopKOptions& options, SourceLocation where) {

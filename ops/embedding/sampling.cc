@@ -2,14 +2,13 @@
 #include <lacuna/ops/sampling.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "ops/embedding/alias_table.h"
 #include "ops/embedding/weight_tree.h"
-#include "ops/settings.h"
 #include "ops/simd/rows.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -40,14 +39,13 @@ std::vector<AliasTable::Column> alias_columns(std::vector<double> weights) {
   return columns;
 }
 
-struct Sample final : Builtin {
-  Sample(std::shared_ptr<const AliasTable> from, Shape lengths) : table(std::move(from)), shape(std::move(lengths)) {}
+struct Sample final : WithSampler {
+  Sample(std::shared_ptr<AliasTable> from, Shape lengths) : WithSampler(std::move(from)), shape(std::move(lengths)) {}
   std::string_view name() const override { return "sample"; }
-  std::string attributes() const override { return table->description; }
+  OpSettings settings() override { return joined({{"shape", &shape}}, WithSampler::settings()); }
   Type infer(Inference& /*in*/) const override { return Type::ids(shape); }
   bool is_random() const override { return true; }
   bool equals(const Op& /*other*/) const override { return false; }
-  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
@@ -58,7 +56,6 @@ struct Sample final : Builtin {
     });
   }
 
-  std::shared_ptr<const AliasTable> table;
   Shape shape;
 };
 
@@ -89,24 +86,25 @@ class Positives {
 
 /// A draw that hits a positive is made again. After a few such tries, it is made directly from the other ids, which
 /// costs more. Both ways give the same distribution.
-struct SampleOthers final : Builtin {
+struct SampleOthers final : WithSampler {
   static constexpr int64_t kTries = 7;
 
-  SampleOthers(std::shared_ptr<const AliasTable> from, int64_t draws)
-      : table(std::move(from)),
-        tree(std::ssize(table->columns),
-             [&](int64_t id) { return std::exp(double{table->columns[id].log_probability}); }),
-        count(draws) {}
+  SampleOthers(std::shared_ptr<AliasTable> from, int64_t draws) : WithSampler(std::move(from)), count(draws) {
+    if (!table->columns.empty()) plant_tree();
+  }
   std::string_view name() const override { return "sample"; }
-  std::string attributes() const override { return fmt::format("{}, count={}", table->description, count); }
+  OpSettings settings() override { return joined({{"count", &count}}, WithSampler::settings()); }
   bool is_random() const override { return true; }
   bool equals(const Op& /*other*/) const override { return false; }
-  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
+  void restore(Inference& in) override {
+    WithSampler::restore(in);
+    plant_tree();
+  }
   /// Every tile would check the ids of all the bags.
   std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override { return std::nullopt; }
 
   Type infer(Inference& in) const override {
-    const Shape& shape = in.type(0).shape;
+    const Shape& shape = input_of_kind(in, 0, {Kind::BAGS, Kind::IDS}).shape;
     if (count < 1) in.fail(fmt::format("the count must be at least 1, not {}", count));
     if (shape.empty() || shape.size() > 2) in.fail("the positives must be bags, or ids with one or two axes");
     return Type::ids({shape[0], count});
@@ -129,6 +127,11 @@ struct SampleOthers final : Builtin {
     });
   }
 
+  void plant_tree() {
+    tree.emplace(std::ssize(table->columns),
+                 [&](int64_t id) { return std::exp(double{table->columns[id].log_probability}); });
+  }
+
   /// `first` is the position of `out` among all the draws of the batch.
   void draw(Positives positives, const RandomStream& random, int64_t first, int64_t* out) const {
     std::optional<WeightTree::Others> others;
@@ -136,57 +139,53 @@ struct SampleOthers final : Builtin {
       for (const int64_t last = number + kTries; number < last; ++number) {
         if (const int64_t id = table->draw(random, number); !positives.contains(id)) return id;
       }
-      if (!others) others.emplace(tree, positives.sorted());
+      if (!others) others.emplace(*tree, positives.sorted());
       return others->draw(random.bits(2 * number));
     };
     for (int64_t i = 0; i < count; ++i) out[i] = draw_from((first + i) * (kTries + 1));
   }
 
-  std::shared_ptr<const AliasTable> table;
-  WeightTree tree;
+  std::optional<WeightTree> tree;
   int64_t count;
 };
 
-struct LogProbability final : Builtin {
-  explicit LogProbability(std::shared_ptr<const AliasTable> from) : table(std::move(from)) {}
+struct LogProbability final : WithSampler {
+  using WithSampler::WithSampler;
   std::string_view name() const override { return "log_probability"; }
-  std::string attributes() const override { return table->description; }
   Type infer(Inference& in) const override { return Type::dense(in.ids(0).shape); }
-  bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
 
   void run(Kernel& kernel) const override {
     table->check(kernel, frame_of(kernel).input(0), {});
     std::ranges::transform(kernel.input_ids(0).values, kernel.output().values.begin(),
                            [&](int64_t id) { return table->columns[id].log_probability; });
   }
-
-  std::shared_ptr<const AliasTable> table;
 };
 
 }  // namespace
 
-const AliasTable& sampler_of(const Node& node) {
-  if (const auto* any = node.op_as<Sample>()) return *any->table;
-  if (const auto* others = node.op_as<SampleOthers>()) return *others->table;
-  return *node.op_as<LogProbability>()->table;
+void AliasTable::build() {
+  const auto fail = [](std::string_view problem) { throw Error(fmt::format("NegativeSampler: {}", problem)); };
+  if (!(power >= 0 && power <= 8)) fail(fmt::format("power must be from 0 to 8, not {}", power));
+  std::vector<double> weights(counts.size());
+  for (size_t id = 0; id < counts.size(); ++id) {
+    if (counts[id] < 0) fail(fmt::format("the count of id {} is {}", id, counts[id]));
+    weights[id] = counts[id] == 0 ? 0 : std::pow(counts[id], power);
+  }
+  if (std::ranges::count(counts, 0) == std::ssize(counts)) fail("no id has a count above 0");
+  columns = alias_columns(std::move(weights));
+}
+
+StoredOps sampling_ops() {
+  return {{"sample", 0, [] { return std::make_shared<Sample>(std::make_shared<AliasTable>(), Shape()); }},
+          {"sample_others", 1, [] { return std::make_shared<SampleOthers>(std::make_shared<AliasTable>(), 1); }},
+          {"log_probability", 1, [] { return std::make_shared<LogProbability>(std::make_shared<AliasTable>()); }}};
 }
 
 }  // namespace detail
 
-NegativeSampler::NegativeSampler(const std::vector<int64_t>& counts, NegativeSamplerOptions options) {
-  const auto fail = [](std::string_view problem) { throw Error(fmt::format("NegativeSampler: {}", problem)); };
-  if (!(options.power >= 0 && options.power <= 8))
-    fail(fmt::format("power must be from 0 to 8, not {}", options.power));
-  std::vector<double> weights(counts.size());
-  auto digest = std::bit_cast<uint64_t>(options.power);
-  for (size_t id = 0; id < counts.size(); ++id) {
-    if (counts[id] < 0) fail(fmt::format("the count of id {} is {}", id, counts[id]));
-    weights[id] = counts[id] == 0 ? 0 : std::pow(counts[id], options.power);
-    digest = detail::mix(digest + 1 + counts[id]);
-  }
-  if (std::ranges::count(counts, 0) == std::ssize(counts)) fail("no id has a count above 0");
-  table_ = std::make_shared<detail::AliasTable>(detail::AliasTable{
-      detail::alias_columns(std::move(weights)), fmt::format("{} ids, digest={:016x}", counts.size(), digest)});
+NegativeSampler::NegativeSampler(const std::vector<int64_t>& counts, NegativeSamplerOptions options)
+    : table_(std::make_shared<detail::AliasTable>(detail::AliasTable{counts, options.power})) {
+  table_->build();
 }
 
 Ids NegativeSampler::sample(Graph graph, const Shape& shape, SourceLocation where) const {

@@ -14,6 +14,7 @@
 #include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
 #include "ops/embedding/sum_by_id.h"
+#include "ops/stored/registry.h"
 
 namespace lacuna {
 namespace detail {
@@ -28,7 +29,7 @@ void scatter_into_output(const Kernel& kernel, const Slot& slices) {
 struct EmptySlices final : Builtin {
   explicit EmptySlices(int64_t row_width) : width(row_width) {}
   std::string_view name() const override { return "empty_slices"; }
-  std::string attributes() const override { return "width=" + std::to_string(width); }
+  OpSettings settings() override { return {{"width", &width}}; }
   Type infer(Inference& /*in*/) const override { return slices_type(0, width, true); }
   void run(Kernel& kernel) const override { frame_of(kernel).output->row_count = 0; }
 
@@ -40,7 +41,7 @@ struct Scale final : Builtin {
   bool is_row_wise() const override { return true; }
   Type infer(Inference& in) const override {
     if (!in.dense(1).shape.empty()) in.fail("the factor must be a scalar");
-    return in.type(0);
+    return input_of_kind(in, 0, {Kind::INDEXED_SLICES});
   }
   bool separates_examples(Inference& /*in*/) const override { return true; }
   Overwrite overwrites(size_t input, const Type& /*input_type*/, const Type& /*output_type*/) const override {
@@ -68,8 +69,10 @@ struct Scale final : Builtin {
 struct ToDense final : Builtin {
   explicit ToDense(Dim row_count) : rows(std::move(row_count)) {}
   std::string_view name() const override { return "to_dense"; }
-  std::string attributes() const override { return "rows=" + to_string(rows); }
-  Type infer(Inference& in) const override { return Type::dense({rows, in.type(0).shape[1]}); }
+  OpSettings settings() override { return {{"rows", &rows}}; }
+  Type infer(Inference& in) const override {
+    return Type::dense({rows, input_of_kind(in, 0, {Kind::INDEXED_SLICES}).shape[1]});
+  }
   bool separates_examples(Inference& /*in*/) const override { return !depends_on_batch(rows); }
 
   void run(Kernel& kernel) const override {
@@ -89,6 +92,10 @@ struct ToDense final : Builtin {
 struct AddN final : Builtin {
   explicit AddN(bool is_running) : running(is_running) {}
   std::string_view name() const override { return running ? "running_sum" : "add_n"; }
+  /// Only a gradient has terms that are IndexedSlices.
+  void restore(Inference& in) override {
+    for (size_t i = 0; i < in.input_count(); ++i) in.dense(i);
+  }
   bool is_additive() const override { return true; }
 
   Type infer(Inference& in) const override {
@@ -152,6 +159,8 @@ Value sum_terms(std::vector<Value> terms, bool running) {
   if (terms.front().is<Dense>()) return make_node(AddN(running), terms);
   return merge(terms, running);
 }
+
+StoredOps slices_ops() { return {stored(Scale(), 2), stored(ToDense(0), 1), stored(AddN(false), {1, kAnyNumber})}; }
 
 }  // namespace detail
 

@@ -68,6 +68,31 @@ TEST_P(EveryOp, TakesAnEmptyBatch) {
   }
 }
 
+/// The output, and then the gradients of its squares. The roots are the two feeds, the output and the variables.
+std::vector<Floats> output_and_gradients(const std::vector<Value>& roots, const OpInstance& data) {
+  const auto output = roots[2].as<Dense>();
+  std::vector<Value> fetches{output};
+  for (const Value& gradient : gradients(sum(square(output)), {roots.begin() + 3, roots.end()}))
+    fetches.push_back(gradient.is<Dense>() ? gradient : to_dense(gradient.as<IndexedSlices>(), data.numeric.batch));
+  const Result result =
+      Runtime(output.graph())
+          .compile(fetches)({{roots[0].as<Ids>(), data.examples}, {roots[1].as<Ids>(), data.id_values}});
+  std::vector<Floats> values;
+  values.reserve(fetches.size());
+  for (const Value& fetch : fetches) values.push_back(result.tensor(fetch.as<Dense>()).values);
+  return values;
+}
+
+TEST_P(EveryOp, SurvivesSavingAndLoading) {
+  const OpInstance instance(GetParam(), 3);
+  std::vector<Value> roots{instance.example, instance.id, instance.output};
+  roots.insert(roots.end(), instance.variables.begin(), instance.variables.end());
+  const std::string bytes = save_graph(roots);
+  const LoadedGraph loaded = load_graph(bytes);
+  EXPECT_EQ(save_graph(loaded.roots), bytes);
+  EXPECT_EQ(output_and_gradients(loaded.roots, instance), output_and_gradients(roots, instance));
+}
+
 INSTANTIATE_TEST_SUITE_P(Ops, EveryOp, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());
 
 }  // namespace
