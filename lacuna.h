@@ -24,6 +24,7 @@
 #include <lacuna/models/drawing.h>
 #include <lacuna/models/embeddings.h>
 #include <lacuna/models/option_names.h>
+#include <lacuna/models/option_table.h>
 #include <lacuna/models/predictor.h>
 #include <lacuna/models/training.h>
 #include <lacuna/ops/embedding.h>

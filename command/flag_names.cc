@@ -6,13 +6,17 @@
 
 namespace lacuna::cli {
 
+std::string flag_name(std::string_view option) {
+  if (option == "data") return "DATA";
+  std::string flag = "--" + std::string(option);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
 std::string with_flag_names(std::string_view message) {
   return models::with_option_names(message, [](std::string_view name, std::string_view value) -> std::string {
-    if (name == "data") return "DATA";
     if (name == "header") return "--no-header";
-    std::string flag = "--" + std::string(name);
-    std::ranges::replace(flag, '_', '-');
-    return value.empty() ? flag : flag + ' ' + std::string(value);
+    return value.empty() ? flag_name(name) : flag_name(name) + ' ' + std::string(value);
   });
 }
 

@@ -24,31 +24,50 @@ using FlagValue = const std::string&;
 
 inline constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
+using StoreTexts = std::function<void(const std::vector<std::string>&)>;
+
+inline StoreTexts into(std::vector<std::string>& target) {
+  return [&target](const std::vector<std::string>& texts) { target = texts; };
+}
+
 /// CLI11's own conversions read 010 as 8, wrap -1 round and let NaN through a range.
+template <class Number>
+Number parse_number(const std::string& flag, FlagValue text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error == std::errc{} && end == text.data() + text.size()) return number;
+  const char* const wanted = std::is_unsigned_v<Number> ? "a whole number of 64 bits that is not negative"
+                             : error == std::errc::result_out_of_range ? "in range"
+                             : std::is_integral_v<Number>              ? "a whole number"
+                                                                       : "a number";
+  throw OptionError(fmt::format("{}: {} is not {}", flag, in_quotes(text), wanted));
+}
+
 template <class Number, class Target>
 void add_number(CLI::App& command, const std::string& flag, Target& target, Number low, Number high,
                 const std::string& help) {
   const auto store = [=, &target](FlagValue text) {
-    Number number{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error != std::errc{} || end != text.data() + text.size() || !(number >= low && number <= high)) {
-      throw OptionError(fmt::format("{}: {} is not a {}number from {} to {}", flag, in_quotes(text),
-                                    std::is_integral_v<Number> ? "whole " : "", low, high));
-    }
+    const auto number = parse_number<Number>(flag, text);
+    if (!(number >= low && number <= high))
+      throw OptionError(fmt::format("{} must be from {} to {}, not {}", flag, low, high, number));
     target = number;
   };
   command.add_option_function<std::string>(flag, store, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
 }
 
-inline CLI::Option* add_choice(CLI::App& command, const std::string& flag, const std::vector<std::string>& choices,
-                               const std::function<void(FlagValue)>& choose, const std::string& help) {
-  const std::string list = fmt::format("{}", fmt::join(choices, ", "));
+/// `choose` gets the value's position in `names`. An empty name is not offered.
+inline CLI::Option* add_choice(CLI::App& command, const std::string& flag, std::span<const std::string_view> names,
+                               const std::function<void(int64_t)>& choose, const std::string& help) {
+  const std::vector<std::string_view> all(names.begin(), names.end());
+  std::vector<std::string_view> offered = all;
+  std::erase(offered, "");
+  const std::string list = fmt::format("one of {}", fmt::join(offered, ", "));
   const auto store = [=](FlagValue text) {
-    if (std::ranges::count(choices, text) == 0)
-      throw OptionError(fmt::format("{}: {} is not one of {}", flag, in_quotes(text), list));
-    choose(text);
+    if (std::ranges::count(offered, text) == 0)
+      throw OptionError(fmt::format("{}: {} is not {}", flag, in_quotes(text), list));
+    choose(std::ranges::find(all, text) - all.begin());
   };
-  return command.add_option_function<std::string>(flag, store, help + list)->type_name("NAME");
+  return command.add_option_function<std::string>(flag, store, help + "; " + list)->type_name("NAME");
 }
 
 /// An empty value is nearly always a shell variable that was not set.
@@ -61,39 +80,28 @@ inline CLI::Option* add_text(CLI::App& command, const std::string& flag, std::st
   return command.add_option_function<std::string>(flag, store, help)->type_name(type);
 }
 
-inline CLI::Option* add_names(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
+inline CLI::Option* add_names(CLI::App& command, const std::string& flag, const StoreTexts& store,
                               const std::string& help) {
-  const auto store = [&target](const CLI::results_t& texts) {
-    target.clear();
+  const CLI::callback_t split = [store](const CLI::results_t& texts) {
+    std::vector<std::string> names;
     for (FlagValue text : texts) {
-      for (const std::string& name : CLI::detail::split(text, ',')) target.emplace_back(CLI::detail::trim_copy(name));
+      for (const std::string& name : CLI::detail::split(text, ',')) names.push_back(CLI::detail::trim_copy(name));
     }
+    store(names);
     return true;
   };
-  return command.add_option(flag, CLI::callback_t(store), help)->type_name("A,B")->take_all();
+  return command.add_option(flag, split, help)->type_name("A,B")->take_all();
 }
 
-inline CLI::Option* add_paths(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
+inline CLI::Option* add_paths(CLI::App& command, const std::string& flag, const StoreTexts& store,
                               const std::string& help) {
-  const auto store = [flag, &target](const CLI::results_t& texts) {
-    if (std::ranges::count(texts, "") > 0) throw OptionError(flag + " is empty");
-    target = texts;
-    if (!std::filesystem::exists("-")) std::ranges::replace(target, std::string("-"), std::string("/dev/stdin"));
+  const CLI::callback_t check = [flag, store](CLI::results_t paths) {
+    if (std::ranges::count(paths, "") > 0) throw OptionError(flag + " is empty");
+    if (!std::filesystem::exists("-")) std::ranges::replace(paths, std::string("-"), std::string("/dev/stdin"));
+    store(paths);
     return true;
   };
-  CLI::Option* const option = command.add_option(flag, CLI::callback_t(store), help);
-  return option->type_name("FILE")->take_all()->expected(1, -1)->allow_extra_args();
-}
-
-/// For an enumeration whose values are in the order of `all`, which must outlive the command.
-template <class Enum, class Target>
-void add_enum(CLI::App& command, const std::string& flag, std::span<const std::string_view> all, Target& target,
-              const std::string& help) {
-  std::vector<std::string> names(all.begin(), all.end());
-  std::erase(names, "");
-  add_choice(
-      command, flag, names,
-      [all, &target](FlagValue name) { target = static_cast<Enum>(std::ranges::find(all, name) - all.begin()); }, help);
+  return command.add_option(flag, check, help)->type_name("FILE")->take_all()->expected(1, -1)->allow_extra_args();
 }
 
 /// Ends the help with `text` and the examples, which lack the names of the program and the command. An example is left

@@ -15,22 +15,14 @@
 namespace lacuna::cli {
 namespace {
 
-models::TrainOptions without_stored(models::TrainOptions options) {
-  options.schema = {};
-  options.model = {}, options.dim = {}, options.optimizer = {}, options.learning_rate = {}, options.l2 = {};
-  options.batch_size = {}, options.seed = {}, options.aggregation_method = {}, options.table_precision = {};
-  options.admit_after = {}, options.forget_after = {}, options.max_rows = {}, options.stream = false;
-  return options;
-}
-
 /// Throws an OptionError for bad usage. Whatever the command throws is passed on.
 void dispatch(const std::string& program, int argc, char** argv, const models::TrainOptions& defaults) {
   CLI::App app(defaults.network ? "Trains and serves this program's model." : "Trains embedding-heavy models on CPUs.",
                program);
   app.require_subcommand(0, 1);
   app.set_version_flag("--version", "lacuna " LACUNA_VERSION);
-  models::TrainOptions train_options = defaults;
-  CLI::App* const train_command = add_train(app, train_options);
+  models::TrainOptions train_options;
+  const CLI::App* const train_command = add_train(app, train_options, defaults);
   models::EvaluateOptions eval_options;
   const CLI::App* const eval_command = add_eval(app, eval_options);
   PredictOptions predict_options;
@@ -43,31 +35,30 @@ void dispatch(const std::string& program, int argc, char** argv, const models::T
   const CLI::App* const pack_command = add_pack(app, to_pack, packed, pack_options);
   ExportOptions export_options;
   const CLI::App* const export_command = add_export(app, export_options);
-  models::DrawOptions draw_options{.training = defaults};
-  const CLI::App* const graph_command = add_graph(app, draw_options);
+  models::DrawOptions draw_options;
+  const CLI::App* const graph_command = add_graph(app, draw_options, defaults);
   PlanOptions plan_options;
   const CLI::App* const plan_command = add_plan(app, plan_options);
 
   try {
     app.parse(argc, argv);
-    if (!train_options.resume.empty() || !draw_options.training.resume.empty()) {
-      train_options = draw_options.training = without_stored(defaults);
-      app.parse(argc, argv);
-    }
   } catch (const CLI::CallForHelp&) {
     return print_result(app.help());
   } catch (const CLI::CallForVersion& version) {
     return print_result(fmt::format("{}\n", version.what()));
   } catch (const std::exception& error) {
     // mpirun may hide the exit status, so an old report must not stay after bad usage either.
-    for (const CLI::App* const command : {static_cast<const CLI::App*>(train_command), eval_command})
+    for (const CLI::App* const command : {train_command, eval_command})
       std::ranges::for_each(command->get_option("--report")->results(), models::invalidate_report);
     throw models::OptionError(error.what());
   }
-  if (train_command->parsed())
-    return train(program, train_options, !train_options.resume.empty() && has_schema_flags(*train_command));
+  if (train_command->parsed()) {
+    const models::TrainOptions options = with_defaults(*train_command, train_options, defaults);
+    return train(program, options, !options.resume.empty() && has_settled_flags(*train_command));
+  }
   if (graph_command->parsed()) {
     check_graph_flags(*graph_command);
+    draw_options.training = with_defaults(*graph_command, draw_options.training, defaults);
     return draw_graph(draw_options);
   }
   if (plan_command->parsed()) return plan(plan_options);

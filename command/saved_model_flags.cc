@@ -8,8 +8,8 @@ namespace {
 constexpr const char* kSavedModel = "Saved by train or pack";
 
 void add_new_features_flags(CLI::App& command, std::vector<std::string>& users, std::vector<std::string>& items) {
-  add_paths(command, "--user-features", users, "For ranking: the features of new users, as in training");
-  add_paths(command, "--item-features", items, "For ranking: the features of new items, as in training");
+  add_paths(command, "--user-features", into(users), "For ranking: the features of new users, as in training");
+  add_paths(command, "--item-features", into(items), "For ranking: the features of new items, as in training");
 }
 
 void add_raw_flag(CLI::App& command, bool& is_raw) {
@@ -21,9 +21,9 @@ void add_raw_flag(CLI::App& command, bool& is_raw) {
 CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
   CLI::App& command = *app.add_subcommand("eval", "Measure a model on labelled rows");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
-  add_paths(command, "DATA", options.data, "Has the model's label and columns, in any order")->required();
+  add_paths(command, "DATA", into(options.data), "Has the model's label and columns, in any order")->required();
   add_text(command, "--group", options.group, "COLUMN", "Also measure the AUC within each value of this column");
-  add_paths(command, "--exclude", options.exclude, "For ranking: logs of the items that each user already has");
+  add_paths(command, "--exclude", into(options.exclude), "For ranking: logs of the items that each user already has");
   add_new_features_flags(command, options.user_features, options.item_features);
   add_text(command, "--report", options.report, "FILE", "Write the scores as JSON");
   add_threads_flag(command, options.threads);
@@ -34,7 +34,8 @@ CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
 CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
   CLI::App& command = *app.add_subcommand("predict", "Print a model's prediction for each row, as the rows arrive");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
-  add_paths(command, "DATA", options.data, "Has the model's columns, in any order; - is standard input")->required();
+  add_paths(command, "DATA", into(options.data), "Has the model's columns, in any order; - is standard input")
+      ->required();
   add_new_features_flags(command, options.features.users, options.features.items);
   add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.threads);
@@ -49,13 +50,14 @@ CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
   models::Queries& queries = options.queries;
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_number<int64_t>(command, "--top", queries.top, 1, kMaxCount, "How many items for each; 10 by default");
-  add_paths(command, "--exclude", options.files.exclude, "Logs of the items that each user already has");
+  add_paths(command, "--exclude", into(options.files.exclude), "Logs of the items that each user already has");
   CLI::Option* const similar =
       command.add_flag("--similar", queries.similar_items, "For each item, print the items that are most like it");
-  add_names(command, "--users", queries.ids, "Only for these users; by default for all")->excludes(similar);
-  add_names(command, "--items", queries.ids, "With --similar: only for these items")->needs(similar);
-  add_paths(command, "--from", queries.files, "Only for the users, or with --similar the items, that these files have");
-  add_paths(command, "--among", queries.among_files, "Rank only the items that these files have");
+  add_names(command, "--users", into(queries.ids), "Only for these users; by default for all")->excludes(similar);
+  add_names(command, "--items", into(queries.ids), "With --similar: only for these items")->needs(similar);
+  add_paths(command, "--from", into(queries.files),
+            "Only for the users, or with --similar the items, that these files have");
+  add_paths(command, "--among", into(queries.among_files), "Rank only the items that these files have");
   add_new_features_flags(command, options.features.users, options.features.items);
   add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.files.threads);
@@ -70,8 +72,9 @@ CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out, models::
       *app.add_subcommand("pack", "Write a model for serving: no optimizer state, and shared between processes");
   add_text(command, "MODEL", model, "FILE", "Saved by train --out")->required();
   add_text(command, "--out", out, "FILE", "The packed model")->required();
-  add_enum<Table::Precision>(command, "--precision", Table::kPrecisionNames, options.precision,
-                             "How the tables are stored; by default as in MODEL; one of ");
+  const auto set_precision = [&](int64_t choice) { options.precision = static_cast<Table::Precision>(choice); };
+  add_choice(command, "--precision", Table::kPrecisionNames, set_precision,
+             "How the tables are stored; by default as in MODEL");
   add_examples(command, {"model.safetensors --out packed.safetensors"});
   return &command;
 }
@@ -80,13 +83,14 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   CLI::App& command =
       *app.add_subcommand("export", "Print a model's table with its values, or write the model as ONNX");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  static constexpr std::array<std::string_view, 2> kTables{"factors", "weights"};
+  static constexpr std::array<std::string_view, 3> kFormats{"tsv", "word2vec", "onnx"};
   add_choice(
-      command, "--table", {"factors", "weights"}, [&](FlagValue name) { options.table = name; },
-      "By default the first that the model has of ");
+      command, "--table", kTables, [&](int64_t choice) { options.table = kTables.at(choice); },
+      "By default the first that the model has");
   add_text(command, "--column", options.column, "COLUMN", "Only this column's rows");
   add_choice(
-      command, "--format", {"tsv", "word2vec", "onnx"}, [&](FlagValue name) { options.format = name; },
-      "tsv by default; one of ");
+      command, "--format", kFormats, [&](int64_t choice) { options.format = kFormats.at(choice); }, "tsv by default");
   add_text(command, "--out", options.out, "FILE", "For onnx: the file to write");
   add_raw_flag(command, options.is_raw);
   add_examples(command, {"model.safetensors --table weights > weights.tsv",

@@ -12,10 +12,13 @@
 namespace lacuna::cli {
 
 // In training_flags.cc.
-CLI::App* add_train(CLI::App& app, models::TrainOptions& options);
-CLI::App* add_graph(CLI::App& app, models::DrawOptions& options);
-/// Whether the user gave any flag about columns and features.
-bool has_schema_flags(CLI::App& train_command);
+CLI::App* add_train(CLI::App& app, models::TrainOptions& given, const models::TrainOptions& defaults);
+CLI::App* add_graph(CLI::App& app, models::DrawOptions& options, const models::TrainOptions& defaults);
+/// The options of either command, once it is parsed: what its flags have put in `given`, and `defaults` for the rest.
+models::TrainOptions with_defaults(const CLI::App& command, const models::TrainOptions& given,
+                                   models::TrainOptions defaults);
+/// Whether the user gave any flag that a resumed run ignores.
+bool has_settled_flags(const CLI::App& train_command);
 /// Throws an OptionError if the user gave both a saved model and a flag that describes a new one.
 void check_graph_flags(const CLI::App& graph_command);
 

@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 
 # All that a service needs in order to predict. It links neither MPI nor Graphviz.
 lacuna_library(serving
-  PUBLIC_HEADERS embeddings.h model.h model_file.h option_names.h predictor.h scores.h
+  PUBLIC_HEADERS embeddings.h model.h model_file.h predictor.h scores.h
   SOURCES
     file/model_file.cc
     ranking/catalog.cc
@@ -10,7 +10,6 @@ lacuna_library(serving
     ranking/ranker.cc
     ranking/ranking_scores.cc
     ranking/recommender.cc
-    run/option_names.cc
     serve/embeddings.cc
     serve/predictor.cc
     serve/requests.cc
@@ -21,7 +20,7 @@ lacuna_library(serving
   USES lacuna::optim lacuna::data)
 
 lacuna_library(models
-  PUBLIC_HEADERS command.h drawing.h report.h training.h training_world.h
+  PUBLIC_HEADERS command.h drawing.h option_names.h option_table.h report.h training.h training_world.h
   SOURCES
     ranking/candidate_sampler.cc
     ranking/ranking_examples.cc
@@ -35,6 +34,7 @@ lacuna_library(models
     run/objective.cc
     run/optimizers.cc
     run/option_checks.cc
+    run/option_table.cc
     run/recipe.cc
     run/report.cc
     run/run_ending.cc

@@ -1,14 +1,13 @@
 #include "models/run/option_checks.h"
 
 #include <fmt/format.h>
+#include <lacuna/models/option_table.h>
 
 #include <algorithm>
-#include <cmath>
 #include <string_view>
 #include <utility>
 
 #include "distributed/groups/groups.h"
-#include "graph/system/threads.h"
 #include "io/file.h"
 #include "io/render/picture_format.h"
 #include "io/text/text.h"
@@ -30,63 +29,66 @@ class RunFiles {
     for (const std::string& path : paths) files_.emplace_back(option, path);
   }
 
-  void add_output(std::string_view option, const std::string& path, io::Output kind, bool is_sharded = false) {
+  void require_unused(std::string_view option, const std::string& path) const {
     for (const auto& [other_option, other_path] : files_) {
       if (path.empty() || other_path.empty() || !io::same_file(path, other_path)) continue;
       throw OptionError(fmt::format("{} {} would overwrite {} {}", option, path, other_option, other_path));
     }
+  }
+
+  void add_output(std::string_view option, const std::string& path, io::Output kind, bool is_sharded = false) {
+    require_unused(option, path);
     refuse_overwriting(fmt::format("{} ", option), path, kind, is_sharded);
     files_.emplace_back(option, path);
   }
 
  private:
-  std::vector<std::pair<std::string_view, std::string>> files_;
+  std::vector<std::pair<std::string, std::string>> files_;
 };
 
-void check_input(const std::vector<std::string>& data, int threads) {
+void check_data(const std::vector<std::string>& data) {
   if (data.empty()) throw OptionError("{.data} names no file");
-  if (threads < 0 || threads > detail::kMostThreads)
-    throw OptionError(fmt::format("{{.threads}} must be from 0 to {}, not {}", detail::kMostThreads, threads));
 }
 
-void check_ranges(const TrainOptions& options) {
-  for (const auto& [option, count] : {std::pair{"dim", options.dim},
-                                      {"epochs", options.epochs},
-                                      {"batch_size", options.batch_size},
-                                      {"min_count", options.schema.min_count},
-                                      {"hash_rows", options.schema.hash_rows},
-                                      {"checkpoint_every", options.checkpoint_every},
-                                      {"admit_after", options.admit_after},
-                                      {"forget_after", options.forget_after},
-                                      {"max_rows", options.max_rows},
-                                      {"trace_steps", options.trace_steps}}) {
-    if (count.value_or(1) < 1) throw OptionError(fmt::format("{{.{}}} must be at least 1, not {}", option, *count));
+std::string in_braces(std::string_view name) { return fmt::format("{{.{}}}", name); }
+
+/// The paths that the run reads because of this option.
+std::vector<std::string> inputs_of(const Option& option, const TrainOptions& options) {
+  const OptionRules::Files files = option.rules.files;
+  if (files == OptionRules::INPUT && option.is_given(options))
+    return {std::get<std::string>(option.field.get(options))};
+  if (files != OptionRules::ROWS && files != OptionRules::COLUMN_INPUTS) return {};
+  auto paths = std::get<std::vector<std::string>>(option.field.get(options));
+  if (files == OptionRules::ROWS) return paths;
+  for (std::string& path : paths) {
+    const size_t sign = path.find('=');
+    if (sign == 0 || sign == std::string::npos || sign + 1 == path.size())
+      throw OptionError(fmt::format("{}: {} is not COLUMN=FILE", in_braces(option.name), io::quote(path)));
+    path.erase(0, sign + 1);
   }
-  if (options.dim > kMaxDim)
-    throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, *options.dim));
-  if (const double rate = options.learning_rate.value_or(1); !(rate > 0) || std::isinf(rate))
-    throw OptionError(fmt::format("{{.learning_rate}} must be finite and above 0, not {}", rate));
-  if (const double seconds = options.checkpoint_seconds.value_or(1); !(seconds > 0))
-    throw OptionError(fmt::format("{{.checkpoint_seconds}} must be above 0, not {}", seconds));
-  if (const double share = options.max_bad_share.value_or(0); !(share >= 0 && share <= 1))
-    throw OptionError(fmt::format("{{.max_bad_share}} must be from 0 to 1, not {}", share));
-  if (const double l2 = options.l2.value_or(0); !(l2 >= 0) || std::isinf(l2))
-    throw OptionError(fmt::format("{{.l2}} must be finite and at least 0, not {}", l2));
+  return paths;
 }
 
 void check_paths(const TrainOptions& options) {
   RunFiles files;
-  files.add_inputs("{.data}", options.data);
-  files.add_inputs("{.test}", options.test);
-  files.add_inputs("{.user_features}", options.user_features);
-  files.add_inputs("{.item_features}", options.item_features);
-  files.add_output("{.out}", options.out, io::Output::MODEL, options.shard_tables);
-  // A model may take the place of the one that it goes on from.
-  files.add_inputs("{.resume}", {options.resume});
-  files.add_output("{.report}", options.report, io::Output::REPORT);
-  files.add_output("{.graph}", options.graph, io::Output::PICTURE);
-  files.add_output("{.trace}", options.trace, io::Output::TRACE);
-  files.add_output("{.curves}", options.curves, io::Output::PICTURE);
+  for (const Option& option : option_table()) {
+    if (option.name != "resume") files.add_inputs(in_braces(option.name), inputs_of(option, options));
+  }
+  for (const Option& option : option_table()) {
+    if (option.rules.files < OptionRules::MODEL) continue;
+    const std::string name = in_braces(option.name), path = std::get<std::string>(option.field.get(options));
+    switch (option.rules.files) {
+      case OptionRules::MODEL:
+        files.add_output(name, path, io::Output::MODEL, options.shard_tables);
+        // A model may take the place of the one that it goes on from.
+        files.add_inputs("{.resume}", {options.resume});
+        break;
+      case OptionRules::REPORT: files.add_output(name, path, io::Output::REPORT); break;
+      case OptionRules::PICTURE: files.add_output(name, path, io::Output::PICTURE); break;
+      case OptionRules::TRACE: files.add_output(name, path, io::Output::TRACE); break;
+      default: files.require_unused(name, path); files.add_inputs(name, {path});
+    }
+  }
   check_picture_name("{.graph}", options.graph);
   if (!options.curves.empty() && io::picture_format(options.curves) != "svg")
     throw OptionError(fmt::format("{{.curves}} {}: the name must end in .svg", options.curves));
@@ -138,13 +140,13 @@ void check_settings(const TrainOptions& options) {
   const ModelSpec spec = model_of(options);
   if (spec.table_precision == Table::Precision::INT8)
     throw OptionError("{.table_precision} cannot be int8 in training; train in float32 or bfloat16, and then pack");
-  check_ranges(options);
+  for (const Option& option : option_table()) {
+    option.check(option.field.get(options));
+    if (option.is_given(options) && !option.has_what_it_needs(options))
+      throw OptionError(fmt::format("{} needs {}", in_braces(option.name), in_braces(option.rules.needs)));
+  }
   if (is_new && options.dim && !spec.has_factors())
     throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
-  if (options.trace_steps && options.trace.empty()) throw OptionError("{.trace_steps} needs {.trace}");
-  if (options.checkpoint_every && options.out.empty()) throw OptionError("{.checkpoint_every} needs {.out}");
-  if (options.checkpoint_seconds && options.out.empty()) throw OptionError("{.checkpoint_seconds} needs {.out}");
-  if (options.deltas && options.out.empty()) throw OptionError("{.deltas} needs {.out}");
   const io::SchemaOptions& schema = options.schema;
   if (schema.hash_rows && schema.min_count > 1)
     throw OptionError("{.min_count} cannot go with {.hash_rows}, since hashed values are not counted");
@@ -168,7 +170,7 @@ void check_settings(const TrainOptions& options) {
 }  // namespace
 
 void check_options(const TrainOptions& options) {
-  check_input(options.data, options.threads);
+  check_data(options.data);
   check_settings(options);
   if (!options.resume.empty()) return;
   check_stream_options(options, options.stream, 1);
@@ -183,8 +185,8 @@ void check_group_options(const TrainOptions& options, int ranks) {
   } catch (const Error& error) {
     throw OptionError(error.what());
   }
-  for (const auto* paths : {&options.data, &options.test, &options.user_features, &options.item_features}) {
-    for (const std::string& path : *paths) {
+  for (const Option& option : option_table()) {
+    for (const std::string& path : inputs_of(option, options)) {
       if (ranks > 1 && io::is_stream(path))
         throw OptionError(path + " is piped in, but every member of a group must read the same rows; name a file");
     }
@@ -222,7 +224,8 @@ void check_stream_options(const TrainOptions& options, bool is_stream, int ranks
 }
 
 void check_options(const EvaluateOptions& options) {
-  check_input(options.data, options.threads);
+  check_data(options.data);
+  find_option("threads")->check(int64_t{options.threads});
   RunFiles files;
   files.add_inputs("{.data}", options.data);
   files.add_inputs("{.exclude}", options.exclude);

@@ -202,6 +202,7 @@ PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(translate);
   module.attr("VERSION") = LACUNA_VERSION;
   module.attr("READS_PARQUET") = LACUNA_READS_PARQUET != 0;
+  module.attr("KEYWORDS") = describe_keywords();
   module.def("train", train);
   module.def("embeddings", embeddings);
   module.def("launched_rank", distributed::launched_rank);

@@ -1,12 +1,22 @@
 """The compiled part of the package. Where a function takes paths, an ArrowTable's path will do."""
 
-from typing import Any, Protocol, final
+from typing import Any, Literal, Protocol, TypedDict, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
 
 VERSION: str
 READS_PARQUET: bool
+
+@type_check_only
+class _Keyword(TypedDict):
+    kind: Literal["rows", "column_paths", "path", "names", "name", "plain"]
+    needs: str
+    is_settled: bool
+    choices: list[str]
+
+KEYWORDS: dict[str, _Keyword]
+"""The library's table of options. A model that goes on training keeps what the settled ones decided."""
 
 class _Listener(Protocol):
     def message(self, kind: str, text: str) -> None: ...

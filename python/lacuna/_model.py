@@ -248,10 +248,11 @@ def run(
     keywords["data"] = inputs.labelled_paths(data, "data", targets, label, weight)
     for name in ("user_features", "item_features"):
         keywords[name] = inputs.paths(keywords.get(name), name)
-    test = keywords.get("test")
-    is_in_parts = isinstance(test, tuple) and len(test) in (2, 3) and not isinstance(test[0], str | os.PathLike)
-    rows, labels, weights = (*test, None)[:3] if isinstance(test, tuple) and is_in_parts else (test, None, None)
-    keywords["test"] = inputs.labelled_paths(rows, "test", targets, labels, weights)
+    for name in ("test", "validation"):
+        held = keywords.get(name)
+        is_in_parts = isinstance(held, tuple) and len(held) in (2, 3) and not isinstance(held[0], str | os.PathLike)
+        rows, labels, weights = (*held, None)[:3] if isinstance(held, tuple) and is_in_parts else (held, None, None)
+        keywords[name] = inputs.labelled_paths(rows, name, targets, labels, weights)
 
     listener = Listener(verbose)
     with contextlib.ExitStack() as stack:
@@ -267,7 +268,8 @@ def run(
 
 
 def temporary_out(keywords: dict[str, Any]) -> contextlib.AbstractContextManager[str]:
-    for name in ("checkpoint_every", "checkpoint_seconds", "deltas", "stragglers", "reduction"):
+    saving = [name for name, keyword in _core.KEYWORDS.items() if keyword["needs"] == "out"]
+    for name in (*saving, "stragglers", "reduction"):
         if keywords.get(name, False) is not False:
             raise OptionError(f"{name}= needs out=")
     return path_of_all_ranks(_core.World())

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
+
+from ._core import KEYWORDS
 
 Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
+Optimizer: TypeAlias = Literal[
+    "sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"
+]
 Data: TypeAlias = Any
 """A path or a list of paths; a table of pandas, Polars or PyArrow; a dict of columns; a NumPy or SciPy matrix."""
 
@@ -24,6 +29,8 @@ class TrainOptions(TypedDict, total=False):
     item_features: Data
     test: Data
     """For rows whose labels are apart from them, a tuple of the two, and of any weights."""
+    validation: Data
+    """In any form that `test` takes."""
 
     format: Literal["csv", "libsvm", "libffm"] | None
     no_header: bool
@@ -42,14 +49,23 @@ class TrainOptions(TypedDict, total=False):
     model: Literal["linear", "fm", "deepfm"] | None
     dim: int | None
     table_precision: Literal["float32", "bfloat16"] | None
-    optimizer: Literal["sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"] | None
+    optimizer: Optimizer | None
+    table_optimizer: Optimizer | None
     aggregation_method: Literal["default", "add_n", "tree", "experimental_tree"] | None
     learning_rate: float | None
+    table_learning_rate: float | None
     l2: float | None
     epochs: int | None
     batch_size: int | None
     seed: int | None
     threads: int | None
+    start_from: Path | None
+    start_tables: Mapping[str, Path] | None
+    """For each of some columns, a file of vectors."""
+
+    time: str | None
+    patience: int | None
+    plateau_factor: float | None
 
     out: Path | None
     checkpoint_every: int | None
@@ -57,10 +73,12 @@ class TrainOptions(TypedDict, total=False):
     report: Path | None
     graph: Path | None
     curves: Path | None
+    log_dir: Path | None
     trace: Path | None
     trace_steps: int | None
 
     stream: bool
+    keyed: bool
     admit_after: int | None
     forget_after: int | None
     max_rows: int | None
@@ -77,20 +95,22 @@ class TrainOptions(TypedDict, total=False):
 
 
 # A model that goes on training keeps what these decided.
-SCHEMA_KEYWORDS = frozenset(
-    ("task", "positive", "user", "item", "format", "no_header", "delimiter", "pad_rows", "columns", "ignore", "numeric")
-    + ("categorical", "multi", "multi_separator", "cross", "min_count", "hash_rows", "classes")
-)
+SCHEMA_KEYWORDS = frozenset(name for name, keyword in KEYWORDS.items() if keyword["is_settled"])
 
 
 def plain_keywords(options: TrainOptions) -> dict[str, Any]:
     """Turns paths and names into the strings and lists of strings that the library takes."""
     keywords: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     for name, value in keywords.items():
-        if name in ("out", "resume", "report", "graph", "curves", "trace"):
-            keywords[name] = os.fspath(value)
-        elif name in ("columns", "ignore", "numeric", "categorical", "multi", "classes"):
-            keywords[name] = [str(column) for column in ([value] if isinstance(value, str | int) else value)]
-        elif name in ("positive", "user", "item"):
-            keywords[name] = str(value)
+        match name in KEYWORDS and KEYWORDS[name]["kind"]:
+            case "path":
+                keywords[name] = os.fspath(value)
+            case "column_paths":
+                if not isinstance(value, Mapping):
+                    raise TypeError(f"{name}= must be a dict of columns and paths, not {value!r}")
+                keywords[name] = [f"{column}={os.fspath(path)}" for column, path in value.items()]
+            case "names":
+                keywords[name] = [str(column) for column in ([value] if isinstance(value, str | int) else value)]
+            case "name":
+                keywords[name] = str(value)
     return keywords

@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,11 @@ def test_the_keywords_are_the_commands_flags(command):
     flags = set(re.findall(r"^\s+--([a-z0-9-]+)", command("train", "--help"), re.MULTILINE)) - {"help"}
     keywords = {"label", "weight", *lacuna.TrainOptions.__annotations__}
     assert keywords == {flag.replace("-", "_") for flag in flags}
+    hints = typing.get_type_hints(lacuna.TrainOptions)
+    for name in hints:
+        literals = [part for part in typing.get_args(hints[name]) if typing.get_origin(part) is typing.Literal]
+        choices = [choice for choice in lacuna._core.KEYWORDS[name]["choices"] if choice]
+        assert [choice for part in literals for choice in typing.get_args(part)] == choices, name
     # The library takes every one of them, and only then finds that there is no data.
     with pytest.raises(lacuna.OptionError, match="data= names no file"):
         lacuna._core.train(dict.fromkeys(keywords), None, None)
