@@ -6,8 +6,8 @@ lacuna_library(graph
   SOURCES
     graph.cc init.cc node.cc op.cc settings.cc sources.cc type.cc
     passes/fusion.cc passes/passes.cc passes/program.cc passes/regions.cc
-    picture/diagram.cc picture/dot.cc picture/folding.cc picture/text.cc
-    profile/timeline.cc
+    picture/diagram.cc picture/dot.cc picture/folding.cc picture/repeated_scopes.cc picture/text.cc
+    profile/costs.cc profile/timeline.cc
     runtime/compiled_step.cc runtime/constant_folding.cc runtime/diagnosis.cc runtime/executable.cc runtime/feeds.cc
     runtime/frame.cc runtime/key_resolution.cc
     runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/region.cc

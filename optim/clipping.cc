@@ -11,6 +11,7 @@
 #include "graph/runtime/frame.h"
 #include "graph/system/buffer.h"
 #include "ops/simd/rows.h"
+#include "optim/update_ops.h"
 
 namespace lacuna {
 namespace detail {
@@ -63,9 +64,19 @@ std::vector<Value> values_of(const std::vector<optim::Gradient>& gradients) {
   return values;
 }
 
-std::vector<Value> merged(std::vector<Value> values) {
-  for (Value& value : values) {
-    if (value.is<IndexedSlices>()) value = coalesce(value.as<IndexedSlices>());
+/// Puts new nodes with the updates of the gradient's variable.
+ContextGuard with_updates_of(const optim::Gradient& gradient) {
+  const Graph graph = gradient.value.graph();
+  if (!Access::belongs(gradient.variable, graph)) return {graph, Phase::UPDATE};
+  return {graph, context_for(gradient.variable, "", Phase::UPDATE)};
+}
+
+std::vector<Value> merged(const std::vector<optim::Gradient>& gradients) {
+  std::vector<Value> values;
+  for (const optim::Gradient& gradient : gradients) {
+    const ContextGuard context = with_updates_of(gradient);
+    values.push_back(gradient.value.is<IndexedSlices>() ? coalesce(gradient.value.as<IndexedSlices>())
+                                                        : gradient.value);
   }
   return values;
 }
@@ -76,22 +87,21 @@ std::vector<Value> merged(std::vector<Value> values) {
 namespace optim {
 
 Dense global_norm(const std::vector<Gradient>& gradients, SourceLocation where) {
-  const std::vector<Value> values = detail::values_of(gradients);
-  const detail::Composite call("global_norm", values, where);
+  const detail::Composite call("global_norm", detail::values_of(gradients), where);
   const detail::ContextGuard context(call.graph(), detail::Phase::UPDATE);
-  return make_node(detail::GlobalNorm(std::nullopt), detail::merged(values));
+  return make_node(detail::GlobalNorm(std::nullopt), detail::merged(gradients));
 }
 
 std::vector<Gradient> clip_by_global_norm(const std::vector<Gradient>& gradients, double max_norm,
                                           SourceLocation where) {
-  std::vector<Value> values = detail::values_of(gradients);
-  const detail::Composite call("clip_by_global_norm", values, where);
+  const detail::Composite call("clip_by_global_norm", detail::values_of(gradients), where);
   if (!(max_norm > 0)) call.fail(fmt::format("max_norm must be above 0, not {}", max_norm));
   const detail::ContextGuard context(call.graph(), detail::Phase::UPDATE);
-  values = detail::merged(values);
+  const std::vector<Value> values = detail::merged(gradients);
   const Dense factor = make_node(detail::GlobalNorm(max_norm), values);
   std::vector<Gradient> clipped = gradients;
   for (size_t i = 0; i < values.size(); ++i) {
+    const detail::ContextGuard scope = detail::with_updates_of(gradients[i]);
     clipped[i].value =
         values[i].is<Dense>() ? Value(values[i].as<Dense>() * factor) : scale(values[i].as<IndexedSlices>(), factor);
   }

@@ -16,15 +16,6 @@ namespace lacuna {
 namespace detail {
 namespace {
 
-/// The Context of the Composite that is running, moved to another scope and phase.
-Context context_for(const Value& variable, std::string_view prefix, Phase phase) {
-  Context context = Access::nodes(variable.graph()).context;
-  context.prefix = fmt::format("{}{}/", prefix, variable.name());
-  context.scope = Access::node(variable).scope;
-  context.phase = phase;
-  return context;
-}
-
 void check_variables(const std::vector<Value>& variables) {
   std::unordered_set<NodeId> seen;
   for (const Value& variable : variables) {
@@ -99,6 +90,14 @@ const std::vector<Value>& state_for(OptimizerState& optimizer, const optim::Grad
 }
 
 }  // namespace
+
+Context context_for(const Value& variable, std::string_view prefix, Phase phase) {
+  Context context = Access::nodes(variable.graph()).context;
+  context.prefix = fmt::format("{}{}/", prefix, variable.name());
+  context.scope = Access::node(variable).scope;
+  context.phase = phase;
+  return context;
+}
 
 Forgetting::Forgetting(Rule& rule, double initial_accumulator, double decay) {
   const float initial = setting(rule, "initial_accumulator", initial_accumulator, Range::NOT_NEGATIVE);

@@ -11,4 +11,7 @@ namespace lacuna::detail {
 /// counter if it has one.
 Value add_update(const Method& method, const Value& variable, const Value& gradient, const std::vector<Value>& state);
 
+/// The Context of the Composite that is running, moved to the variable's scope and to another phase.
+Context context_for(const Value& variable, std::string_view prefix, Phase phase);
+
 }  // namespace lacuna::detail

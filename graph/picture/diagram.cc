@@ -21,6 +21,11 @@ constexpr size_t kLongestDetail = 48;
 
 bool is_number(const Node& node) { return node.op_as<Constant>() != nullptr && node.type.shape.empty(); }
 
+bool ends_stage(const Node& node) {
+  const auto* builtin = node.op_as<Builtin>();
+  return node.phase == Phase::COMMUNICATION || (builtin != nullptr && builtin->joint_norm() != nullptr);
+}
+
 Look look_of(const Node& node) {
   if (node.op_as<Placeholder>() != nullptr) return Look::FEED;
   if (node.op_as<Variable>() != nullptr) return Look::VARIABLE;
@@ -51,6 +56,7 @@ Box box_of(const Nodes& nodes, const Node& node) {
   box.source = file_and_line(node.where);
   if (node.scope && box.look != Look::COMMUNICATION) box.scope = *node.scope;
   if (node.subset > 0) box.scope.insert(box.scope.begin(), fmt::format("subset_{}", node.subset));
+  box.scope_repeats.assign(box.scope.size(), 1);
 
   if (const auto* variable = node.op_as<Variable>()) {
     box.title = name_in_scope(node);
@@ -126,8 +132,7 @@ Diagram diagram_of(const Graph& graph, const PictureOptions& options) {
       if (is_number(from) || (node.phase == Phase::UPDATE && from.op_as<Variable>() != nullptr) ||
           !drawn.insert(input).second)
         continue;
-      box.exchanges_before = std::max(box.exchanges_before, diagram.boxes[box_of_node[input]].exchanges_before +
-                                                                (from.phase == Phase::COMMUNICATION ? 1 : 0));
+      box.stage = std::max(box.stage, diagram.boxes[box_of_node[input]].stage + (ends_stage(from) ? 1 : 0));
       const bool is_order = from.phase == Phase::COMMUNICATION && from.type == Type::dense({0});
       diagram.arrows.push_back(
           {box_of_node[input], box_of_node[id], from.type.kind, is_order ? "" : to_string(from.type)});
@@ -138,10 +143,24 @@ Diagram diagram_of(const Graph& graph, const PictureOptions& options) {
 }
 
 std::vector<int64_t> rows_of_boxes(const Diagram& diagram) {
-  std::vector<Arrow> arrows = diagram.arrows;
-  std::ranges::sort(arrows, {}, &Arrow::to);
-  std::vector<int64_t> rows(diagram.boxes.size());
-  for (const Arrow& arrow : arrows) rows[arrow.to] = std::max(rows[arrow.to], rows[arrow.from] + 1);
+  const size_t count = diagram.boxes.size();
+  std::vector<std::vector<size_t>> readers(count);
+  std::vector<int64_t> rows(count), unplaced_inputs(count);
+  for (const Arrow& arrow : diagram.arrows) {
+    readers[arrow.from].push_back(arrow.to);
+    ++unplaced_inputs[arrow.to];
+  }
+  // The boxes that are ready come first.
+  std::set<std::pair<bool, size_t>> unplaced;
+  for (size_t box = 0; box < count; ++box) unplaced.emplace(unplaced_inputs[box] > 0, box);
+  while (!unplaced.empty()) {
+    const size_t box = unplaced.extract(unplaced.begin()).value().second;
+    for (const size_t reader : readers[box]) {
+      if (unplaced.erase({true, reader}) == 0) continue;
+      rows[reader] = std::max(rows[reader], rows[box] + 1);
+      unplaced.emplace(--unplaced_inputs[reader] > 0, reader);
+    }
+  }
   return rows;
 }
 

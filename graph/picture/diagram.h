@@ -35,10 +35,12 @@ struct Box {
   std::vector<std::string> scope{};
   /// If not zero, the first `collapse_depth` entries of `scope` name a scope that is to be drawn as one box.
   size_t collapse_depth = 0;
-  /// The largest number of communication nodes on any path to this box. A collapsed scope gets one box for each value
-  /// of this number. Otherwise the scope would appear to feed itself through an exchange.
-  int64_t exchanges_before = 0;
-  /// The number of parallel, alike boxes that this box stands for.
+  /// For each entry of `scope`, the number of alike scopes that it stands for.
+  std::vector<int64_t> scope_repeats{};
+  /// The largest number of exchanges and global norms on any path to this box. A collapsed scope gets one box for each
+  /// value of this number. Otherwise the scope would appear to feed itself through them.
+  int64_t stage = 0;
+  /// The number of alike boxes that this box stands for.
   int64_t repeats = 1;
   /// For a collapsed scope, the number of nodes in it.
   int64_t collapsed = 0;
@@ -74,10 +76,24 @@ struct Diagram {
 /// - The results of an exchange have no boxes, so their arrows start at the exchange.
 Diagram diagram_of(const Graph& graph, const PictureOptions& options);
 
+/// Sibling scopes that are to be drawn as one.
+struct RepeatedScopes {
+  /// For each copy of the scope, its boxes in all passes.
+  std::vector<std::vector<size_t>> copies;
+  /// True if the copies are all the siblings whose names differ only in their numbers.
+  bool is_whole_family = false;
+};
+
+/// Finds sibling scopes at `depth` whose names differ only in their numbers and whose forward passes are the same.
+std::vector<RepeatedScopes> find_repeated_scopes(const Diagram& diagram, size_t depth);
+
+/// The box's name without its scope at `depth`. It is the same in each copy of a repeated scope.
+std::string name_in_copy(const Box& box, size_t depth);
+
 /// The result of `diagram_of`, abridged and collapsed as the options say.
 Diagram picture_of(const Graph& graph, const PictureOptions& options);
 
-/// The row of each box: the number of arrows on the longest path to the box.
+/// The row of each box: the number of arrows on the longest path to the box. A cycle is cut at its first box.
 std::vector<int64_t> rows_of_boxes(const Diagram& diagram);
 
 /// Estimates how many rows of boxes all the arrows cross in total. The time to lay out a diagram depends on this

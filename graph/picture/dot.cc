@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "graph/picture/diagram.h"
+#include "graph/profile/timeline.h"
 
 namespace lacuna {
 namespace detail {
@@ -52,11 +53,6 @@ std::string dot_text(std::string_view text, size_t most_bytes = 80) {
     escaped += quoted[i] == '&' ? "&amp;" : std::string(1, quoted[i]);
   }
   return text.size() > most_bytes ? escaped + "…" : escaped;
-}
-
-std::string duration_text(double seconds) {
-  if (seconds >= 1) return fmt::format("{:.1f} s", seconds);
-  return seconds >= 1e-3 ? fmt::format("{:.1f} ms", seconds * 1e3) : fmt::format("{:.1f} µs", seconds * 1e6);
 }
 
 class DotWriter {

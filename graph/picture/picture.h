@@ -17,8 +17,9 @@ struct PictureOptions {
   /// The NameScopes to draw as one box each. An entry is a name, such as "hidden" or "top/hidden", or a shell pattern,
   /// such as "field_*". An entry that matches no scope is an Error, unless the entry is "*".
   std::vector<std::string> collapse{};
-  /// Keeps a large graph readable. Ten or more parallel branches with the same structure are drawn once, with their
-  /// count. Arrows from forward values to the backward pass are left out if there are many.
+  /// Keeps a large graph readable. Repeated scopes and parallel branches are drawn once, with their count. Arrows from
+  /// forward values to the backward pass are left out if there are many. If `collapse` is empty and the picture is
+  /// still large, scopes are collapsed until it is small.
   bool abridge = true;
   /// Labels each node with its median time. The graph must be `step.graph()` of a step that the profile recorded.
   std::optional<Profile> profile{};

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 namespace lacuna {
 
@@ -24,6 +25,10 @@ class Profile {
  public:
   /// Records the Runtime's next steps as they run. Any earlier Profile of that Runtime stops recording.
   explicit Profile(Runtime& runtime, const ProfileOptions& options = {});
+
+  /// Two tables of at most `rows` rows each: the costliest ops and the costliest source lines on this rank. Times are
+  /// added up over the threads. A gradient counts towards the line that it differentiates.
+  std::string describe(int64_t rows = 10) const;
 
  private:
   friend class detail::Timeline;

@@ -33,6 +33,25 @@ auto is_for(const Graph& graph) {
 
 }  // namespace
 
+std::vector<int64_t> own_times(const Track& track) {
+  std::vector<int64_t> times;
+  // For each lane, the intervals so far that lie in no other.
+  std::vector<std::vector<const Interval*>> outermost(track.lanes.size());
+  for (const Interval& interval : track.intervals) {
+    int64_t& own_time = times.emplace_back(interval.end - interval.begin);
+    std::vector<const Interval*>& earlier = outermost[interval.lane];
+    for (; !earlier.empty() && earlier.back()->end > interval.begin; earlier.pop_back())
+      own_time -= earlier.back()->end - earlier.back()->begin;
+    earlier.push_back(&interval);
+  }
+  return times;
+}
+
+std::string duration_text(double seconds) {
+  if (seconds >= 1) return fmt::format("{:.1f} s", seconds);
+  return seconds >= 1e-3 ? fmt::format("{:.1f} ms", seconds * 1e3) : fmt::format("{:.1f} µs", seconds * 1e6);
+}
+
 void become_communication_thread() { this_thread_communicates = true; }
 bool is_communication_thread() { return this_thread_communicates; }
 
@@ -116,16 +135,10 @@ std::vector<double> Timeline::seconds_of_nodes(const Graph& graph) const {
         "the profile has no step with this graph; make the Profile before the steps run, and draw step.graph()");
   }
   std::vector<std::vector<int64_t>> times(recorded.size());
-  // For each lane, the intervals so far that lie in no other.
-  std::vector<std::vector<const Interval*>> outermost(own_.lanes.size());
-  for (const Interval& interval : own_.intervals) {
-    int64_t own_time = interval.end - interval.begin;
-    std::vector<const Interval*>& earlier = outermost[interval.lane];
-    for (; !earlier.empty() && earlier.back()->end > interval.begin; earlier.pop_back())
-      own_time -= earlier.back()->end - earlier.back()->begin;
-    earlier.push_back(&interval);
-    const int64_t id = interval.activity - known->second - 1;
-    if (interval.is_help == 0 && id >= 0 && id < std::ssize(times)) times[id].push_back(own_time);
+  const std::vector<int64_t> own = own_times(own_);
+  for (size_t i = 0; i < own.size(); ++i) {
+    const int64_t id = own_.intervals[i].activity - known->second - 1;
+    if (own_.intervals[i].is_help == 0 && id >= 0 && id < std::ssize(times)) times[id].push_back(own[i]);
   }
   std::vector<double> medians(graph.size(), std::numeric_limits<double>::quiet_NaN());
   for (size_t id = 0; id < times.size(); ++id) {

@@ -45,6 +45,15 @@ struct Track {
   std::vector<Interval> intervals{};
 };
 
+/// For each interval of the track, its nanoseconds less those of the intervals within it.
+std::vector<int64_t> own_times(const Track& track);
+
+/// The text of `Profile::describe`.
+std::string describe_costs(const Track& track, int64_t rows);
+
+/// For example "1.5 ms".
+std::string duration_text(double seconds);
+
 /// Marks the calling thread as one that does nothing but exchange with other ranks.
 void become_communication_thread();
 bool is_communication_thread();

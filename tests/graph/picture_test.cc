@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "graph/picture/diagram.h"
+#include "graph/profile/timeline.h"
 #include "tests/io/scratch.h"
 
 namespace lacuna::test {
@@ -75,8 +76,86 @@ TEST(Picture, OfAStackKeepsItsSizesAndLeavesAFrozenTableOut) {
 TEST(Picture, NeverStacksLayersThatFollowOneAnother) {
   Graph graph;
   Dense x = graph.input("x", {2});
-  for (int i = 0; i < 12; ++i) x = dense("layer_" + std::to_string(i), x, 2);
+  for (char name = 'a'; name < 'm'; ++name) x = dense(std::string(1, name), x, 2);
   EXPECT_EQ(detail::picture_of(graph, {}).boxes.size(), graph.size());
+}
+
+/// For example "top/dense 2" for a box that stands for two.
+std::vector<std::string> boxes_in(const Diagram& diagram, Look look) {
+  std::vector<std::string> texts;
+  for (const Box& box : diagram.boxes) {
+    if (box.look != look) continue;
+    std::string path;
+    for (const std::string& scope : box.scope) path += scope + "/";
+    texts.push_back(path + box.title + " " + std::to_string(box.repeats));
+  }
+  return texts;
+}
+
+TEST(Picture, DrawsRepeatedScopesOnceInSeriesAndInParallel) {
+  Graph graph;
+  Dense x = graph.input("x", {2});
+  for (int i = 1; i <= 6; ++i) {
+    const NameScope scope(graph, "block_" + std::to_string(i));
+    x = x + dense("layer", x, 2);
+  }
+  std::vector<Dense> experts;
+  for (int i = 8; i < 13; ++i) experts.push_back(dense("expert_" + std::to_string(i), x, 3));
+  static_cast<void>(optim::Adam().minimize(sum(concat(experts, 1))));
+  const Diagram diagram = detail::picture_of(graph, {});
+  EXPECT_THAT(boxes_in(diagram, Look::FORWARD), testing::IsSupersetOf({"block_* in series/layer/dense 6",
+                                                                       "block_* in series/add 6", "expert_*/dense 5"}));
+  EXPECT_THAT(boxes_in(diagram, Look::BACKWARD), testing::Contains("slice 5"));
+  EXPECT_THAT(boxes_in(diagram, Look::AGGREGATION), testing::Contains("block_* in series/running_sum 4"));
+  const std::vector<int64_t> rows = detail::rows_of_boxes(diagram);
+  for (const detail::Arrow& arrow : diagram.arrows) EXPECT_LT(rows[arrow.from], rows[arrow.to]);
+  EXPECT_THAT(boxes_in(detail::picture_of(graph, {.collapse = {"*"}}), Look::UPDATE),
+              ElementsAre("block_* in series 6", "expert_* 5"));
+  EXPECT_EQ(occurrences(to_dot(graph, {.abridge = false}), R"(label="dense")"), 11);
+}
+
+TEST(Picture, KeepsScopesApartThatDifferOrHaveNodesBetweenThem) {
+  Graph graph;
+  const Dense x = graph.input("x", {2});
+  for (int i = 0; i < 4; ++i) dense("head_" + std::to_string(i), x, 2);
+  dense("head_4", x, 3);
+  dense("head_5", x, 2, {.activation = Activation::RELU});
+  EXPECT_THAT(boxes_in(detail::picture_of(graph, {}), Look::FORWARD),
+              ElementsAre("head_0, head_1, head_2, …/dense 4", "head_4/dense 1", "head_5/dense 1"));
+
+  Graph chain;
+  Dense y = chain.input("y", {2});
+  for (int i = 0; i < 5; ++i) y = tanh(dense("layer_" + std::to_string(i), y, 2));
+  EXPECT_EQ(detail::picture_of(chain, {}).boxes.size(), chain.size());
+}
+
+TEST(Picture, PutsClippingInTheScopesOfTheVariables) {
+  Graph graph;
+  Dense x;
+  {
+    const NameScope scope(graph, "embed");
+    x = lookup(graph.table("table", 9, 4, init::zeros()), graph.ids("ids"));
+  }
+  static_cast<void>(optim::Adagrad({.clip_norm = 1.0}).minimize(sum(dense("top", x, 1))));
+  // The table's rows are merged before the norm, and scaled after it.
+  EXPECT_THAT(boxes_in(detail::picture_of(graph, {.collapse = {"*"}}), Look::UPDATE),
+              ElementsAre("embed 1", "clip_factor 1", "embed 1", "top 1"));
+}
+
+TEST(Picture, OfALargeGraphCollapsesTheForwardPassLast) {
+  const auto picture_of_layers = [](int count, const PictureOptions& options = {}) {
+    Graph graph;
+    Dense x = graph.input("x", {2});
+    for (int i = 0; i < count; ++i) x = dense("layer_" + std::to_string(i), x, 3 + i);
+    static_cast<void>(optim::Adam().minimize(sum(x)));
+    return detail::picture_of(graph, options);
+  };
+  EXPECT_THAT(boxes_in(picture_of_layers(4), Look::UPDATE), testing::Contains("layer_0/check_finite 1"));
+  EXPECT_THAT(boxes_in(picture_of_layers(20), Look::BACKWARD), testing::Contains("layer_0 1"));
+  EXPECT_THAT(boxes_in(picture_of_layers(20), Look::FORWARD), testing::Contains("layer_0/dense 1"));
+  EXPECT_THAT(boxes_in(picture_of_layers(30), Look::FORWARD), testing::Contains("layer_0 1"));
+  EXPECT_THAT(boxes_in(picture_of_layers(30, {.collapse = {"layer_1"}}), Look::FORWARD),
+              testing::Contains("layer_0/dense 1"));
 }
 
 TEST(Picture, CollapsesAScopeToABoxInEachPass) {
@@ -141,6 +220,49 @@ TEST(Picture, OfAProfiledStepHasATimeForEachNodeOfARegion) {
   for (size_t box = 1; box < 4; ++box) EXPECT_GT(diagram.boxes[box].seconds, 0);
 }
 
+TEST(Profile, AddsUpEachNodesOwnTimeOverTheThreads) {
+  // The second thread helps with `a`. The first runs `b` while it waits for that help.
+  const detail::Track track{.lanes = {"thread 1", "thread 2"},
+                            .activities = {{"step", "step"},
+                                           {"matmul", "forward", "a", "m.cc:1"},
+                                           {"exp", "forward", "b", "m.cc:2"},
+                                           {"matmul", "backward", "c", "m.cc:2"},
+                                           {"sum", "forward", "d", "m.cc:3"}},
+                            .intervals = {{.begin = 1000, .end = 3000, .activity = 2},
+                                          {.begin = 0, .end = 3000, .activity = 1, .lane = 1, .is_help = 1},
+                                          {.begin = 0, .end = 4000, .activity = 1},
+                                          {.begin = 4000, .end = 6000, .activity = 3},
+                                          {.begin = 6000, .end = 7000, .activity = 4},
+                                          {.begin = 0, .end = 8000, .activity = 0}}};
+  EXPECT_EQ(detail::describe_costs(track, 2), R"(1 step took 8.0 µs; the nodes took 10.0 µs, added up over the threads
+
+      time   share     calls  op      costliest node
+    7.0 µs   70.0%         2  matmul  a
+    2.0 µs   20.0%         1  exp     b
+
+      time   share     calls  source line  costliest node
+    5.0 µs   50.0%         1  m.cc:1       a
+    4.0 µs   40.0%         2  m.cc:2       b
+)");
+}
+
+TEST(Profile, CountsTheNodesOfARegionAndTheirGradientsTowardsTheirLines) {
+  Graph graph;
+  const Dense x = graph.input("x", {8});
+  const auto [y, line] = std::pair(exp(x), __LINE__);
+  const Dense gradient = gradients(sum(y * x), {x})[0].as<Dense>();
+  Runtime runtime(graph, {.threads = 2});
+  const Step step = runtime.compile({gradient});
+  ASSERT_THAT(to_text(step.graph()), HasSubstr("exp(%x) in region 1"));
+  const Profile profile(runtime);
+  EXPECT_EQ(profile.describe(), "the profile has recorded no step\n");
+  for (int i = 0; i < 3; ++i) step({{x, Floats(8000)}});
+  // The line has `exp`, and the product that is its gradient.
+  EXPECT_THAT(profile.describe(), AllOf(HasSubstr("3 steps took"), HasSubstr(" 3  exp "),
+                                        HasSubstr(" 6  picture_test.cc:" + std::to_string(line))));
+  EXPECT_ERROR(profile.describe(0), "at least 1 row");
+}
+
 using SavedPicture = InScratchFolder;
 
 TEST_F(SavedPicture, HasAnyNameAsText) {
@@ -161,18 +283,20 @@ TEST_F(SavedPicture, HasAnyNameAsText) {
 TEST_F(SavedPicture, OfTowersHasEveryFrame) {
   for (const auto& [towers, depth] : {std::pair(2, 3), {4, 4}}) {
     Graph graph;
-    const Dense x = graph.input("x", {4});
+    // Collapsing one scope leaves the others open, and letters keep the towers from being drawn as one.
+    const Dense x = dense("input", graph.input("x", {4}), 4);
     std::vector<Dense> tops;
     for (int tower = 0; tower < towers; ++tower) {
-      const NameScope scope(graph, "tower_" + std::to_string(tower));
+      const NameScope scope(graph, std::string("tower_") + "abcd"[tower]);
       Dense y = x;
       for (int i = 0; i < depth; ++i)
         y = y + layer_norm("norm_" + std::to_string(i), dense("layer_" + std::to_string(i), y, 4));
       tops.push_back(y);
     }
     const Dense loss = mean(concat(tops, 1));
-    io::save_picture(Runtime(graph).compile({loss}, optim::Adam().minimize(loss)).graph(), "a.svg");
-    EXPECT_EQ(occurrences(read_file("a.svg"), ">tower_1</text>"), 3);
+    io::save_picture(Runtime(graph).compile({loss}, optim::Adam().minimize(loss)).graph(), "a.svg",
+                     {.collapse = {"input"}});
+    EXPECT_EQ(occurrences(read_file("a.svg"), ">tower_b</text>"), 3);
   }
 }
 
