@@ -15,9 +15,10 @@ lacuna_library(data
   SOURCES
     file.cc interrupt.cc mapping.cc output.cc write_once.cc
     checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
-    checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/model_files.cc checkpoint/narrow_tensors.cc
-    checkpoint/replacing.cc checkpoint/row_sources.cc checkpoint/safetensors.cc checkpoint/saving.cc
-    checkpoint/shards.cc checkpoint/stored_variables.cc checkpoint/user_data.cc checkpoint/writer_lock.cc
+    checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/model_files.cc checkpoint/narrow_tensors.cc checkpoint/npy.cc
+    checkpoint/pretrained.cc checkpoint/replacing.cc checkpoint/row_sources.cc checkpoint/safetensors.cc
+    checkpoint/saving.cc checkpoint/shards.cc checkpoint/stored_variables.cc checkpoint/user_data.cc
+    checkpoint/writer_lock.cc
     parse/bags.cc parse/block_encoding.cc parse/block_pipeline.cc parse/column_guess.cc parse/file_layout.cc
     parse/parsed_block.cc parse/row_sieve.cc parse/schema_plan.cc parse/source.cc parse/streaming.cc
     parse/table_parsing.cc parse/unknown_values.cc parse/vector_cells.cc
@@ -30,7 +31,7 @@ lacuna_library(data
     tables/value_text.cc
     text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/csv.cc text/csv_head.cc text/dates.cc
     text/decoders.cc text/folders.cc text/lines.cc text/plain_text.cc text/sparse_text.cc text/text.cc
-    text/text_source.cc text/unpacker.cc
+    text/text_source.cc text/unpacker.cc text/word2vec.cc
   USES lacuna::graph
   LINKS
     BZip2::BZip2 LibArchive::LibArchive LibLZMA::LibLZMA nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::zstd

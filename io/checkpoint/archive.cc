@@ -184,6 +184,8 @@ void Archive::verify(Readers reader) {
 void Archive::verify(const std::string& name) {
   if (ShardFiles* const shards = shards_of(name)) return shards->verify({});
   const uint64_t size = extent(name).size;
+  // A foreign file has no checksums.
+  if (!unchecked_.contains(name)) return;
   const std::unique_ptr<Checksum>& checksum = unchecked_.at(name);
   std::vector<std::byte> buffer(checksum != nullptr ? std::min(kPieceBytes, size) : 0);
   while (checksum != nullptr)

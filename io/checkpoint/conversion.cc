@@ -11,7 +11,6 @@
 #include "io/text/text.h"
 
 namespace lacuna::io {
-namespace {
 
 float from_float16(uint16_t bits) {
   const uint32_t exponent = (bits >> 10) & 0x1F;
@@ -21,6 +20,8 @@ float from_float16(uint16_t bits) {
                                         : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
+
+namespace {
 
 /// Sets every `stride`th element of `out`, from the first, to the tensor's elements from `first` on.
 template <class Element>

@@ -11,6 +11,8 @@
 
 namespace lacuna::io {
 
+float from_float16(uint16_t bits);
+
 /// Throws unless the tensor holds floats of a known type, and every finite element is also finite as a float32.
 void require_convertible(Archive& archive, const std::string& tensor);
 

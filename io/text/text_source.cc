@@ -199,4 +199,13 @@ bool TextSource::next(char delimiter, TextBlock& block, size_t columns) {
   return length > 0;
 }
 
+void for_each_line(const std::string& path, const std::function<void(std::string_view text, int64_t line)>& use) {
+  TextSource source(path);
+  for (TextBlock block; source.next('\0', block);) {
+    InterruptCheck::run();
+    int64_t line = block.first_line;
+    for (std::string_view rest = block.text; !rest.empty();) use(take_line(rest), line++);
+  }
+}
+
 }  // namespace lacuna::io

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -103,5 +104,8 @@ class TextSource {
   std::deque<BadRow> bad_rows_;
   std::exception_ptr failure_;
 };
+
+/// Calls `use` with each line of a file, and its number from 1.
+void for_each_line(const std::string& path, const std::function<void(std::string_view text, int64_t line)>& use);
 
 }  // namespace lacuna::io

@@ -32,6 +32,7 @@ io::SchemaOptions options_from(unsigned bits) {
   if (has(9)) options.ids = {second};
   if (has(10)) options.shared_vocabularies = {{first, second}};
   options.separate_bags = has(11);
+  if (has(13) && !has(12)) options.vectors = {{first, has(14) ? 2 : 1}};
   if (has(12))
     options.more_labels = {{has(0) ? "4" : "c", has(13)   ? io::Task::REGRESSION
                                                 : has(14) ? io::Task::MULTICLASS
@@ -94,7 +95,8 @@ void fuzz(std::string_view input) {
     require(std::ssize(labels) == data->size(), "each row has each label");
   for (const bool extend : {false, true}) {
     const io::Batch again = every_row(io::Dataset({path}, schema, {.extend = extend, .threads = 1}));
-    require(again.ids == first.ids && again.bag_ids == first.bag_ids && again.labels == first.labels,
+    require(again.ids == first.ids && again.bag_ids == first.bag_ids && again.labels == first.labels &&
+                again.vectors == first.vectors,
             "a file reads the same with its own schema");
     require(std::ranges::equal(again.separate_bags, first.separate_bags, {}, &io::Batch::NamedBags::ids,
                                &io::Batch::NamedBags::ids),
