@@ -28,6 +28,7 @@ lacuna_library(models
     run/bad_rows.cc
     run/curves.cc
     run/drawing.cc
+    run/epoch_source.cc
     run/evaluate.cc
     run/fitting.cc
     run/hold_out.cc
@@ -39,7 +40,7 @@ lacuna_library(models
     run/report.cc
     run/run_ending.cc
     run/save_places.cc
-    run/stream_run.cc
+    run/stream_source.cc
     run/train.cc
     run/trainer.cc
     run/training_run.cc

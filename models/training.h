@@ -86,7 +86,7 @@ struct TrainOptions {
   std::optional<Table::Precision> table_precision{};
 
   /// Learns from each row once, as it arrives, in tables that are keyed by the values. See docs/streaming.md. A resumed
-  /// model of a stream needs no `stream`. The next five options are only for streams.
+  /// model of a stream needs no `stream`. The next three options are only for streams.
   bool stream = false;
   /// See `Table::KeyOptions`. `max_rows` is kDefaultMaxRows by default.
   std::optional<int64_t> admit_after{};
@@ -153,7 +153,7 @@ struct Progress {
 };
 
 /// Any callback may be empty. Callbacks run on the caller's thread. Under mpirun they run on rank 0 alone, with two
-/// exceptions that are noted below. If a callback throws, the run fails. A stream saves its model first.
+/// exceptions that are noted below. If a callback throws, the run stops as for `stop_reason`, and fails.
 struct Callbacks {
   /// Receives each message. If rank 0 has died, the other ranks receive the FAILURE message.
   std::function<void(const Message&)> on_message{};

@@ -24,7 +24,7 @@ std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member,
 void save_sealed_folder(const std::string& path, const SafetensorsContents& manifest,
                         std::span<const SafetensorsContents> shards, std::span<const SafetensorsContents> deltas);
 
-/// Removes a checkpoint that has no deltas, whether it is a file or a folder. Other files in the folder stay.
+/// Removes a checkpoint and its deltas, whether it is a file or a folder. Other files in the folder stay.
 void remove_checkpoint(detail::GroupMember* member, const std::string& path);
 
 /// Throws if a checkpoint could not be saved at `path`. If there are `ranks`, it is collective, and checks

@@ -92,7 +92,8 @@ std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span
   return tensors;
 }
 
-ListedLoad::ListedLoad(Archive& archive, std::vector<VariableInfo> group, std::vector<std::string> tensors)
+ListedLoad::ListedLoad(Archive& archive, std::vector<VariableInfo> group, std::vector<std::string> tensors,
+                       const TableGrowth& growth)
     : group_(std::move(group)), tensors_(std::move(tensors)) {
   for (size_t i = 0; i < group_.size(); ++i) {
     const std::string key = listed_tensor_key(tensors_[i]);
@@ -102,6 +103,10 @@ ListedLoad::ListedLoad(Archive& archive, std::vector<VariableInfo> group, std::v
                        : fmt::format("it has no optimizer state {}; to go on with another optimizer, load with "
                                      "{{.partial = &report}} or {{.weights_only = true}}",
                                      quote(tensors_[i])));
+    }
+    if (archive.field(key) != listed_shape(group_[i]) && !group_[i].is_keyed() && group_[i].rows() == growth.new_rows) {
+      group_[i].shape[0] = growth.old_rows;
+      growth_ = &growth;
     }
     if (archive.field(key) != listed_shape(group_[i])) {
       archive.fail(fmt::format("table {} is [{}], but [{}] is needed", quote(tensors_[i]), archive.field(key),
@@ -205,10 +210,12 @@ void ListedLoad::apply_file(Archive& file, detail::Store::Writer& store, std::op
       file.read(list_tensor_name(list, tensors_[0]), std::as_writable_bytes(std::span(part)), first * sizeof(int64_t));
       return part;
     };
-    const std::vector<int64_t> ids = read("rows"), last_steps = keys != nullptr ? read("last_steps") : ids;
+    std::vector<int64_t> ids = read("rows");
+    const std::vector<int64_t> last_steps = keys != nullptr ? read("last_steps") : ids;
+    for (int64_t& id : ids) id = growth_ != nullptr ? growth_->moved(id) : id;
     std::vector<int64_t> slots, places;
     for (int64_t i = 0; i < std::ssize(ids); ++i) {
-      if (!is_own(ids[i])) continue;
+      if ((growth_ != nullptr && ids[i] < 0) || !is_own(ids[i])) continue;
       if (keys != nullptr) keys->put({ids[i], seen_at ? *seen_at - keys->idle_steps() : last_steps[i]});
       slots.push_back(table.shard.place_of(ids[i]).slot);
       places.push_back(i);

@@ -9,6 +9,7 @@
 
 #include "graph/store/store.h"
 #include "io/checkpoint/archive.h"
+#include "io/checkpoint/variables.h"
 
 namespace lacuna::io {
 
@@ -26,8 +27,9 @@ std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span
 class ListedLoad {
  public:
   /// `group` is the table and then any of its states, and `tensors` has their names in the archive. Throws unless the
-  /// archive holds them.
-  ListedLoad(Archive& archive, std::vector<detail::VariableInfo> group, std::vector<std::string> tensors);
+  /// archive holds them. It borrows `growth`.
+  ListedLoad(Archive& archive, std::vector<detail::VariableInfo> group, std::vector<std::string> tensors,
+             const TableGrowth& growth);
 
   /// Throws unless the table, which must have values, has room for the rows.
   void require_room(detail::Store::Updater& store) const;
@@ -45,6 +47,8 @@ class ListedLoad {
 
   std::vector<detail::VariableInfo> group_;
   std::vector<std::string> tensors_;
+  /// Null unless the table has grown since the save.
+  const TableGrowth* growth_ = nullptr;
   /// The files that may hold some of this rank's rows.
   std::vector<Archive*> files_;
 };

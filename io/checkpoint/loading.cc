@@ -216,7 +216,7 @@ class Loader {
       ids.push_back(variable.id);
       if (variable.shard.is_part()) sharded_names_ += variable.name;
     }
-    listed_.emplace_back(archive_, group, std::move(tensors));
+    listed_.emplace_back(archive_, group, std::move(tensors), loading_.growth);
     store.reserve(ids);
     listed_.back().require_room(store);
   }
@@ -261,6 +261,11 @@ class Loader {
 
 }  // namespace
 
+int64_t TableGrowth::moved(int64_t row) const {
+  const auto move = std::ranges::upper_bound(moves, row, {}, [](const Move& one) { return one.from + one.count; });
+  return move != moves.end() && row >= move->from ? move->to + row - move->from : -1;
+}
+
 detail::ChunkSource stored_values(Archive& archive, const VariableInfo& variable) {
   const StoredTensor tensor = tensor_of(variable, {});
   if (!archive.has_tensor(tensor.name)) refuse_missing(archive, variable, tensor.name);
@@ -291,7 +296,15 @@ void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& optio
 void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, const Loading& loading) {
   Archive full_save(files.full_save());
   load_variables(runtime, full_save, options, loading);
-  for (Archive delta : files.deltas()) load_variables(runtime, delta, {}, {.extent = Extent::DELTA});
+  detail::SavePoint last = save_point_of(full_save);
+  for (Archive delta : files.deltas()) {
+    // A grown table is not as it was saved, but the chain's own deltas grow in the same way.
+    last.has_weights_only = options.weights_only;
+    if (loading.growth.old_rows != loading.growth.new_rows)
+      detail::Store::Updater(detail::state_of(runtime).store).set_save_point(last);
+    load_variables(runtime, delta, {}, {.growth = loading.growth, .extent = Extent::DELTA});
+    last = save_point_of(delta);
+  }
 }
 
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options) {

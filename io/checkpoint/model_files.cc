@@ -42,7 +42,7 @@ ModelFiles::ModelFiles(std::string path) : path_(std::move(path)) {
   for (bool is_settled = false; !is_settled;) {
     deltas_.clear();
     full_save_.emplace(path_);
-    if (!lists_rows(full_save_->fields()) || full_save_->has_field(kDeltaNumberKey)) return;
+    if (full_save_->has_field(kDeltaNumberKey)) return;
     const std::optional<int64_t> noted = noted_delta_count(path_, full_save_->checksum());
     std::exception_ptr error;
     try {

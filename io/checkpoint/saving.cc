@@ -182,7 +182,7 @@ void copy_weights(const Graph& graph, const ModelFiles& files, const std::string
   require_full_save(archive);
   if (files.deltas().empty()) extras.metadata[kCopyOfKey] = save_point_of(archive).checksum;
   Runtime runtime(graph, {.threads = 1});
-  if (std::ranges::any_of(graph.variables(), detail::is_keyed, detail::Access::node)) {
+  if (!files.deltas().empty() || std::ranges::any_of(graph.variables(), detail::is_keyed, detail::Access::node)) {
     load_variables(runtime, files, {.weights_only = true});
     return save_variables(runtime, path, std::move(extras), NonFinite::REFUSED);
   }

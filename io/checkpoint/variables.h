@@ -32,7 +32,8 @@ void save_variables(const Runtime& runtime, const std::string& path, Safetensors
                     NonFinite non_finite = NonFinite::INTO_A_NEW_FILE, Extent extent = Extent::FULL);
 
 /// Saves the graph's variables, with the values that they have in the files, and `extras`. Only a small piece is in
-/// memory at a time, unless a table is keyed. The files are verified whole, and values that are not finite are refused.
+/// memory at a time, unless a table is keyed or there are deltas. The files are verified whole, and values that are not
+/// finite are refused.
 void copy_weights(const Graph& graph, const ModelFiles& files, const std::string& path, SafetensorsContents extras);
 /// Saves a copy of each of the files, and checks them on the way.
 void copy_files(const ModelFiles& files, const std::string& path);
@@ -47,6 +48,9 @@ struct TableGrowth {
     int64_t to = 0;
     int64_t count = 0;
   };
+  /// Where a saved row belongs, or -1 if no move has it.
+  int64_t moved(int64_t row) const;
+
   /// The growth applies to each matrix that has `old_rows` in the file and `new_rows` in the graph.
   int64_t old_rows = 0;
   int64_t new_rows = 0;

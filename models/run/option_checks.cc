@@ -203,11 +203,15 @@ void check_stream_options(const TrainOptions& options, bool is_stream, int ranks
   for (const auto& [option, is_given] : {std::pair{"{.admit_after}", options.admit_after.has_value()},
                                          {"{.forget_after}", options.forget_after.has_value()},
                                          {"{.max_rows}", options.max_rows.has_value()},
-                                         {"{.max_bad_share}", options.max_bad_share.has_value()},
-                                         {"{.checkpoint_seconds}", options.checkpoint_seconds.has_value()},
-                                         {"{.deltas}", options.deltas}}) {
+                                         {"{.max_bad_share}", options.max_bad_share.has_value()}}) {
     if (is_given && !is_stream) throw OptionError(fmt::format("{} needs {{.stream}}", option));
   }
+  if (options.deltas && (options.shard_tables || is_grouped(options)))
+    throw OptionError("{.deltas} cannot go with {.shard_tables} or {.no_coordinator}, since one process writes them");
+  if (options.checkpoint_seconds && is_grouped(options))
+    throw OptionError(
+        "{.checkpoint_seconds} cannot go with groups of ranks, whose members have no common clock; use "
+        "{.checkpoint_every}");
   const auto refuse = [&](bool is_given, std::string_view option, std::string_view reason) {
     if (is_given && is_stream) throw OptionError(fmt::format("{} cannot go with {{.stream}}, {}", option, reason));
   };

@@ -153,8 +153,8 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED, extent);
 }
 
-bool save_stream_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
-                       const Position& position, bool prefers_delta) {
+bool save_changes(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
+                  const Recipe& recipe, const Position& position, bool prefers_delta) {
   const std::optional<detail::SavePoint> last = detail::Store::Updater(detail::state_of(runtime).store).save_point();
   const std::optional<std::string> delta = prefers_delta && last ? io::path_for_delta_after(*last, path) : std::nullopt;
   // A delta does not say these.
@@ -166,7 +166,7 @@ bool save_stream_model(const std::string& path, const Runtime& runtime, const io
     return false;
   }
   const bool had_deltas = !io::delta_numbers(path).empty();
-  save_model(path, runtime, schema, nullptr, recipe, position);
+  save_model(path, runtime, schema, catalog, recipe, position);
   return had_deltas;
 }
 

@@ -75,8 +75,8 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
                 const Recipe& recipe, const Position& position, io::Extent extent = io::Extent::FULL);
 /// Adds a delta to the model at `path`, if `prefers_delta` and that model ends with the Runtime's last save or load.
 /// Otherwise it saves the model whole. Returns true if that has replaced a chain of deltas.
-bool save_stream_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Recipe& recipe,
-                       const Position& position, bool prefers_delta);
+bool save_changes(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
+                  const Recipe& recipe, const Position& position, bool prefers_delta);
 /// Throws if the file holds no recipe and position.
 void require_recipe(const ModelArchive& file);
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);

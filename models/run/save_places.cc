@@ -21,7 +21,7 @@ bool must_outlast_checkpoints(const std::string& path) try {
   io::require_replaceable_model(path, io::Output::MODEL);
   if (io::is_stream(path)) return false;
   const io::Archive file(path);
-  return is_finished(file) || file.has_field(io::kPackedKey) || io::lists_rows(file.fields());
+  return file.has_field(io::kPackedKey) || io::lists_rows(file.fields()) || is_finished(io::ModelFiles(path).newest());
 } catch (const io::OverwriteError&) {
   return true;
 } catch (const Error&) {

@@ -1,4 +1,4 @@
-// Whether the caller's callbacks want a stream to stop.
+// Whether the caller's callbacks want a run to stop.
 #pragma once
 
 #include <exception>
@@ -13,11 +13,14 @@ namespace lacuna::models {
 /// a save.
 class StopRequest {
  public:
-  explicit StopRequest(const Messenger& outer)
-      : outer_(outer),
-        callbacks_{
-            .on_message = [this](const Message& message) { call([&] { outer_.say(message.kind, message.text); }); },
-            .on_progress = [this](const Progress& progress) { call([&] { outer_.progress(progress); }); }} {}
+  explicit StopRequest(const Messenger& outer) : outer_(outer) {
+    if (outer.callbacks.on_message)
+      callbacks_.on_message = [this](const Message& message) {
+        call([&] { outer_.callbacks.on_message({message.kind, outer_.reworded(message.text)}); });
+      };
+    if (outer.callbacks.on_progress)
+      callbacks_.on_progress = [this](const Progress& done) { call([&] { outer_.callbacks.on_progress(done); }); };
+  }
   StopRequest(const StopRequest&) = delete;
   StopRequest& operator=(const StopRequest&) = delete;
 
@@ -46,7 +49,7 @@ class StopRequest {
 
   const Messenger& outer_;
   Callbacks callbacks_;
-  Messenger messenger_{callbacks_};
+  Messenger messenger_{callbacks_, outer_.speaks};
   std::optional<std::string> reason_;
   std::exception_ptr failure_;
 };

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <lacuna/io/picture.h>
 
 #include <chrono>
 
@@ -19,12 +18,18 @@
 #include "models/run/option_checks.h"
 #include "models/run/run_ending.h"
 #include "models/run/run_record.h"
-#include "models/run/stream_run.h"
 #include "models/run/training_run.h"
 #include "models/tabular/model_size.h"
 
 namespace lacuna::models {
 namespace {
+
+std::string describe_recipe(const Recipe& recipe, const io::Schema& schema) {
+  const std::string size = schema.is_keyed() ? "up to " + io::counted(recipe.model.keys.max_rows.value_or(0), "key")
+                                             : io::counted(count_weights(recipe.model, schema), "weight");
+  return fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(), size,
+                     recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size);
+}
 
 std::string describe_shards(const Runtime& runtime) {
   std::vector<std::string> names;
@@ -104,44 +109,14 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
   if (options.stream && !is_stream)
     throw OptionError(options.resume + " was not trained with {.stream}, so it cannot go on with a stream");
   check_stream_options(options, is_stream, world.size());
-  if (is_stream) return train_on_stream(options, std::move(resumed), cluster, places, messenger, record);
-  const auto read = is_ranking ? read_interactions : read_labelled_rows;
-  const std::unique_ptr<Examples> examples = read(options, resumed.get(), cluster, messenger);
 
-  TrainingRun training(options, *examples, cluster, resumed.get(), places, messenger, record);
+  StopRequest request(messenger);
+  const RunContext context{options, cluster, request, record};
+  const std::unique_ptr<BatchSource> source = (is_stream ? open_stream : open_epochs)(context, resumed.get());
   resumed.reset();
-  const Recipe& recipe = training.recipe();
-  messenger.info(fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(),
-                             io::counted(count_weights(recipe.model, examples->schema()), "weight"),
-                             recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size));
-  describe_ranks(options, cluster, training.trainer().runtime(), messenger);
-  if (leads && !options.graph.empty())
-    io::write_once(cluster.member, options.graph,
-                   [&] { io::save_picture(training.trainer().step_graph(), options.graph); });
-  training.run();
-  record.statistics = detail::gather_statistics(world);
-  if (!cluster.evaluates()) return;
-
-  for (const int rank : late_ranks(record.statistics))
-    messenger.note(fmt::format("rank {} was late in {} of {}", rank, record.statistics.late_steps[rank],
-                               io::counted(record.statistics.steps, "step")));
-  examples->finish(training.trainer(), recipe);
-  record.report.train = training.score(Examples::Part::TRAINING);
-  messenger.warn(examples->doubt(Examples::Part::TRAINING, *record.report.train));
-  if (options.out.empty()) {
-    messenger.note("the model is not saved; use {.out} to keep it");
-  } else if (cluster.saves()) {
-    training.save_finished();
-  }
-  if (examples->has_test()) {
-    record.report.test = training.score(Examples::Part::TEST);
-    record.curves.test = point_of(record.report.epochs, *record.report.test);
-  }
-  if (record.profile && !record.curves.final.points().empty()) record.timed_graph = training.trainer().step_graph();
-  record.results.emplace_back("train", *record.report.train);
-  // A ranking's training rows say little of its quality, because its own items are what it must not recommend.
-  if (is_ranking && record.report.held_out) record.results.emplace_back("held out", *record.report.held_out);
-  if (record.report.test) record.results.emplace_back("test", *record.report.test);
+  context.messenger.info(describe_recipe(source->recipe(), source->schema()));
+  describe_ranks(options, cluster, source->trainer().runtime(), context.messenger);
+  TrainingRun(context, *source, places).run();
 }
 
 distributed::World join_job(const TrainOptions& options, const Messenger& messenger) {

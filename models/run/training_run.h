@@ -1,61 +1,55 @@
-// The epochs of a run. A trial first finds the number of epochs, and the model then trains for that many on every row.
-// A run can be saved after any step, and resumed there. The batches depend only on the seed and the position, so every
-// rank makes the same batches.
+// The loop of every run. It takes steps from a BatchSource, and saves, stops and reports on the way. A run can be saved
+// after any step, and resumed there.
 #pragma once
 
-#include <optional>
+#include <chrono>
+#include <memory>
+#include <string>
 
-#include "models/file/model_archive.h"
-#include "models/run/examples.h"
-#include "models/run/run_record.h"
+#include "models/run/batch_source.h"
 #include "models/run/save_places.h"
 
 namespace lacuna::models {
 
-class TrainingRun {
+class TrainingRun : RunContext {
  public:
-  /// The run keeps `record` up to date, so that the report of a failed run tells how far the run came.
-  TrainingRun(const TrainOptions& options, Examples& examples, const Cluster& cluster, ModelArchive* resumed,
-              SavePlaces& places, const Messenger& messenger, RunRecord& record);
+  TrainingRun(const RunContext& context, BatchSource& source, SavePlaces& places)
+      : RunContext(context), source_(source), places_(places) {}
 
-  const Recipe& recipe() const { return recipe_; }
-  Trainer& trainer() { return *trainer_; }
-
-  /// Runs the epochs. If the run is interrupted, or a coded run loses too many ranks, this saves the model if it can,
-  /// and throws.
+  /// Trains, scores and saves the model. If the run ends early, this saves the model if it can, and throws.
   void run();
-  Scores score(Examples::Part part);
-  /// Saves the finished model to `options.out`, and removes this run's checkpoint if that lies beside it.
-  void save_finished();
 
  private:
-  void save(const std::string& path);
-  void resume(ModelArchive& file);
-  void load(const ModelArchive& file);
-  void start_afresh(int64_t epochs);
-  void new_trainer();
-  HoldOut hold_out() const { return {recipe_.seed, examples_.size()}; }
-  void run_trial();
-  /// Returns the mean loss.
-  double run_epoch();
-  void after_step();
-  void stop_if_asked();
-  /// Leaves this process's group, which may go on without it. It throws when the job has ended.
-  [[noreturn]] void retire(const std::string& cause);
-  void save_after_losses();
+  using Clock = std::chrono::steady_clock;
+
+  int64_t steps() const { return source_.trainer().runtime().step_count(); }
+  void learn();
+  void run_epoch();
+  /// Saves or stops, if either is due.
+  void pause(bool has_stepped);
+  void finish();
+
+  void save(const std::string& path, bool prefers_delta);
   /// Saves the unfinished model, and returns a text that tells the user how to go on.
   std::string save_unfinished();
+  /// Saves a model that cannot be trusted, under a name that no good model has. Returns the run's error message.
+  std::string set_model_aside(const std::string& cause, const char* suffix);
+  void save_after_losses();
+  [[noreturn]] void stop(const std::string& cause);
 
-  const TrainOptions& options_;
-  Examples& examples_;
-  const Cluster& cluster_;
-  const Messenger& messenger_;
-  RunRecord& record_;
+  BatchSource& source_;
   SavePlaces& places_;
-  Recipe recipe_;
-  Position position_;
-  std::optional<Trainer> trainer_;
-  bool has_checkpoint_ = false;
+  const bool is_stream_ = source_.recipe().optimizer.is_for_stream;
+  /// A stream's checkpoints are its result.
+  const std::string checkpoints_ = is_stream_ ? options.out : places_.for_checkpoints();
+  /// Whether this run has taken a step, not counting a trial's.
+  bool has_learnt_ = false;
+
+  // These describe the last save, or else the start of the run.
+  std::optional<int64_t> saved_step_;
+  bool has_unsaved_steps_ = false;
+  Clock::time_point saved_at_ = Clock::now();
+  io::Schema saved_schema_ = source_.schema();
 };
 
 }  // namespace lacuna::models

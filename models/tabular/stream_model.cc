@@ -91,10 +91,8 @@ double StreamModel::learn(io::Batch& batch) {
 void StreamModel::follow_amounts(io::Batch& batch) {
   constexpr int64_t kStepsBetweenLooks = 16;
   if (trainer_->runtime().step_count() % kStepsBetweenLooks == 0) {
-    if (std::optional<io::Schema> finer = with_more_zooms(schema_, batch, recipe_.crowd_medians)) {
+    if (std::optional<io::Schema> finer = with_more_zooms(schema_, batch, recipe_.crowd_medians))
       schema_ = std::move(*finer);
-      has_unsaved_zooms_ = true;
-    }
   }
   apply_zooms(schema_, batch);
   start_outer_buckets(*trainer_, schema_, batch);
@@ -202,14 +200,6 @@ void StreamModel::follow_classes(std::span<const float> labels) {
   trainer_ = std::move(trainer);
   schema_ = wider;
   messenger_.note(describe_new_classes(std::span(wider.classes()).subspan(known)));
-}
-
-bool StreamModel::save(const std::string& path, const Position& position, bool prefers_delta) {
-  // A delta has no schema.
-  const bool has_replaced_chain =
-      save_stream_model(path, trainer_->runtime(), schema_, recipe_, position, prefers_delta && !has_unsaved_zooms_);
-  has_unsaved_zooms_ = false;
-  return has_replaced_chain;
 }
 
 Scores StreamModel::score(const std::vector<std::string>& paths) {

@@ -26,8 +26,6 @@ class StreamModel {
 
   /// Takes a step, and returns the sum of the rows' weighted losses before it. It changes the batch.
   double learn(io::Batch& batch);
-  /// Returns true if that has replaced a chain of deltas.
-  bool save(const std::string& path, const Position& position, bool prefers_delta);
   Scores score(const std::vector<std::string>& paths);
 
  private:
@@ -44,7 +42,6 @@ class StreamModel {
   Recipe recipe_;
   io::Schema schema_;
   bool is_just_resumed_;
-  bool has_unsaved_zooms_ = false;
   std::unique_ptr<Trainer> trainer_;
   std::optional<StrangerFollower> strangers_;
   std::optional<Step> forward_;

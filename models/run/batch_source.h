@@ -1,0 +1,84 @@
+// Where a run's batches come from: the epochs of some Examples, or a stream. A source also holds the model that learns
+// from the batches, since the model has to follow the rows.
+#pragma once
+
+#include <cmath>
+#include <memory>
+#include <optional>
+
+#include "models/run/run_record.h"
+#include "models/run/stop_request.h"
+#include "models/run/trainer.h"
+
+namespace lacuna::models {
+
+/// What all the parts of a run share.
+struct RunContext {
+  /// Leaves this process's group, which may go on without it. It throws when the job has ended.
+  [[noreturn]] void retire(const std::string& cause) const;
+
+  const TrainOptions& options;
+  const Cluster& cluster;
+  StopRequest& request;
+  /// It is kept up to date, so that the report of a failed run tells how far the run came.
+  RunRecord& record;
+  const Messenger& messenger = request.messenger();
+};
+
+/// The losses of some rows, each from before the model learnt from it.
+struct LossTotal {
+  LossTotal operator+(const LossTotal& more) const {
+    return {rows + more.rows, weight + more.weight, loss + more.loss};
+  }
+  double mean() const { return weight > 0 ? loss / weight : 0; }
+  Scores scores(io::Task task) const {
+    return {.task = task, .examples = rows, .loss = task == io::Task::REGRESSION ? std::sqrt(mean()) : mean()};
+  }
+
+  int64_t rows = 0;
+  double weight = 0;
+  double loss = 0;
+};
+
+/// A stream that is asked to stop first gives the rows that could not be read again, and then throws this.
+struct StreamStopped {
+  std::string reason;
+};
+
+class BatchSource : protected RunContext {
+ public:
+  explicit BatchSource(const RunContext& context) : RunContext(context) {}
+  virtual ~BatchSource() = default;
+
+  // Any step or epoch may bring another Trainer or schema.
+  virtual Trainer& trainer() = 0;
+  virtual const Recipe& recipe() const = 0;
+  virtual const io::Schema& schema() const = 0;
+  /// Null unless the task is a ranking.
+  virtual const Catalog* catalog() const { return nullptr; }
+  const Position& position() const { return position_; }
+
+  /// Begins or takes up the epoch at `position`, and says how far it has come.
+  virtual Progress begin_epoch() = 0;
+  /// Takes one step. Returns no rows if the batch has yet to arrive, and nothing if the epoch has no more batches.
+  virtual std::optional<LossTotal> learn_batch() = 0;
+  /// Moves `position` on. `total` covers the steps that this run took in the epoch.
+  virtual void end_epoch(const LossTotal& total) = 0;
+  /// Called before each save, and before the run stops.
+  virtual void tell_notes() {}
+
+  // All the ranks that evaluate call these together, after the last epoch.
+  /// Completes the model, and puts its scores into the report, except for those of the test rows.
+  virtual void finish() {}
+  virtual std::optional<Scores> score_test_rows() = 0;
+
+ protected:
+  Position position_;
+};
+
+// `resumed` may be null.
+std::unique_ptr<BatchSource> open_epochs(const RunContext& context, const ModelArchive* resumed);
+/// A stream is one epoch.
+std::unique_ptr<BatchSource> open_stream(const RunContext& context, const ModelArchive* resumed);
+
+}  // namespace lacuna::models
