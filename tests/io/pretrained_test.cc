@@ -11,7 +11,7 @@ namespace {
 using Pretrained = InScratchFolder;
 using NamedRows = std::vector<std::pair<std::string, std::vector<float>>>;
 
-const NamedRows kThreeVectors{{"a", {0.5, -2}}, {"b c", {3, 1024}}, {"7", {-0.25, 0}}};
+NamedRows three_vectors() { return {{"a", {0.5, -2}}, {"b c", {3, 1024}}, {"7", {-0.25, 0}}}; }
 
 NamedRows vectors_in(const std::string& path, int64_t width = 2) {
   NamedRows rows;
@@ -34,9 +34,9 @@ std::string npy_of(const std::string& type, const std::string& shape, const std:
 
 TEST_F(Pretrained, TextMayHaveACountLineOrBeCompressed) {
   const std::string glove = "a 0.5 -2\nb c 3 1.024e3\n7 -.25 0";
-  EXPECT_EQ(vectors_of(glove), kThreeVectors);
-  EXPECT_EQ(vectors_of("3 2\r\na 0.5 -2 \r\nb%20c\t3\t1024 \r\n7 -0.25 0 \r\n\r\n"), kThreeVectors);
-  EXPECT_EQ(vectors_of(packed_by_libarchive("raw", "gzip", {{"v", glove}})), kThreeVectors);
+  EXPECT_EQ(vectors_of(glove), three_vectors());
+  EXPECT_EQ(vectors_of("3 2\r\na 0.5 -2 \r\nb%20c\t3\t1024 \r\n7 -0.25 0 \r\n\r\n"), three_vectors());
+  EXPECT_EQ(vectors_of(packed_by_libarchive("raw", "gzip", {{"v", glove}})), three_vectors());
   EXPECT_EQ(vectors_of("7 2\n8 3\n", 1), (NamedRows{{"7", {2}}, {"8", {3}}}));
   EXPECT_EQ(vectors_of("1 1\n8 3\n", 1), (NamedRows{{"8", {3}}}));
 }
@@ -73,7 +73,7 @@ TEST_F(Pretrained, NumPysFilesTakeTheirValuesFromAFileBesideThem) {
   EXPECT_ERROR(vectors_of(fixture("f4")), "add v.values.txt with 3 lines");
   write_file("v.values.txt", "a\nb c\n7\n");
   for (const char* name : {"f2", "f4", "f8", "fortran", "version2"})
-    EXPECT_EQ(vectors_of(fixture(name)), kThreeVectors) << name;
+    EXPECT_EQ(vectors_of(fixture(name)), three_vectors()) << name;
   EXPECT_ERROR(vectors_of(fixture("f4"), 3), "have 2 numbers, but the width 3 is needed");
   const std::string whole = fixture("f4");
   for (size_t size = 6; size < whole.size(); ++size) EXPECT_THROW(vectors_of(whole.substr(0, size)), Error) << size;
@@ -123,9 +123,9 @@ TEST_F(Pretrained, ASafetensorsMatrixIsTheOnlyOneOrIsNamed) {
   };
   EXPECT_ERROR(vectors_of(with_second("[3]")), "add v.values.txt with 3 lines");
   write_file("v.values.txt", "a\r\nb c\r\n7");
-  EXPECT_EQ(vectors_of(with_second("[3]")), kThreeVectors);
+  EXPECT_EQ(vectors_of(with_second("[3]")), three_vectors());
   EXPECT_ERROR(vectors_of(with_second("[3,1]")), "name one as FILE:TENSOR; it has \"b\", \"emb:0\"");
-  EXPECT_EQ(vectors_in("v.any:emb:0"), kThreeVectors);
+  EXPECT_EQ(vectors_in("v.any:emb:0"), three_vectors());
   EXPECT_EQ(vectors_in("v.any:b", 1), (NamedRows{{"a", {1}}, {"b c", {-2}}, {"7", {0}}}));
   EXPECT_ERROR(vectors_in("v.any:b"), "have 1 number, but the width 2 is needed");
   EXPECT_ERROR(vectors_in("v.any:c"), "there is no matrix \"c\"");

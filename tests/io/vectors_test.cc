@@ -11,9 +11,9 @@ namespace {
 using VectorColumns = InScratchFolder;
 using testing::HasSubstr;
 
-const io::SchemaOptions kOnePair{.label = "y", .vectors = {{"v", 2}}};
+io::SchemaOptions one_pair() { return {.label = "y", .vectors = {{"v", 2}}}; }
 
-io::Dataset pair_in(const std::string& cell) { return dataset_of("y,v\n1,1|2\n0,\"" + cell + "\"\n", kOnePair); }
+io::Dataset pair_in(const std::string& cell) { return dataset_of("y,v\n1,1|2\n0,\"" + cell + "\"\n", one_pair()); }
 
 TEST_F(VectorColumns, TakeTheUsualSpellings) {
   for (const char* cell : {"0.5|-25", "[0.5, -25.0]", "[  0.5 -25. ]", "[ 5.0e-01\n -2.5e+01]", "0.5 -25", "+.5; -25",
@@ -68,7 +68,7 @@ TEST_F(VectorColumns, MayBeTheOnlyFeaturesOfFilesAndStreams) {
   EXPECT_THAT(all_of(io::Dataset({"u.csv"}, schema, {.labels = false})).vectors, ElementsAre(ElementsAre(5, 6)));
 
   write_file("t.csv", "y,v\n1,1|2\n0,3\n0,\n1,\"[5\n 6]\"\n0,\"[7\n inf]\"\n");
-  io::RowStream rows({"t.csv"}, kOnePair, never_stop);
+  io::RowStream rows({"t.csv"}, one_pair(), never_stop);
   EXPECT_THAT(rows.first_rows().vectors, ElementsAre(ElementsAre(1, 2, 0, 0, 5, 6)));
   EXPECT_THAT(rest_of(rows, 1).vectors, ElementsAre(ElementsAre(0, 0, 5, 6)));
   EXPECT_THAT(bad_rows_of(rows), ElementsAre(HasSubstr("t.csv:3: column \"v\""), HasSubstr("t.csv:7: column \"v\"")));
@@ -78,7 +78,7 @@ TEST_F(VectorColumns, MayBeTheOnlyFeaturesOfFilesAndStreams) {
 TEST_F(VectorColumns, AreReadFromArrowLists) {
   const auto read = [](const HandArray& lists) {
     const io::ArrowTable table = table_of({fixed_array<int8_t>("c", {1, 0, 1}).named("y"), lists.named("v")}, {1});
-    return all_of(io::Dataset({table.path()}, kOnePair)).vectors.at(0);
+    return all_of(io::Dataset({table.path()}, one_pair())).vectors.at(0);
   };
   const auto expected = ElementsAre(0.1F, 2, 0, 0, 3, 4);
   const HandArray doubles = fixed_array<double>("g", {0.1, 2, 3, 4});
