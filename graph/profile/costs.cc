@@ -22,21 +22,23 @@ struct Cost {
   int64_t calls = 0;
 };
 
-/// `costs` has the cost of each of the track's activities. The nodes that have the same `key` share a row.
-std::string cost_table(const Track& track, const std::vector<Cost>& costs, std::string Activity::*key,
+struct NodeCost {
+  const Activity* node;
+  Cost cost;
+};
+
+/// The nodes that have the same `key` share a row.
+std::string cost_table(const std::vector<NodeCost>& nodes, const Cost& total, std::string Activity::*key,
                        std::string_view heading, int64_t most_rows) {
   struct Row {
     Cost cost;
-    size_t costliest;
+    const NodeCost* costliest;
   };
   std::map<std::string_view, Row> by_key;
-  Cost total;
-  for (size_t i = 0; i < costs.size(); ++i) {
-    if (track.activities[i].node.empty() || costs[i].calls == 0) continue;
-    Row& row = by_key.try_emplace(track.activities[i].*key, Row{{}, i}).first->second;
-    row.cost.add(costs[i]);
-    if (costs[i].nanoseconds > costs[row.costliest].nanoseconds) row.costliest = i;
-    total.add(costs[i]);
+  for (const NodeCost& node : nodes) {
+    Row& row = by_key.try_emplace(node.node->*key, Row{{}, &node}).first->second;
+    row.cost.add(node.cost);
+    if (node.cost.nanoseconds > row.costliest->cost.nanoseconds) row.costliest = &node;
   }
   std::vector<std::pair<std::string_view, Row>> rows(by_key.begin(), by_key.end());
   std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.cost.nanoseconds; });
@@ -48,37 +50,43 @@ std::string cost_table(const Track& track, const std::vector<Cost>& costs, std::
     const double share =
         static_cast<double>(row.cost.nanoseconds) / std::max(1.0, static_cast<double>(total.nanoseconds));
     text += fmt::format("{:>10} {:>6.1f}% {:>9}  {:{}}  {}\n", row.cost.time(), 100 * share, row.cost.calls, name,
-                        width, track.activities[row.costliest].node);
+                        width, row.costliest->node->node);
   }
   return text;
 }
 
 }  // namespace
 
-std::string describe_costs(const Track& track, int64_t rows) {
-  const std::vector<int64_t> times = own_times(track);
-  std::vector<Cost> costs(track.activities.size());
-  Cost steps, nodes;
-  for (size_t i = 0; i < times.size(); ++i) {
-    const Interval& interval = track.intervals[i];
-    const Activity& activity = track.activities[interval.activity];
-    const Cost cost{times[i], interval.is_help == 0 ? 1 : 0};
-    costs[interval.activity].add(cost);
-    if (!activity.node.empty()) nodes.add(cost);
-    if (activity.category == "step") steps.add({interval.end - interval.begin, 1});
+std::string describe_costs(const std::vector<Track>& tracks, int64_t rows) {
+  std::vector<NodeCost> nodes;
+  Cost steps, total;
+  for (const Track& track : tracks) {
+    const std::vector<int64_t> times = own_times(track);
+    std::vector<Cost> costs(track.activities.size());
+    for (size_t i = 0; i < times.size(); ++i) {
+      const Interval& interval = track.intervals[i];
+      costs[interval.activity].add({times[i], interval.is_help == 0 ? 1 : 0});
+      if (track.activities[interval.activity].category == "step") steps.add({interval.end - interval.begin, 1});
+    }
+    for (size_t i = 0; i < costs.size(); ++i) {
+      if (track.activities[i].node.empty() || costs[i].calls == 0) continue;
+      nodes.push_back({&track.activities[i], costs[i]});
+      total.add(costs[i]);
+    }
   }
   if (steps.calls == 0) return "the profile has recorded no step\n";
-  return fmt::format("{} step{} took {}; the nodes took {}, added up over the threads\n", steps.calls,
-                     steps.calls == 1 ? "" : "s", steps.time(), nodes.time()) +
-         cost_table(track, costs, &Activity::title, "op", rows) +
-         cost_table(track, costs, &Activity::where, "source line", rows);
+  return fmt::format("{} step{} took {}; the nodes took {}, added up over the threads{}\n", steps.calls,
+                     steps.calls == 1 ? "" : "s", steps.time(), total.time(),
+                     tracks.size() == 1 ? "" : fmt::format("; all figures are totals over {} ranks", tracks.size())) +
+         cost_table(nodes, total, &Activity::title, "op", rows) +
+         cost_table(nodes, total, &Activity::where, "source line", rows);
 }
 
 }  // namespace detail
 
 std::string Profile::describe(int64_t rows) const {
   if (rows < 1) throw Error(fmt::format("a profile's tables need at least 1 row, not {}", rows));
-  return detail::describe_costs(timeline_->tracks().front(), rows);
+  return detail::describe_costs(timeline_->tracks(), rows);
 }
 
 }  // namespace lacuna

@@ -26,8 +26,8 @@ class Profile {
   /// Records the Runtime's next steps as they run. Any earlier Profile of that Runtime stops recording.
   explicit Profile(Runtime& runtime, const ProfileOptions& options = {});
 
-  /// Two tables of at most `rows` rows each: the costliest ops and the costliest source lines on this rank. Times are
-  /// added up over the threads. A gradient counts towards the line that it differentiates.
+  /// Two tables of at most `rows` rows each: the costliest ops and the costliest source lines. Times are added up over
+  /// the threads, and over any ranks that were gathered. A gradient counts towards the line that it differentiates.
   std::string describe(int64_t rows = 10) const;
 
  private:

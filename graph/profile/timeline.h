@@ -49,7 +49,7 @@ struct Track {
 std::vector<int64_t> own_times(const Track& track);
 
 /// The text of `Profile::describe`.
-std::string describe_costs(const Track& track, int64_t rows);
+std::string describe_costs(const std::vector<Track>& tracks, int64_t rows);
 
 /// For example "1.5 ms".
 std::string duration_text(double seconds);

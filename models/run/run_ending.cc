@@ -71,6 +71,7 @@ void RunEnding::conclude() {
   attempt([this] {
     for (const auto& [part, scores] : record_.results) messenger_.result(part, scores);
   });
+  if (record_.profile) attempt([this] { messenger_.info(record_.profile->describe()); });
   if (record_.profile) write(options_.trace, [this] { io::save_trace(*record_.profile, options_.trace); });
   if (!record_.error || !record_.curves.trial.points().empty() || !record_.curves.final.points().empty()) {
     write(options_.curves, [this] {

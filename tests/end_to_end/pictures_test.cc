@@ -80,6 +80,8 @@ TEST_F(Pictures, TraceHasNestedEventsOnALaneForEachThreadOfEachRank) {
     EXPECT_EQ(counts[rank + ", communication: sparse_allreduce"], 7);
   }
   EXPECT_THAT(read_file("g.dot"), HasSubstr("µs, "));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("14 steps took"), HasSubstr(" 14  sparse_allreduce ")));
+  EXPECT_EQ(occurrences(outcome.err, "source line"), 1);
 }
 
 TEST_F(Pictures, CurvesHaveTheLossesThatWerePrinted) {

@@ -234,7 +234,7 @@ TEST(Profile, AddsUpEachNodesOwnTimeOverTheThreads) {
                                           {.begin = 4000, .end = 6000, .activity = 3},
                                           {.begin = 6000, .end = 7000, .activity = 4},
                                           {.begin = 0, .end = 8000, .activity = 0}}};
-  EXPECT_EQ(detail::describe_costs(track, 2), R"(1 step took 8.0 µs; the nodes took 10.0 µs, added up over the threads
+  EXPECT_EQ(detail::describe_costs({track}, 2), R"(1 step took 8.0 µs; the nodes took 10.0 µs, added up over the threads
 
       time   share     calls  op      costliest node
     7.0 µs   70.0%         2  matmul  a
