@@ -250,7 +250,7 @@ TEST(Profile, CountsTheNodesOfARegionAndTheirGradientsTowardsTheirLines) {
   Graph graph;
   const Dense x = graph.input("x", {8});
   const auto [y, line] = std::pair(exp(x), __LINE__);
-  const Dense gradient = gradients(sum(y * x), {x})[0].as<Dense>();
+  const auto gradient = gradients(sum(y * x), {x})[0].as<Dense>();
   Runtime runtime(graph, {.threads = 2});
   const Step step = runtime.compile({gradient});
   ASSERT_THAT(to_text(step.graph()), HasSubstr("exp(%x) in region 1"));

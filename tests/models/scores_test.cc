@@ -126,12 +126,6 @@ TEST_F(Evaluating, SaysWhatCannotBeMeasured) {
   EXPECT_ERROR(evaluate_text("y,w,x\nyes,1,a\n", "user"), "there is no column \"user\"");
 }
 
-// The expected values for these rows are scikit-learn's.
-const std::vector<float> kTiedOutputs{2, 0.5, 0.5, 0.5, -1, -1, 0, 3, -2, 1};
-const std::vector<float> kTiedClasses{1, 0, 1, 1, 0, 1, 0, 0, 0, 1};
-const std::vector<float> kTiedAmounts{3, 0, 2, 1.5, 0, 4, 1, 5, 0.5, 9};
-const std::vector<float> kTiedWeights{1, 2, 0.5, 3, 1, 2, 4, 0.25, 1, 0};
-
 models::Scores kept_scores(io::Task task, const std::vector<float>& outputs, const std::vector<float>& labels,
                            const std::vector<float>& weights = {}) {
   models::ScoreKeeper keeper(task, 2);
@@ -142,13 +136,17 @@ models::Scores kept_scores(io::Task task, const std::vector<float>& outputs, con
 auto is_measure(const std::string& name, double value) { return testing::Pair(name, testing::DoubleNear(value, 1e-6)); }
 
 TEST(Scores, MatchScikitLearnWithTiesAndWeights) {
-  EXPECT_THAT(kept_scores(io::Task::BINARY, kTiedOutputs, kTiedClasses).measures(),
+  const std::vector<float> outputs{2, 0.5, 0.5, 0.5, -1, -1, 0, 3, -2, 1};
+  const std::vector<float> classes{1, 0, 1, 1, 0, 1, 0, 0, 0, 1};
+  const std::vector<float> amounts{3, 0, 2, 1.5, 0, 4, 1, 5, 0.5, 9};
+  const std::vector<float> weights{1, 2, 0.5, 3, 1, 2, 4, 0.25, 1, 0};
+  EXPECT_THAT(kept_scores(io::Task::BINARY, outputs, classes).measures(),
               testing::ElementsAre(is_measure("log_loss", 0.7857607), is_measure("auc", 0.66),
                                    is_measure("average_precision", 0.6111111), is_measure("calibration", 1.1177787)));
-  EXPECT_THAT(kept_scores(io::Task::BINARY, kTiedOutputs, kTiedClasses, kTiedWeights).measures(),
+  EXPECT_THAT(kept_scores(io::Task::BINARY, outputs, classes, weights).measures(),
               testing::ElementsAre(is_measure("log_loss", 0.7007322), is_measure("auc", 0.6620047),
                                    is_measure("average_precision", 0.6275058), is_measure("calibration", 1.1489991)));
-  EXPECT_THAT(kept_scores(io::Task::REGRESSION, kTiedOutputs, kTiedAmounts, kTiedWeights).measures(),
+  EXPECT_THAT(kept_scores(io::Task::REGRESSION, outputs, amounts, weights).measures(),
               testing::ElementsAre(is_measure("rmse", 2.6649005), is_measure("mean_absolute_error", 1.8813559),
                                    is_measure("calibration", 0.0449438)));
 }
