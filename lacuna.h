@@ -23,6 +23,7 @@
 #include <lacuna/models/command.h>
 #include <lacuna/models/drawing.h>
 #include <lacuna/models/embeddings.h>
+#include <lacuna/models/network.h>
 #include <lacuna/models/option_names.h>
 #include <lacuna/models/option_table.h>
 #include <lacuna/models/predictor.h>

@@ -10,8 +10,8 @@ file(CONFIGURE OUTPUT readme.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
 # Each links lacuna::lacuna alone, and so sees only the public headers.
 add_custom_target(examples)
 foreach(source
-    attention.cc coded_training.cc custom_op.cc daily_deltas.cc dlrm.cc language_model.cc matrix_factorization.cc
-    pictures.cc sparse_allreduce.cc two_tower.cc word2vec.cc ${CMAKE_CURRENT_BINARY_DIR}/readme.cc)
+    attention.cc coded_training.cc custom_op.cc daily_deltas.cc dlrm.cc experts.cc language_model.cc
+    matrix_factorization.cc pictures.cc sparse_allreduce.cc two_tower.cc word2vec.cc ${CMAKE_CURRENT_BINARY_DIR}/readme.cc)
   cmake_path(GET source STEM example)
   add_executable(${example} ${source})
   target_link_libraries(${example} PRIVATE lacuna::lacuna)

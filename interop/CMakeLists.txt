@@ -5,7 +5,7 @@ find_package(ONNX REQUIRED)
 lacuna_library(onnx
   PUBLIC_HEADERS onnx.h
   SOURCES
-    onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc onnx/ready_made.cc
+    onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc onnx/saved_model.cc
     onnx/spellings.cc onnx/tables.cc onnx/translation.cc onnx/utf8.cc
   USES lacuna::serving
   LINKS onnx_proto)

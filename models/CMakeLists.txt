@@ -2,26 +2,36 @@ find_package(nlohmann_json REQUIRED)
 
 # All that a service needs in order to predict. It links neither MPI nor Graphviz.
 lacuna_library(serving
-  PUBLIC_HEADERS embeddings.h model.h model_file.h predictor.h scores.h
+  PUBLIC_HEADERS embeddings.h model.h model_file.h network.h predictor.h scores.h
   SOURCES
+    file/embeddings.cc
     file/model_file.cc
+    kinds/serving.cc
+    network/builder.cc
+    network/columns.cc
+    network/losses.cc
+    network/model.cc
+    network/stored_network.cc
     ranking/catalog.cc
     ranking/interactions.cc
     ranking/ranker.cc
     ranking/ranking_scores.cc
     ranking/recommender.cc
-    serve/embeddings.cc
+    ranking/two_towers.cc
     serve/predictor.cc
     serve/requests.cc
+    serve/scorer.cc
     serve/scores.cc
     serve/scoring.cc
     serve/trained_rows.cc
-    tabular/model.cc
-  USES lacuna::optim lacuna::data)
+    tabular/ready_made.cc
+  USES lacuna::optim lacuna::data
+  LINKS nlohmann_json::nlohmann_json)
 
 lacuna_library(models
   PUBLIC_HEADERS command.h drawing.h option_names.h option_table.h report.h training.h training_world.h
   SOURCES
+    file/starting.cc
     ranking/candidate_sampler.cc
     ranking/ranking_examples.cc
     ranking/ranking_input.cc
@@ -46,6 +56,7 @@ lacuna_library(models
     run/training_run.cc
     tabular/arrivals.cc
     tabular/carry_over.cc
+    tabular/hiding.cc
     tabular/labelled_examples.cc
     tabular/labelled_rows.cc
     tabular/strangers.cc

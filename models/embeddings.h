@@ -1,4 +1,4 @@
-// A ready-made model's table, with the value that each row stands for. `lacuna export` prints it.
+// A model's table, with the value that each row stands for. `lacuna export` prints it.
 #pragma once
 
 #include <lacuna/models/predictor.h>
@@ -11,7 +11,8 @@
 namespace lacuna::models {
 
 struct EmbeddingOptions {
-  /// "factors" or "weights". By default it is the first of those that the model has.
+  /// "factors" or "weights". By default it is the first of those that the model has. For a Network, it is a
+  /// table's name, and by default the first table of `column`.
   std::string table{};
   /// If set, only this column's rows count.
   std::string column{};
@@ -27,7 +28,7 @@ class Embeddings {
   explicit Embeddings(ModelFile file, const EmbeddingOptions& options = {});
 
   const ModelFile& file() const { return file_; }
-  bool are_factors() const { return table_.same_node(model_.factors); }
+  bool are_factors() const { return file_.spec().network || table_.name() == "factors"; }
   int64_t size() const { return size_; }
   int64_t width() const { return table_.row_width(); }
 
@@ -46,6 +47,7 @@ class Embeddings {
   Table table_;
   float scale_ = 1;
   int64_t first_row_ = 0;
+  int64_t first_in_table_ = 0;
   int64_t size_ = 0;
   /// These two are for a keyed table.
   std::optional<Runtime> runtime_;

@@ -1,4 +1,4 @@
-// The ready-made models, as graphs.
+// A model: a graph whose feeds are tied to a schema's columns.
 #pragma once
 
 #include <lacuna/graph/runtime/runtime.h>
@@ -7,6 +7,10 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -25,65 +29,151 @@ using Definition = std::function<void(Network&)>;
 
 /// FM is a factorization machine: LINEAR plus the dot product of the factors of every pair of features. DEEPFM adds a
 /// small perceptron over those factors. A ranking model is an FM whose only pairs join a user's factors with an item's.
-enum class ModelType { LINEAR, FM, DEEPFM };
-/// As files and messages spell them, in the order of ModelType.
+/// NETWORK is a model of your own.
+enum class ModelType { LINEAR, FM, DEEPFM, NETWORK };
+/// The ready-made ones, as files and messages spell them, in the order of ModelType.
 inline constexpr std::array<std::string_view, 3> kModelNames{"linear", "fm", "deepfm"};
 
 inline constexpr int64_t kDefaultDim = 8;
 inline constexpr int64_t kDefaultRankingDim = 64;
 inline constexpr int64_t kMaxDim = 4096;
 
+enum class OptimizerType { SGD, MOMENTUM, NESTEROV, ADAGRAD, ROW_WISE_ADAGRAD, ADAM, LAZY_ADAM, FTRL };
+/// As files and messages spell them, in the order of OptimizerType.
+inline constexpr std::array<std::string_view, 8> kOptimizerNames{
+    "sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"};
+
+/// What is not set stays as the run has it.
+struct OptimizerChoice {
+  std::optional<OptimizerType> optimizer{};
+  std::optional<double> learning_rate{};
+};
+
+struct StoredNetwork;
+
 struct ModelSpec {
-  std::string_view name() const { return kModelNames[static_cast<size_t>(type)]; }
-  bool has_factors() const { return type != ModelType::LINEAR; }
+  std::string_view name() const {
+    return type == ModelType::NETWORK ? "network" : kModelNames[static_cast<size_t>(type)];
+  }
+  bool has_factors() const { return type == ModelType::FM || type == ModelType::DEEPFM; }
 
   ModelType type = ModelType::LINEAR;
   /// The width of the factors, if it has any.
   int64_t dim = kDefaultDim;
   double initial_bias = 0;
-  /// A regression predicts its output times this. Training picks a power of 4 near the labels' deviation, so that one
-  /// learning rate suits labels in any unit.
+  /// A ready-made regression predicts its output times this. Training picks a power of 4 near the labels' deviation, so
+  /// that one learning rate suits labels in any unit.
   double scale = 1;
-  /// How `weights` and `factors` are stored. INT8 makes them frozen, and gives BFLOAT16 to a table of width 4 or less,
+  /// How the columns' tables are stored. INT8 makes them frozen, and gives BFLOAT16 to a table of width 4 or less,
   /// whose rows would be no smaller in INT8.
   Table::Precision table_precision = Table::Precision::FLOAT32;
   /// With a keyed schema, when the tables admit and forget keys. `table_precision` decides their precision.
   Table::KeyOptions keys{};
+  /// While a ranking learns from a further log, the share of their gradients that the known users and items get.
+  double known_share = 1;
+  /// The graph of a NETWORK.
+  std::shared_ptr<const StoredNetwork> network{};
 };
 
-/// A graph from a batch of a Dataset to one output for each example. A handle that the model has no use for is null.
-///
-/// In a ranking model, a bag holds the table rows of one user or one item, and `outputs` is [batch, dim]: their sum.
-/// A pair's score is the dot product of the item's sum with the user's sum plus `bias`.
 struct Model {
-  /// Throws if the model would have more than 2^40 weights.
+  /// A feed, and the part of an `io::Batch` that it takes.
+  struct Input {
+    /// The JOINT sources number the rows of all the columns together. The last three are only for training.
+    enum Source { JOINT_IDS, JOINT_BAGS, JOINT_LIST, IDS, LIST, NUMBER, VECTOR, LABEL, CLASSES, WEIGHTS };
+
+    Value feed{};
+    Source source = JOINT_IDS;
+    /// Which of the batch's ids, separate bags, numbers, vectors or labels.
+    int64_t position = 0;
+    /// A NUMBER is fed as its distance from the mean, in deviations.
+    double mean = 0;
+    double deviation = 1;
+  };
+
+  struct Output {
+    int64_t width() const { return value.shape().size() == 1 ? 1 : value.shape()[1].value(); }
+
+    std::string name{};
+    /// [batch] or [batch, width]. For a label, these are its logits or its amounts.
+    Dense value{};
+    /// 0 is the schema's label, and 1 the first of its further labels.
+    std::optional<int64_t> label{};
+  };
+
+  /// A table whose rows stand for values of the schema.
+  struct ValueTable {
+    Table table{};
+    /// Its column's position in the schema. A joint table has none, and holds the rows of every column.
+    std::optional<int64_t> feature{};
+  };
+
+  struct Group {
+    std::vector<Value> variables{};
+    OptimizerChoice choice{};
+  };
+
+  Model() = default;
+  /// Builds a ready-made model, or loads a stored one, with tables that fit the schema.
   Model(const ModelSpec& spec, const io::Schema& schema);
-  /// The feeds borrow the batch.
-  std::vector<Feed> feeds(const io::Batch& batch) const;
+
+  /// The feed or the variable of this name, or a null handle.
+  template <class Handle>
+  Handle find(std::string_view name) const {
+    const Value found = find_value(name);
+    return found ? found.as<Handle>() : Handle();
+  }
+  /// Only a Runtime knows the size of a keyed table.
+  int64_t weight_count(const Runtime& runtime) const;
 
   Graph graph;
-  Ids ids;
-  Bags bags;
-  Table weights;
-  Table factors;
-  Parameter bias;
-  /// [batch]: the logit of a binary task, or a regression's label divided by `ModelSpec::scale`. For a multiclass task
-  /// it is [batch, classes], and holds their logits.
-  Dense outputs;
-  /// [batch, width], for an L2 penalty: the squares of the factors that each example uses, summed. A linear model has
-  /// those of its weights.
-  Dense squares;
-  /// For DEEPFM, one for each of the schema's separate bags, if it has several.
-  std::vector<Bags> separate_bags;
+  std::vector<Input> inputs;
+  /// The labels' come first, in the schema's order.
+  std::vector<Output> outputs;
+  std::vector<ValueTable> tables;
 
-  /// [batch, slots]: 1 where the model has learnt nothing of an example's value. A slot is one of the example's ids or,
-  /// last, all its lists together. In `outputs`, such a slot reads its row of the two frozen parameters, which stand
-  /// for a typical stranger. A ranking has none of these, and nor has a model of LIBSVM, libffm or format version 3.
-  Dense unknown;
-  Parameter unknown_weights;
-  Parameter unknown_factors;
-  /// What training uses in place of `outputs`. An unknown value reads zeros, and the pairs of `cross` learn slowly.
-  Dense training_outputs;
+  /// The first label's mean log loss or squared error, which a run reports.
+  Dense loss;
+  /// What training lowers, and what it adds to that for each unit of `l2`. The second may be null.
+  Dense objective;
+  Dense penalty;
+  /// Variables with an optimizer or a rate of their own.
+  std::vector<Group> groups;
+  std::optional<double> clip_norm;
+
+ private:
+  Value find_value(std::string_view name) const;
+};
+
+/// Makes a model's feeds from batches. The feeds borrow the batch, and are valid until the next call.
+class Feeder {
+ public:
+  /// A scaled number is kept within so many deviations.
+  static constexpr float kFarthest = 1'000;
+
+  Feeder(const Model& model, const io::Schema& schema);
+
+  /// What the outputs need.
+  std::span<const Feed> features(const io::Batch& batch);
+  /// What the loss needs too. The weights are divided by `total_weight`, and the first label by `scale`.
+  std::span<const Feed> all(const io::Batch& batch, double total_weight, double scale = 1);
+
+ private:
+  struct Part {
+    Model::Input input;
+    /// How many ids or numbers an example has in the batch.
+    int64_t width = 0;
+    /// The joint number of the column's first row.
+    int64_t first_row = 0;
+    std::vector<int64_t> ids{};
+    std::vector<float> floats{};
+  };
+
+  static BagsView feature_data(Part& part, const io::Batch& batch);
+
+  /// Those of the features come first.
+  std::vector<Part> parts_;
+  std::vector<Feed> feeds_;
+  size_t feature_count_ = 0;
 };
 
 }  // namespace lacuna::models

@@ -1,4 +1,4 @@
-// The file of a ready-made model. docs/file-formats.md specifies it.
+// The file of a model. docs/file-formats.md specifies it.
 #pragma once
 
 #include <lacuna/models/model.h>
@@ -25,18 +25,20 @@ class ModelFile {
 
   const ModelSpec& spec() const;
   const io::Schema& schema() const;
+  /// Makes a new graph of the model. Throws if the graph is damaged, or has an op that this program lacks.
+  Model model() const;
   bool is_packed() const;
   /// False if the run that saved the model was interrupted, or is still going on.
   bool is_finished() const;
   /// The path that was opened.
   const std::string& path() const;
 
-  /// Loads the weights into a Runtime whose graph has a `Model(spec(), schema())`. It checks every checksum that
+  /// Loads the weights into a Runtime whose graph is that of a `model()`. It checks every checksum that
   /// opening did not. A packed file's weights are mapped and not copied, unless the Runtime has used its variables
   /// already. Changing them later changes neither the file nor another Runtime.
   void load_weights(Runtime& runtime) const;
 
-  // These two read a variable of a `Model(spec(), schema())` straight from the file, so they suit a model that does
+  // These two read a variable of a `model()` straight from the file, so they suit a model that does
   // not fit in memory. The first call checks every checksum. They cannot read a keyed table, or a model with deltas.
   Tensor<float> read(const Parameter& parameter) const;
   Tensor<float> read_row_range(const Table& table, int64_t first, int64_t count) const;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,7 @@ struct FileLayout;
 
 namespace lacuna::models {
 
+class OwnServing;
 class RequestReader;
 
 /// One cell of a row. It keeps copies of the name and the value.
@@ -116,6 +118,18 @@ struct Queries {
   std::vector<std::string> among_files{};
 };
 
+/// One of the things that a model gives for a row.
+struct Output {
+  /// A label's prediction has the name of its column.
+  std::string name;
+  int64_t width;
+  /// For a multiclass label, the class whose probability each number is.
+  std::vector<std::string> classes;
+};
+
+/// By name, each as [rows, width].
+using Outputs = std::map<std::string, std::vector<double>, std::less<>>;
+
 /// A loaded model. It is a handle: its copies share the weights. Every function may be called from any number of
 /// threads at once, and a request runs wholly on the thread that makes it.
 ///
@@ -142,6 +156,13 @@ class Predictor {
   /// A batch costs less for each row.
   std::vector<double> predict_batch(std::span<const Row> rows) const;
 
+  /// The first output is what the other functions predict. Further labels and a Network's named outputs follow it.
+  const std::vector<Output>& outputs() const;
+  /// Like `predict_batch` and `predict_files`, for all the outputs.
+  Outputs predict_outputs(std::span<const Row> rows) const;
+  void predict_outputs(const std::vector<std::string>& paths, const std::function<void(const Outputs&)>& use,
+                       const FileOptions& options = {}) const;
+
   /// Reads the first line of a file that is like the training file. That is its header or, if it has none, any row.
   LineLayout layout(std::string_view first_line) const;
   /// A prediction for each row of the text, which has no header. Blank lines are skipped; in a layout of
@@ -163,7 +184,7 @@ class Predictor {
   /// was last called. A service should call it now and then, and log each column that `is_nearly_all` unknown.
   std::vector<io::UnknownValues> take_unknown_values() const;
 
-  // These two are for a model of a stream. See docs/streaming.md.
+  // These two are for a model that is saved with deltas. See docs/streaming.md.
 
   /// Takes the next delta of the model's chain, while other threads go on predicting. Each request sees the model
   /// wholly before or wholly after; `predict_files` and `evaluate` do so for each row. A delta that is damaged, out of
@@ -191,6 +212,7 @@ class Predictor {
 
  private:
   class Loaded;
+  const OwnServing* own_serving() const;
   explicit Predictor(std::shared_ptr<Loaded> loaded) : loaded_(std::move(loaded)) {}
 
   std::shared_ptr<Loaded> loaded_;

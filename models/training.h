@@ -18,11 +18,7 @@
 
 namespace lacuna::models {
 
-enum class OptimizerType { SGD, MOMENTUM, NESTEROV, ADAGRAD, ROW_WISE_ADAGRAD, ADAM, LAZY_ADAM, FTRL };
-
-// The names that files and messages use, in the order of OptimizerType and of AggregationMethod.
-inline constexpr std::array<std::string_view, 8> kOptimizerNames{
-    "sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"};
+/// The names that files and messages use, in the order of AggregationMethod.
 inline constexpr std::array<std::string_view, 4> kAggregationNames{"default", "add_n", "tree", "experimental_tree"};
 
 inline constexpr int64_t kDefaultMaxRows = 10'000'000;

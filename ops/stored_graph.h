@@ -14,6 +14,8 @@
 
 namespace lacuna {
 
+inline constexpr size_t kMostGraphBytes = size_t{256} << 20;
+
 /// The nodes that `roots` depend on, as written. Throws an Error naming an op that cannot be stored, such as some of
 /// those that `gradients` adds.
 /// The bytes hold no weights. They hold the numbers of an `init::values` only up to 65,536 for a variable. A larger

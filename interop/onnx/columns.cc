@@ -53,31 +53,63 @@ struct Entries {
 class ColumnEncoder {
  public:
   ColumnEncoder(OnnxGraph& onnx, const detail::SchemaData& schema)
-      : onnx_(onnx), schema_(schema), first_rows_(schema.first_rows()) {}
-
-  EncodedColumns encode() {
-    EncodedColumns encoded;
-    std::vector<Name> rows;
-    std::vector<Entries> lists;
+      : onnx_(onnx), schema_(schema), first_rows_(schema.first_rows()) {
     for (int64_t i = 0; i < std::ssize(schema_.columns); ++i) {
       switch (schema_.columns[i].encoding) {
-        case io::Encoding::VOCABULARY: rows.push_back(category(i)); break;
-        case io::Encoding::BUCKETS: rows.push_back(bucket(i)); break;
-        case io::Encoding::MULTI: lists.push_back(list(i)); break;
-        case io::Encoding::SPARSE: lists.push_back(sparse_features()); break;
+        case io::Encoding::VOCABULARY: rows_.push_back(category(i)); break;
+        case io::Encoding::BUCKETS: rows_.push_back(bucket(i)); break;
+        case io::Encoding::MULTI: lists_.push_back(list(i)); break;
+        case io::Encoding::SPARSE: lists_.push_back(sparse_features()); break;
       }
     }
-    for (size_t i = 0; i < schema_.crosses.size(); ++i) rows.push_back(cross(i, rows));
-    for (Name& column : rows) column = onnx_.unsqueeze(column, 1);
-    if (!rows.empty()) encoded.ids = onnx_.concat(rows, 1);
-    if (lists.empty()) return encoded;
-    encoded.bags = as_bags(lists);
-    if (schema_.uses_fields()) lists = by_field(lists[0]);
-    for (int64_t i = 0; i < schema_.separate_bag_count(); ++i) encoded.separate_bags.push_back(as_bags({lists[i]}));
-    return encoded;
+    for (size_t i = 0; i < schema_.crosses.size(); ++i) rows_.push_back(cross(i, rows_));
+  }
+
+  /// Does what a Feeder does.
+  Parts feed(const models::Model::Input& input) {
+    using enum models::Model::Input::Source;
+    const int64_t position = input.position;
+    switch (input.source) {
+      case JOINT_IDS: {
+        std::vector<Name> columns = rows_;
+        for (Name& column : columns) column = onnx_.unsqueeze(column, 1);
+        return onnx_.concat(columns, 1);
+      }
+      case JOINT_BAGS: return as_bags(lists_);
+      case JOINT_LIST:
+        return as_bags({schema_.uses_fields() ? of_field(schema_.columns[0].fields[position]) : lists_[position]});
+      case IDS: return own_rows(position, rows_[position]);
+      case LIST:
+        return as_bags(
+            {{own_rows(schema_.single_columns() + position, lists_[position].ids), lists_[position].weights}});
+      case NUMBER: return scaled_number(input);
+      default:
+        const io::VectorColumn& column = schema_.vectors[position];
+        return onnx_.add_input({column.name, Element::FLOAT32, {Dim::batch(), column.width}, "zeros if missing"});
+    }
   }
 
  private:
+  Name own_rows(int64_t position, const Name& rows) {
+    const Name first = onnx_.integer(first_rows_[schema_.owner_of(position)]);
+    return onnx_.add("Max", {onnx_.add("Sub", {rows, first}), onnx_.integer(io::kUnseen)});
+  }
+
+  Name scaled_number(const models::Model::Input& input) {
+    std::vector<std::string> names;
+    for (const io::ColumnFeature& column : schema_.columns) {
+      if (column.keeps_number()) names.push_back(column.name);
+    }
+    const std::string& name = names[input.position];
+    if (!amounts_.contains(name))
+      amounts_[name] = add_number_input(name + ":number", "the same cell as a number, or NaN");
+    const Name centred = onnx_.add("Sub", {amounts_[name], onnx_.number(static_cast<float>(input.mean))});
+    const Name distance = onnx_.add("Div", {centred, onnx_.number(static_cast<float>(input.deviation))});
+    const Name known = onnx_.where(onnx_.add("IsNaN", {distance}), onnx_.number(0), distance);
+    const float farthest = models::Feeder::kFarthest;
+    return onnx_.unsqueeze(onnx_.add("Clip", {known, onnx_.number(-farthest), onnx_.number(farthest)}), 1);
+  }
+
   Name rows_of_texts(int64_t position, const Name& texts) {
     const int64_t owner = schema_.owner_of(position);
     return number_texts(onnx_, texts, schema_.columns[position], schema_.columns[owner].values, first_rows_[owner]);
@@ -132,8 +164,8 @@ class ColumnEncoder {
 
   Name bucket(int64_t position) {
     const io::ColumnFeature& column = schema_.columns[position];
-    const Name amounts =
-        column.is_companion() ? amounts_.at(column.name) : add_number_input(column.name, "NaN if missing");
+    if (!column.is_companion()) amounts_[column.name] = add_number_input(column.name, "NaN if missing");
+    const Name& amounts = amounts_.at(column.name);
     // Every number is at or above the first of these edges, and NaN is at or above none.
     std::vector<float> edges{-std::numeric_limits<float>::infinity()};
     edges.insert(edges.end(), column.buckets.edges.begin(), column.buckets.edges.end());
@@ -203,14 +235,10 @@ class ColumnEncoder {
     return {rows, onnx_.add("Mul", {values, picked})};
   }
 
-  std::vector<Entries> by_field(const Entries& all) {
-    const Name fields = onnx_.add_input({"fields", Element::INT64, sparse_shape(), "of each index"});
-    std::vector<Entries> lists;
-    for (const int32_t field : schema_.columns[0].fields) {
-      const Name is_in_field = onnx_.add("Equal", {fields, onnx_.integer(field)});
-      lists.push_back({onnx_.where(is_in_field, all.ids, onnx_.integer(io::kUnseen)), all.weights});
-    }
-    return lists;
+  Entries of_field(int32_t field) {
+    if (fields_.empty()) fields_ = onnx_.add_input({"fields", Element::INT64, sparse_shape(), "of each index"});
+    const Name is_in_field = onnx_.add("Equal", {fields_, onnx_.integer(field)});
+    return {onnx_.where(is_in_field, lists_[0].ids, onnx_.integer(io::kUnseen)), lists_[0].weights};
   }
 
   Parts as_bags(const std::vector<Entries>& lists) {
@@ -231,8 +259,12 @@ class ColumnEncoder {
   OnnxGraph& onnx_;
   const detail::SchemaData& schema_;
   std::vector<int64_t> first_rows_;
-  /// The input that has the amounts of each ordered column.
+  /// The input that has the amounts of each column that has some.
   std::map<std::string, Name> amounts_;
+  /// By feature, with the joint numbers of their rows.
+  std::vector<Name> rows_;
+  std::vector<Entries> lists_;
+  Name fields_;
 };
 
 }  // namespace
@@ -241,8 +273,11 @@ Name add_id_column(OnnxGraph& onnx, const io::ColumnFeature& column) {
   return number_texts(onnx, add_text_input(onnx, column), column, column.values, 0);
 }
 
-EncodedColumns add_columns(OnnxGraph& onnx, const detail::SchemaData& schema) {
-  return ColumnEncoder(onnx, schema).encode();
+void give_columns(Translation& translation, const models::Model& model, const detail::SchemaData& schema) {
+  ColumnEncoder encoder(translation.onnx, schema);
+  for (const models::Model::Input& input : model.inputs) {
+    if (input.source < models::Model::Input::LABEL) translation.give(input.feed, encoder.feed(input));
+  }
 }
 
 }  // namespace lacuna::interop

@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include <lacuna/models/model.h>
+
 #include "interop/onnx/translation.h"
 #include "io/schema/schema.h"
 
@@ -13,14 +15,8 @@ namespace lacuna::interop {
 /// Adds an input of texts for a column, and returns the number of each text among the column's values, or -1.
 Name add_id_column(OnnxGraph& onnx, const io::ColumnFeature& column);
 
-/// The parts of an `io::Batch`. A part that the schema lacks has no name.
-struct EncodedColumns {
-  Name ids{};
-  Parts bags{};
-  std::vector<Parts> separate_bags{};
-};
-
-/// Adds an input for each column. The schema must be neither hashed nor keyed.
-EncodedColumns add_columns(OnnxGraph& onnx, const detail::SchemaData& schema);
+/// Adds an input for each column, and gives the model's feeds their values. The schema must be neither hashed nor
+/// keyed.
+void give_columns(Translation& translation, const models::Model& model, const detail::SchemaData& schema);
 
 }  // namespace lacuna::interop

@@ -37,12 +37,14 @@ class ModelArchive {
   explicit ModelArchive(const ModelFile& file);
 
   bool is_packed() const;
+  /// The file's model, with tables of this form. An error names the file.
+  Model model(const ModelSpec& form) const;
   /// Reads the catalog of a ranking model.
   std::optional<Catalog> catalog() const;
   /// The last delta, or else the full save. It says how far training has come.
   const io::Archive& newest() const { return files.newest(); }
   /// Loads the variables of the file and its deltas into `runtime`. `grown` must be `schema`, or extend it.
-  void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
+  void load(Runtime& runtime, const io::Schema& grown, io::LoadOptions options) const;
   /// Fills `out`, whose shape is set, straight from the file. The first call verifies the file.
   void read(const Value& variable, int64_t first_row, Tensor<float>& out) const;
 

@@ -11,14 +11,25 @@
 #include "io/checkpoint/replacing.h"
 #include "io/schema/schema_file.h"
 #include "models/file/model_archive.h"
+#include "models/network/stored_network.h"
 
 namespace lacuna::models {
 namespace {
 
 constexpr const char* kModelKey = "lacuna.model";
+constexpr const char* kGraphTensor = "network/graph";
+constexpr const char* kRolesTensor = "network/roles";
 constexpr const char* kDimKey = "lacuna.dim";
 constexpr const char* kScaleKey = "lacuna.scale";
 constexpr const char* kPrecisionKey = "lacuna.table_precision";
+
+std::string read_network_part(io::Archive& archive, const char* part) {
+  const std::string tensor = io::reserved_tensor_name(part);
+  if (archive.size_of(tensor) > kMostGraphBytes)
+    archive.fail(fmt::format("its {} is past the limit of {} bytes", part, kMostGraphBytes));
+  const std::vector<char> bytes = archive.read_all<char>(tensor, "U8");
+  return {bytes.begin(), bytes.end()};
+}
 
 }  // namespace
 
@@ -28,6 +39,10 @@ io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& 
   if (spec.has_factors()) contents.metadata[kDimKey] = std::to_string(spec.dim);
   if (spec.table_precision != Table::Precision::FLOAT32)
     contents.metadata[kPrecisionKey] = Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)];
+  if (spec.network) {
+    contents.tensors[io::reserved_tensor_name(kGraphTensor)] = io::list_tensor("U8", spec.network->graph);
+    contents.tensors[io::reserved_tensor_name(kRolesTensor)] = io::list_tensor("U8", spec.network->roles);
+  }
   io::store_schema(schema, contents);
   if (catalog != nullptr) catalog->store(contents);
   return contents;
@@ -49,7 +64,14 @@ bool is_finished(const io::Archive& newest) {
 ModelSpec spec_of(const io::Archive& archive) {
   io::require_full_save(archive);
   if (!archive.has_field(kModelKey)) archive.fail("a checkpoint of the library, not a model made by `lacuna train`");
-  ModelSpec found{.type = archive.choice_field<ModelType>(kModelKey, kModelNames)};
+  ModelSpec found{.type = ModelType::NETWORK};
+  if (archive.field(kModelKey) == found.name()) {
+    io::Archive own(archive);
+    found.network = std::make_shared<StoredNetwork>(
+        StoredNetwork{read_network_part(own, kGraphTensor), read_network_part(own, kRolesTensor)});
+  } else {
+    found.type = archive.choice_field<ModelType>(kModelKey, kModelNames);
+  }
   found.dim = found.has_factors() ? archive.count_field(kDimKey) : 0;
   if (found.dim > kMaxDim) archive.refuse_unknown(kDimKey);
   if (archive.has_field(kScaleKey)) found.scale = io::parse<double>(archive.field(kScaleKey)).value_or(0);
@@ -70,7 +92,15 @@ std::optional<Catalog> ModelArchive::catalog() const {
   return Catalog(schema, own);
 }
 
-void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const {
+Model ModelArchive::model(const ModelSpec& form) const try { return {form, schema}; } catch (const OptionError&) {
+  throw;
+} catch (const Error& error) {
+  archive.fail(error.what());
+}
+
+void ModelArchive::load(Runtime& runtime, const io::Schema& grown, io::LoadOptions options) const {
+  // A column's own table gains rows at its end.
+  options.grow_tables = spec.network && grown.table_rows() > schema.table_rows();
   io::load_variables(runtime, files, options, {io::growth_between(schema, grown, archive), is_packed()});
 }
 
@@ -97,6 +127,7 @@ ModelFile::ModelFile(const std::string& path) : archive_(std::make_shared<ModelA
 
 const ModelSpec& ModelFile::spec() const { return archive_->spec; }
 const io::Schema& ModelFile::schema() const { return archive_->schema; }
+Model ModelFile::model() const { return archive_->model(spec()); }
 bool ModelFile::is_packed() const { return archive_->is_packed(); }
 
 bool ModelFile::is_finished() const { return models::is_finished(archive_->newest()); }
@@ -135,7 +166,7 @@ void ModelFile::pack(const std::string& path, const PackOptions& options) const 
   for (const char* const key : {kEpochsKey, kEpochsDoneKey}) {
     if (file.newest().has_field(key)) contents.metadata[key] = file.newest().field(key);
   }
-  io::copy_weights(Model(packed, file.schema).graph, file.files, path, std::move(contents));
+  io::copy_weights(file.model(packed).graph, file.files, path, std::move(contents));
 }
 
 }  // namespace lacuna::models

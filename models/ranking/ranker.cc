@@ -35,15 +35,15 @@ TopItems merge_top_items(const detail::Ranks& ranks, const TopItems& own, int64_
 
 Towers::Towers(const Model& model, Runtime& runtime, const Catalog& of)
     : catalog(of),
-      width(model.factors.row_width()),
-      model_(model),
-      outputs_{model.outputs + model.bias, model.outputs},
+      width(model.tables[0].table.row_width()),
+      bags_(model.find<Bags>("bags")),
+      outputs_{model.outputs[USERS].value, model.outputs[ITEMS].value},
       steps_{runtime.compile({outputs_[USERS]}), runtime.compile({outputs_[ITEMS]})} {}
 
 std::vector<float> Towers::vectors(Side side, std::span<const int64_t> members) const {
   io::Batch batch{.bag_offsets = {0}};
   for (const int64_t member : members) catalog.append_bag(side, member, batch);
-  return steps_[side](model_.feeds(batch)).tensor(outputs_[side]).values;
+  return steps_[side]({{bags_, batch.bags()}}).tensor(outputs_[side]).values;
 }
 
 void normalize_rows(std::span<float> matrix, int64_t width) {

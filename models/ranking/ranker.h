@@ -28,7 +28,7 @@ class Towers {
   const int64_t width;
 
  private:
-  const Model& model_;
+  Bags bags_;
   std::array<Dense, 2> outputs_;
   std::array<Step, 2> steps_;
 };

@@ -11,6 +11,7 @@
 #include "models/ranking/candidate_sampler.h"
 #include "models/ranking/ranking_input.h"
 #include "models/ranking/ranking_scores.h"
+#include "models/ranking/two_towers.h"
 #include "models/run/examples.h"
 
 namespace lacuna::models {
@@ -68,7 +69,7 @@ class RankingExamples final : public Examples {
   void take_as_new_rows(Recipe& recipe, int64_t step) override {
     catalog_.add_log(pairs_, is_whole_log_);
     const double all = std::reduce(catalog_.popularity().begin(), catalog_.popularity().end(), 0.0);
-    recipe.known_share = static_cast<double>(std::ranges::count_if(pairs_, is_positive)) / all;
+    recipe.model.known_share = static_cast<double>(std::ranges::count_if(pairs_, is_positive)) / all;
     recipe.optimizer.half_life = half_life(recipe);
     recipe.optimizer.first_step = step;
   }
@@ -111,7 +112,7 @@ class RankingExamples final : public Examples {
       return recipe.known_values.size() > side && member >= recipe.known_values[side];
     };
     const auto share_of = [&](Side side, int64_t member) {
-      return is_new(side, member) ? 1 : static_cast<float>(recipe.known_share);
+      return is_new(side, member) ? 1 : static_cast<float>(recipe.model.known_share);
     };
     const auto correction = [&](int64_t item) { return sampler_.correction(item, std::ssize(first_items)); };
 
@@ -133,14 +134,15 @@ class RankingExamples final : public Examples {
     }
     // The earlier logs are not here to show that the new items are rare. Their users, drawn at random, do that.
     std::vector<float> earlier_weights(weights.size());
-    const bool has_new_items = recipe.known_share < 1 && is_new(ITEMS, catalog_.size(ITEMS) - 1);
+    const bool has_new_items = recipe.model.known_share < 1 && is_new(ITEMS, catalog_.size(ITEMS) - 1);
     for (const int64_t row : has_new_items ? cluster_.share_of(rows) : std::span<const int64_t>()) {
       catalog_.append_bag(USERS, earlier_user(recipe.known_values[USERS], detail::mix(seed - row)), users_);
       items_.bag_offsets.push_back(items_.bag_offsets.back());
       for (std::vector<float>* const nothing : {&weights, &user_shares, &item_shares}) nothing->push_back(0);
       classes.push_back(1);
       own_corrections.push_back(kLeftOut);
-      earlier_weights.push_back(static_cast<float>((1 / recipe.known_share - 1) / static_cast<double>(rows.size())));
+      earlier_weights.push_back(
+          static_cast<float>((1 / recipe.model.known_share - 1) / static_cast<double>(rows.size())));
     }
     for (const int64_t item : chosen) {
       is_known.push_back(is_new(ITEMS, item) ? 0 : 1);
@@ -149,11 +151,11 @@ class RankingExamples final : public Examples {
       corrections.push_back(correction(item));
       shares.push_back(share_of(ITEMS, item));
     }
-    const Candidates& fed = objective.candidates;
-    std::vector<Feed> all{{objective.model.bags, users_.bags()},
+    const Candidates fed(objective.model);
+    std::vector<Feed> all{{objective.model.find<Bags>("bags"), users_.bags()},
                           {fed.own_items, items_.bags()},
-                          {objective.classes, std::move(classes)},
-                          {objective.weights, std::move(weights)},
+                          {objective.model.find<Ids>("classes"), std::move(classes)},
+                          {objective.model.find<Dense>("example_weights"), std::move(weights)},
                           {fed.own_corrections, std::move(own_corrections)},
                           {fed.rows, candidates_.bag_ids},
                           {fed.row_weights, candidates_.bag_weights},

@@ -19,6 +19,12 @@ void tell(const FileOptions& options, const std::vector<std::string>& notes) {
   if (options.on_note) std::ranges::for_each(notes, options.on_note);
 }
 
+const Recommender& recommender_in(const OwnServing* serving) {
+  const auto* const recommender = dynamic_cast<const Recommender*>(serving);
+  if (recommender == nullptr) refuse_recommending();
+  return *recommender;
+}
+
 Catalog with_features(Catalog catalog, const FeatureFiles& features, const FileOptions& options) {
   for (const Side side : kSides) {
     if (const std::vector<std::string>& paths = side == USERS ? features.users : features.items; !paths.empty())
@@ -72,7 +78,17 @@ Recommender::Recommender(Catalog saved, const FeatureFiles& features, const File
                          Runtime& runtime)
     : catalog_(with_features(std::move(saved), features, options)), towers_(model, runtime, catalog_) {}
 
-std::vector<float> Recommender::score(std::span<const int32_t> pairs) const {
+void Recommender::score(io::ParsedBlock& block) const {
+  // The vectors of so many pairs stay in the cache.
+  const size_t at_once = 2 * (1 + (1 << 18) / towers_.width);
+  block.outputs.clear();
+  for (size_t first = 0; first < block.ids.size(); first += at_once) {
+    const std::span pairs = std::span(block.ids).subspan(first, std::min(at_once, block.ids.size() - first));
+    std::ranges::copy(score_pairs(pairs), std::back_inserter(block.outputs));
+  }
+}
+
+std::vector<float> Recommender::score_pairs(std::span<const int32_t> pairs) const {
   std::array<std::vector<int64_t>, 2> members;
   for (size_t i = 0; i < pairs.size(); i += 2) {
     members[USERS].push_back(pairs[i]);
@@ -190,6 +206,26 @@ Scores Recommender::evaluate(const std::vector<std::string>& paths, const FileOp
   tell(options, test.notes);
   return score_ranking(towers_, *candidates_for(USERS), {wanted, pairs.items, catalog_.popularity()},
                        detail::Threads(options.threads));
+}
+
+std::vector<Recommendation> Predictor::recommend(std::string_view user, const RecommendOptions& options) const {
+  return recommender_in(own_serving()).answer(USERS, user, options);
+}
+
+std::vector<Recommendation> Predictor::similar_items(std::string_view item, const RecommendOptions& options) const {
+  return recommender_in(own_serving()).answer(ITEMS, item, options);
+}
+
+void Predictor::recommend_each(const Queries& queries, const UseRecommendations& use,
+                               const FileOptions& options) const {
+  recommender_in(own_serving()).answer_each(queries, use, options);
+}
+
+std::vector<float> Predictor::user_vector(std::string_view user) const {
+  return recommender_in(own_serving()).vector(USERS, user);
+}
+std::vector<float> Predictor::item_vector(std::string_view item) const {
+  return recommender_in(own_serving()).vector(ITEMS, item);
 }
 
 }  // namespace lacuna::models

@@ -9,24 +9,24 @@
 #include <string>
 #include <vector>
 
+#include "models/kinds/serving.h"
 #include "models/ranking/ranker.h"
 
 namespace lacuna::models {
 
 /// A query is a user, for whom items are scored, or an item, for which the items nearest by cosine are found.
-class Recommender {
+class Recommender final : public OwnServing {
  public:
   Recommender(Catalog saved, const FeatureFiles& features, const FileOptions& options, const Model& model,
               Runtime& runtime);
 
-  const Catalog& catalog() const { return catalog_; }
-  /// The scores of pairs that the catalog's `pair_schema` has encoded.
-  std::vector<float> score(std::span<const int32_t> pairs) const;
+  io::Schema request_schema() const override { return catalog_.pair_schema(); }
+  void score(io::ParsedBlock& block) const override;
   std::vector<float> vector(Side side, std::string_view id) const;
 
   std::vector<Recommendation> answer(Side side, std::string_view id, const RecommendOptions& options) const;
   void answer_each(const Queries& queries, const Predictor::UseRecommendations& use, const FileOptions& options) const;
-  Scores evaluate(const std::vector<std::string>& paths, const FileOptions& options) const;
+  Scores evaluate(const std::vector<std::string>& paths, const FileOptions& options) const override;
 
  private:
   struct LazyIndex {
@@ -34,6 +34,8 @@ class Recommender {
     std::shared_ptr<const ItemIndex> index;
   };
 
+  /// The scores of pairs that the request schema has encoded.
+  std::vector<float> score_pairs(std::span<const int32_t> pairs) const;
   /// The items that queries of this side are matched against: those of `among` that the model has, or else all.
   std::shared_ptr<const ItemIndex> candidates_for(Side queried, const io::Vocabulary* among = nullptr) const;
   /// An unknown user gives kUnseen, and an unknown item throws.

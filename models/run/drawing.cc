@@ -28,6 +28,8 @@ io::Schema stand_in_schema(io::Task task) {
 
 std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
   const TrainOptions& training = options.training;
+  if (training.resume.empty() && training.network)
+    throw OptionError("this model's graph depends on the data; name a saved MODEL, or train with {.graph}");
   if (training.resume.empty()) {
     const io::Schema schema = stand_in_schema(training.schema.task);
     return {default_recipe(training, static_cast<double>(schema.ids_per_example())), schema};
@@ -38,8 +40,9 @@ std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
   Recipe recipe;
   Position position;
   if (file.is_packed()) {
-    recipe = default_recipe({.schema = {.task = file.schema.task()}, .model = file.spec.type},
-                            static_cast<double>(std::max<int64_t>(1, file.schema.ids_per_example())));
+    TrainOptions usual{.schema = {.task = file.schema.task()}, .model = file.spec.type};
+    if (file.spec.network) usual.network = [](Network& /*net*/) {};
+    recipe = default_recipe(usual, static_cast<double>(std::max<int64_t>(1, file.schema.ids_per_example())));
     recipe.model = file.spec;
   } else {
     read_recipe(file, recipe, position);
@@ -77,7 +80,8 @@ Graph graph_at_stage(const DrawOptions& options, const Recipe& recipe, const io:
   const Strategy strategy = strategy_to_draw(options);
   const Objective objective(recipe, schema);
   if (options.stage == "forward")
-    return detail::rewrite({objective.model.graph, {detail::Access::id(objective.loss)}}, "forward", detail::keep)
+    return detail::rewrite({objective.model.graph, {detail::Access::id(objective.model.objective)}}, "forward",
+                           detail::keep)
         .graph;
   std::vector<std::string> stages{"forward"};
   std::optional<Graph> wanted;

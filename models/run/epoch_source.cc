@@ -136,6 +136,7 @@ void EpochSource::load(const ModelArchive& file) {
 void EpochSource::start_afresh(int64_t epochs) {
   position_ = {.rows = position_.rows, .epochs = epochs};
   new_trainer();
+  for (const std::string& line : trainer_->start(options, schema())) messenger.info(line);
 }
 
 void EpochSource::new_trainer() {

@@ -1,81 +1,60 @@
 #include "models/run/objective.h"
 
-#include <lacuna/ops/embedding.h>
-#include <lacuna/ops/layers.h>
-#include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
-#include <lacuna/ops/shape.h>
 
-#include "models/tabular/model_size.h"
+#include <algorithm>
 
 namespace lacuna::models {
+namespace {
 
-Objective::Objective(const Recipe& recipe, const io::Schema& schema)
-    : model(recipe.model, schema),
-      labels(schema.task() == io::Task::BINARY || schema.task() == io::Task::REGRESSION ? model.graph.input("labels")
-                                                                                        : Dense()),
-      classes(labels ? Ids() : model.graph.ids("labels")) {
-  const Dense outputs =
-      schema.task() == io::Task::RANKING ? ranking_logits(recipe.known_share) : model.training_outputs;
-  if (model.unknown && schema.is_keyed())
-    stranger_evidence = model.graph.parameter("unknown/evidence", {model.unknown.shape()[1], output_count(schema) + 1},
-                                              init::zeros(), {.trainable = false});
-  const NameScope scope(model.graph, "loss");
-  const LossOptions each{.reduction = Reduction::NONE};
-  loss = sum(weights * (classes                             ? softmax_cross_entropy(outputs, classes, each)
-                        : schema.task() == io::Task::BINARY ? logistic_loss(outputs, labels, each)
-                                                            : squared_loss(outputs, labels, each)));
-  if (!candidates.is_known) return;
-  const Dense chances = slice(softmax(outputs), 1, 1, candidates.is_known.shape()[0]);
-  loss = loss - sum(candidates.earlier_weights * log(sum(chances * candidates.is_known, 1) + 1e-6));
+/// A new type of optimizer brings its own default rate.
+OptimizerSettings with_choice(OptimizerSettings settings, const OptimizerChoice& choice, bool is_for_tables) {
+  if (choice.optimizer && choice.optimizer != settings.type)
+    settings.learning_rate = deep_learning_rate(settings.type = *choice.optimizer, is_for_tables);
+  settings.learning_rate = choice.learning_rate.value_or(settings.learning_rate);
+  return settings;
 }
 
-Dense Objective::ranking_logits(double known_share) {
-  Graph& graph = model.graph;
-  const Dim count = Dim::symbol("candidates"), rows = Dim::symbol("candidate_rows");
-  candidates = {graph.bags("items", {.weighted = true}),       graph.input("corrections"),
-                graph.shared_ids("candidates/rows", {rows}),   graph.shared_input("candidates/weights", {rows, 1}),
-                graph.shared_ids("candidates/owners", {rows}), graph.shared_input("candidates/corrections", {count})};
-  Dense users = model.outputs, bias = model.bias;
-  Dense items = bag_lookup(model.factors, candidates.own_items);
-  Dense item_squares = bag_lookup(model.factors, candidates.own_items, {Combiner::SUM_OF_SQUARES});
-  Dense others = [&] {
-    const NameScope scope(graph, "candidates");
-    const Dense weighted = lookup(model.factors, candidates.rows) * candidates.row_weights;
-    return to_dense(indexed_slices(candidates.row_owners, weighted), count);
-  }();
-  if (known_share < 1) {
-    const NameScope scope(graph, "shares");
-    candidates.user_shares = graph.input("users", {1});
-    candidates.item_shares = graph.input("items", {1});
-    candidates.shares = graph.shared_input("candidates", {count, 1});
-    candidates.earlier_weights = graph.input("earlier_weights");
-    candidates.is_known = graph.shared_input("is_known", {count});
-    for (Dense* const x : {&users, &squares}) *x = with_gradient_share(*x, candidates.user_shares);
-    for (Dense* const x : {&items, &item_squares}) *x = with_gradient_share(*x, candidates.item_shares);
-    others = with_gradient_share(others, candidates.shares);
-    bias = with_gradient_share(bias, known_share);
-  }
-  users = users + bias;
-  squares = squares + item_squares;
-  const NameScope scope(graph, "logits");
-  return concat({expand_dims(dot(users, items) - candidates.own_corrections, 1),
-                 matmul(users, others, {.transpose_b = true}) - candidates.corrections},
-                1);
-}
+}  // namespace
 
 Update Objective::update(const Recipe& recipe) const {
-  Dense total = loss;
-  if (recipe.l2 > 0) {
+  Dense total = model.objective;
+  if (recipe.l2 > 0 && model.penalty) {
     const NameScope scope(model.graph, "loss");
-    total = loss + recipe.l2 * sum(weights * sum(squares, 1));
+    total = total + recipe.l2 * model.penalty;
   }
-  return make_optimizer(recipe.optimizer).minimize(total);
+  std::vector<optim::Gradient> left = make_optimizer(recipe.optimizer).compute_gradients(total);
+  if (model.clip_norm) left = optim::clip_by_global_norm(left, *model.clip_norm);
+
+  Update all;
+  const auto apply = [&](const OptimizerChoice& choice, const auto& has_variable) {
+    for (const bool is_for_tables : {true, false}) {
+      // One optimizer for all the variables keeps their order.
+      const bool is_apart = recipe.tables.optimizer || choice.optimizer;
+      const auto is_taken = [&](const optim::Gradient& one) {
+        return has_variable(one.variable) && (!is_apart || one.variable.is<Table>() == is_for_tables);
+      };
+      std::vector<optim::Gradient> taken;
+      std::ranges::copy_if(left, std::back_inserter(taken), is_taken);
+      std::erase_if(left, is_taken);
+      if (taken.empty()) continue;
+      const OptimizerSettings usual =
+          with_choice(recipe.optimizer, is_for_tables ? recipe.tables : OptimizerChoice(), true);
+      all = Update{all, make_optimizer(with_choice(usual, choice, is_for_tables)).apply_gradients(taken)};
+    }
+  };
+  for (const Model::Group& group : model.groups) {
+    apply(group.choice, [&](const Value& variable) {
+      return std::ranges::any_of(group.variables, [&](const Value& own) { return own.same_node(variable); });
+    });
+  }
+  apply({}, [](const Value& /*variable*/) { return true; });
+  return all;
 }
 
 Step Objective::compile(Runtime& runtime, const Recipe& recipe, const Strategy& strategy) const {
   runtime.use(strategy);
-  return runtime.compile({loss}, update(recipe));
+  return runtime.compile({model.loss}, update(recipe));
 }
 
 }  // namespace lacuna::models

@@ -34,7 +34,7 @@ optim::Optimizer configured(const OptimizerSettings& settings, Options options) 
   return Concrete(options);
 }
 
-struct OptimizerChoice {
+struct KnownOptimizer {
   /// For a model of one feature.
   double rate;
   /// Each feature adds its own step to the logit, so the rate is divided by their number to this power.
@@ -43,7 +43,7 @@ struct OptimizerChoice {
 };
 
 /// In the order of OptimizerType.
-constexpr std::array<OptimizerChoice, kOptimizerNames.size()> kOptimizers{{
+constexpr std::array<KnownOptimizer, kOptimizerNames.size()> kOptimizers{{
     {4, 1, [](const auto& with) { return configured<optim::Sgd>(with, optim::SgdOptions{}); }},
     {1, 1, [](const auto& with) { return configured<optim::Momentum>(with, optim::MomentumOptions{}); }},
     {1, 1,
@@ -60,8 +60,15 @@ constexpr std::array<OptimizerChoice, kOptimizerNames.size()> kOptimizers{{
 }  // namespace
 
 double default_learning_rate(OptimizerType optimizer, double feature_count) {
-  const OptimizerChoice& choice = kOptimizers.at(static_cast<size_t>(optimizer));
+  const KnownOptimizer& choice = kOptimizers.at(static_cast<size_t>(optimizer));
   return choice.rate / std::pow(feature_count, choice.feature_power);
+}
+
+double deep_learning_rate(OptimizerType optimizer, bool is_for_tables) {
+  // In the order of OptimizerType. A row gets its gradient from few of a batch's examples, so it needs the higher rate.
+  constexpr std::array<double, kOptimizerNames.size()> kLayers{0.1, 0.02, 0.02, 0.03, 0.03, 0.001, 0.001, 0.03};
+  constexpr std::array<double, kOptimizerNames.size()> kTables{2, 0.4, 0.4, 0.1, 0.1, 0.003, 0.003, 0.1};
+  return (is_for_tables ? kTables : kLayers).at(static_cast<size_t>(optimizer));
 }
 
 optim::Optimizer make_optimizer(const OptimizerSettings& settings) {

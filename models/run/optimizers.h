@@ -1,4 +1,4 @@
-// The optimizers by type, with defaults that suit the ready-made models.
+// The optimizers by type, with their default rates.
 #pragma once
 
 #include <lacuna/models/training.h>
@@ -10,6 +10,8 @@
 namespace lacuna::models {
 
 double default_learning_rate(OptimizerType optimizer, double feature_count);
+/// The same for a Network, whose depth is not known.
+double deep_learning_rate(OptimizerType optimizer, bool is_for_tables);
 
 struct OptimizerSettings {
   std::string_view name() const { return kOptimizerNames[static_cast<size_t>(type)]; }

@@ -12,7 +12,7 @@
 #include "io/render/picture_format.h"
 #include "io/text/text.h"
 #include "models/run/trainer.h"
-#include "models/tabular/model_size.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 namespace {
@@ -145,6 +145,9 @@ void check_settings(const TrainOptions& options) {
     if (option.is_given(options) && !option.has_what_it_needs(options))
       throw OptionError(fmt::format("{} needs {}", in_braces(option.name), in_braces(option.rules.needs)));
   }
+  if (options.network && (options.model || options.dim || options.schema.task == io::Task::RANKING))
+    throw OptionError(
+        "{.model}, {.dim} and {.task = Task::RANKING} choose a ready-made model, and cannot go with a network");
   if (is_new && options.dim && !spec.has_factors())
     throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
   const io::SchemaOptions& schema = options.schema;
@@ -153,10 +156,12 @@ void check_settings(const TrainOptions& options) {
   if (schema.positive && schema.task != io::Task::BINARY)
     throw OptionError(schema.task == io::Task::REGRESSION ? "{.positive} cannot go with {.task = Task::REGRESSION}"
                                                           : "{.positive} needs {.task = Task::BINARY}");
-  if (!schema.more_labels.empty() || !schema.shared_vocabularies.empty() || (is_new && schema.task == io::Task::NONE))
-    throw OptionError("{.more_labels}, {.shared_vocabularies} and Task::NONE are for models of your own");
+  if ((!options.network &&
+       (!schema.more_labels.empty() || !schema.shared_vocabularies.empty() || !schema.vectors.empty())) ||
+      (is_new && schema.task == io::Task::NONE))
+    throw OptionError("{.more_labels}, {.shared_vocabularies}, {.vectors} and Task::NONE are for models of your own");
   if (is_new && schema.task == io::Task::RANKING) check_ranking(options);
-  if (is_new && schema.hash_rows) count_weights(spec, *schema.hash_rows, 1, 1);
+  if (is_new && schema.hash_rows) check_size(spec, *schema.hash_rows, 1);
   if (options.allreduce && has_coordinator(options))
     throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, unless there is {.no_coordinator}");
   if (options.shard_tables && options.allreduce)

@@ -11,6 +11,7 @@
 #include "io/rows/stored_rows.h"
 #include "io/text/lists.h"
 #include "io/text/text.h"
+#include "models/network/stored_network.h"
 
 namespace lacuna::models {
 namespace {
@@ -20,10 +21,15 @@ constexpr double kClassesL2 = 0.003;
 constexpr double kRegressionL2 = 0.05;
 
 constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
+constexpr const char* kTableOptimizerKey = "lacuna.training.table_optimizer";
+constexpr const char* kTableRateKey = "lacuna.training.table_learning_rate";
+constexpr const char* kHasStartKey = "lacuna.training.has_start";
 constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
 constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
 constexpr const char* kRowMarksKey = "lacuna.training.row_marks";
+
+bool names_a_start(const TrainOptions& options) { return !options.start_from.empty() || !options.start_tables.empty(); }
 
 /// Sets what the options give, and the default limit if there is none yet.
 void revise_keys(const TrainOptions& options, Table::KeyOptions& keys) {
@@ -57,7 +63,7 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   if (schema.task() != io::Task::RANKING) return;
   visit("lacuna.training.half_life", recipe.optimizer.half_life);
   visit("lacuna.training.first_step", recipe.optimizer.first_step);
-  visit("lacuna.training.first_share", recipe.known_share);
+  visit("lacuna.training.first_share", recipe.model.known_share);
 }
 
 /// The lists of numbers below 2^32. A file lacks an empty one.
@@ -82,6 +88,7 @@ void for_each_recent_number(SomeRecipe& recipe, const io::Schema& schema, const 
 ModelSpec model_of(const TrainOptions& options) {
   const bool is_ranking = options.schema.task == io::Task::RANKING;
   ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
+  if (options.network) spec.type = ModelType::NETWORK;
   if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
   spec.table_precision = options.table_precision.value_or(spec.table_precision);
   if (options.stream) revise_keys(options, spec.keys);
@@ -91,16 +98,31 @@ ModelSpec model_of(const TrainOptions& options) {
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows) {
   // A small file still gets some dozens of steps in an epoch.
   const int64_t batch_size = options.batch_size.value_or(std::clamp<int64_t>(rows / 32, 1, kBatchSize));
-  Recipe recipe{.model = model_of(options),
-                .optimizer = {.type = options.optimizer.value_or(OptimizerType::ADAGRAD),
-                              .batch_size = std::min(rows, batch_size),
-                              .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT),
-                              .is_for_stream = options.stream},
-                .seed = options.seed.value_or(0)};
-  // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
-  const bool is_steep = options.schema.task == io::Task::REGRESSION && recipe.optimizer.type == OptimizerType::SGD;
-  recipe.optimizer.learning_rate =
-      options.learning_rate.value_or(default_learning_rate(recipe.optimizer.type, features) / (is_steep ? 8 : 1));
+  Recipe recipe{
+      .model = model_of(options),
+      .optimizer = {.type = options.optimizer.value_or(options.network ? OptimizerType::ADAM : OptimizerType::ADAGRAD),
+                    .batch_size = std::min(rows, batch_size),
+                    .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT),
+                    .is_for_stream = options.stream},
+      .seed = options.seed.value_or(0),
+      .has_start = names_a_start(options)};
+  const auto default_rate = [&](OptimizerType type, bool is_for_tables) {
+    // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
+    const bool is_steep = options.schema.task == io::Task::REGRESSION && type == OptimizerType::SGD;
+    return options.network ? deep_learning_rate(type, is_for_tables)
+                           : default_learning_rate(type, features) / (is_steep ? 8 : 1);
+  };
+  recipe.optimizer.learning_rate = options.learning_rate.value_or(default_rate(recipe.optimizer.type, false));
+  if (options.network || options.table_optimizer || options.table_learning_rate) {
+    OptimizerType type = options.optimizer.value_or(OptimizerType::ADAGRAD);
+    // Exact Adam would move every row in every step.
+    if (options.network && type == OptimizerType::ADAM) type = OptimizerType::LAZY_ADAM;
+    const bool has_same_rate =
+        options.learning_rate && !options.table_optimizer && (options.optimizer || !options.network);
+    type = options.table_optimizer.value_or(type);
+    recipe.tables = {
+        type, options.table_learning_rate.value_or(has_same_rate ? *options.learning_rate : default_rate(type, true))};
+  }
   if (recipe.model.has_factors()) recipe.l2 = options.schema.task == io::Task::REGRESSION ? kRegressionL2 : kClassesL2;
   recipe.l2 = options.l2.value_or(recipe.l2);
   return recipe;
@@ -116,7 +138,19 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   require_same("{.dim}", options.dim, recipe.model.dim);
   if (options.optimizer)
     require_same("{.optimizer}", std::optional(OptimizerSettings{*options.optimizer}.name()), recipe.optimizer.name());
+  if (options.table_optimizer)
+    require_same("{.table_optimizer}", std::optional(OptimizerSettings{*options.table_optimizer}.name()),
+                 OptimizerSettings{recipe.tables.optimizer.value_or(recipe.optimizer.type)}.name());
   require_same("{.seed}", options.seed, recipe.seed);
+  if (names_a_start(options) && !recipe.has_start)
+    throw OptionError("{.start_from} and {.start_tables} are for a new model, and cannot go with {.resume}");
+  if (!names_a_start(options) && recipe.has_start && position.is_trial())
+    throw OptionError(options.resume + " is from a trial, so its run needs its {.start_from} or {.start_tables} again");
+  if (options.network && !(recipe.model.network && defines_network(options.network, recipe.model, schema)))
+    throw OptionError(fmt::format(
+        "{} holds another model than this program defines; to keep what fits, use {{.start_from}}; to go on with it as "
+        "it is, use the lacuna command",
+        options.resume));
   const detail::SchemaData& stored = *detail::DatasetAccess::data(schema);
   const io::SchemaOptions& given = options.schema;
   if (!given.label.empty() && !stored.label.empty() && !io::is_one_of(given.label, {stored.label}))
@@ -129,6 +163,8 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   }
   recipe.optimizer.learning_rate = options.learning_rate.value_or(recipe.optimizer.learning_rate);
   recipe.optimizer.aggregation_method = options.aggregation_method.value_or(recipe.optimizer.aggregation_method);
+  if (options.table_learning_rate)
+    recipe.tables = {recipe.tables.optimizer.value_or(recipe.optimizer.type), options.table_learning_rate};
   recipe.l2 = options.l2.value_or(recipe.l2);
   recipe.model.table_precision = options.table_precision.value_or(recipe.model.table_precision);
   if (schema.is_keyed()) revise_keys(options, recipe.model.keys);
@@ -142,7 +178,12 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   if (keys.forget_after) contents.metadata[kForgetAfterKey] = std::to_string(*keys.forget_after);
   if (keys.max_rows) contents.metadata[kMaxRowsKey] = std::to_string(*keys.max_rows);
   if (!position.row_marks.empty()) contents.metadata[kRowMarksKey] = position.row_marks;
+  if (recipe.has_start) contents.metadata[kHasStartKey] = "1";
   contents.metadata[kOptimizerKey] = recipe.optimizer.name();
+  if (const auto& [type, rate] = recipe.tables; type && rate) {
+    contents.metadata[kTableOptimizerKey] = OptimizerSettings{*type}.name();
+    contents.metadata[kTableRateKey] = fmt::to_string(*rate);
+  }
   contents.metadata[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
   for (const auto& [key, list] : lists_of(recipe)) {
     if (!list->empty()) contents.metadata[key] = fmt::to_string(fmt::join(*list, ","));
@@ -181,11 +222,15 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   require_recipe(file);
   const io::Archive& archive = file.newest();
   recipe.model = file.spec;
+  recipe.has_start = archive.has_field(kHasStartKey);
   recipe.optimizer.is_for_stream = file.schema.is_keyed();
   if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
   if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);
   if (archive.has_field(kRowMarksKey)) position.row_marks = archive.field(kRowMarksKey);
   recipe.optimizer.type = archive.choice_field<OptimizerType>(kOptimizerKey, kOptimizerNames);
+  if (archive.has_field(kTableOptimizerKey))
+    recipe.tables = {archive.choice_field<OptimizerType>(kTableOptimizerKey, kOptimizerNames),
+                     file.number<double>(kTableRateKey)};
   recipe.optimizer.aggregation_method = archive.choice_field<AggregationMethod>(kAggregationKey, kAggregationNames);
   for_each_training_number(recipe, position, file.schema,
                            [&]<class Number>(const char* key, Number& number) { number = file.number<Number>(key); });

@@ -28,15 +28,17 @@ struct RecentLabels {
 struct Recipe {
   ModelSpec model{};
   OptimizerSettings optimizer{};
+  /// Both are set, or neither. The tables then have the optimizer above.
+  OptimizerChoice tables{};
   double l2 = 0;
   uint64_t seed = 0;
+  /// True if the model started from weights that were trained elsewhere.
+  bool has_start = false;
   /// For a stream, the mean weight of its first rows. Every row's weight is divided by it.
   double mean_weight = 1;
   RecentLabels labels{};
   /// If the model has had other rows before these: how many values each of its columns had then.
   std::vector<int64_t> known_values{};
-  /// For a ranking, the share of their gradients that those users and items get.
-  double known_share = 1;
   /// For a stream, what `with_more_zooms` remembers.
   std::vector<int64_t> crowd_medians{};
 };

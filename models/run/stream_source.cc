@@ -52,7 +52,7 @@ io::RowStream open_rows(const RunContext& run, const ModelArchive* resumed) {
   should_stop();
   try {
     if (resumed != nullptr) return {run.options.data, resumed->schema, reading.threads};
-    return {run.options.data, reading, should_stop};
+    return {run.options.data, reading, should_stop, revision_of(run.options)};
   } catch (const Error& error) {
     if (!should_stop()) throw;
     throw Error(fmt::format("stopped by {} before there were rows to make a model of: {}", *run.request.reason(),
@@ -209,7 +209,9 @@ class StreamSource final : public BatchSource {
   }
 
   void update_report() {
-    record.report.keys = trainer().runtime().row_count(trainer().model().weights);
+    int64_t& keys = record.report.keys.emplace(0);
+    for (const Model::ValueTable& one : trainer().model().tables)
+      keys = std::max(keys, trainer().runtime().row_count(one.table));
     record.report.bad_rows = bad_rows_.count();
     record.statistics.ranks[0].examples = total_.rows;
     if (total_.weight > 0) record.report.progressive = total_.scores(task());

@@ -19,16 +19,19 @@
 #include "models/run/run_ending.h"
 #include "models/run/run_record.h"
 #include "models/run/training_run.h"
-#include "models/tabular/model_size.h"
 
 namespace lacuna::models {
 namespace {
 
-std::string describe_recipe(const Recipe& recipe, const io::Schema& schema) {
-  const std::string size = schema.is_keyed() ? "up to " + io::counted(recipe.model.keys.max_rows.value_or(0), "key")
-                                             : io::counted(count_weights(recipe.model, schema), "weight");
-  return fmt::format("{} model of {}; {} at rate {:.3g} in batches of {}", recipe.model.name(), size,
-                     recipe.optimizer.name(), recipe.optimizer.learning_rate, recipe.optimizer.batch_size);
+std::string describe_recipe(const Recipe& recipe, Trainer& trainer) {
+  const std::optional<int64_t> keys = recipe.model.keys.max_rows;
+  const std::string size = keys ? "up to " + io::counted(*keys, "key")
+                                : io::counted(trainer.model().weight_count(trainer.runtime()), "weight");
+  const auto& [type, rate] = recipe.tables;
+  const std::string tables =
+      type && rate ? fmt::format(", and {} at rate {:.3g} for tables,", OptimizerSettings{*type}.name(), *rate) : "";
+  return fmt::format("{} model of {}; {} at rate {:.3g}{} in batches of {}", recipe.model.name(), size,
+                     recipe.optimizer.name(), recipe.optimizer.learning_rate, tables, recipe.optimizer.batch_size);
 }
 
 std::string describe_shards(const Runtime& runtime) {
@@ -114,7 +117,7 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
   const RunContext context{options, cluster, request, record};
   const std::unique_ptr<BatchSource> source = (is_stream ? open_stream : open_epochs)(context, resumed.get());
   resumed.reset();
-  context.messenger.info(describe_recipe(source->recipe(), source->schema()));
+  context.messenger.info(describe_recipe(source->recipe(), source->trainer()));
   describe_ranks(options, cluster, source->trainer().runtime(), context.messenger);
   TrainingRun(context, *source, places).run();
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "distributed/groups/groups.h"
+#include "models/file/starting.h"
 
 namespace lacuna::models {
 
@@ -30,9 +31,16 @@ Trainer::Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& 
       runtime_(objective_.model.graph, {.seed = recipe.seed, .threads = cluster.threads}),
       step_(objective_.compile(runtime_, recipe, cluster.strategy)) {}
 
+std::vector<std::string> Trainer::start(const TrainOptions& options, const io::Schema& schema) {
+  std::vector<std::string> lines;
+  if (!options.start_from.empty()) lines.push_back(start_from(options.start_from, model(), schema, runtime_));
+  for (const std::string& wish : options.start_tables) lines.push_back(start_table(wish, model(), schema, runtime_));
+  return lines;
+}
+
 double Trainer::step(std::span<const Feed> feeds) {
   const Result result = step_(feeds);
-  const double loss = result.scalar(objective_.loss) * spec_.scale * spec_.scale;
+  const double loss = result.scalar(objective_.model.loss) * spec_.scale * spec_.scale;
   if (std::isfinite(loss)) return loss;
   // A worker knows nothing of a step that it skipped, but a member of a group does.
   if (result.skipped() && detail::state_of(runtime_).replica == nullptr) return 0;

@@ -59,6 +59,8 @@ class Trainer {
  public:
   Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& cluster);
 
+  /// Gives a new model the weights that the options name. Returns lines for the user.
+  std::vector<std::string> start(const TrainOptions& options, const io::Schema& schema);
   /// Returns the examples' mean loss before the update, or zero if a worker skipped the step.
   double step(std::span<const Feed> feeds);
 

@@ -6,8 +6,7 @@
 #include <mutex>
 #include <shared_mutex>
 
-#include "graph/runtime/compiled_step.h"
-#include "graph/runtime/feeds.h"
+#include "graph/runtime/state.h"
 #include "graph/system/float_mode.h"
 #include "graph/system/fork.h"
 #include "graph/system/per_thread.h"
@@ -16,58 +15,57 @@
 #include "io/parse/block_pipeline.h"
 #include "io/parse/streaming.h"
 #include "io/text/text.h"
-#include "models/ranking/recommender.h"
+#include "models/file/model_archive.h"
+#include "models/kinds/serving.h"
 #include "models/serve/requests.h"
-#include "models/serve/scoring.h"
+#include "models/serve/scorer.h"
 #include "models/serve/trained_rows.h"
-#include "models/tabular/model_size.h"
 
 namespace lacuna::models {
 
 class Predictor::Loaded {
  public:
   Loaded(ModelFile opened, const FeatureFiles& features, const FileOptions& options)
-      : file(std::move(opened)),
-        recommender_(new_recommender(features, options)),
-        schema(recommender_ ? recommender_->catalog().pair_schema() : file.schema()) {
-    if (!features.users.empty() || !features.items.empty()) recommender();
-    file.load_weights(runtime_);
+      : file(std::move(opened)), own(models::own_serving(*file.archive_, features, options, model, runtime)) {
+    file.load_weights(runtime);
+    if (own) outputs.push_back({"prediction", 1, {}});
+    for (size_t i = 0; !own && i < model.outputs.size(); ++i) {
+      const Model::Output& output = model.outputs[i];
+      outputs.push_back({output.name, output.width(),
+                         output.label ? labels_[*output.label].classes.all : std::vector<std::string>()});
+    }
   }
 
-  const Recommender& recommender() const {
-    if (recommender_) return *recommender_;
-    throw OptionError("the model was not trained with {.task = Task::RANKING}, so it has no users and items");
-  }
-
-  /// `read` takes a RequestReader and returns a block. `use` is given that block with its outputs.
+  /// `read` takes a RequestReader and returns a block. `use` is given that block with the scorer's outputs.
   template <class Read, class Use>
-  auto answer(const Read& read, const Use& use) {
+  auto answer(const Scorer& scorer, const Read& read, const Use& use) {
     const detail::FloatMode mode;
     const detail::Pool<Scratch>::Loan scratch = scratches_.borrow(*this);
     io::ParsedBlock& block = read(scratch->reader);
     block.encode(schema);
-    run(block, *scratch);
+    run(scorer, block, *scratch);
     return use(block);
   }
 
   /// Sets the outputs of each block before the stream's `use` gets it.
-  void read_files(const std::vector<std::string>& paths, io::Stream stream, const FileOptions& options) {
+  void read_files(const Scorer& scorer, const std::vector<std::string>& paths, io::Stream stream,
+                  const FileOptions& options) {
     stream.threads = options.threads;
     stream.on_unknown = options.on_unknown;
-    stream.work = [this](io::ParsedBlock& block) { run(block, *scratches_.borrow(*this)); };
+    stream.work = [&](io::ParsedBlock& block) { run(scorer, block, *scratches_.borrow(*this)); };
     const std::vector<std::string> notes = io::stream_files(paths, schema, stream);
     if (options.on_note) std::ranges::for_each(notes, options.on_note);
   }
 
   void apply_delta(const std::string& path) {
-    if (!data.is_keyed) throw OptionError("the model was not trained with {.stream}, so it takes no deltas");
+    if (own) throw OptionError("a ranking model takes no deltas while it serves; load it again");
     io::Archive delta(path);
     // Requests go on while the file is read from the disk and checked.
     delta.verify();
     const detail::NoFork no_fork;
     const std::lock_guard one_at_a_time(applying_);
     const std::lock_guard no_requests(requests_);
-    io::load_variables(runtime_, delta, {}, {.extent = io::Extent::DELTA});
+    io::load_variables(runtime, delta, {}, {.extent = io::Extent::DELTA});
     reached_ = io::save_point_of(delta);
   }
 
@@ -78,89 +76,62 @@ class Predictor::Loaded {
 
   std::vector<io::UnknownValues> take_unknown_values() const { return unknown_.take().by_column(data); }
 
-  int64_t weight_count() const {
-    if (!data.is_keyed) return count_weights(file.spec(), file.schema());
-    return count_weights(file.spec(), file.schema(), runtime_.row_count(model_.weights));
+  /// Appends what the user gets for one output's values: probabilities, for a label that has classes.
+  void append(size_t output, std::span<const float> values, std::vector<double>& to) const {
+    const std::optional<int64_t> label = model.outputs[output].label;
+    const io::Task task = label ? labels_[*label].task : io::Task::RANKING;
+    for (const int64_t width = outputs[output].width; task == io::Task::MULTICLASS && !values.empty();
+         values = values.subspan(width))
+      append_probabilities(values.first(width), to);
+    for (const float value : values) to.push_back(prediction_from(value, task, output == 0 ? scale : 1));
   }
-
-  double prediction(float output) const { return prediction_from(output, data.task, scale_); }
 
   std::vector<double> predictions(const io::ParsedBlock& block) const {
-    std::vector<double> all;
-    all.reserve(block.outputs.size());
-    for (size_t first = 0; first < block.outputs.size(); first += output_count(schema)) {
-      if (data.task == io::Task::MULTICLASS) {
-        append_probabilities(std::span(block.outputs).subspan(first, output_count(schema)), all);
-      } else {
-        all.push_back(prediction(block.outputs[first]));
-      }
-    }
-    return all;
+    std::vector<double> values;
+    values.reserve(block.outputs.size());
+    append(0, block.outputs, values);
+    return values;
   }
 
-  ModelFile file;
+  void append_all(const io::ParsedBlock& block, Outputs& to) const {
+    for (size_t i = 0; i < outputs.size(); ++i)
+      append(i, own ? block.outputs : all.part(block.outputs, i), to[outputs[i].name]);
+  }
 
- private:
-  const Model model_{file.spec(), file.schema()};
-  Runtime runtime_{model_.graph, {.threads = 1}};
-  const std::unique_ptr<const Recommender> recommender_;
-
- public:
+  const ModelFile file;
+  const Model model = file.model();
+  Runtime runtime{model.graph, {.threads = 1}};
+  const std::unique_ptr<const OwnServing> own;
   /// The schema of a request.
-  const io::Schema schema;
+  const io::Schema schema = own ? own->request_schema() : file.schema();
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const double scale = file.spec().scale;
+  std::vector<Output> outputs;
+  /// These compute the first output, and all of them.
+  const Scorer first{model, runtime, schema, 1};
+  const Scorer all = model.outputs.size() == 1 ? first : Scorer(model, runtime, schema, model.outputs.size());
 
  private:
-  std::unique_ptr<const Recommender> new_recommender(const FeatureFiles& features, const FileOptions& options) {
-    std::optional<Catalog> catalog = file.archive_->catalog();
-    return catalog ? std::make_unique<Recommender>(std::move(*catalog), features, options, model_, runtime_) : nullptr;
-  }
-
-  /// One thread's memory. The feeds are kept too, because making one counts a reference to the graph, and threads would
-  /// contend for that count.
-  struct Scratch {
-    explicit Scratch(const Loaded& loaded) : reader(loaded.data), feeds(loaded.model_.feeds(batch)) {}
+  /// One thread's memory.
+  struct Scratch : Scorer::Scratch {
+    explicit Scratch(const Loaded& loaded) : Scorer::Scratch(loaded.model, loaded.schema), reader(loaded.data) {}
 
     RequestReader reader;
-    io::Batch batch;
-    std::vector<Feed> feeds;
   };
 
   /// Sets the outputs of an encoded block.
-  void run(io::ParsedBlock& block, Scratch& scratch) const {
+  void run(const Scorer& scorer, io::ParsedBlock& block, Scratch& scratch) const {
     std::shared_lock no_delta(requests_, std::defer_lock);
-    if (data.is_keyed) no_delta.lock();
-    find_untrained(model_, runtime_, schema, block);
+    if (data.is_keyed || block.size() > scorer.batch_size()) no_delta.lock();
+    find_untrained(model, runtime, schema, block);
     unknown_.add(block);
-    block.outputs.clear();
-    for (int64_t first = 0; first < block.size(); first += batch_size_) {
-      if (recommender_) {
-        const std::span pairs =
-            std::span(block.ids).subspan(2 * first, 2 * std::min(batch_size_, block.size() - first));
-        std::ranges::copy(recommender_->score(pairs), std::back_inserter(block.outputs));
-        continue;
-      }
-      block.gather(schema, first, std::min(block.size(), first + batch_size_), scratch.batch);
-      auto feed = scratch.feeds.begin();
-      if (model_.ids) detail::FeedAccess::data(*feed++).ids = scratch.batch.ids;
-      if (model_.bags) detail::FeedAccess::data(*feed++) = scratch.batch.bags();
-      for (size_t i = 0; feed != scratch.feeds.end(); ++i)
-        detail::FeedAccess::data(*feed++) = scratch.batch.separate_bags[i].bags();
-      detail::compiled_of(step_).evaluate(scratch.feeds, [&](const detail::Workspace& workspace) {
-        const detail::Slot& outputs = workspace.fetched(0);
-        block.outputs.insert(block.outputs.end(), outputs.floats, outputs.floats + outputs.size);
-      });
-    }
-    if (!recommender_) require_finite_outputs(block.outputs);
+    own ? own->score(block) : scorer.run(scratch, block);
   }
 
-  const double scale_ = file.spec().scale;
-  const int64_t batch_size_ = scoring_batch_size(file.spec(), schema);
-  const Step step_ = runtime_.compile({model_.outputs});
+  const std::vector<io::LabelColumn> labels_ = data.labels();
   detail::Pool<Scratch> scratches_;
   mutable SharedTally unknown_{data};
-
-  /// A request may take several steps, and holds this lock through all of them.
+  /// A request that reads the weights more than once holds this lock throughout.
   mutable detail::ReadWriteLock requests_;
   mutable std::mutex applying_;
   detail::SavePoint reached_ = io::save_point_of(file.archive_->newest());
@@ -181,7 +152,7 @@ const io::Schema& Predictor::schema() const { return loaded_->schema; }
 
 std::string Predictor::describe() const {
   const ModelSpec& spec = file().spec();
-  const int64_t weights = loaded_->weight_count();
+  const int64_t weights = loaded_->model.weight_count(loaded_->runtime);
   std::string precision;
   if (spec.table_precision != Table::Precision::FLOAT32)
     precision = fmt::format(", in {}", Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)]);
@@ -194,13 +165,17 @@ std::string Predictor::describe() const {
 double Predictor::predict(std::span<const Field> row) const {
   if (loaded_->data.task == io::Task::MULTICLASS)
     throw Error("a multiclass model gives a probability for each class; use predict_batch, which takes one row too");
-  return loaded_->answer([&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(std::array{row}); },
-                         [&](const io::ParsedBlock& block) { return loaded_->prediction(block.outputs[0]); });
+  return loaded_->answer(
+      loaded_->first, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(std::array{row}); },
+      [&](const io::ParsedBlock& block) {
+        return prediction_from(block.outputs[0], loaded_->data.task, loaded_->scale);
+      });
 }
 
 std::vector<double> Predictor::predict_batch(std::span<const Row> rows) const {
-  return loaded_->answer([&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(rows); },
-                         [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
+  return loaded_->answer(
+      loaded_->first, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(rows); },
+      [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
 }
 
 LineLayout Predictor::layout(std::string_view first_line) const {
@@ -221,6 +196,7 @@ std::vector<double> Predictor::predict_lines(const LineLayout& layout, std::stri
   if (&layout.layout_->schema != &loaded_->data)
     throw Error("this LineLayout was made by another Predictor; make a new one after loading a model");
   return loaded_->answer(
+      loaded_->first,
       [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_lines(*layout.layout_, lines); },
       [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
 }
@@ -236,20 +212,39 @@ void Predictor::predict_files(const std::vector<std::string>& paths,
     if (!waiting.empty()) use(waiting);
     waiting.clear();
   };
-  loaded_->read_files(paths, {.use = keep, .confirm = hand_over}, options);
+  loaded_->read_files(loaded_->first, paths, {.use = keep, .confirm = hand_over}, options);
+}
+
+const std::vector<Output>& Predictor::outputs() const { return loaded_->outputs; }
+
+Outputs Predictor::predict_outputs(std::span<const Row> rows) const {
+  Outputs outputs;
+  loaded_->answer(
+      loaded_->all, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(rows); },
+      [&](const io::ParsedBlock& block) { loaded_->append_all(block, outputs); });
+  return outputs;
+}
+
+void Predictor::predict_outputs(const std::vector<std::string>& paths, const std::function<void(const Outputs&)>& use,
+                                const FileOptions& options) const {
+  Outputs waiting;
+  const auto keep = [&](const io::ParsedBlock& block) { loaded_->append_all(block, waiting); };
+  const auto hand_over = [&] {
+    if (!waiting.empty() && !waiting.begin()->second.empty()) use(waiting);
+    waiting.clear();
+  };
+  loaded_->read_files(loaded_->all, paths, {.use = keep, .confirm = hand_over}, options);
 }
 
 Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::string& group,
                            const FileOptions& options) const {
   if (!group.empty() && schema().task() != io::Task::BINARY)
     throw OptionError("{.group} measures the AUC within groups, and only a binary task has one");
-  if (schema().task() == io::Task::RANKING || !options.exclude.empty())
-    return loaded_->recommender().evaluate(paths, options);
-  ScoreKeeper keeper(schema().task(), file().spec().scale);
-  const auto add = [&](const io::ParsedBlock& block) {
-    keeper.add(block.outputs, block.labels[0].values, block.weights, block.groups);
-  };
-  loaded_->read_files(paths, {.extras = {.labels = true, .group = group}, .use = add}, options);
+  if (loaded_->own) return loaded_->own->evaluate(paths, options);
+  if (!options.exclude.empty()) refuse_recommending();
+  LabelScores keeper(loaded_->model, loaded_->all, schema(), loaded_->scale);
+  const auto add = [&](const io::ParsedBlock& block) { keeper.add(block); };
+  loaded_->read_files(loaded_->all, paths, {.extras = {.labels = true, .group = group}, .use = add}, options);
   const Scores scores = keeper.finish();
   if (scores.examples == 0) throw Error(io::name_of_files(paths) + ": there are no rows");
   if (keeper.total_weight() == 0) throw Error(io::name_of_files(paths) + ": every row's weight is 0");
@@ -266,24 +261,6 @@ std::vector<io::UnknownValues> Predictor::take_unknown_values() const { return l
 void Predictor::apply_delta(const std::string& path) const { loaded_->apply_delta(path); }
 std::string Predictor::next_delta() const { return loaded_->next_delta(); }
 
-std::vector<Recommendation> Predictor::recommend(std::string_view user, const RecommendOptions& options) const {
-  return loaded_->recommender().answer(USERS, user, options);
-}
-
-std::vector<Recommendation> Predictor::similar_items(std::string_view item, const RecommendOptions& options) const {
-  return loaded_->recommender().answer(ITEMS, item, options);
-}
-
-void Predictor::recommend_each(const Queries& queries, const UseRecommendations& use,
-                               const FileOptions& options) const {
-  loaded_->recommender().answer_each(queries, use, options);
-}
-
-std::vector<float> Predictor::user_vector(std::string_view user) const {
-  return loaded_->recommender().vector(USERS, user);
-}
-std::vector<float> Predictor::item_vector(std::string_view item) const {
-  return loaded_->recommender().vector(ITEMS, item);
-}
+const OwnServing* Predictor::own_serving() const { return loaded_->own.get(); }
 
 }  // namespace lacuna::models

@@ -8,8 +8,6 @@
 #include <numeric>
 #include <tuple>
 
-#include "models/tabular/model_size.h"
-
 namespace lacuna::models {
 
 namespace {
@@ -34,13 +32,6 @@ std::vector<T> of_labelled_rows(std::span<const T> values, std::span<const float
 }
 
 }  // namespace
-
-int64_t scoring_batch_size(const ModelSpec& spec, const io::Schema& schema) {
-  constexpr int64_t kWeightsInBatch = 1 << 19;
-  constexpr int64_t kIdsInBag = 64;
-  return 1 + kWeightsInBatch / std::max({kDefaultDim, spec.dim, output_count(schema)}) /
-                 (schema.ids_per_example() + (schema.has_bags() ? kIdsInBag : 0));
-}
 
 bool are_finite(std::span<const float> outputs) {
   return std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); });

@@ -18,9 +18,6 @@
 
 namespace lacuna::models {
 
-/// How many examples to run through a model at once, so that their values stay in the cache.
-int64_t scoring_batch_size(const ModelSpec& spec, const io::Schema& schema);
-
 bool are_finite(std::span<const float> outputs);
 /// Throws NonFiniteError unless every output is finite.
 void require_finite_outputs(std::span<const float> outputs);

@@ -6,23 +6,29 @@
 #include <utility>
 
 #include "graph/runtime/state.h"
+#include "graph/sources.h"
 #include "graph/system/fork.h"
 
 namespace lacuna::models {
 
 void find_untrained(const Model& model, const Runtime& runtime, const io::Schema& schema, io::ParsedBlock& block) {
-  if (!schema.is_keyed() && !schema.is_hashed()) return;
+  if ((!schema.is_keyed() && !schema.is_hashed()) || model.tables.empty()) return;
+  // A row that is still zero has had no value. In a hashed table that starts otherwise, nothing shows that.
+  if (schema.is_hashed() && detail::as_variable(model.tables[0].table)->initial->description != "0") return;
   const detail::Store::Reader store(detail::state_of(runtime).store);
-  const detail::NodeId table = detail::Access::id(model.weights);
   const auto has_keys = [&](std::span<const int64_t> keys, std::span<char> has_learnt) {
     thread_local std::vector<int64_t> slots;
     slots.resize(keys.size());
-    store.keys(table).resolve(keys, io::kUnseen, false, slots.data());
-    std::ranges::transform(slots, has_learnt.begin(), [](int64_t slot) { return slot > detail::KeyedRows::kNoRow; });
+    std::ranges::fill(has_learnt, 0);
+    // A model with joint feeds looks every value up in each of its tables.
+    const bool is_joint = model.inputs[0].source <= Model::Input::JOINT_BAGS;
+    for (const Model::ValueTable& one : std::span(model.tables).first(is_joint ? 1 : model.tables.size())) {
+      store.keys(detail::Access::id(one.table)).resolve(keys, io::kUnseen, false, slots.data());
+      for (size_t i = 0; i < keys.size(); ++i) has_learnt[i] |= slots[i] > detail::KeyedRows::kNoRow ? 1 : 0;
+    }
   };
-  // The weights start at zero, so a row that is still zero has had no value.
   const auto has_weights = [&](std::span<const int64_t> rows, std::span<char> has_learnt) {
-    const detail::RowView weights = store.view(table);
+    const detail::RowView weights = store.view(detail::Access::id(model.tables[0].table));
     for (size_t i = 0; i < rows.size(); ++i) {
       has_learnt[i] = 0;
       for (int64_t j = 0; rows[i] != io::kUnseen && j < weights.width && has_learnt[i] == 0; ++j)

@@ -8,6 +8,7 @@
 
 #include "graph/dim_algebra.h"
 #include "io/checkpoint/stored_variables.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 namespace {
@@ -124,7 +125,7 @@ void copy_into_more_classes(const Runtime& narrow, Trainer& wide) {
     };
     const size_t old_width = width_of(from), width = width_of(to);
     transfer(narrow, from, wide.runtime(), to, [&](std::span<const float> old, std::span<float> now) {
-      if (to.same_node(wide.model().bias)) std::ranges::fill(now, std::ranges::min(old) - kBelowOtherLogits);
+      if (to.name() == "bias") std::ranges::fill(now, std::ranges::min(old) - kBelowOtherLogits);
       for (size_t row = 0; row < old.size() / old_width; ++row)
         std::ranges::copy(old.subspan(row * old_width, old_width), now.subspan(row * width).begin());
     });
@@ -133,34 +134,40 @@ void copy_into_more_classes(const Runtime& narrow, Trainer& wide) {
 
 void start_new_rows(Trainer& trainer, const io::Schema& saved, const io::Schema& grown) {
   const Model& model = trainer.model();
-  if (!model.unknown || grown.is_hashed()) return;
+  if (grown.is_hashed()) return;
   const detail::SchemaData& old = *detail::DatasetAccess::data(saved);
   const detail::SchemaData& now = *detail::DatasetAccess::data(grown);
   const std::span<const int64_t> firsts = detail::DatasetAccess::first_rows(grown);
   const std::span<const int64_t> old_firsts = detail::DatasetAccess::first_rows(saved);
   const int64_t singles = now.single_columns(), columns = std::ssize(now.columns);
-  std::vector<int64_t> values, slots, parts, wholes;
+  std::vector<int64_t> values, slots;
   for (int64_t slot = 0; slot < now.ids_per_example(); ++slot) {
     const int64_t feature = slot < singles ? slot : slot - singles + columns;
     const int64_t first_new = firsts[feature] + old_firsts[feature + 1] - old_firsts[feature];
     for (int64_t row = first_new; row < firsts[feature + 1]; ++row) values.push_back(row);
     slots.resize(values.size(), slot);
-    if (slot >= singles || now.columns[slot].encoding != io::Encoding::BUCKETS) continue;
-    for (const auto& [part, whole] : now.columns[slot].buckets.parts_of(old.columns[slot].buckets)) {
-      parts.push_back(firsts[slot] + part);
-      wholes.push_back(firsts[slot] + whole);
-    }
   }
   Runtime& runtime = trainer.runtime();
+  const ReadyMade parts(model, trainer.spec());
   for (const auto& [table, unknown] :
-       {std::pair{model.weights, model.unknown_weights}, {model.factors, model.unknown_factors}}) {
-    if (!table || values.empty()) continue;
+       {std::pair{parts.weights, parts.unknown_weights}, {parts.factors, parts.unknown_factors}}) {
+    if (!unknown || values.empty()) continue;
     const std::vector<float> strangers = runtime.read(unknown).values;
     std::vector<float> rows = runtime.read_rows(table, values).values;
     const size_t width = table.row_width();
     for (size_t i = 0; i < rows.size(); ++i) rows[i] += strangers[slots[i / width] * width + i % width];
     runtime.write_rows(table, values, rows);
-    if (!parts.empty()) runtime.write_rows(table, parts, runtime.read_rows(table, wholes).values);
+  }
+  for (const auto& [table, feature] : model.tables) {
+    std::vector<int64_t> pieces, wholes;
+    for (int64_t slot = 0; slot < singles; ++slot) {
+      if (now.columns[slot].encoding != io::Encoding::BUCKETS || feature.value_or(slot) != slot) continue;
+      for (const auto& [piece, whole] : now.columns[slot].buckets.parts_of(old.columns[slot].buckets)) {
+        pieces.push_back((feature ? 0 : firsts[slot]) + piece);
+        wholes.push_back((feature ? 0 : firsts[slot]) + whole);
+      }
+    }
+    if (!pieces.empty()) runtime.write_rows(table, pieces, runtime.read_rows(table, wholes).values);
   }
 }
 
@@ -180,28 +187,27 @@ void start_outer_buckets(Trainer& trainer, const io::Schema& schema, const io::B
   }
   if (outer.empty() || runtime.step_count() == 0) return;
 
-  // Each new key, and the one that it starts from.
-  std::map<int64_t, int64_t> sources;
-  {
-    const Store::Reader store(detail::state_of(runtime).store);
-    const auto has_row = [&keys = store.keys(detail::Access::id(model.weights))](int64_t key) {
-      int64_t place = 0;
-      keys.resolve({&key, 1}, io::kUnseen, false, &place);
-      return place > detail::KeyedRows::kNoRow;
-    };
-    for (const int64_t key : outer) {
-      if (has_row(key) || sources.contains(key)) continue;
-      const int64_t slot = key / layout.keys_per_feature();
-      const int32_t bucket =
-          data.columns[slot].buckets.nearest_with_row(static_cast<int32_t>(key % layout.keys_per_feature()),
-                                                      [&](int32_t one) { return has_row(layout.key(slot, one)); });
-      if (has_row(layout.key(slot, bucket))) sources[key] = layout.key(slot, bucket);
+  for (const Model::ValueTable& one : model.tables) {
+    // Each new key, and the one that it starts from.
+    std::map<int64_t, int64_t> sources;
+    {
+      const Store::Reader store(detail::state_of(runtime).store);
+      const auto has_row = [&keys = store.keys(detail::Access::id(one.table))](int64_t key) {
+        int64_t place = 0;
+        keys.resolve({&key, 1}, io::kUnseen, false, &place);
+        return place > detail::KeyedRows::kNoRow;
+      };
+      for (const int64_t key : outer) {
+        if (has_row(key) || sources.contains(key)) continue;
+        const int64_t slot = key / layout.keys_per_feature();
+        const int32_t bucket = data.columns[slot].buckets.nearest_with_row(
+            static_cast<int32_t>(key % layout.keys_per_feature()),
+            [&](int32_t inner) { return has_row(layout.key(slot, inner)); });
+        if (has_row(layout.key(slot, bucket))) sources[key] = layout.key(slot, bucket);
+      }
     }
-  }
-  for (const auto& [key, source] : sources) {
-    for (const Table& table : {model.weights, model.factors}) {
-      if (table) runtime.write_rows(table, {key}, runtime.read_rows(table, {source}).values);
-    }
+    for (const auto& [key, source] : sources)
+      runtime.write_rows(one.table, {key}, runtime.read_rows(one.table, {source}).values);
   }
 }
 

@@ -6,8 +6,9 @@
 
 #include "io/rows/reading.h"
 #include "models/run/examples.h"
-#include "models/serve/scoring.h"
+#include "models/serve/scorer.h"
 #include "models/tabular/carry_over.h"
+#include "models/tabular/hiding.h"
 #include "models/tabular/labelled_rows.h"
 #include "models/tabular/strangers.h"
 
@@ -21,13 +22,15 @@ io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* 
   io::Dataset data = resumed != nullptr
                          ? io::Dataset(options.data, resumed->schema,
                                        {.extend = true, .threads = options.threads, .split_among = cluster.team})
-                         : io::Dataset(options.data, schema);
+                         : detail::DatasetAccess::dataset(
+                               io::read_with_new_schema(options.data, schema, nullptr, revision_of(options)));
   messenger.notes(data.notes());
   if (const size_t known = resumed != nullptr ? resumed->schema.classes().size() : 0;
       known > 0 && data.schema().classes().size() > known)
     messenger.note(describe_new_classes(std::span(data.schema().classes()).subspan(known)));
   messenger.rows(options.data, data.size(), data.schema());
-  if (data.schema().table_rows() == 0) throw Error("there is no value to learn from; is {.min_count} too high?");
+  if (data.schema().table_rows() == 0 && data.schema().vectors().empty())
+    throw Error("there is no value to learn from; is {.min_count} too high?");
   return data;
 } catch (const io::MissingLabelError& error) {
   throw OptionError(error.what());
@@ -54,14 +57,15 @@ class LabelledExamples final : public Examples {
     const bool is_binary = schema().task() == io::Task::BINARY;
     if (is_binary && labels_.deviation == 0) throw Error("every row of one class has a weight of 0");
     const double squares = detail::DatasetAccess::rows(data_).squared_bag_weights(ranks_);
-    return labelled_recipe(options, schema(), labels_, squares / static_cast<double>(size()), size());
+    return labelled_recipe(options, schema(), labels_, squares / static_cast<double>(size()), size(),
+                           [this] { return spreads(); });
   }
 
   void adapt(Trainer& trainer, Recipe& recipe, const io::Schema& saved) override {
     constexpr int64_t kFewestRows = 100;
     constexpr double kMostRatio = 8, kFar = 2;
     start_new_rows(trainer, saved, schema());
-    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows) return;
+    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows || recipe.model.network) return;
     const auto error_with = [&](double scale) {
       trainer.set_scale(scale);
       return cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
@@ -117,31 +121,40 @@ class LabelledExamples final : public Examples {
 
   std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
     data_.gather(rows, batch_);
-    return labelled_feeds(objective, recipe, labels_.mean_weight * static_cast<double>(rows.size()), batch_);
+    if (recipe.model.network) {
+      if (!arrivals_)
+        detail::Threads(cluster_.threads).execute([&] {
+          arrivals_.emplace(detail::DatasetAccess::rows(data_), recipe.known_values, ranks_);
+        });
+      hide_values(&arrivals_.value(), detail::mix(recipe.seed + rows.front()), batch_);
+    }
+    const std::span all =
+        objective.feeder.all(batch_, labels_.mean_weight * static_cast<double>(rows.size()), recipe.model.scale);
+    return {all.begin(), all.end()};
   }
 
   Scores score(Part part, Trainer& trainer) override {
-    const Model& model = trainer.model();
-    const Step forward = trainer.runtime().compile({model.outputs});
-    ScoreKeeper keeper(schema().task(), trainer.spec().scale);
+    const Scorer scorer(trainer.model(), trainer.runtime(), schema());
+    Scorer::Scratch scratch(trainer.model(), schema());
+    LabelScores keeper(trainer.model(), scorer, schema(), trainer.spec().scale);
     const detail::StoredRows& stored = detail::DatasetAccess::rows(part == Part::TEST ? test_.value() : data_);
     const detail::RowInterval own = stored.rows_of(stored.rank);
     int64_t most_rows = 0;
     for (int rank = 0; rank < stored.ranks; ++rank) most_rows = std::max(most_rows, stored.rows_of(rank).count);
+
     // With sharded tables, every rank must run the same number of steps. So a step covers a fixed number of rows, and a
     // rank whose outputs are not finite goes on to the end.
-    const int64_t stride = scoring_batch_size(trainer.spec(), schema());
-    std::vector<float> refused;
+    const int64_t stride = scorer.batch_size();
+    std::vector<float> outputs, refused;
     std::vector<int64_t> rows;
     for (int64_t first = 0; first < most_rows; first += stride, rows.clear()) {
       for (int64_t row = own.first + first; row < own.first + std::min(own.count, first + stride); ++row) {
         if (part != Part::HELD_OUT || !is_trained_on(row)) rows.push_back(row);
       }
-      stored.gather(rows, batch_);
-      const Result result = forward(model.feeds(batch_));
-      const std::vector<float>& outputs = result.tensor(model.outputs).values;
+      stored.gather(rows, scratch.batch);
+      scorer.run(scratch, outputs);
       if (!are_finite(outputs)) refused = outputs;
-      if (refused.empty()) keeper.add(outputs, batch_.labels, batch_.weights);
+      if (refused.empty()) keeper.add(outputs, scratch.batch);
     }
     agree(ranks_, "evaluate", [&] { require_finite_outputs(refused); });
     return keeper.finish(ranks_);
@@ -159,6 +172,20 @@ class LabelledExamples final : public Examples {
   }
 
  private:
+  /// Collective.
+  Spreads spreads() const {
+    const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
+    std::vector<int64_t> sample = io::spread_rows(rows.count, 1 << 16);
+    std::erase_if(sample,
+                  [&](int64_t row) { return row < rows.held.first || row >= rows.held.first + rows.held.count; });
+    io::Batch batch;
+    rows.gather(sample, batch);
+    std::vector<std::span<const float>> labels;
+    for (size_t i = 0; i <= rows.more_labels.size(); ++i) labels.emplace_back(rows.label(i).values);
+    return spreads_of(schema(),
+                      rows.is_split() ? ranks_->joined<float>("sample numbers", batch.numbers) : batch.numbers, labels);
+  }
+
   const Cluster& cluster_;
   const Messenger& messenger_;
   const detail::Ranks* ranks_;
@@ -167,6 +194,7 @@ class LabelledExamples final : public Examples {
                           detail::DatasetAccess::rows(data_).weights.values};
   std::optional<io::Dataset> test_;
   std::optional<Copies> copies_;
+  std::optional<Arrivals> arrivals_;
   io::Batch batch_;
 };
 

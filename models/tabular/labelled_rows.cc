@@ -5,8 +5,9 @@
 #include <cmath>
 
 #include "io/text/text.h"
+#include "models/network/stored_network.h"
 #include "models/tabular/carry_over.h"
-#include "models/tabular/model_size.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 
@@ -39,13 +40,44 @@ io::SchemaOptions schema_options(const TrainOptions& options) {
   return schema;
 }
 
+io::ReviseOptions revision_of(const TrainOptions& options) {
+  if (!options.network) return {};
+  return [&](const io::Schema& guessed, io::SchemaOptions& reading) {
+    ask_for_columns(options.network, guessed, reading);
+  };
+}
+
+Spreads spreads_of(const io::Schema& schema, std::span<const float> numbers,
+                   const std::vector<std::span<const float>>& labels) {
+  const auto spread_of = [](std::span<const float> all, size_t first, size_t stride) {
+    double count = 0, mean = 0, squares = 0;
+    for (size_t i = first; i < all.size(); i += stride) {
+      if (!std::isfinite(all[i])) continue;
+      const double distance = all[i] - mean;
+      mean += distance / ++count;
+      squares += distance * (all[i] - mean);
+    }
+    const float deviation = io::to_float(std::sqrt(squares / std::max(1.0, count)));
+    return Spread{io::to_float(mean), std::isnormal(deviation) ? deviation : 1};
+  };
+  Spreads spreads;
+  for (int64_t i = 0, width = schema.numbers_per_example(); i < width; ++i)
+    spreads.numbers.push_back(spread_of(numbers, i, width));
+  for (const std::span<const float> some : labels) spreads.labels.push_back(spread_of(some, 0, 1));
+  return spreads;
+}
+
 Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,
-                       double bag_squares, int64_t rows) {
+                       double bag_squares, int64_t rows, const std::function<Spreads()>& spreads) {
   // How many rows of the table add up in an example's output, counting each by the square of its weight.
   const auto pairs = static_cast<double>(detail::DatasetAccess::data(schema)->crosses.size());
   const double features =
       static_cast<double>(schema.ids_per_example()) - pairs * (1 - pair_share(schema)) + bag_squares;
   Recipe recipe = default_recipe(options, features > 0 ? features : 1, rows);
+  if (options.network) {
+    recipe.model.network = store_network(options.network, recipe.model, schema, spreads());
+    return recipe;
+  }
   if (schema.task() == io::Task::BINARY) recipe.model.initial_bias = std::log(labels.mean / (1 - labels.mean));
   if (schema.task() == io::Task::REGRESSION) {
     if (labels.deviation > 0) recipe.model.scale = scale_for(labels.deviation);
@@ -62,19 +94,6 @@ std::string describe_new_classes(std::span<const std::string> classes) {
 std::string describe_new_unit(double factor, double shift) {
   return fmt::format("the labels have another unit or level, so each prediction p becomes {:.3g} p{}", factor,
                      shift == 0 ? "" : fmt::format(" {} {:.3g}", shift < 0 ? '-' : '+', std::abs(shift)));
-}
-
-std::vector<Feed> labelled_feeds(const Objective& objective, const Recipe& recipe, double total_weight,
-                                 io::Batch& batch) {
-  const double factor = 1 / total_weight;
-  for (float& weight : batch.weights) weight = static_cast<float>(weight * factor);
-  for (float& label : batch.labels) label = static_cast<float>(label / recipe.model.scale);
-  std::vector<Feed> all = objective.model.feeds(batch);
-  all.push_back(objective.labels
-                    ? Feed(objective.labels, batch.labels)
-                    : Feed(objective.classes, std::vector<int64_t>(batch.labels.begin(), batch.labels.end())));
-  all.emplace_back(objective.weights, batch.weights);
-  return all;
 }
 
 }  // namespace lacuna::models

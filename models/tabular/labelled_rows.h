@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "io/rows/reading.h"
+#include "models/network/builder.h"
 #include "models/run/objective.h"
 
 namespace lacuna::models {
@@ -22,16 +24,19 @@ struct LabelStatistics {
 /// The options that the files of a new model are read with.
 io::SchemaOptions schema_options(const TrainOptions& options);
 
+/// Empty unless the model is a Network, which chooses its own columns.
+io::ReviseOptions revision_of(const TrainOptions& options);
+
+/// `numbers` is [rows, numbers] for a sample of the rows, and `labels` has each label of all of them.
+Spreads spreads_of(const io::Schema& schema, std::span<const float> numbers,
+                   const std::vector<std::span<const float>>& labels);
+
 /// Like `default_recipe`, with the bias and the scale that suit the labels. `bag_squares` is the mean, over the
 /// examples, of the sum of the squares of a bag's weights.
 Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,
-                       double bag_squares, int64_t rows);
+                       double bag_squares, int64_t rows, const std::function<Spreads()>& spreads);
 
 std::string describe_new_classes(std::span<const std::string> classes);
 std::string describe_new_unit(double factor, double shift);
-
-/// Scales the batch's labels, and divides its weights by `total_weight`. The feeds borrow the batch.
-std::vector<Feed> labelled_feeds(const Objective& objective, const Recipe& recipe, double total_weight,
-                                 io::Batch& batch);
 
 }  // namespace lacuna::models

@@ -10,7 +10,7 @@
 #include "graph/system/threads.h"
 #include "models/serve/scoring.h"
 #include "models/tabular/arrivals.h"
-#include "models/tabular/model_size.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 namespace {
@@ -20,8 +20,8 @@ constexpr double kPriorEvidence = 2;
 
 /// The cells of some examples, as [examples, slots]. A slot is one of an example's ids or, last, its lists.
 struct Cells {
-  Cells(const Model& model, const io::Batch& batch)
-      : slots(model.unknown.shape()[1].value()),
+  Cells(const ReadyMade& model, const io::Batch& batch)
+      : slots(model.unknown_weights.shape()[0].value()),
         ids(model.ids ? model.ids.shape()[1].value() : 0),
         shares(batch.labels.size() * slots) {}
 
@@ -137,7 +137,8 @@ void weigh(Cells& cells, std::span<const float> weights, double mean) {
 /// them.
 class HiddenSample {
  public:
-  HiddenSample(const Model& model, const detail::StoredRows& rows, const Arrivals& counts, const detail::Ranks* ranks)
+  HiddenSample(const ReadyMade& model, const detail::StoredRows& rows, const Arrivals& counts,
+               const detail::Ranks* ranks)
       : rows_(own_rows(model, rows)), batch(gathered(rows)), cells(model, batch) {
     // A slot whose values are all common would hardly ever be hidden.
     constexpr double kLeastHiddenInRow = 0.25, kMostLeftAtZero = 0.01;
@@ -178,11 +179,12 @@ class HiddenSample {
   }
 
  private:
-  static std::vector<int64_t> own_rows(const Model& model, const detail::StoredRows& rows) {
+  static std::vector<int64_t> own_rows(const ReadyMade& model, const detail::StoredRows& rows) {
     constexpr int64_t kMostRows = 1 << 16, kMostCells = 1 << 20, kFactorsInCell = 4;
     const int64_t width =
         std::max(model.weights.row_width(), model.factors ? model.factors.row_width() / kFactorsInCell : 0);
-    const int64_t most = std::clamp<int64_t>(kMostCells / width / model.unknown.shape()[1].value(), 64, kMostRows);
+    const int64_t most =
+        std::clamp<int64_t>(kMostCells / width / model.unknown_weights.shape()[0].value(), 64, kMostRows);
     const detail::RowInterval own = rows.rows_of(rows.rank);
     std::vector<int64_t> picked = io::spread_rows(rows.count, most);
     std::erase_if(picked, [&](int64_t row) { return row < own.first || row >= own.first + own.count; });
@@ -217,27 +219,26 @@ std::vector<float> mean_hidden_rows(const Runtime& runtime, const Table& table, 
   return means;
 }
 
-Outcomes outcomes_of(const Trainer& trainer, const Step& forward, io::Task task, const io::Batch& batch, Cells cells) {
-  const Model& model = trainer.model();
+Outcomes outcomes_of(const Trainer& trainer, const Probe& probe, io::Task task, const io::Batch& batch, Cells cells) {
   const io::Batch hidden = without_hidden(batch, cells);
-  const Result result = forward(model.feeds(hidden));
+  const Result result = probe.step(trainer.objective().feeder.features(hidden));
+  const std::vector<float>& is_unknown = result.tensor(probe.unknown).values;
   // An empty list cannot be hidden.
-  std::ranges::transform(cells.shares, result.tensor(model.unknown).values, cells.shares.begin(), std::multiplies());
+  std::ranges::transform(cells.shares, is_unknown, cells.shares.begin(), std::multiplies());
   return {task,
           trainer.spec().scale,
           cells.slots,
-          result.tensor(model.outputs).values,
+          result.tensor(trainer.model().outputs[0].value).values,
           batch.labels,
-          result.tensor(model.unknown).values,
+          is_unknown,
           std::move(cells.shares)};
 }
 
 std::vector<float> calibrated(Trainer& trainer, io::Task task, const HiddenSample& sample,
                               const std::vector<float>& means, const detail::Ranks* ranks) {
   constexpr int kSweeps = 5;
-  const Model& model = trainer.model();
-  Outcomes outcomes =
-      outcomes_of(trainer, trainer.runtime().compile({model.outputs, model.unknown}), task, sample.batch, sample.cells);
+  const ReadyMade model(trainer.model(), trainer.spec());
+  Outcomes outcomes = outcomes_of(trainer, Probe(trainer, model), task, sample.batch, sample.cells);
   for (std::vector<float>* part : {&outcomes.outputs, &outcomes.labels, &outcomes.is_unknown, &outcomes.shares}) {
     if (ranks != nullptr) *part = ranks->joined<float>("strangers", *part);
   }
@@ -266,12 +267,16 @@ std::vector<float> calibrated(Trainer& trainer, io::Task task, const HiddenSampl
 
 }  // namespace
 
+Probe::Probe(Trainer& trainer, const ReadyMade& parts)
+    : unknown(unknown_slots(parts.weights, parts.ids, parts.bags)),
+      step(trainer.runtime().compile({trainer.model().outputs[0].value, unknown})) {}
+
 void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known,
                    const detail::Ranks* ranks) {
   // A few new rows say less of strangers than the earlier ones did.
   constexpr int64_t kFewestNewRows = 1'000;
-  const Model& model = trainer.model();
-  if (!model.unknown || (!known.empty() && rows.count < kFewestNewRows)) return;
+  const ReadyMade model(trainer.model(), trainer.spec());
+  if (!model.unknown_weights || (!known.empty() && rows.count < kFewestNewRows)) return;
   Runtime& runtime = trainer.runtime();
   const auto together = [&](std::string_view name, const auto& work) {
     return kept_call(detail::state_of(runtime).replica, detail::KeptCall::Kind::COLLECTIVE, detail::digest(name), work);
@@ -297,9 +302,8 @@ void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<c
 }
 
 StrangerFollower::StrangerFollower(Trainer& trainer, io::Schema schema)
-    : trainer_(trainer), schema_(std::move(schema)) {
-  const Model& model = trainer.model();
-  if (model.unknown) forward_ = trainer.runtime().compile({model.outputs, model.unknown});
+    : trainer_(trainer), schema_(std::move(schema)), parts_(trainer.model(), trainer.spec()) {
+  if (parts_.unknown_weights) forward_.emplace(trainer, parts_);
 }
 
 void StrangerFollower::see(const io::Batch& batch) {
@@ -311,7 +315,7 @@ void StrangerFollower::see(const io::Batch& batch) {
   const int64_t step = runtime.step_count(), rows = std::ssize(batch.labels);
   // A young model changes quickly.
   if (!forward_ || step % std::clamp<int64_t>(step / 64, 1, 128) != 0) return;
-  const Model& model = trainer_.model();
+  const ReadyMade& model = parts_;
   const double mean_weight = std::reduce(batch.weights.begin(), batch.weights.end(), 0.0) / static_cast<double>(rows);
   Outcomes real = outcomes_of(trainer_, *forward_, schema_.task(), batch, Cells(model, batch));
   Cells hidden(model, batch), both(model, batch);
@@ -327,7 +331,7 @@ void StrangerFollower::see(const io::Batch& batch) {
   std::ranges::transform(both.shares, hidden.shares, both.shares.begin(), std::plus());
 
   // For each slot: the evidence for each of its weights, and then the total share of the rows in its mean factors.
-  std::vector<float> evidence = runtime.read(trainer_.objective().stranger_evidence).values;
+  std::vector<float> evidence = runtime.read(model.stranger_evidence).values;
   const double memory = std::clamp(static_cast<double>(step * rows) / 32, kShortestMemory, kLongestMemory);
   for (float& kept : evidence) kept *= static_cast<float>(std::exp(-static_cast<double>(rows) / memory));
   const size_t width = model.weights.row_width();
@@ -355,7 +359,7 @@ void StrangerFollower::see(const io::Batch& batch) {
   // The real newcomers come by themselves, or they would take the blame for a hidden value beside them.
   follow(std::move(real));
   follow(outcomes_of(trainer_, *forward_, schema_.task(), batch, std::move(hidden)));
-  runtime.write(trainer_.objective().stranger_evidence, evidence);
+  runtime.write(model.stranger_evidence, evidence);
 }
 
 }  // namespace lacuna::models

@@ -2,7 +2,7 @@
 //
 // A row of zeros will not do. Training is free to move all of a column's rows one way and the bias the other, and so
 // zero may be far from any value. Here, values are hidden from the model about as often as they would be new, and each
-// slot's `Model::unknown_weights` are set so that the predictions for those examples are right on average. Its
+// slot's `unknown_weights` are set so that the predictions for those examples are right on average. Its
 // `unknown_factors` are the mean of the hidden rows. Nothing else changes, so training itself does not depend on this.
 #pragma once
 
@@ -11,6 +11,7 @@
 
 #include "io/rows/stored_rows.h"
 #include "models/run/trainer.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 
@@ -18,6 +19,14 @@ namespace lacuna::models {
 /// had before those rows, or is empty. All the ranks that evaluate call it together.
 void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known,
                    const detail::Ranks* ranks);
+
+/// A step that gives a model's outputs, and its `unknown_slots`.
+struct Probe {
+  Probe(Trainer& trainer, const ReadyMade& parts);
+
+  Dense unknown;
+  Step step;
+};
 
 /// Keeps the unknown rows of a stream's model up to date. All that it remembers is in the model's variables.
 class StrangerFollower {
@@ -29,7 +38,8 @@ class StrangerFollower {
  private:
   Trainer& trainer_;
   io::Schema schema_;
-  std::optional<Step> forward_;
+  ReadyMade parts_;
+  std::optional<Probe> forward_;
 };
 
 }  // namespace lacuna::models

@@ -8,11 +8,12 @@
 #include <utility>
 
 #include "io/parse/streaming.h"
-#include "models/serve/scoring.h"
+#include "models/serve/scorer.h"
 #include "models/serve/trained_rows.h"
 #include "models/tabular/carry_over.h"
+#include "models/tabular/hiding.h"
 #include "models/tabular/labelled_rows.h"
-#include "models/tabular/model_size.h"
+#include "models/tabular/ready_made.h"
 #include "models/tabular/zooms.h"
 
 namespace lacuna::models {
@@ -38,9 +39,17 @@ Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
   if (rows.schema().task() == io::Task::BINARY) labels.mean = std::clamp(labels.mean, 0.5 / count, 1 - 0.5 / count);
   const std::vector<float>& weights = first.bag_weights;
   const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
-  Recipe recipe = labelled_recipe(options, rows.schema(), labels, squares / count, kEndless);
+  Recipe recipe = labelled_recipe(options, rows.schema(), labels, squares / count, kEndless, [&] {
+    std::vector<std::span<const float>> all{first.labels};
+    all.insert(all.end(), first.more_labels.begin(), first.more_labels.end());
+    return spreads_of(rows.schema(), first.numbers, all);
+  });
   recipe.mean_weight = labels.mean_weight;
-  recipe.labels = {label_limit_of(recipe.model), labels.mean, labels.deviation * labels.deviation};
+  // A network has the labels' scale in its graph.
+  ModelSpec sized = recipe.model;
+  if (sized.network && labels.deviation > 0) sized.scale = labels.deviation;
+  if (sized.network) sized.initial_bias = labels.mean / sized.scale;
+  recipe.labels = {label_limit_of(sized), labels.mean, labels.deviation * labels.deviation};
   return recipe;
 }
 
@@ -64,27 +73,32 @@ StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const
   }
   trainer_ = std::make_unique<Trainer>(recipe_, schema_, cluster);
   if (resumed != nullptr) resumed->load(trainer_->runtime(), resumed->schema, {});
+  for (const std::string& line : resumed == nullptr ? trainer_->start(options, schema_) : std::vector<std::string>())
+    messenger.info(line);
   strangers_.emplace(*trainer_, schema_);
 }
 
 io::RowLimits StreamModel::limits() const {
   // A resumed run must skip the rows that the last one did, so it starts from the same limit.
-  const double size = std::max(recipe_.model.scale, std::abs(recipe_.labels.mean));
+  const double size = std::max(recipe_.model.network ? std::sqrt(recipe_.labels.variance) : recipe_.model.scale,
+                               std::abs(recipe_.labels.mean));
   return {io::to_float(recipe_.labels.limit), io::to_float(kDeviations * recipe_.mean_weight),
           io::to_float(kDeviations * size)};
 }
 
 double StreamModel::learn(io::Batch& batch) {
   follow_amounts(batch);
-  const bool is_regression = schema_.task() == io::Task::REGRESSION;
-  const std::optional<double> loss_before = is_regression ? follow_unit(batch) : std::nullopt;
-  if (is_regression) follow_scale(batch.labels);
+  const bool has_unit = schema_.task() == io::Task::REGRESSION && !recipe_.model.network;
+  const std::optional<double> loss_before = has_unit ? follow_unit(batch) : std::nullopt;
+  if (has_unit) follow_scale(batch.labels);
   if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels);
   if (std::exchange(is_just_resumed_, false)) note_new_columns(batch);
   strangers_->see(batch);
+  // A stream has strangers of its own, but may have none for a long time.
+  if (recipe_.model.network) hide_values(nullptr, detail::mix(recipe_.seed + trainer_->runtime().step_count()), batch);
   // A row of the last, short batch counts no more than any other.
   const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
-  recipe_.labels.last_loss = trainer_->step(labelled_feeds(trainer_->objective(), recipe_, full_weight, batch));
+  recipe_.labels.last_loss = trainer_->step(trainer_->objective().feeder.all(batch, full_weight, recipe_.model.scale));
   return loss_before.value_or(full_weight * recipe_.labels.last_loss);
 }
 
@@ -101,14 +115,18 @@ void StreamModel::follow_amounts(io::Batch& batch) {
 /// Names each column in which the model knows hardly any of these values, as when their spelling has changed.
 void StreamModel::note_new_columns(const io::Batch& batch) {
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema_);
-  const Table& weights = trainer_->model().weights;
-  const std::vector<float> rows = trainer_->runtime().read_rows(weights, batch.ids).values;
+  std::vector<bool> is_known(batch.ids.size());
+  for (const Model::ValueTable& one : trainer_->model().tables) {
+    const std::vector<float> rows = trainer_->runtime().read_rows(one.table, batch.ids).values;
+    for (size_t cell = 0; cell < is_known.size(); ++cell)
+      is_known[cell] = is_known[cell] || rows[cell * one.table.row_width()] != 0;
+  }
   for (int64_t slot = 0; slot < data.single_columns(); ++slot) {
     const io::ColumnFeature& column = data.columns[slot];
     if (column.encoding != io::Encoding::VOCABULARY || column.holds_dates() || column.min_count > 1) continue;
     io::UnknownValues found{.column = column.name, .known_example = column.example};
     for (size_t cell = slot; cell < batch.ids.size(); cell += data.ids_per_example(), ++found.values)
-      found.unknown += rows[cell * weights.row_width()] == 0 ? 1 : 0;
+      found.unknown += is_known[cell] ? 0 : 1;
     if (found.is_nearly_all()) messenger_.note("in the first batch, " + found.describe());
   }
 }
@@ -131,8 +149,9 @@ std::optional<double> StreamModel::follow_unit(const io::Batch& batch) {
   if (variance == 0) return std::nullopt;
 
   const Model& model = trainer_->model();
-  if (!forward_) forward_ = trainer_->runtime().compile({model.outputs});
-  const std::vector<float> outputs = (*forward_)(model.feeds(batch)).tensor(model.outputs).values;
+  const Dense& output = model.outputs[0].value;
+  if (!forward_) forward_ = trainer_->runtime().compile({output});
+  const std::vector<float> outputs = (*forward_)(trainer_->objective().feeder.features(batch)).tensor(output).values;
   const LabelStatistics own(schema_, outputs, {});
   const double scale = recipe_.model.scale, rows = static_cast<double>(outputs.size());
   double covariance = 0, error = 0, loss = 0;
@@ -149,8 +168,8 @@ std::optional<double> StreamModel::follow_unit(const io::Batch& batch) {
   if (!(has_new_unit || has_jumped) || !(error > kLeastGain * error_left)) return std::nullopt;
 
   const double shift = labels.mean / unit - own.mean;
-  trainer_->runtime().write(model.bias,
-                            std::vector{static_cast<float>(trainer_->runtime().read(model.bias).values[0] + shift)});
+  const Parameter bias = ReadyMade(model, recipe_.model).bias;
+  trainer_->runtime().write(bias, std::vector{static_cast<float>(trainer_->runtime().read(bias).values[0] + shift)});
   trainer_->set_scale(recipe_.model.scale = unit);
   recent = {recent.limit, labels.mean, has_new_unit ? variance : recent.variance, error_left};
   messenger_.note(describe_new_unit(unit / scale, unit * shift));
@@ -191,7 +210,7 @@ void StreamModel::follow_scale(std::span<const float> labels) {
 }
 
 void StreamModel::follow_classes(std::span<const float> labels) {
-  const int64_t count = static_cast<int64_t>(std::ranges::max(labels)) + 1, known = output_count(schema_);
+  const int64_t count = static_cast<int64_t>(std::ranges::max(labels)) + 1, known = std::ssize(schema_.classes());
   if (count <= known) return;
   const io::Schema wider = rows_.with_classes(schema_, count);
   auto trainer = std::make_unique<Trainer>(recipe_, wider, cluster_);
@@ -204,24 +223,16 @@ void StreamModel::follow_classes(std::span<const float> labels) {
 
 Scores StreamModel::score(const std::vector<std::string>& paths) {
   const Model& model = trainer_->model();
-  const Step forward = trainer_->runtime().compile({model.outputs});
-  ScoreKeeper keeper(schema_.task(), recipe_.model.scale);
+  const Scorer scorer(model, trainer_->runtime(), schema_);
+  Scorer::Scratch scratch(model, schema_);
+  LabelScores keeper(model, scorer, schema_, recipe_.model.scale);
   const auto run = [&](io::ParsedBlock& block) {
     find_untrained(model, trainer_->runtime(), schema_, block);
-    block.outputs.clear();
-    io::Batch batch;
-    for (int64_t first = 0, count = scoring_batch_size(recipe_.model, schema_); first < block.size(); first += count) {
-      block.gather(schema_, first, std::min(block.size(), first + count), batch);
-      const Result result = forward(model.feeds(batch));
-      std::ranges::copy(result.tensor(model.outputs).values, std::back_inserter(block.outputs));
-    }
-    require_finite_outputs(block.outputs);
+    scorer.run(scratch, block);
   };
-  const auto add = [&](const io::ParsedBlock& block) {
-    keeper.add(block.outputs, block.labels[0].values, block.weights);
-  };
-  // A model that has taken no step has no table yet.
-  trainer_->runtime().row_count(model.weights);
+  const auto add = [&](const io::ParsedBlock& block) { keeper.add(block); };
+  // A model that has taken no step has no tables yet.
+  model.weight_count(trainer_->runtime());
   io::Stream stream;
   stream.threads = 1;
   stream.work = run;

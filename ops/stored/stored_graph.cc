@@ -17,7 +17,6 @@ namespace detail {
 namespace {
 
 constexpr int64_t kGraphFormat = 1;
-constexpr size_t kMostGraphBytes = size_t{256} << 20;
 constexpr int64_t kMostStoredNodes = 1'000'000;
 
 struct GraphHeader {
@@ -223,7 +222,7 @@ std::string save_graph(const std::vector<Value>& roots) {
 }
 
 LoadedGraph load_graph(std::string_view bytes, const LoadGraphOptions& options) {
-  if (bytes.size() > detail::kMostGraphBytes)
+  if (bytes.size() > kMostGraphBytes)
     throw Error(fmt::format("a stored graph of {} bytes is past the limit of 256 MiB", bytes.size()));
   detail::GraphReader reader(bytes, options);
   try {

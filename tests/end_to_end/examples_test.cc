@@ -1,4 +1,6 @@
 // Runs each example, and checks what it says it has learned.
+#include <fmt/format.h>
+
 #include <iterator>
 
 #include "tests/end_to_end/mpirun.h"
@@ -90,16 +92,25 @@ TEST_F(Examples, TheReadmesProgramFitsItsRatingsAloneAndOnThreeRanks) {
   EXPECT_THAT(read_file("step.svg"), HasSubstr("sparse_allreduce"));
 }
 
-TEST_F(Examples, DlrmLearnsWhichUsersLikeWhichAdsAndTakesAFile) {
+TEST_F(Examples, DlrmLearnsWhichUsersLikeWhichAds) {
+  std::mt19937 random(1);
+  std::normal_distribution<double> normal;
+  for (const char* const path : {"log.csv", "later.csv"}) {
+    std::string text = "clicked,user,ad,price\n";
+    for (int row = 0; row < 10'000; ++row) {
+      const auto user = random() % 40, ad = random() % 20;
+      const double log_price = normal(random), log_odds = (user % 4 == ad % 4 ? 2 : -2) - 0.5 * log_price;
+      const bool clicked = std::bernoulli_distribution(1 / (1 + std::exp(-log_odds)))(random);
+      text += fmt::format("{:d},user{},ad{},{}\n", clicked, user, ad, std::exp(log_price));
+    }
+    write_file(path, text);
+  }
+  output_of_example("dlrm train log.csv --label clicked --test later.csv --report report");
   // No column by itself says more than an AUC of 0.6.
-  EXPECT_GT(figure(output_of_example("dlrm"), "auc"), 0.85);
-  write_file("big.csv", run_program(LACUNA_CLICK_LOG, "20000 1").out);
-  EXPECT_GT(figure(output_of_example("dlrm big.csv clicked"), "auc"), 0.8);
+  EXPECT_GT(report()["test"]["auc"], 0.85);
 }
 
-TEST_F(Examples, AttentionFindsWhatMattersInAHistoryAndTakesAFile) {
-  // One label in 20 is flipped, so no model can pass 0.95 by much.
-  EXPECT_GT(figure(output_of_example("attention"), "auc"), 0.9);
+TEST_F(Examples, AttentionFindsWhatMattersInAHistory) {
   std::mt19937 random(1);
   std::string text = "day,history,item,clicked\n";
   for (int row = 0; row < 8000; ++row) {
@@ -108,9 +119,11 @@ TEST_F(Examples, AttentionFindsWhatMattersInAHistoryAndTakesAFile) {
             (item == first || item == second ? ".0,yes\n" : ".0,no\n");
   }
   write_file("log.csv", text);
-  const std::string output = output_of_example("attention log.csv");
-  EXPECT_THAT(output, HasSubstr("8 common values"));
-  EXPECT_GT(figure(output, "auc"), 0.99) << output;
+  output_of_example("attention train log.csv --report report --out model");
+  EXPECT_GT(report()["held_out"]["auc"], 0.99);
+  // The day is not needed, and 3.0 was the item 3.
+  write_file("new.csv", "item,history\n3,\"[5, 3]\"\n3,\"[5, 4]\"\n");
+  EXPECT_THAT(predictions("model", "new.csv"), testing::ElementsAre(testing::Gt(0.8), testing::Lt(0.2)));
 }
 
 TEST_F(Examples, Word2vecPutsWordsOfAKindTogether) {

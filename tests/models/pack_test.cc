@@ -109,8 +109,8 @@ TEST_F(Packing, EachLoadHasWeightsOfItsOwnOnAnyThread) {
     const models::Model model(from.spec(), from.schema());
     Runtime runtime(model.graph, {.threads = 1});
     from.load_weights(runtime);
-    EXPECT_NE(runtime.read(model.bias).values[0], 5);
-    runtime.write(model.bias, Floats{5});
+    EXPECT_NE(runtime.read(model.find<Parameter>("bias")).values[0], 5);
+    runtime.write(model.find<Parameter>("bias"), Floats{5});
   };
   load_and_change(predictor.file());
   std::vector<std::jthread> threads(4);

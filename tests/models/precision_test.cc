@@ -143,9 +143,10 @@ TEST_F(NarrowFiles, PackedTablesAreMappedAndCanBeReadFromTheFile) {
   const models::Model model(file.spec(), file.schema());
   Runtime runtime(model.graph, {.threads = 1});
   file.load_weights(runtime);
-  EXPECT_EQ(file.read_row_range(model.factors, 3, 2).values, runtime.read_rows(model.factors, Ints{3, 4}).values);
+  EXPECT_EQ(file.read_row_range(model.find<Table>("factors"), 3, 2).values,
+            runtime.read_rows(model.find<Table>("factors"), Ints{3, 4}).values);
   const detail::Store::Reader store(detail::state_of(runtime).store);
-  for (const Table& table : {model.factors, model.weights})
+  for (const Table& table : {model.find<Table>("factors"), model.find<Table>("weights")})
     EXPECT_THAT(mapping_at(store.view(detail::Access::id(table)).data), testing::EndsWith("/packed")) << table.name();
 }
 

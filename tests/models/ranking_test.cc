@@ -76,7 +76,7 @@ TEST_F(Ranking, AScoreIsTheDotProductOfTheRowsThatTheFormatNames) {
     std::vector<double> sum(8);
     for (const auto& [row, weight] : rows) {
       for (size_t i = 0; row != io::kUnseen && i < sum.size(); ++i)
-        sum[i] += weight * file.read_row_range(model.factors, row, 1).values[i];
+        sum[i] += weight * file.read_row_range(model.find<Table>("factors"), row, 1).values[i];
     }
     return sum;
   };
@@ -87,7 +87,7 @@ TEST_F(Ranking, AScoreIsTheDotProductOfTheRowsThatTheFormatNames) {
                                            {schema.row("item.pages", "103"), 0.5},
                                            {schema.bucket_row("item.pages", "103"), 0.5}});
   const std::vector<double> reader = sum_of({{schema.row("reader", "r7"), 1}, {schema.row("user.club", "club3"), 1}});
-  const std::vector<float> bias = file.read(model.bias).values;
+  const std::vector<float> bias = file.read(model.find<Parameter>("bias")).values;
   const double of_anyone = std::inner_product(book.begin(), book.end(), bias.begin(), 0.0);
   const double score = std::inner_product(book.begin(), book.end(), reader.begin(), of_anyone);
 

@@ -243,7 +243,8 @@ TEST_F(Stream, LearnsAClassThatTheFirstRowsLackAndScalesLargeValues) {
   Runtime runtime(model.graph);
   predictor.file().load_weights(runtime);
   EXPECT_NEAR(logit(2048) - logit(0),
-              runtime.read_rows(model.weights, {predictor.schema().row("features", "8")}).values[0], 1e-4);
+              runtime.read_rows(model.find<Table>("weights"), {predictor.schema().row("features", "8")}).values[0],
+              1e-4);
 }
 
 TEST_F(Stream, DampsTheLargeValuesOfAnIndexThatTheFirstRowsLack) {
@@ -307,7 +308,7 @@ TEST_F(Stream, RefusesWhatCannotGoWithIt) {
   EXPECT_THAT(refusal([](TrainOptions& o) { o.schema = {.task = io::Task::RANKING}; }),
               HasSubstr("needs labelled rows"));
   const Predictor fixed = trained(shop_training());
-  EXPECT_ERROR(fixed.apply_delta("model"), "takes no deltas");
+  EXPECT_ERROR(fixed.apply_delta("model"), "it is a full save, and not a delta");
   EXPECT_THAT(refusal([](TrainOptions& o) { o.resume = "model"; }), HasSubstr("was not trained with {.stream}"));
   EXPECT_ERROR(models::train({.data = {"shop.csv"}, .resume = "model", .max_rows = 9}), "{.max_rows} needs {.stream}");
   EXPECT_ERROR(io::Dataset({"letters.csv"}, trained(on_letters("ab")).schema()), "made for a stream");

@@ -23,7 +23,7 @@ class Onnx : public InScratchFolder {
   std::string path_of(const std::string& name) const { return fmt::format("{}/{}", folder_, name); }
 
   /// One line for each tensor that is fed: "in", the name and the values, with tabs between them.
-  static std::string lines_of(const std::vector<Feed>& feeds) {
+  static std::string lines_of(std::span<const Feed> feeds) {
     std::string text;
     const auto add = [&](const std::string& name, const auto& values) {
       text += fmt::format("in\t{}\t{}\n", name, fmt::join(values, " "));
@@ -282,13 +282,14 @@ TEST_F(Onnx, AModelThatHashesTakesTheIdsOfABatch) {
   const Tensor<double> expected{{2},
                                 predictor.predict_lines(predictor.layout("user,price,tags"), "u3,2.5,t1|t9\nother,,")};
   const models::Model model(predictor.file().spec(), predictor.schema());
-  write_file(path_of("hashed.0.txt"), lines_of(model.feeds(batch)) + line_of(expected));
+  write_file(path_of("hashed.0.txt"),
+             lines_of(models::Feeder(model, predictor.schema()).features(batch)) + line_of(expected));
 }
 
 TEST_F(Onnx, TheModelOfAStreamIsRefused) {
   write_file("train.csv", "y,user\n1,ann\n0,bo\n");
   models::train({.data = {"train.csv"}, .schema = {.label = "y"}, .out = "model", .stream = true});
-  EXPECT_ERROR(interop::save_model_as_onnx("model", "model.onnx"), "table \"weights\" cannot be exported");
+  EXPECT_ERROR(interop::save_model_as_onnx("model", "model.onnx"), "its tables cannot be exported");
 }
 
 TEST_F(Onnx, AShardedRuntimeIsRefused) {

@@ -1,4 +1,4 @@
-// The ready-made models, from their inputs to their predictions.
+// A saved model, from its columns to its predictions.
 #include <fmt/format.h>
 #include <lacuna/interop/onnx.h>
 #include <lacuna/models/predictor.h>
@@ -11,40 +11,43 @@
 #include "io/rows/stored_rows.h"
 #include "io/text/text.h"
 #include "models/file/model_archive.h"
+#include "models/ranking/catalog.h"
 
 namespace lacuna::interop {
 namespace {
 
-void add_prediction(OnnxGraph& onnx, const Name& outputs, const models::ModelFile& file) {
-  const io::Schema& schema = file.schema();
-  OnnxGraph::Port port{"prediction", Element::FLOAT32, {Dim::batch()}, "the predicted label"};
-  if (schema.task() == io::Task::REGRESSION)
-    return onnx.add_output(onnx.add("Mul", {outputs, onnx.number(static_cast<float>(file.spec().scale))}), port);
-  if (schema.task() == io::Task::BINARY) {
-    port.meaning = "the probability of " + io::quote(schema.positive_label());
-    return onnx.add_output(onnx.sigmoid(outputs), port);
+void add_result(OnnxGraph& onnx, const Name& values, const models::Model::Output& output,
+                const models::ModelFile& file) {
+  // The first output has the same name in every model.
+  OnnxGraph::Port port{output.label == 0 ? "prediction" : output.name, Element::FLOAT32, output.value.shape(), {}};
+  if (!output.label) return onnx.add_output(onnx.add("Identity", {values}), port);
+  const io::LabelColumn label = detail::DatasetAccess::data(file.schema())->labels()[*output.label];
+  if (label.task == io::Task::REGRESSION) {
+    port.meaning = "the predicted label";
+    return onnx.add_output(onnx.add("Mul", {values, onnx.number(static_cast<float>(file.spec().scale))}), port);
   }
-  port.shape.emplace_back(std::ssize(schema.classes()));
+  if (label.task == io::Task::BINARY) {
+    port.meaning = "the probability of " + io::quote(label.classes.positive);
+    return onnx.add_output(onnx.sigmoid(values), port);
+  }
   port.meaning = "the probabilities of";
-  for (const std::string& name : schema.classes()) port.meaning += ' ' + io::quote(name);
-  onnx.add_output(onnx.add("Softmax", {outputs}), port);
+  for (const std::string& name : label.classes.all) port.meaning += ' ' + io::quote(name);
+  onnx.add_output(onnx.add("Softmax", {values}), port);
 }
 
 OnnxSummary save_labelled(const models::ModelFile& file, const std::string& path) {
-  const models::Model model(file.spec(), file.schema());
+  const models::Model model = file.model();
   Runtime runtime(model.graph, {.threads = 1});
   file.load_weights(runtime);
+
   OnnxGraph onnx;
   Translation translation(onnx, runtime);
   const bool hashes = file.schema().is_hashed();
-  if (!hashes) {
-    const EncodedColumns columns = add_columns(onnx, *detail::DatasetAccess::data(file.schema()));
-    if (model.ids) translation.give(model.ids, columns.ids);
-    if (model.bags) translation.give(model.bags, columns.bags);
-    for (size_t i = 0; i < model.separate_bags.size(); ++i)
-      translation.give(model.separate_bags[i], columns.separate_bags[i]);
-  }
-  add_prediction(onnx, translation.translate({model.outputs})[0].main, file);
+  if (!hashes) give_columns(translation, model, *detail::DatasetAccess::data(file.schema()));
+  std::vector<Value> fetches(model.outputs.size());
+  std::ranges::transform(model.outputs, fetches.begin(), &models::Model::Output::value);
+  const std::vector<Parts> results = translation.translate(fetches);
+  for (size_t i = 0; i < results.size(); ++i) add_result(onnx, results[i].main, model.outputs[i], file);
   if (hashes) {
     std::string& meaning = onnx.inputs[0].meaning;
     meaning += meaning.empty() ? "" : "; ";
@@ -95,10 +98,14 @@ OnnxSummary save_model_as_onnx(const std::string& model, const std::string& path
   models::refuse_overwriting("{.out} ", path, io::Output::ONNX);
   const models::ModelFile file(model);
   if (file.schema().is_keyed()) {
-    throw Error(model +
-                ": table \"weights\" cannot be exported to ONNX, because a model trained with {.stream} finds its rows "
-                "by hashing, which ONNX cannot do");
+    throw Error(
+        model +
+        ": its tables cannot be exported to ONNX, because a model trained with {.stream} or {.keyed} finds its rows "
+        "by hashing, which ONNX cannot do");
   }
+  if (file.schema().is_hashed() && file.spec().network)
+    throw Error(model +
+                ": a network trained with {.hash_rows} cannot be exported to ONNX, which cannot hash its columns");
   return file.schema().task() == io::Task::RANKING ? save_ranking(models::Predictor::load(model), path)
                                                    : save_labelled(file, path);
 }

@@ -7,20 +7,29 @@
 #include <tuple>
 #include <utility>
 
+#include "io/schema/schema.h"
 #include "io/text/text.h"
 
 namespace lacuna::models {
 namespace {
 
-Table table_named(const Model& model, const std::string& name, const std::string& path) {
-  if (name.empty()) return model.factors ? model.factors : model.weights;
-  if (name != "factors" && name != "weights")
-    throw OptionError(fmt::format("{{.table}} must be factors or weights, not {}", io::quote(name)));
-  if (name == "factors" && !model.factors)
-    throw Error(path + ": a linear model has no factors; its table is `weights`");
-  if (name == "weights" && !model.weights)
-    throw Error(path + ": a ranking model has no weights; its table is `factors`");
-  return name == "factors" ? model.factors : model.weights;
+/// A column's own table comes before one that all the columns share.
+Model::ValueTable table_named(const Model& model, const ModelFile& file, const EmbeddingOptions& options) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(file.schema());
+  const auto column = std::ranges::find(data.columns, options.column, &io::ColumnFeature::name);
+  const std::string name = options.table.empty() && file.spec().has_factors() ? "factors" : options.table;
+  std::vector<std::string> names;
+  for (const Model::ValueTable& one : model.tables) {
+    const bool has_column =
+        !one.feature || (column != data.columns.end() && one.feature == data.owner_of(column - data.columns.begin()));
+    if (name.empty() ? has_column : one.table.name() == name && (has_column || options.column.empty())) return one;
+    names.push_back(one.table.name());
+  }
+  if (name == "factors" && file.spec().type == ModelType::LINEAR)
+    throw Error(file.path() + ": a linear model has no factors; its table is `weights`");
+  if (name == "weights" && file.schema().task() == io::Task::RANKING)
+    throw Error(file.path() + ": a ranking model has no weights; its table is `factors`");
+  throw OptionError(fmt::format("choose an embedded {{.column}}, or a {{.table}} among {}", io::quote_list(names)));
 }
 
 /// The first row, and the one after the last.
@@ -48,13 +57,16 @@ Embeddings::Embeddings(const std::string& model_path, const EmbeddingOptions& op
     : Embeddings(ModelFile(model_path), options) {}
 
 Embeddings::Embeddings(ModelFile file, const EmbeddingOptions& options)
-    : file_(std::move(file)),
-      model_(file_.spec(), file_.schema()),
-      table_(table_named(model_, options.table, file_.path())),
-      scale_(static_cast<float>(are_factors() ? std::sqrt(file_.spec().scale) : file_.spec().scale)) {
+    : file_(std::move(file)), model_(file_.model()) {
+  const auto [table, feature] = table_named(model_, file_, options);
+  table_ = table;
+  scale_ = static_cast<float>(are_factors() ? std::sqrt(file_.spec().scale) : file_.spec().scale);
+  const std::span<const int64_t> firsts = detail::DatasetAccess::first_rows(file_.schema());
   int64_t end = 0;
-  std::tie(first_row_, end) = rows_of_column(file_.schema(), options.column);
+  std::tie(first_row_, end) =
+      feature ? std::pair(firsts[*feature], firsts[*feature + 1]) : rows_of_column(file_.schema(), options.column);
   size_ = end - first_row_;
+  first_in_table_ = feature ? 0 : first_row_;
   if (file_.schema().task() == io::Task::RANKING) ranking_ = Predictor::load(file_);
   if (!table_.is_keyed()) return;
   file_.load_weights(runtime_.emplace(model_.graph, RuntimeOptions{.threads = 1}));
@@ -68,7 +80,7 @@ std::vector<float> Embeddings::read(int64_t first, int64_t count) const {
     throw Error(fmt::format("there are {} embeddings, so {} from position {} cannot be read", size_, count, first));
   std::vector<float> values =
       runtime_ ? runtime_->read_rows(table_, {keys_.begin() + first, keys_.begin() + first + count}).values
-               : file_.read_row_range(table_, first_row_ + first, count).values;
+               : file_.read_row_range(table_, first_in_table_ + first, count).values;
   for (int64_t i = 0; i < count; ++i) {
     const std::span<float> row = std::span(values).subspan(i * width(), width());
     if (ranking_) std::ranges::copy(with_features(*ranking_, key(first + i)), row.begin());
@@ -78,7 +90,9 @@ std::vector<float> Embeddings::read(int64_t first, int64_t count) const {
 }
 
 std::vector<float> Embeddings::biases() const {
-  std::vector<float> values = (runtime_ ? runtime_->read(model_.bias) : file_.read(model_.bias)).values;
+  if (file_.spec().network) return {};
+  const auto stored = model_.find<Parameter>("bias");
+  std::vector<float> values = (runtime_ ? runtime_->read(stored) : file_.read(stored)).values;
   for (float& bias : values) bias *= static_cast<float>(file_.spec().scale);
   return values;
 }

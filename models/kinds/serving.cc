@@ -1,0 +1,31 @@
+#include "models/kinds/serving.h"
+
+#include <fmt/format.h>
+
+#include "models/file/model_archive.h"
+#include "models/network/stored_network.h"
+#include "models/ranking/recommender.h"
+#include "models/ranking/two_towers.h"
+#include "models/tabular/ready_made.h"
+
+namespace lacuna::models {
+
+Model::Model(const ModelSpec& spec, const io::Schema& schema) {
+  if (spec.has_factors() && (spec.dim < 1 || spec.dim > kMaxDim))
+    throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, spec.dim));
+  if (schema.task() == io::Task::NONE) throw Error("a model needs a task, and this schema has none");
+  if (spec.type == ModelType::NETWORK && !spec.network) throw Error("the spec of a network must come from its file");
+  const auto define = schema.task() == io::Task::RANKING ? define_two_towers : define_ready_made;
+  *this =
+      spec.network ? load_network(spec, schema) : build_model([&](Network& net) { define(net, spec); }, spec, schema);
+}
+
+std::unique_ptr<const OwnServing> own_serving(const ModelArchive& file, const FeatureFiles& features,
+                                              const FileOptions& options, const Model& model, Runtime& runtime) {
+  if (std::optional<Catalog> catalog = file.catalog())
+    return std::make_unique<Recommender>(std::move(*catalog), features, options, model, runtime);
+  if (!features.users.empty() || !features.items.empty()) refuse_recommending();
+  return nullptr;
+}
+
+}  // namespace lacuna::models

@@ -1,0 +1,189 @@
+#include "models/network/builder.h"
+
+#include <fmt/format.h>
+#include <lacuna/ops/math.h>
+
+#include <algorithm>
+
+#include "graph/passes/program.h"
+#include "graph/sources.h"
+#include "graph/store/precision.h"
+#include "io/text/text.h"
+
+namespace lacuna::models {
+namespace {
+
+/// A prediction that read its own label would seem perfect in training.
+void refuse_labels_in_outputs(const Model& model) {
+  for (const Model::Output& output : model.outputs) {
+    const std::vector<bool> is_read = detail::live_nodes({model.graph, {detail::Access::id(output.value)}});
+    for (const Model::Input& input : model.inputs) {
+      if (input.source >= Model::Input::LABEL && is_read[detail::Access::id(input.feed)])
+        throw Error(fmt::format("output {} depends on {}, which only training has", io::quote(output.name),
+                                io::quote(input.feed.name())));
+    }
+  }
+}
+
+void ask_for_labels(const Builder::Wishes& wishes, io::SchemaOptions& options) {
+  if (options.label.empty() && !wishes.labels.empty() &&
+      std::ranges::none_of(wishes.labels, [](const auto& label) { return label.first.empty(); }))
+    options.label = wishes.labels[0].first;
+  for (const auto& label : wishes.labels) {
+    const std::string& name = label.first;
+    const PredictOptions& wish = label.second;
+    if (name.empty() || io::is_one_of(name, {options.label})) {
+      options.task = wish.task.value_or(options.task);
+      if (wish.positive) options.positive = wish.positive;
+    } else if (std::ranges::none_of(options.more_labels,
+                                    [&](const io::LabelOptions& more) { return io::is_one_of(more.label, {name}); })) {
+      options.more_labels.push_back({name, wish.task.value_or(io::Task::BINARY), wish.positive});
+    }
+  }
+}
+
+}  // namespace
+
+Model build_model(const Definition& define, const ModelSpec& spec, const io::Schema& schema, const Spreads& spreads) {
+  Builder builder(spec, schema, spreads, false);
+  Network network(builder);
+  define(network);
+  return builder.finish(network);
+}
+
+void ask_for_columns(const Definition& define, const io::Schema& guessed, io::SchemaOptions& options) {
+  const ModelSpec spec{.type = ModelType::NETWORK};
+  Builder builder(spec, guessed, {}, true);
+  Network network(builder);
+  define(network);
+  const Builder::Wishes& wishes = builder.wishes;
+  ask_for_labels(wishes, options);
+  if (builder.data.format != io::Format::CSV) return;
+  if (options.cross && !wishes.uses_all)
+    throw OptionError("{.cross} has no effect on this model, which reads its columns one by one");
+
+  options.separate_bags = true;
+  options.keep_numbers = !wishes.as_numbers.empty();
+  options.vectors.insert(options.vectors.end(), wishes.vectors.begin(), wishes.vectors.end());
+  options.shared_vocabularies.insert(options.shared_vocabularies.end(), wishes.shared.begin(), wishes.shared.end());
+  options.columns.clear();
+  for (const io::Schema::Column& column : guessed.columns()) {
+    const std::string& name = column.name;
+    const auto is_this = [&](const std::string& other) { return io::is_one_of(other, {name}); };
+    if (is_this(options.label) || std::ranges::any_of(options.more_labels, is_this, &io::LabelOptions::label) ||
+        std::ranges::any_of(options.vectors, is_this, &io::VectorColumn::name))
+      continue;
+    const bool is_number = wishes.as_numbers.contains(name), is_id = wishes.as_ids.contains(name);
+    const bool is_list = wishes.as_lists.contains(name),
+               is_embedded = wishes.uses_all || wishes.embedded.contains(name);
+    if (is_number || is_id || is_list || is_embedded) options.columns.push_back(name);
+    if (is_list && column.kind != io::ColumnKind::MULTI) options.multi.push_back(name);
+    if (is_number && !is_embedded && !is_id) options.numeric.push_back(name);
+    // A rare value of an ordered column would have no id.
+    if (is_id && !is_number && column.kind == io::ColumnKind::ORDERED) options.categorical.push_back(name);
+  }
+  for (const io::VectorColumn& column : options.vectors) options.columns.push_back(column.name);
+  if (options.columns.empty()) throw Error("the model reads no column");
+}
+
+TableForm form_of_table(const ModelSpec& spec, const io::Schema& schema, std::optional<int64_t> feature, int64_t width,
+                        bool trainable) {
+  using enum Table::Precision;
+  const int64_t rows = feature ? detail::DatasetAccess::data(schema)->columns[*feature].size() : schema.table_rows();
+  TableForm form{std::max<int64_t>(1, rows), {}, {trainable && spec.table_precision != INT8, spec.table_precision}};
+  if (spec.table_precision == INT8 && detail::encoded_bytes(BFLOAT16, width) <= detail::encoded_bytes(INT8, width))
+    form.options.precision = BFLOAT16;
+  if (!schema.is_keyed()) return form;
+  form.keys = spec.keys;
+  form.keys->trainable = form.options.trainable;
+  form.keys->precision = form.options.precision;
+  return form;
+}
+
+void Builder::fail(SourceLocation where, std::string_view function, std::string_view problem) const {
+  throw Error(detail::located(where, function, problem));
+}
+
+int64_t Builder::feature(std::string_view column, std::string_view function, SourceLocation where) const {
+  auto found = std::ranges::find(data.columns, column, &io::ColumnFeature::name);
+  if (found == data.columns.end())
+    found = std::ranges::find_if(data.columns, [&](const auto& one) { return io::is_one_of(one.name, {column}); });
+  if (found != data.columns.end()) return found - data.columns.begin();
+  if (std::ranges::any_of(labels, [&](const auto& one) { return io::is_one_of(one.name, {column}); }))
+    fail(where, function, fmt::format("column {} is a label, so the model may not read it", io::quote(column)));
+  std::vector<std::string> names;
+  for (const io::Schema::Column& one : schema.columns()) names.push_back(one.name);
+  fail(where, function,
+       fmt::format("there is no feature column {}; there are {}", io::quote(column), io::quote_list(names)));
+}
+
+int64_t Builder::label(std::string_view name, std::string_view function, SourceLocation where) {
+  const auto is_this = [&](const std::string& other) { return io::is_one_of(other, {name}); };
+  if (is_planning) {
+    auto& wished = wishes.labels;
+    const auto found = std::ranges::find_if(wished, [&](const auto& one) { return is_this(one.first); });
+    const int64_t position = found - wished.begin();
+    if (found == wished.end()) wished.emplace_back(name, PredictOptions());
+    return position;
+  }
+  if (name.empty()) return 0;
+  const auto found = std::ranges::find_if(labels, is_this, &io::LabelColumn::name);
+  if (found == labels.end()) fail(where, function, fmt::format("the rows have no label {}", io::quote(name)));
+  return found - labels.begin();
+}
+
+Model::Input& Builder::input(Model::Input::Source source, int64_t position, const std::function<Value()>& make) {
+  const auto found = std::ranges::find_if(
+      model.inputs, [&](const Model::Input& one) { return one.source == source && one.position == position; });
+  if (found != model.inputs.end()) return *found;
+  return model.inputs.emplace_back() = {make(), source, position};
+}
+
+Table Builder::table(const std::string& name, std::optional<int64_t> feature, int64_t width,
+                     const TableOptions& options, SourceLocation where) {
+  const TableForm form = form_of_table(spec, schema, feature, width, options.trainable.value_or(true));
+  if (const auto known = model.find<Table>(detail::Access::nodes(model.graph).context.prefix + name)) {
+    if (options.trainable && (detail::as_variable(known)->role == detail::Role::TRAINABLE) != form.options.trainable)
+      fail(where, "table",
+           fmt::format("{} is frozen in one use and not in another; give one of them a name", io::quote(known.name())));
+    return known;
+  }
+  const Initializer initializer = options.initializer.value_or(init::normal(0.01));
+  const Table made = form.keys ? model.graph.keyed_table(name, width, initializer, *form.keys, where)
+                               : model.graph.table(name, form.rows, width, initializer, form.options, where);
+  model.tables.push_back({made, feature});
+  return made;
+}
+
+void Builder::form_groups() {
+  std::vector<Value> left = model.graph.variables();
+  for (auto request = optimizers.rbegin(); request != optimizers.rend(); ++request) {
+    const auto is_named = [&](const Value& variable) {
+      return (variable.name() + '/').starts_with(request->scope + '/');
+    };
+    if (std::ranges::none_of(model.graph.variables(), is_named))
+      fail(request->where, "optimize", fmt::format("no variable's name starts with {}", io::quote(request->scope)));
+    Model::Group& group = model.groups.emplace_back() = {.choice = request->choice};
+    std::ranges::copy_if(left, std::back_inserter(group.variables), is_named);
+    std::erase_if(left, is_named);
+  }
+}
+
+Model Builder::finish(Network& network) {
+  std::ranges::stable_sort(model.outputs, {},
+                           [&](const Model::Output& one) { return one.label.value_or(labels.size()); });
+  if (!labels.empty() && (model.outputs.empty() || model.outputs[0].label != 0))
+    throw Error(fmt::format("the model never calls predict for the label {}", io::quote(labels[0].name)));
+  if (losses.empty()) throw Error("the model has no loss whose weight is above 0");
+  refuse_labels_in_outputs(model);
+  form_groups();
+
+  const NameScope scope(model.graph, "loss");
+  model.objective = losses.size() == 1 ? losses[0] : add_n(losses);
+  if (!model.loss) model.loss = model.objective;
+  for (Dense& some : squares) some = sum(some, 1);
+  if (!squares.empty()) model.penalty = sum(network.weights() * (squares.size() == 1 ? squares[0] : add_n(squares)));
+  return model;
+}
+
+}  // namespace lacuna::models

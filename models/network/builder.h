@@ -1,0 +1,91 @@
+// Running a Definition: to learn which columns it wants, or to make its Model.
+#pragma once
+
+#include <lacuna/models/network.h>
+#include <lacuna/ops/stored_graph.h>
+
+#include <map>
+#include <set>
+
+#include "io/schema/schema.h"
+
+namespace lacuna::models {
+
+/// What training saw of some numbers.
+struct Spread {
+  double mean = 0;
+  double deviation = 1;
+};
+
+/// By position. One that is lacking changes nothing.
+struct Spreads {
+  std::vector<Spread> numbers{};
+  std::vector<Spread> labels{};
+};
+
+Model build_model(const Definition& define, const ModelSpec& spec, const io::Schema& schema,
+                  const Spreads& spreads = {});
+
+/// Makes the options read just the columns and the labels that the definition uses, in the way that it uses them.
+/// `guessed` has the columns that the options give as they are.
+void ask_for_columns(const Definition& define, const io::Schema& guessed, io::SchemaOptions& options);
+
+/// How a table of values is stored in a model of this spec and schema.
+TableForm form_of_table(const ModelSpec& spec, const io::Schema& schema, std::optional<int64_t> feature, int64_t width,
+                        bool trainable);
+
+/// How many numbers a model gives for each example of a label.
+inline int64_t width_of(const io::LabelColumn& label) { return std::max<int64_t>(1, std::ssize(label.classes.all)); }
+
+/// The state behind a Network.
+class Builder {
+ public:
+  /// How a definition has used its columns.
+  struct Wishes {
+    std::set<std::string> embedded, as_numbers, as_ids, as_lists;
+    std::vector<io::VectorColumn> vectors;
+    std::vector<std::vector<std::string>> shared;
+    /// In the order of their first use. The run's own label has an empty name, unless the definition names it.
+    std::vector<std::pair<std::string, PredictOptions>> labels;
+    bool uses_all = false;
+  };
+
+  /// A Builder that `is_planning` has a schema with no values, and takes any column to be what it is asked for.
+  Builder(const ModelSpec& of_spec, const io::Schema& of_schema, Spreads of_rows, bool plans)
+      : spec(of_spec), schema(of_schema), spreads(std::move(of_rows)), is_planning(plans) {}
+
+  [[noreturn]] void fail(SourceLocation where, std::string_view function, std::string_view problem) const;
+  /// The column's position in `data.columns`.
+  int64_t feature(std::string_view column, std::string_view function, SourceLocation where) const;
+  /// The label's position in `labels`.
+  int64_t label(std::string_view name, std::string_view function, SourceLocation where);
+  /// The feed of this source and position, which `make` adds to the graph if it is not there yet.
+  Model::Input& input(Model::Input::Source source, int64_t position, const std::function<Value()>& make);
+  Table table(const std::string& name, std::optional<int64_t> feature, int64_t width, const TableOptions& options,
+              SourceLocation where);
+  /// Adds up the losses, and checks the whole.
+  Model finish(Network& network);
+
+  const ModelSpec& spec;
+  const io::Schema& schema;
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const Spreads spreads;
+  const bool is_planning;
+  std::vector<io::LabelColumn> labels = data.labels();
+
+  Model model;
+  Wishes wishes;
+  std::vector<Dense> losses;
+  std::vector<Dense> squares;
+  struct Request {
+    std::string scope;
+    OptimizerChoice choice;
+    SourceLocation where;
+  };
+  std::vector<Request> optimizers;
+
+ private:
+  void form_groups();
+};
+
+}  // namespace lacuna::models

@@ -1,0 +1,193 @@
+// The functions of a Network that read columns.
+#include <fmt/format.h>
+#include <lacuna/io/plain_text.h>
+#include <lacuna/ops/embedding.h>
+#include <lacuna/ops/layers.h>
+#include <lacuna/ops/math.h>
+#include <lacuna/ops/shape.h>
+
+#include <algorithm>
+
+#include "graph/node.h"
+#include "io/text/text.h"
+#include "models/network/builder.h"
+
+namespace lacuna::models {
+namespace {
+
+using Input = Model::Input;
+
+/// Puts new nodes into the scope "embed/COLUMN", whatever scope the caller is in, and gives them the caller's line.
+class ColumnScope {
+ public:
+  ColumnScope(const Graph& graph, std::string_view column, SourceLocation where)
+      : root_(graph, detail::Context{.where = where}), all_(graph, "embed") {
+    // A variable's name must be UTF-8, and a slash in it would start a scope.
+    std::string name;
+    for (const bool is_utf8 = io::is_utf8(column); const char letter : column) {
+      const bool is_plain = letter != '/' && letter != '%' && (is_utf8 || isascii(letter));
+      name += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", static_cast<unsigned char>(letter));
+    }
+    if (!name.empty()) own_.emplace(graph, name);
+  }
+
+ private:
+  detail::ContextGuard root_;
+  NameScope all_;
+  std::optional<NameScope> own_;
+};
+
+Ids ids_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
+  const io::ColumnFeature& column = builder.data.columns[feature];
+  const ColumnScope scope(builder.model.graph, column.name, where);
+  const auto make = [&] { return builder.model.graph.ids(column.is_companion() ? "bucket" : "id"); };
+  return builder.input(Input::IDS, feature, make).feed.as<Ids>();
+}
+
+Bags bags_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
+  const ColumnScope scope(builder.model.graph, builder.data.columns[feature].name, where);
+  const auto make = [&] { return builder.model.graph.bags("items", {.weighted = true}); };
+  if (builder.data.format != io::Format::CSV) return builder.input(Input::JOINT_BAGS, 0, make).feed.as<Bags>();
+  return builder.input(Input::LIST, feature - builder.data.single_columns(), make).feed.as<Bags>();
+}
+
+Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const TableOptions& options,
+                       SourceLocation where) {
+  // Without vocabularies, a column has no range of rows that could be a table of its own.
+  const bool is_joint = builder.schema.is_hashed() || builder.schema.is_keyed();
+  const int64_t owner = builder.data.owner_of(feature);
+  const io::ColumnFeature& column = builder.data.columns[owner];
+  const ColumnScope scope(builder.model.graph, is_joint ? "" : column.name, where);
+  return builder.table(
+      fmt::format("{}_{}{}", options.name, width, column.is_companion() && !is_joint ? "_buckets" : ""),
+      is_joint ? std::nullopt : std::optional(owner), width, options, where);
+}
+
+/// The position of the vector column of this name, if there is one.
+std::optional<int64_t> find_vector(const std::vector<io::VectorColumn>& all, std::string_view name) {
+  const auto found = std::ranges::find_if(all, [&](const auto& one) { return io::is_one_of(one.name, {name}); });
+  return found == all.end() ? std::nullopt : std::optional(found - all.begin());
+}
+
+}  // namespace
+
+Graph& Network::graph() { return builder_.model.graph; }
+const io::Schema& Network::schema() const { return builder_.schema; }
+
+std::vector<std::string> Network::columns() const {
+  std::vector<std::string> names;
+  for (const io::Schema::Column& column : schema().columns()) names.push_back(column.name);
+  return names;
+}
+
+Dense Network::embed(std::string_view column, int64_t width, const TableOptions& options, SourceLocation where) {
+  if (const std::optional<int64_t> position = find_vector(schema().vectors(), column)) {
+    const io::VectorColumn own = schema().vectors()[*position];
+    const Dense x = vector(column, own.width, where);
+    const ColumnScope scope(graph(), own.name, where);
+    const std::string name = fmt::format("{}_{}", options.name, width);
+    auto map = builder_.model.find<Parameter>(detail::Access::nodes(graph()).context.prefix + name);
+    if (!map)
+      map = graph().parameter(name, {own.width, width}, options.initializer.value_or(init::glorot_uniform()),
+                              {options.trainable.value_or(true)});
+    return matmul(x, map);
+  }
+  const int64_t feature = builder_.feature(column, "embed", where);
+  const io::ColumnFeature& own = builder_.data.columns[feature];
+  builder_.wishes.embedded.insert(own.name);
+  const ColumnScope scope(graph(), own.name, where);
+  const auto rows_of = [&](int64_t one) {
+    const Table table = table_of_feature(builder_, one, width, options, where);
+    const Dense rows = own.is_bag()
+                           ? bag_lookup(table, bags_of_feature(builder_, one, where), {.padding_id = io::kUnseen})
+                           : lookup(table, ids_of_feature(builder_, one, where), {.padding_id = io::kUnseen});
+    if (options.trainable.value_or(true)) penalize(square(rows), where);
+    return rows;
+  };
+  const std::optional<int32_t> companion = builder_.data.companion_of(own.name);
+  return companion ? rows_of(feature) + rows_of(*companion) : rows_of(feature);
+}
+
+Dense Network::number(std::string_view column, SourceLocation where) {
+  const std::vector<io::ColumnFeature>& all = builder_.data.columns;
+  const int64_t feature = builder_.feature(column, "number", where);
+  builder_.wishes.as_numbers.insert(all[feature].name);
+  if (!builder_.is_planning && !(all[feature].keeps_number() && builder_.data.keeps_numbers))
+    builder_.fail(where, "number", fmt::format("column {} is not read as numbers", io::quote(column)));
+  const int64_t position = builder_.is_planning ? feature
+                                                : std::count_if(all.begin(), all.begin() + feature,
+                                                                std::mem_fn(&io::ColumnFeature::keeps_number));
+  const ColumnScope scope(graph(), all[feature].name, where);
+  Input& input = builder_.input(Input::NUMBER, position, [&] { return graph().input("number", {1}); });
+  if (position < std::ssize(builder_.spreads.numbers)) {
+    input.mean = builder_.spreads.numbers[position].mean;
+    input.deviation = builder_.spreads.numbers[position].deviation;
+  }
+  return input.feed.as<Dense>();
+}
+
+Dense Network::vector(std::string_view column, int64_t width, SourceLocation where) {
+  std::vector<io::VectorColumn> all = schema().vectors();
+  std::vector<io::VectorColumn>& wished = builder_.wishes.vectors;
+  if (builder_.is_planning && !find_vector(all, column) && !find_vector(wished, column))
+    wished.push_back({std::string(column), width});
+  all.insert(all.end(), wished.begin(), wished.end());
+  const std::optional<int64_t> position = find_vector(all, column);
+  if (!position || all[*position].width != width)
+    builder_.fail(where, "vector", fmt::format("column {} is not read as {} numbers", io::quote(column), width));
+  const ColumnScope scope(graph(), all[*position].name, where);
+  return builder_.input(Input::VECTOR, *position, [&] { return graph().input("vector", {width}); }).feed.as<Dense>();
+}
+
+Ids Network::ids(std::string_view column, SourceLocation where) {
+  const int64_t feature = builder_.feature(column, "ids", where);
+  const io::ColumnFeature& own = builder_.data.columns[feature];
+  builder_.wishes.as_ids.insert(own.name);
+  if (own.is_bag())
+    builder_.fail(where, "ids", fmt::format("column {} holds lists; use bags, or {{.categorical}}", io::quote(column)));
+  if (!builder_.is_planning && own.is_ordered() && own.min_count > 1)
+    builder_.fail(where, "ids",
+                  fmt::format("column {} holds amounts, most of which have no id; use embed", io::quote(column)));
+  return ids_of_feature(builder_, feature, where);
+}
+
+Bags Network::bags(std::string_view column, SourceLocation where) {
+  const int64_t feature = builder_.feature(column, "bags", where);
+  builder_.wishes.as_lists.insert(builder_.data.columns[feature].name);
+  if (!builder_.is_planning && !builder_.data.columns[feature].is_bag())
+    builder_.fail(where, "bags", fmt::format("column {} is not read as lists", io::quote(column)));
+  return bags_of_feature(builder_, feature, where);
+}
+
+Table Network::table(std::string_view column, int64_t width, const TableOptions& options, SourceLocation where) {
+  const int64_t feature = builder_.feature(column, "table", where);
+  builder_.wishes.embedded.insert(builder_.data.columns[feature].name);
+  return table_of_feature(builder_, feature, width, options, where);
+}
+
+void Network::share(const std::vector<std::string>& columns) { builder_.wishes.shared.push_back(columns); }
+
+Ids Network::joint_ids(SourceLocation where) {
+  builder_.wishes.uses_all = true;
+  if (schema().ids_per_example() == 0) return {};
+  const detail::ContextGuard root(graph(), detail::Context());
+  const auto make = [&] { return graph().ids("ids", {schema().ids_per_example()}, where); };
+  return builder_.input(Input::JOINT_IDS, 0, make).feed.as<Ids>();
+}
+
+Bags Network::joint_bags(std::optional<int64_t> separate, SourceLocation where) {
+  builder_.wishes.uses_all = true;
+  if (!schema().has_bags() && schema().task() != io::Task::RANKING) return {};
+  if (separate && (*separate < 0 || *separate >= builder_.data.separate_bag_count()))
+    builder_.fail(where, "joint_bags", fmt::format("the schema has no separate bags number {}", *separate));
+  const detail::ContextGuard root(graph(), detail::Context());
+  const std::string name = separate ? fmt::format("bags_{}", *separate + 1) : "bags";
+  const auto make = [&] { return graph().bags(name, {.weighted = true}, where); };
+  return builder_.input(separate ? Input::JOINT_LIST : Input::JOINT_BAGS, separate.value_or(0), make).feed.as<Bags>();
+}
+
+Table Network::joint_table(std::string_view name, int64_t width, const Initializer& initializer, SourceLocation where) {
+  return builder_.table(std::string(name), std::nullopt, width, {.initializer = initializer}, where);
+}
+
+}  // namespace lacuna::models

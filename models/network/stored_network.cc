@@ -1,0 +1,245 @@
+#include "models/network/stored_network.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "graph/passes/program.h"
+#include "graph/sources.h"
+#include "io/text/text.h"
+
+namespace lacuna::models {
+namespace {
+
+using Json = nlohmann::json;
+
+/// In the order of Model::Input::Source.
+constexpr std::array<std::string_view, 10> kSourceNames{"joint_ids", "joint_bags", "joint_list", "ids",     "list",
+                                                        "number",    "vector",     "label",      "classes", "weights"};
+
+void require_role(bool holds, std::string_view role) {
+  if (!holds) throw Error(fmt::format("the model's graph does not fit its {}", role));
+}
+
+template <class Enum>
+Enum choice_in(const Json& name, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, name.get<std::string>());
+  if (found == names.end()) throw Error(fmt::format("the model's graph has the unknown role {}", name.dump()));
+  return static_cast<Enum>(found - names.begin());
+}
+
+template <class T>
+std::optional<T> optional_in(const Json& object, const char* key) {
+  return object.contains(key) ? std::optional(object.at(key).get<T>()) : std::nullopt;
+}
+
+/// Returns the roles, in which each value is its position among the roots.
+Json roles_of(const Model& model, const Spreads& spreads, std::vector<Value>& roots) {
+  const auto root = [&](const Value& value) {
+    roots.push_back(value);
+    return roots.size() - 1;
+  };
+  Json roles;
+  for (const char* list : {"inputs", "outputs", "groups", "numbers", "labels"}) roles[list] = Json::array();
+  roles["tables"] = Json::object();
+  for (const Model::Input& input : model.inputs)
+    roles["inputs"].push_back(
+        {{"root", root(input.feed)}, {"source", kSourceNames[input.source]}, {"position", input.position}});
+  for (const auto& [name, value, label] : model.outputs)
+    roles["outputs"].push_back({{"root", root(value)}, {label ? "label" : "name", label ? Json(*label) : Json(name)}});
+  for (const auto& [table, feature] : model.tables) {
+    root(table);
+    Json& role = roles["tables"][table.name()] = Json::object();
+    if (feature) role["column"] = *feature;
+  }
+  for (const auto& [variables, choice] : model.groups) {
+    Json& group = roles["groups"].emplace_back(Json{{"roots", Json::array()}});
+    for (const Value& variable : variables) group["roots"].push_back(root(variable));
+    if (choice.optimizer) group["optimizer"] = kOptimizerNames[static_cast<size_t>(*choice.optimizer)];
+    if (choice.learning_rate) group["learning_rate"] = *choice.learning_rate;
+  }
+  roles["loss"] = root(model.loss);
+  roles["objective"] = root(model.objective);
+  if (model.penalty) roles["penalty"] = root(model.penalty);
+  if (model.clip_norm) roles["clip_norm"] = *model.clip_norm;
+  for (const Spread& spread : spreads.numbers) roles["numbers"].push_back({spread.mean, spread.deviation});
+  for (const Spread& spread : spreads.labels) roles["labels"].push_back({spread.mean, spread.deviation});
+  return roles;
+}
+
+Json parse_roles(const StoredNetwork& network) {
+  constexpr int kDeepest = 8;
+  return Json::parse(network.roles, [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+    require_role(depth < kDeepest, "roles");
+    return true;
+  });
+}
+
+Spreads spreads_in(const Json& roles) {
+  Spreads spreads;
+  for (const Json& pair : roles.at("numbers")) spreads.numbers.push_back({pair.at(0), pair.at(1)});
+  for (const Json& pair : roles.at("labels")) spreads.labels.push_back({pair.at(0), pair.at(1)});
+  return spreads;
+}
+
+/// The type that the input's feed must have, or nothing if the schema has no such input.
+std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& schema) {
+  using enum Model::Input::Source;
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const auto one_of = [&](int64_t count, const Type& type) {
+    return input.position >= 0 && input.position < count ? std::optional(type) : std::nullopt;
+  };
+  const Dim batch = Dim::batch();
+  const Type bags = input.feed.is<Bags>() && input.feed.type().weighted ? input.feed.type() : Type{Kind::BAGS};
+  const std::vector<io::VectorColumn>& vectors = schema.vectors();
+  const int64_t labels = 1 + std::ssize(data.more_labels);
+  switch (input.source) {
+    case JOINT_IDS: return Type::ids({batch, data.ids_per_example()});
+    case JOINT_BAGS: return one_of(schema.has_bags() ? 1 : 0, bags);
+    case JOINT_LIST: return one_of(data.separate_bag_count(), bags);
+    case LIST: return one_of(data.format == io::Format::CSV ? data.separate_bag_count() : 0, bags);
+    case IDS: return one_of(data.single_columns(), Type::ids({batch}));
+    case NUMBER: return one_of(data.keeps_numbers ? schema.numbers_per_example() : 0, Type::dense({batch, 1}));
+    case VECTOR:
+      return one_of(std::ssize(vectors), {}) ? std::optional(Type::dense({batch, vectors[input.position].width}))
+                                             : std::nullopt;
+    case CLASSES: return one_of(labels, Type::ids({batch}));
+    default: return one_of(labels, Type::dense({batch}));
+  }
+}
+
+Model::Output output_in(const Json& role, const Dense& value, const std::vector<io::LabelColumn>& labels) {
+  const Shape& shape = value.shape();
+  require_role(!shape.empty() && shape.size() <= 2 && shape[0] == Dim::batch() &&
+                   (shape.size() == 1 || (shape[1].is_constant() && shape[1].value() > 0)),
+               "outputs");
+  const std::optional<size_t> label = optional_in<size_t>(role, "label");
+  if (!label) return {role.at("name"), value};
+  require_role(*label < labels.size(), "labels");
+  const io::LabelColumn& column = labels[*label];
+  const int64_t width = shape.size() == 1 ? 1 : shape[1].value();
+  if (width > 1 && width < width_of(column))
+    throw Error(fmt::format(
+        "the label {} has the new class {}, but this model's graph has {} outputs for it; list all the classes in "
+        "{{.classes}}, and train a new model with {{.start_from}}",
+        io::quote(column.name), io::quote(column.classes.all[width]), width));
+  require_role(width == width_of(column), "labels");
+  return {column.name.empty() ? "prediction" : column.name, value, *label};
+}
+
+/// All that decides what a model computes and how it trains.
+std::string structure_of(const Model& model) {
+  std::vector<Value> roots;
+  std::string text = roles_of(model, {}, roots).dump();
+  detail::Program program{model.graph};
+  for (const Value& root : roots) program.fetches.push_back(detail::Access::id(root));
+  const std::vector<bool> is_live = detail::live_nodes(program);
+  const detail::Nodes& nodes = program.nodes();
+  for (detail::NodeId id = 0; id < nodes.size(); ++id) {
+    if (!is_live[id]) continue;
+    const detail::Node& node = nodes[id];
+    const auto* variable = node.op_as<detail::Variable>();
+    text += fmt::format("\n{} {} {} {}", node.name, node.op->name(), to_string(node.type),
+                        variable != nullptr ? std::to_string(static_cast<int>(variable->role)) : node.op->attributes());
+    for (const detail::NodeId input : node.inputs) text += ' ' + nodes[input].name;
+  }
+  return text;
+}
+
+void refuse_loose_feeds(const Model& model, const std::vector<Value>& roots) {
+  detail::Program program{model.graph};
+  for (const Value& root : roots) program.fetches.push_back(detail::Access::id(root));
+  std::vector<bool> is_loose = detail::live_nodes(program);
+  for (const Model::Input& input : model.inputs) is_loose[detail::Access::id(input.feed)] = false;
+  for (detail::NodeId id = 0; id < program.nodes().size(); ++id) {
+    if (const detail::Node& node = program.nodes()[id]; is_loose[id] && node.op_as<detail::Placeholder>() != nullptr)
+      throw Error(detail::located(
+          node, fmt::format("no column feeds {}; read columns through the Network", io::quote(node.name))));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const StoredNetwork> store_network(const Definition& define, const ModelSpec& spec,
+                                                   const io::Schema& schema, const Spreads& spreads) {
+  const Model model = build_model(define, spec, schema, spreads);
+  std::vector<Value> roots;
+  const Json roles = roles_of(model, spreads, roots);
+  refuse_loose_feeds(model, roots);
+  return std::make_shared<const StoredNetwork>(StoredNetwork{save_graph(roots), roles.dump()});
+}
+
+Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  const Json roles = parse_roles(*spec.network);
+  std::vector<std::pair<std::string, std::optional<int64_t>>> tables;
+  const auto fit_table = [&](const std::string& name, int64_t width, TableForm& form) {
+    if (!roles.at("tables").contains(name)) return;
+    const std::optional<int64_t> feature = optional_in<int64_t>(roles["tables"][name], "column");
+    require_role(!feature || (*feature >= 0 && *feature < std::ssize(data.columns)), "columns");
+    form = form_of_table(spec, schema, feature, width, form.options.trainable);
+    tables.emplace_back(name, feature);
+  };
+  const LoadedGraph loaded = load_graph(spec.network->graph, {fit_table});
+  const auto root = [&](const Json& position) {
+    require_role(position.get<size_t>() < loaded.roots.size(), "roles");
+    return loaded.roots[position.get<size_t>()];
+  };
+  const auto scalar = [&](const char* role) {
+    require_role(root(roles.at(role)).type() == Type::dense({}), role);
+    return root(roles.at(role)).as<Dense>();
+  };
+
+  Model model;
+  model.graph = loaded.graph;
+  for (const auto& [name, feature] : tables) model.tables.push_back({model.find<Table>(name), feature});
+  const Spreads spreads = spreads_in(roles);
+  for (const Json& role : roles.at("inputs")) {
+    Model::Input& input = model.inputs.emplace_back() = {
+        root(role.at("root")), choice_in<Model::Input::Source>(role.at("source"), kSourceNames), role.at("position")};
+    require_role(detail::Access::node(input.feed).op_as<detail::Placeholder>() != nullptr &&
+                     type_of_input(input, schema) == input.feed.type(),
+                 "columns");
+    if (input.source != Model::Input::NUMBER) continue;
+    require_role(input.position < std::ssize(spreads.numbers), "numbers");
+    input.mean = spreads.numbers[input.position].mean;
+    input.deviation = spreads.numbers[input.position].deviation;
+  }
+  const std::vector<io::LabelColumn> labels = data.labels();
+  for (const Json& role : roles.at("outputs")) {
+    require_role(root(role.at("root")).is<Dense>(), "outputs");
+    model.outputs.push_back(output_in(role, root(role.at("root")).as<Dense>(), labels));
+  }
+  require_role(!model.outputs.empty() && model.outputs[0].label == 0, "labels");
+  for (const Json& role : roles.at("groups")) {
+    Model::Group& group = model.groups.emplace_back();
+    for (const Json& position : role.at("roots")) group.variables.push_back(root(position));
+    if (role.contains("optimizer"))
+      group.choice.optimizer = choice_in<OptimizerType>(role["optimizer"], kOptimizerNames);
+    group.choice.learning_rate = optional_in<double>(role, "learning_rate");
+  }
+  model.loss = scalar("loss");
+  model.objective = scalar("objective");
+  if (roles.contains("penalty")) model.penalty = scalar("penalty");
+  model.clip_norm = optional_in<double>(roles, "clip_norm");
+  return model;
+} catch (const Json::exception& error) {
+  throw Error(fmt::format("the roles of the model's graph are damaged: {}", error.what()));
+}
+
+bool defines_network(const Definition& define, const ModelSpec& spec, const io::Schema& schema) {
+  const std::string stored = structure_of(load_network(spec, schema));
+  try {
+    ModelSpec own = spec;
+    own.network = store_network(define, spec, schema, spreads_in(parse_roles(*spec.network)));
+    return structure_of(load_network(own, schema)) == stored;
+  } catch (const Error&) {
+    // It asks for a column or a label that the stored model lacks.
+    return false;
+  }
+}
+
+}  // namespace lacuna::models
