@@ -1,5 +1,5 @@
 // An op of your own, whole: the Huber loss, which is quadratic near zero and linear beyond `delta`. The example checks
-// its gradient, then fits a line through generated points of which every tenth is a wild outlier.
+// its gradient, stores its graph, then fits a line through generated points of which every tenth is a wild outlier.
 #include <lacuna/lacuna.h>
 
 #include <cmath>
@@ -30,6 +30,9 @@ struct Huber final : Op {
   bool is_random() const override { return false; }
   bool separates_examples(Inference& /*in*/) const override { return true; }
 
+  // Optional: this shows the field in dumps, and lets a graph with the op be stored.
+  OpSettings settings() override { return {{"delta", &delta}}; }
+
   float delta;
 };
 
@@ -54,6 +57,10 @@ int main() {
   const GradientCheck check = check_gradients(loss, {slope, intercept}, {{x, xs}, {y, ys}});
   std::cout << "gradient check " << (check ? "passed" : "FAILED") << "; worst is " << check.message << '\n';
   if (!check) return 1;
+
+  register_op(Huber(1));  // Needed only to save or load a graph.
+  const LoadedGraph loaded = load_graph(save_graph({loss}));
+  std::cout << "stored and loaded " << loaded.graph.size() << " nodes\n";
 
   Runtime runtime(graph);
   Step step = runtime.compile({}, optim::Momentum({.learning_rate = 0.1}).minimize(loss));

@@ -24,6 +24,24 @@ Value add_source(const Graph& graph, std::string_view function, std::string_view
   return detail::add_named(graph, std::move(op), {}, full_name, where);
 }
 
+/// In a shared NameScope, a variable that is already there stands in for the new one.
+Value add_variable(const Graph& graph, std::string_view function, std::string_view name,
+                   const std::shared_ptr<const detail::Variable>& op, SourceLocation where) {
+  const detail::Nodes& nodes = Access::nodes(graph);
+  const std::string full_name = nodes.context.prefix + std::string(name);
+  const bool may_share = nodes.context.shared_names && nodes.context.shared_names->insert(full_name).second;
+  if (!may_share || !nodes.has_name(full_name)) return add_source(graph, function, name, op, where);
+  const detail::Node& first = nodes[nodes.named(full_name)];
+  const auto* variable = first.op_as<detail::Variable>();
+  if (variable == nullptr || !variable->is_like(*op)) {
+    nodes.fail(where, function,
+               fmt::format("\"{}\" cannot be shared: this asks for {{{}}}, but {} made another, {} {{{}}}", full_name,
+                           op->attributes(), detail::file_and_line(first.where), to_string(first.type),
+                           first.op->attributes()));
+  }
+  return Access::value(graph, nodes.named(full_name));
+}
+
 Value add_feed(const Graph& graph, std::string_view function, std::string_view name, Type type, SourceLocation where) {
   for (const Dim& dim : type.shape) {
     if (dim.is_constant() || detail::as_symbol(dim)) continue;
@@ -100,12 +118,13 @@ Update::Update(std::initializer_list<Update> parts) {
   for (const Update& part : parts) writes_.insert(writes_.end(), part.writes_.begin(), part.writes_.end());
 }
 
-NameScope::NameScope(const Graph& graph, std::string_view name) {
+NameScope::NameScope(const Graph& graph, std::string_view name, NameScopeOptions options) {
   detail::Context context = Access::nodes(graph).context;
   context.prefix += fmt::format("{}/", name);
   std::vector<std::string> names = context.scope ? *context.scope : std::vector<std::string>();
   names.emplace_back(name);
   context.scope = std::make_shared<const std::vector<std::string>>(std::move(names));
+  if (options.shared) context.shared_names = std::make_shared<std::set<std::string>>();
   guard_ = std::make_unique<detail::ContextGuard>(graph, std::move(context));
 }
 
@@ -143,7 +162,7 @@ Parameter Graph::parameter(std::string_view name, const Shape& shape, const Init
   if (options.precision != Table::Precision::FLOAT32)
     nodes_->fail(where, "parameter", "a parameter is float32; only a table can have another precision");
   auto op = std::make_shared<detail::Variable>(Type::dense(shape), lengths, initializer.values_, role_of(options));
-  return add_source(*this, "parameter", name, std::move(op), where).as<Parameter>();
+  return add_variable(*this, "parameter", name, op, where).as<Parameter>();
 }
 
 Table Graph::table(std::string_view name, int64_t rows, int64_t row_width, const Initializer& initializer,
@@ -154,7 +173,7 @@ Table Graph::table(std::string_view name, int64_t rows, int64_t row_width, const
   const Type type{.kind = Kind::TABLE, .shape = {row_width}};
   auto op = std::make_shared<detail::Variable>(type, lengths, initializer.values_, role_of(options));
   op->precision = options.precision;
-  return add_source(*this, "table", name, std::move(op), where).as<Table>();
+  return add_variable(*this, "table", name, op, where).as<Table>();
 }
 
 Table Graph::keyed_table(std::string_view name, int64_t row_width, const Initializer& initializer,
@@ -175,7 +194,7 @@ Table Graph::keyed_table(std::string_view name, int64_t row_width, const Initial
                                                role_of({options.trainable}));
   op->keys = options;
   op->precision = options.precision;
-  return add_source(*this, "keyed_table", name, std::move(op), where).as<Table>();
+  return add_variable(*this, "keyed_table", name, op, where).as<Table>();
 }
 
 Dense Graph::constant(double scalar, SourceLocation where) {
@@ -200,6 +219,12 @@ std::vector<Value> Graph::variables() const {
     if (variable != nullptr && variable->role != detail::Role::OPTIMIZER_STATE)
       found.push_back(Access::value(*this, id));
   }
+  return found;
+}
+
+std::vector<Value> Graph::trainable_variables() const {
+  std::vector<Value> found = variables();
+  std::erase_if(found, [](const Value& value) { return detail::as_variable(value)->role != detail::Role::TRAINABLE; });
   return found;
 }
 

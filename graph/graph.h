@@ -168,11 +168,18 @@ struct BagsOptions {
   bool weighted = false;
 };
 
+struct NameScopeOptions {
+  /// True shares weights. Asking for a parameter or a table that the graph already has under that name then returns it,
+  /// provided that the shape, the initializer and the options are the same. Asking for one name twice during the life
+  /// of one NameScope is still an Error.
+  bool shared = false;
+};
+
 /// While a NameScope exists, the names of new nodes start with "name/". Pictures draw those nodes in one box. Scopes
 /// nest.
 class [[nodiscard]] NameScope {
  public:
-  NameScope(const Graph& graph, std::string_view name);
+  NameScope(const Graph& graph, std::string_view name, NameScopeOptions options = {});
   NameScope(const NameScope&) = delete;
   NameScope& operator=(const NameScope&) = delete;
   ~NameScope();
@@ -214,6 +221,8 @@ class Graph {
 
   /// The parameters and tables, frozen ones too, in the order they were made. Optimizer state is not among them.
   std::vector<Value> variables() const;
+  /// Those of `variables` that are not frozen.
+  std::vector<Value> trainable_variables() const;
   /// The number of nodes.
   size_t size() const;
 

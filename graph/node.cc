@@ -59,10 +59,10 @@ NodeId Nodes::add(std::shared_ptr<const Op> op, std::vector<NodeId> inputs, cons
 
 NodeId Nodes::append(Node node) {
   if (size() == std::numeric_limits<NodeId>::max()) throw Error("a graph holds fewer than 2^31 nodes");
-  if (const auto taken = name_uses_.find(node.name); taken != name_uses_.end()) {
-    while (has_name(node.name)) node.name = fmt::format("{}_{}", taken->first, ++taken->second);
+  if (const auto taken = names_.find(node.name); taken != names_.end()) {
+    while (has_name(node.name)) node.name = fmt::format("{}_{}", taken->first, ++taken->second.repeats);
   }
-  name_uses_.emplace(node.name, 0);
+  names_.emplace(node.name, NameUse{size()});
   node.depth = 0;
   for (const NodeId input : node.inputs) node.depth = std::max(node.depth, nodes_[input].depth + 1);
   nodes_.push_back(std::move(node));

@@ -77,6 +77,8 @@ struct Context {
   std::optional<SourceLocation> where{};
   std::string_view part_of{};
   NodeId differentiates = kNoNode;
+  /// Inside a shared NameScope, the names of the variables that have been asked for since the scope began.
+  std::shared_ptr<std::set<std::string>> shared_names{};
 };
 
 class Nodes {
@@ -89,7 +91,9 @@ class Nodes {
   NodeId add(std::shared_ptr<const Op> op, std::vector<NodeId> inputs, const std::string& name, SourceLocation where);
   /// Adds a node whose type is already set. Passes use this to copy a node from another graph.
   NodeId append(Node node);
-  bool has_name(const std::string& name) const { return name_uses_.contains(name); }
+  bool has_name(const std::string& name) const { return names_.contains(name); }
+  /// The name must be taken.
+  NodeId named(const std::string& name) const { return names_.at(name).node; }
 
   /// A copy of `text` that lives as long as the graph. A loaded node's `where` and `part_of` point into such copies.
   const std::string& keep_text(const std::string& text) { return *texts_.insert(text).first; }
@@ -105,8 +109,14 @@ class Nodes {
   std::optional<Graph> original;
 
  private:
+  struct NameUse {
+    NodeId node;
+    /// The last number that was appended to the name for another node.
+    int64_t repeats = 0;
+  };
+
   std::deque<Node> nodes_;
-  std::unordered_map<std::string, int64_t> name_uses_;
+  std::unordered_map<std::string, NameUse> names_;
   std::set<std::string> texts_;
 };
 

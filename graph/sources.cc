@@ -20,6 +20,12 @@ std::string Variable::attributes() const {
   return role == Role::FROZEN ? text + ", frozen" : text;
 }
 
+bool Variable::is_like(const Variable& other) const {
+  const auto &values = initial->values, &other_values = other.initial->values;
+  return kind() == other.kind() && attributes() == other.attributes() &&
+         (!values || !other_values || *values == *other_values);
+}
+
 bool Variable::request(Rows wanted) const {
   Rows decided = Rows::UNDECIDED;
   return rows_.compare_exchange_strong(decided, wanted) || decided == wanted;

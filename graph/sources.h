@@ -71,6 +71,9 @@ struct Variable final : Source {
   std::string_view name() const override { return "variable"; }
   std::string attributes() const override;
 
+  /// True if the two have the same kind, shape, initializer and options.
+  bool is_like(const Variable& other) const;
+
   enum class Rows { UNDECIDED, ADJACENT, BESIDE_STATE };
   /// Asks that a table's rows may lie in this way, in every Store. The first request decides for good. Returns whether
   /// the decision is `wanted`.

@@ -135,9 +135,7 @@ Update Optimizer::minimize(Dense loss, const std::vector<Value>& variables, Sour
 
 std::vector<Gradient> Optimizer::compute_gradients(Dense loss, SourceLocation where) const {
   const detail::Composite call("compute_gradients", {loss}, where);
-  std::vector<Value> variables = call.graph().variables();
-  std::erase_if(variables,
-                [](const Value& value) { return detail::as_variable(value)->role != detail::Role::TRAINABLE; });
+  const std::vector<Value> variables = call.graph().trainable_variables();
   std::vector<Gradient> gradients = detail::marked_gradients(loss, variables, state_->aggregation_method);
   if (gradients.empty()) call.fail("the loss depends on no trainable parameter or table");
   return gradients;

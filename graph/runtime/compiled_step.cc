@@ -23,7 +23,7 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Progra
   fetch_places_.resize(written_.fetches.size());
   std::iota(fetch_places_.begin(), fetch_places_.end(), 0);
   std::ranges::sort(fetch_places_, {}, [this](size_t place) { return written_.fetches[place]; });
-  for (const size_t place : fetch_places_) fetches_.push_back(Access::value(written_.graph, written_.fetches[place]));
+  for (const size_t place : fetch_places_) fetches_.push_back(Access::value(state_->graph, written_.fetches[place]));
   for (const Executable::VariableUse& variable : executable_.variables) {
     store.require_restored(variable.stored);
     // A step that was compiled before `use` reads its tables whole, so they must stay so.

@@ -23,7 +23,7 @@ namespace lacuna::detail {
 
 class CompiledStep {
  public:
-  /// `written` is the program on the user's graph, and `compiled` is what the passes made of it.
+  /// `written` is the program on the user's graph or a copy of it, and `compiled` is what the passes made of it.
   CompiledStep(std::shared_ptr<State> state, Program written, Program compiled,
                std::unique_ptr<DistributedStep> distributed, Store::Updater& store);
 

@@ -2,6 +2,7 @@
 #include <lacuna/graph/runtime/runtime.h>
 
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 
 #include "graph/marker.h"
@@ -19,6 +20,26 @@
 namespace lacuna {
 namespace {
 
+/// Adds the updates that the live ByMode nodes ask for. A shared layer has an update of one variable for each use. They
+/// become one update, with the next value from each.
+void add_running_averages(detail::Program& program) {
+  const std::vector<bool> live = detail::live_nodes(program);
+  std::map<detail::NodeId, std::vector<detail::NodeId>> updates_of;
+  for (detail::NodeId id = 0; id < program.nodes().size(); ++id) {
+    const auto* choice = program.nodes()[id].op_as<detail::ByMode>();
+    if (live[id] && choice != nullptr && choice->update != detail::kNoNode)
+      updates_of[program.nodes()[choice->update].inputs[0]].push_back(choice->update);
+  }
+  if (std::ranges::any_of(updates_of, [](const auto& each) { return each.second.size() > 1; }))
+    program.graph = detail::Nodes::copy(program.graph);
+  for (const auto& [variable, updates] : updates_of) {
+    detail::Nodes& nodes = detail::Access::nodes(program.graph);
+    detail::Node joint = nodes[updates[0]];
+    for (const detail::NodeId other : std::span(updates).subspan(1)) joint.inputs.push_back(nodes[other].inputs[1]);
+    program.writes.push_back(updates.size() == 1 ? updates[0] : nodes.append(std::move(joint)));
+  }
+}
+
 detail::Program program_for(const detail::State& state, const std::vector<Value>& fetches, const Update& update,
                             bool training) {
   detail::Program program{.graph = state.graph, .training = training};
@@ -28,21 +49,15 @@ detail::Program program_for(const detail::State& state, const std::vector<Value>
     if (fetch.is<Bags>()) throw Error(fmt::format("the bags \"{}\" cannot be fetched", fetch.name()));
   }
   std::unordered_set<detail::NodeId> written;
-  const auto add_write = [&](detail::NodeId id) {
-    program.writes.push_back(id);
-    const detail::Node& node = program.nodes()[id];
-    if (written.insert(node.inputs[0]).second) return;
+  for (const Value& write : detail::Access::writes(update)) {
+    program.writes.push_back(state.node_of(write));
+    const detail::Node& node = detail::Access::node(write);
+    if (written.insert(node.inputs[0]).second) continue;
     throw Error(detail::located(
         node, fmt::format("\"{}\" would be updated twice in one step; give each optimizer its own variables",
                           program.nodes()[node.inputs[0]].name)));
-  };
-  for (const Value& write : detail::Access::writes(update)) add_write(state.node_of(write));
-  if (!training) return program;
-  const std::vector<bool> live = detail::live_nodes(program);
-  for (detail::NodeId id = 0; id < program.nodes().size(); ++id) {
-    const auto* choice = program.nodes()[id].op_as<detail::ByMode>();
-    if (live[id] && choice != nullptr && choice->update != detail::kNoNode) add_write(choice->update);
   }
+  if (training) add_running_averages(program);
   return program;
 }
 

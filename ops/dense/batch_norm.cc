@@ -3,7 +3,6 @@
 #include <lacuna/ops/nn.h>
 #include <lacuna/ops/shape.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "graph/marker.h"
@@ -19,6 +18,11 @@ namespace {
 /// Passes on input 0, which is the next value of the variable that is input 1. Refuses the step unless it is finite.
 struct CheckAverage final : Builtin {
   std::string_view name() const override { return "check_finite"; }
+  /// An update must not read the memory of a variable, which another update may be writing.
+  void restore(Inference& in) override {
+    const auto* maker = Access::input(in, 0).op_as<Builtin>();
+    if (maker == nullptr || !maker->is_selection()) in.fail("input 0 must be a where");
+  }
   Type infer(Inference& in) const override {
     if (in.dense(0) != in.dense(1)) in.fail("shapes differ");
     return in.type(0);
@@ -36,12 +40,13 @@ struct CheckAverage final : Builtin {
   }
 };
 
-/// Sets the variable that is input 0 to input 1.
+/// Sets the variable that is input 0 to the mean of the other inputs. There are several only if a layer is shared.
 struct Assign final : Builtin {
   std::string_view name() const override { return "assign"; }
   void restore(Inference& in) override {
     const auto* variable = Access::input(in, 0).op_as<Variable>();
     if (variable == nullptr || variable->role != Role::FROZEN) in.fail("input 0 must be a frozen parameter");
+    if (Access::input(in, 1).op_as<CheckAverage>() == nullptr) in.fail("input 1 must be a check_finite");
   }
   Type infer(Inference& in) const override {
     if (in.dense(0) != in.dense(1)) in.fail("shapes differ");
@@ -49,7 +54,13 @@ struct Assign final : Builtin {
   }
   bool equals(const Op& /*other*/) const override { return false; }
   void run(Kernel& kernel) const override {
-    std::ranges::copy(kernel.input(1).values, frame_of(kernel).input(0).floats);
+    const Frame& frame = frame_of(kernel);
+    const auto nexts = frame.inputs.subspan(1);
+    for (int64_t i = 0; i < frame.input(1).size; ++i) {
+      double total = 0;
+      for (const Slot* next : nexts) total += next->floats[i];
+      frame.input(0).floats[i] = static_cast<float>(total / static_cast<double>(nexts.size()));
+    }
   }
 };
 

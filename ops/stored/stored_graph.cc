@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <lacuna/ops/stored_graph.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -181,6 +182,11 @@ class GraphReader {
     Node node{.op = op, .name = line.name, .where = *nodes_.context.where, .part_of = nodes_.context.part_of};
     for (const int64_t input : line.inputs) node.inputs.push_back(value_number(input));
     Inference in(nodes_, node);
+    // The passes know an optimizer's nodes and a strategy's by their phase.
+    const auto is_table = [&](NodeId input) { return nodes_[input].type.kind == Kind::TABLE; };
+    if (line.phase == Phase::COMMUNICATION ||
+        (line.phase == Phase::UPDATE && std::ranges::any_of(node.inputs, is_table)))
+      in.fail("the node cannot have that phase");
     if (auto* const builtin = dynamic_cast<Builtin*>(op.get())) builtin->restore(in);
     nodes_.add(op, node.inputs, node.name, node.where);
   }

@@ -53,6 +53,29 @@ TEST(BatchNormOnRanks, WithBatchesOfTheirOwnPoolTheRunningStatistics) {
   });
 }
 
+TEST(BatchNormOnRanks, MayBeSharedAndComeFromAStoredGraph) {
+  for (const bool shards : {false, true}) {
+    on_ranks(2, [&](const World& world) {
+      Graph written;
+      const Dense x = written.input("x", {1});
+      const Ids ids = written.ids("ids");
+      const auto tower = [&](const Dense& input) {
+        const NameScope scope(written, "tower", {.shared = true});
+        return nn::batch_norm("norm", input + lookup(written.table("table", 9, 1, init::zeros()), ids), {.decay = 0});
+      };
+      const Dense first = tower(x);
+      const LoadedGraph loaded = load_graph(save_graph({x, ids, sum(first + tower(3 * x))}));
+      Runtime runtime(loaded.graph, {.threads = 1});
+      runtime.use(shards ? distributed::sharded(world, {.min_bytes = 0}) : distributed::allreduce(world));
+      runtime.compile({}, optim::Sgd().minimize(loaded.roots[2].as<Dense>()))(
+          {{loaded.roots[0].as<Dense>(), Floats{1, 5}}, {loaded.roots[1].as<Ids>(), Ints{0, 1}}});
+      const Floats weights = all_weights(runtime, loaded.graph);
+      // The means are 3 and 9, and the variances 8 and 72.
+      EXPECT_THAT(Floats(weights.end() - 2, weights.end()), near({6, 40}));
+    });
+  }
+}
+
 TEST(BatchNormOnRanks, AllRanksRefuseABadBatchAndGoOn) {
   for (const bool shards : {false, true}) {
     on_ranks(2, [&](const World& world) {

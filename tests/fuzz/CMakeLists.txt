@@ -10,6 +10,7 @@ function(lacuna_fuzzer name)
 endfunction()
 
 lacuna_fuzzer(checkpoint)
+lacuna_fuzzer(graph)
 lacuna_fuzzer(messages)
 lacuna_fuzzer(packets)
 lacuna_fuzzer(text)
