@@ -302,5 +302,18 @@ TEST_F(Onnx, AShardedRuntimeIsRefused) {
   });
 }
 
+TEST_F(Onnx, ExportsALoadedGraphAsItDoesTheOriginal) {
+  const auto exported = [](const Value& output) {
+    interop::save_onnx(Runtime(output.graph()), {output}, "stored.onnx");
+    return read_file("stored.onnx");
+  };
+  for (const OpCase& op : op_cases()) {
+    const OpInstance instance(op, 3);
+    EXPECT_TRUE(exported(load_graph(save_graph({instance.output, instance.example, instance.id})).roots[0]) ==
+                exported(instance.output))
+        << op.name;
+  }
+}
+
 }  // namespace
 }  // namespace lacuna::test
