@@ -103,7 +103,8 @@ struct Model {
   /// A table whose rows stand for values of the schema.
   struct ValueTable {
     Table table{};
-    /// Its column's position in the schema. A joint table has none, and holds the rows of every column.
+    /// Its column's position in the schema. Row 0 then stands for strangers, and the column's values follow it. A joint
+    /// table has no position, and holds the rows of every column.
     std::optional<int64_t> feature{};
   };
 
@@ -162,8 +163,8 @@ class Feeder {
     Model::Input input;
     /// How many ids or numbers an example has in the batch.
     int64_t width = 0;
-    /// The joint number of the column's first row.
-    int64_t first_row = 0;
+    /// If the column has a table of its own, the joint number of its first value.
+    std::optional<int64_t> first_row{};
     std::vector<int64_t> ids{};
     std::vector<float> floats{};
   };

@@ -51,14 +51,15 @@ class Network {
   std::vector<std::string> columns() const;
 
   /// [batch, width], for a column of any kind: its value's row, its bucket's, the mean of a list's rows, or a linear
-  /// map of a vector. A value that training did not see gives zeros, and training learns what those stand for.
+  /// map of a vector. A value that training did not see gets a row that has learnt what strangers are like.
   Dense embed(std::string_view column, int64_t width, const TableOptions& options = {}, SourceLocation where = {});
   /// [batch, 1]: the number's distance from the training rows' mean, in deviations. A missing number gives 0.
   Dense number(std::string_view column, SourceLocation where = {});
   /// [batch, width], for a column whose cells are lists of so many numbers. A missing cell gives zeros.
   Dense vector(std::string_view column, int64_t width, SourceLocation where = {});
 
-  // These three are the parts of `embed`. Look the ids up with {.padding_id = io::kUnseen}.
+  // These three are the parts of `embed`. Look the ids up with {.padding_id = io::kUnseen}, which a hashed or keyed
+  // model needs.
 
   /// [batch]
   Ids ids(std::string_view column, SourceLocation where = {});

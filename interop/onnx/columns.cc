@@ -91,8 +91,8 @@ class ColumnEncoder {
 
  private:
   Name own_rows(int64_t position, const Name& rows) {
-    const Name first = onnx_.integer(first_rows_[schema_.owner_of(position)]);
-    return onnx_.add("Max", {onnx_.add("Sub", {rows, first}), onnx_.integer(io::kUnseen)});
+    const Name first = onnx_.integer(first_rows_[schema_.owner_of(position)] - 1);
+    return onnx_.add("Max", {onnx_.add("Sub", {rows, first}), onnx_.integer(0)});
   }
 
   Name scaled_number(const models::Model::Input& input) {

@@ -89,8 +89,11 @@ std::optional<TableGrowth> growth_of(const Archive& archive, const VariableInfo&
   if (shape.size() != 2 || variable.shape.size() != 2) return std::nullopt;
   const int64_t rows = shape[tensor.transposed ? 1 : 0];
   if (rows >= variable.rows()) return std::nullopt;
-  if (rows == of_schema.old_rows && variable.rows() == of_schema.new_rows && !tensor.transposed) return of_schema;
-  if (options.grow_tables && variable.is_table) return TableGrowth{rows, variable.rows(), {{.count = rows}}};
+  const bool is_own = of_schema.own_prefix && variable.name.starts_with(*of_schema.own_prefix);
+  if (rows == of_schema.old_rows && variable.rows() == of_schema.new_rows && !tensor.transposed && !is_own)
+    return of_schema;
+  if ((options.grow_tables || is_own) && variable.is_table)
+    return TableGrowth{rows, variable.rows(), {{.count = rows}}};
   return std::nullopt;
 }
 

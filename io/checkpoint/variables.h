@@ -56,6 +56,8 @@ struct TableGrowth {
   int64_t new_rows = 0;
   /// The moves, in the order of the rows. A row that no move fills keeps its current value, or gets its initial value.
   std::vector<Move> moves{};
+  /// The tables whose names start with this only gain rows at their end, whatever their size.
+  std::optional<std::string> own_prefix{};
 };
 
 struct Loading {

@@ -66,7 +66,7 @@ Embeddings::Embeddings(ModelFile file, const EmbeddingOptions& options)
   std::tie(first_row_, end) =
       feature ? std::pair(firsts[*feature], firsts[*feature + 1]) : rows_of_column(file_.schema(), options.column);
   size_ = end - first_row_;
-  first_in_table_ = feature ? 0 : first_row_;
+  first_in_table_ = feature ? 1 : first_row_;
   if (file_.schema().task() == io::Task::RANKING) ranking_ = Predictor::load(file_);
   if (!table_.is_keyed()) return;
   file_.load_weights(runtime_.emplace(model_.graph, RuntimeOptions{.threads = 1}));

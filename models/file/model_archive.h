@@ -44,7 +44,7 @@ class ModelArchive {
   /// The last delta, or else the full save. It says how far training has come.
   const io::Archive& newest() const { return files.newest(); }
   /// Loads the variables of the file and its deltas into `runtime`. `grown` must be `schema`, or extend it.
-  void load(Runtime& runtime, const io::Schema& grown, io::LoadOptions options) const;
+  void load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const;
   /// Fills `out`, whose shape is set, straight from the file. The first call verifies the file.
   void read(const Value& variable, int64_t first_row, Tensor<float>& out) const;
 

@@ -98,10 +98,10 @@ Model ModelArchive::model(const ModelSpec& form) const try { return {form, schem
   archive.fail(error.what());
 }
 
-void ModelArchive::load(Runtime& runtime, const io::Schema& grown, io::LoadOptions options) const {
-  // A column's own table gains rows at its end.
-  options.grow_tables = spec.network && grown.table_rows() > schema.table_rows();
-  io::load_variables(runtime, files, options, {io::growth_between(schema, grown, archive), is_packed()});
+void ModelArchive::load(Runtime& runtime, const io::Schema& grown, const io::LoadOptions& options) const {
+  io::TableGrowth growth = io::growth_between(schema, grown, archive);
+  if (spec.network && has_own_tables(schema)) growth.own_prefix = "embed/";
+  io::load_variables(runtime, files, options, {growth, is_packed()});
 }
 
 void ModelArchive::read(const Value& variable, int64_t first_row, Tensor<float>& out) const {

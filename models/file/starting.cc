@@ -19,7 +19,7 @@ namespace {
 class FeatureRows {
  public:
   FeatureRows(const io::Schema& of_schema, const Model::ValueTable& one, int64_t of_feature)
-      : schema(of_schema), table(one.table), feature(of_feature), first_(one.feature ? firsts_[feature] : 0) {}
+      : schema(of_schema), table(one.table), feature(of_feature), first_(one.feature ? firsts_[feature] - 1 : 0) {}
 
   bool has_vocabulary() const { return !schema.is_hashed() && !schema.is_keyed(); }
   int64_t of_text(std::string_view text) const { return own(schema.row(column.name, text)); }
@@ -134,6 +134,7 @@ class Donor {
         if (to.feature.value_or(own) == own && from.feature.value_or(other) == other)
           pair_rows({schema, to, own}, {file_.schema(), from, other}, copy);
       }
+      if (to.feature && from.feature && to.table.name() == from.table.name()) copy(0, 0);
       if ((now.hash_rows == 0 && !now.is_keyed) || !numbers_values_alike(now, old)) continue;
       for (int64_t row = 0; row < now.hash_rows; ++row) copy(row, row);
       for (const int64_t key : old.is_keyed ? runtime_.keys(from.table) : std::vector<int64_t>()) copy(key, key);

@@ -89,7 +89,8 @@ void ask_for_columns(const Definition& define, const io::Schema& guessed, io::Sc
 TableForm form_of_table(const ModelSpec& spec, const io::Schema& schema, std::optional<int64_t> feature, int64_t width,
                         bool trainable) {
   using enum Table::Precision;
-  const int64_t rows = feature ? detail::DatasetAccess::data(schema)->columns[*feature].size() : schema.table_rows();
+  const int64_t rows =
+      feature ? detail::DatasetAccess::data(schema)->columns[*feature].size() + 1 : schema.table_rows();
   TableForm form{std::max<int64_t>(1, rows), {}, {trainable && spec.table_precision != INT8, spec.table_precision}};
   if (spec.table_precision == INT8 && detail::encoded_bytes(BFLOAT16, width) <= detail::encoded_bytes(INT8, width))
     form.options.precision = BFLOAT16;

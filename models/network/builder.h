@@ -30,6 +30,11 @@ Model build_model(const Definition& define, const ModelSpec& spec, const io::Sch
 /// `guessed` has the columns that the options give as they are.
 void ask_for_columns(const Definition& define, const io::Schema& guessed, io::SchemaOptions& options);
 
+/// Without vocabularies, a column has no range of rows that could be a table of its own.
+inline bool has_own_tables(const io::Schema& schema) {
+  return !schema.is_hashed() && !schema.is_keyed() && detail::DatasetAccess::data(schema)->format == io::Format::CSV;
+}
+
 /// How a table of values is stored in a model of this spec and schema.
 TableForm form_of_table(const ModelSpec& spec, const io::Schema& schema, std::optional<int64_t> feature, int64_t width,
                         bool trainable);

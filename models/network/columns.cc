@@ -53,8 +53,7 @@ Bags bags_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
 
 Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const TableOptions& options,
                        SourceLocation where) {
-  // Without vocabularies, a column has no range of rows that could be a table of its own.
-  const bool is_joint = builder.schema.is_hashed() || builder.schema.is_keyed();
+  const bool is_joint = !has_own_tables(builder.schema);
   const int64_t owner = builder.data.owner_of(feature);
   const io::ColumnFeature& column = builder.data.columns[owner];
   const ColumnScope scope(builder.model.graph, is_joint ? "" : column.name, where);

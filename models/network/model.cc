@@ -7,7 +7,7 @@
 #include "graph/dim_algebra.h"
 #include "graph/runtime/feeds.h"
 #include "graph/sources.h"
-#include "io/schema/schema.h"
+#include "models/network/builder.h"
 
 namespace lacuna::models {
 
@@ -33,7 +33,8 @@ Feeder::Feeder(const Model& model, const io::Schema& schema) {
   using enum Model::Input::Source;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   const auto first_row = [&](int64_t feature) {
-    return schema.is_keyed() ? 0 : detail::DatasetAccess::first_rows(schema)[data.owner_of(feature)];
+    return has_own_tables(schema) ? std::optional(detail::DatasetAccess::first_rows(schema)[data.owner_of(feature)])
+                                  : std::nullopt;
   };
   for (const Model::Input& input : model.inputs) {
     Part& part = parts_.emplace_back() = {input, input.source == IDS ? data.ids_per_example() : 0};
@@ -54,7 +55,9 @@ Feeder::Feeder(const Model& model, const io::Schema& schema) {
 
 BagsView Feeder::feature_data(Part& part, const io::Batch& batch) {
   const Model::Input& input = part.input;
-  const auto own_row = [first = part.first_row](int64_t row) { return row == io::kUnseen ? row : row - first; };
+  const auto own_row = [first = part.first_row](int64_t row) {
+    return !first ? row : row == io::kUnseen ? 0 : row - *first + 1;
+  };
   switch (input.source) {
     case Model::Input::JOINT_IDS: return {.ids = batch.ids};
     case Model::Input::JOINT_BAGS: return batch.bags();
@@ -73,7 +76,7 @@ BagsView Feeder::feature_data(Part& part, const io::Batch& batch) {
     case Model::Input::VECTOR: return {.weights = batch.vectors.at(input.position)};
     default:
       BagsView bags = batch.separate_bags.at(input.position).bags();
-      if (part.first_row == 0) return bags;
+      if (!part.first_row) return bags;
       part.ids.resize(bags.ids.size());
       std::ranges::transform(bags.ids, part.ids.begin(), own_row);
       bags.ids = part.ids;

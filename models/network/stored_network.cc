@@ -179,7 +179,8 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
   const auto fit_table = [&](const std::string& name, int64_t width, TableForm& form) {
     if (!roles.at("tables").contains(name)) return;
     const std::optional<int64_t> feature = optional_in<int64_t>(roles["tables"][name], "column");
-    require_role(!feature || (*feature >= 0 && *feature < std::ssize(data.columns)), "columns");
+    require_role(!feature || (has_own_tables(schema) && *feature >= 0 && *feature < std::ssize(data.columns)),
+                 "columns");
     form = form_of_table(spec, schema, feature, width, form.options.trainable);
     tables.emplace_back(name, feature);
   };

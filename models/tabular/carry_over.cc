@@ -160,11 +160,18 @@ void start_new_rows(Trainer& trainer, const io::Schema& saved, const io::Schema&
   }
   for (const auto& [table, feature] : model.tables) {
     std::vector<int64_t> pieces, wholes;
+    if (feature) {
+      pieces.resize(now.columns[*feature].size() - old.columns[*feature].size());
+      std::iota(pieces.begin(), pieces.end(), old.columns[*feature].size() + 1);
+      if (!pieces.empty())
+        runtime.write_rows(table, pieces, runtime.read_rows(table, std::vector<int64_t>(pieces.size())).values);
+      pieces.clear();
+    }
     for (int64_t slot = 0; slot < singles; ++slot) {
       if (now.columns[slot].encoding != io::Encoding::BUCKETS || feature.value_or(slot) != slot) continue;
       for (const auto& [piece, whole] : now.columns[slot].buckets.parts_of(old.columns[slot].buckets)) {
-        pieces.push_back((feature ? 0 : firsts[slot]) + piece);
-        wholes.push_back((feature ? 0 : firsts[slot]) + whole);
+        pieces.push_back((feature ? 1 : firsts[slot]) + piece);
+        wholes.push_back((feature ? 1 : firsts[slot]) + whole);
       }
     }
     if (!pieces.empty()) runtime.write_rows(table, pieces, runtime.read_rows(table, wholes).values);

@@ -1,5 +1,6 @@
 #include "models/tabular/hiding.h"
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -11,11 +12,11 @@ void hide_values(const Arrivals* arrivals, uint64_t salt, io::Batch& batch) {
   // A value is hidden for this share of one of its arrivals, so the hidden values are like those that are yet to come.
   constexpr double kShareOfArrival = 0.25;
   // A column of common values would otherwise never be hidden.
-  constexpr double kLeastInExample = 0.05;
+  constexpr double kLeastShare = 0.005, kMostInExample = 0.05;
   const size_t rows = batch.labels.size();
   if (rows == 0) return;
   const size_t width = batch.ids.size() / rows;
-  const double least = kLeastInExample / static_cast<double>(width + batch.separate_bags.size() + 1);
+  const double least = std::min(kLeastShare, kMostInExample / static_cast<double>(width + 1));
   for (size_t row = 0; row < rows; ++row) {
     const std::span ids = std::span(batch.ids).subspan(row * width, width);
     const uint64_t key =

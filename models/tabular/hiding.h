@@ -1,5 +1,5 @@
-// Teaching a Network what a stranger is. A value that training did not see reads a row of zeros. So training hides
-// values now and then, the rare ones most often, and the model learns what zeros stand for.
+// Teaching a Network what a stranger is. A value that training did not see reads its table's row for strangers or, in a
+// hashed or keyed model, zeros. So training hides values now and then, the rare ones most often.
 #pragma once
 
 #include "models/tabular/arrivals.h"
