@@ -6,7 +6,16 @@ option(LACUNA_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LE
 option(LACUNA_BUILD_PYTHON "Build the Python module, as pip does" OFF)
 option(LACUNA_INSTALL "Build shared libraries that can be installed, and not static ones" ${PROJECT_IS_TOP_LEVEL})
 option(LACUNA_WITH_PARQUET "Read Parquet files, with Arrow's library" OFF)
-option(LACUNA_WITH_ONNX "Build lacuna::onnx, which needs ONNX and protobuf" ${PROJECT_IS_TOP_LEVEL})
+set(wants_onnx ${PROJECT_IS_TOP_LEVEL})
+if(SKBUILD)
+  # Under pip, ONNX export is built if its headers are there.
+  find_path(LACUNA_ONNX_HEADERS onnx/onnx_pb.h)
+  find_path(LACUNA_PROTOBUF_HEADERS google/protobuf/message.h)
+  if(NOT LACUNA_ONNX_HEADERS OR NOT LACUNA_PROTOBUF_HEADERS)
+    set(wants_onnx OFF)
+  endif()
+endif()
+option(LACUNA_WITH_ONNX "Build lacuna::onnx, which needs ONNX and protobuf" ${wants_onnx})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -1,5 +1,8 @@
-find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
+# Newer versions of ONNX find protobuf themselves, and give their targets a prefix.
+if(NOT TARGET protobuf::libprotobuf)
+  find_package(Protobuf REQUIRED)
+endif()
 
 # A library of its own, so that no other links protobuf.
 lacuna_library(onnx
@@ -8,7 +11,7 @@ lacuna_library(onnx
     onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc onnx/saved_model.cc
     onnx/spellings.cc onnx/tables.cc onnx/translation.cc onnx/utf8.cc
   USES lacuna::serving
-  LINKS onnx_proto)
+  LINKS $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto> protobuf::libprotobuf)
 target_compile_definitions(lacuna_onnx PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")
 # It only builds a graph and moves bytes, and optimising that would take several times as long as compiling it.
 target_compile_options(lacuna_onnx PRIVATE -O0)

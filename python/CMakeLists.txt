@@ -12,3 +12,11 @@ target_compile_definitions(lacuna_python PRIVATE LACUNA_VERSION="${PROJECT_VERSI
 target_compile_options(lacuna_python PRIVATE -O1)
 set_target_properties(lacuna_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS lacuna_python DESTINATION lacuna COMPONENT python EXCLUDE_FROM_ALL)
+
+if(LACUNA_WITH_ONNX)
+  add_executable(lacuna_export_onnx core/export_onnx.cc)
+  target_link_libraries(lacuna_export_onnx PRIVATE lacuna::onnx)
+  set_target_properties(lacuna_export_onnx PROPERTIES OUTPUT_NAME export_onnx INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(lacuna_python lacuna_export_onnx)
+  install(TARGETS lacuna_export_onnx DESTINATION lacuna COMPONENT python EXCLUDE_FROM_ALL)
+endif()

@@ -39,8 +39,13 @@ py::list list_of(const std::vector<std::string>& texts) {
 
 py::object fields_of(const std::optional<models::Scores>& scores) {
   if (!scores) return py::none();
-  py::dict fields("examples"_a = scores->examples, "text"_a = scores->describe(), "auc"_a = scores->auc,
-                  "accuracy"_a = scores->accuracy, "group_auc"_a = scores->group_auc);
+  py::list more_labels;
+  for (const models::Scores& more : scores->more_labels) more_labels.append(fields_of(more));
+  py::dict fields("examples"_a = scores->examples, "text"_a = python_text(scores->describe()), "auc"_a = scores->auc,
+                  "accuracy"_a = scores->accuracy, "group_auc"_a = scores->group_auc,
+                  "average_precision"_a = scores->average_precision, "calibration"_a = scores->calibration,
+                  "mean_absolute_error"_a = scores->mean_absolute_error, "label"_a = python_text(scores->label),
+                  "more_labels"_a = more_labels);
   if (const std::optional<models::RankingScores>& ranking = scores->ranking) {
     return py::dict(**fields, "recall_at_10"_a = ranking->recall_at_10, "ndcg_at_10"_a = ranking->ndcg_at_10,
                     "ndcg_at_100"_a = ranking->ndcg_at_100);
@@ -94,6 +99,23 @@ ModelFile open_model(const std::string& path) {
 
 void save_model(const ModelFile& file, const std::string& path) {
   LongCall().run([&] { file.save(path); });
+}
+
+void pack_model(const ModelFile& file, const std::string& path, const std::optional<std::string>& precision) {
+  models::PackOptions options;
+  if (precision)
+    options.precision = static_cast<Table::Precision>(choice_of("precision", Table::kPrecisionNames, *precision));
+  LongCall().run([&] { file.pack(path, options); });
+}
+
+void apply_delta(const Predictor& predictor, const std::string& path) {
+  LongCall().run([&] { predictor.apply_delta(path); });
+}
+
+py::object next_delta(const Predictor& predictor) {
+  std::string path;
+  LongCall().run([&] { path = predictor.next_delta(); });
+  return py::module_::import("os").attr("fsdecode")(py::bytes(path));
 }
 
 Predictor load(const ModelFile& file, const Paths& user_features, const Paths& item_features) {
@@ -204,6 +226,7 @@ PYBIND11_MODULE(_core, module) {
   module.attr("READS_PARQUET") = LACUNA_READS_PARQUET != 0;
   module.attr("KEYWORDS") = describe_keywords();
   module.def("train", train);
+  module.def("with_keywords", with_keywords);
   module.def("embeddings", embeddings);
   module.def("launched_rank", distributed::launched_rank);
   module.def("stop_other_threads", stop_other_threads);
@@ -211,11 +234,13 @@ PYBIND11_MODULE(_core, module) {
   py::class_<io::ArrowTable>(module, "ArrowTable")
       .def(py::init(&arrow_table))
       .def_property_readonly("path", &io::ArrowTable::path);
-  py::class_<ModelFile>(module, "ModelFile").def(py::init(&open_model)).def("save", save_model);
+  py::class_<ModelFile>(module, "ModelFile").def(py::init(&open_model)).def("save", save_model).def("pack", pack_model);
   py::class_<Predictor>(module, "Predictor")
       .def(py::init(&load), py::keep_alive<1, 2>())
       .def("describe", describe_model)
       .def("predict", predict)
+      .def("apply_delta", apply_delta)
+      .def("next_delta", next_delta)
       .def("evaluate", evaluate)
       .def("recommend", recommend);
   const py::call_guard<WithoutGil> without_gil;

@@ -6,12 +6,14 @@ import contextlib
 import os
 import secrets
 import shutil
+import subprocess
 import tempfile
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
 from . import _core
+from ._errors import Error
 
 
 class ModelFiles:
@@ -20,6 +22,18 @@ class ModelFiles:
         if is_temporary:
             # NFS keeps a removed file, and so its folder, until the file is closed.
             weakref.finalize(self.file, shutil.rmtree, os.path.dirname(path), ignore_errors=True)
+
+    def export_onnx(self, out: str) -> str:
+        program = Path(_core.__file__).with_name("export_onnx")
+        if not program.exists():
+            raise Error("this lacuna was built without ONNX; install the ONNX and protobuf headers, and build it again")
+        with temporary_path() as path:
+            self.file.save(path)
+            done = subprocess.run([program, path, out], capture_output=True, errors="backslashreplace", check=False)
+        if done.returncode != 0:
+            cause = done.stderr.replace(path, "the model") or f"the export ended with status {done.returncode}"
+            raise Error(_core.with_keywords(cause))
+        return done.stdout
 
     def __getstate__(self) -> dict[str, bytes]:
         """The bytes of each file, under what follows the model's path in that file's name."""

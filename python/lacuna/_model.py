@@ -10,7 +10,7 @@ import operator
 import os
 import traceback
 import warnings
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from ._errors import DataWarning, Error, OptionError
 from ._files import ModelFiles, path_of_all_ranks
 from ._options import SCHEMA_KEYWORDS, Data, Path, TrainOptions, plain_keywords
 from ._progress import Listener
-from ._results import Embeddings, Report, Scores, UnknownValues, report_of
+from ._results import Embeddings, Report, Scores, UnknownValues, report_of, scores_of
 from ._tables import column_of, is_one_value
 
 
@@ -35,13 +35,15 @@ def warn_of(notes: list[str]) -> None:
 
 
 class Model:
-    """A trained model, from `train` or `load`. It never changes, pickles, and may be used on several threads at once.
+    """A trained model, from `train` or `load`. It pickles, and may be used on several threads at once.
 
-    Wherever a method takes rows, it takes them in any form that `train` does. Zero threads mean one for each core.
+    Only `apply_delta` changes it. Wherever a method takes rows, it takes them in any form that `train` does. Zero
+    threads mean one for each core.
     """
 
     report: Report | None
     """What the run that made the model did. None for a model that was loaded."""
+    _has_taken_deltas = False
 
     def __init__(
         self, files: ModelFiles | None, report: Report | None = None, features: tuple[Data, Data] = (None, None)
@@ -58,6 +60,8 @@ class Model:
 
     @property
     def _files(self) -> ModelFiles:
+        if self._has_taken_deltas:
+            raise Error("the model has taken deltas that its files lack; load it again for this")
         if self._maybe_files is None:
             raise Error("the model was saved on another host; give out= a path that all the ranks share")
         return self._maybe_files
@@ -135,7 +139,7 @@ class Model:
         paths = inputs.labelled_paths(data, "data", self._targets, label, weight)
         scores, notes = self._predictor.evaluate(paths, group, inputs.paths(exclude, "exclude"), threads)
         warn_of(notes)
-        return Scores(**scores)
+        return scores_of(scores)
 
     def recommend(
         self, users: Any = None, *, top: int = 10, exclude: Data = None, among: Any = None, threads: int = 0
@@ -180,6 +184,26 @@ class Model:
     def save(self, path: Path) -> None:
         """Writes the file that `load`, the command and C++ read. A model with sharded tables is a folder."""
         self._files.file.save(os.fspath(path))
+
+    def pack(self, path: Path, *, precision: Literal["float32", "bfloat16", "int8"] | None = None) -> None:
+        """Writes the model for serving, with no optimizer state. By default the tables keep their precision."""
+        self._files.file.pack(os.fspath(path), precision)
+
+    def export_onnx(self, path: Path) -> str:
+        """Writes the model as ONNX, and returns a description of its inputs and outputs."""
+        return self._files.export_onnx(os.fspath(path))
+
+    def next_delta(self) -> str:
+        """The path at which training saves the delta that `apply_delta` needs next. A file there is whole."""
+        return self._predictor.next_delta()
+
+    def apply_delta(self, path: Path) -> None:
+        """Takes the next delta, while other threads go on predicting. A delta that is refused changes nothing.
+
+        The model then still predicts and evaluates. To save, pack, export, pickle or train it, load it again.
+        """
+        self._predictor.apply_delta(os.fspath(path))
+        self._has_taken_deltas = True
 
     def train(
         self,

@@ -23,9 +23,21 @@ class Scores:
     recall_at_10: float | None = None
     ndcg_at_10: float | None = None
     ndcg_at_100: float | None = None
+    average_precision: float | None = None
+    calibration: float | None = None
+    """The mean prediction over the mean label, which is 1 at best."""
+    mean_absolute_error: float | None = None
+    label: str = ""
+    """The label's column, if the model has several labels."""
+    more_labels: tuple[Scores, ...] = ()
+    """The scores of the further labels."""
 
     def __repr__(self) -> str:
         return f"<Scores of {self.examples} rows: {self.text}>"
+
+
+def scores_of(fields: dict[str, Any]) -> Scores:
+    return Scores(**fields | {"more_labels": tuple(map(scores_of, fields["more_labels"]))})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +58,7 @@ class Report:
 
 
 def report_of(fields: dict[str, Any]) -> Report:
-    scores: dict[str, Any] = {name: Scores(**value) for name, value in fields.items() if isinstance(value, dict)}
+    scores: dict[str, Any] = {name: scores_of(value) for name, value in fields.items() if isinstance(value, dict)}
     return Report(**(fields | scores))
 
 

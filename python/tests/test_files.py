@@ -86,3 +86,33 @@ def test_one_task_of_mpirun_trains_in_one_script_after_another():
     # MPI cannot start with this setting, so the test does not depend on which versions start twice.
     mpirun = ["mpirun", "--allow-run-as-root", "-np", "1", "env", "OMPI_MCA_pml=absent"]
     subprocess.run([*mpirun, "sh", "-c", twice], check=True, timeout=100)
+
+
+@pytest.mark.parametrize("precision", [None, "int8"])
+def test_a_model_is_packed_as_the_command_packs_it(precision, clicks, command):
+    model = lacuna.train(clicks, "clicked", model="fm", epochs=1, verbose=False)
+    model.pack(Path("packed"), precision=precision)
+    model.save("model")
+    command("pack", "model", "--out", "expected", *(["--precision", precision] if precision else []))
+    assert Path("packed").read_bytes() == Path("expected").read_bytes()
+    with pytest.raises(lacuna.OptionError, match='precision="int4" is not one of float32, bfloat16, int8'):
+        model.pack("other", precision="int4")
+
+
+def test_a_model_follows_a_run_by_its_deltas(clicks):
+    lacuna.train(clicks[:1000], "clicked", out="model", stream=True, verbose=False)
+    served = lacuna.load("model")
+    before = served.predict(clicks)
+    assert not os.path.exists(served.next_delta())
+    trained = lacuna.train(clicks[1000:], resume="model", out="model", verbose=False, **CHAIN)
+    with pytest.raises(lacuna.Error, match="delta"):
+        served.apply_delta("model.delta-2")
+    served.save("copy")
+    np.testing.assert_array_equal(served.predict(clicks), before)
+    while os.path.exists(path := served.next_delta()):
+        served.apply_delta(path)
+    np.testing.assert_array_equal(served.predict(clicks), trained.predict(clicks))
+    assert not np.array_equal(served.predict(clicks), before)
+    for stale in (lambda: served.save("copy"), lambda: served.pack("packed"), lambda: pickle.dumps(served)):
+        with pytest.raises(lacuna.Error, match="load it again"):
+            stale()

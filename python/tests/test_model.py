@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 import lacuna
 
@@ -139,3 +139,14 @@ def test_it_loads_a_packed_model_and_refuses_a_damaged_one(model, clicks, comman
     Path("model").write_bytes(Path("model").read_bytes()[:-9])
     with pytest.raises(lacuna.Error, match="^model: "):
         lacuna.load("model")
+
+
+def test_the_further_measures_agree_with_their_definitions(clicks):
+    model = lacuna.train(clicks, "clicked", model="fm", epochs=2, verbose=False)
+    scores, predictions = model.evaluate(clicks), model.predict(clicks)
+    assert scores.average_precision == pytest.approx(average_precision_score(clicks.clicked, predictions), abs=1e-4)
+    assert scores.calibration == pytest.approx(predictions.mean() / clicks.clicked.mean(), rel=1e-5)
+    assert (scores.mean_absolute_error, scores.more_labels) == (None, ())
+    model = lacuna.train(clicks, "clicked", task="regression", epochs=2, verbose=False)
+    errors = abs(model.predict(clicks) - clicks.clicked)
+    assert model.evaluate(clicks).mean_absolute_error == pytest.approx(errors.mean(), rel=1e-5)
