@@ -14,6 +14,8 @@ namespace lacuna::cli {
 struct PredictOptions {
   std::string model;
   std::vector<std::string> data;
+  /// Empty for all.
+  std::vector<std::string> outputs;
   int threads = 0;
   models::FeatureFiles features;
   bool is_raw = false;

@@ -16,6 +16,46 @@ namespace {
 
 void print_note(const std::string& note) { print_progress("note: " + with_flag_names(note)); }
 
+/// All of them, if there are no names.
+std::vector<models::Output> outputs_named(const std::vector<std::string>& names,
+                                          const std::vector<models::Output>& all) {
+  std::vector<models::Output> chosen;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(all, name, &models::Output::name);
+    if (found == all.end()) {
+      std::vector<std::string> known;
+      for (const models::Output& output : all) known.push_back(in_quotes(output.name));
+      throw models::OptionError(fmt::format("--outputs: {} is not one of {}", in_quotes(name), fmt::join(known, ", ")));
+    }
+    chosen.push_back(*found);
+  }
+  return names.empty() ? all : chosen;
+}
+
+/// Each cell is followed by a comma. The only output of a model is not called by its name.
+std::string header_of(const models::Output& output, bool is_named, Names& names) {
+  std::string cells;
+  const auto add = [&](const std::string& cell) { cells += names.cell(cell, ',') + ','; };
+  const std::string name = is_named ? output.name : "prediction";
+  if (output.width == 1 || !output.classes.empty()) {
+    add(name);
+    for (const std::string& label : output.classes) add(is_named ? name + '_' + label : label);
+  } else {
+    for (int64_t i = 1; i <= output.width; ++i) add(fmt::format("{}_{}", name, i));
+  }
+  return cells;
+}
+
+void note_positive_labels(const io::Schema& schema, bool is_named) {
+  std::vector<io::Schema::Label> labels = schema.more_labels();
+  labels.insert(labels.begin(), {schema.label(), schema.task(), schema.positive_label(), {}});
+  for (const io::Schema::Label& label : labels) {
+    if (label.task != io::Task::BINARY || label.positive_label == "1") continue;
+    print_progress(fmt::format("note: {} is the probability of {}", is_named ? in_quotes(label.label) : "a prediction",
+                               in_quotes(label.positive_label)));
+  }
+}
+
 }  // namespace
 
 void note_if_unfinished(const models::ModelFile& file, const std::string& path) {
@@ -28,26 +68,32 @@ void predict(const PredictOptions& options) {
   const models::Predictor predictor =
       models::Predictor::load(options.model, options.features, {options.threads, print_note});
   note_if_unfinished(predictor.file(), options.model);
-  if (const std::string& positive = predictor.schema().positive_label();
-      predictor.schema().task() == io::Task::BINARY && positive != "1")
-    print_progress("note: a prediction is the probability of " + in_quotes(positive));
+  std::vector<models::Output> outputs = outputs_named(options.outputs, predictor.outputs());
+  const bool is_named = outputs.size() > 1 || !options.outputs.empty();
+  note_positive_labels(predictor.schema(), is_named);
   // The header waits for the first prediction, so that a file that is refused at its top prints nothing.
-  std::string lines = "prediction";
+  std::string lines;
   Names names(options.is_raw);
-  std::vector<std::string> classes;
-  for (const std::string& name : predictor.schema().classes())
-    lines += ',' + classes.emplace_back(names.cell(name, ','));
-  lines += '\n';
-  const auto print = [&](std::span<const double> predictions) {
-    for (const size_t width = std::max<size_t>(1, classes.size()); !predictions.empty();
-         predictions = predictions.subspan(width)) {
-      const std::span<const double> row = predictions.first(width);
-      if (!classes.empty()) lines += classes[std::ranges::max_element(row) - row.begin()] + ',';
-      fmt::format_to(std::back_inserter(lines), "{:.9g}\n", fmt::join(row, ","));
+  for (models::Output& output : outputs) {
+    lines += header_of(output, is_named, names);
+    for (std::string& label : output.classes) label = names.cell(label, ',');
+  }
+  lines.back() = '\n';
+  const auto print = [&](const models::Outputs& results) {
+    std::vector<std::span<const double>> left;
+    for (const models::Output& output : outputs) left.emplace_back(results.at(output.name));
+    while (!left[0].empty()) {
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        const std::span<const double> row = left[i].first(outputs[i].width);
+        left[i] = left[i].subspan(row.size());
+        if (!outputs[i].classes.empty()) lines += outputs[i].classes[std::ranges::max_element(row) - row.begin()] + ',';
+        fmt::format_to(std::back_inserter(lines), "{:.9g},", fmt::join(row, ","));
+      }
+      lines.back() = '\n';
     }
     print_data(std::exchange(lines, {}));
   };
-  predictor.predict_files(options.data, print, {options.threads, print_note});
+  predictor.predict_outputs(options.data, print, {options.threads, print_note});
   print_data(lines);
 }
 

@@ -36,6 +36,7 @@ CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
   add_paths(command, "DATA", into(options.data), "Has the model's columns, in any order; - is standard input")
       ->required();
+  add_names(command, "--outputs", into(options.outputs), "Print only these of the model's outputs, in this order");
   add_new_features_flags(command, options.features.users, options.features.items);
   add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.threads);

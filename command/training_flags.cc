@@ -100,7 +100,10 @@ CLI::App* add_train(CLI::App& app, TrainOptions& given, const TrainOptions& defa
 
 CLI::App* add_graph(CLI::App& app, models::DrawOptions& options, const TrainOptions& defaults) {
   CLI::App& command = *app.add_subcommand("graph", "Draw a model's training step");
-  add_text(command, "MODEL", options.training.resume, "FILE", "A saved model; by default a new one, of 10 columns");
+  const bool needs_model = defaults.network != nullptr;
+  add_text(command, "MODEL", options.training.resume, "FILE",
+           needs_model ? "A saved model" : "A saved model; by default a new one, of 10 columns")
+      ->required(needs_model);
   add_text(command, "--out", options.out, "FILE", ".svg, .png, .dot or .txt; by default DOT is printed");
   add_text(command, "--stage", options.stage, "NAME",
            "forward, written (with the gradients), a pass's name, or by default final");
@@ -109,7 +112,7 @@ CLI::App* add_graph(CLI::App& app, models::DrawOptions& options, const TrainOpti
   command.add_flag("!--no-abridge", options.picture.abridge, "Draw every arrow, and each of many like branches");
   for (const Option& option : models::option_table()) {
     const bool is_strategy = option.group == models::kMpirunGroup && option.name != "timeout";
-    if (is_strategy || option.group == models::kModelGroup || option.name == "task")
+    if (is_strategy || option.group == models::kModelGroup || (option.name == "task" && !needs_model))
       add_table_flag(command, option, options.training, defaults);
   }
   command.option_defaults()->group(std::string(models::kMpirunGroup));

@@ -93,7 +93,8 @@ std::vector<Option> make_option_table() {
      {.range = Range{1, kMaxDim}, .on_resume = STORED, .is_for_ready_made = true}},
     {"table_precision", field(&T::table_precision, std::span(Table::kPrecisionNames).first(2)), "",
      "How the tables are stored", "float32 by default", stored},
-    {"optimizer", field(&T::optimizer, kOptimizerNames), "", "", "adagrad by default", stored},
+    {"optimizer", field(&T::optimizer, kOptimizerNames), "", "",
+     "adagrad by default, and adam for a model of your own", stored},
     {"table_optimizer", field(&T::table_optimizer, kOptimizerNames), "", "For the tables, in place of --optimizer", "",
      stored},
     {"l2", field(&T::l2), "", "A penalty on the squares of each example's factors or, for linear, weights", "",
@@ -144,10 +145,10 @@ std::vector<Option> make_option_table() {
     {"seed", field(&T::seed), "", "The same seed gives the same model", "0 by default", stored},
     {"threads", field(&T::threads), "", "", "One for each core by default", {.range = Range{0, detail::kMostThreads}}},
     {"start_from", field(&T::start_from), "MODEL", "Start from the variables that this model has too", "",
-     {.files = INPUT, .on_resume = STORED}},
+     {.files = INPUT}},
     {"start_tables", field(&T::start_tables), "COLUMN=FILE",
      "Start a column's table from the vectors in a file: safetensors, .npy or word2vec", "",
-     {.files = COLUMN_INPUTS, .on_resume = STORED}},
+     {.files = COLUMN_INPUTS}},
   });
   add("When to stop", {
     {"epochs", field(&T::epochs), "", "", "By default, chosen on a held-out part of DATA", stored_count},

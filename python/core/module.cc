@@ -124,13 +124,19 @@ Predictor load(const ModelFile& file, const Paths& user_features, const Paths& i
   return predictor.value();
 }
 
-py::tuple predict(const Predictor& predictor, const Paths& paths, int threads) {
-  std::vector<double> all;
+/// `wanted` has positions in `Predictor::outputs`.
+py::tuple predict(const Predictor& predictor, const Paths& paths, const std::vector<size_t>& wanted, int threads) {
+  std::vector<std::vector<double>> all(wanted.size());
   std::vector<io::UnknownValues> unknown;
-  const auto keep = [&](std::span<const double> more) { all.insert(all.end(), more.begin(), more.end()); };
+  const auto keep = [&](const models::Outputs& outputs) {
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const std::vector<double>& more = outputs.at(predictor.outputs().at(wanted[i]).name);
+      all[i].insert(all[i].end(), more.begin(), more.end());
+    }
+  };
   const py::list notes = with_notes(threads, [&](models::FileOptions options, LongCall&) {
     options.on_unknown = [&](const std::vector<io::UnknownValues>& columns) { unknown = columns; };
-    predictor.predict_files(paths, keep, options);
+    predictor.predict_outputs(paths, keep, options);
   });
   py::dict columns;
   for (const io::UnknownValues& column : unknown) {
@@ -138,7 +144,9 @@ py::tuple predict(const Predictor& predictor, const Paths& paths, int threads) {
         py::dict("values"_a = column.values, "unknown"_a = column.unknown, "share"_a = column.share(),
                  "is_nearly_all"_a = column.is_nearly_all(), "text"_a = python_text(column.describe()));
   }
-  return py::make_tuple(array_of(std::move(all)), notes, columns);
+  py::list arrays;
+  for (std::vector<double>& numbers : all) arrays.append(array_of(std::move(numbers)));
+  return py::make_tuple(arrays, notes, columns);
 }
 
 py::tuple evaluate(const Predictor& predictor, const Paths& paths, const std::string& group, const Paths& exclude,
@@ -191,11 +199,14 @@ py::dict describe_model(const Predictor& predictor) {
   const io::Schema& schema = predictor.schema();
   std::vector<std::string> columns;
   for (const io::Schema::Column& column : schema.columns()) columns.push_back(column.name);
+  py::list outputs;
+  for (const models::Output& output : predictor.outputs())
+    outputs.append(py::make_tuple(python_text(output.name), output.width, list_of(output.classes)));
   return py::dict("text"_a = python_text(predictor.describe()),
                   "task"_a = models::kTaskNames.at(static_cast<size_t>(schema.task())),
                   "label"_a = python_text(schema.label()), "weight"_a = python_text(schema.weight()),
                   "positive"_a = python_text(schema.positive_label()), "classes"_a = list_of(schema.classes()),
-                  "columns"_a = list_of(columns));
+                  "columns"_a = list_of(columns), "outputs"_a = outputs);
 }
 
 io::ArrowTable arrow_table(const py::capsule& stream, const std::string& name) {

@@ -14,7 +14,7 @@ from ._core import VERSION, launched_rank
 from ._errors import DataWarning, Error, OptionError
 from ._model import Model, load, train
 from ._options import TrainOptions
-from ._results import Embeddings, Report, Scores, UnknownValues
+from ._results import Embeddings, Output, Report, Scores, UnknownValues
 
 __version__ = VERSION
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Error",
     "Model",
     "OptionError",
+    "Output",
     "Report",
     "Scores",
     "TrainOptions",

@@ -20,9 +20,9 @@ from . import _core
 from ._data import LABEL, Inputs, Targets, read, require_same_order
 from ._errors import DataWarning, Error, OptionError
 from ._files import ModelFiles, path_of_all_ranks
-from ._options import SCHEMA_KEYWORDS, Data, Path, TrainOptions, plain_keywords
+from ._options import SCHEMA_KEYWORDS, Data, Names, Path, TrainOptions, plain_keywords
 from ._progress import Listener
-from ._results import Embeddings, Report, Scores, UnknownValues, report_of, scores_of
+from ._results import Embeddings, Output, Report, Scores, UnknownValues, report_of, scores_of
 from ._tables import column_of, is_one_value
 
 
@@ -100,25 +100,47 @@ class Model:
         """The labels whose probabilities `predict` gives: one in a binary task, and all in a multiclass task."""
         return [self._description["positive"]] if self.task == "binary" else list(self._description["classes"])
 
+    @property
+    def outputs(self) -> list[Output]:
+        """The first is what `predict` gives. Further labels and the named outputs of a model of your own follow it."""
+        return [Output(name, width, list(classes)) for name, width, classes in self._description["outputs"]]
+
     def predict(self, data: Data, *, threads: int = 0) -> NDArray[np.float64]:
         """A probability, a regression's label or a ranking's score for each row.
 
         A multiclass model gives a matrix, with a column for each of `classes`.
         """
-        predictions, notes, _ = self._predict(data, threads)
+        (predictions,), notes, _ = self._predict(data, [0], threads)
         warn_of(notes)
         return predictions
 
+    def predict_outputs(
+        self, data: Data, names: Names | None = None, *, threads: int = 0
+    ) -> dict[str, NDArray[np.float64]]:
+        """Like `predict`, for some of `outputs` or by default for all. An output that is wider than 1 is a matrix."""
+        known = [output.name for output in self.outputs]
+        wanted = known if names is None else [names] if isinstance(names, str) else list(names)
+        for name in wanted:
+            if name not in known:
+                raise OptionError(f"the model has no output {name!r}; its outputs are {known}")
+        arrays, notes, _ = self._predict(data, [known.index(name) for name in wanted], threads)
+        warn_of(notes)
+        return dict(zip(wanted, arrays, strict=True))
+
     def unknown_values(self, data: Data, *, threads: int = 0) -> dict[str, UnknownValues]:
         """For each of `columns`, how many of the rows' values the model has not seen."""
-        return self._predict(data, threads)[2]
+        return self._predict(data, [], threads)[2]
 
-    def _predict(self, data: Data, threads: int) -> tuple[NDArray[np.float64], list[str], dict[str, UnknownValues]]:
+    def _predict(
+        self, data: Data, wanted: list[int], threads: int
+    ) -> tuple[list[NDArray[np.float64]], list[str], dict[str, UnknownValues]]:
         inputs = Inputs()
-        predictions, notes, unknown = self._predictor.predict(inputs.paths(data, "data"), operator.index(threads))
-        if self.task == "multiclass":
-            predictions = predictions.reshape(-1, len(self.classes))
-        return predictions, notes, {column: UnknownValues(**fields) for column, fields in unknown.items()}
+        arrays, notes, unknown = self._predictor.predict(inputs.paths(data, "data"), wanted, operator.index(threads))
+        outputs = self.outputs
+        for place, output in enumerate(outputs[position] for position in wanted):
+            if output.width > 1 or output.classes:
+                arrays[place] = arrays[place].reshape(-1, output.width)
+        return arrays, notes, {column: UnknownValues(**fields) for column, fields in unknown.items()}
 
     def evaluate(
         self,

@@ -37,7 +37,7 @@ class Scores:
 
 
 def scores_of(fields: dict[str, Any]) -> Scores:
-    return Scores(**fields | {"more_labels": tuple(map(scores_of, fields["more_labels"]))})
+    return dataclasses.replace(Scores(**fields), more_labels=tuple(map(scores_of, fields["more_labels"])))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +60,16 @@ class Report:
 def report_of(fields: dict[str, Any]) -> Report:
     scores: dict[str, Any] = {name: scores_of(value) for name, value in fields.items() if isinstance(value, dict)}
     return Report(**(fields | scores))
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """One of the things that a model gives for a row. A label's prediction has the name of its column."""
+
+    name: str
+    width: int
+    classes: list[str]
+    """For a multiclass label, the class whose probability each number is."""
 
 
 @dataclasses.dataclass(frozen=True)

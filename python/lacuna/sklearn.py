@@ -106,7 +106,7 @@ class _Estimator(BaseEstimator):
 
     def _predict(self, X: Data) -> NDArray[np.float64]:
         check_is_fitted(self)
-        predictions, _, unknown = self.model_._predict(self._rows(X, is_fitting=False), self.threads or 0)
+        (predictions,), _, unknown = self.model_._predict(self._rows(X, is_fitting=False), [0], self.threads or 0)
         # Every fold has some values that its training did not see.
         warn_of([column.text for column in unknown.values() if column.is_nearly_all])
         return predictions

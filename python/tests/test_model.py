@@ -1,7 +1,9 @@
 """What a trained or loaded model does."""
 
 import io
+import os
 import pickle
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +152,24 @@ def test_the_further_measures_agree_with_their_definitions(clicks):
     model = lacuna.train(clicks, "clicked", task="regression", epochs=2, verbose=False)
     errors = abs(model.predict(clicks) - clicks.clicked)
     assert model.evaluate(clicks).mean_absolute_error == pytest.approx(errors.mean(), rel=1e-5)
+
+
+def test_a_model_of_ones_own_gives_its_outputs_by_name(clicks, command):
+    rows = clicks[["ad", "clicked"]].assign(user=0, site=0, device=np.resize(["phone", "pc", "tv"], len(clicks)))
+    rows.to_csv("rows.csv", index=False)
+    program = Path(os.environ["LACUNA_BUILD"]) / "tests/with_defaults"
+    arguments = [program, "train", "rows.csv", "--cross=false", "--out", "model"]
+    subprocess.run(arguments, check=True, env=os.environ | {"OWN_MODEL": "1"})
+    model = lacuna.load("model")
+    shapes = [(output.name, output.width, sorted(output.classes)) for output in model.outputs]
+    assert shapes == [("clicked", 1, []), ("device", 3, ["pc", "phone", "tv"]), ("ad, embedded", 2, [])]
+    outputs = model.predict_outputs(rows[["ad"]])
+    printed = pd.read_csv(io.StringIO(command("predict", "model", "rows.csv"))).drop(columns="device")
+    np.testing.assert_allclose(np.column_stack(list(outputs.values())), printed, rtol=1e-6)
+    np.testing.assert_array_equal(model.predict(rows), outputs["clicked"])
+    assert list(model.predict_outputs(rows, "device")) == ["device"]
+    with pytest.raises(lacuna.OptionError, match="no output 'bought'"):
+        model.predict_outputs(rows, ["bought"])
+    (device,) = model.evaluate(rows).more_labels
+    chances = pd.DataFrame(outputs["device"], columns=model.outputs[1].classes).sort_index(axis=1)
+    assert (device.label, device.log_loss) == ("device", pytest.approx(log_loss(rows.device, chances), rel=1e-5))

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
-import lacuna
+from lacuna import Error, train
 
 BUILD = Path(os.environ.get("LACUNA_BUILD", Path(__file__).parents[2] / "build")).resolve()
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(string)": object}
@@ -283,10 +283,10 @@ def test_bad_flags_are_refused(shop_inputs, flags, message):
 
 def test_the_package_exports_a_model_whose_file_is_gone(clicks):
     rows = clicks[["user", "ad"]]
-    model = lacuna.train(rows, clicks.clicked, model="fm", epochs=2, verbose=False)
+    model = train(rows, clicks.clicked, model="fm", epochs=2, verbose=False)
     assert "user" in model.export_onnx(Path("model.onnx"))
     onnx.checker.check_model("model.onnx")
     assert_agrees(session_of("model.onnx").run(None, rows.to_dict("list"))[0], model.predict(rows))
     rows.to_csv("rows.csv")
-    with pytest.raises(lacuna.Error, match="rows.csv"):
+    with pytest.raises(Error, match="rows.csv"):
         model.export_onnx("rows.csv")

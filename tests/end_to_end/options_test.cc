@@ -1,4 +1,8 @@
 // The table of options, as the flags show it, and `run_command` in a program of one's own.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <lacuna/models/predictor.h>
+
 #include "tests/end_to_end/command.h"
 
 namespace lacuna::test {
@@ -56,6 +60,28 @@ TEST_F(Flags, AProgramWithAModelHasItsOwnNameAndNoReadyMadeModels) {
   EXPECT_EQ(refused.status, 2);
   EXPECT_THAT(refused.err, testing::StartsWith("with_defaults: "));
   EXPECT_THAT(run_own_model("eval absent log.csv").err, testing::StartsWith("with_defaults: absent"));
+}
+
+TEST_F(Flags, PredictPrintsAColumnForEachOutput) {
+  const Outcome trained = run_own_model("train log.csv --cross=false --out model");
+  ASSERT_EQ(trained.status, 0) << trained.err;
+  write_file("new.csv", "ad\nad9\nad349\n");
+  const auto predictor = models::Predictor::load("model");
+  const std::vector<std::string>& devices = predictor.outputs().at(1).classes;
+  std::string all =
+      fmt::format("clicked,device,device_{},\"ad, embedded_1\",\"ad, embedded_2\"\n", fmt::join(devices, ",device_"));
+  std::string some = fmt::format("device,device_{},clicked\n", fmt::join(devices, ",device_"));
+  for (const char* ad : {"ad9", "ad349"}) {
+    models::Outputs row = predictor.predict_outputs(std::vector<models::Row>{{{"ad", ad}}});
+    const std::vector<double>& shares = row["device"];
+    const std::string device =
+        fmt::format("{},{:.9g}", devices[std::ranges::max_element(shares) - shares.begin()], fmt::join(shares, ","));
+    all += fmt::format("{:.9g},{},{:.9g}\n", row["clicked"][0], device, fmt::join(row["ad, embedded"], ","));
+    some += fmt::format("{},{:.9g}\n", device, row["clicked"][0]);
+  }
+  EXPECT_EQ(succeed("predict model new.csv").out, all);
+  EXPECT_EQ(succeed("predict model new.csv --outputs device,clicked").out, some);
+  expect_refusal("predict model new.csv --outputs bought", 2, R"("bought" is not one of "clicked", "device")");
 }
 
 TEST_F(Flags, BadValuesAndPathsAreRefusedByName) {

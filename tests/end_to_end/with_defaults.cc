@@ -5,9 +5,16 @@
 
 using namespace lacuna;
 
+void three_outputs(models::Network& net) {
+  const Dense ad = net.embed("ad", 2);
+  net.predict(dense("click", ad, 1));
+  net.predict("device", dense("device", ad, net.width("device")), {.task = io::Task::MULTICLASS});
+  net.output("ad, embedded", ad);
+}
+
 int main(int argc, char** argv) {
   models::Definition define;
-  if (std::getenv("OWN_MODEL") != nullptr) define = [](models::Network&) {};
+  if (std::getenv("OWN_MODEL") != nullptr) define = three_outputs;
   return models::run_command(argc, argv, define,
                              {.schema = {.label = "clicked", .ignore = {"user", "site"}, .cross = true},
                               .optimizer = models::OptimizerType::FTRL,
