@@ -30,20 +30,20 @@ int64_t Model::weight_count(const Runtime& runtime) const {
 }
 
 Feeder::Feeder(const Model& model, const io::Schema& schema) {
-  using enum Model::Input::Source;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   const auto first_row = [&](int64_t feature) {
     return has_own_tables(schema) ? std::optional(detail::DatasetAccess::first_rows(schema)[data.owner_of(feature)])
                                   : std::nullopt;
   };
   for (const Model::Input& input : model.inputs) {
-    Part& part = parts_.emplace_back() = {input, input.source == IDS ? data.ids_per_example() : 0};
-    if (input.source == NUMBER) part.width = schema.numbers_per_example();
-    if (input.source == IDS) part.first_row = first_row(input.position);
-    if (input.source == LIST) part.first_row = first_row(data.single_columns() + input.position);
-    feature_count_ += input.source < LABEL ? 1 : 0;
+    Part& part = parts_.emplace_back() = {input, input.source == Model::Input::IDS ? data.ids_per_example() : 0};
+    if (input.source == Model::Input::NUMBER) part.width = schema.numbers_per_example();
+    if (input.source == Model::Input::IDS) part.first_row = first_row(input.position);
+    if (input.source == Model::Input::LIST) part.first_row = first_row(data.single_columns() + input.position);
+    feature_count_ += input.source < Model::Input::LABEL ? 1 : 0;
   }
-  std::ranges::stable_partition(parts_, [](const Part& part) { return part.input.source < LABEL; });
+  std::stable_partition(parts_.begin(), parts_.end(),
+                        [](const Part& part) { return part.input.source < Model::Input::LABEL; });
   // The feeds are kept, because making one counts a reference to the graph, and threads would contend for that count.
   for (const Part& part : parts_) {
     const Value& feed = part.input.feed;
