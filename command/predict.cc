@@ -39,7 +39,7 @@ std::string header_of(const models::Output& output, bool is_named, Names& names)
   const std::string name = is_named ? output.name : "prediction";
   if (output.width == 1 || !output.classes.empty()) {
     add(name);
-    for (const std::string& label : output.classes) add(is_named ? name + '_' + label : label);
+    for (const std::string& label : output.classes) add(is_named ? fmt::format("{}_{}", name, label) : label);
   } else {
     for (int64_t i = 1; i <= output.width; ++i) add(fmt::format("{}_{}", name, i));
   }

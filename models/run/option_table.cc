@@ -61,6 +61,7 @@ std::vector<Option> make_option_table() {
   using enum OptionRules::OnResume;
   using Range = OptionRules::Range;
   constexpr Range kCount{1, std::numeric_limits<double>::infinity()}, kRate{1e-30, 1e38}, kSeconds{1e-9, 1e9};
+  constexpr Range kBelow2To31{1, std::numeric_limits<int32_t>::max()};
   const OptionRules stored{.on_resume = STORED}, settled{.on_resume = SETTLED};
   const OptionRules stored_count{.range = kCount, .on_resume = STORED};
 
@@ -70,8 +71,8 @@ std::vector<Option> make_option_table() {
   };
   // clang-format off
   add("Options", {
-    {"data", field(&T::data), "FILE", "Delimited text, LIBSVM, libffm or Parquet; plain, compressed or a folder of parts",
-     "", {.files = ROWS}},
+    {"data", field(&T::data), "FILE",
+     "Delimited text, LIBSVM, libffm or Parquet; plain, compressed or a folder of parts", "", {.files = ROWS}},
     {"label", field(&S::label), "COLUMN", "The column to predict; LIBSVM and libffm need none", "", stored},
     {"test", field(&T::test), "FILE", "Rows to measure the model on; they never steer training", "", {.files = ROWS}},
     {"out", field(&T::out), "MODEL", "Save the model, as safetensors", "", {.files = MODEL}},
@@ -125,7 +126,7 @@ std::vector<Option> make_option_table() {
     {"min_count", field(&S::min_count), "", "Leave out values that occur less often", "",
      {.range = kCount, .on_resume = SETTLED}},
     {"hash_rows", field(&S::hash_rows), "", "Hash all values into this many rows, and keep no vocabulary", "",
-     {.range = Range{1, std::numeric_limits<int32_t>::max()}, .on_resume = SETTLED}},
+     {.range = kBelow2To31, .on_resume = SETTLED}},
   });
   add("Ranking", {
     {"user", field(&T::user), "COLUMN", "The column of users", "", {.on_resume = SETTLED, .is_for_ready_made = true}},
@@ -179,9 +180,9 @@ std::vector<Option> make_option_table() {
     {"keyed", field(&T::keyed), "", "Key the tables by the values, and keep no vocabulary; --stream implies it", "",
      stored},
     {"admit_after", field(&T::admit_after), "", "Give a value its row once so many steps have held it", "1 by default",
-     stored_count},
+     {.range = kBelow2To31, .on_resume = STORED}},
     {"forget_after", field(&T::forget_after), "", "Forget a value that so many steps in a row have not held", "",
-     stored_count},
+     {.range = kBelow2To31, .on_resume = STORED}},
     {"max_rows", field(&T::max_rows), "", "Past so many values, forget those seen least recently",
      fmt::format("{} by default", kDefaultMaxRows), stored_count},
   });

@@ -5,12 +5,16 @@
 
 using namespace lacuna;
 
+namespace {
+
 void three_outputs(models::Network& net) {
   const Dense ad = net.embed("ad", 2);
   net.predict(dense("click", ad, 1));
   net.predict("device", dense("device", ad, net.width("device")), {.task = io::Task::MULTICLASS});
   net.output("ad, embedded", ad);
 }
+
+}  // namespace
 
 int main(int argc, char** argv) {
   models::Definition define;
