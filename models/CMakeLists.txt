@@ -1,4 +1,5 @@
 find_package(nlohmann_json REQUIRED)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 
 # All that a service needs in order to predict. It links neither MPI nor Graphviz.
 lacuna_library(serving
@@ -36,10 +37,12 @@ lacuna_library(models
     ranking/ranking_examples.cc
     ranking/ranking_input.cc
     run/bad_rows.cc
+    run/best_epoch.cc
     run/curves.cc
     run/drawing.cc
     run/epoch_source.cc
     run/evaluate.cc
+    run/event_log.cc
     run/fitting.cc
     run/hold_out.cc
     run/objective.cc
@@ -48,6 +51,7 @@ lacuna_library(models
     run/option_table.cc
     run/recipe.cc
     run/report.cc
+    run/row_times.cc
     run/run_ending.cc
     run/save_places.cc
     run/stream_source.cc
@@ -63,4 +67,4 @@ lacuna_library(models
     tabular/stream_model.cc
     tabular/zooms.cc
   USES lacuna::serving lacuna::distributed lacuna::io
-  LINKS nlohmann_json::nlohmann_json)
+  LINKS nlohmann_json::nlohmann_json PkgConfig::isal)

@@ -27,10 +27,12 @@ struct Report {
   double seconds = 0;
   /// A stream has this in place of `train`: the loss on each of this run's rows, before the model learnt from it.
   std::optional<Scores> progressive{};
-  /// For a stream, how many keys have rows.
+  /// For keyed tables, how many keys have rows.
   std::optional<int64_t> keys{};
   /// For a stream, how many bad rows this run met.
   std::optional<int64_t> bad_rows{};
+  /// The finished model's scores on `TrainOptions::validation`. `epochs` and `steps` are then those of the best epoch.
+  std::optional<Scores> validation{};
 };
 
 /// If an earlier run's report is at `path`, this replaces it with one whose status is "failed", or empties it if it

@@ -82,7 +82,7 @@ struct TrainOptions {
   std::optional<Table::Precision> table_precision{};
 
   /// Learns from each row once, as it arrives, in tables that are keyed by the values. See docs/streaming.md. A resumed
-  /// model of a stream needs no `stream`. The next three options are only for streams.
+  /// model of a stream needs no `stream`. The next three options need `stream` or `keyed`.
   bool stream = false;
   /// See `Table::KeyOptions`. `max_rows` is kDefaultMaxRows by default.
   std::optional<int64_t> admit_after{};
@@ -123,7 +123,8 @@ struct TrainOptions {
   std::optional<double> plateau_factor{};
   /// A folder for the losses and scores, which TensorBoard opens.
   std::string log_dir{};
-  /// Keys the tables by the values, and keeps no vocabulary. `stream` implies it.
+  /// Keys the tables by the values, and keeps no vocabulary. `stream` implies it. A keyed model can go on as a stream,
+  /// with `stream`, or with epochs, with `epochs` or `validation`.
   bool keyed = false;
 };
 

@@ -8,6 +8,7 @@
 
 #include "io/parse/block_pipeline.h"
 #include "io/parse/row_sieve.h"
+#include "io/parse/streaming.h"
 #include "io/rows/fitting.h"
 
 namespace lacuna::io {
@@ -142,6 +143,49 @@ void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions&
   // A number may be missing only later.
   for (ColumnFeature& column : schema.columns) column.buckets.has_missing_row = column.encoding == Encoding::BUCKETS;
   block.parse(layout());
+}
+
+Dataset read_keyed_rows(const std::vector<std::string>& paths, const Schema& schema, const ReadOptions& options) {
+  const auto rows = std::make_shared<detail::StoredRows>();
+  rows->schema = detail::DatasetAccess::data(schema);
+  rows->width = schema.ids_per_example();
+  rows->has_weights = true;
+  rows->more_labels.resize(rows->schema->more_labels.size());
+  rows->vectors.resize(rows->schema->vectors.size());
+  if (const detail::Ranks* const ranks = detail::Ranks::of(options.split_among))
+    std::tie(rows->rank, rows->ranks) = std::pair(ranks->rank(), ranks->size());
+  int64_t entries_before = 0;
+  const auto store = [&](const ParsedBlock& block) {
+    std::vector<int32_t> ids(block.id_keys.size());
+    std::ranges::transform(block.id_keys, ids.begin(), hash_of_key);
+    std::vector<BagEntry> entries = block.entries;
+    for (size_t i = 0; i < entries.size(); ++i) entries[i].id = hash_of_key(block.entry_keys[i]);
+    std::vector<int64_t> ends = block.entry_ends;
+    for (int64_t& end : ends) end += entries_before;
+    entries_before += std::ssize(entries);
+    rows->count = rows->held.count += block.size();
+    rows->ids.append(ids);
+    rows->id_keys.append(block.id_keys);
+    rows->entries.append(entries);
+    rows->entry_keys.append(block.entry_keys);
+    rows->entry_origins.append(block.entry_origins);
+    rows->entry_ends.append(ends);
+    rows->weights.append(block.weights);
+    rows->numbers.append(block.kept_numbers);
+    for (size_t i = 0; i < block.labels.size(); ++i) rows->label(i).append(block.labels[i].values);
+    for (size_t i = 0; i < block.vectors.size(); ++i) rows->vectors[i].append(block.vectors[i]);
+  };
+  rows->notes = stream_files(paths, schema, {.extras = {.labels = true}, .threads = options.threads, .use = store});
+  const auto finish = [](auto&... spools) { (spools.finish(), ...); };
+  finish(rows->ids, rows->id_keys, rows->entries, rows->entry_keys, rows->entry_origins, rows->entry_ends,
+         rows->weights, rows->numbers, rows->labels);
+  std::ranges::for_each(rows->more_labels, finish);
+  std::ranges::for_each(rows->vectors, finish);
+  const std::span<const float> weights = rows->weights.values;
+  if (rows->count == 0) throw Error(name_of_files(paths) + ": there are no rows");
+  if (!weights.empty() && std::ranges::max(weights) == 0)
+    throw Error(name_of_files(paths) + ": no row has a weight above 0");
+  return detail::DatasetAccess::dataset(rows);
 }
 
 }  // namespace lacuna::io

@@ -86,7 +86,8 @@ void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
   for (size_t i = 0; i < more_labels.size(); ++i) pick(more_labels[i].values, 0, 1, batch.more_labels[i]);
   pick(weights.values, 0, weights.values.empty() ? 0 : 1, batch.weights);
   batch.weights.resize(has_weights ? rows.size() : 0, 1);
-  pick(ids.values, held.first, width, batch.ids);
+  schema->is_keyed ? pick(id_keys.values, held.first, width, batch.ids)
+                   : pick(ids.values, held.first, width, batch.ids);
   pick(numbers.values, held.first, std::ssize(numbers.values) / std::max<int64_t>(1, held.count), batch.numbers);
   batch.vectors.resize(vectors.size());
   for (size_t i = 0; i < vectors.size(); ++i)
@@ -97,7 +98,8 @@ void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
   if (ends.empty()) return batch.bag_offsets.resize(rows.size() + 1);
   for (const int64_t row : rows) {
     const int64_t at = row - held.first;
-    io::append_bags(*schema, entries.values, entry_origins.values, at == 0 ? 0 : ends[at - 1], ends[at], batch);
+    io::append_bags(*schema, entries.values, entry_origins.values, at == 0 ? 0 : ends[at - 1], ends[at], batch,
+                    entry_keys.values);
   }
 }
 

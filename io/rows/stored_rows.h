@@ -51,6 +51,9 @@ struct StoredRows {
   int64_t width = 0;
   io::Spool<int32_t> ids;
   io::Spool<io::BagEntry> entries;
+  /// With a keyed schema, the keys of `ids` and `entries`, which then hold only `hash_of_key`.
+  io::Spool<int64_t> id_keys;
+  io::Spool<int64_t> entry_keys;
   /// Each entry's origin, if the schema has separate bags, or grows and has several columns with bags.
   io::Spool<int32_t> entry_origins;
   /// Where each row's entries end. Empty if the schema has no bags.
@@ -72,6 +75,10 @@ struct StoredRows {
 }  // namespace lacuna::detail
 
 namespace lacuna::io {
+
+inline int32_t hash_of_key(int64_t key) {
+  return static_cast<int32_t>(key == kUnseen ? key : static_cast<int64_t>(detail::mix(key) >> 33));
+}
 
 /// Up to `most` of the row numbers below `rows`, spread evenly and in ascending order.
 std::vector<int64_t> spread_rows(int64_t rows, int64_t most);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "distributed/transport/digest.h"
@@ -31,7 +32,19 @@ class RankingExamples final : public Examples {
     const bool is_new = options.resume.empty();
     is_whole_log_ = is_new || catalog_.has_only_pairs_of(pairs_);
     if (is_new) catalog_.add_log(pairs_, true);
-    if (options.test.empty() || !cluster.evaluates()) return;
+    if (!cluster.evaluates()) return;
+    const auto read_wanted = [&](const std::vector<std::string>& paths, ItemsByUser& wanted) {
+      Log log(paths, catalog_, true, options.threads);
+      wanted = wanted_items(log, io::name_of_files(paths), catalog_, ItemsByUser(pairs_));
+      messenger.notes(log.notes);
+      return detail::digest(std::as_bytes(std::span(log.rows)));
+    };
+    if (!options.validation.empty()) validation_fingerprint_ = read_wanted(options.validation, validation_);
+    if (!options.validation.empty() && !is_whole_log_)
+      messenger.warn(
+          "the validation scores count the items of the model's earlier logs as mistakes, so they favour forgetting; "
+          "train on all its logs if you can");
+    if (options.test.empty()) return;
     if (!is_whole_log_) {
       messenger.warn(
           "there are no test scores, because these would count the items of the model's earlier logs as mistakes; "
@@ -39,9 +52,7 @@ class RankingExamples final : public Examples {
       return;
     }
     has_test_ = true;
-    Log test(options.test, catalog_, true, options.threads);
-    test_ = wanted_items(test, io::name_of_files(options.test), catalog_, ItemsByUser(pairs_));
-    messenger.notes(test.notes);
+    read_wanted(options.test, test_);
   }
 
   const io::Schema& schema() const override { return catalog_.schema(); }
@@ -75,8 +86,31 @@ class RankingExamples final : public Examples {
   }
 
   bool has_test() const override { return has_test_; }
+  uint64_t validation_fingerprint() const override { return validation_fingerprint_; }
 
-  bool is_held_out(const HoldOut& split, int64_t row) const override {
+  /// A pair has the time of its first row, and none if one of its rows has none.
+  void find_times(const TrainOptions& options, const std::string& column, io::Spool<RowTime>& times) const override {
+    const auto order = [](const Interaction& pair) { return static_cast<uint64_t>(pair.mark()); };
+    std::vector<int64_t> places;
+    io::Spool<RowTime> of_rows;
+    read_times(options, catalog_.pair_schema(), column, of_rows, [&](const io::ParsedBlock& block) {
+      for (size_t cell = 0; cell < block.ids.size(); cell += 2) {
+        const int32_t user = block.ids[cell], item = block.ids[cell + 1];
+        const Interaction pair{user, static_cast<int32_t>(item - catalog_.size(USERS)), 0};
+        const bool is_pair = user != io::kUnseen && item != io::kUnseen;
+        places.push_back(is_pair ? std::ranges::lower_bound(pairs_, order(pair), {}, order) - pairs_.begin() : size());
+      }
+    });
+    std::vector<RowTime> firsts(size() + 1, std::numeric_limits<RowTime>::infinity());
+    for (size_t row = 0; row < places.size(); ++row) {
+      RowTime& first = firsts[places[row]];
+      if (std::isnan(of_rows.values[row]) || of_rows.values[row] < first) first = of_rows.values[row];
+    }
+    times.append(std::span(firsts).first(size()));
+    times.finish();
+  }
+
+  bool is_drawn(const HoldOut& split, int64_t row) const override {
     return detail::mix(detail::mix(split.seed) + row) % split.one_in == 0;
   }
 
@@ -175,6 +209,7 @@ class RankingExamples final : public Examples {
     const ItemIndex index(towers, {.ranks = cluster_.ranks});
     const auto run = [&](const RankingTest& test) { return score_ranking(towers, index, test, trainer.threads()); };
     if (part == Part::TEST) return run({test_, ItemsByUser(pairs_), catalog_.popularity()});
+    if (part == Part::VALIDATION) return run({validation_, ItemsByUser(pairs_), catalog_.popularity()});
     if (part == Part::HELD_OUT) return run({trial_.wanted, trial_.excluded, trial_.popularity, kMostScoredUsers});
     return run({ItemsByUser(pairs_, is_positive), {}, catalog_.popularity(), kMostScoredUsers});
   }
@@ -234,6 +269,8 @@ class RankingExamples final : public Examples {
   bool has_test_ = false;
   std::optional<int64_t> known_in_log_;
   ItemsByUser test_;
+  ItemsByUser validation_;
+  uint64_t validation_fingerprint_ = 0;
   Trial trial_;
   CandidateSampler sampler_;
   io::Batch users_;

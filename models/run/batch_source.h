@@ -2,10 +2,12 @@
 // from the batches, since the model has to follow the rows.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <optional>
 
+#include "models/run/event_log.h"
 #include "models/run/run_record.h"
 #include "models/run/stop_request.h"
 #include "models/run/trainer.h"
@@ -22,6 +24,7 @@ struct RunContext {
   StopRequest& request;
   /// It is kept up to date, so that the report of a failed run tells how far the run came.
   RunRecord& record;
+  EventLog& log;
   const Messenger& messenger = request.messenger();
 };
 
@@ -70,9 +73,17 @@ class BatchSource : protected RunContext {
   // All the ranks that evaluate call these together, after the last epoch.
   /// Completes the model, and puts its scores into the report, except for those of the test rows.
   virtual void finish() {}
+  /// Called once the finished model has been saved.
+  virtual void remove_spare_files() {}
   virtual std::optional<Scores> score_test_rows() = 0;
 
  protected:
+  void count_keys() {
+    int64_t& keys = record.report.keys.emplace(0);
+    for (const Model::ValueTable& one : trainer().model().tables)
+      keys = std::max(keys, trainer().runtime().row_count(one.table));
+  }
+
   Position position_;
 };
 

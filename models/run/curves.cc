@@ -58,7 +58,7 @@ std::vector<Line> lines_of(const Curves& curves) {
     return points;
   };
   std::vector<Line> lines{{"trial: training", "#e8b35a", training(curves.trial)},
-                          {"trial: held out", "#d55e00", curves.held_out, true},
+                          {curves.has_validation ? "validation" : "trial: held out", "#d55e00", curves.held_out, true},
                           {"training", "#0072b2", training(curves.final)},
                           {"test", "#009e73", has_test ? std::vector{*curves.test} : std::vector<CurvePoint>(), true}};
   std::erase_if(lines, [](const Line& line) { return line.points.empty(); });

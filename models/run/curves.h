@@ -43,6 +43,8 @@ struct Curves {
   /// These two hold log losses, RMSEs or NDCGs.
   std::vector<CurvePoint> held_out{};
   std::optional<CurvePoint> test{};
+  /// True if `held_out` is of the validation rows, and not of a trial.
+  bool has_validation = false;
 };
 
 std::string to_svg(const Curves& curves);

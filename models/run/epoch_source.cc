@@ -1,15 +1,20 @@
 // The epochs of a run. A trial first finds the number of epochs, and the model then trains for that many on every row.
+// With validation rows there is no trial: the model is scored on those after each epoch, and goes back to the best.
 // The batches depend only on the seed and the position, so every rank makes the same batches.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "distributed/transport/digest.h"
+#include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
 #include "models/run/batch_source.h"
+#include "models/run/best_epoch.h"
 #include "models/run/examples.h"
+#include "models/run/option_checks.h"
 #include "models/serve/scoring.h"
 #include "models/tabular/carry_over.h"
 
@@ -17,7 +22,7 @@ namespace lacuna::models {
 namespace {
 
 constexpr int64_t kEpochsWithoutTrial = 10;
-constexpr int64_t kMostTrialEpochs = 100;
+constexpr int64_t kMostEpochs = 100;
 constexpr double kLeastGain = 5e-4;
 
 class EpochSource final : public BatchSource {
@@ -33,19 +38,26 @@ class EpochSource final : public BatchSource {
   std::optional<LossTotal> learn_batch() override;
   void end_epoch(const LossTotal& total) override;
   void finish() override;
+  void remove_spare_files() override {
+    if (best_ && cluster.leads()) io::remove_checkpoint(cluster.member, best_->path());
+  }
   std::optional<Scores> score_test_rows() override {
     return examples_->has_test() ? std::optional(score(Examples::Part::TEST)) : std::nullopt;
   }
 
  private:
-  void resume(const ModelArchive& file);
+  void resume(const ModelArchive& file, uint64_t validation);
   void load(const ModelArchive& file);
   void start_afresh(int64_t epochs);
   void new_trainer();
-  HoldOut hold_out() const { return {recipe_.seed, examples_->size()}; }
-  int64_t rows_in_epoch() const {
-    return examples_->size() - (position_.is_trial() ? examples_->size() / hold_out().one_in : 0);
-  }
+  void choose_held_out_rows();
+  uint64_t validation_fingerprint() const;
+  void begin_validation(uint64_t fingerprint);
+  /// Scores the model on the rows that it does not train on, and keeps it if it is the best so far. Returns the scores.
+  Scores judge();
+  bool is_at_best() const { return position_.best_epoch == position_.epochs_done && position_.batches_done == 0; }
+  void keep_best();
+  int64_t rows_in_epoch() const { return examples_->size() - (position_.is_trial() ? held_out_rows_ : 0); }
   Scores score(Examples::Part part);
 
   std::unique_ptr<Examples> examples_;
@@ -53,22 +65,30 @@ class EpochSource final : public BatchSource {
   std::optional<Trainer> trainer_;
   /// Empty before the trainer's first epoch.
   std::optional<io::Epoch> epoch_;
+  std::optional<HoldOut> hold_out_;
+  /// It is only about right, unless the time decides.
+  int64_t held_out_rows_ = 0;
+  std::optional<BestEpoch> best_;
 };
 
 EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed) : BatchSource(context) {
   record.curves.task = resumed != nullptr ? resumed->schema.task() : options.schema.task;
   const auto read = record.curves.task == io::Task::RANKING ? read_interactions : read_labelled_rows;
+  if (!options.time.empty() && resumed == nullptr) refuse_pipes(options, "{.time}");
+  if (options.keyed && resumed == nullptr) refuse_pipes(options, "{.keyed} without {.stream}");
   examples_ = read(options, resumed, cluster, messenger);
   position_.rows = examples_->fingerprint();
+  const uint64_t validation = validation_fingerprint();
   if (resumed != nullptr) {
-    resume(*resumed);
+    resume(*resumed, validation);
   } else {
     recipe_ = examples_->new_recipe(options);
-    if (!options.epochs) examples_->prepare_hold_out();
-    const bool is_too_small = !options.epochs && !examples_->can_hold_out(hold_out());
+    const bool needs_trial = !options.epochs && validation == 0;
+    if (needs_trial) choose_held_out_rows();
+    const bool is_too_small = needs_trial && !examples_->can_hold_out(hold_out_.value());
     if (is_too_small)
       messenger.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
-    start_afresh(options.epochs.value_or(is_too_small ? kEpochsWithoutTrial : 0));
+    start_afresh(is_too_small ? kEpochsWithoutTrial : needs_trial ? 0 : options.epochs.value_or(kMostEpochs));
   }
   // Ranks that feed only their own shares would not notice that they had other batches.
   const uint64_t batches =
@@ -76,9 +96,10 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
                                  position_.epochs_done, position_.batches_done));
   if (const auto own = static_cast<double>(batches >> 11); cluster.world.broadcast(own) != own)
     throw Error("this rank has other rows than rank 0, or another seed, batch size or checkpoint");
+  if (validation != 0) begin_validation(validation);
 }
 
-void EpochSource::resume(const ModelArchive& file) {
+void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
   const uint64_t rows = position_.rows;
   read_recipe(file, recipe_, position_);
   const bool has_new_rows = rows != position_.rows;
@@ -87,10 +108,13 @@ void EpochSource::resume(const ModelArchive& file) {
       messenger.warn(fmt::format("{} had not finished, and these are not its rows, so that run cannot be taken up",
                                  options.resume));
     // A trial would need the saved weights twice over, so the new rows get as many epochs as the old ones.
-    position_ = {.rows = rows,
-                 .epochs = position_.is_trial() ? std::max<int64_t>(1, position_.best_epoch) : position_.epochs};
-    messenger.info(fmt::format("going on from {} with other rows, which add {} to its table", options.resume,
-                               io::counted(schema().table_rows() - file.schema.table_rows(), "row")));
+    const bool has_chosen = !position_.is_trial() && position_.validation == 0;
+    position_ = {.rows = rows, .epochs = !has_chosen ? std::max<int64_t>(1, position_.best_epoch) : position_.epochs};
+    const std::string added = io::counted(schema().table_rows() - file.schema.table_rows(), "row");
+    messenger.info(fmt::format("going on from {} with other rows{}", options.resume,
+                               options.keyed ? "" : fmt::format(", which add {} to its table", added)));
+    if (validation == 0 && (!options.time.empty() || options.patience))
+      messenger.note("other rows get no trial, so {.time} and {.patience} do nothing; see {.validation}");
   }
   revise_recipe(options, schema(), examples_->size(), position_, recipe_);
   if (has_new_rows) {
@@ -99,7 +123,13 @@ void EpochSource::resume(const ModelArchive& file) {
       recipe_.known_values.push_back(column.size());
     examples_->take_as_new_rows(recipe_, file.archive.count_field(io::kStepKey));
   }
-  if (position_.is_trial() && options.epochs) return start_afresh(*options.epochs);
+  if (position_.validation != 0 && position_.validation != validation)
+    throw OptionError(options.resume + " has not finished, and needs the same rows of {.validation} to go on");
+  if (position_.is_trial() && (options.epochs || validation != 0)) {
+    recipe_.plateaus.clear();
+    return start_afresh(options.epochs.value_or(kMostEpochs));
+  }
+  if (validation != position_.validation) position_.epochs = position_.epochs_done + kMostEpochs;
   position_.epochs = options.epochs.value_or(position_.epochs);
   if (!position_.is_trial() && position_.epochs < position_.epochs_done + (position_.batches_done > 0 ? 1 : 0)) {
     throw OptionError(
@@ -110,11 +140,12 @@ void EpochSource::resume(const ModelArchive& file) {
     messenger.note(fmt::format("{} has had its {} on these rows; for more, give a larger {{.epochs}}", options.resume,
                                io::counted(position_.epochs, "epoch")));
   }
-  if (position_.is_trial()) examples_->prepare_hold_out();
+  if (position_.is_trial()) choose_held_out_rows();
   new_trainer();
   load(file);
   if (!has_new_rows) return;
   examples_->adapt(*trainer_, recipe_, file.schema);
+  if (options.keyed) return;
   // The new rows may have changed the schema, which a delta does not hold.
   detail::Store::Updater(detail::state_of(trainer_->runtime()).store).set_save_point({});
 }
@@ -142,7 +173,63 @@ void EpochSource::start_afresh(int64_t epochs) {
 void EpochSource::new_trainer() {
   epoch_.reset();
   trainer_.emplace(recipe_, schema(), cluster);
-  examples_->begin(position_.is_trial() ? std::optional(hold_out()) : std::nullopt);
+  examples_->begin(position_.is_trial() ? hold_out_ : std::nullopt);
+}
+
+void EpochSource::choose_held_out_rows() {
+  HoldOut& split = hold_out_.emplace(recipe_.seed, examples_->size());
+  held_out_rows_ = examples_->size() / split.one_in;
+  if (recipe_.time.empty()) return examples_->prepare_hold_out();
+  refuse_pipes(options, "{.time}");
+  io::Spool<RowTime> times;
+  examples_->find_times(options, recipe_.time, times);
+  if (std::ssize(times.values) != examples_->size()) throw Error("the rows have changed while they were being read");
+  split.is_latest = latest_rows(times.values, split.one_in, recipe_.time);
+  held_out_rows_ = std::count(split.is_latest.begin(), split.is_latest.end(), true);
+}
+
+uint64_t EpochSource::validation_fingerprint() const {
+  if (options.validation.empty()) return 0;
+  const uint64_t own = cluster.evaluates() ? examples_->validation_fingerprint() : 0;
+  return static_cast<uint64_t>(cluster.world.broadcast(static_cast<double>(own >> 11 | 1)));
+}
+
+void EpochSource::begin_validation(uint64_t fingerprint) {
+  record.curves.has_validation = true;
+  best_.emplace(static_cast<const RunContext&>(*this));
+  if (std::exchange(position_.validation, fingerprint) != 0) {
+    if (std::isfinite(position_.best_loss)) is_at_best() ? keep_best() : best_->take_over(position_);
+    return;
+  }
+  position_.best_epoch = position_.epochs_done;
+  position_.best_loss = Position().best_loss;
+  std::erase_if(recipe_.plateaus, [&](int64_t epoch) { return epoch >= position_.epochs_done; });
+  // A model that has had some epochs of these rows must not end worse than it is.
+  if (position_.epochs_done > 0 && position_.batches_done == 0)
+    messenger.info(fmt::format("after epoch {}: validation {}", position_.epochs_done, judge().describe()));
+}
+
+Scores EpochSource::judge() {
+  const bool is_trial = position_.is_trial();
+  Scores scores =
+      cluster.evaluates() ? score(is_trial ? Examples::Part::HELD_OUT : Examples::Part::VALIDATION) : Scores();
+  const double loss = cluster.world.broadcast(examples_->trial_loss(scores));
+  if (!is_trial && std::isnan(loss)) throw Error("no row of {.validation} has a weight above 0");
+  record.curves.held_out.push_back(point_of(position_.epochs_done, scores));
+  log.add(trainer_->runtime().step_count(), is_trial ? "held_out/" : "validation/", scores.measures());
+  if (loss < position_.best_loss * (1 - kLeastGain)) {
+    position_.best_loss = loss;
+    position_.best_epoch = position_.epochs_done;
+    if (is_trial && cluster.evaluates()) record.report.held_out = scores;
+    if (!is_trial) keep_best();
+  } else if (recipe_.optimizer.plateau_factor != 1) {
+    recipe_.plateaus.push_back(position_.epochs_done);
+  }
+  return scores;
+}
+
+void EpochSource::keep_best() {
+  if (cluster.saves()) save_model(best_.value().path(), trainer_->runtime(), schema(), catalog(), recipe_, position_);
 }
 
 Scores EpochSource::score(Examples::Part part) try {
@@ -155,10 +242,18 @@ Scores EpochSource::score(Examples::Part part) try {
 }
 
 Progress EpochSource::begin_epoch() {
-  if (!epoch_)
-    messenger.info(position_.is_trial()
-                       ? fmt::format("holding out one row in {} to choose the number of epochs", hold_out().one_in)
-                       : fmt::format("training for {} on every row", io::counted(position_.epochs, "epoch")));
+  if (!epoch_ && position_.is_trial()) {
+    const std::string rows =
+        recipe_.time.empty()
+            ? fmt::format("one row in {}", hold_out_.value().one_in)
+            : fmt::format("the latest {} by {}", io::counted(held_out_rows_, "row"), io::quote(recipe_.time));
+    messenger.info(fmt::format("holding out {} to choose the number of epochs", rows));
+  } else if (!epoch_) {
+    messenger.info(
+        fmt::format("training for {}{} on every row", best_ ? "up to " : "", io::counted(position_.epochs, "epoch")));
+  }
+  *recipe_.optimizer.plateaus =
+      std::ranges::count_if(recipe_.plateaus, [&](int64_t epoch) { return epoch <= position_.epochs_done; });
   io::EpochOptions order{
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return examples_->is_trained_on(row); };
@@ -184,27 +279,40 @@ void EpochSource::end_epoch(const LossTotal& total) {
   ++position_.epochs_done;
   position_.batches_done = 0;
   const std::string line = fmt::format("epoch {}: {}", position_.epochs_done, total.scores(schema().task()).describe());
-  if (!position_.is_trial()) return messenger.info("  " + line);
+  if (!position_.is_trial() && !best_) return messenger.info("  " + line);
 
-  const Scores held_out = cluster.evaluates() ? score(Examples::Part::HELD_OUT) : Scores();
-  const double held_out_loss = cluster.world.broadcast(examples_->trial_loss(held_out));
-  messenger.info(fmt::format("  trial {}; held-out {}", line, held_out.describe()));
-  record.curves.held_out.push_back(point_of(position_.epochs_done, held_out));
-  if (held_out_loss < position_.best_loss * (1 - kLeastGain)) {
-    if (cluster.evaluates()) record.report.held_out = held_out;
-    position_.best_loss = held_out_loss;
-    position_.best_epoch = position_.epochs_done;
+  const std::string scores = judge().describe();
+  messenger.info(best_ ? fmt::format("  {}; validation {}", line, scores)
+                       : fmt::format("  trial {}; held-out {}", line, scores));
+  const int64_t patience = recipe_.patience > 0 ? recipe_.patience : examples_->patience();
+  if (position_.epochs_done - position_.best_epoch < patience &&
+      position_.epochs_done < (best_ ? position_.epochs : kMostEpochs))
+    return;
+  // Any later epochs go on at the rate of the best one.
+  std::erase_if(recipe_.plateaus, [&](int64_t epoch) { return epoch >= position_.best_epoch; });
+  if (best_) {
+    position_.epochs = position_.epochs_done;
+    return;
   }
-  if (position_.epochs_done < std::min(kMostTrialEpochs, position_.best_epoch + examples_->patience())) return;
   if (const std::optional<Scores>& best = record.report.held_out)
     messenger.warn(examples_->doubt(Examples::Part::HELD_OUT, *best));
   start_afresh(std::max<int64_t>(1, position_.best_epoch));
 }
 
 void EpochSource::finish() {
+  if (best_ && !is_at_best() && std::isfinite(position_.best_loss)) {
+    const std::unique_ptr<ModelArchive> file = best_->open(position_);
+    file->load(trainer_->runtime(), file->schema, {});
+    record.report.epochs = position_.epochs = position_.epochs_done = file->number<int64_t>(kEpochsDoneKey);
+    record.report.steps = trainer_->runtime().step_count();
+  }
+  if (best_) messenger.info(fmt::format("keeping the weights of epoch {}", position_.epochs_done));
+  position_.validation = 0;
   examples_->finish(*trainer_, recipe_);
   record.report.train = score(Examples::Part::TRAINING);
   messenger.warn(examples_->doubt(Examples::Part::TRAINING, *record.report.train));
+  if (best_) record.report.validation = score(Examples::Part::VALIDATION);
+  if (options.keyed) count_keys();
 }
 
 }  // namespace

@@ -9,13 +9,14 @@
 
 #include "models/run/hold_out.h"
 #include "models/run/messages.h"
+#include "models/run/row_times.h"
 #include "models/run/trainer.h"
 
 namespace lacuna::models {
 
 class Examples {
  public:
-  enum class Part { TRAINING, HELD_OUT, TEST };
+  enum class Part { TRAINING, HELD_OUT, TEST, VALIDATION };
 
   virtual ~Examples() = default;
 
@@ -34,10 +35,16 @@ class Examples {
   /// Called after a model's last step. All the ranks that evaluate call it together.
   virtual void finish(Trainer& /*trainer*/, const Recipe& /*recipe*/) {}
   virtual bool has_test() const = 0;
+  /// Like `fingerprint`, for the validation rows. All the ranks that evaluate call it together.
+  virtual uint64_t validation_fingerprint() const = 0;
 
-  /// Collective. Call it before the two functions below.
+  /// Gives `times` the time of each row.
+  virtual void find_times(const TrainOptions& options, const std::string& column, io::Spool<RowTime>& times) const = 0;
+  /// Collective. Call it before the seed decides which rows are held out.
   virtual void prepare_hold_out() {}
-  virtual bool is_held_out(const HoldOut& split, int64_t row) const = 0;
+  bool is_held_out(const HoldOut& split, int64_t row) const {
+    return split.is_latest.empty() ? is_drawn(split, row) : split.is_latest[row];
+  }
   /// False if the held-out rows, or the others, would be too few to learn anything from.
   virtual bool can_hold_out(const HoldOut& split) const = 0;
   /// Call it before a model's first step. `split` is set for a trial model.
@@ -48,13 +55,16 @@ class Examples {
 
   /// All the ranks that evaluate call it together.
   virtual Scores score(Part part, Trainer& trainer) = 0;
-  /// What a trial tries to lower, and how many epochs it waits for that to happen.
-  virtual double trial_loss(const Scores& scores) const { return scores.loss; }
+  /// What a trial or a validation tries to lower, and how many epochs it waits for that to happen.
+  virtual double trial_loss(const Scores& scores) const { return scores.total_loss(); }
   virtual int64_t patience() const { return 3; }
   /// A warning if the scores are poor beside those of no model at all. Otherwise an empty text.
   virtual std::string doubt(Part part, const Scores& scores) const = 0;
 
  private:
+  /// Whether the seed holds the row out.
+  virtual bool is_drawn(const HoldOut& split, int64_t row) const = 0;
+
   std::optional<HoldOut> hold_out_;
 };
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "io/rows/stored_rows.h"
 
 namespace lacuna::models {
 
-/// About one row in `one_in` is held out, as the seed decides.
+/// About one row in `one_in` is held out, as the seed or the time decides.
 struct HoldOut {
   static constexpr int64_t kFewestRows = 20;
 
@@ -16,6 +17,8 @@ struct HoldOut {
 
   uint64_t seed;
   int64_t one_in;
+  /// If the time decides, whether each row is held out.
+  std::vector<bool> is_latest;
 };
 
 /// Finds the rows that are copies of an earlier one, as oversampling or a join makes. A model that had trained on one

@@ -9,18 +9,6 @@
 namespace lacuna::models {
 namespace {
 
-optim::Schedule schedule_of(const OptimizerSettings& settings) {
-  if (settings.half_life == 0) return settings.learning_rate;
-  static constexpr double kMostHalvings = 4;
-  return {fmt::format("{}, halved every {} steps from step {}", settings.learning_rate, settings.half_life,
-                      settings.first_step),
-          [settings](int64_t step) {
-            const double halvings =
-                static_cast<double>(step - settings.first_step) / static_cast<double>(settings.half_life);
-            return settings.learning_rate * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings));
-          }};
-}
-
 /// `Concrete` with the options that all optimizers have, and any others that `options` sets.
 template <class Concrete, class Options>
 optim::Optimizer configured(const OptimizerSettings& settings, Options options) {
@@ -69,6 +57,22 @@ double deep_learning_rate(OptimizerType optimizer, bool is_for_tables) {
   constexpr std::array<double, kOptimizerNames.size()> kLayers{0.1, 0.02, 0.02, 0.03, 0.03, 0.001, 0.001, 0.03};
   constexpr std::array<double, kOptimizerNames.size()> kTables{2, 0.4, 0.4, 0.1, 0.1, 0.003, 0.003, 0.1};
   return (is_for_tables ? kTables : kLayers).at(static_cast<size_t>(optimizer));
+}
+
+optim::Schedule schedule_of(const OptimizerSettings& settings) {
+  if (settings.half_life == 0 && settings.plateau_factor == 1) return settings.learning_rate;
+  std::string description = fmt::to_string(settings.learning_rate);
+  if (settings.half_life > 0)
+    description += fmt::format(", halved every {} steps from step {}", settings.half_life, settings.first_step);
+  if (settings.plateau_factor != 1) description += fmt::format(", times {} on a plateau", settings.plateau_factor);
+  return {description, [settings](int64_t step) {
+            constexpr double kMostHalvings = 4;
+            const double halvings = settings.half_life == 0 ? 0
+                                                            : static_cast<double>(step - settings.first_step) /
+                                                                  static_cast<double>(settings.half_life);
+            return settings.learning_rate * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings)) *
+                   std::pow(settings.plateau_factor, *settings.plateaus);
+          }};
 }
 
 optim::Optimizer make_optimizer(const OptimizerSettings& settings) {

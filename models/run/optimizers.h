@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <memory>
 
 namespace lacuna::models {
 
@@ -28,8 +29,13 @@ struct OptimizerSettings {
   int64_t first_step = 0;
   /// The accumulators then forget, so that the rate does not fall without limit.
   bool is_for_stream = false;
+  /// The rate is multiplied by the factor once for each plateau. The run counts those between epochs, and every copy of
+  /// the settings shares that count.
+  double plateau_factor = 1;
+  std::shared_ptr<int64_t> plateaus = std::make_shared<int64_t>(0);
 };
 
+optim::Schedule schedule_of(const OptimizerSettings& settings);
 optim::Optimizer make_optimizer(const OptimizerSettings& settings);
 
 }  // namespace lacuna::models

@@ -178,7 +178,7 @@ void check_options(const TrainOptions& options) {
   check_data(options.data);
   check_settings(options);
   if (!options.resume.empty()) return;
-  check_stream_options(options, options.stream, 1);
+  check_stream_options(options, 1);
   if (options.schema.task != io::Task::RANKING) return refuse_ranking_options(options);
   if (options.user.empty() || options.item.empty())
     throw OptionError("{.task = Task::RANKING} needs the log's two columns named, with {.user} and {.item}");
@@ -204,32 +204,55 @@ void refuse_ranking_options(const TrainOptions& options) {
     throw OptionError("{.user}, {.item}, {.user_features} and {.item_features} need {.task = Task::RANKING}");
 }
 
-void check_stream_options(const TrainOptions& options, bool is_stream, int ranks) {
+void refuse_pipes(const TrainOptions& options, std::string_view reader) {
+  for (const std::string& path : options.data) {
+    if (io::is_stream(path))
+      throw OptionError(fmt::format("{} is piped in, but {} reads the rows twice; name a file", path, reader));
+  }
+}
+
+void check_stream_options(const TrainOptions& options, int ranks) {
+  const bool is_keyed = options.stream || options.keyed;
   for (const auto& [option, is_given] : {std::pair{"{.admit_after}", options.admit_after.has_value()},
                                          {"{.forget_after}", options.forget_after.has_value()},
-                                         {"{.max_rows}", options.max_rows.has_value()},
-                                         {"{.max_bad_share}", options.max_bad_share.has_value()}}) {
-    if (is_given && !is_stream) throw OptionError(fmt::format("{} needs {{.stream}}", option));
+                                         {"{.max_rows}", options.max_rows.has_value()}}) {
+    if (is_given && !is_keyed) throw OptionError(fmt::format("{} needs {{.stream}} or {{.keyed}}", option));
   }
+  if (options.max_bad_share && !options.stream) throw OptionError("{.max_bad_share} needs {.stream}");
   if (options.deltas && (options.shard_tables || is_grouped(options)))
     throw OptionError("{.deltas} cannot go with {.shard_tables} or {.no_coordinator}, since one process writes them");
   if (options.checkpoint_seconds && is_grouped(options))
     throw OptionError(
         "{.checkpoint_seconds} cannot go with groups of ranks, whose members have no common clock; use "
         "{.checkpoint_every}");
-  const auto refuse = [&](bool is_given, std::string_view option, std::string_view reason) {
-    if (is_given && is_stream) throw OptionError(fmt::format("{} cannot go with {{.stream}}, {}", option, reason));
+  const auto refuse = [](bool is_given, std::string_view option, std::string_view other, std::string_view reason) {
+    if (is_given) throw OptionError(fmt::format("{} cannot go with {}, {}", option, other, reason));
   };
-  refuse(options.epochs.has_value(), "{.epochs}", "which reads each row once");
-  refuse(!options.curves.empty(), "{.curves}", "which has no epochs to plot");
-  refuse(options.schema.task == io::Task::RANKING, "{.task = Task::RANKING}", "which needs labelled rows");
-  refuse(options.schema.min_count > 1, "{.min_count}", "which leaves out rare values by {.admit_after}");
-  refuse(options.schema.hash_rows.has_value(), "{.hash_rows}", "which limits the table by {.max_rows}");
-  refuse(options.optimizer == OptimizerType::ADAM, "{.optimizer = OptimizerType::ADAM}",
-         "which updates only the rows in a batch; use lazy_adam");
-  refuse(ranks > 1, "a job of several ranks", "which runs in one process");
-  refuse(options.shard_tables || options.allreduce || is_coded(options),
-         "{.shard_tables}, {.allreduce}, {.stragglers} or {.reduction}", "which runs in one process");
+  if (options.stream) {
+    refuse(options.epochs.has_value(), "{.epochs}", "{.stream}", "which reads each row once");
+    refuse(!options.curves.empty(), "{.curves}", "{.stream}", "which has no epochs to plot");
+    refuse(!options.validation.empty() || !options.time.empty() || options.patience || options.plateau_factor,
+           "{.validation}, {.time}, {.patience} or {.plateau_factor}", "{.stream}",
+           "which has no epochs to choose from");
+    refuse(ranks > 1, "a job of several ranks", "{.stream}", "which runs in one process");
+    refuse(options.shard_tables || options.allreduce || is_coded(options),
+           "{.shard_tables}, {.allreduce}, {.stragglers} or {.reduction}", "{.stream}", "which runs in one process");
+  }
+  if (is_keyed) {
+    const std::string_view keyed = options.stream ? "{.stream}" : "{.keyed}";
+    refuse(options.schema.task == io::Task::RANKING, "{.task = Task::RANKING}", keyed, "which needs labelled rows");
+    refuse(options.schema.min_count > 1, "{.min_count}", keyed, "which leaves out rare values by {.admit_after}");
+    refuse(options.schema.hash_rows.has_value(), "{.hash_rows}", keyed, "which limits the table by {.max_rows}");
+    refuse(options.optimizer == OptimizerType::ADAM, "{.optimizer = OptimizerType::ADAM}", keyed,
+           "which updates only the rows in a batch; use lazy_adam");
+    refuse(has_coordinator(options), "{.stragglers} or {.reduction}", keyed, "unless there is {.no_coordinator}");
+  }
+  // A resumed run may be given the options of the run that it takes up.
+  if (!options.resume.empty()) return;
+  refuse(!options.time.empty() && (options.epochs || !options.validation.empty()), "{.time}",
+         "{.epochs} or {.validation}", "since there is then no trial");
+  refuse((options.patience || options.plateau_factor) && options.epochs && options.validation.empty(),
+         "{.patience} or {.plateau_factor}", "{.epochs}", "unless there is a {.validation} to measure each epoch on");
 }
 
 void check_options(const EvaluateOptions& options) {

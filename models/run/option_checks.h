@@ -13,8 +13,10 @@ void check_options(const EvaluateOptions& options);
 void check_options(const DrawOptions& options);
 /// For a run whose task is not a ranking.
 void refuse_ranking_options(const TrainOptions& options);
-/// Refuses what cannot go with a stream or, if the run has none, what needs one.
-void check_stream_options(const TrainOptions& options, bool is_stream, int ranks);
+/// Refuses what does not suit the kind of run: a stream or epochs, keyed or not, and its strategy.
+void check_stream_options(const TrainOptions& options, int ranks);
+/// Throws if any of the data is piped in. `reader` names the option that needs to read it twice.
+void refuse_pipes(const TrainOptions& options, std::string_view reader);
 /// For a run whose `ranks` are to form groups.
 void check_group_options(const TrainOptions& options, int ranks);
 

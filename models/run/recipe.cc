@@ -28,6 +28,8 @@ constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
 constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
 constexpr const char* kRowMarksKey = "lacuna.training.row_marks";
+constexpr const char* kTimeKey = "lacuna.training.time";
+constexpr const char* kStreamKey = "lacuna.training.stream";
 
 bool names_a_start(const TrainOptions& options) { return !options.start_from.empty() || !options.start_tables.empty(); }
 
@@ -37,6 +39,11 @@ void revise_keys(const TrainOptions& options, Table::KeyOptions& keys) {
   if (options.forget_after) keys.forget_after = options.forget_after;
   keys.max_rows = options.max_rows.value_or(keys.max_rows.value_or(kDefaultMaxRows));
   keys.max_waiting = *keys.max_rows;
+}
+
+void revise_stopping(const TrainOptions& options, Recipe& recipe) {
+  recipe.patience = options.patience.value_or(recipe.patience);
+  recipe.optimizer.plateau_factor = options.plateau_factor.value_or(recipe.optimizer.plateau_factor);
 }
 
 /// Calls `visit(key, number)` on each number that a model's file has of these.
@@ -70,7 +77,8 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
 template <class SomeRecipe>
 auto lists_of(SomeRecipe& recipe) {
   return std::array{std::pair{"lacuna.training.known_values", &recipe.known_values},
-                    std::pair{"lacuna.training.crowd_medians", &recipe.crowd_medians}};
+                    std::pair{"lacuna.training.crowd_medians", &recipe.crowd_medians},
+                    std::pair{"lacuna.training.plateaus", &recipe.plateaus}};
 }
 
 /// As `for_each_training_number`, for the numbers that a file of format version 3 lacks.
@@ -83,6 +91,14 @@ void for_each_recent_number(SomeRecipe& recipe, const io::Schema& schema, const 
   visit("lacuna.training.last_loss", recipe.labels.last_loss);
 }
 
+/// Calls `visit(key, number, usual)` on each number that a file lacks if it has its usual value.
+template <class SomeRecipe, class SomePosition, class Visit>
+void for_each_optional_number(SomeRecipe& recipe, SomePosition& position, const Visit& visit) {
+  visit("lacuna.training.patience", recipe.patience, int64_t{0});
+  visit("lacuna.training.plateau_factor", recipe.optimizer.plateau_factor, 1.0);
+  visit("lacuna.training.validation", position.validation, uint64_t{0});
+}
+
 }  // namespace
 
 ModelSpec model_of(const TrainOptions& options) {
@@ -91,7 +107,7 @@ ModelSpec model_of(const TrainOptions& options) {
   if (options.network) spec.type = ModelType::NETWORK;
   if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
   spec.table_precision = options.table_precision.value_or(spec.table_precision);
-  if (options.stream) revise_keys(options, spec.keys);
+  if (options.stream || options.keyed) revise_keys(options, spec.keys);
   return spec;
 }
 
@@ -106,6 +122,8 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
                     .is_for_stream = options.stream},
       .seed = options.seed.value_or(0),
       .has_start = names_a_start(options)};
+  recipe.time = options.time;
+  revise_stopping(options, recipe);
   const auto default_rate = [&](OptimizerType type, bool is_for_tables) {
     // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
     const bool is_steep = options.schema.task == io::Task::REGRESSION && type == OptimizerType::SGD;
@@ -151,6 +169,8 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
         "{} holds another model than this program defines; to keep what fits, use {{.start_from}}; to go on with it as "
         "it is, use the lacuna command",
         options.resume));
+  if (position.is_trial() && !options.time.empty() && options.time != recipe.time)
+    throw OptionError(fmt::format("{} is in a trial that holds out other rows than {{.time}} would", options.resume));
   const detail::SchemaData& stored = *detail::DatasetAccess::data(schema);
   const io::SchemaOptions& given = options.schema;
   if (!given.label.empty() && !stored.label.empty() && !io::is_one_of(given.label, {stored.label}))
@@ -168,6 +188,8 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   recipe.l2 = options.l2.value_or(recipe.l2);
   recipe.model.table_precision = options.table_precision.value_or(recipe.model.table_precision);
   if (schema.is_keyed()) revise_keys(options, recipe.model.keys);
+  recipe.optimizer.is_for_stream = options.stream;
+  revise_stopping(options, recipe);
 }
 
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
@@ -179,6 +201,8 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   if (keys.max_rows) contents.metadata[kMaxRowsKey] = std::to_string(*keys.max_rows);
   if (!position.row_marks.empty()) contents.metadata[kRowMarksKey] = position.row_marks;
   if (recipe.has_start) contents.metadata[kHasStartKey] = "1";
+  if (position.is_trial() && !recipe.time.empty()) contents.metadata[kTimeKey] = recipe.time;
+  if (schema.is_keyed() && !recipe.optimizer.is_for_stream) contents.metadata[kStreamKey] = "0";
   contents.metadata[kOptimizerKey] = recipe.optimizer.name();
   if (const auto& [type, rate] = recipe.tables; type && rate) {
     contents.metadata[kTableOptimizerKey] = OptimizerSettings{*type}.name();
@@ -191,6 +215,9 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
   const auto store = [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); };
   for_each_training_number(recipe, position, schema, store);
   for_each_recent_number(recipe, schema, store);
+  for_each_optional_number(recipe, position, [&](const char* key, auto number, auto usual) {
+    if (number != usual) store(key, number);
+  });
   io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED, extent);
 }
 
@@ -211,6 +238,8 @@ bool save_changes(const std::string& path, const Runtime& runtime, const io::Sch
   return had_deltas;
 }
 
+bool was_stream(const ModelArchive& file) { return file.schema.is_keyed() && !file.newest().has_field(kStreamKey); }
+
 void require_recipe(const ModelArchive& file) {
   const io::Archive& archive = file.archive;
   if (file.is_packed())
@@ -223,7 +252,8 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   const io::Archive& archive = file.newest();
   recipe.model = file.spec;
   recipe.has_start = archive.has_field(kHasStartKey);
-  recipe.optimizer.is_for_stream = file.schema.is_keyed();
+  recipe.optimizer.is_for_stream = was_stream(file);
+  if (archive.has_field(kTimeKey)) recipe.time = archive.field(kTimeKey);
   if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
   if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);
   if (archive.has_field(kRowMarksKey)) position.row_marks = archive.field(kRowMarksKey);
@@ -237,6 +267,11 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   for_each_recent_number(recipe, file.schema, [&](const char* key, double& number) {
     if (archive.has_field(key)) number = file.number<double>(key);
     if (!std::isfinite(number)) archive.refuse_unknown(key);
+  });
+  for_each_optional_number(recipe, position, [&]<class Number>(const char* key, Number& number, Number /*usual*/) {
+    if (!archive.has_field(key)) return;
+    number = file.number<Number>(key);
+    if (!(number > 0)) archive.refuse_unknown(key);
   });
   for (const auto& list : lists_of(recipe)) {
     if (!archive.has_field(list.first)) continue;

@@ -41,6 +41,11 @@ struct Recipe {
   std::vector<int64_t> known_values{};
   /// For a stream, what `with_more_zooms` remembers.
   std::vector<int64_t> crowd_medians{};
+  /// See TrainOptions. A `patience` of 0 leaves it to the task.
+  int64_t patience = 0;
+  std::string time{};
+  /// The epochs after which the rate falls by `optimizer.plateau_factor`.
+  std::vector<int64_t> plateaus{};
 };
 
 /// How far a run has come.
@@ -54,7 +59,9 @@ struct Position {
   int64_t epochs_done = 0;
   /// The batches done in the epoch that is under way.
   int64_t batches_done = 0;
-  /// The trial's best epoch so far, and its loss on the held-out rows. A ranking's loss is one over its NDCG@100.
+  /// The fingerprint of the validation rows while those steer the run, and otherwise 0.
+  uint64_t validation = 0;
+  /// The best epoch so far, and its loss on the held-out or validation rows. A ranking's loss is one over its NDCG@100.
   int64_t best_epoch = 0;
   double best_loss = std::numeric_limits<double>::infinity();
   /// For a stream: how many rows of this input have been learnt from, and the fingerprint of the first few.
@@ -79,6 +86,8 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
 /// Otherwise it saves the model whole. Returns true if that has replaced a chain of deltas.
 bool save_changes(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
                   const Recipe& recipe, const Position& position, bool prefers_delta);
+/// Whether the run that saved the model read a stream.
+bool was_stream(const ModelArchive& file);
 /// Throws if the file holds no recipe and position.
 void require_recipe(const ModelArchive& file);
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);

@@ -143,6 +143,7 @@ void write_report(const std::string& path, const RunRecord& record) {
   if (report.keys) json["keys"] = *report.keys;
   if (report.bad_rows) json["bad_rows"] = *report.bad_rows;
   if (report.held_out) json["held_out"] = scores_json(*report.held_out);
+  if (report.validation) json["validation"] = scores_json(*report.validation);
   if (report.test) json["test"] = scores_json(*report.test);
 
   io::AtomicFile file(path, io::Output::REPORT);

@@ -11,7 +11,7 @@ namespace {
 
 /// `out` itself, and then the names that a run falls back on in turn.
 std::string beside(const std::string& out, int place) {
-  return place == 0 ? out : io::without_last_slashes(beside(out, place - 1)) + ".unfinished";
+  return place == 0 ? out : io::without_last_slashes(beside(out, place - 1)).append(kUnfinishedEnding);
 }
 
 bool holds_a_model(const std::string& path) { return io::output_at(path) || io::is_checkpoint_folder(path); }

@@ -13,6 +13,8 @@
 
 namespace lacuna::models {
 
+inline constexpr std::string_view kUnfinishedEnding = ".unfinished";
+
 /// An unfinished model goes to `options.out` only if it takes no other run's work away there. Otherwise it goes beside
 /// that path, with ".unfinished" added. Every path is empty if `options.out` is.
 class SavePlaces {

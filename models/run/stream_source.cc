@@ -70,6 +70,7 @@ class StreamSource final : public BatchSource {
                      rows_.schema());
     }
     model_ = std::make_unique<StreamModel>(options, rows_, resumed, cluster, messenger, position_);
+    if (resumed != nullptr && !was_stream(*resumed)) position_ = {};
     position_.epochs = 1;
     position_.epochs_done = 0;
   }
@@ -209,9 +210,7 @@ class StreamSource final : public BatchSource {
   }
 
   void update_report() {
-    int64_t& keys = record.report.keys.emplace(0);
-    for (const Model::ValueTable& one : trainer().model().tables)
-      keys = std::max(keys, trainer().runtime().row_count(one.table));
+    count_keys();
     record.report.bad_rows = bad_rows_.count();
     record.statistics.ranks[0].examples = total_.rows;
     if (total_.weight > 0) record.report.progressive = total_.scores(task());

@@ -15,6 +15,7 @@
 #include "io/file.h"
 #include "io/text/text.h"
 #include "io/write_once.h"
+#include "models/run/best_epoch.h"
 #include "models/run/option_checks.h"
 #include "models/run/run_ending.h"
 #include "models/run/run_record.h"
@@ -73,14 +74,36 @@ void check_leader_outputs(const TrainOptions& options) {
   }
 }
 
+/// Collective. Checks the paths that all the ranks must see.
+void check_shared_outputs(const TrainOptions& options, const distributed::World& world) {
+  const std::string best = options.validation.empty() ? "" : best_epoch_path(options.out);
+  const bool shares_best = !options.validation.empty() && world.size() > 1 && !has_coordinator(options);
+  if (shares_best && best.empty())
+    throw OptionError("on several ranks, {.validation} needs {.out}, beside which they keep the best epoch");
+  if (!best.empty() && !shares_best && world.rank() == 0) io::check_checkpoint_path(nullptr, best);
+  for (const std::string& path : {options.shard_tables ? options.out : "", shares_best ? best : ""}) {
+    if (path.empty()) continue;
+    const detail::WorldRanks ranks(detail::WorldAccess::state(world));
+    io::check_checkpoint_path(&ranks, path);
+  }
+}
+
+/// Sets `keyed` and `stream` to what the run will be.
+TrainOptions with_kind_of_run(TrainOptions options, const ModelArchive* resumed) {
+  options.keyed |= options.stream;
+  if (resumed == nullptr) return options;
+  if (options.keyed && !resumed->schema.is_keyed())
+    throw OptionError(options.resume + " was not trained with {.stream} or {.keyed}, so it cannot go on with either");
+  options.keyed = resumed->schema.is_keyed();
+  options.stream |= was_stream(*resumed) && !options.epochs && options.validation.empty();
+  return options;
+}
+
 /// Fills in the record as it goes, so that a failed run's report tells how far it came. If the ranks form groups, those
 /// take their place in `world`. `opened` is null, or the model that `options.resume` names.
 void run_training(const TrainOptions& options, const ModelFile* opened, distributed::World& world,
                   const Messenger& messenger, RunRecord& record) {
-  if (!options.out.empty() && options.shard_tables) {
-    const detail::WorldRanks ranks(detail::WorldAccess::state(world));
-    io::check_checkpoint_path(&ranks, options.out);
-  }
+  check_shared_outputs(options, world);
   // The lock comes first where it can, so that no other run changes the model after this one has opened it.
   std::optional<io::WriterLock> lock;
   if (!is_grouped(options) && world.rank() == 0) lock.emplace(options.out, nullptr, io::WriterLock::For::A_RUN);
@@ -108,14 +131,13 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
     messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
   const bool is_ranking = (resumed ? resumed->schema.task() : options.schema.task) == io::Task::RANKING;
   if (!is_ranking) refuse_ranking_options(options);
-  const bool is_stream = resumed ? resumed->schema.is_keyed() : options.stream;
-  if (options.stream && !is_stream)
-    throw OptionError(options.resume + " was not trained with {.stream}, so it cannot go on with a stream");
-  check_stream_options(options, is_stream, world.size());
+  const TrainOptions settled = with_kind_of_run(options, resumed.get());
+  check_stream_options(settled, world.size());
 
   StopRequest request(messenger);
-  const RunContext context{options, cluster, request, record};
-  const std::unique_ptr<BatchSource> source = (is_stream ? open_stream : open_epochs)(context, resumed.get());
+  EventLog log(options.log_dir, request.messenger());
+  const RunContext context{settled, cluster, request, record, log};
+  const std::unique_ptr<BatchSource> source = (settled.stream ? open_stream : open_epochs)(context, resumed.get());
   resumed.reset();
   context.messenger.info(describe_recipe(source->recipe(), source->trainer()));
   describe_ranks(options, cluster, source->trainer().runtime(), context.messenger);

@@ -51,8 +51,10 @@ void TrainingRun::learn() {
   if (checkpoints_ != options.out)
     messenger.note(
         fmt::format("{} keeps its model until this run ends; the checkpoints go to {}", options.out, checkpoints_));
+  if (position.is_trial()) log.begin(true, steps());
   while (position.is_trial()) run_epoch();
 
+  log.begin(false, steps());
   const distributed::Statistics before = cluster.world.statistics();
   detail::reset_statistics(cluster.world);
   if (!options.trace.empty())
@@ -68,12 +70,14 @@ void TrainingRun::learn() {
 }
 
 void TrainingRun::run_epoch() {
+  constexpr int64_t kStepsInLogPoint = 100;
   Progress progress = source_.begin_epoch();
   messenger.progress(progress);
   LossTotal total;
   while (const std::optional<LossTotal> batch = source_.learn_batch()) {
     if (batch->rows > 0) {
       total = total + *batch;
+      unlogged_ = unlogged_ + *batch;
       has_unsaved_steps_ = true;
       has_learnt_ = !progress.is_trial;
       if (has_learnt_) record.report.steps = steps();
@@ -82,9 +86,19 @@ void TrainingRun::run_epoch() {
       progress.loss = total.mean();
       messenger.progress(progress);
     }
+    if (!options.log_dir.empty() && (batch->rows == 0 || steps() % kStepsInLogPoint == 0)) log_loss();
     pause(batch->rows > 0);
   }
+  log_loss();
   source_.end_epoch(total);
+}
+
+void TrainingRun::log_loss() {
+  if (unlogged_.weight > 0)
+    log.add(steps(), "",
+            {{"loss", unlogged_.scores(source_.schema().task()).loss},
+             {"learning_rate", schedule_of(source_.recipe().optimizer)(std::max<int64_t>(0, steps() - 1))}});
+  unlogged_ = {};
 }
 
 void TrainingRun::pause(bool has_stepped) {
@@ -125,6 +139,7 @@ void TrainingRun::finish() {
     const bool has_checkpoint_beside = saved_step_ && checkpoints_ != options.out;
     save(options.out, options.deltas);
     if (has_checkpoint_beside && cluster.leads()) io::remove_checkpoint(cluster.member, checkpoints_);
+    source_.remove_spare_files();
   }
   request.rethrow_failure();
   report.test = source_.score_test_rows();
@@ -135,8 +150,12 @@ void TrainingRun::finish() {
   for (const auto& [part, scores] : {std::pair{"progressive", report.progressive},
                                      {"train", report.train},
                                      {"held out", is_ranking ? report.held_out : std::nullopt},
+                                     {"validation", report.validation},
                                      {"test", report.test}}) {
-    if (scores) record.results.emplace_back(part, *scores);
+    if (!scores) continue;
+    record.results.emplace_back(part, *scores);
+    // The held-out rows have been logged with the trial's model.
+    if (part != std::string_view("held out")) log.add(steps(), fmt::format("final/{}/", part), scores->measures());
   }
 }
 

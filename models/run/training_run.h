@@ -25,6 +25,8 @@ class TrainingRun : RunContext {
   int64_t steps() const { return source_.trainer().runtime().step_count(); }
   void learn();
   void run_epoch();
+  /// Logs the mean loss of the steps since the last call.
+  void log_loss();
   /// Saves or stops, if either is due.
   void pause(bool has_stepped);
   void finish();
@@ -44,6 +46,7 @@ class TrainingRun : RunContext {
   const std::string checkpoints_ = is_stream_ ? options.out : places_.for_checkpoints();
   /// Whether this run has taken a step, not counting a trial's.
   bool has_learnt_ = false;
+  LossTotal unlogged_;
 
   // These describe the last save, or else the start of the run.
   std::optional<int64_t> saved_step_;

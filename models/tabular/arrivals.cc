@@ -10,21 +10,24 @@
 
 namespace lacuna::models {
 
-Arrivals::Arrivals(const detail::StoredRows& rows, std::span<const int64_t> known, const detail::Ranks* ranks) {
+Arrivals::Arrivals(const detail::StoredRows& rows, std::span<const int64_t> known, const detail::Ranks* ranks)
+    : is_keyed_(rows.schema->is_keyed) {
   constexpr uint32_t kAllStretches = (1U << kMostStretches) - 1;
   const detail::SchemaData& schema = *rows.schema;
   const std::vector<int64_t> firsts = schema.first_rows();
-  counts_.resize(std::min<int64_t>(firsts.back(), kPlaces));
-  if (schema.hash_rows == 0) find_time(schema, firsts);
+  const bool has_own_rows = schema.hash_rows == 0 && !is_keyed_;
+  if (is_keyed_) mask_ &= std::bit_ceil(16 * (rows.ids.values.size() + rows.entries.values.size())) - 1;
+  counts_.resize(std::min<int64_t>(firsts.back(), mask_ + 1));
+  if (has_own_rows) find_time(schema, firsts);
   // If each slot has rows of its own, several threads can count.
-  const bool are_apart = schema.hash_rows == 0 && firsts.back() <= kPlaces &&
+  const bool are_apart = has_own_rows && firsts.back() <= kPlaces &&
                          std::ranges::none_of(schema.columns, [](const auto& one) { return one.owner.has_value(); });
   const int64_t parts = are_apart ? std::min<int64_t>(rows.width + 1, detail::current_thread_count()) : 1;
   detail::parallel_for(
       parts, [&](int64_t part) { count(rows, rows.width * part / parts, rows.width * (part + 1) / parts, part == 0); });
   if (rows.is_split()) add_up(*ranks);
 
-  for (size_t column = 0; schema.hash_rows == 0 && column < schema.columns.size(); ++column) {
+  for (size_t column = 0; has_own_rows && column < schema.columns.size(); ++column) {
     // If even the common values keep to one time, the rows are sorted by this column, or the date is one of its facts.
     int64_t lead_of_confined = 0;
     for (int64_t row = firsts[column]; row < firsts[column + 1]; ++row) {
@@ -42,7 +45,7 @@ Arrivals::Arrivals(const detail::StoredRows& rows, std::span<const int64_t> know
 
 int Arrivals::of(int64_t row) const {
   if (row == io::kUnseen) return 1;
-  const Count count = counts_[row % kPlaces];
+  const Count count = counts_[(is_keyed_ ? io::hash_of_key(row) : row) & mask_];
   const double met = std::popcount(count.stretches), all = static_cast<double>(stretches_);
   if (met >= all) return count.rows;
   // So many arrivals at random times would meet that many stretches.
@@ -78,9 +81,9 @@ void Arrivals::count(const detail::StoredRows& rows, int64_t first_slot, int64_t
     const int64_t stretch = time_slot_ < 0                   ? (rows.held.first + row) * stretches_ / rows.count
                             : ids[time_slot_] == io::kUnseen ? 0
                                                              : stretch_of_time_[ids[time_slot_] - first_time_];
-    const auto add = [bit = 1U << stretch, counts = counts_.data()](int32_t id) {
+    const auto add = [bit = 1U << stretch, counts = counts_.data(), mask = mask_](int32_t id) {
       if (id == io::kUnseen) return;
-      Count& count = counts[id % kPlaces];
+      Count& count = counts[id & mask];
       // A common row is only read, so its cache line does not pass between the threads.
       if (count.rows < kMostRows || (count.stretches & bit) == 0)
         count = {std::min(kMostRows, count.rows + 1U), count.stretches | bit};

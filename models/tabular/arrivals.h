@@ -15,7 +15,7 @@ class Arrivals {
  public:
   /// The first `known[c]` values of column c have come often before. Collective if the rows are split.
   Arrivals(const detail::StoredRows& rows, std::span<const int64_t> known, const detail::Ranks* ranks);
-  /// From 0 to 255, for a table row. Rows past 2^26 share their counts.
+  /// From 0 to 255, for a table row or a key. Rows past 2^26 share their counts.
   int of(int64_t row) const;
 
  private:
@@ -31,6 +31,9 @@ class Arrivals {
   void count(const detail::StoredRows& rows, int64_t first_slot, int64_t end_slot, bool with_lists);
   void add_up(const detail::Ranks& ranks);
 
+  bool is_keyed_;
+  /// Gives an id its place in `counts_`.
+  uint32_t mask_ = kPlaces - 1;
   std::vector<Count> counts_;
   int64_t stretches_ = kMostStretches;
   /// If a column gives the time: its slot, its first table row, and the stretch of each of its rows.

@@ -4,32 +4,48 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/rows/keyed_schema.h"
 #include "io/rows/reading.h"
+#include "io/rows/row_stream.h"
 #include "models/run/examples.h"
 #include "models/serve/scorer.h"
 #include "models/tabular/carry_over.h"
 #include "models/tabular/hiding.h"
 #include "models/tabular/labelled_rows.h"
 #include "models/tabular/strangers.h"
+#include "models/tabular/stream_model.h"
 
 namespace lacuna::models {
 namespace {
+
+io::Dataset read_known(const std::vector<std::string>& paths, const io::Schema& schema,
+                       const io::ReadOptions& options) {
+  return schema.is_keyed() ? io::read_keyed_rows(paths, schema, options) : io::Dataset(paths, schema, options);
+}
+
+/// It is fitted to the first rows, as that of a stream is.
+io::Schema new_keyed_schema(const TrainOptions& options, const Messenger& messenger) {
+  io::RowStream rows(
+      options.data, schema_options(options), [] { return false; }, revision_of(options));
+  messenger.notes(rows.take_notes());
+  return rows.schema();
+}
 
 io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* resumed, const Cluster& cluster,
                                const Messenger& messenger) try {
   io::SchemaOptions schema = schema_options(options);
   schema.split_among = cluster.team;
-  io::Dataset data = resumed != nullptr
-                         ? io::Dataset(options.data, resumed->schema,
-                                       {.extend = true, .threads = options.threads, .split_among = cluster.team})
-                         : detail::DatasetAccess::dataset(
-                               io::read_with_new_schema(options.data, schema, nullptr, revision_of(options)));
+  const io::ReadOptions reading{.extend = true, .threads = options.threads, .split_among = cluster.team};
+  io::Dataset data = resumed != nullptr ? read_known(options.data, resumed->schema, reading)
+                     : options.keyed    ? read_known(options.data, new_keyed_schema(options, messenger), reading)
+                                        : detail::DatasetAccess::dataset(io::read_with_new_schema(
+                                              options.data, schema, nullptr, revision_of(options)));
   messenger.notes(data.notes());
   if (const size_t known = resumed != nullptr ? resumed->schema.classes().size() : 0;
       known > 0 && data.schema().classes().size() > known)
     messenger.note(describe_new_classes(std::span(data.schema().classes()).subspan(known)));
   messenger.rows(options.data, data.size(), data.schema());
-  if (data.schema().table_rows() == 0 && data.schema().vectors().empty())
+  if (!options.keyed && data.schema().table_rows() == 0 && data.schema().vectors().empty())
     throw Error("there is no value to learn from; is {.min_count} too high?");
   return data;
 } catch (const io::MissingLabelError& error) {
@@ -44,9 +60,11 @@ class LabelledExamples final : public Examples {
         messenger_(messenger),
         ranks_(cluster.ranks),
         data_(read_training_rows(options, resumed, cluster, messenger)) {
-    if (options.test.empty() || !cluster.evaluates()) return;
+    if (!cluster.evaluates()) return;
     const io::ReadOptions reading{.threads = options.threads, .split_among = cluster.team};
-    messenger.notes(test_.emplace(options.test, data_.schema(), reading).notes());
+    for (const auto& [paths, rows] : {std::pair{&options.validation, &validation_}, {&options.test, &test_}}) {
+      if (!paths->empty()) messenger.notes(rows->emplace(read_known(*paths, data_.schema(), reading)).notes());
+    }
   }
 
   const io::Schema& schema() const override { return data_.schema(); }
@@ -57,8 +75,10 @@ class LabelledExamples final : public Examples {
     const bool is_binary = schema().task() == io::Task::BINARY;
     if (is_binary && labels_.deviation == 0) throw Error("every row of one class has a weight of 0");
     const double squares = detail::DatasetAccess::rows(data_).squared_bag_weights(ranks_);
-    return labelled_recipe(options, schema(), labels_, squares / static_cast<double>(size()), size(),
-                           [this] { return spreads(); });
+    Recipe recipe = labelled_recipe(options, schema(), labels_, squares / static_cast<double>(size()), size(),
+                                    [this] { return spreads(); });
+    if (options.keyed) prepare_for_stream(labels_, recipe);
+    return recipe;
   }
 
   void adapt(Trainer& trainer, Recipe& recipe, const io::Schema& saved) override {
@@ -90,13 +110,20 @@ class LabelledExamples final : public Examples {
   }
 
   bool has_test() const override { return test_.has_value(); }
+  uint64_t validation_fingerprint() const override {
+    return detail::DatasetAccess::rows(validation_.value()).fingerprint(ranks_);
+  }
+
+  void find_times(const TrainOptions& options, const std::string& column, io::Spool<RowTime>& times) const override {
+    read_times(options, schema(), column, times);
+  }
 
   void prepare_hold_out() override {
     if (!copies_) copies_.emplace(detail::DatasetAccess::rows(data_), ranks_);
   }
 
   /// One row of each few, so that the share is right however the file is sorted. A copy goes with its original.
-  bool is_held_out(const HoldOut& split, int64_t row) const override {
+  bool is_drawn(const HoldOut& split, int64_t row) const override {
     row = copies_.value().original_of(row);
     return detail::mix(detail::mix(split.seed) + row / split.one_in) % split.one_in ==
            static_cast<uint64_t>(row % split.one_in);
@@ -137,7 +164,9 @@ class LabelledExamples final : public Examples {
     const Scorer scorer(trainer.model(), trainer.runtime(), schema());
     Scorer::Scratch scratch(trainer.model(), schema());
     LabelScores keeper(trainer.model(), scorer, schema(), trainer.spec().scale);
-    const detail::StoredRows& stored = detail::DatasetAccess::rows(part == Part::TEST ? test_.value() : data_);
+    const detail::StoredRows& stored = detail::DatasetAccess::rows(part == Part::TEST         ? test_.value()
+                                                                   : part == Part::VALIDATION ? validation_.value()
+                                                                                              : data_);
     const detail::RowInterval own = stored.rows_of(stored.rank);
     int64_t most_rows = 0;
     for (int rank = 0; rank < stored.ranks; ++rank) most_rows = std::max(most_rows, stored.rows_of(rank).count);
@@ -193,6 +222,7 @@ class LabelledExamples final : public Examples {
   LabelStatistics labels_{data_.schema(), detail::DatasetAccess::rows(data_).labels.values,
                           detail::DatasetAccess::rows(data_).weights.values};
   std::optional<io::Dataset> test_;
+  std::optional<io::Dataset> validation_;
   std::optional<Copies> copies_;
   std::optional<Arrivals> arrivals_;
   io::Batch batch_;

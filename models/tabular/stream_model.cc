@@ -44,16 +44,20 @@ Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
     all.insert(all.end(), first.more_labels.begin(), first.more_labels.end());
     return spreads_of(rows.schema(), first.numbers, all);
   });
+  prepare_for_stream(labels, recipe);
+  return recipe;
+}
+
+}  // namespace
+
+void prepare_for_stream(const LabelStatistics& labels, Recipe& recipe) {
   recipe.mean_weight = labels.mean_weight;
   // A network has the labels' scale in its graph.
   ModelSpec sized = recipe.model;
   if (sized.network && labels.deviation > 0) sized.scale = labels.deviation;
   if (sized.network) sized.initial_bias = labels.mean / sized.scale;
   recipe.labels = {label_limit_of(sized), labels.mean, labels.deviation * labels.deviation};
-  return recipe;
 }
-
-}  // namespace
 
 StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed,
                          const Cluster& cluster, const Messenger& messenger, Position& position)

@@ -7,9 +7,13 @@
 
 #include "io/rows/row_stream.h"
 #include "models/run/messages.h"
+#include "models/tabular/labelled_rows.h"
 #include "models/tabular/strangers.h"
 
 namespace lacuna::models {
+
+/// Gives a new recipe what a stream needs to know of the model's first labels.
+void prepare_for_stream(const LabelStatistics& labels, Recipe& recipe);
 
 class StreamModel {
  public:

@@ -55,6 +55,8 @@ class Report:
     seconds: float
     bad_rows: int | None = None
     """For a stream: how many bad rows the run met."""
+    validation: Scores | None = None
+    """The finished model's scores on the rows that decided when to stop."""
 
 
 def report_of(fields: dict[str, Any]) -> Report:
