@@ -21,7 +21,8 @@ struct EmbeddingOptions {
 /// The numbers are scaled so that they give predictions in the label's own unit. In a ranking model, the vector of a
 /// user or an item includes its features, so that dot products are scores.
 ///
-/// A keyed table, or a ranking model, is loaded. Any other table is read from the file as it is asked for.
+/// A keyed table, a model with deltas or a ranking model is loaded. Any other table is read from the file as it is
+/// asked for.
 class Embeddings {
  public:
   explicit Embeddings(const std::string& model_path, const EmbeddingOptions& options = {});
@@ -40,7 +41,7 @@ class Embeddings {
   std::vector<float> biases() const;
 
  private:
-  int64_t row_at(int64_t position) const { return runtime_ ? keys_.at(position) : first_row_ + position; }
+  int64_t row_at(int64_t position) const { return table_.is_keyed() ? keys_.at(position) : first_row_ + position; }
 
   ModelFile file_;
   Model model_;
@@ -49,7 +50,7 @@ class Embeddings {
   int64_t first_row_ = 0;
   int64_t first_in_table_ = 0;
   int64_t size_ = 0;
-  /// These two are for a keyed table.
+  /// These two are for a table that is loaded: its rows that are wanted, by key or by number.
   std::optional<Runtime> runtime_;
   std::vector<int64_t> keys_;
   std::optional<Predictor> ranking_;

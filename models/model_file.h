@@ -28,6 +28,7 @@ class ModelFile {
   /// Makes a new graph of the model. Throws if the graph is damaged, or has an op that this program lacks.
   Model model() const;
   bool is_packed() const;
+  bool has_deltas() const;
   /// False if the run that saved the model was interrupted, or is still going on.
   bool is_finished() const;
   /// The path that was opened.

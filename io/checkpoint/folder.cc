@@ -215,8 +215,8 @@ void remove_checkpoint(detail::GroupMember* member, const std::string& path) {
   write_once(member, path, [&] {
     const WriterLock lock(path, member);
     // From the last, so that what is left is always a model.
-    const std::set<int64_t> deltas = delta_numbers(path);
-    for (auto number = deltas.rbegin(); number != deltas.rend(); ++number) remove_file(delta_path(path, *number));
+    for (std::set<int64_t> deltas = delta_numbers(path); !deltas.empty(); deltas.erase(--deltas.end()))
+      remove_file(delta_path(path, *deltas.rbegin()));
     if (!is_folder_now(path)) return void(remove_file(path));
     remove_file(fs::path(path) / kManifestName);
     remove_unnamed_shards(path);

@@ -68,8 +68,12 @@ Embeddings::Embeddings(ModelFile file, const EmbeddingOptions& options)
   size_ = end - first_row_;
   first_in_table_ = feature ? 1 : first_row_;
   if (file_.schema().task() == io::Task::RANKING) ranking_ = Predictor::load(file_);
-  if (!table_.is_keyed()) return;
+  if (!table_.is_keyed() && !file_.has_deltas()) return;
   file_.load_weights(runtime_.emplace(model_.graph, RuntimeOptions{.threads = 1}));
+  if (!table_.is_keyed()) {
+    for (int64_t row = 0; row < size_; ++row) keys_.push_back(first_in_table_ + row);
+    return;
+  }
   keys_ = runtime_->keys(table_);
   std::erase_if(keys_, [&](int64_t key) { return key < first_row_ || key >= end; });
   size_ = std::ssize(keys_);

@@ -129,6 +129,7 @@ const ModelSpec& ModelFile::spec() const { return archive_->spec; }
 const io::Schema& ModelFile::schema() const { return archive_->schema; }
 Model ModelFile::model() const { return archive_->model(spec()); }
 bool ModelFile::is_packed() const { return archive_->is_packed(); }
+bool ModelFile::has_deltas() const { return !archive_->files.deltas().empty(); }
 
 bool ModelFile::is_finished() const { return models::is_finished(archive_->newest()); }
 const std::string& ModelFile::path() const { return archive_->files.path(); }

@@ -23,7 +23,7 @@ namespace {
 
 constexpr int64_t kEpochsWithoutTrial = 10;
 constexpr int64_t kMostEpochs = 100;
-constexpr double kLeastGain = 5e-4;
+constexpr double kLeastEpochGain = 5e-4;
 
 class EpochSource final : public BatchSource {
  public:
@@ -217,7 +217,7 @@ Scores EpochSource::judge() {
   if (!is_trial && std::isnan(loss)) throw Error("no row of {.validation} has a weight above 0");
   record.curves.held_out.push_back(point_of(position_.epochs_done, scores));
   log.add(trainer_->runtime().step_count(), is_trial ? "held_out/" : "validation/", scores.measures());
-  if (loss < position_.best_loss * (1 - kLeastGain)) {
+  if (loss < position_.best_loss * (1 - kLeastEpochGain)) {
     position_.best_loss = loss;
     position_.best_epoch = position_.epochs_done;
     if (is_trial && cluster.evaluates()) record.report.held_out = scores;

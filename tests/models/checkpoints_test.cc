@@ -1,4 +1,5 @@
 // Timed saves and deltas in a run with epochs.
+#include <lacuna/models/embeddings.h>
 #include <lacuna/models/training.h>
 
 #include "tests/models/library.h"
@@ -25,6 +26,14 @@ TEST_F(EpochCheckpoints, AChainOfDeltasIsTheModelOfOneSaveAndGoesOnWithNewValues
   EXPECT_EQ(answers("chain"), answers("model"));
   models::ModelFile("chain").pack("packed");
   EXPECT_EQ(answers("packed"), answers("model"));
+
+  const models::Embeddings of_chain("chain", {.column = "color"}), of_model("model", {.column = "color"});
+  EXPECT_EQ(of_chain.read(1, 3), of_model.read(1, 3));
+  EXPECT_EQ(of_chain.key(2).value, of_model.key(2).value);
+  std::filesystem::copy_file("chain", "served");
+  const models::Predictor serving = models::Predictor::load("served");
+  for (const char* delta : {"chain.delta-1", "chain.delta-2"}) serving.apply_delta(delta);
+  EXPECT_EQ(serving.predict_batch(rows_of(new_visits())), answers("model"));
 
   write_file("next.csv", kShopHeader + lines_of(new_visits()));
   models::train({.data = {"next.csv"}, .out = "model", .resume = "model"});

@@ -3,7 +3,6 @@
 #include <lacuna/models/training.h>
 #include <sys/stat.h>
 
-#include <cstring>
 #include <map>
 
 #include "tests/io/arrow_tables.h"
@@ -245,7 +244,7 @@ using LoggedScalars = std::map<std::string, std::map<int64_t, float>>;
 
 LoggedScalars logged_in(const std::string& folder) {
   const auto take = []<class T>(std::string_view& bytes, T value) {
-    std::memcpy(&value, bytes.substr(0, sizeof(T)).data(), sizeof(T));
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
     bytes.remove_prefix(sizeof(T));
     return value;
   };
