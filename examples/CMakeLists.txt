@@ -11,7 +11,8 @@ file(CONFIGURE OUTPUT readme.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
 add_custom_target(examples)
 foreach(source
     attention.cc coded_training.cc custom_op.cc daily_deltas.cc dlrm.cc experts.cc language_model.cc
-    matrix_factorization.cc pictures.cc sparse_allreduce.cc two_tower.cc word2vec.cc ${CMAKE_CURRENT_BINARY_DIR}/readme.cc)
+    matrix_factorization.cc own_loop.cc pictures.cc sparse_allreduce.cc two_tower.cc word2vec.cc
+    ${CMAKE_CURRENT_BINARY_DIR}/readme.cc)
   cmake_path(GET source STEM example)
   add_executable(${example} ${source})
   target_link_libraries(${example} PRIVATE lacuna::lacuna)

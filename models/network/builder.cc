@@ -149,7 +149,7 @@ Table Builder::table(const std::string& name, std::optional<int64_t> feature, in
            fmt::format("{} is frozen in one use and not in another; give one of them a name", io::quote(known.name())));
     return known;
   }
-  const Initializer initializer = options.initializer.value_or(init::normal(0.01));
+  const Initializer initializer = options.initializer.value_or(init::normal(0.03));
   const Table made = form.keys ? model.graph.keyed_table(name, width, initializer, *form.keys, where)
                                : model.graph.table(name, form.rows, width, initializer, form.options, where);
   model.tables.push_back({made, feature});

@@ -6,7 +6,6 @@
 #include <lacuna/ops/shape.h>
 
 #include <cmath>
-#include <map>
 
 #include "graph/dim_algebra.h"
 #include "io/schema/schema.h"
@@ -111,14 +110,10 @@ class Layers {
     return as_outputs(layer("output", x, outputs_, Activation::NONE));
   }
 
-  Dense layer(const std::string& name, const Dense& x, int64_t units, Activation activation) {
-    const NameScope scope(net_.graph(), name);
-    auto& [weights, bias] = layers_[name];
-    if (!weights) {
-      weights = net_.graph().parameter("weights", {x.shape()[1], units}, init::glorot_uniform());
-      bias = net_.graph().parameter("bias", {units}, init::zeros());
-    }
-    return dense(x, weights, bias, {activation});
+  Dense layer(std::string_view name, const Dense& x, int64_t units, Activation activation) {
+    const NameScope scope(net_.graph(), name, {.shared = true});
+    const Parameter weights = net_.graph().parameter("weights", {x.shape()[1], units}, init::glorot_uniform());
+    return dense(x, weights, net_.graph().parameter("bias", {units}, init::zeros()), {activation});
   }
 
   Parameter frozen(const std::string& name, const Shape& shape) {
@@ -143,7 +138,6 @@ class Layers {
       net_.graph().parameter("bias", outputs_ == 1 ? Shape() : Shape{outputs_}, init::constant(spec_.initial_bias));
   Table factors_;
   Parameter pair_weights_;
-  std::map<std::string, std::pair<Parameter, Parameter>> layers_;
 };
 
 }  // namespace

@@ -86,9 +86,27 @@ TEST_F(Examples, TheCustomOpFitsALineThroughOutliers) {
   EXPECT_NEAR(figure(output, "intercept"), 1, 0.1) << output;
 }
 
-TEST_F(Examples, TheReadmesProgramFitsItsRatingsAloneAndOnThreeRanks) {
-  EXPECT_LT(figure(output_of_example("readme"), "loss"), 1e-3);
-  EXPECT_LT(figure(output_of_example("readme", 3), "loss"), 1e-3);
+TEST_F(Examples, TheReadmesProgramRunsAsTheReadmeSays) {
+  std::mt19937 random(1);
+  for (const char* const path : {"log.csv", "later.csv", "tuesday.csv"}) {
+    std::string text = "time,clicked,user,movie,genres,age\n";
+    for (int row = 0; row < 2'000; ++row) {
+      const auto user = random() % 20, movie = random() % 10, age = 18 + random() % 50;
+      text += fmt::format("{},{:d},{},{},g{}|drama,{}\n", row, user % 2 == movie % 2 && age < 55, user, movie,
+                          movie % 3, age);
+    }
+    write_file(path, text);
+  }
+  output_of_example("readme train log.csv --label clicked --validation later.csv --out model");
+  succeed("train tuesday.csv --resume model --out model");
+  write_file("new.csv", "age,user,movie,genres\n30,4,2,g2|drama\n66,4,2,g2|drama\n30,4,3,g0|drama\n");
+  EXPECT_THAT(predictions("model", "new.csv"),
+              testing::ElementsAre(testing::Gt(0.9), testing::Lt(0.1), testing::Lt(0.1)));
+}
+
+TEST_F(Examples, ALoopOfOnesOwnFitsItsRatingsAloneAndOnThreeRanks) {
+  EXPECT_LT(figure(output_of_example("own_loop"), "loss"), 1e-3);
+  EXPECT_LT(figure(output_of_example("own_loop", 3), "loss"), 1e-3);
   EXPECT_THAT(read_file("step.svg"), HasSubstr("sparse_allreduce"));
 }
 

@@ -107,7 +107,7 @@ TEST_F(Networks, SeveralLabelsOfEveryTaskAreLearntAndScored) {
     net.predict("spent", dense("amount", x, 1), {.task = io::Task::REGRESSION});
     net.predict("mood", dense("moods", x, net.width("mood")), {.task = io::Task::MULTICLASS});
   };
-  models::TrainOptions options = options_for(define, 40);
+  models::TrainOptions options = options_for(define, 30);
   options.schema.label.clear();
   options.test = {"log.csv"};
   const models::Scores tested = models::train(options).test.value();
