@@ -33,6 +33,7 @@ lacuna_library(models
   PUBLIC_HEADERS command.h drawing.h option_names.h option_table.h report.h training.h training_world.h
   SOURCES
     file/starting.cc
+    kinds/training.cc
     ranking/candidate_sampler.cc
     ranking/ranking_examples.cc
     ranking/ranking_input.cc

@@ -10,9 +10,10 @@
 
 #include "io/checkpoint/model_files.h"
 #include "io/text/text.h"
-#include "models/ranking/catalog.h"
 
 namespace lacuna::models {
+
+class Catalog;
 
 inline constexpr const char* kEpochsKey = "lacuna.training.epochs";
 inline constexpr const char* kEpochsDoneKey = "lacuna.training.epochs_done";

@@ -12,6 +12,7 @@
 #include "io/schema/schema_file.h"
 #include "models/file/model_archive.h"
 #include "models/network/stored_network.h"
+#include "models/ranking/catalog.h"
 
 namespace lacuna::models {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "models/file/model_archive.h"
 #include "models/ranking/interactions.h"
-#include "models/run/messages.h"
+#include "models/run/examples.h"
 
 namespace lacuna::models {
 
@@ -15,5 +15,8 @@ struct RankingInput {
 
 /// Every rank reads everything, since each needs all of a user's items. A resumed model's catalog is extended.
 RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive* resumed, const Messenger& messenger);
+
+std::unique_ptr<Examples> read_interactions(const TrainOptions& options, const ModelArchive* resumed,
+                                            const Cluster& cluster, const Messenger& messenger);
 
 }  // namespace lacuna::models

@@ -11,12 +11,11 @@
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
+#include "models/kinds/training.h"
 #include "models/run/batch_source.h"
 #include "models/run/best_epoch.h"
-#include "models/run/examples.h"
 #include "models/run/option_checks.h"
 #include "models/serve/scoring.h"
-#include "models/tabular/carry_over.h"
 
 namespace lacuna::models {
 namespace {
@@ -47,7 +46,6 @@ class EpochSource final : public BatchSource {
 
  private:
   void resume(const ModelArchive& file, uint64_t validation);
-  void load(const ModelArchive& file);
   void start_afresh(int64_t epochs);
   void new_trainer();
   void choose_held_out_rows();
@@ -72,11 +70,10 @@ class EpochSource final : public BatchSource {
 };
 
 EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed) : BatchSource(context) {
-  record.curves.task = resumed != nullptr ? resumed->schema.task() : options.schema.task;
-  const auto read = record.curves.task == io::Task::RANKING ? read_interactions : read_labelled_rows;
   if (!options.time.empty() && resumed == nullptr) refuse_pipes(options, "{.time}");
   if (options.keyed && resumed == nullptr) refuse_pipes(options, "{.keyed} without {.stream}");
-  examples_ = read(options, resumed, cluster, messenger);
+  examples_ = read_examples(options, resumed, cluster, messenger);
+  record.curves.task = schema().task();
   position_.rows = examples_->fingerprint();
   const uint64_t validation = validation_fingerprint();
   if (resumed != nullptr) {
@@ -142,26 +139,12 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
   }
   if (position_.is_trial()) choose_held_out_rows();
   new_trainer();
-  load(file);
+  examples_->load(file, *trainer_, recipe_);
   if (!has_new_rows) return;
   examples_->adapt(*trainer_, recipe_, file.schema);
   if (options.keyed) return;
   // The new rows may have changed the schema, which a delta does not hold.
   detail::Store::Updater(detail::state_of(trainer_->runtime()).store).set_save_point({});
-}
-
-void EpochSource::load(const ModelArchive& file) {
-  const io::Schema& schema = examples_->schema();
-  if (schema.classes().size() == file.schema.classes().size()) return file.load(trainer_->runtime(), schema, {});
-  auto narrow = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
-  narrow->classes.all = file.schema.classes();
-  const io::Schema old_classes = detail::DatasetAccess::schema(std::move(narrow));
-  const Objective objective(recipe_, old_classes);
-  // This adds the optimizer's state to the graph.
-  static_cast<void>(objective.update(recipe_));
-  Runtime saved(objective.model.graph, {.seed = recipe_.seed, .threads = cluster.threads});
-  file.load(saved, old_classes, {});
-  copy_into_more_classes(saved, *trainer_);
 }
 
 void EpochSource::start_afresh(int64_t epochs) {

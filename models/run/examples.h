@@ -28,6 +28,10 @@ class Examples {
   virtual uint64_t fingerprint() const = 0;
   /// Collective. Options that are not set get defaults that suit the rows.
   virtual Recipe new_recipe(const TrainOptions& options) const = 0;
+  /// Gives a new Trainer the variables of a model whose schema these rows have extended.
+  virtual void load(const ModelArchive& file, Trainer& trainer, const Recipe& /*recipe*/) const {
+    file.load(trainer.runtime(), schema(), {});
+  }
   /// Called when a model that has had `step` steps on other rows goes on with these.
   virtual void take_as_new_rows(Recipe& /*recipe*/, int64_t /*step*/) {}
   /// Called on every rank, once such a model has been loaded.
@@ -67,11 +71,5 @@ class Examples {
 
   std::optional<HoldOut> hold_out_;
 };
-
-// These read the run's files, and tell the user what those hold. A resumed model's schema is extended.
-std::unique_ptr<Examples> read_labelled_rows(const TrainOptions& options, const ModelArchive* resumed,
-                                             const Cluster& cluster, const Messenger& messenger);
-std::unique_ptr<Examples> read_interactions(const TrainOptions& options, const ModelArchive* resumed,
-                                            const Cluster& cluster, const Messenger& messenger);
 
 }  // namespace lacuna::models

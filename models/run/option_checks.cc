@@ -11,8 +11,7 @@
 #include "io/file.h"
 #include "io/render/picture_format.h"
 #include "io/text/text.h"
-#include "models/run/trainer.h"
-#include "models/tabular/ready_made.h"
+#include "models/kinds/training.h"
 
 namespace lacuna::models {
 namespace {
@@ -121,47 +120,22 @@ void check_columns(const io::SchemaOptions& options) {
   check_apart(categorical, multi);
 }
 
-void check_ranking(const TrainOptions& options) {
-  const io::SchemaOptions& schema = options.schema;
-  for (const auto& [option, is_given] : {std::pair{"{.label}", !schema.label.empty()},
-                                         {"{.cross}", schema.cross},
-                                         {"{.hash_rows}", schema.hash_rows.has_value()},
-                                         {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
-                                         {"a {.model} other than fm", model_of(options).type != ModelType::FM}}) {
-    if (is_given) throw OptionError(fmt::format("{} cannot go with {{.task = Task::RANKING}}", option));
-  }
-  if (schema.min_count > 1 && options.user_features.empty() && options.item_features.empty())
-    throw OptionError("in a ranking, {.min_count} applies only to {.user_features} and {.item_features}");
-}
-
 /// Checks all but the data, which a drawing does not need.
 void check_settings(const TrainOptions& options) {
-  const bool is_new = options.resume.empty();
-  const ModelSpec spec = model_of(options);
-  if (spec.table_precision == Table::Precision::INT8)
+  if (options.table_precision == Table::Precision::INT8)
     throw OptionError("{.table_precision} cannot be int8 in training; train in float32 or bfloat16, and then pack");
   for (const Option& option : option_table()) {
     option.check(option.field.get(options));
     if (option.is_given(options) && !option.has_what_it_needs(options))
       throw OptionError(fmt::format("{} needs {}", in_braces(option.name), in_braces(option.rules.needs)));
   }
-  if (options.network && (options.model || options.dim || options.schema.task == io::Task::RANKING))
-    throw OptionError(
-        "{.model}, {.dim} and {.task = Task::RANKING} choose a ready-made model, and cannot go with a network");
-  if (is_new && options.dim && !spec.has_factors())
-    throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
   const io::SchemaOptions& schema = options.schema;
   if (schema.hash_rows && schema.min_count > 1)
     throw OptionError("{.min_count} cannot go with {.hash_rows}, since hashed values are not counted");
   if (schema.positive && schema.task != io::Task::BINARY)
     throw OptionError(schema.task == io::Task::REGRESSION ? "{.positive} cannot go with {.task = Task::REGRESSION}"
                                                           : "{.positive} needs {.task = Task::BINARY}");
-  if ((!options.network &&
-       (!schema.more_labels.empty() || !schema.shared_vocabularies.empty() || !schema.vectors.empty())) ||
-      (is_new && schema.task == io::Task::NONE))
-    throw OptionError("{.more_labels}, {.shared_vocabularies}, {.vectors} and Task::NONE are for models of your own");
-  if (is_new && schema.task == io::Task::RANKING) check_ranking(options);
-  if (is_new && schema.hash_rows) check_size(spec, *schema.hash_rows, 1);
+  check_model_options(options);
   if (options.allreduce && has_coordinator(options))
     throw OptionError("{.allreduce} cannot go with {.stragglers} or {.reduction}, unless there is {.no_coordinator}");
   if (options.shard_tables && options.allreduce)

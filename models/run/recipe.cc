@@ -11,6 +11,7 @@
 #include "io/rows/stored_rows.h"
 #include "io/text/lists.h"
 #include "io/text/text.h"
+#include "models/kinds/training.h"
 #include "models/network/stored_network.h"
 
 namespace lacuna::models {
@@ -101,16 +102,6 @@ void for_each_optional_number(SomeRecipe& recipe, SomePosition& position, const 
 
 }  // namespace
 
-ModelSpec model_of(const TrainOptions& options) {
-  const bool is_ranking = options.schema.task == io::Task::RANKING;
-  ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
-  if (options.network) spec.type = ModelType::NETWORK;
-  if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
-  spec.table_precision = options.table_precision.value_or(spec.table_precision);
-  if (options.stream || options.keyed) revise_keys(options, spec.keys);
-  return spec;
-}
-
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows) {
   // A small file still gets some dozens of steps in an epoch.
   const int64_t batch_size = options.batch_size.value_or(std::clamp<int64_t>(rows / 32, 1, kBatchSize));
@@ -122,6 +113,7 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
                     .is_for_stream = options.stream},
       .seed = options.seed.value_or(0),
       .has_start = names_a_start(options)};
+  if (options.stream || options.keyed) revise_keys(options, recipe.model.keys);
   recipe.time = options.time;
   revise_stopping(options, recipe);
   const auto default_rate = [&](OptimizerType type, bool is_for_tables) {

@@ -71,8 +71,6 @@ struct Position {
   std::string row_marks{};
 };
 
-/// The model that the options ask for, or the default for their task.
-ModelSpec model_of(const TrainOptions& options);
 /// Makes a recipe from the options. Unset options get the defaults for `rows` examples of `features` features.
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows = std::numeric_limits<int64_t>::max());
 /// Updates a resumed run's recipe with the options that may change. Throws if any other option differs from the recipe.

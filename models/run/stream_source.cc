@@ -11,10 +11,9 @@
 #include "io/parse/streaming.h"
 #include "io/rows/reading.h"
 #include "io/rows/row_stream.h"
+#include "models/kinds/training.h"
 #include "models/run/bad_rows.h"
 #include "models/run/batch_source.h"
-#include "models/tabular/labelled_rows.h"
-#include "models/tabular/stream_model.h"
 
 namespace lacuna::models {
 namespace {
@@ -69,7 +68,7 @@ class StreamSource final : public BatchSource {
       messenger.rows({"the start of " + io::name_of_files(options.data)}, std::ssize(rows_.first_rows().labels),
                      rows_.schema());
     }
-    model_ = std::make_unique<StreamModel>(options, rows_, resumed, cluster, messenger, position_);
+    model_ = new_stream_learner(options, rows_, resumed, cluster, messenger, position_);
     if (resumed != nullptr && !was_stream(*resumed)) position_ = {};
     position_.epochs = 1;
     position_.epochs_done = 0;
@@ -227,7 +226,7 @@ class StreamSource final : public BatchSource {
   }
 
   io::RowStream rows_;
-  std::unique_ptr<StreamModel> model_;
+  std::unique_ptr<StreamLearner> model_;
   io::Batch batch_;
   /// Of this run's rows, and of those up to the last message.
   LossTotal total_;

@@ -81,6 +81,19 @@ class LabelledExamples final : public Examples {
     return recipe;
   }
 
+  void load(const ModelArchive& file, Trainer& trainer, const Recipe& recipe) const override {
+    if (schema().classes().size() == file.schema.classes().size()) return Examples::load(file, trainer, recipe);
+    auto narrow = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema()));
+    narrow->classes.all = file.schema.classes();
+    const io::Schema old_classes = detail::DatasetAccess::schema(std::move(narrow));
+    const Objective objective(recipe, old_classes);
+    // This adds the optimizer's state to the graph.
+    static_cast<void>(objective.update(recipe));
+    Runtime saved(objective.model.graph, {.seed = recipe.seed, .threads = cluster_.threads});
+    file.load(saved, old_classes, {});
+    copy_into_more_classes(saved, trainer);
+  }
+
   void adapt(Trainer& trainer, Recipe& recipe, const io::Schema& saved) override {
     constexpr int64_t kFewestRows = 100;
     constexpr double kMostRatio = 8, kFar = 2;

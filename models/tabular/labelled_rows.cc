@@ -33,20 +33,6 @@ LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float
   for (const double share : shares) constant_loss -= share > 0 ? share * std::log(share) : 0;
 }
 
-io::SchemaOptions schema_options(const TrainOptions& options) {
-  io::SchemaOptions schema = options.schema;
-  schema.separate_bags = options.model == ModelType::DEEPFM;
-  schema.threads = options.threads;
-  return schema;
-}
-
-io::ReviseOptions revision_of(const TrainOptions& options) {
-  if (!options.network) return {};
-  return [&](const io::Schema& guessed, io::SchemaOptions& reading) {
-    ask_for_columns(options.network, guessed, reading);
-  };
-}
-
 Spreads spreads_of(const io::Schema& schema, std::span<const float> numbers,
                    const std::vector<std::span<const float>>& labels) {
   const auto spread_of = [](std::span<const float> all, size_t first, size_t stride) {

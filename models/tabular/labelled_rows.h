@@ -4,9 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "io/rows/reading.h"
+#include "models/kinds/training.h"
 #include "models/network/builder.h"
-#include "models/run/objective.h"
 
 namespace lacuna::models {
 
@@ -21,12 +20,6 @@ struct LabelStatistics {
   double constant_loss = 0;
 };
 
-/// The options that the files of a new model are read with.
-io::SchemaOptions schema_options(const TrainOptions& options);
-
-/// Empty unless the model is a Network, which chooses its own columns.
-io::ReviseOptions revision_of(const TrainOptions& options);
-
 /// `numbers` is [rows, numbers] for a sample of the rows, and `labels` has each label of all of them.
 Spreads spreads_of(const io::Schema& schema, std::span<const float> numbers,
                    const std::vector<std::span<const float>>& labels);
@@ -35,6 +28,9 @@ Spreads spreads_of(const io::Schema& schema, std::span<const float> numbers,
 /// examples, of the sum of the squares of a bag's weights.
 Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,
                        double bag_squares, int64_t rows, const std::function<Spreads()>& spreads);
+
+std::unique_ptr<Examples> read_labelled_rows(const TrainOptions& options, const ModelArchive* resumed,
+                                             const Cluster& cluster, const Messenger& messenger);
 
 std::string describe_new_classes(std::span<const std::string> classes);
 std::string describe_new_unit(double factor, double shift);

@@ -138,7 +138,7 @@ void StreamModel::note_new_columns(const io::Batch& batch) {
 /// If the labels jump to another level or unit, the model jumps with them, and keeps what it has learnt.
 std::optional<double> StreamModel::follow_unit(const io::Batch& batch) {
   constexpr size_t kFewestRows = 32;
-  constexpr double kFar = 4, kLeastGain = 4;
+  constexpr double kFar = 4, kLeastRatio = 4;
   RecentLabels& recent = recipe_.labels;
   if (batch.labels.size() < kFewestRows || recent.variance == 0) return std::nullopt;
   // Labels with a long tail must set off neither test.
@@ -169,7 +169,7 @@ std::optional<double> StreamModel::follow_unit(const io::Batch& batch) {
   const bool has_new_unit = is_correlated && (slope > kFar * scale || slope < scale / kFar) && slope >= kSmallestScale;
   const double unit = has_new_unit ? slope : scale,
                error_left = variance - 2 * unit * covariance + unit * unit * spread;
-  if (!(has_new_unit || has_jumped) || !(error > kLeastGain * error_left)) return std::nullopt;
+  if (!(has_new_unit || has_jumped) || !(error > kLeastRatio * error_left)) return std::nullopt;
 
   const double shift = labels.mean / unit - own.mean;
   const Parameter bias = ReadyMade(model, recipe_.model).bias;

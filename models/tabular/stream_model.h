@@ -1,4 +1,4 @@
-// The model of a stream, which follows its rows as they change.
+// How a model of labelled rows follows a stream: to new amounts, units, classes and strangers.
 #pragma once
 
 #include <memory>
@@ -15,22 +15,17 @@ namespace lacuna::models {
 /// Gives a new recipe what a stream needs to know of the model's first labels.
 void prepare_for_stream(const LabelStatistics& labels, Recipe& recipe);
 
-class StreamModel {
+class StreamModel final : public StreamLearner {
  public:
-  /// Without a `resumed` model, the stream's first rows decide the recipe. With one, `position` becomes its own.
   StreamModel(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed, const Cluster& cluster,
               const Messenger& messenger, Position& position);
 
-  const Recipe& recipe() const { return recipe_; }
-  const io::Schema& schema() const { return schema_; }
-  /// A new class brings a new Trainer.
-  Trainer& trainer() { return *trainer_; }
-  /// A label or a weight beyond these would take one step so far that the model never came back.
-  io::RowLimits limits() const;
-
-  /// Takes a step, and returns the sum of the rows' weighted losses before it. It changes the batch.
-  double learn(io::Batch& batch);
-  Scores score(const std::vector<std::string>& paths);
+  const Recipe& recipe() const override { return recipe_; }
+  const io::Schema& schema() const override { return schema_; }
+  Trainer& trainer() override { return *trainer_; }
+  io::RowLimits limits() const override;
+  double learn(io::Batch& batch) override;
+  Scores score(const std::vector<std::string>& paths) override;
 
  private:
   void follow_amounts(io::Batch& batch);

@@ -1,6 +1,7 @@
 """Compares ONNX Runtime with Lacuna, on graphs that the C++ tests export and on models of the command."""
 
 import csv
+import io
 import os
 import re
 import subprocess
@@ -13,7 +14,7 @@ import pandas as pd
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
-from lacuna import Error, train
+from lacuna import Error, load, train
 
 BUILD = Path(os.environ.get("LACUNA_BUILD", Path(__file__).parents[2] / "build")).resolve()
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(string)": object}
@@ -290,3 +291,26 @@ def test_the_package_exports_a_model_whose_file_is_gone(clicks):
     rows.to_csv("rows.csv")
     with pytest.raises(Error, match="rows.csv"):
         model.export_onnx("rows.csv")
+
+
+def test_a_network_is_served_alike_by_the_command_python_and_onnx_runtime(shop_inputs):
+    for name in ("train.csv", "new.csv"):
+        rows = pd.read_csv(name, dtype=str, keep_default_na=False).drop(columns="multiclass")
+        rows.rename(columns={"binary": "y", "regression": "duration"}).to_csv(name, index=False)
+    subprocess.run([BUILD / "examples/experts", "train", "train.csv", "--epochs", "2", "--out", "model"], check=True)
+    printed = pd.read_csv(io.StringIO(lacuna("predict", "model", "new.csv").stdout))
+    model = load("model")
+    model.export_onnx("model.onnx")
+    session = session_of("model.onnx")
+    feeds = {port.name: np.array(shop_inputs[port.name], TYPES[port.type]) for port in session.get_inputs()}
+    exported = dict(zip(["y", "duration"], session.run(["prediction", "duration"], feeds), strict=True))
+    for name, values in model.predict_outputs(pd.read_csv("new.csv", dtype=str, keep_default_na=False)).items():
+        assert printed[name].std() > 0.01
+        assert_agrees(values, printed[name].to_numpy(), name)
+        assert_agrees(exported[name], printed[name].to_numpy(), name)
+
+
+def test_a_networks_numbers_are_scaled_as_the_command_scales_them(shop_inputs):
+    columns = ["--label", "binary", "--ignore", "regression,multiclass,full", "--epochs", "1", "--out", "model"]
+    subprocess.run([BUILD / "examples/dlrm", "train", "train.csv", *columns], check=True)
+    assert_predicts_as_the_command("new.csv", shop_inputs)

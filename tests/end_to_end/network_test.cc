@@ -66,7 +66,7 @@ TEST_F(Experts, StopsByValidationAndGoesOnExactlyAfterAKill) {
   // One label in ten is flipped.
   EXPECT_GT(report()["test"]["auc"], 0.85);
   EXPECT_LT(report()["test"]["more_labels"]["duration"]["rmse"], 120);
-  EXPECT_NEAR(report()["test"]["log_loss"], report()["held_out"]["log_loss"], 1e-6);
+  EXPECT_NEAR(report()["test"]["log_loss"], report()["validation"]["log_loss"], 1e-6);
 
   write_file("job",
              fmt::format("'{}' train calls.csv {} --checkpoint-every 1 --out killed 2>err &\n"
@@ -123,7 +123,7 @@ TEST_P(ExpertsWith, EveryStrategyGivesOneProcesssModel) {
 
 TEST_P(ExpertsWith, EveryInputAndOutputWorksOrIsRefusedByName) {
   ASSERT_EQ(run_program("gzip", "-k calls.csv").status, 0);
-  const std::string common = flags + "--epochs 2 --threads 1 ";
+  const std::string common = flags + "--epochs 2 ";
   train(common + "--out model");
   // A pipe and a compressed file give the same model.
   EXPECT_EQ(run(kProgram, "train - " + common + "--out piped < calls.csv.gz").status, 0);

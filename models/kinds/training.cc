@@ -1,0 +1,79 @@
+#include "models/kinds/training.h"
+
+#include <fmt/format.h>
+
+#include "models/ranking/ranking_input.h"
+#include "models/tabular/ready_made.h"
+#include "models/tabular/stream_model.h"
+
+namespace lacuna::models {
+namespace {
+
+void check_ranking(const TrainOptions& options) {
+  const io::SchemaOptions& schema = options.schema;
+  for (const auto& [option, is_given] : {std::pair{"{.label}", !schema.label.empty()},
+                                         {"{.cross}", schema.cross},
+                                         {"{.hash_rows}", schema.hash_rows.has_value()},
+                                         {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
+                                         {"a {.model} other than fm", model_of(options).type != ModelType::FM}}) {
+    if (is_given) throw OptionError(fmt::format("{} cannot go with {{.task = Task::RANKING}}", option));
+  }
+  if (schema.min_count > 1 && options.user_features.empty() && options.item_features.empty())
+    throw OptionError("in a ranking, {.min_count} applies only to {.user_features} and {.item_features}");
+}
+
+}  // namespace
+
+ModelSpec model_of(const TrainOptions& options) {
+  const bool is_ranking = options.schema.task == io::Task::RANKING;
+  ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
+  if (options.network) spec.type = ModelType::NETWORK;
+  if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
+  spec.table_precision = options.table_precision.value_or(spec.table_precision);
+  return spec;
+}
+
+void check_model_options(const TrainOptions& options) {
+  const bool is_new = options.resume.empty();
+  const ModelSpec spec = model_of(options);
+  const io::SchemaOptions& schema = options.schema;
+  if (options.network && (options.model || options.dim || options.schema.task == io::Task::RANKING))
+    throw OptionError(
+        "{.model}, {.dim} and {.task = Task::RANKING} choose a ready-made model, and cannot go with a network");
+  if (is_new && options.dim && !spec.has_factors())
+    throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
+  if ((!options.network &&
+       (!schema.more_labels.empty() || !schema.shared_vocabularies.empty() || !schema.vectors.empty())) ||
+      (is_new && schema.task == io::Task::NONE))
+    throw OptionError("{.more_labels}, {.shared_vocabularies}, {.vectors} and Task::NONE are for models of your own");
+  if (is_new && schema.task == io::Task::RANKING) check_ranking(options);
+  if (is_new && schema.hash_rows) check_size(spec, *schema.hash_rows, 1);
+}
+
+io::SchemaOptions schema_options(const TrainOptions& options) {
+  io::SchemaOptions schema = options.schema;
+  schema.separate_bags = options.model == ModelType::DEEPFM;
+  schema.threads = options.threads;
+  return schema;
+}
+
+io::ReviseOptions revision_of(const TrainOptions& options) {
+  if (!options.network) return {};
+  return [&](const io::Schema& guessed, io::SchemaOptions& reading) {
+    ask_for_columns(options.network, guessed, reading);
+  };
+}
+
+std::unique_ptr<Examples> read_examples(const TrainOptions& options, const ModelArchive* resumed,
+                                        const Cluster& cluster, const Messenger& messenger) {
+  const io::Task task = resumed != nullptr ? resumed->schema.task() : options.schema.task;
+  return (task == io::Task::RANKING ? read_interactions : read_labelled_rows)(options, resumed, cluster, messenger);
+}
+
+std::unique_ptr<StreamLearner> new_stream_learner(const TrainOptions& options, io::RowStream& rows,
+                                                  const ModelArchive* resumed, const Cluster& cluster,
+                                                  const Messenger& messenger, Position& position) {
+  return std::make_unique<StreamModel>(options, rows, resumed, cluster, messenger, position);
+}
+
+}  // namespace lacuna::models
