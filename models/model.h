@@ -85,7 +85,7 @@ struct Model {
     Source source = JOINT_IDS;
     /// Which of the batch's ids, separate bags, numbers, vectors or labels.
     int64_t position = 0;
-    /// A NUMBER is fed as its distance from the mean, in deviations.
+    /// What training saw of a NUMBER or a LABEL. A NUMBER is fed as its distance from the mean, in deviations.
     double mean = 0;
     double deviation = 1;
   };

@@ -22,6 +22,9 @@ bool RowSieve::passes(const ParsedBlock& block) {
       (layout_.schema.task == Task::REGRESSION && !is_within(block.labels[0].values, limits_.label)) ||
       (block.csv && std::ranges::any_of(block.csv->suspect_rows, has_several_rows)))
     return false;
+  for (size_t i = 0; i < limits_.more_labels.size(); ++i) {
+    if (!is_within(block.labels[i + 1].values, limits_.more_labels[i])) return false;
+  }
   for (size_t i = 0; i < numbers_.size(); ++i) {
     if (numbers_[i].has_comma() ? block.numbers[i].has_point() : block.numbers[i].has_comma()) return false;
   }
@@ -141,6 +144,8 @@ void RowSieve::check_numbers() const {
                                number[0], limit));
   };
   check_size(row_.labels[0].values, limits_.label, layout_.labels[0].name, "label");
+  for (size_t i = 0; i < limits_.more_labels.size(); ++i)
+    check_size(row_.labels[i + 1].values, limits_.more_labels[i], layout_.labels[i + 1].name, "label");
   check_size(row_.weights, limits_.weight, layout_.schema.weight, "weight");
   for (size_t i = 0; i < numbers_.size(); ++i) {
     if (numbers_[i].has_comma() && row_.numbers[i].has_point())

@@ -18,6 +18,8 @@ struct RowLimits {
   float weight = std::numeric_limits<float>::infinity();
   /// If the very first label is beyond `label` but within this, the labels are known to have moved there.
   float first_label = 0;
+  /// For the further labels, if any.
+  std::vector<float> more_labels{};
 };
 
 /// Sifts the blocks of one file, which must come in order.
@@ -28,7 +30,7 @@ class RowSieve {
 
   /// While the classes are unknown, `check_class` is empty, and a quoted cell is then never taken for several rows.
   RowSieve(const FileLayout& layout, RowLimits limits, ClassCheck check_class = {})
-      : layout_(layout), limits_(limits), check_class_(std::move(check_class)) {}
+      : layout_(layout), limits_(std::move(limits)), check_class_(std::move(check_class)) {}
 
   /// A quick test of a parsed block, which does not look at the classes. If it fails, the block must be sifted.
   bool passes(const ParsedBlock& block);

@@ -21,6 +21,7 @@ float largest_sound(std::span<const float> numbers) {
   constexpr size_t kFew = 20;
   std::vector<float> sizes(numbers.size());
   std::ranges::transform(numbers, sizes.begin(), [](float number) { return std::abs(number); });
+  std::erase_if(sizes, [](float size) { return std::isnan(size); });
   std::ranges::sort(sizes);
   const size_t nonzero = sizes.end() - std::ranges::upper_bound(sizes, 0.0F);
   if (nonzero < kFew) return std::max(kLargestAmongFew, sizes.size() < 2 ? 0 : kGap * sizes[(sizes.size() - 1) / 2]);
@@ -58,10 +59,12 @@ void parse_good_rows(const FileLayout& layout, const SchemaOptions& options, Par
         strays += texts.erase(stray);
     }
   }
-  RowSieve sieve(layout, {largest_sound(block.labels[0].values), largest_sound(block.weights)},
-                 [&](size_t label, const Cell& cell, bool /*may_be_new*/) {
-                   if (!classes[label].contains(cell.text)) cell.fail("is no class");
-                 });
+  RowLimits limits{largest_sound(block.labels[0].values), largest_sound(block.weights)};
+  for (size_t label = 1; label < layout.labels.size(); ++label)
+    limits.more_labels.push_back(largest_sound(block.labels[label].values));
+  RowSieve sieve(layout, limits, [&](size_t label, const Cell& cell, bool /*may_be_new*/) {
+    if (!classes[label].contains(cell.text)) cell.fail("is no class");
+  });
   if (strays > 0 || !sieve.passes(block)) sieve.sift(block);
   if (block.size() > 0) return;
   const std::vector<BadRow>& bad = block.text.bad_rows;

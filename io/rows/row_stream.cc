@@ -141,7 +141,7 @@ void RowStream::fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOpti
   notes_ = std::move(plan.notes);
 }
 
-void RowStream::start(RowLimits limits) {
+void RowStream::start(const RowLimits& limits) {
   reader_ = std::thread([this, limits] {
     std::exception_ptr error;
     try {

@@ -47,7 +47,7 @@ class RowStream {
   bool has_pipe() const { return has_pipe_; }
 
   /// Starts to read ahead. Call it once, before `peek`.
-  void start(RowLimits limits);
+  void start(const RowLimits& limits);
   /// Takes nothing more from the input, which then ends with the last whole line that has been taken.
   void stop();
 

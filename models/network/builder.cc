@@ -77,7 +77,10 @@ void ask_for_columns(const Definition& define, const io::Schema& guessed, io::Sc
     const bool is_list = wishes.as_lists.contains(name),
                is_embedded = wishes.uses_all || wishes.embedded.contains(name);
     if (is_number || is_id || is_list || is_embedded) options.columns.push_back(name);
-    if (is_list && column.kind != io::ColumnKind::MULTI) options.multi.push_back(name);
+    // The kind of a column that shares its vocabulary is not guessed.
+    const auto has_this = [&](const std::vector<std::string>& group) { return std::ranges::any_of(group, is_this); };
+    if (column.kind == io::ColumnKind::MULTI ? std::ranges::any_of(wishes.shared, has_this) : is_list)
+      options.multi.push_back(name);
     if (is_number && !is_embedded && !is_id) options.numeric.push_back(name);
     // A rare value of an ordered column would have no id.
     if (is_id && !is_number && column.kind == io::ColumnKind::ORDERED) options.categorical.push_back(name);
@@ -133,11 +136,12 @@ int64_t Builder::label(std::string_view name, std::string_view function, SourceL
   return found - labels.begin();
 }
 
-Model::Input& Builder::input(Model::Input::Source source, int64_t position, const std::function<Value()>& make) {
+Value Builder::input(Model::Input::Source source, int64_t position, const std::function<Value()>& make) {
   const auto found = std::ranges::find_if(
       model.inputs, [&](const Model::Input& one) { return one.source == source && one.position == position; });
-  if (found != model.inputs.end()) return *found;
-  return model.inputs.emplace_back() = {make(), source, position};
+  if (found != model.inputs.end()) return found->feed;
+  model.inputs.push_back({make(), source, position});
+  return model.inputs.back().feed;
 }
 
 Table Builder::table(const std::string& name, std::optional<int64_t> feature, int64_t width,

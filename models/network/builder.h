@@ -65,7 +65,7 @@ class Builder {
   /// The label's position in `labels`.
   int64_t label(std::string_view name, std::string_view function, SourceLocation where);
   /// The feed of this source and position, which `make` adds to the graph if it is not there yet.
-  Model::Input& input(Model::Input::Source source, int64_t position, const std::function<Value()>& make);
+  Value input(Model::Input::Source source, int64_t position, const std::function<Value()>& make);
   Table table(const std::string& name, std::optional<int64_t> feature, int64_t width, const TableOptions& options,
               SourceLocation where);
   /// Adds up the losses, and checks the whole.

@@ -41,14 +41,14 @@ Ids ids_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
   const io::ColumnFeature& column = builder.data.columns[feature];
   const ColumnScope scope(builder.model.graph, column.name, where);
   const auto make = [&] { return builder.model.graph.ids(column.is_companion() ? "bucket" : "id"); };
-  return builder.input(Input::IDS, feature, make).feed.as<Ids>();
+  return builder.input(Input::IDS, feature, make).as<Ids>();
 }
 
 Bags bags_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
   const ColumnScope scope(builder.model.graph, builder.data.columns[feature].name, where);
   const auto make = [&] { return builder.model.graph.bags("items", {.weighted = true}); };
-  if (builder.data.format != io::Format::CSV) return builder.input(Input::JOINT_BAGS, 0, make).feed.as<Bags>();
-  return builder.input(Input::LIST, feature - builder.data.single_columns(), make).feed.as<Bags>();
+  if (builder.data.format != io::Format::CSV) return builder.input(Input::JOINT_BAGS, 0, make).as<Bags>();
+  return builder.input(Input::LIST, feature - builder.data.single_columns(), make).as<Bags>();
 }
 
 Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const TableOptions& options,
@@ -117,12 +117,7 @@ Dense Network::number(std::string_view column, SourceLocation where) {
                                                 : std::count_if(all.begin(), all.begin() + feature,
                                                                 std::mem_fn(&io::ColumnFeature::keeps_number));
   const ColumnScope scope(graph(), all[feature].name, where);
-  Input& input = builder_.input(Input::NUMBER, position, [&] { return graph().input("number", {1}); });
-  if (position < std::ssize(builder_.spreads.numbers)) {
-    input.mean = builder_.spreads.numbers[position].mean;
-    input.deviation = builder_.spreads.numbers[position].deviation;
-  }
-  return input.feed.as<Dense>();
+  return builder_.input(Input::NUMBER, position, [&] { return graph().input("number", {1}); }).as<Dense>();
 }
 
 Dense Network::vector(std::string_view column, int64_t width, SourceLocation where) {
@@ -135,7 +130,7 @@ Dense Network::vector(std::string_view column, int64_t width, SourceLocation whe
   if (!position || all[*position].width != width)
     builder_.fail(where, "vector", fmt::format("column {} is not read as {} numbers", io::quote(column), width));
   const ColumnScope scope(graph(), all[*position].name, where);
-  return builder_.input(Input::VECTOR, *position, [&] { return graph().input("vector", {width}); }).feed.as<Dense>();
+  return builder_.input(Input::VECTOR, *position, [&] { return graph().input("vector", {width}); }).as<Dense>();
 }
 
 Ids Network::ids(std::string_view column, SourceLocation where) {
@@ -171,7 +166,7 @@ Ids Network::joint_ids(SourceLocation where) {
   if (schema().ids_per_example() == 0) return {};
   const detail::ContextGuard root(graph(), detail::Context());
   const auto make = [&] { return graph().ids("ids", {schema().ids_per_example()}, where); };
-  return builder_.input(Input::JOINT_IDS, 0, make).feed.as<Ids>();
+  return builder_.input(Input::JOINT_IDS, 0, make).as<Ids>();
 }
 
 Bags Network::joint_bags(std::optional<int64_t> separate, SourceLocation where) {
@@ -182,7 +177,7 @@ Bags Network::joint_bags(std::optional<int64_t> separate, SourceLocation where) 
   const detail::ContextGuard root(graph(), detail::Context());
   const std::string name = separate ? fmt::format("bags_{}", *separate + 1) : "bags";
   const auto make = [&] { return graph().bags(name, {.weighted = true}, where); };
-  return builder_.input(separate ? Input::JOINT_LIST : Input::JOINT_BAGS, separate.value_or(0), make).feed.as<Bags>();
+  return builder_.input(separate ? Input::JOINT_LIST : Input::JOINT_BAGS, separate.value_or(0), make).as<Bags>();
 }
 
 Table Network::joint_table(std::string_view name, int64_t width, const Initializer& initializer, SourceLocation where) {

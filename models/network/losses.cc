@@ -45,7 +45,7 @@ Handle label_feed(Builder& builder, Model::Input::Source source, int64_t label, 
   const auto make = [&] {
     return std::is_same_v<Handle, Ids> ? Value(graph.ids(numbered, {}, where)) : graph.input(numbered, {}, where);
   };
-  return builder.input(source, label, make).feed.template as<Handle>();
+  return builder.input(source, label, make).template as<Handle>();
 }
 
 void add_output(Builder& builder, const Model::Output& output, std::string_view function, SourceLocation where) {

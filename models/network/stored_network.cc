@@ -204,10 +204,11 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
     require_role(detail::Access::node(input.feed).op_as<detail::Placeholder>() != nullptr &&
                      type_of_input(input, schema) == input.feed.type(),
                  "columns");
-    if (input.source != Model::Input::NUMBER) continue;
-    require_role(input.position < std::ssize(spreads.numbers), "numbers");
-    input.mean = spreads.numbers[input.position].mean;
-    input.deviation = spreads.numbers[input.position].deviation;
+    if (input.source != Model::Input::NUMBER && input.source != Model::Input::LABEL) continue;
+    const std::vector<Spread>& all = input.source == Model::Input::NUMBER ? spreads.numbers : spreads.labels;
+    require_role(input.position < std::ssize(all) && all[input.position].deviation > 0, "numbers");
+    input.mean = all[input.position].mean;
+    input.deviation = all[input.position].deviation;
   }
   const std::vector<io::LabelColumn> labels = data.labels();
   for (const Json& role : roles.at("outputs")) {

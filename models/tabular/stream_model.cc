@@ -24,10 +24,10 @@ constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
 constexpr double kDeviations = 1e4;
 constexpr double kSmallestScale = 0x1p-60;
 
-double label_limit_of(const ModelSpec& model) {
+double label_limit_of(double scale, double mean) {
   constexpr double kMeans = 1e3, kWithoutScale = 1e9;
-  const bool were_all_zero = model.scale == 1 && model.initial_bias == 0;
-  return were_all_zero ? kWithoutScale : model.scale * std::max(kDeviations, kMeans * std::abs(model.initial_bias));
+  const bool were_all_zero = scale == 1 && mean == 0;
+  return were_all_zero ? kWithoutScale : std::max(kDeviations * scale, kMeans * std::abs(mean));
 }
 
 Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
@@ -53,10 +53,8 @@ Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
 void prepare_for_stream(const LabelStatistics& labels, Recipe& recipe) {
   recipe.mean_weight = labels.mean_weight;
   // A network has the labels' scale in its graph.
-  ModelSpec sized = recipe.model;
-  if (sized.network && labels.deviation > 0) sized.scale = labels.deviation;
-  if (sized.network) sized.initial_bias = labels.mean / sized.scale;
-  recipe.labels = {label_limit_of(sized), labels.mean, labels.deviation * labels.deviation};
+  const double scale = recipe.model.network && labels.deviation > 0 ? labels.deviation : recipe.model.scale;
+  recipe.labels = {label_limit_of(scale, labels.mean), labels.mean, labels.deviation * labels.deviation};
 }
 
 StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed,
@@ -73,7 +71,8 @@ StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const
     revise_recipe(options, schema_, kEndless, position, recipe_);
     const ModelSpec& model = recipe_.model;
     if (recipe_.labels.limit == 0)
-      recipe_.labels = {label_limit_of(model), model.initial_bias * model.scale, model.scale * model.scale};
+      recipe_.labels = {label_limit_of(model.scale, model.initial_bias * model.scale), model.initial_bias * model.scale,
+                        model.scale * model.scale};
   }
   trainer_ = std::make_unique<Trainer>(recipe_, schema_, cluster);
   if (resumed != nullptr) resumed->load(trainer_->runtime(), resumed->schema, {});
@@ -86,8 +85,14 @@ io::RowLimits StreamModel::limits() const {
   // A resumed run must skip the rows that the last one did, so it starts from the same limit.
   const double size = std::max(recipe_.model.network ? std::sqrt(recipe_.labels.variance) : recipe_.model.scale,
                                std::abs(recipe_.labels.mean));
-  return {io::to_float(recipe_.labels.limit), io::to_float(kDeviations * recipe_.mean_weight),
-          io::to_float(kDeviations * size)};
+  io::RowLimits limits{io::to_float(recipe_.labels.limit), io::to_float(kDeviations * recipe_.mean_weight),
+                       io::to_float(kDeviations * size)};
+  limits.more_labels.resize(schema_.more_labels().size(), std::numeric_limits<float>::infinity());
+  for (const Model::Input& input : trainer_->model().inputs) {
+    if (input.source == Model::Input::LABEL && input.position > 0)
+      limits.more_labels[input.position - 1] = io::to_float(label_limit_of(input.deviation, input.mean));
+  }
+  return limits;
 }
 
 double StreamModel::learn(io::Batch& batch) {

@@ -92,6 +92,24 @@ TEST_F(Experts, AStreamsDeltasReachAServingPredictor) {
   EXPECT_GT(serving.evaluate({"later.csv"}).auc, 0.85);
 }
 
+TEST_F(Experts, AColumnsOwnTableIsShardedAndGrows) {
+  for (const auto& [path, first] : {std::pair{"calls.csv", 0}, {"more.csv", 20'000}}) {
+    std::string text = "client;job;month;age;loans;duration;y\n";
+    for (int row = first; row < first + 34'000; ++row)
+      text +=
+          fmt::format("c{};j{};m{};30.5;l1|l3;{};{}\n", row, row % 4, row % 3, row % 300, row % 2 == 0 ? "yes" : "no");
+    write_file(path, text);
+  }
+  const std::string flags = "--epochs 1 --batch-size 2000 ";
+  train(flags + "--out alone");
+  EXPECT_THAT(run(kProgram, "train calls.csv " + flags + "--shard-tables --out sharded", 2).err,
+              HasSubstr("they divide the rows of \"embed/client/table_8\""));
+  expect_near("sharded", "alone", 1e-3);
+  succeed("train more.csv --resume alone --out alone");
+  EXPECT_EQ(run(LACUNA_COMMAND, "train more.csv --resume sharded --shard-tables --out sharded", 3).status, 0);
+  expect_near("sharded", "alone", 2e-3);
+}
+
 /// A kind of table, and its flags.
 class ExpertsWith : public Experts, public testing::WithParamInterface<std::pair<std::string, std::string>> {
  protected:

@@ -129,6 +129,38 @@ TEST_F(Networks, SeveralLabelsOfEveryTaskAreLearntAndScored) {
   EXPECT_EQ(predictor.predict({{"user", "u4"}, {"ad", "a2"}, {"age", 30}}), outputs.at("clicked")[0]);
 }
 
+TEST_F(Networks, AStreamSkipsARowWhoseFurtherLabelIsHuge) {
+  write_clicks("log.csv", 12'000);
+  const std::string rows = read_file("log.csv"), huge = "1,u1,a1,t1|t4,30,1e25,glad,x1\n";
+  const size_t early = rows.find('\n', 500) + 1;
+  write_file("dirty.csv", rows.substr(0, early) + huge + rows.substr(early) + huge);
+  const auto define = [](Network& net) {
+    net.predict(net.embed("user", 1));
+    net.predict("spent", dense("amount", net.number("age"), 1), {.task = io::Task::REGRESSION});
+    net.optimize("amount", {.learning_rate = 0.05});
+  };
+  const models::Report report = models::train({.data = {"dirty.csv"},
+                                               .test = {"log.csv"},
+                                               .schema = {.label = "clicked"},
+                                               .batch_size = 32,
+                                               .stream = true,
+                                               .network = define});
+  EXPECT_EQ(report.bad_rows, 2);
+  EXPECT_LT(report.test.value().more_labels.at(0).loss, 100);
+}
+
+// The fixture is never made again. examples/experts.cc trained it on made-up rows, and the expected values are NumPy's,
+// from its tensors and docs/file-formats.md.
+TEST_F(Networks, AStoredSampleOpensAndGoesOn) {
+  const std::string path = LACUNA_MODEL_FIXTURES "/network.safetensors";
+  const std::vector<models::Row> rows{{{"job", "j1"}, {"loans", "l0|l3"}}, {{"job", "new"}, {"loans", "l1|new"}}};
+  const models::Outputs outputs = Predictor::load(path).predict_outputs(rows);
+  EXPECT_THAT(outputs.at("y"), ElementsAre(DoubleNear(0.5507564, 1e-6), DoubleNear(0.4491293, 1e-6)));
+  EXPECT_THAT(outputs.at("duration"), ElementsAre(DoubleNear(225.63664, 1e-3), DoubleNear(204.26148, 1e-3)));
+  write_file("more.csv", "job,loans,y,duration\nj9,l0,yes,\n");
+  EXPECT_EQ(models::train({.data = {"more.csv"}, .epochs = 2, .resume = path}).epochs, 2);
+}
+
 TEST_F(Networks, AnOutputWithARangeKeepsItAndALossOfOnesOwnIsUsed) {
   std::string text = "stars,user\n";
   for (int row = 0; row < 1'000; ++row) text += row % 4 == 0 ? "5,ann\n" : "2,ann\n";
