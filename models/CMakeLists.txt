@@ -19,6 +19,8 @@ lacuna_library(serving
     ranking/ranking_scores.cc
     ranking/recommender.cc
     ranking/two_towers.cc
+    serve/context_scorer.cc
+    serve/context_split.cc
     serve/predictor.cc
     serve/requests.cc
     serve/scorer.cc

@@ -163,6 +163,18 @@ class Predictor {
   void predict_outputs(const std::vector<std::string>& paths, const std::function<void(const Outputs&)>& use,
                        const FileOptions& options = {}) const;
 
+  /// Like `predict_batch`, for rows that share some columns, as when one user is scored against many items. `context`
+  /// has the shared columns, and each candidate has all the others. The context is read and computed once.
+  std::vector<double> predict_candidates(std::span<const Field> context, std::span<const Row> candidates) const;
+  std::vector<double> predict_candidates(std::initializer_list<Field> context, std::span<const Row> candidates) const {
+    return predict_candidates(std::span(context.begin(), context.end()), candidates);
+  }
+  /// The same for all the outputs.
+  Outputs predict_outputs(std::span<const Field> context, std::span<const Row> candidates) const;
+  Outputs predict_outputs(std::initializer_list<Field> context, std::span<const Row> candidates) const {
+    return predict_outputs(std::span(context.begin(), context.end()), candidates);
+  }
+
   /// Reads the first line of a file that is like the training file. That is its header or, if it has none, any row.
   LineLayout layout(std::string_view first_line) const;
   /// A prediction for each row of the text, which has no header. Blank lines are skipped; in a layout of

@@ -23,7 +23,8 @@ CompiledStep::CompiledStep(std::shared_ptr<State> state, Program written, Progra
   fetch_places_.resize(written_.fetches.size());
   std::iota(fetch_places_.begin(), fetch_places_.end(), 0);
   std::ranges::sort(fetch_places_, {}, [this](size_t place) { return written_.fetches[place]; });
-  for (const size_t place : fetch_places_) fetches_.push_back(Access::value(state_->graph, written_.fetches[place]));
+  const Graph& asked = written_.training ? state_->graph : written_.graph;
+  for (const size_t place : fetch_places_) fetches_.push_back(Access::value(asked, written_.fetches[place]));
   for (const Executable::VariableUse& variable : executable_.variables) {
     store.require_restored(variable.stored);
     // A step that was compiled before `use` reads its tables whole, so they must stay so.
@@ -86,7 +87,7 @@ void CompiledStep::evaluate(std::span<const Feed> feeds, const std::function<voi
     Store::Updater store(state_->store);
     initialise_variables(store);
   }
-  const Share fed{feeds, bind_symbols(state_->graph, feeds)};
+  const Share fed{feeds, bind_symbols(written_.graph, feeds)};
   const Store::Reader store(state_->store);
   const Pool<Workspace>::Loan workspace = workspaces_.borrow(executable_, store);
   workspace->require_feeds(feeds);

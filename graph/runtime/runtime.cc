@@ -43,8 +43,14 @@ void add_running_averages(detail::Program& program) {
 detail::Program program_for(const detail::State& state, const std::vector<Value>& fetches, const Update& update,
                             bool training) {
   detail::Program program{.graph = state.graph, .training = training};
+  // No node may be added to a graph while its steps run. So the library adds nodes to a copy, and compiles that.
+  if (!training && !fetches.empty() && fetches[0]) {
+    const std::optional<Graph>& original = detail::Access::nodes(fetches[0].graph()).original;
+    if (original && &detail::Access::nodes(*original) == &program.nodes()) program.graph = fetches[0].graph();
+  }
   for (const Value& fetch : fetches) {
-    program.fetches.push_back(state.node_of(fetch));
+    program.fetches.push_back(detail::Access::belongs(fetch, program.graph) ? detail::Access::id(fetch)
+                                                                            : state.node_of(fetch));
     if (fetch.is<Table>()) throw Error(fmt::format("table \"{}\" cannot be fetched; use read_rows", fetch.name()));
     if (fetch.is<Bags>()) throw Error(fmt::format("the bags \"{}\" cannot be fetched", fetch.name()));
   }

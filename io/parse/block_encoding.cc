@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <unordered_map>
 
 #include "io/parse/parsed_block.h"
@@ -38,24 +39,36 @@ void find_texts(const detail::SchemaData& schema, ParsedBlock& block) {
   }
 }
 
-/// Sets `crosses` from the numbers that the single-valued columns of one row have.
-void find_pairs(const detail::SchemaData& schema, std::span<const int32_t> columns, std::span<int32_t> crosses) {
-  const auto pair_of = [&](size_t cross) {
-    return ValuePair{columns[schema.crosses[cross].columns[0]], columns[schema.crosses[cross].columns[1]]};
+/// Copies the first row's cell at `place` to the other rows.
+template <class Cell>
+void repeat_cell(std::vector<Cell>& cells, size_t place, size_t width) {
+  const Cell first = cells[place];
+  for (size_t i = place + width; i < cells.size(); i += width) cells[i] = first;
+}
+
+/// Sets the numbers of the crosses from those of the single-valued columns.
+void find_pairs(const detail::SchemaData& schema, ParsedBlock& block) {
+  const int64_t singles = schema.single_columns(), width = schema.ids_per_example();
+  const auto for_each_pair = [&](const auto& visit) {
+    for (int64_t slot = singles; slot < width; ++slot) {
+      const CrossFeature& cross = schema.crosses[slot - singles];
+      const int64_t end = width * block.rows_with(slot - singles + std::ssize(schema.columns));
+      for (int64_t row = 0; row < end; row += width)
+        visit(cross.pairs, ValuePair{block.ids[row + cross.columns[0]], block.ids[row + cross.columns[1]]},
+              block.ids[row + slot]);
+    }
   };
-  for (size_t cross = 0; cross < crosses.size(); ++cross) {
-    const uint32_t hash = Vocabulary::hash(pair_of(cross).key());
-    schema.crosses[cross].pairs.prefetch(hash);
-    crosses[cross] = static_cast<int32_t>(hash);
-  }
-  for (size_t cross = 0; cross < crosses.size(); ++cross) {
-    const ValuePair pair = pair_of(cross);
-    const auto hash = static_cast<uint32_t>(crosses[cross]);
-    crosses[cross] = !pair.is_seen() ? kUnseen
-                     : schema.hash_rows > 0
-                         ? hashed_number(hash)
-                         : schema.crosses[cross].pairs.find({Vocabulary::pack(pair.key()), hash, pair.key()});
-  }
+  for_each_pair([](const Vocabulary& pairs, const ValuePair& pair, int32_t& cell) {
+    const uint32_t hash = Vocabulary::hash(pair.key());
+    pairs.prefetch(hash);
+    cell = static_cast<int32_t>(hash);
+  });
+  for_each_pair([&](const Vocabulary& pairs, const ValuePair& pair, int32_t& cell) {
+    const auto hash = static_cast<uint32_t>(cell);
+    cell = !pair.is_seen()        ? kUnseen
+           : schema.hash_rows > 0 ? hashed_number(hash)
+                                  : pairs.find({Vocabulary::pack(pair.key()), hash, pair.key()});
+  });
 }
 
 /// A stream's scales come from its first rows. A later index may have values in the thousands, and a step with one of
@@ -68,14 +81,16 @@ float damped(float value) {
 /// Gives keys to all but the texts, which have theirs.
 void complete_keys(const detail::SchemaData& schema, ParsedBlock& block) {
   const KeyLayout layout = schema.key_layout();
-  const int64_t singles = schema.single_columns(), width = schema.ids_per_example(), end = std::ssize(block.ids);
+  const int64_t singles = schema.single_columns(), width = schema.ids_per_example();
   std::vector<int64_t>& keys = block.id_keys;
   for (int64_t column = 0; column < singles; ++column) {
     const ColumnFeature& feature = schema.columns[column];
+    const int64_t end = width * block.rows_with(column);
     for (int64_t i = column; feature.encoding == Encoding::BUCKETS && i < end; i += width)
       keys[i] = layout.key_of_bucket(column, feature.buckets.of(std::bit_cast<float>(block.ids[i])));
     for (int64_t i = column; feature.is_id() && i < end; i += width)
       keys[i] = block.ids[i] == kUnseen ? kUnseen : keys[i];
+    if (block.in_context[column] != 0) repeat_cell(keys, column, width);
   }
   schema.set_keys_of_pairs(keys);
   for (size_t i = 0; schema.is_scaled() && i < block.entries.size(); ++i) {
@@ -110,23 +125,31 @@ void leave_untrained_buckets(const detail::SchemaData& schema, int64_t column, c
 void ParsedBlock::encode(const Schema& schema) {
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   const int64_t singles = data.single_columns();
-  for (int64_t column = 0; column < singles; ++column) unknown[column].values = size();
+  for (int64_t column = 0; column < singles; ++column) unknown[column].values = rows_with(column);
   if (data.is_keyed) return complete_keys(data, *this);
   const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(schema);
   const int64_t width = singles + std::ssize(data.crosses);
   find_texts(data, *this);
   place_codes(data);
-  for (int64_t row = 0; row < size(); ++row) {
-    const std::span cells = std::span(ids).subspan(row * width, width);
-    for (int64_t column = 0; column < singles; ++column) {
-      const ColumnFeature& feature = data.columns[column];
-      if (feature.encoding == Encoding::BUCKETS)
-        cells[column] = feature.buckets.of(std::bit_cast<float>(cells[column]));
-      unknown[column].unknown += cells[column] == kUnseen ? 1 : 0;
+  for (int64_t column = 0; column < singles; ++column) {
+    const ColumnFeature& feature = data.columns[column];
+    const int64_t end = width * rows_with(column);
+    for (int64_t i = column; feature.encoding == Encoding::BUCKETS && i < end; i += width)
+      ids[i] = feature.buckets.of(std::bit_cast<float>(ids[i]));
+    if (in_context[column] != 0 && width > singles) repeat_cell(ids, column, width);
+  }
+  find_pairs(data, *this);
+  for (int64_t slot = 0; slot < width; ++slot) {
+    const int64_t feature = slot < singles ? slot : slot - singles + std::ssize(data.columns);
+    const int64_t end = width * rows_with(feature);
+    const auto row_of = data.rows_of(first_rows, feature);
+    int64_t unseen = 0;
+    for (int64_t i = slot; i < end; i += width) {
+      unseen += ids[i] == kUnseen ? 1 : 0;
+      ids[i] = row_of(ids[i]);
     }
-    find_pairs(data, cells.first(singles), cells.subspan(singles));
-    for (int64_t i = 0; i < width; ++i)
-      cells[i] = data.row_of(first_rows, i < singles ? i : i - singles + std::ssize(data.columns), cells[i]);
+    if (slot < singles) unknown[slot].unknown += unseen;
+    if (in_context[feature] != 0) repeat_cell(ids, slot, width);
   }
   for (size_t i = 0; i < entries.size(); ++i) {
     const int64_t column = data.column_of_origin(singles, entry_origins[i]);
@@ -145,8 +168,9 @@ void ParsedBlock::find_untrained(const Schema& schema, const RowTest& test) {
   for (size_t i = 0; i < entries.size(); ++i) tested_rows.push_back(data.is_keyed ? entry_keys[i] : entries[i].id);
   // Only texts can be unknown.
   for (int64_t slot = 0; slot < width; ++slot) {
-    if (slot < singles && data.columns[slot].encoding != Encoding::BUCKETS) continue;
-    for (size_t i = slot; i < ids.size(); i += width) tested_rows[i] = kUnseen;
+    const bool has_texts = slot < singles && data.columns[slot].encoding != Encoding::BUCKETS;
+    for (size_t i = slot + (has_texts ? width * rows_with(slot) : 0); i < ids.size(); i += width)
+      tested_rows[i] = kUnseen;
     if (slot < singles && data.columns[slot].buckets.range) leave_untrained_buckets(data, slot, test, *this);
   }
   has_learnt.resize(tested_rows.size());
@@ -169,15 +193,56 @@ void ParsedBlock::find_untrained(const Schema& schema, const RowTest& test) {
   }
 }
 
-void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const {
-  const auto copy = [&](const auto& all, auto& some) {
-    const int64_t width = all.empty() ? 0 : std::ssize(all) / size();
-    some.assign(all.begin() + first * width, all.begin() + end * width);
+void ParsedBlock::repeat_context(const Schema& schema) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  for (size_t column = 0, place = 0; !kept_numbers.empty() && column < data.columns.size(); ++column) {
+    if (!data.columns[column].keeps_number()) continue;
+    if (in_context[column] != 0) repeat_cell(kept_numbers, place, kept_numbers.size() / size());
+    ++place;
+  }
+  for (size_t column = 0; column < vectors.size(); ++column) {
+    const size_t width = data.vectors[column].width, given = vectors[column].size();
+    vectors[column].resize(width * size());
+    for (size_t i = given; i < vectors[column].size(); i += width)
+      std::copy_n(vectors[column].data(), width, &vectors[column][i]);
+  }
+  if (!data.has_bags()) return;
+
+  const auto column_of = [&, singles = data.single_columns()](int64_t entry) {
+    return data.column_of_origin(singles, entry_origins[entry]);
   };
-  schema.is_keyed() ? copy(id_keys, batch.ids) : copy(ids, batch.ids);
-  copy(kept_numbers, batch.numbers);
+  std::vector<int64_t> own(entries.size()), shared;
+  std::iota(own.begin(), own.end(), 0);
+  std::vector<int64_t> order(own.begin(), own.begin() + entry_ends[0]);
+  std::ranges::copy_if(order, std::back_inserter(shared),
+                       [&](int64_t entry) { return entry < context_entries || in_context[column_of(entry)] != 0; });
+  if (shared.empty()) return;
+  for (int64_t row = 1, first = entry_ends[0]; row < size(); ++row) {
+    std::ranges::merge(shared, std::span(own).subspan(first, entry_ends[row] - first), std::back_inserter(order), {},
+                       column_of, column_of);
+    first = std::exchange(entry_ends[row], std::ssize(order));
+  }
+  const auto reorder = [&]<class Item>(std::vector<Item>& items) {
+    const std::vector<Item> before = items;
+    items.resize(before.empty() ? 0 : order.size());
+    for (size_t i = 0; i < items.size(); ++i) items[i] = before[order[i]];
+  };
+  reorder(entries);
+  reorder(entry_origins);
+  reorder(entry_keys);
+}
+
+void ParsedBlock::gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const {
+  const auto copy = [&](const auto& all, int64_t width, auto& some) {
+    // Only the first row may have a context's vector.
+    if (end * width <= std::ssize(all)) some.assign(all.begin() + first * width, all.begin() + end * width);
+  };
+  const int64_t rows = std::max<int64_t>(1, size());
+  schema.is_keyed() ? copy(id_keys, std::ssize(id_keys) / rows, batch.ids)
+                    : copy(ids, std::ssize(ids) / rows, batch.ids);
+  copy(kept_numbers, std::ssize(kept_numbers) / rows, batch.numbers);
   batch.vectors.resize(vectors.size());
-  for (size_t i = 0; i < vectors.size(); ++i) copy(vectors[i], batch.vectors[i]);
+  for (size_t i = 0; i < vectors.size(); ++i) copy(vectors[i], schema.vectors()[i].width, batch.vectors[i]);
   if (!schema.has_bags()) return;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   clear_bags(data, batch);

@@ -18,27 +18,24 @@ namespace {
 constexpr size_t kExamples = 8;
 
 void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
-  // Columns that cannot fail wait for a few rows, and are then added one column at a time. So many fit the cache.
-  constexpr size_t kRowsAtOnce = 28;
-  std::vector<size_t> waiting, at_once;
-  for (size_t column = 0; column < layout.columns.size(); ++column)
-    (layout.schema.columns[column].takes_any_text() ? waiting : at_once).push_back(column);
-  std::vector<std::string_view> texts(waiting.size() * kRowsAtOnce);
-  size_t waiting_rows = 0;
-  const auto add_waiting = [&] {
-    for (size_t i = 0; i < waiting.size(); ++i)
-      builder.add_cells(waiting[i], std::span(texts).subspan(i * kRowsAtOnce, waiting_rows));
-    waiting_rows = 0;
-  };
+  // The columns whose cells can wait come first.
+  std::vector<size_t> columns(layout.columns.size());
+  size_t waiting = 0;
+  for (size_t column = 0; column < columns.size(); ++column) {
+    if (layout.schema.columns[column].takes_any_text()) columns[waiting++] = column;
+  }
+  for (size_t column = 0, next = waiting; next < columns.size(); ++column) {
+    if (!layout.schema.columns[column].takes_any_text()) columns[next++] = column;
+  }
 
   CsvRows& rows = block.csv.emplace(block.text, layout.head->delimiter, &*layout.head);
   while (rows.next()) {
     const std::vector<std::string_view>& cells = rows.cells();
     builder.begin_row(rows.line());
-    for (size_t i = 0; i < waiting.size(); ++i)
-      texts[i * kRowsAtOnce + waiting_rows] = cells[layout.columns[waiting[i]]];
-    if (++waiting_rows == kRowsAtOnce) add_waiting();
-    for (const size_t column : at_once) builder.add_cell(column, cells[layout.columns[column]]);
+    for (const size_t column : std::span(columns).first(waiting))
+      builder.add_later(column, cells[layout.columns[column]]);
+    for (const size_t column : std::span(columns).subspan(waiting))
+      builder.add_cell(column, cells[layout.columns[column]]);
     for (size_t i = 0; i < layout.vectors.size(); ++i) builder.vector_cell(i).read(cells[layout.vectors[i]]);
     if (layout.weight)
       block.add_weight({block.text, rows.line(), layout.schema.weight, cells[*layout.weight]}, layout.schema.task);
@@ -46,7 +43,7 @@ void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& build
     builder.end_row();
     for (size_t i = 0; i < layout.labels.size(); ++i) block.add_label(layout, i, cells[layout.label_positions[i]]);
   }
-  add_waiting();
+  builder.add_waiting();
 }
 
 void parse_sparse(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
@@ -87,7 +84,9 @@ BlockBuilder::BlockBuilder(ParsedBlock& block, const detail::SchemaData& schema,
   block.numbers.resize(schema.columns.size() + block.labels.size() + 1);
   std::ranges::for_each(block.numbers, clear);
   block.has_unlabelled_rows = false;
-  block.in_unseen_fields = 0;
+  block.in_unseen_fields = block.context_entries = 0;
+  block.in_context.assign(schema.columns.size() + schema.crosses.size() + schema.vectors.size(), 0);
+  block.waiting_texts.resize(singles_ * kRowsAtOnce);
   block.unknown.reset(schema.columns.size());
   block.error = nullptr;
   if (!schema.keeps_numbers && (layout == nullptr || !layout->extras.numbers)) return;
@@ -109,6 +108,14 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
                   [&](std::string_view item) { add_item(column, item); });
     end_list(first);
   }
+}
+
+void BlockBuilder::add_waiting() {
+  for (int64_t column = 0; waiting_rows_ > 0 && column < singles_; ++column) {
+    if (schema_.columns[column].takes_any_text() && block_.in_context[column] == 0)
+      add_cells(column, std::span(block_.waiting_texts).subspan(column * kRowsAtOnce, waiting_rows_));
+  }
+  waiting_rows_ = 0;
 }
 
 void BlockBuilder::add_cells(size_t column, std::span<const std::string_view> texts) {
@@ -201,6 +208,7 @@ void BlockBuilder::add_entry(size_t column, std::string_view text, float weight,
 void BlockBuilder::end_row() {
   block_.lines.push_back(line_);
   if (has_bags_) block_.entry_ends.push_back(std::ssize(block_.entries));
+  if (has_waiting_ && ++waiting_rows_ == kRowsAtOnce) add_waiting();
 }
 
 inline void BlockBuilder::add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place) {

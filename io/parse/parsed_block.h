@@ -26,6 +26,8 @@ namespace lacuna::io {
 /// 2. The value's number within its feature.
 /// 3. A row of the table.
 ///
+/// A request may have a context, whose cells all its rows share. Only the first row is given those cells.
+///
 /// With a keyed schema, the result is in `id_keys` and `entry_keys` instead. A text gets its key as it is parsed.
 struct ParsedBlock : RawBlock {
   /// A text that has yet to be numbered.
@@ -48,6 +50,8 @@ struct ParsedBlock : RawBlock {
   };
 
   int64_t size() const { return std::ssize(lines); }
+  /// How many rows were given a cell of this feature.
+  int64_t rows_with(int64_t feature) const { return in_context[feature] != 0 ? 1 : size(); }
   /// For a key that does not have its code yet.
   Vocabulary::Query query(const Key& key) const {
     if (key.is_packed()) return {key.text, key.number, {}};
@@ -68,7 +72,8 @@ struct ParsedBlock : RawBlock {
   void add_label(const FileLayout& layout, size_t label, std::string_view cell_text);
   /// Puts the keys' codes in their places.
   void place_codes(const detail::SchemaData& schema);
-  /// Turns the parsed cells into rows of a schema that does not grow, and counts `unknown`.
+  /// Turns the parsed cells into rows of a schema that does not grow, and counts `unknown`. Every row gets the
+  /// context's ids, but they are counted once.
   void encode(const Schema& schema);
   /// Sets `has_learnt[i]` to whether a model has trained `rows[i]`.
   using RowTest = std::function<void(std::span<const int64_t> rows, std::span<char> has_learnt)>;
@@ -76,6 +81,8 @@ struct ParsedBlock : RawBlock {
   /// schema. It counts the others as `unknown`, and moves an amount in an untrained outer bucket to the nearest trained
   /// one.
   void find_untrained(const Schema& schema, const RowTest& test);
+  /// Gives every row the context's lists, numbers and vectors too. Call it last, and only if those are needed.
+  void repeat_context(const Schema& schema);
   /// Copies the features of the encoded rows [first, end).
   void gather(const Schema& schema, int64_t first, int64_t end, Batch& batch) const;
 
@@ -85,6 +92,10 @@ struct ParsedBlock : RawBlock {
 
   /// True if a row of LIBSVM or libffm has no label. In such a file, a row with no features would be a blank line.
   bool has_unlabelled_rows = false;
+  /// For each column, then each cross, then each vector column: 1 if the context has it.
+  std::vector<char> in_context;
+  /// For LIBSVM or libffm: how many of the first entries are the context's.
+  int64_t context_entries = 0;
   std::vector<int64_t> lines;
   std::vector<int32_t> ids;
   std::vector<BagEntry> entries;
@@ -111,7 +122,8 @@ struct ParsedBlock : RawBlock {
   /// The texts of keys that are no part of `text`.
   std::forward_list<std::string> spare_texts;
   UnknownTally unknown;
-  /// Working memory of `find_untrained`.
+  /// Working memory of a BlockBuilder and of `find_untrained`.
+  std::vector<std::string_view> waiting_texts;
   std::vector<int64_t> tested_rows;
   std::vector<char> has_learnt;
   /// For the caller's use: a model's output for each row.
@@ -136,6 +148,13 @@ class BlockBuilder {
     return schema_.columns[column].rules(date_orders_.empty() ? DateOrder::UNKNOWN : date_orders_[column]);
   }
   void add_cell(size_t column, std::string_view text);
+  /// Does what `add_cell` does, and is quicker: the cell of a column that `takes_any_text` waits for a few more rows,
+  /// so that they can be added one column at a time. Use it for that column in every row, and end with `add_waiting`.
+  void add_later(size_t column, std::string_view text) {
+    block_.waiting_texts[column * kRowsAtOnce + waiting_rows_] = text;
+    has_waiting_ = true;
+  }
+  void add_waiting();
   /// Does what `add_cell` does, for one column of the last few rows, and is quicker. The column must be one that
   /// `takes_any_text`.
   void add_cells(size_t column, std::span<const std::string_view> texts);
@@ -154,12 +173,15 @@ class BlockBuilder {
   void end_row();
 
  private:
+  /// So many rows fit the cache.
+  static constexpr size_t kRowsAtOnce = 28;
+
   void add_entry(size_t column, std::string_view text, float weight, int32_t origin);
   void add_key(std::vector<ParsedBlock::Key>& keys, std::string_view text, size_t place);
-  /// Keeps a number of the row that is so many before the current one.
   /// `place` is the first cell's position in `ids`.
   void place_amounts(size_t column, std::span<const std::string_view> texts, size_t place);
   void place_values(size_t column, std::span<const std::string_view> texts, size_t place);
+  /// Keeps a number of the row that is so many before the current one.
   void keep_number(size_t column, size_t rows_back, float number);
   [[noreturn]] void refuse(size_t column, size_t rows_back, std::string_view text, const UnclearValue& error) const;
   void add_item(size_t column, std::string_view item);
@@ -178,6 +200,8 @@ class BlockBuilder {
   bool has_bags_ = schema_.has_bags();
   int64_t line_ = 0;
   size_t first_ = 0;
+  bool has_waiting_ = false;
+  size_t waiting_rows_ = 0;
 };
 
 /// Gives `builder` the rows of `block.table`.

@@ -17,6 +17,7 @@
 #include "io/text/text.h"
 #include "models/file/model_archive.h"
 #include "models/kinds/serving.h"
+#include "models/serve/context_scorer.h"
 #include "models/serve/requests.h"
 #include "models/serve/scorer.h"
 #include "models/serve/trained_rows.h"
@@ -120,16 +121,21 @@ class Predictor::Loaded {
   };
 
   /// Sets the outputs of an encoded block.
-  void run(const Scorer& scorer, io::ParsedBlock& block, Scratch& scratch) const {
+  void run(const Scorer& scorer, io::ParsedBlock& block, Scratch& scratch) {
+    const bool has_context = !own && std::ranges::count(block.in_context, 1) > 0;
+    const ContextScorer* const split = has_context ? context_scorers_.find(scorer, block.in_context) : nullptr;
     std::shared_lock no_delta(requests_, std::defer_lock);
-    if (data.is_keyed || block.size() > scorer.batch_size()) no_delta.lock();
+    if (data.is_keyed || has_context || block.size() > scorer.batch_size()) no_delta.lock();
     find_untrained(model, runtime, schema, block);
     unknown_.add(block);
+    if (split != nullptr) return split->run(block, scratch.batch);
+    if (has_context || block.context_entries > 0) block.repeat_context(schema);
     own ? own->score(block) : scorer.run(scratch, block);
   }
 
   const std::vector<io::LabelColumn> labels_ = data.labels();
   detail::Pool<Scratch> scratches_;
+  ContextScorers context_scorers_{model, runtime, schema};
   mutable SharedTally unknown_{data};
   /// A request that reads the weights more than once holds this lock throughout.
   mutable detail::ReadWriteLock requests_;
@@ -172,9 +178,12 @@ double Predictor::predict(std::span<const Field> row) const {
       });
 }
 
-std::vector<double> Predictor::predict_batch(std::span<const Row> rows) const {
+std::vector<double> Predictor::predict_batch(std::span<const Row> rows) const { return predict_candidates({}, rows); }
+
+std::vector<double> Predictor::predict_candidates(std::span<const Field> context,
+                                                  std::span<const Row> candidates) const {
   return loaded_->answer(
-      loaded_->first, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(rows); },
+      loaded_->first, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(candidates, context); },
       [&](const io::ParsedBlock& block) { return loaded_->predictions(block); });
 }
 
@@ -218,9 +227,13 @@ void Predictor::predict_files(const std::vector<std::string>& paths,
 const std::vector<Output>& Predictor::outputs() const { return loaded_->outputs; }
 
 Outputs Predictor::predict_outputs(std::span<const Row> rows) const {
+  return predict_outputs(std::span<const Field>(), rows);
+}
+
+Outputs Predictor::predict_outputs(std::span<const Field> context, std::span<const Row> candidates) const {
   Outputs outputs;
   loaded_->answer(
-      loaded_->all, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(rows); },
+      loaded_->all, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(candidates, context); },
       [&](const io::ParsedBlock& block) { loaded_->append_all(block, outputs); });
   return outputs;
 }

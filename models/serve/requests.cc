@@ -11,6 +11,25 @@
 #include "io/text/text.h"
 
 namespace lacuna::models {
+namespace {
+
+constexpr size_t kNoPlace = -1;
+
+bool needs_every_digit(const io::ColumnFeature& feature) {
+  return feature.is_canonical && !feature.is_ordered() && !feature.is_companion();
+}
+
+/// The context is read as a part of the first row, but its errors name no row.
+template <class Read>
+void read_context(const io::TextBlock& request, const Read& read) try {
+  read();
+} catch (const Error& error) {
+  std::string_view problem = error.what();
+  if (const std::string row = request.place(1) + ": "; problem.starts_with(row)) problem.remove_prefix(row.size());
+  throw Error(fmt::format("context: {}", problem));
+}
+
+}  // namespace
 
 std::optional<double> RequestReader::number_in(const Field& field) {
   return std::visit(
@@ -23,8 +42,7 @@ std::optional<double> RequestReader::number_in(const Field& field) {
 
 RequestReader::RequestReader(const detail::SchemaData& schema) : schema_(schema) {
   for (const io::ColumnFeature& column : schema.columns) name_numbers_.push_back(column_names_.add(column.name));
-  for (const io::VectorColumn& column : schema.vectors) vector_name_numbers_.push_back(column_names_.add(column.name));
-  fields_.resize(column_names_.size());
+  for (const io::VectorColumn& column : schema.vectors) name_numbers_.push_back(column_names_.add(column.name));
   // Errors then start with "request:3:" for the third row.
   block_.text.path = "request";
 }
@@ -36,39 +54,61 @@ io::ParsedBlock& RequestReader::read_lines(const io::FileLayout& layout, std::st
   io::GapFinder gaps;
   gaps.add(block_);
   gaps.refuse_any(block_.text, true);
-  check_commas(layout.delimiter());
+  for (size_t column = 0; column < schema_.columns.size(); ++column) check_commas(column, layout.delimiter());
   return block_;
 }
 
 void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builder) {
   builder.begin_row(block_.size() + 1);
-  if (schema_.format != io::Format::CSV) {
-    for (const Field& field : row) add_sparse_feature(field, builder);
-    return builder.end_row();
-  }
-  match_columns(row);
-  for (size_t column = 0; column < name_numbers_.size(); ++column) {
-    const Field& field = *fields_[name_numbers_[column]];
-    if (const std::optional<double> number = number_in(field); number && schema_.columns[column].is_numeric()) {
-      builder.add_number(column, io::to_float(*number));
+  if (schema_.format != io::Format::CSV) return add_sparse_row(row, builder);
+  if (!is_matched_ || !std::ranges::equal(row, matched_names_, {}, &Field::column_)) match_columns(row);
+  const size_t shared = context_.size(), columns = schema_.columns.size(), all = name_numbers_.size();
+  for (size_t column = 0; column < all; ++column) {
+    const size_t place = places_[name_numbers_[column]];
+    if (place < shared) {
+      if (block_.size() == 0) read_context(block_.text, [&] { add_field(column, context_[place], builder); });
+      continue;
+    }
+    const Field& field = row[place - shared];
+    if (column >= columns || !schema_.columns[column].takes_any_text()) {
+      add_field(column, field, builder);
+    } else if (const auto* const text = std::get_if<std::string>(&field.value_)) {
+      builder.add_later(column, io::trim(*text));
     } else {
-      const io::ColumnFeature& feature = schema_.columns[column];
-      builder.add_cell(column,
-                       text_of(field, feature.is_canonical && !feature.is_ordered() && !feature.is_companion()));
+      builder.add_later(column, text_of(field, needs_every_digit(schema_.columns[column])));
     }
   }
-  for (size_t i = 0; i < vector_name_numbers_.size(); ++i)
-    read_vector(*fields_[vector_name_numbers_[i]], builder.vector_cell(i));
   builder.end_row();
 }
 
-void RequestReader::read_vector(const Field& field, const io::VectorCell& cell) {
-  const auto* const numbers = std::get_if<std::vector<float>>(&field.value_);
-  if (numbers == nullptr) return cell.read(text_of(field));
-  cell.read(std::ssize(*numbers), [&](int64_t i) { return (*numbers)[i]; });
+void RequestReader::add_field(size_t column, const Field& field, io::BlockBuilder& builder) {
+  if (column >= schema_.columns.size()) {
+    const io::VectorCell cell = builder.vector_cell(column - schema_.columns.size());
+    const auto* const numbers = std::get_if<std::vector<float>>(&field.value_);
+    if (numbers == nullptr) return cell.read(text_of(field));
+    return cell.read(std::ssize(*numbers), [&](int64_t i) { return (*numbers)[i]; });
+  }
+  const io::ColumnFeature& feature = schema_.columns[column];
+  if (const std::optional<double> number = number_in(field); number && feature.is_numeric())
+    return builder.add_number(column, io::to_float(*number));
+  builder.add_cell(column, text_of(field, needs_every_digit(feature)));
+  check_commas(column, '\0');
+  // The rows of a batch may come from different sources, so none says how another writes its numbers.
+  block_.numbers[column].clear();
 }
 
-void RequestReader::add_sparse_feature(const Field& field, io::BlockBuilder& builder) {
+void RequestReader::add_sparse_row(std::span<const Field> row, io::BlockBuilder& builder) {
+  if (block_.size() == 0) {
+    context_indices_.clear();
+    for (const Field& field : context_) read_context(block_.text, [&] { add_sparse_feature(field, true, builder); });
+    std::ranges::sort(context_indices_);
+    block_.context_entries = std::ssize(block_.entries);
+  }
+  for (const Field& field : row) add_sparse_feature(field, false, builder);
+  builder.end_row();
+}
+
+void RequestReader::add_sparse_feature(const Field& field, bool is_context, io::BlockBuilder& builder) {
   const std::string_view name = field.column_;
   const size_t colon = schema_.format == io::Format::LIBFFM ? name.find(':') : std::string_view::npos;
   const bool has_field = colon != std::string_view::npos;
@@ -77,38 +117,64 @@ void RequestReader::add_sparse_feature(const Field& field, io::BlockBuilder& bui
   if ((has_field || schema_.uses_fields()) && !(ffm_field && index))
     refuse_row(io::quote(name) + " is not field:index; the model was trained on lines of field:index:value");
   if (!index) refuse_row(io::quote(field.column_) + " is not an index; the model was trained on lines of index:value");
+  const std::pair key(ffm_field.value_or(""), *index);
+  if (is_context) context_indices_.push_back(key);
+  if (!is_context && std::ranges::binary_search(context_indices_, key)) refuse_both(fmt::format("index {}", name));
   std::optional<double> number = number_in(field);
   if (!number && text_of(field).find(',') == std::string_view::npos) number = io::to_number(text_of(field));
   if (number ? std::isnan(*number) : io::is_missing(text_of(field))) return;
   if (!number || !std::isfinite(io::to_float(*number)))
     refuse_row(fmt::format("the value of index {} is not a finite number", *index));
-  if (const float value = io::to_float(*number); value != 0) builder.add_feature(ffm_field.value_or(""), *index, value);
+  if (const float value = io::to_float(*number); value != 0) builder.add_feature(key.first, key.second, value);
 }
 
 void RequestReader::match_columns(std::span<const Field> row) {
-  std::ranges::fill(fields_, nullptr);
-  for (const Field& field : row) {
-    const int32_t column = column_names_.find(field.column_);
-    if (column == io::kUnseen) continue;
-    if (std::exchange(fields_[column], &field) != nullptr)
-      refuse_row(fmt::format("column {} is given twice", io::quote(field.column_)));
+  std::vector<std::string_view> names;
+  names.reserve(context_.size() + row.size());
+  for (const std::span<const Field> fields : {context_, row})
+    std::ranges::transform(fields, std::back_inserter(names), &Field::column_);
+  is_matched_ = false;
+  places_.assign(column_names_.size(), kNoPlace);
+  for (size_t place = 0; place < names.size(); ++place) {
+    const int32_t name = column_names_.find(names[place]);
+    const size_t earlier = name == io::kUnseen ? kNoPlace : std::exchange(places_[name], place);
+    if (earlier == kNoPlace) continue;
+    const std::string column = fmt::format("column {}", io::quote(names[place]));
+    if (place < context_.size()) throw Error(fmt::format("context: {} is given twice", column));
+    earlier < context_.size() ? refuse_both(column) : refuse_row(column + " is given twice");
   }
-  for (int32_t column = 0; column < column_names_.size(); ++column) {
-    if (fields_[column] == nullptr) fields_[column] = &field_in_other_case(row, column_names_[column]);
+  for (int32_t name = 0; name < column_names_.size(); ++name) {
+    if (places_[name] == kNoPlace) places_[name] = place_in_other_case(names, column_names_[name]);
   }
+  if (!context_.empty()) mark_context();
+  matched_names_.resize(row.size());
+  std::ranges::transform(row, matched_names_.begin(), &Field::column_);
+  is_matched_ = true;
 }
 
-const Field& RequestReader::field_in_other_case(std::span<const Field> row, std::string_view column) const {
-  const auto matches = [&](const Field& field) {
-    return io::is_one_of(field.column_, {column}) && column_names_.find(field.column_) == io::kUnseen;
+size_t RequestReader::place_in_other_case(std::span<const std::string_view> names, std::string_view column) const {
+  const auto matches = [&](std::string_view name) {
+    return io::is_one_of(name, {column}) && column_names_.find(name) == io::kUnseen;
   };
-  const auto found = std::ranges::find_if(row, matches);
-  if (found != row.end() && std::ranges::count_if(row, matches) == 1 && std::ranges::count(fields_, &*found) == 0)
-    return *found;
-  std::vector<std::string> given(row.size());
-  std::ranges::transform(row, given.begin(), &Field::column_);
-  refuse_row(fmt::format("there is no column {}; the row has {}. For a missing value, give an empty text",
-                         io::quote(column), row.empty() ? "none" : io::quote_list(given)));
+  const size_t place = std::ranges::find_if(names, matches) - names.begin();
+  if (std::ranges::count_if(names, matches) == 1 && std::ranges::count(places_, place) == 0) return place;
+  refuse_row(
+      fmt::format("there is no column {}; {} {}. For a missing value, give an empty text", io::quote(column),
+                  context_.empty() ? "the row has" : "the context and the candidate have",
+                  names.empty() ? "none" : io::quote_list(std::vector<std::string>(names.begin(), names.end()))));
+}
+
+void RequestReader::mark_context() {
+  const size_t columns = schema_.columns.size(), crosses = schema_.crosses.size();
+  std::vector<char>& marks = block_.in_context;
+  for (size_t column = 0; column < name_numbers_.size(); ++column) {
+    const char mark = places_[name_numbers_[column]] < context_.size() ? 1 : 0;
+    // This happens if the context spells a name in another case, and only some candidates have the column too.
+    if (std::exchange(marks[column < columns ? column : column + crosses], mark) != mark && block_.size() > 0)
+      refuse_both(fmt::format("column {}", io::quote(column_names_[name_numbers_[column]])));
+  }
+  for (size_t i = 0; i < crosses; ++i)
+    marks[columns + i] = std::min(marks[schema_.crosses[i].columns[0]], marks[schema_.crosses[i].columns[1]]);
 }
 
 std::string_view RequestReader::text_of(const Field& field, bool refuses_rounded) {
@@ -133,11 +199,13 @@ std::string_view RequestReader::text_of(const Field& field, bool refuses_rounded
       field.value_);
 }
 
-void RequestReader::check_commas(char delimiter) const {
-  for (size_t column = 0; column < schema_.columns.size(); ++column) {
-    const io::NumberReader& numbers = block_.numbers[column];
-    if (numbers.has_comma()) numbers.finish(block_.text.path, schema_.columns[column].name, delimiter);
-  }
+void RequestReader::check_commas(size_t column, char delimiter) const {
+  const io::NumberReader& numbers = block_.numbers[column];
+  if (numbers.has_comma()) numbers.finish(block_.text.path, schema_.columns[column].name, delimiter);
+}
+
+void RequestReader::refuse_both(std::string_view what) const {
+  refuse_row(fmt::format("{} is in both the context and the candidate", what));
 }
 
 void RequestReader::refuse_row(std::string_view problem) const { block_.text.fail(block_.size() + 1, problem); }

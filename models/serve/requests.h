@@ -21,41 +21,48 @@ class RequestReader {
   explicit RequestReader(const detail::SchemaData& schema);
 
   template <class Rows>
-  io::ParsedBlock& read_rows(const Rows& rows) {
+  io::ParsedBlock& read_rows(const Rows& rows, std::span<const Field> context = {}) {
     io::BlockBuilder builder(block_, schema_);
     number_texts_.clear();
-    for (const std::span<const Field> row : rows) {
-      add_row(row, builder);
-      check_commas('\0');
-      // The rows of a batch may come from different sources, so none says how another writes its numbers.
-      for (io::NumberReader& numbers : block_.numbers) numbers.clear();
-    }
+    if (!context.empty() || !context_.empty()) is_matched_ = false;
+    context_ = context;
+    for (const std::span<const Field> row : rows) add_row(row, builder);
+    builder.add_waiting();
     return block_;
   }
   io::ParsedBlock& read_lines(const io::FileLayout& layout, std::string_view lines);
 
  private:
   void add_row(std::span<const Field> row, io::BlockBuilder& builder);
-  void add_sparse_feature(const Field& field, io::BlockBuilder& builder);
-  void read_vector(const Field& field, const io::VectorCell& cell);
-  /// Sets `fields_`.
+  void add_sparse_row(std::span<const Field> row, io::BlockBuilder& builder);
+  /// `column` counts the schema's columns and then its vector columns.
+  void add_field(size_t column, const Field& field, io::BlockBuilder& builder);
+  void add_sparse_feature(const Field& field, bool is_context, io::BlockBuilder& builder);
+  /// Sets `places_`.
   void match_columns(std::span<const Field> row);
-  const Field& field_in_other_case(std::span<const Field> row, std::string_view column) const;
+  size_t place_in_other_case(std::span<const std::string_view> names, std::string_view column) const;
+  void mark_context();
   /// Nothing if the field is a text or a vector.
   static std::optional<double> number_in(const Field& field);
   /// With `refuses_rounded`, a float must be small enough to hold every digit of an id.
   std::string_view text_of(const Field& field, bool refuses_rounded = false);
-  void check_commas(char delimiter) const;
+  void check_commas(size_t column, char delimiter) const;
+  [[noreturn]] void refuse_both(std::string_view what) const;
   [[noreturn]] void refuse_row(std::string_view problem) const;
 
   const detail::SchemaData& schema_;
-  /// The columns' distinct names, and for each of the schema's features, the number of its name.
+  /// The columns' distinct names, and the number of the name of each column and then of each vector column.
   io::Vocabulary column_names_;
   std::vector<int32_t> name_numbers_;
-  std::vector<int32_t> vector_name_numbers_;
   io::ParsedBlock block_;
-  /// The field of each name in the row that is being read.
-  std::vector<const Field*> fields_;
+  std::span<const Field> context_;
+  /// For each name, the position of its field among the context's fields and then the row's. Most rows have the names
+  /// of the row before, in the same order, and need no matching.
+  std::vector<size_t> places_;
+  std::vector<std::string> matched_names_;
+  bool is_matched_ = false;
+  /// For LIBSVM or libffm, the fields and indices of the context, in order.
+  std::vector<std::pair<std::string_view, std::string_view>> context_indices_;
   /// The texts of numbers that were given for categorical columns.
   std::forward_list<std::string> number_texts_;
 };

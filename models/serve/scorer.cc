@@ -50,16 +50,24 @@ void Scorer::run(Scratch& scratch, std::vector<float>& results) const {
 }
 
 void Scorer::run(Scratch& scratch, io::ParsedBlock& block) const {
+  run(
+      step_, [&](const io::Batch& batch, int64_t /*rows*/) { return scratch.feeder.features(batch); }, scratch.batch,
+      block);
+}
+
+void Scorer::run(const Step& step, const std::function<std::span<const Feed>(const io::Batch&, int64_t)>& feeds_of,
+                 io::Batch& batch, io::ParsedBlock& block) const {
   block.outputs.resize(block.size() * starts_.back());
   for (int64_t first = 0; first < block.size(); first += batch_size_) {
-    block.gather(schema_, first, std::min(block.size(), first + batch_size_), scratch.batch);
-    detail::compiled_of(step_).evaluate(
-        scratch.feeder.features(scratch.batch), [&](const detail::Workspace& workspace) {
-          for (size_t i = 0; i < size(); ++i) {
-            const int64_t place = block.size() * starts_[i] + first * (starts_[i + 1] - starts_[i]);
-            std::copy_n(workspace.fetched(i).floats, workspace.fetched(i).size, block.outputs.begin() + place);
-          }
-        });
+    const int64_t rows = std::min(batch_size_, block.size() - first);
+    const auto keep = [&](const detail::Workspace& workspace) {
+      for (size_t i = 0; i < size(); ++i) {
+        const int64_t place = block.size() * starts_[i] + first * (starts_[i + 1] - starts_[i]);
+        std::copy_n(workspace.fetched(i).floats, workspace.fetched(i).size, block.outputs.begin() + place);
+      }
+    };
+    block.gather(schema_, first, first + rows, batch);
+    detail::compiled_of(step).evaluate(feeds_of(batch, rows), std::cref(keep));
   }
   require_finite_outputs(block.outputs);
 }

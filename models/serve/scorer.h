@@ -29,6 +29,7 @@ class Scorer {
   /// How many examples to run at once, so that their values stay in the cache.
   int64_t batch_size() const { return batch_size_; }
   size_t size() const { return starts_.size() - 1; }
+  const std::vector<Value>& fetches() const { return fetches_; }
   /// One output's part of the results.
   std::span<const float> part(std::span<const float> results, size_t output) const;
 
@@ -36,6 +37,9 @@ class Scorer {
   void run(Scratch& scratch, std::vector<float>& results) const;
   /// Sets the outputs of an encoded block. Throws NonFiniteError unless they are finite.
   void run(Scratch& scratch, io::ParsedBlock& block) const;
+  /// The same with another step that fetches the same outputs. `feeds_of` is given each batch and its size.
+  void run(const Step& step, const std::function<std::span<const Feed>(const io::Batch&, int64_t)>& feeds_of,
+           io::Batch& batch, io::ParsedBlock& block) const;
 
  private:
   std::vector<Value> fetches_;

@@ -48,13 +48,16 @@ SharedTally::~SharedTally() {
 void SharedTally::add(const io::ParsedBlock& block) {
   std::atomic<Counts*>& part = parts_[detail::thread_slot()];
   if (Counts* none = nullptr; part.load() == nullptr) {
-    auto made = std::make_unique<Counts>(examples_.size());
+    auto made = std::make_unique<Counts>(examples_.size() + 1);
     if (part.compare_exchange_strong(none, made.get())) std::ignore = made.release();
   }
   Counts& counts = *part.load();
-  for (size_t i = 0; i < counts.size(); ++i) {
+  // Every single-valued column has so many values at least.
+  const int64_t rows = std::ranges::count(block.in_context, 1) > 0 ? 1 : block.size();
+  counts.back().values += rows;
+  for (size_t i = 0; i < examples_.size(); ++i) {
     const io::UnknownTally::Count& more = block.unknown[i];
-    if (i == 0 || i >= singles_) counts[i].values += more.values;
+    if (const int64_t values = more.values - (i < singles_ ? rows : 0); values > 0) counts[i].values += values;
     if (more.unknown > 0) counts[i].unknown += more.unknown;
     if (more.unreadable > 0) counts[i].unreadable += more.unreadable;
     if (more.example.empty() || has_example_[i]) continue;
@@ -70,6 +73,10 @@ io::UnknownTally SharedTally::take() {
   const std::lock_guard lock(mutex_);
   io::UnknownTally sum;
   sum.reset(examples_.size());
+  int64_t rows = 0;
+  for (const std::atomic<Counts*>& part : parts_) {
+    if (Counts* const counts = part.load()) rows += counts->back().values.exchange(0);
+  }
   for (size_t i = 0; i < examples_.size(); ++i) {
     for (const std::atomic<Counts*>& part : parts_) {
       Counts* const counts = part.load();
@@ -78,7 +85,7 @@ io::UnknownTally SharedTally::take() {
       sum[i].unknown += (*counts)[i].unknown.exchange(0);
       sum[i].unreadable += (*counts)[i].unreadable.exchange(0);
     }
-    if (i < singles_) sum[i].values = sum[0].values;
+    if (i < singles_) sum[i].values += rows;
     sum[i].example = std::exchange(examples_[i], {});
     has_example_[i] = false;
   }

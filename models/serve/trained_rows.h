@@ -36,7 +36,7 @@ class SharedTally {
     std::atomic<int64_t> unknown;
     std::atomic<int64_t> unreadable;
   };
-  /// One for each column. The `values` of the first stand for those of all the single-valued columns.
+  /// One for each column. The `values` of one more are added to those of every single-valued column.
   using Counts = std::vector<Count>;
 
   size_t singles_;

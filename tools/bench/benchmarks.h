@@ -44,6 +44,7 @@ struct ServeSettings {
   std::string model;
   std::string data;
   int rounds = 5;
+  bool candidates = false;
 };
 
 struct RanksSettings {

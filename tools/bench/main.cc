@@ -69,6 +69,8 @@ int main(int argc, char** argv) try {
   CLI::Option* model =
       serve->add_option("MODEL", settings.serve.model, "By default an fm, trained on a generated log of 39 columns");
   model->needs(serve->add_option("DATA", settings.serve.data, "Rows for the model, one on each line"));
+  serve->add_flag("--candidates", settings.serve.candidates, "Compare a context and 200 candidates with 200 whole rows")
+      ->excludes(model);
   serve->add_option("--rounds", settings.serve.rounds, "Times to measure each case; 5 by default")
       ->check(CLI::Range(1, 1000));
   CLI::App* top_k = add("top-k", "Time and peak memory to find each user's best items", bench::top_k);

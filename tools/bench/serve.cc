@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <fstream>
 #include <future>
+#include <sstream>
 
 #include "tools/bench/benchmarks.h"
 #include "tools/bench/temporary_file.h"
@@ -102,9 +103,68 @@ struct ServingCase {
   std::vector<double> throughputs{};
 };
 
+/// One request in two forms. Every second column is in the context.
+struct CandidateRequest {
+  explicit CandidateRequest(int64_t number) {
+    for (int64_t row = 0; row < kLargeRequest; ++row) {
+      std::string line;
+      click_log::append_criteo_row(line, 1, number * kLargeRequest + row);
+      line.back() = '\t';
+      // The first column is the label.
+      std::istringstream cells(line.substr(line.find('\t') + 1));
+      models::Row& own = candidates.emplace_back();
+      for (int column = 2; std::getline(cells, line, '\t'); ++column) {
+        if (column % 2 == 0 || row == 0) (column % 2 == 0 ? own : context).emplace_back(std::to_string(column), line);
+      }
+      std::ranges::copy(own, std::back_inserter(rows.emplace_back(context)));
+    }
+  }
+
+  models::Row context;
+  std::vector<models::Row> candidates;
+  std::vector<models::Row> rows;
+};
+
+void define_perceptron(models::Network& net) {
+  std::vector<Dense> fields;
+  for (const std::string& column : net.columns()) fields.push_back(net.embed(column, 16));
+  net.predict(dense("output", dense("hidden", concat(fields, 1), 64, {Activation::RELU}), 1));
+}
+
+std::vector<Line> compare_candidates(int rounds) {
+  const TemporaryFile log("log.tsv");
+  const TemporaryFile model("model");
+  write_criteo_log(log.path, 100'000, 0);
+  std::vector<CandidateRequest> requests;
+  while (requests.size() < 100) requests.emplace_back(std::ssize(requests));
+  std::vector<Line> lines;
+  using enum models::ModelType;
+  for (const models::ModelType type : {LINEAR, FM, DEEPFM, NETWORK}) {
+    models::TrainOptions options{
+        .data = {log.path}, .schema = {.label = "1", .header = false}, .epochs = 1, .out = model.path};
+    if (type == NETWORK) options.network = define_perceptron;
+    if (type != NETWORK) options.model = type;
+    models::train(options);
+    const models::Predictor predictor = models::Predictor::load(model.path);
+    std::vector<double> whole, shared;
+    for (int round = 0; round < rounds; ++round) {
+      for (const CandidateRequest& one : requests)
+        whole.push_back(1000 * milliseconds([&] { predictor.predict_batch(one.rows); }));
+      for (const CandidateRequest& one : requests)
+        shared.push_back(1000 * milliseconds([&] { predictor.predict_candidates(one.context, one.candidates); }));
+    }
+    lines.push_back({{"model", std::string(predictor.file().spec().name())},
+                     {"whole_rows_us", median(whole)},
+                     {"candidates_us", median(shared)},
+                     {"times_as_fast", median(whole) / median(shared)}});
+  }
+  return lines;
+}
+
 }  // namespace
 
 std::vector<Line> serve(const Settings& settings) {
+  if (settings.serve.candidates) return compare_candidates(settings.serve.rounds);
   const Service service =
       settings.serve.model.empty() ? generated_service() : Service(settings.serve.model, settings.serve.data);
   const int64_t threads = settings.threads == 0 ? 2 : settings.threads;
