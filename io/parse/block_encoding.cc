@@ -11,8 +11,19 @@ namespace lacuna::io {
 namespace {
 
 /// How many lookups ahead a vocabulary's place is fetched into the cache.
-constexpr size_t kLookAhead = 8;
+constexpr size_t kLookAhead = 12;
 
+/// For a text that its vocabulary lacks. Returns kUnseen, unless the column knows it by another spelling.
+[[gnu::noinline]] int32_t note_unseen(const ColumnFeature& column, const ParsedBlock& block,
+                                      const ParsedBlock::Key& key, UnknownTally::Count& count) {
+  const std::string_view text = block.text_of(key);
+  const int32_t number =
+      column.is_canonical ? kUnseen : first_recipe::find_other_spelling(column, text, block.text.is_table);
+  if (number == kUnseen && count.example.empty()) count.example = text;
+  return number;
+}
+
+/// Puts the number of each text in its cell.
 void find_texts(const detail::SchemaData& schema, ParsedBlock& block) {
   std::vector<std::vector<ParsedBlock::Key>>& keys = block.keys;
   const bool is_hashed = schema.hash_rows > 0;
@@ -25,16 +36,15 @@ void find_texts(const detail::SchemaData& schema, ParsedBlock& block) {
       values_of(column).prefetch(keys[column][i].number);
   }
   for (size_t column = 0; column < keys.size(); ++column) {
+    if (keys[column].empty()) continue;
     const Vocabulary& values = values_of(column);
-    const std::span<ParsedBlock::Key> met = keys[column];
+    const std::span<const ParsedBlock::Key> met = keys[column];
+    const bool is_bag = schema.columns[column].is_bag();
     for (size_t i = 0; i < met.size(); ++i) {
       if (i + kLookAhead < met.size()) values.prefetch(met[i + kLookAhead].number);
       int32_t number = is_hashed ? hashed_number(met[i].number) : values.find(block.query(met[i]));
-      if (number == kUnseen && !schema.columns[column].is_canonical)
-        number = first_recipe::find_other_spelling(schema.columns[column], block.text_of(met[i]), block.text.is_table);
-      if (std::string& example = block.unknown[column].example; number == kUnseen && example.empty())
-        example = block.text_of(met[i]);
-      met[i].number = number;
+      if (number == kUnseen) number = note_unseen(schema.columns[column], block, met[i], block.unknown[column]);
+      (is_bag ? block.entries[met[i].place].id : block.ids[met[i].place]) = number;
     }
   }
 }
@@ -130,7 +140,6 @@ void ParsedBlock::encode(const Schema& schema) {
   const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(schema);
   const int64_t width = singles + std::ssize(data.crosses);
   find_texts(data, *this);
-  place_codes(data);
   for (int64_t column = 0; column < singles; ++column) {
     const ColumnFeature& feature = data.columns[column];
     const int64_t end = width * rows_with(column);

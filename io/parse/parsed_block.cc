@@ -110,7 +110,7 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
   }
 }
 
-void BlockBuilder::add_waiting() {
+[[gnu::flatten]] void BlockBuilder::add_waiting() {
   for (int64_t column = 0; waiting_rows_ > 0 && column < singles_; ++column) {
     if (schema_.columns[column].takes_any_text() && block_.in_context[column] == 0)
       add_cells(column, std::span(block_.waiting_texts).subspan(column * kRowsAtOnce, waiting_rows_));
@@ -138,8 +138,7 @@ void BlockBuilder::add_cells(size_t column, std::span<const std::string_view> te
   }
 }
 
-[[gnu::noinline, gnu::flatten]] void BlockBuilder::place_values(size_t column, std::span<const std::string_view> texts,
-                                                                size_t place) {
+[[gnu::flatten]] void BlockBuilder::place_values(size_t column, std::span<const std::string_view> texts, size_t place) {
   const ColumnFeature& feature = schema_.columns[column];
   const ValueRules rules = rules_of(column);
   const bool is_id = feature.is_id(), is_keyed = schema_.is_keyed;

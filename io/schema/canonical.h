@@ -59,9 +59,10 @@ inline constexpr const char* kRoundedId =
   const auto letters_in = [&](uint64_t word) { return (word + (0x7F - '9') * kEachByte) & high_bits; };
   if (holds != ValueRules::Holds::NUMBERS) {
     const bool is_name = (kNames[head % 32 * 32 + (head >> 8) % 32] >> (head >> 16) % 32) % 2 != 0;
-    const bool is_word = static_cast<signed char>(head) > '9' && static_cast<signed char>(text.back()) > 0 && size < 36;
-    const int is_code = size == part && marks_in(head) == 0 ? 1 : 0;
-    if (((is_code | (is_word ? 1 : 0)) & (is_name ? 0 : 1)) != 0) return true;
+    // Codes are tested first, since whether a hexadecimal one starts with a letter cannot be predicted.
+    if (!is_name && size == part && marks_in(head) == 0) return true;
+    if (!is_name && static_cast<signed char>(head) > '9' && static_cast<signed char>(text.back()) > 0 && size < 36)
+      return true;
   }
   const uint64_t tail = as_word({text.end() - part, text.end()});
   return size <= 2 * part && (marks_in(head) | letters_in(head) | marks_in(tail) | letters_in(tail)) == 0;

@@ -61,7 +61,12 @@ io::ParsedBlock& RequestReader::read_lines(const io::FileLayout& layout, std::st
 void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builder) {
   builder.begin_row(block_.size() + 1);
   if (schema_.format != io::Format::CSV) return add_sparse_row(row, builder);
-  if (!is_matched_ || !std::ranges::equal(row, matched_names_, {}, &Field::column_)) match_columns(row);
+  const auto is_same = [](std::string_view a, std::string_view b) {
+    // Most names are short, and need no call of memcmp.
+    return a.size() == b.size() &&
+           (!a.empty() && a.size() <= sizeof(uint64_t) ? io::as_word(a) == io::as_word(b) : a == b);
+  };
+  if (!is_matched_ || !std::ranges::equal(row, matched_names_, is_same, &Field::column_)) match_columns(row);
   const size_t shared = context_.size(), columns = schema_.columns.size(), all = name_numbers_.size();
   for (size_t column = 0; column < all; ++column) {
     const size_t place = places_[name_numbers_[column]];
