@@ -6,6 +6,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "graph/system/prefetch.h"
 #include "io/parse/block_pipeline.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
@@ -56,6 +57,10 @@ io::ParsedBlock& RequestReader::read_lines(const io::FileLayout& layout, std::st
   gaps.refuse_any(block_.text, true);
   for (size_t column = 0; column < schema_.columns.size(); ++column) check_commas(column, layout.delimiter());
   return block_;
+}
+
+void RequestReader::prefetch_fields(std::span<const Field> row) {
+  for (const Field& field : row) detail::prefetch(&field);
 }
 
 void RequestReader::add_row(std::span<const Field> row, io::BlockBuilder& builder) {

@@ -26,13 +26,17 @@ class RequestReader {
     number_texts_.clear();
     if (!context.empty() || !context_.empty()) is_matched_ = false;
     context_ = context;
-    for (const std::span<const Field> row : rows) add_row(row, builder);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (i + 1 < rows.size()) prefetch_fields(rows[i + 1]);
+      add_row(rows[i], builder);
+    }
     builder.add_waiting();
     return block_;
   }
   io::ParsedBlock& read_lines(const io::FileLayout& layout, std::string_view lines);
 
  private:
+  static void prefetch_fields(std::span<const Field> row);
   void add_row(std::span<const Field> row, io::BlockBuilder& builder);
   void add_sparse_row(std::span<const Field> row, io::BlockBuilder& builder);
   /// `column` counts the schema's columns and then its vector columns.
