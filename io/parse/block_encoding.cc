@@ -56,29 +56,29 @@ void repeat_cell(std::vector<Cell>& cells, size_t place, size_t width) {
   for (size_t i = place + width; i < cells.size(); i += width) cells[i] = first;
 }
 
-/// Sets the numbers of the crosses from those of the single-valued columns.
-void find_pairs(const detail::SchemaData& schema, ParsedBlock& block) {
-  const int64_t singles = schema.single_columns(), width = schema.ids_per_example();
-  const auto for_each_pair = [&](const auto& visit) {
-    for (int64_t slot = singles; slot < width; ++slot) {
-      const CrossFeature& cross = schema.crosses[slot - singles];
-      const int64_t end = width * block.rows_with(slot - singles + std::ssize(schema.columns));
-      for (int64_t row = 0; row < end; row += width)
-        visit(cross.pairs, ValuePair{block.ids[row + cross.columns[0]], block.ids[row + cross.columns[1]]},
-              block.ids[row + slot]);
-    }
+/// Turns one row's pairs of numbers into the table rows of its crosses. It skips the crosses that have a mark.
+void find_pairs(const detail::SchemaData& schema, std::span<const int64_t> first_rows, std::span<int32_t> cells,
+                std::span<const char> skipped) {
+  const std::span crosses = cells.last(schema.crosses.size());
+  const auto pair_of = [&](size_t cross) {
+    return ValuePair{cells[schema.crosses[cross].columns[0]], cells[schema.crosses[cross].columns[1]]};
   };
-  for_each_pair([](const Vocabulary& pairs, const ValuePair& pair, int32_t& cell) {
-    const uint32_t hash = Vocabulary::hash(pair.key());
-    pairs.prefetch(hash);
-    cell = static_cast<int32_t>(hash);
-  });
-  for_each_pair([&](const Vocabulary& pairs, const ValuePair& pair, int32_t& cell) {
-    const auto hash = static_cast<uint32_t>(cell);
-    cell = !pair.is_seen()        ? kUnseen
-           : schema.hash_rows > 0 ? hashed_number(hash)
-                                  : pairs.find({Vocabulary::pack(pair.key()), hash, pair.key()});
-  });
+  for (size_t cross = 0; cross < crosses.size(); ++cross) {
+    if (!skipped.empty() && skipped[cross] != 0) continue;
+    const uint32_t hash = Vocabulary::hash(pair_of(cross).key());
+    schema.crosses[cross].pairs.prefetch(hash);
+    crosses[cross] = static_cast<int32_t>(hash);
+  }
+  for (size_t cross = 0; cross < crosses.size(); ++cross) {
+    if (!skipped.empty() && skipped[cross] != 0) continue;
+    const ValuePair pair = pair_of(cross);
+    const auto hash = static_cast<uint32_t>(crosses[cross]);
+    const int32_t number = !pair.is_seen() ? kUnseen
+                           : schema.hash_rows > 0
+                               ? hashed_number(hash)
+                               : schema.crosses[cross].pairs.find({Vocabulary::pack(pair.key()), hash, pair.key()});
+    crosses[cross] = schema.row_of(first_rows, static_cast<int64_t>(schema.columns.size() + cross), number);
+  }
 }
 
 /// A stream's scales come from its first rows. A later index may have values in the thousands, and a step with one of
@@ -147,18 +147,22 @@ void ParsedBlock::encode(const Schema& schema) {
       ids[i] = feature.buckets.of(std::bit_cast<float>(ids[i]));
     if (in_context[column] != 0 && width > singles) repeat_cell(ids, column, width);
   }
-  find_pairs(data, *this);
-  for (int64_t slot = 0; slot < width; ++slot) {
-    const int64_t feature = slot < singles ? slot : slot - singles + std::ssize(data.columns);
-    const int64_t end = width * rows_with(feature);
-    const auto row_of = data.rows_of(first_rows, feature);
+  const std::span shared_crosses = std::span(in_context).subspan(data.columns.size(), data.crosses.size());
+  for (int64_t row = 0; width > singles && row < size(); ++row)
+    find_pairs(data, first_rows, std::span(ids).subspan(row * width, width),
+               shared_crosses.first(row > 0 ? width - singles : 0));
+  for (int64_t slot = singles; slot < width; ++slot) {
+    if (shared_crosses[slot - singles] != 0) repeat_cell(ids, slot, width);
+  }
+  for (int64_t column = 0; column < singles; ++column) {
+    const auto row_of = data.rows_of(first_rows, column);
     int64_t unseen = 0;
-    for (int64_t i = slot; i < end; i += width) {
+    for (int64_t i = column, end = width * rows_with(column); i < end; i += width) {
       unseen += ids[i] == kUnseen ? 1 : 0;
       ids[i] = row_of(ids[i]);
     }
-    if (slot < singles) unknown[slot].unknown += unseen;
-    if (in_context[feature] != 0) repeat_cell(ids, slot, width);
+    unknown[column].unknown += unseen;
+    if (in_context[column] != 0) repeat_cell(ids, column, width);
   }
   for (size_t i = 0; i < entries.size(); ++i) {
     const int64_t column = data.column_of_origin(singles, entry_origins[i]);
