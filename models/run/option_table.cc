@@ -157,9 +157,9 @@ std::vector<Option> make_option_table() {
      {.files = ROWS}},
     {"time", field(&T::time), "COLUMN", "Hold out the latest rows by this column, and not random ones"},
     {"patience", field(&T::patience), "", "Stop after so many epochs without a better held-out loss",
-     "3 by default, and 5 for ranking", {.range = Range{1, 1e9}}},
+     "3 by default, and 5 for ranking", {.range = Range{1, 1e9}, .on_resume = STORED}},
     {"plateau_factor", field(&T::plateau_factor), "", "Multiply the learning rates by this after each such epoch", "",
-     {.range = Range{0, 1, true}}},
+     {.range = Range{0, 1, true}, .on_resume = STORED}},
   });
   add("Saving and going on", {
     {"checkpoint_every", field(&T::checkpoint_every), "", "Save to --out after every so many steps", "",

@@ -114,6 +114,8 @@ std::vector<Line> step(const Settings& settings);
 std::vector<std::string> step_workloads();
 std::vector<std::string> step_optimizers();
 
+/// An epoch of a Network, and of the same graph in a loop that is written by hand.
+std::vector<Line> network(const Settings& settings);
 /// A training step with keyed tables and with fixed ones, in turns.
 std::vector<Line> keyed_steps(const Settings& settings);
 /// The slowest step and the memory of a keyed table that grows.
