@@ -43,11 +43,10 @@ Arrivals::Arrivals(const detail::StoredRows& rows, std::span<const int64_t> know
   }
 }
 
-int Arrivals::of(int64_t row) const {
-  if (row == io::kUnseen) return 1;
-  const Count count = counts_[(is_keyed_ ? io::hash_of_key(row) : row) & mask_];
+int Arrivals::at(size_t place) const {
+  const Count count = counts_[place];
   const double met = std::popcount(count.stretches), all = static_cast<double>(stretches_);
-  if (met >= all) return count.rows;
+  if (met >= all || count.rows <= 1) return count.rows;
   // So many arrivals at random times would meet that many stretches.
   return std::min<int>(count.rows, static_cast<int>(std::lround(std::log1p(-met / all) / std::log1p(-1 / all))));
 }

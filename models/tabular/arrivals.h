@@ -16,7 +16,12 @@ class Arrivals {
   /// The first `known[c]` values of column c have come often before. Collective if the rows are split.
   Arrivals(const detail::StoredRows& rows, std::span<const int64_t> known, const detail::Ranks* ranks);
   /// From 0 to 255, for a table row or a key. Rows past 2^26 share their counts.
-  int of(int64_t row) const;
+  int of(int64_t row) const { return row == io::kUnseen ? 1 : at(place_of(row)); }
+
+  // The counts lie in `size` places.
+  size_t size() const { return counts_.size(); }
+  size_t place_of(int64_t row) const { return (is_keyed_ ? io::hash_of_key(row) : row) & mask_; }
+  int at(size_t place) const;
 
  private:
   static constexpr uint32_t kPlaces = 1 << 26, kMostRows = 255, kMostStretches = 24;

@@ -8,31 +8,36 @@
 
 namespace lacuna::models {
 
-void hide_values(const Arrivals* arrivals, uint64_t salt, io::Batch& batch) {
-  // A value is hidden for this share of one of its arrivals, so the hidden values are like those that are yet to come.
-  constexpr double kShareOfArrival = 0.25;
-  // A column of common values would otherwise never be hidden.
-  constexpr double kLeastShare = 0.005, kMostInExample = 0.05;
+// A value is hidden in a quarter of one of its arrivals, so the hidden values are like those that are yet to come.
+Hider::Hider(std::optional<Arrivals> arrivals)
+    : arrivals_(std::move(arrivals)), chances_(arrivals_ ? arrivals_->size() : 0) {
+  for (size_t place = 0; arrivals_ && place < chances_.size(); ++place)
+    chances_[place] = 255 / std::max(1, arrivals_->at(place));
+}
+
+void Hider::hide(uint64_t salt, io::Batch& batch) const {
   const size_t rows = batch.labels.size();
   if (rows == 0) return;
   const size_t width = batch.ids.size() / rows;
-  const double least = std::min(kLeastShare, kMostInExample / static_cast<double>(width + 1));
+  // A column of common values would otherwise never be hidden. With many columns, each is hidden less often.
+  const uint64_t least = std::clamp<uint64_t>(50 / (width + 1), 1, 5);
+  const Arrivals* const arrivals = arrivals_ ? &*arrivals_ : nullptr;
+  const uint8_t* const chances = chances_.data();
   for (size_t row = 0; row < rows; ++row) {
     const std::span ids = std::span(batch.ids).subspan(row * width, width);
-    const uint64_t key =
-        detail::mix(std::accumulate(ids.begin(), ids.end(), salt) + std::bit_cast<uint32_t>(batch.labels[row]));
-    const auto hide = [&](std::span<int64_t> some) {
+    // Multiplying by a random odd number gives each id a draw of its own.
+    const uint64_t factor =
+        1 | detail::mix(std::accumulate(ids.begin(), ids.end(), salt) + std::bit_cast<uint32_t>(batch.labels[row]));
+    const auto hide_some = [&](std::span<int64_t> some) {
       for (int64_t& id : some) {
-        const double draw = static_cast<double>(detail::mix(key + id) >> 11) * 0x1p-53;
-        if (draw < least ||
-            (arrivals != nullptr && draw < kShareOfArrival && draw * arrivals->of(id) < kShareOfArrival))
-          id = io::kUnseen;
+        const uint64_t chance = arrivals == nullptr || id == io::kUnseen ? 0 : chances[arrivals->place_of(id)];
+        id = (2 * static_cast<uint64_t>(id) + 1) * factor >> 54 < std::max(chance, least) ? io::kUnseen : id;
       }
     };
     const auto hide_in_bag = [&](std::vector<int64_t>& items, const std::vector<int64_t>& offsets) {
-      if (!items.empty()) hide({items.begin() + offsets[row], items.begin() + offsets[row + 1]});
+      if (!items.empty()) hide_some({items.begin() + offsets[row], items.begin() + offsets[row + 1]});
     };
-    hide(ids);
+    hide_some(ids);
     hide_in_bag(batch.bag_ids, batch.bag_offsets);
     for (io::Batch::NamedBags& bags : batch.separate_bags) hide_in_bag(bags.ids, bags.offsets);
   }

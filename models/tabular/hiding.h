@@ -6,8 +6,19 @@
 
 namespace lacuna::models {
 
-/// Replaces some of the batch's ids with kUnseen. Which ones depends only on each example and on `salt`, and so not on
-/// the rank that has the example. Without `arrivals`, every value counts as common.
-void hide_values(const Arrivals* arrivals, uint64_t salt, io::Batch& batch);
+class Hider {
+ public:
+  /// Without `arrivals`, every value counts as common.
+  explicit Hider(std::optional<Arrivals> arrivals = {});
+
+  /// Replaces some of the batch's ids with kUnseen. Which ones depends only on each example and on `salt`, and so not
+  /// on the rank that has the example.
+  void hide(uint64_t salt, io::Batch& batch) const;
+
+ private:
+  std::optional<Arrivals> arrivals_;
+  /// For each place of `arrivals_`, the chance to be hidden, in 1,024ths.
+  std::vector<uint8_t> chances_;
+};
 
 }  // namespace lacuna::models

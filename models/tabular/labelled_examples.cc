@@ -162,11 +162,11 @@ class LabelledExamples final : public Examples {
   std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
     data_.gather(rows, batch_);
     if (recipe.model.network) {
-      if (!arrivals_)
+      if (!hider_)
         detail::Threads(cluster_.threads).execute([&] {
-          arrivals_.emplace(detail::DatasetAccess::rows(data_), recipe.known_values, ranks_);
+          hider_.emplace(Arrivals(detail::DatasetAccess::rows(data_), recipe.known_values, ranks_));
         });
-      hide_values(&arrivals_.value(), detail::mix(recipe.seed + rows.front()), batch_);
+      hider_.value().hide(detail::mix(recipe.seed + rows.front()), batch_);
     }
     const std::span all =
         objective.feeder.all(batch_, labels_.mean_weight * static_cast<double>(rows.size()), recipe.model.scale);
@@ -237,7 +237,7 @@ class LabelledExamples final : public Examples {
   std::optional<io::Dataset> test_;
   std::optional<io::Dataset> validation_;
   std::optional<Copies> copies_;
-  std::optional<Arrivals> arrivals_;
+  std::optional<Hider> hider_;
   io::Batch batch_;
 };
 

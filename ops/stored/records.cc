@@ -56,8 +56,8 @@ std::string json_of(const Dim& dim) {
   if (const std::optional<std::string> symbol = as_symbol(dim)) return json_of(*symbol);
   std::string text;
   for (const auto& [symbols, coefficient] : DimAlgebra::terms(dim).terms) {
-    text += (text.empty() ? "[[" : ",[") + json_of(coefficient);
-    for (const std::string& symbol : symbols) text += "," + json_of(symbol);
+    text.append(text.empty() ? "[[" : ",[").append(json_of(coefficient));
+    for (const std::string& symbol : symbols) text.append(",").append(json_of(symbol));
     text += "]";
   }
   return text + "]";
@@ -66,7 +66,7 @@ std::string json_of(const Dim& dim) {
 template <class T>
 std::string json_of(const std::vector<T>& list) {
   std::string text = "[";
-  for (const T& element : list) text += (text.size() > 1 ? "," : "") + json_of(element);
+  for (const T& element : list) text.append(text.size() > 1 ? "," : "").append(json_of(element));
   return text + "]";
 }
 
