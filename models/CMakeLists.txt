@@ -12,6 +12,7 @@ lacuna_library(serving
     network/columns.cc
     network/losses.cc
     network/model.cc
+    network/spreads.cc
     network/stored_network.cc
     ranking/catalog.cc
     ranking/interactions.cc

@@ -85,7 +85,8 @@ struct Model {
     Source source = JOINT_IDS;
     /// Which of the batch's ids, separate bags, numbers, vectors or labels.
     int64_t position = 0;
-    /// What training saw of a NUMBER or a LABEL. A NUMBER is fed as its distance from the mean, in deviations.
+    /// What training saw of a NUMBER or a LABEL. A NUMBER is fed as its distance from the mean, in deviations, or as
+    /// 0 while it has not varied.
     double mean = 0;
     double deviation = 1;
   };
@@ -137,6 +138,8 @@ struct Model {
   /// What training lowers, and what it adds to that for each unit of `l2`. The second may be null.
   Dense objective;
   Dense penalty;
+  /// If a label has a loss of the user's own, the labels' part of `objective`. It then decides when to stop.
+  Dense own_loss;
   /// Variables with an optimizer or a rate of their own.
   std::vector<Group> groups;
   std::optional<double> clip_norm;
@@ -148,8 +151,8 @@ struct Model {
 /// Makes a model's feeds from batches. The feeds borrow the batch, and are valid until the next call.
 class Feeder {
  public:
-  /// A scaled number is kept within so many deviations.
-  static constexpr float kFarthest = 1'000;
+  /// Past the first of these, a number's distance grows only as its logarithm. Past the second, it stops growing.
+  static constexpr float kFarDistance = 8, kFarthest = 1e6;
 
   Feeder(const Model& model, const io::Schema& schema);
 

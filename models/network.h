@@ -28,10 +28,12 @@ struct PredictOptions {
   std::optional<std::string> positive{};
   /// How much this label's loss counts beside the others.
   double weight = 1;
-  /// Gives each example's loss, in place of the task's. It gets what `predict` returns, and `label`.
+  /// Gives each example's loss, in place of the task's. It gets the logits and the labels or, in a regression, two
+  /// amounts. If the output counts in deviations, so do those.
   std::function<Dense(Dense predicted, Dense label)> loss{};
   /// If true, a regression's output counts in deviations from the labels' mean, so that labels of any size train alike.
-  /// By default it is true unless the output's last op gives it a range or a unit, as in `1 + 4 * sigmoid(x)`.
+  /// By default, an output that can be any number is scaled so. One that only has a sign, as `softplus` gives, is
+  /// multiplied by the labels' size. One with a range or an offset, as in `1 + 4 * sigmoid(x)`, is taken as it is.
   std::optional<bool> is_scaled{};
   /// If set, training uses this in place of the outputs.
   Dense in_training{};
@@ -86,7 +88,8 @@ class Network {
   Dense predict(std::string_view label, Dense outputs, const PredictOptions& options = {}, SourceLocation where = {});
   /// How many numbers `predict` takes for an example: one for each class of a multiclass label, and otherwise 1.
   int64_t width(std::string_view label = {}, SourceLocation where = {});
-  /// [batch]: the labels, for a loss of your own. A class is its position, and a missing label is 0.
+  /// [batch]: the labels, for a loss of your own. A class is its position, and a missing label is 0. A column that is
+  /// not predicted is read as amounts, or by `classes` as classes.
   Dense label(std::string_view label = {}, SourceLocation where = {});
   Ids classes(std::string_view label = {}, SourceLocation where = {});
   /// [batch]: the examples' weights, which add up to about 1. The weight is 0 where the label is missing.

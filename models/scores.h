@@ -31,8 +31,8 @@ struct Scores {
   /// Each measure that is set, under its name in the JSON report, such as "auc". A further label's is "LABEL/auc".
   /// Counts, such as `examples`, are not measures.
   std::vector<std::pair<std::string, double>> measures() const;
-  /// `loss`, if there is one label. Otherwise the geometric mean of the labels' losses, so that their units do not
-  /// matter. A label with no rows to score is left out.
+  /// `own_loss` if it is set, or `loss` if there is one label. Otherwise the geometric mean of the labels' losses, so
+  /// that their units do not matter. A label with no rows to score is left out.
   double total_loss() const;
 
   io::Task task = io::Task::BINARY;
@@ -60,6 +60,9 @@ struct Scores {
   std::optional<double> calibration{};
   /// Set for a regression.
   std::optional<double> mean_absolute_error{};
+
+  /// In training, if a label has a loss of your own: what the model lowers for all its labels together.
+  std::optional<double> own_loss{};
 
   /// The label's column. Set only if the model has several labels.
   std::string label{};

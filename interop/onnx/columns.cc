@@ -104,10 +104,14 @@ class ColumnEncoder {
     if (!amounts_.contains(name))
       amounts_[name] = add_number_input(name + ":number", "the same cell as a number, or NaN");
     const Name centred = onnx_.add("Sub", {amounts_[name], onnx_.number(static_cast<float>(input.mean))});
-    const Name distance = onnx_.add("Div", {centred, onnx_.number(static_cast<float>(input.deviation))});
+    const Name distance =
+        onnx_.add("Div", {centred, onnx_.number(input.deviation > 0 ? static_cast<float>(input.deviation) : INFINITY)});
     const Name known = onnx_.where(onnx_.add("IsNaN", {distance}), onnx_.number(0), distance);
-    const float farthest = models::Feeder::kFarthest;
-    return onnx_.unsqueeze(onnx_.add("Clip", {known, onnx_.number(-farthest), onnx_.number(farthest)}), 1);
+    const Name far = onnx_.number(models::Feeder::kFarDistance), size = onnx_.add("Abs", {known});
+    const Name beyond =
+        onnx_.add("Div", {onnx_.add("Clip", {size, far, onnx_.number(models::Feeder::kFarthest)}), far});
+    const Name damped = onnx_.add("Add", {onnx_.add("Min", {size, far}), onnx_.add("Log", {beyond})});
+    return onnx_.unsqueeze(onnx_.add("Mul", {onnx_.add("Sign", {known}), damped}), 1);
   }
 
   Name rows_of_texts(int64_t position, const Name& texts) {

@@ -41,6 +41,7 @@ void add_dates(std::string_view value, std::vector<std::string>& texts) {
     if (value.size() > 10) texts.push_back(written(form + kTimeForms[0]));
   }
   for (const char* const form : kTimeForms) texts.push_back(written(std::string(kDateForms[0]) + form));
+  for (const char* const form : {"%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"}) texts.push_back(written(form));
 }
 
 /// Some of these may stand for another value, or for none.

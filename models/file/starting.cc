@@ -11,6 +11,7 @@
 #include "io/checkpoint/pretrained.h"
 #include "io/schema/schema.h"
 #include "io/text/text.h"
+#include "models/network/builder.h"
 
 namespace lacuna::models {
 namespace {
@@ -97,9 +98,29 @@ bool numbers_values_alike(const detail::SchemaData& a, const detail::SchemaData&
          std::ranges::equal(a.columns, b.columns, {}, &io::ColumnFeature::name, &io::ColumnFeature::name);
 }
 
+/// Whether the model looks a feature's values up in a table.
+bool reads(const Model& model, const Model::ValueTable& one, const detail::SchemaData& data, int64_t feature) {
+  const detail::Nodes& nodes = detail::Access::nodes(model.graph);
+  std::vector<Value> ids;
+  for (detail::NodeId id = 0; id < nodes.size(); ++id) {
+    const std::vector<detail::NodeId>& inputs = nodes[id].inputs;
+    if (inputs.size() > 1 && inputs[0] == detail::Access::id(one.table) && nodes[id].phase == detail::Phase::FORWARD)
+      ids.push_back(detail::Access::value(model.graph, inputs[1]));
+  }
+  if (one.feature || ids.empty()) return one.feature == feature;
+  const std::vector<bool> is_read = nodes_behind(ids);
+  return std::ranges::any_of(model.inputs, [&](const Model::Input& input) {
+    const int64_t column = input.position + (input.source == Model::Input::LIST ? data.single_columns() : 0);
+    return is_read[detail::Access::id(input.feed)] && input.source <= Model::Input::LIST &&
+           (input.source < Model::Input::IDS || data.owner_of(column) == feature);
+  });
+}
+
 class Donor {
  public:
   explicit Donor(const std::string& path) : file_(path) { file_.load_weights(runtime_); }
+
+  const io::Schema& schema() const { return file_.schema(); }
 
   /// For a variable whose rows stand for no values.
   bool give(const Value& variable, Runtime& runtime) const {
@@ -161,7 +182,9 @@ std::string start_from(const std::string& path, const Model& model, const io::Sc
   const int64_t all = std::ssize(model.graph.variables());
   if (std::ssize(left) == all)
     throw Error(path + ": none of its variables has the name and the shape of one of this model");
-  return fmt::format("{} gives {} of {}{}", path, all - std::ssize(left), io::counted(all, "variable"),
+  const bool has_other_classes = !schema.classes().empty() && donor.schema().classes() != schema.classes();
+  return fmt::format("{}{} gives {} of {}{}", path, has_other_classes ? ", whose outputs stand for other classes," : "",
+                     all - std::ssize(left), io::counted(all, "variable"),
                      left.empty() ? "" : "; the others are " + io::quote_list(left));
 }
 
@@ -178,8 +201,7 @@ std::string start_table(const std::string& wish, const Model& model, const io::S
   // The widest is the one that holds a value's meaning, where the others may hold its bias.
   const Model::ValueTable* widest = nullptr;
   for (const Model::ValueTable& one : model.tables) {
-    if (one.feature.value_or(feature) == feature &&
-        (widest == nullptr || one.table.row_width() > widest->table.row_width()))
+    if (reads(model, one, data, feature) && (widest == nullptr || one.table.row_width() > widest->table.row_width()))
       widest = &one;
   }
   if (widest == nullptr)

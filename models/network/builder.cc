@@ -16,7 +16,7 @@ namespace {
 /// A prediction that read its own label would seem perfect in training.
 void refuse_labels_in_outputs(const Model& model) {
   for (const Model::Output& output : model.outputs) {
-    const std::vector<bool> is_read = detail::live_nodes({model.graph, {detail::Access::id(output.value)}});
+    const std::vector<bool> is_read = nodes_behind({output.value});
     for (const Model::Input& input : model.inputs) {
       if (input.source >= Model::Input::LABEL && is_read[detail::Access::id(input.feed)])
         throw Error(fmt::format("output {} depends on {}, which only training has", io::quote(output.name),
@@ -26,23 +26,32 @@ void refuse_labels_in_outputs(const Model& model) {
 }
 
 void ask_for_labels(const Builder::Wishes& wishes, io::SchemaOptions& options) {
-  if (options.label.empty() && !wishes.labels.empty() &&
-      std::ranges::none_of(wishes.labels, [](const auto& label) { return label.first.empty(); }))
-    options.label = wishes.labels[0].first;
-  for (const auto& label : wishes.labels) {
-    const std::string& name = label.first;
-    const PredictOptions& wish = label.second;
-    if (name.empty() || io::is_one_of(name, {options.label})) {
+  using Label = Builder::Wishes::Label;
+  const auto first = std::ranges::find_if(wishes.labels, [](const Label& one) { return one.options.has_value(); });
+  if (options.label.empty() && first != wishes.labels.end() && std::ranges::count(wishes.labels, "", &Label::name) == 0)
+    options.label = first->name;
+  for (const Label& label : wishes.labels) {
+    const PredictOptions wish = label.options.value_or(PredictOptions());
+    const auto is_this = [&](const std::string& name) { return io::is_one_of(name, {label.name}); };
+    if (label.name.empty() || is_this(options.label)) {
       options.task = wish.task.value_or(options.task);
       if (wish.positive) options.positive = wish.positive;
-    } else if (std::ranges::none_of(options.more_labels,
-                                    [&](const io::LabelOptions& more) { return io::is_one_of(more.label, {name}); })) {
-      options.more_labels.push_back({name, wish.task.value_or(io::Task::BINARY), wish.positive});
+    } else if (std::ranges::none_of(options.more_labels, is_this, &io::LabelOptions::label)) {
+      const io::Task usual = label.options       ? io::Task::BINARY
+                             : label.has_classes ? io::Task::MULTICLASS
+                                                 : io::Task::REGRESSION;
+      options.more_labels.push_back({label.name, wish.task.value_or(usual), wish.positive});
     }
   }
 }
 
 }  // namespace
+
+std::vector<bool> nodes_behind(const std::vector<Value>& roots) {
+  detail::Program program{roots.at(0).graph()};
+  for (const Value& root : roots) program.fetches.push_back(detail::Access::id(root));
+  return detail::live_nodes(program);
+}
 
 Model build_model(const Definition& define, const ModelSpec& spec, const io::Schema& schema, const Spreads& spreads) {
   Builder builder(spec, schema, spreads, false);
@@ -125,9 +134,9 @@ int64_t Builder::label(std::string_view name, std::string_view function, SourceL
   const auto is_this = [&](const std::string& other) { return io::is_one_of(other, {name}); };
   if (is_planning) {
     auto& wished = wishes.labels;
-    const auto found = std::ranges::find_if(wished, [&](const auto& one) { return is_this(one.first); });
+    const auto found = std::ranges::find_if(wished, is_this, &Wishes::Label::name);
     const int64_t position = found - wished.begin();
-    if (found == wished.end()) wished.emplace_back(name, PredictOptions());
+    if (found == wished.end()) wished.push_back({std::string(name)});
     return position;
   }
   if (name.empty()) return 0;
@@ -179,12 +188,14 @@ Model Builder::finish(Network& network) {
                            [&](const Model::Output& one) { return one.label.value_or(labels.size()); });
   if (!labels.empty() && (model.outputs.empty() || model.outputs[0].label != 0))
     throw Error(fmt::format("the model never calls predict for the label {}", io::quote(labels[0].name)));
+  losses.insert(losses.begin(), label_losses.begin(), label_losses.end());
   if (losses.empty()) throw Error("the model has no loss whose weight is above 0");
   refuse_labels_in_outputs(model);
   form_groups();
 
   const NameScope scope(model.graph, "loss");
   model.objective = losses.size() == 1 ? losses[0] : add_n(losses);
+  if (has_own_loss) model.own_loss = label_losses.size() == 1 ? label_losses[0] : add_n(label_losses);
   if (!model.loss) model.loss = model.objective;
   for (Dense& some : squares) some = sum(some, 1);
   if (!squares.empty()) model.penalty = sum(network.weights() * (squares.size() == 1 ? squares[0] : add_n(squares)));

@@ -8,20 +8,9 @@
 #include <set>
 
 #include "io/schema/schema.h"
+#include "models/network/spreads.h"
 
 namespace lacuna::models {
-
-/// What training saw of some numbers.
-struct Spread {
-  double mean = 0;
-  double deviation = 1;
-};
-
-/// By position. One that is lacking changes nothing.
-struct Spreads {
-  std::vector<Spread> numbers{};
-  std::vector<Spread> labels{};
-};
 
 Model build_model(const Definition& define, const ModelSpec& spec, const io::Schema& schema,
                   const Spreads& spreads = {});
@@ -42,6 +31,9 @@ TableForm form_of_table(const ModelSpec& spec, const io::Schema& schema, std::op
 /// How many numbers a model gives for each example of a label.
 inline int64_t width_of(const io::LabelColumn& label) { return std::max<int64_t>(1, std::ssize(label.classes.all)); }
 
+/// Whether each node of the model is needed for these values.
+std::vector<bool> nodes_behind(const std::vector<Value>& roots);
+
 /// The state behind a Network.
 class Builder {
  public:
@@ -50,8 +42,14 @@ class Builder {
     std::set<std::string> embedded, as_numbers, as_ids, as_lists;
     std::vector<io::VectorColumn> vectors;
     std::vector<std::vector<std::string>> shared;
-    /// In the order of their first use. The run's own label has an empty name, unless the definition names it.
-    std::vector<std::pair<std::string, PredictOptions>> labels;
+    struct Label {
+      /// The run's own label has an empty name, unless the definition names it.
+      std::string name;
+      /// Set if the label is predicted.
+      std::optional<PredictOptions> options{};
+      bool has_classes = false;
+    };
+    std::vector<Label> labels;
     bool uses_all = false;
   };
 
@@ -80,7 +78,10 @@ class Builder {
 
   Model model;
   Wishes wishes;
+  /// Those of the labels, and the others.
+  std::vector<Dense> label_losses;
   std::vector<Dense> losses;
+  bool has_own_loss = false;
   std::vector<Dense> squares;
   struct Request {
     std::string scope;

@@ -56,10 +56,17 @@ Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const T
   const bool is_joint = !has_own_tables(builder.schema);
   const int64_t owner = builder.data.owner_of(feature);
   const io::ColumnFeature& column = builder.data.columns[owner];
-  const ColumnScope scope(builder.model.graph, is_joint ? "" : column.name, where);
-  return builder.table(
-      fmt::format("{}_{}{}", options.name, width, column.is_companion() && !is_joint ? "_buckets" : ""),
-      is_joint ? std::nullopt : std::optional(owner), width, options, where);
+  const std::string name =
+      fmt::format("{}_{}{}", options.name, width, column.is_companion() && !is_joint ? "_buckets" : "");
+  {
+    const ColumnScope scope(builder.model.graph, column.name, where);
+    const bool exists = detail::Access::nodes(builder.model.graph)
+                            .has_name(detail::Access::nodes(builder.model.graph).context.prefix + name);
+    if (!is_joint || exists || options.initializer || options.trainable)
+      return builder.table(name, is_joint ? std::nullopt : std::optional(owner), width, options, where);
+  }
+  const ColumnScope scope(builder.model.graph, "", where);
+  return builder.table(name, std::nullopt, width, options, where);
 }
 
 /// The position of the vector column of this name, if there is one.

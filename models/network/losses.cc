@@ -23,17 +23,23 @@ bool is_by_example(const Dense& x) {
          (shape.size() == 1 || shape[1].is_constant());
 }
 
-/// True if the last op bounds the value, or brings in a constant. Its author then means the label's own unit.
-bool has_own_unit(const Dense& x) {
+/// What a regression's output says of its unit. Its author may have given it only a sign, or the label's own unit.
+enum class Unit { NONE, SIGN, OWN };
+
+Unit unit_of(const Dense& x) {
   const detail::Nodes& nodes = detail::Access::nodes(x.graph());
-  const detail::Node* node = &detail::Access::node(x);
-  while (node->op->name() == "reshape") node = &nodes[node->inputs[0]];
-  const std::string_view name = node->op->name();
-  if (name == "dense") return !node->op->attributes().empty();
-  if (name == "add" || name == "subtract" || name == "multiply" || name == "divide")
-    return std::ranges::any_of(node->inputs,
-                               [&](detail::NodeId id) { return nodes[id].op_as<detail::Constant>() != nullptr; });
-  return node->op_as<detail::Builtin>() != nullptr && node->op_as<detail::Builtin>()->is_elementwise();
+  const auto is_constant = [&](detail::NodeId id) { return nodes[id].op_as<detail::Constant>() != nullptr; };
+  for (const detail::Node* node = &detail::Access::node(x);;) {
+    const std::string name = node->op->name() == "dense" ? node->op->attributes() : std::string(node->op->name());
+    const bool has_constant = std::ranges::any_of(node->inputs, is_constant);
+    if (io::is_one_of(name, {"relu", "softplus", "exp", "square", "abs"})) return Unit::SIGN;
+    if (io::is_one_of(name, {"sigmoid", "tanh"}) || (has_constant && io::is_one_of(name, {"add", "subtract", "where"})))
+      return Unit::OWN;
+    const bool keeps_unit =
+        name == "reshape" || name == "negate" || (has_constant && io::is_one_of(name, {"multiply", "divide"}));
+    if (!keeps_unit || std::ranges::all_of(node->inputs, is_constant)) return Unit::NONE;
+    node = &nodes[*std::ranges::find_if_not(node->inputs, is_constant)];
+  }
 }
 
 template <class Handle>
@@ -41,7 +47,10 @@ Handle label_feed(Builder& builder, Model::Input::Source source, int64_t label, 
                   SourceLocation where) {
   Graph& graph = builder.model.graph;
   const detail::ContextGuard root(graph, detail::Context());
-  const std::string numbered = label == 0 ? std::string(name) : fmt::format("{}_{}", name, label + 1);
+  const bool has_name = label > 0 && !builder.is_planning && io::is_utf8(builder.labels[label].name);
+  const std::string numbered = has_name    ? fmt::format("{} of {}", name, builder.labels[label].name)
+                               : label > 0 ? fmt::format("{}_{}", name, label + 1)
+                                           : std::string(name);
   const auto make = [&] {
     return std::is_same_v<Handle, Ids> ? Value(graph.ids(numbered, {}, where)) : graph.input(numbered, {}, where);
   };
@@ -67,7 +76,7 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
   if (!(options.weight >= 0) || std::isinf(options.weight)) call.fail("the weight must be finite and at least 0");
   const bool is_single = outputs.shape().size() == 1 || outputs.shape()[1] == 1;
   if (builder_.is_planning) {
-    builder_.wishes.labels[position].second = options;
+    builder_.wishes.labels[position].options = options;
     const Dense predicted = is_single ? reshape(outputs, {Dim::batch()}) : outputs;
     // It may read further columns.
     if (options.loss) options.loss(predicted, this->label(label, where));
@@ -80,10 +89,23 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
                           io::counted(wanted, "number")));
   const bool is_amount = column.task == io::Task::REGRESSION;
   const bool has_spread = is_amount && position < std::ssize(builder_.spreads.labels);
-  const Spread spread = has_spread ? builder_.spreads.labels[position] : Spread();
+  Spread spread = has_spread ? builder_.spreads.labels[position] : Spread();
+  const Unit unit = !has_spread          ? Unit::OWN
+                    : !options.is_scaled ? unit_of(outputs)
+                    : *options.is_scaled ? Unit::NONE
+                                         : Unit::OWN;
+  if (unit != Unit::OWN && spread.deviation == 0 && builder_.spreads.are_of_first_rows)
+    builder_.fail(
+        where, "predict",
+        fmt::format("the label {} does not vary in the stream's first rows, so its scale is unknown; start the "
+                    "model on a file with {{.keyed}}, and resume it with {{.stream}}",
+                    io::quote(column.name)));
+  if (spread.deviation == 0) spread.deviation = 1;
   const auto finished = [&](const Dense& x) {
     const Dense flat = is_single && x.shape().size() > 1 ? reshape(x, {Dim::batch()}) : x;
-    return has_spread && options.is_scaled.value_or(!has_own_unit(x)) ? flat * spread.deviation + spread.mean : flat;
+    return unit == Unit::OWN    ? flat
+           : unit == Unit::SIGN ? flat * std::hypot(spread.mean, spread.deviation)
+                                : flat * spread.deviation + spread.mean;
   };
   const Dense predicted = finished(outputs), trained = options.in_training ? finished(options.in_training) : predicted;
   add_output(builder_, {column.name.empty() ? "prediction" : column.name, predicted, position}, "predict", where);
@@ -98,13 +120,15 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
   Dense loss = of_task;
   double factor = options.weight / (spread.deviation * spread.deviation);
   if (options.loss) {
-    const Dense own = options.loss(trained, this->label(label));
+    const auto scaled = [&](const Dense& x) { return unit == Unit::NONE ? (x - spread.mean) / spread.deviation : x; };
+    const Dense own = options.loss(scaled(trained), scaled(this->label(label)));
+    builder_.has_own_loss |= options.weight > 0;
     if (own.shape() != Shape{Dim::batch()})
       builder_.fail(where, "predict", fmt::format("the loss must be [batch], and is {}", to_string(own.type())));
     loss = sum(weights(label) * own);
     factor = options.weight;
   }
-  if (factor > 0) builder_.losses.push_back(factor == 1 ? loss : loss * factor);
+  if (factor > 0) builder_.label_losses.push_back(factor == 1 ? loss : loss * factor);
   return predicted;
 }
 
@@ -120,7 +144,9 @@ Dense Network::label(std::string_view label, SourceLocation where) {
 }
 
 Ids Network::classes(std::string_view label, SourceLocation where) {
-  return label_feed<Ids>(builder_, Model::Input::CLASSES, builder_.label(label, "classes", where), "classes", where);
+  const int64_t position = builder_.label(label, "classes", where);
+  if (builder_.is_planning) builder_.wishes.labels[position].has_classes = true;
+  return label_feed<Ids>(builder_, Model::Input::CLASSES, position, "classes", where);
 }
 
 Dense Network::weights(std::string_view label, SourceLocation where) {

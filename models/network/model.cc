@@ -70,7 +70,10 @@ BagsView Feeder::feature_data(Part& part, const io::Batch& batch) {
       for (size_t i = 0; i < part.floats.size(); ++i) {
         const float distance = (batch.numbers[i * part.width + input.position] - static_cast<float>(input.mean)) /
                                static_cast<float>(input.deviation);
-        part.floats[i] = std::isnan(distance) ? 0 : std::clamp(distance, -kFarthest, kFarthest);
+        const float size = std::min(std::abs(distance), kFarthest);
+        part.floats[i] = std::isnan(distance) || input.deviation == 0 ? 0
+                         : size <= kFarDistance                       ? distance
+                                                : std::copysign(kFarDistance + std::log(size / kFarDistance), distance);
       }
       return {.weights = part.floats};
     case Model::Input::VECTOR: return {.weights = batch.vectors.at(input.position)};

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "graph/passes/program.h"
 #include "graph/sources.h"
 #include "io/text/text.h"
 
@@ -64,6 +63,7 @@ Json roles_of(const Model& model, const Spreads& spreads, std::vector<Value>& ro
   roles["loss"] = root(model.loss);
   roles["objective"] = root(model.objective);
   if (model.penalty) roles["penalty"] = root(model.penalty);
+  if (model.own_loss) roles["own_loss"] = root(model.own_loss);
   if (model.clip_norm) roles["clip_norm"] = *model.clip_norm;
   for (const Spread& spread : spreads.numbers) roles["numbers"].push_back({spread.mean, spread.deviation});
   for (const Spread& spread : spreads.labels) roles["labels"].push_back({spread.mean, spread.deviation});
@@ -134,10 +134,8 @@ Model::Output output_in(const Json& role, const Dense& value, const std::vector<
 std::string structure_of(const Model& model) {
   std::vector<Value> roots;
   std::string text = roles_of(model, {}, roots).dump();
-  detail::Program program{model.graph};
-  for (const Value& root : roots) program.fetches.push_back(detail::Access::id(root));
-  const std::vector<bool> is_live = detail::live_nodes(program);
-  const detail::Nodes& nodes = program.nodes();
+  const std::vector<bool> is_live = nodes_behind(roots);
+  const detail::Nodes& nodes = detail::Access::nodes(model.graph);
   for (detail::NodeId id = 0; id < nodes.size(); ++id) {
     if (!is_live[id]) continue;
     const detail::Node& node = nodes[id];
@@ -150,12 +148,11 @@ std::string structure_of(const Model& model) {
 }
 
 void refuse_loose_feeds(const Model& model, const std::vector<Value>& roots) {
-  detail::Program program{model.graph};
-  for (const Value& root : roots) program.fetches.push_back(detail::Access::id(root));
-  std::vector<bool> is_loose = detail::live_nodes(program);
+  const detail::Nodes& nodes = detail::Access::nodes(model.graph);
+  std::vector<bool> is_loose = nodes_behind(roots);
   for (const Model::Input& input : model.inputs) is_loose[detail::Access::id(input.feed)] = false;
-  for (detail::NodeId id = 0; id < program.nodes().size(); ++id) {
-    if (const detail::Node& node = program.nodes()[id]; is_loose[id] && node.op_as<detail::Placeholder>() != nullptr)
+  for (detail::NodeId id = 0; id < nodes.size(); ++id) {
+    if (const detail::Node& node = nodes[id]; is_loose[id] && node.op_as<detail::Placeholder>() != nullptr)
       throw Error(detail::located(
           node, fmt::format("no column feeds {}; read columns through the Network", io::quote(node.name))));
   }
@@ -206,7 +203,7 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
                  "columns");
     if (input.source != Model::Input::NUMBER && input.source != Model::Input::LABEL) continue;
     const std::vector<Spread>& all = input.source == Model::Input::NUMBER ? spreads.numbers : spreads.labels;
-    require_role(input.position < std::ssize(all) && all[input.position].deviation > 0, "numbers");
+    require_role(input.position < std::ssize(all) && all[input.position].deviation >= 0, "numbers");
     input.mean = all[input.position].mean;
     input.deviation = all[input.position].deviation;
   }
@@ -226,10 +223,27 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
   model.loss = scalar("loss");
   model.objective = scalar("objective");
   if (roles.contains("penalty")) model.penalty = scalar("penalty");
+  if (roles.contains("own_loss")) model.own_loss = scalar("own_loss");
   model.clip_norm = optional_in<double>(roles, "clip_norm");
   return model;
 } catch (const Json::exception& error) {
   throw Error(fmt::format("the roles of the model's graph are damaged: {}", error.what()));
+}
+
+bool fit_new_numbers(const Model& model, const io::Schema& schema, std::span<const float> numbers, ModelSpec& spec) {
+  std::vector<Spread> spreads;
+  Json roles;
+  for (const Model::Input& input : model.inputs) {
+    if (input.source != Model::Input::NUMBER || input.deviation > 0) continue;
+    if (spreads.empty()) spreads = spreads_of_numbers(schema, numbers);
+    const Spread& found = spreads[input.position];
+    if (found.deviation == 0) continue;
+    if (roles.is_null()) roles = parse_roles(*spec.network);
+    roles["numbers"][input.position] = {found.mean, found.deviation};
+  }
+  if (!roles.is_null())
+    spec.network = std::make_shared<const StoredNetwork>(StoredNetwork{spec.network->graph, roles.dump()});
+  return !roles.is_null();
 }
 
 bool defines_network(const Definition& define, const ModelSpec& spec, const io::Schema& schema) {

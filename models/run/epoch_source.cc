@@ -200,7 +200,7 @@ Scores EpochSource::judge() {
   if (!is_trial && std::isnan(loss)) throw Error("no row of {.validation} has a weight above 0");
   record.curves.held_out.push_back(point_of(position_.epochs_done, scores));
   log.add(trainer_->runtime().step_count(), is_trial ? "held_out/" : "validation/", scores.measures());
-  if (loss < position_.best_loss * (1 - kLeastEpochGain)) {
+  if (loss < position_.best_loss * (1 - std::copysign(kLeastEpochGain, position_.best_loss))) {
     position_.best_loss = loss;
     position_.best_epoch = position_.epochs_done;
     if (is_trial && cluster.evaluates()) record.report.held_out = scores;

@@ -54,7 +54,9 @@ Update Objective::update(const Recipe& recipe) const {
 
 Step Objective::compile(Runtime& runtime, const Recipe& recipe, const Strategy& strategy) const {
   runtime.use(strategy);
-  return runtime.compile({model.loss}, update(recipe));
+  return runtime.compile(model.loss.same_node(model.objective) ? std::vector<Value>{model.loss}
+                                                               : std::vector<Value>{model.loss, model.objective},
+                         update(recipe));
 }
 
 }  // namespace lacuna::models

@@ -219,7 +219,8 @@ bool save_changes(const std::string& path, const Runtime& runtime, const io::Sch
   const std::optional<std::string> delta = prefers_delta && last ? io::path_for_delta_after(*last, path) : std::nullopt;
   // A delta does not say these.
   const auto has_same_form = [&](const ModelSpec& saved) {
-    return saved.table_precision == recipe.model.table_precision && saved.scale == recipe.model.scale;
+    return saved.table_precision == recipe.model.table_precision && saved.scale == recipe.model.scale &&
+           (!saved.network || saved.network->roles == recipe.model.network->roles);
   };
   if (delta && has_same_form(spec_of(io::Archive(path)))) {
     save_model(*delta, runtime, schema, nullptr, recipe, position, io::Extent::DELTA);

@@ -90,8 +90,8 @@ void read_times(const TrainOptions& options, const io::Schema& schema, const std
     readings.append(piece);
     if (use) use(block);
   };
-  io::stream_files(options.data, schema,
-                   {.extras = {.labels = true, .group = column}, .threads = options.threads, .use = read_block});
+  const io::Stream stream{.extras = {.labels = true, .group = column}, .threads = options.threads, .use = read_block};
+  io::stream_files(options.data, schema, stream);
   readings.finish();
   spool_times(readings.values, std::mem_fn(cells.true_reading(column)), times);
 }

@@ -38,6 +38,15 @@ std::vector<std::string> Trainer::start(const TrainOptions& options, const io::S
   return lines;
 }
 
+void Trainer::set_spreads(const ModelSpec& spec, const io::Schema& schema) {
+  const Model fitted(spec, schema);
+  for (size_t i = 0; i < fitted.inputs.size(); ++i) {
+    objective_.model.inputs[i].mean = fitted.inputs[i].mean;
+    objective_.model.inputs[i].deviation = fitted.inputs[i].deviation;
+  }
+  objective_.feeder = Feeder(objective_.model, schema);
+}
+
 double Trainer::step(std::span<const Feed> feeds) {
   const Result result = step_(feeds);
   const double loss = result.scalar(objective_.model.loss) * spec_.scale * spec_.scale;

@@ -65,6 +65,8 @@ class Trainer {
   double step(std::span<const Feed> feeds);
 
   const ModelSpec& spec() const { return spec_; }
+  /// Scales the numbers as this spec does. It has the same graph.
+  void set_spreads(const ModelSpec& spec, const io::Schema& schema);
   void set_scale(double scale) { spec_.scale = scale; }
   const Objective& objective() const { return objective_; }
   const Model& model() const { return objective_.model; }

@@ -40,7 +40,7 @@ std::string Scores::describe() const {
     text += "; " + more.describe();
     if (more.examples != examples) text += fmt::format(" ({})", io::counted(more.examples, "row"));
   }
-  return text;
+  return own_loss ? fmt::format("{}; own loss {:.4g}", text, *own_loss) : text;
 }
 
 std::vector<std::pair<std::string, double>> Scores::measures() const {
@@ -62,6 +62,7 @@ std::vector<std::pair<std::string, double>> Scores::measures() const {
   add("average_precision", average_precision);
   add("mean_absolute_error", mean_absolute_error);
   add("calibration", calibration);
+  add("own_loss", own_loss);
   for (const Scores& more : more_labels) {
     for (const auto& [name, value] : more.measures()) add(more.label + "/" + name, value);
   }
@@ -69,6 +70,7 @@ std::vector<std::pair<std::string, double>> Scores::measures() const {
 }
 
 double Scores::total_loss() const {
+  if (own_loss) return *own_loss;
   std::vector<double> losses;
   const auto add = [&](const Scores& scores) {
     if (scores.examples > 0 && !std::isnan(scores.loss)) losses.push_back(scores.loss);

@@ -14,7 +14,9 @@ namespace lacuna::models {
 void find_untrained(const Model& model, const Runtime& runtime, const io::Schema& schema, io::ParsedBlock& block) {
   if ((!schema.is_keyed() && !schema.is_hashed()) || model.tables.empty()) return;
   // A row that is still zero has had no value. In a hashed table that starts otherwise, nothing shows that.
-  if (schema.is_hashed() && detail::as_variable(model.tables[0].table)->initial->description != "0") return;
+  if (schema.is_hashed() && (model.inputs[0].source > Model::Input::JOINT_BAGS ||
+                             detail::as_variable(model.tables[0].table)->initial->description != "0"))
+    return;
   const detail::Store::Reader store(detail::state_of(runtime).store);
   const auto has_keys = [&](std::span<const int64_t> keys, std::span<char> has_learnt) {
     thread_local std::vector<int64_t> slots;

@@ -7,6 +7,7 @@
 #include "io/rows/keyed_schema.h"
 #include "io/rows/reading.h"
 #include "io/rows/row_stream.h"
+#include "models/network/stored_network.h"
 #include "models/run/examples.h"
 #include "models/serve/scorer.h"
 #include "models/tabular/carry_over.h"
@@ -98,6 +99,8 @@ class LabelledExamples final : public Examples {
     constexpr int64_t kFewestRows = 100;
     constexpr double kMostRatio = 8, kFar = 2;
     start_new_rows(trainer, saved, schema());
+    if (recipe.model.network && fit_new_numbers(trainer.model(), schema(), sampled_numbers(), recipe.model))
+      trainer.set_spreads(recipe.model, schema());
     if (schema().task() != io::Task::REGRESSION || size() < kFewestRows || recipe.model.network) return;
     const auto error_with = [&](double scale) {
       trainer.set_scale(scale);
@@ -187,6 +190,9 @@ class LabelledExamples final : public Examples {
     // With sharded tables, every rank must run the same number of steps. So a step covers a fixed number of rows, and a
     // rank whose outputs are not finite goes on to the end.
     const int64_t stride = scorer.batch_size();
+    const Dense& own_loss = trainer.model().own_loss;
+    const std::optional<Step> own_step = own_loss ? std::optional(trainer.runtime().compile({own_loss})) : std::nullopt;
+    double own_total = 0;
     std::vector<float> outputs, refused;
     std::vector<int64_t> rows;
     for (int64_t first = 0; first < most_rows; first += stride, rows.clear()) {
@@ -195,14 +201,20 @@ class LabelledExamples final : public Examples {
       }
       stored.gather(rows, scratch.batch);
       scorer.run(scratch, outputs);
+      if (own_step) own_total += (*own_step)(scratch.feeder.all(scratch.batch, 1)).scalar(own_loss);
       if (!are_finite(outputs)) refused = outputs;
       if (refused.empty()) keeper.add(outputs, scratch.batch);
     }
     agree(ranks_, "evaluate", [&] { require_finite_outputs(refused); });
-    return keeper.finish(ranks_);
+    Scores scores = keeper.finish(ranks_);
+    if (own_step && ranks_ != nullptr) ranks_->add_up<double>("own loss", {&own_total, 1});
+    if (own_step) scores.own_loss = own_total / keeper.total_weight();
+    return scores;
   }
 
   std::string doubt(Part part, const Scores& scores) const override {
+    // A quantile, for one, is meant to miss the mean.
+    if (scores.own_loss) return {};
     if (part == Part::HELD_OUT && scores.loss > 0.99 * labels_.constant_loss && scores.auc.value_or(0) < 0.7)
       return "on the held-out rows the model does hardly better than a constant guess; check the columns' kinds above";
     // A rate that is far too high often leaves the weights finite, and useless.
@@ -214,18 +226,23 @@ class LabelledExamples final : public Examples {
   }
 
  private:
-  /// Collective.
-  Spreads spreads() const {
+  // These two are collective.
+
+  std::vector<float> sampled_numbers() const {
     const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
     std::vector<int64_t> sample = io::spread_rows(rows.count, 1 << 16);
     std::erase_if(sample,
                   [&](int64_t row) { return row < rows.held.first || row >= rows.held.first + rows.held.count; });
     io::Batch batch;
     rows.gather(sample, batch);
-    std::vector<std::span<const float>> labels;
-    for (size_t i = 0; i <= rows.more_labels.size(); ++i) labels.emplace_back(rows.label(i).values);
-    return spreads_of(schema(),
-                      rows.is_split() ? ranks_->joined<float>("sample numbers", batch.numbers) : batch.numbers, labels);
+    return rows.is_split() ? ranks_->joined<float>("sample numbers", batch.numbers) : batch.numbers;
+  }
+
+  Spreads spreads() const {
+    const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
+    Spreads found{spreads_of_numbers(schema(), sampled_numbers())};
+    for (size_t i = 0; i <= rows.more_labels.size(); ++i) found.labels.push_back(spread_of(rows.label(i).values));
+    return found;
   }
 
   const Cluster& cluster_;

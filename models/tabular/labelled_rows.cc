@@ -33,26 +33,6 @@ LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float
   for (const double share : shares) constant_loss -= share > 0 ? share * std::log(share) : 0;
 }
 
-Spreads spreads_of(const io::Schema& schema, std::span<const float> numbers,
-                   const std::vector<std::span<const float>>& labels) {
-  const auto spread_of = [](std::span<const float> all, size_t first, size_t stride) {
-    double count = 0, mean = 0, squares = 0;
-    for (size_t i = first; i < all.size(); i += stride) {
-      if (!std::isfinite(all[i])) continue;
-      const double distance = all[i] - mean;
-      mean += distance / ++count;
-      squares += distance * (all[i] - mean);
-    }
-    const float deviation = io::to_float(std::sqrt(squares / std::max(1.0, count)));
-    return Spread{io::to_float(mean), std::isnormal(deviation) ? deviation : 1};
-  };
-  Spreads spreads;
-  for (int64_t i = 0, width = schema.numbers_per_example(); i < width; ++i)
-    spreads.numbers.push_back(spread_of(numbers, i, width));
-  for (const std::span<const float> some : labels) spreads.labels.push_back(spread_of(some, 0, 1));
-  return spreads;
-}
-
 Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,
                        double bag_squares, int64_t rows, const std::function<Spreads()>& spreads) {
   // How many rows of the table add up in an example's output, counting each by the square of its weight.
@@ -61,7 +41,12 @@ Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, co
       static_cast<double>(schema.ids_per_example()) - pairs * (1 - pair_share(schema)) + bag_squares;
   Recipe recipe = default_recipe(options, features > 0 ? features : 1, rows);
   if (options.network) {
-    recipe.model.network = store_network(options.network, recipe.model, schema, spreads());
+    Spreads found = spreads();
+    if (!options.start_from.empty()) {
+      const ModelFile other(options.start_from);
+      if (other.spec().network) take_spreads(other.model(), other.schema(), schema, found);
+    }
+    recipe.model.network = store_network(options.network, recipe.model, schema, found);
     return recipe;
   }
   if (schema.task() == io::Task::BINARY) recipe.model.initial_bias = std::log(labels.mean / (1 - labels.mean));

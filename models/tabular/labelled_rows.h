@@ -20,10 +20,6 @@ struct LabelStatistics {
   double constant_loss = 0;
 };
 
-/// `numbers` is [rows, numbers] for a sample of the rows, and `labels` has each label of all of them.
-Spreads spreads_of(const io::Schema& schema, std::span<const float> numbers,
-                   const std::vector<std::span<const float>>& labels);
-
 /// Like `default_recipe`, with the bias and the scale that suit the labels. `bag_squares` is the mean, over the
 /// examples, of the sum of the squares of a bag's weights.
 Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, const LabelStatistics& labels,

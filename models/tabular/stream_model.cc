@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "io/parse/streaming.h"
+#include "models/network/stored_network.h"
 #include "models/serve/scorer.h"
 #include "models/serve/trained_rows.h"
 #include "models/tabular/carry_over.h"
@@ -40,9 +41,9 @@ Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
   const std::vector<float>& weights = first.bag_weights;
   const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
   Recipe recipe = labelled_recipe(options, rows.schema(), labels, squares / count, kEndless, [&] {
-    std::vector<std::span<const float>> all{first.labels};
-    all.insert(all.end(), first.more_labels.begin(), first.more_labels.end());
-    return spreads_of(rows.schema(), first.numbers, all);
+    Spreads found{spreads_of_numbers(rows.schema(), first.numbers), {spread_of(first.labels)}, true};
+    for (const std::vector<float>& more : first.more_labels) found.labels.push_back(spread_of(more));
+    return found;
   });
   prepare_for_stream(labels, recipe);
   return recipe;
@@ -90,13 +91,16 @@ io::RowLimits StreamModel::limits() const {
   limits.more_labels.resize(schema_.more_labels().size(), std::numeric_limits<float>::infinity());
   for (const Model::Input& input : trainer_->model().inputs) {
     if (input.source == Model::Input::LABEL && input.position > 0)
-      limits.more_labels[input.position - 1] = io::to_float(label_limit_of(input.deviation, input.mean));
+      limits.more_labels[input.position - 1] =
+          io::to_float(label_limit_of(input.deviation > 0 ? input.deviation : 1, input.mean));
   }
   return limits;
 }
 
 double StreamModel::learn(io::Batch& batch) {
   follow_amounts(batch);
+  if (fit_new_numbers(trainer_->model(), schema_, batch.numbers, recipe_.model))
+    trainer_->set_spreads(recipe_.model, schema_);
   const bool has_unit = schema_.task() == io::Task::REGRESSION && !recipe_.model.network;
   const std::optional<double> loss_before = has_unit ? follow_unit(batch) : std::nullopt;
   if (has_unit) follow_scale(batch.labels);

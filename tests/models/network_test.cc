@@ -177,6 +177,84 @@ TEST_F(Networks, AnOutputWithARangeKeepsItAndALossOfOnesOwnIsUsed) {
   EXPECT_NEAR(predicted_with({.loss = [](Dense x, Dense label) { return maximum(x - label, label - x); }}), 2, 0.1);
 }
 
+TEST_F(Networks, AmountsOfAnySizeTrainWhateverTheLastOpOrTheLoss) {
+  std::string text = "price,size\n";
+  for (int row = 0; row < 1'000; ++row) text += fmt::format("{},{}.5\n", 100'000 * (1 + row % 5 + row % 2), row % 5);
+  write_file("log.csv", text);
+  const auto trained = [](const std::function<Dense(Dense)>& last, const models::PredictOptions& how = {}) {
+    const auto define = [&](Network& net) { net.predict(last(dense("out", net.number("size"), 1)), how); };
+    return models::train({.data = {"log.csv"},
+                          .schema = {.label = "price", .task = io::Task::REGRESSION},
+                          .learning_rate = 0.02,
+                          .out = "model",
+                          .network = define})
+        .held_out.value();
+  };
+  // The labels' deviation is 150,000, and the best RMSE 50,000.
+  EXPECT_LT(trained([](Dense x) { return -x / 2; }).loss, 55'000);
+  EXPECT_LT(trained([](Dense x) { return softplus(x); }).loss, 60'000);
+  const auto upper_quantile = [](Dense x, Dense label) { return maximum(0.9 * (label - x), 0.1 * (x - label)); };
+  // Half of the rows lie 100,000 below the quantile.
+  EXPECT_NEAR(trained(std::identity(), {.loss = upper_quantile}).own_loss.value(), 0.1 * 0.5 * 100 / 150, 0.006);
+  EXPECT_NEAR(Predictor::load("model").predict({{"size", 2.5}}), 400'000, 15'000);
+}
+
+TEST_F(Networks, ANumberCountsDespiteAnOutlierOrALateStartAndKeepsItsScaleInANewModel) {
+  const auto write_rows = [](const std::string& path, int first_known, int stride, const std::string& last = "") {
+    std::string text = "clicked,x\n";
+    for (int row = 0; row < 14'000; row += stride)
+      text += fmt::format("{:d},{}\n", row % 100 >= 50, row < first_known ? 0 : 1'000.5 + row % 100);
+    write_file(path, text + last);
+  };
+  const auto define = [](Network& net) {
+    net.predict(dense("out", net.number("x"), 1));
+    net.output("x", net.number("x"));
+  };
+  const auto scaled = [](const std::string& model, double x) {
+    return Predictor::load(model).predict_outputs(std::vector<models::Row>{{{"x", x}}}).at("x")[0];
+  };
+  // The numbers have the mean 1,050 and the deviation 28.9.
+  write_rows("log.csv", 0, 1, "1,1e12\n");
+  models::train(options_for(define));
+  EXPECT_NEAR(scaled("model", 1'079), 1, 0.01);
+  EXPECT_NEAR(scaled("model", 1'050 + 80 * 28.87), 8 + std::log(10), 0.01);
+
+  write_rows("late.csv", 10'240, 1);
+  models::train({.data = {"late.csv"},
+                 .schema = {.label = "clicked"},
+                 .out = "stream",
+                 .checkpoint_every = 10,
+                 .stream = true,
+                 .deltas = true,
+                 .network = define});
+  EXPECT_NEAR(scaled("stream", 1'079), 1, 0.2);
+
+  write_rows("log.csv", 0, 50);
+  models::TrainOptions options = options_for(define);
+  options.start_from = "model";
+  options.out = "next";
+  models::train(options);
+  EXPECT_EQ(scaled("next", 1'079), scaled("model", 1'079));
+}
+
+TEST_F(Networks, SharedListsStayListsAndAKeyedColumnCanBeFrozen) {
+  write_file("log.csv", "clicked,item,history\n1,a,a|b|c\n0,b,c|a\n1,c,b|c\n0,a,b|c|d\n1,d,d|a\n0,d,a|b\n");
+  write_file("items.txt", "a 1 2\nb 3 4\n");
+  const auto define = [](Network& net) {
+    net.share({"item", "history"});
+    net.output("history", net.embed("history", 2, {.initializer = init::zeros(), .trainable = false}));
+    net.predict(dense("out", net.embed("item", 2), 1));
+  };
+  for (const bool is_keyed : {false, true}) {
+    models::TrainOptions options = options_for(define);
+    options.keyed = is_keyed;
+    options.start_tables = {"item=items.txt"};
+    models::train(options);
+    const std::vector<models::Row> rows{{{"item", "a"}, {"history", "b|a"}}};
+    EXPECT_THAT(Predictor::load("model").predict_outputs(rows).at("history"), ElementsAre(2, 3));
+  }
+}
+
 TEST_F(Networks, AStrangerIsScoredLikeTheRareValues) {
   // Regulars make most of the rows and spend 10. Those who come once or twice spend 50.
   std::string text = "spent,user\n";

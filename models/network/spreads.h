@@ -1,0 +1,30 @@
+// The mean and the deviation of a Network's numbers and labels, which bring them near 1.
+#pragma once
+
+#include <lacuna/models/model.h>
+
+namespace lacuna::models {
+
+struct Spread {
+  double mean = 0;
+  /// It is 0 if the numbers have not varied.
+  double deviation = 0;
+};
+
+/// By position.
+struct Spreads {
+  std::vector<Spread> numbers{};
+  std::vector<Spread> labels{};
+  /// True if they come from the start of a stream.
+  bool are_of_first_rows = false;
+};
+
+/// `numbers` is [rows, the schema's numbers]. A few numbers that lie very far from all the others do not count.
+std::vector<Spread> spreads_of_numbers(const io::Schema& schema, std::span<const float> numbers);
+Spread spread_of(std::span<const float> values);
+
+/// Takes the spreads of another model's columns and labels, so that its weights keep their meaning. A column whose unit
+/// or level has changed keeps its own.
+void take_spreads(const Model& other, const io::Schema& its_schema, const io::Schema& schema, Spreads& spreads);
+
+}  // namespace lacuna::models
