@@ -90,7 +90,9 @@ void read_times(const TrainOptions& options, const io::Schema& schema, const std
     readings.append(piece);
     if (use) use(block);
   };
-  const io::Stream stream{.extras = {.labels = true, .group = column}, .threads = options.threads, .use = read_block};
+  io::Stream stream{.threads = options.threads, .use = read_block};
+  stream.extras.labels = true;
+  stream.extras.group = column;
   io::stream_files(options.data, schema, stream);
   readings.finish();
   spool_times(readings.values, std::mem_fn(cells.true_reading(column)), times);
