@@ -90,7 +90,9 @@ void read_times(const TrainOptions& options, const io::Schema& schema, const std
     readings.append(piece);
     if (use) use(block);
   };
-  io::Stream stream{.threads = options.threads, .use = read_block};
+  io::Stream stream;
+  stream.threads = options.threads;
+  stream.use = read_block;
   stream.extras.labels = true;
   stream.extras.group = column;
   io::stream_files(options.data, schema, stream);
