@@ -12,7 +12,13 @@ lacuna_library(command
     console.cc export.cc export_onnx.cc flag_names.cc graph.cc interrupts.cc pack.cc plan.cc predict.cc progress_bar.cc
     train.cc
   USES lacuna::models)
-target_sources(lacuna_command PRIVATE $<TARGET_OBJECTS:lacuna_command_flags>)
+# The linker keeps the first copy of an inline function, so the objects that are not optimised must come last.
+if(LACUNA_INSTALL)
+  target_link_libraries(lacuna_command PRIVATE $<TARGET_OBJECTS:lacuna_command_flags>)
+  add_dependencies(lacuna_command lacuna_command_flags)
+else()
+  target_sources(lacuna_command PRIVATE $<TARGET_OBJECTS:lacuna_command_flags>)
+endif()
 if(LACUNA_WITH_ONNX)
   target_link_libraries(lacuna_command PRIVATE lacuna::onnx)
   target_compile_definitions(lacuna_command PRIVATE LACUNA_WITH_ONNX)

@@ -4,6 +4,8 @@
 #include <lacuna/models/predictor.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <iterator>
 #include <utility>
 
@@ -87,7 +89,11 @@ void predict(const PredictOptions& options) {
         const std::span<const double> row = left[i].first(outputs[i].width);
         left[i] = left[i].subspan(row.size());
         if (!outputs[i].classes.empty()) lines += outputs[i].classes[std::ranges::max_element(row) - row.begin()] + ',';
-        fmt::format_to(std::back_inserter(lines), "{:.9g},", fmt::join(row, ","));
+        for (const double number : row) {
+          std::array<char, 32> text{};
+          lines.append(text.begin(),
+                       std::to_chars(text.begin(), text.end(), number, std::chars_format::general, 9).ptr) += ',';
+        }
       }
       lines.back() = '\n';
     }

@@ -48,7 +48,7 @@ void TrainingRun::run() {
 void TrainingRun::learn() {
   const Position& position = source_.position();
   pause(false);
-  if (checkpoints_ != options.out)
+  if (checkpoints_ != options.out && (options.checkpoint_every || options.checkpoint_seconds))
     messenger.note(
         fmt::format("{} keeps its model until this run ends; the checkpoints go to {}", options.out, checkpoints_));
   if (position.is_trial()) log.begin(true, steps());
