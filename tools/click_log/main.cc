@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "io/text/text.h"
 #include "command/console.h"
+#include "io/text/text.h"
 #include "tools/click_log/rows.h"
 
 namespace lacuna::cli {
