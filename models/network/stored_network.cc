@@ -212,7 +212,10 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
     require_role(root(role.at("root")).is<Dense>(), "outputs");
     model.outputs.push_back(output_in(role, root(role.at("root")).as<Dense>(), labels));
   }
-  require_role(!model.outputs.empty() && model.outputs[0].label == 0, "labels");
+  require_role(!model.inputs.empty(), "columns");
+  require_role(!model.outputs.empty() && model.outputs[0].label == 0 &&
+                   std::ranges::is_sorted(model.outputs, {}, [](const Model::Output& one) { return !one.label; }),
+               "labels");
   for (const Json& role : roles.at("groups")) {
     Model::Group& group = model.groups.emplace_back();
     for (const Json& position : role.at("roots")) group.variables.push_back(root(position));

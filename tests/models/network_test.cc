@@ -384,6 +384,12 @@ TEST_F(Networks, AGraphThatDoesNotFitItsFileIsRefused) {
   EXPECT_THAT(refusal_with("roles", "\"label\":0", "\"label\":1"), HasSubstr("does not fit its labels"));
   EXPECT_THAT(refusal_with("roles", "\"loss\":", "\"loss\":99"), HasSubstr("does not fit its roles"));
   EXPECT_THAT(refusal_with("roles", "{", "["), HasSubstr("damaged"));
+  // Any other change of a number is refused too, or gives a model that loads.
+  for (const std::string key : {"root", "position", "column", "objective", "penalty"}) {
+    for (const std::string digits : {"-", "1", "1e99", "99999999999999999999"})
+      EXPECT_THAT(refusal_with("roles", fmt::format("\"{}\":", key), fmt::format("\"{}\":{}", key, digits)),
+                  testing::AnyOf(testing::StartsWith("changed: "), testing::StartsWith("(no")));
+  }
 }
 
 }  // namespace
