@@ -19,6 +19,7 @@
 #include <lacuna/io/interrupt.h>
 #include <lacuna/io/picture.h>
 #include <lacuna/io/plain_text.h>
+#include <lacuna/io/stream_reader.h>
 #include <lacuna/io/trace.h>
 #include <lacuna/models/command.h>
 #include <lacuna/models/drawing.h>

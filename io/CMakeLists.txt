@@ -11,7 +11,7 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 
 # Text, features and checkpoints. It is a library of its own so that a program that draws nothing needs no Graphviz.
 lacuna_library(data
-  PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h plain_text.h
+  PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h plain_text.h stream_reader.h
   SOURCES
     file.cc interrupt.cc mapping.cc output.cc write_once.cc
     checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
@@ -24,7 +24,7 @@ lacuna_library(data
     parse/table_parsing.cc parse/unknown_values.cc parse/vector_cells.cc
     rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
     rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_stream.cc rows/split_reading.cc rows/spool.cc
-    rows/stored_rows.cc
+    rows/stored_rows.cc rows/stream_reader.cc
     schema/buckets.cc schema/canonical.cc schema/first_recipe.cc schema/labels.cc schema/number_sample.cc
     schema/scaling.cc schema/schema.cc schema/schema_checkpoint.cc schema/schema_file.cc schema/vocabulary.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc

@@ -1,3 +1,5 @@
+#include <lacuna/io/stream_reader.h>
+
 #include "tests/io/row_paths.h"
 
 #include <sys/stat.h>
@@ -138,6 +140,23 @@ TEST_F(RowPaths, AStreamSharesKeysAndSeparatesBags) {
   EXPECT_THAT(batch.separate_bags[1].ids, ElementsAre(item("7"), item("9"), item("7")));
   EXPECT_THAT(batch.separate_bags[1].offsets, ElementsAre(0, 1, 3));
   EXPECT_THAT(batch.separate_bags[0].ids, ElementsAre(testing::Ne(item("7"))));
+}
+
+TEST_F(RowPaths, AStreamReaderGivesEachGoodRowOnceAndNamesEachBadOne) {
+  write_file("t.csv", "y,user\n1,ann\n0,bo\n1\n0,cy,9\n0,ann\n1,di\n0,bo\n");
+  io::StreamReader first({"t.csv"}, {.label = "y"});
+  for (io::StreamReader rows : {first, io::StreamReader({"t.csv"}, first.schema())}) {
+    io::Batch batch;
+    ASSERT_TRUE(rows.next(2, batch));
+    EXPECT_THAT(batch.ids, ElementsAre(rows.schema().row("user", "ann"), rows.schema().row("user", "bo")));
+    EXPECT_ERROR(rows.next(2, batch), "t.csv:4:");
+    EXPECT_ERROR(rows.next(2, batch), "t.csv:5:");
+    ASSERT_TRUE(rows.next(2, batch));
+    EXPECT_THAT(batch.labels, ElementsAre(0, 1));
+    ASSERT_TRUE(rows.next(2, batch));
+    EXPECT_THAT(batch.labels, ElementsAre(0));
+    EXPECT_FALSE(rows.next(2, batch));
+  }
 }
 
 }  // namespace
