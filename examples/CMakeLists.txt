@@ -5,7 +5,8 @@ set(CMAKE_UNITY_BUILD OFF)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
 file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
 string(REGEX MATCH "```cpp\n([^`]*)```" block "${readme}")
-file(CONFIGURE OUTPUT readme.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
+file(CONFIGURE OUTPUT readme.cc @ONLY
+  CONTENT "// NOLINTBEGIN(misc-use-internal-linkage)\n${CMAKE_MATCH_1}// NOLINTEND(misc-use-internal-linkage)\n")
 
 # Each links lacuna::lacuna alone, and so sees only the public headers.
 add_custom_target(examples)

@@ -171,13 +171,15 @@ Table Builder::table(const std::string& name, std::optional<int64_t> feature, in
 
 void Builder::form_groups() {
   std::vector<Value> left = model.graph.variables();
-  for (auto request = optimizers.rbegin(); request != optimizers.rend(); ++request) {
+  // The last request that names a variable gets it.
+  std::ranges::reverse(optimizers);
+  for (const auto& request : optimizers) {
     const auto is_named = [&](const Value& variable) {
-      return (variable.name() + '/').starts_with(request->scope + '/');
+      return (variable.name() + '/').starts_with(request.scope + '/');
     };
     if (std::ranges::none_of(model.graph.variables(), is_named))
-      fail(request->where, "optimize", fmt::format("no variable's name starts with {}", io::quote(request->scope)));
-    Model::Group& group = model.groups.emplace_back() = {.choice = request->choice};
+      fail(request.where, "optimize", fmt::format("no variable's name starts with {}", io::quote(request.scope)));
+    Model::Group& group = model.groups.emplace_back() = {.choice = request.choice};
     std::ranges::copy_if(left, std::back_inserter(group.variables), is_named);
     std::erase_if(left, is_named);
   }

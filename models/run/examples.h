@@ -46,6 +46,8 @@ class Examples {
   virtual void find_times(const TrainOptions& options, const std::string& column, io::Spool<RowTime>& times) const = 0;
   /// Collective. Call it before the seed decides which rows are held out.
   virtual void prepare_hold_out() {}
+  /// Whether the seed holds the row out.
+  virtual bool is_drawn(const HoldOut& split, int64_t row) const = 0;
   bool is_held_out(const HoldOut& split, int64_t row) const {
     return split.is_latest.empty() ? is_drawn(split, row) : split.is_latest[row];
   }
@@ -66,9 +68,6 @@ class Examples {
   virtual std::string doubt(Part part, const Scores& scores) const = 0;
 
  private:
-  /// Whether the seed holds the row out.
-  virtual bool is_drawn(const HoldOut& split, int64_t row) const = 0;
-
   std::optional<HoldOut> hold_out_;
 };
 

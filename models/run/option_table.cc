@@ -38,7 +38,7 @@ Option::Field field(T Owner::*member, std::span<const std::string_view> choices 
     }
   };
   const auto get = [in](const TrainOptions& options) {
-    const std::optional<Plain> value = in(options);
+    const std::optional<Plain>& value = in(options);
     return value ? Option::Value(widened(*value)) : Option::Value();
   };
   const auto set = [in](TrainOptions& options, const Option::Value& value) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "graph/random.h"
 
@@ -26,8 +25,9 @@ void Hider::hide(uint64_t salt, io::Batch& batch) const {
   for (size_t row = 0; row < rows; ++row) {
     const std::span ids = std::span(batch.ids).subspan(row * width, width);
     // Multiplying by a random odd number gives each id a draw of its own.
-    const uint64_t factor =
-        1 | detail::mix(std::accumulate(ids.begin(), ids.end(), salt) + std::bit_cast<uint32_t>(batch.labels[row]));
+    uint64_t sum = salt + std::bit_cast<uint32_t>(batch.labels[row]);
+    for (const int64_t id : ids) sum += static_cast<uint64_t>(id);
+    const uint64_t factor = 1 | detail::mix(sum);
     const auto hide_some = [&](std::span<int64_t> some) {
       for (int64_t& id : some) {
         const uint64_t chance = arrivals == nullptr || id == io::kUnseen ? 0 : chances[arrivals->place_of(id)];

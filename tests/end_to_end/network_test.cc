@@ -111,6 +111,7 @@ TEST_F(Experts, AColumnsOwnTableIsShardedAndGrows) {
 }
 
 /// A kind of table, and its flags.
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest gives a fixture its parameter in this way.
 class ExpertsWith : public Experts, public testing::WithParamInterface<std::pair<std::string, std::string>> {
  protected:
   const std::string kind = GetParam().first, flags = GetParam().second + ' ';
