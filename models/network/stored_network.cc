@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "graph/sources.h"
 #include "io/text/text.h"
@@ -30,9 +31,18 @@ Enum choice_in(const Json& name, std::span<const std::string_view> names) {
   return static_cast<Enum>(found - names.begin());
 }
 
-template <class T>
-std::optional<T> optional_in(const Json& object, const char* key) {
-  return object.contains(key) ? std::optional(object.at(key).get<T>()) : std::nullopt;
+/// Json alone would convert any number, such as 1.5 or 1e99.
+int64_t position_in(const Json& number) {
+  require_role(number.is_number_unsigned() && std::in_range<int64_t>(number.get<uint64_t>()), "roles");
+  return number.get<int64_t>();
+}
+
+std::optional<int64_t> position_in(const Json& object, const char* key) {
+  return object.contains(key) ? std::optional(position_in(object.at(key))) : std::nullopt;
+}
+
+std::optional<double> number_in(const Json& object, const char* key) {
+  return object.contains(key) ? std::optional(object.at(key).get<double>()) : std::nullopt;
 }
 
 /// Returns the roles, in which each value is its position among the roots.
@@ -90,7 +100,7 @@ std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& s
   using enum Model::Input::Source;
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   const auto one_of = [&](int64_t count, const Type& type) {
-    return input.position >= 0 && input.position < count ? std::optional(type) : std::nullopt;
+    return input.position < count ? std::optional(type) : std::nullopt;
   };
   const Dim batch = Dim::batch();
   const Type bags = input.feed.is<Bags>() && input.feed.type().weighted ? input.feed.type() : Type{Kind::BAGS};
@@ -116,7 +126,7 @@ Model::Output output_in(const Json& role, const Dense& value, const std::vector<
   require_role(!shape.empty() && shape.size() <= 2 && shape[0] == Dim::batch() &&
                    (shape.size() == 1 || (shape[1].is_constant() && shape[1].value() > 0)),
                "outputs");
-  const std::optional<size_t> label = optional_in<size_t>(role, "label");
+  const std::optional<size_t> label = position_in(role, "label");
   if (!label) return {role.at("name"), value};
   require_role(*label < labels.size(), "labels");
   const io::LabelColumn& column = labels[*label];
@@ -175,16 +185,15 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
   std::vector<std::pair<std::string, std::optional<int64_t>>> tables;
   const auto fit_table = [&](const std::string& name, int64_t width, TableForm& form) {
     if (!roles.at("tables").contains(name)) return;
-    const std::optional<int64_t> feature = optional_in<int64_t>(roles["tables"][name], "column");
-    require_role(!feature || (has_own_tables(schema) && *feature >= 0 && *feature < std::ssize(data.columns)),
-                 "columns");
+    const std::optional<int64_t> feature = position_in(roles["tables"][name], "column");
+    require_role(!feature || (has_own_tables(schema) && *feature < std::ssize(data.columns)), "columns");
     form = form_of_table(spec, schema, feature, width, form.options.trainable);
     tables.emplace_back(name, feature);
   };
   const LoadedGraph loaded = load_graph(spec.network->graph, {fit_table});
   const auto root = [&](const Json& position) {
-    require_role(position.get<size_t>() < loaded.roots.size(), "roles");
-    return loaded.roots[position.get<size_t>()];
+    require_role(position_in(position) < std::ssize(loaded.roots), "roles");
+    return loaded.roots[position_in(position)];
   };
   const auto scalar = [&](const char* role) {
     require_role(root(roles.at(role)).type() == Type::dense({}), role);
@@ -197,7 +206,8 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
   const Spreads spreads = spreads_in(roles);
   for (const Json& role : roles.at("inputs")) {
     Model::Input& input = model.inputs.emplace_back() = {
-        root(role.at("root")), choice_in<Model::Input::Source>(role.at("source"), kSourceNames), role.at("position")};
+        root(role.at("root")), choice_in<Model::Input::Source>(role.at("source"), kSourceNames),
+        position_in(role.at("position"))};
     require_role(detail::Access::node(input.feed).op_as<detail::Placeholder>() != nullptr &&
                      type_of_input(input, schema) == input.feed.type(),
                  "columns");
@@ -221,13 +231,13 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
     for (const Json& position : role.at("roots")) group.variables.push_back(root(position));
     if (role.contains("optimizer"))
       group.choice.optimizer = choice_in<OptimizerType>(role["optimizer"], kOptimizerNames);
-    group.choice.learning_rate = optional_in<double>(role, "learning_rate");
+    group.choice.learning_rate = number_in(role, "learning_rate");
   }
   model.loss = scalar("loss");
   model.objective = scalar("objective");
   if (roles.contains("penalty")) model.penalty = scalar("penalty");
   if (roles.contains("own_loss")) model.own_loss = scalar("own_loss");
-  model.clip_norm = optional_in<double>(roles, "clip_norm");
+  model.clip_norm = number_in(roles, "clip_norm");
   return model;
 } catch (const Json::exception& error) {
   throw Error(fmt::format("the roles of the model's graph are damaged: {}", error.what()));

@@ -384,6 +384,7 @@ TEST_F(Networks, AGraphThatDoesNotFitItsFileIsRefused) {
   EXPECT_THAT(refusal_with("roles", "\"label\":0", "\"label\":1"), HasSubstr("does not fit its labels"));
   EXPECT_THAT(refusal_with("roles", "\"loss\":", "\"loss\":99"), HasSubstr("does not fit its roles"));
   EXPECT_THAT(refusal_with("roles", "{", "["), HasSubstr("damaged"));
+  EXPECT_THAT(refusal_with("roles", "\"position\":1", "\"position\":1.5"), HasSubstr("does not fit its roles"));
   // Any other change of a number is refused too, or gives a model that loads.
   for (const std::string key : {"root", "position", "column", "objective", "penalty"}) {
     for (const std::string digits : {"-", "1", "1e99", "99999999999999999999"})
