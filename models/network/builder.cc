@@ -47,6 +47,12 @@ void ask_for_labels(const Builder::Wishes& wishes, io::SchemaOptions& options) {
 
 }  // namespace
 
+bool is_by_example(const Dense& x) {
+  const Shape& shape = x.shape();
+  return !shape.empty() && shape.size() <= 2 && shape[0] == Dim::batch() &&
+         (shape.size() == 1 || shape[1].is_constant());
+}
+
 std::vector<bool> nodes_behind(const std::vector<Value>& roots) {
   detail::Program program{roots.at(0).graph()};
   for (const Value& root : roots) program.fetches.push_back(detail::Access::id(root));

@@ -31,6 +31,9 @@ TableForm form_of_table(const ModelSpec& spec, const io::Schema& schema, std::op
 /// How many numbers a model gives for each example of a label.
 inline int64_t width_of(const io::LabelColumn& label) { return std::max<int64_t>(1, std::ssize(label.classes.all)); }
 
+/// True for [batch], and for [batch, width] with a constant width.
+bool is_by_example(const Dense& x);
+
 /// Whether each node of the model is needed for these values.
 std::vector<bool> nodes_behind(const std::vector<Value>& roots);
 

@@ -16,13 +16,6 @@
 namespace lacuna::models {
 namespace {
 
-/// True for [batch], and for [batch, width] with a constant width.
-bool is_by_example(const Dense& x) {
-  const Shape& shape = x.shape();
-  return !shape.empty() && shape.size() <= 2 && shape[0] == Dim::batch() &&
-         (shape.size() == 1 || shape[1].is_constant());
-}
-
 /// What a regression's output says of its unit. Its author may have given it only a sign, or the label's own unit.
 enum class Unit { NONE, SIGN, OWN };
 

@@ -123,9 +123,7 @@ std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& s
 
 Model::Output output_in(const Json& role, const Dense& value, const std::vector<io::LabelColumn>& labels) {
   const Shape& shape = value.shape();
-  require_role(!shape.empty() && shape.size() <= 2 && shape[0] == Dim::batch() &&
-                   (shape.size() == 1 || (shape[1].is_constant() && shape[1].value() > 0)),
-               "outputs");
+  require_role(is_by_example(value) && (shape.size() == 1 || shape[1].value() > 0), "outputs");
   const std::optional<size_t> label = position_in(role, "label");
   if (!label) return {role.at("name"), value};
   require_role(*label < labels.size(), "labels");
