@@ -40,16 +40,19 @@ Spread spread_of(std::span<const float> values) {
   return {io::to_float(mean), std::isnormal(deviation) ? deviation : 0};
 }
 
+Spread spread_of_number(const io::Schema& schema, std::span<const float> numbers, int64_t column) {
+  std::vector<float> values;
+  for (size_t i = column; i < numbers.size(); i += schema.numbers_per_example()) {
+    if (std::isfinite(numbers[i])) values.push_back(numbers[i]);
+  }
+  remove_outliers(values);
+  return spread_of(values);
+}
+
 std::vector<Spread> spreads_of_numbers(const io::Schema& schema, std::span<const float> numbers) {
   std::vector<Spread> spreads(schema.numbers_per_example());
-  for (size_t column = 0; column < spreads.size(); ++column) {
-    std::vector<float> values;
-    for (size_t i = column; i < numbers.size(); i += spreads.size()) {
-      if (std::isfinite(numbers[i])) values.push_back(numbers[i]);
-    }
-    remove_outliers(values);
-    spreads[column] = spread_of(values);
-  }
+  for (int64_t column = 0; column < std::ssize(spreads); ++column)
+    spreads[column] = spread_of_number(schema, numbers, column);
   return spreads;
 }
 

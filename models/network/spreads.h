@@ -20,6 +20,7 @@ struct Spreads {
 };
 
 /// `numbers` is [rows, the schema's numbers]. A few numbers that lie very far from all the others do not count.
+Spread spread_of_number(const io::Schema& schema, std::span<const float> numbers, int64_t column);
 std::vector<Spread> spreads_of_numbers(const io::Schema& schema, std::span<const float> numbers);
 Spread spread_of(std::span<const float> values);
 

@@ -242,12 +242,10 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
 }
 
 bool fit_new_numbers(const Model& model, const io::Schema& schema, std::span<const float> numbers, ModelSpec& spec) {
-  std::vector<Spread> spreads;
   Json roles;
   for (const Model::Input& input : model.inputs) {
     if (input.source != Model::Input::NUMBER || input.deviation > 0) continue;
-    if (spreads.empty()) spreads = spreads_of_numbers(schema, numbers);
-    const Spread& found = spreads[input.position];
+    const Spread found = spread_of_number(schema, numbers, input.position);
     if (found.deviation == 0) continue;
     if (roles.is_null()) roles = parse_roles(*spec.network);
     roles["numbers"][input.position] = {found.mean, found.deviation};
