@@ -1,6 +1,7 @@
 #include "models/network/spreads.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "io/schema/schema.h"
@@ -47,6 +48,16 @@ Spread spread_of_number(const io::Schema& schema, std::span<const float> numbers
   }
   remove_outliers(values);
   return spread_of(values);
+}
+
+Spread spread_since_change(const io::Schema& schema, std::span<const float> numbers, int64_t column) {
+  const int64_t width = schema.numbers_per_example(), rows = std::ssize(numbers) / width;
+  const auto bits_in = [&](int64_t row) { return std::bit_cast<uint32_t>(numbers[row * width + column]); };
+  int64_t change = 0;
+  while (change < rows && bits_in(change) == bits_in(0)) ++change;
+  if (2 * change > rows) return {};
+  const Spread since = spread_of_number(schema, numbers.subspan(change * width), column);
+  return since.deviation > 0 ? since : spread_of_number(schema, numbers, column);
 }
 
 std::vector<Spread> spreads_of_numbers(const io::Schema& schema, std::span<const float> numbers) {

@@ -22,6 +22,9 @@ struct Spreads {
 /// `numbers` is [rows, the schema's numbers]. A few numbers that lie very far from all the others do not count.
 Spread spread_of_number(const io::Schema& schema, std::span<const float> numbers, int64_t column);
 std::vector<Spread> spreads_of_numbers(const io::Schema& schema, std::span<const float> numbers);
+/// For a stream's batch, in a column that has not varied before. The rows before its first change would distort the
+/// spread, so they do not count. If they are most of the batch, the deviation is 0, and a later batch must decide.
+Spread spread_since_change(const io::Schema& schema, std::span<const float> numbers, int64_t column);
 Spread spread_of(std::span<const float> values);
 
 /// Takes the spreads of another model's columns and labels, so that its weights keep their meaning. A column whose unit

@@ -241,11 +241,11 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
   throw Error(fmt::format("the roles of the model's graph are damaged: {}", error.what()));
 }
 
-bool fit_new_numbers(const Model& model, const io::Schema& schema, std::span<const float> numbers, ModelSpec& spec) {
+bool fit_new_numbers(const Model& model, const std::function<Spread(int64_t column)>& spread_in, ModelSpec& spec) {
   Json roles;
   for (const Model::Input& input : model.inputs) {
     if (input.source != Model::Input::NUMBER || input.deviation > 0) continue;
-    const Spread found = spread_of_number(schema, numbers, input.position);
+    const Spread found = spread_in(input.position);
     if (found.deviation == 0) continue;
     if (roles.is_null()) roles = parse_roles(*spec.network);
     roles["numbers"][input.position] = {found.mean, found.deviation};

@@ -19,9 +19,8 @@ std::shared_ptr<const StoredNetwork> store_network(const Definition& define, con
 /// Throws unless the stored network is whole, and fits the schema.
 Model load_network(const ModelSpec& spec, const io::Schema& schema);
 
-/// Gives `spec` a spread for each of the model's numbers that varies for the first time, in these rows. Returns true if
-/// there is one.
-bool fit_new_numbers(const Model& model, const io::Schema& schema, std::span<const float> numbers, ModelSpec& spec);
+/// Gives `spec` a spread for each of the model's numbers that varies for the first time. Returns true if there is one.
+bool fit_new_numbers(const Model& model, const std::function<Spread(int64_t column)>& spread_in, ModelSpec& spec);
 
 /// True if the definition builds the stored network, apart from the lines of its source.
 bool defines_network(const Definition& define, const ModelSpec& spec, const io::Schema& schema);

@@ -99,9 +99,13 @@ class LabelledExamples final : public Examples {
     constexpr int64_t kFewestRows = 100;
     constexpr double kMostRatio = 8, kFar = 2;
     start_new_rows(trainer, saved, schema());
-    if (recipe.model.network && fit_new_numbers(trainer.model(), schema(), sampled_numbers(), recipe.model))
-      trainer.set_spreads(recipe.model, schema());
-    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows || recipe.model.network) return;
+    if (recipe.model.network) {
+      const std::vector<float> numbers = sampled_numbers();
+      const auto spread_in = [&](int64_t column) { return spread_of_number(schema(), numbers, column); };
+      if (fit_new_numbers(trainer.model(), spread_in, recipe.model)) trainer.set_spreads(recipe.model, schema());
+      return;
+    }
+    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows) return;
     const auto error_with = [&](double scale) {
       trainer.set_scale(scale);
       return cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);

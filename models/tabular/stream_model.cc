@@ -99,7 +99,8 @@ io::RowLimits StreamModel::limits() const {
 
 double StreamModel::learn(io::Batch& batch) {
   follow_amounts(batch);
-  if (fit_new_numbers(trainer_->model(), schema_, batch.numbers, recipe_.model))
+  const auto spread_in = [&](int64_t column) { return spread_since_change(schema_, batch.numbers, column); };
+  if (fit_new_numbers(trainer_->model(), std::cref(spread_in), recipe_.model))
     trainer_->set_spreads(recipe_.model, schema_);
   const bool has_unit = schema_.task() == io::Task::REGRESSION && !recipe_.model.network;
   const std::optional<double> loss_before = has_unit ? follow_unit(batch) : std::nullopt;

@@ -219,15 +219,19 @@ TEST_F(Networks, ANumberCountsDespiteAnOutlierOrALateStartAndKeepsItsScaleInANew
   EXPECT_NEAR(scaled("model", 1'079), 1, 0.01);
   EXPECT_NEAR(scaled("model", 1'050 + 80 * 28.87), 8 + std::log(10), 0.01);
 
-  write_rows("late.csv", 10'240, 1);
-  models::train({.data = {"late.csv"},
-                 .schema = {.label = "clicked"},
-                 .out = "stream",
-                 .checkpoint_every = 10,
-                 .stream = true,
-                 .deltas = true,
-                 .network = define});
-  EXPECT_NEAR(scaled("stream", 1'079), 1, 0.2);
+  // The numbers start with a batch, early in one, late in one, and in its last row.
+  for (const int first_known : {10'240, 10'250, 10'450, 10'495}) {
+    const std::string out = fmt::format("stream_{}", first_known);
+    write_rows("late.csv", first_known, 1);
+    models::train({.data = {"late.csv"},
+                   .schema = {.label = "clicked"},
+                   .out = out,
+                   .checkpoint_every = 10,
+                   .stream = true,
+                   .deltas = true,
+                   .network = define});
+    EXPECT_NEAR(scaled(out, 1'079), 1, 0.2) << first_known;
+  }
 
   write_rows("log.csv", 0, 50);
   models::TrainOptions options = options_for(define);
