@@ -1,4 +1,4 @@
-// A profile as tables of the costliest ops and source lines.
+// A profile as tables: the costliest ops and source lines, and the critical path.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,12 +11,17 @@ namespace lacuna {
 namespace detail {
 namespace {
 
+std::string time_text(int64_t nanoseconds) { return duration_text(1e-9 * static_cast<double>(nanoseconds)); }
+double ratio_of(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / std::max(1.0, static_cast<double>(whole));
+}
+
 struct Cost {
   void add(const Cost& other) {
     nanoseconds += other.nanoseconds;
     calls += other.calls;
   }
-  std::string time() const { return duration_text(1e-9 * static_cast<double>(nanoseconds)); }
+  std::string time() const { return time_text(nanoseconds); }
 
   int64_t nanoseconds = 0;
   int64_t calls = 0;
@@ -47,10 +52,40 @@ std::string cost_table(const std::vector<NodeCost>& nodes, const Cost& total, st
   for (const auto& [name, row] : rows) width = std::max(width, name.size());
   std::string text = fmt::format("\n      time   share     calls  {:{}}  costliest node\n", heading, width);
   for (const auto& [name, row] : rows) {
-    const double share =
-        static_cast<double>(row.cost.nanoseconds) / std::max(1.0, static_cast<double>(total.nanoseconds));
+    const double share = ratio_of(row.cost.nanoseconds, total.nanoseconds);
     text += fmt::format("{:>10} {:>6.1f}% {:>9}  {:{}}  {}\n", row.cost.time(), 100 * share, row.cost.calls, name,
                         width, row.costliest->node->node);
+  }
+  return text;
+}
+
+Parallelism in_seconds(const Effort& effort) {
+  return {1e-9 * static_cast<double>(effort.work), 1e-9 * static_cast<double>(effort.path)};
+}
+
+std::string speedup_table(const Efforts& efforts) {
+  std::string text = fmt::format("\n{:>10} {:>14} {:>12} {:>9} {:>9} {:>9}\n", "work", "critical path", "most speedup",
+                                 "2 cores", "16 cores", "64 cores");
+  for (const auto& [what, effort] :
+       {std::pair{"the steps", efforts.steps}, {"with the time between them", efforts.steps + efforts.between_steps}}) {
+    text += fmt::format("{:>10} {:>14} {:>12.1f}", time_text(effort.work), time_text(effort.path),
+                        ratio_of(effort.work, effort.path));
+    for (const int cores : {2, 16, 64}) text += fmt::format(" {:>9.1f}", in_seconds(effort).expected_speedup(cores));
+    text += fmt::format("  {}\n", what);
+  }
+  return text;
+}
+
+std::string path_table(const Efforts& efforts, int64_t most_rows) {
+  std::vector<std::pair<std::pair<std::string, std::string>, Effort>> rows(efforts.on_critical_path.begin(),
+                                                                           efforts.on_critical_path.end());
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.path; });
+  rows.resize(std::min(most_rows, std::ssize(rows)));
+  std::string text = "\n   on path   share      work  node\n";
+  for (const auto& [node, effort] : rows) {
+    text +=
+        fmt::format("{:>10} {:>6.1f}% {:>9}  {} ({})\n", time_text(effort.path),
+                    100 * ratio_of(effort.path, efforts.steps.path), time_text(effort.work), node.second, node.first);
   }
   return text;
 }
@@ -86,7 +121,11 @@ std::string describe_costs(const std::vector<Track>& tracks, int64_t rows) {
 
 std::string Profile::describe(int64_t rows) const {
   if (rows < 1) throw Error(fmt::format("a profile's tables need at least 1 row, not {}", rows));
-  return detail::describe_costs(timeline_->tracks(), rows);
+  const std::string costs = detail::describe_costs(timeline_->tracks(), rows);
+  const detail::Efforts efforts = timeline_->efforts();
+  return efforts.steps.path == 0 ? costs : costs + detail::speedup_table(efforts) + detail::path_table(efforts, rows);
 }
+
+Parallelism Profile::parallelism() const { return detail::in_seconds(timeline_->efforts().steps); }
 
 }  // namespace lacuna

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <limits>
 #include <tuple>
+#include <utility>
 
 namespace lacuna::detail {
 namespace {
@@ -63,7 +64,10 @@ int64_t Timeline::now() const { return nanoseconds_on<std::chrono::steady_clock>
 
 int32_t Timeline::begin_step(const Program& program) {
   const std::lock_guard lock(mutex_);
-  if (steps_left_ == 0 || own_.intervals.size() >= kMostIntervals) return -1;
+  if (steps_left_ == 0 || own_.intervals.size() >= kMostIntervals) {
+    measuring_.reset();
+    return -1;
+  }
   --steps_left_;
   lane_of_this_thread();
   const auto known = std::ranges::find_if(first_activities_, is_for(program.graph));
@@ -73,6 +77,20 @@ int32_t Timeline::begin_step(const Program& program) {
   own_.activities.push_back({program.training ? "step" : "evaluation", "step"});
   for (NodeId id = 0; id < program.nodes().size(); ++id) own_.activities.push_back(activity_of(program.nodes()[id]));
   return first;
+}
+
+void Timeline::end_step(const Effort& begin) {
+  const Effort end = effort_clocks();
+  const std::lock_guard lock(mutex_);
+  efforts_.steps = efforts_.steps + (end - begin);
+  if (std::exchange(last_thread_, std::this_thread::get_id()) == std::this_thread::get_id())
+    efforts_.between_steps = efforts_.between_steps + (begin - last_end_);
+  last_end_ = end;
+}
+
+Efforts Timeline::efforts() const {
+  const std::lock_guard lock(mutex_);
+  return efforts_;
 }
 
 int16_t Timeline::lane_of_this_thread() {
@@ -169,5 +187,11 @@ TimedStep::TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64
       activity_(activity),
       step_(step),
       whole_(*timeline_, {.step = step, .activity = activity}) {}
+
+void TimedStep::add_to_critical_path(const Node& node, const Effort& effort) const {
+  const std::lock_guard lock(timeline_->mutex_);
+  Effort& total = timeline_->efforts_.on_critical_path[{std::string(node.op->name()), node.name}];
+  total = total + effort;
+}
 
 }  // namespace lacuna::detail

@@ -7,11 +7,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "graph/passes/program.h"
+#include "graph/system/effort.h"
 
 namespace lacuna::detail {
 
@@ -48,7 +50,16 @@ struct Track {
 /// For each interval of the track, its nanoseconds less those of the intervals within it.
 std::vector<int64_t> own_times(const Track& track);
 
-/// The text of `Profile::describe`.
+/// The work and the critical paths of one rank's steps, added up.
+struct Efforts {
+  Effort steps{};
+  /// What the calling thread did from the end of one step to the start of the next.
+  Effort between_steps{};
+  /// By op and node name: the node's effort in the steps where it was on the critical path.
+  std::map<std::pair<std::string, std::string>, Effort> on_critical_path{};
+};
+
+/// The first part of the text of `Profile::describe`.
 std::string describe_costs(const std::vector<Track>& tracks, int64_t rows);
 
 /// For example "1.5 ms".
@@ -66,6 +77,7 @@ class Timeline {
 
   /// This rank's track, followed by the tracks that were gathered from other ranks.
   std::vector<Track> tracks() const;
+  Efforts efforts() const;
   void set_ranks(int own, std::vector<Track> others);
   /// For each node of a step's graph, the median of the node's times, or NaN if the node never ran. Time that the
   /// node's thread spent on other nodes meanwhile does not count. Throws if no step with this graph was recorded.
@@ -78,6 +90,7 @@ class Timeline {
   /// Returns the index of the whole step's Activity, which the nodes' Activities follow. Returns a negative number if
   /// no more steps are to be recorded.
   int32_t begin_step(const Program& program);
+  void end_step(const Effort& begin);
   int16_t lane_of_this_thread();
   void add(Interval interval);
   /// Adds the interval to a lane that shows when that rank was late.
@@ -87,6 +100,12 @@ class Timeline {
   const int64_t clock_offset_;
   mutable std::mutex mutex_;
   int64_t steps_left_;
+  /// Set while more steps are to be recorded.
+  std::optional<MeasuringEffort> measuring_{std::in_place};
+  Efforts efforts_;
+  /// The thread that ran the last step, and its clocks at the end.
+  std::thread::id last_thread_;
+  Effort last_end_;
   Track own_;
   std::vector<Track> others_;
   std::vector<std::pair<Graph, int32_t>> first_activities_;
@@ -118,6 +137,7 @@ class TimedStep {
   /// Returns null if there is no timeline, or if the timeline records no more steps.
   static std::unique_ptr<TimedStep> start(std::shared_ptr<Timeline> timeline, const Program& program, int64_t step);
   TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step);
+  ~TimedStep() { timeline_->end_step(begin_); }
 
   Stopwatch time_node(NodeId id) const { return {*timeline_, {.step = step_, .activity = activity_ + 1 + id}}; }
   Stopwatch time_help(NodeId id) const {
@@ -128,6 +148,7 @@ class TimedStep {
   void add_node(NodeId id, int64_t begin, int64_t end, bool is_help) const {
     timeline_->add({begin, end, step_, activity_ + 1 + id, 0, static_cast<int16_t>(is_help)});
   }
+  void add_to_critical_path(const Node& node, const Effort& effort) const;
   /// Shows that the step has come this far without those ranks.
   void add_late_ranks(const std::vector<int>& ranks) const {
     for (const int rank : ranks) timeline_->add_lateness(rank, {whole_.begin(), now(), step_});
@@ -138,6 +159,8 @@ class TimedStep {
   int32_t activity_;
   int64_t step_;
   Stopwatch whole_;
+  MeasuringEffort measuring_;
+  Effort begin_ = effort_clocks();
 };
 
 }  // namespace lacuna::detail

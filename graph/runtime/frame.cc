@@ -65,8 +65,13 @@ void Kernel::run_pieces(int64_t count, int64_t grain, const void* body,
   const detail::Environment& environment = *frame_.environment;
   // A lane's time is counted for the nodes of its tiles, so its thread must not take up other nodes while it waits.
   const bool is_isolated = frame_.sharing == detail::Sharing::FROM_TILE;
-  if (frame_.threads() == 1) {
-    for (int64_t piece = 0; piece < pieces; ++piece) run_piece(piece);
+  const auto in_order = [pieces](const auto& run) {
+    for (int64_t piece = 0; piece < pieces; ++piece) run(piece);
+  };
+  if (frame_.is_alone()) {
+    in_order(run_piece);
+  } else if (frame_.threads() == 1) {
+    detail::as_parallel_pieces(std::cref(run_piece), in_order);
   } else if (environment.timed != nullptr && frame_.id != detail::kNoNode) {
     const auto run_timed = [&, owner = std::this_thread::get_id()](int64_t piece) {
       if (std::this_thread::get_id() == owner) return run_piece(piece);
@@ -120,11 +125,18 @@ void run_kernel(const Frame& frame) {
   frame.output->node->op->run(kernel);
 }
 
-void run_node(const Frame& frame) {
-  if (frame.environment->share.is_idle) return;
-  if (frame.environment->timed == nullptr || frame.id == kNoNode) return run_kernel(frame);
-  const Stopwatch watch = frame.environment->timed->time_node(frame.id);
-  run_kernel(frame);
+Effort run_node(const Frame& frame) {
+  const TimedStep* const timed = frame.environment->timed;
+  if (frame.environment->share.is_idle) return {};
+  if (timed == nullptr) return run_kernel(frame), Effort();
+  const auto run_measured = [&] {
+    const Effort before = effort_clocks();
+    run_kernel(frame);
+    return effort_clocks() - before;
+  };
+  if (frame.id == kNoNode) return run_measured();
+  const Stopwatch watch = timed->time_node(frame.id);
+  return run_measured();
 }
 
 }  // namespace detail

@@ -14,6 +14,7 @@
 #include "graph/random.h"
 #include "graph/store/row_view.h"
 #include "graph/store/shard.h"
+#include "graph/system/effort.h"
 
 namespace lacuna::detail {
 
@@ -117,6 +118,8 @@ struct Frame {
   /// The number of threads that the kernel has. Use it only to divide work whose result does not depend on how the work
   /// is divided.
   int threads() const { return sharing == Sharing::NONE ? 1 : environment->threads; }
+  /// True if nothing would be gained by dividing the work. A profile times the pieces that more threads would get.
+  bool is_alone() const { return threads() == 1 && environment->timed == nullptr; }
   const Slot& input(size_t index) const { return *inputs[index]; }
   /// This step's stream of random numbers for `name`.
   RandomStream random(std::string_view name) const { return {environment->seed, name, environment->step}; }
@@ -144,7 +147,8 @@ inline const Frame& frame_of(const Kernel& kernel) { return Access::frame(kernel
 Slot constant_slot(const Node& node);
 
 void run_kernel(const Frame& frame);
-/// Calls `run_kernel` unless the node's share is idle, and times it if the step is being profiled.
-void run_node(const Frame& frame);
+/// Calls `run_kernel` unless the node's share is idle. If the step is being profiled, it times the node and returns its
+/// effort.
+Effort run_node(const Frame& frame);
 
 }  // namespace lacuna::detail

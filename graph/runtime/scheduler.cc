@@ -7,15 +7,17 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <numeric>
 #include <queue>
 #include <utility>
 
+#include "graph/profile/timeline.h"
 #include "graph/system/ordering.h"
 
 namespace lacuna::detail {
 
 /// Of the nodes that have thrown, the first in order.
-class FirstFailure {  // NOLINT(misc-use-internal-linkage): a field of Scheduler::Run, whose linkage is external.
+class FirstFailure {
  public:
   void note_current_exception(size_t position) {
     const std::lock_guard lock(mutex_);
@@ -39,16 +41,18 @@ namespace {
 constexpr int64_t kTaskCost = 16384;
 constexpr int64_t kNodeOverhead = 128;
 
+}  // namespace
+
 /// False if it had to stop. It goes on past a gradient that fails its check, whose value is there all the same: other
 /// ranks count on the collectives that are still to come.
-bool run_nodes(const std::vector<NodeId>& order, size_t begin, size_t end, const std::vector<Frame>& frames,
-               FirstFailure& failure) {
+bool Scheduler::run_nodes(size_t begin, size_t end, const std::vector<Frame>& frames, FirstFailure& failure) {
   for (size_t i = begin; i < end; ++i) {
     try {
-      run_node(frames[order[i]]);
+      const Effort effort = run_node(frames[order_[i]]);
+      if (!efforts_.empty()) efforts_[i] = effort;
     } catch (const NonFiniteError&) {
       failure.note_current_exception(i);
-      if (!frames[order[i]].is_view) return false;
+      if (!frames[order_[i]].is_view) return false;
     } catch (...) {
       failure.note_current_exception(i);
       return false;
@@ -56,8 +60,6 @@ bool run_nodes(const std::vector<NodeId>& order, size_t begin, size_t end, const
   }
   return true;
 }
-
-}  // namespace
 
 Scheduler::Scheduler(std::vector<NodeId> order, const std::vector<Demand>& demands,
                      const std::vector<std::vector<NodeId>>& waits_for)
@@ -95,7 +97,7 @@ Scheduler::Scheduler(std::vector<NodeId> order, const std::vector<Demand>& deman
 struct Scheduler::Run {
   /// False if what waits for the task cannot run.
   bool execute(int32_t index) {
-    return run_nodes(scheduler.order_, scheduler.tasks_[index].begin, scheduler.tasks_[index].end, frames, failure);
+    return scheduler.run_nodes(scheduler.tasks_[index].begin, scheduler.tasks_[index].end, frames, failure);
   }
 
   /// Starts the tasks that `done` makes ready, but for one, which it returns for this thread to run; or -1.
@@ -208,16 +210,47 @@ struct Scheduler::Run {
 };
 
 void Scheduler::run(const std::vector<Frame>& frames, const Threads* threads, DistributedStep* distributed) {
+  const TimedStep* const timed = order_.empty() ? nullptr : frames[order_[0]].environment->timed;
+  efforts_.assign(timed != nullptr ? order_.size() : 0, {});
+  if (timed == nullptr) return run_tasks(frames, threads, distributed);
+  const Effort before = effort_clocks();
+  run_tasks(frames, threads, distributed);
+  set_effort_clocks(before + trace_critical_path(frames, *timed));
+}
+
+Effort Scheduler::trace_critical_path(const std::vector<Frame>& frames, const TimedStep& timed) const {
+  // For each task, the longest path that starts with it, and the next task on that path.
+  std::vector<int64_t> paths(tasks_.size());
+  std::vector<int32_t> next(tasks_.size(), -1);
+  int64_t work = 0;
+  for (size_t task = tasks_.size(); task-- > 0;) {
+    for (const int32_t successor : tasks_[task].successors) {
+      if (next[task] < 0 || paths[successor] > paths[next[task]]) next[task] = successor;
+    }
+    const auto own = std::span(efforts_).first(tasks_[task].end).subspan(tasks_[task].begin);
+    const Effort effort = std::reduce(own.begin(), own.end());
+    work += effort.work;
+    paths[task] = effort.path + (next[task] < 0 ? 0 : paths[next[task]]);
+  }
+  const auto first = static_cast<int32_t>(std::ranges::max_element(paths) - paths.begin());
+  for (int32_t task = first; task >= 0; task = next[task]) {
+    for (size_t i = tasks_[task].begin; i < tasks_[task].end; ++i)
+      timed.add_to_critical_path(*frames[order_[i]].output->node, efforts_[i]);
+  }
+  return {work, paths[first]};
+}
+
+void Scheduler::run_tasks(const std::vector<Frame>& frames, const Threads* threads, DistributedStep* distributed) {
   // Even one thread can compute while the communication thread exchanges.
   if (threads == nullptr || (threads->count() == 1 && distributed == nullptr) || tasks_.size() <= 1 || !can_use_tbb()) {
     FirstFailure failure;
-    run_nodes(order_, 0, order_.size(), frames, failure);
+    run_nodes(0, order_.size(), frames, failure);
     return failure.rethrow();
   }
   for (size_t task = 0; task < tasks_.size(); ++task) {
     pending_[task].store(tasks_[task].predecessors, std::memory_order_relaxed);
   }
-  const auto run_tasks = [&] {
+  const auto run_all = [&] {
     Run run{*this, frames, distributed, threads->count() == 1};
     for (auto task = static_cast<int32_t>(tasks_.size() - 1); task > 0; --task) {
       if (tasks_[task].predecessors == 0) run.start(task);
@@ -229,7 +262,7 @@ void Scheduler::run(const std::vector<Frame>& frames, const Threads* threads, Di
     }
     run.finish();
   };
-  threads->execute(std::cref(run_tasks));
+  threads->execute(std::cref(run_all));
 }
 
 }  // namespace lacuna::detail

@@ -8,8 +8,11 @@
 #include "graph/runtime/distribution.h"
 #include "graph/runtime/frame.h"
 #include "graph/runtime/plan.h"
+#include "graph/system/effort.h"
 
 namespace lacuna::detail {
+
+class FirstFailure;
 
 class Scheduler {
  public:
@@ -37,9 +40,16 @@ class Scheduler {
   };
   struct Run;
 
+  void run_tasks(const std::vector<Frame>& frames, const Threads* threads, DistributedStep* distributed);
+  bool run_nodes(size_t begin, size_t end, const std::vector<Frame>& frames, FirstFailure& failure);
+  /// Tells the profile which nodes of the last run were on its critical path. Returns the effort of that run.
+  Effort trace_critical_path(const std::vector<Frame>& frames, const TimedStep& timed) const;
+
   std::vector<NodeId> order_;
   std::vector<Task> tasks_;
   std::vector<std::atomic<int32_t>> pending_;
+  /// While the step is profiled, the effort of each node of `order_`.
+  std::vector<Effort> efforts_;
 };
 
 }  // namespace lacuna::detail

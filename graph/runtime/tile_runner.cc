@@ -39,10 +39,12 @@ void TileRunner::resize(const Bindings& bindings) {
     lengths_[shape] = evaluate(region_.members[region_.shapes[shape]].node->type.shape, bindings);
   for (Lane& lane : lanes_) lane.examples = -1;
   partial_offsets_.resize(region_.members.size());
+  sums_.clear();
   sum_bytes_ = 0;
   for (const int32_t index : region_.order) {
     const Region::Member& member = region_.members[index];
     if (member.use != Region::Member::Use::SUM) continue;
+    sums_.push_back(index);
     partial_offsets_[index] = sum_bytes_;
     sum_bytes_ += bytes_of(*member.node, lengths_[member.shape]);
   }
@@ -155,8 +157,9 @@ float* TileRunner::partial_sum(const Frame& outer, int32_t member, int64_t stret
   return reinterpret_cast<float*>(partial_sums + (stretch - 1) * sum_bytes_ + partial_offsets_[member]);
 }
 
-void TileRunner::run_stretch(Lane& lane, const Frame& outer, int64_t stretch) const {
+void TileRunner::run_stretch(Lane& lane, const Frame& outer) const {
   const TimedStep* const timed = outer.environment->timed;
+  const int64_t stretch = lane.stretch;
   const int64_t first_tile = tiles_ * stretch / stretches_;
   for (int64_t tile = first_tile; tile < tiles_ * (stretch + 1) / stretches_; ++tile) {
     const auto start_of = [this](int64_t index) {
@@ -183,7 +186,7 @@ void TileRunner::run_stretch(Lane& lane, const Frame& outer, int64_t stretch) co
   }
 }
 
-void TileRunner::run_lane(const Frame& outer, int64_t index) {
+void TileRunner::run_lane(const Frame& outer, int64_t index, const Piece& run) {
   Lane& lane = lanes_[index];
   const TimedStep* const timed = outer.environment->timed;
   int64_t clock = timed != nullptr ? timed->now() : 0;
@@ -192,12 +195,12 @@ void TileRunner::run_lane(const Frame& outer, int64_t index) {
   for (int64_t stretch = next_stretch_++; stretch < stretches_; stretch = next_stretch_++) {
     if (!std::exchange(has_run, true)) attach(lane, outer, index);
     has_first_stretch = has_first_stretch || stretch == 0;
+    lane.stretch = stretch;
     try {
-      run_stretch(lane, outer, stretch);
+      run(index);
     } catch (...) {
       // All the earlier stretches have been taken, so the first failure is among those that are noted.
       lane.failure = std::current_exception();
-      lane.failed_stretch = stretch;
       next_stretch_ = stretches_;
     }
   }
@@ -207,12 +210,20 @@ void TileRunner::run_lane(const Frame& outer, int64_t index) {
     timed->add_node(lane.frames[i].id, clock, clock + lane.nanoseconds[i], !has_first_stretch);
 }
 
-void TileRunner::add_partial_sums(const Kernel& kernel, int32_t member) const {
-  constexpr int64_t kFloatsInPiece = 2048;
+void TileRunner::add_partial_sums(const Kernel& kernel) const {
+  constexpr int64_t kFloatsInPiece = 16384;
   const Frame& outer = frame_of(kernel);
-  kernel.parallel_for(outer.input(region_.members[member].input).size, kFloatsInPiece, [&](int64_t begin, int64_t end) {
-    for (int64_t stretch = 1; stretch < stretches_; ++stretch)
-      add_to(partial_sum(outer, member, 0) + begin, partial_sum(outer, member, stretch) + begin, end - begin);
+  const auto first_float = [&](int32_t member) { return partial_offsets_[member] / int64_t{sizeof(float)}; };
+  // One loop covers all the sums, as they lie side by side in a stretch's memory.
+  const int64_t grain = round_up(kFloatsInPiece / stretches_, kCacheLine);
+  kernel.parallel_for(sum_bytes_ / int64_t{sizeof(float)}, grain, [&](int64_t begin, int64_t end) {
+    for (auto sum = std::ranges::upper_bound(sums_, begin, {}, first_float) - 1;
+         sum != sums_.end() && first_float(*sum) < end; ++sum) {
+      const int64_t from = std::max<int64_t>(0, begin - first_float(*sum));
+      const int64_t to = std::min(end - first_float(*sum), outer.input(region_.members[*sum].input).size);
+      for (int64_t stretch = 1; from < to && stretch < stretches_; ++stretch)
+        add_to(partial_sum(outer, *sum, 0) + from, partial_sum(outer, *sum, stretch) + from, to - from);
+    }
   });
 }
 
@@ -221,20 +232,21 @@ void TileRunner::run(const Kernel& kernel) {
   const int64_t lanes = std::min({std::ssize(lanes_), stretches_, int64_t{outer.threads()}});
   next_stretch_.store(0, std::memory_order_relaxed);
   has_idle_thread_.store(lanes < outer.threads(), std::memory_order_relaxed);
-  kernel.parallel_for(lanes, 1, [&](int64_t lane, int64_t /*end*/) { run_lane(outer, lane); });
+  const auto next_stretch = [&](int64_t lane) { run_stretch(lanes_[lane], outer); };
+  as_parallel_pieces(std::cref(next_stretch), [&](const Piece& run) {
+    kernel.parallel_for(lanes, 1, [&](int64_t lane, int64_t /*end*/) { run_lane(outer, lane, run); });
+  });
 
   std::exception_ptr failure;
   int64_t failed_stretch = stretches_;
   for (Lane& lane : lanes_) {
     const std::exception_ptr own = std::exchange(lane.failure, nullptr);
-    if (!own || lane.failed_stretch > failed_stretch) continue;
+    if (!own || lane.stretch > failed_stretch) continue;
     failure = own;
-    failed_stretch = lane.failed_stretch;
+    failed_stretch = lane.stretch;
   }
   if (failure) std::rethrow_exception(failure);
-  for (const int32_t index : region_.order) {
-    if (stretches_ > 1 && region_.members[index].use == Region::Member::Use::SUM) add_partial_sums(kernel, index);
-  }
+  if (stretches_ > 1) add_partial_sums(kernel);
 }
 
 }  // namespace lacuna::detail

@@ -12,6 +12,7 @@
 
 #include "graph/runtime/frame.h"
 #include "graph/runtime/region.h"
+#include "graph/system/effort.h"
 
 namespace lacuna::detail {
 
@@ -42,8 +43,9 @@ class TileRunner {
     int64_t examples = -1;
     /// While the step is profiled, the nanoseconds that each frame has taken.
     std::vector<int64_t> nanoseconds;
+    /// The stretch that is running, or that has failed.
+    int64_t stretch = 0;
     std::exception_ptr failure;
-    int64_t failed_stretch = 0;
   };
 
   int64_t tiles_in(int64_t examples) const;
@@ -51,11 +53,12 @@ class TileRunner {
   void attach(Lane& lane, const Frame& outer, int64_t index) const;
   void set_shapes(Lane& lane, int64_t examples) const;
   void point_at_tile(Lane& lane, const Frame& outer, int64_t first) const;
-  void run_lane(const Frame& outer, int64_t index);
-  void run_stretch(Lane& lane, const Frame& outer, int64_t stretch) const;
+  /// `run` runs a stretch, and is given its lane's index.
+  void run_lane(const Frame& outer, int64_t index, const Piece& run);
+  void run_stretch(Lane& lane, const Frame& outer) const;
   /// Where a stretch stores its part of a sum. The first stretch uses the sum's own memory.
   float* partial_sum(const Frame& outer, int32_t member, int64_t stretch) const;
-  void add_partial_sums(const Kernel& kernel, int32_t member) const;
+  void add_partial_sums(const Kernel& kernel) const;
 
   const Region& region_;
   std::vector<Lane> lanes_;
@@ -66,6 +69,8 @@ class TileRunner {
   /// The bytes of one stretch's partial sums, and where among those bytes each member that is a SUM starts.
   int64_t sum_bytes_ = 0;
   std::vector<int64_t> partial_offsets_;
+  /// The members that are SUMs.
+  std::vector<int32_t> sums_;
 
   /// For each of the region's shapes, its lengths for all the examples.
   std::vector<std::vector<int64_t>> lengths_;

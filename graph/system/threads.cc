@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "graph/system/crew.h"
+#include "graph/system/effort.h"
 #include "graph/system/float_mode.h"
 #include "graph/system/limits.h"
 #include "graph/system/ordering.h"
@@ -44,6 +45,29 @@ class [[nodiscard]] InCrew {
   int outer_;
   FloatMode mode_;
 };
+
+void share_out(int64_t count, const Piece& body, bool is_isolated) {
+  if (!can_use_tbb()) {
+    const auto run_piece = [&body, threads = InCrew::threads](int64_t piece) {
+      const InCrew inside(threads);
+      body(piece);
+    };
+    return crew->for_each(count, run_piece, InCrew::threads);
+  }
+  const auto loop = [count, &body] {
+    // Isolated, so that a failure elsewhere cannot cancel this loop and leave its caller with half-written memory.
+    tbb::task_group_context context(tbb::task_group_context::isolated);
+    comes_before(&body);
+    const auto run_piece = [&body, &context](int64_t piece) LACUNA_TASK_ENTRY {
+      comes_after(&body);
+      body(piece);
+      comes_before(&context);
+    };
+    tbb::parallel_for(int64_t{0}, count, run_piece, context);
+    comes_after(&context);
+  };
+  is_isolated ? tbb::this_task_arena::isolate(loop) : loop();
+}
 
 }  // namespace
 
@@ -115,26 +139,7 @@ void Threads::for_each(int64_t count, const std::function<void(int64_t)>& body, 
 int current_thread_count() { return can_use_tbb() ? tbb::this_task_arena::max_concurrency() : InCrew::threads; }
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& body, bool is_isolated) {
-  if (!can_use_tbb()) {
-    const auto run_piece = [&body, threads = InCrew::threads](int64_t piece) {
-      const InCrew inside(threads);
-      body(piece);
-    };
-    return crew->for_each(count, run_piece, InCrew::threads);
-  }
-  const auto loop = [count, &body] {
-    // Isolated, so that a failure elsewhere cannot cancel this loop and leave its caller with half-written memory.
-    tbb::task_group_context context(tbb::task_group_context::isolated);
-    comes_before(&body);
-    const auto run_piece = [&body, &context](int64_t piece) LACUNA_TASK_ENTRY {
-      comes_after(&body);
-      body(piece);
-      comes_before(&context);
-    };
-    tbb::parallel_for(int64_t{0}, count, run_piece, context);
-    comes_after(&context);
-  };
-  is_isolated ? tbb::this_task_arena::isolate(loop) : loop();
+  as_parallel_pieces(body, [&](const Piece& piece) { share_out(count, piece, is_isolated); });
 }
 
 bool can_use_tbb() { return crew == nullptr; }

@@ -152,7 +152,7 @@ void reduce_chunks(const Kernel& kernel, ReduceKernel reduce, const Walk& walk, 
     const auto body = [&](const Block& block) { reduce(block, part, out + index * size); };
     walk.visit(begin, end, std::cref(body));
   };
-  if (frame_of(kernel).threads() == 1 || size * terms.length <= kGrain) {
+  if (frame_of(kernel).is_alone() || size * terms.length <= kGrain) {
     for (int64_t index = 0; index * chunk < terms.length; ++index) run(index, 0, size);
     return;
   }

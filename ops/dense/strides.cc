@@ -126,7 +126,7 @@ int64_t Walk::grain_near(int64_t wanted) const {
 }
 
 void Walk::visit_in_parallel(const Kernel& kernel, int64_t size, const BlockBody& body) const {
-  if (size <= kGrain || frame_of(kernel).threads() == 1) return visit(0, size, body);
+  if (size <= kGrain || frame_of(kernel).is_alone()) return visit(0, size, body);
   kernel.parallel_for(size, grain_near(kGrain), [&](int64_t begin, int64_t end) { visit(begin, end, body); });
 }
 

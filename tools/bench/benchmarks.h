@@ -23,8 +23,8 @@ struct CodedSettings {
 };
 
 struct StepSettings {
-  std::vector<std::string> workloads{"linear",   "mf",     "bags", "deep",   "fm",
-                                     "skipgram", "towers", "din",  "sasrec", "dlrm"};
+  std::vector<std::string> workloads{"linear", "mf",  "bags",   "deep", "fm",     "skipgram",
+                                     "towers", "din", "sasrec", "dlrm", "autoint"};
   std::string optimizer = "adagrad";
   /// In place of each workload's own.
   std::optional<int64_t> width{};
@@ -36,6 +36,7 @@ struct StepSettings {
   bool keyed = false;
   Table::Precision table_precision = Table::Precision::FLOAT32;
   bool dump = false;
+  bool profile = false;
   std::string trace{};
 };
 

@@ -34,6 +34,7 @@ int main(int argc, char** argv) try {
       "Store the tables in bfloat16");
   step->add_flag("--keyed", settings.step.keyed, "Use keyed tables");
   step->add_flag("--dump", settings.step.dump, "Print each step's graph on standard error");
+  step->add_flag("--profile", settings.step.profile, "Print each step's profile on standard error");
   step->add_option("--trace", settings.step.trace, "Save a trace of more steps of the last workload to this file");
   add("aggregation", "Time and planned memory of each aggregation method, on 64 terms of 4 MiB", bench::aggregation);
   add("allreduce", "Under mpirun: each sparse allreduce, and a raw allgather", bench::allreduce)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <map>
 #include <thread>
 
@@ -62,18 +63,23 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
     if (i >= kBatches) times.push_back(time);
   }
   const double peak = memory.mebibytes();
-  if (!settings.step.trace.empty()) {
+  if (!settings.step.trace.empty() || settings.step.profile) {
     const Profile profile(runtime, {.steps = kBatches});
     for (const std::vector<Feed>& batch : work.batches) step(batch);
-    io::save_trace(profile, settings.step.trace);
+    if (!settings.step.trace.empty()) io::save_trace(profile, settings.step.trace);
+    if (settings.step.profile) std::fputs(profile.describe(20).c_str(), stderr);
   }
-  return {{"workload", recipe.name},
-          {"threads", int64_t{threads}},
-          {"step_ms", median(times)},
-          {"loss", last_loss},
-          {"nodes", std::ranges::count(to_text(step.graph()), '\n')},
-          {"model_mib", model},
-          {"peak_over_model", peak / model}};
+  // One interrupt can double a step's critical path, so each step has a profile of its own.
+  std::vector<double> parallelism;
+  for (const std::vector<Feed>& batch : work.batches) {
+    const Profile profile(runtime);
+    step(batch);
+    parallelism.push_back(profile.parallelism().most_speedup(std::numeric_limits<int>::max()));
+  }
+  return {{"workload", recipe.name},  {"threads", int64_t{threads}},
+          {"step_ms", median(times)}, {"work_over_path", median(parallelism)},
+          {"loss", last_loss},        {"nodes", std::ranges::count(to_text(step.graph()), '\n')},
+          {"model_mib", model},       {"peak_over_model", peak / model}};
 }
 
 }  // namespace

@@ -88,23 +88,30 @@ Dense deep_interest(Problem& work) {
   return logistic_loss(logit_of(rectified("top", concat({interest, item}, 1), 128)), work.labels());
 }
 
+/// Self-attention along axis 1 of `x`.
+Dense attention(Dense x, int64_t heads, int64_t head_width, const SoftmaxOptions& options = {}) {
+  const Dim length = x.shape()[1];
+  const auto by_head = [&](std::string_view name) {
+    return transpose(reshape(dense(name, x, heads * head_width), {Dim::batch(), length, heads, head_width}),
+                     {0, 2, 1, 3});
+  };
+  const Dense queries = by_head("queries"), keys = by_head("keys"), values = by_head("values");
+  const Dense scores = matmul(queries, keys, {.transpose_b = true}) * (1 / std::sqrt(head_width));
+  return reshape(transpose(matmul(softmax(scores, options), values), {0, 2, 1, 3}), {Dim::batch(), length, -1});
+}
+
 /// One block of causal self-attention, with two heads.
 Dense sasrec(Problem& work) {
   constexpr int64_t kLength = 50, kHeads = 2, kHeadWidth = 32, kUnits = kHeads * kHeadWidth;
   const Table items = work.graph.table("items", work.rows(100'000), kUnits, init::normal(0.05));
   const auto rows = [&](const std::string& name) { return lookup(items, work.ids(name, items, {kLength})); };
   Dense x = rows("history");
-  const auto by_head = [&](std::string_view name) {
-    return transpose(reshape(dense(name, x, kUnits), {Dim::batch(), kLength, kHeads, kHeadWidth}), {0, 2, 1, 3});
-  };
-  const Dense queries = by_head("queries"), keys = by_head("keys"), values = by_head("values");
   std::vector<float> earlier;
   for (int64_t row = 0; row < kLength; ++row) {
     for (int64_t column = 0; column < kLength; ++column) earlier.push_back(column <= row ? 1 : 0);
   }
-  const Dense scores = matmul(queries, keys, {.transpose_b = true}) * (1 / std::sqrt(kHeadWidth));
-  const Dense attended = matmul(softmax(scores, {.mask = work.graph.constant({kLength, kLength}, earlier)}), values);
-  x = layer_norm("first_norm", x + reshape(transpose(attended, {0, 2, 1, 3}), x.shape()));
+  const Dense mask = work.graph.constant({kLength, kLength}, earlier);
+  x = layer_norm("first_norm", x + attention(x, kHeads, kHeadWidth, {.mask = mask}));
   x = layer_norm("second_norm", x + dense("second", rectified("first", x, kUnits), kUnits));
   const Dense next = dot(x, rows("next"));
   return mean(softplus(-next) + softplus(dot(x, rows("other"))));
@@ -119,7 +126,18 @@ Dense dlrm(Problem& work) {
   return logistic_loss(logit_of(rectified("top_2", rectified("top_1", x, 256), 128)), work.labels());
 }
 
-constexpr std::array<Recipe, 12> kRecipes{{{"linear", 1024, linear},
+/// AutoInt: two layers of attention among an example's 26 fields, each with two heads of width 8.
+Dense field_attention(Problem& work) {
+  const Table table = work.table("fields", 2'600'000, 16);
+  Dense x = lookup(table, work.ids("ids", table, {26}, 26));
+  for (const std::string_view layer : {"first", "second"}) {
+    const NameScope scope(work.graph, layer);
+    x = relu(attention(x, 2, 8) + dense("residual", x, 16));
+  }
+  return logistic_loss(logit_of(flattened(x)), work.labels());
+}
+
+constexpr std::array<Recipe, 13> kRecipes{{{"linear", 1024, linear},
                                            {"mf", 4096, matrix_factorization},
                                            {"bags", 1024, bags},
                                            {"deep", 1024, deep},
@@ -129,6 +147,7 @@ constexpr std::array<Recipe, 12> kRecipes{{{"linear", 1024, linear},
                                            {"din", 512, deep_interest},
                                            {"sasrec", 128, sasrec},
                                            {"dlrm", 1024, dlrm},
+                                           {"autoint", 1024, field_attention},
                                            {"tables", 1024, deep_with_many_tables},
                                            {"tiny", 1, matrix_factorization}}};
 
