@@ -24,9 +24,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION science)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-  # The libraries come from what the binaries link. These two add mpirun, and a font for Graphviz to measure and draw.
+  # The libraries come from what the binaries link. These add oneDNN, mpirun, and a font for Graphviz.
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, fonts-dejavu-core")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "${LACUNA_ONEDNN_PACKAGE}, openmpi-bin, fonts-dejavu-core")
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "cmake, g++")
   include(CPack)
 endif()

@@ -23,7 +23,5 @@ lacuna_library(distributed
     world/communication_thread.cc world/exit_hook.cc world/gather_profile.cc world/guarded_link.cc world/hardware.cc
     world/job.cc world/sparse_allreduce.cc world/world.cc world/world_protocol.cc world/world_ranks.cc
     world/world_state.cc
-  SIMD_SOURCES
-    collectives/bfloat16.cc
   USES lacuna::ops
   LINKS Eigen3::Eigen MPI::MPI_CXX PkgConfig::isal PkgConfig::xxhash)

@@ -37,7 +37,7 @@ class Largest {
 
 float largest_of(const Kernel& kernel, const float* values, int64_t count) {
   Largest largest;
-  kernel.parallel_for(count, 4 * kGrain, [&](int64_t begin, int64_t end) {
+  kernel.parallel_for(count, frame_of(kernel).finer(4 * kGrain), [&](int64_t begin, int64_t end) {
     largest.raise_to(largest_magnitude(values + begin, end - begin));
   });
   return largest.value();
@@ -102,10 +102,19 @@ struct CheckUnsummed final : FiniteCheck {
     const SumById::Rows rows = sum->bind(frame.input(0), frame.inputs.subspan(2, factors), frame.environment->bindings);
     KeyedRows* const keys = frame.input(1).keys;
     if (keys != nullptr) keys->expect(rows.groups.group_count());
-    for (const IdGroups::Part& part : rows.groups.parts.first(keys != nullptr ? 0 : rows.groups.parts.size())) {
-      Slot ids{.node = &checked, .ints = rows.groups.ids + part.first, .row_count = part.groups};
-      check_rows(kernel, ids, frame.input(1));
-    }
+    const int64_t parts = keys != nullptr ? 0 : std::ssize(rows.groups.parts);
+    const auto ids_in = [&](int64_t part) {
+      return Slot{.node = &checked,
+                  .ints = rows.groups.ids + rows.groups.parts[part].first,
+                  .row_count = rows.groups.parts[part].groups};
+    };
+    std::atomic<bool> all_fit = true;
+    kernel.parallel_for(parts, frame.finer(128), [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) {
+        if (!ids_fit(ids_of(ids_in(part)), frame.input(1).shape[0], {})) all_fit = false;
+      }
+    });
+    for (int64_t part = 0; !all_fit && part < parts; ++part) check_rows(kernel, ids_in(part), frame.input(1));
     // The factor of 2 allows for the rounding error of a long sum.
     if (2 * static_cast<double>(rows.groups.largest_group()) * largest_row(frame.inputs.last(factors)) <= limit(frame))
       return;

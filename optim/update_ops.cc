@@ -113,12 +113,13 @@ struct ApplyRule final : Builtin {
     KeyedRows* const table = frame_of(kernel).input(0).keys;
     const std::span<const int64_t> slots =
         table != nullptr ? table->admit(kernel, ids_of(gradient)) : std::span<const int64_t>();
-    kernel.parallel_for(gradient.row_count, picked_grain(width), [&](int64_t begin, int64_t end) {
-      RowsToUpdate part = all;
-      part.count = end - begin;
-      part.gradient += begin * width;
-      apply_by_id(part, gradient.ints + begin, slots, begin);
-    });
+    kernel.parallel_for(gradient.row_count, frame_of(kernel).finer(picked_grain(width)),
+                        [&](int64_t begin, int64_t end) {
+                          RowsToUpdate part = all;
+                          part.count = end - begin;
+                          part.gradient += begin * width;
+                          apply_by_id(part, gradient.ints + begin, slots, begin);
+                        });
   }
 
   /// Applies a Dense gradient, which has an element for every weight.

@@ -17,6 +17,7 @@ dependencies:
   - liblzma-devel
   - libparquet
   - nlohmann_json
+  - onednn
   - openmpi
   - pkg-config
   - tbb-devel

@@ -6,8 +6,8 @@
 #include <bit>
 #include <cstring>
 
-#include "distributed/collectives/bfloat16.h"
 #include "ops/embedding/distinct_ids.h"
+#include "ops/simd/bfloat16.h"
 #include "ops/simd/rows.h"
 
 namespace lacuna::detail {
@@ -44,7 +44,9 @@ std::span<const float> RowFormat::read_values(Reader& reader, int64_t count, std
   if (wire_format == distributed::WireFormat::FLOAT32) return reader.take<float>(count * width);
   const std::span<const uint16_t> halves = reader.take<uint16_t>(count * width);
   if (scratch.size() < halves.size()) scratch.resize(halves.size());
-  widen_bfloat16(halves, scratch.data());
+  const int64_t length = std::ssize(halves);
+  copy_rows({const_cast<uint16_t*>(halves.data()), 1, length, length, Precision::BFLOAT16},
+            {scratch.data(), 1, length, length});
   return std::span(scratch).first(halves.size());
 }
 

@@ -10,6 +10,7 @@
 #include "distributed/collectives/collectives.h"
 #include "graph/system/limits.h"
 #include "ops/simd/dispatch.h"
+#include "ops/simd/onednn.h"
 
 namespace lacuna::detail {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 struct Hardware {
   uint64_t host;
   int64_t simd_targets;
+  uint64_t onednn;
   uint64_t cpu_group;
   uint64_t memory_group;
   cpu_set_t cores;
@@ -29,8 +31,12 @@ uint64_t identity_of(const std::optional<GroupLimit>& limit) {
 }
 
 Hardware own_hardware() {
-  return {digest_of_host(), simd_targets() & supported_simd_targets(), identity_of(group_limits().cpus),
-          identity_of(group_limits().memory), given_cores()};
+  return {digest_of_host(),
+          simd_targets() & supported_simd_targets(),
+          digest(identity_of_onednn()),
+          identity_of(group_limits().cpus),
+          identity_of(group_limits().memory),
+          given_cores()};
 }
 
 }  // namespace
@@ -47,6 +53,7 @@ HostResources agree_on_hardware(Link& link) {
   int on_these_cores = 0, in_this_quota = 0, in_this_memory = 0;
   for (Hardware& other : all_gather(link, own)) {
     common_targets &= other.simd_targets;
+    if (other.onednn != own.onednn) common_targets &= ~kOnednnTarget;
     if (other.host != own.host) continue;
     CPU_AND(&other.cores, &other.cores, &own.cores);
     on_these_cores += CPU_COUNT(&other.cores) > 0 ? 1 : 0;
@@ -60,6 +67,8 @@ HostResources agree_on_hardware(Link& link) {
   return {std::max(1, threads), in_this_memory};
 }
 
-uint32_t instruction_set() { return std::countr_zero(static_cast<uint64_t>(simd_targets() & HWY_TARGETS)); }
+uint32_t instruction_set() {
+  return 2 * std::countr_zero(static_cast<uint64_t>(simd_targets() & HWY_TARGETS)) + (uses_onednn() ? 1 : 0);
+}
 
 }  // namespace lacuna::detail

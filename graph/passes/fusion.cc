@@ -46,10 +46,10 @@ NodeId Fusion::add(const Node& node, std::shared_ptr<const Op> op, std::vector<N
   return found->second = nodes_->append(std::move(added));
 }
 
-Program fuse(const Program& program) {
+Program fuse(const Program& program, bool bfloat16_products) {
   Program fused = program;
   for (const auto stage : {Fusion::Stage::BROADCASTS, Fusion::Stage::ROWS, Fusion::Stage::STRIDES})
-    fused = Fusion(fused, stage).run();
+    fused = Fusion(fused, stage, bfloat16_products).run();
   return fused;
 }
 

@@ -22,11 +22,12 @@ class Fusion {
     BROADCASTS,
     /// Fuses lookups and their gradients.
     ROWS,
-    /// Fuses products into sums, and turns slices, transposes and broadcasts into views.
+    /// Fuses products with what is around them, and turns slices, transposes and broadcasts into views.
     STRIDES
   };
 
-  Fusion(const Program& program, Stage which) : stage(which), program_(program) {}
+  Fusion(const Program& program, Stage which, bool may_round)
+      : stage(which), bfloat16_products(may_round), program_(program) {}
   Program run();
 
   const Node& operator[](NodeId id) const { return (*nodes_)[id]; }
@@ -42,6 +43,8 @@ class Fusion {
   NodeId add(const Node& node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs);
 
   const Stage stage;
+  /// As in RuntimeOptions.
+  const bool bfloat16_products;
 
  private:
   const Program& program_;

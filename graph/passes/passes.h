@@ -14,7 +14,7 @@ Program remove_identities(const Program& program);
 Program merge_common_subexpressions(const Program& program);
 
 /// Replaces a node and some of the nodes before it by one node, where that saves time or memory. See fusion.h.
-Program fuse(const Program& program);
+Program fuse(const Program& program, bool bfloat16_products = false);
 
 /// Copies any gradient that is a variable or a view of a variable. Updates run in parallel, so one update must not read
 /// memory that another writes.

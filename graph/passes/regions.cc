@@ -20,8 +20,12 @@ constexpr double kTypicalLength = 64;
 constexpr double kTileBytes = 512 << 10;
 /// A kernel's fixed costs are small beside its work on a value of this size.
 constexpr double kWorthwhileValueBytes = 16 << 10;
-/// Larger tiles would leave too few for the threads.
+constexpr double kBytesForIdByte = 16;
+/// A batch of 1,024 then has a tile for each of 32 cores. It is also enough rows for a product to run at full speed.
+constexpr double kUsualExamplesInTile = 32;
 constexpr double kMostExamplesInTile = 128;
+/// Weights of up to this size, packed copies included, are taken to stay in the last-level cache.
+constexpr double kCachedWeightBytes = 16 << 20;
 
 bool can_be_cut(const Type& type) {
   if (type.kind == Kind::BAGS) return type.shape[0] == Dim::batch();
@@ -162,22 +166,38 @@ class RegionFinder {
     return most;
   }
 
+  /// True for a sum over the examples of an input such as [batch, batch].
+  bool sums_a_square(NodeId id) const {
+    for (size_t i = 0; states_[id].rule->sums && i < nodes_[id].inputs.size(); ++i) {
+      const Shape& shape = nodes_[nodes_[id].inputs[i]].type.shape;
+      if (states_[id].rule->cuts[i] && depends_on_batch(Shape(shape.begin() + 1, shape.end()))) return true;
+    }
+    return false;
+  }
+
   /// As many examples as fit the cache. But every tile reads all the weights and calls every kernel, so a tile is made
   /// larger if that would cost more than the cache saves.
   double examples_in_tile(std::span<const NodeId> members) const {
-    double weights = 0, values = 1, kernels = 0;
+    double weights = 0, terms = 0, values = 1, kernels = 0;
     for (const NodeId id : members) {
+      if (sums_a_square(id)) terms += typical_bytes(nodes_[id].type);
       if (states_[id].rule->sums || memory_owner(nodes_, id) != id) continue;
       values += example_bytes(nodes_[id].type);
       ++kernels;
-      for (size_t i = 0; i < nodes_[id].inputs.size(); ++i)
-        weights += states_[id].rule->cuts[i] ? 0 : typical_bytes(nodes_[nodes_[id].inputs[i]].type);
+      for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
+        const Type& input = nodes_[nodes_[id].inputs[i]].type;
+        weights += states_[id].rule->cuts[i] ? 0 : typical_bytes(input);
+        // Each id stands for a cache miss, even if its row is only added to a sum.
+        if (states_[id].rule->cuts[i] && input.kind != Kind::DENSE) values += kBytesForIdByte * example_bytes(input);
+      }
     }
     const double live = live_bytes(members);
-    const double fit_the_cache = kTileBytes / live;
-    const double pay_for_the_weights = 2 * weights / live;
+    const double fit_the_cache = std::min(kTileBytes / live, kUsualExamplesInTile);
+    const double pay_for_the_weights =
+        std::min(2 * weights / live, weights > kCachedWeightBytes ? kMostExamplesInTile : kUsualExamplesInTile);
+    const double pay_for_the_terms = 2 * terms / live;
     const double pay_for_the_calls = kWorthwhileValueBytes * kernels / values;
-    const double examples = std::max({fit_the_cache, pay_for_the_weights, pay_for_the_calls});
+    const double examples = std::max({fit_the_cache, pay_for_the_weights, pay_for_the_terms, pay_for_the_calls});
     return std::clamp(std::exp2(std::round(std::log2(examples))), 1.0, kMostExamplesInTile);
   }
 
@@ -185,14 +205,10 @@ class RegionFinder {
   /// the inputs, as with the gradient of a wide layer's weights. But it always pays to avoid storing an input such as
   /// [batch, batch].
   bool is_worth_tiling(NodeId id, double examples) const {
-    if (!states_[id].rule->sums) return true;
+    if (!states_[id].rule->sums || sums_a_square(id)) return true;
     double read = 0;
-    for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
-      if (!states_[id].rule->cuts[i]) continue;
-      const Type& input = nodes_[nodes_[id].inputs[i]].type;
-      if (depends_on_batch(Shape(input.shape.begin() + 1, input.shape.end()))) return true;
-      read += examples * example_bytes(input);
-    }
+    for (size_t i = 0; i < nodes_[id].inputs.size(); ++i)
+      read += states_[id].rule->cuts[i] ? examples * example_bytes(nodes_[nodes_[id].inputs[i]].type) : 0;
     return typical_bytes(nodes_[id].type) <= read;
   }
 

@@ -176,7 +176,6 @@ Call CompiledStep::call_for(const Store::Reader& store, const TimedStep* timed) 
   return {.seed = store.seed(),
           .step = store.step_count(),
           .training = executable_.program.training,
-          .bfloat16_products = state_->options.bfloat16_products,
           .threads = state_->threads.count(),
           .pool = &state_->threads,
           .timed = timed};

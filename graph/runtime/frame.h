@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/op.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -87,7 +88,6 @@ struct Call {
   uint64_t seed = 0;
   int64_t step = 0;
   bool training = false;
-  bool bfloat16_products = false;
   int threads = 1;
   /// The threads themselves. It may be null if `threads` is 1.
   const Threads* pool = nullptr;
@@ -118,8 +118,13 @@ struct Frame {
   /// The number of threads that the kernel has. Use it only to divide work whose result does not depend on how the work
   /// is divided.
   int threads() const { return sharing == Sharing::NONE ? 1 : environment->threads; }
-  /// True if nothing would be gained by dividing the work. A profile times the pieces that more threads would get.
-  bool is_alone() const { return threads() == 1 && environment->timed == nullptr; }
+  /// Like `threads`, but a profile times the pieces that many threads would get.
+  int threads_to_cut_for() const { return environment->timed != nullptr ? 128 : threads(); }
+  bool is_alone() const { return threads_to_cut_for() == 1; }
+  /// The length of a piece, for such work. The `usual` one suits a few threads, and many threads get shorter ones.
+  int64_t finer(int64_t usual) const {
+    return std::max<int64_t>(1, usual / std::clamp(threads_to_cut_for() / 4, 1, 8));
+  }
   const Slot& input(size_t index) const { return *inputs[index]; }
   /// This step's stream of random numbers for `name`.
   RandomStream random(std::string_view name) const { return {environment->seed, name, environment->step}; }

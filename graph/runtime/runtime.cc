@@ -88,7 +88,8 @@ std::shared_ptr<detail::CompiledStep> compile_step(const std::shared_ptr<detail:
     run("fold_constants", detail::fold_constants);
     run("merge_common_subexpressions", detail::merge_common_subexpressions);
   }
-  if (state->options.fuse) run("fuse", detail::fuse);
+  if (state->options.fuse)
+    run("fuse", [&](const detail::Program& from) { return detail::fuse(from, state->options.bfloat16_products); });
   // Every pass leaves dead nodes out, so this one also removes those that the others made.
   run("isolate_updates", detail::isolate_updates);
   if (state->options.fuse) run("find_regions", detail::find_regions);

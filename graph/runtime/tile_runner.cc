@@ -12,8 +12,11 @@
 namespace lacuna::detail {
 namespace {
 
-/// More stretches would balance the threads better, but each has partial sums to store and to add.
-constexpr int64_t kMostStretches = 32;
+/// Each stretch has partial sums to store and to add. So past this many stretches, those are at most a few bytes for
+/// each tile, or a stretch has several tiles.
+constexpr int64_t kUsualStretches = 32;
+constexpr int64_t kMostStretches = 256;
+constexpr int64_t kPartialSumBytesForTile = 16 << 10;
 /// Large sums get fewer stretches, so that their partial sums fit in this. But there are always two.
 constexpr int64_t kPartialSumBytes = 16 << 20;
 
@@ -48,7 +51,9 @@ void TileRunner::resize(const Bindings& bindings) {
     partial_offsets_[index] = sum_bytes_;
     sum_bytes_ += bytes_of(*member.node, lengths_[member.shape]);
   }
-  stretches_ = std::min(tiles_, std::clamp<int64_t>(kPartialSumBytes / (sum_bytes_ + 1), 2, kMostStretches));
+  const int64_t wanted =
+      std::clamp(kPartialSumBytesForTile * tiles_ / (sum_bytes_ + 1), kUsualStretches, kMostStretches);
+  stretches_ = std::min({tiles_, wanted, std::max<int64_t>(2, kPartialSumBytes / (sum_bytes_ + 1))});
 }
 
 int64_t TileRunner::plan(const Bindings& capacity, int threads) {

@@ -18,14 +18,15 @@ namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
 template <class Function>
-HWY_INLINE void combine(const Block block, const float* a, const float* b, float* out, const Function& function) {
+HWY_FLATTEN void combine(const Block block, const float* a, const float* b, float* out, const Function& function) {
   with_adjacency(block.operands[0].column_step, block.operands[1].column_step, [&](auto first, auto second) HWY_ATTR {
-    for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
-      const float* const x = a + block.operands[0].at(plane, row);
-      const float* const y = b + block.operands[1].at(plane, row);
-      float* const to = out + block.at(plane, row);
-      for_lanes(block.columns, [&](auto d, int64_t i) HWY_ATTR {
-        hn::StoreU(function(d, load_or_repeat(d, x, i, first), load_or_repeat(d, y, i, second)), d, to + i);
+    with_widest(block.columns, [&](auto d) HWY_ATTR {
+      for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
+        const float* const x = a + block.operands[0].at(plane, row);
+        const float* const y = b + block.operands[1].at(plane, row);
+        set_row(d, block.columns, out + block.at(plane, row), [&](int64_t i) HWY_ATTR {
+          return function(d, load_or_repeat(d, x, i, first), load_or_repeat(d, y, i, second));
+        });
       });
     });
   });
@@ -57,19 +58,33 @@ void equal_block(const Block& block, const float* a, const float* b, float* out)
           [](auto d, auto x, auto y) HWY_ATTR { return hn::IfThenElseZero(hn::Eq(x, y), hn::Set(d, 1.0F)); });
 }
 
-void where_block(const Block block, const std::array<const float*, 3> inputs, float* out) {
+HWY_FLATTEN void where_block(const Block block, const std::array<const float*, 3> inputs, float* out) {
   const bool varies = block.operands[0].column_step != 0;
   with_adjacency(block.operands[1].column_step, block.operands[2].column_step, [&](auto first, auto second) HWY_ATTR {
-    for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
-      const auto start = [&](size_t k) { return inputs[k] + block.operands[k].at(plane, row); };
-      const float *const condition = start(0), *const x = start(1), *const y = start(2);
-      float* const to = out + block.at(plane, row);
-      for_lanes(block.columns, [&](auto d, int64_t i) HWY_ATTR {
-        const auto fails = hn::Eq(load_or_repeat(d, condition, i, varies), hn::Zero(d));
-        hn::StoreU(hn::IfThenElse(fails, load_or_repeat(d, y, i, second), load_or_repeat(d, x, i, first)), d, to + i);
+    with_widest(block.columns, [&](auto d) HWY_ATTR {
+      for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
+        const auto start = [&](size_t k) { return inputs[k] + block.operands[k].at(plane, row); };
+        const float *const condition = start(0), *const x = start(1), *const y = start(2);
+        set_row(d, block.columns, out + block.at(plane, row), [&](int64_t i) HWY_ATTR {
+          const auto fails = hn::Eq(load_or_repeat(d, condition, i, varies), hn::Zero(d));
+          return hn::IfThenElse(fails, load_or_repeat(d, y, i, second), load_or_repeat(d, x, i, first));
+        });
       });
     });
   });
+}
+
+HWY_FLATTEN void copy_block(const Block block, const float* from, float* to) {
+  const auto copy = [&](auto adjacent) HWY_ATTR {
+    with_widest(block.columns, [&](auto d) HWY_ATTR {
+      for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
+        const float* const x = from + block.operands[0].at(plane, row);
+        set_row(d, block.columns, to + block.operands[1].at(plane, row),
+                [&](int64_t i) HWY_ATTR { return load_or_repeat(d, x, i, adjacent); });
+      });
+    });
+  };
+  block.operands[0].column_step != 0 ? copy(std::true_type()) : copy(std::false_type());
 }
 
 void equal_ids_block(const Block& block, const int64_t* a, const int64_t* b, float* out) {
@@ -99,6 +114,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 #include "graph/sources.h"
+#include "ops/dense/matmul.h"
 
 namespace lacuna {
 namespace detail {
@@ -111,6 +127,7 @@ HWY_EXPORT(divide_block);
 HWY_EXPORT(less_block);
 HWY_EXPORT(equal_block);
 HWY_EXPORT(where_block);
+HWY_EXPORT(copy_block);
 HWY_EXPORT(equal_ids_block);
 
 /// Gives an input `term()`, summed over the axes that the input was broadcast along.
@@ -204,6 +221,23 @@ void Binary::run(Kernel& kernel) const {
   for_each_block(kernel, std::cref(body));
 }
 
+std::optional<Node> Binary::fused(Fusion& fusion, const Node& node) const {
+  std::optional<Node> product =
+      node.op_as<Add>() != nullptr ? fuse_summed_products(fusion, node) : fuse_scaled_product(fusion, node);
+  return product ? product : Pointwise::fused(fusion, node);
+}
+
+std::optional<Scaling> as_scaling(const Nodes& nodes, const Node& node) {
+  const bool divides = node.op_as<Divide>() != nullptr;
+  if (!divides && node.op_as<Multiply>() == nullptr) return std::nullopt;
+  for (size_t i = divides ? 1 : 0; i < 2; ++i) {
+    const Node& operand = nodes[node.inputs[i]];
+    if (const auto* constant = operand.op_as<Constant>(); constant != nullptr && operand.type.shape.empty())
+      return Scaling{node.inputs[1 - i], divides ? 1 / constant->floats[0] : constant->floats[0]};
+  }
+  return std::nullopt;
+}
+
 void add_terms(const Kernel& kernel, std::span<const Slot* const> terms) {
   const Slot& out = *frame_of(kernel).output;
   const size_t rank = out.shape.size();
@@ -218,6 +252,8 @@ void add_terms(const Kernel& kernel, std::span<const Slot* const> terms) {
     }
   });
 }
+
+void copy_rows_of(const Block& block, const float* from, float* to) { LACUNA_DISPATCH(copy_block)(block, from, to); }
 
 BinaryKernel Multiply::function() const { return LACUNA_DISPATCH(multiply_block); }
 

@@ -17,6 +17,7 @@ struct Binary : Pointwise {
   virtual BinaryKernel function() const = 0;
 
   void run(Kernel& kernel) const override;
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override;
 };
 
 struct Multiply final : Binary {
@@ -24,6 +25,15 @@ struct Multiply final : Binary {
   BinaryKernel function() const override;
   void gradient(Backward& back) const override;
 };
+
+/// A value times a constant.
+struct Scaling {
+  NodeId value;
+  float factor;
+};
+
+/// Set if the node multiplies or divides by a constant scalar.
+std::optional<Scaling> as_scaling(const Nodes& nodes, const Node& node);
 
 /// Sets the output to the sum of two or more terms of its shape. The output may be the memory of one of the first two.
 void add_terms(const Kernel& kernel, std::span<const Slot* const> terms);

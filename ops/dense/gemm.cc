@@ -5,17 +5,15 @@
 #include "graph/runtime/frame.h"
 #include "graph/system/buffer.h"
 #include "graph/system/float_mode.h"
+#include "ops/simd/onednn.h"
 #include "ops/simd/product.h"
 
 namespace lacuna::detail {
 namespace {
 
-constexpr int64_t kMostPartRows = 256;
-constexpr int64_t kFewestPartRows = 48;
 constexpr int64_t kMostPartColumns = 256;
-constexpr int64_t kMultiplicationsInTask = 1 << 19;
-/// A narrower product spends its time on reading the first operand, which rounding would not shorten.
-constexpr int64_t kLeastRoundedColumns = 16;
+const int64_t kLeastOnednnLength = getenv("LL") ? atoi(getenv("LL")) : 128;
+constexpr int64_t kMultiplicationsInTask = 1 << 18;
 
 /// A length, cut into about equal parts that each start on a multiple of `unit`.
 struct Cut {
@@ -29,12 +27,32 @@ struct Cut {
   int64_t unit;
 };
 
-/// Taller parts copy the second operand less often, but there must be enough parts for all the threads. The cut does
-/// not change any bit of the result.
-Cut cut_rows(int64_t rows, int64_t other_parts, int threads) {
-  const int64_t parts_for_threads =
-      std::min(rows / kFewestPartRows, ceil_div(threads == 1 ? 1 : 2 * threads, other_parts));
-  return {rows, std::max(ceil_div(rows, kMostPartRows), parts_for_threads), kProductRowUnit};
+struct Cuts {
+  Cut down;
+  Cut across;
+};
+
+/// Larger parts copy the second operand less often, but there must be enough parts for all the threads. With Lacuna's
+/// kernel, the cut does not change any bit of the result.
+Cuts cut_for_threads(const Gemm& gemm, int64_t batches, int threads) {
+  constexpr int64_t kMostRows = 256, kFewestRows = 48;
+  const int64_t wanted = std::min(ceil_div(threads == 1 ? 1 : 8 * int64_t{threads}, batches),
+                                  ceil_div(gemm.rows * gemm.columns * gemm.depth, kMultiplicationsInTask));
+  Cut down{gemm.rows, ceil_div(gemm.rows, kMostRows), kProductRowUnit};
+  Cut across{gemm.columns, ceil_div(gemm.columns, kMostPartColumns), kProductColumnUnit};
+  if (down.parts * across.parts >= wanted) return {down, across};
+  // A part of only a few columns would be multiplied in another way.
+  across.parts = std::max(across.parts, std::min(ceil_div(wanted, down.parts), gemm.columns / kProductColumnUnit));
+  down.parts = std::max(down.parts, std::min(ceil_div(wanted, across.parts), gemm.rows / kFewestRows));
+  return {down, across};
+}
+
+/// With oneDNN's kernel, any cut may change the last bits. A part that has to round b for itself is taller.
+Cuts cut_by_shape(const Gemm& gemm) {
+  const int64_t most_rows = gemm.packed.data == nullptr ? 128 : gemm.depth < 256 ? 64 : 32;
+  const int64_t most_columns = gemm.depth <= 256 ? 4 * kMostPartColumns : kMostPartColumns;
+  return {{gemm.rows, ceil_div(gemm.rows, most_rows), 16},
+          {gemm.columns, ceil_div(gemm.columns, most_columns), kProductColumnUnit}};
 }
 
 /// The matrices of both operands in one product after another.
@@ -80,34 +98,49 @@ void activate(const UnaryFunction& activation, const Product& part) {
 void run_gemm(const Kernel& kernel, const Gemm& gemm) {
   const int64_t batches = element_count(gemm.batch_axes);
   if (batches == 0 || gemm.rows == 0 || gemm.columns == 0) return;
-  const Cut across{gemm.columns, ceil_div(gemm.columns, kMostPartColumns), kProductColumnUnit};
-  const Cut down = cut_rows(gemm.rows, batches * across.parts, frame_of(kernel).threads());
+  const bool is_packed = gemm.packed.data != nullptr;
+  const bool rounds =
+      is_packed ? gemm.packed.is_rounded
+                : gemm.may_round && pays_to_round(gemm.rows, gemm.columns, gemm.depth) && uses_bfloat16_products();
+  // In float32, oneDNN is quicker only with a packed b that is wide and deep.
+  const bool by_onednn = rounds || (is_packed && std::min(gemm.columns, gemm.depth) >= kLeastOnednnLength &&
+                                    gemm.a.matrix.column_step == 1 && uses_onednn());
+  const Frame& frame = frame_of(kernel);
+  const Cuts cuts = by_onednn ? cut_by_shape(gemm) : cut_for_threads(gemm, batches, frame.threads_to_cut_for());
+  const Cut &down = cuts.down, &across = cuts.across;
   const int64_t parts = down.parts * across.parts;
   // A part costs about as much as a few thousand multiplications, however small it is.
   const int64_t grain = ceil_div(kMultiplicationsInTask, down.size(0) * across.size(0) * gemm.depth + 4096);
-  const bool rounds =
-      frame_of(kernel).environment->bfloat16_products && gemm.columns >= kLeastRoundedColumns && gemm.depth > 0;
   kernel.parallel_for(batches * parts, grain, [&](int64_t begin, int64_t end) {
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
     int64_t batch = begin / parts;
     BatchCursor cursor(gemm, batch);
+    Product product{.rows = gemm.rows,
+                    .columns = gemm.columns,
+                    .depth = gemm.depth,
+                    .scale = gemm.scale,
+                    .addend_step = gemm.addend_is_row ? 0 : gemm.columns,
+                    .out_step = gemm.columns};
     for (int64_t index = begin; index < end; ++index) {
       if (index == (batch + 1) * parts) {
         cursor.advance();
         ++batch;
       }
-      const int64_t part = index - batch * parts;
-      const int64_t row_part = part == 0 ? 0 : part / across.parts, column_part = part - row_part * across.parts;
-      const int64_t row = down.start(row_part), column = across.start(column_part);
-      const Product product{.rows = down.start(row_part + 1) - row,
-                            .columns = across.start(column_part + 1) - column,
-                            .depth = gemm.depth,
-                            .a = cursor.a.from(row, 0),
-                            .b = cursor.b.from(0, column),
-                            .bias = gemm.bias != nullptr ? gemm.bias + column : nullptr,
-                            .out = gemm.out + (batch * gemm.rows + row) * gemm.columns + column,
-                            .out_step = gemm.columns};
-      (rounds ? multiply_rounded_matrices : multiply_matrices)(product);
+      int64_t row = 0, column = 0;
+      if (parts > 1) {
+        const int64_t part = index - batch * parts, row_part = part / across.parts, column_part = part % across.parts;
+        row = down.start(row_part);
+        column = across.start(column_part);
+        product.rows = down.start(row_part + 1) - row;
+        product.columns = across.start(column_part + 1) - column;
+      }
+      product.a = cursor.a.from(row, 0);
+      product.b = cursor.b.from(0, column);
+      if (is_packed) product.packed = gemm.packed.from(column, gemm.depth);
+      if (gemm.addend != nullptr)
+        product.addend = gemm.addend + (batch * gemm.rows + row) * product.addend_step + column;
+      product.out = gemm.out + (batch * gemm.rows + row) * gemm.columns + column;
+      by_onednn ? multiply_by_onednn(product, rounds) : multiply_matrices(product);
       if (gemm.activation != nullptr) activate(*gemm.activation, product);
     }
   });

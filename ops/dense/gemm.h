@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/op.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -12,7 +13,7 @@
 
 namespace lacuna::detail {
 
-/// out = activation(a b + bias) for each position of some batch axes. The output is row-major with no gaps.
+/// out = activation(scale a b + addend) for each position of some batch axes. The output is row-major with no gaps.
 struct Gemm {
   struct Operand {
     /// The matrix of the first product.
@@ -27,10 +28,22 @@ struct Gemm {
   int64_t depth = 0;
   Operand a{};
   Operand b{};
-  const float* bias = nullptr;
+  /// A copy of b, if there are no batch axes.
+  PackedMatrix packed{};
+  /// Whether the operands may be rounded to bfloat16.
+  bool may_round = false;
+  float scale = 1;
+  /// Null, or one row for all the rows of the output, or as large as the output.
+  const float* addend = nullptr;
+  bool addend_is_row = true;
   const UnaryFunction* activation = nullptr;
   float* out = nullptr;
 };
+
+/// Whether a product of these lengths is quicker in bfloat16, although its operands must be rounded first.
+constexpr bool pays_to_round(int64_t rows, int64_t columns, int64_t depth) {
+  return std::min({rows, columns, depth}) >= 32 && columns * depth >= 4096;
+}
 
 /// Computes parts of the output in parallel. The result is bit for bit the same for any number of threads.
 void run_gemm(const Kernel& kernel, const Gemm& gemm);

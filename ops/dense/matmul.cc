@@ -1,4 +1,6 @@
 // matmul and the dense layer.
+#include "ops/dense/matmul.h"
+
 #include <fmt/format.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/math.h>
@@ -8,9 +10,11 @@
 #include <array>
 
 #include "graph/runtime/frame.h"
+#include "graph/system/buffer.h"
 #include "ops/dense/broadcast.h"
 #include "ops/dense/gemm.h"
 #include "ops/dense/reduce.h"
+#include "ops/simd/onednn.h"
 #include "ops/stored/registry.h"
 
 namespace lacuna {
@@ -40,69 +44,85 @@ Gemm::Operand operand_of(const Slot& slot, bool transposed, size_t rank) {
   return {transposed ? matrix.transposed() : matrix, steps};
 }
 
-struct Matmul final : Builtin {
-  explicit Matmul(MatmulOptions transposes) : options(transposes) {}
+/// The first cache line of the output says whether it is filled, and in which precision.
+struct Pack final : Builtin {
+  enum class Contents : uint8_t { NOTHING, FLOAT32, BFLOAT16 };
+  static constexpr int64_t kHeadFloats = kCacheLine / sizeof(float);
+
+  static PackedMatrix read(const Slot& packed) {
+    const auto contents = *reinterpret_cast<const Contents*>(packed.floats);
+    return {contents == Contents::NOTHING ? nullptr : packed.floats + kHeadFloats, contents == Contents::BFLOAT16};
+  }
+
+  Pack(bool is_transposed, Dim product_rows, bool rounds)
+      : transposed(is_transposed), rows(std::move(product_rows)), may_round(rounds) {}
+  std::string_view name() const override { return "pack"; }
+  std::string attributes() const override {
+    return fmt::format("{}for {} rows", transposed ? "transposed, " : "", to_string(rows));
+  }
+  Shape dims_read() const override { return {rows}; }
+  Type infer(Inference& in) const override {
+    const Shape& b = in.dense(0).shape;
+    return Type::dense(
+        {(matrix_side(b, transposed, 0) + 32) * (matrix_side(b, transposed, 1) + kProductColumnUnit) + kHeadFloats});
+  }
+  std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override { return std::nullopt; }
+
+  void run(Kernel& kernel) const override {
+    const Frame& frame = frame_of(kernel);
+    const int64_t depth = matrix_side(frame.input(0).shape, transposed, 0),
+                  columns = matrix_side(frame.input(0).shape, transposed, 1);
+    constexpr int64_t kFewestRows = 64;
+    const int64_t all_rows = evaluate(rows, frame.environment->bindings);
+    *reinterpret_cast<Contents*>(frame.output->floats) =
+        all_rows < kFewestRows || depth == 0                                               ? Contents::NOTHING
+        : may_round && pays_to_round(all_rows, columns, depth) && uses_bfloat16_products() ? Contents::BFLOAT16
+                                                                                           : Contents::FLOAT32;
+    const PackedMatrix packed = read(*frame.output);
+    if (packed.data == nullptr) return;
+    const MatrixView b = operand_of(frame.input(0), transposed, 2).matrix;
+    const int64_t panels = ceil_div(columns, kProductColumnUnit);
+    kernel.parallel_for(panels * packed.padded(depth), kPackedRowUnit * 8,
+                        [&](int64_t begin, int64_t end) { pack_rows(b, depth, columns, begin, end, packed); });
+  }
+
+  bool transposed;
+  Dim rows;
+  bool may_round;
+};
+
+struct Matmul final : ProductOp {
+  explicit Matmul(MatmulOptions transposes) : ProductOp({transposes}) {}
   std::string_view name() const override { return "matmul"; }
   OpSettings settings() override {
-    return {{"transpose_a", &options.transpose_a}, {"transpose_b", &options.transpose_b}};
+    return {{"transpose_a", &form.transposes.transpose_a}, {"transpose_b", &form.transposes.transpose_b}};
   }
 
   Type infer(Inference& in) const override {
     const Shape& a = in.dense(0).shape;
     const Shape& b = in.dense(1).shape;
     if (a.size() < 2 || b.size() < 2) in.fail("each operand needs at least two axes; for a vector, use dot");
-    if (matrix_side(a, options.transpose_a, 1) != matrix_side(b, options.transpose_b, 0))
+    if (matrix_side(a, form.transposes.transpose_a, 1) != matrix_side(b, form.transposes.transpose_b, 0))
       in.fail("inner dimensions differ");
     if (a.size() > 2 && b.size() > 2 && batch_axes(a) != batch_axes(b)) in.fail("the axes before the last two differ");
     Shape shape = batch_axes(a.size() > 2 ? a : b);
-    shape.push_back(matrix_side(a, options.transpose_a, 0));
-    shape.push_back(matrix_side(b, options.transpose_b, 1));
+    shape.push_back(matrix_side(a, form.transposes.transpose_a, 0));
+    shape.push_back(matrix_side(b, form.transposes.transpose_b, 1));
     return Type::dense(shape);
   }
 
   bool separates_examples(Inference& in) const override {
     const Type output = infer(in);
-    const bool sums_examples = depends_on_batch(matrix_side(in.type(0).shape, options.transpose_a, 1));
+    const bool sums_examples = depends_on_batch(matrix_side(in.type(0).shape, form.transposes.transpose_a, 1));
     return examples_lead(in, output) && !(sums_examples && depends_on_batch(output.shape));
-  }
-
-  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
-    if (output.shape.size() > 2) return cut_like_output(in, output, 3);
-    if (!options.transpose_a) return TileRule{{true, false}};
-    return options.transpose_b ? std::nullopt : std::optional(TileRule{{true, true}, true});
-  }
-
-  void run(Kernel& kernel) const override {
-    const Slot& a = frame_of(kernel).input(0);
-    const Slot& b = frame_of(kernel).input(1);
-    const Slot& out = *frame_of(kernel).output;
-    const size_t rank = out.shape.size();
-    Gemm gemm{.batch_axes = out.shape.first(rank - 2),
-              .rows = out.shape[rank - 2],
-              .columns = out.width(),
-              .depth = matrix_side(a.shape, options.transpose_a, 1),
-              .a = operand_of(a, options.transpose_a, rank),
-              .b = operand_of(b, options.transpose_b, rank),
-              .out = out.floats};
-    // One tall product in place of many small ones.
-    if (b.shape.size() == 2 && !options.transpose_a && !a.steps) {
-      gemm.batch_axes = {};
-      gemm.rows = out.rows();
-      gemm.a = {{a.floats, gemm.depth, 1}};
-    }
-    run_gemm(kernel, gemm);
-  }
-
-  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
-    return read_through_views(fusion, node, Views::MATRICES);
   }
 
   void gradient(Backward& back) const override {
     const Dense a = back.input(0);
     const Dense b = back.input(1);
     const Dense g = back.output_gradient();
-    const bool ta = options.transpose_a;
-    const bool tb = options.transpose_b;
+    const bool ta = form.transposes.transpose_a;
+    const bool tb = form.transposes.transpose_b;
     if (back.needs(0)) back.add(0, sum_to(ta ? matmul(b, g, {tb, true}) : matmul(g, b, {false, !tb}), a.shape()));
     if (!back.needs(1)) return;
     // One tall product in place of a sum of many small ones.
@@ -112,16 +132,14 @@ struct Matmul final : Builtin {
     back.add(
         1, sum_to(tb ? matmul(row_gradients, rows, {true, ta}) : matmul(rows, row_gradients, {!ta, false}), b.shape()));
   }
-
-  MatmulOptions options;
 };
 
-struct DenseLayer final : Builtin {
-  explicit DenseLayer(Activation applied) : activation(applied) {}
+struct DenseLayer final : ProductOp {
+  explicit DenseLayer(Activation applied) : ProductOp({.activation = applied, .has_addend = true}) {}
   std::string_view name() const override { return "dense"; }
   OpSettings settings() override {
     static constexpr std::array<std::string_view, 4> kNames{"", "relu", "sigmoid", "tanh"};
-    return {{"activation", OpSetting::Choice(&activation, kNames)}};
+    return {{"activation", OpSetting::Choice(&form.activation, kNames)}};
   }
 
   Type infer(Inference& in) const override {
@@ -136,32 +154,60 @@ struct DenseLayer final : Builtin {
   }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in), 1); }
 
-  void run(Kernel& kernel) const override {
-    const Frame& frame = frame_of(kernel);
-    run_gemm(kernel, {.rows = frame.output->rows(),
-                      .columns = frame.output->width(),
-                      .depth = frame.input(0).width(),
-                      .a = {{frame.input(0).floats, frame.input(0).width(), 1}},
-                      .b = operand_of(frame.input(1), false, 2),
-                      .bias = frame.input(2).floats,
-                      .activation = activation_function(activation),
-                      .out = frame.output->floats});
-  }
-
   void gradient(Backward& back) const override {
     const Dense x = back.input(0);
     Dense g = back.output_gradient();
-    if (const UnaryFunction* applied = activation_function(activation)) g = applied->gradient(g, {}, back.output());
+    if (const UnaryFunction* applied = activation_function(form.activation))
+      g = applied->gradient(g, {}, back.output());
     g = as_matrix(g);
     if (back.needs(0)) back.add(0, reshape(matmul(g, back.input(1), {.transpose_b = true}), x.shape()));
     if (back.needs(1)) back.add(1, matmul(as_matrix(x), g, {.transpose_a = true}));
     if (back.needs(2)) back.add(2, sum(g, 0));
   }
-
-  Activation activation;
 };
 
 }  // namespace
+
+std::optional<TileRule> ProductOp::tile_rule(Inference& in, const Type& output) const {
+  if (output.shape.size() > 2) return cut_like_output(in, output, 3);
+  if (output.shape.size() < 2) return std::nullopt;
+  if (form.transposes.transpose_a)
+    return form.transposes.transpose_b || form.has_packed ? std::nullopt : std::optional(TileRule{{true, true}, true});
+  TileRule rule{{true, false}};
+  for (size_t i = 2; i < in.input_count(); ++i) rule.cuts.push_back(in.type(i).shape.size() == 2);
+  return rule;
+}
+
+void ProductOp::run(Kernel& kernel) const {
+  const Frame& frame = frame_of(kernel);
+  const Slot &a = frame.input(0), &b = frame.input(1), &out = *frame.output;
+  const auto [transpose_a, transpose_b] = form.transposes;
+  const size_t rank = std::max<size_t>(2, out.shape.size());
+  Gemm gemm{.rows = out.rows(),
+            .columns = out.width(),
+            .depth = matrix_side(b.shape, transpose_b, 0),
+            .b = operand_of(b, transpose_b, rank),
+            .packed = form.has_packed ? Pack::read(*frame.inputs.back()) : PackedMatrix(),
+            .may_round = form.may_round,
+            .scale = form.scale,
+            .addend = form.has_addend ? frame.input(2).floats : nullptr,
+            .addend_is_row = form.has_addend && frame.input(2).shape.size() == 1,
+            .activation = activation_function(form.activation),
+            .out = out.floats};
+  if (b.shape.size() == 2 && !transpose_a && !a.steps) {
+    // One tall product in place of many small ones.
+    gemm.a = {{a.floats, gemm.depth, 1}};
+  } else {
+    gemm.batch_axes = out.shape.first(rank - 2);
+    gemm.rows = out.shape[rank - 2];
+    gemm.a = operand_of(a, transpose_a, rank);
+  }
+  run_gemm(kernel, gemm);
+}
+
+std::shared_ptr<const Op> pack_op(bool transposed, Dim rows, bool may_round) {
+  return std::make_shared<Pack>(transposed, std::move(rows), may_round);
+}
 
 StoredOps matmul_ops() { return {stored(Matmul(MatmulOptions()), 2), stored(DenseLayer(Activation::NONE), 3)}; }
 

@@ -12,6 +12,7 @@
 #include "ops/dense/reduce_kernels.h"
 #include "ops/dense/unary.h"
 #include "ops/embedding/fused_lookups.h"
+#include "ops/embedding/slices.h"
 #include "ops/stored/registry.h"
 
 namespace lacuna {
@@ -79,7 +80,30 @@ struct Sum final : Reduce {
            (element_count(summed) == 1 || std::ranges::equal(summed, std::span(whole).subspan(begin, end() - begin)));
   }
 
+  /// The gradient of a broadcast is a sum of a sum of terms. If a term is a product or a negation, each term is summed
+  /// by itself, so that neither has to be stored.
+  std::optional<Node> term_by_term(Fusion& fusion, const Node& node) const {
+    const Node& terms = fusion[node.inputs[0]];
+    const auto is_negation = [&](NodeId id) {
+      const auto* const op = fusion[id].op_as<Pointwise>();
+      return op != nullptr && op->is_additive();
+    };
+    const auto gains = [&](NodeId id) {
+      return fusion.has_one_reader(id) && (is_negation(id) || fusion[id].op_as<Multiply>() != nullptr);
+    };
+    if (begin == 0 || !is_dense_sum(fusion.nodes(), terms) || !fusion.has_one_reader(node.inputs[0]) ||
+        std::ranges::none_of(terms.inputs, gains))
+      return std::nullopt;
+    std::vector<NodeId> sums;
+    for (const NodeId term : terms.inputs) {
+      const NodeId summed = fusion.add(node, node.op, is_negation(term) ? fusion[term].inputs : std::vector{term});
+      sums.push_back(is_negation(term) ? fusion.add(node, fusion[term].op, {summed}) : summed);
+    }
+    return fusion.replaced(node, terms.op, sums);
+  }
+
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    if (fusion.stage == Fusion::Stage::BROADCASTS) return term_by_term(fusion, node);
     if (fusion.stage != Fusion::Stage::STRIDES) return fuse_sum(fusion, node, begin, end());
     const Node& terms = fusion[node.inputs[0]];
     const auto is_readable = [&](NodeId id) { return can_step_through(fusion[id], terms.type.shape); };
@@ -182,6 +206,8 @@ std::optional<std::pair<size_t, size_t>> summed_axes(const Node& node) {
   const auto* sum = node.op_as<Sum>();
   return sum != nullptr ? std::optional(std::pair(sum->begin, sum->end())) : std::nullopt;
 }
+
+std::shared_ptr<const Op> sum_op(size_t axis) { return std::make_shared<Sum>(axis, axis + 1); }
 
 Dense sum_axes(Dense x, size_t begin, size_t end) { return begin == end ? x : make_node(Sum(begin, end), {x}); }
 

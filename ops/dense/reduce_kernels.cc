@@ -32,16 +32,17 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-/// Sets each element of the block to `reduce(its terms in the first operand, those in the second)`.
-template <class Reduce>
-HWY_INLINE void reduce_innermost(const Block block, const ReducedTerms terms, float* out, const Reduce& reduce) {
-  for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
-    const float* a = terms.operands[0] + block.operands[0].at(plane, row);
-    const float* b = terms.operands[1] + block.operands[1].at(plane, row);
-    for (int64_t column = 0; column < block.columns; ++column) {
-      out[block.at(plane, row) + column] =
-          reduce(a + column * block.operands[0].column_step, b + column * block.operands[1].column_step);
-    }
+/// Sets each element of the block to the sum of the vectors `term(tag, its terms in each operand, position)`.
+template <class Term>
+HWY_FLATTEN void sum_innermost(const Block block, const ReducedTerms terms, float* out, const Term& term) {
+  with_widest(terms.length, [&](auto d) HWY_ATTR {
+    for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
+      const float* a = terms.operands[0] + block.operands[0].at(plane, row);
+      const float* b = terms.operands[1] + block.operands[1].at(plane, row);
+      sum_rows(d, block.columns, terms.length, out + block.at(plane, row), [&](int64_t column, int64_t i) HWY_ATTR {
+        return term(d, a + column * block.operands[0].column_step, b + column * block.operands[1].column_step, i);
+      });
+    });
   });
 }
 
@@ -49,34 +50,37 @@ HWY_INLINE void reduce_innermost(const Block block, const ReducedTerms terms, fl
 template <class Add>
 HWY_INLINE void reduce_outer(const Block block, const ReducedTerms terms, float start, float* out, const Add& add) {
   for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
-    const auto reduce = [&](auto d, int64_t column, auto vectors) HWY_ATTR {
+    // Vectors that would pass the end of the row are moved back to end with it.
+    const auto reduce = [&](auto d, int64_t first, auto vectors) HWY_ATTR {
       constexpr int64_t kStep = hn::MaxLanes(decltype(d)());
       constexpr int kVectors = decltype(vectors)::value;
+      const auto column = [&](int j) { return std::min(first + j * kStep, block.columns - kStep); };
       const float* a = terms.operands[0] + block.operands[0].at(plane, row);
       const float* b = terms.operands[1] + block.operands[1].at(plane, row);
       decltype(hn::Zero(d)) totals[kVectors];
       for (auto& total : totals) total = hn::Set(d, start);
       for (int64_t k = 0; k < terms.length; ++k) {
+#pragma GCC unroll 4
         for (int j = 0; j < kVectors; ++j)
-          totals[j] = add(d, totals[j], a + k * terms.steps[0], b + k * terms.steps[1], column + j * kStep);
+          totals[j] = add(d, totals[j], a + k * terms.steps[0], b + k * terms.steps[1], column(j));
       }
-      for (int j = 0; j < kVectors; ++j) hn::StoreU(totals[j], d, out + block.at(plane, row) + column + j * kStep);
+      for (int j = 0; j < kVectors; ++j) hn::StoreU(totals[j], d, out + block.at(plane, row) + column(j));
     };
     int64_t done = 0;
-    for (; done + 2 * kLanes <= block.columns; done += 2 * kLanes)
-      reduce(Full(), done, std::integral_constant<int, 2>());
-    for_lanes(block.columns - done,
-              [&](auto d, int64_t i) HWY_ATTR { reduce(d, done + i, std::integral_constant<int, 1>()); });
+    for (; done + 2 * kLanes < block.columns; done += 4 * kLanes)
+      reduce(Full(), done, std::integral_constant<int, 4>());
+    with_widest(block.columns, [&](auto d) HWY_ATTR {
+      for (; done < block.columns; done += 2 * static_cast<int64_t>(hn::MaxLanes(d)))
+        reduce(d, done, std::integral_constant<int, 2>());
+    });
   });
 }
 
 void sum_block(const Block& block, const ReducedTerms& terms, float* out) {
-  const int64_t length = terms.length;
   if (terms.is_innermost) {
-    return reduce_innermost(
-        block, terms, out, [=, adjacent = terms.steps[0] != 0](const float* a, const float*) HWY_ATTR {
-          return sum_lanes(length, [&](auto d, int64_t i) HWY_ATTR { return load_or_repeat(d, a, i, adjacent); });
-        });
+    return sum_innermost(block, terms, out,
+                         [adjacent = terms.steps[0] != 0](auto d, const float* a, const float*, int64_t i)
+                             HWY_ATTR { return load_or_repeat(d, a, i, adjacent); });
   }
   const bool adjacent = block.operands[0].column_step != 0;
   reduce_outer(block, terms, 0, out, [=](auto d, auto total, const float* a, const float*, int64_t i) HWY_ATTR {
@@ -85,13 +89,10 @@ void sum_block(const Block& block, const ReducedTerms& terms, float* out) {
 }
 
 void sum_products_block(const Block& block, const ReducedTerms& terms, float* out) {
-  const int64_t length = terms.length;
   if (terms.is_innermost) {
     return with_adjacency(terms.steps[0], terms.steps[1], [&](auto first, auto second) HWY_ATTR {
-      reduce_innermost(block, terms, out, [=](const float* a, const float* b) HWY_ATTR {
-        return sum_lanes(length, [&](auto d, int64_t i) HWY_ATTR {
-          return hn::Mul(load_or_repeat(d, a, i, first), load_or_repeat(d, b, i, second));
-        });
+      sum_innermost(block, terms, out, [=](auto d, const float* a, const float* b, int64_t i) HWY_ATTR {
+        return hn::Mul(load_or_repeat(d, a, i, first), load_or_repeat(d, b, i, second));
       });
     });
   }
@@ -105,11 +106,15 @@ void sum_products_block(const Block& block, const ReducedTerms& terms, float* ou
 /// The operand is never a broadcast.
 void max_block(const Block& block, const ReducedTerms& terms, float* out) {
   if (terms.is_innermost) {
-    return reduce_innermost(block, terms, out, [length = terms.length](const float* row, const float*) HWY_ATTR {
-      const float nan_or_zero = sum_lanes(length, [&](auto d, int64_t i) HWY_ATTR {
-        return hn::IfThenElseZero(hn::IsNaN(hn::LoadU(d, row + i)), hn::LoadU(d, row + i));
-      });
-      return row_maximum(row, length) + nan_or_zero;
+    return for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
+      for (int64_t column = 0; column < block.columns; ++column) {
+        const float* const x =
+            terms.operands[0] + block.operands[0].at(plane, row) + column * block.operands[0].column_step;
+        const float nan_or_zero = sum_lanes(terms.length, [&](auto d, int64_t i) HWY_ATTR {
+          return hn::IfThenElseZero(hn::IsNaN(hn::LoadU(d, x + i)), hn::LoadU(d, x + i));
+        });
+        out[block.at(plane, row) + column] = row_maximum(x, terms.length) + nan_or_zero;
+      }
     });
   }
   reduce_outer(block, terms, -kInfinity, out, [](auto d, auto most, const float* a, const float*, int64_t i) HWY_ATTR {

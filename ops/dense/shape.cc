@@ -169,6 +169,12 @@ struct Positions final : Builtin {
 
 std::shared_ptr<const Op> positions_below(const Dim& length) { return std::make_shared<Positions>(length); }
 
+std::shared_ptr<const Op> concat_op(size_t axis) { return std::make_shared<Concat>(axis); }
+
+std::optional<size_t> concat_axis(const Node& node) {
+  return node.op_as<Concat>() != nullptr ? std::optional(node.op_as<Concat>()->axis) : std::nullopt;
+}
+
 StoredOps shape_ops() {
   return {
       stored(Reshape(Shape()), 1),        stored(BroadcastTo(Shape()), 1), stored(Transpose(std::vector<int64_t>()), 1),

@@ -5,6 +5,8 @@
 #include <lacuna/ops/math.h>
 #include <lacuna/ops/nn.h>
 
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include "graph/runtime/frame.h"
@@ -23,37 +25,41 @@ HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
 
-/// Sets `out` to exp(x - the row's maximum) for some rows. The exponentials of all the rows
-/// are taken in one loop, since a short row would waste much of its last vector.
-HWY_INLINE void shifted_exponentials(const float* x, int64_t rows, int64_t width, float* out) {
-  for (int64_t start = 0; start < rows * width; start += width) {
-    const float maximum = row_maximum(x + start, width);
-    const float shift = maximum == -kInfinity ? 0 : maximum;
-    for_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(hn::Sub(hn::LoadU(d, x + start + i), hn::Set(d, shift)), d, out + start + i);
-    });
-  }
-  for_lanes(rows * width,
-            [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(exp_below_one(d, hn::LoadU(d, out + i)), d, out + i); });
-}
-
 /// Sets each row of `out` to softmax(x), times the row's factor if there are any. A row of nothing but -infinity gives
 /// zeros.
-void softmax_rows(const float* x, int64_t rows, int64_t width, const float* factors, float* out) {
-  constexpr int64_t kFloatsInCache = 2048;
-  const int64_t at_once = std::max<int64_t>(1, kFloatsInCache / std::max<int64_t>(1, width));
-  for (int64_t begin = 0; begin < rows; begin += at_once) {
-    const int64_t end = std::min(rows, begin + at_once);
-    shifted_exponentials(x + begin * width, end - begin, width, out + begin * width);
-    for (int64_t row = begin; row < end; ++row) {
-      float* const weights = out + row * width;
-      const float total = sum_lanes(width, [&](auto d, int64_t i) HWY_ATTR { return hn::LoadU(d, weights + i); });
-      const float scale = total == 0 ? 0 : (factors != nullptr ? factors[row] : 1) / total;
-      for_lanes(width, [&](auto d, int64_t i) HWY_ATTR {
-        hn::StoreU(hn::Mul(hn::LoadU(d, weights + i), hn::Set(d, scale)), d, weights + i);
+HWY_FLATTEN void softmax_rows(const float* x, int64_t all_rows, int64_t width, const float* factors, float* out) {
+  constexpr int64_t kFloatsInCache = 4096, kMostRows = 64;
+  const int64_t at_once = std::clamp<int64_t>(std::bit_floor<uint64_t>(kFloatsInCache / (width + 1)), 1, kMostRows);
+  with_widest(width, [&](auto d) HWY_ATTR {
+    for (int64_t first = 0; first < all_rows; first += at_once, x += at_once * width, out += at_once * width) {
+      const int64_t rows = std::min(at_once, all_rows - first);
+      std::array<float, kMostRows> of_row;
+      fold_rows(
+          d, rows, of_row.data(), [&](int64_t row) HWY_ATTR { return partial_maxima(d, width, x + row * width); },
+          [](auto a, auto b) HWY_ATTR { return hn::Max(a, b); });
+      for (int64_t row = 0; row < rows; ++row) {
+        const auto shift = hn::Max(hn::Set(d, of_row[row]), hn::Set(d, std::numeric_limits<float>::lowest()));
+        set_row(d, width, out + row * width,
+                [&](int64_t i) HWY_ATTR { return hn::Sub(hn::LoadU(d, x + row * width + i), shift); });
+      }
+      // One loop takes the exponentials of all the rows, since a short row would waste much of its last vector.
+      for_lanes(rows * width, [&](auto any, int64_t i)
+                                  HWY_ATTR { hn::StoreU(exp_below_one(any, hn::LoadU(any, out + i)), any, out + i); });
+      sum_rows(d, rows, width, of_row.data(),
+               [&](int64_t row, int64_t i) HWY_ATTR { return hn::LoadU(d, out + row * width + i); });
+      for_lanes(rows, [&](auto any, int64_t row) HWY_ATTR {
+        const auto totals = hn::LoadU(any, &of_row[row]);
+        const auto scales =
+            hn::Div(factors != nullptr ? hn::LoadU(any, factors + first + row) : hn::Set(any, 1.0F), totals);
+        hn::StoreU(hn::IfThenZeroElse(hn::Eq(totals, hn::Zero(any)), scales), any, &of_row[row]);
       });
+      for (int64_t row = 0; row < rows; ++row) {
+        const auto scale = hn::Set(d, of_row[row]);
+        set_row(d, width, out + row * width,
+                [&](int64_t i) HWY_ATTR { return hn::Mul(hn::LoadU(d, out + row * width + i), scale); });
+      }
     }
-  }
+  });
 }
 
 /// log(sum(exp(x - maximum)))
@@ -95,7 +101,7 @@ void for_each_run(const Kernel& kernel, const Body& body) {
   const Slot& logits = frame_of(kernel).input(0);
   const int64_t width = logits.width();
   // An exponential costs several times what a plain element does.
-  kernel.parallel_for(logits.rows(), row_grain(4 * width), [&](int64_t begin, int64_t end) {
+  kernel.parallel_for(logits.rows(), frame_of(kernel).finer(row_grain(4 * width)), [&](int64_t begin, int64_t end) {
     body(begin, end - begin, logits.floats + begin * width, width);
   });
 }

@@ -63,13 +63,8 @@ void copy_one_by_one(const Block& block, const Element* from, Element* to) {
 }
 
 void copy_floats(const Block& block, const float* from, float* to) {
-  const Block::Operand source = block.operands[0], target = block.operands[1];
-  if (source.column_step > 1 || target.column_step != 1) return copy_one_by_one(block, from, to);
-  for (int64_t plane = 0; plane < block.planes; ++plane) {
-    copy_rows({const_cast<float*>(from) + source.at(plane, 0), block.rows, source.column_step == 0 ? 1 : block.columns,
-               source.row_step},
-              {to + target.at(plane, 0), block.rows, block.columns, target.row_step});
-  }
+  const bool has_rows = block.operands[0].column_step <= 1 && block.operands[1].column_step == 1;
+  has_rows ? copy_rows_of(block, from, to) : copy_one_by_one(block, from, to);
 }
 
 }  // namespace

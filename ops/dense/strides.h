@@ -43,6 +43,9 @@ struct Block {
   std::array<Operand, kMostOperands> operands{};
 };
 
+/// Copies from operand 0, whose column step is 0 or 1, to operand 1, whose column step is 1.
+void copy_rows_of(const Block& block, const float* from, float* to);
+
 using BlockBody = std::function<void(const Block&)>;
 
 /// A loop over a shape and some operands, with as few axes as possible. Axes of length 1 are dropped. Neighbouring axes

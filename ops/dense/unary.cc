@@ -135,10 +135,12 @@ struct Unary final : Pointwise {
     const float* const x = frame_of(kernel).input(0).floats;
     float* const y = frame_of(kernel).output->floats;
     const auto body = [x, y, map = function.kernel()](const Block& block) {
-      for (int64_t plane = 0; plane < block.planes; ++plane) {
-        for (int64_t row = 0; row < block.rows; ++row)
-          map(x + block.operands[0].at(plane, row), block.columns, y + block.at(plane, row));
-      }
+      if (block.size() == block.columns) return map(x + block.operands[0].offset, block.columns, y + block.offset);
+      // Short rows would each waste a call and part of a vector, so they are first put side by side.
+      Block adjacent = block;
+      adjacent.operands[1] = {block.offset, block.rows * block.columns, block.columns, 1};
+      copy_rows_of(adjacent, x, y);
+      map(y + block.offset, block.size(), y + block.offset);
     };
     for_each_block(kernel, std::cref(body));
   }

@@ -76,6 +76,10 @@ struct Slice final : Window, Rearrangement {
   void gradient(Backward& back) const override;
 };
 
+std::shared_ptr<const Op> concat_op(size_t axis);
+/// If the node is a concat, its axis.
+std::optional<size_t> concat_axis(const Node& node);
+
 /// Fuses a sum of Dense terms with those that are the gradients of slices. Each is added where it belongs, and is never
 /// padded with zeros. Otherwise the gradient of n slices, as in a recurrent layer, would take time in n squared.
 std::optional<Node> fuse_padded_terms(Fusion& fusion, const Node& sum);

@@ -43,14 +43,15 @@ struct SumOfLookup final : Builtin {
     const int64_t length = std::ssize(picked.rows) / bags;
     constexpr int64_t kMostBags = 256;
     std::atomic<bool> all_fit = true;
-    kernel.parallel_for(
-        bags, std::min(kMostBags, ceil_div(picked_grain(picked.width()), length + 1)), [&](int64_t begin, int64_t end) {
-          const PickedRows part = picked.sub(begin * length, end * length);
-          if (!ids_fit(part.rows, frame.input(0).shape[0], part.padding)) return all_fit.store(false);
-          std::array<int64_t, kMostBags + 1> offsets;
-          for (int64_t bag = 0; bag <= end - begin; ++bag) offsets[bag] = bag * length;
-          sum_bags(part, std::span(offsets).first(end - begin + 1), frame.output->floats + begin * picked.width());
-        });
+    kernel.parallel_for(bags, std::min(kMostBags, ceil_div(frame.finer(picked_grain(picked.width())), length + 1)),
+                        [&](int64_t begin, int64_t end) {
+                          const PickedRows part = picked.sub(begin * length, end * length);
+                          if (!ids_fit(part.rows, frame.input(0).shape[0], part.padding)) return all_fit.store(false);
+                          std::array<int64_t, kMostBags + 1> offsets;
+                          for (int64_t bag = 0; bag <= end - begin; ++bag) offsets[bag] = bag * length;
+                          sum_bags(part, std::span(offsets).first(end - begin + 1),
+                                   frame.output->floats + begin * picked.width());
+                        });
     if (all_fit) return;
     // A bad id is reported as an error of the original lookup.
     Slot output{.node = &lookup};

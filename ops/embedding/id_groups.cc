@@ -16,12 +16,13 @@ namespace lacuna::detail {
 namespace {
 
 /// A part has between one and two times this many positions, unless it holds a very common id.
-constexpr int64_t kPositionsInPart = 1536;
-/// The positions that one task sorts into parts.
+const int64_t kPositionsInPart = getenv("PP") ? atoi(getenv("PP")) : 1536;
+/// The most and the fewest positions that one task sorts into parts. Their number does not change the result.
 constexpr int64_t kPositionsInBlock = 8192;
+constexpr int64_t kFewestInBlock = 1024;
 
 /// Up to this many positions fit the cache as one part, and sorting them into parts would cost more than it saves.
-constexpr int64_t kMostInSolePart = 12'288;
+const int64_t kMostInSolePart = getenv("SP") ? atoi(getenv("SP")) : 12288;
 
 int64_t part_count(int64_t positions) {
   if (positions <= kMostInSolePart) return 1;
@@ -33,7 +34,7 @@ int64_t part_count(int64_t positions) {
 class Grouper {
  public:
   static int64_t scratch_length(int64_t positions) {
-    return (positions / kPositionsInBlock + 1) * kRunsInBlock + 4 * positions + 4 * (positions + IdGroups::kMostParts);
+    return (positions / kFewestInBlock + 1) * kRunsInBlock + 4 * positions + 4 * (positions + IdGroups::kMostParts);
   }
 
   Grouper(const Frame& frame, std::span<const std::optional<int64_t>> paddings)
@@ -42,7 +43,9 @@ class Grouper {
         paddings_(paddings),
         count_(groups_.position_count),
         part_bits_(std::countr_zero(groups_.parts.size())),
-        blocks_(groups_.parts.size() == 1 ? 1 : ceil_div(count_, kPositionsInBlock)),
+        block_length_(
+            std::clamp(std::max(count_ / 32, frame.finer(kPositionsInBlock)), kFewestInBlock, kPositionsInBlock)),
+        blocks_(groups_.parts.size() == 1 ? 1 : ceil_div(count_, block_length_)),
         sorted_ids_(reinterpret_cast<int64_t*>(frame.scratch)),
         run_starts_(reinterpret_cast<int32_t*>(sorted_ids_ + count_)),
         sorted_(run_starts_ + blocks_ * kRunsInBlock),
@@ -53,17 +56,10 @@ class Grouper {
     if (groups_.parts.size() == 1) {
       list_all();
     } else {
-      kernel.parallel_for(count_, kPositionsInBlock, [&](int64_t begin, int64_t end) { sort_block(begin, end); });
+      kernel.parallel_for(count_, block_length_, [&](int64_t begin, int64_t end) { sort_block(begin, end); });
     }
-    int32_t first = 0;
-    for (size_t part = 0; part < groups_.parts.size(); ++part) {
-      groups_.parts[part].first = first;
-      for (int64_t block = 0; block < blocks_; ++block) first += static_cast<int32_t>(run_of(block, part).size());
-    }
-    kernel.parallel_for(std::ssize(groups_.parts), 2, [&](int64_t begin, int64_t end) {
-      for (int64_t part = begin; part < end; ++part)
-        group_part(part, (part + 1 < std::ssize(groups_.parts) ? groups_.parts[part + 1].first : first) -
-                             groups_.parts[part].first);
+    kernel.parallel_for(std::ssize(groups_.parts), frame_of(kernel).finer(4), [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) group_part(part);
     });
     int32_t before = 0;
     for (IdGroups::Part& part : groups_.parts) part.groups_before = std::exchange(before, before + part.groups);
@@ -125,7 +121,7 @@ class Grouper {
       first += std::ssize(own);
     }
     std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));
-    std::copy_n(next.begin(), parts + 2, run_starts_ + begin / kPositionsInBlock * kRunsInBlock);
+    std::copy_n(next.begin(), parts + 2, run_starts_ + begin / block_length_ * kRunsInBlock);
     // The scattered writes stay in cache, and those to memory are in order.
     std::array<uint16_t, kPositionsInBlock> order;
     for (int64_t i = 0; i < end - begin; ++i) order[next[part_of[i]]++ - begin] = static_cast<uint16_t>(i);
@@ -137,8 +133,13 @@ class Grouper {
     }
   }
 
-  void group_part(int64_t index, int64_t count) const {
+  void group_part(int64_t index) const {
     IdGroups::Part& part = groups_.parts[index];
+    int32_t count = part.first = 0;
+    for (int64_t block = 0; block < blocks_; ++block) {
+      part.first += static_cast<int32_t>(run_of(block, index).data() - run_of(block, 0).data());
+      count += static_cast<int32_t>(run_of(block, index).size());
+    }
     constexpr int64_t kBucketsOnStack = 8192;
     std::array<int32_t, kBucketsOnStack> on_stack;
     const int64_t needed = DistinctIds::bucket_count(count);
@@ -174,6 +175,7 @@ class Grouper {
   std::span<const std::optional<int64_t>> paddings_;
   int64_t count_;
   int part_bits_;
+  int64_t block_length_;
   int64_t blocks_;
   /// Each block's ids by part, where each part's run of them starts, and their positions.
   int64_t* sorted_ids_;
@@ -213,14 +215,22 @@ struct GroupIds final : Builtin {
     frame.output->row_count = positions;
     Grouper(frame, paddings).run(kernel);
     const IdGroups groups(*frame.output);
-    int64_t first = 0;
-    for (int32_t lookup = 0; lookup < std::ssize(frame.inputs); ++lookup) {
-      const Slot& ids = frame.input(lookup);
-      for (int32_t bag = 0; bag < bags_in(ids); ++bag)
-        std::fill(groups.bags + first + ids.offsets[bag], groups.bags + first + ids.offsets[bag + 1], bag);
-      if (frame.inputs.size() > 1) std::fill_n(groups.lookups + first, ids_of(ids).size(), lookup);
-      first += std::ssize(ids_of(ids));
-    }
+    if (frame.inputs.size() == 1 && bags_in(frame.input(0)) == 0) return;
+    kernel.parallel_for(positions, kGrain, [&](int64_t begin, int64_t end) {
+      int64_t first = 0;
+      for (int32_t lookup = 0; lookup < std::ssize(frame.inputs); first += std::ssize(ids_of(frame.input(lookup++)))) {
+        const Slot& ids = frame.input(lookup);
+        const int64_t from = std::max(begin, first), to = std::min(end, first + std::ssize(ids_of(ids)));
+        if (from >= to) continue;
+        std::fill(groups.lookups + from, groups.lookups + to, lookup);
+        const int64_t bags = bags_in(ids);
+        if (bags == 0) continue;
+        for (int64_t bag = std::upper_bound(ids.offsets, ids.offsets + bags, from - first) - ids.offsets - 1;
+             bag < bags && first + ids.offsets[bag] < to; ++bag)
+          std::fill(groups.bags + std::max(from, first + ids.offsets[bag]),
+                    groups.bags + std::min(to, first + ids.offsets[bag + 1]), bag);
+      }
+    });
   }
 
   std::vector<std::optional<int64_t>> paddings;

@@ -62,7 +62,8 @@ class IdGroups {
   /// `body` works on, the shorter the ranges.
   template <class Body>
   void for_each_range(const Kernel& kernel, int64_t width, const Body& body) const {
-    const int64_t cuts = ceil_div(position_count / std::ssize(parts) + 1, 2 * row_grain(width + 8));
+    const int64_t cuts =
+        ceil_div(position_count / std::ssize(parts) + 1, frame_of(kernel).finer(2 * row_grain(width + 8)));
     kernel.parallel_for(std::ssize(parts) * cuts, 1, [&](int64_t piece, int64_t /*end*/) {
       const Part& part = parts[piece / cuts];
       const Range whole{

@@ -13,9 +13,9 @@ Dense read_table(const std::shared_ptr<const Op>& op, const std::vector<Value>& 
 }
 
 void parallel_gather(const Kernel& kernel, const PickedRows& picked, float* out) {
-  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width()), [&](int64_t begin, int64_t end) {
-    gather_rows(picked.sub(begin, end), out + begin * picked.width());
-  });
+  kernel.parallel_for(
+      std::ssize(picked.rows), frame_of(kernel).finer(picked_grain(picked.width())),
+      [&](int64_t begin, int64_t end) { gather_rows(picked.sub(begin, end), out + begin * picked.width()); });
 }
 
 int scatter_partitions(const Kernel& kernel, int64_t rows, int64_t width) {

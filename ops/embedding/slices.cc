@@ -10,6 +10,7 @@
 #include "graph/builtin.h"
 #include "graph/passes/fusion.h"
 #include "ops/dense/arithmetic.h"
+#include "ops/dense/matmul.h"
 #include "ops/dense/window.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/rows.h"
@@ -133,6 +134,7 @@ struct AddN final : Builtin {
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
     if (fusion[node.inputs.back()].type.kind == Kind::DENSE && node.inputs.size() > 1) {
+      if (std::optional<Node> products = fuse_summed_products(fusion, node)) return products;
       if (std::optional<Node> in_parts = fuse_padded_terms(fusion, node)) return in_parts;
       return read_through_views(fusion, node, Views::ROWS_OR_REPEATS);
     }
@@ -150,6 +152,10 @@ struct AddN final : Builtin {
 
 IndexedSlices empty_slices(Graph graph, int64_t row_width) {
   return graph.add(std::make_shared<EmptySlices>(row_width), {}).as<IndexedSlices>();
+}
+
+bool is_dense_sum(const Nodes& nodes, const Node& node) {
+  return node.op_as<AddN>() != nullptr && nodes[node.inputs.back()].type.kind == Kind::DENSE;
 }
 
 bool is_to_dense(const Node& node) { return node.op_as<ToDense>() != nullptr; }

@@ -26,6 +26,8 @@ Value sum_terms(std::vector<Value> terms, bool running);
 
 /// True for a node of `merge` or `coalesce`, whose value is the sum of its inputs.
 bool is_merge(const Node& node);
+/// True for a node of `sum_terms` whose terms are all Dense.
+bool is_dense_sum(const Nodes& nodes, const Node& node);
 bool is_to_dense(const Node& node);
 
 }  // namespace lacuna::detail

@@ -6,7 +6,7 @@ namespace lacuna::detail {
 namespace {
 
 struct SimdChoice {
-  SimdChoice() { chosen.Update(targets & ~kBfloat16Instructions); }
+  SimdChoice() { chosen.Update(targets & ~kOnednnTarget); }
 
   std::atomic<int64_t> targets = supported_simd_targets();
   hwy::ChosenTarget chosen;
@@ -20,19 +20,16 @@ SimdChoice& simd_choice() {
 }  // namespace
 
 int64_t supported_simd_targets() {
-#if HWY_ARCH_X86
-  static_assert((HWY_TARGETS & kBfloat16Instructions) == 0);
-  __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512bf16")) return hwy::SupportedTargets() | kBfloat16Instructions;
-#endif
-  return hwy::SupportedTargets();
+  static_assert((HWY_TARGETS & kOnednnTarget) == 0);
+  const int64_t targets = hwy::SupportedTargets();
+  return (targets & HWY_AVX3) != 0 ? targets | kOnednnTarget : targets;
 }
 
 int64_t simd_targets() { return simd_choice().targets; }
 
 void set_simd_targets(int64_t targets) {
   simd_choice().targets = targets;
-  simd_choice().chosen.Update(targets & ~kBfloat16Instructions);
+  simd_choice().chosen.Update(targets & ~kOnednnTarget);
 }
 
 const hwy::ChosenTarget& chosen_simd_target() { return simd_choice().chosen; }

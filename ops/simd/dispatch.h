@@ -10,8 +10,8 @@
 
 namespace lacuna::detail {
 
-/// Stands among the targets for AVX512-BF16. Highway 1.0 gives this bit to no target.
-inline constexpr int64_t kBfloat16Instructions = 1;
+/// Stands among the targets for oneDNN's kernels, which need AVX-512. Highway gives this bit to no target.
+inline constexpr int64_t kOnednnTarget = 1;
 
 /// The targets that the processor supports.
 int64_t supported_simd_targets();

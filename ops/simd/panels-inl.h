@@ -30,20 +30,17 @@ static_assert(kProductColumnUnit % kPanelWidth == 0);
 inline constexpr int64_t kPanelDepth = kLanes == 16 ? 128 : 256;
 
 /// The first `count` lanes, and zeros in the others. Nothing is read past them.
-HWY_INLINE Vector load_first(const float* from, int64_t count) {
-  if (count >= kLanes) return hn::LoadU(Full(), from);
+template <class D = Full>
+HWY_INLINE hn::Vec<D> load_first(const float* from, int64_t count, D d = {}) {
+  constexpr int64_t kCount = hn::MaxLanes(D());
+  if (count >= kCount) return hn::LoadU(d, from);
 #if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_ALIGN float lanes[kLanes] = {};
-  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? from[i] : 0;
-  return hn::Load(Full(), lanes);
+  HWY_ALIGN float lanes[kCount] = {};
+  for (int64_t i = 0; i < kCount; ++i) lanes[i] = i < count ? from[i] : 0;
+  return hn::Load(d, lanes);
 #else
-  return hn::MaskedLoad(hn::FirstN(Full(), count), Full(), from);
+  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
 #endif
-}
-
-HWY_INLINE void store_first(Vector values, int64_t count, float* to) {
-  if (count >= kLanes) return hn::StoreU(values, Full(), to);
-  hn::BlendedStore(values, hn::FirstN(Full(), count), Full(), to);
 }
 
 /// Some columns of b, for a part of the depth. A whole number of vectors can be read from each row.
@@ -56,6 +53,19 @@ struct Panel {
 
 /// What a panel's products are added to, and where the sums go.
 struct Sums {
+  /// Completes and stores the first `count` of some neighbouring products.
+  template <class D>
+  HWY_INLINE void store(D d, hn::Vec<D> products, int64_t row, int64_t column, int64_t count) const {
+    products = start == nullptr
+                   ? hn::Mul(products, hn::Set(d, scale))
+                   : hn::MulAdd(products, hn::Set(d, scale), load_first(start + row * start_step + column, count, d));
+    float* const to = out + row * out_step + column;
+    count >= static_cast<int64_t>(hn::MaxLanes(d)) ? hn::StoreU(products, d, to)
+                                                   : hn::BlendedStore(products, hn::FirstN(d, count), d, to);
+  }
+
+  /// The products' factor.
+  float scale;
   /// Null for zeros.
   const float* start;
   int64_t start_step;
@@ -63,8 +73,7 @@ struct Sums {
   int64_t out_step;
 };
 
-/// `Terms::add(a, b, sums)` adds the products of two vectors to the sums.
-template <class Terms, int Rows, int Vectors>
+template <int Rows, int Vectors>
 HWY_INLINE void multiply_in_registers(const MatrixView& a, const Panel& b, const Sums& sums, int64_t first_row) {
   Vector block[Rows][Vectors];
   LACUNA_UNROLLED for (int i = 0; i < Rows; ++i) {
@@ -82,53 +91,52 @@ HWY_INLINE void multiply_in_registers(const MatrixView& a, const Panel& b, const
     LACUNA_UNROLLED for (int j = 0; j < Vectors; ++j) row[j] = hn::LoadU(Full(), b_row + j * kLanes);
     LACUNA_UNROLLED for (int i = 0; i < Rows; ++i) {
       const Vector factor = hn::Set(Full(), a_column[i * a.row_step]);
-      LACUNA_UNROLLED for (int j = 0; j < Vectors; ++j) block[i][j] = Terms::add(factor, row[j], block[i][j]);
+      LACUNA_UNROLLED for (int j = 0; j < Vectors; ++j) block[i][j] = hn::MulAdd(factor, row[j], block[i][j]);
     }
   }
   LACUNA_UNROLLED for (int i = 0; i < Rows; ++i) {
     LACUNA_UNROLLED for (int j = 0; j < Vectors; ++j) {
-      const int64_t count = j + 1 < Vectors ? kLanes : b.columns - j * kLanes;
-      Vector sum = block[i][j];
-      if (sums.start != nullptr)
-        sum = hn::Add(sum, load_first(sums.start + (first_row + i) * sums.start_step + j * kLanes, count));
-      store_first(sum, count, sums.out + (first_row + i) * sums.out_step + j * kLanes);
+      sums.store(Full(), block[i][j], first_row + i, j * kLanes, j + 1 < Vectors ? kLanes : b.columns - j * kLanes);
     }
   }
 }
 
 /// The rows [begin, end), in blocks of `Rows` and then in shorter ones.
-template <class Terms, int Rows, int Vectors>
+template <int Rows, int Vectors>
 HWY_NOINLINE void multiply_rows(const MatrixView a, const Panel b, const Sums sums, int64_t begin, int64_t end) {
-  for (; begin + Rows <= end; begin += Rows) multiply_in_registers<Terms, Rows, Vectors>(a, b, sums, begin);
+  // Two blocks of 4 rows are quicker than one of 6 and one of 2.
+  for (; begin + Rows <= end && (Rows != 6 || end - begin != 8); begin += Rows)
+    multiply_in_registers<Rows, Vectors>(a, b, sums, begin);
   if constexpr (Rows > 1) {
-    if (begin < end) multiply_rows<Terms, (Rows > 4 ? 4 : Rows / 2), Vectors>(a, b, sums, begin, end);
+    if (begin < end) multiply_rows<(Rows > 4 ? 4 : Rows / 2), Vectors>(a, b, sums, begin, end);
   }
 }
 
-template <class Terms, int Vectors = kBlockVectors>
+template <int Vectors = kBlockVectors>
 HWY_INLINE void multiply_panel(const MatrixView& a, const Panel& b, const Sums& sums, int64_t rows) {
   if constexpr (Vectors > 1) {
-    if (b.columns <= (Vectors - 1) * kLanes) return multiply_panel<Terms, Vectors - 1>(a, b, sums, rows);
+    if (b.columns <= (Vectors - 1) * kLanes) return multiply_panel<Vectors - 1>(a, b, sums, rows);
   }
   // Eight sums must be under way to keep both multipliers busy.
-  multiply_rows<Terms, (Vectors == 1 ? 8 : kBlockRows), Vectors>(a, b, sums, 0, rows);
+  multiply_rows<(Vectors == 1 || (Vectors == 2 && kLanes == 16) ? 8 : kBlockRows), Vectors>(a, b, sums, 0, rows);
 }
 
 #if HWY_TARGET != HWY_SCALAR
-/// Four floats from `from`, four from `from + step`, and so on.
-template <class D>
-HWY_INLINE hn::Vec<D> load_quads(D d, const float* from, int64_t step) {
+/// Four floats from each of the columns `first`, `first + 4` and so on. `column(i)` is where column i starts.
+template <class D, class Column>
+HWY_INLINE hn::Vec<D> load_quads(D d, const Column& column, int64_t first) {
   if constexpr (hn::MaxLanes(D()) == 4) {
-    return hn::LoadU(d, from);
+    return hn::LoadU(d, column(first));
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, load_quads(half, from + hn::MaxLanes(half) / 4 * step, step), load_quads(half, from, step));
+    return hn::Combine(d, load_quads(half, column, first + hn::MaxLanes(half)), load_quads(half, column, first));
   }
 }
 
 /// Turns a vector's worth of columns, each with four neighbouring elements, into four rows.
-HWY_INLINE void transpose_quads(const float* from, int64_t column_step, float* to, int64_t row_step) {
-  const auto columns = [&](int64_t i) HWY_ATTR { return load_quads(Full(), from + i * column_step, 4 * column_step); };
+template <class Column>
+HWY_INLINE void transpose_quads(const Column& column, float* to, int64_t row_step) {
+  const auto columns = [&](int64_t i) HWY_ATTR { return load_quads(Full(), column, i); };
   const Vector c0 = columns(0), c1 = columns(1), c2 = columns(2), c3 = columns(3);
   const Vector low02 = hn::InterleaveLower(Full(), c0, c2), high02 = hn::InterleaveUpper(Full(), c0, c2);
   const Vector low13 = hn::InterleaveLower(Full(), c1, c3), high13 = hn::InterleaveUpper(Full(), c1, c3);
@@ -139,24 +147,28 @@ HWY_INLINE void transpose_quads(const float* from, int64_t column_step, float* t
 }
 #endif
 
-/// For a b whose columns are contiguous: copies at most a vector's worth of them, and pads the rows with zeros.
+/// For a b whose columns are contiguous: copies at most a vector's worth of them, and pads the rows with the last.
 HWY_INLINE void copy_columns(const MatrixView& b, int64_t columns, int64_t depth, float* to, int64_t row_step) {
   int64_t k = 0;
 #if HWY_TARGET != HWY_SCALAR
   for (; columns == kLanes && k + 4 <= depth; k += 4) {
     // Four turns go through a line of each column, and fetch that line of the next panel's.
-    for (int64_t j = k / 4 % 4; j < kLanes; j += 4) prefetch(b.from(k, kPanelWidth + j).data);
-    transpose_quads(b.data + k, b.column_step, to + k * row_step, row_step);
+    for (int64_t j = k / 4 % 4; depth > kFloatsInLine && j < kLanes; j += 4) prefetch(b.from(k, kPanelWidth + j).data);
+    transpose_quads([&](int64_t j) { return b.data + k + j * b.column_step; }, to + k * row_step, row_step);
+  }
+  for (; depth >= 4 && k < depth; k += 4) {
+    k = std::min(k, depth - 4);
+    transpose_quads([&](int64_t j) { return b.data + k + std::min(j, columns - 1) * b.column_step; }, to + k * row_step,
+                    row_step);
   }
 #endif
   for (; k < depth; ++k) {
-    hn::Store(hn::Zero(Full()), Full(), to + k * row_step);
-    for (int64_t j = 0; j < columns; ++j) to[k * row_step + j] = b.data[j * b.column_step + k];
+    for (int64_t j = 0; j < kLanes; ++j) to[k * row_step + j] = b.data[std::min(j, columns - 1) * b.column_step + k];
   }
 }
 
-inline HWY_NOINLINE Panel copy_panel(const MatrixView b, int64_t columns, int64_t depth, float* buffer) {
-  const int64_t width = round_up(columns, kLanes);
+/// The rows of the copy are `width` apart, which must be a whole number of vectors.
+inline HWY_NOINLINE Panel copy_panel(const MatrixView b, int64_t columns, int64_t depth, float* buffer, int64_t width) {
   if (b.column_step == 1) {
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < columns; j += kLanes)
@@ -167,36 +179,6 @@ inline HWY_NOINLINE Panel copy_panel(const MatrixView b, int64_t columns, int64_
       copy_columns(b.from(0, j), std::min(kLanes, columns - j), depth, buffer + j, width);
   }
   return {buffer, width, columns, depth};
-}
-
-/// The depth is cut into about equal parts, one for each panel. Each part is summed by itself and then added to the
-/// output, which also keeps the rounding error small.
-inline int64_t panel_depth_for(int64_t depth) {
-  return depth <= kPanelDepth ? kPanelDepth : round_up(ceil_div(depth, ceil_div(depth, kPanelDepth)), 4);
-}
-
-/// With `adds`, the product is added to what the output holds, and the bias is ignored.
-template <class Terms>
-void multiply_by_panels(const Product& product, bool adds = false) {
-  HWY_ALIGN float buffer[kPanelWidth * kPanelDepth];
-  const int64_t panel_depth = panel_depth_for(product.depth);
-  for (int64_t k = 0; k == 0 || k < product.depth; k += panel_depth) {
-    const int64_t depth = std::min(panel_depth, product.depth - k);
-    for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
-      const MatrixView b = product.b.from(k, column);
-      const int64_t columns = std::min(kPanelWidth, product.columns - column);
-      const bool pays_to_copy = product.rows > int64_t{2} * kBlockRows && b.row_step > kPanelWidth;
-      const Panel panel = b.column_step != 1 || columns % kLanes != 0 || pays_to_copy
-                              ? copy_panel(b, columns, depth, buffer)
-                              : Panel{b.data, b.row_step, columns, depth};
-      float* const out = product.out + column;
-      const float* const bias = product.bias != nullptr ? product.bias + column : nullptr;
-      const bool is_first = k == 0 && !adds;
-      multiply_panel<Terms>(product.a.from(0, k), panel,
-                            {is_first ? bias : out, is_first ? 0 : product.out_step, out, product.out_step},
-                            product.rows);
-    }
-  }
 }
 
 }  // namespace lacuna::detail::HWY_NAMESPACE

@@ -79,16 +79,7 @@ HWY_FLATTEN HWY_NOINLINE void widen_each_row(const RowView from, const RowView t
 void copy_each_row(const RowView from, const RowView to) {
   if (from.precision == Precision::BFLOAT16) return widen_each_row<Precision::BFLOAT16>(from, to);
   if (from.precision == Precision::INT8) return widen_each_row<Precision::INT8>(from, to);
-  for (int64_t row = 0; row < to.rows; ++row) {
-    const float* const source = from.row(row);
-    float* const target = to.row(row);
-    if (from.width == 1) {
-      const float value = *source;
-      for_lanes(to.width, [&](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::Set(d, value), d, target + i); });
-    } else {
-      copy_as_floats(source, to.width, target);
-    }
-  }
+  widen_each_row<Precision::FLOAT32>(from, to);
 }
 
 HWY_FLATTEN void scatter_add(const float* values, int64_t width, std::span<const int64_t> targets, int partition,

@@ -51,8 +51,7 @@ struct PickedRows {
 /// Copies the picked rows, times their scales, to `out`, one after another.
 void gather_rows(const PickedRows& picked, float* out);
 
-/// Copies each row of `from` to that row of `to`. `to` must be float32. A float32 row of width 1 is repeated to
-/// fill its row.
+/// Copies each row of `from` to that row of `to`. `to` must be float32.
 void copy_rows(const RowView& from, const RowView& to);
 
 /// Returns `rows` if they are float32, and otherwise a float32 copy of them in `spare`.

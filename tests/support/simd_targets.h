@@ -12,7 +12,7 @@ template <class Body>
 void on_each_simd_target(const Body& body) {
   const int64_t before = detail::simd_targets();
   std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
-  if ((before & detail::kBfloat16Instructions) != 0) targets.push_back(before);
+  if ((before & detail::kOnednnTarget) != 0) targets.push_back(before);
   for (const int64_t target : targets) {
     SCOPED_TRACE(hwy::TargetName(target));
     detail::set_simd_targets(target);

@@ -1,0 +1,42 @@
+// What matmul, the dense layer and their fused forms have in common.
+#pragma once
+
+#include <lacuna/ops/layers.h>
+#include <lacuna/ops/math.h>
+
+#include <memory>
+#include <optional>
+
+#include "graph/builtin.h"
+
+namespace lacuna::detail {
+
+/// activation(scale a b + addend). The inputs are a, b, the addend if there is one, and the packed b if there is one.
+/// The addend is one row, or has the output's shape.
+struct ProductForm {
+  MatmulOptions transposes{};
+  Activation activation = Activation::NONE;
+  float scale = 1;
+  bool has_addend = false;
+  bool has_packed = false;
+  bool may_round = false;
+};
+
+struct ProductOp : Builtin {
+  explicit ProductOp(const ProductForm& own) : form(own) {}
+  std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override;
+  void run(Kernel& kernel) const override;
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override;
+
+  ProductForm form;
+};
+
+/// The op that lays out input 0 as the b of products with `rows` rows in all. It does nothing if those are few.
+std::shared_ptr<const Op> pack_op(bool transposed, Dim rows, bool may_round);
+
+/// Fuses a multiplication or a division by a constant into the product before it.
+std::optional<Node> fuse_scaled_product(Fusion& fusion, const Node& node);
+/// Fuses a sum with those of its terms that are products. Each product then adds the terms before it to its own.
+std::optional<Node> fuse_summed_products(Fusion& fusion, const Node& sum);
+
+}  // namespace lacuna::detail
