@@ -62,6 +62,8 @@ struct Node {
     /// Regions are numbered from 1. A node that is in no region has 0.
     int32_t number = 0;
     int32_t examples_in_tile = 0;
+    /// A small batch gets smaller tiles, down to this size, so that there are enough for many cores.
+    int32_t least_in_tile = 0;
   };
   /// The region that the node runs in, tile by tile. See passes/regions.h.
   Region region{};

@@ -170,7 +170,7 @@ struct ApplyRule final : Builtin {
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
     const Node& check = fusion[node.inputs[1]];
     if (check.op_as<FiniteCheck>() == nullptr || sum || !fusion.has_one_reader(check.inputs[0])) return std::nullopt;
-    const Node& summed = fusion[check.inputs[0]];
+    Node summed = fusion[check.inputs[0]];
     const auto fused_sum = std::dynamic_pointer_cast<const SumById>(summed.op);
     // Updates run in parallel, so an update must not read a variable that another update may write.
     const auto is_variable = [&](NodeId id) {
@@ -179,6 +179,9 @@ struct ApplyRule final : Builtin {
     if (!fused_sum || fused_sum->width() > kFloatsAtOnce || std::ranges::any_of(summed.inputs, is_variable))
       return std::nullopt;
 
+    // A keyed table gives its slots out in the groups' order.
+    if (const Node& groups = fusion[summed.inputs[0]]; !is_keyed(fusion[node.inputs[0]]))
+      summed.inputs[0] = fusion.add(summed, group_ids_in_any_order(*groups.op), groups.inputs);
     std::vector<NodeId> inputs = node.inputs;
     inputs[1] = add_unsummed_check(fusion, method, summed, node.inputs[0]);
     inputs.insert(inputs.end(), summed.inputs.begin() + 1, summed.inputs.end());

@@ -9,10 +9,11 @@ namespace lacuna::detail {
 Program Fusion::run() {
   const Nodes& old = program_.nodes();
   const std::vector<bool> live = live_nodes(program_);
-  std::vector<int32_t> old_readers(old.size());
-  for (const NodeId id : program_.fetches) ++old_readers[id];
+  std::vector<std::vector<const Node*>> old_readers(old.size());
+  for (const NodeId id : program_.fetches) old_readers[id].push_back(nullptr);
   for (NodeId id = 0; id < old.size(); ++id) {
-    for (const NodeId input : old[id].inputs) old_readers[input] += live[id] ? 1 : 0;
+    if (!live[id]) continue;
+    for (const NodeId input : old[id].inputs) old_readers[input].push_back(&old[id]);
   }
   NodeId old_id = -1;
   return rewrite(program_, "fuse", [&](const Graph& graph, Node node) {
@@ -23,7 +24,7 @@ Program Fusion::run() {
     std::optional<Node> fused = builtin != nullptr ? builtin->fused(*this, node) : std::nullopt;
     const NodeId id = nodes_->append(fused ? *std::move(fused) : std::move(node));
     readers_.resize(id + 1);
-    readers_[id] = old_readers[old_id];
+    readers_[id] = std::move(old_readers[old_id]);
     return id;
   });
 }

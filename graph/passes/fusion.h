@@ -2,6 +2,7 @@
 // recognises the earlier ops by their C++ type, with `Node::op_as`.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <tuple>
@@ -34,7 +35,15 @@ class Fusion {
   const Nodes& nodes() const { return *nodes_; }
   /// True if the node's value is read exactly once, so that fusing the node into its reader repeats no work. A fetch
   /// counts as a reader.
-  bool has_one_reader(NodeId id) const { return id < std::ssize(readers_) && readers_[id] == 1; }
+  bool has_one_reader(NodeId id) const { return id < std::ssize(readers_) && readers_[id].size() == 1; }
+
+  /// True if an op of this type reads the node's value, before or after the node that is being fused.
+  template <class ConcreteOp>
+  bool is_read_by(NodeId id) const {
+    return id < std::ssize(readers_) && std::ranges::any_of(readers_[id], [](const Node* reader) {
+             return reader != nullptr && reader->op_as<ConcreteOp>() != nullptr;
+           });
+  }
 
   /// Returns a copy of `node` with a new op and new inputs, and with its type inferred again.
   Node replaced(Node node, std::shared_ptr<const Op> op, std::vector<NodeId> inputs) const;
@@ -49,7 +58,8 @@ class Fusion {
  private:
   const Program& program_;
   Nodes* nodes_ = nullptr;
-  std::vector<int32_t> readers_;
+  /// For each new node, the readers of the old node that it stands for. A fetch is null.
+  std::vector<std::vector<const Node*>> readers_;
   std::map<std::tuple<std::type_index, std::string, std::vector<NodeId>>, NodeId> added_;
 };
 

@@ -21,8 +21,8 @@ constexpr double kTileBytes = 512 << 10;
 /// A kernel's fixed costs are small beside its work on a value of this size.
 constexpr double kWorthwhileValueBytes = 16 << 10;
 constexpr double kBytesForIdByte = 16;
-/// A batch of 1,024 then has a tile for each of 32 cores. It is also enough rows for a product to run at full speed.
-constexpr double kUsualExamplesInTile = 32;
+/// Enough rows for a product with packed weights to run at full speed.
+constexpr double kExamplesForProducts = 32;
 constexpr double kMostExamplesInTile = 128;
 /// Weights of up to this size, packed copies included, are taken to stay in the last-level cache.
 constexpr double kCachedWeightBytes = 16 << 20;
@@ -175,9 +175,9 @@ class RegionFinder {
     return false;
   }
 
-  /// As many examples as fit the cache. But every tile reads all the weights and calls every kernel, so a tile is made
-  /// larger if that would cost more than the cache saves.
-  double examples_in_tile(std::span<const NodeId> members) const {
+  /// As many examples as fit the cache. But every tile reads all the weights, calls every kernel and adds its terms, so
+  /// a tile is made larger if that would cost more than the cache saves.
+  Node::Region tile_sizes(std::span<const NodeId> members) const {
     double weights = 0, terms = 0, values = 1, kernels = 0;
     for (const NodeId id : members) {
       if (sums_a_square(id)) terms += typical_bytes(nodes_[id].type);
@@ -192,13 +192,18 @@ class RegionFinder {
       }
     }
     const double live = live_bytes(members);
-    const double fit_the_cache = std::min(kTileBytes / live, kUsualExamplesInTile);
-    const double pay_for_the_weights =
-        std::min(2 * weights / live, weights > kCachedWeightBytes ? kMostExamplesInTile : kUsualExamplesInTile);
+    const double fit_the_cache = kTileBytes / live;
+    const double pay_for_the_weights = 2 * weights / live;
     const double pay_for_the_terms = 2 * terms / live;
     const double pay_for_the_calls = kWorthwhileValueBytes * kernels / values;
-    const double examples = std::max({fit_the_cache, pay_for_the_weights, pay_for_the_terms, pay_for_the_calls});
-    return std::clamp(std::exp2(std::round(std::log2(examples))), 1.0, kMostExamplesInTile);
+    const double least = std::max(
+        {weights > kCachedWeightBytes ? pay_for_the_weights : std::min(pay_for_the_weights, kExamplesForProducts),
+         pay_for_the_terms, pay_for_the_calls});
+    const auto rounded = [](double examples) {
+      return static_cast<int32_t>(std::clamp(std::exp2(std::round(std::log2(examples))), 1.0, kMostExamplesInTile));
+    };
+    return {.examples_in_tile = rounded(std::max({fit_the_cache, pay_for_the_weights, least})),
+            .least_in_tile = rounded(least)};
   }
 
   /// A tile's term of a sum is stored and added later. That does not pay if the term is larger than the tile's part of
@@ -214,13 +219,13 @@ class RegionFinder {
 
   /// The candidates that stay outside the region are moved after it.
   void make_region(std::span<NodeId> candidates) {
-    const double examples = examples_in_tile(candidates);
+    Node::Region region = tile_sizes(candidates);
     const auto outside = std::stable_partition(candidates.begin(), candidates.end(),
-                                               [&](NodeId id) { return is_worth_tiling(id, examples); });
+                                               [&](NodeId id) { return is_worth_tiling(id, region.least_in_tile); });
     const std::span<const NodeId> members(candidates.begin(), outside);
     if (std::ranges::count_if(members, [&](NodeId id) { return memory_owner(nodes_, id) == id; }) < 2) return;
-    ++regions_;
-    for (const NodeId id : members) states_[id].region = {regions_, static_cast<int32_t>(examples)};
+    region.number = ++regions_;
+    for (const NodeId id : members) states_[id].region = region;
   }
 
   Program copy_in(const std::vector<NodeId>& order) const {

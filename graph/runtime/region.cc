@@ -111,6 +111,7 @@ class Collapser {
   void add_region(NodeId begin, NodeId end) {
     const auto region = std::make_shared<Region>();
     region->examples_in_tile = from_[begin].region.examples_in_tile;
+    region->least_in_tile = from_[begin].region.least_in_tile;
     Node runner{
         .op = region, .type = Type::dense({0}), .name = from_[begin].name + "/region", .subset = from_[begin].subset};
     std::map<std::pair<NodeId, bool>, int32_t> member_of;

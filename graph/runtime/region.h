@@ -44,6 +44,7 @@ struct Region final : Builtin {
   void run(Kernel& kernel) const override;
 
   int64_t examples_in_tile = 0;
+  int64_t least_in_tile = 0;
   std::vector<Member> members;
   /// The members that are nodes of the region, in the order in which they run.
   std::vector<int32_t> order;

@@ -31,7 +31,8 @@ int64_t bytes_of(const Node& node, std::span<const int64_t> lengths) {
 }  // namespace
 
 int64_t TileRunner::tiles_in(int64_t examples) const {
-  return std::max<int64_t>(1, ceil_div(examples, region_.examples_in_tile));
+  return std::max({int64_t{1}, ceil_div(examples, region_.examples_in_tile),
+                   std::min(kUsualStretches, (examples + region_.least_in_tile / 2) / region_.least_in_tile)});
 }
 
 void TileRunner::resize(const Bindings& bindings) {

@@ -12,7 +12,7 @@ namespace lacuna::detail {
 namespace {
 
 constexpr int64_t kMostPartColumns = 256;
-const int64_t kLeastOnednnLength = getenv("LL") ? atoi(getenv("LL")) : 128;
+const int64_t kLeastOnednnLength = getenv("LL") ? atoi(getenv("LL")) : 512;
 constexpr int64_t kMultiplicationsInTask = 1 << 18;
 
 /// A length, cut into about equal parts that each start on a multiple of `unit`.

@@ -42,7 +42,7 @@ struct Gemm {
 
 /// Whether a product of these lengths is quicker in bfloat16, although its operands must be rounded first.
 constexpr bool pays_to_round(int64_t rows, int64_t columns, int64_t depth) {
-  return std::min({rows, columns, depth}) >= 32 && columns * depth >= 4096;
+  return std::min({rows, columns, depth}) >= 32 && columns * depth >= 2048;
 }
 
 /// Computes parts of the output in parallel. The result is bit for bit the same for any number of threads.

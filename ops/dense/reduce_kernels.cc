@@ -36,13 +36,19 @@ namespace {
 template <class Term>
 HWY_FLATTEN void sum_innermost(const Block block, const ReducedTerms terms, float* out, const Term& term) {
   with_widest(terms.length, [&](auto d) HWY_ATTR {
-    for_each_row_of(block, [&](int64_t plane, int64_t row) HWY_ATTR {
-      const float* a = terms.operands[0] + block.operands[0].at(plane, row);
-      const float* b = terms.operands[1] + block.operands[1].at(plane, row);
-      sum_rows(d, block.columns, terms.length, out + block.at(plane, row), [&](int64_t column, int64_t i) HWY_ATTR {
-        return term(d, a + column * block.operands[0].column_step, b + column * block.operands[1].column_step, i);
-      });
-    });
+    int64_t plane = 0, row = 0, column = 0;
+    const auto next_element = [&](int64_t /*index*/) HWY_ATTR {
+      const auto terms_in = [&](size_t i) {
+        return terms.operands[i] + block.operands[i].at(plane, row) + column * block.operands[i].column_step;
+      };
+      const float *const a = terms_in(0), *const b = terms_in(1);
+      if (++column == block.columns) {
+        column = 0;
+        if (++row == block.rows) row = 0, ++plane;
+      }
+      return partial_sums(d, terms.length, [&](int64_t i) HWY_ATTR { return term(d, a, b, i); });
+    };
+    fold_rows(d, block.size(), out + block.offset, next_element, [](auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
   });
 }
 

@@ -9,7 +9,9 @@
 #include <bit>
 #include <cmath>
 
+#include "graph/passes/fusion.h"
 #include "graph/runtime/frame.h"
+#include "graph/system/buffer.h"
 #include "ops/dense/broadcast.h"
 #include "ops/embedding/ids.h"
 #include "ops/simd/rows.h"
@@ -101,9 +103,9 @@ void for_each_run(const Kernel& kernel, const Body& body) {
   const Slot& logits = frame_of(kernel).input(0);
   const int64_t width = logits.width();
   // An exponential costs several times what a plain element does.
-  kernel.parallel_for(logits.rows(), frame_of(kernel).finer(row_grain(4 * width)), [&](int64_t begin, int64_t end) {
-    body(begin, end - begin, logits.floats + begin * width, width);
-  });
+  kernel.parallel_for(
+      logits.rows(), round_up(frame_of(kernel).finer(row_grain(4 * width)), width < 256 ? 16 : 1),
+      [&](int64_t begin, int64_t end) { body(begin, end - begin, logits.floats + begin * width, width); });
 }
 
 void check_labels(const Kernel& kernel) {
@@ -157,21 +159,38 @@ struct LogSoftmax final : OnLogits {
   }
 };
 
-/// The inputs are the logits, the labels and the gradient of the losses.
+/// A loss and its gradient both need the softmax of the logits. If a step has both, they read it from one node.
+std::optional<NodeId> shared_softmax(Fusion& fusion, const Node& node);
+
+/// The inputs are the logits or their softmax, the labels, and the gradient of the losses.
 struct CrossEntropyGradient final : OnLogits {
+  explicit CrossEntropyGradient(bool takes_softmax = false) : has_softmax(takes_softmax) {}
   std::string_view name() const override { return "softmax_cross_entropy_gradient"; }
+  std::string attributes() const override { return has_softmax ? "from the softmax" : ""; }
   void run(Kernel& kernel) const override {
     check_labels(kernel);
     const std::span<const int64_t> labels = kernel.input_ids(1).values;
     const std::span<const float> g = kernel.input(2).values;
     float* out = kernel.output().values.data();
     for_each_run(kernel, [&](int64_t first, int64_t rows, const float* x, int64_t width) {
-      LACUNA_DISPATCH(softmax_rows)(x, rows, width, &g[first], out + first * width);
-      for (int64_t row = first; row < first + rows; ++row) out[row * width + labels[row]] -= g[row];
+      if (!has_softmax) LACUNA_DISPATCH(softmax_rows)(x, rows, width, &g[first], out + first * width);
+      for (int64_t row = first; row < first + rows; ++row, x += width) {
+        if (has_softmax) scale_floats(x, g[row], width, out + row * width);
+        out[row * width + labels[row]] -= g[row];
+      }
     });
   }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    const std::optional<NodeId> softmax = shared_softmax(fusion, node);
+    if (!softmax) return std::nullopt;
+    return fusion.replaced(node, std::make_shared<CrossEntropyGradient>(true),
+                           {*softmax, node.inputs[1], node.inputs[2]});
+  }
+
+  bool has_softmax;
 };
 
+/// The inputs are the logits, the labels and, after fusion, perhaps the softmax of the logits.
 struct CrossEntropy final : OnLogits {
   std::string_view name() const override { return "softmax_cross_entropy"; }
   Type infer(Inference& in) const override {
@@ -184,15 +203,32 @@ struct CrossEntropy final : OnLogits {
     check_labels(kernel);
     const std::span<const int64_t> labels = kernel.input_ids(1).values;
     const std::span<float> out = kernel.output().values;
+    const float* const softmax = frame_of(kernel).inputs.size() > 2 ? frame_of(kernel).input(2).floats : nullptr;
     for_each_run(kernel, [&](int64_t first, int64_t rows, const float* x, int64_t width) {
-      for (int64_t row = first; row < first + rows; ++row, x += width)
-        out[row] = LACUNA_DISPATCH(cross_entropy_row)(x, width, labels[row]);
+      for (int64_t row = first; row < first + rows; ++row, x += width) {
+        const float probability = softmax != nullptr ? softmax[row * width + labels[row]] : 0;
+        out[row] = probability > 1e-30F ? 0 - std::log(probability)
+                                        : LACUNA_DISPATCH(cross_entropy_row)(x, width, labels[row]);
+      }
     });
+  }
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
+    const std::optional<NodeId> softmax = shared_softmax(fusion, node);
+    return softmax ? std::optional(fusion.replaced(node, node.op, {node.inputs[0], node.inputs[1], *softmax}))
+                   : std::nullopt;
   }
   void gradient(Backward& back) const override {
     back.add(0, make_node(CrossEntropyGradient(), {back.input(0), back.input<Ids>(1), back.output_gradient()}));
   }
 };
+
+std::optional<NodeId> shared_softmax(Fusion& fusion, const Node& node) {
+  const NodeId logits = node.inputs[0];
+  if (fusion.stage != Fusion::Stage::BROADCASTS || !fusion.is_read_by<CrossEntropy>(logits) ||
+      !fusion.is_read_by<CrossEntropyGradient>(logits))
+    return std::nullopt;
+  return fusion.add(node, std::make_shared<Softmax>(), {logits});
+}
 
 }  // namespace
 

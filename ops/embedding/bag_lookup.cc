@@ -138,7 +138,7 @@ struct BagLookup final : OnBags {
     RowCheck check(bags, table, options.padding_id);
     const PickedRows picked(table.row_view(), ids_of(bags), weights_of(bags), options.padding_id);
     const int64_t ids_in_bag = bags.shape[1] / std::max<int64_t>(1, bags.shape[0]) + 1;
-    kernel.parallel_for(bags.shape[0], ceil_div(picked_grain(picked.width()), ids_in_bag),
+    kernel.parallel_for(bags.shape[0], ceil_div(frame_of(kernel).finer(picked_grain(picked.width())), ids_in_bag),
                         [&](int64_t begin, int64_t end) {
                           if (!check.passes(bags.offsets[begin], bags.offsets[end])) return;
                           sum_bags(picked.sub(0, bags.offsets[end]), {bags.offsets + begin, bags.offsets + end + 1},

@@ -16,18 +16,20 @@ namespace lacuna::detail {
 namespace {
 
 /// A part has between one and two times this many positions, unless it holds a very common id.
-const int64_t kPositionsInPart = getenv("PP") ? atoi(getenv("PP")) : 1536;
+constexpr int64_t kPositionsInPart = 1536;
 /// The most and the fewest positions that one task sorts into parts. Their number does not change the result.
 constexpr int64_t kPositionsInBlock = 8192;
 constexpr int64_t kFewestInBlock = 1024;
 
 /// Up to this many positions fit the cache as one part, and sorting them into parts would cost more than it saves.
-const int64_t kMostInSolePart = getenv("SP") ? atoi(getenv("SP")) : 12288;
+constexpr int64_t kMostInSolePart = 12'288;
 
-int64_t part_count(int64_t positions) {
-  if (positions <= kMostInSolePart) return 1;
-  return static_cast<int64_t>(std::bit_floor(
-      static_cast<uint64_t>(std::clamp<int64_t>(positions / kPositionsInPart, 1, IdGroups::kMostParts))));
+/// `finer` is how many times smaller than usual the parts are to be.
+int64_t part_count(int64_t positions, int64_t finer) {
+  if (positions * finer <= kMostInSolePart) return 1;
+  const int64_t parts = positions * std::min<int64_t>(finer, 4) / kPositionsInPart;
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(parts, 1, IdGroups::kMostParts))));
 }
 
 /// One run of the op, and its scratch memory.
@@ -122,14 +124,12 @@ class Grouper {
     }
     std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));
     std::copy_n(next.begin(), parts + 2, run_starts_ + begin / block_length_ * kRunsInBlock);
-    // The scattered writes stay in cache, and those to memory are in order.
-    std::array<uint16_t, kPositionsInBlock> order;
-    for (int64_t i = 0; i < end - begin; ++i) order[next[part_of[i]]++ - begin] = static_cast<uint16_t>(i);
-    int32_t* const sorted = sorted_ + begin;
-    int64_t* const sorted_ids = sorted_ids_ + begin;
-    for (int64_t at = 0; at < end - begin; ++at) {
-      sorted[at] = static_cast<int32_t>(begin + order[at]);
-      sorted_ids[at] = ids[order[at]];
+    int32_t* const sorted = sorted_;
+    int64_t* const sorted_ids = sorted_ids_;
+    for (int64_t i = 0; i < end - begin; ++i) {
+      const int32_t at = next[part_of[i]]++;
+      sorted[at] = static_cast<int32_t>(begin + i);
+      sorted_ids[at] = ids[i];
     }
   }
 
@@ -151,15 +151,14 @@ class Grouper {
     int32_t* const numbers = numbers_ + part.first;
     uint32_t* const positions = groups_.positions + part.first;
     int32_t* number = numbers;
+    std::fill_n(ends, count, 0);
     for (int64_t block = 0; block < blocks_; ++block) {
       if (block + kRunsAhead < blocks_) prefetch_run(run_of(block + kRunsAhead, index));
       const std::span<const int32_t> run = run_of(block, index);
       for (const int64_t id : std::span(sorted_ids_ + (run.data() - sorted_), run.size()))
-        *number++ = distinct.number(id);
+        ++ends[*number++ = distinct.number(id)];
     }
     const auto groups = static_cast<int32_t>(distinct.count());
-    std::fill_n(ends, groups, 0);
-    for (int64_t i = 0; i < count; ++i) ++ends[numbers[i]];
     part.groups = groups;
     part.largest_group = std::accumulate(ends, ends + groups, 0, [](int32_t a, int32_t b) { return std::max(a, b); });
     std::exclusive_scan(ends, ends + groups, ends, 0);
@@ -186,13 +185,15 @@ class Grouper {
 };
 
 struct GroupIds final : Builtin {
-  explicit GroupIds(std::vector<std::optional<int64_t>> padding_ids) : paddings(std::move(padding_ids)) {}
+  explicit GroupIds(std::vector<std::optional<int64_t>> padding_ids, bool any_order)
+      : paddings(std::move(padding_ids)), in_any_order(any_order) {}
   std::string_view name() const override { return "group_ids"; }
   std::string attributes() const override {
-    if (std::ranges::count(paddings, std::optional<int64_t>()) == std::ssize(paddings)) return {};
+    const std::string order = in_any_order ? "in any order" : "";
+    if (std::ranges::count(paddings, std::optional<int64_t>()) == std::ssize(paddings)) return order;
     std::vector<std::string> texts;
     for (const std::optional<int64_t>& padding : paddings) texts.push_back(padding ? std::to_string(*padding) : "none");
-    return fmt::format("padding_id={}", fmt::join(texts, " "));
+    return fmt::format("padding_id={}{}{}", fmt::join(texts, " "), in_any_order ? ", " : "", order);
   }
   Type infer(Inference& in) const override {
     std::vector<Dim> positions;
@@ -213,6 +214,7 @@ struct GroupIds final : Builtin {
     }
     // The bags that an owner is sent hold fewer ids than their type allows.
     frame.output->row_count = positions;
+    frame.output->ints[0] = part_count(positions, in_any_order ? kGrain / frame.finer(kGrain) : 1);
     Grouper(frame, paddings).run(kernel);
     const IdGroups groups(*frame.output);
     if (frame.inputs.size() == 1 && bags_in(frame.input(0)) == 0) return;
@@ -234,17 +236,22 @@ struct GroupIds final : Builtin {
   }
 
   std::vector<std::optional<int64_t>> paddings;
+  bool in_any_order;
 };
 
 }  // namespace
 
 std::shared_ptr<const Op> group_ids(std::vector<std::optional<int64_t>> paddings) {
-  return std::make_shared<GroupIds>(std::move(paddings));
+  return std::make_shared<GroupIds>(std::move(paddings), false);
+}
+
+std::shared_ptr<const Op> group_ids_in_any_order(const Op& group_ids) {
+  return std::make_shared<GroupIds>(dynamic_cast<const GroupIds&>(group_ids).paddings, true);
 }
 
 IdGroups::IdGroups(const Slot& packed)
     : position_count(packed.row_count),
-      parts(reinterpret_cast<Part*>(packed.ints), part_count(position_count)),
+      parts(reinterpret_cast<Part*>(packed.ints + 1), packed.ints[0]),
       ids(packed.ints + kHeadLength),
       ends(reinterpret_cast<int32_t*>(ids + position_count)),
       positions(reinterpret_cast<uint32_t*>(ends + position_count)),

@@ -21,8 +21,13 @@ namespace lacuna::detail {
 /// reads.
 std::shared_ptr<const Op> group_ids(std::vector<std::optional<int64_t>> paddings);
 
+/// The same op for a reader to which the order of the groups makes no difference. With many threads, it makes more
+/// parts.
+std::shared_ptr<const Op> group_ids_in_any_order(const Op& group_ids);
+
 /// A view of the output of `group_ids`. A hash divides the ids into parts, each small enough for one task to group in
-/// cache. The order of the groups depends only on the ids. Within a group, the positions are in ascending order.
+/// cache. The order of the groups depends only on the ids and the number of parts. Within a group, the positions are in
+/// ascending order.
 class IdGroups {
  public:
   static constexpr int64_t kMostParts = 256;
@@ -38,7 +43,7 @@ class IdGroups {
 
   /// The length of the Ids value that holds the groups of `positions` positions.
   static Dim packed_length(const Dim& positions) { return 3 * positions + kHeadLength; }
-  /// The slot's `row_count` is the number of positions.
+  /// The slot's `row_count` is the number of positions, and its first integer is the number of parts.
   explicit IdGroups(const Slot& packed);
 
   int64_t group_count() const { return parts.back().groups_before + parts.back().groups; }
@@ -84,7 +89,7 @@ class IdGroups {
   int32_t* lookups;
 
  private:
-  static constexpr int64_t kHeadLength = kMostParts * sizeof(Part) / sizeof(int64_t);
+  static constexpr int64_t kHeadLength = 1 + kMostParts * sizeof(Part) / sizeof(int64_t);
 };
 
 }  // namespace lacuna::detail

@@ -128,9 +128,11 @@ void Lookup::run(Kernel& kernel) const {
   const Slot& matrix = frame.input(0);
   const PickedRows picked(matrix.row_view(), ids_of(frame.input(1)), nullptr, padding);
   RowCheck check(frame.input(1), matrix, padding);
-  kernel.parallel_for(std::ssize(picked.rows), picked_grain(picked.width()), [&](int64_t begin, int64_t end) {
-    if (check.passes(begin, end)) gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width());
-  });
+  kernel.parallel_for(std::ssize(picked.rows), frame_of(kernel).finer(picked_grain(picked.width())),
+                      [&](int64_t begin, int64_t end) {
+                        if (check.passes(begin, end))
+                          gather_rows(picked.sub(begin, end), frame.output->floats + begin * picked.width());
+                      });
   check.finish(kernel);
 }
 

@@ -114,8 +114,8 @@ HWY_INLINE auto fold_vectors(D d, const float* vectors, const Combine& combine) 
   }
 }
 
-/// Sets each `out[row]` to the lanes of `partial(row)`, combined. It combines as many rows at once as a vector has
-/// lanes, which takes a third of the instructions.
+/// Sets each `out[row]` to the lanes of `partial(row)`, combined. It goes through the rows in order, and combines as
+/// many rows at once as a vector has lanes, which takes a third of the instructions.
 template <class D, class Partial, class Combine>
 HWY_INLINE void fold_rows(D d, int64_t rows, float* out, const Partial& partial, const Combine& combine) {
   constexpr int64_t kStep = hn::MaxLanes(D());

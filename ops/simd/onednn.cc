@@ -170,7 +170,7 @@ class OnednnMultiplier {
   bool multiply(const Product& product, bool rounds) {
     MatmulShape shape{.rows = product.rows,
                       .columns = product.columns,
-                      .depth = rounds ? PackedMatrix{.is_rounded = true}.padded(product.depth) : product.depth,
+                      .depth = rounds ? rounded_depth(product.depth) : product.depth,
                       .type = rounds ? dnnl_bf16 : dnnl_f32,
                       .a_steps = {product.a.row_step, 1},
                       .b_format = rounds ? dnnl_BA16a64b2a : dnnl_BA16a64b};

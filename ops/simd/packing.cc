@@ -26,6 +26,10 @@ HWY_INLINE auto rounded_words(D d, const float* values) {
 
 void round_each_row(const float* values, int64_t rows, int64_t width, int64_t step, uint16_t* out, int64_t out_step) {
   for (int64_t row = 0; row < rows; ++row, values += step, out += out_step) {
+    // A strip of a wide matrix has short rows that are far apart.
+    constexpr int64_t kRowsAhead = 8;
+    for (int64_t i = 0; width <= 4 * kFloatsInLine && i <= width; i += kFloatsInLine)
+      prefetch(values + kRowsAhead * step + i);
     int64_t done = 0;
 #if HWY_TARGET != HWY_SCALAR
     const hn::Repartition<uint16_t, Full> halves;
@@ -86,10 +90,13 @@ void round_rows_to_bfloat16(const float* values, int64_t rows, int64_t width, in
   LACUNA_DISPATCH(round_each_row)(values, rows, width, step, out, out_step);
 }
 
+int64_t rounded_depth(int64_t depth) {
+  return round_up(depth,
+                  std::max<int64_t>(16, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(depth)) / 32)));
+}
+
 int64_t PackedMatrix::padded(int64_t depth) const {
-  // A depth that changes from step to step then takes only a few values, for each of which oneDNN generates code.
-  const auto sixteenth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(depth)) / 16);
-  return round_up(depth, is_rounded ? std::max<int64_t>(32, sixteenth) : kPackedRowUnit);
+  return is_rounded ? round_up(rounded_depth(depth), 2 * kPackedRowUnit) : round_up(depth, kPackedRowUnit);
 }
 
 void pack_rows(const MatrixView& b, int64_t depth, int64_t columns, int64_t begin, int64_t end,

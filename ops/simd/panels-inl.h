@@ -118,7 +118,7 @@ HWY_INLINE void multiply_panel(const MatrixView& a, const Panel& b, const Sums& 
     if (b.columns <= (Vectors - 1) * kLanes) return multiply_panel<Vectors - 1>(a, b, sums, rows);
   }
   // Eight sums must be under way to keep both multipliers busy.
-  multiply_rows<(Vectors == 1 || (Vectors == 2 && kLanes == 16) ? 8 : kBlockRows), Vectors>(a, b, sums, 0, rows);
+  multiply_rows<(Vectors == 1 || (Vectors < 4 && kLanes == 16) ? 8 : kBlockRows), Vectors>(a, b, sums, 0, rows);
 }
 
 #if HWY_TARGET != HWY_SCALAR

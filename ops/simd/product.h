@@ -21,6 +21,10 @@ struct MatrixView {
 inline constexpr int64_t kProductRowUnit = 6;
 inline constexpr int64_t kProductColumnUnit = 64;
 
+/// The depth that a product has in bfloat16, after zeros have been added. A depth that changes from step to step then
+/// takes only a few values, for each of which oneDNN generates code.
+int64_t rounded_depth(int64_t depth);
+
 /// A second operand that has been laid out once for many products: in panels of `kProductColumnUnit` columns, each of
 /// which is contiguous. These are oneDNN's formats BA16a64b and, in bfloat16, BA16a64b2a.
 struct PackedMatrix {

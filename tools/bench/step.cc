@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <map>
 #include <thread>
 
@@ -74,7 +73,9 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
   for (const std::vector<Feed>& batch : work.batches) {
     const Profile profile(runtime);
     step(batch);
-    parallelism.push_back(profile.parallelism().most_speedup(std::numeric_limits<int>::max()));
+    // Timing many small pieces adds to the work.
+    const auto [seconds, path] = profile.parallelism();
+    parallelism.push_back(std::min(seconds, threads * median(times) / 1000) / path);
   }
   return {{"workload", recipe.name},  {"threads", int64_t{threads}},
           {"step_ms", median(times)}, {"work_over_path", median(parallelism)},
