@@ -40,14 +40,30 @@ void RowFormat::write_values(std::span<const float> values, Message& message) co
   round_to_bfloat16(values, message.add<uint16_t>(std::ssize(values)).data());
 }
 
+void RowFormat::write_values(const PickedRows& rows, Message& message) const {
+  const int64_t count = std::ssize(rows.rows), length = rows.width();
+  if (wire_format == distributed::WireFormat::FLOAT32)
+    return gather_rows(rows, message.add<float>(count * length).data());
+  uint16_t* const out = message.add<uint16_t>(count * length).data();
+  for_each_gathered(
+      rows, [&](int64_t first, std::span<const float> values) { round_to_bfloat16(values, out + first * length); });
+}
+
+void RowFormat::read_values(Reader& reader, std::span<float> out) const {
+  const int64_t length = std::ssize(out);
+  const bool is_rounded = wire_format == distributed::WireFormat::BFLOAT16;
+  auto* const values = const_cast<std::byte*>(reader.take<std::byte>(length * value_bytes()).data());
+  copy_rows({values, 1, length, length, is_rounded ? Precision::BFLOAT16 : Precision::FLOAT32},
+            {out.data(), 1, length, length});
+}
+
 std::span<const float> RowFormat::read_values(Reader& reader, int64_t count, std::vector<float>& scratch) const {
   if (wire_format == distributed::WireFormat::FLOAT32) return reader.take<float>(count * width);
-  const std::span<const uint16_t> halves = reader.take<uint16_t>(count * width);
-  if (scratch.size() < halves.size()) scratch.resize(halves.size());
-  const int64_t length = std::ssize(halves);
-  copy_rows({const_cast<uint16_t*>(halves.data()), 1, length, length, Precision::BFLOAT16},
-            {scratch.data(), 1, length, length});
-  return std::span(scratch).first(halves.size());
+  // Before any memory is set aside for them.
+  Reader(reader).take<uint16_t>(count * width);
+  scratch.resize(std::max<size_t>(scratch.size(), count * width));
+  read_values(reader, std::span(scratch).first(count * width));
+  return std::span(scratch).first(count * width);
 }
 
 void RowFormat::write_ids(std::span<const int64_t> ids, Message& message) const {
@@ -57,19 +73,14 @@ void RowFormat::write_ids(std::span<const int64_t> ids, Message& message) const 
 
 void RowFormat::write(const RowsView& rows, Message& message) const {
   write_ids(rows.ids, message);
-  write_values({rows.values, rows.ids.size() * width}, message);
+  write_values(std::span(rows.values, rows.ids.size() * width), message);
 }
 
 void RowFormat::write(const RowsView& rows, std::span<const int64_t> positions, Message& message) const {
   const int64_t count = std::ssize(positions);
   pack_ids(
       count, id_bytes(), [&](int64_t i) { return rows.ids[positions[i]]; }, message);
-  if (wire_format == distributed::WireFormat::FLOAT32) {
-    return gather_rows({rows.values, width, positions}, message.add<float>(count * width).data());
-  }
-  uint16_t* out = message.add<uint16_t>(count * width).data();
-  for (int64_t i = 0; i < count; ++i)
-    round_to_bfloat16(std::span(rows.values + positions[i] * width, width), out + i * width);
+  write_values(PickedRows(rows.values, width, positions), message);
 }
 
 int64_t RowFormat::read_ids(Reader& reader, std::vector<int64_t>& ids) const {

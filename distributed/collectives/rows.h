@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "graph/system/message.h"
+#include "ops/simd/rows.h"
 
 namespace lacuna::detail {
 
@@ -43,6 +44,9 @@ struct RowFormat {
 
   /// Writes only the values, as one field of the message.
   void write_values(std::span<const float> values, Message& message) const;
+  void write_values(const PickedRows& rows, Message& message) const;
+  /// Reads as many values as `out` has.
+  void read_values(Reader& reader, std::span<float> out) const;
   /// Reads the values of `count` rows. The result points into the message or, if the values had to be widened to
   /// float32, into `scratch`.
   std::span<const float> read_values(Reader& reader, int64_t count, std::vector<float>& scratch) const;

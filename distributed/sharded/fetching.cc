@@ -4,32 +4,10 @@
 #include <array>
 #include <numeric>
 
+#include "ops/embedding/id_groups.h"
 #include "ops/embedding/rows.h"
 
 namespace lacuna::detail {
-
-struct Fetching::Route {
-  /// The slots that this rank wants from one owner, or that one rank wants from this one.
-  static std::span<const int64_t> part(std::span<const int64_t> slots, const std::vector<int64_t>& starts, int rank) {
-    return slots.subspan(starts[rank], starts[rank + 1] - starts[rank]);
-  }
-
-  ShardedRows rows;
-  std::optional<int64_t> padding;
-
-  // What this rank wants: each row's slot and id, sorted by owner, and where each owner's rows start.
-  std::vector<int64_t> wanted_slots{};
-  std::vector<int64_t> wanted_ids{};
-  std::vector<int64_t> wanted_starts{};
-  // What the ranks want from this one.
-  std::vector<int64_t> asked_slots{};
-  std::vector<int64_t> asked_starts{};
-
-  // Working memory.
-  IdNumbering numbering{};
-  std::vector<int64_t> distinct{};
-  std::vector<Shard::Place> places{};
-};
 
 namespace {
 
@@ -43,41 +21,49 @@ struct RenumberIds final : Router {
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
     route->rows.check(kernel, frame.input(0), route->padding);
-    route->numbering.number(ids_of(frame.input(0)), route->distinct);
-    sort_by_owner(*route);
-    std::vector<int64_t>& numbers = route->numbering.numbers;
-    for (int64_t& number : numbers) number = route->distinct[number];
-    frame.output->ints = numbers.data();
+    const IdGroups groups(frame.input(1));
+    sort_by_owner(groups);
+    renumbered.resize(groups.position_count);
+    if (route->padding) std::ranges::fill(renumbered, Fetching::kPadding);
+    groups.for_each_range(kernel, 1, [this](const IdGroups::Range& range) {
+      if (range.groups.count == 0) return;
+      const Shard::Place* place = &places[range.groups_before];
+      const uint32_t* const positions = range.groups.positions;
+      for (const uint32_t position :
+           std::span(positions + range.groups.begin, positions + range.groups.ends[range.groups.count - 1])) {
+        renumbered[position & ~PositionGroups::kLastOfGroup] = place->slot;
+        place += position / PositionGroups::kLastOfGroup;
+      }
+    });
+    frame.output->ints = renumbered.data();
     frame.output->offsets = frame.input(0).offsets;
   }
 
-  /// Lists the wanted rows, and replaces each distinct id by its position in that list.
-  static void sort_by_owner(FetchRoute& route) {
-    const Shard shard = route.rows.shard;
-    std::vector<int64_t>& starts = route.wanted_starts;
+  /// Lists the wanted rows, and leaves each group's position in that list as the slot of its place.
+  void sort_by_owner(const IdGroups& groups) const {
+    const Shard shard = route->rows.shard;
+    std::vector<int64_t>& starts = route->wanted_starts;
     // Owner r is counted at r + 2. Placing the rows then moves its start from r + 1 up to that of the next owner.
     starts.assign(shard.ranks + 2, 0);
-    route.places.resize(route.distinct.size());
-    for (size_t i = 0; i < route.distinct.size(); ++i) {
-      if (route.distinct[i] == route.padding) continue;
-      route.places[i] = shard.place_of(route.distinct[i]);
-      ++starts[route.places[i].owner + 2];
-    }
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    route.wanted_slots.resize(starts.back());
-    route.wanted_ids.resize(starts.back());
-    for (size_t i = 0; i < route.distinct.size(); ++i) {
-      int64_t& id = route.distinct[i];
-      if (id == route.padding) {
-        id = Fetching::kPadding;
-        continue;
+    places.resize(groups.group_count());
+    const auto for_each_group = [&](const auto& visit) {
+      for (const IdGroups::Part& part : groups.parts) {
+        for (int64_t i = 0; i < part.groups; ++i) visit(part.groups_before + i, groups.ids[part.first + i]);
       }
-      const int64_t position = starts[route.places[i].owner + 1]++;
-      route.wanted_slots[position] = route.places[i].slot;
-      route.wanted_ids[position] = std::exchange(id, position);
-    }
+    };
+    for_each_group([&](int64_t group, int64_t id) { ++starts[(places[group] = shard.place_of(id)).owner + 2]; });
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    for (auto* list : {&route->wanted_slots, &route->wanted_ids, &route->wanted_groups}) list->resize(places.size());
+    for_each_group([&](int64_t group, int64_t id) {
+      const int64_t position = starts[places[group].owner + 1]++;
+      route->wanted_slots[position] = std::exchange(places[group].slot, position);
+      route->wanted_ids[position] = id;
+      route->wanted_groups[position] = group;
+    });
   }
 
+  mutable std::vector<Shard::Place> places;
+  mutable std::vector<int64_t> renumbered;
   std::shared_ptr<FetchRoute> route;
 };
 
@@ -94,6 +80,7 @@ class WantedIds final : public Parcel {
 
   void receive(std::span<Reader> from) override {
     route_->asked_slots.clear();
+    route_->distinct_slots.clear();
     route_->asked_starts.assign(1, 0);
     for (Reader& message : from) {
       route_->rows.format().read_ids(message, route_->asked_slots);
@@ -122,17 +109,15 @@ class FetchedRows final : public Parcel {
     rows_.resize(route_->wanted_slots.size() * width_);
     const int own = route_->rows.shard.rank;
     for (int rank = 0; rank < std::ssize(to); ++rank) {
-      const std::span<const int64_t> slots = FetchRoute::part(ids_of(*inputs[0]), route_->asked_starts, rank);
-      gather_rows({inputs[1]->row_view(), slots},
-                  rank == own ? rows_from(own).data() : to[rank]->add<float>(std::ssize(slots) * width_).data());
+      const PickedRows picked(inputs[1]->row_view(), FetchRoute::part(ids_of(*inputs[0]), route_->asked_starts, rank));
+      rank == own ? gather_rows(picked, rows_from(own).data()) : route_->rows.format().write_values(picked, *to[rank]);
     }
   }
 
   void receive(std::span<Reader> from) override {
     for (int owner = 0; owner < std::ssize(from); ++owner) {
       if (owner == route_->rows.shard.rank) continue;
-      const std::span<float> rows = rows_from(owner);
-      std::ranges::copy(from[owner].take<float>(std::ssize(rows)), rows.begin());
+      route_->rows.format().read_values(from[owner], rows_from(owner));
     }
   }
 

@@ -17,7 +17,7 @@ class Fetching {
 
   Fetching(ShardedRows rows, std::optional<int64_t> padding);
 
-  /// Takes the ids. Returns them with each id replaced by its row's position among the fetched rows.
+  /// Takes the ids and their groups. Returns the ids, each replaced by its row's position among the fetched rows.
   std::shared_ptr<const Op> renumber() const;
   /// Takes the renumbered ids. It brings each owner the slots that the ranks want.
   std::shared_ptr<Parcel> ids() const;
@@ -26,7 +26,29 @@ class Fetching {
   /// Takes IndexedSlices of the fetched rows, and returns them as slices of the whole table.
   std::shared_ptr<const Op> original_ids() const;
 
-  struct Route;
+  /// What was found in this step.
+  struct Route {
+    /// The part of a list that is for one owner, or from one rank.
+    static std::span<const int64_t> part(std::span<const int64_t> all, const std::vector<int64_t>& starts, int rank) {
+      return all.subspan(starts[rank], starts[rank + 1] - starts[rank]);
+    }
+
+    ShardedRows rows;
+    std::optional<int64_t> padding;
+
+    // What this rank wants: each row's slot, id and group, sorted by owner, and where each owner's rows start.
+    std::vector<int64_t> wanted_slots{};
+    std::vector<int64_t> wanted_ids{};
+    std::vector<int64_t> wanted_groups{};
+    std::vector<int64_t> wanted_starts{};
+    // What the ranks want from this one.
+    std::vector<int64_t> asked_slots{};
+    std::vector<int64_t> asked_starts{};
+    /// Empty until a gradient has numbered `asked_slots`, which it does for all the tables.
+    std::vector<int64_t> distinct_slots{};
+    IdNumbering numbering{};
+  };
+  const std::shared_ptr<Route>& route() const { return route_; }
 
  private:
   std::shared_ptr<Route> route_;

@@ -147,15 +147,17 @@ class PartialSums final : public Parcel {
   void send(const Kernel& /*kernel*/, std::span<const Slot* const> inputs, std::span<Message* const> to) override {
     const std::vector<int64_t>& starts = route_->sender_starts;
     for (size_t rank = 0; rank < to.size(); ++rank)
-      to[rank]->put_all<float>(
-          {inputs[0]->floats + starts[rank] * width_, inputs[0]->floats + starts[rank + 1] * width_});
+      format_.write_values(
+          std::span(inputs[0]->floats + starts[rank] * width_, inputs[0]->floats + starts[rank + 1] * width_),
+          *to[rank]);
   }
 
   void receive(std::span<Reader> from) override {
     sums_.assign(route_->bag_count * width_, 0);
     for (size_t owner = 0; owner < from.size(); ++owner) {
       const std::vector<int64_t>& bags = route_->by_owner[owner].bags;
-      scatter_add_rows(from[owner].take<float>(std::ssize(bags) * width_).data(), width_, bags, 0, 1, sums_.data());
+      scatter_add_rows(format_.read_values(from[owner], std::ssize(bags), widened_).data(), width_, bags, 0, 1,
+                       sums_.data());
     }
   }
 
@@ -166,6 +168,8 @@ class PartialSums final : public Parcel {
  private:
   std::shared_ptr<PoolRoute> route_;
   int64_t width_;
+  RowFormat format_{.width = width_, .wire_format = route_->rows.format().wire_format};
+  std::vector<float> widened_;
   std::vector<float> sums_;
 };
 
@@ -179,17 +183,17 @@ class BagGradients final : public Parcel {
   void send(const Kernel& /*kernel*/, std::span<const Slot* const> inputs, std::span<Message* const> to) override {
     for (size_t owner = 0; owner < to.size(); ++owner) {
       const std::vector<int64_t>& bags = route_->by_owner[owner].bags;
-      gather_rows({inputs[0]->floats, width_, bags}, to[owner]->add<float>(std::ssize(bags) * width_).data());
+      route_->rows.format().write_values(PickedRows(inputs[0]->floats, width_, bags), *to[owner]);
     }
   }
 
   void receive(std::span<Reader> from) override {
     const std::vector<int64_t>& starts = route_->sender_starts;
     rows_.resize(starts.back() * width_);
-    for (size_t rank = 0; rank < from.size(); ++rank) {
-      const std::span<const float> rows = from[rank].take<float>((starts[rank + 1] - starts[rank]) * width_);
-      scale_floats(rows.data(), factor_, std::ssize(rows), rows_.data() + starts[rank] * width_);
-    }
+    for (size_t rank = 0; rank < from.size(); ++rank)
+      route_->rows.format().read_values(
+          from[rank], std::span(rows_).first(starts[rank + 1] * width_).subspan(starts[rank] * width_));
+    if (factor_ != 1) scale_floats(rows_.data(), factor_, std::ssize(rows_), rows_.data());
   }
 
   void show(const Kernel& /*kernel*/, std::span<const int64_t> /*most*/, Slot& out) override {

@@ -14,8 +14,11 @@ namespace lacuna::detail {
 /// The rows of a sharded table, as one node of the user's graph reads or updates them.
 class ShardedRows {
  public:
-  ShardedRows(Shard own, Node table, Node user)
-      : shard{own.rank, own.ranks, is_keyed(table)}, table_(std::move(table)), user_(std::move(user)) {}
+  ShardedRows(Shard own, Node table, Node user, distributed::WireFormat wire_format)
+      : shard{own.rank, own.ranks, is_keyed(table)},
+        wire_format_(wire_format),
+        table_(std::move(table)),
+        user_(std::move(user)) {}
 
   int64_t count() const { return shape()[0]; }
   int64_t width() const { return shape()[1]; }
@@ -23,6 +26,7 @@ class ShardedRows {
   RowFormat format(bool slots_repeat = false) const {
     return {.width = width(),
             .id_limit = shard.is_keyed ? RowFormat::kNoLimit : shard.slots(count()),
+            .wire_format = wire_format_,
             .ids_repeat = slots_repeat};
   }
 
@@ -39,6 +43,7 @@ class ShardedRows {
  private:
   std::span<const int64_t> shape() const { return table_.op_as<Variable>()->shape; }
 
+  distributed::WireFormat wire_format_;
   Node table_;
   Node user_;
 };

@@ -10,6 +10,7 @@
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/lookup.h"
 #include "ops/embedding/slices.h"
+#include "ops/embedding/sum_by_id.h"
 
 namespace lacuna::detail {
 namespace {
@@ -18,12 +19,13 @@ namespace {
 /// rows and names them by slot. Copies that turn out not to be needed are dropped at the end.
 class Sharder {
  public:
-  Sharder(PlacedProgram& placed, const TableUses& uses, Shard shard, bool averages)
+  Sharder(PlacedProgram& placed, const TableUses& uses, Shard shard, const distributed::AllreduceOptions& options)
       : placed_(placed),
         old_(placed.program.nodes()),
         uses_(uses),
         shard_(shard),
-        factor_(averages ? 1 / static_cast<float>(shard.ranks) : 1),
+        wire_format_(options.wire_format),
+        factor_(options.batches == distributed::Batches::PER_RANK ? 1 / static_cast<float>(shard.ranks) : 1),
         copies_(old_.size(), kNoNode),
         owned_(old_.size(), kNoNode) {}
 
@@ -46,6 +48,7 @@ class Sharder {
 
   struct FetchedIds {
     Fetching route;
+    NodeId groups;
     NodeId renumbered;
     NodeId at_owner;
     /// The fetched rows of each table.
@@ -95,7 +98,7 @@ class Sharder {
   }
 
   /// The rows that a lookup or an update works on.
-  ShardedRows rows_of(NodeId user) const { return {shard_, old_[old_[user].inputs[0]], old_[user]}; }
+  ShardedRows rows_of(NodeId user) const { return {shard_, old_[old_[user].inputs[0]], old_[user], wire_format_}; }
 
   RouteKey key_of(NodeId lookup) const {
     return {old_[lookup].inputs[1], padding_of(old_[lookup]), rows_of(lookup).count()};
@@ -143,10 +146,11 @@ class Sharder {
     if (const auto found = fetched_.find(key); found != fetched_.end()) return found->second;
     const NodeId ids = old_[lookup].inputs[1];
     const Fetching route(rows_of(lookup), padding_of(old_[lookup]));
-    const NodeId renumbered = add(lookup, route.renumber(), {copies_[ids]}, "/route");
+    const NodeId groups = add(lookup, group_ids({padding_of(old_[lookup])}), {copies_[ids]}, "/group_ids");
+    const NodeId renumbered = add(lookup, route.renumber(), {copies_[ids], groups}, "/route");
     const Type asked = Type::ids({over_all_ranks("ids", id_count(old_[ids].type))});
     const NodeId at_owner = send(lookup, route.ids(), {renumbered}, asked, "/ids_at_owner");
-    return fetched_.emplace(key, FetchedIds{route, renumbered, at_owner}).first->second;
+    return fetched_.emplace(key, FetchedIds{route, groups, renumbered, at_owner}).first->second;
   }
 
   NodeId pooled_sum(NodeId id) {
@@ -228,11 +232,14 @@ class Sharder {
     return add(id, keep_own_rows(rows_of(update->second)), {copies_[id]}, "/own_rows");
   }
 
-  /// Replaces a sum over all ranks. The terms of pooled lookups travel as a row for each bag, and the rest as slices.
+  /// Replaces a sum over all ranks. The terms of pooled lookups travel as a row for each bag. Those of fetched rows go
+  /// back the way that the rows came, and the rest travel as slices.
   NodeId summed_at_owners(NodeId sum, NodeId update) {
     NodeId own = old_[sum].inputs[0];
     std::vector<NodeId> delivered;
     std::vector<NodeId> rest;
+    std::vector<NodeId> sent;
+    std::vector<std::shared_ptr<Fetching::Route>> routes;
     for (std::vector<NodeId> terms{own}; !terms.empty();) {
       const NodeId term = terms.back();
       terms.pop_back();
@@ -240,16 +247,35 @@ class Sharder {
         terms.insert(terms.end(), old_[term].inputs.rbegin(), old_[term].inputs.rend());
       } else if (const std::optional<NodeId> pooled = pooled_gradient(term, update)) {
         delivered.push_back(*pooled);
+      } else if (const auto fetched = fetched_gradient(term, update)) {
+        sent.push_back(fetched->first);
+        routes.push_back(fetched->second);
       } else {
         rest.push_back(copies_[term]);
       }
     }
     if (!rest.empty()) {
-      // If nothing is pooled, the terms are summed by the aggregation method that the user chose.
-      const NodeId slices = delivered.empty() ? copies_[own] : merged(own, rest);
-      delivered.push_back(send(own, gradient_rows(rows_of(update), factor_), {slices}, old_[sum].type, "/at_owner"));
+      // Where it can, the sum keeps the aggregation method that the user chose.
+      sent.push_back(delivered.empty() && sent.empty() ? copies_[own] : merged(own, rest));
+      routes.emplace_back();
     }
+    if (!sent.empty())
+      delivered.push_back(
+          send(own, gradient_rows(rows_of(update), routes, factor_), sent, old_[sum].type, "/at_owner"));
     return merged(own, delivered);
+  }
+
+  /// If the slices have a row for each id that was fetched, returns their sums by the groups of that route.
+  std::optional<std::pair<NodeId, std::shared_ptr<Fetching::Route>>> fetched_gradient(NodeId id, NodeId update) {
+    const Type& type = old_[id].type;
+    if (!type.shape[1].is_constant() || type.shape[1] == 0) return std::nullopt;
+    const std::optional<SlicesRecipe> recipe = recipe_of_indexed_slices(old_, old_[id]);
+    const auto found = recipe ? fetched_.find({recipe->ids, recipe->padding, rows_of(update).count()}) : fetched_.end();
+    if (found == fetched_.end()) return std::nullopt;
+    const auto sum = std::make_shared<SumById>(std::vector<SumById::Term>{{RowLayout::plain(type.shape[1].value())}},
+                                               slices_type(type.shape[0], type.shape[1], true));
+    return std::pair(add(id, sum, {found->second.groups, copies_[old_[id].inputs[1]]}, "/sum_by_id"),
+                     found->second.route.route());
   }
 
   /// If the slices are the gradient of a sum that was pooled, returns them as their owner gets them.
@@ -285,6 +311,7 @@ class Sharder {
   const Nodes& old_;
   const TableUses& uses_;
   Shard shard_;
+  distributed::WireFormat wire_format_;
   float factor_;
 
   Graph graph_;
@@ -298,8 +325,9 @@ class Sharder {
 
 }  // namespace
 
-Program shard_tables(PlacedProgram& placed, const TableUses& uses, Shard shard, bool averages) {
-  return Sharder(placed, uses, shard, averages).run();
+Program shard_tables(PlacedProgram& placed, const TableUses& uses, Shard shard,
+                     const distributed::AllreduceOptions& options) {
+  return Sharder(placed, uses, shard, options).run();
 }
 
 }  // namespace lacuna::detail

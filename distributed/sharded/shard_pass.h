@@ -1,6 +1,8 @@
 // The pass that makes a program reach the rows of sharded tables through their owners.
 #pragma once
 
+#include <lacuna/distributed/allreduce.h>
+
 #include "distributed/placement/placement.h"
 #include "distributed/sharded/table_uses.h"
 #include "graph/store/shard.h"
@@ -13,6 +15,7 @@ namespace lacuna::detail {
 ///   `averages`, the sum is divided by the number of ranks.
 ///
 /// The new PendingExchange nodes need new GlobalLengths, which are added to `placed.lengths`.
-Program shard_tables(PlacedProgram& placed, const TableUses& uses, Shard shard, bool averages);
+Program shard_tables(PlacedProgram& placed, const TableUses& uses, Shard shard,
+                     const distributed::AllreduceOptions& options);
 
 }  // namespace lacuna::detail

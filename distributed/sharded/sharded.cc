@@ -57,7 +57,8 @@ class Sharded final : public WorldDistribution {
     PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
     log.add("place_exchanges", placed.program);
     const TableUses uses(placed.program, store, shard_.ranks, options_.lookups);
-    const auto context = std::make_shared<ExchangeContext>(ExchangeContext{world(), {.batches = options_.batches}});
+    const auto context = std::make_shared<ExchangeContext>(
+        ExchangeContext{world(), {.wire_format = options_.wire_format, .batches = options_.batches}});
     program = with_exchanges(placed, uses, context, &log);
     if (uses.updates.empty())
       return std::make_unique<DataParallelStep>(context, std::move(placed.lengths), program, state.options);
@@ -81,8 +82,7 @@ class Sharded final : public WorldDistribution {
  private:
   Program with_exchanges(PlacedProgram& placed, const TableUses& uses, const std::shared_ptr<ExchangeContext>& context,
                          const PassLog* log) const {
-    const Program sharded =
-        shard_tables(placed, uses, shard_, context->options.batches == distributed::Batches::PER_RANK);
+    const Program sharded = shard_tables(placed, uses, shard_, context->options);
     if (log != nullptr) log->add("shard_tables", sharded);
     Program bundled = bundle_exchanges(sharded, context);
     if (log != nullptr) log->add("bundle_exchanges", bundled);

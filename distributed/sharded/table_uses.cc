@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "distributed/sharded/table_placement.h"
 #include "ops/dense/reduce.h"
@@ -37,8 +38,9 @@ std::optional<BagSum> as_bag_sum(const Nodes& nodes, const std::vector<int>& rea
   return depends_on_batch(bags) ? std::optional(BagSum{rows, bags}) : std::nullopt;
 }
 
-/// Compares the bytes that one bag costs, there and back. Fetched rows serve all the sums over the same ids.
-bool is_cheaper_pooled(const Nodes& nodes, const BagSum& sum, int64_t sums, int ranks) {
+/// Compares the bytes that one bag costs, there and back. Fetched rows serve all the sums over the same ids. If
+/// another table's rows are fetched by these ids, they are grouped and sent anyway, and pooling would do that again.
+bool is_cheaper_pooled(const Nodes& nodes, const BagSum& sum, int64_t sums, int ranks, bool has_route) {
   const Node& lookup = nodes[sum.lookup];
   const Type& ids = nodes[lookup.inputs[1]].type;
   const std::optional<Dim> known = ids.kind == Kind::IDS ? quotient(id_count(ids), sum.bags) : std::nullopt;
@@ -47,7 +49,7 @@ bool is_cheaper_pooled(const Nodes& nodes, const BagSum& sum, int64_t sums, int 
   const double parts = ranks * (1 - std::pow(1 - 1.0 / ranks, length));
   const double pooling =
       length * (kBytesOfAnId + (ids.weighted ? 4 : 0)) + parts * (1 + 2 * static_cast<double>(sums) * row_bytes);
-  return pooling < kDistinctPart * length * 2 * (kBytesOfAnId + row_bytes);
+  return pooling < kDistinctPart * length * (has_route ? row_bytes : 2 * (kBytesOfAnId + row_bytes));
 }
 
 std::map<NodeId, BagSum> sums_to_pool(const Program& program, const std::vector<bool>& is_sharded_table, int ranks,
@@ -72,10 +74,19 @@ std::map<NodeId, BagSum> sums_to_pool(const Program& program, const std::vector<
     sums.emplace(id, *sum);
     ++counts[nodes[sum->lookup].inputs].second;
   }
+  if (lookups != distributed::Lookups::AUTO) return sums;
+  // The ids by which rows are fetched, each with the length of the table.
+  std::set<std::pair<NodeId, int64_t>> routes;
+  const auto route_of = [&](const std::vector<NodeId>& inputs) {
+    return std::pair(inputs.back(), nodes[inputs[0]].op_as<Variable>()->shape[0]);
+  };
+  for (const auto& [inputs, count] : counts) {
+    if (count.second < count.first) routes.insert(route_of(inputs));
+  }
   std::erase_if(sums, [&](const auto& entry) {
-    const auto [all, summed] = counts.at(nodes[entry.second.lookup].inputs);
-    return lookups == distributed::Lookups::AUTO &&
-           (summed < all || !is_cheaper_pooled(nodes, entry.second, all, ranks));
+    const std::vector<NodeId>& inputs = nodes[entry.second.lookup].inputs;
+    const auto [all, summed] = counts.at(inputs);
+    return summed < all || !is_cheaper_pooled(nodes, entry.second, all, ranks, routes.contains(route_of(inputs)));
   });
   return sums;
 }

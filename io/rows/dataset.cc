@@ -2,8 +2,6 @@
 #include <lacuna/graph/error.h>
 #include <lacuna/io/dataset.h>
 
-#include <algorithm>
-
 #include "io/rows/reading.h"
 
 namespace lacuna::io {
@@ -27,15 +25,7 @@ void Dataset::gather(std::span<const int64_t> rows, Batch& batch) const {
     if (row < 0 || row >= stored.count)
       throw Error(fmt::format("row {} is outside the dataset's {} rows", row, stored.count));
   }
-  if (stored.is_split()) {
-    std::vector<int64_t> own;
-    std::ranges::copy_if(rows, std::back_inserter(own), [held = stored.held](int64_t row) {
-      return row >= held.first && row < held.first + held.count;
-    });
-    return stored.gather(own, batch);
-  }
-  const size_t first = rows.size() * stored.rank / stored.ranks;
-  stored.gather(rows.subspan(first, rows.size() * (stored.rank + 1) / stored.ranks - first), batch);
+  stored.gather_share(rows, batch);
 }
 
 }  // namespace lacuna::io

@@ -8,6 +8,7 @@
 
 #include "graph/random.h"
 #include "graph/system/prefetch.h"
+#include "graph/system/threads.h"
 
 namespace lacuna::detail {
 namespace {
@@ -32,6 +33,17 @@ uint64_t hash_of_parts(const Ranks& team, std::span<const T> own, uint64_t seed,
 }
 
 }  // namespace
+
+void StoredRows::gather_share(std::span<const int64_t> rows, io::Batch& batch, const Threads* threads) const {
+  if (is_split()) {
+    std::vector<int64_t> own;
+    std::ranges::copy_if(rows, std::back_inserter(own),
+                         [this](int64_t row) { return row >= held.first && row < held.first + held.count; });
+    return gather(own, batch, threads);
+  }
+  const size_t first = rows.size() * rank / ranks;
+  gather(rows.subspan(first, rows.size() * (rank + 1) / ranks - first), batch, threads);
+}
 
 RowInterval StoredRows::rows_of(int one_rank) const {
   if (is_split()) return parts[one_rank];
@@ -68,30 +80,45 @@ double StoredRows::squared_bag_weights(const Ranks* team) const {
   return squares;
 }
 
-void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch) const {
-  for (const int64_t row : rows) {
-    // The rows are far apart, and all are wanted at once.
-    constexpr int64_t kIdsInLine = 16;
-    for (int64_t i = 0; i < std::min(width, 4 * kIdsInLine); i += kIdsInLine)
-      prefetch(&ids.values[(row - held.first) * width + i]);
-  }
-  const auto pick = [&]<class From, class To>(std::span<From> all, int64_t first, int64_t row_length,
-                                              std::vector<To>& picked) {
-    picked.resize(rows.size() * row_length);
-    auto out = picked.begin();
-    for (const int64_t row : rows) out = std::copy_n(all.begin() + (row - first) * row_length, row_length, out);
+void StoredRows::gather(std::span<const int64_t> rows, io::Batch& batch, const Threads* threads) const {
+  // Calls `visit(all the values, the row that they start with, their number in a row, the batch's values)`.
+  const auto for_each_array = [&](const auto& visit) {
+    schema->is_keyed ? visit(id_keys.values, held.first, width, batch.ids)
+                     : visit(ids.values, held.first, width, batch.ids);
+    visit(labels.values, 0, labels.values.empty() ? 0 : 1, batch.labels);
+    for (size_t i = 0; i < more_labels.size(); ++i) visit(more_labels[i].values, 0, 1, batch.more_labels[i]);
+    visit(weights.values, 0, weights.values.empty() ? 0 : 1, batch.weights);
+    visit(numbers.values, held.first, std::ssize(numbers.values) / std::max<int64_t>(1, held.count), batch.numbers);
+    for (size_t i = 0; i < vectors.size(); ++i)
+      visit(vectors[i].values, held.first, schema->vectors[i].width, batch.vectors[i]);
   };
-  pick(labels.values, 0, labels.values.empty() ? 0 : 1, batch.labels);
   batch.more_labels.resize(more_labels.size());
-  for (size_t i = 0; i < more_labels.size(); ++i) pick(more_labels[i].values, 0, 1, batch.more_labels[i]);
-  pick(weights.values, 0, weights.values.empty() ? 0 : 1, batch.weights);
-  batch.weights.resize(has_weights ? rows.size() : 0, 1);
-  schema->is_keyed ? pick(id_keys.values, held.first, width, batch.ids)
-                   : pick(ids.values, held.first, width, batch.ids);
-  pick(numbers.values, held.first, std::ssize(numbers.values) / std::max<int64_t>(1, held.count), batch.numbers);
   batch.vectors.resize(vectors.size());
-  for (size_t i = 0; i < vectors.size(); ++i)
-    pick(vectors[i].values, held.first, schema->vectors[i].width, batch.vectors[i]);
+  for_each_array(
+      [&](auto /*all*/, int64_t /*first*/, int64_t length, auto& picked) { picked.resize(rows.size() * length); });
+  const auto pick = [&](int64_t begin, int64_t end) {
+    for_each_array([&](auto all, int64_t first, int64_t length, auto& picked) {
+      constexpr int64_t kRowsAhead = 12, kInLine = kCacheLine / sizeof(all[0]);
+      for (int64_t i = begin - kRowsAhead; length > 0 && i < end; ++i) {
+        // The rows are far apart.
+        const auto* const later = i + kRowsAhead < end ? &all[(rows[i + kRowsAhead] - first) * length] : nullptr;
+        for (int64_t k = 0; later != nullptr && k < std::min(length + kInLine - 1, 5 * kInLine); k += kInLine)
+          prefetch(later + std::min(k, length - 1));
+        if (i >= begin) std::copy_n(all.begin() + (rows[i] - first) * length, length, picked.begin() + i * length);
+      }
+    });
+  };
+  constexpr int64_t kRowsInPiece = 64;
+  const int64_t wanted = std::ssize(rows);
+  if (threads == nullptr || wanted * width < 4096) {
+    pick(0, wanted);
+  } else {
+    const auto pick_piece = [&](int64_t piece) {
+      pick(piece * kRowsInPiece, std::min(wanted, (piece + 1) * kRowsInPiece));
+    };
+    threads->for_each(ceil_div(wanted, kRowsInPiece), std::cref(pick_piece));
+  }
+  batch.weights.resize(has_weights ? rows.size() : 0, 1);
 
   const std::span<const int64_t> ends = entry_ends.values;
   io::clear_bags(*schema, batch);

@@ -19,6 +19,8 @@
 
 namespace lacuna::detail {
 
+class Threads;
+
 struct StoredRows {
   /// Label 0 is `labels`, and the others are `more_labels`.
   io::Spool<float>& label(size_t i) { return i == 0 ? labels : more_labels[i - 1]; }
@@ -27,8 +29,10 @@ struct StoredRows {
   bool is_split() const { return parts.size() > 1; }
   /// The rows that a rank is to work on in a pass that takes them in order.
   RowInterval rows_of(int one_rank) const;
-  /// Copies rows that this rank holds.
-  void gather(std::span<const int64_t> rows, io::Batch& batch) const;
+  /// Copies rows that this rank holds, on `threads` if there are any.
+  void gather(std::span<const int64_t> rows, io::Batch& batch, const Threads* threads = nullptr) const;
+  /// Copies this rank's share of a batch's rows.
+  void gather_share(std::span<const int64_t> rows, io::Batch& batch, const Threads* threads = nullptr) const;
 
   // These two are collective if the rows are split.
   /// A hash that is equal for datasets with the same rows, however those are split.

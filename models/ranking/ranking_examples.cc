@@ -134,7 +134,8 @@ class RankingExamples final : public Examples {
     sampler_ = CandidateSampler(popularity(is_trained), split ? trial_.popularity : catalog_.popularity());
   }
 
-  std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
+  std::vector<Feed> feeds(const Trainer& trainer, const Recipe& recipe, std::span<const int64_t> rows) override {
+    const Objective& objective = trainer.objective();
     std::vector<int64_t> first_items;
     uint64_t seed = recipe.seed;
     for (const int64_t row : rows.first(std::min<size_t>(rows.size(), CandidateSampler::kMostFromBatch))) {

@@ -249,7 +249,7 @@ Progress EpochSource::begin_epoch() {
 std::optional<LossTotal> EpochSource::learn_batch() {
   if (!epoch_ || !epoch_->next()) return std::nullopt;
   const std::span<const int64_t> rows = epoch_->rows();
-  const double loss = trainer_->step(examples_->feeds(trainer_->objective(), recipe_, rows));
+  const double loss = trainer_->step(examples_->feeds(*trainer_, recipe_, rows));
   const int64_t batches = (rows_in_epoch() + recipe_.optimizer.batch_size - 1) / recipe_.optimizer.batch_size;
   const double part_done = static_cast<double>(position_.batches_done++) / static_cast<double>(batches);
   Curve& curve = position_.is_trial() ? record.curves.trial : record.curves.final;

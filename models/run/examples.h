@@ -57,7 +57,7 @@ class Examples {
   virtual void begin(const std::optional<HoldOut>& split) { hold_out_ = split; }
   bool is_trained_on(int64_t row) const { return !hold_out_ || !is_held_out(*hold_out_, row); }
   /// The feeds of this rank's share of a batch. They borrow memory that the next call of any function may reuse.
-  virtual std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) = 0;
+  virtual std::vector<Feed> feeds(const Trainer& trainer, const Recipe& recipe, std::span<const int64_t> rows) = 0;
 
   /// All the ranks that evaluate call it together.
   virtual Scores score(Part part, Trainer& trainer) = 0;

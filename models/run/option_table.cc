@@ -142,7 +142,7 @@ std::vector<Option> make_option_table() {
      "By default, chosen for the optimizer and the number of features", {.range = kRate, .on_resume = STORED}},
     {"table_learning_rate", field(&T::table_learning_rate), "", "For the tables, in place of --learning-rate", "",
      {.range = kRate, .on_resume = STORED}},
-    {"batch_size", field(&T::batch_size), "", "", "256 by default, and less for a small file", stored_count},
+    {"batch_size", field(&T::batch_size), "", "", "256 by default; less for a small file, and up to 4096 for a large one", stored_count},
     {"seed", field(&T::seed), "", "The same seed gives the same model", "0 by default", stored},
     {"threads", field(&T::threads), "", "", "One for each core by default", {.range = Range{0, detail::kMostThreads}}},
     {"start_from", field(&T::start_from), "MODEL", "Start from the variables that this model has too", "",

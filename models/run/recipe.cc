@@ -100,11 +100,19 @@ void for_each_optional_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.validation", position.validation, uint64_t{0});
 }
 
+/// A small file still gets some dozens of steps in an epoch. A large one gets a thousand or more, and then a batch that
+/// can keep many cores busy.
+int64_t default_batch_size(const TrainOptions& options, int64_t rows) {
+  constexpr int64_t kLargest = 4096;
+  // The options of keyed tables count steps, and a ranking draws its candidates once for each batch.
+  const bool may_grow = !options.stream && !options.keyed && options.schema.task != io::Task::RANKING;
+  return std::max(std::clamp<int64_t>(rows / 32, 1, kBatchSize), may_grow ? std::min(rows / 1000, kLargest) : 0);
+}
+
 }  // namespace
 
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows) {
-  // A small file still gets some dozens of steps in an epoch.
-  const int64_t batch_size = options.batch_size.value_or(std::clamp<int64_t>(rows / 32, 1, kBatchSize));
+  const int64_t batch_size = options.batch_size.value_or(default_batch_size(options, rows));
   Recipe recipe{
       .model = model_of(options),
       .optimizer = {.type = options.optimizer.value_or(options.network ? OptimizerType::ADAM : OptimizerType::ADAGRAD),

@@ -14,7 +14,7 @@ Hider::Hider(std::optional<Arrivals> arrivals)
     chances_[place] = 255 / std::max(1, arrivals_->at(place));
 }
 
-void Hider::hide(uint64_t salt, io::Batch& batch) const {
+void Hider::hide(uint64_t salt, io::Batch& batch, const detail::Threads& threads) const {
   const size_t rows = batch.labels.size();
   if (rows == 0) return;
   const size_t width = batch.ids.size() / rows;
@@ -22,7 +22,7 @@ void Hider::hide(uint64_t salt, io::Batch& batch) const {
   const uint64_t least = std::clamp<uint64_t>(50 / (width + 1), 1, 5);
   const Arrivals* const arrivals = arrivals_ ? &*arrivals_ : nullptr;
   const uint8_t* const chances = chances_.data();
-  for (size_t row = 0; row < rows; ++row) {
+  const auto hide_in_row = [&](size_t row) {
     const std::span ids = std::span(batch.ids).subspan(row * width, width);
     // Multiplying by a random odd number gives each id a draw of its own.
     uint64_t sum = salt + std::bit_cast<uint32_t>(batch.labels[row]);
@@ -40,7 +40,11 @@ void Hider::hide(uint64_t salt, io::Batch& batch) const {
     hide_some(ids);
     hide_in_bag(batch.bag_ids, batch.bag_offsets);
     for (io::Batch::NamedBags& bags : batch.separate_bags) hide_in_bag(bags.ids, bags.offsets);
-  }
+  };
+  const size_t at_once = 1 + 8192 / (width + 1);
+  threads.for_each(static_cast<int64_t>((rows + at_once - 1) / at_once), [&](size_t piece) {
+    for (size_t row = piece * at_once; row < std::min(rows, (piece + 1) * at_once); ++row) hide_in_row(row);
+  });
 }
 
 }  // namespace lacuna::models

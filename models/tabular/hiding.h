@@ -2,6 +2,7 @@
 // hashed or keyed model, zeros. So training hides values now and then, the rare ones most often.
 #pragma once
 
+#include "graph/system/threads.h"
 #include "models/tabular/arrivals.h"
 
 namespace lacuna::models {
@@ -13,7 +14,7 @@ class Hider {
 
   /// Replaces some of the batch's ids with kUnseen. Which ones depends only on each example and on `salt`, and so not
   /// on the rank that has the example.
-  void hide(uint64_t salt, io::Batch& batch) const;
+  void hide(uint64_t salt, io::Batch& batch, const detail::Threads& threads) const;
 
  private:
   std::optional<Arrivals> arrivals_;

@@ -166,17 +166,16 @@ class LabelledExamples final : public Examples {
             std::min({trained.positives, trained.negatives, held_out.positives, held_out.negatives}) > 0);
   }
 
-  std::vector<Feed> feeds(const Objective& objective, const Recipe& recipe, std::span<const int64_t> rows) override {
-    data_.gather(rows, batch_);
+  std::vector<Feed> feeds(const Trainer& trainer, const Recipe& recipe, std::span<const int64_t> rows) override {
+    detail::DatasetAccess::rows(data_).gather_share(rows, batch_, &trainer.threads());
     if (recipe.model.network) {
       if (!hider_)
-        detail::Threads(cluster_.threads).execute([&] {
-          hider_.emplace(Arrivals(detail::DatasetAccess::rows(data_), recipe.known_values, ranks_));
-        });
-      hider_.value().hide(detail::mix(recipe.seed + rows.front()), batch_);
+        trainer.threads().execute(
+            [&] { hider_.emplace(Arrivals(detail::DatasetAccess::rows(data_), recipe.known_values, ranks_)); });
+      hider_.value().hide(detail::mix(recipe.seed + rows.front()), batch_, trainer.threads());
     }
-    const std::span all =
-        objective.feeder.all(batch_, labels_.mean_weight * static_cast<double>(rows.size()), recipe.model.scale);
+    const std::span all = trainer.objective().feeder.all(batch_, labels_.mean_weight * static_cast<double>(rows.size()),
+                                                         recipe.model.scale);
     return {all.begin(), all.end()};
   }
 
@@ -203,7 +202,7 @@ class LabelledExamples final : public Examples {
       for (int64_t row = own.first + first; row < own.first + std::min(own.count, first + stride); ++row) {
         if (part != Part::HELD_OUT || !is_trained_on(row)) rows.push_back(row);
       }
-      stored.gather(rows, scratch.batch);
+      stored.gather(rows, scratch.batch, &trainer.threads());
       scorer.run(scratch, outputs);
       if (own_step) own_total += (*own_step)(scratch.feeder.all(scratch.batch, 1)).scalar(own_loss);
       if (!are_finite(outputs)) refused = outputs;

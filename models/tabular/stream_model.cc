@@ -109,7 +109,8 @@ double StreamModel::learn(io::Batch& batch) {
   if (std::exchange(is_just_resumed_, false)) note_new_columns(batch);
   strangers_->see(batch);
   // A stream has strangers of its own, but may have none for a long time.
-  if (recipe_.model.network) Hider().hide(detail::mix(recipe_.seed + trainer_->runtime().step_count()), batch);
+  if (recipe_.model.network)
+    Hider().hide(detail::mix(recipe_.seed + trainer_->runtime().step_count()), batch, trainer_->threads());
   // A row of the last, short batch counts no more than any other.
   const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
   recipe_.labels.last_loss = trainer_->step(trainer_->objective().feeder.all(batch, full_weight, recipe_.model.scale));

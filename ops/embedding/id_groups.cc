@@ -151,14 +151,15 @@ class Grouper {
     int32_t* const numbers = numbers_ + part.first;
     uint32_t* const positions = groups_.positions + part.first;
     int32_t* number = numbers;
-    std::fill_n(ends, count, 0);
     for (int64_t block = 0; block < blocks_; ++block) {
       if (block + kRunsAhead < blocks_) prefetch_run(run_of(block + kRunsAhead, index));
       const std::span<const int32_t> run = run_of(block, index);
       for (const int64_t id : std::span(sorted_ids_ + (run.data() - sorted_), run.size()))
-        ++ends[*number++ = distinct.number(id)];
+        *number++ = distinct.number(id);
     }
     const auto groups = static_cast<int32_t>(distinct.count());
+    std::fill_n(ends, groups, 0);
+    for (int64_t i = 0; i < count; ++i) ++ends[numbers[i]];
     part.groups = groups;
     part.largest_group = std::accumulate(ends, ends + groups, 0, [](int32_t a, int32_t b) { return std::max(a, b); });
     std::exclusive_scan(ends, ends + groups, ends, 0);

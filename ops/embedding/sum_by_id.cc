@@ -47,7 +47,7 @@ class RowTracer {
 
   void trace(SlicesRecipe& recipe) const {
     recipe.values = id_;
-    recipe.layout = {.width = width_, .run_step = width_};
+    recipe.layout = RowLayout::plain(width_);
     if (node_.op_as<BroadcastTo>() != nullptr) {
       take_repeated(node_.inputs[0], recipe);
     } else if (node_.op_as<Multiply>() != nullptr) {
@@ -251,6 +251,15 @@ void SumById::run(Kernel& kernel) const {
     std::copy_n(range.ids, range.groups.count, out.ints + range.groups_before);
     rows.sum(range, out.floats + range.groups_before * width());
   });
+}
+
+std::optional<Node> SumById::fused(Fusion& fusion, const Node& node) const {
+  if (fusion.stage != Fusion::Stage::ROWS) return std::nullopt;
+  const SlicesRecipe recipe = trace_rows(fusion.nodes(), kNoNode, {}, node.inputs[1]);
+  std::vector inputs{node.inputs[0], recipe.values};
+  if (recipe.scales != kNoNode) inputs.push_back(recipe.scales);
+  return fusion.replaced(
+      node, std::make_shared<SumById>(std::vector<Term>{{recipe.layout, recipe.scales != kNoNode}}, type_), inputs);
 }
 
 std::optional<Node> fuse_merge(Fusion& fusion, const Node& merge) {

@@ -16,6 +16,8 @@ namespace lacuna::detail {
 /// Says where the row for each position is within a Dense value. It is SpreadRows before the symbols have values, and
 /// the fields mean the same.
 struct RowLayout {
+  /// A row of its own for each position.
+  static RowLayout plain(int64_t width) { return {.width = width, .run_step = width}; }
   std::string attributes() const;
   bool repeats_rows() const { return by_bag || (run != 1 && step == 0); }
   Shape dims() const { return {run, run_step, scale_run}; }
@@ -77,6 +79,8 @@ class SumById final : public Builtin {
   Type infer(Inference& /*in*/) const override { return type_; }
   Shape dims_read() const override;
   void run(Kernel& kernel) const override;
+  /// Only a sum that was made before fusion comes here. It has one term, whose layout is plain.
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override;
 
   int64_t width() const { return terms_[0].layout.width; }
   std::span<const Term> terms() const { return terms_; }

@@ -1,6 +1,7 @@
 // Kernels on rows of floats, used by several ops. Each kernel runs on the calling thread.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -50,6 +51,19 @@ struct PickedRows {
 
 /// Copies the picked rows, times their scales, to `out`, one after another.
 void gather_rows(const PickedRows& picked, float* out);
+
+/// Gathers a few of the picked rows at a time, into memory that stays in cache. Calls `body(the first's position,
+/// them)`.
+template <class Body>
+void for_each_gathered(const PickedRows& picked, const Body& body) {
+  const int64_t at_once = row_grain(2 * picked.width()), count = std::ssize(picked.rows);
+  std::vector<float> values(std::min(at_once, count) * picked.width());
+  for (int64_t first = 0; first < count; first += at_once) {
+    const int64_t end = std::min(count, first + at_once);
+    gather_rows(picked.sub(first, end), values.data());
+    body(first, std::span<const float>(values).first((end - first) * picked.width()));
+  }
+}
 
 /// Copies each row of `from` to that row of `to`. `to` must be float32.
 void copy_rows(const RowView& from, const RowView& to);
