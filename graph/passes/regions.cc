@@ -20,12 +20,10 @@ constexpr double kTypicalLength = 64;
 constexpr double kTileBytes = 512 << 10;
 /// A kernel's fixed costs are small beside its work on a value of this size.
 constexpr double kWorthwhileValueBytes = 16 << 10;
+/// An id stands for a cache miss, even if its row is only added to a sum.
 constexpr double kBytesForIdByte = 16;
-/// Enough rows for a product with packed weights to run at full speed.
-constexpr double kExamplesForProducts = 32;
+/// Larger tiles would leave too few for the threads.
 constexpr double kMostExamplesInTile = 128;
-/// Weights of up to this size, packed copies included, are taken to stay in the last-level cache.
-constexpr double kCachedWeightBytes = 16 << 20;
 
 bool can_be_cut(const Type& type) {
   if (type.kind == Kind::BAGS) return type.shape[0] == Dim::batch();
@@ -186,8 +184,9 @@ class RegionFinder {
       ++kernels;
       for (size_t i = 0; i < nodes_[id].inputs.size(); ++i) {
         const Type& input = nodes_[nodes_[id].inputs[i]].type;
-        weights += states_[id].rule->cuts[i] ? 0 : typical_bytes(input);
-        // Each id stands for a cache miss, even if its row is only added to a sum.
+        // A product's later inputs are a bias and a packed copy of the weights, which are counted already.
+        const bool is_copy = input.shape.size() == 1 && i >= 2;
+        weights += states_[id].rule->cuts[i] || is_copy ? 0 : typical_bytes(input);
         if (states_[id].rule->cuts[i] && input.kind != Kind::DENSE) values += kBytesForIdByte * example_bytes(input);
       }
     }
@@ -196,14 +195,11 @@ class RegionFinder {
     const double pay_for_the_weights = 2 * weights / live;
     const double pay_for_the_terms = 2 * terms / live;
     const double pay_for_the_calls = kWorthwhileValueBytes * kernels / values;
-    const double least = std::max(
-        {weights > kCachedWeightBytes ? pay_for_the_weights : std::min(pay_for_the_weights, kExamplesForProducts),
-         pay_for_the_terms, pay_for_the_calls});
+    const double least = std::max({pay_for_the_weights, pay_for_the_terms, pay_for_the_calls});
     const auto rounded = [](double examples) {
       return static_cast<int32_t>(std::clamp(std::exp2(std::round(std::log2(examples))), 1.0, kMostExamplesInTile));
     };
-    return {.examples_in_tile = rounded(std::max({fit_the_cache, pay_for_the_weights, least})),
-            .least_in_tile = rounded(least)};
+    return {.examples_in_tile = rounded(std::max(fit_the_cache, least)), .least_in_tile = rounded(least)};
   }
 
   /// A tile's term of a sum is stored and added later. That does not pay if the term is larger than the tile's part of
@@ -221,7 +217,7 @@ class RegionFinder {
   void make_region(std::span<NodeId> candidates) {
     Node::Region region = tile_sizes(candidates);
     const auto outside = std::stable_partition(candidates.begin(), candidates.end(),
-                                               [&](NodeId id) { return is_worth_tiling(id, region.least_in_tile); });
+                                               [&](NodeId id) { return is_worth_tiling(id, region.examples_in_tile); });
     const std::span<const NodeId> members(candidates.begin(), outside);
     if (std::ranges::count_if(members, [&](NodeId id) { return memory_owner(nodes_, id) == id; }) < 2) return;
     region.number = ++regions_;

@@ -66,8 +66,8 @@ Parallelism in_seconds(const Effort& effort) {
 std::string speedup_table(const Efforts& efforts) {
   std::string text = fmt::format("\n{:>10} {:>14} {:>12} {:>9} {:>9} {:>9}\n", "work", "critical path", "most speedup",
                                  "2 cores", "16 cores", "64 cores");
-  for (const auto& [what, effort] :
-       {std::pair{"the steps", efforts.steps}, {"with the time between them", efforts.steps + efforts.between_steps}}) {
+  for (const auto& [what, effort] : {std::pair{"the steps", efforts.of_steps()},
+                                     {"with the time between them", efforts.of_steps() + efforts.between_steps}}) {
     text += fmt::format("{:>10} {:>14} {:>12.1f}", time_text(effort.work), time_text(effort.path),
                         ratio_of(effort.work, effort.path));
     for (const int cores : {2, 16, 64}) text += fmt::format(" {:>9.1f}", in_seconds(effort).expected_speedup(cores));
@@ -83,9 +83,9 @@ std::string path_table(const Efforts& efforts, int64_t most_rows) {
   rows.resize(std::min(most_rows, std::ssize(rows)));
   std::string text = "\n   on path   share      work  node\n";
   for (const auto& [node, effort] : rows) {
-    text +=
-        fmt::format("{:>10} {:>6.1f}% {:>9}  {} ({})\n", time_text(effort.path),
-                    100 * ratio_of(effort.path, efforts.steps.path), time_text(effort.work), node.second, node.first);
+    text += fmt::format("{:>10} {:>6.1f}% {:>9}  {} ({})\n", time_text(efforts.for_all_steps(effort.path)),
+                        100 * ratio_of(effort.path, efforts.steps[1].path),
+                        time_text(efforts.for_all_steps(effort.work)), node.second, node.first);
   }
   return text;
 }
@@ -123,9 +123,10 @@ std::string Profile::describe(int64_t rows) const {
   if (rows < 1) throw Error(fmt::format("a profile's tables need at least 1 row, not {}", rows));
   const std::string costs = detail::describe_costs(timeline_->tracks(), rows);
   const detail::Efforts efforts = timeline_->efforts();
-  return efforts.steps.path == 0 ? costs : costs + detail::speedup_table(efforts) + detail::path_table(efforts, rows);
+  return efforts.of_steps().path == 0 ? costs
+                                      : costs + detail::speedup_table(efforts) + detail::path_table(efforts, rows);
 }
 
-Parallelism Profile::parallelism() const { return detail::in_seconds(timeline_->efforts().steps); }
+Parallelism Profile::parallelism() const { return detail::in_seconds(timeline_->efforts().of_steps()); }
 
 }  // namespace lacuna

@@ -48,6 +48,16 @@ std::vector<int64_t> own_times(const Track& track) {
   return times;
 }
 
+int64_t Efforts::for_all_steps(int64_t nanoseconds) const {
+  return nanoseconds / std::max<int64_t>(1, step_counts[1]) * (step_counts[0] + step_counts[1]);
+}
+
+Effort Efforts::of_steps() const {
+  const size_t kind = step_counts[0] > 0 ? 0 : 1;
+  const int64_t work = steps[kind].work / std::max<int64_t>(1, step_counts[kind]) * (step_counts[0] + step_counts[1]);
+  return {work, std::min(work, for_all_steps(steps[1].path))};
+}
+
 std::string duration_text(double seconds) {
   if (seconds >= 1) return fmt::format("{:.1f} s", seconds);
   return seconds >= 1e-3 ? fmt::format("{:.1f} ms", seconds * 1e3) : fmt::format("{:.1f} µs", seconds * 1e6);
@@ -79,10 +89,12 @@ int32_t Timeline::begin_step(const Program& program) {
   return first;
 }
 
-void Timeline::end_step(const Effort& begin) {
+void Timeline::end_step(const Effort& begin, bool is_cut_for_many) {
   const Effort end = effort_clocks();
   const std::lock_guard lock(mutex_);
-  efforts_.steps = efforts_.steps + (end - begin);
+  const size_t kind = is_cut_for_many ? 1 : 0;
+  efforts_.steps[kind] = efforts_.steps[kind] + (end - begin);
+  ++efforts_.step_counts[kind];
   if (std::exchange(last_thread_, std::this_thread::get_id()) == std::this_thread::get_id())
     efforts_.between_steps = efforts_.between_steps + (begin - last_end_);
   last_end_ = end;
@@ -189,6 +201,7 @@ TimedStep::TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64
       whole_(*timeline_, {.step = step, .activity = activity}) {}
 
 void TimedStep::add_to_critical_path(const Node& node, const Effort& effort) const {
+  if (!is_cut_for_many_) return;
   const std::lock_guard lock(timeline_->mutex_);
   Effort& total = timeline_->efforts_.on_critical_path[{std::string(node.op->name()), node.name}];
   total = total + effort;

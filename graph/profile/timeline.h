@@ -3,6 +3,8 @@
 
 #include <lacuna/graph/profile/profile.h>
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -52,10 +54,18 @@ std::vector<int64_t> own_times(const Track& track);
 
 /// The work and the critical paths of one rank's steps, added up.
 struct Efforts {
-  Effort steps{};
+  /// The work is scaled up from the steps that ran as usual, if there are any, and the path from the others.
+  Effort of_steps() const;
+  /// Scales a time up from the steps that were cut for many threads.
+  int64_t for_all_steps(int64_t nanoseconds) const;
+
+  /// The steps that ran as usual, and those that were cut for many threads.
+  std::array<Effort, 2> steps{};
+  std::array<int64_t, 2> step_counts{};
   /// What the calling thread did from the end of one step to the start of the next.
   Effort between_steps{};
-  /// By op and node name: the node's effort in the steps where it was on the critical path.
+  /// By op and node name: the node's effort in the steps that were cut for many threads, and had it on the critical
+  /// path.
   std::map<std::pair<std::string, std::string>, Effort> on_critical_path{};
 };
 
@@ -90,7 +100,7 @@ class Timeline {
   /// Returns the index of the whole step's Activity, which the nodes' Activities follow. Returns a negative number if
   /// no more steps are to be recorded.
   int32_t begin_step(const Program& program);
-  void end_step(const Effort& begin);
+  void end_step(const Effort& begin, bool is_cut_for_many);
   int16_t lane_of_this_thread();
   void add(Interval interval);
   /// Adds the interval to a lane that shows when that rank was late.
@@ -100,6 +110,7 @@ class Timeline {
   const int64_t clock_offset_;
   mutable std::mutex mutex_;
   int64_t steps_left_;
+  std::atomic<int64_t> steps_begun_ = 0;
   /// Set while more steps are to be recorded.
   std::optional<MeasuringEffort> measuring_{std::in_place};
   Efforts efforts_;
@@ -137,7 +148,11 @@ class TimedStep {
   /// Returns null if there is no timeline, or if the timeline records no more steps.
   static std::unique_ptr<TimedStep> start(std::shared_ptr<Timeline> timeline, const Program& program, int64_t step);
   TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step);
-  ~TimedStep() { timeline_->end_step(begin_); }
+  ~TimedStep() { timeline_->end_step(begin_, is_cut_for_many_); }
+
+  /// Every eighth step, from the first on, is cut into the pieces that many threads would get, to find the critical
+  /// path. That makes it slower, but changes no result.
+  bool is_cut_for_many() const { return is_cut_for_many_; }
 
   Stopwatch time_node(NodeId id) const { return {*timeline_, {.step = step_, .activity = activity_ + 1 + id}}; }
   Stopwatch time_help(NodeId id) const {
@@ -158,6 +173,7 @@ class TimedStep {
   std::shared_ptr<Timeline> timeline_;
   int32_t activity_;
   int64_t step_;
+  bool is_cut_for_many_ = timeline_->steps_begun_++ % 8 == 0;
   Stopwatch whole_;
   MeasuringEffort measuring_;
   Effort begin_ = effort_clocks();

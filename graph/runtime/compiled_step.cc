@@ -178,7 +178,8 @@ Call CompiledStep::call_for(const Store::Reader& store, const TimedStep* timed) 
           .training = executable_.program.training,
           .threads = state_->threads.count(),
           .pool = &state_->threads,
-          .timed = timed};
+          .timed = timed,
+          .is_cut_for_many = timed != nullptr && timed->is_cut_for_many()};
 }
 
 void CompiledStep::prepare(Workspace& workspace, std::span<const Share> shares, const Call& call) {

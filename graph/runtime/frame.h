@@ -93,6 +93,8 @@ struct Call {
   const Threads* pool = nullptr;
   /// Null unless the step is being profiled.
   const TimedStep* timed = nullptr;
+  /// See `TimedStep::is_cut_for_many`.
+  bool is_cut_for_many = false;
 };
 
 /// What is the same for all the nodes that work on one share of the batch.
@@ -118,8 +120,8 @@ struct Frame {
   /// The number of threads that the kernel has. Use it only to divide work whose result does not depend on how the work
   /// is divided.
   int threads() const { return sharing == Sharing::NONE ? 1 : environment->threads; }
-  /// Like `threads`, but a profile times the pieces that many threads would get.
-  int threads_to_cut_for() const { return environment->timed != nullptr ? 128 : threads(); }
+  /// Like `threads`, but in some steps a profile times the pieces that many threads would get.
+  int threads_to_cut_for() const { return environment->is_cut_for_many ? 128 : threads(); }
   bool is_alone() const { return threads_to_cut_for() == 1; }
   /// The length of a piece, for such work. The `usual` one suits a few threads, and many threads get shorter ones.
   int64_t finer(int64_t usual) const {

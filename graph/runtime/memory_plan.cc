@@ -46,7 +46,8 @@ class Planner {
     for (const Part part : {FLOATS, INTS, SCRATCH}) {
       const int64_t bytes = round_up(demands_[id].bytes[part], kCacheLine);
       if (bytes == 0) continue;
-      if (state.blocks[part] == kNoBlock) state.blocks[part] = take_block(id, bytes);
+      if (state.blocks[part] == kNoBlock)
+        state.blocks[part] = take_block(id, bytes, part != FLOATS && plan_.waits_for[id].empty());
       blocks_[state.blocks[part]].bytes = std::max(blocks_[state.blocks[part]].bytes, bytes);
     }
     release(state.blocks[SCRATCH], {id});
@@ -126,7 +127,8 @@ class Planner {
   /// Blocks within a factor of two of each other serve for one another, growing as need be.
   std::deque<int32_t>& idle_blocks(int64_t bytes) { return idle_[std::bit_width(static_cast<uint64_t>(bytes - 1))]; }
 
-  int32_t take_block(NodeId id, int64_t bytes) {
+  /// Work on the fed ids, such as grouping them, `starts_early` and runs beside the forward pass.
+  int32_t take_block(NodeId id, int64_t bytes, bool starts_early) {
     std::deque<int32_t>& idle = idle_blocks(bytes);
     // The most recently freed are the likeliest to be in cache, and to have been freed by an ancestor.
     for (int64_t i = std::ssize(idle) - 1; i >= std::max<int64_t>(0, std::ssize(idle) - kMostIdleBlocks); --i) {
@@ -136,7 +138,7 @@ class Planner {
       idle.erase(idle.begin() + i);
       return block;
     }
-    if (std::ssize(idle) > std::min(kMostIdleBlocks, kIdleBytes / bytes)) {
+    if (std::ssize(idle) > std::min(kMostIdleBlocks, kIdleBytes / bytes + (starts_early ? 4 : 0))) {
       const int32_t block = idle.front();
       idle.pop_front();
       for (const NodeId user : blocks_[block].last_users) wait_for(id, user);

@@ -24,6 +24,12 @@ void add_to(float* __restrict sum, const float* __restrict term, int64_t count) 
   for (int64_t i = 0; i < count; ++i) sum[i] += term[i];
 }
 
+/// Adds four terms that are `step` apart, in order. Reading them at once keeps more cache misses under way.
+void add_four_to(float* __restrict sum, const float* __restrict terms, int64_t step, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    sum[i] = sum[i] + terms[i] + terms[step + i] + terms[2 * step + i] + terms[3 * step + i];
+}
+
 int64_t bytes_of(const Node& node, std::span<const int64_t> lengths) {
   return round_up(element_count(lengths) * (node.type.kind == Kind::IDS ? 8 : 4), kCacheLine);
 }
@@ -217,18 +223,21 @@ void TileRunner::run_lane(const Frame& outer, int64_t index, const Piece& run) {
 }
 
 void TileRunner::add_partial_sums(const Kernel& kernel) const {
-  constexpr int64_t kFloatsInPiece = 16384;
+  constexpr int64_t kFloatsInPiece = 65536;
   const Frame& outer = frame_of(kernel);
   const auto first_float = [&](int32_t member) { return partial_offsets_[member] / int64_t{sizeof(float)}; };
   // One loop covers all the sums, as they lie side by side in a stretch's memory.
-  const int64_t grain = round_up(kFloatsInPiece / stretches_, kCacheLine);
+  const int64_t grain = round_up(outer.finer(kFloatsInPiece) / stretches_, kCacheLine);
   kernel.parallel_for(sum_bytes_ / int64_t{sizeof(float)}, grain, [&](int64_t begin, int64_t end) {
     for (auto sum = std::ranges::upper_bound(sums_, begin, {}, first_float) - 1;
          sum != sums_.end() && first_float(*sum) < end; ++sum) {
       const int64_t from = std::max<int64_t>(0, begin - first_float(*sum));
       const int64_t to = std::min(end - first_float(*sum), outer.input(region_.members[*sum].input).size);
-      for (int64_t stretch = 1; from < to && stretch < stretches_; ++stretch)
-        add_to(partial_sum(outer, *sum, 0) + from, partial_sum(outer, *sum, stretch) + from, to - from);
+      const auto part = [&](int64_t stretch) { return partial_sum(outer, *sum, stretch) + from; };
+      int64_t stretch = from < to ? 1 : stretches_;
+      for (; stretch + 4 <= stretches_; stretch += 4)
+        add_four_to(part(0), part(stretch), sum_bytes_ / int64_t{sizeof(float)}, to - from);
+      for (; stretch < stretches_; ++stretch) add_to(part(0), part(stretch), to - from);
     }
   });
 }

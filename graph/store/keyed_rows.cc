@@ -137,7 +137,7 @@ int64_t KeyedRows::add_row(int64_t key, int64_t step) {
 }
 
 std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const int64_t> keys) {
-  constexpr int64_t kKeysInTask = 4096;
+  constexpr int64_t kKeysInTask = 1024;
   rows_.advance_to(step_);
   waiting_.advance_to(step_);
   slots_.resize(keys.size());

@@ -12,7 +12,7 @@ namespace lacuna::detail {
 namespace {
 
 constexpr int64_t kMostPartColumns = 256;
-const int64_t kLeastOnednnLength = getenv("LL") ? atoi(getenv("LL")) : 512;
+constexpr int64_t kLeastOnednnLength = 512;
 constexpr int64_t kMultiplicationsInTask = 1 << 18;
 
 /// A length, cut into about equal parts that each start on a multiple of `unit`.
@@ -36,21 +36,21 @@ struct Cuts {
 /// kernel, the cut does not change any bit of the result.
 Cuts cut_for_threads(const Gemm& gemm, int64_t batches, int threads) {
   constexpr int64_t kMostRows = 256, kFewestRows = 48;
-  const int64_t wanted = std::min(ceil_div(threads == 1 ? 1 : 8 * int64_t{threads}, batches),
+  const int64_t wanted = std::min(ceil_div(threads == 1 ? 1 : 2 * int64_t{threads}, batches),
                                   ceil_div(gemm.rows * gemm.columns * gemm.depth, kMultiplicationsInTask));
   Cut down{gemm.rows, ceil_div(gemm.rows, kMostRows), kProductRowUnit};
   Cut across{gemm.columns, ceil_div(gemm.columns, kMostPartColumns), kProductColumnUnit};
   if (down.parts * across.parts >= wanted) return {down, across};
+  down.parts = std::max(down.parts, std::min(ceil_div(wanted, across.parts), gemm.rows / kFewestRows));
   // A part of only a few columns would be multiplied in another way.
   across.parts = std::max(across.parts, std::min(ceil_div(wanted, down.parts), gemm.columns / kProductColumnUnit));
-  down.parts = std::max(down.parts, std::min(ceil_div(wanted, across.parts), gemm.rows / kFewestRows));
   return {down, across};
 }
 
 /// With oneDNN's kernel, any cut may change the last bits. A part that has to round b for itself is taller.
 Cuts cut_by_shape(const Gemm& gemm) {
-  const int64_t most_rows = gemm.packed.data == nullptr ? 128 : gemm.depth < 256 ? 64 : 32;
-  const int64_t most_columns = gemm.depth <= 256 ? 4 * kMostPartColumns : kMostPartColumns;
+  const int64_t most_rows = gemm.packed.data == nullptr ? 128 : 64;
+  const int64_t most_columns = 4 * kMostPartColumns;
   return {{gemm.rows, ceil_div(gemm.rows, most_rows), 16},
           {gemm.columns, ceil_div(gemm.columns, most_columns), kProductColumnUnit}};
 }

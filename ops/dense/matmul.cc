@@ -72,7 +72,8 @@ struct Pack final : Builtin {
     const Frame& frame = frame_of(kernel);
     const int64_t depth = matrix_side(frame.input(0).shape, transposed, 0),
                   columns = matrix_side(frame.input(0).shape, transposed, 1);
-    constexpr int64_t kFewestRows = 64;
+    // The copy must serve more than one tile.
+    constexpr int64_t kFewestRows = 192;
     const int64_t all_rows = evaluate(rows, frame.environment->bindings);
     *reinterpret_cast<Contents*>(frame.output->floats) =
         all_rows < kFewestRows || depth == 0                                               ? Contents::NOTHING

@@ -27,7 +27,9 @@ constexpr int64_t kMostInSolePart = 12'288;
 /// `finer` is how many times smaller than usual the parts are to be.
 int64_t part_count(int64_t positions, int64_t finer) {
   if (positions * finer <= kMostInSolePart) return 1;
-  const int64_t parts = positions * std::min<int64_t>(finer, 4) / kPositionsInPart;
+  constexpr int64_t kEnoughParts = 64;
+  const int64_t parts =
+      std::max(positions / kPositionsInPart, std::min(positions * finer / kPositionsInPart, kEnoughParts));
   return static_cast<int64_t>(
       std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(parts, 1, IdGroups::kMostParts))));
 }

@@ -68,14 +68,13 @@ Line measure_steps(const Recipe& recipe, const Settings& settings) {
     if (!settings.step.trace.empty()) io::save_trace(profile, settings.step.trace);
     if (settings.step.profile) std::fputs(profile.describe(20).c_str(), stderr);
   }
-  // One interrupt can double a step's critical path, so each step has a profile of its own.
+  // One interrupt can double a step's critical path, so there are many profiles. Each needs two steps.
   std::vector<double> parallelism;
-  for (const std::vector<Feed>& batch : work.batches) {
+  for (int i = 0; i < kBatches; i += 2) {
     const Profile profile(runtime);
-    step(batch);
-    // Timing many small pieces adds to the work.
-    const auto [seconds, path] = profile.parallelism();
-    parallelism.push_back(std::min(seconds, threads * median(times) / 1000) / path);
+    step(work.batches[i]);
+    step(work.batches[i + 1]);
+    parallelism.push_back(profile.parallelism().work_seconds / profile.parallelism().critical_path_seconds);
   }
   return {{"workload", recipe.name},  {"threads", int64_t{threads}},
           {"step_ms", median(times)}, {"work_over_path", median(parallelism)},
