@@ -105,7 +105,8 @@ void for_each_optional_number(SomeRecipe& recipe, SomePosition& position, const 
 int64_t default_batch_size(const TrainOptions& options, int64_t rows) {
   constexpr int64_t kLargest = 4096;
   // The options of keyed tables count steps, and a ranking draws its candidates once for each batch.
-  const bool may_grow = !options.stream && !options.keyed && options.schema.task != io::Task::RANKING;
+  const bool may_grow =
+      rows < std::numeric_limits<int64_t>::max() && !options.keyed && options.schema.task != io::Task::RANKING;
   return std::max(std::clamp<int64_t>(rows / 32, 1, kBatchSize), may_grow ? std::min(rows / 1000, kLargest) : 0);
 }
 

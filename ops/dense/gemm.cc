@@ -102,10 +102,12 @@ void run_gemm(const Kernel& kernel, const Gemm& gemm) {
   const bool rounds =
       is_packed ? gemm.packed.is_rounded
                 : gemm.may_round && pays_to_round(gemm.rows, gemm.columns, gemm.depth) && uses_bfloat16_products();
-  // In float32, oneDNN is quicker only with a packed b that is wide and deep.
-  const bool by_onednn = rounds || (is_packed && std::min(gemm.columns, gemm.depth) >= kLeastOnednnLength &&
-                                    gemm.a.matrix.column_step == 1 && uses_onednn());
   const Frame& frame = frame_of(kernel);
+  // In float32, oneDNN is quicker only with a packed b that is wide and deep. An evaluation does without that gain, so
+  // that the size of a request does not change its predictions.
+  const bool is_large =
+      is_packed && std::min(gemm.columns, gemm.depth) >= kLeastOnednnLength && gemm.a.matrix.column_step == 1;
+  const bool by_onednn = rounds || (is_large && frame.environment->training && uses_onednn());
   const Cuts cuts = by_onednn ? cut_by_shape(gemm) : cut_for_threads(gemm, batches, frame.threads_to_cut_for());
   const Cut &down = cuts.down, &across = cuts.across;
   const int64_t parts = down.parts * across.parts;

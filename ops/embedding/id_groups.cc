@@ -27,7 +27,7 @@ constexpr int64_t kMostInSolePart = 12'288;
 /// `finer` is how many times smaller than usual the parts are to be.
 int64_t part_count(int64_t positions, int64_t finer) {
   if (positions * finer <= kMostInSolePart) return 1;
-  constexpr int64_t kEnoughParts = 64;
+  constexpr int64_t kEnoughParts = 128;
   const int64_t parts =
       std::max(positions / kPositionsInPart, std::min(positions * finer / kPositionsInPart, kEnoughParts));
   return static_cast<int64_t>(

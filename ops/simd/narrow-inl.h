@@ -133,9 +133,11 @@ class NarrowProduct {
   }
 };
 
-/// How many of the last columns are worth multiplying apart from the others.
-HWY_INLINE int64_t narrow_columns(int64_t rows, int64_t columns, int64_t depth) {
-  return rows > 8 && depth >= 16 && columns % kLanes <= kLanes / 2 ? columns % kLanes : 0;
+/// How many of the last columns are worth multiplying apart from the others. Groups of depths change the order of the
+/// sums, so that choice must not depend on the number of rows.
+HWY_INLINE int64_t narrow_columns(const Product& product, int64_t depth) {
+  const int64_t last = product.columns % kLanes;
+  return (product.a.column_step == 1 || product.rows > 8) && depth >= 16 && last <= kLanes / 2 ? last : 0;
 }
 
 HWY_INLINE void multiply_narrow(const MatrixView& a, const Panel& b, const Sums& sums, int64_t rows, float* buffer) {
@@ -147,7 +149,7 @@ HWY_INLINE void multiply_narrow(const MatrixView& a, const Panel& b, const Sums&
 
 #else
 
-HWY_INLINE int64_t narrow_columns(int64_t /*rows*/, int64_t /*columns*/, int64_t /*depth*/) { return 0; }
+HWY_INLINE int64_t narrow_columns(const Product& /*product*/, int64_t /*depth*/) { return 0; }
 HWY_INLINE void multiply_narrow(const MatrixView& /*a*/, const Panel& /*b*/, const Sums& /*sums*/, int64_t /*rows*/,
                                 float* /*buffer*/) {}
 

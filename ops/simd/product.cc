@@ -39,7 +39,7 @@ void multiply_by_panels(const Product& product, bool may_narrow) {
       return MatrixView{product.packed.from(column - within, product.depth).data, kProductColumnUnit, 1}.from(k,
                                                                                                               within);
     };
-    const int64_t narrow = may_narrow ? narrow_columns(product.rows, product.columns, depth) : 0;
+    const int64_t narrow = may_narrow ? narrow_columns(product, depth) : 0;
     const int64_t wide = product.columns - narrow;
     for (int64_t column = 0; column < wide; column += kPanelWidth) {
       const MatrixView b = b_from(column);
@@ -107,7 +107,7 @@ void multiply_by_dots(const Product& product) {
 }
 
 /// For one row of a, and a b whose rows are contiguous. A single row needs a wider block to keep the multipliers busy.
-void multiply_one_row(Product product) {
+void multiply_one_row(Product product, bool may_narrow) {
   product.packed = {};
   constexpr int kVectors = 8;
   constexpr int64_t kWidth = kVectors * kLanes;
@@ -121,7 +121,7 @@ void multiply_one_row(Product product) {
     product.out += kWidth;
     if (product.addend != nullptr) product.addend += kWidth;
   }
-  multiply_by_panels(product, true);
+  multiply_by_panels(product, may_narrow);
 }
 
 void multiply_in_order(const Product& product) { multiply_by_panels(product, false); }
@@ -130,8 +130,8 @@ void multiply_any(const Product& product) {
   const bool is_contiguous_in_depth = product.a.column_step == 1 && product.b.row_step == 1;
   const int64_t few = std::min(product.rows, product.columns);
   // For short rows, adding up a whole vector's lanes would take longer than the products.
-  const bool prefers_narrow = narrow_columns(product.rows, product.columns, product.depth) == product.columns &&
-                              (few > 1 || product.depth < 4 * kLanes);
+  const bool prefers_narrow =
+      narrow_columns(product, product.depth) == product.columns && (product.columns > 1 || product.depth < 4 * kLanes);
   if (is_contiguous_in_depth && few <= kLanes / 2 && 16 * few <= product.depth + 8 && !prefers_narrow)
     return multiply_by_dots(product);
   // A column is stored as a row is, and a row fills the vectors.
@@ -142,9 +142,10 @@ void multiply_any(const Product& product) {
                              .a = product.b.transposed(),
                              .b = product.a.transposed(),
                              .scale = product.scale,
-                             .out = product.out});
+                             .out = product.out},
+                            false);
   }
-  if (product.rows == 1 && product.b.column_step == 1) return multiply_one_row(product);
+  if (product.rows == 1 && product.b.column_step == 1) return multiply_one_row(product, true);
   multiply_by_panels(product, true);
 }
 

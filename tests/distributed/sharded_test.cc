@@ -89,6 +89,48 @@ TEST(Sharded, ASummedLossIsNotAveragedOverTheRanks) {
   });
 }
 
+TEST(Sharded, RowsAndGradientsMayTravelAsBfloat16) {
+  for (const Lookups lookups : kBothWays) {
+    on_ranks(2, [&](const World& world) {
+      // The nearest bfloat16 to 1 + 1/512 is 1, and that to 257 is 256.
+      constexpr int64_t kWidth = 500;
+      Graph graph;
+      const Table table = graph.table("table", 8, kWidth, init::constant(1 + 1.0 / 512));
+      const Ids ids = graph.ids("ids", {1});
+      const Dense rows = sum(lookup(table, ids), 1);
+      Runtime runtime(graph, {.threads = 1});
+      runtime.use(distributed::sharded(world, {.batches = Batches::SHARES,
+                                               .min_bytes = 0,
+                                               .lookups = lookups,
+                                               .wire_format = distributed::WireFormat::BFLOAT16}));
+      const Ints own = rows_owned_by(world.rank(), 2, 8), other = rows_owned_by(1 - world.rank(), 2, 8);
+      EXPECT_EQ(runtime.compile({rows})({{ids, Ints{other[0]}}}).tensor(rows).values, Floats(kWidth, 1 + 1.0 / 512));
+      const Dense total = sum(rows);
+      const Step step = runtime.compile({total}, optim::Sgd({.learning_rate = 1}).minimize(257 * total));
+      step({{ids, Ints{other[1]}}});
+      const int64_t before = world.statistics().bytes_sent;
+      EXPECT_EQ(step({{ids, Ints{other[0]}}}).scalar(total), 2 * kWidth);
+      // A row and a gradient, at two bytes a value.
+      EXPECT_LT(world.statistics().bytes_sent - before, 5 * kWidth);
+      EXPECT_EQ(runtime.read_rows(table, Ints{own[0]}).values, Floats(kWidth, 1 + 1.0 / 512 - 256));
+    });
+  }
+}
+
+TEST(Sharded, IdsAreGroupedOnceForAllTheirTablesAndBothDirections) {
+  on_ranks(2, [](const World& world) {
+    Graph graph;
+    const Ids ids = graph.ids("ids", {39});
+    const Dense loss = sum(square(lookup(graph.table("factors", 100, 8, init::normal(1)), ids))) +
+                       sum(square(sum(lookup(graph.table("weights", 100, 1, init::normal(1)), ids), 1)));
+    Runtime runtime(graph, {.threads = 1});
+    runtime.use(all_sharded(world));
+    const std::string text = to_text(runtime.compile({loss}, optim::Adagrad().minimize(loss)).graph());
+    EXPECT_EQ(occurrences(text, "= group_ids("), 1);
+    EXPECT_EQ(occurrences(text, "= route_"), 1);
+  });
+}
+
 /// Two tables, looked up in several ways, with sampled negatives and dropout.
 struct TwoTables {
   static constexpr int64_t kRows = 41;

@@ -263,6 +263,43 @@ TEST(Profile, CountsTheNodesOfARegionAndTheirGradientsTowardsTheirLines) {
   EXPECT_ERROR(profile.describe(0), "at least 1 row");
 }
 
+constexpr double kPieceSeconds = 0.002;
+
+/// Copies its input, in pieces that each sleep.
+struct Slow final : Op {
+  explicit Slow(int64_t count) : pieces(count) {}
+  std::string_view name() const override { return "slow"; }
+  Type infer(Inference& in) const override { return in.dense(0); }
+  void run(Kernel& kernel) const override {
+    kernel.parallel_for(
+        pieces, 1, [](int64_t, int64_t) { std::this_thread::sleep_for(std::chrono::duration<double>(kPieceSeconds)); });
+    std::ranges::copy(kernel.input(0).values, kernel.output().values.begin());
+  }
+  int64_t pieces;
+};
+
+TEST(Profile, FindsTheCriticalPathThroughNodesAndPiecesOnAnyThreads) {
+  Graph graph;
+  const Dense x = graph.input("x", {20'000});
+  const Dense chain = make_node(Slow(1), {make_node(Slow(6), {make_node(Slow(2), {x})})});
+  const Dense beside = make_node(Slow(3), {x});
+  for (const int threads : {1, 2}) {
+    Runtime runtime(graph, {.threads = threads});
+    const Step step = runtime.compile({chain, beside});
+    const Profile profile(runtime);
+    step({{x, Floats(20'000)}});
+    // A sleep may last longer than was asked, but never less long. A path has at most 3 of the 12 pieces.
+    const Parallelism found = profile.parallelism();
+    EXPECT_GE(found.critical_path_seconds, 3 * kPieceSeconds);
+    EXPECT_GE(found.work_seconds - found.critical_path_seconds, 9 * kPieceSeconds);
+    EXPECT_THAT(profile.describe(), AllOf(HasSubstr("critical path"), HasSubstr("(slow)")));
+  }
+  const Parallelism known{.work_seconds = 12, .critical_path_seconds = 3};
+  EXPECT_EQ(known.most_speedup(2), 2);
+  EXPECT_EQ(known.most_speedup(64), 4);
+  EXPECT_EQ(known.expected_speedup(3), 2);
+}
+
 using SavedPicture = InScratchFolder;
 
 TEST_F(SavedPicture, HasAnyNameAsText) {

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "models/run/recipe.h"
 #include "tests/models/shop.h"
 
 namespace lacuna::test {
@@ -71,6 +72,17 @@ TEST_F(Training, AStoppedRunResumesToTheBytesOfAnUnbrokenOne) {
     EXPECT_TRUE(models::ModelFile(options.out).is_finished());
     EXPECT_TRUE(read_file(options.out) == read_file("model"));
   }
+}
+
+TEST_F(Training, TheDefaultBatchGrowsWithTheRowsAndNotWithTheThreads) {
+  const auto batch_for = [](int64_t rows, const models::TrainOptions& options = {}) {
+    return models::default_recipe(options, 1, rows).optimizer.batch_size;
+  };
+  EXPECT_THAT((Ints{batch_for(320), batch_for(256'000), batch_for(1'000'000), batch_for(50'000'000)}),
+              ElementsAre(10, 256, 1000, 4096));
+  EXPECT_EQ(batch_for(1'000'000, {.threads = 64}), 1000);
+  EXPECT_EQ(batch_for(1'000'000, {.keyed = true}), 256);
+  EXPECT_EQ(batch_for(1'000'000, {.schema = {.task = io::Task::RANKING}}), 256);
 }
 
 TEST_F(Training, BadOptionsAreNamedAsTheyAreWrittenInCpp) {

@@ -92,7 +92,7 @@ std::vector<Pattern> patterns() {
              const Dense row = lookup(in.a, in.one);
              return bag_lookup(in.a, in.bags) * row;
            }},
-          {{"{padding_id=4 9 none}", "a row a bag and 1 every"},
+          {{"{padding_id=4 9 none", "a row a bag and 1 every"},
            [=](const Lookups& in) {
              const Dense word = expand_dims(lookup(in.b, in.one), 1);
              const Dense score = sum(dot(word, lookup(in.a, in.several)), 1, {.keep_axis = true});
@@ -133,6 +133,61 @@ TEST(Fusion, EachPatternShowsInTheGraphAndChangesOnlyRounding) {
       EXPECT_THAT(plain, Not(HasSubstr(pattern.shown[0])));
     }
   }
+}
+
+struct ProductPattern {
+  std::string shown;
+  std::string gone;
+  /// Takes rows [batch, 5, width], and one more row [batch, 1, width].
+  std::function<Dense(Dense, Dense)> loss;
+};
+
+std::vector<ProductPattern> product_patterns() {
+  return {
+      {"times 0.25", "= divide(%matmul",
+       [](Dense rows, Dense /*one*/) {
+         return sum(softmax(matmul(rows, rows, {.transpose_b = true}) / 4) * slice(rows, 2, 0, kFields));
+       }},
+      {"/matmul/matmul", "/lookup/add_n: f32[batch, 5, 20] = add_n",
+       [](Dense rows, Dense /*one*/) {
+         return sum(dense("a", rows, 7) * tanh(dense("b", rows, 7) * dense("c", rows, 7)));
+       }},
+      {"= broadcast(%layer/dense/dense", "f32[batch, 5, 80] = concat",
+       [](Dense rows, Dense one) {
+         const Dense each = broadcast_to(one, rows.shape());
+         return sum(square(dense("layer", concat({each, rows, rows * each, rows - each}, 2), 36, {Activation::TANH})));
+       }},
+      {"= pack(%wide/weights", "= transpose(",
+       [](Dense rows, Dense /*one*/) {
+         return sum(tanh(dense("wide", reshape(rows, {Dim::batch(), -1}), 70)));
+       }},
+      {"from the softmax", "= multiply(%matmul", [](Dense /*rows*/, Dense one) {
+         const Dense row = squeeze(one, 1);
+         return softmax_cross_entropy(matmul(row, tanh(row), {.transpose_b = true}) * 60, positions(row, 0));
+       }}};
+}
+
+TEST(Fusion, EachPatternOfProductsShowsInTheGraphAndChangesOnlyRounding) {
+  for (const ProductPattern& pattern : product_patterns()) {
+    for (const int64_t batch : {0, 3, 200}) {
+      SCOPED_TRACE(pattern.shown + " for " + std::to_string(batch));
+      const Lookups in(20, batch);
+      const Dense loss = pattern.loss(lookup(in.a, in.several), expand_dims(lookup(in.b, in.one), 1));
+      const Update update = optim::Sgd({.learning_rate = 1e-3}).minimize(loss);
+      std::string fused;
+      const Floats expected = in.train(loss, update, {.threads = 1, .fuse = false});
+      on_each_simd_target([&] { expect_equal_to_rounding(in.train(loss, update, {.threads = 2}, &fused), expected); });
+      EXPECT_THAT(fused, AllOf(HasSubstr(pattern.shown), Not(HasSubstr(pattern.gone))));
+    }
+  }
+}
+
+TEST(Fusion, ThePiecesOfManyThreadsGiveTheSameBytes) {
+  const Lookups in(20, 1500);
+  const Dense rows = lookup(in.a, in.several), one = expand_dims(bag_lookup(in.b, in.bags) + lookup(in.b, in.one), 1);
+  const Dense loss = product_patterns()[2].loss(rows, one) + product_patterns()[3].loss(rows, one);
+  const Update update = optim::Adagrad().minimize(loss);
+  EXPECT_TRUE(in.train(loss, update, {.threads = 32}) == in.train(loss, update, {.threads = 1}));
 }
 
 TEST(Fusion, LargeAndEmptyBatchesGiveTheSameBytesOnAnyNumberOfThreads) {

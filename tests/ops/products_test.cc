@@ -1,10 +1,14 @@
 // Matrix products of every shape, while signals rain on the threads that compute them.
+#include <sched.h>
 #include <sys/time.h>
 
 #include <atomic>
 #include <bit>
 #include <csignal>
+#include <filesystem>
+#include <numeric>
 
+#include "ops/simd/onednn.h"
 #include "tests/support/simd_targets.h"
 #include "tests/support/support.h"
 
@@ -152,46 +156,128 @@ Floats rounded_to_bfloat16(Floats values) {
   return values;
 }
 
-TEST(Products, InBfloat16AreThoseOfTheRoundedOperandsOnEveryInstructionSet) {
+TEST(Products, InBfloat16AreThoseOfTheRoundedOperandsUnderAFastTimer) {
   const Products products;
   Runtime runtime(products.graph, {.threads = 2, .bfloat16_products = true});
   std::mt19937 random(3);
-  for (size_t i = 0; i < 180; ++i) {
+  const SignalStorm storm;
+  for (size_t i = 0; i < 54; ++i) {
     const Products::Form& form = products.all[i % products.all.size()];
-    Problem problem = random_lengths(random, 600'000);
-    problem.n += i % 4 == 0 ? 0 : 16;
+    // Every other round has enough rows for b to be packed. The last has too little depth to be rounded.
+    const bool is_small = i >= 45;
+    const auto from = [&](int64_t least, int64_t range) { return least + static_cast<int64_t>(random() % range); };
+    Problem problem{from(i / 9 % 2 == 0 ? 32 : 192, 40), is_small ? from(1, 31) : from(32, 70), from(64, 80)};
     problem.a = Problem::whole_numbers(form.batches * problem.m * problem.k, random);
     problem.b = Problem::whole_numbers(form.batches * problem.k * problem.n, random);
     problem.bias = Problem::whole_numbers(problem.n, random);
     // Numbers of up to 11 bits, many of which are ties. The sums are still exact.
     for (float& value : i % 2 == 0 ? problem.a : problem.b) value += static_cast<float>(random() % 2000);
     Problem rounded = problem;
-    if (problem.n >= 16) {
-      rounded.a = rounded_to_bfloat16(problem.a);
-      rounded.b = rounded_to_bfloat16(problem.b);
-    }
-    const Floats expected = rounded.by_definition(form);
+    rounded.a = rounded_to_bfloat16(problem.a);
+    rounded.b = rounded_to_bfloat16(problem.b);
+    const Floats exact = problem.by_definition(form), of_rounded = rounded.by_definition(form);
     const Step step = runtime.compile({form.product});
     on_each_simd_target([&] {
-      EXPECT_TRUE(step(problem.feeds(products, form)).tensor(form.product).values == expected)
+      EXPECT_TRUE(step(problem.feeds(products, form)).tensor(form.product).values ==
+                  (detail::uses_bfloat16_products() && !is_small ? of_rounded : exact))
           << problem.m << " x " << problem.k << " x " << problem.n << ", form " << i % products.all.size();
     });
   }
 }
 
-TEST(Products, InBfloat16KeepNanAndInfinity) {
+TEST(Products, KeepNanAndInfinity) {
+  // The last 4 columns are multiplied by groups of depths, of which the last overlaps the one before.
+  constexpr int64_t kRows = 32, kDepth = 41, kColumns = 68;
   Graph graph;
-  const Dense x = graph.input("x", {16});
-  const Dense product = matmul(x, graph.constant({16, 16}, Floats(256, 1)));
-  Runtime runtime(graph, {.bfloat16_products = true});
-  for (const float odd : {std::bit_cast<float>(0x7FFFFFFFU), std::bit_cast<float>(0x7F800001U), -kInf}) {
-    for (const int position : {0, 15}) {
-      Floats row(16);
-      row[position] = odd;
+  const Dense x = graph.input("x", {kDepth});
+  const Dense product = matmul(x, graph.constant({kDepth, kColumns}, Floats(kDepth * kColumns, 1)));
+  for (const bool may_round : {false, true}) {
+    Runtime runtime(graph, {.bfloat16_products = may_round});
+    for (const float odd : {std::bit_cast<float>(0x7FFFFFFFU), std::bit_cast<float>(0x7F800001U), -kInf}) {
+      Floats rows(kRows * kDepth);
+      for (int64_t row = 0; row < kRows; ++row) rows[row * kDepth + kDepth - 1 - row] = odd;
       on_each_simd_target([&] {
-        EXPECT_THAT(runtime.compile({product})({{x, row}}).tensor(product).values, near(Floats(16, odd)));
+        EXPECT_THAT(runtime.compile({product})({{x, rows}}).tensor(product).values,
+                    near(Floats(kRows * kColumns, odd)));
       });
     }
+  }
+}
+
+/// A layer that is large enough for oneDNN in float32. Its weights are the product of a column and a row, so its
+/// outputs are quick to work out.
+struct WideLayer {
+  static constexpr int64_t kRows = 200, kInputs = 515, kUnits = 1030;
+
+  Floats outputs(const RuntimeOptions& options) const {
+    Runtime runtime(graph, options);
+    return runtime.compile({y}, update)({{x, rows}}).tensor(y).values;
+  }
+
+  Floats by_definition() const {
+    Floats out;
+    for (int64_t i = 0; i < kRows; ++i) {
+      const float total = std::inner_product(column.begin(), column.end(), rows.begin() + i * kInputs, 0.0F);
+      for (const float factor : row) out.push_back(total * factor + factor);
+    }
+    return out;
+  }
+
+  std::mt19937 random{4};
+  Floats rows = Problem::whole_numbers(kRows * kInputs, random);
+  Floats column = Problem::whole_numbers(kInputs, random), row = Problem::whole_numbers(kUnits, random);
+  Graph graph;
+  Dense x = graph.input("x", {kInputs});
+  Parameter bias = graph.parameter("bias", {kUnits}, init::values(row));
+  Dense y = dense(x, matmul(graph.constant({kInputs, 1}, column), graph.constant({1, kUnits}, row)), bias);
+  Update update = optim::Sgd().minimize(mean(y));
+};
+
+TEST(Products, OfAWideLayerAreExactUnderAFastTimerAndEqualOnAnyThreads) {
+  WideLayer layer;
+  const SignalStorm storm;
+  for (const bool may_round : {false, true})
+    EXPECT_TRUE(layer.outputs({.threads = 2, .bfloat16_products = may_round}) == layer.by_definition());
+  layer.rows = random_floats(std::ssize(layer.rows), layer.random);
+  for (const bool may_round : {false, true}) {
+    EXPECT_TRUE(layer.outputs({.threads = 1, .bfloat16_products = may_round}) ==
+                layer.outputs({.threads = 5, .bfloat16_products = may_round}));
+  }
+}
+
+/// Each test has a process of its own under ctest, so oneDNN and its OpenMP are loaded here.
+TEST(Products, NeitherBindTheCallerNorStartThreadsUnderOpenMpsVariables) {
+  const auto cores_and_threads = [] {
+    cpu_set_t cores{};
+    sched_getaffinity(0, sizeof cores, &cores);
+    return std::pair(CPU_COUNT(&cores), std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}));
+  };
+  const auto before = cores_and_threads();
+  setenv("OMP_PROC_BIND", "true", 1);
+  setenv("OMP_NUM_THREADS", "4", 1);
+  const WideLayer layer;
+  EXPECT_TRUE(layer.outputs({.threads = 1}) == layer.by_definition());
+  EXPECT_EQ(cores_and_threads(), before);
+  unsetenv("OMP_PROC_BIND");
+  unsetenv("OMP_NUM_THREADS");
+}
+
+TEST(Products, OfAnEvaluationDoNotDependOnTheOtherRows) {
+  std::mt19937 random(5);
+  for (const int64_t units : {1, 3, 8, 36, 140}) {
+    Graph graph;
+    const Dense x = graph.input("x", {50});
+    const Dense y = dense("layer", x, units);
+    Runtime runtime(graph, {.threads = 2});
+    const Step step = runtime.compile({y});
+    const Floats rows = random_floats(int64_t{300} * 50, random);
+    on_each_simd_target([&] {
+      const Floats all = step({{x, rows}}).tensor(y).values;
+      for (const int64_t count : {1, 5, 9, 100}) {
+        EXPECT_EQ(step({{x, Floats(rows.begin(), rows.begin() + count * 50)}}).tensor(y).values,
+                  Floats(all.begin(), all.begin() + count * units));
+      }
+    });
   }
 }
 

@@ -26,6 +26,16 @@ def layer_norm(x: Tensor) -> Tensor:
     return (x - mean) * tf.rsqrt(variance + 1e-5) * tf.Variable(tf.ones(x.shape[2])) + weights(x.shape[2])
 
 
+def attention(x: Tensor, is_causal: bool) -> Tensor:
+    examples, length, units = x.shape
+    by_head = [0, 2, 1, 3]
+    q, k, v = (tf.transpose(tf.reshape(dense(x, units), [examples, length, HEADS, -1]), by_head) for _ in "qkv")
+    scores = tf.matmul(q, k, transpose_b=True) * (HEADS / units) ** 0.5
+    if is_causal:
+        scores += np.where(np.tri(length), 0, -1e9).astype(np.float32)
+    return tf.reshape(tf.transpose(tf.matmul(tf.nn.softmax(scores), v), by_head), x.shape)
+
+
 def dot(a: Tensor, b: Tensor) -> Tensor:
     return tf.reduce_sum(a * b, -1)
 
@@ -90,12 +100,8 @@ class Model:
 
     def sasrec(self, ids: list[Tensor], *_: Tensor) -> Tensor:
         x = self.rows(ids[0])
-        examples, length, units = x.shape
-        by_head = [0, 2, 1, 3]
-        q, k, v = (tf.transpose(tf.reshape(dense(x, units), [examples, length, HEADS, -1]), by_head) for _ in "qkv")
-        later = np.where(np.tri(length), 0, -1e9).astype(np.float32)
-        attended = tf.matmul(tf.nn.softmax(tf.matmul(q, k, transpose_b=True) * (HEADS / units) ** 0.5 + later), v)
-        x = layer_norm(x + tf.reshape(tf.transpose(attended, by_head), x.shape))
+        units = x.shape[2]
+        x = layer_norm(x + attention(x, True))
         x = layer_norm(x + dense(rectified(x, units), units))
         return tf.reduce_mean(tf.nn.softplus(-dot(x, self.rows(ids[1]))) + tf.nn.softplus(dot(x, self.rows(ids[2]))))
 
@@ -104,6 +110,12 @@ class Model:
         fields = tf.concat([tf.expand_dims(bottom, 1), self.rows(ids[0])], 1)
         pairs = flattened(tf.matmul(fields, fields, transpose_b=True))
         return click_loss(tf.concat([bottom, pairs], 1), HIDDEN, labels)
+
+    def autoint(self, ids: list[Tensor], _: Tensor, labels: Tensor) -> Tensor:
+        x = self.rows(ids[0])
+        for _layer in range(2):
+            x = tf.nn.relu(attention(x, False) + dense(x, x.shape[2]))
+        return click_loss(flattened(x), (), labels)
 
 
 def trainer(workload: Workload, batches: list[Batch], threads: int, bfloat16: bool) -> Trainer:

@@ -30,6 +30,10 @@ class Model:
             self.layers[name] = nn.LayerNorm(x.shape[-1])
         return self.layers[name](x)
 
+    def attention(self, name: str, x: Tensor, is_causal: bool) -> Tensor:
+        heads = [self.dense(name + part, x, x.shape[2]).unflatten(2, (HEADS, -1)).transpose(1, 2) for part in "qkv"]
+        return functional.scaled_dot_product_attention(*heads, is_causal=is_causal).transpose(1, 2).flatten(2)
+
     def click_loss(self, x: Tensor, hidden: tuple[int, ...], labels: Tensor) -> Tensor:
         for depth, units in enumerate(hidden):
             x = self.dense(f"top_{depth}", x, units).relu()
@@ -73,9 +77,7 @@ class Model:
     def sasrec(self, ids: list[Tensor], *_: Tensor) -> Tensor:
         x = self.rows(ids[0])
         units = x.shape[2]
-        heads = [self.dense(name, x, units).unflatten(2, (HEADS, -1)).transpose(1, 2) for name in "qkv"]
-        attended = functional.scaled_dot_product_attention(*heads, is_causal=True)
-        x = self.normalized("first_norm", x + attended.transpose(1, 2).flatten(2))
+        x = self.normalized("first_norm", x + self.attention("", x, True))
         x = self.normalized("second_norm", x + self.dense("second", self.dense("first", x, units).relu(), units))
         following, other = (torch.linalg.vecdot(x, self.rows(each)) for each in ids[1:])
         return (functional.softplus(-following) + functional.softplus(other)).mean()
@@ -84,6 +86,12 @@ class Model:
         bottom = self.dense("bottom_2", self.dense("bottom_1", numbers, 128).relu(), 32).relu()
         fields = torch.cat([bottom.unsqueeze(1), self.rows(ids[0])], 1)
         return self.click_loss(torch.hstack([bottom, (fields @ fields.mT).flatten(1)]), HIDDEN, labels)
+
+    def autoint(self, ids: list[Tensor], _: Tensor, labels: Tensor) -> Tensor:
+        x = self.rows(ids[0])
+        for layer in ("first", "second"):
+            x = (self.attention(layer, x, False) + self.dense(layer, x, x.shape[2])).relu()
+        return self.click_loss(x.flatten(1), (), labels)
 
 
 def trainer(workload: Workload, batches: list[Batch], threads: int, bfloat16: bool) -> Trainer:

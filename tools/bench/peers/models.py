@@ -1,4 +1,4 @@
-"""The workloads of `lacuna-bench step`, described once for both peers."""
+"""The workloads of `lacuna-bench step`, described once for all the peers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -63,5 +63,6 @@ WORKLOADS = {
         Workload("din", 512, (Table(500_000, 32),), ((0, 1), (0, 50))),
         Workload("sasrec", 128, (Table(100_000, 64),), ((0, 50),) * 3),
         Workload("dlrm", 1024, (Table(1_300_000, 32, 26),)),
+        Workload("autoint", 1024, (Table(2_600_000, 16, 26, by_field=True),)),
     )
 }

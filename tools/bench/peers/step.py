@@ -15,7 +15,7 @@ CYCLES = 4
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("peer", choices=["torch", "tensorflow"])
+    flags.add_argument("peer", choices=["torch", "tensorflow", "jax"])
     flags.add_argument("workload", choices=list(WORKLOADS))
     flags.add_argument("--threads", type=int, default=2)
     flags.add_argument("--bfloat16", action="store_true", help="use PyTorch's autocast")
