@@ -13,5 +13,5 @@ lacuna_library(onnx
   USES lacuna::serving
   LINKS $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto> protobuf::libprotobuf)
 target_compile_definitions(lacuna_onnx PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")
-# It only builds a graph and moves bytes, and optimising that would take several times as long as compiling it.
-target_compile_options(lacuna_onnx PRIVATE -O0)
+# It spells every value of every column. Higher levels would take much longer to compile, for little gain.
+target_compile_options(lacuna_onnx PRIVATE $<$<CONFIG:Release>:-O1>)

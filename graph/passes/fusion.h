@@ -2,8 +2,8 @@
 // recognises the earlier ops by their C++ type, with `Node::op_as`.
 #pragma once
 
-#include <algorithm>
 #include <map>
+#include <span>
 #include <string>
 #include <tuple>
 #include <typeindex>
@@ -35,14 +35,11 @@ class Fusion {
   const Nodes& nodes() const { return *nodes_; }
   /// True if the node's value is read exactly once, so that fusing the node into its reader repeats no work. A fetch
   /// counts as a reader.
-  bool has_one_reader(NodeId id) const { return id < std::ssize(readers_) && readers_[id].size() == 1; }
+  bool has_one_reader(NodeId id) const { return readers_of(id).size() == 1; }
 
-  /// True if an op of this type reads the node's value, before or after the node that is being fused.
-  template <class ConcreteOp>
-  bool is_read_by(NodeId id) const {
-    return id < std::ssize(readers_) && std::ranges::any_of(readers_[id], [](const Node* reader) {
-             return reader != nullptr && reader->op_as<ConcreteOp>() != nullptr;
-           });
+  /// The nodes that read the node's value, as they were before this stage. A fetch is null.
+  std::span<const Node* const> readers_of(NodeId id) const {
+    return id < std::ssize(readers_) ? std::span(readers_[id]) : std::span<const Node* const>();
   }
 
   /// Returns a copy of `node` with a new op and new inputs, and with its type inferred again.

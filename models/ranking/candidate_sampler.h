@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -23,13 +24,17 @@ class CandidateSampler {
   std::vector<int64_t> choose(std::span<const int64_t> batch, uint64_t seed) const;
   /// The log of an item's chance to be a candidate. Subtracting it from the item's score makes the sum of the
   /// candidates' exponentials an unbiased estimate of the whole catalog's.
-  float correction(int64_t item, int64_t from_batch) const;
+  float correction(int64_t item, int64_t from_batch);
 
  private:
   std::vector<int64_t> counts_;
   double rows_ = 0;
   /// Item i is drawn for each point that falls from `bounds_[i]` to `bounds_[i + 1]`. The last bound is `kDrawn`.
   std::vector<double> bounds_;
+  /// For each whole number up to `kDrawn`, how many bounds are not above it.
+  std::vector<int64_t> bounds_up_to_;
+  /// By the number of items from the batch, which takes only a few values: each item's correction, or NaN.
+  std::map<int64_t, std::vector<float>> corrections_;
 };
 
 }  // namespace lacuna::models

@@ -36,6 +36,11 @@ std::shared_ptr<const Op> pack_op(bool transposed, Dim rows, bool may_round);
 
 /// Fuses a multiplication or a division by a constant into the product before it.
 std::optional<Node> fuse_scaled_product(Fusion& fusion, const Node& node);
+/// Where only a few wide slices of a product's columns are read, as in the gradient of a layer over a concat, makes
+/// each by a product of its own.
+std::optional<Node> fuse_sliced_product(Fusion& fusion, const Node& slice);
+/// Sums the rows of a product's first operand in place of the product's own, over one axis that is not the first.
+std::optional<Node> fuse_reduced_product(Fusion& fusion, const Node& sum, size_t axis);
 /// Fuses a sum with those of its terms that are products. Each product then adds the terms before it to its own.
 std::optional<Node> fuse_summed_products(Fusion& fusion, const Node& sum);
 

@@ -223,12 +223,28 @@ Node with_views_and_packing(Fusion& fusion, const Node& node, ProductForm form) 
   return as_product(fusion, node, node, form, inputs);
 }
 
-/// The product that a value is, or is a reshape of, if nothing else reads it and nothing has been added to it.
+/// True for a product to which nothing has been added or applied, and whose work the reader may take over.
+bool is_bare(const Node& node, const Node& reader) {
+  const auto* const op = node.op_as<ProductOp>();
+  return op != nullptr && !op->form.has_addend && op->form.activation == Activation::NONE &&
+         node.subset == reader.subset;
+}
+
+/// The bare product that a value is, or is a reshape of, if nothing else reads it.
 const Node* bare_product(const Fusion& fusion, NodeId id, const Node& reader) {
   while (fusion.has_one_reader(id) && fusion[id].op_as<Reshape>() != nullptr) id = fusion[id].inputs[0];
-  const auto* const op = fusion[id].op_as<ProductOp>();
-  const bool is_bare = op != nullptr && !op->form.has_addend && op->form.activation == Activation::NONE;
-  return is_bare && fusion.has_one_reader(id) && fusion[id].subset == reader.subset ? &fusion[id] : nullptr;
+  return fusion.has_one_reader(id) && is_bare(fusion[id], reader) ? &fusion[id] : nullptr;
+}
+
+/// A bare product [rows, columns], if the value is that or only divides its rows into several axes.
+const Node* product_by_rows(const Fusion& fusion, NodeId id, const Node& reader) {
+  const Node& value = fusion[id];
+  const bool is_reshaped = value.op_as<Reshape>() != nullptr;
+  const Node* const product = is_reshaped ? bare_product(fusion, value.inputs[0], reader) : &value;
+  if (product == nullptr || !is_bare(*product, reader) || product->type.shape.size() != 2 || value.type.shape.empty())
+    return nullptr;
+  const bool keeps_columns = product->type.shape[1] == value.type.shape.back();
+  return keeps_columns && !product->op_as<ProductOp>()->form.transposes.transpose_a ? product : nullptr;
 }
 
 }  // namespace
@@ -250,6 +266,43 @@ std::optional<Node> fuse_scaled_product(Fusion& fusion, const Node& node) {
   form.scale *= scaling->factor;
   return is_moderate(form.scale) ? std::optional(as_product(fusion, node, *product, form, product->inputs))
                                  : std::nullopt;
+}
+
+std::optional<Node> fuse_sliced_product(Fusion& fusion, const Node& slice) {
+  if (fusion.stage != Fusion::Stage::BROADCASTS) return std::nullopt;
+  const auto is_wide_slice = [&](const Node* reader) {
+    const auto* const op = reader != nullptr ? reader->op_as<Slice>() : nullptr;
+    return op != nullptr && op->axis + 1 == slice.type.shape.size() && is_constant({op->begin, op->length}) &&
+           op->length.value() >= 32;
+  };
+  const std::span readers = fusion.readers_of(slice.inputs[0]);
+  const Node* const product = product_by_rows(fusion, slice.inputs[0], slice);
+  if (product == nullptr || readers.empty() || readers.size() > 4 || !std::ranges::all_of(readers, is_wide_slice))
+    return std::nullopt;
+  Dim taken = 0;
+  for (const Node* reader : readers) taken = taken + reader->type.shape.back();
+  // Slices that overlap would repeat work.
+  if (!product->type.shape[1].is_constant() || taken.value() > product->type.shape[1].value()) return std::nullopt;
+  const ProductBuilder build(fusion, *product);
+  const Slice& window = *slice.op_as<Slice>();
+  const ProductForm& form = product->op_as<ProductOp>()->form;
+  const NodeId b = build.add(std::make_shared<Slice>(form.transposes.transpose_b ? 0 : 1, window.begin, window.length),
+                             {product->inputs[1]});
+  return fusion.replaced(slice, std::make_shared<Reshape>(slice.type.shape),
+                         {build.product(form, {product->type.shape[0], window.length}, {product->inputs[0], b})});
+}
+
+std::optional<Node> fuse_reduced_product(Fusion& fusion, const Node& sum, size_t axis) {
+  const Node* const product =
+      fusion.has_one_reader(sum.inputs[0]) ? product_by_rows(fusion, sum.inputs[0], sum) : nullptr;
+  Shape shape = fusion[sum.inputs[0]].type.shape;
+  if (product == nullptr || axis == 0 || axis + 1 == shape.size()) return std::nullopt;
+  const ProductBuilder build(fusion, *product);
+  shape.back() = build.shape_of(product->inputs[0])[1];
+  const NodeId rows = build.as_matrix(build.add(sum.op, {build.reshaped(product->inputs[0], shape)}));
+  const NodeId summed = build.product(product->op_as<ProductOp>()->form,
+                                      {build.shape_of(rows)[0], product->type.shape[1]}, {rows, product->inputs[1]});
+  return fusion.replaced(sum, std::make_shared<Reshape>(sum.type.shape), {summed});
 }
 
 std::optional<Node> fuse_summed_products(Fusion& fusion, const Node& sum) {

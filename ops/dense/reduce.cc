@@ -9,6 +9,7 @@
 #include "graph/passes/fusion.h"
 #include "ops/dense/arithmetic.h"
 #include "ops/dense/broadcast.h"
+#include "ops/dense/matmul.h"
 #include "ops/dense/reduce_kernels.h"
 #include "ops/dense/unary.h"
 #include "ops/embedding/fused_lookups.h"
@@ -104,7 +105,10 @@ struct Sum final : Reduce {
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
     if (fusion.stage == Fusion::Stage::BROADCASTS) return term_by_term(fusion, node);
-    if (fusion.stage != Fusion::Stage::STRIDES) return fuse_sum(fusion, node, begin, end());
+    if (fusion.stage == Fusion::Stage::ROWS) {
+      const std::optional<Node> product = last ? std::nullopt : fuse_reduced_product(fusion, node, begin);
+      return product ? product : fuse_sum(fusion, node, begin, end());
+    }
     const Node& terms = fusion[node.inputs[0]];
     const auto is_readable = [&](NodeId id) { return can_step_through(fusion[id], terms.type.shape); };
     if (fusion.has_one_reader(node.inputs[0]) && (terms.op_as<Multiply>() != nullptr || is_square(terms)) &&

@@ -224,9 +224,12 @@ struct CrossEntropy final : OnLogits {
 
 std::optional<NodeId> shared_softmax(Fusion& fusion, const Node& node) {
   const NodeId logits = node.inputs[0];
-  if (fusion.stage != Fusion::Stage::BROADCASTS || !fusion.is_read_by<CrossEntropy>(logits) ||
-      !fusion.is_read_by<CrossEntropyGradient>(logits))
-    return std::nullopt;
+  bool has_loss = false, has_gradient = false;
+  for (const Node* reader : fusion.readers_of(logits)) {
+    has_loss = has_loss || (reader != nullptr && reader->op_as<CrossEntropy>() != nullptr);
+    has_gradient = has_gradient || (reader != nullptr && reader->op_as<CrossEntropyGradient>() != nullptr);
+  }
+  if (fusion.stage != Fusion::Stage::BROADCASTS || !has_loss || !has_gradient) return std::nullopt;
   return fusion.add(node, std::make_shared<Softmax>(), {logits});
 }
 

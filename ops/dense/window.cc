@@ -5,6 +5,7 @@
 
 #include "graph/dim_algebra.h"
 #include "graph/passes/fusion.h"
+#include "ops/dense/matmul.h"
 #include "ops/embedding/rows.h"
 #include "ops/simd/rows.h"
 
@@ -74,6 +75,8 @@ Type Slice::infer(Inference& in) const {
 void Slice::gradient(Backward& back) const {
   back.add(0, make_node(Pad(axis, begin, back.input(0).shape()[axis]), {back.output_gradient()}));
 }
+
+std::optional<Node> Slice::fused(Fusion& fusion, const Node& node) const { return fuse_sliced_product(fusion, node); }
 
 std::optional<Node> fuse_padded_terms(Fusion& fusion, const Node& sum) {
   if (fusion.stage != Fusion::Stage::STRIDES) return std::nullopt;

@@ -74,6 +74,7 @@ struct Slice final : Window, Rearrangement {
   std::optional<size_t> adjacent_axis(size_t rank) const override { return rank - 1; }
   void run(Kernel& kernel) const override { copy_to_output(kernel, locate(kernel)); }
   void gradient(Backward& back) const override;
+  std::optional<Node> fused(Fusion& fusion, const Node& node) const override;
 };
 
 std::shared_ptr<const Op> concat_op(size_t axis);

@@ -157,6 +157,12 @@ std::vector<ProductPattern> product_patterns() {
          const Dense each = broadcast_to(one, rows.shape());
          return sum(square(dense("layer", concat({each, rows, rows * each, rows - each}, 2), 36, {Activation::TANH})));
        }},
+      {"f32[batch, 40] = matmul(%gradients/layer", "f32[5*batch, 80] = matmul",
+       [](Dense rows, Dense one) {
+         const Dense wide = concat({one, square(one)}, 2);
+         const Dense each = broadcast_to(wide, {Dim::batch(), kFields, 40});
+         return sum(square(dense("layer", concat({each, concat({rows, tanh(rows)}, 2) * each}, 2), 9)));
+       }},
       {"= pack(%wide/weights", "= transpose(",
        [](Dense rows, Dense /*one*/) {
          return sum(tanh(dense("wide", reshape(rows, {Dim::batch(), -1}), 70)));
@@ -185,7 +191,7 @@ TEST(Fusion, EachPatternOfProductsShowsInTheGraphAndChangesOnlyRounding) {
 TEST(Fusion, ThePiecesOfManyThreadsGiveTheSameBytes) {
   const Lookups in(20, 1500);
   const Dense rows = lookup(in.a, in.several), one = expand_dims(bag_lookup(in.b, in.bags) + lookup(in.b, in.one), 1);
-  const Dense loss = product_patterns()[2].loss(rows, one) + product_patterns()[3].loss(rows, one);
+  const Dense loss = product_patterns()[2].loss(rows, one) + product_patterns()[4].loss(rows, one);
   const Update update = optim::Adagrad().minimize(loss);
   EXPECT_TRUE(in.train(loss, update, {.threads = 32}) == in.train(loss, update, {.threads = 1}));
 }
