@@ -116,8 +116,7 @@ struct CheckUnsummed final : FiniteCheck {
     });
     for (int64_t part = 0; !all_fit && part < parts; ++part) check_rows(kernel, ids_in(part), frame.input(1));
     // The factor of 2 allows for the rounding error of a long sum.
-    if (2 * static_cast<double>(rows.groups.largest_group()) * largest_row(frame.inputs.last(factors)) <= limit(frame))
-      return;
+    if (2 * static_cast<double>(rows.largest_group) * largest_row(frame.inputs.last(factors)) <= limit(frame)) return;
     Largest largest;
     for_each_chunk_of_sums(kernel, rows, [&](const IdGroups::Range& chunk, const float* sums, int64_t /*to_come*/) {
       largest.raise_to(largest_magnitude(sums, chunk.groups.count * sum->width()));

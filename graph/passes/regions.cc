@@ -21,7 +21,7 @@ constexpr double kTileBytes = 512 << 10;
 /// A kernel's fixed costs are small beside its work on a value of this size.
 constexpr double kWorthwhileValueBytes = 16 << 10;
 /// An id stands for a cache miss, even if its row is only added to a sum.
-constexpr double kBytesForIdByte = 16;
+constexpr double kBytesForIdByte = 4;
 /// Larger tiles would leave too few for the threads.
 constexpr double kMostExamplesInTile = 128;
 

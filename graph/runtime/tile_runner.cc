@@ -19,6 +19,7 @@ constexpr int64_t kMostStretches = 256;
 constexpr int64_t kPartialSumBytesForTile = 16 << 10;
 /// Large sums get fewer stretches, so that their partial sums fit in this. But there are always two.
 constexpr int64_t kPartialSumBytes = 16 << 20;
+constexpr int64_t kFloatsInPiece = 65536;
 
 void add_to(float* __restrict sum, const float* __restrict term, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sum[i] += term[i];
@@ -190,7 +191,11 @@ void TileRunner::run_stretch(Lane& lane, const Frame& outer) const {
         frame.output->floats =
             tile == first_tile ? sum : reinterpret_cast<float*>(lane.memory + block_offsets_[member.block]);
       run_kernel(frame);
-      if (sum != nullptr && tile != first_tile) add_to(sum, frame.output->floats, frame.output->size);
+      if (sum != nullptr && tile != first_tile) {
+        Kernel(frame).parallel_for(frame.output->size, kFloatsInPiece, [&](int64_t begin, int64_t end) {
+          add_to(sum + begin, frame.output->floats + begin, end - begin);
+        });
+      }
       if (timed == nullptr) continue;
       const int64_t before = std::exchange(clock, timed->now());
       lane.nanoseconds[i] += clock - before;
@@ -223,7 +228,6 @@ void TileRunner::run_lane(const Frame& outer, int64_t index, const Piece& run) {
 }
 
 void TileRunner::add_partial_sums(const Kernel& kernel) const {
-  constexpr int64_t kFloatsInPiece = 65536;
   const Frame& outer = frame_of(kernel);
   const auto first_float = [&](int32_t member) { return partial_offsets_[member] / int64_t{sizeof(float)}; };
   // One loop covers all the sums, as they lie side by side in a stretch's memory.

@@ -35,13 +35,14 @@ struct Cuts {
 /// Larger parts copy the second operand less often, but there must be enough parts for all the threads. With Lacuna's
 /// kernel, the cut does not change any bit of the result.
 Cuts cut_for_threads(const Gemm& gemm, int64_t batches, int threads) {
-  constexpr int64_t kMostRows = 256, kFewestRows = 48;
+  constexpr int64_t kMostRows = 256;
+  const int64_t fewest_rows = gemm.depth < 4096 ? 48 : 24;
   const int64_t wanted = std::min(ceil_div(threads == 1 ? 1 : 2 * int64_t{threads}, batches),
                                   ceil_div(gemm.rows * gemm.columns * gemm.depth, kMultiplicationsInTask));
   Cut down{gemm.rows, ceil_div(gemm.rows, kMostRows), kProductRowUnit};
   Cut across{gemm.columns, ceil_div(gemm.columns, kMostPartColumns), kProductColumnUnit};
   if (down.parts * across.parts >= wanted) return {down, across};
-  down.parts = std::max(down.parts, std::min(ceil_div(wanted, across.parts), gemm.rows / kFewestRows));
+  down.parts = std::max(down.parts, std::min(ceil_div(wanted, across.parts), gemm.rows / fewest_rows));
   // A part of only a few columns would be multiplied in another way.
   across.parts = std::max(across.parts, std::min(ceil_div(wanted, down.parts), gemm.columns / kProductColumnUnit));
   return {down, across};

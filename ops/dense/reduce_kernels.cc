@@ -36,19 +36,21 @@ namespace {
 template <class Term>
 HWY_FLATTEN void sum_innermost(const Block block, const ReducedTerms terms, float* out, const Term& term) {
   with_widest(terms.length, [&](auto d) HWY_ATTR {
-    int64_t plane = 0, row = 0, column = 0;
+    int64_t rows_begun = 0, left_in_row = 0;
+    const float *a = nullptr, *b = nullptr;
     const auto next_element = [&](int64_t /*index*/) HWY_ATTR {
-      const auto terms_in = [&](size_t i) {
-        return terms.operands[i] + block.operands[i].at(plane, row) + column * block.operands[i].column_step;
-      };
-      const float *const a = terms_in(0), *const b = terms_in(1);
-      if (++column == block.columns) {
-        column = 0;
-        if (++row == block.rows) row = 0, ++plane;
+      if (left_in_row-- > 0) {
+        a += block.operands[0].column_step;
+        b += block.operands[1].column_step;
+      } else {
+        const int64_t plane = block.planes > 1 ? rows_begun / block.rows : 0, row = rows_begun++ - plane * block.rows;
+        a = terms.operands[0] + block.operands[0].at(plane, row);
+        b = terms.operands[1] + block.operands[1].at(plane, row);
+        left_in_row = block.columns - 1;
       }
       return partial_sums(d, terms.length, [&](int64_t i) HWY_ATTR { return term(d, a, b, i); });
     };
-    fold_rows(d, block.size(), out + block.offset, next_element, [](auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
+    fold_rows(d, block.size(), out + block.offset, next_element, [](auto x, auto y) HWY_ATTR { return hn::Add(x, y); });
   });
 }
 

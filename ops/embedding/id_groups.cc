@@ -27,9 +27,7 @@ constexpr int64_t kMostInSolePart = 12'288;
 /// `finer` is how many times smaller than usual the parts are to be.
 int64_t part_count(int64_t positions, int64_t finer) {
   if (positions * finer <= kMostInSolePart) return 1;
-  constexpr int64_t kEnoughParts = 128;
-  const int64_t parts =
-      std::max(positions / kPositionsInPart, std::min(positions * finer / kPositionsInPart, kEnoughParts));
+  const int64_t parts = positions * (finer > 2 ? 2 * finer : finer) / kPositionsInPart;
   return static_cast<int64_t>(
       std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(parts, 1, IdGroups::kMostParts))));
 }
@@ -41,12 +39,13 @@ class Grouper {
     return (positions / kFewestInBlock + 1) * kRunsInBlock + 4 * positions + 4 * (positions + IdGroups::kMostParts);
   }
 
-  Grouper(const Frame& frame, std::span<const std::optional<int64_t>> paddings)
+  Grouper(const Frame& frame, std::span<const std::optional<int64_t>> paddings, bool parts_common_ids)
       : groups_(*frame.output),
         lookups_(frame.inputs),
         paddings_(paddings),
         count_(groups_.position_count),
-        part_bits_(std::countr_zero(groups_.parts.size())),
+        common_bit_(parts_common_ids && groups_.parts.size() > 1 ? 1 : 0),
+        part_bits_(std::countr_zero(groups_.parts.size()) - common_bit_),
         block_length_(
             std::clamp(std::max(count_ / 32, frame.finer(kPositionsInBlock)), kFewestInBlock, kPositionsInBlock)),
         blocks_(groups_.parts.size() == 1 ? 1 : ceil_div(count_, block_length_)),
@@ -54,7 +53,9 @@ class Grouper {
         run_starts_(reinterpret_cast<int32_t*>(sorted_ids_ + count_)),
         sorted_(run_starts_ + blocks_ * kRunsInBlock),
         numbers_(sorted_ + count_),
-        spare_buckets_(numbers_ + count_) {}
+        spare_buckets_(numbers_ + count_) {
+    if (common_bit_ != 0) find_common_ids();
+  }
 
   void run(const Kernel& kernel) const {
     if (groups_.parts.size() == 1) {
@@ -73,6 +74,24 @@ class Grouper {
   /// Each block records where each part's run starts, where the padding's run starts, and where the last run ends.
   static constexpr int64_t kRunsInBlock = IdGroups::kMostParts + 2;
   static constexpr int64_t kRunsAhead = 2;
+
+  size_t hash_of(int64_t id) const { return DistinctIds::hash(id) >> 1 >> (63 - part_bits_); }
+
+  /// Boyer and Moore's majority vote for each hash, on a sample of the ids.
+  void find_common_ids() {
+    constexpr int64_t kSampled = 256;
+    std::array<int, IdGroups::kMostParts / 2> leads{};
+    common_ids_.fill(0);
+    for (const Slot* lookup : lookups_) {
+      const std::span<const int64_t> ids = ids_of(*lookup);
+      for (int64_t i = 0, sampled = std::ssize(ids) * kSampled / count_; i < sampled; ++i) {
+        const int64_t id = ids[(mix(i) >> 32) * ids.size() >> 32];
+        int& lead = leads[hash_of(id)];
+        if (lead == 0) common_ids_[hash_of(id)] = id;
+        lead += common_ids_[hash_of(id)] == id ? 1 : -1;
+      }
+    }
+  }
 
   std::span<const int32_t> run_of(int64_t block, int64_t part) const {
     const int32_t* const starts = run_starts_ + block * kRunsInBlock;
@@ -108,7 +127,6 @@ class Grouper {
     // The groups' own memory is free until all the blocks are sorted.
     int64_t* const joined = groups_.ids + begin;
     const int64_t* const ids = lookups_.size() == 1 ? lookups_[0]->ints + begin : joined;
-    const int shift = 63 - part_bits_;
     std::array<uint16_t, kPositionsInBlock> part_of;
     std::array<int32_t, kRunsInBlock> next;
     std::fill_n(next.begin(), parts + 2, 0);
@@ -118,21 +136,37 @@ class Grouper {
       const int64_t from = std::max(begin, first), to = std::min(end, first + std::ssize(own));
       if (from < to && ids == joined) std::copy_n(own.data() + (from - first), to - from, joined + (from - begin));
       const std::optional<int64_t> padding = paddings_[lookup];
-      for (int64_t i = from - begin; i < to - begin; ++i) {
-        part_of[i] = ids[i] == padding ? parts : DistinctIds::hash(ids[i]) >> 1 >> shift;
-        ++next[part_of[i]];
-      }
+      const auto count_parts = [&](const auto& part_for) {
+        for (int64_t i = from - begin; i < to - begin; ++i)
+          ++next[part_of[i] = ids[i] == padding ? parts : part_for(ids[i])];
+      };
+      common_bit_ == 0
+          ? count_parts([shift = 63 - part_bits_](int64_t id) { return DistinctIds::hash(id) >> 1 >> shift; })
+          : count_parts([this](int64_t id) { return 2 * hash_of(id) + (id == common_ids_[hash_of(id)] ? 1 : 0); });
       first += std::ssize(own);
     }
     std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));
     std::copy_n(next.begin(), parts + 2, run_starts_ + begin / block_length_ * kRunsInBlock);
-    int32_t* const sorted = sorted_;
-    int64_t* const sorted_ids = sorted_ids_;
-    for (int64_t i = 0; i < end - begin; ++i) {
-      const int32_t at = next[part_of[i]]++;
-      sorted[at] = static_cast<int32_t>(begin + i);
-      sorted_ids[at] = ids[i];
+    // The scattered writes stay in cache, and those to memory are in order.
+    std::array<uint16_t, kPositionsInBlock> order;
+    for (int64_t i = 0; i < end - begin; ++i) order[next[part_of[i]]++ - begin] = static_cast<uint16_t>(i);
+    int32_t* const sorted = sorted_ + begin;
+    int64_t* const sorted_ids = sorted_ids_ + begin;
+    for (int64_t at = 0; at < end - begin; ++at) {
+      sorted[at] = static_cast<int32_t>(begin + order[at]);
+      sorted_ids[at] = ids[order[at]];
     }
+  }
+
+  void list_one_group(int64_t index, int32_t count) const {
+    IdGroups::Part& part = groups_.parts[index];
+    part.groups = 1;
+    part.largest_group = groups_.ends[part.first] = count;
+    groups_.ids[part.first] = common_ids_[index / 2];
+    uint32_t* positions = groups_.positions + part.first;
+    for (int64_t block = 0; block < blocks_; ++block)
+      positions = std::ranges::copy(run_of(block, index), positions).out;
+    positions[-1] |= PositionGroups::kLastOfGroup;
   }
 
   void group_part(int64_t index) const {
@@ -142,6 +176,7 @@ class Grouper {
       part.first += static_cast<int32_t>(run_of(block, index).data() - run_of(block, 0).data());
       count += static_cast<int32_t>(run_of(block, index).size());
     }
+    if ((index & common_bit_) != 0 && count > 0) return list_one_group(index, count);
     constexpr int64_t kBucketsOnStack = 8192;
     std::array<int32_t, kBucketsOnStack> on_stack;
     const int64_t needed = DistinctIds::bucket_count(count);
@@ -176,7 +211,10 @@ class Grouper {
   std::span<const Slot* const> lookups_;
   std::span<const std::optional<int64_t>> paddings_;
   int64_t count_;
+  /// 1 if each hash has two parts, of which the second holds only the hash's entry in `common_ids_`.
+  int common_bit_;
   int part_bits_;
+  std::array<int64_t, IdGroups::kMostParts / 2> common_ids_;
   int64_t block_length_;
   int64_t blocks_;
   /// Each block's ids by part, where each part's run of them starts, and their positions.
@@ -217,8 +255,9 @@ struct GroupIds final : Builtin {
     }
     // The bags that an owner is sent hold fewer ids than their type allows.
     frame.output->row_count = positions;
-    frame.output->ints[0] = part_count(positions, in_any_order ? kGrain / frame.finer(kGrain) : 1);
-    Grouper(frame, paddings).run(kernel);
+    const int64_t finer = in_any_order ? kGrain / frame.finer(kGrain) : 1;
+    frame.output->ints[0] = part_count(positions, finer);
+    Grouper(frame, paddings, finer > 2).run(kernel);
     const IdGroups groups(*frame.output);
     if (frame.inputs.size() == 1 && bags_in(frame.input(0)) == 0) return;
     kernel.parallel_for(positions, kGrain, [&](int64_t begin, int64_t end) {

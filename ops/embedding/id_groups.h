@@ -5,6 +5,7 @@
 
 #include <lacuna/graph/op.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -22,7 +23,7 @@ namespace lacuna::detail {
 std::shared_ptr<const Op> group_ids(std::vector<std::optional<int64_t>> paddings);
 
 /// The same op for a reader to which the order of the groups makes no difference. With many threads, it makes more
-/// parts.
+/// parts, and gives the commonest ids parts of their own.
 std::shared_ptr<const Op> group_ids_in_any_order(const Op& group_ids);
 
 /// A view of the output of `group_ids`. A hash divides the ids into parts, each small enough for one task to group in
@@ -71,9 +72,18 @@ class IdGroups {
         ceil_div(position_count / std::ssize(parts) + 1, frame_of(kernel).finer(2 * row_grain(width + 8)));
     kernel.parallel_for(std::ssize(parts) * cuts, 1, [&](int64_t piece, int64_t /*end*/) {
       const Part& part = parts[piece / cuts];
+      if (part.groups == 0) return;
       const Range whole{
           ids + part.first, {positions + part.first, 0, ends + part.first, part.groups}, part.groups_before};
-      body(whole.sub(piece % cuts * part.groups / cuts, (piece % cuts + 1) * part.groups / cuts));
+      // A group costs about as much as four positions.
+      const std::span own(whole.groups.ends, part.groups);
+      const auto start = [&](int64_t cut) {
+        const auto is_before = [&](const int32_t& end) {
+          return (end + 4 * (&end - own.data())) * cuts < (own.back() + int64_t{4} * part.groups) * cut;
+        };
+        return std::ranges::partition_point(own, is_before) - own.begin();
+      };
+      body(whole.sub(start(piece % cuts), start(piece % cuts + 1)));
     });
   }
 

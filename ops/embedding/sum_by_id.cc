@@ -242,6 +242,32 @@ SumById::Rows SumById::bind(const Slot& groups, std::span<const Slot* const> fac
   return rows;
 }
 
+void SumById::Rows::sum(const Kernel& kernel, const IdGroups::Range& range, float* out) const {
+  const PositionGroups& all = range.groups;
+  const int64_t width = lookups[0].width;
+  const int32_t length = width < 16 ? 2048 : 256;
+  int64_t done = 0;
+  const bool may_have_long_group =
+      largest_group > length && all.count > 0 && all.ends[all.count - 1] - all.begin > length + all.count - 1;
+  for (int64_t group = 0; may_have_long_group && group < all.count; ++group) {
+    const int32_t begin = group == 0 ? all.begin : all.ends[group - 1], end = all.ends[group];
+    if (end - begin <= length) continue;
+    sum_groups(lookups, groups.lookups, range.sub(done, group).groups, out + done * width);
+    const int64_t chunks = ceil_div(end - begin, length);
+    std::vector<float> sums(chunks * width);
+    kernel.parallel_for(chunks, frame_of(kernel).finer(8), [&](int64_t first, int64_t last) {
+      for (int64_t chunk = first; chunk < last; ++chunk) {
+        const auto from = static_cast<int32_t>(begin + chunk * length), to = from + std::min(length, end - from);
+        sum_groups(lookups, groups.lookups, {all.positions, from, &to, 1}, &sums[chunk * width]);
+      }
+    });
+    for (int64_t chunk = 1; chunk < chunks; ++chunk) add_floats(sums.data(), &sums[chunk * width], width, sums.data());
+    std::copy_n(sums.data(), width, out + group * width);
+    done = group + 1;
+  }
+  sum_groups(lookups, groups.lookups, range.sub(done, all.count).groups, out + done * width);
+}
+
 void SumById::run(Kernel& kernel) const {
   const Frame& frame = frame_of(kernel);
   const Rows rows = bind(frame.input(0), frame.inputs.subspan(1), frame.environment->bindings);
@@ -249,7 +275,7 @@ void SumById::run(Kernel& kernel) const {
   out.row_count = rows.groups.group_count();
   rows.groups.for_each_range(kernel, width(), [&](const IdGroups::Range& range) {
     std::copy_n(range.ids, range.groups.count, out.ints + range.groups_before);
-    rows.sum(range, out.floats + range.groups_before * width());
+    rows.sum(kernel, range, out.floats + range.groups_before * width());
   });
 }
 

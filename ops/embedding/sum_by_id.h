@@ -67,9 +67,11 @@ class SumById final : public Builtin {
 
   /// Everything that is needed to compute the sums in one step, a few rows at a time.
   struct Rows {
-    void sum(const IdGroups::Range& range, float* out) const { sum_groups(lookups, groups.lookups, range.groups, out); }
+    /// A very common id is summed in chunks, which run in parallel and keep the rounding error small.
+    void sum(const Kernel& kernel, const IdGroups::Range& range, float* out) const;
 
     IdGroups groups;
+    int64_t largest_group = groups.largest_group();
     std::vector<SpreadRows> lookups{};
   };
 
@@ -106,7 +108,7 @@ void for_each_chunk_of_sums(const Kernel& kernel, const SumById::Rows& rows, con
     for (int64_t begin = 0; begin < range.groups.count; begin += at_once) {
       const int64_t end = std::min(begin + at_once, range.groups.count);
       const IdGroups::Range chunk = range.sub(begin, end);
-      rows.sum(chunk, sums.data());
+      rows.sum(kernel, chunk, sums.data());
       body(chunk, sums.data(), range.groups.count - end);
     }
   });

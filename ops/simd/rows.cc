@@ -50,17 +50,18 @@ HWY_FLATTEN HWY_NOINLINE void gather_stored(const PickedRows picked, float* out)
   }
   const int64_t ahead = rows_ahead(width);
   for (int64_t i = 0; i < ahead; ++i) prefetch_picked<kPrecision>(picked, i);
-  for (int64_t i = 0; i < std::ssize(picked.rows); ++i, out += width) {
-    prefetch_picked<kPrecision>(picked, i + ahead);
-    if (picked.rows[i] == picked.padding) {
-      std::fill_n(out, width, 0.0F);
-    } else {
-      const auto row = stored_row<kPrecision>(picked.matrix, picked.rows[i]);
-      const float factor = picked.scales != nullptr ? picked.scales[i] : 1;
-      for_lanes(width, [&](auto d, int64_t k)
-                           HWY_ATTR { hn::StoreU(hn::Mul(load_floats(d, row, k), hn::Set(d, factor)), d, out + k); });
+  with_widest(width, [&](auto d) HWY_ATTR {
+    for (int64_t i = 0; i < std::ssize(picked.rows); ++i, out += width) {
+      prefetch_picked<kPrecision>(picked, i + ahead);
+      if (picked.rows[i] == picked.padding) {
+        std::fill_n(out, width, 0.0F);
+      } else {
+        const auto row = stored_row<kPrecision>(picked.matrix, picked.rows[i]);
+        const float factor = picked.scales != nullptr ? picked.scales[i] : 1;
+        set_row(d, width, out, [&](int64_t k) HWY_ATTR { return hn::Mul(load_floats(d, row, k), hn::Set(d, factor)); });
+      }
     }
-  }
+  });
 }
 
 void gather(const PickedRows& picked, float* out) {

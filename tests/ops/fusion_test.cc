@@ -189,6 +189,7 @@ TEST(Fusion, EachPatternOfProductsShowsInTheGraphAndChangesOnlyRounding) {
 }
 
 TEST(Fusion, ThePiecesOfManyThreadsGiveTheSameBytes) {
+  // One id is so common that its terms are summed in chunks.
   const Lookups in(20, 1500);
   const Dense rows = lookup(in.a, in.several), one = expand_dims(bag_lookup(in.b, in.bags) + lookup(in.b, in.one), 1);
   const Dense loss = product_patterns()[2].loss(rows, one) + product_patterns()[4].loss(rows, one);
