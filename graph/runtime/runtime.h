@@ -144,9 +144,8 @@ struct RuntimeOptions {
   /// `compile` calls this once for each stage. The first stage is named "written", and is the part of the user's graph
   /// that the step needs. The others are the results of the passes. The function must not use the Runtime.
   std::function<void(std::string_view pass, const Graph& graph)> after_pass{};
-  /// True rounds the operands of `matmul` and `dense`, and of their gradients, to bfloat16. The weights and the sums
-  /// stay float32. That is meant for processors with AVX512-BF16. Others give the same results, more slowly than with
-  /// float32. A product with fewer than 16 columns is not rounded, and nor is a product of two constants.
+  /// True lets `matmul`, `dense` and their gradients round their operands to bfloat16 where that is quicker: in large
+  /// products, on a processor with AVX512-BF16 or AMX. The weights and the sums stay float32. It needs `fuse`.
   bool bfloat16_products = false;
 };
 
