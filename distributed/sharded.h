@@ -28,7 +28,8 @@ struct ShardedOptions {
   /// Any other table is sharded if its weights take at least this many bytes.
   int64_t min_bytes = 1 << 20;
   Lookups lookups = Lookups::AUTO;
-  /// How rows, sums of rows and their gradients travel in a training step. Evaluation always sends float32.
+  /// How rows, sums of rows and their gradients travel in a training step, including replicated tables' gradients.
+  /// Evaluation always sends float32.
   WireFormat wire_format = WireFormat::FLOAT32;
 };
 

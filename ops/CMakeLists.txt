@@ -22,6 +22,8 @@ lacuna_library(ops
 # The library is loaded on first use (simd/onednn_library.h), under the name that lasts for a major version.
 file(STRINGS ${LACUNA_ONEDNN_HEADERS}/oneapi/dnnl/dnnl_version.h onednn_major REGEX "define DNNL_VERSION_MAJOR")
 string(REGEX MATCH "[0-9]+" onednn_major "${onednn_major}")
-target_compile_definitions(lacuna_ops PRIVATE LACUNA_ONEDNN_LIBRARY="${LACUNA_ONEDNN}.${onednn_major}")
+cmake_path(GET LACUNA_ONEDNN PARENT_PATH onednn_folder)
+target_compile_definitions(lacuna_ops PRIVATE
+  LACUNA_ONEDNN_FOLDER="${onednn_folder}" LACUNA_ONEDNN_LIBRARY="libdnnl.so.${onednn_major}")
 target_include_directories(lacuna_ops SYSTEM PRIVATE ${LACUNA_ONEDNN_HEADERS})
 set(LACUNA_ONEDNN_PACKAGE libdnnl${onednn_major} PARENT_SCOPE)

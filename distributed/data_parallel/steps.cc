@@ -10,7 +10,9 @@ ExchangingStep::ExchangingStep(std::shared_ptr<ExchangeContext> context, std::ve
                                const Program& program, const RuntimeOptions& options)
     : context_(std::move(context)),
       shares_(std::move(lengths)),
-      digest_(digest_of_step(program, options, static_cast<uint64_t>(context_->options.batches))) {}
+      digest_(digest_of_step(program, options,
+                             static_cast<uint64_t>(context_->options.batches) +
+                                 (static_cast<uint64_t>(context_->options.wire_format) << 8))) {}
 
 Share ExchangingStep::begin(const Share& fed, const CallSignature& signature) {
   context_->signature = signature;

@@ -23,10 +23,13 @@ struct ProfileOptions {
 /// How much of some work could be done at the same time.
 struct Parallelism {
   /// The most that `cores` cores could speed the work up, over one core.
-  double most_speedup(int cores) const { return std::min<double>(cores, work_seconds / critical_path_seconds); }
+  double most_speedup(int cores) const {
+    return work_seconds > 0 ? std::min<double>(cores, work_seconds / critical_path_seconds) : 1;
+  }
   /// The speedup that they reach if no core is idle while a piece is ready, and if sharing out the pieces is free.
   double expected_speedup(int cores) const {
-    return work_seconds / ((work_seconds - critical_path_seconds) / cores + critical_path_seconds);
+    return work_seconds > 0 ? work_seconds / ((work_seconds - critical_path_seconds) / cores + critical_path_seconds)
+                            : 1;
   }
 
   /// The time of all the pieces, added up.
@@ -46,7 +49,8 @@ class Profile {
   /// longest on the critical path. In the first two, times are added up over the threads, and over any ranks that were
   /// gathered. A gradient counts towards the line that it differentiates.
   std::string describe(int64_t rows = 10) const;
-  /// The totals of this rank's recorded steps. It does not matter how many threads ran them.
+  /// The totals of this rank's recorded steps. It does not matter how many threads ran them. Record at least three,
+  /// since a first step has costs of its own.
   Parallelism parallelism() const;
 
  private:

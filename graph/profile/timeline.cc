@@ -49,12 +49,12 @@ std::vector<int64_t> own_times(const Track& track) {
 }
 
 int64_t Efforts::for_all_steps(int64_t nanoseconds) const {
-  return nanoseconds / std::max<int64_t>(1, step_counts[1]) * (step_counts[0] + step_counts[1]);
+  return nanoseconds / std::max<int64_t>(1, step_counts[1]) * all_steps;
 }
 
 Effort Efforts::of_steps() const {
   const size_t kind = step_counts[0] > 0 ? 0 : 1;
-  const int64_t work = steps[kind].work / std::max<int64_t>(1, step_counts[kind]) * (step_counts[0] + step_counts[1]);
+  const int64_t work = steps[kind].work / std::max<int64_t>(1, step_counts[kind]) * all_steps;
   return {work, std::min(work, for_all_steps(steps[1].path))};
 }
 
@@ -89,12 +89,25 @@ int32_t Timeline::begin_step(const Program& program) {
   return first;
 }
 
+bool Timeline::cuts_next_step_for_many() {
+  const std::lock_guard lock(mutex_);
+  const int64_t step = steps_begun_++;
+  // The first step may have planned memory and met cold caches, so it counts only until there is a better one.
+  if (step == 2) {
+    efforts_.steps[1] = {};
+    efforts_.step_counts[1] = 0;
+    efforts_.on_critical_path.clear();
+  }
+  return step == 0 || step % 8 == 2;
+}
+
 void Timeline::end_step(const Effort& begin, bool is_cut_for_many) {
   const Effort end = effort_clocks();
   const std::lock_guard lock(mutex_);
   const size_t kind = is_cut_for_many ? 1 : 0;
   efforts_.steps[kind] = efforts_.steps[kind] + (end - begin);
   ++efforts_.step_counts[kind];
+  ++efforts_.all_steps;
   if (std::exchange(last_thread_, std::this_thread::get_id()) == std::this_thread::get_id())
     efforts_.between_steps = efforts_.between_steps + (begin - last_end_);
   last_end_ = end;

@@ -4,7 +4,6 @@
 #include <lacuna/graph/profile/profile.h>
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -62,6 +61,7 @@ struct Efforts {
   /// The steps that ran as usual, and those that were cut for many threads.
   std::array<Effort, 2> steps{};
   std::array<int64_t, 2> step_counts{};
+  int64_t all_steps = 0;
   /// What the calling thread did from the end of one step to the start of the next.
   Effort between_steps{};
   /// By op and node name: the node's effort in the steps that were cut for many threads, and had it on the critical
@@ -100,6 +100,7 @@ class Timeline {
   /// Returns the index of the whole step's Activity, which the nodes' Activities follow. Returns a negative number if
   /// no more steps are to be recorded.
   int32_t begin_step(const Program& program);
+  bool cuts_next_step_for_many();
   void end_step(const Effort& begin, bool is_cut_for_many);
   int16_t lane_of_this_thread();
   void add(Interval interval);
@@ -110,7 +111,7 @@ class Timeline {
   const int64_t clock_offset_;
   mutable std::mutex mutex_;
   int64_t steps_left_;
-  std::atomic<int64_t> steps_begun_ = 0;
+  int64_t steps_begun_ = 0;
   /// Set while more steps are to be recorded.
   std::optional<MeasuringEffort> measuring_{std::in_place};
   Efforts efforts_;
@@ -150,8 +151,8 @@ class TimedStep {
   TimedStep(std::shared_ptr<Timeline> timeline, int32_t activity, int64_t step);
   ~TimedStep() { timeline_->end_step(begin_, is_cut_for_many_); }
 
-  /// Every eighth step, from the first on, is cut into the pieces that many threads would get, to find the critical
-  /// path. That makes it slower, but changes no result.
+  /// The first step, and every eighth from the third on, is cut into the pieces that many threads would get, to find
+  /// the critical path. That makes it slower, but changes no result.
   bool is_cut_for_many() const { return is_cut_for_many_; }
 
   Stopwatch time_node(NodeId id) const { return {*timeline_, {.step = step_, .activity = activity_ + 1 + id}}; }
@@ -173,7 +174,7 @@ class TimedStep {
   std::shared_ptr<Timeline> timeline_;
   int32_t activity_;
   int64_t step_;
-  bool is_cut_for_many_ = timeline_->steps_begun_++ % 8 == 0;
+  bool is_cut_for_many_ = timeline_->cuts_next_step_for_many();
   Stopwatch whole_;
   MeasuringEffort measuring_;
   Effort begin_ = effort_clocks();

@@ -136,7 +136,8 @@ struct Matmul final : ProductOp {
 };
 
 struct DenseLayer final : ProductOp {
-  explicit DenseLayer(Activation applied) : ProductOp({.activation = applied, .has_addend = true}) {}
+  explicit DenseLayer(Activation applied)
+      : ProductOp({.activation = applied, .has_addend = true, .reads_views = false}) {}
   std::string_view name() const override { return "dense"; }
   OpSettings settings() override {
     static constexpr std::array<std::string_view, 4> kNames{"", "relu", "sigmoid", "tanh"};

@@ -18,6 +18,8 @@ struct ProductForm {
   Activation activation = Activation::NONE;
   float scale = 1;
   bool has_addend = false;
+  /// False if the rows are better copied together than multiplied as many small matrices.
+  bool reads_views = true;
   bool has_packed = false;
   bool may_round = false;
 };

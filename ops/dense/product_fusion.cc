@@ -206,9 +206,8 @@ bool pays_to_pack(const Dim& rows, const Dim& columns, const Dim& depth, const P
 Node with_views_and_packing(Fusion& fusion, const Node& node, ProductForm form) {
   Node operands = node;
   operands.inputs.resize(2);
-  // The kernel takes a layer's rows as one matrix, whatever axes they have.
   std::vector inputs =
-      node.op->name() == "dense" ? operands.inputs : read_through_views(fusion, operands, Views::MATRICES).inputs;
+      form.reads_views ? read_through_views(fusion, operands, Views::MATRICES).inputs : operands.inputs;
   if (form.has_addend) inputs.push_back(node.inputs[2]);
   form.may_round = fusion.bfloat16_products;
   const Shape& b = fusion[node.inputs[1]].type.shape;
@@ -315,7 +314,11 @@ std::optional<Node> fuse_summed_products(Fusion& fusion, const Node& sum) {
     // A sum over examples has no part for a tile to add to. The last term starts the sum if no other does.
     const bool can_add = product != nullptr &&
                          (product->type.shape.size() > 2 || !product->op_as<ProductOp>()->form.transposes.transpose_a);
-    can_add&& products.size() + 1 < sum.inputs.size() ? products.push_back(product) : others.push_back(term);
+    if (can_add && products.size() + 1 < sum.inputs.size()) {
+      products.push_back(product);
+    } else {
+      others.push_back(term);
+    }
   }
   if (products.empty()) return std::nullopt;
   NodeId total = others.size() == 1 ? others[0] : fusion.add(sum, sum.op, others);

@@ -82,7 +82,7 @@ struct Sum final : Reduce {
   }
 
   /// The gradient of a broadcast is a sum of a sum of terms. If a term is a product or a negation, each term is summed
-  /// by itself, so that neither has to be stored.
+  /// by itself, so that neither has to be stored. A user's own terms may be meant to cancel, so they are left alone.
   std::optional<Node> term_by_term(Fusion& fusion, const Node& node) const {
     const Node& terms = fusion[node.inputs[0]];
     const auto is_negation = [&](NodeId id) {
@@ -92,8 +92,8 @@ struct Sum final : Reduce {
     const auto gains = [&](NodeId id) {
       return fusion.has_one_reader(id) && (is_negation(id) || fusion[id].op_as<Multiply>() != nullptr);
     };
-    if (begin == 0 || !is_dense_sum(fusion.nodes(), terms) || !fusion.has_one_reader(node.inputs[0]) ||
-        std::ranges::none_of(terms.inputs, gains))
+    if (node.phase == Phase::FORWARD || begin == 0 || !is_dense_sum(fusion.nodes(), terms) ||
+        !fusion.has_one_reader(node.inputs[0]) || std::ranges::none_of(terms.inputs, gains))
       return std::nullopt;
     std::vector<NodeId> sums;
     for (const NodeId term : terms.inputs) {

@@ -52,7 +52,10 @@ int exchange_onednn_threads([[maybe_unused]] int threads) {
 void* dnnl_symbol(const char* name) {
   const NoFork no_fork;
   static void* const library = [] {
-    void* const loaded = without_binding([] { return dlopen(LACUNA_ONEDNN_LIBRARY, RTLD_NOW | RTLD_LOCAL); });
+    void* const loaded = without_binding([] {
+      void* const as_built = dlopen(LACUNA_ONEDNN_FOLDER "/" LACUNA_ONEDNN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+      return as_built != nullptr ? as_built : dlopen(LACUNA_ONEDNN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    });
     if (loaded == nullptr) throw Error(fmt::format("cannot load oneDNN: {}", dlerror()));
     return loaded;
   }();

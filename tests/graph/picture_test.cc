@@ -295,6 +295,7 @@ TEST(Profile, FindsTheCriticalPathThroughNodesAndPiecesOnAnyThreads) {
     EXPECT_THAT(profile.describe(), AllOf(HasSubstr("critical path"), HasSubstr("(slow)")));
   }
   const Parallelism known{.work_seconds = 12, .critical_path_seconds = 3};
+  EXPECT_EQ(Parallelism().expected_speedup(2), 1);
   EXPECT_EQ(known.most_speedup(2), 2);
   EXPECT_EQ(known.most_speedup(64), 4);
   EXPECT_EQ(known.expected_speedup(3), 2);
