@@ -230,7 +230,7 @@ struct GroupIds final : Builtin {
       : paddings(std::move(padding_ids)), in_any_order(any_order) {}
   std::string_view name() const override { return "group_ids"; }
   std::string attributes() const override {
-    const std::string order = in_any_order ? "in any order" : "";
+    const char* const order = in_any_order ? "in any order" : "";
     if (std::ranges::count(paddings, std::optional<int64_t>()) == std::ssize(paddings)) return order;
     std::vector<std::string> texts;
     for (const std::optional<int64_t>& padding : paddings) texts.push_back(padding ? std::to_string(*padding) : "none");

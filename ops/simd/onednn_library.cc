@@ -70,6 +70,7 @@ void require_dnnl_success(dnnl_status_t status, std::string_view function) {
 }
 
 OneOnednnThread::OneOnednnThread() : before_(exchange_onednn_threads(1)) {}
+// NOLINTNEXTLINE(bugprone-exception-escape): only the first call can fail, and the constructor has made that.
 OneOnednnThread::~OneOnednnThread() { exchange_onednn_threads(before_); }
 
 }  // namespace lacuna::detail
