@@ -1,3 +1,4 @@
+find_package(hwy REQUIRED)
 find_package(TBB REQUIRED)
 
 lacuna_library(graph
@@ -14,6 +15,6 @@ lacuna_library(graph
     runtime/runtime.cc runtime/scheduler.cc runtime/tile_runner.cc runtime/weights.cc runtime/workspace.cc
     store/changed_rows.cc store/edit_log.cc store/image.cc store/key_index.cc store/keyed_rows.cc store/layout.cc
     store/precision.cc store/sharded_rows.cc store/store.cc
-    system/crew.cc system/effort.cc system/fork.cc
+    system/crew.cc system/effort.cc system/fork.cc system/sorting.cc
     system/buffer.cc system/limits.cc system/message.cc system/per_thread.cc system/ranks.cc system/threads.cc
-  LINKS TBB::tbb ${CMAKE_DL_LIBS})
+  LINKS hwy::hwy_contrib TBB::tbb ${CMAKE_DL_LIBS})

@@ -1,7 +1,8 @@
 #include "optim/auc.h"
 
 #include <algorithm>
-#include <functional>
+
+#include "graph/system/sorting.h"
 
 namespace lacuna::detail {
 
@@ -14,17 +15,17 @@ std::vector<ScoredExample> scored_examples(std::span<const float> scores, std::s
 }
 
 std::optional<CurveAreas> areas_by_sorting(std::span<ScoredExample> examples) {
-  std::ranges::sort(examples, std::greater(), &ScoredExample::score);
+  sort_pairs(examples);
   double right_pairs = 0;
   double precisions = 0;
   double positives = 0;
   double negatives = 0;
-  for (size_t i = 0; i < examples.size();) {
+  for (auto one = examples.rbegin(); one != examples.rend();) {
     double tied_positives = 0;
     double tied_negatives = 0;
-    for (const float score = examples[i].score; i < examples.size() && examples[i].score == score; ++i) {
-      tied_positives += std::max(0.0F, examples[i].signed_weight);
-      tied_negatives += std::max(0.0F, -examples[i].signed_weight);
+    for (const float score = one->score; one != examples.rend() && one->score == score; ++one) {
+      tied_positives += std::max(0.0F, one->signed_weight);
+      tied_negatives += std::max(0.0F, -one->signed_weight);
     }
     right_pairs += tied_negatives * (positives + tied_positives / 2);
     positives += tied_positives;

@@ -7,7 +7,7 @@
 
 namespace lacuna::detail {
 
-struct ScoredExample {
+struct alignas(8) ScoredExample {
   float score;
   /// The example's weight, negated if its label is 0.
   float signed_weight;

@@ -35,7 +35,9 @@ void KeyedRows::initialise(const Member& member, int64_t slot, int64_t key, uint
   const int64_t width = member.variable->shape[1], bytes = width * int64_t{sizeof(float)};
   thread_local std::vector<std::byte> spare;
   const std::span<std::byte> row = member.memory.borrow(slot * bytes, bytes, spare);
-  const RandomStream random(mix(mix(seed) + key), member.variable == &table_ ? std::string_view(name_) : "");
+  // Hashing the name takes longer than filling a short row.
+  const bool is_random = member.variable == &table_ && table_.initial->rule != InitialValues::Rule::CONSTANT;
+  const RandomStream random(mix(mix(seed) + key), is_random ? std::string_view(name_) : "");
   member.variable->initial->fill(random, std::array{int64_t{1}, width}, 0,
                                  std::span(reinterpret_cast<float*>(row.data()), width));
   member.memory.give_back(slot * bytes, row);

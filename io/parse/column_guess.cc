@@ -31,7 +31,7 @@ bool looks_real(std::string_view text) {
 }  // namespace
 
 void ColumnSample::see(std::string_view text) {
-  if (text.size() > 4 || !(is_missing(text) || text == "NaT")) cells_.push_back(text);
+  if (text.size() > 4 || short_count(text) || !(is_missing(text) || text == "NaT")) cells_.push_back(text);
 }
 
 void ColumnSample::see_typed(std::string_view text) {
@@ -42,7 +42,14 @@ void ColumnSample::see_typed(std::string_view text) {
 Content ColumnSample::content() const {
   int64_t whole = 0, real = 0, dates = 0, unclear_dates = 0;
   std::forward_list<std::string> spare;
-  for (const std::string_view cell : cells_) {
+  // A few stray cells must not turn amounts into categories.
+  const auto are_most = [&](int64_t count) { return 4 * count >= 3 * std::ssize(cells_); };
+  for (int64_t left = std::ssize(cells_); const std::string_view cell : cells_) {
+    if (!are_most(std::max(whole + real, dates) + left--)) break;
+    if (short_count(cell)) {
+      ++whole;
+      continue;
+    }
     if (has_decimal_commas_ || cell.find(',') == cell.npos) {
       // 1.2e+18 is an amount, or else an id that has lost its last digits.
       const bool is_rounded = cell.find_first_of("eE") != cell.npos && std::abs(to_number(cell).value_or(0)) > 0x1p53;
@@ -57,8 +64,6 @@ Content ColumnSample::content() const {
     ++dates;
     unclear_dates += date.seconds(DateOrder::UNKNOWN) ? 0 : 1;
   }
-  // A few stray cells must not turn amounts into categories.
-  const auto are_most = [&](int64_t count) { return 4 * count >= 3 * std::ssize(cells_); };
   if (are_most(whole + real)) return real > 0 ? Content::REAL_NUMBERS : Content::WHOLE_NUMBERS;
   if (!are_most(dates)) return Content::TEXT;
   return unclear_dates > 0 && date_order() == DateOrder::UNKNOWN ? Content::UNCLEAR_DATES : Content::DATES;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/system/sorting.h"
+
 namespace lacuna::io {
 namespace {
 
@@ -23,7 +25,7 @@ struct Spread {
 }  // namespace
 
 NumberSample::NumberSample(std::vector<LabelledNumber> rows) : count_(std::ssize(rows)) {
-  std::ranges::stable_sort(rows, {}, &LabelledNumber::number);
+  detail::sort_pairs<LabelledNumber>(rows);
   for (auto row = rows.begin(); row != rows.end();) {
     const auto first = row;
     Spread labels;

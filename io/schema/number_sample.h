@@ -9,7 +9,7 @@
 
 namespace lacuna::io {
 
-struct LabelledNumber {
+struct alignas(8) LabelledNumber {
   float number;
   float label;
 };

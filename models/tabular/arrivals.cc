@@ -1,6 +1,7 @@
 #include "models/tabular/arrivals.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -75,17 +76,18 @@ void Arrivals::find_time(const detail::SchemaData& schema, std::span<const int64
 
 void Arrivals::count(const detail::StoredRows& rows, int64_t first_slot, int64_t end_slot, bool with_lists) {
   const std::span<const int64_t> ends = rows.entry_ends.values;
+  Count unchanged;
   for (int64_t row = 0; row < rows.held.count; ++row) {
     const std::span<const int32_t> ids = rows.ids.values.subspan(row * rows.width, rows.width);
     const int64_t stretch = time_slot_ < 0                   ? (rows.held.first + row) * stretches_ / rows.count
                             : ids[time_slot_] == io::kUnseen ? 0
                                                              : stretch_of_time_[ids[time_slot_] - first_time_];
-    const auto add = [bit = 1U << stretch, counts = counts_.data(), mask = mask_](int32_t id) {
+    const auto add = [&unchanged, bit = 1U << stretch, counts = counts_.data(), mask = mask_](int32_t id) {
       if (id == io::kUnseen) return;
-      Count& count = counts[id & mask];
-      // A common row is only read, so its cache line does not pass between the threads.
-      if (count.rows < kMostRows || (count.stretches & bit) == 0)
-        count = {std::min(kMostRows, count.rows + 1U), count.stretches | bit};
+      const Count old = counts[id & mask], count{std::min(kMostRows, old.rows + 1U), old.stretches | bit};
+      // A common row is only read, so its cache line does not pass between the threads. A branch would be mispredicted.
+      const std::array places{&unchanged, &counts[id & mask]};
+      *places[std::bit_cast<uint32_t>(count) != std::bit_cast<uint32_t>(old) ? 1 : 0] = count;
     };
     std::ranges::for_each(ids.subspan(first_slot, end_slot - first_slot), add);
     if (!with_lists || ends.empty()) continue;
