@@ -63,7 +63,7 @@ class Grouper {
     } else {
       kernel.parallel_for(count_, block_length_, [&](int64_t begin, int64_t end) { sort_block(begin, end); });
     }
-    kernel.parallel_for(std::ssize(groups_.parts), frame_of(kernel).finer(4), [&](int64_t begin, int64_t end) {
+    kernel.parallel_for(std::ssize(groups_.parts), frame_of(kernel).finer(2), [&](int64_t begin, int64_t end) {
       for (int64_t part = begin; part < end; ++part) group_part(part);
     });
     int32_t before = 0;
