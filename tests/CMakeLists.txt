@@ -31,7 +31,8 @@ find_package(hwy REQUIRED)
 lacuna_test(core LINKS hwy::hwy
   SOURCES
     autodiff/aggregation_test.cc autodiff/gradients_test.cc
-    graph/graph_test.cc graph/passes_test.cc graph/picture_test.cc graph/sharing_test.cc graph/surroundings_test.cc
+    graph/graph_test.cc graph/passes_test.cc graph/picture_test.cc graph/sharing_test.cc graph/sorting_test.cc
+    graph/surroundings_test.cc
     ops/batch_norm_test.cc ops/embedding_test.cc ops/fusion_test.cc ops/numerics_test.cc ops/op_cases.cc
     ops/op_cases_test.cc ops/products_test.cc ops/retrieval_test.cc ops/sampling_test.cc ops/shape_errors_test.cc
     ops/stored_graph_test.cc ops/tiles_test.cc
