@@ -2,10 +2,13 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lacuna/graph/error.h>
 #include <sched.h>
 
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "graph/system/fork.h"
 
@@ -52,12 +55,12 @@ int exchange_onednn_threads([[maybe_unused]] int threads) {
 void* dnnl_symbol(const char* name) {
   const NoFork no_fork;
   static void* const library = [] {
-    void* const loaded = without_binding([] {
-      void* const as_built = dlopen(LACUNA_ONEDNN_FOLDER "/" LACUNA_ONEDNN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-      return as_built != nullptr ? as_built : dlopen(LACUNA_ONEDNN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    });
-    if (loaded == nullptr) throw Error(fmt::format("cannot load oneDNN: {}", dlerror()));
-    return loaded;
+    std::vector<std::string> failures;
+    for (const char* const path : {LACUNA_ONEDNN_FOLDER "/" LACUNA_ONEDNN_LIBRARY, LACUNA_ONEDNN_LIBRARY}) {
+      if (void* const loaded = without_binding([&] { return dlopen(path, RTLD_NOW | RTLD_LOCAL); })) return loaded;
+      failures.emplace_back(dlerror());
+    }
+    throw Error(fmt::format("cannot load oneDNN: {}", fmt::join(failures, "; ")));
   }();
   void* const found = dlsym(library, name);
   if (found == nullptr) throw Error(fmt::format("{} has no function {}", LACUNA_ONEDNN_LIBRARY, name));
