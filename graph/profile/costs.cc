@@ -64,14 +64,14 @@ Parallelism in_seconds(const Effort& effort) {
 }
 
 std::string speedup_table(const Efforts& efforts) {
-  std::string text = fmt::format("\n{:>10} {:>14} {:>12} {:>9} {:>9} {:>9}\n", "work", "critical path", "most speedup",
-                                 "2 cores", "16 cores", "64 cores");
+  std::string text = fmt::format("\n{:26} {:>10} {:>14} {:>12} {:>9} {:>9} {:>9}\n", "estimated speedup of", "work",
+                                 "critical path", "at most", "2 cores", "16 cores", "64 cores");
   for (const auto& [what, effort] : {std::pair{"the steps", efforts.of_steps()},
-                                     {"with the time between them", efforts.of_steps() + efforts.between_steps}}) {
-    text += fmt::format("{:>10} {:>14} {:>12.1f}", time_text(effort.work), time_text(effort.path),
+                                     {"and the time between them", efforts.of_steps() + efforts.between_steps}}) {
+    text += fmt::format("{:26} {:>10} {:>14} {:>12.1f}", what, time_text(effort.work), time_text(effort.path),
                         ratio_of(effort.work, effort.path));
     for (const int cores : {2, 16, 64}) text += fmt::format(" {:>9.1f}", in_seconds(effort).expected_speedup(cores));
-    text += fmt::format("  {}\n", what);
+    text += "\n";
   }
   return text;
 }

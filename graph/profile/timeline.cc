@@ -84,6 +84,7 @@ int32_t Timeline::begin_step(const Program& program) {
   if (known != first_activities_.end()) return known->second;
   const auto first = static_cast<int32_t>(own_.activities.size());
   first_activities_.emplace_back(program.graph, first);
+  last_thread_ = {};
   own_.activities.push_back({program.training ? "step" : "evaluation", "step"});
   for (NodeId id = 0; id < program.nodes().size(); ++id) own_.activities.push_back(activity_of(program.nodes()[id]));
   return first;

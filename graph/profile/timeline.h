@@ -62,7 +62,8 @@ struct Efforts {
   std::array<Effort, 2> steps{};
   std::array<int64_t, 2> step_counts{};
   int64_t all_steps = 0;
-  /// What the calling thread did from the end of one step to the start of the next.
+  /// What the calling thread did from the end of one step to the start of the next. The time before a step's first
+  /// call is left out, since it sets that step up.
   Effort between_steps{};
   /// By op and node name: the node's effort in the steps that were cut for many threads, and had it on the critical
   /// path.

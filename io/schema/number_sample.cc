@@ -30,7 +30,8 @@ NumberSample::NumberSample(std::vector<LabelledNumber> rows) : count_(std::ssize
     const auto first = row;
     Spread labels;
     for (; row != rows.end() && row->number == first->number; ++row) labels.add(row->label, 1);
-    distinct_.push_back({first->number, row - first, labels.mean});
+    // Adding 0 turns -0 into 0.
+    distinct_.push_back({first->number + 0.0F, row - first, labels.mean});
     noise_ += labels.squares;
   }
 }

@@ -81,7 +81,7 @@ std::vector<Option> make_option_table() {
      "Draw the training step as .svg, .png, .dot or .txt; with --trace, it shows times", "", {.files = PICTURE}},
     {"curves", field(&T::curves), "FILE", "Plot the learning curves as .svg", "", {.files = PICTURE}},
     {"log_dir", field(&T::log_dir), "FOLDER", "Write the losses and scores for TensorBoard", "", {.files = FOLDER}},
-    {"trace", field(&T::trace), "FILE", "Write a timeline of the first steps, as Chrome trace JSON", "",
+    {"trace", field(&T::trace), "FILE", "Profile the first steps: print their costs, and write a Chrome trace", "",
      {.files = TRACE}},
     {"trace_steps", field(&T::trace_steps), "", "How many steps", "100 by default",
      {.range = kCount, .needs = "trace"}},

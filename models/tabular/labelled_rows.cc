@@ -23,6 +23,9 @@ LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float
   mean_weight = total_weight / static_cast<double>(labels.size());
   mean = weighted_sum([](double label) { return label; }) / total_weight;
   deviation = std::sqrt(weighted_sum([this](double label) { return (label - mean) * (label - mean); }) / total_weight);
+  // Weights of very different sizes may round one class's share away.
+  constexpr double kLeastShare = 1e-15;
+  if (schema.task() == io::Task::BINARY) mean = std::clamp(mean, kLeastShare, 1 - kLeastShare);
   constant_loss =
       schema.task() == io::Task::REGRESSION ? deviation : -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
   if (schema.task() != io::Task::MULTICLASS) return;

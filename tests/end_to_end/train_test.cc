@@ -113,6 +113,14 @@ TEST_F(Train, WeightsCountAsRepeatedRowsAndListsAsTheirCategories) {
   EXPECT_THAT(predictions("model", "new.csv"), ElementsAre(testing::DoubleNear(0.75, 0.03), testing::Lt(0.02)));
 }
 
+TEST_F(Train, AClassMayHaveATinyShareOfTheWeightButNotNone) {
+  write_file("t.csv", "y,x,w\n1,a,3e38\n1,b,3e38\n0,a,1\n0,b,1\n");
+  succeed("train t.csv --label y --weight w --out model");
+  EXPECT_THAT(predictions("model", "t.csv"), testing::Each(testing::Gt(0.999)));
+  write_file("t.csv", "y,x,w\n1,a,1\n1,b,1\n0,a,0\n0,b,0\n");
+  expect_refusal("train t.csv --label y --weight w", 1, "every row of one class has a weight of 0");
+}
+
 TEST_F(Train, HashingAndAMinimumCountStillLearn) {
   EXPECT_GT(test_auc(on_log("--hash-rows 4096 --cross")), 0.65);
   EXPECT_GT(test_auc(on_log("--min-count 3 --cross")), 0.65);

@@ -301,6 +301,26 @@ TEST(Profile, FindsTheCriticalPathThroughNodesAndPiecesOnAnyThreads) {
   EXPECT_EQ(known.expected_speedup(3), 2);
 }
 
+TEST(Profile, CountsTheTimeBetweenStepsButNotBeforeAStepsFirstCall) {
+  Graph graph;
+  const Dense x = graph.input("x", {1});
+  Runtime runtime(graph, {.threads = 1});
+  const Step first = runtime.compile({x + x}), second = runtime.compile({x * x});
+  const Profile profile(runtime);
+  const auto rows_are_equal = [&] {
+    const std::string text = profile.describe();
+    const auto figures = [&](std::string_view row) { return text.substr(text.find(row) + 26, 25); };
+    return figures("the steps  ") == figures("and the time between them");
+  };
+  first({{x, Floats(1)}});
+  std::this_thread::sleep_for(std::chrono::duration<double>(kPieceSeconds));
+  second({{x, Floats(1)}});
+  EXPECT_TRUE(rows_are_equal());
+  std::this_thread::sleep_for(std::chrono::duration<double>(kPieceSeconds));
+  second({{x, Floats(1)}});
+  EXPECT_FALSE(rows_are_equal());
+}
+
 using SavedPicture = InScratchFolder;
 
 TEST_F(SavedPicture, HasAnyNameAsText) {
