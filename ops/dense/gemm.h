@@ -42,7 +42,9 @@ struct Gemm {
 
 /// Whether a product of these lengths is quicker in bfloat16, although its operands must be rounded first.
 constexpr bool pays_to_round(int64_t rows, int64_t columns, int64_t depth) {
-  return std::min({rows, columns, depth}) >= 32 && columns * depth >= 2048;
+  // A short length that fills its last vector only in part loses more than rounding gains.
+  const auto suits = [](int64_t length) { return length >= 64 || (length >= 32 && length % 16 == 0); };
+  return rows >= 32 && suits(columns) && suits(depth) && columns * depth >= 2048;
 }
 
 /// Computes parts of the output in parallel. The result is bit for bit the same for any number of threads.

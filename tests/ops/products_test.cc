@@ -166,7 +166,7 @@ TEST(Products, InBfloat16AreThoseOfTheRoundedOperandsUnderAFastTimer) {
     // Every other round has enough rows for b to be packed. The last has too little depth to be rounded.
     const bool is_small = i >= 45;
     const auto from = [&](int64_t least, int64_t range) { return least + static_cast<int64_t>(random() % range); };
-    Problem problem{from(i / 9 % 2 == 0 ? 32 : 192, 40), is_small ? from(1, 31) : from(32, 70), from(64, 80)};
+    Problem problem{from(i / 9 % 2 == 0 ? 32 : 192, 40), is_small ? from(1, 47) | 1 : from(64, 40), from(64, 80)};
     problem.a = Problem::whole_numbers(form.batches * problem.m * problem.k, random);
     problem.b = Problem::whole_numbers(form.batches * problem.k * problem.n, random);
     problem.bias = Problem::whole_numbers(problem.n, random);
