@@ -81,7 +81,7 @@ def column_of(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if is_instance(values, "polars", "Series"):
         # Polars would hand over the objects' addresses.
         is_of_objects = values.dtype == sys.modules["polars"].Object
-        return column_of(values.to_list(), name) if is_of_objects else values.to_arrow()
+        return column_of(values.to_list(), name) if is_of_objects else pa.chunked_array(values)
     if len(getattr(values, "shape", ())) > 1:
         raise TypeError(f"{name} must be one column of values, but its shape is {values.shape}")
     dtype = getattr(values, "dtype", None)
