@@ -179,19 +179,8 @@ std::optional<Node> without_repeats(Fusion& fusion, const Node& node, ProductFor
   return fusion.replaced(node, concat_op(0), parts.weight_gradients(node.inputs[1], form));
 }
 
-/// A factor far from 1 may be what keeps the product in range.
+/// Factors far from 1 could leave float32's range when they are joined.
 bool is_moderate(float scale) { return std::abs(scale) >= 0x1p-20F && std::abs(scale) <= 0x1p20F; }
-
-std::optional<Node> with_unscaled_operands(Fusion& fusion, const Node& node, ProductForm form) {
-  std::vector inputs = node.inputs;
-  for (NodeId& operand : std::span(inputs).first(2)) {
-    const std::optional<Scaling> scaling = as_scaling(fusion.nodes(), fusion[operand]);
-    if (!scaling || !is_moderate(form.scale * scaling->factor)) continue;
-    operand = scaling->value;
-    form.scale *= scaling->factor;
-  }
-  return inputs == node.inputs ? std::nullopt : std::optional(as_product(fusion, node, node, form, inputs));
-}
 
 /// Tiles would each copy, transpose or round b for themselves. In bfloat16, so would the parts of a weights' gradient.
 bool pays_to_pack(const Dim& rows, const Dim& columns, const Dim& depth, const ProductForm& form) {
@@ -251,7 +240,7 @@ const Node* product_by_rows(const Fusion& fusion, NodeId id, const Node& reader)
 std::optional<Node> ProductOp::fused(Fusion& fusion, const Node& node) const {
   switch (fusion.stage) {
     case Fusion::Stage::BROADCASTS: return without_repeats(fusion, node, form);
-    case Fusion::Stage::ROWS: return with_unscaled_operands(fusion, node, form);
+    case Fusion::Stage::ROWS: return std::nullopt;
     default: return with_views_and_packing(fusion, node, form);
   }
 }

@@ -188,6 +188,14 @@ TEST(Fusion, EachPatternOfProductsShowsInTheGraphAndChangesOnlyRounding) {
   }
 }
 
+TEST(Fusion, AFactorOnAnOperandStillKeepsItsProductInRange) {
+  Graph graph;
+  const Dense x = graph.input("x", {4});
+  const Dense product = matmul(x * 1e-5, graph.parameter("w", {4, 1}, init::constant(100)));
+  Runtime runtime(graph);
+  EXPECT_FLOAT_EQ(runtime.compile({product})({{x, Floats(4, 1e37F)}}).tensor(product).values[0], 4e34F);
+}
+
 TEST(Fusion, ThePiecesOfManyThreadsGiveTheSameBytes) {
   // One id is so common that its terms are summed in chunks.
   const Lookups in(20, 1500);
