@@ -3,7 +3,6 @@
 
 #include <lacuna/graph/op.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
 

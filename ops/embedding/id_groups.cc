@@ -75,7 +75,7 @@ class Grouper {
   static constexpr int64_t kRunsInBlock = IdGroups::kMostParts + 2;
   static constexpr int64_t kRunsAhead = 2;
 
-  size_t hash_of(int64_t id) const { return DistinctIds::hash(id) >> 1 >> (63 - part_bits_); }
+  static size_t hash_of(int64_t id, int bits) { return DistinctIds::hash(id) >> 1 >> (63 - bits); }
 
   /// Boyer and Moore's majority vote for each hash, on a sample of the ids.
   void find_common_ids() {
@@ -86,9 +86,9 @@ class Grouper {
       const std::span<const int64_t> ids = ids_of(*lookup);
       for (int64_t i = 0, sampled = std::ssize(ids) * kSampled / count_; i < sampled; ++i) {
         const int64_t id = ids[(mix(i) >> 32) * ids.size() >> 32];
-        int& lead = leads[hash_of(id)];
-        if (lead == 0) common_ids_[hash_of(id)] = id;
-        lead += common_ids_[hash_of(id)] == id ? 1 : -1;
+        const size_t hash = hash_of(id, part_bits_);
+        if (leads[hash] == 0) common_ids_[hash] = id;
+        leads[hash] += common_ids_[hash] == id ? 1 : -1;
       }
     }
   }
@@ -140,9 +140,14 @@ class Grouper {
         for (int64_t i = from - begin; i < to - begin; ++i)
           ++next[part_of[i] = ids[i] == padding ? parts : part_for(ids[i])];
       };
-      common_bit_ == 0
-          ? count_parts([shift = 63 - part_bits_](int64_t id) { return DistinctIds::hash(id) >> 1 >> shift; })
-          : count_parts([this](int64_t id) { return 2 * hash_of(id) + (id == common_ids_[hash_of(id)] ? 1 : 0); });
+      if (common_bit_ == 0) {
+        count_parts([bits = part_bits_](int64_t id) { return hash_of(id, bits); });
+      } else {
+        count_parts([this](int64_t id) {
+          const size_t hash = hash_of(id, part_bits_);
+          return 2 * hash + (id == common_ids_[hash] ? 1 : 0);
+        });
+      }
       first += std::ssize(own);
     }
     std::exclusive_scan(next.begin(), next.begin() + parts + 2, next.begin(), static_cast<int32_t>(begin));

@@ -163,10 +163,11 @@ TEST(Products, InBfloat16AreThoseOfTheRoundedOperandsUnderAFastTimer) {
   const SignalStorm storm;
   for (size_t i = 0; i < 54; ++i) {
     const Products::Form& form = products.all[i % products.all.size()];
-    // Every other round has enough rows for b to be packed. The last has too little depth to be rounded.
+    // Every other round has enough rows for b to be packed. The last has short, odd depths, which are not rounded.
     const bool is_small = i >= 45;
     const auto from = [&](int64_t least, int64_t range) { return least + static_cast<int64_t>(random() % range); };
-    Problem problem{from(i / 9 % 2 == 0 ? 32 : 192, 40), is_small ? from(1, 47) | 1 : from(64, 40), from(64, 80)};
+    const int64_t depth = is_small ? from(1, 63) | 1 : i % 4 == 0 ? 16 * from(2, 2) : from(64, 40);
+    Problem problem{from(i / 9 % 2 == 0 ? 32 : 192, 40), depth, from(64, 80)};
     problem.a = Problem::whole_numbers(form.batches * problem.m * problem.k, random);
     problem.b = Problem::whole_numbers(form.batches * problem.k * problem.n, random);
     problem.bias = Problem::whole_numbers(problem.n, random);
