@@ -34,6 +34,7 @@
 #include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
 #include <lacuna/ops/nn.h>
+#include <lacuna/ops/ragged.h>
 #include <lacuna/ops/sampling.h>
 #include <lacuna/ops/shape.h>
 #include <lacuna/ops/stored_graph.h>

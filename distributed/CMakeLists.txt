@@ -15,9 +15,10 @@ lacuna_library(distributed
     groups/erasure_code.cc groups/group_protocol.cc groups/groups.cc groups/job_folders.cc groups/journal.cc
     groups/leaving.cc groups/member.cc groups/membership.cc groups/pieces.cc groups/post.cc groups/quorum.cc
     groups/replica.cc groups/speaker.cc
-    placement/agreement.cc placement/bundling.cc placement/exchange.cc placement/placement.cc placement/shares.cc
-    sharded/fetching.cc sharded/pooling.cc sharded/scattering.cc sharded/shard_pass.cc sharded/sharded.cc
-    sharded/table_placement.cc sharded/table_uses.cc sharded/vote.cc
+    placement/agreement.cc placement/bundling.cc placement/conversions.cc placement/exchange.cc placement/placement.cc
+    placement/shares.cc
+    sharded/fetching.cc sharded/pooling.cc sharded/scattering.cc sharded/searching.cc sharded/shard_pass.cc
+    sharded/sharded.cc sharded/table_placement.cc sharded/table_uses.cc sharded/vote.cc
     transport/digest.cc transport/launcher.cc transport/link.cc transport/liveness.cc transport/mpi_transport.cc
     transport/transfer.cc transport/watchdog.cc
     world/communication_thread.cc world/exit_hook.cc world/gather_profile.cc world/guarded_link.cc world/hardware.cc

@@ -35,7 +35,7 @@ enum class Overwrite {
 };
 
 /// How a node runs on a tile, which is some consecutive examples of the batch. A value is cut into tiles along its
-/// first axis.
+/// first axis, which may be ragged. A rank's share of the batch is cut by the same rule.
 struct TileRule {
   /// For each input, true if the node needs only the tile's part of it.
   std::vector<bool> cuts{};
@@ -45,9 +45,9 @@ struct TileRule {
 
 /// How an op reads a keyed table. See `resolve_keys`.
 struct SlotReader {
-  /// The same op, with -1 as its padding id if it has one.
-  std::shared_ptr<const Op> op;
-  std::optional<int64_t> padding;
+  /// The same op, with -1 as its padding id if it has one. Null for an op that finds the slots by itself.
+  std::shared_ptr<const Op> op{};
+  std::optional<int64_t> padding{};
 };
 
 /// By default, a built-in op's output depends only on its inputs. Two ops with the same class, name, settings and
@@ -65,6 +65,10 @@ class Builtin : public Op {
   /// The input that the output equals for these input types and this mode, if there is one. Compiling then removes the
   /// node. Dropout in evaluation is an example.
   virtual std::optional<size_t> equal_input(Inference& /*in*/, bool /*training*/) const { return std::nullopt; }
+  /// If an evaluation can use a simpler op in this one's place, that op.
+  virtual std::shared_ptr<const Op> in_evaluation() const { return nullptr; }
+  /// For an op whose settings give lengths of its output: the same op, with an output of this shape.
+  virtual std::shared_ptr<const Op> resized(const Shape& /*output*/) const { return nullptr; }
   /// True if the output uses the memory of input 0, as a reshape does. `run` is still called, and may check the values.
   virtual bool is_view() const { return false; }
   /// True for a view that sets `Slot::steps`. Only the ops that asked for such a view in their `fused` read it.
@@ -101,7 +105,7 @@ class Builtin : public Op {
   /// Returns a faster replacement for `node` that also does the work of some earlier nodes, or nothing if no pattern
   /// matches. See passes/fusion.h.
   virtual std::optional<Node> fused(Fusion& /*fusion*/, const Node& /*node*/) const { return std::nullopt; }
-  /// Set for an op whose input 0 is a table, and whose input 1 has the ids of the only rows that it reads.
+  /// Set for an op whose input 0 may be a keyed table. Input 1 then has the ids of the rows that it reads.
   virtual std::optional<SlotReader> on_slots() const { return std::nullopt; }
   /// The bytes of working memory that one run needs. The result must not shrink when a shape grows.
   virtual int64_t scratch_bytes(const Extents& /*extents*/) const { return 0; }

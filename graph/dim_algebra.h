@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lacuna::detail {
@@ -18,6 +19,12 @@ namespace lacuna::detail {
 using Bindings = std::map<std::string, int64_t, std::less<>>;
 
 inline constexpr const char* kBatch = "batch";
+
+/// A ragged axis has a position for each id of the examples' bags. Its length is a symbol: the bags' name and this.
+inline constexpr std::string_view kRaggedSuffix = ".ids";
+inline bool is_ragged(std::string_view symbol) { return symbol.ends_with(kRaggedSuffix); }
+/// True for a symbol whose value in a batch is the sum of its values in the batch's parts.
+inline bool counts_by_example(std::string_view symbol) { return symbol == kBatch || is_ragged(symbol); }
 
 /// The most elements in one value: 2^40.
 inline constexpr int64_t kMaxElements = int64_t{1} << 40;
@@ -45,8 +52,14 @@ std::vector<int64_t> evaluate(const Shape& shape, const Bindings& bindings);
 std::vector<std::string> symbols_in(const Dim& dim);
 /// The symbol, if the dimension is one symbol and nothing else.
 std::optional<std::string> as_symbol(const Dim& dim);
+/// True if a symbol in it counts by example.
 bool depends_on_batch(const Dim& dim);
 bool depends_on_batch(const Shape& shape);
+/// If the value can be cut between examples along its first axis, the symbol that counts by example there. It is
+/// "batch" for [2 * batch, 5], and there is none for [batch + 1].
+std::optional<std::string> symbol_to_cut(const Type& type);
+/// The dimension with `replacement(symbol)` in place of each symbol.
+Dim substitute(const Dim& dim, const std::function<Dim(const std::string&)>& replacement);
 bool is_constant(const Shape& shape);
 
 /// Unlike a chain of additions, it takes time in proportion to the number of terms.

@@ -59,9 +59,17 @@ Shape per_example(const Graph& graph, std::string_view function, Shape shape, So
 }
 
 Shape shared(const Graph& graph, std::string_view function, Shape shape, SourceLocation where) {
-  if (detail::depends_on_batch(shape)) {
+  if (std::ranges::count(shape, Dim::batch()) > 0) {
     Access::nodes(graph).fail(where, function, "a shared feed has no batch axis; use Graph::input or Graph::ids");
   }
+  return shape;
+}
+
+Shape along(const Graph& graph, std::string_view function, const Bags& bags, Shape shape, SourceLocation where) {
+  if (!Access::belongs(bags, graph)) Access::nodes(graph).fail(where, function, "the bags belong to another graph");
+  if (detail::depends_on_batch(shape))
+    Access::nodes(graph).fail(where, function, "give the shape for one id; the ragged axis is put before it");
+  shape.insert(shape.begin(), bags.shape()[1]);
   return shape;
 }
 
@@ -142,9 +150,26 @@ Ids Graph::ids(std::string_view name, const Shape& example_shape, SourceLocation
 }
 
 Bags Graph::bags(std::string_view name, BagsOptions options, SourceLocation where) {
-  const Dim id_count = Dim::symbol(fmt::format("{}{}.ids", nodes_->context.prefix, name));
+  const Dim id_count = Dim::symbol(fmt::format("{}{}{}", nodes_->context.prefix, name, detail::kRaggedSuffix));
   const Type type{.kind = Kind::BAGS, .shape = {Dim::batch(), id_count}, .weighted = options.weighted};
   return add_feed(*this, "bags", name, type, where).as<Bags>();
+}
+
+Dense Graph::input_along(std::string_view name, const Bags& bags, const Shape& id_shape, SourceLocation where) {
+  const Type type = Type::dense(along(*this, "input_along", bags, id_shape, where));
+  return add_feed(*this, "input_along", name, type, where).as<Dense>();
+}
+
+Ids Graph::ids_along(std::string_view name, const Bags& bags, const Shape& id_shape, SourceLocation where) {
+  const Type type = Type::ids(along(*this, "ids_along", bags, id_shape, where));
+  return add_feed(*this, "ids_along", name, type, where).as<Ids>();
+}
+
+Bags Graph::shared_bags(std::string_view name, const Dim& count, BagsOptions options, SourceLocation where) {
+  if (detail::depends_on_batch(count)) nodes_->fail(where, "shared_bags", "for a bag in each example, use Graph::bags");
+  const Dim id_count = Dim::symbol(fmt::format("{}{}.shared_ids", nodes_->context.prefix, name));
+  const Type type{.kind = Kind::BAGS, .shape = {count, id_count}, .weighted = options.weighted};
+  return add_feed(*this, "shared_bags", name, type, where).as<Bags>();
 }
 
 Dense Graph::shared_input(std::string_view name, const Shape& shape, SourceLocation where) {

@@ -200,9 +200,16 @@ class Graph {
   Ids ids(std::string_view name, const Shape& example_shape = {}, SourceLocation where = {});
   Bags bags(std::string_view name, BagsOptions options = {}, SourceLocation where = {});
 
+  /// These add a feed that has a value for each id of `bags`, such as its time. Its shape is the bags' ragged axis
+  /// followed by `id_shape`. See ops/ragged.h.
+  Dense input_along(std::string_view name, const Bags& bags, const Shape& id_shape = {}, SourceLocation where = {});
+  Ids ids_along(std::string_view name, const Bags& bags, const Shape& id_shape = {}, SourceLocation where = {});
+
   /// These add a feed that is common to all examples, such as sampled negatives. Its shape is exactly `shape`.
   Dense shared_input(std::string_view name, const Shape& shape = {}, SourceLocation where = {});
   Ids shared_ids(std::string_view name, const Shape& shape = {}, SourceLocation where = {});
+  /// `count` bags that are common to all examples, such as the neighbours of each node in a network.
+  Bags shared_bags(std::string_view name, const Dim& count, BagsOptions options = {}, SourceLocation where = {});
 
   Parameter parameter(std::string_view name, const Shape& shape, const Initializer& initializer,
                       VariableOptions options = {}, SourceLocation where = {});

@@ -83,7 +83,7 @@ bool examples_lead(Inference& in, const Type& output, size_t working_axes) {
     return shape.size() > reserved && !depends_on_batch(Shape(shape.begin() + 1, shape.end()));
   };
   for (size_t i = 0; i < in.input_count(); ++i) {
-    if (!leads(in.type(i).shape, i == 0 ? working_axes : 0)) return false;
+    if (in.type(i).kind != Kind::BAGS && !leads(in.type(i).shape, i == 0 ? working_axes : 0)) return false;
   }
   return leads(output.shape, 0);
 }

@@ -90,10 +90,29 @@ std::optional<std::string> as_symbol(const Dim& dim) {
   return symbols.front();
 }
 
-bool depends_on_batch(const Dim& dim) { return std::ranges::binary_search(symbols_in(dim), kBatch); }
+bool depends_on_batch(const Dim& dim) { return std::ranges::any_of(symbols_in(dim), counts_by_example); }
 
 bool depends_on_batch(const Shape& shape) {
   return std::ranges::any_of(shape, [](const Dim& dim) { return depends_on_batch(dim); });
+}
+
+std::optional<std::string> symbol_to_cut(const Type& type) {
+  if (type.kind == Kind::INDEXED_SLICES || type.shape.empty()) return std::nullopt;
+  for (const std::string& symbol : symbols_in(type.shape[0])) {
+    if (!counts_by_example(symbol)) continue;
+    const std::optional<Dim> rows_for_each = quotient(type.shape[0], Dim::symbol(symbol));
+    if (rows_for_each && !depends_on_batch(*rows_for_each)) return symbol;
+  }
+  return std::nullopt;
+}
+
+Dim substitute(const Dim& dim, const std::function<Dim(const std::string&)>& replacement) {
+  std::vector<Dim> terms;
+  for (const auto& [symbols, coefficient] : DimAlgebra::expand(dim).terms) {
+    Dim& term = terms.emplace_back(coefficient);
+    for (const std::string& symbol : symbols) term = term * replacement(symbol);
+  }
+  return sum_of(terms);
 }
 
 bool is_constant(const Shape& shape) { return std::ranges::all_of(shape, &Dim::is_constant); }

@@ -8,8 +8,8 @@ endif()
 lacuna_library(onnx
   PUBLIC_HEADERS onnx.h
   SOURCES
-    onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc onnx/saved_model.cc
-    onnx/spellings.cc onnx/tables.cc onnx/translation.cc onnx/utf8.cc
+    onnx/columns.cc onnx/dense_rules.cc onnx/embedding_rules.cc onnx/onnx_file.cc onnx/onnx_graph.cc
+    onnx/ragged_rules.cc onnx/saved_model.cc onnx/spellings.cc onnx/tables.cc onnx/translation.cc onnx/utf8.cc
   USES lacuna::serving
   LINKS $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto> protobuf::libprotobuf)
 target_compile_definitions(lacuna_onnx PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")

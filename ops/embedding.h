@@ -18,6 +18,10 @@ struct LookupOptions {
 /// table fails the step.
 Dense lookup(Table table, Ids ids, LookupOptions options = {}, SourceLocation where = {});
 
+/// A row for each id of the bags, one bag after another. The first axis is ragged: see ops/ragged.h. The bags' weights
+/// are ignored.
+Dense lookup(Table table, Bags bags, LookupOptions options = {}, SourceLocation where = {});
+
 /// How the rows of a bag are combined. An id's weight is 1 if the bags are not weighted.
 ///   SUM             the sum of weight * row
 ///   MEAN            that sum, divided by the sum of the weights
@@ -34,6 +38,8 @@ struct BagLookupOptions {
 /// Combines the rows of each bag into one row, so the result is [batch, row width]. A bag that is empty, or whose
 /// divisor is zero, gives zeros.
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options = {}, SourceLocation where = {});
+/// The same for the rows of a computed matrix, as a layer of a graph network needs. The gradient is dense.
+Dense bag_lookup(Dense matrix, Bags bags, BagLookupOptions options = {}, SourceLocation where = {});
 
 struct LastIdsOptions {
   int64_t padding_id = -1;

@@ -3,6 +3,9 @@
 
 #include <lacuna/graph/graph.h>
 
+#include <cstdint>
+#include <optional>
+
 namespace lacuna {
 
 enum class Reduction {
@@ -18,6 +21,8 @@ struct LossOptions {
   /// [batch, 5] weights each label and [batch] weights each example. A negative or non-finite weight fails the step.
   Dense weights{};
   Reduction reduction = Reduction::MEAN;
+  /// A label, such as -1, that stands for none. Its weight is 0.
+  std::optional<int64_t> ignored_label{};
 };
 
 /// Cross-entropy between sigmoid(logits) and labels of the same shape. A label outside [0, 1] fails the step.

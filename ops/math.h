@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/graph.h>
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -11,7 +12,8 @@ namespace lacuna {
 
 namespace detail {
 struct OperandAccess;
-}
+struct IdOperandAccess;
+}  // namespace detail
 
 /// An argument of an operator: a Dense or a number. It also records the caller's line, because an operator cannot take
 /// a `where` parameter. The conversion is implicit, so programs need not name this class.
@@ -28,6 +30,20 @@ class Operand {
   SourceLocation where_;
 };
 
+/// The same for arithmetic on ids: an Ids or a whole number.
+class IdOperand {
+ public:
+  IdOperand(Ids ids, SourceLocation where = {}) : value_(std::move(ids)), where_(where) {}
+  template <std::integral Number>
+  IdOperand(Number number, SourceLocation where = {}) : number_(number), where_(where) {}
+
+ private:
+  friend struct detail::IdOperandAccess;
+  Ids value_;
+  std::optional<int64_t> number_;
+  SourceLocation where_;
+};
+
 // Operands broadcast as in NumPy, with one exception. [batch, 1] against [batch] is refused, because the result would
 // be [batch, batch], which is nearly always a mistake. If you want that result, reshape [batch] to [1, batch].
 Dense operator+(const Operand& a, const Operand& b);
@@ -35,6 +51,24 @@ Dense operator-(const Operand& a, const Operand& b);
 Dense operator*(const Operand& a, const Operand& b);
 Dense operator/(const Operand& a, const Operand& b);
 Dense operator-(const Operand& x);
+
+/// a to the power b. It is NaN for a negative a, unless b is whole.
+Dense pow(const Operand& a, const Operand& b);
+
+// Arithmetic on ids, with broadcasting. A quotient is rounded down and a remainder has the divisor's sign, as in
+// Python. An overflow or a division by zero fails the step.
+Ids operator+(const IdOperand& a, const IdOperand& b);
+Ids operator-(const IdOperand& a, const IdOperand& b);
+Ids operator*(const IdOperand& a, const IdOperand& b);
+Ids operator/(const IdOperand& a, const IdOperand& b);
+Ids operator%(const IdOperand& a, const IdOperand& b);
+Ids maximum(const IdOperand& a, const IdOperand& b);
+Ids minimum(const IdOperand& a, const IdOperand& b);
+
+/// The nearest float to each id.
+Dense to_floats(Ids ids, SourceLocation where = {});
+/// Rounds down. A NaN, or a number that no int64 can hold, fails the step.
+Ids to_ids(Dense x, SourceLocation where = {});
 
 /// The sum of terms of one shape, in one pass.
 Dense add_n(const std::vector<Dense>& terms, SourceLocation where = {});
@@ -63,6 +97,8 @@ Dense exp(Dense x, SourceLocation where = {});
 Dense log(Dense x, SourceLocation where = {});
 Dense sqrt(Dense x, SourceLocation where = {});
 Dense square(Dense x, SourceLocation where = {});
+Dense sin(Dense x, SourceLocation where = {});
+Dense cos(Dense x, SourceLocation where = {});
 
 /// The value of `x`, through which no gradient passes.
 Dense stop_gradient(Dense x, SourceLocation where = {});
@@ -81,6 +117,14 @@ Dense mean(Dense x, int axis, ReduceOptions options = {}, SourceLocation where =
 // The name is not `max`, because max(x, 0) would look like a relu and yet reduce over axis 0.
 Dense reduce_max(Dense x, SourceLocation where = {});
 Dense reduce_max(Dense x, int axis, ReduceOptions options = {}, SourceLocation where = {});
+
+struct CumsumOptions {
+  /// True sums from each position to the end, in place of from the start to each position.
+  bool reverse = false;
+};
+
+/// The running sum along an axis. Each position counts its own element.
+Dense cumsum(Dense x, int axis, CumsumOptions options = {}, SourceLocation where = {});
 
 /// Dot products along the last axis, which the result does not have. The other axes broadcast.
 Dense dot(Dense a, Dense b, SourceLocation where = {});

@@ -31,6 +31,7 @@ Dense transpose(Dense x, SourceLocation where = {});
 Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where = {});
 
 Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where = {});
+Ids concat(const std::vector<Ids>& parts, int axis, SourceLocation where = {});
 
 /// Takes `length` positions along `axis`, starting at `begin`. A negative `begin` counts from the end.
 Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where = {});
@@ -40,6 +41,12 @@ Ids slice(Ids ids, int axis, const Dim& begin, const Dim& length, SourceLocation
 /// of shape [batch].
 std::vector<Dense> unstack(Dense x, int axis, SourceLocation where = {});
 std::vector<Ids> unstack(Ids ids, int axis, SourceLocation where = {});
+
+/// Takes one position of each example's sequence. `x` is [batch, length, ...] or has a ragged first axis, `positions`
+/// is [batch], and the result is [batch, ...]. A negative position counts from the end. An empty sequence gives zeros,
+/// or the id -1. Any other position outside its sequence fails the step.
+Dense gather_at(Dense x, Ids positions, SourceLocation where = {});
+Ids gather_at(Ids ids, Ids positions, SourceLocation where = {});
 
 /// The ids 0, 1, 2..., one for each position along an axis of `x`. Used as labels, they pick the diagonal of a square
 /// matrix of scores.

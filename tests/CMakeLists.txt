@@ -33,12 +33,15 @@ lacuna_test(core LINKS hwy::hwy
     autodiff/aggregation_test.cc autodiff/gradients_test.cc
     graph/graph_test.cc graph/passes_test.cc graph/picture_test.cc graph/sharing_test.cc graph/sorting_test.cc
     graph/surroundings_test.cc
-    ops/batch_norm_test.cc ops/embedding_test.cc ops/fusion_test.cc ops/numerics_test.cc ops/op_cases.cc
-    ops/op_cases_test.cc ops/products_test.cc ops/retrieval_test.cc ops/sampling_test.cc ops/shape_errors_test.cc
+    ops/batch_norm_test.cc ops/embedding_test.cc ops/fusion_test.cc ops/layer_cases.cc
+    ops/layer_cases_test.cc ops/numerics_test.cc ops/op_cases.cc
+    ops/op_cases_test.cc ops/products_test.cc ops/ragged_test.cc
+    ops/retrieval_test.cc ops/sampling_test.cc ops/shape_errors_test.cc
     ops/stored_graph_test.cc ops/tiles_test.cc
     optim/metrics_test.cc optim/non_finite_test.cc optim/optimizers_test.cc optim/precision_test.cc
     optim/reference_test.cc)
-target_compile_definitions(core_test PRIVATE LACUNA_GRAPH_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/seeds/graph")
+target_compile_definitions(core_test PRIVATE LACUNA_GRAPH_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/seeds/graph"
+  LACUNA_OPS_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/ops/fixtures")
 if(LACUNA_WITH_ONNX)
   find_package(Protobuf REQUIRED)
   find_package(ONNX REQUIRED)

@@ -135,8 +135,10 @@ class CodedStep final : public DistributedStep {
     Bindings lengths;
     const int parts = context_->options.per_subset ? context_->code->workers : 1;
     for (int part = 0; part < parts; ++part) {
-      const Bindings bindings = parts == 1 ? fed.bindings : slicers_[0].slice(fed, part, part + 1, parts).bindings;
-      for (const GlobalLength& length : lengths_) lengths[length.symbol] += evaluate(length.in_one_process, bindings);
+      Bindings bindings = parts == 1 ? fed.bindings : slicers_[0].slice(fed, part, part + 1, parts).bindings;
+      // One length may be made of earlier ones.
+      for (const GlobalLength& length : lengths_)
+        lengths[length.symbol] += bindings[length.symbol] = evaluate(length.in_one_process, bindings);
     }
     return lengths;
   }
@@ -205,8 +207,8 @@ class Coded final : public WorldDistribution {
     }
     if (!code_) return lone_step(world());
     using distributed::Batches;
-    const PlacedProgram placed =
-        place_exchanges(program, options_.per_subset ? Batches::PER_RANK : Batches::GLOBAL, "{.per_subset = true}");
+    const PlacedProgram placed = place_exchanges(program, options_.per_subset ? Batches::PER_RANK : Batches::GLOBAL,
+                                                 {"{.per_subset = true}", false});
     log.add("place_exchanges", placed.program);
     const auto context =
         std::make_shared<CodedContext>(CodedContext{world(), protocol_, code_, options_, &state.lineage});

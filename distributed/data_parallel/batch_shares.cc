@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 
 #include "distributed/collectives/collectives.h"
 #include "distributed/placement/agreement.h"
@@ -23,7 +22,7 @@ struct ShareSummary {
   static ShareSummary of(const Share& fed) {
     std::vector<Feed> shared;
     std::ranges::copy_if(fed.feeds, std::back_inserter(shared),
-                         [](const Feed& feed) { return !FeedAccess::handle(feed).type().example_axis(); });
+                         [](const Feed& feed) { return !has_examples(FeedAccess::handle(feed)); });
     return {digest_of_batch(shared), fed.bindings};
   }
 
@@ -50,14 +49,12 @@ struct ShareSummary {
   Bindings bindings{};
 };
 
-/// The symbols whose value in the whole batch is the sum of their values in its shares.
-std::set<std::string> summed_symbols(std::span<const Feed> feeds) {
-  std::set<std::string> symbols{kBatch};
-  for (const Feed& feed : feeds) {
-    if (const Value& handle = FeedAccess::handle(feed); handle.is<Bags>())
-      symbols.insert(*as_symbol(handle.shape()[1]));
+/// Counts the share of a lower rank as coming before this one.
+void put_after(const Bindings& earlier, BatchShare& place) {
+  place.first_example += batch_size(earlier);
+  for (const auto& [symbol, length] : earlier) {
+    if (is_ragged(symbol)) place.first_ids[symbol] += length;
   }
-  return symbols;
 }
 
 }  // namespace
@@ -83,16 +80,14 @@ Share BatchShares::cut_from_batch(const Share& fed, ExchangeContext& context) {
 Share BatchShares::beside_other_batches(const Share& fed, const ExchangeContext& context) const {
   Share own = fed;
   context.world->link().run(context.signature, [&](Link& link) {
-    Message& sent = link.write();
-    sent.put(batch_size(fed.bindings));
-    for (const GlobalLength& length : lengths_) sent.put(evaluate(length.in_one_process, fed.bindings));
+    ShareSummary{.bindings = fed.bindings}.write(link.write());
     link.allgather();
     for (int rank = 0; rank < link.size(); ++rank) {
       Reader message = link.read(rank);
-      const int64_t examples = take_length(message);
-      if (rank < link.rank()) own.place.first_example += examples;
-      for (const GlobalLength& length : lengths_) own.bindings[length.symbol] += take_length(message);
-      message.finish();
+      const Bindings theirs = ShareSummary::read(message).bindings;
+      if (rank < link.rank()) put_after(theirs, own.place);
+      for (const GlobalLength& length : lengths_)
+        own.bindings[length.symbol] += evaluate(length.in_one_process, theirs);
     }
   });
   return own;
@@ -100,7 +95,6 @@ Share BatchShares::beside_other_batches(const Share& fed, const ExchangeContext&
 
 Share BatchShares::beside_other_shares(const Share& fed, const ExchangeContext& context) const {
   const ShareSummary summary = ShareSummary::of(fed);
-  const std::set<std::string> summed = summed_symbols(fed.feeds);
   Share own = fed;
   own.place.whole = fed.bindings;
   context.world->link().run(context.signature, [&](Link& link) {
@@ -110,11 +104,11 @@ Share BatchShares::beside_other_shares(const Share& fed, const ExchangeContext& 
     for (const int rank : link.others()) {
       Reader message = link.read(rank);
       const ShareSummary other = ShareSummary::read(message);
-      if (rank < link.rank()) own.place.first_example += batch_size(other.bindings);
+      if (rank < link.rank()) put_after(other.bindings, own.place);
       for (auto& [symbol, length] : own.place.whole) {
         const auto theirs = other.bindings.find(symbol);
         if (theirs == other.bindings.end()) continue;
-        if (summed.contains(symbol)) {
+        if (counts_by_example(symbol)) {
           length += theirs->second;
         } else if (theirs->second != length) {
           throw Error(

@@ -19,7 +19,7 @@ class DataParallel final : public WorldDistribution {
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& /*store*/,
                                               const PassLog& log) const override {
     if (ranks_ == 1 && !world()->is_grouped()) return lone_step(world());
-    PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
+    PlacedProgram placed = place_exchanges(program, options_.batches);
     log.add("place_exchanges", placed.program);
     const auto context = std::make_shared<ExchangeContext>(ExchangeContext{world(), options_});
     program = bundle_exchanges(placed.program, context);

@@ -164,7 +164,7 @@ uint64_t digest_of_batch(std::span<const Feed> feeds) {
   uint64_t sum = 0;
   for (const Feed& feed : feeds) {
     const BagsView& data = FeedAccess::data(feed);
-    const bool sampled = FeedAccess::handle(feed).type().example_axis().has_value();
+    const bool sampled = depends_on_batch(FeedAccess::handle(feed).shape());
     const std::array parts{digest_of_values(data.ids, sampled), digest_of_values(data.offsets, sampled),
                            digest_of_values(data.weights, sampled)};
     sum += digest(std::as_bytes(std::span(parts)), digest(FeedAccess::handle(feed).name()));

@@ -55,8 +55,14 @@ struct Wave {
 /// The first wave has nothing pending.
 std::vector<Wave> waves_of(const Nodes& nodes);
 
-/// Adds a PendingExchange wherever a value must cross ranks. Throws if a node cannot be made exact. The error names the
-/// node and `per_rank_option`, which is the strategy's own name for Batches::PER_RANK.
-PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, std::string_view per_rank_option);
+struct StrategyTraits {
+  /// The strategy's own name for Batches::PER_RANK, for error messages.
+  std::string_view per_rank_option = "Batches::PER_RANK";
+  /// False if it can only sum. Rows are then gathered as a sum of terms, each of which has one share's rows.
+  bool can_gather = true;
+};
+
+/// Adds a PendingExchange wherever a value must cross ranks. Throws if a node cannot be made exact.
+PlacedProgram place_exchanges(const Program& program, distributed::Batches batches, const StrategyTraits& traits = {});
 
 }  // namespace lacuna::detail

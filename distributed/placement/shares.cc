@@ -1,5 +1,7 @@
 #include "distributed/placement/shares.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "distributed/collectives/collectives.h"
@@ -31,30 +33,42 @@ int64_t batch_size(const Bindings& bindings) {
   return batch == bindings.end() ? 0 : batch->second;
 }
 
+bool has_examples(const Value& feed) { return !feed.shape().empty() && depends_on_batch(feed.shape()[0]); }
+
 Share BatchSlicer::slice(const Share& fed, int first, int end, int parts) {
   const int64_t batch = batch_size(fed.bindings);
   const int64_t first_example = share_start(batch, first, parts);
   const int64_t count = share_start(batch, end, parts) - first_example;
   Share share{.bindings = fed.bindings, .place = {first_example, fed.bindings, first == 0}};
-  feeds_.clear();
-  offsets_.resize(fed.feeds.size());
-  for (const Feed& feed : fed.feeds) {
-    const Value& handle = FeedAccess::handle(feed);
-    BagsView& data = FeedAccess::data(feeds_.emplace_back(feed));
-    if (handle.type().example_axis() != 0) continue;
-    share.bindings[kBatch] = count;
-    const int64_t per_example = batch == 0 ? 0 : (std::ssize(data.ids) + std::ssize(data.weights)) / batch;
-    const int64_t from = handle.is<Bags>() ? data.offsets[first_example] : first_example * per_example;
-    const int64_t to = handle.is<Bags>() ? data.offsets[first_example + count] : (first_example + count) * per_example;
-    if (!data.ids.empty()) data.ids = data.ids.subspan(from, to - from);
-    if (!data.weights.empty()) data.weights = data.weights.subspan(from, to - from);
-    if (!handle.is<Bags>()) continue;
-    std::vector<int64_t>& offsets = offsets_[feeds_.size() - 1];
-    offsets.resize(count + 1);
-    std::ranges::transform(data.offsets.subspan(first_example, count + 1), offsets.begin(),
+  feeds_.assign(fed.feeds.begin(), fed.feeds.end());
+  offsets_.resize(feeds_.size());
+  if (fed.bindings.contains(kBatch)) share.bindings[kBatch] = count;
+  for (size_t i = 0; i < feeds_.size(); ++i) {
+    const Value& handle = FeedAccess::handle(feeds_[i]);
+    if (!handle.is<Bags>() || handle.type().example_axis() != 0) continue;
+    std::span<const int64_t>& offsets = FeedAccess::data(feeds_[i]).offsets;
+    const int64_t from = offsets[first_example];
+    offsets_[i].resize(count + 1);
+    std::ranges::transform(offsets.subspan(first_example, count + 1), offsets_[i].begin(),
                            [&](int64_t offset) { return offset - from; });
-    data.offsets = offsets;
-    share.bindings[*as_symbol(handle.shape()[1])] = to - from;
+    offsets = offsets_[i];
+    const std::string symbol = *as_symbol(handle.shape()[1]);
+    share.bindings[symbol] = offsets.back();
+    share.place.first_ids[symbol] = from;
+  }
+  for (Feed& feed : feeds_) {
+    const Value& handle = FeedAccess::handle(feed);
+    if (!has_examples(handle)) continue;
+    const std::string symbol = *as_symbol(handle.shape()[handle.is<Bags>() ? 1 : 0]);
+    if (symbol != kBatch && !share.place.first_ids.contains(symbol))
+      throw Error(fmt::format("feed \"{}\" cannot be divided among ranks unless its bags are fed too", handle.name()));
+    const int64_t from = symbol == kBatch ? first_example : share.place.first_ids[symbol];
+    const auto cut = [&](auto& values) {
+      const int64_t for_each = std::ssize(values) / std::max<int64_t>(1, bound_value(symbol, fed.bindings));
+      values = values.subspan(from * for_each, share.bindings[symbol] * for_each);
+    };
+    cut(FeedAccess::data(feed).ids);
+    cut(FeedAccess::data(feed).weights);
   }
   share.feeds = feeds_;
   return share;

@@ -11,6 +11,9 @@ namespace lacuna::detail {
 
 int64_t batch_size(const Bindings& bindings);
 
+/// False for a feed that is common to all examples.
+bool has_examples(const Value& feed);
+
 class BatchSlicer {
  public:
   /// Cuts the batch into `parts` parts, and returns the parts [first, end) as one Share. Its feeds are valid until the

@@ -6,9 +6,11 @@
 #include "distributed/sharded/fetching.h"
 #include "distributed/sharded/pooling.h"
 #include "distributed/sharded/scattering.h"
+#include "distributed/sharded/searching.h"
 #include "graph/runtime/key_resolution.h"
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/lookup.h"
+#include "ops/embedding/retrieval.h"
 #include "ops/embedding/slices.h"
 #include "ops/embedding/sum_by_id.h"
 
@@ -100,8 +102,11 @@ class Sharder {
   /// The rows that a lookup or an update works on.
   ShardedRows rows_of(NodeId user) const { return {shard_, old_[old_[user].inputs[0]], old_[user], wire_format_}; }
 
+  /// Which input of a node that reads some rows has their ids.
+  size_t ids_input(NodeId lookup) const { return scores_top_rows(old_[lookup]) ? 2 : 1; }
+
   RouteKey key_of(NodeId lookup) const {
-    return {old_[lookup].inputs[1], padding_of(old_[lookup]), rows_of(lookup).count()};
+    return {old_[lookup].inputs[ids_input(lookup)], padding_of(old_[lookup]), rows_of(lookup).count()};
   }
 
   Dim over_all_ranks(std::string_view of_what, const Dim& own) {
@@ -114,7 +119,9 @@ class Sharder {
     const Node& node = old_[id];
     if (uses_.pooled.contains(id)) return pooled_sum(id);
     if (!node.inputs.empty() && uses_.is_sharded_table[node.inputs[0]])
-      return node.type.kind == Kind::UPDATE ? update_at_owner(id) : on_fetched_rows(id);
+      return node.type.kind == Kind::UPDATE ? update_at_owner(id)
+             : finds_top_rows(node)         ? searched_by_owners(id)
+                                            : on_fetched_rows(id);
     const auto* builtin = node.op_as<Builtin>();
     if (builtin != nullptr && builtin->joint_norm()) return norm_of_norms(id, builtin->joint_norm());
     return add(id, node.op, copied_inputs(id));
@@ -132,7 +139,8 @@ class Sharder {
     }
     std::vector<NodeId> inputs = copied_inputs(id);
     inputs[0] = ids.rows[table];
-    inputs[1] = ids.renumbered;
+    inputs[ids_input(id)] = ids.renumbered;
+    if (scores_top_rows(node)) return add(id, node.op, inputs);
     const std::optional<int64_t> padding = padding_of(node) ? std::optional(Fetching::kPadding) : std::nullopt;
     std::optional<BagOp> on_bags = BagOp::of(node);
     if (!on_bags) return add(id, std::make_shared<Lookup>(padding), inputs);
@@ -144,13 +152,23 @@ class Sharder {
   FetchedIds& fetched_ids(NodeId lookup) {
     const RouteKey key = key_of(lookup);
     if (const auto found = fetched_.find(key); found != fetched_.end()) return found->second;
-    const NodeId ids = old_[lookup].inputs[1];
+    const NodeId ids = std::get<NodeId>(key);
     const Fetching route(rows_of(lookup), padding_of(old_[lookup]));
     const NodeId groups = add(lookup, group_ids({padding_of(old_[lookup])}), {copies_[ids]}, "/group_ids");
     const NodeId renumbered = add(lookup, route.renumber(), {copies_[ids], groups}, "/route");
-    const Type asked = Type::ids({over_all_ranks("ids", id_count(old_[ids].type))});
+    // Every rank asks for the ids that are common to all examples.
+    const Dim count = id_count(old_[ids].type);
+    const Type asked = Type::ids({over_all_ranks("ids", depends_on_batch(count) ? count : count * shard_.ranks)});
     const NodeId at_owner = send(lookup, route.ids(), {renumbered}, asked, "/ids_at_owner");
     return fetched_.emplace(key, FetchedIds{route, groups, renumbered, at_owner}).first->second;
+  }
+
+  NodeId searched_by_owners(NodeId id) {
+    const Type& best = old_[id].type;
+    const Searching route(rows_of(id), best.shape[1].value());
+    const std::vector<NodeId> inputs = copied_inputs(id);
+    const NodeId asked = send(id, route.queries(), {inputs.begin() + 1, inputs.end()}, Type::dense({0}), "/queries");
+    return send(id, route.best_rows(), {add(id, route.search(), {inputs[0], asked}, "/at_owner")}, best, "/all_owners");
   }
 
   NodeId pooled_sum(NodeId id) {

@@ -54,7 +54,7 @@ class Sharded final : public WorldDistribution {
                                               const PassLog& log) const override {
     if (!shard_.is_part() && !world()->is_grouped()) return lone_step(world());
     program = fetch_whole_tables(program, options_, store);
-    PlacedProgram placed = place_exchanges(program, options_.batches, "Batches::PER_RANK");
+    PlacedProgram placed = place_exchanges(program, options_.batches);
     log.add("place_exchanges", placed.program);
     const TableUses uses(placed.program, store, shard_.ranks, options_.lookups);
     const auto context = std::make_shared<ExchangeContext>(

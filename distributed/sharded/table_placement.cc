@@ -8,6 +8,7 @@
 #include "ops/dense/reshape.h"
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/lookup.h"
+#include "ops/embedding/retrieval.h"
 
 namespace lacuna::detail {
 namespace {
@@ -50,7 +51,9 @@ void check_listed_tables(const Graph& graph, const distributed::ShardedOptions& 
 }  // namespace
 
 bool needs_whole_table(const Node& node) {
-  if (node.op_as<Lookup>() != nullptr || BagOp::of(node) || node.type.kind == Kind::UPDATE) return false;
+  if (node.op_as<Lookup>() != nullptr || BagOp::of(node) || finds_top_rows(node) || scores_top_rows(node) ||
+      node.type.kind == Kind::UPDATE)
+    return false;
   const auto* builtin = node.op_as<Builtin>();
   return builtin == nullptr || !builtin->is_row_wise() || node.type.kind != Kind::INDEXED_SLICES;
 }
@@ -82,10 +85,8 @@ Program fetch_whole_tables(const Program& program, const distributed::ShardedOpt
       const NodeId rows = nodes.add(positions_below(variable.shape[0]), {}, name + "/all_rows", node.where);
       matrices[table] = nodes.add(std::make_shared<Lookup>(std::nullopt), {table, rows}, name + "/whole", node.where);
     }
-    // `as_dense` has no other input, and the others take a matrix in a table's place.
-    if (node.inputs.size() == 1) return matrices[table];
-    node.inputs[0] = matrices[table];
-    return keep(graph, std::move(node));
+    // The op is `as_dense`.
+    return matrices[table];
   });
 }
 

@@ -9,6 +9,7 @@
 #include "ops/dense/reshape.h"
 #include "ops/embedding/bag_lookup.h"
 #include "ops/embedding/lookup.h"
+#include "ops/embedding/retrieval.h"
 #include "ops/embedding/slices.h"
 
 namespace lacuna::detail {
@@ -20,10 +21,15 @@ constexpr double kUsualBagLength = 32;
 constexpr double kDistinctPart = 0.5;
 constexpr double kBytesOfAnId = 3;
 
+/// An owner can tell how many bags to expect only if the ranks' bags add up to those of the batch.
+std::optional<BagSum> if_by_example(const BagSum& sum) {
+  return depends_on_batch(sum.bags) ? std::optional(sum) : std::nullopt;
+}
+
 std::optional<BagSum> as_bag_sum(const Nodes& nodes, const std::vector<int>& readers, NodeId id) {
   const Node& node = nodes[id];
   if (const std::optional<BagOp> op = BagOp::of(node))
-    return op->job == BagOp::Job::LOOKUP ? std::optional(BagSum{id, node.type.shape[0]}) : std::nullopt;
+    return op->job == BagOp::Job::LOOKUP ? if_by_example({id, node.type.shape[0]}) : std::nullopt;
   const auto axes = summed_axes(node);
   if (!axes || axes->first == 0) return std::nullopt;
   NodeId rows = node.inputs[0];
@@ -33,9 +39,7 @@ std::optional<BagSum> as_bag_sum(const Nodes& nodes, const std::vector<int>& rea
   if (readers[rows] != 1 || lookup.op_as<Lookup>() == nullptr ||
       element_count(shape.subspan(axes->second)) != lookup.type.shape.back())
     return std::nullopt;
-  const Dim bags = element_count(shape.first(axes->first));
-  // An owner can tell how many bags to expect only if the ranks' bags add up to those of the batch.
-  return depends_on_batch(bags) ? std::optional(BagSum{rows, bags}) : std::nullopt;
+  return if_by_example({rows, element_count(shape.first(axes->first))});
 }
 
 /// Compares the bytes that one bag costs, there and back. Fetched rows serve all the sums over the same ids. If
@@ -124,6 +128,7 @@ bool is_row_wise(const Node& node) {
 }
 
 std::optional<int64_t> padding_of(const Node& node) {
+  if (scores_top_rows(node)) return -1;
   const std::optional<BagOp> on_bags = BagOp::of(node);
   return on_bags ? on_bags->options.padding_id : node.op_as<Lookup>()->padding;
 }

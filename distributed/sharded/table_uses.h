@@ -33,7 +33,7 @@ struct TableUses {
 
 /// True for a node whose op treats the rows of its IndexedSlices separately. See `Builtin::is_row_wise`.
 bool is_row_wise(const Node& node);
-/// The padding id of a lookup or of an op on bags.
+/// The padding id of an op that reads some rows of a table.
 std::optional<int64_t> padding_of(const Node& node);
 
 }  // namespace lacuna::detail

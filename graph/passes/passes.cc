@@ -25,7 +25,10 @@ Program remove_identities(const Program& program) {
     const auto* builtin = node.op_as<Builtin>();
     Inference in(Access::nodes(graph), node);
     const std::optional<size_t> equal = builtin != nullptr ? builtin->equal_input(in, program.training) : std::nullopt;
-    return equal ? node.inputs[*equal] : keep(graph, std::move(node));
+    if (equal) return node.inputs[*equal];
+    if (const auto simpler = builtin != nullptr && !program.training ? builtin->in_evaluation() : nullptr)
+      node.op = simpler;
+    return keep(graph, std::move(node));
   });
 }
 

@@ -9,12 +9,12 @@
 #include <unordered_map>
 
 #include "graph/dim_algebra.h"
+#include "graph/sources.h"
 
 namespace lacuna::detail {
 namespace {
 
 constexpr double kTypicalBatch = 1024;
-constexpr double kTypicalLength = 64;
 
 /// What the values of one tile may take. Most cores have a second-level cache of this size or twice this size.
 constexpr double kTileBytes = 512 << 10;
@@ -25,19 +25,16 @@ constexpr double kBytesForIdByte = 4;
 /// Larger tiles would leave too few for the threads.
 constexpr double kMostExamplesInTile = 128;
 
-bool can_be_cut(const Type& type) {
-  if (type.kind == Kind::BAGS) return type.shape[0] == Dim::batch();
-  if ((type.kind != Kind::DENSE && type.kind != Kind::IDS) || type.shape.empty()) return false;
-  const std::optional<Dim> rows_in_example = quotient(type.shape[0], Dim::batch());
-  return rows_in_example && !depends_on_batch(*rows_in_example);
-}
-
-double example_bytes(const Type& type) { return typical_bytes(type) / kTypicalBatch; }
-
 class RegionFinder {
  public:
   explicit RegionFinder(const Program& program) : program_(program), nodes_(program.nodes()), states_(nodes_.size()) {
-    for (NodeId id = 0; id < nodes_.size(); ++id) states_[id].rule = tile_rule_of(nodes_, nodes_[id]);
+    // A ragged axis can be cut only in a step that is fed its bags.
+    const RaggedAxes axes(program);
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      const auto has_bags = [&](NodeId value) { return axes.bags_of(nodes_[value], nodes_[id].subset) != kNoNode; };
+      if (has_bags(id) && std::ranges::all_of(nodes_[id].inputs, has_bags))
+        states_[id].rule = tile_rule_of(nodes_, nodes_[id]);
+    }
   }
 
   Program run() {
@@ -255,27 +252,46 @@ std::optional<TileRule> tile_rule_of(const Nodes& nodes, const Node& node) {
   if (!rule) return std::nullopt;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Type& input = nodes[node.inputs[i]].type;
-    if (input.kind == Kind::INDEXED_SLICES || (rule->cuts[i] && !can_be_cut(input))) return std::nullopt;
+    if (input.kind == Kind::INDEXED_SLICES || (rule->cuts[i] && !symbol_to_cut(input))) return std::nullopt;
   }
   const bool fits = rule->sums ? node.type.kind == Kind::DENSE && std::ranges::count(rule->cuts, true) > 0
-                               : node.type.kind != Kind::BAGS && can_be_cut(node.type);
+                               : node.type.kind != Kind::BAGS && symbol_to_cut(node.type).has_value();
   return fits ? rule : std::nullopt;
 }
 
 double typical_bytes(const Type& type) {
   double bytes = type.kind == Kind::IDS ? sizeof(int64_t) : sizeof(float);
-  for (const Dim& dim : type.shape) {
+  for (const Dim& dim : std::span(type.shape).subspan(type.kind == Kind::BAGS ? 1 : 0)) {
     double length = dim.is_constant() ? static_cast<double>(dim.value()) : 0;
     if (!dim.is_constant()) {
       for (const auto& [symbols, coefficient] : DimAlgebra::terms(dim).terms) {
         auto term = static_cast<double>(coefficient);
-        for (const std::string& symbol : symbols) term *= symbol == kBatch ? kTypicalBatch : kTypicalLength;
+        for (const std::string& symbol : symbols)
+          term *= (counts_by_example(symbol) ? kTypicalBatch : 1) * (symbol == kBatch ? 1 : double{kTypicalLength});
         length += term;
       }
     }
     bytes *= length;
   }
   return bytes;
+}
+
+double example_bytes(const Type& type) { return typical_bytes(type) / kTypicalBatch; }
+
+RaggedAxes::RaggedAxes(const Program& program) {
+  const std::vector<bool> live = live_nodes(program);
+  for (NodeId id = 0; id < program.nodes().size(); ++id) {
+    const Node& node = program.nodes()[id];
+    if (live[id] && node.type.kind == Kind::BAGS && node.op_as<Placeholder>() != nullptr)
+      bags_[{node.subset, to_string(node.type.shape[1])}] = id;
+  }
+}
+
+std::optional<NodeId> RaggedAxes::bags_of(const Node& value, int32_t subset) const {
+  const std::optional<std::string> symbol = symbol_to_cut(value.type);
+  if (!symbol || !is_ragged(*symbol)) return std::nullopt;
+  const auto found = bags_.find({subset, *symbol});
+  return found != bags_.end() ? found->second : kNoNode;
 }
 
 Program find_regions(const Program& program) { return RegionFinder(program).run(); }

@@ -102,7 +102,7 @@ class Binder {
       if (fits && !known(dim)) set(feed, dim, lengths[axis]);
     }
     if (fits) return;
-    const std::string given = feed.is<Bags>() ? fmt::format("{} bags do", lengths[0])
+    const std::string given = feed.is<Bags>() ? fmt::format("{} bags of {} ids do", lengths[0], lengths[1])
                                               : fmt::format("the shape [{}] does", fmt::join(lengths, ", "));
     refuse_feed(feed, fmt::format("{} not fit{}", given, reasons(feed)));
   }

@@ -99,14 +99,22 @@ void Kernel::fail(std::string_view problem) const { throw Error(detail::located(
 namespace detail {
 
 int64_t Frame::elements_before(const Slot& slot) const {
-  const int64_t first_example = environment->share.first_example;
-  if (slot.rows_in_example > 0 && slot.size > 0)
-    return (first_example * slot.rows_in_example + slot.rows_before) * (slot.size / slot.shape[0]);
+  const BatchShare& share = environment->share;
   const Shape& shape = slot.node->type.shape;
-  // Kernel::uniform asks for every element, so the usual shape is told quickly.
-  if (first_example == 0 || slot.size == 0 || (shape.empty() || (shape[0] != Dim::batch() && !depends_on_batch(shape))))
-    return 0;
-  return slot.size / std::max<int64_t>(1, bound_value(kBatch, environment->bindings)) * first_example;
+  if (slot.size == 0 || shape.empty()) return 0;
+  const int64_t row_size = slot.size / slot.shape[0], in_share = slot.rows_before * row_size;
+  // Kernel::uniform asks for every element, so the usual cases are told quickly.
+  if (share.first_example == 0) return in_share;
+  if (shape[0] == Dim::batch()) return in_share + share.first_example * row_size;
+  const Dim elements = element_count(shape);
+  for (const std::string& symbol : symbols_in(elements)) {
+    if (!counts_by_example(symbol)) continue;
+    const auto first_id = share.first_ids.find(symbol);
+    const int64_t own = std::max<int64_t>(1, bound_value(symbol, environment->bindings));
+    return in_share + evaluate(elements, environment->bindings) / own *
+                          (first_id != share.first_ids.end() ? first_id->second : share.first_example);
+  }
+  return 0;
 }
 
 Slot constant_slot(const Node& node) {

@@ -67,8 +67,7 @@ struct Slot {
   ChangedRows* changed = nullptr;
   /// Set only for a strided view. Any other Dense is row-major with no gaps.
   std::optional<Steps> steps{};
-  /// These are 0 unless the slot holds one tile of a value. They count positions along the first axis.
-  int64_t rows_in_example = 0;
+  /// If the slot holds one tile of a value, how many positions of the first axis belong to earlier tiles.
   int64_t rows_before = 0;
 };
 
@@ -81,6 +80,8 @@ struct BatchShare {
   bool is_first = true;
   /// True if the nodes of this share are not run, because nothing will read them.
   bool is_idle = false;
+  /// For each ragged axis, how many of its positions belong to earlier shares.
+  Bindings first_ids{};
 };
 
 /// What is the same for every node in one call of a step.

@@ -54,6 +54,7 @@ Program resolve_keys(const Program& program) {
       throw Error(located(
           node, fmt::format("this op needs numbered rows, and table \"{}\" is keyed", nodes[node.inputs[0]].name)));
     }
+    if (!reader->op) return keep(graph, std::move(node));
     const ContextGuard context(graph, {.scope = node.scope, .phase = node.phase});
     const NodeId keys = node.inputs[1];
     node.inputs[1] =

@@ -1,5 +1,6 @@
 #include "graph/runtime/region.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <memory>
@@ -69,6 +70,16 @@ void number_shapes(Region& region) {
     if (is_new) region.shapes.push_back(index);
     member.shape = found->second;
   }
+}
+
+/// `bags` is the member that has the offsets of the value's first axis, or -1 if that is the batch's.
+void set_axis(Region& region, Region::Member& value, int32_t bags) {
+  value.axis = static_cast<int32_t>(std::ranges::find(region.axes, bags, &Region::Axis::bags) - region.axes.begin());
+  if (value.axis == std::ssize(region.axes)) region.axes.push_back({symbol_to_cut(value.node->type).value(), bags});
+  if (value.use == Use::CUT_INPUT || is_view(*value.node)) return;
+  // The limit keeps a batch's bytes within 64 bits.
+  const double bytes = example_bytes(value.node->type) / (bags < 0 ? 1 : double{kTypicalLength});
+  region.axes[value.axis].bytes += static_cast<int64_t>(std::min(bytes, 0x1p20));
 }
 
 class Collapser {
@@ -143,6 +154,15 @@ class Collapser {
       region->order.push_back(static_cast<int32_t>(region->members.size()));
       add_member(std::move(member), renamed_[id]);
     }
+    // The members that this loop adds are Bags, whose own first axis is the batch's.
+    for (size_t i = 0; i < region->members.size(); ++i) {
+      const Node& node = *region->members[i].node;
+      if (!region->members[i].is_cut()) continue;
+      const std::optional<NodeId> bags = ragged_.bags_of(node, runner.subset);
+      if (bags && !member_of.contains({*bags, true}))
+        add_member({&from_[*bags], *bags, Use::CUT_INPUT}, renamed_[*bags]);
+      set_axis(*region, region->members[i], bags ? member_of[{*bags, true}] : -1);
+    }
     assign_blocks(*region);
     number_shapes(*region);
     add_outputs(begin, end, add(std::move(runner)));
@@ -164,6 +184,7 @@ class Collapser {
 
   const Program& program_;
   const Nodes& from_;
+  const RaggedAxes ragged_{program_};
   std::vector<bool> leaves_region_;
   std::vector<NodeId> renamed_;
   CollapsedProgram result_{{.training = program_.training}};

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "graph/builtin.h"
+#include "graph/dim_algebra.h"
 #include "graph/passes/program.h"
 
 namespace lacuna::detail {
@@ -35,8 +37,22 @@ struct Region final : Builtin {
     int32_t block = -1;
     /// An index into `shapes`.
     int32_t shape = 0;
+    /// For a value that is cut, an index into `axes`.
+    int32_t axis = 0;
     /// The members that the node reads.
     std::vector<int32_t> operands{};
+  };
+
+  /// An axis along which members are cut.
+  struct Axis {
+    /// The name under which a capacity has the most ids in one bag.
+    std::string longest() const { return symbol + ".longest"; }
+
+    std::string symbol;
+    /// For a ragged axis, the member that is its Bags.
+    int32_t bags = -1;
+    /// The bytes that the region makes for each position. Tiles are cut so that they have about equal bytes.
+    int64_t bytes = 1;
   };
 
   std::string_view name() const override { return "region"; }
@@ -46,6 +62,8 @@ struct Region final : Builtin {
   int64_t examples_in_tile = 0;
   int64_t least_in_tile = 0;
   std::vector<Member> members;
+  /// The batch's axis, and then the ragged ones.
+  std::vector<Axis> axes{{kBatch}};
   /// The members that are nodes of the region, in the order in which they run.
   std::vector<int32_t> order;
   int32_t blocks = 0;

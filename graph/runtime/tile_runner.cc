@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/passes/regions.h"
 #include "graph/profile/timeline.h"
 #include "graph/system/buffer.h"
 #include "graph/system/threads.h"
@@ -42,13 +43,44 @@ int64_t TileRunner::tiles_in(int64_t examples) const {
                    std::min(kUsualStretches, (examples + region_.least_in_tile / 2) / region_.least_in_tile)});
 }
 
+int64_t TileRunner::position_of(const Frame& outer, size_t axis, int64_t example) const {
+  return axis == 0 ? example : outer.input(region_.members[region_.axes[axis].bags].input).offsets[example];
+}
+
+void TileRunner::cut_by_bytes(const Frame& outer) {
+  const int64_t in_tile = ceil_div(bytes_, most_tiles_);
+  starts_.assign(1, 0);
+  for (int64_t example = 1, tile = 0; example < counts_[0]; ++example) {
+    int64_t before = 0;
+    for (size_t axis = 0; axis < counts_.size(); ++axis)
+      before += region_.axes[axis].bytes * position_of(outer, axis, example);
+    if (before < (tile + 1) * in_tile) continue;
+    starts_.push_back(example);
+    tile = before / in_tile;
+  }
+  starts_.push_back(counts_[0]);
+}
+
 void TileRunner::resize(const Bindings& bindings) {
-  examples_ = bound_value(kBatch, bindings);
-  tiles_ = tiles_in(examples_);
+  counts_.clear();
+  bytes_ = typical_bytes_ = 0;
+  for (const Region::Axis& axis : region_.axes) {
+    bytes_ += axis.bytes * counts_.emplace_back(bound_value(axis.symbol, bindings));
+    typical_bytes_ += axis.bytes * (axis.bags < 0 ? 1 : kTypicalLength);
+  }
+  const int64_t examples = counts_[0];
+  most_tiles_ = tiles_in(ceil_div(bytes_, typical_bytes_));
+  starts_.clear();
+  for (int64_t tile = 0; counts_.size() == 1 && tile <= most_tiles_; ++tile)
+    starts_.push_back(examples / most_tiles_ * tile + std::min(tile, examples % most_tiles_));
   lengths_.resize(region_.shapes.size());
-  for (size_t shape = 0; shape < lengths_.size(); ++shape)
-    lengths_[shape] = evaluate(region_.members[region_.shapes[shape]].node->type.shape, bindings);
-  for (Lane& lane : lanes_) lane.examples = -1;
+  rows_for_each_.resize(region_.shapes.size());
+  for (size_t shape = 0; shape < lengths_.size(); ++shape) {
+    const Region::Member& member = region_.members[region_.shapes[shape]];
+    lengths_[shape] = evaluate(member.node->type.shape, bindings);
+    if (member.is_cut()) rows_for_each_[shape] = lengths_[shape][0] / std::max<int64_t>(1, counts_[member.axis]);
+  }
+  for (Lane& lane : lanes_) lane.shaped_for.clear();
   partial_offsets_.resize(region_.members.size());
   sums_.clear();
   sum_bytes_ = 0;
@@ -60,18 +92,25 @@ void TileRunner::resize(const Bindings& bindings) {
     sum_bytes_ += bytes_of(*member.node, lengths_[member.shape]);
   }
   const int64_t wanted =
-      std::clamp(kPartialSumBytesForTile * tiles_ / (sum_bytes_ + 1), kUsualStretches, kMostStretches);
-  stretches_ = std::min({tiles_, wanted, std::max<int64_t>(2, kPartialSumBytes / (sum_bytes_ + 1))});
+      std::clamp(kPartialSumBytesForTile * most_tiles_ / (sum_bytes_ + 1), kUsualStretches, kMostStretches);
+  most_stretches_ = std::min({most_tiles_, wanted, std::max<int64_t>(2, kPartialSumBytes / (sum_bytes_ + 1))});
 }
 
 int64_t TileRunner::plan(const Bindings& capacity, int threads) {
   resize(capacity);
   lanes_.clear();
   // Below the capacity the sums may be smaller, and so have more stretches.
-  const int64_t most_stretches = std::min(tiles_, kMostStretches);
+  const int64_t most_stretches = std::min(most_tiles_, kMostStretches);
   while (std::ssize(lanes_) < std::min<int64_t>(threads, most_stretches)) add_lane();
   Lane& largest = lanes_[0];
-  set_shapes(largest, std::min(examples_, region_.examples_in_tile));
+  // A tile that is cut by bytes ends with the example that takes it past its share.
+  for (size_t index = 0; index < counts_.size(); ++index) {
+    const Region::Axis& axis = region_.axes[index];
+    const int64_t last_example = axis.bags < 0 ? 0 : bound_value(axis.longest(), capacity);
+    largest.counts[index] =
+        std::min(counts_[index], ceil_div(region_.examples_in_tile * typical_bytes_, axis.bytes) + last_example);
+  }
+  set_shapes(largest);
   std::vector<int64_t> blocks(region_.blocks + 1);
   for (const int32_t index : region_.order) {
     const Region::Member& member = region_.members[index];
@@ -105,6 +144,8 @@ void TileRunner::add_lane() {
     inputs = inputs.subspan(member.operands.size());
   }
   lane.offsets.resize(region_.members.size());
+  lane.firsts.resize(region_.axes.size());
+  lane.counts.resize(region_.axes.size());
 }
 
 void TileRunner::attach(Lane& lane, const Frame& outer, int64_t index) const {
@@ -126,32 +167,31 @@ void TileRunner::attach(Lane& lane, const Frame& outer, int64_t index) const {
   }
 }
 
-void TileRunner::set_shapes(Lane& lane, int64_t examples) const {
-  if (std::exchange(lane.examples, examples) == examples) return;
+void TileRunner::set_shapes(Lane& lane) const {
+  if (lane.shaped_for == lane.counts) return;
+  lane.shaped_for = lane.counts;
   lane.lengths = lengths_;
   for (size_t i = 0; i < region_.members.size(); ++i) {
     const Region::Member& member = region_.members[i];
     Slot& slot = lane.slots[i];
-    if (member.is_cut()) {
-      slot.rows_in_example = lengths_[member.shape][0] / std::max<int64_t>(1, examples_);
-      lane.lengths[member.shape][0] = slot.rows_in_example * examples;
-    }
+    if (member.is_cut()) lane.lengths[member.shape][0] = rows_for_each_[member.shape] * lane.counts[member.axis];
     if (member.node->type.kind != Kind::TABLE) slot.set_shape(lane.lengths[member.shape]);
   }
 }
 
-void TileRunner::point_at_tile(Lane& lane, const Frame& outer, int64_t first) const {
+void TileRunner::point_at_tile(Lane& lane, const Frame& outer) const {
+  const int64_t first = lane.firsts[0];
   for (size_t i = 0; i < region_.members.size(); ++i) {
     const Region::Member& member = region_.members[i];
     Slot& slot = lane.slots[i];
-    slot.rows_before = first * slot.rows_in_example;
+    slot.rows_before = member.is_cut() ? lane.firsts[member.axis] * rows_for_each_[member.shape] : 0;
     if (member.input < 0 || !member.is_cut()) continue;
     const Slot& whole = outer.input(member.input);
     const Type& type = member.node->type;
     int64_t start = 0;
     if (type.kind == Kind::BAGS) {
       start = whole.offsets[first];
-      lane.offsets[i].assign(whole.offsets + first, whole.offsets + first + lane.examples + 1);
+      lane.offsets[i].assign(whole.offsets + first, whole.offsets + first + lane.counts[0] + 1);
       for (int64_t& offset : lane.offsets[i]) offset -= start;
       slot.offsets = lane.offsets[i].data();
       lane.lengths[member.shape][1] = lane.offsets[i].back();
@@ -173,13 +213,14 @@ float* TileRunner::partial_sum(const Frame& outer, int32_t member, int64_t stret
 void TileRunner::run_stretch(Lane& lane, const Frame& outer) const {
   const TimedStep* const timed = outer.environment->timed;
   const int64_t stretch = lane.stretch;
-  const int64_t first_tile = tiles_ * stretch / stretches_;
-  for (int64_t tile = first_tile; tile < tiles_ * (stretch + 1) / stretches_; ++tile) {
-    const auto start_of = [this](int64_t index) {
-      return examples_ / tiles_ * index + std::min(index, examples_ % tiles_);
-    };
-    set_shapes(lane, start_of(tile + 1) - start_of(tile));
-    point_at_tile(lane, outer, start_of(tile));
+  const int64_t tiles = std::ssize(starts_) - 1, first_tile = tiles * stretch / stretches_;
+  for (int64_t tile = first_tile; tile < tiles * (stretch + 1) / stretches_; ++tile) {
+    for (size_t axis = 0; axis < counts_.size(); ++axis) {
+      lane.firsts[axis] = position_of(outer, axis, starts_[tile]);
+      lane.counts[axis] = position_of(outer, axis, starts_[tile + 1]) - lane.firsts[axis];
+    }
+    set_shapes(lane);
+    point_at_tile(lane, outer);
     int64_t clock = timed != nullptr ? timed->now() : 0;
     for (size_t i = 0; i < lane.frames.size(); ++i) {
       const int32_t index = region_.order[i];
@@ -248,6 +289,8 @@ void TileRunner::add_partial_sums(const Kernel& kernel) const {
 
 void TileRunner::run(const Kernel& kernel) {
   const Frame& outer = frame_of(kernel);
+  if (counts_.size() > 1) cut_by_bytes(outer);
+  stretches_ = std::min(most_stretches_, std::ssize(starts_) - 1);
   const int64_t lanes = std::min({std::ssize(lanes_), stretches_, int64_t{outer.threads()}});
   next_stretch_.store(0, std::memory_order_relaxed);
   has_idle_thread_.store(lanes < outer.threads(), std::memory_order_relaxed);

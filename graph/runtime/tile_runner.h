@@ -2,7 +2,8 @@
 //
 // The batch is cut into tiles of about equal size. Consecutive tiles form a stretch, and each thread takes one stretch
 // after another. A sum over examples gets a partial sum from each stretch, and the partial sums are added in order. The
-// tiles and the stretches depend only on the feeds' shapes, so the result does not depend on the number of threads.
+// tiles and the stretches depend only on the feeds' shapes and on the lengths of their bags, so the result does not
+// depend on the number of threads.
 #pragma once
 
 #include <atomic>
@@ -39,8 +40,9 @@ class TileRunner {
     /// For each member that is Bags, the offsets of the tile's bags, counted from the tile's first id.
     std::vector<std::vector<int64_t>> offsets;
     std::byte* memory = nullptr;
-    /// The number of examples that the slots' shapes are set for, or -1.
-    int64_t examples = -1;
+    /// For each of the region's axes: the tile's first position, its length, and the length that the slots' shapes are
+    /// set for.
+    std::vector<int64_t> firsts, counts, shaped_for;
     /// While the step is profiled, the nanoseconds that each frame has taken.
     std::vector<int64_t> nanoseconds;
     /// The stretch that is running, or that has failed.
@@ -49,10 +51,14 @@ class TileRunner {
   };
 
   int64_t tiles_in(int64_t examples) const;
+  /// Where an example starts on one of the region's axes.
+  int64_t position_of(const Frame& outer, size_t axis, int64_t example) const;
+  /// Sets `starts_` in a region that has ragged axes.
+  void cut_by_bytes(const Frame& outer);
   void add_lane();
   void attach(Lane& lane, const Frame& outer, int64_t index) const;
-  void set_shapes(Lane& lane, int64_t examples) const;
-  void point_at_tile(Lane& lane, const Frame& outer, int64_t first) const;
+  void set_shapes(Lane& lane) const;
+  void point_at_tile(Lane& lane, const Frame& outer) const;
   /// `run` runs a stretch, and is given its lane's index.
   void run_lane(const Frame& outer, int64_t index, const Piece& run);
   void run_stretch(Lane& lane, const Frame& outer) const;
@@ -74,8 +80,18 @@ class TileRunner {
 
   /// For each of the region's shapes, its lengths for all the examples.
   std::vector<std::vector<int64_t>> lengths_;
-  int64_t examples_ = 0;
-  int64_t tiles_ = 0;
+  /// For each of the region's axes, its length for all the examples.
+  std::vector<int64_t> counts_;
+  /// For each shape that is cut, the length of its first axis for one position of the region's axis.
+  std::vector<int64_t> rows_for_each_;
+  /// What `Region::Axis::bytes` add up to in a typical example, and in the whole batch.
+  int64_t typical_bytes_ = 0;
+  int64_t bytes_ = 0;
+  /// A long example may fill the place of several tiles, so a call may have fewer than these.
+  int64_t most_tiles_ = 0;
+  int64_t most_stretches_ = 0;
+  /// Each tile's first example, and then the number of examples.
+  std::vector<int64_t> starts_;
   int64_t stretches_ = 0;
 
   std::atomic<int64_t> next_stretch_ = 0;

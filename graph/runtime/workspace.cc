@@ -119,14 +119,34 @@ void Workspace::attach_feeds(std::span<const Share> shares) {
   }
 }
 
+Bindings Workspace::longest_bags(std::span<const Share> shares) const {
+  Bindings longest;
+  for (const NodeId id : regions_) {
+    const Node& node = *slots_[id].node;
+    const auto& region = static_cast<const Region&>(*node.op);
+    for (const Region::Axis& axis : std::span(region.axes).subspan(1)) {
+      const int64_t* const offsets = frames_[id].input(region.members[axis.bags].input).offsets;
+      int64_t& length = longest[axis.longest()];
+      for (int64_t bag = bound_value(kBatch, shares[node.subset].bindings); bag > 0; --bag)
+        length = std::max(length, offsets[bag] - offsets[bag - 1]);
+    }
+  }
+  return longest;
+}
+
 void Workspace::resize(std::span<const Share> shares, int threads) {
-  if (sized_ && std::ranges::equal(shares, environments_, {}, &Share::bindings, &Environment::bindings)) return;
+  Bindings needed = longest_bags(shares);
+  const auto fits = [this](const auto& bag) { return bag.second <= bound_value(bag.first, capacity_); };
+  if (sized_ && std::ranges::all_of(needed, fits) &&
+      std::ranges::equal(shares, environments_, {}, &Share::bindings, &Environment::bindings))
+    return;
   sized_ = false;
-  Bindings needed;
-  Bindings capacity = capacity_;
   for (const std::string& symbol : executable_.symbols) {
     int64_t& length = needed[symbol];
     for (const Share& share : shares) length = std::max(length, bound_value(symbol, share.bindings));
+  }
+  Bindings capacity = capacity_;
+  for (const auto& [symbol, length] : needed) {
     // A length that has grown once will grow again, as the ids in a batch of bags do: leave it some room.
     int64_t& planned = capacity[symbol];
     if (length > planned) planned = std::max(length, planned + planned / 4);

@@ -66,6 +66,8 @@ class Workspace {
   /// Points the slots of keyed variables at their memory, if that may have moved.
   void follow_moves(const Store::Reader& store);
   void attach_feeds(std::span<const Share> shares);
+  /// For each ragged axis that a region cuts, the most ids in one bag.
+  Bindings longest_bags(std::span<const Share> shares) const;
   void resize(std::span<const Share> shares, int threads);
   void replan(Bindings capacity, const Bindings& needed, int threads);
 

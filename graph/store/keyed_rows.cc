@@ -61,6 +61,12 @@ void KeyedRows::resolve(std::span<const int64_t> keys, std::optional<int64_t> pa
   });
 }
 
+std::vector<int64_t> KeyedRows::keys_by_slot() const {
+  std::vector<int64_t> keys(first_unused_, -1);
+  rows_.for_each([&](const KeyIndex::Entry& entry) { keys[entry.value] = entry.key; });
+  return keys;
+}
+
 void KeyedRows::begin_step(int64_t steps_done, uint64_t seed, bool updates_table) {
   step_ = steps_done + 1 - idle_steps_;
   seed_ = seed;

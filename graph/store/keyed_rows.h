@@ -68,6 +68,9 @@ class KeyedRows {
   /// call it.
   void resolve(std::span<const int64_t> keys, std::optional<int64_t> padding, bool is_training, int64_t* slots);
 
+  /// The key in each slot that is in use, or -1 if the slot has no row.
+  std::vector<int64_t> keys_by_slot() const;
+
   // A training step calls these in order, under the Updater. The last two also need the Writer. With `owners`, the
   // table is sharded, and the function is collective.
   void begin_step(int64_t steps_done, uint64_t seed, bool updates_table);

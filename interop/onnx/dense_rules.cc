@@ -49,6 +49,11 @@ Parts gelu_slope_rule(const Site& at) {
   return onnx.add("Add", {normal_distribution(onnx, at[0]), gated(onnx, at[0], density)});
 }
 
+/// Div rounds towards zero, and Mod takes the divisor's sign.
+Parts divide_ids_rule(const Site& at) {
+  return at.onnx.add("Div", {at.onnx.add("Sub", {at[0], at.onnx.add("Mod", at.all())}), at[1]});
+}
+
 Integers axes_reduced(const Site& at) {
   const auto begin = static_cast<int64_t>(detail::setting<size_t>(*at.node.op, "axis"));
   Integers axes(detail::setting<std::optional<int64_t>>(*at.node.op, "last_axis").value_or(begin) + 1 - begin);
@@ -187,9 +192,20 @@ Rules dense_rules() {
       {"subtract", same_as("Sub")},
       {"multiply", same_as("Mul")},
       {"divide", same_as("Div")},
+      {"pow", same_as("Pow")},
       {"less", comparison("Less")},
       {"equal", comparison("Equal")},
       {"where", [](At at) { return at.onnx.where(at.onnx.cast(at[0], Element::BOOL), at[1], at[2]); }},
+
+      {"add_ids", same_as("Add")},
+      {"subtract_ids", same_as("Sub")},
+      {"multiply_ids", same_as("Mul")},
+      {"divide_ids", divide_ids_rule},
+      {"remainder_of_ids", same_as("Mod")},
+      {"maximum_of_ids", [](At at) { return at.onnx.where(at.onnx.add("Less", at.all()), at[1], at[0]); }},
+      {"minimum_of_ids", [](At at) { return at.onnx.where(at.onnx.add("Less", at.all()), at[0], at[1]); }},
+      {"to_floats", [](At at) { return at.onnx.cast(at[0], Element::FLOAT32); }},
+      {"to_ids", [](At at) { return at.onnx.cast(at.onnx.add("Floor", {at[0]}), Element::INT64); }},
 
       {"negate", same_as("Neg")},
       {"abs", same_as("Abs")},
@@ -197,6 +213,8 @@ Rules dense_rules() {
       {"sqrt", same_as("Sqrt")},
       {"exp", same_as("Exp")},
       {"log", same_as("Log")},
+      {"sin", same_as("Sin")},
+      {"cos", same_as("Cos")},
       {"relu", same_as("Relu")},
       {"sigmoid", [](At at) { return at.onnx.sigmoid(at[0]); }},
       {"tanh", same_as("Tanh")},

@@ -1,6 +1,7 @@
 // The rules for the ops of ops/embedding/.
 #include <limits>
 
+#include "graph/sources.h"
 #include "interop/onnx/translation.h"
 #include "ops/embedding/alias_table.h"
 #include "ops/embedding/bag_lookup.h"
@@ -12,13 +13,6 @@ namespace {
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 std::optional<int64_t> padding_of(const Site& at) { return at.node.op_as<detail::Padded>()->padding; }
-
-/// Adds each of `rows` to the row of `matrix` that its id names. ScatterND would be shorter, but a runtime may run that
-/// on several threads, which loses terms where an id repeats.
-Name add_rows(OnnxGraph& onnx, const Name& matrix, const Name& ids, const Name& rows) {
-  const Name targets = onnx.add("Expand", {onnx.unsqueeze(ids, 1), onnx.add("Shape", {rows})});
-  return onnx.add("ScatterElements", {matrix, targets, rows}, {{"reduction", "add"}});
-}
 
 /// Input 0 is a table or a matrix.
 Name rows_of_source(const Site& at, const Name& ids, std::optional<int64_t> padding) {
@@ -59,7 +53,7 @@ class BagRule {
   }
 
   Name sum_in_bags(const Name& rows, const Dim& width) const {
-    return add_rows(onnx_, onnx_.zeros(at_.lengths({at_.type(1).shape[0], width})), bags_.bag_numbers, rows);
+    return onnx_.add_rows(onnx_.zeros(at_.lengths({at_.type(1).shape[0], width})), bags_.bag_numbers, rows);
   }
 
   /// Divides each bag's row by the combiner's divisor.
@@ -106,7 +100,7 @@ Parts merge_rule(const Site& at) {
   // The outputs are the distinct ids, the first position of each, and each position's number among the distinct ids.
   const std::vector<Name> distinct = onnx.add_with_outputs(3, "Unique", {onnx.concat(at.all(), 0)}, {{"sorted", 0}});
   const Name none = onnx.zeros(onnx.concat({onnx.length(distinct[0], 0), at.lengths({at.node.type.shape[1]})}, 0));
-  return {distinct[0], add_rows(onnx, none, distinct[2], onnx.concat(rows, 0))};
+  return {distinct[0], onnx.add_rows(none, distinct[2], onnx.concat(rows, 0))};
 }
 
 /// The terms are Dense or IndexedSlices, and the sum is Dense.
@@ -115,10 +109,9 @@ Parts dense_sum_rule(const Site& at) {
   const bool starts_dense = at.type(0).kind == Kind::DENSE;
   Name total = starts_dense ? at[0] : onnx.zeros(at.lengths(at.node.type.shape));
   for (size_t i = starts_dense ? 1 : 0; i < at.inputs.size(); ++i) {
-    total =
-        at.type(i).kind == Kind::DENSE
-            ? onnx.add("Add", {total, at[i]})
-            : add_rows(onnx, total, checked_ids(onnx, at[i], at.scalar(at.node.type.shape[0])), at.inputs[i].floats);
+    total = at.type(i).kind == Kind::DENSE
+                ? onnx.add("Add", {total, at[i]})
+                : onnx.add_rows(total, checked_ids(onnx, at[i], at.scalar(at.node.type.shape[0])), at.inputs[i].floats);
   }
   return total;
 }
@@ -147,20 +140,36 @@ Name none_where_lowest(OnnxGraph& onnx, const Name& scores, const Name& ids) {
 
 Parts top_rows_rule(const Site& at) {
   OnnxGraph& onnx = at.onnx;
-  const Name items = at.inputs[0].table ? at.inputs[0].table->matrix() : at[0];
+  const OnnxTable* const table = at.inputs[0].table.get();
+  const Name items = table != nullptr ? table->matrix() : at[0];
   Name scores = onnx.add("MatMul", {at[1], onnx.add("Transpose", {items}, {{"perm", Integers{1, 0}}})});
-  if (at.inputs.size() > 2) scores = exclude(at, scores, 2);
+  if (at.inputs.size() > 2) {
+    Site by_place = at;
+    if (table != nullptr) by_place.inputs[2].main = table->places(at[2], -1);
+    scores = exclude(by_place, scores, 2);
+  }
+  if (detail::is_keyed(at.nodes[at.node.inputs[0]])) {
+    const Name keys = table->ids_at(onnx.range(onnx.length(items, 0)));
+    scores = onnx.where(onnx.add("Equal", {keys, onnx.integer(-1)}), onnx.number(kMinusInfinity), scores);
+  }
   // There may be fewer than k items.
   const int64_t k = at.node.type.shape[1].value();
   scores = onnx.add("Pad", {scores, onnx.integers({0, 0, 0, k}), onnx.number(kMinusInfinity)});
   const auto [best_scores, best_rows] = onnx.top_k(scores, k);
-  return none_where_lowest(onnx, best_scores, best_rows);
+  const Name found = none_where_lowest(onnx, best_scores, best_rows);
+  return table != nullptr ? table->ids_at(found) : found;
 }
 
 Parts top_row_scores_rule(const Site& at) {
   OnnxGraph& onnx = at.onnx;
   const Name scores = onnx.sum(onnx.add("Mul", {rows_of_source(at, at[2], -1), onnx.unsqueeze(at[1], 1)}), {2});
-  return onnx.where(onnx.add("Less", {at[2], onnx.integer(0)}), onnx.number(kMinusInfinity), scores);
+  return onnx.where(onnx.add("Equal", {at[2], onnx.integer(-1)}), onnx.number(kMinusInfinity), scores);
+}
+
+Parts log_sum_exp_rule(const Site& at) {
+  OnnxGraph& onnx = at.onnx;
+  const Name products = onnx.add("MatMul", {at[0], onnx.add("Transpose", {at[1]}, {{"perm", Integers{1, 0}}})});
+  return onnx.add("ReduceLogSumExp", {onnx.add("Add", {products, at[2]})}, {{"axes", Integers{1}}});
 }
 
 const detail::AliasTable& sampler_of(const Site& at) { return *at.node.op_as<detail::WithSampler>()->table; }
@@ -231,6 +240,7 @@ Rules embedding_rules() {
 
       {"top_rows", top_rows_rule},
       {"top_row_scores", top_row_scores_rule},
+      {"log_sum_exp", log_sum_exp_rule},
       {"sample", [](At at) { return at.inputs.empty() ? sample_any(at) : sample_others(at); }},
       {"log_probability", log_probability_rule},
   };

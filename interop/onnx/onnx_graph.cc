@@ -94,6 +94,12 @@ std::pair<Name, Name> OnnxGraph::top_k(const Name& matrix, int64_t k) {
   return {slice(best[0], 0, 0, -1), slice(best[1], 0, 0, -1)};
 }
 
+// ScatterND would be shorter, but a runtime may run that on several threads, which loses terms where an id repeats.
+Name OnnxGraph::add_rows(const Name& matrix, const Name& ids, const Name& rows) {
+  const Name targets = add("Expand", {unsqueeze(ids, 1), add("Shape", {rows})});
+  return add("ScatterElements", {matrix, targets, rows}, {{"reduction", "add"}});
+}
+
 Name OnnxGraph::look_up(const Name& x, std::variant<Integers, Texts> keys, Integers values) {
   Attributes attributes{{"default_int64", int64_t{-1}}};
   std::visit(

@@ -89,6 +89,8 @@ class OnnxGraph {
   std::pair<Name, Name> top_k(const Name& matrix, int64_t k);
   /// A matrix with one more row, of zeros.
   Name with_spare_row(const Name& matrix) { return add("Pad", {matrix, integers({0, 0, 1, 0})}); }
+  /// Adds each of `rows` to the row of `matrix` that its id names.
+  Name add_rows(const Name& matrix, const Name& ids, const Name& rows);
   /// Replaces each element of `x` by the value of its key, or by -1 if it is no key.
   Name look_up(const Name& x, std::variant<Integers, Texts> keys, Integers values);
 

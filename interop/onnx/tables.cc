@@ -83,16 +83,21 @@ Name OnnxTable::decoded(const std::function<Name(const Name&)>& pick) const {
   return onnx_.add("Add", {onnx_.add("Mul", {widened(values_), widened(scales_)}), widened(offsets_)});
 }
 
+Name OnnxTable::places(const Name& ids, std::optional<int64_t> padding) const {
+  if (!keys_) return checked_ids(onnx_, ids, onnx_.integer(count_), padding);
+  Integers positions(count_);
+  std::iota(positions.begin(), positions.end(), 0);
+  return without_padding(onnx_, ids, padding, onnx_.look_up(ids, *keys_, std::move(positions)));
+}
+
+Name OnnxTable::ids_at(const Name& places) const {
+  return keys_ ? onnx_.add("Gather", {onnx_.concat({onnx_.integers(*keys_), onnx_.integers({-1})}, 0), places})
+               : places;
+}
+
 Name OnnxTable::rows(const Name& ids, std::optional<int64_t> padding) const {
-  Name places;
-  if (keys_) {
-    Integers positions(count_);
-    std::iota(positions.begin(), positions.end(), 0);
-    places = without_padding(onnx_, ids, padding, onnx_.look_up(ids, *keys_, std::move(positions)));
-  } else {
-    places = checked_ids(onnx_, ids, onnx_.integer(count_), padding);
-  }
-  return decoded([&](const Name& part) { return onnx_.add("Gather", {part, places}); });
+  const Name wanted = places(ids, padding);
+  return decoded([&](const Name& part) { return onnx_.add("Gather", {part, wanted}); });
 }
 
 Name OnnxTable::matrix() const {

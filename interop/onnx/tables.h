@@ -23,6 +23,10 @@ class OnnxTable {
 
   /// The float32 row of each id.
   Name rows(const Name& ids, std::optional<int64_t> padding) const;
+  /// Each id's row in `matrix`. It is -1 for the padding id and for a key that has no row.
+  Name places(const Name& ids, std::optional<int64_t> padding) const;
+  /// The reverse, in which -1 stays -1.
+  Name ids_at(const Name& places) const;
   /// All the rows, as a float32 matrix.
   Name matrix() const;
 

@@ -167,6 +167,7 @@ const Rules& all_rules() {
   static const Rules rules = [] {
     Rules all = dense_rules();
     all.merge(embedding_rules());
+    all.merge(ragged_rules());
     return all;
   }();
   return rules;

@@ -85,7 +85,9 @@ struct Site {
 using Rules = std::map<std::string_view, std::function<Parts(const Site&)>>;
 Rules dense_rules();
 Rules embedding_rules();
-/// A rule for every built-in op that an evaluation step can have, before fusion.
+Rules ragged_rules();
+/// A rule for every built-in op that an evaluation step can have, before fusion. The gradients of attention, of the GRU
+/// and of the full softmax have none.
 const Rules& all_rules();
 
 /// The graph that `save_onnx` writes.

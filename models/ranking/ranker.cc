@@ -6,32 +6,8 @@
 #include <cmath>
 
 #include "models/serve/scoring.h"
-#include "ops/embedding/top_rows.h"
 
 namespace lacuna::models {
-namespace {
-
-/// The best k of the candidates that all the ranks found for each query.
-TopItems merge_top_items(const detail::Ranks& ranks, const TopItems& own, int64_t k) {
-  const std::vector<int64_t> items = ranks.joined<int64_t>("best items", own.items);
-  const std::vector<float> scores = ranks.joined<float>("best scores", own.scores);
-  TopItems merged;
-  std::vector<int64_t> places;
-  for (int64_t first = 0; first < std::ssize(own.items); first += k, places.clear()) {
-    for (int rank = 0; rank < ranks.size(); ++rank) {
-      for (int64_t i = 0; i < k; ++i) places.push_back(rank * std::ssize(own.items) + first + i);
-    }
-    // A lower rank holds lower items, so a stable sort keeps the rule for ties.
-    std::ranges::stable_sort(places, std::greater(), [&](int64_t place) { return scores[place]; });
-    for (const int64_t place : std::span(places).first(k)) {
-      merged.items.push_back(items[place]);
-      merged.scores.push_back(scores[place]);
-    }
-  }
-  return merged;
-}
-
-}  // namespace
 
 Towers::Towers(const Model& model, Runtime& runtime, const Catalog& of)
     : catalog(of),
@@ -73,11 +49,11 @@ ItemIndex::ItemIndex(const Towers& towers, IndexOptions options) : ranks_(option
   if (options.normalizes) normalize_rows(vectors_, width_);
 }
 
-TopItems ItemIndex::best(std::span<const float> queries, Exclusions excluded, int64_t k,
-                         const detail::Threads* threads) const {
+detail::ScoredRows ItemIndex::best(std::span<const float> queries, Exclusions excluded, int64_t k,
+                                   const detail::Threads* threads) const {
   require_finite_outputs(queries);
   const size_t places = queries.size() / width_ * k;
-  TopItems top{std::vector<int64_t>(places), std::vector<float>(places)};
+  detail::ScoredRows top(places);
   for (int64_t& item : excluded.items) {
     const auto place = std::ranges::lower_bound(items_, item);
     item = place != items_.end() && *place == item ? place - items_.begin() : -1;
@@ -87,11 +63,14 @@ TopItems ItemIndex::best(std::span<const float> queries, Exclusions excluded, in
                     .offsets = excluded.offsets,
                     .excluded = excluded.items,
                     .k = k,
-                    .rows = top.items,
-                    .scores = top.scores},
+                    .rows = top.rows,
+                    .scores = top.scores,
+                    .ids = items_},
                    threads);
-  for (int64_t& item : top.items) item = item >= 0 ? items_[item] : item;
-  return ranks_ != nullptr ? merge_top_items(*ranks_, top, k) : top;
+  if (ranks_ == nullptr) return top;
+  top.rows = ranks_->joined<int64_t>("best items", top.rows);
+  top.scores = ranks_->joined<float>("best scores", top.scores);
+  return detail::merge_top_rows(top, std::ssize(queries) / width_, k);
 }
 
 }  // namespace lacuna::models

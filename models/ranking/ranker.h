@@ -12,6 +12,7 @@
 #include "graph/system/ranks.h"
 #include "graph/system/threads.h"
 #include "models/ranking/catalog.h"
+#include "ops/embedding/top_rows.h"
 
 namespace lacuna::models {
 
@@ -47,12 +48,6 @@ struct Exclusions {
   std::vector<int64_t> offsets{0};
 };
 
-/// [queries, k], best first. A query that has fewer than k items left is padded with -1.
-struct TopItems {
-  std::vector<int64_t> items{};
-  std::vector<float> scores{};
-};
-
 struct IndexOptions {
   /// With these, each rank holds a part of the items, and every function of the index is collective.
   const detail::Ranks* ranks = nullptr;
@@ -70,9 +65,10 @@ class ItemIndex {
   /// The number of items that this rank holds.
   int64_t size() const { return std::ssize(items_); }
 
-  /// The items whose vectors have the largest dot products with each query. Ties go to the lower number. Without
-  /// `threads`, it runs on the calling thread.
-  TopItems best(std::span<const float> queries, Exclusions excluded, int64_t k, const detail::Threads* threads) const;
+  /// The items whose vectors have the largest dot products with each query. Ties go to the lower number, and -1 pads.
+  /// Without `threads`, it runs on the calling thread.
+  detail::ScoredRows best(std::span<const float> queries, Exclusions excluded, int64_t k,
+                          const detail::Threads* threads) const;
 
  private:
   const detail::Ranks* ranks_;

@@ -50,13 +50,13 @@ Scores score_ranking(const Towers& towers, const ItemIndex& index, const Ranking
     const std::span some = std::span(users).subspan(first, std::min(kUsersAtOnce, users.size() - first));
     Exclusions excluded;
     for (const int64_t user : some) excluded.add_query(test.excluded[user]);
-    const TopItems top = index.best(towers.vectors(USERS, some), std::move(excluded), kDepth, &threads);
+    const detail::ScoredRows top = index.best(towers.vectors(USERS, some), std::move(excluded), kDepth, &threads);
     for (size_t i = 0; i < some.size(); ++i) {
       const auto add = [&](std::span<const int64_t> ranked, double& recall, double& ndcg) {
         recall += metrics::recall_at_k(ranked, test.wanted[some[i]], kRankedItems) / static_cast<double>(means.users);
         ndcg += metrics::ndcg_at_k(ranked, test.wanted[some[i]], kRankedItems) / static_cast<double>(means.users);
       };
-      const std::span ranked = std::span(top.items).subspan(i * kDepth, kDepth);
+      const std::span ranked = std::span(top.rows).subspan(i * kDepth, kDepth);
       add(ranked, means.recall_at_10, means.ndcg_at_10);
       means.ndcg_at_100 += metrics::ndcg_at_k(ranked, test.wanted[some[i]], kDepth) / static_cast<double>(means.users);
       add(first_allowed(popular, test.excluded[some[i]]), means.popularity_recall_at_10, means.popularity_ndcg_at_10);

@@ -143,10 +143,10 @@ std::vector<std::vector<Recommendation>> Recommender::best(const ItemIndex& inde
                                                            int64_t top, const detail::Threads* threads) const {
   std::vector<float> queries = towers_.vectors(side, members);
   if (side == ITEMS) normalize_rows(queries, towers_.width);
-  const TopItems found = index.best(queries, std::move(excluded), top, threads);
+  const detail::ScoredRows found = index.best(queries, std::move(excluded), top, threads);
   std::vector<std::vector<Recommendation>> answers(members.size());
-  for (size_t place = 0; place < found.items.size(); ++place) {
-    if (const auto item = static_cast<int32_t>(found.items[place]); item >= 0)
+  for (size_t place = 0; place < found.rows.size(); ++place) {
+    if (const auto item = static_cast<int32_t>(found.rows[place]); item >= 0)
       answers[place / top].push_back({std::string(catalog_.ids(ITEMS)[item]), found.scores[place]});
   }
   return answers;

@@ -113,6 +113,8 @@ void equal_ids_block(const Block& block, const int64_t* a, const int64_t* b, flo
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include <cmath>
+
 #include "graph/sources.h"
 #include "ops/dense/matmul.h"
 
@@ -164,6 +166,22 @@ struct Divide final : Binary {
     Dense scaled = back.output_gradient() / back.input(1);
     add_unbroadcast(back, 0, [&] { return scaled; });
     if (back.needs(1)) back.add(1, -sum_to(scaled * back.output(), back.input(1).shape()));
+  }
+};
+
+void power_block(const Block& block, const float* a, const float* b, float* out) {
+  block.for_each([&](int64_t at, int64_t first, int64_t second) { out[at] = std::pow(a[first], b[second]); });
+}
+
+struct Power final : Binary {
+  std::string_view name() const override { return "pow"; }
+  std::string_view remedy() const override { return "keep the base above 0, unless the exponent is whole"; }
+  BinaryKernel function() const override { return power_block; }
+  /// Where the base or the exponent is 0, the formulas would multiply 0 by infinity.
+  void gradient(Backward& back) const override {
+    const Dense a = back.input(0), b = back.input(1), g = back.output_gradient();
+    add_unbroadcast(back, 0, [&] { return g * b * pow(a, where(b, b - 1, 0)); });
+    add_unbroadcast(back, 1, [&] { return g * back.output() * log(where(a, a, 1)); });
   }
 };
 
@@ -288,13 +306,8 @@ struct OperandAccess {
 };
 
 StoredOps arithmetic_ops() {
-  return {stored(Add(), 2),
-          stored(Subtract(), 2),
-          stored(Multiply(), 2),
-          stored(Divide(), 2),
-          stored(Less(), 2),
-          stored(Equal(), 2),
-          stored(EqualIds(), 2, "equal_ids"),
+  return {stored(Add(), 2),   stored(Subtract(), 2), stored(Multiply(), 2), stored(Divide(), 2),
+          stored(Power(), 2), stored(Less(), 2),     stored(Equal(), 2),    stored(EqualIds(), 2, "equal_ids"),
           stored(Where(), 3)};
 }
 
@@ -306,6 +319,8 @@ Dense operator+(const Operand& a, const Operand& b) { return OperandAccess::appl
 Dense operator-(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Subtract(), {a, b}, a); }
 Dense operator*(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Multiply(), {a, b}, a); }
 Dense operator/(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Divide(), {a, b}, a); }
+
+Dense pow(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Power(), {a, b}, a); }
 
 Dense less(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Less(), {a, b}, a); }
 Dense equal(const Operand& a, const Operand& b) { return OperandAccess::apply(detail::Equal(), {a, b}, a); }
@@ -319,8 +334,7 @@ Dense equal(Ids a, Ids b, SourceLocation where) { return make_node(detail::Equal
 
 Dense equal(Ids ids, int64_t id, SourceLocation where) {
   const detail::Composite call("equal", {ids}, where);
-  const auto constant = std::make_shared<detail::Constant>(Type::ids({}), std::vector<float>{}, std::vector{id});
-  return equal(ids, ids.graph().add(constant, {}).as<Ids>());
+  return equal(ids, detail::constant_id(ids.graph(), id));
 }
 
 Dense not_equal(Ids ids, int64_t id, SourceLocation where) {

@@ -26,6 +26,8 @@ struct Multiply final : Binary {
   void gradient(Backward& back) const override;
 };
 
+Ids constant_id(Graph graph, int64_t id, SourceLocation where = {});
+
 /// A value times a constant.
 struct Scaling {
   NodeId value;

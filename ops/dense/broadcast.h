@@ -44,6 +44,9 @@ struct BroadcastTo final : Builtin, Rearrangement {
   std::optional<TileRule> tile_rule(Inference& in, const Type& output) const override {
     return cut_like_output(in, output, shape.size());
   }
+  std::shared_ptr<const Op> resized(const Shape& output) const override {
+    return std::make_shared<BroadcastTo>(output);
+  }
   Located locate(const Kernel& kernel) const override;
   std::optional<size_t> adjacent_axis(size_t /*rank*/) const override { return std::nullopt; }
   void run(Kernel& kernel) const override { copy_to_output(kernel, locate(kernel)); }

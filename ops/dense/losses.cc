@@ -1,3 +1,5 @@
+#include "ops/dense/losses.h"
+
 #include <lacuna/ops/losses.h>
 #include <lacuna/ops/math.h>
 #include <lacuna/ops/nn.h>
@@ -100,27 +102,55 @@ void require_same_shape(const Composite& call, const Dense& outputs, const Dense
   if (outputs.shape() != labels.shape()) call.fail("shapes differ; reshape one to the other");
 }
 
-Dense reduce_losses(Dense losses, const LossOptions& options) {
-  if (!options.weights) {
-    if (options.reduction == Reduction::NONE) return losses;
-    return options.reduction == Reduction::SUM ? sum(losses) : mean(losses);
-  }
-  const Composite call("loss", {losses, options.weights}, {});
-  Shape shape = options.weights.shape();
+Dense checked_weights(const Dense& losses, const Dense& weights) {
+  const Composite call("loss", {losses, weights}, {});
+  Shape shape = weights.shape();
   if (shape.size() > losses.shape().size() || !std::equal(shape.begin(), shape.end(), losses.shape().begin())) {
     call.fail("the weights must have the labels' shape, or a leading part of it");
   }
   shape.resize(losses.shape().size(), 1);
-  const Dense weights =
-      broadcast_to(reshape(make_node(CheckRange(CheckRange::Of::WEIGHTS), {options.weights}), shape), losses.shape());
+  return broadcast_to(reshape(make_node(CheckRange(CheckRange::Of::WEIGHTS), {weights}), shape), losses.shape());
+}
+
+/// Names new nodes after the labels, so that an error about a label shows whose it is.
+ContextGuard named_after(const Value& labels) {
+  Context context = Access::nodes(labels.graph()).context;
+  context.prefix = labels.name() + "/";
+  return {labels.graph(), context};
+}
+
+/// Applies `loss` to each output and its label. Where the label is ignored, both are replaced by 0 first.
+Dense loss_on_numbers(const Composite& call, Dense outputs, Dense labels, const LossOptions& options,
+                      Dense (*loss)(Dense outputs, Dense labels)) {
+  require_same_shape(call, outputs, labels);
+  if (!options.ignored_label) return reduce_losses(loss(outputs, labels), options);
+  const ContextGuard names = named_after(labels);
+  const Dense counts = 1 - equal(labels, static_cast<double>(*options.ignored_label));
+  return reduce_losses(loss(where(counts, outputs, 0), where(counts, labels, 0)), options, counts);
+}
+
+}  // namespace
+
+ClassLabels::ClassLabels(Ids labels, const LossOptions& options) : classes(labels) {
+  if (!options.ignored_label) return;
+  const ContextGuard names = named_after(labels);
+  counts = not_equal(labels, *options.ignored_label);
+  classes = labels * to_ids(counts);
+}
+
+Dense reduce_losses(Dense losses, const LossOptions& options, const Dense& counts) {
+  if (!options.weights && !counts) {
+    if (options.reduction == Reduction::NONE) return losses;
+    return options.reduction == Reduction::SUM ? sum(losses) : mean(losses);
+  }
+  Dense weights = options.weights ? checked_weights(losses, options.weights) : counts;
+  if (options.weights && counts) weights = weights * counts;
   Dense weighted = weigh(losses, weights);
   if (options.reduction == Reduction::NONE) return weighted;
   if (options.reduction == Reduction::SUM) return sum(weighted);
   const Dense total_weight = sum(weights);
   return sum(weighted) / where(total_weight, total_weight, kInfinite);
 }
-
-}  // namespace
 
 StoredOps loss_ops() {
   return {stored(LogisticLoss(), 2), stored(CheckRange(CheckRange::Of::WEIGHTS), 1),
@@ -131,25 +161,40 @@ StoredOps loss_ops() {
 
 Dense logistic_loss(Dense logits, Dense labels, const LossOptions& options, SourceLocation where) {
   const detail::Composite call("logistic_loss", {logits, labels}, where);
-  return detail::reduce_losses(make_node(detail::LogisticLoss(), {logits, labels}), options);
+  return detail::loss_on_numbers(call, logits, labels, options, [](Dense x, Dense y) {
+    return make_node(detail::LogisticLoss(), {x, y});
+  });
 }
 
 Dense softmax_cross_entropy(Dense logits, Ids labels, const LossOptions& options, SourceLocation where) {
   const detail::Composite call("softmax_cross_entropy", {logits, labels}, where);
-  return detail::reduce_losses(detail::cross_entropies(logits, labels), options);
+  const detail::ClassLabels kept(labels, options);
+  return detail::reduce_losses(detail::cross_entropies(logits, kept.classes), options, kept.counts);
 }
 
 Dense nn::softmax_cross_entropy(Dense logits, Dense probabilities, const LossOptions& options, SourceLocation where) {
   const detail::Composite call("softmax_cross_entropy", {logits, probabilities}, where);
   detail::require_same_shape(call, logits, probabilities);
+  if (options.ignored_label) call.fail("probabilities have no label to ignore; give such a row the weight 0");
   const Dense checked = make_node(detail::CheckRange(detail::CheckRange::Of::PROBABILITIES), {probabilities});
   return detail::reduce_losses(sum(detail::weigh(-log_softmax(logits), checked), -1), options);
 }
 
 Dense squared_loss(Dense predictions, Dense labels, const LossOptions& options, SourceLocation where) {
   const detail::Composite call("squared_loss", {predictions, labels}, where);
-  detail::require_same_shape(call, predictions, labels);
-  return detail::reduce_losses(square(predictions - labels), options);
+  return detail::loss_on_numbers(call, predictions, labels, options, [](Dense x, Dense y) { return square(x - y); });
+}
+
+Dense nn::bpr_loss(Dense positives, Dense negatives, const LossOptions& options, SourceLocation where) {
+  const detail::Composite call("bpr_loss", {positives, negatives}, where);
+  const Shape &own = positives.shape(), &others = negatives.shape();
+  const bool has_several = others.size() == own.size() + 1;
+  if (own != Shape(others.begin(), others.end() - (has_several ? 1 : 0)))
+    call.fail("the negatives must have the shape of the positives, or that and one more axis");
+  if (options.ignored_label) call.fail("a pair has no label to ignore; give it the weight 0");
+  return detail::reduce_losses(
+      has_several ? mean(softplus(negatives - expand_dims(positives, -1)), -1) : softplus(negatives - positives),
+      options);
 }
 
 }  // namespace lacuna

@@ -22,6 +22,7 @@ struct Reshape final : Builtin {
     if (element_count(shape) != element_count(in.type(0).shape)) in.fail("the elements do not fit " + to_string(shape));
     return {in.type(0).kind, shape};
   }
+  std::shared_ptr<const Op> resized(const Shape& output) const override { return std::make_shared<Reshape>(output); }
   bool is_view() const override { return true; }
   bool separates_examples(Inference& in) const override { return examples_lead(in, infer(in)); }
   void run(Kernel& /*kernel*/) const override {}

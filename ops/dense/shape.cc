@@ -101,16 +101,17 @@ struct Concat final : AlongAxis {
 
   Type infer(Inference& in) const override {
     require_axis(in);
-    Shape shape = in.dense(0).shape;
+    const Kind kind = input_of_kind(in, 0, {Kind::DENSE, Kind::IDS}).kind;
+    Shape shape = in.type(0).shape;
     std::vector<Dim> lengths;
     for (size_t i = 0; i < in.input_count(); ++i) {
-      const Shape& part = in.dense(i).shape;
+      const Shape& part = input_of_kind(in, i, {kind}).shape;
       if (part.size() != shape.size()) in.fail("the parts differ in their number of axes");
       shape[axis] = lengths.emplace_back(part[axis]);
       if (part != shape) in.fail(fmt::format("the parts differ on an axis other than {}", axis));
     }
     shape[axis] = sum_of(lengths);
-    return Type::dense(shape);
+    return {kind, shape};
   }
 
   void run(Kernel& kernel) const override {
@@ -123,7 +124,7 @@ struct Concat final : AlongAxis {
   }
 
   std::optional<Node> fused(Fusion& fusion, const Node& node) const override {
-    return read_through_views(fusion, node, Views::ROWS_OR_REPEATS);
+    return node.type.kind == Kind::DENSE ? read_through_views(fusion, node, Views::ROWS_OR_REPEATS) : node;
   }
 
   void gradient(Backward& back) const override {
@@ -135,6 +136,14 @@ struct Concat final : AlongAxis {
     }
   }
 };
+
+template <class Handle>
+Handle concat_any(const std::vector<Handle>& parts, int axis, SourceLocation where) {
+  const std::vector<Value> inputs(parts.begin(), parts.end());
+  const Composite call("concat", inputs, where);
+  const size_t along = call.axis(axis);
+  return parts.size() == 1 ? parts[0] : make_node<Handle>(Concat(along), inputs);
+}
 
 template <class Handle>
 Handle slice_any(Handle x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {
@@ -157,6 +166,7 @@ struct Positions final : Builtin {
   std::string_view name() const override { return "positions"; }
   OpSettings settings() override { return {{"length", &length}}; }
   Type infer(Inference& /*in*/) const override { return Type::ids({length}); }
+  std::shared_ptr<const Op> resized(const Shape& output) const override { return positions_below(output[0]); }
   void run(Kernel& kernel) const override {
     const std::span<int64_t> out = kernel.output_ids().values;
     std::iota(out.begin(), out.end(), int64_t{0});
@@ -208,10 +218,10 @@ Dense transpose(Dense x, const std::vector<int>& axes, SourceLocation where) {
 }
 
 Dense concat(const std::vector<Dense>& parts, int axis, SourceLocation where) {
-  const std::vector<Value> inputs(parts.begin(), parts.end());
-  const detail::Composite call("concat", inputs, where);
-  const size_t along = call.axis(axis);
-  return parts.size() == 1 ? parts[0] : make_node(detail::Concat(along), inputs);
+  return detail::concat_any(parts, axis, where);
+}
+Ids concat(const std::vector<Ids>& parts, int axis, SourceLocation where) {
+  return detail::concat_any(parts, axis, where);
 }
 
 Dense slice(Dense x, int axis, const Dim& begin, const Dim& length, SourceLocation where) {

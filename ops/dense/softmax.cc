@@ -235,6 +235,10 @@ std::optional<NodeId> shared_softmax(Fusion& fusion, const Node& node) {
 
 }  // namespace
 
+void softmax_in_place(float* x, int64_t rows, int64_t width) {
+  LACUNA_DISPATCH(softmax_rows)(x, rows, width, nullptr, x);
+}
+
 Dense cross_entropies(Dense logits, Ids labels) { return make_node(CrossEntropy(), {logits, labels}); }
 
 StoredOps softmax_ops() { return {stored(Softmax(), 1), stored(LogSoftmax(), 1), stored(CrossEntropy(), 2)}; }

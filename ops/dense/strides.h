@@ -35,6 +35,17 @@ struct Block {
 
   int64_t size() const { return planes * rows * columns; }
   int64_t at(int64_t plane, int64_t row) const { return offset + (plane * rows + row) * columns; }
+  /// Calls `body(element, where it is in operand 0, where it is in operand 1)`, for a kernel that has no vectors.
+  template <class Body>
+  void for_each(const Body& body) const {
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const int64_t first = at(plane, row), a = operands[0].at(plane, row), b = operands[1].at(plane, row);
+        for (int64_t i = 0; i < columns; ++i)
+          body(first + i, a + i * operands[0].column_step, b + i * operands[1].column_step);
+      }
+    }
+  }
 
   int64_t offset = 0;
   int64_t planes = 1;

@@ -85,6 +85,9 @@ struct PutAlongRows final : WithinRows {
   std::string_view name() const override { return "top_k_gradient"; }
   OpSettings settings() override { return {{"width", &width}}; }
   Type infer(Inference& in) const override { return Type::dense(with_last_axis(in.dense(0).shape, width)); }
+  std::shared_ptr<const Op> resized(const Shape& output) const override {
+    return std::make_shared<PutAlongRows>(output.back());
+  }
   void run(Kernel& kernel) const override {
     const std::span<const float> values = kernel.input(0).values;
     const TensorView<float> out = kernel.output();

@@ -3,6 +3,8 @@
 
 #include <lacuna/ops/nn.h>
 
+#include <cmath>
+
 #include "ops/dense/broadcast.h"
 #include "ops/simd/rows.h"
 #include "ops/stored/registry.h"
@@ -53,6 +55,29 @@ void map_abs(const float* x, int64_t count, float* y) {
   map(x, count, y, [](auto, auto v) HWY_ATTR { return hn::Abs(v); });
 }
 
+/// Highway's sine and cosine are accurate only up to this size, which a time in seconds passes.
+constexpr float kLargestQuickAngle = 39000;
+
+template <class Quick>
+HWY_INLINE void map_angles(const float* x, int64_t count, float* y, const Quick& quick, float (*slow)(float)) {
+  for_lanes(count, [&](auto d, int64_t i) HWY_ATTR {
+    const auto angles = hn::LoadU(d, x + i);
+    const auto is_small = hn::Le(hn::Abs(angles), hn::Set(d, kLargestQuickAngle));
+    hn::StoreU(hn::IfThenElse(is_small, quick(d, hn::IfThenElseZero(is_small, angles)), angles), d, y + i);
+    if (hn::AllTrue(d, is_small)) return;
+    for (float& large : std::span(y + i, hn::Lanes(d)))
+      large = std::abs(large) <= kLargestQuickAngle ? large : slow(large);
+  });
+}
+void map_sin(const float* x, int64_t count, float* y) {
+  map_angles(
+      x, count, y, [](auto d, auto v) HWY_ATTR { return hn::Sin(d, v); }, [](float v) { return std::sin(v); });
+}
+void map_cos(const float* x, int64_t count, float* y) {
+  map_angles(
+      x, count, y, [](auto d, auto v) HWY_ATTR { return hn::Cos(d, v); }, [](float v) { return std::cos(v); });
+}
+
 /// x times a factor. The result is zero where the factor is, even for an infinite x.
 template <class D, class V>
 HWY_INLINE V gated(D d, V x, V factor) {
@@ -94,6 +119,8 @@ HWY_EXPORT(map_sigmoid);
 HWY_EXPORT(map_tanh);
 HWY_EXPORT(map_softplus);
 HWY_EXPORT(map_abs);
+HWY_EXPORT(map_sin);
+HWY_EXPORT(map_cos);
 HWY_EXPORT(map_silu);
 HWY_EXPORT(map_gelu);
 HWY_EXPORT(map_gelu_slope);
@@ -122,6 +149,10 @@ constexpr UnaryFunction kSoftplus{"softplus", [] { return LACUNA_DISPATCH(map_so
                                   [](Dense g, Dense x, Dense) { return g * sigmoid(x); }};
 constexpr UnaryFunction kAbs{"abs", [] { return LACUNA_DISPATCH(map_abs); },
                              [](Dense g, Dense x, Dense) { return (greater(x, 0) - less(x, 0)) * g; }};
+constexpr UnaryFunction kSin{"sin", [] { return LACUNA_DISPATCH(map_sin); },
+                             [](Dense g, Dense x, Dense) { return g * cos(x); }};
+constexpr UnaryFunction kCos{"cos", [] { return LACUNA_DISPATCH(map_cos); },
+                             [](Dense g, Dense x, Dense) { return -g * sin(x); }};
 constexpr UnaryFunction kSilu{"silu", [] { return LACUNA_DISPATCH(map_silu); },
                               [](Dense g, Dense x, Dense y) { return (sigmoid(x) + y * sigmoid(-x)) * g; }};
 
@@ -186,7 +217,7 @@ const UnaryFunction* activation_function(Activation activation) {
 StoredOps unary_ops() {
   StoredOps ops{stored(StopGradient(), 1)};
   for (const UnaryFunction* function : {&kNegate, &kSquare, &kSqrt, &kExp, &kLog, &kRelu, &kSigmoid, &kTanh, &kSoftplus,
-                                        &kAbs, &kSilu, &kGelu, &kGeluSlope})
+                                        &kAbs, &kSin, &kCos, &kSilu, &kGelu, &kGeluSlope})
     ops.push_back(stored(Unary(*function), 1));
   return ops;
 }
@@ -202,6 +233,8 @@ Dense relu(Dense x, SourceLocation where) { return make_node(detail::Unary(detai
 Dense sigmoid(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSigmoid), {x}, where); }
 Dense tanh(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kTanh), {x}, where); }
 Dense softplus(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSoftplus), {x}, where); }
+Dense sin(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kSin), {x}, where); }
+Dense cos(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kCos), {x}, where); }
 Dense stop_gradient(Dense x, SourceLocation where) { return make_node(detail::StopGradient(), {x}, where); }
 
 Dense nn::abs(Dense x, SourceLocation where) { return make_node(detail::Unary(detail::kAbs), {x}, where); }

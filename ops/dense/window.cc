@@ -15,6 +15,9 @@ namespace {
 struct Pad final : Window {
   using Window::Window;
   std::string_view name() const override { return "pad"; }
+  std::shared_ptr<const Op> resized(const Shape& output) const override {
+    return std::make_shared<Pad>(axis, begin, output[axis]);
+  }
   void run(Kernel& kernel) const override {
     const Slot& part = frame_of(kernel).input(0);
     const Slot& whole = *frame_of(kernel).output;

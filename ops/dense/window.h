@@ -68,6 +68,9 @@ struct Slice final : Window, Rearrangement {
   using Window::Window;
   std::string_view name() const override { return "slice"; }
   Type infer(Inference& in) const override;
+  std::shared_ptr<const Op> resized(const Shape& output) const override {
+    return std::make_shared<Slice>(axis, begin, output[axis]);
+  }
   Located locate(const Kernel& kernel) const override {
     return window(kernel, *frame_of(kernel).output, frame_of(kernel).input(0));
   }

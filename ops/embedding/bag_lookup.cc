@@ -32,7 +32,8 @@ struct OnBags : Builtin {
   /// The type rule of an op that combines the rows of a table.
   Type combined_rows(Inference& in, bool squares) const {
     if (squares != (options.combiner == Combiner::SUM_OF_SQUARES)) in.fail("this op does not have that combiner");
-    return Type::dense({input_of_kind(in, 1, {Kind::BAGS}).shape[0], input_of_kind(in, 0, {Kind::TABLE}).shape[0]});
+    if (in.type(0).kind != Kind::TABLE && in.dense(0).shape.size() != 2) in.fail("rows are taken from a matrix");
+    return Type::dense({input_of_kind(in, 1, {Kind::BAGS}).shape[0], in.type(0).shape.back()});
   }
 
   std::optional<SlotReader> reading_slots(BagOp::Job job) const {
@@ -128,6 +129,10 @@ struct BagGradient final : OnBags, SlicesMaker {
 struct BagLookup final : OnBags {
   using OnBags::OnBags;
   std::string_view name() const override { return "bag_lookup"; }
+  bool separates_examples(Inference& in) const override { return !depends_on_batch(in.type(0).shape); }
+  std::optional<TileRule> tile_rule(Inference& /*in*/, const Type& /*output*/) const override {
+    return TileRule{{false, true}};
+  }
   Type infer(Inference& in) const override { return combined_rows(in, false); }
   std::optional<SlotReader> on_slots() const override { return reading_slots(BagOp::Job::LOOKUP); }
 
@@ -149,7 +154,8 @@ struct BagLookup final : OnBags {
   }
 
   void gradient(Backward& back) const override {
-    back.add(0, make_node<IndexedSlices>(BagGradient(options), {back.output_gradient(), back.input<Bags>(1)}));
+    const auto slices = make_node<IndexedSlices>(BagGradient(options), {back.output_gradient(), back.input<Bags>(1)});
+    back.add(0, gradient_from_slices(back.input<Value>(0), slices));
   }
 };
 
@@ -159,6 +165,7 @@ struct BagSquares final : OnBags {
   BagSquares(BagLookupOptions chosen, bool backward) : OnBags(chosen), is_gradient(backward) {}
   std::string_view name() const override { return is_gradient ? "bag_squares_gradient" : "bag_lookup"; }
   Type infer(Inference& in) const override {
+    input_of_kind(in, 0, {Kind::TABLE});
     return is_gradient ? slices_type(in.type(1).shape[1], in.type(0).shape[0]) : combined_rows(in, true);
   }
   std::optional<SlotReader> on_slots() const override {
@@ -240,6 +247,13 @@ StoredOps bag_ops() {
 Dense bag_lookup(Table table, Bags bags, BagLookupOptions options, SourceLocation where) {
   options.padding_id = detail::padding_for(detail::Access::node(table), options.padding_id);
   return detail::read_table(detail::BagOp{.options = options}.make(), {table, bags}, where);
+}
+
+Dense bag_lookup(Dense matrix, Bags bags, BagLookupOptions options, SourceLocation where) {
+  const detail::Composite call("bag_lookup", {matrix, bags}, where);
+  if (options.combiner == Combiner::SUM_OF_SQUARES)
+    call.fail("only a table's rows can have the combiner SUM_OF_SQUARES");
+  return make_node(detail::BagLookup(options), {matrix, bags});
 }
 
 }  // namespace lacuna

@@ -13,7 +13,7 @@ namespace lacuna::detail {
 /// Describes an op on bags. Input 1 of each is the Bags.
 struct BagOp {
   enum class Job {
-    /// Input 0 is a table, and the output has a row for each bag.
+    /// Input 0 is a table or a matrix, and the output has a row for each bag.
     LOOKUP,
     /// Multiplies each bag's row, in input 0, by what the combiner multiplies the bag's sum by.
     SCALE,

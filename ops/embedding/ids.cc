@@ -25,11 +25,15 @@ std::string element_name(const Kernel& kernel, const Slot& slot, int64_t positio
     for (size_t axis = index.size(); axis-- > 0; position /= slot.shape[axis])
       index[axis] = position % slot.shape[axis];
   }
-  if (slot.rows_before > 0) index[0] += slot.rows_before;
-  const BatchShare& share = frame_of(kernel).environment->share;
+  const Frame& frame = frame_of(kernel);
+  const BatchShare& share = frame.environment->share;
   const Type& type = slot.node->type;
-  if (!share.whole.empty() && type.kind != Kind::INDEXED_SLICES && type.example_axis() == 0)
-    index[0] += share.first_example;
+  if (share.whole.empty() || !symbol_to_cut(type)) {
+    if (slot.rows_before > 0) index[0] += slot.rows_before;
+  } else {
+    index[0] += type.kind == Kind::BAGS ? share.first_example + slot.rows_before
+                                        : frame.elements_before(slot) / (slot.size / slot.shape[0]);
+  }
   return fmt::format("{}[{}]", slot.node->written_name(), fmt::join(index, ", "));
 }
 

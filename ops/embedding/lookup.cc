@@ -2,6 +2,7 @@
 #include "ops/embedding/lookup.h"
 
 #include <lacuna/ops/embedding.h>
+#include <lacuna/ops/ragged.h>
 
 #include <algorithm>
 
@@ -137,7 +138,10 @@ void Lookup::run(Kernel& kernel) const {
 }
 
 Value gradient_of_rows(const Value& source, Ids ids, std::optional<int64_t> padding, Dense gradient) {
-  const auto slices = make_node<IndexedSlices>(MakeSlices(padding), {ids, gradient});
+  return gradient_from_slices(source, make_node<IndexedSlices>(MakeSlices(padding), {ids, gradient}));
+}
+
+Value gradient_from_slices(const Value& source, IndexedSlices slices) {
   return source.is<Table>() ? Value(slices) : to_dense(slices, source.shape()[0]);
 }
 
@@ -154,6 +158,11 @@ StoredOps lookup_ops() {
 Dense lookup(Table table, Ids ids, LookupOptions options, SourceLocation where) {
   options.padding_id = detail::padding_for(detail::Access::node(table), options.padding_id);
   return detail::read_table(std::make_shared<detail::Lookup>(options.padding_id), {table, ids}, where);
+}
+
+Dense lookup(Table table, Bags bags, LookupOptions options, SourceLocation where) {
+  const detail::Composite call("lookup", {table, bags}, where);
+  return lookup(table, ragged::ids(bags), options);
 }
 
 Dense as_dense(Table table, SourceLocation where) {

@@ -34,6 +34,9 @@ struct Lookup final : Padded {
 /// read.
 Value gradient_of_rows(const Value& source, Ids ids, std::optional<int64_t> padding, Dense gradient);
 
+/// The slices themselves for a Table, and their matrix for a Dense.
+Value gradient_from_slices(const Value& source, IndexedSlices slices);
+
 /// If the node pairs ids with rows, as a lookup's gradient does, returns where those rows come from. The rows must have
 /// a constant width above 0.
 std::optional<SlicesRecipe> recipe_of_indexed_slices(const Nodes& nodes, const Node& node);

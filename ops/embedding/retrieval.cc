@@ -1,10 +1,13 @@
 // `top_k` over the rows of a table or a matrix. Input 0 of both ops is the items, and input 1 is the queries.
+#include "ops/embedding/retrieval.h"
+
 #include <fmt/format.h>
 #include <lacuna/ops/nn.h>
 #include <lacuna/ops/shape.h>
 
 #include "graph/builtin.h"
 #include "graph/dim_algebra.h"
+#include "graph/store/keyed_rows.h"
 #include "ops/embedding/ids.h"
 #include "ops/embedding/lookup.h"
 #include "ops/embedding/top_rows.h"
@@ -19,6 +22,7 @@ struct ForEachQuery : Builtin {
   bool separates_examples(Inference& in) const override {
     return !depends_on_batch(in.type(0).shape) && examples_lead(in, infer(in));
   }
+  std::optional<SlotReader> on_slots() const override { return SlotReader(); }
 };
 
 /// Input 2, if there is one, is the bags of excluded rows.
@@ -31,7 +35,6 @@ struct TopRowNumbers final : ForEachQuery {
     const Shape& queries = in.dense(1).shape;
     if (k < 1) in.fail(fmt::format("k must be at least 1, not {}", k));
     if (queries.size() != 2) in.fail("the queries must be a matrix, with a row for each query");
-    if (is_keyed(Access::input(in, 0))) in.fail("the rows of a keyed table cannot be searched");
     if (items.kind == Kind::DENSE && items.shape.size() != 2) in.fail("the items must be a table or a matrix");
     if (queries[1] != items.shape.back()) in.fail("the queries must be as wide as the items");
     if (in.input_count() > 2 && input_of_kind(in, 2, {Kind::BAGS}).shape[0] != queries[0])
@@ -43,17 +46,14 @@ struct TopRowNumbers final : ForEachQuery {
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);
-    TopRows problem{.queries = kernel.input(1).values,
-                    .items = frame.input(0).row_view(),
-                    .k = k,
-                    .rows = kernel.output_ids().values};
+    TopRows problem{.queries = kernel.input(1).values, .k = k, .rows = kernel.output_ids().values};
     if (frame.inputs.size() > 2) {
       const Slot& bags = frame.input(2);
-      check_rows(kernel, bags, frame.input(0), -1);
+      if (frame.input(0).keys == nullptr) check_rows(kernel, bags, frame.input(0), -1);
       problem.offsets = std::span(bags.offsets, bags.shape[0] + 1);
       problem.excluded = ids_of(bags);
     }
-    top_rows(problem, kernel);
+    top_rows_of(problem, frame.input(0), kernel);
   }
 
   int64_t k;
@@ -74,7 +74,13 @@ struct TopRowScores final : ForEachQuery {
   void run(Kernel& kernel) const override {
     const RowView items = frame_of(kernel).input(0).row_view();
     const std::span<const float> queries = kernel.input(1).values;
-    const TensorView<const int64_t> rows = kernel.input_ids(2);
+    TensorView<const int64_t> rows = kernel.input_ids(2);
+    std::vector<int64_t> slots;
+    if (KeyedRows* const keys = frame_of(kernel).input(0).keys) {
+      slots.resize(rows.values.size());
+      keys->resolve(rows.values, -1, false, slots.data());
+      rows.values = slots;
+    }
     const std::span<float> out = kernel.output().values;
     const int64_t k = rows.shape[1];
     kernel.parallel_for(rows.shape[0], row_grain(k * items.width), [&](int64_t begin, int64_t end) {
@@ -104,6 +110,9 @@ TopK top_k_of_rows(Dense queries, const Value& items, int64_t k, const Bags& exc
 }
 
 }  // namespace
+
+bool finds_top_rows(const Node& node) { return node.op_as<TopRowNumbers>() != nullptr; }
+bool scores_top_rows(const Node& node) { return node.op_as<TopRowScores>() != nullptr; }
 
 StoredOps retrieval_ops() { return {stored(TopRowNumbers(1), {2, 3}), stored(TopRowScores(), 3)}; }
 

@@ -44,6 +44,9 @@ struct Sample final : WithSampler {
   std::string_view name() const override { return "sample"; }
   OpSettings settings() override { return joined({{"shape", &shape}}, WithSampler::settings()); }
   Type infer(Inference& /*in*/) const override { return Type::ids(shape); }
+  std::shared_ptr<const Op> resized(const Shape& output) const override {
+    return std::make_shared<Sample>(table, output);
+  }
   bool is_random() const override { return true; }
   bool equals(const Op& /*other*/) const override { return false; }
 

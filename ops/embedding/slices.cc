@@ -75,6 +75,7 @@ struct ToDense final : Builtin {
     return Type::dense({rows, input_of_kind(in, 0, {Kind::INDEXED_SLICES}).shape[1]});
   }
   bool separates_examples(Inference& /*in*/) const override { return !depends_on_batch(rows); }
+  std::shared_ptr<const Op> resized(const Shape& output) const override { return std::make_shared<ToDense>(output[0]); }
 
   void run(Kernel& kernel) const override {
     const Frame& frame = frame_of(kernel);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "graph/runtime/frame.h"
+#include "graph/store/keyed_rows.h"
 #include "graph/system/buffer.h"
 #include "graph/system/float_mode.h"
 #include "graph/system/threads.h"
@@ -30,7 +31,8 @@ constexpr float kScoreOfNoRow = -std::numeric_limits<float>::infinity();
 /// constant time on average, whatever k is.
 class BestRows {
  public:
-  BestRows(int64_t k, std::span<const int64_t> excluded) : k_(k), excluded_(excluded.begin(), excluded.end()) {
+  BestRows(int64_t k, std::span<const int64_t> excluded, std::span<const int64_t> ids)
+      : k_(k), ids_(ids), excluded_(excluded.begin(), excluded.end()) {
     std::ranges::sort(excluded_, std::greater());
   }
 
@@ -42,10 +44,13 @@ class BestRows {
     if (score <= threshold_) return;
     while (!excluded_.empty() && excluded_.back() < row) excluded_.pop_back();
     if (!excluded_.empty() && excluded_.back() == row) return;
-    kept_.push_back({score, row});
+    add(score, ids_.empty() ? row : ids_[row]);
     if (std::ssize(kept_) / 2 >= k_) drop_worse();
   }
 
+  void add(float score, int64_t id) {
+    if (id != -1) kept_.push_back({score, id});
+  }
   void merge(const BestRows& other) { kept_.insert(kept_.end(), other.kept_.begin(), other.kept_.end()); }
 
   void write(const TopRows& problem, int64_t query) {
@@ -72,9 +77,14 @@ class BestRows {
     std::ranges::nth_element(kept_, kept_.begin() + (k_ - 1), kBeats);
     kept_.resize(k_);
     threshold_ = kept_.back().score;
+    if (ids_.empty()) return;
+    // A later row may have a lower id, and so win a tie. The step is no denormal, since those count as zero.
+    const float step = std::max(std::abs(threshold_) * 0x1p-22F, 4 * std::numeric_limits<float>::min());
+    threshold_ = std::isfinite(threshold_ - step) ? threshold_ - step : std::numeric_limits<float>::quiet_NaN();
   }
 
   int64_t k_;
+  std::span<const int64_t> ids_;
   float threshold_ = std::numeric_limits<float>::quiet_NaN();
   std::vector<Candidate> kept_;
   /// Those that the offers have not passed yet, with the lowest last.
@@ -98,7 +108,8 @@ std::vector<BestRows> search_rows(const TopRows& problem, int64_t first, int64_t
   std::vector<BestRows> best;
   for (int64_t query = first; query < first + count; ++query) {
     const std::span<const int64_t> at = problem.offsets;
-    best.emplace_back(problem.k, at.empty() ? at : problem.excluded.subspan(at[query], at[query + 1] - at[query]));
+    best.emplace_back(problem.k, at.empty() ? at : problem.excluded.subspan(at[query], at[query + 1] - at[query]),
+                      problem.ids);
   }
   const RowView& items = problem.items;
   const Buffer buffer(count * kItemsInBlock * int64_t{sizeof(float)}, "the scores of top_k");
@@ -157,10 +168,35 @@ void top_rows(const TopRows& problem, const Threads* threads) {
   });
 }
 
-void top_rows(const TopRows& problem, const Kernel& kernel) {
+void top_rows_of(TopRows problem, const Slot& items, const Kernel& kernel) {
+  std::vector<int64_t> ids, slots;
+  if (items.keys != nullptr) {
+    ids = items.keys->keys_by_slot();
+    slots.resize(problem.excluded.size());
+    items.keys->resolve(problem.excluded, -1, false, slots.data());
+    problem.excluded = slots;
+  } else if (items.shard.is_part()) {
+    const int64_t all_rows = items.node->op_as<Variable>()->shape[0];
+    for (int64_t slot = 0; slot < items.shard.slots(all_rows); ++slot)
+      ids.push_back(items.shard.row_at(slot) < all_rows ? items.shard.row_at(slot) : -1);
+  }
+  problem.ids = ids;
+  problem.items = ids.empty() ? items.row_view() : items.row_view().sub(0, std::ssize(ids));
   search_on_threads(problem, frame_of(kernel).threads(), [&](int64_t count, const auto& body) {
     kernel.parallel_for(count, 1, [&](int64_t i, int64_t /*end*/) { body(i); });
   });
+}
+
+ScoredRows merge_top_rows(const ScoredRows& parts, int64_t queries, int64_t k) {
+  ScoredRows merged(queries * k);
+  for (int64_t query = 0; query < queries; ++query) {
+    BestRows best(k, {}, {});
+    for (int64_t first = query * k; first < std::ssize(parts.rows); first += queries * k) {
+      for (int64_t i = first; i < first + k; ++i) best.add(parts.scores[i], parts.rows[i]);
+    }
+    best.write({.k = k, .rows = merged.rows, .scores = merged.scores}, query);
+  }
+  return merged;
 }
 
 void score_rows(std::span<const float> query, const RowView& items, std::span<const int64_t> rows,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "graph/store/row_view.h"
 
@@ -13,6 +14,7 @@ class Kernel;
 namespace lacuna::detail {
 
 class Threads;
+struct Slot;
 
 /// The number of queries is `rows.size() / k`, and k must be at least 1.
 struct TopRows {
@@ -28,6 +30,16 @@ struct TopRows {
   /// The outputs, with k elements for each query. `scores` may be empty.
   std::span<int64_t> rows{};
   std::span<float> scores{};
+  /// If it is not empty, the id of each row, which the results then have in place of its number. A row whose id is -1
+  /// is left out.
+  std::span<const int64_t> ids{};
+};
+
+struct ScoredRows {
+  explicit ScoredRows(size_t count = 0) : rows(count), scores(count) {}
+
+  std::vector<int64_t> rows;
+  std::vector<float> scores;
 };
 
 /// Gives each query its k best rows, best first. Ties go to the lower row, and NaN counts as largest. If fewer than k
@@ -37,8 +49,12 @@ struct TopRows {
 /// The work runs on `threads`, or on the calling thread alone if that is null. A thread holds about 200 KiB of scores,
 /// and up to 2 k candidates and the excluded ids for each of 384 queries.
 void top_rows(const TopRows& problem, const Threads* threads = nullptr);
-/// The same, on the threads of an op's kernel.
-void top_rows(const TopRows& problem, const Kernel& kernel);
+/// The same on the threads of an op's kernel, with the items in a slot. Those may be a keyed table, whose excluded rows
+/// are then keys, or a shard. The results are keys, or rows of the whole table.
+void top_rows_of(TopRows problem, const Slot& items, const Kernel& kernel);
+
+/// `parts` has the results of several searches for the same queries, one after another. Returns the best of them.
+ScoredRows merge_top_rows(const ScoredRows& parts, int64_t queries, int64_t k);
 
 /// Sets `scores[i]` to the score that `top_rows` gives to `rows[i]`, which may be -1.
 void score_rows(std::span<const float> query, const RowView& items, std::span<const int64_t> rows,

@@ -66,7 +66,8 @@ struct Product {
 void multiply_matrices(const Product& product);
 
 /// Sums each element's products in an order that depends on the depth alone. So no bit of an element depends on the
-/// other rows and columns. With only a few rows or columns, it is slower than `multiply_matrices`.
+/// other rows and columns. With only a few rows or columns, it is slower than `multiply_matrices`. Here the addend
+/// may be `out` itself.
 void multiply_matrices_in_order(const Product& product);
 
 /// Completes a product, given a b in rows that are `step` apart. Those may be its output.

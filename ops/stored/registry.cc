@@ -60,9 +60,10 @@ OpRegistry& op_registry() {
 
 StoredOps builtin_stored_ops() {
   StoredOps all{stored(Constant(Type::dense({}), {}), 0)};
-  for (const auto list :
-       {arithmetic_ops, bag_ops, batch_norm_ops, dropout_ops, last_ids_ops, lookup_ops, loss_ops, matmul_ops, merge_ops,
-        norm_ops, reduce_ops, retrieval_ops, sampling_ops, shape_ops, slices_ops, softmax_ops, top_k_ops, unary_ops}) {
+  for (const auto list : {arithmetic_ops,    attention_ops, bag_ops,         batch_norm_ops, dropout_ops, gru_ops,
+                          id_arithmetic_ops, last_ids_ops,  log_sum_exp_ops, lookup_ops,     loss_ops,    matmul_ops,
+                          merge_ops,         norm_ops,      ragged_move_ops, ragged_sum_ops, reduce_ops,  retrieval_ops,
+                          sampling_ops,      shape_ops,     slices_ops,      softmax_ops,    top_k_ops,   unary_ops}) {
     for (StoredOp& op : list()) all.push_back(std::move(op));
   }
   return all;

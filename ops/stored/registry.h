@@ -40,15 +40,21 @@ StoredOp stored(const ConcreteOp& example, InputCount inputs, std::string_view n
 
 // Each source of ops lists its own.
 StoredOps arithmetic_ops();
+StoredOps attention_ops();
 StoredOps bag_ops();
 StoredOps batch_norm_ops();
 StoredOps dropout_ops();
+StoredOps gru_ops();
+StoredOps id_arithmetic_ops();
 StoredOps last_ids_ops();
+StoredOps log_sum_exp_ops();
 StoredOps lookup_ops();
 StoredOps loss_ops();
 StoredOps matmul_ops();
 StoredOps merge_ops();
 StoredOps norm_ops();
+StoredOps ragged_move_ops();
+StoredOps ragged_sum_ops();
 StoredOps reduce_ops();
 StoredOps retrieval_ops();
 StoredOps sampling_ops();

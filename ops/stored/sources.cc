@@ -44,8 +44,9 @@ Value StoredFeed::add_to(Graph graph, const std::string& name) const {
   Value feed;
   if (type.kind == Kind::DENSE) feed = is_shared ? graph.shared_input(name, shape) : graph.input(name, shape);
   if (type.kind == Kind::IDS) feed = is_shared ? graph.shared_ids(name, shape) : graph.ids(name, shape);
-  if (type.kind == Kind::BAGS) feed = graph.bags(name, {.weighted = type.weighted});
-  if (feed.type() != type) throw Error("no feed has such a type");
+  if (type.kind == Kind::BAGS && !type.shape.empty())
+    feed = is_shared ? graph.shared_bags(name, shape[0], {type.weighted}) : graph.bags(name, {type.weighted});
+  if (!feed || feed.type() != type) throw Error("no feed has such a type");
   return feed;
 }
 

@@ -63,7 +63,8 @@ def compare_runs(model, session):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "least"), [("op_*", 85), ("tables_*", 3), ("external", 1), ("linked", 1), ("hashed", 1)]
+    ("pattern", "least"),
+    [("op_*", 85), ("layer_*", 35), ("tables_*", 3), ("external", 1), ("linked", 1), ("hashed", 1)],
 )
 def test_graphs_agree(cases, pattern, least):
     models = sorted(cases.glob(pattern + ".onnx"))

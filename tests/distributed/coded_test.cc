@@ -342,7 +342,7 @@ TEST(Coded, ANonFiniteGradientIsRefusedByAllAndTrainingGoesOn) {
     EXPECT_NEAR(runtime.read(w).values[0], -1, 1e-5);
 
     EXPECT_ERROR(runtime.compile({w * x}, {}), "a coded step can fetch only sums over the batch");
-    EXPECT_ERROR(runtime.compile({reduce_max(x)}, {}), "{.per_subset = true}");
+    EXPECT_ERROR(runtime.compile({sum(make_node(Opaque(), {x}))}, {}), "{.per_subset = true}");
     EXPECT_ERROR(distributed::coded(world, {.stragglers = 3}), "of the 4 ranks, one coordinates");
     for (const char* op : {"= encode(", "= exchange_replies(", "= decode(", "= send_sum("})
       EXPECT_EQ(occurrences(to_text(step.graph()), op), 1);

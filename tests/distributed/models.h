@@ -12,6 +12,16 @@ inline void expect_identical_on_all_ranks(const World& world, const Floats& valu
       {}, [&](detail::Link& link) { EXPECT_THAT(detail::all_gather(link, own), testing::Each(own)); });
 }
 
+/// The identity, as an op that promises nothing about the examples.
+struct Opaque final : Op {
+  std::string_view name() const override { return "opaque"; }
+  Type infer(Inference& in) const override { return in.dense(0); }
+  void run(Kernel& kernel) const override {
+    kernel.map([](float x) { return x; });
+  }
+  void gradient(Backward& back) const override { back.add(0, back.output_gradient()); }
+};
+
 enum class Loss { MEAN, SUM, WEIGHTED, ROOT_OF_MEAN };
 
 /// Trains a click model with dropout, clipping, shared negatives and an L2 term on batches that divide unevenly or not

@@ -96,58 +96,22 @@ TEST_P(ShardedRandomModel, EqualsOneProcess) {
 INSTANTIATE_TEST_SUITE_P(Few, ShardedRandomModel, testing::Range(1, 9));
 INSTANTIATE_TEST_SUITE_P(Many, ShardedRandomModel, testing::Values(9, 10, 11, 12, 13, 14, 15, 16, 17, 64));
 
-TEST(AnyGraph, ReachesEveryOpAndSomeRefusals) {
+TEST(AnyGraph, ReachesEveryOp) {
   std::string live;
-  int refusals = 0;
   for (uint32_t seed = 0; seed < kGraphs; ++seed) {
     const AnyGraph model(seed);
-    refusals += model.refusals;
     live += to_text(detail::rewrite({model.graph, {detail::Access::id(model.loss)}}, "live", detail::keep).graph);
   }
-  EXPECT_GT(refusals, 40);
-  for (const std::string op : {"abs",
-                               "add",
-                               "by_mode",
-                               "check_probabilities",
-                               "gelu",
-                               "log_softmax",
-                               "silu",
-                               "add_n",
-                               "as_dense",
-                               "bag_lookup",
-                               "broadcast",
-                               "concat",
-                               "count",
-                               "dense",
-                               "divide",
-                               "dot",
-                               "dropout",
-                               "exp",
-                               "indexed_slices",
-                               "last_ids",
-                               "log",
-                               "log_probability",
-                               "logistic_loss",
-                               "lookup",
-                               "matmul",
-                               "multiply",
-                               "norm",
-                               "positions",
-                               "reduce_max",
-                               "relu",
-                               "reshape",
-                               "sample",
-                               "scale",
-                               "slice",
-                               "softmax",
-                               "softplus",
-                               "sqrt",
-                               "stop_gradient",
-                               "sum",
-                               "to_dense",
-                               "top_k",
-                               "transpose",
-                               "where"})
+  for (const std::string op :
+       {"abs",           "attention",     "cumsum",         "gather_at",     "gru",      "log_sum_exp",
+        "ragged_max",    "ragged_repeat", "ragged_shift",   "add",           "by_mode",  "check_probabilities",
+        "gelu",          "log_softmax",   "silu",           "add_n",         "as_dense", "bag_lookup",
+        "broadcast",     "concat",        "count",          "dense",         "divide",   "dot",
+        "dropout",       "exp",           "indexed_slices", "last_ids",      "log",      "log_probability",
+        "logistic_loss", "lookup",        "matmul",         "multiply",      "norm",     "positions",
+        "reduce_max",    "relu",          "reshape",        "sample",        "scale",    "slice",
+        "softmax",       "softplus",      "sqrt",           "stop_gradient", "sum",      "to_dense",
+        "top_k",         "transpose",     "where"})
     EXPECT_TRUE(live.find("= " + op + "(") != std::string::npos) << op;
   for (const char* const begin : {"begin=batch", "begin=2*batch", "begin=bags.ids"})
     EXPECT_TRUE(live.find(begin) != std::string::npos) << begin;
@@ -183,15 +147,19 @@ TEST(SymbolicArguments, ANormOverTheExamplesIsThatOfTheWholeBatch) {
   });
 }
 
-TEST(SymbolicArguments, ALengthThatDoesNotSplitWithTheBatchIsRefused) {
+TEST(SymbolicArguments, ALengthThatDoesNotSplitWithTheBatchIsThatOfTheWholeBatch) {
   on_ranks(2, [](const World& world) {
     Graph graph;
     const Bags bags = graph.bags("bags");
-    const Parameter w = graph.parameter("w", {}, init::zeros());
+    const Parameter w = graph.parameter("w", {}, init::constant(1));
     Runtime runtime(graph, {.threads = 1});
     runtime.use(distributed::allreduce(world));
-    for (const Dim& length : {Dim::batch() + 1, Dim::batch() * Dim::batch(), bags.shape()[1]})
-      EXPECT_ERROR(runtime.compile({}, optim::Sgd().minimize(sum(broadcast_to(w, {length})))), "cannot be split");
+    const Ints ids(7), offsets{0, 1, 2, 7};
+    for (const auto& [length, value] :
+         {std::pair{Dim::batch() + 1, 4}, {Dim::batch() * Dim::batch(), 9}, {bags.shape()[1] + Dim::batch(), 10}}) {
+      const Dense total = sum(broadcast_to(w, {length}));
+      EXPECT_EQ(runtime.compile({total}, {})({{bags, {ids, offsets}}}).scalar(total), value);
+    }
   });
 }
 

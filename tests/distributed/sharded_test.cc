@@ -355,10 +355,10 @@ TEST(Sharded, PlacementFollowsSizeAndOptionsAndIsFixedAtFirstUse) {
       EXPECT_EQ(occurrences(to_text(runtime.compile({lookup(one, ids)}).graph()), "route_ids"), is_sharded ? 1 : 0)
           << one.name();
     EXPECT_EQ(first().scalar(whole), 1 << 18);
-    // A later step that needs all of a sharded table fetches it, but cannot give it a dense gradient.
     runtime.write_rows(large, {77, 200'000}, Floats{2, 3});
     const Result found = runtime.compile({best})();
     EXPECT_EQ(found.tensor(best).values, (Ints{200000, 77}));
+    // A later step that needs all of a sharded table fetches it, but cannot give it a dense gradient.
     const Dense total = sum(as_dense(large));
     EXPECT_EQ(runtime.compile({total})().scalar(total), (1 << 18) + 3);
     EXPECT_ERROR(runtime.compile({}, optim::Sgd().minimize(sum(square(as_dense(large))))),

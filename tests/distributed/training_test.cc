@@ -144,16 +144,19 @@ TEST(DataParallel, ReductionsOverExamplesAreGlobalAndParameterTermsCountOnce) {
   }
 }
 
-TEST(DataParallel, RefusesWhatItCannotSplitAndTrainsItOnRowsOfEachRanksOwn) {
+TEST(DataParallel, PairsExamplesOverTheWholeBatchOrOverEachRanksOwn) {
   on_ranks(2, [](const World& world) {
     const auto in_batch = [](const Slope& slope) {
       return mean(slope.w * reshape(slope.x, {-1, 1}) * reshape(slope.x, {1, -1}));
     };
     Slope global(world);
     EXPECT_THAT(
-        error_of([&] { global.gradient_of(reduce_max(global.w * global.x), {1}); }),
-        AllOf(HasSubstr("training_test.cc:"), HasSubstr("reduce_max is f32[]"), HasSubstr("Batches::PER_RANK")));
-    EXPECT_ERROR(global.gradient_of(in_batch(global), {1}), "does not treat examples separately");
+        error_of([&] { global.gradient_of(sum(square(make_node(Opaque(), {global.w * global.x}))), {1}); }),
+        AllOf(HasSubstr("training_test.cc:"), HasSubstr("opaque is f32[batch]"), HasSubstr("Batches::PER_RANK")));
+    EXPECT_FLOAT_EQ(global.gradient_of(in_batch(global), {1, 2, 3, 4}), 2.5F * 2.5F);
+
+    Slope shares(world, distributed::Batches::SHARES);
+    EXPECT_FLOAT_EQ(shares.gradient_of(in_batch(shares), world.rank() == 0 ? Floats{1, 2, 3} : Floats{4}), 2.5F * 2.5F);
 
     Slope own(world, distributed::Batches::PER_RANK);
     const Floats xs = world.rank() == 0 ? Floats{1, 2, 3} : Floats{4};

@@ -10,6 +10,7 @@
 #include "interop/onnx/translation.h"
 #include "tests/distributed/ranks.h"
 #include "tests/io/scratch.h"
+#include "tests/ops/layer_cases.h"
 #include "tests/ops/op_cases.h"
 #include "tests/support/any_graph.h"
 
@@ -88,6 +89,19 @@ class Onnx : public InScratchFolder {
     return check("op_" + op.name, fetches, runs);
   }
 
+  std::set<std::string> check(const LayerCase& layer) const {
+    const LayerInstance instance(layer);
+    const Graph& graph = instance.inputs.graph;
+    Runtime runtime(graph, {.threads = 1, .simplify = false, .fuse = false});
+    write_formulas(runtime, graph);
+    const std::array batches{LayerBatch({}), LayerBatch({0, 0}), LayerBatch(LayerBatch::few_lengths()),
+                             LayerBatch(LayerBatch::many_lengths())};
+    Runs runs;
+    for (const LayerBatch& batch : batches) runs.push_back(batch.feeds(graph));
+    return check((layer.name == "sampled_softmax" ? "draws_" : "layer_") + layer.name, runtime, {instance.output},
+                 runs);
+  }
+
   /// The ops on tables and bags, which the table of ops cannot describe.
   std::set<std::string> check_tables(const std::string& name, Table::Precision precision) const {
     const bool is_trainable = precision != Table::Precision::INT8;
@@ -102,6 +116,7 @@ class Onnx : public InScratchFolder {
     const Dense rows = lookup(table, ids, {.padding_id = -1});
     const TopK best =
         nn::top_k(sum(rows, 1) + graph.parameter("query", {5}, init::normal(1)), table, 7, {.exclude = bags});
+    const TopK best_keys = nn::top_k(sum(rows, 1), keyed, 3, {.exclude = bags});
     const NegativeSampler one_id({0, 0, 0, 9, 0, 0}), two_ids({0, 1, 0, 9, 0, 0});
     std::vector<Dense> values{rows, lookup(keyed, ids, {.padding_id = 3}), lookup(unused, ids),
                               where(equal(best.indices, -1), 0, best.values), nn::batch_norm("norm", rows)};
@@ -112,11 +127,11 @@ class Onnx : public InScratchFolder {
     Dense loss = graph.constant(0);
     for (const Dense& value : values) loss = loss + sum(tanh(value));
     std::vector<Value> fetches(values.begin(), values.end());
-    fetches.insert(fetches.end(),
-                   {best.indices, best.values, last_ids(bags, 2, {.padding_id = 9}), as_dense(table),
-                    one_id.sample(bags, 2), one_id.sample(ids, 2), one_id.sample(graph, {Dim::batch(), 2}),
-                    two_ids.log_probability(positions(as_dense(table), 0)),
-                    softmax(rows, {.mask = expand_dims(not_equal(ids, -1), -1)})});
+    fetches.insert(fetches.end(), {best.indices, best.values, best_keys.indices, best_keys.values,
+                                   last_ids(bags, 2, {.padding_id = 9}), as_dense(table), one_id.sample(bags, 2),
+                                   one_id.sample(ids, 2), one_id.sample(graph, {Dim::batch(), 2}),
+                                   two_ids.log_probability(positions(as_dense(table), 0)),
+                                   softmax(rows, {.mask = expand_dims(not_equal(ids, -1), -1)})});
     for (const AggregationMethod method : {AggregationMethod::ADD_N, AggregationMethod::EXPERIMENTAL_TREE}) {
       if (!is_trainable) break;
       fetches.emplace_back(to_dense(gradients(loss, {table}, method)[0].as<IndexedSlices>(), 6));
@@ -146,6 +161,7 @@ class Onnx : public InScratchFolder {
 TEST_F(Onnx, TheRulesAreThoseOfAllTheOps) {
   std::set<std::string> ops;
   for (const OpCase& op : op_cases()) ops.merge(check(op));
+  for (const LayerCase& layer : layer_cases()) ops.merge(check(layer));
   for (size_t i = 0; i < Table::kPrecisionNames.size(); ++i)
     ops.merge(check_tables(fmt::format("tables_{}", Table::kPrecisionNames[i]), static_cast<Table::Precision>(i)));
   std::set<std::string> known{"feed", "variable", "resolve_keys"};

@@ -61,7 +61,7 @@ TEST_F(ShapeErrors, ComeWhenTheNodeIsMade) {
   EXPECT_ERROR_HERE(last_ids(graph.bags("bags"), 0), "last_ids: the count must be at least 1");
   EXPECT_ERROR_HERE(transpose(x, {0, 0}), "transpose: the axes 0, 0 are not each axis once");
   EXPECT_ERROR_HERE(concat({x, y}, 0), "concat: the parts differ on an axis other than 0");
-  EXPECT_ERROR_HERE(concat({}, 0), "concat: needs at least one input");
+  EXPECT_ERROR_HERE(concat(std::vector<Dense>(), 0), "concat: needs at least one input");
   EXPECT_ERROR_HERE(slice(x, 1, 2, 2), "slice: 2 positions from 2 do not fit axis 1");
   EXPECT_ERROR_HERE(slice(x, 1, -1, 2), "slice: 2 positions from -1 do not fit axis 1");
   EXPECT_ERROR_HERE(top_k(x, 4), "top_k: k must be from 1 to the length of the last axis, not 4");

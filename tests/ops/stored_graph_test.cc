@@ -305,7 +305,7 @@ TEST(StoredGraph, RefusesANodeThatItsKernelCouldNotTake) {
       {"top_k_values [0,1]", "must be the top_k of input 0"},
       {"top_rows [3,0,1] 'k':1", "input 2 must be Bags"},
       {"top_row_scores [3,0,1]", "must be the top_rows"},
-      {"bag_lookup [0,2] 'combiner':'sum'", "input 0 must be a Table"},
+      {"bag_lookup [4,2] 'combiner':'sum'", "rows are taken from a matrix"},
       {"bag_squares [3,2] 'combiner':'mean'", "does not have that combiner"},
       {"as_dense [0]", "input 0 must be a Table"},
       {"last_ids [2] 'count':2", "must be a padding id"},

@@ -49,7 +49,6 @@ class AnyGraph {
   Dense loss;
   Dense probe;
   std::vector<Feed> feeds;
-  int refusals = 0;
 
  private:
   using Maker = std::function<Dense()>;
@@ -57,6 +56,10 @@ class AnyGraph {
 
   int64_t pick(size_t count) { return static_cast<int64_t>(random_() % count); }
   Dense any() { return pool_[pick(pool_.size())]; }
+  Dense any_ragged() {
+    const Dense x = any();
+    return x.shape() == Shape{bags_.shape()[1], 3} ? x : lookup(table_, bags_) * mean(x);
+  }
   Ids any_ids() { return ids_[pick(ids_.size())]; }
   int axis() { return static_cast<int>(pick(3)) - 1; }
   Dim any_dim() {
@@ -70,13 +73,8 @@ class AnyGraph {
   template <class Handle>
   Handle accepted(const Handle& value) {
     if (!options_.splittable) return value;
-    try {
-      detail::place_exchanges({.graph = graph, .fetches = {detail::Access::id(value)}, .training = true},
-                              distributed::Batches::GLOBAL, "");
-    } catch (const Error&) {
-      ++refusals;
-      throw;
-    }
+    detail::place_exchanges({.graph = graph, .fetches = {detail::Access::id(value)}, .training = true},
+                            distributed::Batches::GLOBAL);
     return value;
   }
 
@@ -121,13 +119,13 @@ class AnyGraph {
         [this] {
           return tanh(matmul(any(), any(), {pick(2) == 0, pick(2) == 0}));
         },
-        [this] { return top_k(pool_[pick(7)], 2).values; },
+        [this] { return top_k(pool_[pick(7)], std::min<int64_t>(2, batch_)).values; },
         [this] { return with_ids(top_k(pool_[1], 2).indices); },
         [this] {
           const nn::TopKOptions options{.exclude = pick(2) == 0 ? bags_ : Bags()};
           const Dense queries = pool_[pick(7)];
-          return tanh(options_.shardable || pick(2) == 0 ? nn::top_k(queries, pool_[pick(7)], 2, options).values
-                                                         : nn::top_k(queries, table_, 2, options).values);
+          return tanh(pick(2) == 0 ? nn::top_k(queries, pool_[pick(7)], 2, options).values
+                                   : nn::top_k(queries, table_, 2, options).values);
         },
         [this] {
           return reshape(any(), {any_dim(), -1});
@@ -163,6 +161,22 @@ class AnyGraph {
         [this] {
           return lookup(table_, pick(2) == 0 ? sampler_.sample(bags_, 2) : sampler_.sample(any_ids(), 2),
                         {.padding_id = -1});
+        },
+        [this] { return lookup(table_, bags_) * ragged::repeat(pool_[1], bags_) + mean(any()); },
+        [this] { return ragged::sum(any_ragged()) + ragged::max(any_ragged()) + ragged::last(any_ragged()); },
+        [this] { return ragged::softmax(any_ragged()) + ragged::shift(ragged::cumsum(any_ragged()), pick(3) - 1); },
+        [this] {
+          return nn::attention(any_ragged(), any_ragged(), any_ragged(), {pick(2) == 0 ? 1 : 3, pick(2) == 0, 0.2});
+        },
+        [this] { return nn::gru("gru_" + std::to_string(layers_++), any_ragged(), 3); },
+        [this] { return sin(cumsum(any(), axis())) + nn::gaussian_noise(any(), 0.1); },
+        [this] { return gather_at(any(), ids_[0] % 2 - 1) * mean(bag_lookup(pool_[5] * mean(any()), bags_)); },
+        [this] {
+          return with_ids(concat({any_ids(), any_ids()}, axis()));
+        },
+        [this] {
+          return nn::full_softmax_loss(pool_[1] * mean(any()), any(), ids_[0] * 0,
+                                       {.reduction = static_cast<Reduction>(pick(3))});
         },
         [this] { return nn::dense(any(), pool_[5], pool_[6], {Activation::TANH}); },
         [this] { return nn::softmax(any(), {.mask = greater(any(), -0.321)}); },

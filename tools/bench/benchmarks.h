@@ -70,6 +70,11 @@ struct TopKSettings {
   int rounds = 3;
 };
 
+struct SasrecSettings {
+  std::string histories;
+  int rounds = 5;
+};
+
 struct KeyedSettings {
   std::vector<std::string> workloads{"mf", "bags", "deep"};
   int64_t rows = 50'000'000;
@@ -87,6 +92,7 @@ struct Settings {
   RanksSettings ranks;
   ReadSettings read;
   TopKSettings top_k;
+  SasrecSettings sasrec;
   KeyedSettings keyed;
   int64_t checkpoint_mib = 1024;
 };
@@ -147,6 +153,9 @@ std::vector<Line> serve(const Settings& settings);
 
 /// The time and peak memory to find each user's best items.
 std::vector<Line> top_k(const Settings& settings);
+
+/// An epoch of SASRec on a file of histories. Without one, what a long history adds to a step.
+std::vector<Line> sasrec_epochs(const Settings& settings);
 
 /// The time to load a checkpoint, beside the time to read and hash its file.
 std::vector<Line> load(const Settings& settings);

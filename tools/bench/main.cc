@@ -82,6 +82,10 @@ int main(int argc, char** argv) try {
   top_k->add_option("--excluded", settings.top_k.excluded, "Items that each user must not get; none by default")
       ->check(CLI::Range(0, 1'000'000));
   top_k->add_option("--rounds", settings.top_k.rounds, "3 by default")->check(CLI::Range(1, 1'000'000));
+  CLI::App* sasrec = add("sasrec", "An epoch of SASRec, or what one long history adds to a step", bench::sasrec_epochs);
+  sasrec->add_option("HISTORIES", settings.sasrec.histories, "A line of item numbers for each user, in order")
+      ->check(CLI::ExistingFile);
+  sasrec->add_option("--rounds", settings.sasrec.rounds, "5 by default")->check(CLI::Range(1, 1000));
   add("network", "An epoch of a Network, and of the same graph in a hand-written loop", bench::network);
   add("keyed", "A training step with keyed tables and with fixed ones, in turns", bench::keyed_steps)
       ->add_option("WORKLOAD", settings.keyed.workloads, "mf, bags and deep by default")
