@@ -7,9 +7,11 @@ namespace {
 
 constexpr const char* kSavedModel = "Saved by train or pack";
 
-void add_new_features_flags(CLI::App& command, std::vector<std::string>& users, std::vector<std::string>& items) {
+void add_newcomer_flags(CLI::App& command, std::vector<std::string>& users, std::vector<std::string>& items,
+                        std::vector<std::string>& histories) {
   add_paths(command, "--user-features", into(users), "For ranking: the features of new users, as in training");
   add_paths(command, "--item-features", into(items), "For ranking: the features of new items, as in training");
+  add_paths(command, "--history", into(histories), "For ranking: logs by which to know their users, who may be new");
 }
 
 void add_raw_flag(CLI::App& command, bool& is_raw) {
@@ -24,7 +26,7 @@ CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options) {
   add_paths(command, "DATA", into(options.data), "Has the model's label and columns, in any order")->required();
   add_text(command, "--group", options.group, "COLUMN", "Also measure the AUC within each value of this column");
   add_paths(command, "--exclude", into(options.exclude), "For ranking: logs of the items that each user already has");
-  add_new_features_flags(command, options.user_features, options.item_features);
+  add_newcomer_flags(command, options.user_features, options.item_features, options.history);
   add_text(command, "--report", options.report, "FILE", "Write the scores as JSON");
   add_threads_flag(command, options.threads);
   add_examples(command, {"model.safetensors later.csv --group user --report scores.json"});
@@ -37,7 +39,7 @@ CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
   add_paths(command, "DATA", into(options.data), "Has the model's columns, in any order; - is standard input")
       ->required();
   add_names(command, "--outputs", into(options.outputs), "Print only these of the model's outputs, in this order");
-  add_new_features_flags(command, options.features.users, options.features.items);
+  add_newcomer_flags(command, options.features.users, options.features.items, options.features.histories);
   add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.threads);
   add_examples(command,
@@ -54,17 +56,19 @@ CLI::App* add_recommend(CLI::App& app, RecommendOptions& options) {
   add_paths(command, "--exclude", into(options.files.exclude), "Logs of the items that each user already has");
   CLI::Option* const similar =
       command.add_flag("--similar", queries.similar_items, "For each item, print the items that are most like it");
-  add_names(command, "--users", into(queries.ids), "Only for these users; by default for all")->excludes(similar);
+  add_names(command, "--users", into(queries.ids),
+            "Only for these users; by default for all, or for those of --history")
+      ->excludes(similar);
   add_names(command, "--items", into(queries.ids), "With --similar: only for these items")->needs(similar);
   add_paths(command, "--from", into(queries.files),
             "Only for the users, or with --similar the items, that these files have");
   add_paths(command, "--among", into(queries.among_files), "Rank only the items that these files have");
-  add_new_features_flags(command, options.features.users, options.features.items);
+  add_newcomer_flags(command, options.features.users, options.features.items, options.features.histories);
   add_raw_flag(command, options.is_raw);
   add_threads_flag(command, options.files.threads);
-  add_examples(command,
-               {"model.safetensors --top 20 --exclude views.csv > recommendations.csv",
-                "model.safetensors --users 7,42 --exclude views.csv", "model.safetensors --similar --items 296"});
+  add_examples(command, {"model.safetensors --top 20 --exclude views.csv > recommendations.csv",
+                         "model.safetensors --users 7,42 --exclude views.csv", "model.safetensors --history visits.csv",
+                         "model.safetensors --similar --items 296"});
   return &command;
 }
 

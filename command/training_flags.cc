@@ -37,8 +37,7 @@ std::string spelled(const Option& option, const Option::Value& value) {
 }
 
 /// The flag stores its value in `given`.
-CLI::Option* add_flag_of_type(CLI::App& command, const Option& option, TrainOptions& given,
-                              std::span<const std::string_view> choices, const std::string& help) {
+CLI::Option* add_flag_of_type(CLI::App& command, const Option& option, TrainOptions& given, const std::string& help) {
   const std::string flag = flag_name(option.name);
   const auto store = [&option, &given](const Option::Value& value) {
     option.check(value);
@@ -56,7 +55,7 @@ CLI::Option* add_flag_of_type(CLI::App& command, const Option& option, TrainOpti
     }
   };
   const Option::Value& type = option.field.type;
-  if (!choices.empty()) return add_choice(command, flag, choices, store, help);
+  if (!option.field.choices.empty()) return add_choice(command, flag, option.field.choices, store, help);
   if (std::holds_alternative<bool>(type))
     return command.add_flag_function(
         flag, [=](int64_t count) { store(count > 0); }, help);
@@ -73,9 +72,7 @@ void add_table_flag(CLI::App& command, const Option& option, TrainOptions& given
   const std::string usual =
       option.is_given(defaults) ? spelled(option, option.field.get(defaults)) + " by default" : option.usual;
   const std::string help = fmt::format("{}{}{}", option.help, option.help.empty() || usual.empty() ? "" : "; ", usual);
-  std::span<const std::string_view> choices = option.field.choices;
-  if (defaults.network && option.name == "task") choices = choices.first(static_cast<size_t>(io::Task::RANKING));
-  CLI::Option* const flag = add_flag_of_type(command, option, given, choices, help)->group(std::string(option.group));
+  CLI::Option* const flag = add_flag_of_type(command, option, given, help)->group(std::string(option.group));
   if (!option.placeholder.empty()) flag->type_name(std::string(option.placeholder));
 }
 

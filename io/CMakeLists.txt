@@ -23,8 +23,8 @@ lacuna_library(data
     parse/parsed_block.cc parse/row_sieve.cc parse/schema_plan.cc parse/source.cc parse/streaming.cc
     parse/table_parsing.cc parse/unknown_values.cc parse/vector_cells.cc
     rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
-    rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_stream.cc rows/split_reading.cc rows/spool.cc
-    rows/stored_rows.cc rows/stream_reader.cc
+    rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_stream.cc rows/row_times.cc rows/split_reading.cc
+    rows/spool.cc rows/stored_rows.cc rows/stream_reader.cc
     schema/buckets.cc schema/canonical.cc schema/first_recipe.cc schema/labels.cc schema/number_sample.cc
     schema/scaling.cc schema/schema.cc schema/schema_checkpoint.cc schema/schema_file.cc schema/vocabulary.cc
     tables/arrow_cells.cc tables/arrow_table.cc tables/arrow_type.cc tables/data_table.cc tables/table_source.cc

@@ -12,11 +12,16 @@ lacuna_library(serving
     network/columns.cc
     network/losses.cc
     network/model.cc
+    network/rank.cc
     network/spreads.cc
     network/stored_network.cc
+    ranking/candidate_sampler.cc
     ranking/catalog.cc
+    ranking/fold_in.cc
+    ranking/histories.cc
     ranking/interactions.cc
     ranking/ranker.cc
+    ranking/ranking_loss.cc
     ranking/ranking_scores.cc
     ranking/recommender.cc
     ranking/two_towers.cc
@@ -37,9 +42,10 @@ lacuna_library(models
   SOURCES
     file/starting.cc
     kinds/training.cc
-    ranking/candidate_sampler.cc
+    ranking/pair_examples.cc
     ranking/ranking_examples.cc
     ranking/ranking_input.cc
+    ranking/sequence_examples.cc
     run/bad_rows.cc
     run/best_epoch.cc
     run/curves.cc
@@ -55,7 +61,6 @@ lacuna_library(models
     run/option_table.cc
     run/recipe.cc
     run/report.cc
-    run/row_times.cc
     run/run_ending.cc
     run/save_places.cc
     run/stream_source.cc

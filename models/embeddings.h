@@ -29,9 +29,9 @@ class Embeddings {
   explicit Embeddings(ModelFile file, const EmbeddingOptions& options = {});
 
   const ModelFile& file() const { return file_; }
-  bool are_factors() const { return file_.spec().network || table_.name() == "factors"; }
+  bool are_factors() const { return !table_ || file_.spec().is_deep() || table_.name() == "factors"; }
   int64_t size() const { return size_; }
-  int64_t width() const { return table_.row_width(); }
+  int64_t width() const { return width_; }
 
   // Positions count from 0 to `size()`.
   io::Schema::Key key(int64_t position) const { return file_.schema().key(row_at(position)); }
@@ -41,11 +41,15 @@ class Embeddings {
   std::vector<float> biases() const;
 
  private:
-  int64_t row_at(int64_t position) const { return table_.is_keyed() ? keys_.at(position) : first_row_ + position; }
+  int64_t row_at(int64_t position) const {
+    return table_ && table_.is_keyed() ? keys_.at(position) : first_row_ + position;
+  }
 
   ModelFile file_;
   Model model_;
+  /// Null for the users or the items of a ranking, whose vectors need be no rows of a table.
   Table table_;
+  int64_t width_ = 0;
   float scale_ = 1;
   int64_t first_row_ = 0;
   int64_t first_in_table_ = 0;

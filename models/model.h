@@ -29,10 +29,10 @@ using Definition = std::function<void(Network&)>;
 
 /// FM is a factorization machine: LINEAR plus the dot product of the factors of every pair of features. DEEPFM adds a
 /// small perceptron over those factors. A ranking model is an FM whose only pairs join a user's factors with an item's.
-/// NETWORK is a model of your own.
-enum class ModelType { LINEAR, FM, DEEPFM, NETWORK };
+/// SASREC is a ranking model that reads each user's items in order. NETWORK is a model of your own.
+enum class ModelType { LINEAR, FM, DEEPFM, SASREC, NETWORK };
 /// The ready-made ones, as files and messages spell them, in the order of ModelType.
-inline constexpr std::array<std::string_view, 3> kModelNames{"linear", "fm", "deepfm"};
+inline constexpr std::array<std::string_view, 4> kModelNames{"linear", "fm", "deepfm", "sasrec"};
 
 inline constexpr int64_t kDefaultDim = 8;
 inline constexpr int64_t kDefaultRankingDim = 64;
@@ -56,9 +56,12 @@ struct ModelSpec {
     return type == ModelType::NETWORK ? "network" : kModelNames[static_cast<size_t>(type)];
   }
   bool has_factors() const { return type == ModelType::FM || type == ModelType::DEEPFM; }
+  bool has_dim() const { return has_factors() || type == ModelType::SASREC; }
+  /// True for the models with deep layers, whose files hold their graphs.
+  bool is_deep() const { return type == ModelType::SASREC || type == ModelType::NETWORK; }
 
   ModelType type = ModelType::LINEAR;
-  /// The width of the factors, if it has any.
+  /// The width of the factors, or of SASREC's layers.
   int64_t dim = kDefaultDim;
   double initial_bias = 0;
   /// A ready-made regression predicts its output times this. Training picks a power of 4 near the labels' deviation, so
@@ -71,19 +74,34 @@ struct ModelSpec {
   Table::KeyOptions keys{};
   /// While a ranking learns from a further log, the share of their gradients that the known users and items get.
   double known_share = 1;
-  /// The graph of a NETWORK.
+  /// The graph of a model that `is_deep`.
   std::shared_ptr<const StoredNetwork> network{};
 };
 
 struct Model {
   /// A feed, and the part of an `io::Batch` that it takes.
   struct Input {
-    /// The JOINT sources number the rows of all the columns together. The last three are only for training.
-    enum Source { JOINT_IDS, JOINT_BAGS, JOINT_LIST, IDS, LIST, NUMBER, VECTOR, LABEL, CLASSES, WEIGHTS };
+    /// The JOINT sources number the rows of all the columns together. In a ranking, MEMBERS is one column's values for
+    /// each user or item. The last three are only for training.
+    enum Source {
+      JOINT_IDS,
+      JOINT_BAGS,
+      JOINT_LIST,
+      IDS,
+      LIST,
+      NUMBER,
+      VECTOR,
+      MEMBERS,
+      HISTORY,
+      LABEL,
+      CLASSES,
+      WEIGHTS
+    };
 
     Value feed{};
     Source source = JOINT_IDS;
-    /// Which of the batch's ids, separate bags, numbers, vectors or labels.
+    /// Which of the batch's ids, separate bags, numbers, vectors or labels. For MEMBERS it is the column, and for
+    /// HISTORY the most items that are read.
     int64_t position = 0;
     /// What training saw of a NUMBER or a LABEL. A NUMBER is fed as its distance from the mean, in deviations, or as
     /// 0 while it has not varied.
@@ -114,6 +132,15 @@ struct Model {
     OptimizerChoice choice{};
   };
 
+  /// What a ranking's loss is made from, besides its two outputs, which are the users' vectors and the items'.
+  struct Ranking {
+    /// The users' vectors, or one for each position of their histories.
+    Dense queries{};
+    /// What `l2` penalises, as [batch] and [items]. Either may be null.
+    Dense user_squares{};
+    Dense item_squares{};
+  };
+
   Model() = default;
   /// Builds a ready-made model, or loads a stored one, with tables that fit the schema.
   Model(const ModelSpec& spec, const io::Schema& schema);
@@ -124,6 +151,8 @@ struct Model {
     const Value found = find_value(name);
     return found ? found.as<Handle>() : Handle();
   }
+  /// The first input of this source, or null.
+  const Input* input(Input::Source source) const;
   /// Only a Runtime knows the size of a keyed table.
   int64_t weight_count(const Runtime& runtime) const;
 
@@ -132,6 +161,8 @@ struct Model {
   /// The labels' come first, in the schema's order.
   std::vector<Output> outputs;
   std::vector<ValueTable> tables;
+  /// Its handles are null unless the task is a ranking.
+  Ranking ranking;
 
   /// The first label's mean log loss or squared error, which a run reports.
   Dense loss;

@@ -39,6 +39,11 @@ struct PredictOptions {
   Dense in_training{};
 };
 
+struct HistoryOptions {
+  /// The most items that are read, which are the latest.
+  int64_t last = 50;
+};
+
 /// Gives a model's columns as values of a graph, and takes its outputs. A `Definition` is called once on the top of the
 /// first file, to learn which columns it uses and how, and again when the rows have been read. So it should do nothing
 /// but build the model.
@@ -75,7 +80,8 @@ class Network {
 
   /// [batch, schema().ids_per_example()]
   Ids joint_ids(SourceLocation where = {});
-  /// The items of all the lists together or, if it is given, of one of `schema().separate_bags()`.
+  /// The items of all the lists together or, if it is given, of one of `schema().separate_bags()`. In a
+  /// ranking, 0 gives all the values of each user, and 1 those of each item.
   Bags joint_bags(std::optional<int64_t> separate = {}, SourceLocation where = {});
   Table joint_table(std::string_view name, int64_t width, const Initializer& initializer, SourceLocation where = {});
 
@@ -95,11 +101,22 @@ class Network {
   /// [batch]: the examples' weights, which add up to about 1. The weight is 0 where the label is missing.
   Dense weights(std::string_view label = {}, SourceLocation where = {});
 
+  // The next two are for Task::RANKING. Its columns are the two of ids, and those of the files of features, such as
+  // "item.genre". A user's columns give [batch, width]. An item's give [items, width], for the items that a step needs.
+
+  /// Each user's earlier items, oldest first by `TrainOptions::time`. An id is a row of the values that are
+  /// [items, width]. With a history, the model learns each user's next item.
+  Bags history(const HistoryOptions& options = {}, SourceLocation where = {});
+  /// Takes the vectors whose dot products are the scores, in place of `predict`. The loss is a sampled softmax over the
+  /// items. `users` is [batch, width], or has a row for each id of the history. Each row then learns the item after its
+  /// own, and the last row is the user's vector.
+  void rank(Dense users, Dense items, SourceLocation where = {});
+
   /// A further result of predicting, such as a user's vector, as [batch] or [batch, width].
   void output(std::string_view name, Dense value, SourceLocation where = {});
   /// Adds a scalar to what training lowers or, for [batch], the examples' weighted mean.
   void add_loss(Dense loss, SourceLocation where = {});
-  /// Adds [batch, width] to what `l2` penalises. `embed` adds the squares of its rows.
+  /// Adds [batch, width], or [items, width], to what `l2` penalises. `embed` adds the squares of its rows.
   void penalize(Dense squares, SourceLocation where = {});
 
   /// Gives variables an optimizer or a rate of their own. `scope` stands for the variables whose names start with it

@@ -87,6 +87,9 @@ struct FileOptions {
 struct FeatureFiles {
   std::vector<std::string> users{};
   std::vector<std::string> items{};
+  /// Logs of what some users have done, whether or not training saw them. Those users are known by these rows alone,
+  /// and do not get these items. A file of one visitor needs no column of users, and the visitor's id is then empty.
+  std::vector<std::string> histories{};
 };
 
 struct Recommendation {
@@ -102,13 +105,17 @@ struct RecommendOptions {
   std::vector<std::string> exclude{};
   /// If not empty, only these items are ranked, such as the new ones or those in stock. Unknown ones are left out.
   std::vector<std::string> among{};
+  /// If not empty, the user is known by these items, oldest first, as in `FeatureFiles::histories`. Unknown items are
+  /// left out, and it throws if all are unknown.
+  std::vector<std::string> history{};
 };
 
 /// Many requests at once.
 struct Queries {
   /// False recommends items to users, and true finds the items that are similar to other items.
   bool similar_items = false;
-  /// True asks for each of the model's users or items, after any that are named.
+  /// True asks for each of the model's users or items, after any that are named. If the model was loaded with
+  /// histories, the users are those of the histories.
   bool all = false;
   std::vector<std::string> ids{};
   /// Files whose user column, or item column, has more ids.
@@ -116,6 +123,8 @@ struct Queries {
   int64_t top = 10;
   /// If there are any of these files, only the items in their item column are ranked.
   std::vector<std::string> among_files{};
+  /// The items in the item column of these files are left out for everyone.
+  std::vector<std::string> exclude_files{};
 };
 
 /// One of the things that a model gives for a row.
@@ -188,7 +197,7 @@ class Predictor {
                      const FileOptions& options = {}) const;
   /// Measures the model on labelled files. `group` names a column, such as the user, within whose values to measure the
   /// AUC as well; it need not be one of the model's. In LIBSVM and libffm files it can be "qid". For a ranking
-  /// model the files are a log, and `options.exclude` should name the training log.
+  /// model the files are a log, and `options.exclude` should name the training log, unless the model keeps histories.
   Scores evaluate(const std::vector<std::string>& paths, const std::string& group = {},
                   const FileOptions& options = {}) const;
 

@@ -115,7 +115,8 @@ struct TrainOptions {
 
   /// Rows that decide when to stop, in place of a trial. The weights of the best epoch are kept.
   std::vector<std::string> validation{};
-  /// A column of dates or numbers. The trial holds out the latest rows in place of random ones.
+  /// A column of dates or numbers. The trial holds out the latest rows in place of random ones. A ranking that reads
+  /// histories needs it, to put each user's items in order.
   std::string time{};
   /// How many epochs without a better held-out loss end the training.
   std::optional<int64_t> patience{};
@@ -190,6 +191,7 @@ struct EvaluateOptions {
   /// See `FeatureFiles`.
   std::vector<std::string> user_features{};
   std::vector<std::string> item_features{};
+  std::vector<std::string> history{};
 };
 
 /// Runs `Predictor::evaluate`, with messages, a report and errors like those of `train`.

@@ -59,7 +59,7 @@ OnnxSummary save_labelled(const models::ModelFile& file, const std::string& path
 /// Stores the whole vector of each user and item, with its features added. The last vector is for an unknown id.
 OnnxSummary save_ranking(const models::Predictor& predictor, const std::string& path) {
   OnnxGraph onnx;
-  const int64_t width = predictor.file().spec().dim;
+  const int64_t width = std::ssize(predictor.user_vector(""));
   std::array<Name, 2> members, vectors;
   for (const models::Side side : models::kSides) {
     const io::ColumnFeature& column = detail::DatasetAccess::data(predictor.schema())->columns[side];

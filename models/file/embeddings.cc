@@ -27,7 +27,7 @@ Model::ValueTable table_named(const Model& model, const ModelFile& file, const E
   }
   if (name == "factors" && file.spec().type == ModelType::LINEAR)
     throw Error(file.path() + ": a linear model has no factors; its table is `weights`");
-  if (name == "weights" && file.schema().task() == io::Task::RANKING)
+  if (name == "weights" && file.schema().task() == io::Task::RANKING && !file.spec().is_deep())
     throw Error(file.path() + ": a ranking model has no weights; its table is `factors`");
   throw OptionError(fmt::format("choose an embedded {{.column}}, or a {{.table}} among {}", io::quote_list(names)));
 }
@@ -58,8 +58,13 @@ Embeddings::Embeddings(const std::string& model_path, const EmbeddingOptions& op
 
 Embeddings::Embeddings(ModelFile file, const EmbeddingOptions& options)
     : file_(std::move(file)), model_(file_.model()) {
-  const auto [table, feature] = table_named(model_, file_, options);
+  const bool is_ranking = file_.schema().task() == io::Task::RANKING;
+  const std::vector<io::Schema::Column> columns = file_.schema().columns();
+  const bool wants_towers =
+      is_ranking && options.table.empty() && (options.column == columns[0].name || options.column == columns[1].name);
+  const auto [table, feature] = wants_towers ? Model::ValueTable() : table_named(model_, file_, options);
   table_ = table;
+  width_ = wants_towers ? model_.outputs[0].width() : table_.row_width();
   scale_ = static_cast<float>(are_factors() ? std::sqrt(file_.spec().scale) : file_.spec().scale);
   const std::span<const int64_t> firsts = detail::DatasetAccess::first_rows(file_.schema());
   int64_t end = 0;
@@ -67,8 +72,8 @@ Embeddings::Embeddings(ModelFile file, const EmbeddingOptions& options)
       feature ? std::pair(firsts[*feature], firsts[*feature + 1]) : rows_of_column(file_.schema(), options.column);
   size_ = end - first_row_;
   first_in_table_ = feature ? 1 : first_row_;
-  if (file_.schema().task() == io::Task::RANKING) ranking_ = Predictor::load(file_);
-  if (!table_.is_keyed() && !file_.has_deltas()) return;
+  if (wants_towers || (is_ranking && !file_.spec().is_deep())) ranking_ = Predictor::load(file_);
+  if (wants_towers || (!table_.is_keyed() && !file_.has_deltas())) return;
   file_.load_weights(runtime_.emplace(model_.graph, RuntimeOptions{.threads = 1}));
   if (!table_.is_keyed()) {
     for (int64_t row = 0; row < size_; ++row) keys_.push_back(first_in_table_ + row);
@@ -83,8 +88,9 @@ std::vector<float> Embeddings::read(int64_t first, int64_t count) const {
   if (first < 0 || count < 0 || count > size_ - first)
     throw Error(fmt::format("there are {} embeddings, so {} from position {} cannot be read", size_, count, first));
   std::vector<float> values =
-      runtime_ ? runtime_->read_rows(table_, {keys_.begin() + first, keys_.begin() + first + count}).values
-               : file_.read_row_range(table_, first_in_table_ + first, count).values;
+      !table_    ? std::vector<float>(count * width_)
+      : runtime_ ? runtime_->read_rows(table_, {keys_.begin() + first, keys_.begin() + first + count}).values
+                 : file_.read_row_range(table_, first_in_table_ + first, count).values;
   for (int64_t i = 0; i < count; ++i) {
     const std::span<float> row = std::span(values).subspan(i * width(), width());
     if (ranking_) std::ranges::copy(with_features(*ranking_, key(first + i)), row.begin());

@@ -37,7 +37,7 @@ std::string read_network_part(io::Archive& archive, const char* part) {
 io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& schema, const Catalog* catalog) {
   io::SafetensorsContents contents{
       .metadata = {{kModelKey, std::string(spec.name())}, {kScaleKey, fmt::to_string(spec.scale)}}};
-  if (spec.has_factors()) contents.metadata[kDimKey] = std::to_string(spec.dim);
+  if (spec.has_dim()) contents.metadata[kDimKey] = std::to_string(spec.dim);
   if (spec.table_precision != Table::Precision::FLOAT32)
     contents.metadata[kPrecisionKey] = Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)];
   if (spec.network) {
@@ -66,14 +66,13 @@ ModelSpec spec_of(const io::Archive& archive) {
   io::require_full_save(archive);
   if (!archive.has_field(kModelKey)) archive.fail("a checkpoint of the library, not a model made by `lacuna train`");
   ModelSpec found{.type = ModelType::NETWORK};
-  if (archive.field(kModelKey) == found.name()) {
+  if (archive.field(kModelKey) != found.name()) found.type = archive.choice_field<ModelType>(kModelKey, kModelNames);
+  if (found.is_deep()) {
     io::Archive own(archive);
     found.network = std::make_shared<StoredNetwork>(
         StoredNetwork{read_network_part(own, kGraphTensor), read_network_part(own, kRolesTensor)});
-  } else {
-    found.type = archive.choice_field<ModelType>(kModelKey, kModelNames);
   }
-  found.dim = found.has_factors() ? archive.count_field(kDimKey) : 0;
+  found.dim = found.has_dim() ? archive.count_field(kDimKey) : 0;
   if (found.dim > kMaxDim) archive.refuse_unknown(kDimKey);
   if (archive.has_field(kScaleKey)) found.scale = io::parse<double>(archive.field(kScaleKey)).value_or(0);
   if (!(found.scale > 0) || std::isinf(found.scale)) archive.refuse_unknown(kScaleKey);

@@ -4,6 +4,7 @@
 
 #include "models/file/model_archive.h"
 #include "models/network/stored_network.h"
+#include "models/ranking/ranking_loss.h"
 #include "models/ranking/recommender.h"
 #include "models/ranking/two_towers.h"
 #include "models/tabular/ready_made.h"
@@ -11,20 +12,24 @@
 namespace lacuna::models {
 
 Model::Model(const ModelSpec& spec, const io::Schema& schema) {
-  if (spec.has_factors() && (spec.dim < 1 || spec.dim > kMaxDim))
+  if (spec.has_dim() && (spec.dim < 1 || spec.dim > kMaxDim))
     throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, spec.dim));
   if (schema.task() == io::Task::NONE) throw Error("a model needs a task, and this schema has none");
   if (spec.type == ModelType::NETWORK && !spec.network) throw Error("the spec of a network must come from its file");
-  const auto define = schema.task() == io::Task::RANKING ? define_two_towers : define_ready_made;
+  const bool is_ranking = schema.task() == io::Task::RANKING;
+  if (spec.type == ModelType::SASREC && !is_ranking)
+    throw OptionError("{.model = ModelType::SASREC} needs {.task = Task::RANKING}");
+  const auto define = is_ranking ? define_recommender : define_ready_made;
   *this =
       spec.network ? load_network(spec, schema) : build_model([&](Network& net) { define(net, spec); }, spec, schema);
+  if (is_ranking) add_ranking_loss(*this, spec);
 }
 
 std::unique_ptr<const OwnServing> own_serving(const ModelArchive& file, const FeatureFiles& features,
                                               const FileOptions& options, const Model& model, Runtime& runtime) {
   if (std::optional<Catalog> catalog = file.catalog())
-    return std::make_unique<Recommender>(std::move(*catalog), features, options, model, runtime);
-  if (!features.users.empty() || !features.items.empty()) refuse_recommending();
+    return std::make_unique<Recommender>(std::move(*catalog), file.spec, features, options, model, runtime);
+  if (!features.users.empty() || !features.items.empty() || !features.histories.empty()) refuse_recommending();
   return nullptr;
 }
 

@@ -15,7 +15,8 @@ void check_ranking(const TrainOptions& options) {
                                          {"{.cross}", schema.cross},
                                          {"{.hash_rows}", schema.hash_rows.has_value()},
                                          {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
-                                         {"a {.model} other than fm", model_of(options).type != ModelType::FM}}) {
+                                         {"a {.model} other than fm and sasrec",
+                                          model_of(options).type != ModelType::FM && !model_of(options).is_deep()}}) {
     if (is_given) throw OptionError(fmt::format("{} cannot go with {{.task = Task::RANKING}}", option));
   }
   if (schema.min_count > 1 && options.user_features.empty() && options.item_features.empty())
@@ -28,7 +29,7 @@ ModelSpec model_of(const TrainOptions& options) {
   const bool is_ranking = options.schema.task == io::Task::RANKING;
   ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
   if (options.network) spec.type = ModelType::NETWORK;
-  if (spec.has_factors()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
+  if (spec.has_dim()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
   spec.table_precision = options.table_precision.value_or(spec.table_precision);
   return spec;
 }
@@ -37,11 +38,14 @@ void check_model_options(const TrainOptions& options) {
   const bool is_new = options.resume.empty();
   const ModelSpec spec = model_of(options);
   const io::SchemaOptions& schema = options.schema;
-  if (options.network && (options.model || options.dim || options.schema.task == io::Task::RANKING))
+  if (options.network && (options.model || options.dim))
+    throw OptionError("{.model} and {.dim} choose a ready-made model, and cannot go with a network");
+  if (is_new && options.dim && !spec.has_dim())
+    throw OptionError("{.dim} needs {.model = ModelType::FM}, deepfm or sasrec");
+  if (is_new && spec.type == ModelType::SASREC &&
+      (schema.task != io::Task::RANKING || (options.time.empty() && !options.data.empty())))
     throw OptionError(
-        "{.model}, {.dim} and {.task = Task::RANKING} choose a ready-made model, and cannot go with a network");
-  if (is_new && options.dim && !spec.has_factors())
-    throw OptionError("{.dim} needs {.model = ModelType::FM} or deepfm");
+        "{.model = ModelType::SASREC} needs {.task = Task::RANKING}, and {.time} to put each user's items in order");
   if ((!options.network &&
        (!schema.more_labels.empty() || !schema.shared_vocabularies.empty() || !schema.vectors.empty())) ||
       (is_new && schema.task == io::Task::NONE))

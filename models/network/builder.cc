@@ -53,6 +53,10 @@ bool is_by_example(const Dense& x) {
          (shape.size() == 1 || shape[1].is_constant());
 }
 
+bool is_by_item(const Dense& x) {
+  return x.shape().size() == 2 && x.shape()[0] == items_axis() && x.shape()[1].is_constant();
+}
+
 std::vector<bool> nodes_behind(const std::vector<Value>& roots) {
   detail::Program program{roots.at(0).graph()};
   for (const Value& root : roots) program.fetches.push_back(detail::Access::id(root));
@@ -138,6 +142,7 @@ int64_t Builder::feature(std::string_view column, std::string_view function, Sou
 
 int64_t Builder::label(std::string_view name, std::string_view function, SourceLocation where) {
   const auto is_this = [&](const std::string& other) { return io::is_one_of(other, {name}); };
+  if (is_ranking) fail(where, function, "a ranking has no label; give its two vectors to rank");
   if (is_planning) {
     auto& wished = wishes.labels;
     const auto found = std::ranges::find_if(wished, is_this, &Wishes::Label::name);
@@ -156,6 +161,10 @@ Value Builder::input(Model::Input::Source source, int64_t position, const std::f
       model.inputs, [&](const Model::Input& one) { return one.source == source && one.position == position; });
   if (found != model.inputs.end()) return found->feed;
   model.inputs.push_back({make(), source, position});
+  using enum Model::Input::Source;
+  if (is_ranking && source != MEMBERS && source != JOINT_LIST && source != HISTORY && source != WEIGHTS)
+    throw Error(detail::located(detail::Access::node(model.inputs.back().feed),
+                                "a ranking reads its columns with embed, or with bags and table"));
   return model.inputs.back().feed;
 }
 
@@ -191,22 +200,36 @@ void Builder::form_groups() {
   }
 }
 
+void Builder::add_up_losses(Network& network) {
+  const NameScope scope(model.graph, "loss");
+  const auto total = [](const std::vector<Dense>& terms) {
+    return terms.empty() ? Dense() : terms.size() == 1 ? terms[0] : add_n(terms);
+  };
+  model.objective = total(losses);
+  if (has_own_loss) model.own_loss = total(label_losses);
+  if (!model.loss) model.loss = model.objective;
+  std::vector<Dense> of_examples, of_items;
+  for (const Dense& some : squares) (is_by_item(some) ? of_items : of_examples).push_back(sum(some, 1));
+  if (is_ranking) {
+    network.weights();
+    model.ranking.user_squares = total(of_examples);
+    model.ranking.item_squares = total(of_items);
+  } else if (!squares.empty()) {
+    model.penalty = sum(network.weights() * total(of_examples));
+  }
+}
+
 Model Builder::finish(Network& network) {
   std::ranges::stable_sort(model.outputs, {},
                            [&](const Model::Output& one) { return one.label.value_or(labels.size()); });
   if (!labels.empty() && (model.outputs.empty() || model.outputs[0].label != 0))
     throw Error(fmt::format("the model never calls predict for the label {}", io::quote(labels[0].name)));
+  if (is_ranking && !model.ranking.queries) throw Error("the model never calls rank, which a ranking needs");
   losses.insert(losses.begin(), label_losses.begin(), label_losses.end());
-  if (losses.empty()) throw Error("the model has no loss whose weight is above 0");
+  if (losses.empty() && !is_ranking) throw Error("the model has no loss whose weight is above 0");
   refuse_labels_in_outputs(model);
   form_groups();
-
-  const NameScope scope(model.graph, "loss");
-  model.objective = losses.size() == 1 ? losses[0] : add_n(losses);
-  if (has_own_loss) model.own_loss = label_losses.size() == 1 ? label_losses[0] : add_n(label_losses);
-  if (!model.loss) model.loss = model.objective;
-  for (Dense& some : squares) some = sum(some, 1);
-  if (!squares.empty()) model.penalty = sum(network.weights() * (squares.size() == 1 ? squares[0] : add_n(squares)));
+  add_up_losses(network);
   return model;
 }
 

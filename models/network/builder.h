@@ -34,6 +34,16 @@ inline int64_t width_of(const io::LabelColumn& label) { return std::max<int64_t>
 /// True for [batch], and for [batch, width] with a constant width.
 bool is_by_example(const Dense& x);
 
+/// The first axis of a ranking's values for items.
+inline Dim items_axis() { return Dim::symbol("items"); }
+Dim history_axis(const Model::Input& history);
+/// True for [items, width] with a constant width.
+bool is_by_item(const Dense& x);
+/// Whether a column of a ranking's schema describes its items, and not its users.
+inline bool describes_items(const detail::SchemaData& data, int64_t feature) {
+  return feature < 2 ? feature == 1 : data.columns[feature].name.starts_with("item.");
+}
+
 /// Whether each node of the model is needed for these values.
 std::vector<bool> nodes_behind(const std::vector<Value>& roots);
 
@@ -77,6 +87,7 @@ class Builder {
   const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
   const Spreads spreads;
   const bool is_planning;
+  const bool is_ranking = data.task == io::Task::RANKING;
   std::vector<io::LabelColumn> labels = data.labels();
 
   Model model;
@@ -95,6 +106,7 @@ class Builder {
 
  private:
   void form_groups();
+  void add_up_losses(Network& network);
 };
 
 }  // namespace lacuna::models

@@ -44,9 +44,20 @@ Ids ids_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
   return builder.input(Input::IDS, feature, make).as<Ids>();
 }
 
+Bags new_bags(Graph& graph, std::string_view name, bool is_for_items, SourceLocation where = {}) {
+  return is_for_items ? graph.shared_bags(name, items_axis(), {.weighted = true}, where)
+                      : graph.bags(name, {.weighted = true}, where);
+}
+
 Bags bags_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
-  const ColumnScope scope(builder.model.graph, builder.data.columns[feature].name, where);
-  const auto make = [&] { return builder.model.graph.bags("items", {.weighted = true}); };
+  const io::ColumnFeature& column = builder.data.columns[feature];
+  const ColumnScope scope(builder.model.graph, column.name, where);
+  const auto make = [&] {
+    if (!builder.is_ranking) return new_bags(builder.model.graph, "items", false);
+    return new_bags(builder.model.graph, column.is_companion() ? "buckets" : "values",
+                    describes_items(builder.data, feature));
+  };
+  if (builder.is_ranking) return builder.input(Input::MEMBERS, feature, make).as<Bags>();
   if (builder.data.format != io::Format::CSV) return builder.input(Input::JOINT_BAGS, 0, make).as<Bags>();
   return builder.input(Input::LIST, feature - builder.data.single_columns(), make).as<Bags>();
 }
@@ -104,7 +115,7 @@ Dense Network::embed(std::string_view column, int64_t width, const TableOptions&
   const ColumnScope scope(graph(), own.name, where);
   const auto rows_of = [&](int64_t one) {
     const Table table = table_of_feature(builder_, one, width, options, where);
-    const Dense rows = own.is_bag()
+    const Dense rows = own.is_bag() || builder_.is_ranking
                            ? bag_lookup(table, bags_of_feature(builder_, one, where), {.padding_id = io::kUnseen})
                            : lookup(table, ids_of_feature(builder_, one, where), {.padding_id = io::kUnseen});
     if (options.trainable.value_or(true)) penalize(square(rows), where);
@@ -155,7 +166,7 @@ Ids Network::ids(std::string_view column, SourceLocation where) {
 Bags Network::bags(std::string_view column, SourceLocation where) {
   const int64_t feature = builder_.feature(column, "bags", where);
   builder_.wishes.as_lists.insert(builder_.data.columns[feature].name);
-  if (!builder_.is_planning && !builder_.data.columns[feature].is_bag())
+  if (!builder_.is_planning && !builder_.is_ranking && !builder_.data.columns[feature].is_bag())
     builder_.fail(where, "bags", fmt::format("column {} is not read as lists", io::quote(column)));
   return bags_of_feature(builder_, feature, where);
 }
@@ -166,7 +177,10 @@ Table Network::table(std::string_view column, int64_t width, const TableOptions&
   return table_of_feature(builder_, feature, width, options, where);
 }
 
-void Network::share(const std::vector<std::string>& columns) { builder_.wishes.shared.push_back(columns); }
+void Network::share(const std::vector<std::string>& columns) {
+  if (builder_.is_ranking) throw Error("the columns of a ranking cannot share their values; see Network::history");
+  builder_.wishes.shared.push_back(columns);
+}
 
 Ids Network::joint_ids(SourceLocation where) {
   builder_.wishes.uses_all = true;
@@ -178,12 +192,12 @@ Ids Network::joint_ids(SourceLocation where) {
 
 Bags Network::joint_bags(std::optional<int64_t> separate, SourceLocation where) {
   builder_.wishes.uses_all = true;
-  if (!schema().has_bags() && schema().task() != io::Task::RANKING) return {};
-  if (separate && (*separate < 0 || *separate >= builder_.data.separate_bag_count()))
+  if (!schema().has_bags() && !builder_.is_ranking) return {};
+  if (separate && (*separate < 0 || *separate >= (builder_.is_ranking ? 2 : builder_.data.separate_bag_count())))
     builder_.fail(where, "joint_bags", fmt::format("the schema has no separate bags number {}", *separate));
   const detail::ContextGuard root(graph(), detail::Context());
   const std::string name = separate ? fmt::format("bags_{}", *separate + 1) : "bags";
-  const auto make = [&] { return graph().bags(name, {.weighted = true}, where); };
+  const auto make = [&] { return new_bags(graph(), name, builder_.is_ranking && separate == 1, where); };
   return builder_.input(separate ? Input::JOINT_LIST : Input::JOINT_BAGS, separate.value_or(0), make).as<Bags>();
 }
 

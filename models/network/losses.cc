@@ -150,6 +150,7 @@ Dense Network::weights(std::string_view label, SourceLocation where) {
 
 void Network::output(std::string_view name, Dense value, SourceLocation where) {
   const detail::Composite call("output", {value}, where);
+  if (builder_.is_ranking) call.fail("the only outputs of a ranking are the vectors that rank takes");
   if (name.empty() || !io::is_utf8(name)) call.fail("the name must be UTF-8, and not empty");
   if (!is_by_example(value)) call.fail("the value must be [batch] or [batch, width]");
   add_output(builder_, {std::string(name), value}, "output", where);
@@ -163,7 +164,8 @@ void Network::add_loss(Dense loss, SourceLocation where) {
 
 void Network::penalize(Dense squares, SourceLocation where) {
   const detail::Composite call("penalize", {squares}, where);
-  if (!is_by_example(squares) || squares.shape().size() != 2) call.fail("the squares must be [batch, width]");
+  if (!(is_by_example(squares) && squares.shape().size() == 2) && !(builder_.is_ranking && is_by_item(squares)))
+    call.fail("the squares must be [batch, width]");
   builder_.squares.push_back(squares);
 }
 

@@ -19,6 +19,11 @@ Value Model::find_value(std::string_view name) const {
   return detail::Access::value(graph, id);
 }
 
+const Model::Input* Model::input(Input::Source source) const {
+  const auto found = std::ranges::find(inputs, source, &Input::source);
+  return found == inputs.end() ? nullptr : &*found;
+}
+
 int64_t Model::weight_count(const Runtime& runtime) const {
   int64_t count = 0;
   for (const Value& value : graph.variables()) {

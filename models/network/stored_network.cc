@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <tuple>
 #include <utility>
 
 #include "graph/sources.h"
@@ -17,8 +18,20 @@ namespace {
 using Json = nlohmann::json;
 
 /// In the order of Model::Input::Source.
-constexpr std::array<std::string_view, 10> kSourceNames{"joint_ids", "joint_bags", "joint_list", "ids",     "list",
-                                                        "number",    "vector",     "label",      "classes", "weights"};
+constexpr std::array<std::string_view, 12> kSourceNames{"joint_ids", "joint_bags", "joint_list", "ids",
+                                                        "list",      "number",     "vector",     "members",
+                                                        "history",   "label",      "classes",    "weights"};
+
+/// The values that a model may lack, with their names among the roles and their shapes.
+template <class SomeModel>
+auto optional_roles(SomeModel& model) {
+  return std::array{std::tuple{"loss", &model.loss, Shape()},
+                    std::tuple{"objective", &model.objective, Shape()},
+                    std::tuple{"penalty", &model.penalty, Shape()},
+                    std::tuple{"own_loss", &model.own_loss, Shape()},
+                    std::tuple{"user_squares", &model.ranking.user_squares, Shape{Dim::batch()}},
+                    std::tuple{"item_squares", &model.ranking.item_squares, Shape{items_axis()}}};
+}
 
 void require_role(bool holds, std::string_view role) {
   if (!holds) throw Error(fmt::format("the model's graph does not fit its {}", role));
@@ -70,10 +83,10 @@ Json roles_of(const Model& model, const Spreads& spreads, std::vector<Value>& ro
     if (choice.optimizer) group["optimizer"] = kOptimizerNames[static_cast<size_t>(*choice.optimizer)];
     if (choice.learning_rate) group["learning_rate"] = *choice.learning_rate;
   }
-  roles["loss"] = root(model.loss);
-  roles["objective"] = root(model.objective);
-  if (model.penalty) roles["penalty"] = root(model.penalty);
-  if (model.own_loss) roles["own_loss"] = root(model.own_loss);
+  for (const auto& [role, value, shape] : optional_roles(model)) {
+    if (*value) roles[role] = root(*value);
+  }
+  if (model.ranking.queries) roles["queries"] = root(model.ranking.queries);
   if (model.clip_norm) roles["clip_norm"] = *model.clip_norm;
   for (const Spread& spread : spreads.numbers) roles["numbers"].push_back({spread.mean, spread.deviation});
   for (const Spread& spread : spreads.labels) roles["labels"].push_back({spread.mean, spread.deviation});
@@ -106,7 +119,19 @@ std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& s
   const Type bags = input.feed.is<Bags>() && input.feed.type().weighted ? input.feed.type() : Type{Kind::BAGS};
   const std::vector<io::VectorColumn>& vectors = schema.vectors();
   const int64_t labels = 1 + std::ssize(data.more_labels);
+  if (data.task == io::Task::RANKING) {
+    switch (input.source) {
+      case JOINT_LIST: return one_of(2, bags);
+      case MEMBERS: return one_of(std::ssize(data.columns), bags);
+      case HISTORY:
+        return input.feed.is<Bags>() && input.position > 0 ? std::optional(input.feed.type()) : std::nullopt;
+      case WEIGHTS: return one_of(1, Type::dense({batch}));
+      default: return std::nullopt;
+    }
+  }
   switch (input.source) {
+    case MEMBERS:
+    case HISTORY: return std::nullopt;
     case JOINT_IDS: return Type::ids({batch, data.ids_per_example()});
     case JOINT_BAGS: return one_of(schema.has_bags() ? 1 : 0, bags);
     case JOINT_LIST: return one_of(data.separate_bag_count(), bags);
@@ -123,7 +148,9 @@ std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& s
 
 Model::Output output_in(const Json& role, const Dense& value, const std::vector<io::LabelColumn>& labels) {
   const Shape& shape = value.shape();
-  require_role(is_by_example(value) && (shape.size() == 1 || shape[1].value() > 0), "outputs");
+  require_role(
+      (is_by_example(value) || (labels.empty() && is_by_item(value))) && (shape.size() == 1 || shape[1].value() > 0),
+      "outputs");
   const std::optional<size_t> label = position_in(role, "label");
   if (!label) return {role.at("name"), value};
   require_role(*label < labels.size(), "labels");
@@ -136,6 +163,17 @@ Model::Output output_in(const Json& role, const Dense& value, const std::vector<
         io::quote(column.name), io::quote(column.classes.all[width]), width));
   require_role(width == width_of(column), "labels");
   return {column.name.empty() ? "prediction" : column.name, value, *label};
+}
+
+bool has_two_towers(const Model& model) {
+  if (model.outputs.size() != 2 || !is_by_item(model.outputs[1].value)) return false;
+  const Dim width = model.outputs[1].width();
+  const Shape& queries = model.ranking.queries.shape();
+  const Model::Input* const history = model.input(Model::Input::HISTORY);
+  return model.outputs[0].value.shape() == Shape{Dim::batch(), width} &&
+         model.input(Model::Input::WEIGHTS) != nullptr &&
+         (queries == Shape{Dim::batch(), width} ||
+          (history != nullptr && queries == Shape{history_axis(*history), width}));
 }
 
 /// All that decides what a model computes and how it trains.
@@ -193,10 +231,6 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
     require_role(position_in(position) < std::ssize(loaded.roots), "roles");
     return loaded.roots[position_in(position)];
   };
-  const auto scalar = [&](const char* role) {
-    require_role(root(roles.at(role)).type() == Type::dense({}), role);
-    return root(roles.at(role)).as<Dense>();
-  };
 
   Model model;
   model.graph = loaded.graph;
@@ -221,9 +255,16 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
     model.outputs.push_back(output_in(role, root(role.at("root")).as<Dense>(), labels));
   }
   require_role(!model.inputs.empty(), "columns");
-  require_role(!model.outputs.empty() && model.outputs[0].label == 0 &&
-                   std::ranges::is_sorted(model.outputs, {}, [](const Model::Output& one) { return !one.label; }),
-               "labels");
+  if (data.task == io::Task::RANKING) {
+    require_role(root(roles.at("queries")).is<Dense>(), "outputs");
+    model.ranking.queries = root(roles.at("queries")).as<Dense>();
+    require_role(has_two_towers(model), "outputs");
+  } else {
+    require_role(!model.outputs.empty() && model.outputs[0].label == 0 && roles.contains("loss") &&
+                     roles.contains("objective") &&
+                     std::ranges::is_sorted(model.outputs, {}, [](const Model::Output& one) { return !one.label; }),
+                 "labels");
+  }
   for (const Json& role : roles.at("groups")) {
     Model::Group& group = model.groups.emplace_back();
     for (const Json& position : role.at("roots")) group.variables.push_back(root(position));
@@ -231,10 +272,11 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
       group.choice.optimizer = choice_in<OptimizerType>(role["optimizer"], kOptimizerNames);
     group.choice.learning_rate = number_in(role, "learning_rate");
   }
-  model.loss = scalar("loss");
-  model.objective = scalar("objective");
-  if (roles.contains("penalty")) model.penalty = scalar("penalty");
-  if (roles.contains("own_loss")) model.own_loss = scalar("own_loss");
+  for (const auto& [role, value, shape] : optional_roles(model)) {
+    if (!roles.contains(role)) continue;
+    require_role(root(roles[role]).type() == Type::dense(shape), role);
+    *value = root(roles[role]).as<Dense>();
+  }
   model.clip_norm = number_in(roles, "clip_norm");
   return model;
 } catch (const Json::exception& error) {

@@ -10,12 +10,12 @@
 
 namespace lacuna::models {
 
-CandidateSampler::CandidateSampler(std::vector<int64_t> counts, std::span<const int64_t> popularity)
-    : counts_(std::move(counts)), rows_(std::reduce(counts_.begin(), counts_.end(), 0.0)), bounds_{0} {
+CandidateSampler::CandidateSampler(std::vector<int64_t> counts, std::span<const int64_t> popularity, int64_t drawn)
+    : counts_(std::move(counts)), drawn_(drawn), rows_(std::reduce(counts_.begin(), counts_.end(), 0.0)), bounds_{0} {
   for (const int64_t count : popularity) bounds_.push_back(bounds_.back() + std::sqrt(count));
   const double total = bounds_.back();
-  for (double& bound : bounds_) bound = bound / total * kDrawn;
-  for (int64_t i = 0; i <= kDrawn; ++i)
+  for (double& bound : bounds_) bound = bound / total * static_cast<double>(drawn_);
+  for (int64_t i = 0; i <= drawn_; ++i)
     bounds_up_to_.push_back(std::ranges::upper_bound(bounds_, static_cast<double>(i)) - bounds_.begin());
 }
 
@@ -24,14 +24,14 @@ std::vector<int64_t> CandidateSampler::choose(std::span<const int64_t> batch, ui
   // The points are 1 apart, so an item's chance to be drawn is exactly the length of its interval, or 1.
   const double start = static_cast<double>(detail::mix(seed) >> 24) * 0x1p-40;
   std::ranges::sort(items);
-  for (int64_t i = 0; i < kDrawn; ++i) {
+  for (int64_t i = 0; i < drawn_; ++i) {
     // A binary search without branches, which would be mispredicted half the time.
     int64_t item = bounds_up_to_[i] - 1;
     for (int64_t left = bounds_up_to_[i + 1] - item; left > 1; left -= left / 2)
       item += bounds_[item + left / 2] <= start + static_cast<double>(i) ? left / 2 : 0;
     items.push_back(item);
   }
-  std::ranges::inplace_merge(items, items.end() - kDrawn);
+  std::ranges::inplace_merge(items, items.end() - drawn_);
   items.erase(std::unique(items.begin(), items.end()), items.end());
   return items;
 }

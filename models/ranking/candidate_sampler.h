@@ -13,12 +13,11 @@ namespace lacuna::models {
 class CandidateSampler {
  public:
   static constexpr int64_t kMostFromBatch = 256;
-  static constexpr int64_t kDrawn = 256;
 
   CandidateSampler() = default;
   /// `counts` has each item's number of pairs among those that batches are made of. `popularity` also counts earlier
-  /// logs.
-  CandidateSampler(std::vector<int64_t> counts, std::span<const int64_t> popularity);
+  /// logs. So many are `drawn` for a batch, by the square root of that.
+  CandidateSampler(std::vector<int64_t> counts, std::span<const int64_t> popularity, int64_t drawn);
 
   /// Distinct items, in ascending order. `batch` has the items of a batch's first rows, `kMostFromBatch` at most.
   std::vector<int64_t> choose(std::span<const int64_t> batch, uint64_t seed) const;
@@ -28,10 +27,11 @@ class CandidateSampler {
 
  private:
   std::vector<int64_t> counts_;
+  int64_t drawn_ = 0;
   double rows_ = 0;
-  /// Item i is drawn for each point that falls from `bounds_[i]` to `bounds_[i + 1]`. The last bound is `kDrawn`.
+  /// Item i is drawn for each point that falls from `bounds_[i]` to `bounds_[i + 1]`. The last bound is `drawn_`.
   std::vector<double> bounds_;
-  /// For each whole number up to `kDrawn`, how many bounds are not above it.
+  /// For each whole number up to `drawn_`, how many bounds are not above it.
   std::vector<int64_t> bounds_up_to_;
   /// By the number of items from the batch, which takes only a few values: each item's correction, or NaN.
   std::map<int64_t, std::vector<float>> corrections_;

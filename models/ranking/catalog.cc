@@ -108,6 +108,8 @@ Catalog::Catalog(io::Schema schema, io::Archive& archive) : schema_(std::move(sc
   popularity_ = archive.read_all<int64_t>(catalog_tensor(ITEMS, "popularity"), "I64");
   if (archive.has_tensor(io::reserved_tensor_name(kMarks)))
     marks_ = archive.read_all<int64_t>(io::reserved_tensor_name(kMarks), "I64");
+  histories = Histories(archive);
+  require(histories.fits(size(USERS), size(ITEMS)));
   require(std::ssize(popularity_) == size(ITEMS) && std::ranges::all_of(popularity_, detail::is_possible_count));
   for (const Side side : kSides) {
     auto& [offsets, features, weights] = sides_[side].lists;
@@ -128,6 +130,7 @@ Catalog::Catalog(io::Schema schema, io::Archive& archive) : schema_(std::move(sc
 
 void Catalog::store(io::SafetensorsContents& contents) const {
   contents.tensors[catalog_tensor(ITEMS, "popularity")] = io::list_tensor("I64", popularity_);
+  histories.store(contents);
   if (!marks_.empty()) contents.tensors[io::reserved_tensor_name(kMarks)] = io::list_tensor("I64", marks_);
   for (const Side side : kSides) {
     const auto& [offsets, features, weights] = sides_[side].lists;
@@ -187,18 +190,19 @@ bool Catalog::has_only_pairs_of(std::span<const Interaction> pairs) const {
   return std::ranges::max(left) <= 0;
 }
 
-void Catalog::append_bag(Side side, int64_t member, io::Batch& batch) const {
+void Catalog::append_bag(Side side, int64_t member, std::optional<int64_t> column, io::Batch& batch) const {
   const std::span<const int64_t> first_rows = DatasetAccess::first_rows(schema_);
-  const auto add = [&](int64_t row, float weight) {
-    batch.bag_ids.push_back(row);
+  const auto add = [&](int64_t of_column, int64_t number, float weight) {
+    if (column.value_or(of_column) != of_column) return;
+    batch.bag_ids.push_back((column ? 1 : first_rows[of_column]) + number);
     batch.bag_weights.push_back(weight);
   };
   if (batch.bag_offsets.empty()) batch.bag_offsets.push_back(0);
   if (member >= 0) {
-    if (first_rows[side] + member < first_rows[side + 1]) add(first_rows[side] + member, 1);
+    if (first_rows[side] + member < first_rows[side + 1]) add(side, member, 1);
     const FeatureLists& lists = sides_[side].lists;
     for (auto [i, end] = lists.range(member); i < end; ++i)
-      add(first_rows[lists.features[i].column] + lists.features[i].number, lists.weights[i]);
+      add(lists.features[i].column, lists.features[i].number, lists.weights[i]);
   }
   batch.bag_offsets.push_back(std::ssize(batch.bag_ids));
 }

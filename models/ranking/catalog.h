@@ -16,6 +16,7 @@
 
 #include "io/checkpoint/archive.h"
 #include "io/schema/schema.h"
+#include "models/ranking/histories.h"
 
 namespace lacuna::models {
 
@@ -55,7 +56,8 @@ class Catalog {
   bool has_features(Side side) const;
 
   /// Appends one bag, of the member's own row and its features' rows. A number that is no member's gives an empty bag.
-  void append_bag(Side side, int64_t member, io::Batch& batch) const;
+  /// With a `column`, the bag has only that column's rows, numbered as in a table of its own.
+  void append_bag(Side side, int64_t member, std::optional<int64_t> column, io::Batch& batch) const;
 
   // Schemas for reading files. The first two have no ids yet, so read with {.extend = true}.
   io::Schema log_schema(std::span<const Side> sides, bool with_weight) const;
@@ -69,6 +71,8 @@ class Catalog {
   /// Replaces the features of the members that a file lists. An id that is no member becomes one, with no row of its
   /// own. Returns notes for the user.
   std::vector<std::string> set_features(Side side, const io::Dataset& file, const std::string& name);
+  /// Makes the id a user's, with no row of its own if it is new.
+  void add_visitor(std::string_view id) { sides_[USERS].ids.add(id); }
 
   /// Each item's number of users, added up over the logs that the model was trained on.
   const std::vector<int64_t>& popularity() const { return popularity_; }
@@ -76,6 +80,9 @@ class Catalog {
   void add_log(std::span<const Interaction> pairs, bool is_whole);
   /// True if the earlier logs are a part of this one, as far as a sample of their pairs shows.
   bool has_only_pairs_of(std::span<const Interaction> pairs) const;
+
+  /// Empty unless the model reads histories, or has been given some.
+  Histories histories;
 
  private:
   /// One value of one of the schema's columns. Unlike its table row, this stays the same when the schema grows.

@@ -8,33 +8,48 @@
 #include <numeric>
 #include <utility>
 
+#include "io/parse/block_pipeline.h"
+#include "io/rows/reading.h"
+#include "io/rows/row_times.h"
 #include "io/rows/stored_rows.h"
 
 namespace lacuna::models {
+namespace {
 
-Log::Log(const io::Dataset& data, const Catalog& catalog) : notes(data.notes()) {
+/// Empty if the row lacks an id.
+std::span<const int32_t> cells_of(const detail::StoredRows& stored, int64_t row) {
+  const std::span<const int32_t> cells = stored.ids.values.subspan(stored.width * row, stored.width);
+  return std::ranges::count(cells, io::kUnseen) > 0 ? cells.first(0) : cells;
+}
+
+}  // namespace
+
+Log::Log(const io::Dataset& data, const Catalog& catalog) : notes(data.notes()), known_items_(catalog.size(ITEMS)) {
   const detail::StoredRows& stored = detail::DatasetAccess::rows(data);
-  std::array<size_t, 2> columns{};
+  std::array<int64_t, 2> columns{};
   std::array<std::vector<int32_t>, 2> members;
   for (const Side side : kSides) {
-    columns[side] = id_column(data.schema(), catalog.column(side));
+    columns[side] = static_cast<int64_t>(id_column(data.schema(), catalog.column(side)));
+    if (columns[side] == stored.width) continue;
     const io::Vocabulary& ids = stored.schema->columns[columns[side]].values;
     int32_t next_unknown = catalog.ids(side).size();
     for (int32_t own = 0; own < ids.size(); ++own) {
       const int32_t member = catalog.ids(side).find(ids[own]);
       members[side].push_back(member != io::kUnseen ? member : next_unknown++);
     }
+    if (side == USERS) user_ids_ = {ids.arrays(), stored.schema};
   }
   const std::span<const int64_t> first_rows = detail::DatasetAccess::first_rows(data.schema());
+  const int32_t nameless = catalog.ids(USERS).find("");
   rows.reserve(stored.count);
   for (int64_t row = 0; row < stored.count; ++row) {
-    const std::span<const int32_t> cells = stored.ids.values.subspan(2 * row, 2);
-    if (std::ranges::count(cells, io::kUnseen) > 0) continue;
+    const std::span<const int32_t> cells = cells_of(stored, row);
+    if (cells.empty()) continue;
     const auto member = [&](Side side) { return members[side][cells[columns[side]] - first_rows[columns[side]]]; };
-    rows.push_back({member(USERS), member(ITEMS), stored.weights.values.empty() ? 1 : stored.weights.values[row]});
+    rows.push_back({stored.width == 1 ? nameless : member(USERS), member(ITEMS),
+                    stored.weights.values.empty() ? 1 : stored.weights.values[row]});
   }
   fill_in_weights();
-  user_ids_ = {stored.schema->columns[columns[USERS]].values.arrays(), stored.schema};
   users_ = std::move(members[USERS]);
 }
 
@@ -59,6 +74,101 @@ void Log::fill_in_weights() {
 int64_t Log::find_user(std::string_view id) const {
   const int32_t own = user_ids_.find(id);
   return own == io::kUnseen ? io::kUnseen : users_[own];
+}
+
+std::vector<Histories::Event> Log::events(const io::Dataset& data, const std::vector<std::string>& paths,
+                                          const std::string& column, int threads) {
+  struct Timed {
+    io::RowTime time;
+    int32_t user;
+    int32_t item;
+  };
+  const std::string name = io::name_of_files(paths);
+  io::Spool<io::RowTime> times;
+  if (!column.empty()) io::read_times(paths, threads, data.schema(), column, times);
+  if (!column.empty() && std::ssize(times.values) != data.size())
+    throw Error(name + ": the rows have changed while they were being read");
+  std::vector<Timed> timed;
+  int64_t timeless = 0, unknown = 0;
+  auto next = rows.begin();
+  for (int64_t row = 0; row < data.size(); ++row) {
+    if (cells_of(detail::DatasetAccess::rows(data), row).empty()) continue;
+    const Interaction pair = *next++;
+    const io::RowTime time = column.empty() ? 0 : times.values[row];
+    if (pair.item >= known_items_ || std::isnan(time)) {
+      ++(std::isnan(time) ? timeless : unknown);
+    } else if (is_positive(pair)) {
+      timed.push_back({time, pair.user, pair.item});
+    }
+  }
+  if (timeless > 0 && timeless == std::ssize(rows))
+    throw Error(fmt::format("{}: no row has a time in column {}", name, io::quote(column)));
+  if (unknown > 0 && unknown == std::ssize(rows)) throw Error(name + ": none of its items is in the model");
+  if (timeless > 0) notes.push_back(fmt::format("{}: left out {} with no time", name, io::counted(timeless, "row")));
+  if (unknown > 0)
+    notes.push_back(fmt::format("{}: left out {} whose item is not in the model", name, io::counted(unknown, "row")));
+  std::ranges::stable_sort(timed, {}, [](const Timed& one) { return std::pair(one.user, one.time); });
+  std::vector<Histories::Event> sorted(timed.size());
+  std::ranges::transform(timed, sorted.begin(), [](const Timed& one) {
+    return Histories::Event{one.user, one.item, static_cast<double>(one.time)};
+  });
+  return sorted;
+}
+
+Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int threads) {
+  const detail::SchemaData& model = *detail::DatasetAccess::data(catalog.schema());
+  const std::string name = io::name_of_files(paths), &user = catalog.column(USERS), &item = catalog.column(ITEMS);
+  std::string time = catalog.histories.time_column;
+  const auto choose_columns = [&](const io::Schema& guessed, io::SchemaOptions& options) {
+    const auto has = [&](const std::string& column) {
+      return !column.empty() && std::ssize(guessed.columns()) > 0 &&
+             id_column(guessed, column) < detail::DatasetAccess::data(guessed)->columns.size();
+    };
+    if (has(user)) options.ids.push_back(user);
+    if (has(model.weight)) options.weight = model.weight;
+    if (!has(time)) time.clear();
+    options.columns = options.ids;
+    for (const io::Schema::Column& column : has(user) ? std::vector<io::Schema::Column>() : guessed.columns()) {
+      if (io::is_one_of(column.name, {item, time, model.weight})) continue;
+      throw Error(fmt::format("{}: there is no column {}; if all the rows are one visitor's, leave out column {}", name,
+                              io::quote(user), io::quote(column.name)));
+    }
+    for (const io::Schema::Column& column : guessed.columns()) {
+      if (!io::is_one_of(column.name, {user, item, model.weight})) options.ignore.push_back(column.name);
+    }
+  };
+  io::SchemaOptions options{.task = io::Task::RANKING};
+  options.format = io::Format::CSV;
+  options.header = model.unnamed_columns == 0;
+  options.pad_rows = model.pads_rows;
+  options.ids = {item};
+  options.threads = threads;
+  const io::Dataset data =
+      detail::DatasetAccess::dataset(io::read_with_new_schema(paths, options, nullptr, choose_columns));
+
+  const std::vector<io::ColumnFeature>& columns = detail::DatasetAccess::data(data.schema())->columns;
+  if (columns.size() == 1) {
+    catalog.add_visitor("");
+  } else {
+    const io::Vocabulary& ids = columns[id_column(data.schema(), user)].values;
+    for (int32_t number = 0; number < ids.size(); ++number) catalog.add_visitor(ids[number]);
+  }
+  Log log(data, catalog);
+  if (log.rows.empty()) throw Error(name + ": no row has an item");
+  if (time.empty() && !catalog.histories.time_column.empty())
+    log.notes.push_back(fmt::format("{}: there is no column {}, so each user's last row counts as the latest", name,
+                                    io::quote(catalog.histories.time_column)));
+  std::vector<bool> is_listed(catalog.size(USERS));
+  for (const Interaction& row : log.rows) is_listed[row.user] = true;
+  catalog.histories.forget(is_listed);
+  catalog.histories.merge(log.events(data, paths, time, threads));
+  return log;
+}
+
+void append_own_items(const Histories& histories, std::vector<Interaction>& rows) {
+  for (int32_t user = 0; !histories.has_repeats && user < histories.users(); ++user) {
+    for (const int32_t item : histories[user]) rows.push_back({user, item, 1});
+  }
 }
 
 ItemsByUser::ItemsByUser(std::span<const Interaction> rows, const Filter& keep) {

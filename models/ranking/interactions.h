@@ -15,13 +15,17 @@ namespace lacuna::models {
 /// catalog's size.
 class Log {
  public:
-  /// `data` has the catalog's two columns of ids.
+  /// `data` has the catalog's two columns of ids. Without that of the users, all its rows belong to the empty id.
   Log(const io::Dataset& data, const Catalog& catalog);
   /// Reads files that are laid out like the catalog's training log.
   Log(const std::vector<std::string>& paths, const Catalog& catalog, bool with_weight, int threads);
 
   /// The number that this log has for a user, or kUnseen if no row has that user.
   int64_t find_user(std::string_view id) const;
+  /// The positive rows whose item the catalog has, by user and then by the times in `column`. The files that `data`
+  /// was read from are read again for those. Equal times, or an empty `column`, leave the rows in their order.
+  std::vector<Histories::Event> events(const io::Dataset& data, const std::vector<std::string>& paths,
+                                       const std::string& column, int threads);
 
   std::vector<Interaction> rows;
   std::vector<std::string> notes;
@@ -32,7 +36,14 @@ class Log {
   io::Vocabulary user_ids_;
   /// The number of each of `user_ids_`.
   std::vector<int32_t> users_;
+  int64_t known_items_;
 };
+
+/// Reads files that list some users' items. Makes those users the catalog's, and replaces their histories.
+Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int threads);
+
+/// Appends the items that are not ranked for their users, which are none if the histories have repeats.
+void append_own_items(const Histories& histories, std::vector<Interaction>& rows);
 
 /// The distinct items of each user in some rows of a log.
 class ItemsByUser {

@@ -4,22 +4,55 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
+#include "models/network/builder.h"
 #include "models/serve/scoring.h"
 
 namespace lacuna::models {
 
-Towers::Towers(const Model& model, Runtime& runtime, const Catalog& of)
-    : catalog(of),
-      width(model.tables[0].table.row_width()),
-      bags_(model.find<Bags>("bags")),
-      outputs_{model.outputs[USERS].value, model.outputs[ITEMS].value},
-      steps_{runtime.compile({outputs_[USERS]}), runtime.compile({outputs_[ITEMS]})} {}
+void TowerFeeds::add_members(const Model& model, const Catalog& catalog, Side side, std::span<const int64_t> members,
+                             std::vector<Feed>& feeds) {
+  const detail::SchemaData& data = *detail::DatasetAccess::data(catalog.schema());
+  bags_.resize(model.inputs.size());
+  for (size_t i = 0; i < bags_.size(); ++i) {
+    const Model::Input& input = model.inputs[i];
+    const bool is_column = input.source == Model::Input::MEMBERS;
+    if (!is_column && input.source != Model::Input::JOINT_LIST) continue;
+    if ((is_column ? describes_items(data, input.position) : input.position == ITEMS) != (side == ITEMS)) continue;
+    bags_[i].bag_ids.clear();
+    bags_[i].bag_weights.clear();
+    bags_[i].bag_offsets.assign(1, 0);
+    for (const int64_t member : members)
+      catalog.append_bag(side, member, is_column ? std::optional(input.position) : std::nullopt, bags_[i]);
+    feeds.emplace_back(input.feed.as<Bags>(), bags_[i].bags());
+  }
+}
 
-std::vector<float> Towers::vectors(Side side, std::span<const int64_t> members) const {
-  io::Batch batch{.bag_offsets = {0}};
-  for (const int64_t member : members) catalog.append_bag(side, member, batch);
-  return steps_[side]({{bags_, batch.bags()}}).tensor(outputs_[side]).values;
+Towers::Towers(const Model& of_model, Runtime& runtime, const Catalog& of)
+    : model(of_model),
+      catalog(of),
+      width(model.outputs[ITEMS].width()),
+      history(model.input(Model::Input::HISTORY)),
+      steps_{runtime.compile({model.outputs[USERS].value}), runtime.compile({model.outputs[ITEMS].value})} {}
+
+std::vector<float> Towers::vectors(Side side, std::span<const int64_t> members,
+                                   std::span<const History> histories) const {
+  TowerFeeds towers;
+  std::vector<Feed> feeds;
+  towers.add_members(model, catalog, side, members, feeds);
+  std::vector<int64_t> items, places, offsets{0};
+  if (side == USERS && history != nullptr) {
+    for (const History all : histories) {
+      std::ranges::copy(all.last(std::min<size_t>(all.size(), history->position)), std::back_inserter(items));
+      offsets.push_back(std::ssize(items));
+    }
+    places.resize(items.size());
+    std::iota(places.begin(), places.end(), 0);
+    feeds.emplace_back(history->feed.as<Bags>(), BagsView{places, offsets});
+  }
+  if (side == USERS) towers.add_members(model, catalog, ITEMS, items, feeds);
+  return steps_[side](feeds).tensor(model.outputs[side].value).values;
 }
 
 void normalize_rows(std::span<float> matrix, int64_t width) {

@@ -16,21 +16,35 @@
 
 namespace lacuna::models {
 
+/// Makes the feeds of a model's towers. They borrow this object's memory, until the next call for the same side.
+class TowerFeeds {
+ public:
+  void add_members(const Model& model, const Catalog& catalog, Side side, std::span<const int64_t> members,
+                   std::vector<Feed>& feeds);
+
+ private:
+  /// One for each input of the model.
+  std::vector<io::Batch> bags_;
+};
+
 /// Computes vectors from a Runtime's current weights. Any number of threads may use it at once. With sharded tables,
 /// every rank must make the same number of calls.
 class Towers {
  public:
-  Towers(const Model& model, Runtime& runtime, const Catalog& of);
+  Towers(const Model& of_model, Runtime& runtime, const Catalog& of);
 
-  /// [members, width], row-major. A number that is no member's counts as a member of whom nothing is known.
-  std::vector<float> vectors(Side side, std::span<const int64_t> members) const;
+  /// [members, width], row-major. A number that is no member's counts as a member of whom nothing is known. If the
+  /// model reads histories, each user needs one.
+  std::vector<float> vectors(Side side, std::span<const int64_t> members,
+                             std::span<const History> histories = {}) const;
 
+  const Model& model;
   const Catalog& catalog;
   const int64_t width;
+  /// Null unless the model reads histories.
+  const Model::Input* const history;
 
  private:
-  Bags bags_;
-  std::array<Dense, 2> outputs_;
   std::array<Step, 2> steps_;
 };
 

@@ -10,7 +10,10 @@
 
 #include "io/parse/block_pipeline.h"
 #include "io/rows/reading.h"
+#include "models/kinds/training.h"
+#include "models/network/stored_network.h"
 #include "models/ranking/recommender.h"
+#include "models/ranking/two_towers.h"
 
 namespace lacuna::models {
 namespace {
@@ -126,6 +129,25 @@ std::vector<Interaction> merge_pairs(std::vector<Interaction> rows, const std::s
   return rows;
 }
 
+/// Builds a new model's graph. If the model reads histories, it puts the log in order.
+void prepare_network(const TrainOptions& options, const io::Dataset& log, Log& rows, RankingInput& input) {
+  const io::Schema& schema = input.catalog.schema();
+  const Definition ready_made = [&](Network& net) { define_recommender(net, input.spec); };
+  if (!input.spec.network)
+    input.spec.network = store_network(options.network ? options.network : ready_made, input.spec, schema, {});
+  const Model model = load_network(input.spec, schema);
+  const Model::Input* const history = model.input(Model::Input::HISTORY);
+  if (history == nullptr) return;
+  std::string& time = input.catalog.histories.time_column;
+  if (!options.time.empty()) time = options.time;
+  if (time.empty()) throw OptionError("this model reads each user's items in order, so it needs {.time}");
+  if (!schema.weight().empty())
+    throw OptionError("{.weight} cannot go with a model that reads histories, in which every row counts alike");
+  input.history_length = history->position;
+  input.is_by_position = !is_by_example(model.ranking.queries);
+  input.events = rows.events(log, options.data, time, options.threads);
+}
+
 }  // namespace
 
 RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive* resumed, const Messenger& messenger) {
@@ -157,13 +179,15 @@ RankingInput read_ranking_input(const TrainOptions& options, const ModelArchive*
   }
   messenger.rows(options.data, log.size(), catalog.schema());
   Log rows(log, catalog);
-  messenger.notes({rows.notes.begin() + std::ssize(log.notes()), rows.notes.end()});
   if (!is_new) note_new_ids(catalog, rows.rows, known[ITEMS], io::name_of_files(options.data), messenger);
-  std::vector<Interaction> pairs = merge_pairs(std::move(rows.rows), io::name_of_files(options.data));
-  if (std::ssize(pairs) < log.size())
+  RankingInput input{std::move(catalog), {}, is_new ? model_of(options) : resumed->spec};
+  if (input.spec.is_deep()) prepare_network(options, log, rows, input);
+  messenger.notes({rows.notes.begin() + std::ssize(log.notes()), rows.notes.end()});
+  input.pairs = merge_pairs(std::move(rows.rows), io::name_of_files(options.data));
+  if (std::ssize(input.pairs) < log.size())
     messenger.info(
-        fmt::format("the rows have {} of a user and an item", io::counted(std::ssize(pairs), "different pair")));
-  return {std::move(catalog), std::move(pairs)};
+        fmt::format("the rows have {} of a user and an item", io::counted(std::ssize(input.pairs), "different pair")));
+  return input;
 }
 
 }  // namespace lacuna::models

@@ -11,6 +11,13 @@ struct RankingInput {
   Catalog catalog;
   /// Each pair of the log once, in an order that looks random. The weights' mean is 1.
   std::vector<Interaction> pairs;
+  /// A deep model has its graph here.
+  ModelSpec spec;
+  /// For a model that reads histories: the most items that it reads, whether it gives a vector for each position, and
+  /// the log in order.
+  int64_t history_length = 0;
+  bool is_by_position = false;
+  std::vector<Histories::Event> events{};
 };
 
 /// Every rank reads everything, since each needs all of a user's items. A resumed model's catalog is extended.

@@ -35,22 +35,22 @@ std::vector<int64_t> first_allowed(std::span<const int64_t> items, std::span<con
 
 }  // namespace
 
-Scores score_ranking(const Towers& towers, const ItemIndex& index, const RankingTest& test,
-                     const detail::Threads& threads) {
+Scores score_ranking(const Catalog& catalog, const UserVectors& vectors, const ItemIndex& index,
+                     const RankingTest& test, const detail::Threads& threads) {
   constexpr size_t kUsersAtOnce = 1024;
   constexpr int64_t kDepth = 100;
   std::vector<int64_t> popular(test.popularity.size());
   std::iota(popular.begin(), popular.end(), 0);
   std::ranges::stable_sort(popular, std::greater(), [&](int64_t item) { return test.popularity[item]; });
 
-  const std::vector<int64_t> users = users_to_score(test, towers.catalog.size(USERS));
+  const std::vector<int64_t> users = users_to_score(test, catalog.size(USERS));
   Scores scores{.task = io::Task::RANKING};
   RankingScores& means = scores.ranking.emplace(RankingScores{.users = std::ssize(users)});
   for (size_t first = 0; first < users.size(); first += kUsersAtOnce) {
     const std::span some = std::span(users).subspan(first, std::min(kUsersAtOnce, users.size() - first));
     Exclusions excluded;
     for (const int64_t user : some) excluded.add_query(test.excluded[user]);
-    const detail::ScoredRows top = index.best(towers.vectors(USERS, some), std::move(excluded), kDepth, &threads);
+    const detail::ScoredRows top = index.best(vectors(some), std::move(excluded), kDepth, &threads);
     for (size_t i = 0; i < some.size(); ++i) {
       const auto add = [&](std::span<const int64_t> ranked, double& recall, double& ndcg) {
         recall += metrics::recall_at_k(ranked, test.wanted[some[i]], kRankedItems) / static_cast<double>(means.users);

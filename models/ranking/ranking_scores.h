@@ -25,9 +25,11 @@ struct RankingTest {
   int64_t most_users = std::numeric_limits<int64_t>::max();
 };
 
+using UserVectors = std::function<std::vector<float>(std::span<const int64_t> users)>;
+
 /// Scores the catalog's users that want any item. If ranks share the index, all get the same scores.
-Scores score_ranking(const Towers& towers, const ItemIndex& index, const RankingTest& test,
-                     const detail::Threads& threads);
+Scores score_ranking(const Catalog& catalog, const UserVectors& vectors, const ItemIndex& index,
+                     const RankingTest& test, const detail::Threads& threads);
 
 /// The right answers in a test log, which are its rows of some weight. Throws if the catalog has none of its users.
 /// Adds a note to the log for each kind of row that cannot be a hit.

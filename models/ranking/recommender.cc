@@ -9,6 +9,7 @@
 
 #include "io/parse/block_pipeline.h"
 #include "io/text/text.h"
+#include "models/network/builder.h"
 #include "models/ranking/ranking_scores.h"
 #include "models/serve/scoring.h"
 
@@ -74,9 +75,71 @@ io::Dataset read_more_features(const Catalog& catalog, Side side, const std::vec
   return {paths, catalog.features_schema(side), {.extend = true, .threads = threads}};
 }
 
-Recommender::Recommender(Catalog saved, const FeatureFiles& features, const FileOptions& options, const Model& model,
-                         Runtime& runtime)
-    : catalog_(with_features(std::move(saved), features, options)), towers_(model, runtime, catalog_) {}
+Recommender::Recommender(Catalog saved, const ModelSpec& spec, const FeatureFiles& features, const FileOptions& options,
+                         const Model& model, Runtime& runtime)
+    : catalog_(with_features(std::move(saved), features, options)),
+      towers_(model, runtime, catalog_),
+      knows_strangers_(!spec.is_deep()) {
+  if (features.histories.empty()) return;
+  const Log log = read_histories(features.histories, catalog_, options.threads);
+  tell(options, log.notes);
+  for (const Interaction& row : log.rows) visitors_.add(catalog_.ids(USERS)[row.user]);
+  std::ranges::remove_copy_if(log.rows, std::back_inserter(dislikes_), is_positive);
+  std::ranges::sort(dislikes_, {}, &Interaction::user);
+}
+
+const FoldIn& Recommender::fold_in() const {
+  std::call_once(fold_in_once_, [&] { fold_in_.emplace(towers_); });
+  return fold_in_.value();
+}
+
+bool Recommender::is_stranger(int64_t user, History history) const {
+  if (knows_strangers_ || !history.empty()) return false;
+  io::Batch own;
+  catalog_.append_bag(USERS, user, std::nullopt, own);
+  return own.bag_ids.empty() || !is_by_example(towers_.model.ranking.queries);
+}
+
+std::vector<float> Recommender::user_vectors(std::span<const int64_t> users, std::span<const History> histories) const {
+  std::vector<float> vectors = towers_.vectors(USERS, users, histories);
+  const auto place_of = [&](size_t i) { return vectors.begin() + static_cast<int64_t>(i) * towers_.width; };
+  std::vector<size_t> visitors;
+  std::vector<History> visits;
+  for (size_t i = 0; i < users.size(); ++i) {
+    if (is_stranger(users[i], histories[i])) {
+      std::call_once(popular_once_, [&] { popular_ = fold_in().popular_vector(); });
+      std::ranges::copy(popular_, place_of(i));
+    } else if (towers_.history == nullptr && !histories[i].empty()) {
+      visitors.push_back(i);
+      visits.push_back(histories[i]);
+    }
+  }
+  if (visits.empty()) return vectors;
+  const std::vector<float> fitted = fold_in().vectors(visits);
+  for (size_t i = 0; i < visitors.size(); ++i)
+    std::copy_n(&fitted[i * towers_.width], towers_.width, place_of(visitors[i]));
+  return vectors;
+}
+
+std::vector<float> Recommender::user_vectors(std::span<const int64_t> users, const detail::Threads* threads) const {
+  constexpr int64_t kUsersInPiece = 64;
+  std::vector<History> histories;
+  for (const int64_t user : users) histories.push_back(catalog_.histories[user]);
+  if (threads == nullptr) return user_vectors(users, histories);
+  std::vector<float> vectors(users.size() * towers_.width);
+  threads->for_each(detail::ceil_div(std::ssize(users), kUsersInPiece), [&](int64_t piece) {
+    const int64_t first = piece * kUsersInPiece, count = std::min(kUsersInPiece, std::ssize(users) - first);
+    std::ranges::copy(user_vectors(users.subspan(first, count), std::span(histories).subspan(first, count)),
+                      vectors.begin() + first * towers_.width);
+  });
+  return vectors;
+}
+
+void Recommender::add_own_items(int64_t user, History history, std::vector<int64_t>& items) const {
+  for (const Interaction& row : std::ranges::equal_range(dislikes_, user, {}, &Interaction::user))
+    items.push_back(row.item);
+  if (!catalog_.histories.has_repeats) items.insert(items.end(), history.begin(), history.end());
+}
 
 void Recommender::score(io::ParsedBlock& block) const {
   // The vectors of so many pairs stay in the cache.
@@ -91,15 +154,18 @@ void Recommender::score(io::ParsedBlock& block) const {
 std::vector<float> Recommender::score_pairs(std::span<const int32_t> pairs) const {
   std::array<std::vector<int64_t>, 2> members;
   for (size_t i = 0; i < pairs.size(); i += 2) {
-    members[USERS].push_back(pairs[i]);
+    // A user's rows usually come together, and a history takes long to read.
+    if (i == 0 || pairs[i] != pairs[i - 2]) members[USERS].push_back(pairs[i]);
     members[ITEMS].push_back(pairs[i + 1] == io::kUnseen ? io::kUnseen : pairs[i + 1] - catalog_.size(USERS));
   }
-  const std::vector<float> users = towers_.vectors(USERS, members[USERS]);
+  const std::vector<float> users = user_vectors(members[USERS]);
   const std::vector<float> items = towers_.vectors(ITEMS, members[ITEMS]);
   std::vector<float> scores;
-  for (int64_t first = 0; first < std::ssize(users); first += towers_.width) {
-    const auto user = users.begin() + first;
-    scores.push_back(static_cast<float>(std::inner_product(user, user + towers_.width, items.begin() + first, 0.0)));
+  auto user = users.begin();
+  for (size_t i = 0; i < pairs.size(); i += 2) {
+    user += i > 0 && pairs[i] != pairs[i - 2] ? towers_.width : 0;
+    scores.push_back(
+        static_cast<float>(std::inner_product(user, user + towers_.width, &items[i / 2 * towers_.width], 0.0)));
   }
   require_finite_outputs(scores);
   for (size_t i = 0; i < scores.size(); ++i) {
@@ -109,7 +175,8 @@ std::vector<float> Recommender::score_pairs(std::span<const int32_t> pairs) cons
 }
 
 std::vector<float> Recommender::vector(Side side, std::string_view id) const {
-  return towers_.vectors(side, std::array{query_of(side, catalog_.spelling(id))});
+  const std::array member{query_of(side, catalog_.spelling(id))};
+  return side == USERS ? user_vectors(member) : towers_.vectors(ITEMS, member);
 }
 
 std::shared_ptr<const ItemIndex> Recommender::candidates_for(Side queried, const io::Vocabulary* among) const {
@@ -139,12 +206,11 @@ int64_t Recommender::checked_top(int64_t top) const {
 }
 
 std::vector<std::vector<Recommendation>> Recommender::best(const ItemIndex& index, Side side,
-                                                           std::span<const int64_t> members, Exclusions excluded,
-                                                           int64_t top, const detail::Threads* threads) const {
-  std::vector<float> queries = towers_.vectors(side, members);
+                                                           std::vector<float> queries, Exclusions excluded, int64_t top,
+                                                           const detail::Threads* threads) const {
   if (side == ITEMS) normalize_rows(queries, towers_.width);
   const detail::ScoredRows found = index.best(queries, std::move(excluded), top, threads);
-  std::vector<std::vector<Recommendation>> answers(members.size());
+  std::vector<std::vector<Recommendation>> answers(queries.size() / towers_.width);
   for (size_t place = 0; place < found.rows.size(); ++place) {
     if (const auto item = static_cast<int32_t>(found.rows[place]); item >= 0)
       answers[place / top].push_back({std::string(catalog_.ids(ITEMS)[item]), found.scores[place]});
@@ -156,11 +222,20 @@ std::vector<Recommendation> Recommender::answer(Side side, std::string_view id, 
   const int64_t member = query_of(side, catalog_.spelling(id));
   std::vector<int64_t> items{side == ITEMS ? member : io::kUnseen};
   for (const std::string& item : options.exclude) items.push_back(catalog_.ids(ITEMS).find(catalog_.spelling(item)));
+  std::vector<int32_t> given;
+  for (const std::string& item : options.history) given.push_back(catalog_.ids(ITEMS).find(catalog_.spelling(item)));
+  std::erase(given, io::kUnseen);
+  if (side == ITEMS && !options.history.empty()) throw OptionError("a search for similar items takes no history");
+  if (given.empty() && !options.history.empty())
+    throw Error(fmt::format("no item of the history is in the model; they are {}", io::quote_list(options.history)));
+  const History history = given.empty() ? catalog_.histories[member] : given;
+  if (side == USERS) add_own_items(member, history, items);
   Exclusions excluded;
   excluded.add_query(items);
   const io::Vocabulary among = distinct_ids(catalog_, ITEMS, options.among);
-  return best(*candidates_for(side, among.size() > 0 ? &among : nullptr), side, {&member, 1}, std::move(excluded),
-              checked_top(options.top), nullptr)
+  return best(*candidates_for(side, among.size() > 0 ? &among : nullptr), side,
+              side == USERS ? user_vectors({&member, 1}, {&history, 1}) : towers_.vectors(ITEMS, {&member, 1}),
+              std::move(excluded), checked_top(options.top), nullptr)
       .front();
 }
 
@@ -171,7 +246,11 @@ void Recommender::answer_each(const Queries& queries, const Predictor::UseRecomm
     throw OptionError("{.exclude} lists each user's items, so it cannot go with a search for similar items");
   const int64_t top = checked_top(queries.top);
   io::Vocabulary ids = distinct_ids(catalog_, side, queries.ids, queries.files, options);
-  if (queries.all) add_all(catalog_.ids(side), ids);
+  if (queries.all) add_all(side == USERS && visitors_.size() > 0 ? visitors_ : catalog_.ids(side), ids);
+  const io::Vocabulary barred = distinct_ids(catalog_, ITEMS, {}, queries.exclude_files, options);
+  std::vector<int64_t> for_nobody;
+  for (int32_t number = 0; number < barred.size(); ++number)
+    for_nobody.push_back(catalog_.ids(ITEMS).find(barred[number]));
   const io::Vocabulary among = distinct_ids(catalog_, ITEMS, {}, queries.among_files, options);
   const std::shared_ptr<const ItemIndex> index = candidates_for(side, queries.among_files.empty() ? nullptr : &among);
   if (const int64_t unknown = among.size() - index->size(); unknown > 0)
@@ -186,26 +265,40 @@ void Recommender::answer_each(const Queries& queries, const Predictor::UseRecomm
   }
   const ExcludedPairs pairs(catalog_, options);
   const detail::Threads threads(options.threads);
-  const int64_t at_once = std::clamp<int64_t>((1 << 20) / top, 1, 4096);
+  const int64_t at_once = std::clamp<int64_t>((1 << 20) / (top + std::ssize(for_nobody)), 1, 4096);
   for (int64_t first = 0; first < ids.size(); first += at_once) {
     const std::span some = std::span(members).subspan(first, std::min(at_once, ids.size() - first));
     const auto id = [&](size_t i) { return ids[static_cast<int32_t>(first + i)]; };
     Exclusions excluded;
-    for (size_t i = 0; i < some.size(); ++i) excluded.add_query(side == ITEMS ? some.subspan(i, 1) : pairs.of(id(i)));
-    const auto answers = best(*index, side, some, std::move(excluded), top, &threads);
+    for (size_t i = 0; i < some.size(); ++i) {
+      std::ranges::copy(for_nobody, std::back_inserter(excluded.items));
+      if (side == USERS) add_own_items(some[i], catalog_.histories[some[i]], excluded.items);
+      excluded.add_query(side == ITEMS ? some.subspan(i, 1) : pairs.of(id(i)));
+    }
+    const auto answers = best(*index, side, side == USERS ? user_vectors(some, &threads) : towers_.vectors(ITEMS, some),
+                              std::move(excluded), top, &threads);
     for (size_t i = 0; i < some.size(); ++i) use(id(i), answers[i]);
   }
 }
 
 Scores Recommender::evaluate(const std::vector<std::string>& paths, const FileOptions& options) const {
   const ExcludedPairs pairs(catalog_, options);
-  if (options.exclude.empty())
-    tell(options, {"the users' own items are ranked too, which lowers the scores; give their log as {.exclude}"});
+  std::vector<Interaction> own = pairs.log ? pairs.log->rows : std::vector<Interaction>();
+  append_own_items(catalog_.histories, own);
+  std::ranges::copy(dislikes_, std::back_inserter(own));
+  const ItemsByUser excluded(own);
   Log test(paths, catalog_, true, options.threads);
-  const ItemsByUser wanted = wanted_items(test, io::name_of_files(paths), catalog_, pairs.items);
+  const ItemsByUser wanted = wanted_items(test, io::name_of_files(paths), catalog_, excluded);
+  const auto lacks_history = [&](const Interaction& row) {
+    return row.user < catalog_.size(USERS) && visitors_.find(catalog_.ids(USERS)[row.user]) == io::kUnseen;
+  };
+  if (options.exclude.empty() && towers_.history == nullptr && std::ranges::any_of(test.rows, lacks_history))
+    tell(options, {"the users' own items are ranked too, which lowers the scores; give their log as {.exclude}"});
   tell(options, test.notes);
-  return score_ranking(towers_, *candidates_for(USERS), {wanted, pairs.items, catalog_.popularity()},
-                       detail::Threads(options.threads));
+  const detail::Threads threads(options.threads);
+  return score_ranking(
+      catalog_, [&](std::span<const int64_t> users) { return user_vectors(users, &threads); }, *candidates_for(USERS),
+      {wanted, excluded, catalog_.popularity()}, threads);
 }
 
 std::vector<Recommendation> Predictor::recommend(std::string_view user, const RecommendOptions& options) const {

@@ -10,15 +10,16 @@
 #include <vector>
 
 #include "models/kinds/serving.h"
-#include "models/ranking/ranker.h"
+#include "models/ranking/fold_in.h"
+#include "models/ranking/interactions.h"
 
 namespace lacuna::models {
 
 /// A query is a user, for whom items are scored, or an item, for which the items nearest by cosine are found.
 class Recommender final : public OwnServing {
  public:
-  Recommender(Catalog saved, const FeatureFiles& features, const FileOptions& options, const Model& model,
-              Runtime& runtime);
+  Recommender(Catalog saved, const ModelSpec& spec, const FeatureFiles& features, const FileOptions& options,
+              const Model& model, Runtime& runtime);
 
   io::Schema request_schema() const override { return catalog_.pair_schema(); }
   void score(io::ParsedBlock& block) const override;
@@ -41,12 +42,29 @@ class Recommender final : public OwnServing {
   /// An unknown user gives kUnseen, and an unknown item throws.
   int64_t query_of(Side side, std::string_view id) const;
   int64_t checked_top(int64_t top) const;
-  std::vector<std::vector<Recommendation>> best(const ItemIndex& index, Side side, std::span<const int64_t> members,
+  /// The vectors of users, who have the catalog's histories unless some are given. Without `threads`, it runs on the
+  /// calling thread.
+  std::vector<float> user_vectors(std::span<const int64_t> users, const detail::Threads* threads = nullptr) const;
+  std::vector<float> user_vectors(std::span<const int64_t> users, std::span<const History> histories) const;
+  /// True if the user's tower has nothing to go by.
+  bool is_stranger(int64_t user, History history) const;
+  const FoldIn& fold_in() const;
+  /// Appends the items that the user has, and so does not get.
+  void add_own_items(int64_t user, History history, std::vector<int64_t>& items) const;
+  std::vector<std::vector<Recommendation>> best(const ItemIndex& index, Side side, std::vector<float> queries,
                                                 Exclusions excluded, int64_t top, const detail::Threads* threads) const;
 
   Catalog catalog_;
   Towers towers_;
+  /// A ready-made FM has a bias, which is a stranger's vector.
+  bool knows_strangers_;
+  /// The users of the histories that it was loaded with, and their items of no weight.
+  io::Vocabulary visitors_;
+  std::vector<Interaction> dislikes_;
   mutable std::array<LazyIndex, 2> indexes_;
+  mutable std::once_flag fold_in_once_, popular_once_;
+  mutable std::optional<FoldIn> fold_in_;
+  mutable std::vector<float> popular_;
 };
 
 /// Reads a file of features for a saved model. Throws if the side was trained with none.

@@ -1,83 +1,56 @@
 #include "models/ranking/two_towers.h"
 
+#include <fmt/format.h>
 #include <lacuna/ops/embedding.h>
-#include <lacuna/ops/layers.h>
-#include <lacuna/ops/losses.h>
-#include <lacuna/ops/shape.h>
+#include <lacuna/ops/nn.h>
+#include <lacuna/ops/ragged.h>
 
-#include "models/network/gradient_share.h"
+#include "models/network/builder.h"
+#include "models/ranking/catalog.h"
 #include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
+namespace {
 
-Candidates::Candidates(Graph& graph, bool has_shares)
-    : own_items(graph.bags("items", {.weighted = true})),
-      own_corrections(graph.input("corrections")),
-      rows(graph.shared_ids("candidates/rows", {Dim::symbol("candidate_rows")})),
-      row_weights(graph.shared_input("candidates/weights", {rows.shape()[0], 1})),
-      row_owners(graph.shared_ids("candidates/owners", rows.shape())),
-      corrections(graph.shared_input("candidates/corrections", {Dim::symbol("candidates")})) {
-  if (!has_shares) return;
-  user_shares = graph.input("shares/users", {1});
-  item_shares = graph.input("shares/items", {1});
-  shares = graph.shared_input("shares/candidates", {corrections.shape()[0], 1});
-  earlier_weights = graph.input("shares/earlier_weights");
-  is_known = graph.shared_input("shares/is_known", corrections.shape());
+/// A user's or an item's vector is the sum of its table rows. All users share a bias.
+void define_factors(Network& net, const ModelSpec& spec) {
+  check_size(spec, net.schema().table_rows(), 0);
+  const Table factors = net.joint_table("factors", spec.dim, init::normal(0.01));
+  const Dense bias = net.graph().parameter("bias", {spec.dim}, init::zeros());
+  for (const Side side : kSides) net.penalize(bag_lookup(factors, net.joint_bags(side), {Combiner::SUM_OF_SQUARES}));
+  const Dense users = bag_lookup(factors, net.joint_bags(USERS)) + bias;
+  net.rank(users, bag_lookup(factors, net.joint_bags(ITEMS)));
 }
 
-Candidates::Candidates(const Model& model)
-    : own_items(model.find<Bags>("items")),
-      own_corrections(model.find<Dense>("corrections")),
-      rows(model.find<Ids>("candidates/rows")),
-      row_weights(model.find<Dense>("candidates/weights")),
-      row_owners(model.find<Ids>("candidates/owners")),
-      corrections(model.find<Dense>("candidates/corrections")),
-      user_shares(model.find<Dense>("shares/users")),
-      item_shares(model.find<Dense>("shares/items")),
-      shares(model.find<Dense>("shares/candidates")),
-      earlier_weights(model.find<Dense>("shares/earlier_weights")),
-      is_known(model.find<Dense>("shares/is_known")) {}
-
-void define_two_towers(Network& net, const ModelSpec& spec) {
-  if (spec.type != ModelType::FM) throw OptionError("a ranking model must be {.model = ModelType::FM}");
-  check_size(spec, net.schema().table_rows(), 0);
-  Graph& graph = net.graph();
-  const Table factors = net.joint_table("factors", spec.dim, init::normal(0.01));
-  Dense bias = graph.parameter("bias", {spec.dim}, init::zeros());
-  Dense users = bag_lookup(factors, net.joint_bags());
-  net.output("user", users + bias);
-  net.output("item", users);
-
-  const Candidates fed(graph, spec.known_share < 1);
-  const Dim count = fed.corrections.shape()[0];
-  Dense items = bag_lookup(factors, fed.own_items);
-  Dense user_squares = bag_lookup(factors, net.joint_bags(), {Combiner::SUM_OF_SQUARES});
-  Dense item_squares = bag_lookup(factors, fed.own_items, {Combiner::SUM_OF_SQUARES});
-  Dense others = [&] {
-    const NameScope scope(graph, "candidates");
-    return to_dense(indexed_slices(fed.row_owners, lookup(factors, fed.rows) * fed.row_weights), count);
-  }();
-  if (fed.shares) {
-    const NameScope scope(graph, "shares");
-    for (Dense* const x : {&users, &user_squares}) *x = with_gradient_share(*x, fed.user_shares);
-    for (Dense* const x : {&items, &item_squares}) *x = with_gradient_share(*x, fed.item_shares);
-    others = with_gradient_share(others, fed.shares);
-    bias = with_gradient_share(bias, spec.known_share);
+/// Kang and McAuley's self-attentive recommender, with each layer norm before its layers.
+void define_sasrec(Network& net, const ModelSpec& spec) {
+  constexpr int64_t kLength = 50;
+  constexpr double kDropout = 0.5;
+  const int64_t width = spec.dim;
+  const std::vector<std::string> columns = net.columns();
+  const Bags history = net.history({.last = kLength});
+  Dense items = net.embed(columns[ITEMS], width);
+  Dense x = lookup(net.graph().table("positions", kLength, width, init::normal(0.03)), ragged::positions(history));
+  for (const std::string& feature : std::span(columns).subspan(kSides.size())) {
+    const Dense rows = net.embed(feature, width);
+    is_by_item(rows) ? items = items + rows : x = x + ragged::repeat(rows, history);
   }
-  users = users + bias;
-  net.penalize(user_squares + item_squares);
-  const Dense logits = [&] {
-    const NameScope scope(graph, "logits");
-    return concat({expand_dims(dot(users, items) - fed.own_corrections, 1),
-                   matmul(users, others, {.transpose_b = true}) - fed.corrections},
-                  1);
-  }();
+  x = dropout(layer_norm("first_norm", x + gather(items, ragged::ids(history))), kDropout);
+  for (const int block : {1, 2}) {
+    const NameScope scope(net.graph(), fmt::format("block_{}", block));
+    const nn::AttentionOptions attention{.heads = width % 2 == 0 ? 2 : 1, .causal = true, .dropout = 0.2};
+    x = x + dropout(nn::self_attention("attention", layer_norm("norm_1", x), attention), kDropout);
+    x = x + dropout(dense("narrow", nn::gelu(dense("wide", layer_norm("norm_2", x), 4 * width)), width), kDropout);
+  }
+  net.rank(layer_norm("last_norm", x), items);
+}
 
-  const NameScope scope(graph, "loss");
-  net.add_loss(softmax_cross_entropy(logits, net.classes(), {.reduction = Reduction::NONE}));
-  if (!fed.shares) return;
-  const Dense chances = slice(softmax(logits), 1, 1, count);
-  net.add_loss(-sum(fed.earlier_weights * log(sum(chances * fed.is_known, 1) + 1e-6)));
+}  // namespace
+
+void define_recommender(Network& net, const ModelSpec& spec) {
+  if (spec.type != ModelType::FM && spec.type != ModelType::SASREC)
+    throw OptionError("a ranking model must be {.model = ModelType::FM} or sasrec");
+  (spec.type == ModelType::FM ? define_factors : define_sasrec)(net, spec);
 }
 
 }  // namespace lacuna::models

@@ -20,10 +20,11 @@ namespace {
 
 /// Without a model file, there is no data to tell the sizes.
 io::Schema stand_in_schema(io::Task task) {
-  constexpr size_t kColumns = 10;
+  std::vector<io::ColumnFeature> columns(10);
+  if (task == io::Task::RANKING) columns = {{.name = "user"}, {.name = "item"}};
   const io::Classes classes{.all = std::vector<std::string>(task == io::Task::MULTICLASS ? 3 : 0)};
-  return detail::DatasetAccess::schema(std::make_shared<detail::SchemaData>(detail::SchemaData{
-      .task = task, .classes = classes, .hash_rows = 1'000, .columns = std::vector<io::ColumnFeature>(kColumns)}));
+  return detail::DatasetAccess::schema(std::make_shared<detail::SchemaData>(
+      detail::SchemaData{.task = task, .classes = classes, .hash_rows = 1'000, .columns = columns}));
 }
 
 std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
@@ -41,7 +42,6 @@ std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
   Position position;
   if (file.is_packed()) {
     TrainOptions usual{.schema = {.task = file.schema.task()}, .model = file.spec.type};
-    if (file.spec.network) usual.network = [](Network& /*net*/) {};
     recipe = default_recipe(usual, static_cast<double>(std::max<int64_t>(1, file.schema.ids_per_example())));
     recipe.model = file.spec;
   } else {

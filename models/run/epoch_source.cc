@@ -79,6 +79,8 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
   if (resumed != nullptr) {
     resume(*resumed, validation);
   } else {
+    if (!options.time.empty() && (options.epochs || validation != 0) && examples_->own_hold_out().empty())
+      refuse_time_without_trial();
     recipe_ = examples_->new_recipe(options);
     const bool needs_trial = !options.epochs && validation == 0;
     if (needs_trial) choose_held_out_rows();
@@ -110,7 +112,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
     const std::string added = io::counted(schema().table_rows() - file.schema.table_rows(), "row");
     messenger.info(fmt::format("going on from {} with other rows{}", options.resume,
                                options.keyed ? "" : fmt::format(", which add {} to its table", added)));
-    if (validation == 0 && (!options.time.empty() || options.patience))
+    if (validation == 0 && ((!options.time.empty() && examples_->own_hold_out().empty()) || options.patience))
       messenger.note("other rows get no trial, so {.time} and {.patience} do nothing; see {.validation}");
   }
   revise_recipe(options, schema(), examples_->size(), position_, recipe_);
@@ -162,12 +164,17 @@ void EpochSource::new_trainer() {
 void EpochSource::choose_held_out_rows() {
   HoldOut& split = hold_out_.emplace(recipe_.seed, examples_->size());
   held_out_rows_ = examples_->size() / split.one_in;
+  if (!examples_->own_hold_out().empty()) {
+    held_out_rows_ = 0;
+    for (int64_t row = 0; row < examples_->size(); ++row) held_out_rows_ += examples_->is_drawn(split, row) ? 1 : 0;
+    return;
+  }
   if (recipe_.time.empty()) return examples_->prepare_hold_out();
   refuse_pipes(options, "{.time}");
-  io::Spool<RowTime> times;
+  io::Spool<io::RowTime> times;
   examples_->find_times(options, recipe_.time, times);
   if (std::ssize(times.values) != examples_->size()) throw Error("the rows have changed while they were being read");
-  split.is_latest = latest_rows(times.values, split.one_in, recipe_.time);
+  split.is_latest = io::latest_rows(times.values, split.one_in, recipe_.time);
   held_out_rows_ = std::count(split.is_latest.begin(), split.is_latest.end(), true);
 }
 
@@ -227,7 +234,8 @@ Scores EpochSource::score(Examples::Part part) try {
 Progress EpochSource::begin_epoch() {
   if (!epoch_ && position_.is_trial()) {
     const std::string rows =
-        recipe_.time.empty()
+        !examples_->own_hold_out().empty() ? examples_->own_hold_out()
+        : recipe_.time.empty()
             ? fmt::format("one row in {}", hold_out_.value().one_in)
             : fmt::format("the latest {} by {}", io::counted(held_out_rows_, "row"), io::quote(recipe_.time));
     messenger.info(fmt::format("holding out {} to choose the number of epochs", rows));

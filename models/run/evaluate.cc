@@ -26,7 +26,8 @@ Scores evaluate(const EvaluateOptions& options, const Callbacks& callbacks) {
     if (!options.report.empty()) io::check_writable(options.report, io::Output::REPORT);
     can_report = true;
     const FileOptions files{options.threads, [&](const std::string& note) { messenger.note(note); }, options.exclude};
-    const Predictor predictor = Predictor::load(options.model, {options.user_features, options.item_features}, files);
+    const Predictor predictor =
+        Predictor::load(options.model, {options.user_features, options.item_features, options.history}, files);
     if (!predictor.file().is_finished()) messenger.note(options.model + " is from a run that has not finished");
     const Scores scores = predictor.evaluate(options.data, options.group, files);
     messenger.result("test", record.report.test.emplace(scores));

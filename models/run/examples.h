@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "io/rows/row_times.h"
 #include "models/run/hold_out.h"
 #include "models/run/messages.h"
-#include "models/run/row_times.h"
 #include "models/run/trainer.h"
 
 namespace lacuna::models {
@@ -42,8 +42,12 @@ class Examples {
   /// Like `fingerprint`, for the validation rows. All the ranks that evaluate call it together.
   virtual uint64_t validation_fingerprint() const = 0;
 
-  /// Gives `times` the time of each row.
-  virtual void find_times(const TrainOptions& options, const std::string& column, io::Spool<RowTime>& times) const = 0;
+  /// What a trial holds out, if neither the seed nor the time is to choose it. `is_drawn` then marks the rows that have
+  /// nothing left to train on.
+  virtual std::string own_hold_out() const { return {}; }
+  /// Otherwise, gives `times` the time of each row.
+  virtual void find_times(const TrainOptions& /*options*/, const std::string& /*column*/,
+                          io::Spool<io::RowTime>& /*times*/) const {}
   /// Collective. Call it before the seed decides which rows are held out.
   virtual void prepare_hold_out() {}
   /// Whether the seed holds the row out.

@@ -24,6 +24,11 @@ Update Objective::update(const Recipe& recipe) const {
     total = total + recipe.l2 * model.penalty;
   }
   std::vector<optim::Gradient> left = make_optimizer(recipe.optimizer).compute_gradients(total);
+  for (optim::Gradient& one : left) {
+    // All the users and items of the earlier logs depend on these.
+    if (recipe.model.known_share < 1 && !one.variable.is<Table>())
+      one.value = one.value.as<Dense>() * recipe.model.known_share;
+  }
   if (model.clip_norm) left = optim::clip_by_global_norm(left, *model.clip_norm);
 
   Update all;

@@ -185,6 +185,10 @@ void refuse_pipes(const TrainOptions& options, std::string_view reader) {
   }
 }
 
+void refuse_time_without_trial() {
+  throw OptionError("{.time} cannot go with {.epochs} or {.validation}, since there is then no trial");
+}
+
 void check_stream_options(const TrainOptions& options, int ranks) {
   const bool is_keyed = options.stream || options.keyed;
   for (const auto& [option, is_given] : {std::pair{"{.admit_after}", options.admit_after.has_value()},
@@ -223,8 +227,9 @@ void check_stream_options(const TrainOptions& options, int ranks) {
   }
   // A resumed run may be given the options of the run that it takes up.
   if (!options.resume.empty()) return;
-  refuse(!options.time.empty() && (options.epochs || !options.validation.empty()), "{.time}",
-         "{.epochs} or {.validation}", "since there is then no trial");
+  const bool may_read_histories = options.schema.task == io::Task::RANKING && model_of(options).is_deep();
+  if (!options.time.empty() && (options.epochs || !options.validation.empty()) && !may_read_histories)
+    refuse_time_without_trial();
   refuse((options.patience || options.plateau_factor) && options.epochs && options.validation.empty(),
          "{.patience} or {.plateau_factor}", "{.epochs}", "unless there is a {.validation} to measure each epoch on");
 }
@@ -235,6 +240,7 @@ void check_options(const EvaluateOptions& options) {
   RunFiles files;
   files.add_inputs("{.data}", options.data);
   files.add_inputs("{.exclude}", options.exclude);
+  files.add_inputs("{.history}", options.history);
   files.add_inputs("the model", {options.model});
   files.add_inputs("{.user_features}", options.user_features);
   files.add_inputs("{.item_features}", options.item_features);

@@ -13,6 +13,7 @@ void check_options(const EvaluateOptions& options);
 void check_options(const DrawOptions& options);
 /// For a run whose task is not a ranking.
 void refuse_ranking_options(const TrainOptions& options);
+[[noreturn]] void refuse_time_without_trial();
 /// Refuses what does not suit the kind of run: a stream or epochs, keyed or not, and its strategy.
 void check_stream_options(const TrainOptions& options, int ranks);
 /// Throws if any of the data is piped in. `reader` names the option that needs to read it twice.

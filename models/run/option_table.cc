@@ -89,13 +89,13 @@ std::vector<Option> make_option_table() {
   add(kModelGroup, {
     {"model", field(&T::model, kModelNames), "", "", "linear by default, and fm for ranking",
      {.on_resume = STORED, .is_for_ready_made = true}},
-    {"dim", field(&T::dim), "", "The width of the factors",
+    {"dim", field(&T::dim), "", "The width of the factors, or of sasrec's layers",
      fmt::format("{} by default, and {} for ranking", kDefaultDim, kDefaultRankingDim),
      {.range = Range{1, kMaxDim}, .on_resume = STORED, .is_for_ready_made = true}},
     {"table_precision", field(&T::table_precision, std::span(Table::kPrecisionNames).first(2)), "",
      "How the tables are stored", "float32 by default", stored},
     {"optimizer", field(&T::optimizer, kOptimizerNames), "", "",
-     "adagrad by default, and adam for a model of your own", stored},
+     "adagrad by default, and adam for sasrec or a model of your own", stored},
     {"table_optimizer", field(&T::table_optimizer, kOptimizerNames), "", "For the tables, in place of --optimizer", "",
      stored},
     {"l2", field(&T::l2), "", "A penalty on the squares of each example's factors or, for linear, weights", "",
@@ -129,13 +129,13 @@ std::vector<Option> make_option_table() {
      {.range = kBelow2To31, .on_resume = SETTLED}},
   });
   add("Ranking", {
-    {"user", field(&T::user), "COLUMN", "The column of users", "", {.on_resume = SETTLED, .is_for_ready_made = true}},
-    {"item", field(&T::item), "COLUMN", "The column of items", "", {.on_resume = SETTLED, .is_for_ready_made = true}},
+    {"user", field(&T::user), "COLUMN", "The column of users", "", settled},
+    {"item", field(&T::item), "COLUMN", "The column of items", "", settled},
     {"user_features", field(&T::user_features), "FILE", "A row for each user, with the --user column", "",
-     {.files = ROWS, .is_for_ready_made = true}},
+     {.files = ROWS}},
     {"item_features", field(&T::item_features), "FILE",
      "A row for each item, with the --item column; its new items are ranked too", "",
-     {.files = ROWS, .is_for_ready_made = true}},
+     {.files = ROWS}},
   });
   add("Training", {
     {"learning_rate", field(&T::learning_rate), "", "",
@@ -155,9 +155,9 @@ std::vector<Option> make_option_table() {
     {"epochs", field(&T::epochs), "", "", "By default, chosen on a held-out part of DATA", stored_count},
     {"validation", field(&T::validation), "FILE", "Rows that decide when to stop; the best weights are kept", "",
      {.files = ROWS}},
-    {"time", field(&T::time), "COLUMN", "Hold out the latest rows by this column, and not random ones"},
+    {"time", field(&T::time), "COLUMN", "Hold out the latest rows by this column; for sasrec, it orders each user's items"},
     {"patience", field(&T::patience), "", "Stop after so many epochs without a better held-out loss",
-     "3 by default, and 5 for ranking", {.range = Range{1, 1e9}, .on_resume = STORED}},
+     "3 by default, 5 for ranking and 10 for sasrec", {.range = Range{1, 1e9}, .on_resume = STORED}},
     {"plateau_factor", field(&T::plateau_factor), "", "Multiply the learning rates by this after each such epoch", "",
      {.range = Range{0, 1, true}, .on_resume = STORED}},
   });
@@ -237,7 +237,7 @@ void Option::check(const Value& value) const {
 std::string with_option_names(std::string_view message,
                               const std::function<std::string(std::string_view name, std::string_view value)>& rename) {
   // Messages also name these, which are the opposite of no_header and the options of other commands.
-  constexpr std::array kOthers{"header", "collapse", "exclude", "group", "stage", "table", "top"};
+  constexpr std::array kOthers{"header", "collapse", "exclude", "group", "history", "stage", "table", "top"};
   std::string text(message);
   for (size_t begin = text.find("{."); begin != std::string::npos; begin = text.find("{.", begin + 1)) {
     const size_t end = text.find('}', begin);

@@ -114,9 +114,10 @@ int64_t default_batch_size(const TrainOptions& options, int64_t rows) {
 
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows) {
   const int64_t batch_size = options.batch_size.value_or(default_batch_size(options, rows));
+  const bool is_deep = model_of(options).is_deep();
   Recipe recipe{
       .model = model_of(options),
-      .optimizer = {.type = options.optimizer.value_or(options.network ? OptimizerType::ADAM : OptimizerType::ADAGRAD),
+      .optimizer = {.type = options.optimizer.value_or(is_deep ? OptimizerType::ADAM : OptimizerType::ADAGRAD),
                     .batch_size = std::min(rows, batch_size),
                     .aggregation_method = options.aggregation_method.value_or(AggregationMethod::DEFAULT),
                     .is_for_stream = options.stream},
@@ -128,16 +129,15 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
   const auto default_rate = [&](OptimizerType type, bool is_for_tables) {
     // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
     const bool is_steep = options.schema.task == io::Task::REGRESSION && type == OptimizerType::SGD;
-    return options.network ? deep_learning_rate(type, is_for_tables)
-                           : default_learning_rate(type, features) / (is_steep ? 8 : 1);
+    return is_deep ? deep_learning_rate(type, is_for_tables)
+                   : default_learning_rate(type, features) / (is_steep ? 8 : 1);
   };
   recipe.optimizer.learning_rate = options.learning_rate.value_or(default_rate(recipe.optimizer.type, false));
-  if (options.network || options.table_optimizer || options.table_learning_rate) {
+  if (is_deep || options.table_optimizer || options.table_learning_rate) {
     OptimizerType type = options.optimizer.value_or(OptimizerType::ADAGRAD);
     // Exact Adam would move every row in every step.
-    if (options.network && type == OptimizerType::ADAM) type = OptimizerType::LAZY_ADAM;
-    const bool has_same_rate =
-        options.learning_rate && !options.table_optimizer && (options.optimizer || !options.network);
+    if (is_deep && type == OptimizerType::ADAM) type = OptimizerType::LAZY_ADAM;
+    const bool has_same_rate = options.learning_rate && !options.table_optimizer && (options.optimizer || !is_deep);
     type = options.table_optimizer.value_or(type);
     recipe.tables = {
         type, options.table_learning_rate.value_or(has_same_rate ? *options.learning_rate : default_rate(type, true))};

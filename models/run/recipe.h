@@ -26,6 +26,11 @@ struct RecentLabels {
 };
 
 struct Recipe {
+  /// Whether a value of a column has come with these rows, to a model that had others before.
+  bool is_new_value(size_t column, int64_t value) const {
+    return column < known_values.size() && value >= known_values[column];
+  }
+
   ModelSpec model{};
   OptimizerSettings optimizer{};
   /// Both are set, or neither. The tables then have the optimizer above.

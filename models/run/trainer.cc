@@ -19,12 +19,6 @@ Cluster::Cluster(const TrainOptions& options, const distributed::World& job)
       is_sharded(options.shard_tables),
       threads(options.threads) {}
 
-std::span<const int64_t> Cluster::share_of(std::span<const int64_t> rows) const {
-  if (ranks == nullptr) return rows;
-  const auto bound = [&](int rank) { return rows.begin() + std::ssize(rows) * rank / ranks->size(); };
-  return {bound(ranks->rank()), bound(ranks->rank() + 1)};
-}
-
 Trainer::Trainer(const Recipe& recipe, const io::Schema& schema, const Cluster& cluster)
     : spec_(recipe.model),
       objective_(recipe, schema),

@@ -39,7 +39,12 @@ struct Cluster {
   bool evaluates() const { return leads() || ranks != nullptr; }
   bool saves() const { return leads() || is_sharded; }
   /// The rows of a batch that this rank feeds, if it holds them all.
-  std::span<const int64_t> share_of(std::span<const int64_t> rows) const;
+  template <class Row>
+  std::span<Row> share_of(std::span<Row> rows) const {
+    if (ranks == nullptr) return rows;
+    const auto bound = [&](int rank) { return rows.begin() + std::ssize(rows) * rank / ranks->size(); };
+    return {bound(ranks->rank()), bound(ranks->rank() + 1)};
+  }
 
   distributed::World world;
   Strategy strategy;

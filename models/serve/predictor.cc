@@ -162,10 +162,11 @@ std::string Predictor::describe() const {
   std::string precision;
   if (spec.table_precision != Table::Precision::FLOAT32)
     precision = fmt::format(", in {}", Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)]);
-  return fmt::format("{} model of {}{}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
-                     spec.has_factors() ? fmt::format(", with factors of width {}", spec.dim) : "", precision,
-                     file().is_packed() ? ", packed" : "", file().is_finished() ? "" : ", from an unfinished run",
-                     file().schema().describe());
+  return fmt::format(
+      "{} model of {}{}{}{}{}\n{}", spec.name(), io::counted(weights, "weight"),
+      spec.has_dim() ? fmt::format(", with {} of width {}", spec.has_factors() ? "factors" : "layers", spec.dim) : "",
+      precision, file().is_packed() ? ", packed" : "", file().is_finished() ? "" : ", from an unfinished run",
+      file().schema().describe());
 }
 
 double Predictor::predict(std::span<const Field> row) const {

@@ -134,8 +134,9 @@ class LabelledExamples final : public Examples {
     return detail::DatasetAccess::rows(validation_.value()).fingerprint(ranks_);
   }
 
-  void find_times(const TrainOptions& options, const std::string& column, io::Spool<RowTime>& times) const override {
-    read_times(options, schema(), column, times);
+  void find_times(const TrainOptions& options, const std::string& column,
+                  io::Spool<io::RowTime>& times) const override {
+    io::read_times(options.data, options.threads, schema(), column, times);
   }
 
   void prepare_hold_out() override {

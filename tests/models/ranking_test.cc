@@ -251,7 +251,7 @@ TEST(CandidateSampler, AnItemIsACandidateAsOftenAsItsCorrectionSays) {
   counts[0] = 100;
   counts[1] = 9;
   counts[2] = 0;
-  models::CandidateSampler sampler(counts, counts);
+  models::CandidateSampler sampler(counts, counts, 256);
   std::mt19937 random(1);
   std::discrete_distribution<int64_t> row(counts.begin(), counts.end());
   std::vector<double> times(counts.size());

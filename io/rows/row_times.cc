@@ -1,4 +1,4 @@
-#include "models/run/row_times.h"
+#include "io/rows/row_times.h"
 
 #include <fmt/format.h>
 
@@ -7,10 +7,11 @@
 #include <limits>
 #include <utility>
 
+#include "io/file.h"
 #include "io/parse/streaming.h"
 #include "io/text/dates.h"
 
-namespace lacuna::models {
+namespace lacuna::io {
 namespace {
 
 static_assert(std::numeric_limits<RowTime>::digits >= 64);
@@ -24,12 +25,11 @@ class TimeCells {
     RowTime month_first = kNoTime;
   };
 
-  Readings read(const io::Cell& cell) {
-    if (io::is_missing(cell.text)) return {};
-    const io::DateText date(cell.text);
-    const std::optional<RowTime> number = io::parse<RowTime>(cell.text);
-    if (number ? !std::isfinite(*number)
-               : date.form <= io::DateText::Form::TIME || !(date.day_first || date.month_first))
+  Readings read(const Cell& cell) {
+    if (is_missing(cell.text)) return {};
+    const DateText date(cell.text);
+    const std::optional<RowTime> number = parse<RowTime>(cell.text);
+    if (number ? !std::isfinite(*number) : date.form <= DateText::Form::TIME || !(date.day_first || date.month_first))
       cell.fail("is neither a date nor a plain number, so it cannot be the {.time}");
     (number ? has_numbers_ : has_dates_) = true;
     if (has_numbers_ && has_dates_) cell.fail("mixes dates and numbers in the column of {.time}");
@@ -38,7 +38,7 @@ class TimeCells {
     may_be_month_first_ &= date.month_first.has_value();
     if (!may_be_day_first_ && !may_be_month_first_)
       cell.fail("has its day and month in another order than earlier dates");
-    if (example_.empty() && date.form == io::DateText::Form::NUMERIC && date.day_first != date.month_first)
+    if (example_.empty() && date.form == DateText::Form::NUMERIC && date.day_first != date.month_first)
       example_ = cell.text;
     const auto time_of = [&](std::optional<int64_t> seconds) {
       return static_cast<RowTime>(seconds.value_or(0)) * 1e9L + static_cast<RowTime>(date.nanoseconds);
@@ -51,7 +51,7 @@ class TimeCells {
     if (may_be_day_first_ && may_be_month_first_ && !example_.empty())
       throw Error(
           fmt::format("no date in column {} shows whether {} has its day or its month first; write the year first",
-                      io::quote(column), io::quote(example_)));
+                      quote(column), quote(example_)));
     return may_be_day_first_ ? &Readings::day_first : &Readings::month_first;
   }
 
@@ -66,7 +66,7 @@ class TimeCells {
 
 /// Appends what `time_of` makes of each element, except where that is nothing, and finishes the spool.
 template <class Element, class TimeOf>
-void spool_times(std::span<Element> elements, const TimeOf& time_of, io::Spool<RowTime>& times) {
+void spool_times(std::span<Element> elements, const TimeOf& time_of, Spool<RowTime>& times) {
   constexpr size_t kTimesInPiece = 1 << 16;
   std::vector<RowTime> piece;
   for (const Element& element : elements) {
@@ -79,34 +79,37 @@ void spool_times(std::span<Element> elements, const TimeOf& time_of, io::Spool<R
 
 }  // namespace
 
-void read_times(const TrainOptions& options, const io::Schema& schema, const std::string& column,
-                io::Spool<RowTime>& times, const std::function<void(const io::ParsedBlock&)>& use) {
+void read_times(const std::vector<std::string>& paths, int threads, const Schema& schema, const std::string& column,
+                Spool<RowTime>& times, const std::function<void(const ParsedBlock&)>& use) {
+  for (const std::string& path : paths) {
+    if (is_stream(path))
+      throw Error(fmt::format("{} is piped in, but its times need the rows to be read twice; name a file", path));
+  }
   TimeCells cells;
-  io::Spool<TimeCells::Readings> readings;
-  const auto read_block = [&](const io::ParsedBlock& block) {
+  Spool<TimeCells::Readings> readings;
+  const auto read_block = [&](const ParsedBlock& block) {
     std::vector<TimeCells::Readings> piece(block.size());
     for (size_t row = 0; row < piece.size(); ++row)
       piece[row] = cells.read({block.text, block.lines[row], column, block.groups[row]});
     readings.append(piece);
     if (use) use(block);
   };
-  io::Stream stream;
-  stream.threads = options.threads;
+  Stream stream;
+  stream.threads = threads;
   stream.use = read_block;
   stream.extras.labels = true;
   stream.extras.group = column;
-  io::stream_files(options.data, schema, stream);
+  stream_files(paths, schema, stream);
   readings.finish();
   spool_times(readings.values, std::mem_fn(cells.true_reading(column)), times);
 }
 
 std::vector<bool> latest_rows(std::span<const RowTime> times, int64_t one_in, const std::string& column) {
-  io::Spool<RowTime> known;
+  Spool<RowTime> known;
   spool_times(
       times, [](RowTime time) { return std::isnan(time) ? std::nullopt : std::optional(time); }, known);
   if (std::ranges::adjacent_find(known.values, std::not_equal_to()) == known.values.end())
-    throw Error(
-        fmt::format("column {} has no two different times, so {{.time}} cannot part the rows", io::quote(column)));
+    throw Error(fmt::format("column {} has no two different times, so {{.time}} cannot part the rows", quote(column)));
   const int64_t all = std::ssize(known.values), wanted = std::max<int64_t>(1, all / one_in);
   std::ranges::nth_element(known.values, known.values.end() - wanted);
   const RowTime border = known.values[all - wanted];
@@ -119,4 +122,4 @@ std::vector<bool> latest_rows(std::span<const RowTime> times, int64_t one_in, co
   return is_latest;
 }
 
-}  // namespace lacuna::models
+}  // namespace lacuna::io

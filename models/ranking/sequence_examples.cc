@@ -1,0 +1,177 @@
+// The examples of a ranking that reads histories: each stretch of a user's items asks for the items that come next.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "distributed/transport/digest.h"
+#include "graph/random.h"
+#include "io/parse/block_pipeline.h"
+#include "models/ranking/ranking_examples.h"
+
+namespace lacuna::models {
+namespace {
+
+double knob(const char* name, double usual) {
+  const char* v = getenv(name);
+  return v ? atof(v) : usual;
+}  // KNOB
+
+class SequenceExamples final : public RankingExamples {
+ public:
+  SequenceExamples(RankingInput input, const TrainOptions& options, const Cluster& cluster, const Messenger& messenger)
+      : RankingExamples(input, options, cluster),
+        pairs_(std::move(input.pairs)),
+        fingerprint_(detail::digest(std::as_bytes(std::span(input.events)))),
+        length_(input.history_length),
+        is_by_position_(input.is_by_position) {
+    // A user may well come back to an item now and then, and yet mostly want new ones.
+    constexpr double kLeastShareOfRepeats = 0.05;
+    const auto rows = static_cast<double>(input.events.size());
+    if (options.resume.empty())
+      catalog_.histories.has_repeats = rows - static_cast<double>(pairs_.size()) >= kLeastShareOfRepeats * rows;
+    if (histories_.has_repeats)
+      messenger.note(
+          "users often come back to an item, so their own items are ranked too; to leave those out, use {.exclude} "
+          "when you recommend");
+    cut_stretches(catalog_.histories.merge(input.events));
+    if (stretches_.empty())
+      throw Error(io::name_of_files(options.data) + ": no user has two rows, so there is no next item to learn");
+    read_exams(options, messenger);
+  }
+
+  int64_t size() const override { return std::ssize(stretches_); }
+  uint64_t fingerprint() const override { return fingerprint_; }
+
+  Recipe new_recipe(const TrainOptions& given) const override {
+    constexpr int64_t kItemsInBatch = 2048, kFewestSteps = 32;
+    TrainOptions options = given;
+    // Adagrad's first steps suit the number of examples, but here each of those has many gradients.
+    if (!options.optimizer && !options.table_optimizer) options.table_optimizer = OptimizerType::LAZY_ADAM;
+    if (is_by_position_ && !options.batch_size)
+      options.batch_size =
+          std::max<int64_t>(1, std::min(size() / kFewestSteps, kItemsInBatch * size() / wanted_count_));
+    Recipe recipe = recipe_for(options);
+    recipe.optimizer.half_life =
+        static_cast<int64_t>(knob("HL", 0)) * detail::ceil_div(size(), recipe.optimizer.batch_size);  // KNOB
+    return recipe;
+  }
+
+  void take_as_new_rows(Recipe& /*recipe*/, int64_t /*step*/) override { catalog_.add_log(pairs_, is_whole_log_); }
+  int64_t patience() const override { return 10; }
+
+  std::string own_hold_out() const override { return "each user's last item"; }
+  bool is_drawn(const HoldOut& /*split*/, int64_t row) const override {
+    return lesson_of(stretches_[row], true).wanted.empty();
+  }
+  bool can_hold_out(const HoldOut& /*split*/) const override {
+    int64_t held = 0;
+    for (int64_t user = 0; user < histories_.users(); ++user) held += can_hide_last(user) ? 1 : 0;
+    return std::min(held, wanted_count_ - held) >= HoldOut::kFewestRows;
+  }
+
+  void begin(const std::optional<HoldOut>& split) override {
+    const int64_t kDrawn = static_cast<int64_t>(knob("C", 2048));  // KNOB
+    Examples::begin(split);
+    is_trial_ = split.has_value();
+    trial_ = is_trial_ ? exam_of_training_rows() : Exam();
+    const std::vector<int64_t> counts = counts_of_items(is_trial_);
+    sampler_ = CandidateSampler(counts, counts, kDrawn);
+  }
+
+  std::vector<Feed> feeds(const Trainer& trainer, const Recipe& recipe, std::span<const int64_t> rows) override {
+    uint64_t seed = recipe.seed;
+    for (const int64_t row : rows) seed = detail::mix(seed + 1 + row);
+    std::vector<Lesson> lessons;
+    for (const int64_t row : rows) {
+      lessons.push_back(lesson_of(stretches_[row], is_trial_));
+      // With only the stretches of a new log, the model would forget the others.
+      if (!earlier_.empty()) lessons.push_back(lesson_of(earlier_[detail::mix(seed + row) % earlier_.size()], false));
+    }
+    float total = 0;
+    for (const Lesson& lesson : lessons) total += lesson.weight;
+    for (Lesson& lesson : lessons) lesson.weight /= total;
+    return feeds_of(trainer.model(), recipe, lessons, 0, seed);
+  }
+
+ private:
+  /// An example, whose last wanted item is the one before `end`.
+  struct Stretch {
+    int32_t user;
+    int32_t end;
+  };
+
+  bool can_hide_last(int64_t user) const { return histories_[user].size() > 1; }
+
+  /// Its weight is its number of wanted items. Hiding the user's last item moves each stretch back by one.
+  Lesson lesson_of(const Stretch& stretch, bool hides_last) const {
+    const History all =
+        histories_[stretch.user].first(stretch.end - (hides_last && can_hide_last(stretch.user) ? 1 : 0));
+    if (all.empty()) return {stretch.user, {}, {}, 0};
+    const History history = all.first(all.size() - 1).last(std::min<size_t>(all.size() - 1, length_));
+    const History wanted = all.last(is_by_position_ ? history.size() : 1);
+    return {stretch.user, history, wanted, static_cast<float>(wanted.size())};
+  }
+
+  void cut_stretches(const std::vector<bool>& is_in_log) {
+    for (int32_t user = 0; user < histories_.users(); ++user) {
+      for (Stretch stretch{user, static_cast<int32_t>(histories_[user].size())};;) {
+        const auto count = static_cast<int32_t>(lesson_of(stretch, false).wanted.size());
+        if (count == 0) break;
+        const auto end = is_in_log.begin() + histories_.first_of(user) + stretch.end;
+        const bool is_of_log = std::find(end - count, end, true) != end;
+        (is_of_log ? stretches_ : earlier_).push_back(stretch);
+        wanted_count_ += is_of_log ? count : 0;
+        stretch.end -= count;
+      }
+    }
+  }
+
+  std::vector<int64_t> counts_of_items(bool hides_last) const {
+    std::vector<int64_t> counts(catalog_.size(ITEMS));
+    for (const int32_t item : histories_.items()) ++counts[item];
+    for (int64_t user = 0; hides_last && user < histories_.users(); ++user) {
+      if (can_hide_last(user)) --counts[histories_[user].back()];
+    }
+    return counts;
+  }
+
+  /// Asks for each user's last item, given the others.
+  Exam exam_of_training_rows() const override {
+    std::vector<Interaction> last, others;
+    for (int32_t user = 0; user < histories_.users(); ++user) {
+      if (!can_hide_last(user)) continue;
+      const History all = histories_[user];
+      last.push_back({user, all.back(), 1});
+      for (const int32_t item : all.first(histories_.has_repeats ? 0 : all.size() - 1))
+        others.push_back({user, item, 1});
+    }
+    return {ItemsByUser(last), ItemsByUser(others), counts_of_items(true), true};
+  }
+
+  ItemsByUser own_items() const override {
+    std::vector<Interaction> rows;
+    append_own_items(histories_, rows);
+    return ItemsByUser(rows);
+  }
+
+  const Histories& histories_ = catalog_.histories;
+  const std::vector<Interaction> pairs_;
+  const uint64_t fingerprint_;
+  const int64_t length_;
+  const bool is_by_position_;
+  /// Those that want an item of this log, and how many items they want; and those of the model's earlier logs.
+  std::vector<Stretch> stretches_;
+  int64_t wanted_count_ = 0;
+  std::vector<Stretch> earlier_;
+  bool is_trial_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Examples> sequence_examples(RankingInput input, const TrainOptions& options, const Cluster& cluster,
+                                            const Messenger& messenger) {
+  return std::make_unique<SequenceExamples>(std::move(input), options, cluster, messenger);
+}
+
+}  // namespace lacuna::models
