@@ -11,8 +11,8 @@ file(CONFIGURE OUTPUT readme.cc @ONLY
 # Each links lacuna::lacuna alone, and so sees only the public headers.
 add_custom_target(examples)
 foreach(source
-    attention.cc coded_training.cc custom_op.cc daily_deltas.cc dlrm.cc experts.cc language_model.cc
-    matrix_factorization.cc own_loop.cc pictures.cc sparse_allreduce.cc two_tower.cc word2vec.cc
+    attention.cc coded_training.cc custom_op.cc daily_deltas.cc dlrm.cc experts.cc language_model.cc lightgcn.cc
+    matrix_factorization.cc own_loop.cc pictures.cc sasrec.cc sparse_allreduce.cc two_tower.cc word2vec.cc
     ${CMAKE_CURRENT_BINARY_DIR}/readme.cc)
   cmake_path(GET source STEM example)
   add_executable(${example} ${source})

@@ -10,16 +10,10 @@ namespace {
 
 void define(models::Network& net) {
   net.share({"item", "history"});
-  Ids recent = last_ids(net.bags("history"), 30);
-  Dense seen = lookup(net.table("history", 16), recent, {.padding_id = io::kUnseen});
+  Bags history = net.sequence("history", {.last = 30});
   Dense target = net.embed("item", 16);
-
-  Dense query = broadcast_to(expand_dims(target, 1), seen.shape());
-  Dense hidden = dense("hidden", concat({seen, query, seen * query}, -1), 32, {Activation::RELU});
-  Dense weights = softmax(squeeze(dense("score", hidden, 1), -1), {.mask = not_equal(recent, io::kUnseen)});
-  Dense interest = sum(expand_dims(weights, -1) * seen, 1);
-  Dense top = dense("top", concat({interest, target, interest * target}, 1), 32, {Activation::RELU});
-  net.predict("clicked", dense("output", top, 1));
+  Dense interest = nn::target_attention("attention", target, net.embed("history", history, 16));
+  net.predict("clicked", nn::perceptron("top", concat({interest, target, interest * target}, 1), {32, 1}));
 }
 
 }  // namespace

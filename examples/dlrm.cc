@@ -10,13 +10,6 @@ namespace {
 
 constexpr int64_t kWidth = 16;
 
-Dense perceptron(const std::string& name, Dense x, const std::vector<int64_t>& units) {
-  const NameScope scope(x.graph(), name);
-  for (size_t i = 0; i < units.size(); ++i)
-    x = dense("layer_" + std::to_string(i + 1), x, units[i], {Activation::RELU});
-  return x;
-}
-
 void define(models::Network& net) {
   std::vector<Dense> fields, numbers;
   for (const std::string& column : net.columns()) fields.push_back(net.embed(column, kWidth));
@@ -25,12 +18,9 @@ void define(models::Network& net) {
     Dense x = net.number(column);
     numbers.push_back(log(1 + relu(x)) - log(1 + relu(-x)));
   }
-  if (!numbers.empty()) fields.push_back(perceptron("bottom", concat(numbers, 1), {32, kWidth}));
-
-  Dense all = concat(fields, 1);
-  Dense matrix = reshape(all, {Dim::batch(), std::ssize(fields), kWidth});
-  Dense pairs = reshape(matmul(matrix, matrix, {.transpose_b = true}), {Dim::batch(), -1});
-  net.predict(dense("output", perceptron("top", concat({all, pairs}, 1), {64, 32}), 1));
+  if (!numbers.empty())
+    fields.push_back(nn::perceptron("bottom", concat(numbers, 1), {32, kWidth}, {.last_activation = Activation::RELU}));
+  net.predict(nn::perceptron("top", concat({concat(fields, 1), nn::field_pairs(fields)}, 1), {64, 32, 1}));
 }
 
 }  // namespace

@@ -49,6 +49,18 @@ struct VectorColumn {
   friend bool operator==(const VectorColumn&, const VectorColumn&) = default;
 };
 
+/// A column of lists that has an item for each item of the list `along`, or else none. A row with another number of
+/// items is refused.
+struct ParallelList {
+  /// A list of NUMBERS gives bags whose weights are the numbers. For AGES, the items are numbers or dates, and each
+  /// weight is the latest of them less the item, in seconds for dates. A missing item has the weight 0.
+  enum Items { CATEGORIES, NUMBERS, AGES };
+
+  std::string name{};
+  std::string along{};
+  Items items = CATEGORIES;
+};
+
 struct SchemaOptions {
   /// The column to predict. LIBSVM and libffm need none, and NONE and RANKING take none.
   std::string label{};
@@ -109,6 +121,8 @@ struct SchemaOptions {
   std::vector<std::string> classes{};
   /// These are features whether or not `columns` lists them. Their widths may add up to 16,384.
   std::vector<VectorColumn> vectors{};
+  /// Both columns of each must be in `multi`. They imply `separate_bags`.
+  std::vector<ParallelList> parallel_lists{};
 };
 
 /// How much of one column was unknown to a schema or a model. A list counts by its items.

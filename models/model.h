@@ -81,14 +81,18 @@ struct ModelSpec {
 struct Model {
   /// A feed, and the part of an `io::Batch` that it takes.
   struct Input {
-    /// The JOINT sources number the rows of all the columns together. In a ranking, MEMBERS is one column's values for
-    /// each user or item. The last three are only for training.
+    /// The JOINT sources number the rows of all the columns together. The ALONG sources have a value for each item of a
+    /// SEQUENCE. In a ranking, MEMBERS is one column's values for each user or item. The last three are only for
+    /// training.
     enum Source {
       JOINT_IDS,
       JOINT_BAGS,
       JOINT_LIST,
       IDS,
       LIST,
+      SEQUENCE,
+      IDS_ALONG,
+      NUMBERS_ALONG,
       NUMBER,
       VECTOR,
       MEMBERS,
@@ -98,15 +102,20 @@ struct Model {
       WEIGHTS
     };
 
+    bool is_along() const { return source == IDS_ALONG || source == NUMBERS_ALONG; }
+    /// True if `position` is that of one column's separate bags.
+    bool is_of_list() const { return source >= LIST && source <= NUMBERS_ALONG; }
+
     Value feed{};
     Source source = JOINT_IDS;
-    /// Which of the batch's ids, separate bags, numbers, vectors or labels. For MEMBERS it is the column, and for
-    /// HISTORY the most items that are read.
+    /// Which of the batch's ids, separate bags, numbers, vectors or labels. For MEMBERS, the column.
     int64_t position = 0;
     /// What training saw of a NUMBER or a LABEL. A NUMBER is fed as its distance from the mean, in deviations, or as
     /// 0 while it has not varied.
     double mean = 0;
     double deviation = 1;
+    /// For a SEQUENCE, a value along one, or a HISTORY: the most items that are read, which are the last.
+    int64_t last = 0;
   };
 
   struct Output {
@@ -199,11 +208,15 @@ class Feeder {
     int64_t width = 0;
     /// If the column has a table of its own, the joint number of its first value.
     std::optional<int64_t> first_row{};
+    /// The separate bags whose lengths a sequence, or a value along one, has.
+    int64_t lengths_from = 0;
     std::vector<int64_t> ids{};
     std::vector<float> floats{};
+    std::vector<int64_t> offsets{};
   };
 
   static BagsView feature_data(Part& part, const io::Batch& batch);
+  static void copy_sequences(Part& part, const io::Batch& batch);
 
   /// Those of the features come first.
   std::vector<Part> parts_;

@@ -4,6 +4,7 @@
 #include <lacuna/models/model.h>
 
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,9 +40,9 @@ struct PredictOptions {
   Dense in_training{};
 };
 
-struct HistoryOptions {
-  /// The most items that are read, which are the latest.
-  int64_t last = 50;
+struct SequenceOptions {
+  /// The most items that are read, which are the last.
+  int64_t last = std::numeric_limits<int64_t>::max();
 };
 
 /// Gives a model's columns as values of a graph, and takes its outputs. A `Definition` is called once on the top of the
@@ -64,6 +65,19 @@ class Network {
   Dense number(std::string_view column, SourceLocation where = {});
   /// [batch, width], for a column whose cells are lists of so many numbers. A missing cell gives zeros.
   Dense vector(std::string_view column, int64_t width, SourceLocation where = {});
+
+  /// A column of lists, with each list's items in their order and with no padding. See ops/ragged.h.
+  Bags sequence(std::string_view column, const SequenceOptions& options = {}, SourceLocation where = {});
+  // The next three give a row for each item of a `sequence`. Any column but the sequence's own must have lists that are
+  // as long as the sequence's, or empty.
+
+  /// [ids, width]: each item's row.
+  Dense embed(std::string_view column, const Bags& sequence, int64_t width, const TableOptions& options = {},
+              SourceLocation where = {});
+  /// [ids, 1]: numbers such as ratings, as they are. A missing number gives 0.
+  Dense numbers(std::string_view column, const Bags& sequence, SourceLocation where = {});
+  /// [ids, 1]: how long before its list's latest time each time is, in seconds for dates. A missing time gives 0.
+  Dense ages(std::string_view column, const Bags& sequence, SourceLocation where = {});
 
   // These three are the parts of `embed`. Look the ids up with {.padding_id = io::kUnseen}, which a hashed or keyed
   // model needs.
@@ -106,7 +120,7 @@ class Network {
 
   /// Each user's earlier items, oldest first by `TrainOptions::time`. An id is a row of the values that are
   /// [items, width]. With a history, the model learns each user's next item.
-  Bags history(const HistoryOptions& options = {}, SourceLocation where = {});
+  Bags history(const SequenceOptions& options = {.last = 50}, SourceLocation where = {});
   /// Takes the vectors whose dot products are the scores, in place of `predict`. The loss is a sampled softmax over the
   /// items. `users` is [batch, width], or has a row for each id of the history. Each row then learns the item after its
   /// own, and the last row is the user's vector.

@@ -123,8 +123,9 @@ struct Queries {
   int64_t top = 10;
   /// If there are any of these files, only the items in their item column are ranked.
   std::vector<std::string> among_files{};
-  /// The items in the item column of these files are left out for everyone.
-  std::vector<std::string> exclude_files{};
+  /// These two are as in RecommendOptions, and count for every id.
+  std::vector<std::string> exclude{};
+  std::vector<std::string> history{};
 };
 
 /// One of the things that a model gives for a row.

@@ -82,6 +82,18 @@ class ColumnEncoder {
       case LIST:
         return as_bags(
             {{own_rows(schema_.single_columns() + position, lists_[position].ids), lists_[position].weights}});
+      case SEQUENCE:
+        return as_bags(
+            {{own_rows(schema_.single_columns() + position, lists_[position].ids), is_read(position, input.last)}},
+            false);
+      case IDS_ALONG:
+      case NUMBERS_ALONG: {
+        const int64_t column = schema_.single_columns() + position;
+        const Name all = input.source == IDS_ALONG ? own_rows(column, lists_[position].ids) : lists_[position].weights;
+        const Name mask = onnx_.cast(is_read(schema_.columns[column].along.value(), input.last), Element::BOOL);
+        const Name some = onnx_.add("Compress", {all, onnx_.flatten(mask)});
+        return input.source == IDS_ALONG ? some : onnx_.unsqueeze(some, 1);
+      }
       case NUMBER: return scaled_number(input);
       default:
         const io::VectorColumn& column = schema_.vectors[position];
@@ -197,14 +209,34 @@ class ColumnEncoder {
   }
 
   Entries list(int64_t position) {
-    const std::string& name = schema_.columns[position].name;
-    const Name texts = onnx_.add_input({name,
-                                        Element::STRING,
-                                        {Dim::batch(), Dim::symbol(name + ".items")},
-                                        "the items of each list, padded with empty texts"});
+    const io::ColumnFeature& column = schema_.columns[position];
+    const std::string& leader =
+        column.along ? schema_.columns[schema_.single_columns() + *column.along].name : column.name;
+    const Shape shape{Dim::batch(), Dim::symbol(leader + ".items")};
+    if (column.lists_numbers()) {
+      const bool are_ages = column.reading == io::Reading::AGE_LIST;
+      const Name given = onnx_.add_input(
+          {column.name + (are_ages ? ":ages" : ""), Element::FLOAT32, shape,
+           are_ages ? "each list's latest time less each of its times, in seconds for dates; NaN if missing"
+                    : "NaN if missing"});
+      return {onnx_.add("Expand", {onnx_.integer(io::kUnseen), onnx_.add("Shape", {given})}),
+              onnx_.where(onnx_.add("IsNaN", {given}), onnx_.number(0), given)};
+    }
+    const Name texts =
+        onnx_.add_input({column.name, Element::STRING, shape, "the items of each list, padded with empty texts"});
     const Name is_item = onnx_.cast(onnx_.add("Neg", {onnx_.look_up(texts, Texts{""}, {0})}), Element::FLOAT32);
     const Name count = onnx_.add("Max", {onnx_.sum(is_item, {1}, true), onnx_.number(1)});
     return {rows_of_texts(position, texts), onnx_.add("Div", {is_item, count})};
+  }
+
+  /// 1 at each of a sequence's last items, and otherwise 0. A sequence ends with its last text that is not empty.
+  Name is_read(int64_t list, int64_t last) {
+    const Name items_from_here =
+        onnx_.add("CumSum", {lists_[list].weights, onnx_.integer(1)}, {{"reverse", int64_t{1}}});
+    const Name is_inside = onnx_.add("Sign", {items_from_here});
+    const Name places_left = onnx_.add("CumSum", {is_inside, onnx_.integer(1)}, {{"reverse", int64_t{1}}});
+    return onnx_.where(onnx_.add("Greater", {places_left, onnx_.number(static_cast<float>(last))}), onnx_.number(0),
+                       is_inside);
   }
 
   static Shape sparse_shape() { return {Dim::batch(), Dim::symbol("features")}; }
@@ -245,7 +277,7 @@ class ColumnEncoder {
     return {onnx_.where(is_in_field, lists_[0].ids, onnx_.integer(io::kUnseen)), lists_[0].weights};
   }
 
-  Parts as_bags(const std::vector<Entries>& lists) {
+  Parts as_bags(const std::vector<Entries>& lists, bool is_weighted = true) {
     std::vector<Name> ids, weights;
     for (const Entries& entries : lists) {
       ids.push_back(entries.ids);
@@ -257,7 +289,7 @@ class ColumnEncoder {
     const Name ends = onnx_.add("CumSum", {onnx_.sum(onnx_.cast(is_entry, Element::INT64), {1}), onnx_.integer(0)});
     const auto entries_of = [&](const Name& all) { return onnx_.add("Compress", {all, onnx_.flatten(is_entry)}); };
     return Parts::bags(onnx_, entries_of(onnx_.concat(ids, 1)), onnx_.concat({onnx_.integers({0}), ends}, 0),
-                       entries_of(all_weights));
+                       is_weighted ? entries_of(all_weights) : Name());
   }
 
   OnnxGraph& onnx_;

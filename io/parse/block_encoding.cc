@@ -166,7 +166,7 @@ void ParsedBlock::encode(const Schema& schema) {
   }
   for (size_t i = 0; i < entries.size(); ++i) {
     const int64_t column = data.column_of_origin(singles, entry_origins[i]);
-    if (entries[i].is_gap()) continue;
+    if (entries[i].is_gap() || data.columns[column].lists_numbers()) continue;
     ++unknown[column].values;
     unknown[column].unknown += entries[i].id == kUnseen ? 1 : 0;
     entries[i].weight *= data.columns[column].scales.factor(entries[i].id);
@@ -194,7 +194,7 @@ void ParsedBlock::find_untrained(const Schema& schema, const RowTest& test) {
   }
   for (size_t i = 0; i < entries.size(); ++i) {
     UnknownTally::Count& count = unknown[data.column_of_origin(singles, entry_origins[i])];
-    count.values += data.is_keyed && !entries[i].is_gap() ? 1 : 0;
+    count.values += data.is_keyed && entry_keys[i] != kUnseen ? 1 : 0;
     count.unknown += is_unknown(ids.size() + i) ? 1 : 0;
   }
   for (size_t column = 0; column < keys.size(); ++column) {

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <utility>
 
+#include "io/text/dates.h"
 #include "io/text/lists.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
@@ -16,6 +18,23 @@ namespace {
 
 /// How many texts of a column a keyed block keeps.
 constexpr size_t kExamples = 8;
+
+/// NaN for a missing item.
+long double listed_number(const Cell& item, Reading reading) {
+  if (is_missing(item.text)) return NAN;
+  // A comma could be a decimal mark, or part the items.
+  const std::optional<double> number =
+      item.text.find(',') == std::string_view::npos ? to_number(item.text) : std::nullopt;
+  if (number && std::abs(*number) < std::numeric_limits<float>::max() / 2)
+    return parse<long double>(item.text).value_or(*number);
+  if (reading != Reading::AGE_LIST)
+    item.fail("is not a finite number such as -0.25, as each item of this list must be");
+  const DateText date(item.text);
+  const std::optional<int64_t> seconds = date.seconds(DateOrder::UNKNOWN);
+  if (!seconds || date.form == DateText::Form::TIME || date.form == DateText::Form::NUMERIC)
+    item.fail("is neither a number nor a date with its year first, as each item of this list must be");
+  return static_cast<long double>(*seconds) + static_cast<long double>(date.nanoseconds) / 1e9L;
+}
 
 void parse_csv(ParsedBlock& block, const FileLayout& layout, BlockBuilder& builder) {
   // The columns whose cells can wait come first.
@@ -103,10 +122,10 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
     add_number(column, block_.numbers[column].read({block_.text, line_, feature.name, text}, kAdvice));
   } else {
     const size_t first = block_.entries.size();
-    const bool may_be_enclosed = feature.reading == Reading::LIST;
+    const bool may_be_enclosed = feature.has_separator();
     for_each_item(text, may_be_enclosed ? feature.separator : schema_.multi_separator, may_be_enclosed,
                   [&](std::string_view item) { add_item(column, item); });
-    end_list(first);
+    end_list(column, first);
   }
 }
 
@@ -178,7 +197,7 @@ void BlockBuilder::add_amounts(size_t column, std::span<const float> amounts) {
 void BlockBuilder::add_items(size_t column, std::span<const std::string_view> items) {
   const size_t first = block_.entries.size();
   for (const std::string_view item : items) add_item(column, item);
-  end_list(first);
+  end_list(column, first);
 }
 
 void BlockBuilder::add_number(size_t column, float number) {
@@ -204,7 +223,25 @@ void BlockBuilder::add_entry(size_t column, std::string_view text, float weight,
   block_.entry_origins.push_back(origin);
 }
 
+void BlockBuilder::check_parallel_lists() const {
+  const std::span origins = std::span(block_.entry_origins).subspan(block_.size() == 0 ? 0 : block_.entry_ends.back());
+  for (int64_t column = singles_; column < std::ssize(schema_.columns); ++column) {
+    const std::optional<int32_t> along = schema_.columns[column].along;
+    if (!along) continue;
+    const std::string &name = schema_.columns[column].name, &other = schema_.columns[singles_ + *along].name;
+    if (block_.in_context[column] != block_.in_context[singles_ + *along])
+      block_.text.fail(line_,
+                       fmt::format("columns {} and {} are parallel lists, so give both or neither in the context",
+                                   quote(other), quote(name)));
+    const int64_t count = std::ranges::count(origins, column - singles_), wanted = std::ranges::count(origins, *along);
+    if (count != wanted && count > 0)
+      block_.text.fail(line_, fmt::format("column {} has {}, but it is parallel to column {}, which has {}",
+                                          quote(name), counted(count, "item"), quote(other), wanted));
+  }
+}
+
 void BlockBuilder::end_row() {
+  if (has_parallel_lists_) check_parallel_lists();
   block_.lines.push_back(line_);
   if (has_bags_) block_.entry_ends.push_back(std::ssize(block_.entries));
   if (has_waiting_ && ++waiting_rows_ == kRowsAtOnce) add_waiting();
@@ -221,7 +258,11 @@ inline void BlockBuilder::add_key(std::vector<ParsedBlock::Key>& keys, std::stri
 
 void BlockBuilder::add_item(size_t column, std::string_view item) try {
   const auto origin = static_cast<int32_t>(column - singles_);
-  const std::string_view value = schema_.columns[column].value_in(item, rules_of(column), block_.spare_texts);
+  const ColumnFeature& feature = schema_.columns[column];
+  if (feature.lists_numbers())
+    listed_.push_back(listed_number({block_.text, line_, feature.name, item}, feature.reading));
+  const std::string_view value =
+      feature.lists_numbers() ? "" : feature.value_in(item, rules_of(column), block_.spare_texts);
   if (!value.empty()) return add_entry(column, value, 1, origin);
   // An empty item keeps its place, so that the lists of two columns stay aligned.
   if (!schema_.has_separate_bags || !schema_.is_canonical()) return;
@@ -232,8 +273,18 @@ void BlockBuilder::add_item(size_t column, std::string_view item) try {
   refuse(column, 0, item, error);
 }
 
-void BlockBuilder::end_list(size_t first) {
+void BlockBuilder::end_list(size_t column, size_t first) {
   const std::span added = std::span(block_.entries).subspan(first);
+  if (const ColumnFeature& feature = schema_.columns[column]; feature.lists_numbers()) {
+    // A float would round a time since 1970 to two minutes, so the ages are taken first.
+    long double latest = NAN;
+    for (const long double number : listed_) latest = std::fmax(latest, number);
+    for (size_t i = 0; i < added.size(); ++i) {
+      const long double number = feature.reading == Reading::AGE_LIST ? latest - listed_[i] : listed_[i];
+      added[i].weight = std::isnan(number) ? 0 : static_cast<float>(number);
+    }
+    return listed_.clear();
+  }
   const int64_t items = std::ranges::count(added, 1, &BagEntry::weight);
   for (auto& entry : added) entry.weight /= static_cast<float>(std::max<int64_t>(1, items));
 }

@@ -1,6 +1,7 @@
 // Some rows on their way to rows of the embedding table: one block of a source, or one request to a Predictor.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <exception>
 #include <forward_list>
@@ -186,7 +187,9 @@ class BlockBuilder {
   [[noreturn]] void refuse(size_t column, size_t rows_back, std::string_view text, const UnclearValue& error) const;
   void add_item(size_t column, std::string_view item);
   /// Weights the entries from `first` on, which are one list.
-  void end_list(size_t first);
+  void end_list(size_t column, size_t first);
+  /// Refuses the row that is ending, if its parallel lists differ in length.
+  void check_parallel_lists() const;
 
   ParsedBlock& block_;
   const detail::SchemaData& schema_;
@@ -198,6 +201,10 @@ class BlockBuilder {
   int64_t singles_;
   int64_t width_;
   bool has_bags_ = schema_.has_bags();
+  bool has_parallel_lists_ =
+      std::ranges::any_of(schema_.columns, [](const ColumnFeature& one) { return one.along.has_value(); });
+  /// The items of the list of numbers that is being read.
+  std::vector<long double> listed_;
   int64_t line_ = 0;
   size_t first_ = 0;
   bool has_waiting_ = false;

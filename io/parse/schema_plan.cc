@@ -146,8 +146,9 @@ class FeaturePlanner {
     } else if (!told && content == Content::REAL_NUMBERS) {
       feature.encoding = Encoding::BUCKETS;
     }
-    if (!holds_ids && !feature.is_numeric() && !feature.is_ordered()) look_for_codes(sample, feature);
-    if (!feature.is_numeric() && !sample.cells().empty()) feature.example = example_of(feature, sample.cells()[0]);
+    const bool has_texts = !feature.is_numeric() && !feature.lists_numbers();
+    if (!holds_ids && has_texts && !feature.is_ordered()) look_for_codes(sample, feature);
+    if (has_texts && !sample.cells().empty()) feature.example = example_of(feature, sample.cells()[0]);
     features_.push_back(feature);
     if (!told && feature.is_ordered())
       features_.push_back({.name = feature.name, .encoding = Encoding::BUCKETS, .reading = feature.reading});
@@ -173,6 +174,10 @@ class FeaturePlanner {
   void make_list(size_t column, const ColumnSample& sample, ColumnFeature& feature) {
     feature.encoding = Encoding::MULTI;
     feature.reading = Reading::LIST;
+    for (const ParallelList& list : options_.parallel_lists) {
+      if (head_.column(list.name) != column || list.items == ParallelList::CATEGORIES) continue;
+      feature.reading = list.items == ParallelList::AGES ? Reading::AGE_LIST : Reading::NUMBER_LIST;
+    }
     const bool is_text = head_.shape(column) != CellShape::LIST;
     feature.separator =
         options_.guess_by_value && is_text ? sample.separator(options_.multi_separator) : options_.multi_separator;
@@ -229,6 +234,22 @@ void share_vocabularies(const SchemaOptions& options, const CsvHead& head, const
     columns[i].owner = owners[*group] = owners[*group].value_or(i);
     const auto is_id = [&](const std::string& name) { return roles.is_id(head.column(name)); };
     columns[i].min_count = std::ranges::any_of(options.shared_vocabularies[*group], is_id) ? 1 : options.min_count;
+  }
+}
+
+/// Gives each parallel list the one that it goes along, once the schema's columns are in order.
+void align_lists(const SchemaOptions& options, const CsvHead& head, detail::SchemaData& schema) {
+  const std::span lists = std::span(schema.columns).subspan(schema.single_columns());
+  const auto find_list = [&](const std::string& name) {
+    const auto found = std::ranges::find(lists, head.names[head.column(name)], &ColumnFeature::name);
+    if (found == lists.end())
+      head.fail(fmt::format("column {} is in {{.parallel_lists}}, but not in {{.multi}}", quote(name)));
+    return found;
+  };
+  for (const ParallelList& list : options.parallel_lists) {
+    if (find_list(list.name)->lists_numbers() && find_list(list.name)->owner)
+      head.fail(fmt::format("column {} lists numbers, so it cannot share a vocabulary", quote(list.name)));
+    find_list(list.name)->along = static_cast<int32_t>(find_list(list.along) - lists.begin());
   }
 }
 
@@ -327,7 +348,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
     return std::pair(column.is_bag(), column.is_companion());
   });
   share_vocabularies(options, head, roles, schema.columns);
-  schema.has_separate_bags = options.separate_bags && schema.has_bags();
+  align_lists(options, head, schema);
+  schema.has_separate_bags = (options.separate_bags || !options.parallel_lists.empty()) && schema.has_bags();
   if (options.cross) add_crosses(schema, head.path);
   return schema;
 }

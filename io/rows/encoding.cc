@@ -236,8 +236,8 @@ class Encoder {
     if (ends.empty()) return;
     std::vector<std::array<int64_t, 3>> counts(schema_.columns.size() - singles_);
     for (int64_t i = begin == 0 ? 0 : ends[begin - 1]; i < ends[end - 1]; ++i) {
-      if (rows_.entries.values[i].is_gap()) continue;
       const int64_t column = origins.empty() ? singles_ : schema_.column_of_origin(singles_, origins[i]);
+      if (rows_.entries.values[i].is_gap() || schema_.columns[column].lists_numbers()) continue;
       auto& [id, weight] = rows_.entries.values[i];
       const int32_t number = number_of(column, id);
       weight *= schema_.columns[column].scales.factor(number);

@@ -99,6 +99,8 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
                        column.buckets.has_missing_row ? " and one for missing" : "",
                        may_be_ids ? " (if these are ids, use {.categorical})" : "");
   }
+  if (column.lists_numbers())
+    return fmt::format("multi-valued {}", column.reading == Reading::AGE_LIST ? "times" : "numbers");
   constexpr int64_t kManyValues = 20;
   const char* const kind = column.encoding == Encoding::MULTI    ? "multi-valued"
                            : column.encoding == Encoding::SPARSE ? "sparse"

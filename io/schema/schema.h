@@ -54,7 +54,10 @@ enum class Reading {
   /// For SPARSE: large values are scaled down.
   SCALED,
   /// For a VOCABULARY of ids, or a shared one: an empty cell has no row.
-  ID
+  ID,
+  /// For MULTI: like LIST, for the items of a ParallelList. Its entries have no ids.
+  NUMBER_LIST,
+  AGE_LIST
 };
 
 /// An ordered column is two features with one name: a VOCABULARY and, after all the other single-valued columns, its
@@ -63,6 +66,8 @@ struct ColumnFeature {
   bool is_numeric() const { return encoding == Encoding::BUCKETS && reading == Reading::EXACT; }
   bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT && !is_id(); }
   bool is_id() const { return reading == Reading::ID; }
+  bool lists_numbers() const { return reading >= Reading::NUMBER_LIST; }
+  bool has_separator() const { return reading == Reading::LIST || lists_numbers(); }
   /// True for a list of ids too.
   bool holds_ids() const { return is_id() || owner; }
   /// True for the second feature of an ordered column.
@@ -119,11 +124,13 @@ struct ColumnFeature {
   /// Above 1 for an ordered column of amounts. A rarer value then has only its bucket. If the column holds ids, this
   /// takes the place of the schema's `min_count`.
   int64_t min_count = 1;
-  /// For a LIST, what stands between its items.
+  /// If it `has_separator`, what stands between its items.
   char separator = '|';
   ValueScales scales{};
   /// If the column shares a vocabulary, the position of the first column of its group. Only that column has `values`.
   std::optional<int32_t> owner{};
+  /// For a ParallelList, the position among the columns with bags of the list that it goes along.
+  std::optional<int32_t> along{};
   /// The fields of libffm that have separate bags, in ascending order.
   std::vector<int32_t> fields{};
   /// See `ValueRules`.

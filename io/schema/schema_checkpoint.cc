@@ -26,7 +26,7 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
   if (&from == &to) return {};
   const auto column_extends = [](const ColumnFeature& old, const ColumnFeature& now) {
     return now.name == old.name && now.encoding == old.encoding && now.reading == old.reading &&
-           now.owner == old.owner && now.fields == old.fields &&
+           now.owner == old.owner && now.along == old.along && now.fields == old.fields &&
            std::ranges::mismatch(old.scales.exponents(), now.scales.exponents()).in1 == old.scales.exponents().end() &&
            now.is_canonical == old.is_canonical && now.keeps_decimals == old.keeps_decimals &&
            now.buckets.extends(old.buckets) && extends(now.values, old.values);

@@ -29,7 +29,7 @@ constexpr const char* kCrossCountKey = "lacuna.crosses";
 constexpr auto kEncodingNames = std::to_array<std::string_view>(
     {"vocabulary", "buckets", "multi", "sparse", "whole_numbers", "whole_number_buckets", "dates", "date_buckets",
      "day_first_date_buckets", "month_first_date_buckets", "list", "scaled_sparse", "ids", "day_first_dates",
-     "month_first_dates"});
+     "month_first_dates", "number_list", "age_list"});
 constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamedEncodings{
     {{Encoding::VOCABULARY, Reading::EXACT},
      {Encoding::BUCKETS, Reading::EXACT},
@@ -45,7 +45,9 @@ constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamed
      {Encoding::SPARSE, Reading::SCALED},
      {Encoding::VOCABULARY, Reading::ID},
      {Encoding::VOCABULARY, Reading::DAY_FIRST_DATE},
-     {Encoding::VOCABULARY, Reading::MONTH_FIRST_DATE}}};
+     {Encoding::VOCABULARY, Reading::MONTH_FIRST_DATE},
+     {Encoding::MULTI, Reading::NUMBER_LIST},
+     {Encoding::MULTI, Reading::AGE_LIST}}};
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
 constexpr std::array<std::string_view, 5> kTaskNames{"binary", "regression", "multiclass", "none", "ranking"};
 
@@ -196,8 +198,9 @@ void store_column(const ColumnFeature& column, const FeatureNames& names, Safete
                      kNamedEncodings.begin()];
   if (column.min_count > 1) contents.metadata[names.field("min_count")] = std::to_string(column.min_count);
   if (column.owner) contents.metadata[names.field("vocabulary")] = std::to_string(*column.owner);
+  if (column.along) contents.metadata[names.field("along")] = std::to_string(*column.along);
   if (!column.fields.empty()) contents.tensors[names.tensor("fields")] = list_tensor("I32", column.fields);
-  if (column.reading == Reading::LIST)
+  if (column.has_separator())
     contents.metadata[names.field("separator")] = std::to_string(static_cast<unsigned char>(column.separator));
   if (column.reading == Reading::SCALED) {
     const std::span<const IndexExponent> exponents = column.scales.exponents();
@@ -248,6 +251,8 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
   }
   if ((column.is_ordered() || column.owner) && archive.has_field(names.field("min_count")))
     column.min_count = std::max<int64_t>(1, archive.count_field(names.field("min_count")));
+  if (archive.has_field(names.field("along")))
+    column.along = static_cast<int32_t>(std::min<int64_t>(archive.count_field(names.field("along")), kMaxTableRows));
   if (archive.has_tensor(names.tensor("fields"))) {
     column.fields = archive.read_all<int32_t>(names.tensor("fields"), "I32");
     names.check(archive,
@@ -255,8 +260,7 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
                     std::ranges::adjacent_find(column.fields, std::greater_equal()) == column.fields.end(),
                 "fields");
   }
-  if (column.reading == Reading::LIST)
-    column.separator = static_cast<char>(archive.count_field(names.field("separator")));
+  if (column.has_separator()) column.separator = static_cast<char>(archive.count_field(names.field("separator")));
   if (column.reading == Reading::SCALED) column.scales.append(load_exponents(archive, names));
   column.is_canonical = archive.has_field(kRecipeKey);
   column.keeps_decimals = archive.has_field(names.field("keeps_decimals"));
@@ -322,6 +326,8 @@ bool are_columns_consistent(const detail::SchemaData& schema) {
   for (int64_t i = 0; i < std::ssize(schema.columns); ++i) {
     const ColumnFeature& column = schema.columns[i];
     if ((column.encoding == Encoding::SPARSE) != (schema.format != Format::CSV)) return false;
+    if (column.along && (column.encoding != Encoding::MULTI || *column.along >= schema.separate_bag_count()))
+      return false;
     if (schema.owner_of(i) == i) continue;
     const ColumnFeature& owner = schema.columns[schema.owner_of(i)];
     if (column.size() > 0 || owner.owner != column.owner || owner.min_count != column.min_count) return false;

@@ -110,8 +110,8 @@ bool reads(const Model& model, const Model::ValueTable& one, const detail::Schem
   if (one.feature || ids.empty()) return one.feature == feature;
   const std::vector<bool> is_read = nodes_behind(ids);
   return std::ranges::any_of(model.inputs, [&](const Model::Input& input) {
-    const int64_t column = input.position + (input.source == Model::Input::LIST ? data.single_columns() : 0);
-    return is_read[detail::Access::id(input.feed)] && input.source <= Model::Input::LIST &&
+    const int64_t column = input.position + (input.is_of_list() ? data.single_columns() : 0);
+    return is_read[detail::Access::id(input.feed)] && input.source <= Model::Input::IDS_ALONG &&
            (input.source < Model::Input::IDS || data.owner_of(column) == feature);
   });
 }

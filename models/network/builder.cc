@@ -85,6 +85,7 @@ void ask_for_columns(const Definition& define, const io::Schema& guessed, io::Sc
   options.keep_numbers = !wishes.as_numbers.empty();
   options.vectors.insert(options.vectors.end(), wishes.vectors.begin(), wishes.vectors.end());
   options.shared_vocabularies.insert(options.shared_vocabularies.end(), wishes.shared.begin(), wishes.shared.end());
+  options.parallel_lists = wishes.parallel_lists;
   options.columns.clear();
   for (const io::Schema::Column& column : guessed.columns()) {
     const std::string& name = column.name;
@@ -98,7 +99,9 @@ void ask_for_columns(const Definition& define, const io::Schema& guessed, io::Sc
     if (is_number || is_id || is_list || is_embedded) options.columns.push_back(name);
     // The kind of a column that shares its vocabulary is not guessed.
     const auto has_this = [&](const std::vector<std::string>& group) { return std::ranges::any_of(group, is_this); };
-    if (column.kind == io::ColumnKind::MULTI ? std::ranges::any_of(wishes.shared, has_this) : is_list)
+    const bool is_parallel = std::ranges::any_of(
+        wishes.parallel_lists, [&](const io::ParallelList& one) { return one.name == name || one.along == name; });
+    if (column.kind == io::ColumnKind::MULTI ? is_parallel || std::ranges::any_of(wishes.shared, has_this) : is_list)
       options.multi.push_back(name);
     if (is_number && !is_embedded && !is_id) options.numeric.push_back(name);
     // A rare value of an ordered column would have no id.
@@ -166,6 +169,18 @@ Value Builder::input(Model::Input::Source source, int64_t position, const std::f
     throw Error(detail::located(detail::Access::node(model.inputs.back().feed),
                                 "a ranking reads its columns with embed, or with bags and table"));
   return model.inputs.back().feed;
+}
+
+Value Builder::sequence_input(Model::Input::Source source, int64_t position, int64_t last,
+                              const std::function<Value()>& make, std::string_view function, SourceLocation where) {
+  if (last < 1) fail(where, function, fmt::format("last must be at least 1, not {}", last));
+  const Value feed = input(source, position, make);
+  Model::Input& own =
+      *std::ranges::find_if(model.inputs, [&](const Model::Input& one) { return one.feed.same_node(feed); });
+  if (own.last != 0 && own.last != last)
+    fail(where, function, "the model reads these items already, with another last");
+  own.last = last;
+  return feed;
 }
 
 Table Builder::table(const std::string& name, std::optional<int64_t> feature, int64_t width,

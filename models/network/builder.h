@@ -55,6 +55,7 @@ class Builder {
     std::set<std::string> embedded, as_numbers, as_ids, as_lists;
     std::vector<io::VectorColumn> vectors;
     std::vector<std::vector<std::string>> shared;
+    std::vector<io::ParallelList> parallel_lists;
     struct Label {
       /// The run's own label has an empty name, unless the definition names it.
       std::string name;
@@ -77,6 +78,9 @@ class Builder {
   int64_t label(std::string_view name, std::string_view function, SourceLocation where);
   /// The feed of this source and position, which `make` adds to the graph if it is not there yet.
   Value input(Model::Input::Source source, int64_t position, const std::function<Value()>& make);
+  /// The same for a feed that reads at most the `last` items, which every use of it must agree on.
+  Value sequence_input(Model::Input::Source source, int64_t position, int64_t last, const std::function<Value()>& make,
+                       std::string_view function, SourceLocation where);
   Table table(const std::string& name, std::optional<int64_t> feature, int64_t width, const TableOptions& options,
               SourceLocation where);
   /// Adds up the losses, and checks the whole.

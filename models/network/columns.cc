@@ -4,6 +4,7 @@
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/math.h>
+#include <lacuna/ops/ragged.h>
 #include <lacuna/ops/shape.h>
 
 #include <algorithm>
@@ -67,6 +68,8 @@ Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const T
   const bool is_joint = !has_own_tables(builder.schema);
   const int64_t owner = builder.data.owner_of(feature);
   const io::ColumnFeature& column = builder.data.columns[owner];
+  if (column.lists_numbers())
+    builder.fail(where, "embed", fmt::format("the model also reads column {} as numbers", io::quote(column.name)));
   const std::string name =
       fmt::format("{}_{}{}", options.name, width, column.is_companion() && !is_joint ? "_buckets" : "");
   {
@@ -78,6 +81,44 @@ Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const T
   }
   const ColumnScope scope(builder.model.graph, "", where);
   return builder.table(name, std::nullopt, width, options, where);
+}
+
+/// The column's position among those with bags. A definition that is planned may ask for any column as a list.
+int64_t list_of(Builder& builder, std::string_view column, std::string_view function, SourceLocation where) {
+  const int64_t feature = builder.feature(column, function, where);
+  builder.wishes.as_lists.insert(builder.data.columns[feature].name);
+  if (!builder.is_planning && !builder.is_ranking && builder.data.columns[feature].encoding != io::Encoding::MULTI)
+    builder.fail(where, function, fmt::format("column {} is not read as lists", io::quote(column)));
+  return feature - builder.data.single_columns();
+}
+
+/// The feed of a column's items along a sequence. For the categories of the sequence's own column, that is the
+/// sequence.
+Value items_along(Builder& builder, std::string_view column, const Bags& sequence, io::ParallelList::Items items,
+                  std::string_view function, SourceLocation where) {
+  const auto found = std::ranges::find_if(builder.model.inputs, [&](const Input& one) {
+    return one.source == Input::SEQUENCE && sequence && one.feed.same_node(sequence);
+  });
+  if (found == builder.model.inputs.end()) builder.fail(where, function, "the bags must come from Network::sequence");
+  const Input leader = *found;
+  const int64_t position = list_of(builder, column, function, where), singles = builder.data.single_columns();
+  const bool are_ids = items == io::ParallelList::CATEGORIES;
+  if (position == leader.position && are_ids) return sequence;
+  const io::ParallelList wish{builder.data.columns[singles + position].name,
+                              builder.data.columns[singles + leader.position].name, items};
+  for (const io::ParallelList& other : builder.wishes.parallel_lists) {
+    if (other.name == wish.name && (other.along != wish.along || other.items != items))
+      builder.fail(where, function, fmt::format("the model reads column {} in another way already", io::quote(column)));
+  }
+  if (position == leader.position) builder.fail(where, function, "the sequence must be another column, of categories");
+  builder.wishes.parallel_lists.push_back(wish);
+  Graph& graph = builder.model.graph;
+  const ColumnScope scope(graph, wish.name, where);
+  const auto make = [&] {
+    return are_ids ? Value(graph.ids_along("along", sequence)) : graph.input_along("along", sequence, {1});
+  };
+  return builder.sequence_input(are_ids ? Input::IDS_ALONG : Input::NUMBERS_ALONG, position, leader.last, make,
+                                function, where);
 }
 
 /// The position of the vector column of this name, if there is one.
@@ -123,6 +164,32 @@ Dense Network::embed(std::string_view column, int64_t width, const TableOptions&
   };
   const std::optional<int32_t> companion = builder_.data.companion_of(own.name);
   return companion ? rows_of(feature) + rows_of(*companion) : rows_of(feature);
+}
+
+Bags Network::sequence(std::string_view column, const SequenceOptions& options, SourceLocation where) {
+  const int64_t position = list_of(builder_, column, "sequence", where);
+  const ColumnScope scope(graph(), builder_.data.columns[builder_.data.single_columns() + position].name, where);
+  const auto make = [&] { return graph().bags("sequence"); };
+  return builder_.sequence_input(Input::SEQUENCE, position, options.last, make, "sequence", where).as<Bags>();
+}
+
+Dense Network::embed(std::string_view column, const Bags& sequence, int64_t width, const TableOptions& options,
+                     SourceLocation where) {
+  const Value ids = items_along(builder_, column, sequence, io::ParallelList::CATEGORIES, "embed", where);
+  const int64_t feature = builder_.feature(column, "embed", where);
+  const ColumnScope scope(graph(), builder_.data.columns[feature].name, where);
+  const Dense rows = lookup(table_of_feature(builder_, feature, width, options, where),
+                            ids.is<Bags>() ? ragged::ids(sequence) : ids.as<Ids>(), {.padding_id = io::kUnseen});
+  if (options.trainable.value_or(true)) penalize(ragged::mean(square(rows)), where);
+  return rows;
+}
+
+Dense Network::numbers(std::string_view column, const Bags& sequence, SourceLocation where) {
+  return items_along(builder_, column, sequence, io::ParallelList::NUMBERS, "numbers", where).as<Dense>();
+}
+
+Dense Network::ages(std::string_view column, const Bags& sequence, SourceLocation where) {
+  return items_along(builder_, column, sequence, io::ParallelList::AGES, "ages", where).as<Dense>();
 }
 
 Dense Network::number(std::string_view column, SourceLocation where) {

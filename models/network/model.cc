@@ -44,7 +44,11 @@ Feeder::Feeder(const Model& model, const io::Schema& schema) {
     Part& part = parts_.emplace_back() = {input, input.source == Model::Input::IDS ? data.ids_per_example() : 0};
     if (input.source == Model::Input::NUMBER) part.width = schema.numbers_per_example();
     if (input.source == Model::Input::IDS) part.first_row = first_row(input.position);
-    if (input.source == Model::Input::LIST) part.first_row = first_row(data.single_columns() + input.position);
+    if (input.is_of_list()) {
+      part.first_row = first_row(data.single_columns() + input.position);
+      part.lengths_from =
+          input.is_along() ? data.columns[data.single_columns() + input.position].along.value() : input.position;
+    }
     feature_count_ += input.source < Model::Input::LABEL ? 1 : 0;
   }
   std::stable_partition(parts_.begin(), parts_.end(),
@@ -55,6 +59,24 @@ Feeder::Feeder(const Model& model, const io::Schema& schema) {
     feeds_.push_back(feed.is<Bags>()  ? Feed(feed.as<Bags>(), BagsView())
                      : feed.is<Ids>() ? Feed(feed.as<Ids>(), part.ids)
                                       : Feed(feed.as<Dense>(), part.floats));
+  }
+}
+
+void Feeder::copy_sequences(Part& part, const io::Batch& batch) {
+  const io::Batch::NamedBags& own = batch.separate_bags.at(part.input.position);
+  const std::vector<int64_t>& ends = batch.separate_bags.at(part.lengths_from).offsets;
+  part.ids.clear();
+  part.floats.clear();
+  part.offsets.assign(1, 0);
+  for (size_t row = 1; row < ends.size(); ++row) {
+    // An empty parallel list stands for missing items.
+    for (int64_t back = std::min(part.input.last, ends[row] - ends[row - 1]); back > 0; --back) {
+      const int64_t place = own.offsets.at(row) - back;
+      const bool is_missing = place < own.offsets[row - 1];
+      part.ids.push_back(is_missing ? io::kUnseen : own.ids[place]);
+      part.floats.push_back(is_missing ? 0 : own.weights[place]);
+    }
+    part.offsets.push_back(std::ssize(part.ids));
   }
 }
 
@@ -70,6 +92,12 @@ BagsView Feeder::feature_data(Part& part, const io::Batch& batch) {
       part.ids.resize(batch.ids.size() / part.width);
       for (size_t i = 0; i < part.ids.size(); ++i) part.ids[i] = own_row(batch.ids[i * part.width + input.position]);
       return {.ids = part.ids};
+    case Model::Input::SEQUENCE:
+    case Model::Input::IDS_ALONG:
+      copy_sequences(part, batch);
+      std::ranges::transform(part.ids, part.ids.begin(), own_row);
+      return input.is_along() ? BagsView{.ids = part.ids} : BagsView{part.ids, part.offsets};
+    case Model::Input::NUMBERS_ALONG: copy_sequences(part, batch); return {.weights = part.floats};
     case Model::Input::NUMBER:
       part.floats.resize(batch.numbers.size() / part.width);
       for (size_t i = 0; i < part.floats.size(); ++i) {

@@ -39,15 +39,11 @@ void refuse_looking_ahead(const Dense& queries) {
 
 Dim history_axis(const Model::Input& history) { return history.feed.type().shape.back(); }
 
-Bags Network::history(const HistoryOptions& options, SourceLocation where) {
+Bags Network::history(const SequenceOptions& options, SourceLocation where) {
   require_ranking(builder_, "history", where);
-  if (options.last < 1) builder_.fail(where, "history", fmt::format("last must be at least 1, not {}", options.last));
-  if (const Model::Input* const known = builder_.model.input(Model::Input::HISTORY);
-      known != nullptr && known->position != options.last)
-    builder_.fail(where, "history", fmt::format("the model reads the last {} items already", known->position));
   const detail::ContextGuard root(graph(), detail::Context());
-  return builder_.input(Model::Input::HISTORY, options.last, [&] { return graph().bags("history", {}, where); })
-      .as<Bags>();
+  const auto make = [&] { return graph().bags("history", {}, where); };
+  return builder_.sequence_input(Model::Input::HISTORY, 0, options.last, make, "history", where).as<Bags>();
 }
 
 void Network::rank(Dense users, Dense items, SourceLocation where) {

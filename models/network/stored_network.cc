@@ -18,9 +18,9 @@ namespace {
 using Json = nlohmann::json;
 
 /// In the order of Model::Input::Source.
-constexpr std::array<std::string_view, 12> kSourceNames{"joint_ids", "joint_bags", "joint_list", "ids",
-                                                        "list",      "number",     "vector",     "members",
-                                                        "history",   "label",      "classes",    "weights"};
+constexpr std::array<std::string_view, 15> kSourceNames{
+    "joint_ids", "joint_bags", "joint_list", "ids",     "list",  "sequence", "ids_along", "numbers_along",
+    "number",    "vector",     "members",    "history", "label", "classes",  "weights"};
 
 /// The values that a model may lack, with their names among the roles and their shapes.
 template <class SomeModel>
@@ -67,9 +67,11 @@ Json roles_of(const Model& model, const Spreads& spreads, std::vector<Value>& ro
   Json roles;
   for (const char* list : {"inputs", "outputs", "groups", "numbers", "labels"}) roles[list] = Json::array();
   roles["tables"] = Json::object();
-  for (const Model::Input& input : model.inputs)
+  for (const Model::Input& input : model.inputs) {
     roles["inputs"].push_back(
         {{"root", root(input.feed)}, {"source", kSourceNames[input.source]}, {"position", input.position}});
+    if (input.last > 0) roles["inputs"].back()["last"] = input.last;
+  }
   for (const auto& [name, value, label] : model.outputs)
     roles["outputs"].push_back({{"root", root(value)}, {label ? "label" : "name", label ? Json(*label) : Json(name)}});
   for (const auto& [table, feature] : model.tables) {
@@ -117,14 +119,16 @@ std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& s
   };
   const Dim batch = Dim::batch();
   const Type bags = input.feed.is<Bags>() && input.feed.type().weighted ? input.feed.type() : Type{Kind::BAGS};
+  const bool is_sequence = input.feed.is<Bags>() && !input.feed.type().weighted && input.last > 0;
+  const std::optional<Type> sequences = is_sequence ? std::optional(input.feed.type()) : std::nullopt;
+  const int64_t lists = data.format == io::Format::CSV ? data.separate_bag_count() : 0;
   const std::vector<io::VectorColumn>& vectors = schema.vectors();
   const int64_t labels = 1 + std::ssize(data.more_labels);
   if (data.task == io::Task::RANKING) {
     switch (input.source) {
       case JOINT_LIST: return one_of(2, bags);
       case MEMBERS: return one_of(std::ssize(data.columns), bags);
-      case HISTORY:
-        return input.feed.is<Bags>() && input.position > 0 ? std::optional(input.feed.type()) : std::nullopt;
+      case HISTORY: return sequences;
       case WEIGHTS: return one_of(1, Type::dense({batch}));
       default: return std::nullopt;
     }
@@ -135,7 +139,15 @@ std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& s
     case JOINT_IDS: return Type::ids({batch, data.ids_per_example()});
     case JOINT_BAGS: return one_of(schema.has_bags() ? 1 : 0, bags);
     case JOINT_LIST: return one_of(data.separate_bag_count(), bags);
-    case LIST: return one_of(data.format == io::Format::CSV ? data.separate_bag_count() : 0, bags);
+    case LIST: return one_of(lists, bags);
+    case SEQUENCE: return input.position < lists ? sequences : std::nullopt;
+    case IDS_ALONG:
+    case NUMBERS_ALONG: {
+      const Shape& shape = input.feed.type().shape;
+      if (input.position >= lists || !data.columns[data.single_columns() + input.position].along || shape.empty())
+        return std::nullopt;
+      return input.source == IDS_ALONG ? Type::ids({shape[0]}) : Type::dense({shape[0], 1});
+    }
     case IDS: return one_of(data.single_columns(), Type::ids({batch}));
     case NUMBER: return one_of(data.keeps_numbers ? schema.numbers_per_example() : 0, Type::dense({batch, 1}));
     case VECTOR:
@@ -240,6 +252,7 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
     Model::Input& input = model.inputs.emplace_back() = {
         root(role.at("root")), choice_in<Model::Input::Source>(role.at("source"), kSourceNames),
         position_in(role.at("position"))};
+    input.last = position_in(role, "last").value_or(0);
     require_role(detail::Access::node(input.feed).op_as<detail::Placeholder>() != nullptr &&
                      type_of_input(input, schema) == input.feed.type(),
                  "columns");

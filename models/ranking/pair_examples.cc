@@ -110,7 +110,7 @@ class PairExamples final : public RankingExamples {
     for (const int64_t row : has_new_items ? rows : rows.first(0)) {
       lessons.push_back({earlier_user(recipe.known_values[USERS], detail::mix(seed - row)),
                          {},
-                         {&pairs_[row].item, 1},
+                         {&pairs_[rows[0]].item, 1},
                          0,
                          static_cast<float>(1 / recipe.model.known_share - 1) / count});
     }

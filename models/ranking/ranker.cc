@@ -44,7 +44,7 @@ std::vector<float> Towers::vectors(Side side, std::span<const int64_t> members,
   std::vector<int64_t> items, places, offsets{0};
   if (side == USERS && history != nullptr) {
     for (const History all : histories) {
-      std::ranges::copy(all.last(std::min<size_t>(all.size(), history->position)), std::back_inserter(items));
+      std::ranges::copy(all.last(std::min<size_t>(all.size(), history->last)), std::back_inserter(items));
       offsets.push_back(std::ssize(items));
     }
     places.resize(items.size());

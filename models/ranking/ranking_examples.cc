@@ -76,8 +76,8 @@ std::vector<Feed> RankingExamples::feeds_of(const Model& model, const Recipe& re
     return recipe.is_new_value(side, member) ? 1 : static_cast<float>(recipe.model.known_share);
   };
   history_bags_ = {.bag_offsets = {0}};
-  std::vector<int64_t> users, wanted;
-  std::vector<float> weights, wanted_corrections, is_apart, user_shares, earlier_weights;
+  std::vector<int64_t> users, wanted, classes;
+  std::vector<float> weights, wanted_corrections, user_shares, earlier_weights;
   for (const Lesson& lesson : cluster_.share_of(lessons)) {
     users.push_back(lesson.user);
     weights.push_back(lesson.weight);
@@ -87,8 +87,11 @@ std::vector<Feed> RankingExamples::feeds_of(const Model& model, const Recipe& re
     history_bags_.bag_offsets.push_back(std::ssize(history_bags_.bag_ids));
     for (const int32_t item : lesson.wanted) {
       wanted.push_back(places_[item]);
-      wanted_corrections.push_back(sampler_.correction(item, from_batch));
-      is_apart.push_back(places_[item] < std::ssize(candidates) ? 0 : 1);
+      // An item that is among the candidates must not count twice, so its own logit drops out of the softmax.
+      constexpr float kLeftOut = 1e30F;
+      const bool is_candidate = places_[item] < std::ssize(candidates);
+      wanted_corrections.push_back(is_candidate ? kLeftOut : sampler_.correction(item, from_batch));
+      classes.push_back(is_candidate ? 1 + places_[item] : 0);
     }
   }
 
@@ -96,20 +99,20 @@ std::vector<Feed> RankingExamples::feeds_of(const Model& model, const Recipe& re
   std::vector<Feed> all{{model.input(Model::Input::WEIGHTS)->feed.as<Dense>(), std::move(weights)},
                         {fed.wanted, std::move(wanted)},
                         {fed.wanted_corrections, std::move(wanted_corrections)},
-                        {fed.is_apart, std::move(is_apart)},
+                        {fed.classes, std::move(classes)},
                         {fed.corrections, std::move(corrections)}};
   towers_.add_members(model, catalog_, USERS, users, all);
   towers_.add_members(model, catalog_, ITEMS, items_, all);
   if (const Model::Input* const history = model.input(Model::Input::HISTORY))
     all.emplace_back(history->feed.as<Bags>(), history_bags_.bags());
-  if (fed.is_new) {
-    std::vector<float> item_shares, is_new;
+  if (fed.is_known) {
+    std::vector<float> item_shares, is_known;
     for (const int64_t item : items_) item_shares.push_back(share_of(ITEMS, item));
-    for (const int64_t place : candidates) is_new.push_back(recipe.is_new_value(ITEMS, items_[place]) ? 1 : 0);
+    for (const int64_t place : candidates) is_known.push_back(recipe.is_new_value(ITEMS, items_[place]) ? 0 : 1);
     all.emplace_back(fed.user_shares, std::move(user_shares));
     all.emplace_back(fed.item_shares, std::move(item_shares));
     all.emplace_back(fed.earlier_weights, std::move(earlier_weights));
-    all.emplace_back(fed.is_new, std::move(is_new));
+    all.emplace_back(fed.is_known, std::move(is_known));
   }
   all.emplace_back(fed.candidates, std::move(candidates));
   return all;

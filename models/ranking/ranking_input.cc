@@ -143,7 +143,7 @@ void prepare_network(const TrainOptions& options, const io::Dataset& log, Log& r
   if (time.empty()) throw OptionError("this model reads each user's items in order, so it needs {.time}");
   if (!schema.weight().empty())
     throw OptionError("{.weight} cannot go with a model that reads histories, in which every row counts alike");
-  input.history_length = history->position;
+  input.history_length = history->last;
   input.is_by_position = !is_by_example(model.ranking.queries);
   input.events = rows.events(log, options.data, time, options.threads);
 }

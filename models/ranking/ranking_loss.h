@@ -15,10 +15,11 @@ struct SoftmaxFeeds {
   /// Finds them there.
   explicit SoftmaxFeeds(const Model& model);
 
-  /// For each query: the right item, its correction, and 1 if it is not among the candidates.
+  /// For each query: the right item, its correction, and the position of its logit. The first logit is the right item's
+  /// own, and the candidates' follow it.
   Ids wanted;
   Dense wanted_corrections;
-  Dense is_apart;
+  Ids classes;
   /// All the examples share the candidates.
   Ids candidates;
   Dense corrections;
@@ -26,9 +27,9 @@ struct SoftmaxFeeds {
   Dense user_shares;
   Dense item_shares;
   /// Then too, some examples stand for the earlier logs, and ask only that the item is no new one. These are the
-  /// examples' weights for that, and for each candidate 1 if it is new.
+  /// examples' weights for that, and for each candidate 1 if the earlier logs had it.
   Dense earlier_weights;
-  Dense is_new;
+  Dense is_known;
 };
 
 }  // namespace lacuna::models

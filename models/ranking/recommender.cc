@@ -100,45 +100,37 @@ bool Recommender::is_stranger(int64_t user, History history) const {
   return own.bag_ids.empty() || !is_by_example(towers_.model.ranking.queries);
 }
 
-std::vector<float> Recommender::user_vectors(std::span<const int64_t> users, std::span<const History> histories) const {
-  std::vector<float> vectors = towers_.vectors(USERS, users, histories);
-  const auto place_of = [&](size_t i) { return vectors.begin() + static_cast<int64_t>(i) * towers_.width; };
-  std::vector<size_t> visitors;
-  std::vector<History> visits;
+void Recommender::put_user_vectors(std::span<const int64_t> users, History given, std::span<float> vectors) const {
+  std::vector<History> histories, visits;
+  for (const int64_t user : users) histories.push_back(given.empty() ? catalog_.histories[user] : given);
+  std::ranges::copy(towers_.vectors(USERS, users, histories), vectors.begin());
+  std::vector<float*> places;
   for (size_t i = 0; i < users.size(); ++i) {
     if (is_stranger(users[i], histories[i])) {
       std::call_once(popular_once_, [&] { popular_ = fold_in().popular_vector(); });
-      std::ranges::copy(popular_, place_of(i));
+      std::ranges::copy(popular_, &vectors[i * towers_.width]);
     } else if (towers_.history == nullptr && !histories[i].empty()) {
-      visitors.push_back(i);
+      places.push_back(&vectors[i * towers_.width]);
       visits.push_back(histories[i]);
     }
   }
-  if (visits.empty()) return vectors;
+  if (visits.empty()) return;
   const std::vector<float> fitted = fold_in().vectors(visits);
-  for (size_t i = 0; i < visitors.size(); ++i)
-    std::copy_n(&fitted[i * towers_.width], towers_.width, place_of(visitors[i]));
-  return vectors;
+  for (size_t i = 0; i < places.size(); ++i) std::copy_n(&fitted[i * towers_.width], towers_.width, places[i]);
 }
 
-std::vector<float> Recommender::user_vectors(std::span<const int64_t> users, const detail::Threads* threads) const {
-  constexpr int64_t kUsersInPiece = 64;
-  std::vector<History> histories;
-  for (const int64_t user : users) histories.push_back(catalog_.histories[user]);
-  if (threads == nullptr) return user_vectors(users, histories);
+std::vector<float> Recommender::user_vectors(std::span<const int64_t> users, const detail::Threads* threads,
+                                             History given) const {
+  constexpr int64_t kUsersInPiece = 128;
   std::vector<float> vectors(users.size() * towers_.width);
-  threads->for_each(detail::ceil_div(std::ssize(users), kUsersInPiece), [&](int64_t piece) {
+  const auto put_piece = [&](int64_t piece) {
     const int64_t first = piece * kUsersInPiece, count = std::min(kUsersInPiece, std::ssize(users) - first);
-    std::ranges::copy(user_vectors(users.subspan(first, count), std::span(histories).subspan(first, count)),
-                      vectors.begin() + first * towers_.width);
-  });
+    put_user_vectors(users.subspan(first, count), given, std::span(vectors).subspan(first * towers_.width));
+  };
+  const int64_t pieces = detail::ceil_div(std::ssize(users), kUsersInPiece);
+  if (threads != nullptr) threads->for_each(pieces, put_piece);
+  for (int64_t piece = 0; threads == nullptr && piece < pieces; ++piece) put_piece(piece);
   return vectors;
-}
-
-void Recommender::add_own_items(int64_t user, History history, std::vector<int64_t>& items) const {
-  for (const Interaction& row : std::ranges::equal_range(dislikes_, user, {}, &Interaction::user))
-    items.push_back(row.item);
-  if (!catalog_.histories.has_repeats) items.insert(items.end(), history.begin(), history.end());
 }
 
 void Recommender::score(io::ParsedBlock& block) const {
@@ -205,12 +197,48 @@ int64_t Recommender::checked_top(int64_t top) const {
   return std::clamp<int64_t>(catalog_.size(ITEMS), 1, top);
 }
 
-std::vector<std::vector<Recommendation>> Recommender::best(const ItemIndex& index, Side side,
-                                                           std::vector<float> queries, Exclusions excluded, int64_t top,
-                                                           const detail::Threads* threads) const {
+Recommender::Listed Recommender::listed_items(Side side, const std::vector<std::string>& exclude,
+                                              const std::vector<std::string>& history,
+                                              const FileOptions& options) const {
+  if (side == ITEMS && !history.empty()) throw OptionError("a search for similar items takes no {.history}");
+  const auto known_among = [&](const std::vector<std::string>& items, std::string_view option) {
+    std::vector<int32_t> known;
+    std::vector<std::string> unknown;
+    for (const std::string& item : items) {
+      const int32_t member = catalog_.ids(ITEMS).find(catalog_.spelling(item));
+      member == io::kUnseen ? unknown.push_back(item) : known.push_back(member);
+    }
+    if (!unknown.empty())
+      tell(options, {fmt::format("the model lacks {} of {}: {}", io::counted(std::ssize(unknown), "item"), option,
+                                 io::quote_list(unknown))});
+    return known;
+  };
+  Listed listed{known_among(exclude, "{.exclude}"), known_among(history, "{.history}")};
+  if (listed.history.empty() && !history.empty())
+    throw Error(fmt::format("no item of the history is in the model; they are {}", io::quote_list(history)));
+  return listed;
+}
+
+std::vector<std::vector<Recommendation>> Recommender::best(
+    const ItemIndex& index, Side side, std::span<const int64_t> members, const Listed& listed,
+    const std::function<std::span<const int64_t>(size_t)>& excluded, int64_t top,
+    const detail::Threads* threads) const {
+  Exclusions all;
+  for (size_t i = 0; i < members.size(); ++i) {
+    std::ranges::copy(listed.excluded, std::back_inserter(all.items));
+    if (side == USERS && !catalog_.histories.has_repeats)
+      std::ranges::copy(listed.history.empty() ? catalog_.histories[members[i]] : listed.history,
+                        std::back_inserter(all.items));
+    for (const Interaction& row :
+         std::ranges::equal_range(dislikes_, side == USERS ? members[i] : io::kUnseen, {}, &Interaction::user))
+      all.items.push_back(row.item);
+    all.add_query(side == ITEMS ? members.subspan(i, 1) : excluded(i));
+  }
+  std::vector<float> queries =
+      side == USERS ? user_vectors(members, threads, listed.history) : towers_.vectors(ITEMS, members);
   if (side == ITEMS) normalize_rows(queries, towers_.width);
-  const detail::ScoredRows found = index.best(queries, std::move(excluded), top, threads);
-  std::vector<std::vector<Recommendation>> answers(queries.size() / towers_.width);
+  const detail::ScoredRows found = index.best(queries, std::move(all), top, threads);
+  std::vector<std::vector<Recommendation>> answers(members.size());
   for (size_t place = 0; place < found.rows.size(); ++place) {
     if (const auto item = static_cast<int32_t>(found.rows[place]); item >= 0)
       answers[place / top].push_back({std::string(catalog_.ids(ITEMS)[item]), found.scores[place]});
@@ -220,22 +248,11 @@ std::vector<std::vector<Recommendation>> Recommender::best(const ItemIndex& inde
 
 std::vector<Recommendation> Recommender::answer(Side side, std::string_view id, const RecommendOptions& options) const {
   const int64_t member = query_of(side, catalog_.spelling(id));
-  std::vector<int64_t> items{side == ITEMS ? member : io::kUnseen};
-  for (const std::string& item : options.exclude) items.push_back(catalog_.ids(ITEMS).find(catalog_.spelling(item)));
-  std::vector<int32_t> given;
-  for (const std::string& item : options.history) given.push_back(catalog_.ids(ITEMS).find(catalog_.spelling(item)));
-  std::erase(given, io::kUnseen);
-  if (side == ITEMS && !options.history.empty()) throw OptionError("a search for similar items takes no history");
-  if (given.empty() && !options.history.empty())
-    throw Error(fmt::format("no item of the history is in the model; they are {}", io::quote_list(options.history)));
-  const History history = given.empty() ? catalog_.histories[member] : given;
-  if (side == USERS) add_own_items(member, history, items);
-  Exclusions excluded;
-  excluded.add_query(items);
   const io::Vocabulary among = distinct_ids(catalog_, ITEMS, options.among);
-  return best(*candidates_for(side, among.size() > 0 ? &among : nullptr), side,
-              side == USERS ? user_vectors({&member, 1}, {&history, 1}) : towers_.vectors(ITEMS, {&member, 1}),
-              std::move(excluded), checked_top(options.top), nullptr)
+  return best(
+             *candidates_for(side, among.size() > 0 ? &among : nullptr), side, {&member, 1},
+             listed_items(side, options.exclude, options.history, {}),
+             [](size_t /*i*/) { return std::span<const int64_t>(); }, checked_top(options.top), nullptr)
       .front();
 }
 
@@ -246,11 +263,8 @@ void Recommender::answer_each(const Queries& queries, const Predictor::UseRecomm
     throw OptionError("{.exclude} lists each user's items, so it cannot go with a search for similar items");
   const int64_t top = checked_top(queries.top);
   io::Vocabulary ids = distinct_ids(catalog_, side, queries.ids, queries.files, options);
+  const Listed listed = listed_items(side, queries.exclude, queries.history, options);
   if (queries.all) add_all(side == USERS && visitors_.size() > 0 ? visitors_ : catalog_.ids(side), ids);
-  const io::Vocabulary barred = distinct_ids(catalog_, ITEMS, {}, queries.exclude_files, options);
-  std::vector<int64_t> for_nobody;
-  for (int32_t number = 0; number < barred.size(); ++number)
-    for_nobody.push_back(catalog_.ids(ITEMS).find(barred[number]));
   const io::Vocabulary among = distinct_ids(catalog_, ITEMS, {}, queries.among_files, options);
   const std::shared_ptr<const ItemIndex> index = candidates_for(side, queries.among_files.empty() ? nullptr : &among);
   if (const int64_t unknown = among.size() - index->size(); unknown > 0)
@@ -258,25 +272,20 @@ void Recommender::answer_each(const Queries& queries, const Predictor::UseRecomm
                                io::counted(unknown, "item"))});
   std::vector<int64_t> members;
   for (int32_t number = 0; number < ids.size(); ++number) members.push_back(query_of(side, ids[number]));
-  if (const auto unknown = std::ranges::find(members, io::kUnseen); unknown != members.end()) {
+  if (const auto unknown = std::ranges::find(members, io::kUnseen);
+      unknown != members.end() && listed.history.empty()) {
     tell(options, {fmt::format("the model lacks {}, such as {}; an unknown user gets what is popular with everyone",
                                io::counted(std::ranges::count(members, io::kUnseen), "user"),
                                io::quote(ids[static_cast<int32_t>(unknown - members.begin())]))});
   }
   const ExcludedPairs pairs(catalog_, options);
   const detail::Threads threads(options.threads);
-  const int64_t at_once = std::clamp<int64_t>((1 << 20) / (top + std::ssize(for_nobody)), 1, 4096);
+  const int64_t at_once = std::clamp<int64_t>((1 << 20) / (top + std::ssize(listed.excluded)), 1, 4096);
   for (int64_t first = 0; first < ids.size(); first += at_once) {
     const std::span some = std::span(members).subspan(first, std::min(at_once, ids.size() - first));
     const auto id = [&](size_t i) { return ids[static_cast<int32_t>(first + i)]; };
-    Exclusions excluded;
-    for (size_t i = 0; i < some.size(); ++i) {
-      std::ranges::copy(for_nobody, std::back_inserter(excluded.items));
-      if (side == USERS) add_own_items(some[i], catalog_.histories[some[i]], excluded.items);
-      excluded.add_query(side == ITEMS ? some.subspan(i, 1) : pairs.of(id(i)));
-    }
-    const auto answers = best(*index, side, side == USERS ? user_vectors(some, &threads) : towers_.vectors(ITEMS, some),
-                              std::move(excluded), top, &threads);
+    const auto answers = best(
+        *index, side, some, listed, [&](size_t i) { return pairs.of(id(i)); }, top, &threads);
     for (size_t i = 0; i < some.size(); ++i) use(id(i), answers[i]);
   }
 }

@@ -35,6 +35,12 @@ class Recommender final : public OwnServing {
     std::shared_ptr<const ItemIndex> index;
   };
 
+  /// The items that a request lists, less those that the model lacks.
+  struct Listed {
+    std::vector<int32_t> excluded;
+    std::vector<int32_t> history;
+  };
+
   /// The scores of pairs that the request schema has encoded.
   std::vector<float> score_pairs(std::span<const int32_t> pairs) const;
   /// The items that queries of this side are matched against: those of `among` that the model has, or else all.
@@ -42,17 +48,21 @@ class Recommender final : public OwnServing {
   /// An unknown user gives kUnseen, and an unknown item throws.
   int64_t query_of(Side side, std::string_view id) const;
   int64_t checked_top(int64_t top) const;
-  /// The vectors of users, who have the catalog's histories unless some are given. Without `threads`, it runs on the
+  /// The vectors of users, who have the catalog's histories unless one is `given`. Without `threads`, it runs on the
   /// calling thread.
-  std::vector<float> user_vectors(std::span<const int64_t> users, const detail::Threads* threads = nullptr) const;
-  std::vector<float> user_vectors(std::span<const int64_t> users, std::span<const History> histories) const;
+  std::vector<float> user_vectors(std::span<const int64_t> users, const detail::Threads* threads = nullptr,
+                                  History given = {}) const;
+  void put_user_vectors(std::span<const int64_t> users, History given, std::span<float> vectors) const;
   /// True if the user's tower has nothing to go by.
   bool is_stranger(int64_t user, History history) const;
   const FoldIn& fold_in() const;
-  /// Appends the items that the user has, and so does not get.
-  void add_own_items(int64_t user, History history, std::vector<int64_t>& items) const;
-  std::vector<std::vector<Recommendation>> best(const ItemIndex& index, Side side, std::vector<float> queries,
-                                                Exclusions excluded, int64_t top, const detail::Threads* threads) const;
+  Listed listed_items(Side side, const std::vector<std::string>& exclude, const std::vector<std::string>& history,
+                      const FileOptions& options) const;
+  /// `excluded(i)` gives further items that the member at position i must not get.
+  std::vector<std::vector<Recommendation>> best(const ItemIndex& index, Side side, std::span<const int64_t> members,
+                                                const Listed& listed,
+                                                const std::function<std::span<const int64_t>(size_t)>& excluded,
+                                                int64_t top, const detail::Threads* threads) const;
 
   Catalog catalog_;
   Towers towers_;

@@ -12,11 +12,6 @@
 namespace lacuna::models {
 namespace {
 
-double knob(const char* name, double usual) {
-  const char* v = getenv(name);
-  return v ? atof(v) : usual;
-}  // KNOB
-
 class SequenceExamples final : public RankingExamples {
  public:
   SequenceExamples(RankingInput input, const TrainOptions& options, const Cluster& cluster, const Messenger& messenger)
@@ -52,12 +47,16 @@ class SequenceExamples final : public RankingExamples {
       options.batch_size =
           std::max<int64_t>(1, std::min(size() / kFewestSteps, kItemsInBatch * size() / wanted_count_));
     Recipe recipe = recipe_for(options);
-    recipe.optimizer.half_life =
-        static_cast<int64_t>(knob("HL", 0)) * detail::ceil_div(size(), recipe.optimizer.batch_size);  // KNOB
+    recipe.optimizer.half_life = half_life(recipe);
     return recipe;
   }
 
-  void take_as_new_rows(Recipe& /*recipe*/, int64_t /*step*/) override { catalog_.add_log(pairs_, is_whole_log_); }
+  void take_as_new_rows(Recipe& recipe, int64_t step) override {
+    catalog_.add_log(pairs_, is_whole_log_);
+    recipe.optimizer.half_life = half_life(recipe);
+    recipe.optimizer.first_step = step;
+  }
+
   int64_t patience() const override { return 10; }
 
   std::string own_hold_out() const override { return "each user's last item"; }
@@ -71,7 +70,7 @@ class SequenceExamples final : public RankingExamples {
   }
 
   void begin(const std::optional<HoldOut>& split) override {
-    const int64_t kDrawn = static_cast<int64_t>(knob("C", 2048));  // KNOB
+    constexpr int64_t kDrawn = 2048;
     Examples::begin(split);
     is_trial_ = split.has_value();
     trial_ = is_trial_ ? exam_of_training_rows() : Exam();
@@ -100,6 +99,11 @@ class SequenceExamples final : public RankingExamples {
     int32_t user;
     int32_t end;
   };
+
+  int64_t half_life(const Recipe& recipe) const {
+    constexpr int64_t kEpochsInHalfLife = 12;
+    return kEpochsInHalfLife * detail::ceil_div(size(), recipe.optimizer.batch_size);
+  }
 
   bool can_hide_last(int64_t user) const { return histories_[user].size() > 1; }
 

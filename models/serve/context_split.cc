@@ -296,7 +296,8 @@ ContextSplit::ContextSplit(const Model& model, const io::Schema& schema, std::sp
       }
       if (!is_live[Access::id(input.feed)]) continue;
       part.inputs.push_back(input);
-      if (side == CANDIDATES && input.feed.is<Bags>() && std::ranges::count(sides, CONTEXT) > 0) repeats_context = true;
+      if (side == CANDIDATES && (input.feed.is<Bags>() || input.is_along()) && std::ranges::count(sides, CONTEXT) > 0)
+        repeats_context = true;
     }
     for (const auto& [once, feed] : splitter.passed) {
       if (!is_live[Access::id(feed)]) continue;

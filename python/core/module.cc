@@ -118,9 +118,13 @@ py::object next_delta(const Predictor& predictor) {
   return py::module_::import("os").attr("fsdecode")(py::bytes(path));
 }
 
-Predictor load(const ModelFile& file, const Paths& user_features, const Paths& item_features) {
+/// Appends to `notes`.
+Predictor load(const ModelFile& file, const Paths& user_features, const Paths& item_features, const Paths& histories,
+               const py::list& notes) {
   std::optional<Predictor> predictor;
-  LongCall().run([&] { predictor = Predictor::load(file, {user_features, item_features}); });
+  notes.attr("extend")(with_notes(0, [&](const models::FileOptions& options, LongCall&) {
+    predictor = Predictor::load(file, {user_features, item_features, histories}, options);
+  }));
   return predictor.value();
 }
 
@@ -160,7 +164,8 @@ py::tuple evaluate(const Predictor& predictor, const Paths& paths, const std::st
 }
 
 py::tuple recommend(const Predictor& predictor, bool similar_items, const Paths& from, int64_t top,
-                    const Paths& exclude, const Paths& among, int threads) {
+                    const Paths& exclude, const Paths& among, const std::vector<std::string>& excluded_items,
+                    const std::optional<std::vector<std::string>>& history, int threads) {
   std::vector<std::string> ids, items;
   std::vector<double> scores;
   const py::list notes = with_notes(threads, [&](models::FileOptions options, LongCall& call) {
@@ -173,7 +178,10 @@ py::tuple recommend(const Predictor& predictor, bool similar_items, const Paths&
         scores.push_back(one.score);
       }
     };
-    predictor.recommend_each({similar_items, from.empty(), {}, from, top, among}, keep, options);
+    models::Queries queries{similar_items, from.empty() && !history, {}, from, top, among, excluded_items};
+    if (history) queries.history = *history;
+    if (history && from.empty()) queries.ids = {""};
+    predictor.recommend_each(queries, keep, options);
   });
   return py::make_tuple(list_of(ids), list_of(items), array_of(std::move(scores)), notes);
 }

@@ -44,7 +44,9 @@ class ModelFile:
 class Predictor:
     """The last result of a method that reads rows is a list of notes on them."""
 
-    def __init__(self, file: ModelFile, user_features: list[str], item_features: list[str], /) -> None: ...
+    def __init__(
+        self, file: ModelFile, users: list[str], items: list[str], histories: list[str], notes: list[str], /
+    ) -> None: ...
     def describe(self) -> dict[str, Any]: ...
     def predict(
         self, paths: list[str], wanted: list[int], threads: int, /
@@ -55,7 +57,16 @@ class Predictor:
         self, paths: list[str], group: str, exclude: list[str], threads: int, /
     ) -> tuple[dict[str, Any], list[str]]: ...
     def recommend(
-        self, similar_items: bool, ids: list[str], top: int, exclude: list[str], among: list[str], threads: int, /
+        self,
+        similar_items: bool,
+        ids: list[str],
+        top: int,
+        exclude: list[str],
+        among: list[str],
+        excluded_items: list[str],
+        history: list[str] | None,
+        threads: int,
+        /,
     ) -> tuple[list[str], list[str], NDArray[np.float64], list[str]]: ...
 
 @final

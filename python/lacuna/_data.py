@@ -30,6 +30,17 @@ def paths_of(data: Data) -> list[str] | None:
     return [os.fspath(part) for part in parts] if all(isinstance(part, str | os.PathLike) for part in parts) else None
 
 
+def items_of(data: Any, name: str) -> list[str] | None:
+    """The texts of one column of items. None if `data` is rows: a table, a path, or a list of paths that exist."""
+    is_column = isinstance(data, list | tuple | set | frozenset | range | pa.Array | pa.ChunkedArray)
+    if not is_column and len(getattr(data, "shape", ())) != 1:
+        return None
+    paths = paths_of(data)
+    if paths and (all(map(os.path.exists, paths)) or any(isinstance(part, os.PathLike) for part in data)):
+        return None
+    return [text or "" for text in column_of(data, name).cast(pa.string()).to_pylist()]
+
+
 def require_same_order(data: Data, name: str, **apart: Any) -> None:
     """Values that are apart from their rows are matched by position, where pandas would match them by index."""
     for column, values in apart.items():

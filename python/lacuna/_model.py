@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from . import _core
-from ._data import LABEL, Inputs, Targets, read, require_same_order
+from ._data import LABEL, Inputs, Targets, items_of, read, require_same_order
 from ._errors import DataWarning, Error, OptionError
 from ._files import ModelFiles, path_of_all_ranks
 from ._options import SCHEMA_KEYWORDS, Data, Names, Path, TrainOptions, plain_keywords
@@ -66,12 +66,22 @@ class Model:
             raise Error("the model was saved on another host; give out= a path that all the ranks share")
         return self._maybe_files
 
-    def _load(self) -> _core.Predictor:
+    def _load(self, history: Data = None) -> _core.Predictor:
         inputs = Inputs()
         users, items = self._features
-        return _core.Predictor(
-            self._files.file, inputs.paths(users, "user_features"), inputs.paths(items, "item_features")
+        notes: list[str] = []
+        predictor = _core.Predictor(
+            self._files.file,
+            inputs.paths(users, "user_features"),
+            inputs.paths(items, "item_features"),
+            inputs.paths(history, "history"),
+            notes,
         )
+        warn_of(notes)
+        return predictor
+
+    def _knowing(self, history: Data) -> _core.Predictor:
+        return self._predictor if history is None else self._load(history)
 
     @functools.cached_property
     def _predictor(self) -> _core.Predictor:
@@ -150,33 +160,46 @@ class Model:
         weight: Any = None,
         group: str = "",
         exclude: Data = None,
+        history: Data = None,
         threads: int = 0,
     ) -> Scores:
         """Measures the model on labelled rows. `label` and `weight` replace the columns that training had.
 
         `group` names a column, such as the user, within whose values to measure the AUC as well. For a ranking, `data`
-        is a log, and `exclude` should be the log that the model was trained on.
+        is a log, and `exclude` should be the log that the model was trained on, unless the model keeps histories.
+        `history` is a log by which to know its users, who may be new.
         """
         inputs = Inputs()
         paths = inputs.labelled_paths(data, "data", self._targets, label, weight)
-        scores, notes = self._predictor.evaluate(paths, group, inputs.paths(exclude, "exclude"), threads)
+        scores, notes = self._knowing(history).evaluate(paths, group, inputs.paths(exclude, "exclude"), threads)
         warn_of(notes)
         return scores_of(scores)
 
     def recommend(
-        self, users: Any = None, *, top: int = 10, exclude: Data = None, among: Any = None, threads: int = 0
+        self,
+        users: Any = None,
+        *,
+        top: int = 10,
+        exclude: Any = None,
+        among: Any = None,
+        history: Any = None,
+        threads: int = 0,
     ) -> pa.Table:
         """The best items for one user, for several, or by default for all, as a table of user, item and score.
 
-        `exclude` is a log of the items that each user already has. If `among` lists some items, only those are ranked.
+        `exclude` is a list of items, or a log of the items that each user already has. If `among` lists some items,
+        only those are ranked. `history` is one visitor's items, oldest first, or a log of several visitors.
         """
-        return self._best(False, users, top, exclude, among, threads).rename_columns(["user", "item", "score"])
+        best = self._best(False, users, top, exclude, among, history, threads)
+        return best.rename_columns(["user", "item", "score"])
 
     def similar_items(self, items: Any = None, *, top: int = 10, among: Any = None, threads: int = 0) -> pa.Table:
         """Like `recommend`, for the items that are most like other items. The columns are item, similar and score."""
-        return self._best(True, items, top, None, among, threads).rename_columns(["item", "similar", "score"])
+        return self._best(True, items, top, None, among, None, threads).rename_columns(["item", "similar", "score"])
 
-    def _best(self, is_of_items: bool, ids: Any, top: int, exclude: Data, among: Any, threads: int) -> pa.Table:
+    def _best(
+        self, is_of_items: bool, ids: Any, top: int, exclude: Any, among: Any, history: Any, threads: int
+    ) -> pa.Table:
         if self.task != "ranking":
             raise Error(f'only a model with task="ranking" recommends, and this one\'s task is {self.task}')
         inputs = Inputs()
@@ -188,12 +211,15 @@ class Model:
 
         user, item = self.columns[:2]
         asked = paths_of_ids(ids, item, "items") if is_of_items else paths_of_ids(ids, user, "users")
-        firsts, items, scores, notes = self._predictor.recommend(
+        excluded, visited = items_of(exclude, "exclude"), items_of(history, "history")
+        firsts, items, scores, notes = self._knowing(history if visited is None else None).recommend(
             is_of_items,
             asked,
             operator.index(top),
-            inputs.paths(exclude, "exclude"),
+            inputs.paths(exclude if excluded is None else None, "exclude"),
             paths_of_ids(among, item, "among"),
+            excluded or [],
+            visited,
             threads,
         )
         warn_of(notes)

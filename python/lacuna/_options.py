@@ -46,7 +46,7 @@ class TrainOptions(TypedDict, total=False):
     min_count: int | None
     hash_rows: int | None
 
-    model: Literal["linear", "fm", "deepfm"] | None
+    model: Literal["linear", "fm", "deepfm", "sasrec"] | None
     dim: int | None
     table_precision: Literal["float32", "bfloat16"] | None
     optimizer: Optimizer | None

@@ -315,3 +315,36 @@ def test_a_networks_numbers_are_scaled_as_the_command_scales_them(shop_inputs):
     columns = ["--label", "binary", "--ignore", "regression,multiclass,full", "--epochs", "1", "--out", "model"]
     subprocess.run([BUILD / "examples/dlrm", "train", "train.csv", *columns], check=True)
     assert_predicts_as_the_command("new.csv", shop_inputs)
+
+
+def test_sequences_and_their_parallel_lists_are_exported():
+    model = load(Path(__file__).parents[2] / "tests/models/fixtures/sequences.safetensors")
+    rows = {
+        "user": ["ann", "bo", "bo"],
+        "seen": [["c", "a", "new", "b"], [], ["a", "", "c"]],
+        "stars": [[9, 1.5, None, 4], [], [1, 2, 3]],
+        "at": [[1700000000, 1700000001, 1700000003, 1700000007], [], [5, 8, 6]],
+        "shop": [["x", "x", "y", "x"], [], ["y", "x", ""]],
+    }
+    model.export_onnx("model.onnx")
+
+    def padded(lists, filler):
+        return [[filler if item is None else item for item in own] + [filler] * (4 - len(own)) for own in lists]
+
+    feeds = {name: np.array(padded(rows[name], ""), object) for name in ("seen", "shop")}
+    feeds["user"] = np.array(rows["user"], object)
+    feeds["stars"] = np.array(padded(rows["stars"], np.nan), np.float32)
+    feeds["at:ages"] = np.array(padded([[7, 6, 4, 0], [], [3, 0, 2]], np.nan), np.float32)
+    names = ["length", "sums", "last", "rows"]
+    exported = session_of("model.onnx").run(["prediction", *names], feeds)
+    outputs = model.predict_outputs(rows)
+    assert outputs["sums"].tolist() == [[5.5, 10], [0, 0], [6, 5]]
+    for name, values in zip(["y", *names], exported, strict=True):
+        assert_agrees(values, outputs[name], name)
+
+
+def test_sasrec_is_exported_with_its_users_vectors():
+    model = load(Path(__file__).parents[2] / "tests/models/fixtures/sasrec.safetensors")
+    model.export_onnx("model.onnx")
+    rows = {"reader": ["r5", "r5", "r9"], "book": ["1", "9", "9"]}
+    assert_agrees(session_of("model.onnx").run(None, rows)[0], model.predict(rows))

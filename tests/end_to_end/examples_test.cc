@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "tests/end_to_end/mpirun.h"
+#include "tests/models/library.h"
 
 namespace lacuna::test {
 namespace {
@@ -142,6 +143,20 @@ TEST_F(Examples, AttentionFindsWhatMattersInAHistory) {
   // The day is not needed, and 3.0 was the item 3.
   write_file("new.csv", "item,history\n3,\"[5, 3]\"\n3,\"[5, 4]\"\n");
   EXPECT_THAT(predictions("model", "new.csv"), testing::ElementsAre(testing::Gt(0.8), testing::Lt(0.2)));
+}
+
+TEST_F(Examples, SasrecAndLightgcnFindTheNextBooksOfAWalk) {
+  const std::string rows = walks(0, 480);
+  write_file("log.csv", "time,item,user" + rows.substr(rows.find('\n')));
+  output_of_example("sasrec train log.csv --epochs 10 --out model");
+  write_file("visit.csv", "item\n3\n4\n");
+  EXPECT_THAT(output_of_example("sasrec recommend model --history visit.csv --top 1"), HasSubstr("\n,5,"));
+
+  std::string text = "user,item\n";
+  for (int row = 0; row < 1'100; ++row) text += fmt::format("u{},{}\n", row / 11, (row / 11 + row % 11) % 100);
+  write_file("log.csv", text);
+  // Chance would find 12 of the 110.
+  EXPECT_GT(std::stoi(words_after(output_of_example("lightgcn log.csv"), "found").at(0)), 90);
 }
 
 TEST_F(Examples, Word2vecPutsWordsOfAKindTogether) {

@@ -119,5 +119,48 @@ TEST_F(Recommend, EveryStrategyTrainsTheModelOfOneProcess) {
   }
 }
 
+TEST_F(Recommend, EveryStrategyTrainsTheSasrecOfOneProcess) {
+  write_file("loans.csv", walks(0, 100));
+  write_file("books.csv", book_features(0, 9000));
+  write_file("readers.csv", reader_features(0, 100));
+  const std::string flags =
+      kTrain + std::string(
+                   "--model sasrec --time day --dim 32 --epochs 2 --batch-size 17 --item-features books.csv "
+                   "--user-features readers.csv --multi tags --test later.csv --threads 1 --report report ");
+  succeed(flags + "--out alone");
+  const nlohmann::json alone = report();
+  for (const std::string strategy :
+       {"--out replicated", "--stragglers 1 --out coded", "--shard-tables --out sharded"}) {
+    const Outcome outcome = launch(fmt::format(" -np 3 '{}' {}{}", LACUNA_COMMAND, flags, strategy));
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_EQ(outcome.err.find("divide the rows of \"embed/book") != std::string::npos, strategy.ends_with("sharded"));
+    EXPECT_NEAR(report()["test"]["ndcg_at_100"].get<double>(), alone["test"]["ndcg_at_100"].get<double>(), 2e-3);
+    EXPECT_THAT(predictions(strategy.substr(strategy.rfind(' ') + 1), "later.csv"),
+                testing::Pointwise(testing::DoubleNear(2e-3), predictions("alone", "later.csv")));
+  }
+}
+
+TEST_F(Recommend, EveryCommandTakesSasrecAndVisitors) {
+  write_file("loans.csv", walks(0, 100));
+  expect_refusal(std::string(kTrain) + "--model sasrec", 2, "--time");
+  expect_refusal(std::string(kTrain) + "--time day --epochs 1", 2, "--time cannot go with --epochs");
+  train("--model sasrec --time day --test later.csv --report report");
+  succeed("pack model --out packed");
+  succeed("eval packed later.csv --report eval.json");
+  EXPECT_EQ(report("eval.json")["test"], report()["test"]);
+  write_file("visits.csv", "reader,book,day\nnew,8,9\nnew,5,1\nnew,6,2\nnew,7,3\n");
+  std::vector<std::string> known = pairs("recommend model --users r5");
+  for (std::string& line : std::span(known).subspan(1)) line.replace(0, 2, "new");
+  EXPECT_EQ(pairs("recommend packed --history visits.csv"), known);
+  write_file("next.csv", "reader,book\nnew,9\n");
+  EXPECT_THAT(succeed("eval model next.csv --history visits.csv").out, HasSubstr("1 row of 1 user"));
+  EXPECT_NE(succeed("predict model next.csv --history visits.csv").out, succeed("predict model next.csv").out);
+  succeed("pack model --precision int8 --out small");
+  EXPECT_EQ(pairs("recommend small --history visits.csv --top 3").size(), 4);
+  EXPECT_EQ(pairs("export model --column reader").size(), 101);
+  for (const std::string what : {"packed", "--task ranking --model sasrec"})
+    EXPECT_THAT(succeed("graph " + what).out, HasSubstr("attention"));
+}
+
 }  // namespace
 }  // namespace lacuna::test

@@ -23,6 +23,22 @@ inline std::string loans(int count, unsigned seed, int books = kBooks) {
   return text;
 }
 
+inline int walk_length(int reader) { return 3 + reader % 4; }
+
+/// Each of the readers [first, end) starts at the book of its own number, and goes on to the next book each day, around
+/// a circle of `books`. The latest day comes first in the file.
+inline std::string walks(int first, int end, int first_book = 0, int books = kBooks) {
+  std::string text = "day,book,reader\n";
+  for (int day = 5; day >= 0; --day) {
+    for (int reader = first; reader < end; ++reader) {
+      if (day >= walk_length(reader)) continue;
+      text += std::to_string(day) + ',' + std::to_string(first_book + (reader + day) % books) + ",r" +
+              std::to_string(reader) + '\n';
+    }
+  }
+  return text;
+}
+
 /// The features of books [first, end): the shelf among some tags, a number of pages, and a title that no other has.
 inline std::string book_features(int first, int end) {
   std::string text = "title,book,tags,pages\n";
