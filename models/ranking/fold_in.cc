@@ -1,7 +1,7 @@
 #include "models/ranking/fold_in.h"
 
+#include <lacuna/ops/layers.h>
 #include <lacuna/ops/math.h>
-#include <lacuna/ops/shape.h>
 
 #include <algorithm>
 #include <cmath>
@@ -54,11 +54,8 @@ FoldIn::FoldIn(const Towers& towers) : towers_(towers), mean_user_(towers.width)
   const Dense matrix = graph.constant({std::ssize(items), width}, std::move(vectors));
   const Dense logits =
       matmul(queries_, matrix, {.transpose_b = true}) - graph.constant({std::ssize(items)}, std::move(corrections));
-  const Dense largest = expand_dims(reduce_max(logits, 1), 1), terms = exp(logits - largest);
-  const Dense sums = expand_dims(sum(terms, 1), 1);
-  log_sums_ = log(sums) + largest;
-  means_ = matmul(terms, matrix) / sums;
-  step_ = Runtime(graph, {.threads = 1}).compile({log_sums_, means_});
+  means_ = matmul(softmax(logits), matrix);
+  step_ = Runtime(graph, {.threads = 1}).compile({means_});
 }
 
 std::vector<float> FoldIn::vectors(std::span<const History> histories) const {
@@ -79,32 +76,30 @@ std::vector<float> FoldIn::popular_vector() const {
   return fit(mean_item_, kSlightPenalty * variance_, kSteps);
 }
 
-/// Gradient descent, in which each vector has a step of its own. A step that does not lower the loss is taken back.
+/// Gradient descent, in which each vector has a rate of its own. A step that does not shorten the gradient is taken
+/// back. Near the end, rounding would hide whether the loss itself had fallen.
 std::vector<float> FoldIn::fit(std::span<const float> targets, double penalty, int steps) const {
   const size_t width = towers_.width, count = targets.size() / width;
   std::vector<float> best(targets.size()), gradients(targets.size());
   for (size_t i = 0; i < best.size(); ++i) best[i] = mean_user_[i % width];
   if (!(penalty > 0)) return best;
-  std::vector<float> tried = best;
-  std::vector<double> losses(count, INFINITY), rates(count, 0.5 / penalty);
+  std::vector<float> tried = best, gradient(width);
+  std::vector<double> shortest(count, INFINITY), rates(count, 0.5 / penalty);
   for (int step = 0; step <= steps; ++step) {
-    const Result result = step_.value()({{queries_, tried}});
-    const std::vector<float>&log_sums = result.tensor(log_sums_).values, &means = result.tensor(means_).values;
+    const std::vector<float> means = step_.value()({{queries_, tried}}).tensor(means_).values;
     for (size_t row = 0; row < count; ++row) {
       const size_t first = row * width;
-      double loss = log_sums[row];
-      for (size_t i = first; i < first + width; ++i)
-        loss += penalty / 2 * std::pow(tried[i] - mean_user_[i - first], 2) - tried[i] * targets[i];
-      const bool is_better = loss < losses[row];
-      if (is_better) losses[row] = loss;
-      rates[row] = is_better ? std::min(1 / penalty, rates[row] * 1.2) : rates[row] * 0.4;
-      for (size_t i = first; i < first + width; ++i) {
-        if (is_better) {
-          best[i] = tried[i];
-          gradients[i] = means[i] - targets[i] + static_cast<float>(penalty) * (tried[i] - mean_user_[i - first]);
-        }
-        tried[i] = best[i] - static_cast<float>(rates[row]) * gradients[i];
+      for (size_t i = 0; i < width; ++i)
+        gradient[i] =
+            means[first + i] - targets[first + i] + static_cast<float>(penalty) * (tried[first + i] - mean_user_[i]);
+      const double length = std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0);
+      rates[row] = length < shortest[row] ? std::min(1 / penalty, rates[row] * 1.2) : rates[row] * 0.4;
+      if (length < shortest[row]) {
+        shortest[row] = length;
+        std::ranges::copy(gradient, &gradients[first]);
+        std::copy_n(&tried[first], width, &best[first]);
       }
+      for (size_t i = first; i < first + width; ++i) tried[i] = best[i] - static_cast<float>(rates[row]) * gradients[i];
     }
   }
   return best;

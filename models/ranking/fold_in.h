@@ -28,9 +28,8 @@ class FoldIn {
   /// The items' mean and their variance along one axis, weighted by popularity.
   std::vector<float> mean_item_;
   double variance_ = 0;
-  /// For each query, the log of the softmax's denominator, and the items' mean under that softmax.
+  /// For each query, the items' mean under its softmax.
   Dense queries_;
-  Dense log_sums_;
   Dense means_;
   std::optional<Step> step_;
 };

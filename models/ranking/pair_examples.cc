@@ -23,7 +23,11 @@ class PairExamples final : public RankingExamples {
   int64_t size() const override { return std::ssize(pairs_); }
   uint64_t fingerprint() const override { return detail::digest(std::as_bytes(std::span(pairs_))); }
 
-  Recipe new_recipe(const TrainOptions& options) const override {
+  Recipe new_recipe(const TrainOptions& given) const override {
+    TrainOptions options = given;
+    // A user's own towers learn their rows as fast as the ready-made ones.
+    if (options.network && !options.optimizer && !options.table_optimizer && !options.table_learning_rate)
+      options.table_learning_rate = default_learning_rate(OptimizerType::ADAGRAD, 1);
     Recipe recipe = recipe_for(options);
     recipe.optimizer.half_life = half_life(recipe);
     // The penalty drops every pattern that is weaker than it. Chance alone makes patterns about as strong as `noise`.

@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 
 #include <iterator>
+#include <numeric>
+#include <random>
 
 #include "tests/end_to_end/mpirun.h"
 #include "tests/models/library.h"
@@ -153,7 +155,13 @@ TEST_F(Examples, SasrecAndLightgcnFindTheNextBooksOfAWalk) {
   EXPECT_THAT(output_of_example("sasrec recommend model --history visit.csv --top 1"), HasSubstr("\n,5,"));
 
   std::string text = "user,item\n";
-  for (int row = 0; row < 1'100; ++row) text += fmt::format("u{},{}\n", row / 11, (row / 11 + row % 11) % 100);
+  std::mt19937 random(1);
+  for (int user = 0; user < 100; ++user) {
+    std::vector<int> items(11);
+    std::iota(items.begin(), items.end(), user);
+    std::ranges::shuffle(items, random);
+    for (const int item : items) text += fmt::format("u{},{}\n", user, item % 100);
+  }
   write_file("log.csv", text);
   // Chance would find 12 of the 110.
   EXPECT_GT(std::stoi(words_after(output_of_example("lightgcn log.csv"), "found").at(0)), 90);

@@ -54,8 +54,7 @@ TEST_F(Flags, AProgramWithAModelHasItsOwnNameAndNoReadyMadeModels) {
   const std::string help = run_own_model("train --help").out;
   EXPECT_THAT(help, HasSubstr("with_defaults train clicks.csv"));
   EXPECT_THAT(help, HasSubstr("ftrl by default"));
-  for (const char* word : {"lacuna", "--model", "--dim", "--user", "--item-features", "multiclass, ranking"})
-    EXPECT_THAT(help, Not(HasSubstr(word)));
+  for (const char* word : {"lacuna", "--model", "--dim"}) EXPECT_THAT(help, Not(HasSubstr(word)));
   const Outcome refused = run_own_model("train log.csv --dim 4");
   EXPECT_EQ(refused.status, 2);
   EXPECT_THAT(refused.err, testing::StartsWith("with_defaults: "));

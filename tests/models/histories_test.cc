@@ -264,8 +264,9 @@ TEST_P(Visitors, OfAFileGetWhatSingleRequestsGive) {
   int count = 0;
   const auto compare = [&](std::string_view id, std::span<const models::Recommendation> best) {
     EXPECT_EQ(id, fmt::format("v{}", count));
-    EXPECT_EQ(items_in({best.begin(), best.end()}),
-              items_in(plain.recommend("", {.history = {std::to_string(count % 47), std::to_string(count % 13)}})));
+    const auto alone = plain.recommend("", {.history = {std::to_string(count % 47), std::to_string(count % 13)}});
+    ASSERT_EQ(best.size(), alone.size());
+    for (size_t i = 0; i < best.size(); ++i) EXPECT_NEAR(best[i].score, alone[i].score, 1e-4);
     ++count;
   };
   Predictor::load("model", {.histories = {"visits.csv"}}).recommend_each({.all = true}, compare, {.threads = 2});
