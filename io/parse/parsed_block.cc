@@ -259,8 +259,15 @@ inline void BlockBuilder::add_key(std::vector<ParsedBlock::Key>& keys, std::stri
 void BlockBuilder::add_item(size_t column, std::string_view item) try {
   const auto origin = static_cast<int32_t>(column - singles_);
   const ColumnFeature& feature = schema_.columns[column];
-  if (feature.lists_numbers())
-    listed_.push_back(listed_number({block_.text, line_, feature.name, item}, feature.reading));
+  if (feature.lists_numbers()) {
+    const Cell cell{block_.text, line_, feature.name, item};
+    listed_.push_back(listed_number(cell, feature.reading));
+    if (feature.reading == Reading::AGE_LIST && !std::isnan(listed_.back())) {
+      const bool is_date = !to_number(item);
+      if (std::exchange(lists_dates_, is_date).value_or(is_date) != is_date)
+        cell.fail("mixes dates and numbers in one list");
+    }
+  }
   const std::string_view value =
       feature.lists_numbers() ? "" : feature.value_in(item, rules_of(column), block_.spare_texts);
   if (!value.empty()) return add_entry(column, value, 1, origin);
@@ -283,6 +290,7 @@ void BlockBuilder::end_list(size_t column, size_t first) {
       const long double number = feature.reading == Reading::AGE_LIST ? latest - listed_[i] : listed_[i];
       added[i].weight = std::isnan(number) ? 0 : static_cast<float>(number);
     }
+    lists_dates_.reset();
     return listed_.clear();
   }
   const int64_t items = std::ranges::count(added, 1, &BagEntry::weight);

@@ -205,6 +205,7 @@ class BlockBuilder {
       std::ranges::any_of(schema_.columns, [](const ColumnFeature& one) { return one.along.has_value(); });
   /// The items of the list of numbers that is being read.
   std::vector<long double> listed_;
+  std::optional<bool> lists_dates_;
   int64_t line_ = 0;
   size_t first_ = 0;
   bool has_waiting_ = false;

@@ -36,6 +36,7 @@ class Histories {
   /// The position of the user's first item among those of all the users.
   int64_t first_of(int64_t user) const { return offsets_[user]; }
   std::span<const int32_t> items() const { return items_; }
+  std::span<const double> times() const { return times_; }
 
   /// Adds events, which are sorted by user and then by time. One that is here already is not added twice. Returns for
   /// each of `items` whether it is among the events.

@@ -107,6 +107,17 @@ std::vector<Histories::Event> Log::events(const io::Dataset& data, const std::ve
   if (timeless > 0) notes.push_back(fmt::format("{}: left out {} with no time", name, io::counted(timeless, "row")));
   if (unknown > 0)
     notes.push_back(fmt::format("{}: left out {} whose item is not in the model", name, io::counted(unknown, "row")));
+  const auto by_user = [](const Timed& one) { return one.user; };
+  std::ranges::stable_sort(timed, {}, by_user);
+  const auto has_neighbours = [&](const auto& compare) {
+    const auto fits = [&](const Timed& a, const Timed& b) { return a.user == b.user && compare(a.time, b.time); };
+    return std::ranges::adjacent_find(timed, fits) != timed.end();
+  };
+  if (has_neighbours(std::greater()) && !has_neighbours(std::less()) && has_neighbours(std::equal_to())) {
+    notes.push_back(name +
+                    ": the latest rows come first, so among a user's rows of one time, the first counts as the latest");
+    std::ranges::reverse(timed);
+  }
   std::ranges::stable_sort(timed, {}, [](const Timed& one) { return std::pair(one.user, one.time); });
   std::vector<Histories::Event> sorted(timed.size());
   std::ranges::transform(timed, sorted.begin(), [](const Timed& one) {
@@ -154,7 +165,7 @@ Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int 
     for (int32_t number = 0; number < ids.size(); ++number) catalog.add_visitor(ids[number]);
   }
   Log log(data, catalog);
-  if (log.rows.empty()) throw Error(name + ": no row has an item");
+  if (log.rows.empty()) throw Error(name + ": no row has both a user and an item");
   if (time.empty() && !catalog.histories.time_column.empty())
     log.notes.push_back(fmt::format("{}: there is no column {}, so each user's last row counts as the latest", name,
                                     io::quote(catalog.histories.time_column)));

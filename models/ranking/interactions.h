@@ -23,7 +23,8 @@ class Log {
   /// The number that this log has for a user, or kUnseen if no row has that user.
   int64_t find_user(std::string_view id) const;
   /// The positive rows whose item the catalog has, by user and then by the times in `column`. The files that `data`
-  /// was read from are read again for those. Equal times, or an empty `column`, leave the rows in their order.
+  /// was read from are read again for those. Equal times, or an empty `column`, leave the rows in their order,
+  /// unless the times only fall.
   std::vector<Histories::Event> events(const io::Dataset& data, const std::vector<std::string>& paths,
                                        const std::string& column, int threads);
 

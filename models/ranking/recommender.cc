@@ -85,7 +85,15 @@ Recommender::Recommender(Catalog saved, const ModelSpec& spec, const FeatureFile
   tell(options, log.notes);
   for (const Interaction& row : log.rows) visitors_.add(catalog_.ids(USERS)[row.user]);
   std::ranges::remove_copy_if(log.rows, std::back_inserter(dislikes_), is_positive);
-  std::ranges::sort(dislikes_, {}, &Interaction::user);
+  disliked_ = ItemsByUser(dislikes_);
+}
+
+void Recommender::refuse_nameless_visitor() const {
+  if (visitors_.find("") == io::kUnseen) return;
+  throw Error(
+      fmt::format("the {{.history}} has no column {}, so it is nobody's, and can only be given its own "
+                  "recommendations; add that column",
+                  io::quote(catalog_.column(USERS))));
 }
 
 const FoldIn& Recommender::fold_in() const {
@@ -100,9 +108,16 @@ bool Recommender::is_stranger(int64_t user, History history) const {
   return own.bag_ids.empty() || !is_by_example(towers_.model.ranking.queries);
 }
 
-void Recommender::put_user_vectors(std::span<const int64_t> users, History given, std::span<float> vectors) const {
+void Recommender::put_user_vectors(std::span<const int64_t> members, History given, std::span<float> vectors) const {
+  std::vector<int64_t> users(members.begin(), members.end());
   std::vector<History> histories, visits;
-  for (const int64_t user : users) histories.push_back(given.empty() ? catalog_.histories[user] : given);
+  for (int64_t& user : users) {
+    histories.push_back(given.empty() ? catalog_.histories[user] : given);
+    // A visitor none of whose items is known is a stranger, whatever training saw of that user.
+    if (user != io::kUnseen && histories.back().empty() && visitors_.size() > 0 &&
+        visitors_.find(catalog_.ids(USERS)[static_cast<int32_t>(user)]) != io::kUnseen)
+      user = io::kUnseen;
+  }
   std::ranges::copy(towers_.vectors(USERS, users, histories), vectors.begin());
   std::vector<float*> places;
   for (size_t i = 0; i < users.size(); ++i) {
@@ -134,6 +149,7 @@ std::vector<float> Recommender::user_vectors(std::span<const int64_t> users, con
 }
 
 void Recommender::score(io::ParsedBlock& block) const {
+  refuse_nameless_visitor();
   // The vectors of so many pairs stay in the cache.
   const size_t at_once = 2 * (1 + (1 << 18) / towers_.width);
   block.outputs.clear();
@@ -187,6 +203,7 @@ std::shared_ptr<const ItemIndex> Recommender::candidates_for(Side queried, const
 }
 
 int64_t Recommender::query_of(Side side, std::string_view id) const {
+  if (side == USERS && !id.empty()) refuse_nameless_visitor();
   const int64_t member = catalog_.ids(side).find(id);
   if (member == io::kUnseen && side == ITEMS) throw Error(fmt::format("item {} is not in the model", io::quote(id)));
   return member;
@@ -229,9 +246,7 @@ std::vector<std::vector<Recommendation>> Recommender::best(
     if (side == USERS && !catalog_.histories.has_repeats)
       std::ranges::copy(listed.history.empty() ? catalog_.histories[members[i]] : listed.history,
                         std::back_inserter(all.items));
-    for (const Interaction& row :
-         std::ranges::equal_range(dislikes_, side == USERS ? members[i] : io::kUnseen, {}, &Interaction::user))
-      all.items.push_back(row.item);
+    if (side == USERS) std::ranges::copy(disliked_[members[i]], std::back_inserter(all.items));
     all.add_query(side == ITEMS ? members.subspan(i, 1) : excluded(i));
   }
   std::vector<float> queries =
@@ -291,6 +306,7 @@ void Recommender::answer_each(const Queries& queries, const Predictor::UseRecomm
 }
 
 Scores Recommender::evaluate(const std::vector<std::string>& paths, const FileOptions& options) const {
+  refuse_nameless_visitor();
   const ExcludedPairs pairs(catalog_, options);
   std::vector<Interaction> own = pairs.log ? pairs.log->rows : std::vector<Interaction>();
   append_own_items(catalog_.histories, own);

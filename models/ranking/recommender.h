@@ -52,9 +52,11 @@ class Recommender final : public OwnServing {
   /// calling thread.
   std::vector<float> user_vectors(std::span<const int64_t> users, const detail::Threads* threads = nullptr,
                                   History given = {}) const;
-  void put_user_vectors(std::span<const int64_t> users, History given, std::span<float> vectors) const;
+  void put_user_vectors(std::span<const int64_t> members, History given, std::span<float> vectors) const;
   /// True if the user's tower has nothing to go by.
   bool is_stranger(int64_t user, History history) const;
+  /// Throws if it was loaded with a history that names no user, which a request for some user would silently miss.
+  void refuse_nameless_visitor() const;
   const FoldIn& fold_in() const;
   Listed listed_items(Side side, const std::vector<std::string>& exclude, const std::vector<std::string>& history,
                       const FileOptions& options) const;
@@ -71,6 +73,7 @@ class Recommender final : public OwnServing {
   /// The users of the histories that it was loaded with, and their items of no weight.
   io::Vocabulary visitors_;
   std::vector<Interaction> dislikes_;
+  ItemsByUser disliked_;
   mutable std::array<LazyIndex, 2> indexes_;
   mutable std::once_flag fold_in_once_, popular_once_;
   mutable std::optional<FoldIn> fold_in_;

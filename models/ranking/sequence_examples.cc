@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
+#include <tuple>
 
 #include "distributed/transport/digest.h"
 #include "graph/random.h"
@@ -12,6 +12,43 @@
 namespace lacuna::models {
 namespace {
 
+using Events = std::span<const Histories::Event>;
+
+void require_an_order(Events events, const std::string& name, const std::string& column) {
+  const auto are_apart = [](const auto& a, const auto& b) { return a.user == b.user && a.time != b.time; };
+  if (std::ranges::adjacent_find(events, are_apart) == events.end())
+    throw Error(fmt::format("{}: no user has two different times in column {}, so there is no next item to learn", name,
+                            io::quote(column)));
+}
+
+/// A user may well come back to an item now and then, and yet mostly want new ones. A copy of a row is no return.
+bool has_many_repeats(Events events) {
+  constexpr double kLeastShare = 0.05;
+  std::vector<Histories::Event> by_item(events.begin(), events.end());
+  std::ranges::sort(by_item, {}, [](const auto& one) { return std::tuple(one.user, one.item, one.time); });
+  double repeats = 0;
+  for (size_t i = 1; i < by_item.size(); ++i) {
+    const Histories::Event &a = by_item[i - 1], &b = by_item[i];
+    repeats += a.user == b.user && a.item == b.item && a.time != b.time ? 1 : 0;
+  }
+  return repeats >= kLeastShare * static_cast<double>(events.size());
+}
+
+/// Dates, seconds and milliseconds since 1970 lie far apart, and would be merged in a wrong order.
+void require_same_unit(Events events, std::span<const double> known, const std::string& name) {
+  constexpr double kLeastCalendarTime = 1e7, kLeastRatioOfUnits = 50;
+  if (events.empty() || known.empty()) return;
+  const auto [first, last] = std::ranges::minmax(events, {}, &Histories::Event::time);
+  const auto [known_first, known_last] = std::ranges::minmax(known);
+  if (last.time < known_first)
+    throw Error(name +
+                ": all its times come before the model's; write them in the form and the unit of the earlier logs or, "
+                "if it is an older log, give it together with those");
+  if (known_first > kLeastCalendarTime && first.time > kLeastRatioOfUnits * known_last)
+    throw Error(name +
+                ": its times are far beyond the model's; write them in the form and the unit of the earlier logs");
+}
+
 class SequenceExamples final : public RankingExamples {
  public:
   SequenceExamples(RankingInput input, const TrainOptions& options, const Cluster& cluster, const Messenger& messenger)
@@ -20,18 +57,20 @@ class SequenceExamples final : public RankingExamples {
         fingerprint_(detail::digest(std::as_bytes(std::span(input.events)))),
         length_(input.history_length),
         is_by_position_(input.is_by_position) {
-    // A user may well come back to an item now and then, and yet mostly want new ones.
-    constexpr double kLeastShareOfRepeats = 0.05;
-    const auto rows = static_cast<double>(input.events.size());
-    if (options.resume.empty())
-      catalog_.histories.has_repeats = rows - static_cast<double>(pairs_.size()) >= kLeastShareOfRepeats * rows;
+    const std::string name = io::name_of_files(options.data);
+    if (options.resume.empty()) {
+      require_an_order(input.events, name, histories_.time_column);
+      catalog_.histories.has_repeats = has_many_repeats(input.events);
+    } else {
+      require_same_unit(input.events, histories_.times(), name);
+    }
     if (histories_.has_repeats)
       messenger.note(
           "users often come back to an item, so their own items are ranked too; to leave those out, use {.exclude} "
           "when you recommend");
     cut_stretches(catalog_.histories.merge(input.events));
-    if (stretches_.empty())
-      throw Error(io::name_of_files(options.data) + ": no user has two rows, so there is no next item to learn");
+    // A log of first visits has no next item, but the model is still to keep them.
+    if (stretches_.empty()) stretches_.push_back(earlier_.at(0));
     read_exams(options, messenger);
   }
 
@@ -78,15 +117,19 @@ class SequenceExamples final : public RankingExamples {
     sampler_ = CandidateSampler(counts, counts, kDrawn);
   }
 
+  void begin_epoch(int64_t epoch) override { epoch_ = epoch; }
+
   std::vector<Feed> feeds(const Trainer& trainer, const Recipe& recipe, std::span<const int64_t> rows) override {
-    uint64_t seed = recipe.seed;
+    // A short log has the same batch in every epoch, and must not have the same draws.
+    uint64_t seed = detail::mix(recipe.seed) + epoch_;
     for (const int64_t row : rows) seed = detail::mix(seed + 1 + row);
     std::vector<Lesson> lessons;
-    for (const int64_t row : rows) {
-      lessons.push_back(lesson_of(stretches_[row], is_trial_));
-      // With only the stretches of a new log, the model would forget the others.
-      if (!earlier_.empty()) lessons.push_back(lesson_of(earlier_[detail::mix(seed + row) % earlier_.size()], false));
-    }
+    for (const int64_t row : rows) lessons.push_back(lesson_of(stretches_[row], is_trial_));
+    // With only the stretches of a new log, the model would forget the others.
+    const int64_t recalled =
+        earlier_.empty() ? 0 : std::max(std::ssize(rows), recipe.optimizer.batch_size - std::ssize(rows));
+    for (int64_t i = 0; i < recalled; ++i)
+      lessons.push_back(lesson_of(earlier_[detail::mix(seed + i) % earlier_.size()], false));
     float total = 0;
     for (const Lesson& lesson : lessons) total += lesson.weight;
     for (Lesson& lesson : lessons) lesson.weight /= total;
@@ -169,6 +212,7 @@ class SequenceExamples final : public RankingExamples {
   int64_t wanted_count_ = 0;
   std::vector<Stretch> earlier_;
   bool is_trial_ = false;
+  int64_t epoch_ = 0;
 };
 
 }  // namespace

@@ -27,6 +27,7 @@ void define_sasrec(Network& net, const ModelSpec& spec) {
   constexpr int64_t kLength = 50;
   constexpr double kDropout = 0.5;
   const int64_t width = spec.dim;
+  if (width < 2) throw OptionError("{.model = ModelType::SASREC} needs a {.dim} of at least 2");
   const std::vector<std::string> columns = net.columns();
   const Bags history = net.history({.last = kLength});
   Dense items = net.embed(columns[ITEMS], width);

@@ -249,6 +249,7 @@ Progress EpochSource::begin_epoch() {
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return examples_->is_trained_on(row); };
   order.first_batch = position_.batches_done;
+  examples_->begin_epoch(position_.epochs_done);
   epoch_.emplace(examples_->size(), order);
   const int64_t skipped = std::min(rows_in_epoch(), order.first_batch * order.batch_size);
   return {position_.is_trial(), position_.epochs_done + 1, skipped, rows_in_epoch()};

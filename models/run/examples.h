@@ -59,6 +59,7 @@ class Examples {
   virtual bool can_hold_out(const HoldOut& split) const = 0;
   /// Call it before a model's first step. `split` is set for a trial model.
   virtual void begin(const std::optional<HoldOut>& split) { hold_out_ = split; }
+  virtual void begin_epoch(int64_t /*epoch*/) {}
   bool is_trained_on(int64_t row) const { return !hold_out_ || !is_held_out(*hold_out_, row); }
   /// The feeds of this rank's share of a batch. They borrow memory that the next call of any function may reuse.
   virtual std::vector<Feed> feeds(const Trainer& trainer, const Recipe& recipe, std::span<const int64_t> rows) = 0;

@@ -174,7 +174,7 @@ class Splitter {
 
   static bool is_concat(const Node& node) {
     const auto* const along = node.op_as<detail::AlongAxis>();
-    return along != nullptr && along->axis == 1 && along->name() == "concat";
+    return along != nullptr && along->axis == 1 && along->name() == "concat" && node.type.kind == Kind::DENSE;
   }
 
   /// Where a slice along axis 1 begins, or nothing for any other node.
@@ -218,7 +218,8 @@ class Splitter {
     const bool keeps_positions = builtin->is_elementwise() || detail::summed_axes(node) || builtin->name() == "lookup";
     const auto lines_up = [&](detail::NodeId id) {
       const Forms& input = forms[id];
-      return input.is_fixed ||
+      // `pick` takes no ids.
+      return (input.is_fixed && (!input.once.is<Ids>() || input.once.shape().empty())) ||
              (input.sides == x.sides && (!builtin->is_elementwise() || input.whole.shape().size() == shape.size()));
     };
     return keeps_positions && std::ranges::all_of(node.inputs, lines_up) ? x.sides : Sides();

@@ -31,12 +31,14 @@ def paths_of(data: Data) -> list[str] | None:
 
 
 def items_of(data: Any, name: str) -> list[str] | None:
-    """The texts of one column of items. None if `data` is rows: a table, a path, or a list of paths that exist."""
+    """The texts of one column of items. None if `data` is rows: a table, a path, or a list of paths."""
     is_column = isinstance(data, list | tuple | set | frozenset | range | pa.Array | pa.ChunkedArray)
     if not is_column and len(getattr(data, "shape", ())) != 1:
         return None
     paths = paths_of(data)
-    if paths and (all(map(os.path.exists, paths)) or any(isinstance(part, os.PathLike) for part in data)):
+    if paths and any(isinstance(part, os.PathLike) or (os.path.exists(part) and not part.isalnum()) for part in data):
+        return None
+    if paths and all(map(os.path.exists, paths)):
         return None
     return [text or "" for text in column_of(data, name).cast(pa.string()).to_pylist()]
 

@@ -29,6 +29,30 @@ class Recommend : public Mpirun {
     for (std::string line; std::getline(lines, line);) found.push_back(line.substr(0, line.rfind(',')));
     return found;
   }
+
+  static void expect_one_model_on_ranks(const std::string& model, const std::string& sharded_table) {
+    // So many books that their table is sharded.
+    write_file("books.csv", book_features(0, 9000));
+    const std::string flags =
+        kTrain + model +
+        " --item-features books.csv --multi tags --dim 32 --test later.csv --threads 1 --report report ";
+    succeed(flags + "--out alone");
+    nlohmann::json alone = report();
+    for (const std::string strategy :
+         {"--out replicated", "--stragglers 1 --out coded", "--shard-tables --out sharded"}) {
+      const Outcome outcome = launch(fmt::format(" -np 3 '{}' {}{}", LACUNA_COMMAND, flags, strategy));
+      ASSERT_EQ(outcome.status, 0) << outcome.err;
+      EXPECT_EQ(outcome.err.find("divide the rows of \"" + sharded_table) != std::string::npos,
+                strategy.ends_with("sharded"));
+      EXPECT_EQ(report()["epochs"], alone["epochs"]);
+      for (const std::string part : {"train", "held_out", "test"}) {
+        if (alone[part].is_null()) continue;
+        EXPECT_NEAR(report()[part]["ndcg_at_10"].get<double>(), alone[part]["ndcg_at_10"].get<double>(), 2e-3) << part;
+      }
+      EXPECT_THAT(predictions(strategy.substr(strategy.rfind(' ') + 1), "later.csv"),
+                  testing::Pointwise(testing::DoubleNear(1e-3), predictions("alone", "later.csv")));
+    }
+  }
 };
 
 TEST_F(Recommend, GivesEachUserTheItemsThatTheyDoNotHave) {
@@ -98,46 +122,13 @@ TEST_F(Recommend, FlagsThatDoNotFitAreRefusedByName) {
   expect_refusal("recommend model", 2, "not trained with --task ranking");
 }
 
-TEST_F(Recommend, EveryStrategyTrainsTheModelOfOneProcess) {
-  // So many books that their table is sharded.
-  write_file("books.csv", book_features(0, 9000));
-  const std::string flags = kTrain + std::string(
-                                         "--item-features books.csv --multi tags --dim 32 --batch-size 101 "
-                                         "--test later.csv --threads 1 --report report ");
-  succeed(flags + "--out alone");
-  const nlohmann::json alone = report();
-  for (const std::string strategy :
-       {"--out replicated", "--stragglers 1 --out coded", "--shard-tables --out sharded"}) {
-    const Outcome outcome = launch(fmt::format(" -np 3 '{}' {}{}", LACUNA_COMMAND, flags, strategy));
-    ASSERT_EQ(outcome.status, 0) << outcome.err;
-    EXPECT_EQ(outcome.err.find("divide the rows of \"factors\"") != std::string::npos, strategy.ends_with("sharded"));
-    EXPECT_EQ(report()["epochs"], alone["epochs"]);
-    for (const std::string part : {"train", "held_out", "test"})
-      EXPECT_NEAR(report()[part]["ndcg_at_10"].get<double>(), alone[part]["ndcg_at_10"].get<double>(), 2e-3) << part;
-    EXPECT_THAT(predictions(strategy.substr(strategy.rfind(' ') + 1), "later.csv"),
-                testing::Pointwise(testing::DoubleNear(1e-3), predictions("alone", "later.csv")));
-  }
-}
+TEST_F(Recommend, EveryStrategyTrainsTheModelOfOneProcess) { expect_one_model_on_ranks("--batch-size 101", "factors"); }
 
 TEST_F(Recommend, EveryStrategyTrainsTheSasrecOfOneProcess) {
   write_file("loans.csv", walks(0, 100));
-  write_file("books.csv", book_features(0, 9000));
   write_file("readers.csv", reader_features(0, 100));
-  const std::string flags =
-      kTrain + std::string(
-                   "--model sasrec --time day --dim 32 --epochs 2 --batch-size 17 --item-features books.csv "
-                   "--user-features readers.csv --multi tags --test later.csv --threads 1 --report report ");
-  succeed(flags + "--out alone");
-  const nlohmann::json alone = report();
-  for (const std::string strategy :
-       {"--out replicated", "--stragglers 1 --out coded", "--shard-tables --out sharded"}) {
-    const Outcome outcome = launch(fmt::format(" -np 3 '{}' {}{}", LACUNA_COMMAND, flags, strategy));
-    ASSERT_EQ(outcome.status, 0) << outcome.err;
-    EXPECT_EQ(outcome.err.find("divide the rows of \"embed/book") != std::string::npos, strategy.ends_with("sharded"));
-    EXPECT_NEAR(report()["test"]["ndcg_at_100"].get<double>(), alone["test"]["ndcg_at_100"].get<double>(), 2e-3);
-    EXPECT_THAT(predictions(strategy.substr(strategy.rfind(' ') + 1), "later.csv"),
-                testing::Pointwise(testing::DoubleNear(2e-3), predictions("alone", "later.csv")));
-  }
+  expect_one_model_on_ranks("--model sasrec --time day --epochs 2 --batch-size 17 --user-features readers.csv",
+                            "embed/book/table_32");
 }
 
 TEST_F(Recommend, EveryCommandTakesSasrecAndVisitors) {

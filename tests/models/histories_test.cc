@@ -127,6 +127,8 @@ TEST_F(NextItem, AFileOfHistoriesIsReadByItsTimesOrElseInItsOrder) {
   EXPECT_THAT(vector_from("Day;Book\n2025-03-04;8\n2025-03-01;5\n;9\n2025-03-02;6\n2025-03-02;7\n", ""), is_wanted);
   EXPECT_THAT(vector_from("reader,note,book\nr9,a,5\nr9,b,6\nnew,c,1\nr9,d,7\nr9,e,8\n", "r9"), is_wanted);
   EXPECT_THAT(vector_from("reader,book\nr4,1\nr6,2\n", "r5"), is_wanted);
+  EXPECT_THAT(vector_from("book,day\n8,2\n7,2\n6,1\n5,1\n", ""), is_wanted);
+  EXPECT_ERROR(vector_from("book\n5\n", "r5"), "so it is nobody's");
   EXPECT_ERROR(vector_from("customer,book\nann,5\nbo,6\n", ""), "there is no column \"reader\"");
   EXPECT_ERROR(vector_from("book\nnothing\n", ""), "none of its items is in the model");
 }
@@ -141,6 +143,22 @@ TEST_F(NextItem, ANewLogAddsToTheHistoriesWithoutForgetting) {
   EXPECT_GE(right_guesses(predictor, kBooks, kBooks + 12), 11);
   EXPECT_EQ(items_in(predictor.recommend("r5", {.top = 100})),
             items_in(predictor.recommend("", {.top = 100, .history = {"5", "6", "7", "8", "9"}})));
+}
+
+TEST_F(NextItem, TimesThatGiveNoOrderAreRefused) {
+  options_.epochs = 1;
+  write_file("walks.csv", "reader,book,day\nann,1,5\nann,2,5\nbo,1,6\n");
+  EXPECT_ERROR(train(), "no user has two different times");
+  write_file("walks.csv", "reader,book,day\nann,1,1700000000000\nann,2,1700000001000\nann,2,1700000001000\n");
+  train();
+  EXPECT_THAT(messages_, testing::Not(HasSubstr("come back")));
+  options_ = {.data = {"more.csv"}, .out = "model", .resume = "model"};
+  write_file("more.csv", "reader,book,day\nann,3,1700000002\n");
+  EXPECT_ERROR(train(), "all its times come before the model's");
+  write_file("more.csv", "reader,book,day\nann,3,2025-01-01\n");
+  EXPECT_ERROR(train(), "far beyond the model's");
+  write_file("more.csv", "reader,book,day\nnew,1,1700000002000\n");
+  EXPECT_THAT(items_in(train().recommend("new")), ElementsAre("2"));
 }
 
 TEST_F(NextItem, AnInterruptedRunEndsWithTheSameBytes) {
@@ -179,7 +197,21 @@ TEST_F(NextItem, AModelThatWouldCheatOrDoesNotFitIsRefused) {
   EXPECT_ERROR(with_queries([](const Dense& x, const Bags& of) { return ragged::repeat(ragged::mean(x), of); }),
                "reads later items");
   EXPECT_ERROR(with_queries([](const Dense& x, const Bags&) { return dense("d", x, 5); }), "the items' width");
+  EXPECT_ERROR(with_queries([](const Dense& x, const Bags&) { return x + mean(x, 0); }), "reads later items");
+  EXPECT_ERROR(with_queries([](const Dense& x, const Bags& of) {
+                 return lookup(x.graph().table("own", 99, 4, init::zeros()), of);
+               }),
+               "only rows of the values that are [items, width]");
+  with_queries([](const Dense& x, const Bags& of) {
+    return x * expand_dims(to_floats(ragged::repeat(ragged::lengths(of), of)), 1);
+  });
   with_queries([](const Dense& x, const Bags&) { return ragged::cumsum(x) + ragged::shift(x, 1); });
+  use([](Network& net) {
+    net.rank(ragged::repeat(bag_lookup(net.embed("book", 4), net.history()), net.history()), net.embed("book", 4));
+  });
+  EXPECT_ERROR(train(), "reads later items");
+  use([](Network& net) { net.rank(bag_lookup(net.embed("book", 4), net.history()), net.embed("book", 4)); });
+  train();
   options_.time.clear();
   EXPECT_ERROR(train(), "needs {.time}");
   use([](Network& net) { net.predict(net.embed("reader", 1)); });
@@ -271,6 +303,13 @@ TEST_P(Visitors, OfAFileGetWhatSingleRequestsGive) {
   };
   Predictor::load("model", {.histories = {"visits.csv"}}).recommend_each({.all = true}, compare, {.threads = 2});
   EXPECT_EQ(count, 300);
+}
+
+TEST_P(Visitors, OfUnknownItemsAreStrangers) {
+  write_file("visits.csv", "reader,book\nr1,nothing\nr2,3\n");
+  const Predictor predictor = Predictor::load("model", {.histories = {"visits.csv"}});
+  EXPECT_EQ(predictor.user_vector("r1"), predictor.user_vector("stranger"));
+  EXPECT_NE(predictor.user_vector("r3"), predictor.user_vector("stranger"));
 }
 
 TEST_P(Visitors, ExportedVectorsGiveTheScores) {

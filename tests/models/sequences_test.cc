@@ -103,6 +103,21 @@ TEST_F(ListColumns, AContextMayHoldTheLists) {
   EXPECT_ERROR(predictor.predict_candidates({lists[0], lists[2]}, std::span(users).first(1)), "give both or neither");
 }
 
+TEST_F(ListColumns, IdsOfAContextAndOfCandidatesMayBeJoined) {
+  write_file("log.csv", "y,user,item\n1,ann,a\n0,bo,b\n");
+  models::TrainOptions with = options();
+  with.network = [](models::Network& net) {
+    const Table table = net.graph().table("joined", 20, 1, init::normal(1));
+    const Ids both = concat({expand_dims(net.ids("user"), 1), expand_dims(net.ids("item"), 1)}, 1);
+    const Ids steps = positions(net.graph().constant({2}, {0, 0}), 0);
+    net.predict("y", sum(lookup(table, both) + lookup(table, slice(net.joint_ids(), 1, 0, 2) + steps + 1), 1));
+  };
+  models::train(with);
+  const auto predictor = models::Predictor::load("model");
+  EXPECT_NEAR(predictor.predict_candidates({{"user", "bo"}}, std::vector<models::Row>{{{"item", "a"}}})[0],
+              predictor.predict({{"user", "bo"}, {"item", "a"}}), 1e-6);
+}
+
 TEST_F(ListColumns, TheOrderOfASequenceIsLearnt) {
   std::mt19937 random(1);
   std::string text = "y,seen\n";
@@ -125,6 +140,7 @@ TEST_F(ListColumns, ListsThatDoNotFitAreRefusedByLineAndName) {
                "new.csv:3: column \"stars\" has 1 item, but it is parallel to column \"seen\", which has 2");
   EXPECT_ERROR(outputs_for(head + "ann,,,,x\n"), "column \"shop\" has 1 item");
   EXPECT_ERROR(outputs_for(head + "ann,a,good,1,x\n"), "new.csv:3: column \"stars\": \"good\" is not a finite number");
+  EXPECT_ERROR(outputs_for(head + "ann,a|b,1|1,2024-01-01|86400,x|x\n"), "mixes dates and numbers");
   EXPECT_ERROR(outputs_for(head + "ann,a,1,03/04/2025,x\n"), "a date with its year first");
 
   const auto build = [](const models::Definition& define) {

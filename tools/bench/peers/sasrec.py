@@ -35,7 +35,8 @@ class Block(nn.Module):
 class Sasrec(nn.Module):
     def __init__(self, items: int) -> None:
         super().__init__()
-        self.items, self.places, self.norm = nn.Embedding(items, WIDTH), nn.Embedding(LENGTH, WIDTH), nn.LayerNorm(WIDTH)
+        self.items, self.places = nn.Embedding(items, WIDTH), nn.Embedding(LENGTH, WIDTH)
+        self.norm = nn.LayerNorm(WIDTH)
         self.blocks = nn.Sequential(Block(), Block())
         for table in (self.items, self.places):
             nn.init.normal_(table.weight, std=0.02)
