@@ -181,13 +181,13 @@ def test_a_visitor_is_a_list_or_a_log(kind, command):
     model = lacuna.train(log, task="ranking", user="u", item="i", dim=8, epochs=3, out="model", verbose=False, **kind)
     visit = pd.DataFrame({"u": "new", "i": [3, 4], "day": [1, 2]})
     visit.to_csv("visit.csv", index=False)
-    expected = printed_table(command("recommend", "model", "--history", "visit.csv"))
+    expected = printed_table(command("recommend", "model", "--history", "visit.csv")).astype({"item": str})
     for users, history in [("new", [3, 4]), ("new", np.array([3.0, 4.0])), (None, visit), (None, ["visit.csv"])]:
         pd.testing.assert_frame_equal(model.recommend(users, history=history).to_pandas(), expected, atol=1e-5)
     best = expected.item.tolist()
     assert not {"3", "4"} & set(best)
     assert model.recommend(history=["3", "4"], exclude=best[:2], top=3)["item"].to_pylist() == best[2:5]
     assert model.recommend(history=[], top=3)["user"].to_pylist() == [""] * 3
-    assert model.evaluate({"u": ["new"], "i": [best[0]]}, history=visit).ranking.ndcg_at_10 == 1
+    assert model.evaluate({"u": ["new"], "i": [best[0]]}, history=visit).ndcg_at_10 == 1
     with pytest.warns(lacuna.DataWarning, match="misspelt.csv"):
         model.recommend(1, exclude=["misspelt.csv"])

@@ -1,4 +1,4 @@
-"""Times an epoch of `lacuna-bench sasrec` against PyTorch's, with padded histories and with histories bucketed by length."""
+"""Times an epoch of `lacuna-bench sasrec` against PyTorch's, with histories padded and bucketed by length."""
 
 import argparse
 import csv
