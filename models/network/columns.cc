@@ -100,25 +100,25 @@ Value items_along(Builder& builder, std::string_view column, const Bags& sequenc
     return one.source == Input::SEQUENCE && sequence && one.feed.same_node(sequence);
   });
   if (found == builder.model.inputs.end()) builder.fail(where, function, "the bags must come from Network::sequence");
-  const Input leader = *found;
+  const int64_t leader = found->position, last = found->last;
   const int64_t position = list_of(builder, column, function, where), singles = builder.data.single_columns();
   const bool are_ids = items == io::ParallelList::CATEGORIES;
-  if (position == leader.position && are_ids) return sequence;
+  if (position == leader && are_ids) return sequence;
   const io::ParallelList wish{builder.data.columns[singles + position].name,
-                              builder.data.columns[singles + leader.position].name, items};
+                              builder.data.columns[singles + leader].name, items};
   for (const io::ParallelList& other : builder.wishes.parallel_lists) {
     if (other.name == wish.name && (other.along != wish.along || other.items != items))
       builder.fail(where, function, fmt::format("the model reads column {} in another way already", io::quote(column)));
   }
-  if (position == leader.position) builder.fail(where, function, "the sequence must be another column, of categories");
+  if (position == leader) builder.fail(where, function, "the sequence must be another column, of categories");
   builder.wishes.parallel_lists.push_back(wish);
   Graph& graph = builder.model.graph;
   const ColumnScope scope(graph, wish.name, where);
   const auto make = [&] {
     return are_ids ? Value(graph.ids_along("along", sequence)) : graph.input_along("along", sequence, {1});
   };
-  return builder.sequence_input(are_ids ? Input::IDS_ALONG : Input::NUMBERS_ALONG, position, leader.last, make,
-                                function, where);
+  return builder.sequence_input(are_ids ? Input::IDS_ALONG : Input::NUMBERS_ALONG, position, last, make, function,
+                                where);
 }
 
 /// The position of the vector column of this name, if there is one.

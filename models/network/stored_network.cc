@@ -120,7 +120,7 @@ std::optional<Type> type_of_input(const Model::Input& input, const io::Schema& s
   const Dim batch = Dim::batch();
   const Type bags = input.feed.is<Bags>() && input.feed.type().weighted ? input.feed.type() : Type{Kind::BAGS};
   const bool is_sequence = input.feed.is<Bags>() && !input.feed.type().weighted && input.last > 0;
-  const std::optional<Type> sequences = is_sequence ? std::optional(input.feed.type()) : std::nullopt;
+  std::optional<Type> sequences = is_sequence ? std::optional(input.feed.type()) : std::nullopt;
   const int64_t lists = data.format == io::Format::CSV ? data.separate_bag_count() : 0;
   const std::vector<io::VectorColumn>& vectors = schema.vectors();
   const int64_t labels = 1 + std::ssize(data.more_labels);

@@ -48,9 +48,6 @@ class RankingExamples : public Examples {
   /// Reads the validation rows and the test rows.
   void read_exams(const TrainOptions& options, const Messenger& messenger);
   Recipe recipe_for(const TrainOptions& options) const;
-  /// The items that are not ranked for their users.
-  virtual ItemsByUser own_items() const = 0;
-  virtual Exam exam_of_training_rows() const = 0;
   /// The feeds of this rank's share of the lessons. The items of the first `from_batch` lessons are candidates.
   std::vector<Feed> feeds_of(const Model& model, const Recipe& recipe, std::span<const Lesson> lessons,
                              int64_t from_batch, uint64_t seed);
@@ -64,6 +61,10 @@ class RankingExamples : public Examples {
   CandidateSampler sampler_;
 
  private:
+  /// The items that are not ranked for their users.
+  virtual ItemsByUser own_items() const = 0;
+  virtual Exam exam_of_training_rows() const = 0;
+
   const Cluster& cluster_;
   const ModelSpec spec_;
   bool has_test_ = false;

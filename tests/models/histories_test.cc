@@ -246,6 +246,7 @@ TEST(StoredHistories, MergeByTimeAndKeepOnlyTheLatestOfEarlierLogs) {
 }
 
 /// The parameter says whether the model is a Network.
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest gives a fixture its parameter in this way.
 class Visitors : public InScratchFolder, public testing::WithParamInterface<bool> {
  protected:
   void SetUp() override {

@@ -71,7 +71,7 @@ TEST_F(ListColumns, EachItemReadsItsValuesRow) {
   models::train(options());
   const auto row_of = [](const std::string& column, const std::string& value) -> double {
     const models::ModelFile file("model");
-    const Table table = file.model().find<Table>("embed/" + column + "/table_1");
+    const auto table = file.model().find<Table>("embed/" + column + "/table_1");
     const models::Embeddings rows(file, {.column = column});
     for (int64_t i = 0; i < rows.size(); ++i) {
       if (rows.key(i).value == value) return rows.read(i, 1)[0];

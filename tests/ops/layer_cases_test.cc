@@ -1,5 +1,7 @@
 #include "tests/ops/layer_cases.h"
 
+#include <fmt/format.h>
+
 #include <fstream>
 
 #include "tests/support/simd_targets.h"
@@ -67,7 +69,8 @@ TEST_P(EveryLayer, HasTheValuesAndGradientsOfPyTorch) {
     on_each_simd_target([&] {
       const Tensors actual =
           results_of(GetParam(), batch == "few" ? LayerBatch::few_lengths() : LayerBatch::many_lengths());
-      for (const auto& [name, values] : actual) expect_alike(summary_of(values), expected[name], batch + " " + name);
+      for (const auto& [name, values] : actual)
+        expect_alike(summary_of(values), expected[name], fmt::format("{} {}", batch, name));
       EXPECT_EQ(expected.size(), actual.size());
     });
   }

@@ -103,7 +103,7 @@ TEST_F(Ragged, AttentionDropsItsShareOfWeightsAndItsGradientDropsTheSame) {
   for (int64_t i = 0; i < kLength; ++i) identity[i * kLength + i] = 1;
   const Dense values = graph.input_along("values", seen, {kLength});
   const Dense weights = nn::attention(stop_gradient(values) * 0, stop_gradient(values), values, {.dropout = 0.25});
-  const Dense gradient = gradients(sum(weights * stop_gradient(values)), {values})[0].as<Dense>();
+  const auto gradient = gradients(sum(weights * stop_gradient(values)), {values})[0].as<Dense>();
   const Ints many(kLength), one_bag{0, kLength};
   const std::vector<Feed> feeds{{seen, {many, one_bag}}, {values, identity}};
   EXPECT_THAT(evaluate(weights, feeds), near(Floats(identity.size(), 0.01F)));
