@@ -83,7 +83,7 @@ void FileLayout::find_named_columns() {
         "cells; write them in full, with any label");
   std::set<size_t> taken;
   const auto take = [&](const std::string& name) {
-    const size_t position = head->column(name, false);
+    const size_t position = head->column(name);
     if (!taken.insert(position).second)
       head->fail(fmt::format("one column cannot stand for both {} and a column that differs from it in letter case",
                              quote(name)));
@@ -99,14 +99,15 @@ void FileLayout::find_named_columns() {
     vectors.push_back(take(column.name));
     head->require_values(vectors.back(), true);
   }
-  if (!extras.group.empty()) group = head->column(extras.group, false);
+  if (!extras.group.empty()) group = head->column(extras.group);
 }
 
 CsvHints hints_of(const detail::SchemaData& schema, bool has_labels) {
   CsvHints hints{.delimiter = schema.delimiter,
                  .pads_rows = schema.pads_rows,
                  .columns = schema.unnamed_columns,
-                 .labels = 1 + std::ssize(schema.more_labels)};
+                 .labels = 1 + std::ssize(schema.more_labels),
+                 .has_options = false};
   if (schema.unnamed_columns == 0)
     hints.anchor = has_labels && has_label(schema.task) ? schema.label : schema.first_feature();
   hints.needed_names =

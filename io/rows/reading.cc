@@ -110,7 +110,7 @@ SchemaOptions without_label(SchemaOptions options) {
 }  // namespace
 
 SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options, std::set<std::string>* found,
-                       bool will_be_revised) {
+                       bool will_be_revised, const CsvHints* known) {
   if (first.text) first.text->skip_empty_lines(options.header ? "\t" : "");
   const Format format = format_of(first, options);
   SchemaPlan plan;
@@ -124,8 +124,9 @@ SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& op
     if (first.text && first.text->peek(0).text.empty()) throw Error(path + ": the file is empty");
     refuse_missing_label(path, !first.text);
   }
-  head = first.read_head({options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
-                          options.delimiter, !options.delimiter.empty(), options.pad_rows});
+  const CsvHints given{options.header ? std::optional(anchor_of(options, found != nullptr)) : std::nullopt,
+                       options.delimiter, !options.delimiter.empty(), options.pad_rows};
+  head = first.read_head(known != nullptr ? *known : given);
   // Empty rows must not take the place of those that the schema is guessed from.
   if (first.text) head->empty_rows = first.text->skip_empty_lines(head->letter() != 0 ? head->delimiter : "");
   if (found != nullptr) drop_absent_names(options, *head, *found);
@@ -151,11 +152,11 @@ void revise_plan(SchemaPlan& plan, const RawBlock& top, SchemaOptions& options, 
 
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
                                                                SchemaOptions options, std::set<std::string>* found,
-                                                               const ReviseOptions& revise) {
+                                                               const ReviseOptions& revise, const CsvHints* known) {
   const std::vector<std::string> paths = sources_in(given);
   check_schema_options(options);
   Source first(paths[0]);
-  SchemaPlan plan = plan_schema(first, paths[0], options, found, revise != nullptr);
+  SchemaPlan plan = plan_schema(first, paths[0], options, found, revise != nullptr, known);
   if (revise) revise_plan(plan, first.peek(plan.head ? plan.head->letter() : '\0'), options, revise);
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
   const std::shared_ptr<detail::StoredRows> rows = read_files(

@@ -39,17 +39,19 @@ using ReviseOptions = std::function<void(const Schema& guessed, SchemaOptions& o
 /// Moves `first` past its header. With `found`, the names that the file lacks are taken out of `options`, as below.
 /// If `will_be_revised`, the options need not name the label yet.
 SchemaPlan plan_schema(Source& first, const std::string& path, SchemaOptions& options, std::set<std::string>* found,
-                       bool will_be_revised);
+                       bool will_be_revised, const CsvHints* known = nullptr);
 /// Calls `revise`, and plans the schema again. `top` has the first rows of the file.
 void revise_plan(SchemaPlan& plan, const RawBlock& top, SchemaOptions& options, const ReviseOptions& revise);
 
 /// With `found`, the lists `columns`, `ignore`, `numeric`, `categorical` and `multi` may name columns that the first
 /// file lacks, so that one set of options can serve files of several kinds. The names that the file does have are
-/// added to `found`, as the options spell them. `DatasetAccess::dataset` makes a Dataset of the result.
+/// added to `found`, as the options spell them. With `known`, the header and the delimiter are found by those hints,
+/// and not by the options. `DatasetAccess::dataset` makes a Dataset of the result.
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
                                                                SchemaOptions options,
                                                                std::set<std::string>* found = nullptr,
-                                                               const ReviseOptions& revise = {});
+                                                               const ReviseOptions& revise = {},
+                                                               const CsvHints* known = nullptr);
 std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options);

@@ -115,15 +115,15 @@ struct TopReader {
       if (wider) padded.delimiter = wider->delimiter;
       return padded;
     }
-    // A title is narrower than what it stands over. Without a header, it is a line of one cell over three or more.
+    // A title has one cell, or fewer than the header. Without a header, it is a line of one cell over three or more.
     std::optional<TopRow> row = first;
     int64_t title_lines = 0, widest_title = 0;
     for (; row && !ends_title(*row) && title_lines < kMostTitleLines; ++title_lines) {
       widest_title = std::max(widest_title, row->filled());
       row = row_at(row->end, row->line + 1);
     }
-    if (!row || !ends_title(*row) || (hints.knows_name() ? row->headed() <= widest_title : row->cells.size() <= 2))
-      return *first;
+    if (!row || !ends_title(*row)) return *first;
+    if (hints.knows_name() ? widest_title > 1 && row->headed() <= widest_title : row->cells.size() <= 2) return *first;
     row->title_lines = title_lines;
     return *row;
   }
@@ -224,7 +224,10 @@ CsvHead::CsvHead(TextSource& source, const CsvHints& hints) : CsvHead(peek_past_
 }
 
 CsvHead::CsvHead(const TextBlock& top, const CsvHints& hints)
-    : path(top.path), has_header(hints.anchor.has_value()), pads_rows(hints.pads_rows) {
+    : path(top.path),
+      has_header(hints.anchor.has_value()),
+      pads_rows(hints.pads_rows),
+      has_options_(hints.has_options) {
   const TopRow row = first_row_of(top, hints);
   delimiter = row.delimiter;
   line = row.line;
@@ -252,11 +255,11 @@ void CsvHead::index_names() {
     const auto [earlier, is_new] = positions.emplace(names[i], i);
     if (!is_new)
       fail(fmt::format("columns {} and {} are both named {} ({})", earlier->second + 1, i + 1, quote(names[i]),
-                       is_table ? "rename one" : kHeaderAdvice));
+                       is_table || !has_options_ ? "rename one" : kHeaderAdvice));
   }
 }
 
-size_t CsvHead::column(const std::string& name, bool has_options) const {
+size_t CsvHead::column(const std::string& name) const {
   if (const auto found = positions.find(name); found != positions.end()) return found->second;
   const size_t alike = has_header ? folded_positions.count(lower_case(name)) : 0;
   if (alike == 1) return folded_positions.find(lower_case(name))->second;
@@ -264,12 +267,12 @@ size_t CsvHead::column(const std::string& name, bool has_options) const {
   if (is_table)
     fail(fmt::format("there is no column {}; the table has {}", quote(name),
                      names.empty() ? "none" : quote_list(names)));
+  const std::string_view advice = names.size() == 1 && has_options_ ? kDelimiterAdvice : "";
   if (!has_header)
     fail(fmt::format("there is no column {}; without a header, they are named 1 to {}{}", quote(name), names.size(),
-                     names.size() == 1 ? kDelimiterAdvice : ""));
+                     advice));
   fail(fmt::format("there is no column {}; the header has {} ({}{})", quote(name), quote_list(names),
-                   has_options ? kHeaderAdvice : kHeaderRule,
-                   names.size() == 1 && has_options ? kDelimiterAdvice : ""));
+                   has_options_ ? kHeaderAdvice : kHeaderRule, advice));
 }
 
 void CsvHead::require_values(size_t column, bool may_be_list) const {

@@ -31,6 +31,8 @@ struct CsvHints {
   int64_t labels = 1;
   /// How many names the header must have to be of use. A narrower line with the anchor may be a title.
   int64_t needed_names = 0;
+  /// False if a schema has settled the header and the delimiter, so that no error may advise their options.
+  bool has_options = true;
 };
 
 /// What each cell of a column holds. In a text file it is always one VALUE. SPARSE is a map from indices to numbers.
@@ -62,9 +64,8 @@ struct CsvHead {
   /// False for a comma, a semicolon or a tab, which are always tried.
   bool has_rare_delimiter() const { return letter() != ',' && letter() != ';' && letter() != '\t'; }
   /// The position of the column with this name. Failing that, the position of the only column whose name differs just
-  /// in letter case. If there is no such column, throws an error that lists the names. If
-  /// `has_options`, the error also names the option for a file without a header.
-  size_t column(const std::string& name, bool has_options = true) const;
+  /// in letter case. If there is no such column, throws an error that lists the names.
+  size_t column(const std::string& name) const;
   CellShape shape(size_t column) const { return is_table ? typed_columns[column].shape : CellShape::VALUE; }
   bool holds_categories(size_t column) const { return is_table && typed_columns[column].holds_categories; }
   /// Throws unless the column holds single values or, if `may_be_list`, lists.
@@ -94,6 +95,8 @@ struct CsvHead {
 
  private:
   void index_names();
+
+  bool has_options_ = true;
 };
 
 }  // namespace lacuna::io

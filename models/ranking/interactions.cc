@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "io/parse/block_pipeline.h"
+#include "io/parse/file_layout.h"
 #include "io/rows/reading.h"
 #include "io/rows/row_times.h"
 #include "io/rows/stored_rows.h"
@@ -154,8 +155,10 @@ Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int 
   options.pad_rows = model.pads_rows;
   options.ids = {item};
   options.threads = threads;
+  const io::Schema items_only = catalog.log_schema(std::array{ITEMS}, false);
+  const io::CsvHints like_log = io::hints_of(*detail::DatasetAccess::data(items_only), false);
   const io::Dataset data =
-      detail::DatasetAccess::dataset(io::read_with_new_schema(paths, options, nullptr, choose_columns));
+      detail::DatasetAccess::dataset(io::read_with_new_schema(paths, options, nullptr, choose_columns, &like_log));
 
   const std::vector<io::ColumnFeature>& columns = detail::DatasetAccess::data(data.schema())->columns;
   if (columns.size() == 1) {

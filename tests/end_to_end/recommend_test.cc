@@ -72,6 +72,19 @@ TEST_F(Recommend, GivesEachUserTheItemsThatTheyDoNotHave) {
   EXPECT_EQ(pairs("recommend model --similar --top 1").size(), 4);
 }
 
+TEST_F(Recommend, AHistoryIsSplitIntoCellsAsTheLogWas) {
+  write_file("loans.csv", "reader~book\nann~1\nann~2\nbob~2\nbob~3\n");
+  train("--delimiter '~'");
+  for (const char* text : {"reader~book\nnew~1\nnew~2\n", "reader,book\nnew,1\nnew,2\n"}) {
+    write_file("visits.csv", text);
+    EXPECT_THAT(pairs("recommend model --history visits.csv"), ElementsAre("user,item", "new,3")) << text;
+  }
+  write_file("visits.csv", "Read this year\nBook\n1\n2\n");
+  EXPECT_THAT(pairs("recommend model --history visits.csv"), ElementsAre("user,item", ",3"));
+  write_file("visits.csv", "1\n2\n");
+  expect_refusal("recommend model --history visits.csv", 1, "(a line near the top must name the columns)");
+}
+
 TEST_F(Recommend, EveryCommandTakesTheModel) {
   train("--item-features books.csv --multi tags --test later.csv --report report --curves curves.svg");
   succeed("pack model --out packed");
