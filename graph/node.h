@@ -97,9 +97,6 @@ class Nodes {
   /// The name must be taken.
   NodeId named(const std::string& name) const { return names_.at(name).node; }
 
-  /// A copy of `text` that lives as long as the graph. A loaded node's `where` and `part_of` point into such copies.
-  const std::string& keep_text(const std::string& text) { return *texts_.insert(text).first; }
-
   /// Throws "file:line: function: problem", for a node about to be added at `where`.
   [[noreturn]] void fail(SourceLocation where, std::string_view function, std::string_view problem) const;
 
@@ -119,7 +116,6 @@ class Nodes {
 
   std::deque<Node> nodes_;
   std::unordered_map<std::string, NameUse> names_;
-  std::set<std::string> texts_;
 };
 
 /// "file:line"

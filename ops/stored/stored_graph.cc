@@ -5,10 +5,13 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "graph/marker.h"
 #include "graph/settings.h"
+#include "graph/system/fork.h"
 #include "ops/stored/records.h"
 #include "ops/stored/registry.h"
 #include "ops/stored/sources.h"
@@ -19,6 +22,16 @@ namespace {
 
 constexpr int64_t kGraphFormat = 1;
 constexpr int64_t kMostStoredNodes = 1'000'000;
+
+/// A node points at the names of its file and its function, and passes copy those pointers into graphs that may outlive
+/// the loaded one. So each distinct name is kept for the life of the process, as a compiled one is.
+const char* as_literal(const std::string& name) {
+  static std::mutex mutex;
+  static auto& names = *new std::set<std::string>;
+  const NoFork no_fork;
+  const std::scoped_lock lock(mutex);
+  return names.insert(name).first->c_str();
+}
 
 struct GraphHeader {
   OpSettings version_field() { return {{"lacuna_graph", &version}}; }
@@ -133,8 +146,8 @@ class GraphReader {
     const std::vector<std::string> scope = record.read_scope();
     const ContextGuard context(graph_, {.scope = scope.empty() ? nullptr : std::make_shared<Scope::element_type>(scope),
                                         .phase = line.phase,
-                                        .where = SourceLocation({}, nodes_.keep_text(line.file).c_str(), line.line),
-                                        .part_of = nodes_.keep_text(line.part_of)});
+                                        .where = SourceLocation({}, as_literal(line.file), line.line),
+                                        .part_of = as_literal(line.part_of)});
     if (line.op == StoredFeed::kOp || line.op == StoredVariable::kOp) {
       if (!line.inputs.empty() || line.update) throw Error(fmt::format("a {} has no inputs", line.op));
       if (!scope.empty() && !line.name.starts_with(fmt::format("{}/", fmt::join(scope, "/"))))

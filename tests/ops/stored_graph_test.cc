@@ -6,6 +6,7 @@
 #include <regex>
 #include <sstream>
 
+#include "graph/node.h"
 #include "ops/stored/registry.h"
 #include "tests/io/scratch.h"
 #include "tests/support/batch_norm_model.h"
@@ -120,6 +121,18 @@ TEST(StoredGraph, KeepsNamesScopesLinesAndOptions) {
   const Dense loss = logistic_loss(x, x * x, {.weights = x});
   const std::vector<Value> roots = load_graph(save_graph({x, loss})).roots;
   EXPECT_ERROR(evaluate(roots[1].as<Dense>(), {{roots[0].as<Dense>(), Floats{-1}}}), place);
+}
+
+TEST(StoredGraph, AGraphThatAPassMadeKeepsItsLinesWhenTheLoadedOneIsGone) {
+  Graph graph, compiled;
+  const std::string place = fmt::format("stored_graph_test.cc:{}", __LINE__ + 1);
+  const Dense y = tanh(graph.input("x"));
+  {
+    const LoadedGraph loaded = load_graph(save_graph({y}));
+    Runtime runtime(loaded.graph, {.after_pass = [&](std::string_view, const Graph& made) { compiled = made; }});
+    runtime.compile(loaded.roots);
+  }
+  EXPECT_EQ(detail::file_and_line(detail::Access::nodes(compiled)[0].where), place);
 }
 
 TEST(StoredGraph, KeepsOnlyWhatTheRootsNeedAndCanGrow) {
