@@ -152,7 +152,8 @@ void revise_plan(SchemaPlan& plan, const RawBlock& top, SchemaOptions& options, 
 
 std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
                                                                SchemaOptions options, std::set<std::string>* found,
-                                                               const ReviseOptions& revise, const CsvHints* known) {
+                                                               const ReviseOptions& revise, const CsvHints* known,
+                                                               const std::function<void(const CsvHead&)>& check_later) {
   const std::vector<std::string> paths = sources_in(given);
   check_schema_options(options);
   Source first(paths[0]);
@@ -164,7 +165,12 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
       [&] { return FileReader(plan.schema, plan.schema.get(), extras, &options, paths); },
       [&](FileReader& reader) {
         reader.read(first, FileLayout(*plan.schema, std::move(plan.head), extras), paths[0]);
-        for (const std::string& path : std::span(paths).subspan(1)) reader.read(path);
+        for (const std::string& path : std::span(paths).subspan(1)) {
+          Source source(path);
+          const FileLayout layout = layout_for(source, *plan.schema, extras);
+          if (check_later && layout.head) check_later(*layout.head);
+          reader.read(source, layout, path);
+        }
       });
   rows->notes.insert(rows->notes.begin(), plan.notes.begin(), plan.notes.end());
   return rows;

@@ -46,12 +46,12 @@ void revise_plan(SchemaPlan& plan, const RawBlock& top, SchemaOptions& options, 
 /// With `found`, the lists `columns`, `ignore`, `numeric`, `categorical` and `multi` may name columns that the first
 /// file lacks, so that one set of options can serve files of several kinds. The names that the file does have are
 /// added to `found`, as the options spell them. With `known`, the header and the delimiter are found by those hints,
-/// and not by the options. `DatasetAccess::dataset` makes a Dataset of the result.
-std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector<std::string>& given,
-                                                               SchemaOptions options,
-                                                               std::set<std::string>* found = nullptr,
-                                                               const ReviseOptions& revise = {},
-                                                               const CsvHints* known = nullptr);
+/// and not by the options. `check_later` sees the head of each file after the first. `DatasetAccess::dataset` makes a
+/// Dataset of the result.
+std::shared_ptr<const detail::StoredRows> read_with_new_schema(
+    const std::vector<std::string>& given, SchemaOptions options, std::set<std::string>* found = nullptr,
+    const ReviseOptions& revise = {}, const CsvHints* known = nullptr,
+    const std::function<void(const CsvHead&)>& check_later = {});
 std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
                                                            const std::shared_ptr<const detail::SchemaData>& schema,
                                                            const ReadOptions& options);

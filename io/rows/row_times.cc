@@ -47,12 +47,14 @@ class TimeCells {
   }
 
   /// Call it after the last cell.
-  RowTime Readings::*true_reading(const std::string& column) const {
-    if (may_be_day_first_ && may_be_month_first_ && !example_.empty())
+  DateOrder order(DateOrder usual, const std::string& column) const {
+    if (may_be_day_first_ != may_be_month_first_)
+      return may_be_day_first_ ? DateOrder::DAY_FIRST : DateOrder::MONTH_FIRST;
+    if (usual == DateOrder::UNKNOWN && !example_.empty())
       throw Error(
           fmt::format("no date in column {} shows whether {} has its day or its month first; write the year first",
                       quote(column), quote(example_)));
-    return may_be_day_first_ ? &Readings::day_first : &Readings::month_first;
+    return usual;
   }
 
  private:
@@ -79,8 +81,9 @@ void spool_times(std::span<Element> elements, const TimeOf& time_of, Spool<RowTi
 
 }  // namespace
 
-void read_times(const std::vector<std::string>& paths, int threads, const Schema& schema, const std::string& column,
-                Spool<RowTime>& times, const std::function<void(const ParsedBlock&)>& use) {
+DateOrder read_times(const std::vector<std::string>& paths, int threads, const Schema& schema,
+                     const std::string& column, Spool<RowTime>& times,
+                     const std::function<void(const ParsedBlock&)>& use, DateOrder usual) {
   for (const std::string& path : paths) {
     if (is_stream(path))
       throw Error(fmt::format("{} is piped in, but its times need the rows to be read twice; name a file", path));
@@ -101,7 +104,11 @@ void read_times(const std::vector<std::string>& paths, int threads, const Schema
   stream.extras.group = column;
   stream_files(paths, schema, stream);
   readings.finish();
-  spool_times(readings.values, std::mem_fn(cells.true_reading(column)), times);
+  const DateOrder order = cells.order(usual, column);
+  using Readings = TimeCells::Readings;
+  spool_times(readings.values,
+              std::mem_fn(order == DateOrder::MONTH_FIRST ? &Readings::month_first : &Readings::day_first), times);
+  return order;
 }
 
 std::vector<bool> latest_rows(std::span<const RowTime> times, int64_t one_in, const std::string& column) {

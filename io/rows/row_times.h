@@ -10,6 +10,7 @@
 
 #include "io/parse/parsed_block.h"
 #include "io/rows/spool.h"
+#include "io/text/dates.h"
 
 namespace lacuna::io {
 
@@ -17,9 +18,10 @@ namespace lacuna::io {
 using RowTime = long double;
 
 /// Reads files that have been read before, and gives `times` the time of each row. `use` is called with each block of
-/// rows.
-void read_times(const std::vector<std::string>& paths, int threads, const Schema& schema, const std::string& column,
-                Spool<RowTime>& times, const std::function<void(const ParsedBlock&)>& use = {});
+/// rows. Returns the order of day and month that the dates show. If they show none, `usual` holds, and is returned.
+DateOrder read_times(const std::vector<std::string>& paths, int threads, const Schema& schema,
+                     const std::string& column, Spool<RowTime>& times,
+                     const std::function<void(const ParsedBlock&)>& use = {}, DateOrder usual = DateOrder::UNKNOWN);
 
 /// Marks the latest of the rows that have a time: as near to one in `one_in` as can be without parting equal times.
 /// Throws if there are no two different times.

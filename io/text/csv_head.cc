@@ -151,7 +151,7 @@ struct TopReader {
       return std::nullopt;
     bool fits = (hints.pads_rows && !hints.anchor ? widths(row, kRowsCompared).second : width) > 1;
     if (hints.knows_name()) {
-      fits = is_header(row) && (fits || delimiter.empty());
+      fits = is_header(row) && (fits || delimiter.empty() || delimiter == hints.delimiter);
     } else if (hints.columns > 0) {
       // A file to predict on may lack the labels.
       fits = fits && width <= hints.columns && (hints.pads_rows || width + hints.labels >= hints.columns);

@@ -13,6 +13,9 @@ constexpr const char* kOffsetsTensor = "histories/offsets";
 constexpr const char* kItemsTensor = "histories/items";
 constexpr const char* kTimesTensor = "histories/times";
 constexpr const char* kRepeatsKey = "lacuna.histories.has_repeats";
+constexpr const char* kDayFirstKey = "lacuna.histories.day_first";
+constexpr const char* kMonthFirstKey = "lacuna.histories.month_first";
+constexpr const char* kLatestFirstKey = "lacuna.histories.latest_first";
 
 }  // namespace
 
@@ -21,6 +24,9 @@ Histories::Histories(io::Archive& archive) {
   const std::vector<char> name = archive.read_all<char>(io::reserved_tensor_name(kTimeColumnTensor), "U8");
   time_column.assign(name.begin(), name.end());
   has_repeats = archive.has_field(kRepeatsKey);
+  if (archive.has_field(kDayFirstKey)) date_order = io::DateOrder::DAY_FIRST;
+  if (archive.has_field(kMonthFirstKey)) date_order = io::DateOrder::MONTH_FIRST;
+  is_latest_first = archive.has_field(kLatestFirstKey);
   offsets_ = archive.read_all<int64_t>(io::reserved_tensor_name(kOffsetsTensor), "I64");
   items_ = archive.read_all<int32_t>(io::reserved_tensor_name(kItemsTensor), "I32");
   times_ = archive.read_all<double>(io::reserved_tensor_name(kTimesTensor), "F64");
@@ -29,6 +35,9 @@ Histories::Histories(io::Archive& archive) {
 void Histories::store(io::SafetensorsContents& contents) const {
   if (time_column.empty()) return;
   if (has_repeats) contents.metadata[kRepeatsKey] = "1";
+  if (date_order == io::DateOrder::DAY_FIRST) contents.metadata[kDayFirstKey] = "1";
+  if (date_order == io::DateOrder::MONTH_FIRST) contents.metadata[kMonthFirstKey] = "1";
+  if (is_latest_first) contents.metadata[kLatestFirstKey] = "1";
   contents.tensors[io::reserved_tensor_name(kTimeColumnTensor)] = io::list_tensor("U8", time_column);
   contents.tensors[io::reserved_tensor_name(kOffsetsTensor)] = io::list_tensor("I64", offsets_);
   contents.tensors[io::reserved_tensor_name(kItemsTensor)] = io::list_tensor("I32", items_);
@@ -53,9 +62,10 @@ std::vector<bool> Histories::merge(std::span<const Event> events) {
     int32_t item;
     bool is_given;
   };
-  const Histories old = std::exchange(*this, {});
-  time_column = old.time_column;
-  has_repeats = old.has_repeats;
+  Histories old;
+  old.offsets_.swap(offsets_);
+  old.items_.swap(items_);
+  old.times_.swap(times_);
   std::vector<bool> is_given;
   std::vector<Entry> own;
   for (int32_t user = 0; user < old.users() || !events.empty(); ++user, own.clear()) {

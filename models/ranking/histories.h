@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/checkpoint/archive.h"
+#include "io/text/dates.h"
 
 namespace lacuna::models {
 
@@ -48,6 +49,9 @@ class Histories {
   std::string time_column;
   /// True if users often come back to an item, so that their own items are ranked too.
   bool has_repeats = false;
+  /// How the logs are written. These hold for a later file whose own rows do not show it.
+  io::DateOrder date_order = io::DateOrder::UNKNOWN;
+  bool is_latest_first = false;
 
  private:
   std::vector<int64_t> offsets_{0};

@@ -23,6 +23,67 @@ std::span<const int32_t> cells_of(const detail::StoredRows& stored, int64_t row)
   return std::ranges::count(cells, io::kUnseen) > 0 ? cells.first(0) : cells;
 }
 
+struct Timed {
+  io::RowTime time;
+  int32_t user;
+  int32_t item;
+};
+
+/// How often the time falls, rises and stays, from one of a user's rows to the next.
+struct Steps {
+  void add(std::span<const Timed> by_user) {
+    for (size_t i = 1; i < by_user.size(); ++i) {
+      const Timed &a = by_user[i - 1], &b = by_user[i];
+      if (a.user == b.user) ++(b.time < a.time ? falls : b.time > a.time ? rises : ties);
+    }
+  }
+  /// A few late rows do not change an export's direction, and shuffled rows have none.
+  bool is_latest_first(bool otherwise) const { return falls + rises == 0 ? otherwise : falls >= 9 * rises; }
+
+  int64_t falls = 0, rises = 0, ties = 0;
+};
+
+struct TimedFile {
+  std::string path;
+  /// The number of rows in this file and those before it.
+  int64_t end = 0;
+  std::vector<Timed> rows{};
+};
+
+/// Sorts the files' rows by user and then by time. `is_latest_first` is the direction of earlier logs, and becomes that
+/// of these. It holds for a file whose own rows show none.
+std::vector<Histories::Event> in_order(std::vector<TimedFile> files, bool& is_latest_first,
+                                       std::vector<std::string>& notes) {
+  Steps all;
+  for (TimedFile& file : files) {
+    std::ranges::stable_sort(file.rows, {}, &Timed::user);
+    all.add(file.rows);
+  }
+  is_latest_first = all.is_latest_first(is_latest_first);
+  std::vector<Timed> timed;
+  std::vector<std::string> reversed;
+  for (TimedFile& file : files) {
+    std::vector<Timed> rows = std::move(file.rows);
+    Steps own;
+    own.add(rows);
+    if (own.ties > 0 && own.is_latest_first(is_latest_first)) {
+      std::ranges::reverse(rows);
+      reversed.push_back(file.path);
+    }
+    timed.insert(timed.end(), rows.begin(), rows.end());
+  }
+  if (!reversed.empty())
+    notes.push_back(
+        io::name_of_files(reversed) +
+        ": the log has its latest rows first, so among a user's rows of one time, the first counts as the latest");
+  std::ranges::stable_sort(timed, {}, [](const Timed& one) { return std::pair(one.user, one.time); });
+  std::vector<Histories::Event> sorted(timed.size());
+  std::ranges::transform(timed, sorted.begin(), [](const Timed& one) {
+    return Histories::Event{one.user, one.item, static_cast<double>(one.time)};
+  });
+  return sorted;
+}
+
 }  // namespace
 
 Log::Log(const io::Dataset& data, const Catalog& catalog) : notes(data.notes()), known_items_(catalog.size(ITEMS)) {
@@ -78,28 +139,32 @@ int64_t Log::find_user(std::string_view id) const {
 }
 
 std::vector<Histories::Event> Log::events(const io::Dataset& data, const std::vector<std::string>& paths,
-                                          const std::string& column, int threads) {
-  struct Timed {
-    io::RowTime time;
-    int32_t user;
-    int32_t item;
-  };
+                                          const std::string& column, Histories& known, int threads) {
   const std::string name = io::name_of_files(paths);
   io::Spool<io::RowTime> times;
-  if (!column.empty()) io::read_times(paths, threads, data.schema(), column, times);
-  if (!column.empty() && std::ssize(times.values) != data.size())
-    throw Error(name + ": the rows have changed while they were being read");
-  std::vector<Timed> timed;
+  std::vector<TimedFile> files{{name}};
+  const auto count_rows = [&](const io::ParsedBlock& block) {
+    if (block.text.path != files.back().path) files.push_back({block.text.path, files.back().end});
+    files.back().end += block.size();
+  };
+  if (column.empty()) {
+    files[0].end = data.size();
+  } else {
+    known.date_order = io::read_times(paths, threads, data.schema(), column, times, count_rows, known.date_order);
+  }
+  if (files.back().end != data.size()) throw Error(name + ": the rows have changed while they were being read");
   int64_t timeless = 0, unknown = 0;
   auto next = rows.begin();
+  auto file = files.begin();
   for (int64_t row = 0; row < data.size(); ++row) {
     if (cells_of(detail::DatasetAccess::rows(data), row).empty()) continue;
+    while (row >= file->end) ++file;
     const Interaction pair = *next++;
     const io::RowTime time = column.empty() ? 0 : times.values[row];
     if (pair.item >= known_items_ || std::isnan(time)) {
       ++(std::isnan(time) ? timeless : unknown);
     } else if (is_positive(pair)) {
-      timed.push_back({time, pair.user, pair.item});
+      file->rows.push_back({time, pair.user, pair.item});
     }
   }
   if (timeless > 0 && timeless == std::ssize(rows))
@@ -108,34 +173,23 @@ std::vector<Histories::Event> Log::events(const io::Dataset& data, const std::ve
   if (timeless > 0) notes.push_back(fmt::format("{}: left out {} with no time", name, io::counted(timeless, "row")));
   if (unknown > 0)
     notes.push_back(fmt::format("{}: left out {} whose item is not in the model", name, io::counted(unknown, "row")));
-  const auto by_user = [](const Timed& one) { return one.user; };
-  std::ranges::stable_sort(timed, {}, by_user);
-  const auto has_neighbours = [&](const auto& compare) {
-    const auto fits = [&](const Timed& a, const Timed& b) { return a.user == b.user && compare(a.time, b.time); };
-    return std::ranges::adjacent_find(timed, fits) != timed.end();
-  };
-  if (has_neighbours(std::greater()) && !has_neighbours(std::less()) && has_neighbours(std::equal_to())) {
-    notes.push_back(name +
-                    ": the latest rows come first, so among a user's rows of one time, the first counts as the latest");
-    std::ranges::reverse(timed);
-  }
-  std::ranges::stable_sort(timed, {}, [](const Timed& one) { return std::pair(one.user, one.time); });
-  std::vector<Histories::Event> sorted(timed.size());
-  std::ranges::transform(timed, sorted.begin(), [](const Timed& one) {
-    return Histories::Event{one.user, one.item, static_cast<double>(one.time)};
-  });
-  return sorted;
+  bool without_times = false;
+  return in_order(std::move(files), column.empty() ? without_times : known.is_latest_first, notes);
 }
 
 Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int threads) {
   const detail::SchemaData& model = *detail::DatasetAccess::data(catalog.schema());
   const std::string name = io::name_of_files(paths), &user = catalog.column(USERS), &item = catalog.column(ITEMS);
   std::string time = catalog.histories.time_column;
+  std::vector<std::string> lacking;
   const auto choose_columns = [&](const io::Schema& guessed, io::SchemaOptions& options) {
     const auto has = [&](const std::string& column) {
       return !column.empty() && std::ssize(guessed.columns()) > 0 &&
              id_column(guessed, column) < detail::DatasetAccess::data(guessed)->columns.size();
     };
+    for (const std::string& column : {user, time, model.weight}) {
+      if (!column.empty() && !has(column)) lacking.push_back(column);
+    }
     if (has(user)) options.ids.push_back(user);
     if (has(model.weight)) options.weight = model.weight;
     if (!has(time)) time.clear();
@@ -149,6 +203,13 @@ Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int 
       if (!io::is_one_of(column.name, {user, item, model.weight})) options.ignore.push_back(column.name);
     }
   };
+  const auto require_same_columns = [&](const io::CsvHead& later) {
+    for (const std::string& column : lacking) {
+      if (std::ranges::any_of(later.names, [&](const std::string& own) { return io::is_one_of(own, {column}); }))
+        later.fail(fmt::format("the first {{.history}} has no column {}; give it to all the files or to none",
+                               io::quote(column)));
+    }
+  };
   io::SchemaOptions options{.task = io::Task::RANKING};
   options.format = io::Format::CSV;
   options.header = model.unnamed_columns == 0;
@@ -157,8 +218,8 @@ Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int 
   options.threads = threads;
   const io::Schema items_only = catalog.log_schema(std::array{ITEMS}, false);
   const io::CsvHints like_log = io::hints_of(*detail::DatasetAccess::data(items_only), false);
-  const io::Dataset data =
-      detail::DatasetAccess::dataset(io::read_with_new_schema(paths, options, nullptr, choose_columns, &like_log));
+  const io::Dataset data = detail::DatasetAccess::dataset(
+      io::read_with_new_schema(paths, options, nullptr, choose_columns, &like_log, require_same_columns));
 
   const std::vector<io::ColumnFeature>& columns = detail::DatasetAccess::data(data.schema())->columns;
   if (columns.size() == 1) {
@@ -175,7 +236,7 @@ Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int 
   std::vector<bool> is_listed(catalog.size(USERS));
   for (const Interaction& row : log.rows) is_listed[row.user] = true;
   catalog.histories.forget(is_listed);
-  catalog.histories.merge(log.events(data, paths, time, threads));
+  catalog.histories.merge(log.events(data, paths, time, catalog.histories, threads));
   return log;
 }
 

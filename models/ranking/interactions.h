@@ -23,10 +23,11 @@ class Log {
   /// The number that this log has for a user, or kUnseen if no row has that user.
   int64_t find_user(std::string_view id) const;
   /// The positive rows whose item the catalog has, by user and then by the times in `column`. The files that `data`
-  /// was read from are read again for those. Equal times, or an empty `column`, leave the rows in their order,
-  /// unless the times only fall.
+  /// was read from are read again for those. Equal times keep their file's order, or its reverse if its latest rows
+  /// come first. An empty `column` leaves all rows in their order. `known` says how earlier logs were written, and
+  /// learns how these are.
   std::vector<Histories::Event> events(const io::Dataset& data, const std::vector<std::string>& paths,
-                                       const std::string& column, int threads);
+                                       const std::string& column, Histories& known, int threads);
 
   std::vector<Interaction> rows;
   std::vector<std::string> notes;

@@ -145,7 +145,7 @@ void prepare_network(const TrainOptions& options, const io::Dataset& log, Log& r
     throw OptionError("{.weight} cannot go with a model that reads histories, in which every row counts alike");
   input.history_length = history->last;
   input.is_by_position = !is_by_example(model.ranking.queries);
-  input.events = rows.events(log, options.data, time, options.threads);
+  input.events = rows.events(log, options.data, time, input.catalog.histories, options.threads);
 }
 
 }  // namespace

@@ -83,6 +83,11 @@ TEST_F(Recommend, AHistoryIsSplitIntoCellsAsTheLogWas) {
   EXPECT_THAT(pairs("recommend model --history visits.csv"), ElementsAre("user,item", ",3"));
   write_file("visits.csv", "1\n2\n");
   expect_refusal("recommend model --history visits.csv", 1, "(a line near the top must name the columns)");
+
+  write_file("loans.csv", "reader|book\nann|Hobbit, The\nbob|Emma\n");
+  train("");
+  write_file("visits.csv", "book\nHobbit, The\n");
+  EXPECT_THAT(pairs("recommend model --history visits.csv"), ElementsAre("user,item", ",Emma"));
 }
 
 TEST_F(Recommend, EveryCommandTakesTheModel) {

@@ -3,6 +3,7 @@
 #include <lacuna/lacuna.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -131,6 +132,44 @@ TEST_F(NextItem, AFileOfHistoriesIsReadByItsTimesOrElseInItsOrder) {
   EXPECT_ERROR(vector_from("book\n5\n", "r5"), "so it is nobody's");
   EXPECT_ERROR(vector_from("customer,book\nann,5\nbo,6\n", ""), "there is no column \"reader\"");
   EXPECT_ERROR(vector_from("book\nnothing\n", ""), "none of its items is in the model");
+}
+
+TEST_F(NextItem, HistoriesThatDifferInTheirColumnsAreRefused) {
+  options_.epochs = 1;
+  train();
+  write_file("a.csv", "book\n5\n");
+  for (const std::string column : {"Reader", "day"}) {
+    write_file("b.csv", "book," + column + "\n6,1\n");
+    EXPECT_ERROR(Predictor::load("model", {.histories = {"a.csv", "b.csv"}}), "give it to all the files or to none");
+    EXPECT_ERROR(Predictor::load("model", {.histories = {"b.csv", "a.csv"}}), "there is no column");
+  }
+}
+
+TEST_F(NextItem, EachFileHasItsOwnDirectionAndElseThatOfTheEarlierLogs) {
+  const auto has_history = [](const Predictor& predictor, const std::string& user,
+                              const std::vector<std::string>& books) {
+    const auto own = predictor.recommend(user), wanted = predictor.recommend("", {.history = books});
+    return std::abs(own.at(0).score - wanted.at(0).score) < 1e-6;
+  };
+  // The month comes first. The last row of `new.csv` was added late.
+  write_file("old.csv", "reader,book,day\nann,1,01/13/2025\nann,2,01/13/2025\nann,3,01/14/2025\n");
+  std::string text = "reader,book,day\nann,6,01/16/2025\nann,5,01/16/2025\nann,4,01/15/2025\n";
+  for (int day = 31; day > 10; --day) text += fmt::format("bo,{0},01/{0}/2025\n", day);
+  write_file("new.csv", text + "bo,7,01/31/2025\n");
+  options_.data = {"old.csv", "new.csv"};
+  options_.epochs = 1;
+  const Predictor first = train();
+  EXPECT_TRUE(has_history(first, "ann", {"1", "2", "3", "4", "5", "6"}));
+  EXPECT_FALSE(has_history(first, "ann", {"1", "2", "3", "4", "6", "5"}));
+  EXPECT_THAT(messages_, HasSubstr("new.csv: the log has its latest rows first"));
+
+  // One day shows neither a direction nor where its month is.
+  write_file("day.csv", "reader,book,day\nann,12,02/01/2025\nann,11,02/01/2025\n");
+  EXPECT_TRUE(has_history(Predictor::load("model", {.histories = {"day.csv"}}), "ann", {"11", "12"}));
+  write_file("plain.csv", "reader,book\nann,12\nann,11\n");
+  EXPECT_TRUE(has_history(Predictor::load("model", {.histories = {"plain.csv"}}), "ann", {"12", "11"}));
+  options_ = {.data = {"day.csv"}, .epochs = 1, .threads = 1, .out = "model", .resume = "model"};
+  EXPECT_TRUE(has_history(train(), "ann", {"1", "2", "3", "4", "5", "6", "11", "12"}));
 }
 
 TEST_F(NextItem, ANewLogAddsToTheHistoriesWithoutForgetting) {
