@@ -32,9 +32,11 @@ FileReader::FileReader(std::shared_ptr<const detail::SchemaData> schema, detail:
   codes_.values.resize(schema_.columns.size());
 }
 
-void FileReader::read(const std::string& path) {
+void FileReader::read(const std::string& path, const std::function<void(const CsvHead&)>& check) {
   Source source(path);
-  read(source, layout_for(source, schema_, extras_), path);
+  const FileLayout layout = layout_for(source, schema_, extras_);
+  if (check && layout.head) check(*layout.head);
+  read(source, layout, path);
 }
 
 void FileReader::read(Source& source, const FileLayout& layout, const std::string& path) {

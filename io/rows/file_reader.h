@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,7 +21,8 @@ class FileReader {
 
   /// Reads the next file whole.
   void read(Source& source, const FileLayout& layout, const std::string& path);
-  void read(const std::string& path);
+  /// `check` sees the head, if the file has one, before any row is read.
+  void read(const std::string& path, const std::function<void(const CsvHead&)>& check = {});
 
   /// Collective. Reads this rank's parts in place of the whole files. Returns false, on every rank, if any rank met an
   /// error; the reader is then of no further use. A part does not know its line numbers, and may even start inside

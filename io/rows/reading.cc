@@ -57,9 +57,7 @@ std::string anchor_of(const SchemaOptions& options, bool may_lack_names) {
 void drop_absent_names(SchemaOptions& options, const CsvHead& head, std::set<std::string>& found) {
   const bool chooses_columns = !options.columns.empty();
   for (std::vector<std::string>* names : column_lists(options)) {
-    std::erase_if(*names, [&](const std::string& name) {
-      return std::ranges::none_of(head.names, [&](const std::string& own) { return is_one_of(own, {name}); });
-    });
+    std::erase_if(*names, [&](const std::string& name) { return !head.has_column(name); });
     found.insert(names->begin(), names->end());
   }
   if (!chooses_columns || !options.columns.empty()) return;
@@ -165,12 +163,7 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
       [&] { return FileReader(plan.schema, plan.schema.get(), extras, &options, paths); },
       [&](FileReader& reader) {
         reader.read(first, FileLayout(*plan.schema, std::move(plan.head), extras), paths[0]);
-        for (const std::string& path : std::span(paths).subspan(1)) {
-          Source source(path);
-          const FileLayout layout = layout_for(source, *plan.schema, extras);
-          if (check_later && layout.head) check_later(*layout.head);
-          reader.read(source, layout, path);
-        }
+        for (const std::string& path : std::span(paths).subspan(1)) reader.read(path, check_later);
       });
   rows->notes.insert(rows->notes.begin(), plan.notes.begin(), plan.notes.end());
   return rows;

@@ -45,11 +45,12 @@ char likeliest_delimiter(std::string_view text, bool is_header) {
 /// cells may be the first of the data.
 std::string_view filler_of(const CsvHints& hints) { return hints.anchor ? ",;\t\"" : ""; }
 
+bool has_name(const std::vector<std::string>& cells, const std::string& name) {
+  return std::ranges::any_of(cells, [&](const std::string& cell) { return is_one_of(cell, {name}); });
+}
+
 /// One of the first rows of a file, read with a delimiter of its own.
 struct TopRow {
-  bool has_column(const std::string& name) const {
-    return std::ranges::any_of(cells, [&](const std::string& cell) { return is_one_of(cell, {name}); });
-  }
   int64_t filled() const { return std::ssize(cells) - std::ranges::count(cells, ""); }
   /// How many columns it would head. The first may be an index, which has no name.
   int64_t headed() const { return filled() + (cells[0].empty() ? 1 : 0); }
@@ -79,7 +80,7 @@ struct TopReader {
     return TopRow{own, {rows.cells().begin(), rows.cells().end()}, rows.line(), begin, begin + rows.bytes_read()};
   }
 
-  bool is_header(const TopRow& row) const { return row.has_column(*hints.anchor) && row.filled() >= fewest_names; }
+  bool is_header(const TopRow& row) const { return has_name(row.cells, *hints.anchor) && row.filled() >= fewest_names; }
 
   /// A title stands over the header or, in a file without one, over the first row that has a delimiter.
   bool ends_title(const TopRow& row) const {
@@ -274,6 +275,8 @@ size_t CsvHead::column(const std::string& name) const {
   fail(fmt::format("there is no column {}; the header has {} ({}{})", quote(name), quote_list(names),
                    has_options_ ? kHeaderAdvice : kHeaderRule, advice));
 }
+
+bool CsvHead::has_column(const std::string& name) const { return has_name(names, name); }
 
 void CsvHead::require_values(size_t column, bool may_be_list) const {
   const CellShape held = shape(column);

@@ -66,6 +66,8 @@ struct CsvHead {
   /// The position of the column with this name. Failing that, the position of the only column whose name differs just
   /// in letter case. If there is no such column, throws an error that lists the names.
   size_t column(const std::string& name) const;
+  /// In any letter case.
+  bool has_column(const std::string& name) const;
   CellShape shape(size_t column) const { return is_table ? typed_columns[column].shape : CellShape::VALUE; }
   bool holds_categories(size_t column) const { return is_table && typed_columns[column].holds_categories; }
   /// Throws unless the column holds single values or, if `may_be_list`, lists.

@@ -31,12 +31,6 @@ struct Timed {
 
 /// How often the time falls, rises and stays, from one of a user's rows to the next.
 struct Steps {
-  void add(std::span<const Timed> by_user) {
-    for (size_t i = 1; i < by_user.size(); ++i) {
-      const Timed &a = by_user[i - 1], &b = by_user[i];
-      if (a.user == b.user) ++(b.time < a.time ? falls : b.time > a.time ? rises : ties);
-    }
-  }
   /// A few late rows do not change an export's direction, and shuffled rows have none.
   bool is_latest_first(bool otherwise) const { return falls + rises == 0 ? otherwise : falls >= 9 * rises; }
 
@@ -48,34 +42,42 @@ struct TimedFile {
   /// The number of rows in this file and those before it.
   int64_t end = 0;
   std::vector<Timed> rows{};
+  Steps steps{};
 };
 
-/// Sorts the files' rows by user and then by time. `is_latest_first` is the direction of earlier logs, and becomes that
-/// of these. It holds for a file whose own rows show none.
-std::vector<Histories::Event> in_order(std::vector<TimedFile> files, bool& is_latest_first,
-                                       std::vector<std::string>& notes) {
+/// Reverses each file whose latest rows come first. `is_latest_first` is the direction of earlier logs, and becomes
+/// that of these. It holds for a file whose own rows show none.
+void turn_oldest_first(std::span<TimedFile> files, bool& is_latest_first, std::vector<std::string>& notes) {
   Steps all;
-  for (TimedFile& file : files) {
-    std::ranges::stable_sort(file.rows, {}, &Timed::user);
-    all.add(file.rows);
+  for (auto& [path, end, rows, steps] : files) {
+    std::ranges::stable_sort(rows, {}, &Timed::user);
+    for (size_t i = 1; i < rows.size(); ++i) {
+      const Timed &a = rows[i - 1], &b = rows[i];
+      if (a.user == b.user) ++(b.time < a.time ? steps.falls : b.time > a.time ? steps.rises : steps.ties);
+    }
+    all.falls += steps.falls;
+    all.rises += steps.rises;
   }
   is_latest_first = all.is_latest_first(is_latest_first);
-  std::vector<Timed> timed;
   std::vector<std::string> reversed;
   for (TimedFile& file : files) {
-    std::vector<Timed> rows = std::move(file.rows);
-    Steps own;
-    own.add(rows);
-    if (own.ties > 0 && own.is_latest_first(is_latest_first)) {
-      std::ranges::reverse(rows);
-      reversed.push_back(file.path);
-    }
-    timed.insert(timed.end(), rows.begin(), rows.end());
+    if (file.steps.ties == 0 || !file.steps.is_latest_first(is_latest_first)) continue;
+    std::ranges::reverse(file.rows);
+    reversed.push_back(file.path);
   }
   if (!reversed.empty())
     notes.push_back(
         io::name_of_files(reversed) +
         ": the log has its latest rows first, so among a user's rows of one time, the first counts as the latest");
+}
+
+/// Sorts by user and then by time. Equal times keep their order.
+std::vector<Histories::Event> in_order(std::vector<TimedFile> files) {
+  std::vector<Timed> timed;
+  for (TimedFile& file : files) {
+    const std::vector<Timed> rows = std::move(file.rows);
+    timed.insert(timed.end(), rows.begin(), rows.end());
+  }
   std::ranges::stable_sort(timed, {}, [](const Timed& one) { return std::pair(one.user, one.time); });
   std::vector<Histories::Event> sorted(timed.size());
   std::ranges::transform(timed, sorted.begin(), [](const Timed& one) {
@@ -173,8 +175,8 @@ std::vector<Histories::Event> Log::events(const io::Dataset& data, const std::ve
   if (timeless > 0) notes.push_back(fmt::format("{}: left out {} with no time", name, io::counted(timeless, "row")));
   if (unknown > 0)
     notes.push_back(fmt::format("{}: left out {} whose item is not in the model", name, io::counted(unknown, "row")));
-  bool without_times = false;
-  return in_order(std::move(files), column.empty() ? without_times : known.is_latest_first, notes);
+  if (!column.empty()) turn_oldest_first(files, known.is_latest_first, notes);
+  return in_order(std::move(files));
 }
 
 Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int threads) {
@@ -205,7 +207,7 @@ Log read_histories(const std::vector<std::string>& paths, Catalog& catalog, int 
   };
   const auto require_same_columns = [&](const io::CsvHead& later) {
     for (const std::string& column : lacking) {
-      if (std::ranges::any_of(later.names, [&](const std::string& own) { return io::is_one_of(own, {column}); }))
+      if (later.has_column(column))
         later.fail(fmt::format("the first {{.history}} has no column {}; give it to all the files or to none",
                                io::quote(column)));
     }
