@@ -8,7 +8,7 @@ namespace lacuna::cli {
 
 std::string flag_name(std::string_view option) {
   if (option == "data") return "DATA";
-  std::string flag = "--" + std::string(option);
+  std::string flag = "--" + std::string(option.substr(0, option.find_last_not_of('_') + 1));
   std::ranges::replace(flag, '_', '-');
   return flag;
 }

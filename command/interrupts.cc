@@ -1,5 +1,8 @@
 #include "interrupts.h"
 
+#include <lacuna/models/training.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -21,30 +24,37 @@ void note_signal(int number) {
   if (received_signal != number) {
     received_tick = now.count();
     received_signal = number;
-  } else if (number != SIGHUP && now - Clock::duration(received_tick.load()) > kEcho) {
+  } else if (number != SIGHUP && number != SIGUSR1 && now - Clock::duration(received_tick.load()) > kEcho) {
     std::signal(number, SIG_DFL);
     std::raise(number);
   }
 }
 
-void defer_interrupts() {
+/// `nohup` has the process ignore SIGHUP.
+void handle_warnings(void (*handler)(int)) {
   struct sigaction action {};
-  action.sa_handler = note_signal;
+  action.sa_handler = handler;
   action.sa_flags = SA_RESTART;
-  for (const int number : {SIGINT, SIGTERM}) ::sigaction(number, &action, nullptr);
-  // `nohup` has the process ignore SIGHUP.
+  for (const int number : {SIGTERM, SIGUSR1}) ::sigaction(number, &action, nullptr);
   struct sigaction hangup {};
   if (::sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) ::sigaction(SIGHUP, &action, nullptr);
 }
 
 }  // namespace
 
+void exit_on_warnings() {
+  handle_warnings([](int /*number*/) { ::_exit(models::kExitCanGoOn); });
+}
+
 std::optional<std::string> pending_interrupt() {
   static std::once_flag deferred;
-  std::call_once(deferred, defer_interrupts);
+  std::call_once(deferred, [] {
+    handle_warnings(note_signal);
+    std::signal(SIGINT, note_signal);
+  });
   const int number = received_signal;
   if (number == 0) return std::nullopt;
-  return number == SIGINT ? "SIGINT" : number == SIGTERM ? "SIGTERM" : "SIGHUP";
+  return number == SIGINT ? "SIGINT" : number == SIGTERM ? "SIGTERM" : number == SIGUSR1 ? "SIGUSR1" : "SIGHUP";
 }
 
 }  // namespace lacuna::cli

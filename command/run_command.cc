@@ -91,6 +91,8 @@ int lacuna::models::run_command(int argc, char** argv, const Definition& define,
     cli::print_progress(
         fmt::format("{}: {}\nRun with --help for the usage.", program, cli::with_flag_names(error.what())));
     return cli::kExitUsage;
+  } catch (const StoppedError&) {
+    return kExitCanGoOn;
   } catch (const RunError&) {
     // One rank has printed the cause.
   } catch (const std::bad_alloc&) {

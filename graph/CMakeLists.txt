@@ -13,8 +13,8 @@ lacuna_library(graph
     runtime/frame.cc runtime/key_resolution.cc
     runtime/memory_plan.cc runtime/order.cc runtime/pass_log.cc runtime/region.cc
     runtime/runtime.cc runtime/scheduler.cc runtime/tile_runner.cc runtime/weights.cc runtime/workspace.cc
-    store/changed_rows.cc store/edit_log.cc store/image.cc store/key_index.cc store/keyed_rows.cc store/layout.cc
-    store/precision.cc store/sharded_rows.cc store/store.cc
+    store/changed_rows.cc store/edit_log.cc store/image.cc store/kept_keys.cc store/kept_rows.cc store/key_index.cc
+    store/keyed_rows.cc store/layout.cc store/precision.cc store/sharded_rows.cc store/snapshot.cc store/store.cc
     system/crew.cc system/effort.cc system/fork.cc system/sorting.cc
     system/buffer.cc system/limits.cc system/message.cc system/per_thread.cc system/ranks.cc system/threads.cc
   LINKS hwy::hwy_contrib TBB::tbb ${CMAKE_DL_LIBS})

@@ -13,9 +13,11 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 lacuna_library(data
   PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h plain_text.h stream_reader.h
   SOURCES
-    file.cc interrupt.cc mapping.cc output.cc write_once.cc
-    checkpoint/archive.cc checkpoint/chain.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
-    checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/model_files.cc checkpoint/narrow_tensors.cc checkpoint/npy.cc
+    file.cc interrupt.cc mapping.cc noticeboard.cc output.cc write_once.cc
+    checkpoint/archive.cc checkpoint/background_save.cc checkpoint/chain.cc checkpoint/chain_writer.cc
+    checkpoint/checkpointer.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
+    checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/meetings.cc checkpoint/model_files.cc
+    checkpoint/narrow_tensors.cc checkpoint/npy.cc
     checkpoint/pretrained.cc checkpoint/replacing.cc checkpoint/row_sources.cc checkpoint/safetensors.cc
     checkpoint/saving.cc checkpoint/shards.cc checkpoint/stored_variables.cc checkpoint/user_data.cc
     checkpoint/writer_lock.cc
@@ -23,7 +25,7 @@ lacuna_library(data
     parse/parsed_block.cc parse/row_sieve.cc parse/schema_plan.cc parse/source.cc parse/streaming.cc
     parse/table_parsing.cc parse/unknown_values.cc parse/vector_cells.cc
     rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
-    rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_stream.cc rows/row_times.cc rows/split_reading.cc
+    rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_cache.cc rows/row_stream.cc rows/row_times.cc rows/split_reading.cc
     rows/spool.cc rows/stored_rows.cc rows/stream_reader.cc
     schema/buckets.cc schema/canonical.cc schema/first_recipe.cc schema/labels.cc schema/number_sample.cc
     schema/scaling.cc schema/schema.cc schema/schema_checkpoint.cc schema/schema_file.cc schema/vocabulary.cc
@@ -36,6 +38,7 @@ lacuna_library(data
   LINKS
     BZip2::BZip2 LibArchive::LibArchive LibLZMA::LibLZMA nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::zstd
     TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
+target_compile_definitions(lacuna_data PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.
 set_source_files_properties(schema/vocabulary.cc PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL SKIP_UNITY_BUILD_INCLUSION ON)
 if(LACUNA_WITH_PARQUET)

@@ -3,7 +3,10 @@
 
 #include <lacuna/graph/runtime/runtime.h>
 
+#include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -93,5 +96,44 @@ void save_delta(const Runtime& runtime, const std::string& path, const UserData&
 /// A delta is refused if it is damaged, belongs to another chain, or comes after one that has not been loaded. It is
 /// also refused if the weights have changed since that last load. The Runtime is then unchanged.
 void load_delta(Runtime& runtime, const std::string& path);
+
+inline constexpr double kDefaultCheckpointSeconds = 30;
+
+/// If neither interval is set, a save comes every kDefaultCheckpointSeconds.
+struct CheckpointOptions {
+  std::optional<int64_t> every_steps{};
+  std::optional<double> every_seconds{};
+  /// Called as each save begins, on the training thread. Use it for the loop's position.
+  std::function<UserData()> user_data{};
+};
+
+/// Keeps `path` up to date while training goes on. Another thread writes each save, as a delta if that is cheaper, and
+/// the chain is folded as it grows. Whenever the program is killed, `load_checkpoint` and `load_user_data` find the
+/// state of one step. A `save_checkpoint` to another path does not disturb the chain.
+///
+/// The ranks that would call `save_checkpoint` make a Checkpointer, and make the same calls on it. It borrows the
+/// Runtime, and belongs to the thread that trains.
+class Checkpointer {
+ public:
+  /// Throws if a checkpoint cannot be saved at `path`.
+  Checkpointer(const Runtime& runtime, const std::string& path, CheckpointOptions options = {});
+  Checkpointer(const Checkpointer&) = delete;
+  Checkpointer& operator=(const Checkpointer&) = delete;
+  /// Gives up a save that is under way.
+  ~Checkpointer();
+
+  /// Begins a save if one is due. Throws if a save has failed, which leaves the one before it whole.
+  void after_step();
+  /// Saves the present state in the quickest way, and waits for the disk. Call it on a warning.
+  void save();
+  /// Like `save_checkpoint`, so that no delta is left.
+  void finish();
+  /// The step count of the last save that is known to be on the disk.
+  std::optional<int64_t> saved_step() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
 
 }  // namespace lacuna::io

@@ -301,6 +301,21 @@ class Dataset {
   Schema schema_;
 };
 
+/// While it exists, the Datasets that this thread reads from files are kept in `folder`. A later reading of the same
+/// contents with the same options, in any process, maps them and parses nothing. A damaged entry is made again. The
+/// folder's files may be removed at any time. An empty name turns the cache off.
+class [[nodiscard]] RowCache {
+ public:
+  /// Makes the folder if it is missing.
+  explicit RowCache(const std::string& folder);
+  RowCache(const RowCache&) = delete;
+  RowCache& operator=(const RowCache&) = delete;
+  ~RowCache();
+
+ private:
+  std::string outer_;
+};
+
 struct EpochOptions {
   /// The most rows in a batch. The batches have about the same size, so that no example counts for more than another.
   int64_t batch_size = 256;

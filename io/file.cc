@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -24,6 +25,12 @@ thread_local fs::path staging_folder;
 
 std::string last_cause() { return std::generic_category().message(errno); }
 
+/// The same for a model and its deltas.
+std::string temporary_ending(const fs::path& target) {
+  const std::string name = target.filename();
+  return fmt::format("-{:016x}.tmp", XXH3_64bits(name.data(), std::min(name.size(), name.rfind(".delta-"))));
+}
+
 /// A folder may be writable but not readable, and some file systems cannot sync one. Neither counts as a failure.
 bool sync_folder(const std::string& path) {
   const Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -38,6 +45,16 @@ Staging::~Staging() { staging_folder.clear(); }
 bool remove_file(const fs::path& path) {
   const fs::path last_place = staging_folder.empty() ? path : staging_folder / "removed";
   return ::rename(path.c_str(), last_place.c_str()) == 0 && ::unlink(last_place.c_str()) == 0;
+}
+
+bool move_away(const fs::path& path, const fs::path& bin) {
+  const fs::path last_place = staging_folder.empty() ? bin : staging_folder / "moved";
+  return ::rename(path.c_str(), last_place.c_str()) == 0 && ::rename(last_place.c_str(), bin.c_str()) == 0;
+}
+
+bool is_temporary_of(const fs::path& file, const fs::path& model) {
+  const std::string ending = file.parent_path() == model ? ".tmp" : temporary_ending(model);
+  return file.filename().string().starts_with(".lacuna-") && file.string().ends_with(ending);
 }
 
 fs::path write_target(const std::string& path) {
@@ -154,7 +171,8 @@ AtomicFile::~AtomicFile() {
 template <class Create>
 void AtomicFile::name_temporary(const Create& create) {
   for (int attempt = 0; temporary_.empty(); ++attempt) {
-    const std::string name = fmt::format("{}/.lacuna-{}-{}.tmp", temporary_folder_, ::getpid(), attempt);
+    const std::string name =
+        fmt::format("{}/.lacuna-{}-{}{}", temporary_folder_, ::getpid(), attempt, temporary_ending(target_));
     if (create(name.c_str())) {
       temporary_ = name;
     } else {
@@ -175,15 +193,56 @@ void AtomicFile::open_temporary() {
   });
 }
 
+void AtomicFile::bypass_cache() {
+  constexpr size_t kAlignment = 1 << 12, kBytes = 4 << 20;
+  if (target_.empty() || ::fcntl(descriptor_.get(), F_SETFL, O_DIRECT) != 0) return;
+  memory_.resize(kBytes + kAlignment);
+  blocks_ = std::span(memory_).subspan(-reinterpret_cast<uintptr_t>(memory_.data()) % kAlignment, kBytes);
+}
+
+void AtomicFile::stop_bypassing() {
+  if (blocks_.empty()) return;
+  check(::fcntl(descriptor_.get(), F_SETFL, 0) == 0);
+  write_through(std::exchange(blocks_, {}).first(waiting_));
+}
+
 void AtomicFile::write(std::span<const std::byte> bytes) {
+  if (blocks_.empty()) return write_through(bytes);
+  while (!bytes.empty()) {
+    const size_t count = std::min(bytes.size(), blocks_.size() - waiting_);
+    std::copy_n(bytes.data(), count, &blocks_[waiting_]);
+    bytes = bytes.subspan(count);
+    waiting_ = (waiting_ + count) % blocks_.size();
+    if (waiting_ == 0) write_through(blocks_);
+  }
+}
+
+void AtomicFile::rewrite_start(std::string_view text) {
+  stop_bypassing();
+  check(::lseek(descriptor_.get(), 0, SEEK_SET) == 0);
+  write(text);
+}
+
+void AtomicFile::write_through(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    // After a short write the rest is not aligned, and the cause is yet to be told.
+    if (count < 0 && errno == EINVAL && (::fcntl(descriptor_.get(), F_GETFL) & O_DIRECT) != 0 &&
+        ::fcntl(descriptor_.get(), F_SETFL, 0) == 0)
+      continue;
     check(count >= 0 || errno == EINTR);
     if (count > 0) bytes = bytes.subspan(count);
   }
 }
 
+void AtomicFile::commit_as(const std::string& name) {
+  path_ = fs::path(path_).replace_filename(name);
+  target_ = fs::path(folder_) / name;
+  commit();
+}
+
 void AtomicFile::sync() {
+  stop_bypassing();
   if (!target_.empty()) check(::fsync(descriptor_.get()) == 0);
 }
 

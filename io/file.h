@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "io/output.h"
 
@@ -75,14 +76,23 @@ class AtomicFile {
   const std::string& path() const { return path_; }
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// For a large file that will not be read soon. Its bytes go straight to the disk, if the file system can do that,
+  /// and push nothing out of the kernel's cache. Call it before the first write.
+  void bypass_cache();
+  /// Replaces the first bytes. Nothing more may be written afterwards.
+  void rewrite_start(std::string_view text);
   /// Returns once the bytes are on the disk, after which `commit` is quick.
   void sync();
   /// Returns once the file and its name are on the disk. Throws if the old file cannot be replaced. The new file is
   /// then left beside the old one, under the name that the error gives.
   void commit();
+  /// Like `commit`, under another name in the same folder.
+  void commit_as(const std::string& name);
 
  private:
   void open_temporary();
+  void write_through(std::span<const std::byte> bytes);
+  void stop_bypassing();
   /// Calls `create` with unused names in `temporary_folder_` until it succeeds.
   template <class Create>
   void name_temporary(const Create& create);
@@ -98,6 +108,11 @@ class AtomicFile {
   /// Empty while the new file has no name.
   std::string temporary_;
   Descriptor descriptor_;
+  /// While the cache is bypassed: memory for whole blocks, the part of it that is aligned, and the bytes that wait
+  /// there.
+  std::vector<std::byte> memory_;
+  std::span<std::byte> blocks_;
+  size_t waiting_ = 0;
 };
 
 /// While it exists, the files that this thread writes or removes pass through `folder`, which must be on their file
@@ -112,6 +127,10 @@ class [[nodiscard]] Staging {
 
 /// Returns false if the file cannot be removed.
 bool remove_file(const std::filesystem::path& path);
+/// Renames a file or a folder that is about to be removed. Returns false if that fails.
+bool move_away(const std::filesystem::path& path, const std::filesystem::path& bin);
+/// True if an AtomicFile for `model`, for one of its deltas or for a file in its folder may have had this name.
+bool is_temporary_of(const std::filesystem::path& file, const std::filesystem::path& model);
 
 /// Where a write to `path` lands, even through a link whose target does not exist yet.
 std::filesystem::path write_target(const std::string& path);

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fnmatch.h>
 #include <lacuna/graph/error.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -78,7 +79,7 @@ class Attempts {
   Attempts(detail::GroupMember& member, const std::string& path)
       : member_(member), path_(path), target_(write_target(path)) {
     if (!target_.has_filename()) target_ = target_.parent_path();
-    root_ = folder_near(target_) / fmt::format(".lacuna-{:016x}", member.job());
+    root_ = folder_near(target_) / job_folder_name(member);
     folder_ = root_ / target_.filename();
   }
 
@@ -88,6 +89,13 @@ class Attempts {
     while (await_turn() && !attempt(write)) {
     }
   }
+
+  bool attempt_at(detail::GroupMember::Moment moment, const std::function<void()>& write) {
+    own_ = {moment, member_.group(), 0, member_.process()};
+    return attempt(write);
+  }
+
+  const fs::path& folder() const { return folder_; }
 
   /// Leaves a mark that any write overrules.
   void expect() {
@@ -227,6 +235,22 @@ void write_once(detail::GroupMember* member, const std::string& path, const std:
   // What has gone to a stream cannot be taken back.
   if (is_stream(path)) return member->place_in_line() == 0 ? write() : void();
   Attempts(*member, path).complete(write);
+}
+
+WriteTurn begin_turn(detail::GroupMember& member, const std::string& path) {
+  return {&member, member.begin_write(job_folder_for(member, path))};
+}
+
+bool write_alone(const WriteTurn& turn, const std::string& path, const std::function<void()>& write) {
+  return Attempts(*turn.member, path).attempt_at(turn.moment, write);
+}
+
+std::string job_folder_name(const detail::GroupMember& member) { return fmt::format(".lacuna-{:016x}", member.job()); }
+
+bool is_job_folder_name(const std::string& name) { return ::fnmatch(".lacuna-????????????????", name.c_str(), 0) == 0; }
+
+fs::path job_folder_for(detail::GroupMember& member, const std::string& path) {
+  return Attempts(member, path).folder();
 }
 
 void expect_write(detail::GroupMember* member, const std::string& path) try {

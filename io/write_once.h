@@ -1,6 +1,7 @@
 // Writing files for a group whose members all come to the same write, at any time or never.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 
@@ -14,6 +15,22 @@ namespace lacuna::io {
 /// `member`, this just calls `write`.
 void write_once(detail::GroupMember* member, const std::string& path, const std::function<void()>& write);
 
+/// A write's place among the job's writes to one path.
+struct WriteTurn {
+  detail::GroupMember* member = nullptr;
+  detail::GroupMember::Moment moment{};
+};
+/// For a write that one chosen member makes later, maybe on another thread. Every member calls it at the same point.
+WriteTurn begin_turn(detail::GroupMember& member, const std::string& path);
+/// Calls `write`, unless a later write to `path` has begun. Such a write stops this one, as with `write_once`. Returns
+/// false if that has happened.
+bool write_alone(const WriteTurn& turn, const std::string& path, const std::function<void()>& write);
+
+/// The name of a job's hidden folder.
+std::string job_folder_name(const detail::GroupMember& member);
+bool is_job_folder_name(const std::string& name);
+/// Where the job keeps its marks for `path`.
+std::filesystem::path job_folder_for(detail::GroupMember& member, const std::string& path);
 /// Says that some member will write to `path`. A process that loses touch with the job can then learn from the file
 /// system whether the job goes on, and when it has ended. Any process may call it, even if it cannot write there.
 void expect_write(detail::GroupMember* member, const std::string& path);

@@ -48,6 +48,7 @@ lacuna_library(models
     ranking/sequence_examples.cc
     run/bad_rows.cc
     run/best_epoch.cc
+    run/continuing.cc
     run/curves.cc
     run/drawing.cc
     run/epoch_source.cc
@@ -63,6 +64,7 @@ lacuna_library(models
     run/report.cc
     run/run_ending.cc
     run/save_places.cc
+    run/stop_signals.cc
     run/stream_source.cc
     run/train.cc
     run/trainer.cc

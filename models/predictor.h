@@ -214,7 +214,8 @@ class Predictor {
   void apply_delta(const std::string& path) const;
   /// The path at which training saves the delta that `apply_delta` needs next. Once a file is there, it is whole.
   /// While that name is taken by a delta of an older model, this gives another name, which has no file.
-  /// Throws if another full save has replaced the model's file, which must then be loaded again.
+  /// If the chain has been folded into a later full save, this is the model's own path, which `apply_delta` takes too.
+  /// Throws if a model with other columns, classes or shapes has replaced this one. That must then be loaded anew.
   std::string next_delta() const;
 
   // The rest is for a ranking model, and throws for any other. Items come best first.

@@ -91,7 +91,8 @@ struct TrainOptions {
   /// If set, the model is also saved to `out` when it has learnt something, and this long has passed since the last
   /// save.
   std::optional<double> checkpoint_seconds{};
-  /// Once `out` holds this model, each save writes only what has changed, to `out` + ".delta-1", ".delta-2" and so on.
+  /// Checkpoints go to `out` + ".delta-1", ".delta-2" and so on where that is cheaper. With `deltas`, every save does
+  /// so while the chain has room, the last one too.
   bool deltas = false;
 
   /// With `stragglers` or `reduction`, groups of ranks act as one, and no rank coordinates. See `World::grouped`.
@@ -127,6 +128,12 @@ struct TrainOptions {
   /// Keys the tables by the values, and keeps no vocabulary. `stream` implies it. A keyed model can go on as a stream,
   /// with `stream`, or with epochs, with `epochs` or `validation`.
   bool keyed = false;
+
+  /// Starts the run, or goes on with its unfinished work at `out`. Its finished model is left alone, and another run's
+  /// is refused. Without an interval, it saves every `io::kDefaultCheckpointSeconds`. The flag is --continue.
+  bool continue_ = false;  // NOLINT(readability-identifier-naming): the name itself is a keyword.
+  /// A folder in which the parsed rows are kept for later runs.
+  std::string cache{};
 };
 
 /// Some lines for the user, with no line end after the last.
@@ -158,8 +165,8 @@ struct Callbacks {
   /// Called as each epoch starts, and after each step.
   std::function<void(const Progress&)> on_progress{};
   /// Called after each step. To stop the run, return the name of the cause, such as "SIGINT". The run then saves a
-  /// model that `resume` can go on from, and fails. Every rank also calls this once before its first step. A stream
-  /// also calls it while it waits for rows.
+  /// model that `resume` can go on from, and throws a StoppedError. Every rank calls this, first before its first step,
+  /// and any rank but a coded run's workers can stop the run. A stream also calls it while it waits for rows.
   std::function<std::optional<std::string>()> stop_reason{};
   /// Rewrites each message, and the error in the report. The command uses it to turn {.hash_rows} into --hash-rows.
   std::function<std::string(std::string_view)> reword{};
@@ -170,6 +177,14 @@ class RunError : public Error {
  public:
   using Error::Error;
 };
+
+/// Thrown when a run has stopped on request, and has saved its work. The command then exits with kExitCanGoOn.
+class StoppedError : public RunError {
+ public:
+  using RunError::RunError;
+};
+/// EX_TEMPFAIL of <sysexits.h>.
+inline constexpr int kExitCanGoOn = 75;
 
 /// Trains a model. Under mpirun or srun, every rank calls `train` with the same options, and the ranks train one model
 /// together. The same rows, options and seed give the same model on any number of threads. Throws an OptionError for

@@ -158,6 +158,18 @@ bool GroupProtocol::answers(int process) {
   });
 }
 
+bool GroupProtocol::is_spare(const std::function<bool(int process)>& is_leaving) {
+  return locked([&](Member& member) {
+    const Post& post = member.post();
+    const auto stays = [&](int peer) { return !post.has_left(peer) && !post.is_silent(peer) && !is_leaving(peer); };
+    return std::ranges::count_if(post.membership().peers(), stays) >= member.least_members();
+  });
+}
+
+void GroupProtocol::drop_out(const std::string& cause) {
+  locked([&](Member& member) { member.quorum().drop_out(cause); });
+}
+
 void GroupProtocol::keep_folder(const std::filesystem::path& folder, const std::filesystem::path& target) {
   const Liveness* const liveness = locked([&](Member& member) {
     member.quorum().folders().add(folder, target);

@@ -52,6 +52,8 @@ class GroupProtocol final : public WorldProtocol, public GroupMember {
   int place_in_line() override;
   double timeout_seconds() override { return member_.post().link().options().timeout_seconds; }
   bool answers(int process) override;
+  bool is_spare(const std::function<bool(int process)>& is_leaving) override;
+  void drop_out(const std::string& cause) override;
   void keep_folder(const std::filesystem::path& folder, const std::filesystem::path& target) override;
   void require_no_result(const std::filesystem::path& target, const std::function<bool()>& is_marked) override;
 

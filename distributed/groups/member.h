@@ -33,6 +33,8 @@ class Member final : public Carrier {
   void end_collective(const Message& own) override;
 
   const Membership& membership() const { return membership_; }
+  /// How many members a group needs.
+  int least_members() const { return needed_; }
   Post& post() { return post_; }
   Quorum& quorum() { return quorum_; }
   Journal& journal() { return journal_; }

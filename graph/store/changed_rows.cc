@@ -1,6 +1,9 @@
 #include "graph/store/changed_rows.h"
 
 #include <algorithm>
+#include <functional>
+
+#include "graph/store/kept_rows.h"
 
 namespace lacuna::detail {
 namespace {
@@ -16,6 +19,7 @@ int64_t bytes_of_bits(int64_t slots) { return (slots / 64 + 1) * int64_t{sizeof(
 
 // Most rows are marked already, and reading leaves the cache line shared between the cores.
 void ChangedRows::add(std::span<const int64_t> slots) {
+  if (kept_) kept_->keep(slots);
   for (const int64_t slot : has_all() ? std::span<const int64_t>() : slots) {
     if (!has(slot)) word_of(slot).fetch_or(uint64_t{1} << slot % 64, std::memory_order_relaxed);
   }
@@ -24,6 +28,28 @@ void ChangedRows::add(std::span<const int64_t> slots) {
     const std::atomic_ref stamp(reinterpret_cast<uint8_t*>(stamps_->data())[slot]);
     if (stamp.load(std::memory_order_relaxed) != now) stamp.store(now, std::memory_order_relaxed);
   }
+}
+
+void ChangedRows::add_all() {
+  if (kept_) kept_->keep_all();
+  count_all();
+}
+
+std::unique_lock<std::mutex> ChangedRows::lock_memory() const {
+  return kept_ ? std::unique_lock(kept_->memory_lock()) : std::unique_lock<std::mutex>();
+}
+
+SlotSet ChangedRows::slots_below(int64_t end) const {
+  SlotSet slots = SlotSet::below(end);
+  if (!bits_) return slots;
+  const auto* const bits = reinterpret_cast<const uint64_t*>(bits_->data());
+  std::transform(slots.words.begin(), slots.words.end(), bits, slots.words.begin(), std::bit_and());
+  return slots;
+}
+
+int64_t ChangedRows::count_below(int64_t end) const {
+  return bits_ ? SlotSet::count_of(std::span(reinterpret_cast<const uint64_t*>(bits_->data()), ceil_div(end, 64)))
+               : end;
 }
 
 void ChangedRows::grow_to(int64_t slots) {

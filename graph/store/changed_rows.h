@@ -3,25 +3,37 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "graph/store/slot_set.h"
 #include "graph/system/buffer.h"
 #include "graph/system/message.h"
 
 namespace lacuna::detail {
 
+class KeptRows;
+
 /// The table's optimizer state shares it. Each of its two records costs nothing until it is started, and every slot
 /// counts as changed until then.
 class ChangedRows {
  public:
-  /// Several threads may call it at once.
+  /// Call these two before the rows are written. Several threads may call `add` at once.
   void add(std::span<const int64_t> slots);
-  void add_all() {
+  void add_all();
+  /// Like `add_all`, when no row is about to be written.
+  void count_all() {
     bits_.reset();
     add_all_to_recent();
   }
+
+  /// From now on, `kept` is told of the rows that are about to be written.
+  void keep_for(std::shared_ptr<KeptRows> kept) { kept_ = std::move(kept); }
+  /// Hold the result while the table's memory moves.
+  std::unique_lock<std::mutex> lock_memory() const;
 
   /// Lets the records that have been started hold so many slots.
   void grow_to(int64_t slots);
@@ -32,6 +44,9 @@ class ChangedRows {
   bool has(int64_t slot) const {
     return has_all() || (word_of(slot).load(std::memory_order_relaxed) >> slot % 64 & 1) != 0;
   }
+  SlotSet slots_below(int64_t end) const;
+  /// The size of that set, or a few more.
+  int64_t count_below(int64_t end) const;
   /// These two copy the bits of the first `used` slots to another replica.
   void write(int64_t used, Message& message) const;
   void read(int64_t slots, Reader& message);
@@ -48,6 +63,7 @@ class ChangedRows {
     return std::atomic_ref(reinterpret_cast<uint64_t*>(bits_->data())[slot / 64]);
   }
 
+  std::shared_ptr<KeptRows> kept_;
   std::optional<GrowingBuffer> bits_;
   /// For each slot, the period of its last change. Periods are numbered from 1 to 255, and then from 1 again.
   std::optional<GrowingBuffer> stamps_;

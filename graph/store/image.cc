@@ -18,13 +18,14 @@ void put_save_point(const std::optional<SavePoint>& point, Message& image) {
   for (const int64_t field :
        {point->number, int64_t{point->has_weights_only}, point->step_count, point->edits, point->variables})
     image.put(field);
+  image.put_text(point->chain);
 }
 
 std::optional<SavePoint> take_save_point(Reader& image) {
   if (image.get<int64_t>() == 0) return std::nullopt;
-  return SavePoint{
-      std::string(image.take_text()), std::string(image.take_text()), image.get<int64_t>(), image.get<int64_t>() != 0,
-      image.get<int64_t>(),           image.get<int64_t>(),           image.get<int64_t>()};
+  return SavePoint{std::string(image.take_text()), std::string(image.take_text()), image.get<int64_t>(),
+                   image.get<int64_t>() != 0,      image.get<int64_t>(),           image.get<int64_t>(),
+                   image.get<int64_t>(),           std::string(image.take_text())};
 }
 
 /// Calls `copy(row, offset, length)` on the stored bytes of `count` rows, which are the first ones unless `slots` names
@@ -90,12 +91,11 @@ void Store::Updater::read_image(detail::Reader image, int64_t time) {
                   "it has a row that the table does not have");
     const int64_t count = is_whole ? values.slots_in_use() : listed, size = values.info.stored_row_bytes();
     const std::byte* const in = image.take<std::byte>(count * size).data();
+    // A table's optimizer state has the same changes.
+    if (is_table_itself(values.info)) is_whole ? values.changed->add_all() : values.changed->add(slots);
     for_each_stored(values.memory, size, is_whole ? nullptr : slots.data(), count,
                     [&](std::byte* row, int64_t offset, int64_t length) { std::copy_n(in + offset, length, row); });
-    // A table's optimizer state has the same changes.
-    if (!is_table_itself(values.info)) continue;
-    is_whole ? values.changed->add_all() : values.changed->add(slots);
-    values.changed->read(values.capacity(), image);
+    if (is_table_itself(values.info)) values.changed->read(values.capacity(), image);
   }
   image.finish();
   owner_.save_point_ = std::move(point);

@@ -38,6 +38,9 @@ class KeyIndex {
     uint32_t stamp;
   };
 
+  static constexpr int kSegmentBits = 10;
+  static constexpr size_t kSegments = size_t{1} << kSegmentBits;
+
   int64_t size() const { return size_; }
 
   /// Null if the key is absent. The pointer is valid until the next `insert` or `erase`.
@@ -65,10 +68,13 @@ class KeyIndex {
   }
   template <class Visit>
   void for_each(const Visit& visit) const {
-    for (const Segment& segment : segments_) {
-      for (const Entry& entry : std::span(segment.places.get(), segment.capacity)) {
-        if (entry.value != 0) visit(entry);
-      }
+    for (size_t segment = 0; segment < kSegments; ++segment) for_each_in(segment, visit);
+  }
+  /// A key is always in the same segment.
+  template <class Visit>
+  void for_each_in(size_t segment, const Visit& visit) const {
+    for (const Entry& entry : std::span(segments_[segment].places.get(), segments_[segment].capacity)) {
+      if (entry.value != 0) visit(entry);
     }
   }
 
@@ -93,7 +99,6 @@ class KeyIndex {
   static KeyIndex read(Reader& message);
 
  private:
-  static constexpr int kSegmentBits = 10;
   /// Nine keys in ten lie within so many places from their home.
   static constexpr uint32_t kWindow = 5;
 
@@ -139,7 +144,7 @@ class KeyIndex {
   bool is_current(const Age& age) const;
   void refill(Queue& queue, int64_t now) const;
 
-  std::vector<Segment> segments_ = std::vector<Segment>(size_t{1} << kSegmentBits);
+  std::vector<Segment> segments_ = std::vector<Segment>(kSegments);
   int64_t size_ = 0;
   int64_t first_step_ = 0;
 

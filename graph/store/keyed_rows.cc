@@ -81,6 +81,7 @@ void KeyedRows::expect_lookups(int64_t keys) {
 
 void KeyedRows::grow_to(int64_t slots) {
   if (slots <= capacity_) return;
+  const std::unique_lock not_while_saved = changed_.lock_memory();
   ++home_.moves;
   int64_t that_fit = std::numeric_limits<int64_t>::max();
   for (const Member& member : members_) {
@@ -146,13 +147,17 @@ int64_t KeyedRows::add_row(int64_t key, int64_t step) {
 
 std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const int64_t> keys) {
   constexpr int64_t kKeysInTask = 1024;
+  // Once its snapshot has gone, this is the only owner.
+  if (kept_.use_count() == 1) kept_.reset();
   rows_.advance_to(step_);
   waiting_.advance_to(step_);
   slots_.resize(keys.size());
   kernel.parallel_for(std::ssize(keys), kKeysInTask, [&](int64_t begin, int64_t end) {
     rows_.find_each(keys.subspan(begin, end - begin), [&](size_t i, KeyIndex::Entry* entry) {
       slots_[begin + i] = entry != nullptr ? entry->value : kNoRow;
-      if (entry != nullptr) rows_.touch(*entry, step_);
+      if (entry == nullptr) return;
+      if (kept_) kept_->keep_row(*entry);
+      rows_.touch(*entry, step_);
     });
   });
 
@@ -163,6 +168,7 @@ std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const 
     places.push_back(i);
   }
   waiting_.find_each(absent, [&](size_t i, KeyIndex::Entry* waiting) {
+    if (kept_ && waiting != nullptr) kept_->keep_waiting(*waiting);
     if (is_due(absent[i])) {
       waiting_.erase(absent[i]);
       slots_[admitted.emplace_back(places[i])] = add_row(absent[i], step_);
@@ -175,6 +181,7 @@ std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const 
   });
   kernel.parallel_for(std::ssize(admitted), ceil_div(kKeysInTask, table_.shape[1]), [&](int64_t begin, int64_t end) {
     for (const int64_t i : std::span(admitted).subspan(begin, end - begin)) {
+      changed_.add({&slots_[i], 1});
       for (const Member& member : members_) initialise(member, slots_[i], keys[i], seed_);
     }
   });
@@ -183,7 +190,7 @@ std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const 
 
 void KeyedRows::forget(const KeyIndex& index, const Age& age) {
   if (&index == &rows_) return remove(age.key);
-  waiting_.erase(age.key);
+  erase_waiting(age.key);
   forgotten_waiting_ = std::max(forgotten_waiting_, age);
 }
 
@@ -227,34 +234,46 @@ void KeyedRows::evict_past(KeyIndex& index, int64_t limit, int64_t now, const Ra
   }
 }
 
-std::vector<KeyRecord> KeyedRows::rows(const ChangedRows* only) const {
+std::vector<KeyRecord> KeyedRows::rows() const {
   std::vector<KeyRecord> all;
-  all.reserve(only == nullptr ? rows_.size() : 0);
-  rows_.for_each([&](const KeyIndex::Entry& entry) {
-    if (only == nullptr || only->has(entry.value)) all.push_back({entry.key, rows_.last_step(entry)});
-  });
+  all.reserve(rows_.size());
+  rows_.for_each([&](const KeyIndex::Entry& entry) { all.push_back({entry.key, rows_.last_step(entry)}); });
   std::ranges::sort(all, {}, &KeyRecord::key);
   return all;
 }
 
-std::vector<KeyRecord> KeyedRows::waiting(bool only_changed) const {
-  const int64_t first_step = only_changed ? clock_at_restart_ + 1 : 0;
+std::vector<KeyRecord> KeyedRows::waiting() const {
   std::vector<KeyRecord> all;
   waiting_.for_each([&](const KeyIndex::Entry& entry) {
-    if (waiting_.last_step(entry) >= first_step) all.push_back({entry.key, waiting_.last_step(entry), entry.value});
+    all.push_back({entry.key, waiting_.last_step(entry), entry.value});
   });
   std::ranges::sort(all, {}, &KeyRecord::key);
   return all;
 }
 
-std::vector<int64_t> KeyedRows::gone() const {
-  std::vector<int64_t> keys = gone_;
-  std::ranges::sort(keys);
-  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
-  return keys;
+std::shared_ptr<KeptKeys> KeyedRows::keys_now(bool prefers_changes, int64_t step_count) const {
+  KeyLists known{idle_steps_};
+  if (prefers_changes && !changed_.has_all())
+    known.losses = KeyLists::Losses{gone_, forgotten_waiting_, clock_at_restart_};
+  SlotSet slots = known.losses ? changed_.slots_below(first_unused_) : SlotSet::below(first_unused_);
+  slots.erase(kNoRow);
+  for (const uint32_t slot : free_slots_) slots.erase(slot);
+  return std::make_shared<KeptKeys>(rows_, waiting_, std::move(slots), step_count - idle_steps_, std::move(known));
+}
+
+void KeyedRows::finish_keeping() {
+  while (kept_ && kept_->collect()) {
+  }
+  kept_.reset();
+}
+
+void KeyedRows::erase_waiting(int64_t key) {
+  if (const KeyIndex::Entry* const entry = kept_ ? waiting_.find(key) : nullptr) kept_->keep_waiting(*entry);
+  waiting_.erase(key);
 }
 
 void KeyedRows::put(const KeyRecord& record) {
+  finish_keeping();
   rows_.advance_to(record.last_step);
   waiting_.advance_to(record.last_step);
   waiting_.erase(record.key);
@@ -266,12 +285,14 @@ void KeyedRows::put(const KeyRecord& record) {
   } else {
     make_room(1);
     const int64_t fresh = add_row(record.key, record.last_step);
+    changed_.add({&fresh, 1});
     for (const Member& state : std::span(members_).subspan(1)) initialise(state, fresh, record.key, 0);
   }
 }
 
 void KeyedRows::remove(int64_t key) {
-  waiting_.erase(key);
+  erase_waiting(key);
+  if (const KeyIndex::Entry* const entry = kept_ ? rows_.find(key) : nullptr) kept_->keep_row(*entry);
   const uint32_t slot = rows_.erase(key);
   if (slot == kNoRow) return;
   free_slots_.push_back(slot);
@@ -279,7 +300,7 @@ void KeyedRows::remove(int64_t key) {
   gone_.push_back(key);
   // By now the list would be no shorter than one of the keys that are left.
   if (std::ssize(gone_) <= rows_.size() + kGoneKeysToSpare) return;
-  changed_.add_all();
+  changed_.count_all();
   gone_ = {};
 }
 
@@ -311,6 +332,7 @@ void KeyedRows::write(Message& message) const {
 }
 
 void KeyedRows::read(Reader& message) {
+  finish_keeping();
   const auto slots = message.get<int64_t>();
   make_room(slots - first_unused_ + std::ssize(free_slots_));
   first_unused_ = slots;
@@ -326,7 +348,8 @@ void KeyedRows::read(Reader& message) {
 }
 
 void KeyedRows::clear() {
-  changed_.add_all();
+  finish_keeping();
+  changed_.count_all();
   rows_ = {};
   waiting_ = {};
   first_unused_ = 1;

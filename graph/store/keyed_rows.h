@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,21 +19,13 @@
 
 #include "graph/sources.h"
 #include "graph/store/changed_rows.h"
+#include "graph/store/kept_keys.h"
 #include "graph/store/key_index.h"
 #include "graph/store/layout.h"
 #include "graph/system/per_thread.h"
 #include "graph/system/ranks.h"
 
 namespace lacuna::detail {
-
-/// A key, as files and messages hold it.
-struct KeyRecord {
-  int64_t key = 0;
-  /// What the table's clock showed just after the key was last seen.
-  int64_t last_step = 0;
-  /// For a key that waits for admission, how many steps have held it. It is 0 for a key that has a row.
-  int64_t count = 0;
-};
 
 class KeyedRows {
  public:
@@ -85,14 +78,13 @@ class KeyedRows {
   /// Forgets the keys that have expired, and then the oldest past the limits.
   void evict(const Ranks* owners);
 
-  // These three are in ascending order of the keys.
-  std::vector<KeyRecord> rows(const ChangedRows* only = nullptr) const;
-  std::vector<KeyRecord> waiting(bool only_changed = false) const;
-  /// The keys that have lost their rows since `restart_changes`. Some may be back. The list is whole unless every row
-  /// counts as changed.
-  std::vector<int64_t> gone() const;
-  /// Every waiting key up to this age has been forgotten since `restart_changes`.
-  Age forgotten_waiting() const { return forgotten_waiting_; }
+  // These two are in ascending order of the keys.
+  std::vector<KeyRecord> rows() const;
+  std::vector<KeyRecord> waiting() const;
+  /// All the keys or, if possible, only the changes since `restart_changes`.
+  std::shared_ptr<KeptKeys> keys_now(bool prefers_changes, int64_t step_count) const;
+  /// From now on, `kept` is told of the keys that are about to change.
+  void keep_for(std::shared_ptr<KeptKeys> kept) { kept_ = std::move(kept); }
   void restart_changes(int64_t step_count);
 
   /// The table's clock is the Runtime's step count, less these steps, which did not update the table.
@@ -130,6 +122,9 @@ class KeyedRows {
   void grow_to(int64_t slots);
   /// Keeps the Readers out by itself, if the memory has to grow.
   void lock_and_grow_to(int64_t slots);
+  /// Call it before a change that `kept_` cannot follow.
+  void finish_keeping();
+  void erase_waiting(int64_t key);
   bool is_due(int64_t key) const;
   int64_t add_row(int64_t key, int64_t step);
   void initialise(const Member& member, int64_t slot, int64_t key, uint64_t seed) const;
@@ -140,6 +135,7 @@ class KeyedRows {
   const std::string name_;
   ChangedRows& changed_;
   const Home home_;
+  std::shared_ptr<KeptKeys> kept_;
   std::vector<Member> members_;
   int64_t capacity_ = 1;
 
@@ -151,6 +147,7 @@ class KeyedRows {
   int64_t first_unused_ = 1;
   std::vector<uint32_t> free_slots_;
   int64_t idle_steps_ = 0;
+  /// The keys that have lost their rows since `restart_changes`. It is whole unless every row counts as changed.
   std::vector<int64_t> gone_;
   Age forgotten_waiting_;
   int64_t clock_at_restart_ = 0;

@@ -287,7 +287,7 @@ void Store::Updater::set_save_point(std::optional<SavePoint> point) {
   owner_.save_point_ = std::move(point);
   for (const auto& [id, values] : owner_.values_) {
     if (!values.info.is_table || values.info.role == Role::OPTIMIZER_STATE) continue;
-    can_save_delta ? values.changed->restart(values.capacity()) : values.changed->add_all();
+    can_save_delta ? values.changed->restart(values.capacity()) : values.changed->count_all();
     if (values.keys != nullptr) values.keys->restart_changes(step_count());
   }
 }
@@ -382,16 +382,16 @@ void Store::Writer::edit_rows(NodeId variable, std::span<const int64_t> rows, st
 
 void Store::Writer::copy_in(NodeId variable, const ChunkSource& source) {
   const Values& values = store_.values_.at(variable);
-  fill_chunks(values.info, values.memory, {0, values.info.held_rows()}, source);
   values.changed->add_all();
+  fill_chunks(values.info, values.memory, {0, values.info.held_rows()}, source);
 }
 
 void Store::Writer::copy_in_rows(NodeId variable, std::span<const int64_t> rows, std::span<const std::byte> values) {
   const Values& stored = store_.values_.at(variable);
   const std::vector<int64_t> slots = slots_of(stored, rows);
   const int64_t size = stored.info.row_bytes();
-  for (int64_t i = 0; i < std::ssize(rows); ++i) stored.memory.write_row(slots[i], values.data() + i * size);
   stored.changed->add(slots);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) stored.memory.write_row(slots[i], values.data() + i * size);
 }
 
 }  // namespace lacuna::detail

@@ -12,7 +12,7 @@
 //
 //   Reader    Any number at once. It reads; an evaluation step holds one.
 //   Updater   One at a time, beside the Readers. Nothing changes unless its holder changes it. A training step holds
-//             one from start to end, and so does a save while it copies the weights out.
+//             one from start to end, and so does a Snapshot until it is detached.
 //   Writer    Made from the Updater. It waits for the Readers to finish and keeps new ones out, so no Reader sees half
 //             of a change.
 #pragma once
@@ -34,6 +34,7 @@
 #include "graph/sources.h"
 #include "graph/store/changed_rows.h"
 #include "graph/store/edit_log.h"
+#include "graph/store/kept_rows.h"
 #include "graph/store/keyed_rows.h"
 #include "graph/store/layout.h"
 #include "graph/store/row_view.h"
@@ -120,6 +121,8 @@ struct SavePoint {
   int64_t step_count = 0;
   int64_t edits = 0;
   int64_t variables = 0;
+  /// The path of the chain, if a ChainWriter has the point. No other save then moves it.
+  std::string chain{};
 };
 
 class Store {
@@ -131,6 +134,9 @@ class Store {
   /// `threads` runs initializers, and must outlive the Store.
   Store(Graph graph, uint64_t seed, const Threads& threads)
       : graph_(std::move(graph)), threads_(threads), seed_(seed) {}
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store() { copy_room_.wait_until_left(); }
 
   /// Decides which part of a table this rank holds.
   using Placer = std::function<Shard(NodeId table)>;
@@ -141,6 +147,8 @@ class Store {
   };
 
  private:
+  friend class Snapshot;
+
   struct Values {
     int64_t slots_in_use() const;
     int64_t capacity() const;
@@ -184,6 +192,7 @@ class Store {
   std::mutex updater_mutex_;
   mutable ReadWriteLock values_lock_;
 
+  CopyRoom copy_room_;
   std::map<NodeId, Values> values_;
   int64_t moves_ = 0;
   std::optional<SavePoint> save_point_;
@@ -294,7 +303,7 @@ class Store::Updater : public Store::Reader {
   /// Applies all the fills as one edit. If `verify` throws, nothing has changed.
   void load(const Load& load);
 
-  const std::optional<SavePoint>& save_point() const { return owner_.save_point_; }
+  std::optional<SavePoint>& save_point() const { return owner_.save_point_; }
   /// Fills in what the Store has now, and records the changes from here on.
   void set_save_point(std::optional<SavePoint> point);
   /// The number of variables in the graph.
@@ -318,6 +327,7 @@ class Store::Updater : public Store::Reader {
   void set_processes(int count) { owner_.processes_ = count; }
 
  private:
+  friend class Snapshot;
   friend class Writer;
   Store& owner_;
   std::lock_guard<std::mutex> turn_;

@@ -38,6 +38,10 @@ class GroupMember {
   virtual double timeout_seconds() = 0;
   /// Whether another member is still heard from.
   virtual bool answers(int process) = 0;
+  /// Whether the group can go on without this member, and without those others that `is_leaving` names.
+  virtual bool is_spare(const std::function<bool(int process)>& is_leaving) = 0;
+  /// Leaves the job, which goes on without this member, and throws.
+  virtual void drop_out(const std::string& cause) = 0;
   /// Throws, and leaves the job, if `target` may be what the job left when it ended without this member. That cannot be
   /// so while `is_marked` says that the job's marks for the target are there.
   virtual void require_no_result(const std::filesystem::path& target, const std::function<bool()>& is_marked) = 0;

@@ -52,9 +52,6 @@ constexpr int64_t kCanonicalVersion = 4;
 constexpr int64_t kFormatVersion = kCanonicalVersion;
 /// A piece is still in the core's cache when its checksum is taken.
 constexpr uint64_t kPieceBytes = 1 << 18;
-constexpr const char* kVersionKey = "lacuna.format_version";
-
-std::string checksum_key(const std::string& tensor) { return "lacuna.checksum." + tensor; }
 
 /// The checksum covers the header's contents and not the layout of its JSON, so a file that another tool has rewritten
 /// still opens.
@@ -72,6 +69,12 @@ std::string header_checksum(const Header& header) {
     checksum.add_text(fmt::format("{}", fmt::join(tensor.type.shape, ",")));
   }
   return checksum.hex();
+}
+
+int64_t version_for(const Metadata& fields) {
+  if (fields.contains(kRecipeKey) || fields.contains(kTakesDeltasKey)) return kCanonicalVersion;
+  if (lists_rows(fields)) return kListedVersion;
+  return fields.contains(kShardKey) || fields.contains(kShardCountKey) ? kShardedVersion : kOneFileVersion;
 }
 
 std::string file_to_open(const std::string& path) {
@@ -97,17 +100,38 @@ bool lists_rows(const Metadata& fields) {
 }
 
 std::string seal(SafetensorsContents& contents) {
-  const bool is_sharded = contents.metadata.contains(kShardKey) || contents.metadata.contains(kShardCountKey);
-  contents.metadata[kVersionKey] = std::to_string(contents.metadata.contains(kRecipeKey) ? kCanonicalVersion
-                                                  : lists_rows(contents.metadata)        ? kListedVersion
-                                                  : is_sharded                           ? kShardedVersion
-                                                                                         : kOneFileVersion);
+  contents.metadata[kVersionKey] = std::to_string(version_for(contents.metadata));
   for (const auto& [name, tensor] : contents.tensors) {
     Checksum checksum;
     tensor.copy_to([&](std::span<const std::byte> chunk) { checksum.add(chunk); });
     contents.metadata[checksum_key(name)] = checksum.hex();
   }
   return contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
+}
+
+void write_unsealed(AtomicFile& file, SafetensorsContents& contents, const std::function<void()>& check) {
+  Metadata& fields = contents.metadata;
+  fields[kVersionKey] = std::to_string(version_for(fields));
+  fields[kHeaderChecksumKey] = kUnknownChecksum;
+  for (auto& [name, tensor] : contents.tensors) {
+    std::string& field = fields[checksum_key(name)] = kUnknownChecksum;
+    tensor.copy_to = [&field, &check, copy_to = std::move(tensor.copy_to)](const TensorBytes::Sink& sink) {
+      Checksum checksum;
+      copy_to([&](std::span<const std::byte> chunk) {
+        check();
+        checksum.add(chunk);
+        sink(chunk);
+      });
+      field = checksum.hex();
+    };
+  }
+  write_safetensors(file, contents);
+}
+
+std::string seal_written(AtomicFile& file, SafetensorsContents& contents) {
+  std::string checksum = contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
+  file.rewrite_start(safetensors_header(contents, file.path()));
+  return checksum;
 }
 
 Archive::Archive(const std::string& path, Accepts accepts) {
@@ -229,6 +253,11 @@ int64_t Archive::time_of_change() const {
   for (int rank = 0; shards_ && rank < shards_->count(); ++rank)
     last = std::max(last, shards_->file(rank).time_of_change());
   return last;
+}
+
+void Archive::give_up_descriptor(bool keeps_contents) {
+  file_->give_up_descriptor(keeps_contents);
+  for (int rank = 0; shards_ && rank < shards_->count(); ++rank) shards_->file(rank).give_up_descriptor(keeps_contents);
 }
 
 int64_t Archive::number_of(const std::string& name) const {

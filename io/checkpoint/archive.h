@@ -20,9 +20,13 @@ namespace lacuna::io {
 /// A file has a field that starts with this for each table whose rows it lists.
 inline constexpr const char* kListedKeyPrefix = "lacuna.listed.";
 inline constexpr const char* kDeltaNumberKey = "lacuna.delta.number";
+/// Marks a full save whose deltas every reader must load with it.
+inline constexpr const char* kTakesDeltasKey = "lacuna.takes_deltas";
 inline constexpr const char* kRecipeKey = "lacuna.recipe";
 inline constexpr const char* kPackedKey = "lacuna.packed";
+inline constexpr const char* kVersionKey = "lacuna.format_version";
 inline constexpr const char* kHeaderChecksumKey = "lacuna.header_checksum";
+inline std::string checksum_key(const std::string& tensor) { return "lacuna.checksum." + tensor; }
 
 /// True for a file with keyed tables, and for a delta.
 bool lists_rows(const Metadata& fields);
@@ -34,6 +38,13 @@ std::string variable_tensor_name(const std::string& variable);
 
 /// Adds the version and the checksums to the contents. Returns the header's checksum, which covers all the others.
 std::string seal(SafetensorsContents& contents);
+
+// These two write and seal a file, and read each tensor only once. In between, a field may be given another value of
+// the same length.
+inline constexpr const char* kUnknownChecksum = "0000000000000000";
+/// `check` is called now and then, and may throw.
+void write_unsealed(AtomicFile& file, SafetensorsContents& contents, const std::function<void()>& check);
+std::string seal_written(AtomicFile& file, SafetensorsContents& contents);
 
 /// One of several processes that read an archive together. They take its tensors, and its shard files, in turn.
 struct Readers {
@@ -78,7 +89,7 @@ class Archive {
   /// The last time at which the file, or one of its shards, was written to in place.
   int64_t time_of_change() const;
   /// See `InputFile::give_up_descriptor`.
-  void give_up_descriptor(bool keeps_contents) { file_->give_up_descriptor(keeps_contents); }
+  void give_up_descriptor(bool keeps_contents);
   /// The header's checksum, or an empty text for a foreign file.
   std::string checksum() const;
   const Metadata& fields() const { return header_.metadata; }

@@ -33,9 +33,13 @@ void describe_delta(const detail::Store::Updater& store, const std::string& path
     throw Error(path + ": the graph has gained variables since the last save, so the next must be a full one");
   if (holds_link_of(*last, path))
     throw Error(path + ": the delta would replace a file that it follows; give each delta a name of its own");
-  fields[kDeltaNumberKey] = std::to_string(last->number + 1);
-  fields[kFullSaveKey] = last->full_save;
-  fields[kPreviousKey] = last->checksum;
+  follow(*last, fields);
+}
+
+void follow(const detail::SavePoint& last, Metadata& fields) {
+  fields[kDeltaNumberKey] = std::to_string(last.number + 1);
+  fields[kFullSaveKey] = last.full_save;
+  fields[kPreviousKey] = last.checksum;
 }
 
 void require_next_delta(const detail::Store::Updater& store, const Archive& archive) {

@@ -13,6 +13,8 @@ inline constexpr const char* kCopyOfKey = "lacuna.copy_of";
 
 /// Throws unless a delta can be saved from the store, and adds the fields that tie that delta to the last save.
 void describe_delta(const detail::Store::Updater& store, const std::string& path, Metadata& fields);
+/// Only adds those fields.
+void follow(const detail::SavePoint& last, Metadata& fields);
 /// Throws unless the archive is a delta that can be loaded into the store as it is now.
 void require_next_delta(const detail::Store::Updater& store, const Archive& archive);
 /// Throws if the archive is a delta.

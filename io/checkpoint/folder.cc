@@ -72,12 +72,6 @@ bool is_folder_on_rank_0(const detail::Ranks* ranks, const std::string& path) {
   return ranks == nullptr ? is_folder : ranks->from_each<int64_t>("check a folder", is_folder ? 1 : 0).front() != 0;
 }
 
-void make_folder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directory(folder, error);
-  if (error) throw Error(fmt::format("{}: cannot write: {}", folder.string(), error.message()));
-}
-
 std::vector<std::string> from_all(const detail::Ranks& ranks, std::string_view call, const std::string& own) {
   std::vector<std::string> all;
   ranks.all_gather(
@@ -86,12 +80,29 @@ std::vector<std::string> from_all(const detail::Ranks& ranks, std::string_view c
   return all;
 }
 
-/// Returns the manifest's checksum.
-std::string seal_manifest(SafetensorsContents& manifest, const std::vector<std::string>& checksums) {
-  const auto ranks = static_cast<int>(checksums.size());
-  if (ranks > 0) manifest.metadata[kShardCountKey] = std::to_string(ranks);
-  for (int rank = 0; rank < ranks; ++rank) manifest.metadata[shard_checksum_key(rank)] = checksums[rank];
-  return seal(manifest);
+void begin_folder(const std::string& path, bool is_folder, Output kind) {
+  check_target(path, is_folder, kind);
+  remove_unnamed_shards(make_folder_for(path, is_folder));
+}
+
+void write_shard(const fs::path& folder, detail::Shard shard, const SafetensorsContents& sealed) {
+  write_sealed(folder / shard_file_name(shard, sealed.metadata.at(kHeaderChecksumKey)), Output::PART_OF_FOLDER, sealed);
+}
+
+void commit_sealed(const std::string& path, bool is_folder, const SafetensorsContents& manifest,
+                   std::span<const SealedSave> deltas) {
+  commit_folder(path, is_folder, manifest.metadata, deltas,
+                [&] { write_sealed(folder_for(path, is_folder) / kManifestName, Output::PART_OF_FOLDER, manifest); });
+}
+
+}  // namespace
+
+fs::path make_folder_for(const std::string& path, bool is_folder) {
+  fs::path folder = folder_for(path, is_folder);
+  std::error_code error;
+  fs::create_directory(folder, error);
+  if (error) throw Error(fmt::format("{}: cannot write: {}", folder.string(), error.message()));
+  return folder;
 }
 
 void require_shards(const fs::path& folder, const std::vector<std::string>& checksums) {
@@ -103,29 +114,15 @@ void require_shards(const fs::path& folder, const std::vector<std::string>& chec
   }
 }
 
-void begin_folder(const std::string& path, bool is_folder, Output kind) {
-  check_target(path, is_folder, kind);
+void commit_folder(const std::string& path, bool is_folder, const Metadata& fields, std::span<const SealedSave> deltas,
+                   const std::function<void()>& write_manifest) {
   const fs::path folder = folder_for(path, is_folder);
-  make_folder(folder);
-  remove_unnamed_shards(folder);
-}
-
-void write_shard(const fs::path& folder, detail::Shard shard, const SafetensorsContents& sealed) {
-  write_sealed(folder / shard_file_name(shard, sealed.metadata.at(kHeaderChecksumKey)), Output::PART_OF_FOLDER, sealed);
-}
-
-/// This is the moment at which the new checkpoint replaces the old one.
-void commit_folder(const std::string& path, bool is_folder, const SafetensorsContents& manifest,
-                   std::span<const SafetensorsContents> deltas) {
-  const fs::path folder = folder_for(path, is_folder);
-  commit_with_deltas(path, manifest.metadata, deltas, [&] {
-    write_sealed(folder / kManifestName, Output::PART_OF_FOLDER, manifest);
+  commit_with_deltas(path, fields, deltas, [&] {
+    write_manifest();
     remove_unnamed_shards(folder);
     if (!is_folder) move_folder(folder, without_last_slashes(path));
   });
 }
-
-}  // namespace
 
 bool is_checkpoint_folder(const std::string& path) {
   std::error_code unknown;
@@ -175,22 +172,22 @@ std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member,
     if (!shard.tensors.empty()) {
       std::string own;
       ranks->agree("write shards", [&] {
-        shard.metadata[kShardKey] = fmt::format("{} of {}", ranks->rank(), ranks->size());
+        shard.metadata[kShardKey] = shard_label({ranks->rank(), ranks->size()});
         own = seal(shard);
         change_folder([&](bool is_folder) {
           // Where ranks do not share the folder, rank 0 can then say so.
-          make_folder(folder_for(path, is_folder));
-          write_shard(folder_for(path, is_folder), {ranks->rank(), ranks->size()}, shard);
+          write_shard(make_folder_for(path, is_folder), {ranks->rank(), ranks->size()}, shard);
         });
       });
       checksums = from_all(*ranks, "name shards", own);
     }
     agree(ranks, "write manifest", [&] {
       if (!leads) return;
-      of_manifest = seal_manifest(manifest, checksums);
+      name_shard_files(manifest, checksums);
+      of_manifest = seal(manifest);
       change_folder([&](bool is_folder) {
         require_shards(folder_for(path, is_folder), checksums);
-        commit_folder(path, is_folder, manifest, {});
+        commit_sealed(path, is_folder, manifest, {});
       });
     });
   } catch (const Error&) {
@@ -201,14 +198,28 @@ std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member,
   return ranks == nullptr ? of_manifest : from_all(*ranks, "name the manifest", of_manifest).front();
 }
 
-void save_sealed_folder(const std::string& path, const SafetensorsContents& manifest,
-                        std::span<const SafetensorsContents> shards, std::span<const SafetensorsContents> deltas) {
+void save_sealed_folder(const std::string& path, const SealedSave& save, std::span<const SealedSave> deltas) {
   const WriterLock lock(path, nullptr);
   const bool is_folder = is_folder_now(path);
-  begin_folder(path, is_folder, output_for(manifest.metadata));
-  for (int rank = 0; const SafetensorsContents& shard : shards)
-    write_shard(folder_for(path, is_folder), {rank++, static_cast<int>(shards.size())}, shard);
-  commit_folder(path, is_folder, manifest, deltas);
+  begin_folder(path, is_folder, output_for(save.whole.metadata));
+  for (int rank = 0; const SafetensorsContents& shard : save.shards)
+    write_shard(folder_for(path, is_folder), {rank++, static_cast<int>(save.shards.size())}, shard);
+  commit_sealed(path, is_folder, save.whole, deltas);
+}
+
+bool remove_save(const std::string& path) {
+  if (!is_folder_now(path)) return remove_file(path);
+  // A delta's folder first leaves its name, so that no kill leaves half a delta.
+  fs::path folder = path;
+  if (const fs::path bin = folder_for(path, false); model_of_delta(path)) {
+    if (is_folder_now(bin)) remove_save(bin);
+    if (!move_away(path, bin)) return false;
+    folder = bin;
+  }
+  remove_file(folder / kManifestName);
+  remove_unnamed_shards(folder);
+  ::rmdir(folder.c_str());
+  return !is_checkpoint_folder(path);
 }
 
 void remove_checkpoint(detail::GroupMember* member, const std::string& path) {
@@ -216,12 +227,35 @@ void remove_checkpoint(detail::GroupMember* member, const std::string& path) {
     const WriterLock lock(path, member);
     // From the last, so that what is left is always a model.
     for (std::set<int64_t> deltas = delta_numbers(path); !deltas.empty(); deltas.erase(--deltas.end()))
-      remove_file(delta_path(path, *deltas.rbegin()));
-    if (!is_folder_now(path)) return void(remove_file(path));
-    remove_file(fs::path(path) / kManifestName);
-    remove_unnamed_shards(path);
-    ::rmdir(path.c_str());
+      remove_save(delta_path(path, *deltas.rbegin()));
+    remove_save(path);
   });
+}
+
+void remove_leftovers(const std::string& path, const detail::GroupMember* member) {
+  if (path.empty() || is_stream(path)) return;
+  const fs::path target = write_target(without_last_slashes(path));
+  const std::string own_job = member != nullptr ? job_folder_name(*member) : "";
+  std::vector<fs::path> entries;
+  std::error_code ignored;
+  for (const fs::path& folder : {target.parent_path(), target}) {
+    for (fs::directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored))
+      entries.push_back(entry->path());
+  }
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename(), saved = fs::path(entry).replace_extension();
+    if (is_job_folder_name(name) && name != own_job && is_folder_now(entry / target.filename())) {
+      // That job held this model's lock, so it has ended.
+      fs::remove_all(entry, ignored);
+    } else if (member != nullptr) {
+      continue;
+    } else if (entry.extension() == ".saving" && (saved == target || model_of_delta(saved) == target.string())) {
+      if (is_folder_now(entry)) remove_save(entry);
+    } else if (is_temporary_of(entry, target)) {
+      fs::remove(entry, ignored);
+    }
+  }
+  if (member == nullptr && is_checkpoint_folder(target)) remove_unnamed_shards(target);
 }
 
 void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) {

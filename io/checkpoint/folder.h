@@ -1,12 +1,15 @@
 // Saving a checkpoint as a folder: a shard file from each rank, and then a manifest that names them.
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "graph/system/group_member.h"
 #include "graph/system/ranks.h"
-#include "io/checkpoint/archive.h"
+#include "io/checkpoint/replacing.h"
 
 namespace lacuna::io {
 
@@ -20,10 +23,23 @@ void refuse_folder_of_data(const std::string& path);
 std::string save_folder(const detail::Ranks* ranks, detail::GroupMember* member, const std::string& path,
                         SafetensorsContents manifest, SafetensorsContents shard);
 
-/// Saves files that are sealed already, in one process. `shards` may be empty, and are in the order of their ranks.
-void save_sealed_folder(const std::string& path, const SafetensorsContents& manifest,
-                        std::span<const SafetensorsContents> shards, std::span<const SafetensorsContents> deltas);
+/// Saves files that are sealed already, in one process.
+void save_sealed_folder(const std::string& path, const SealedSave& save, std::span<const SealedSave> deltas);
 
+// These three are the steps of a save. `is_folder` says whether `path` was a folder when the save began.
+/// Returns the folder that gets the files.
+std::filesystem::path make_folder_for(const std::string& path, bool is_folder);
+/// Throws unless this process sees the shard of each rank.
+void require_shards(const std::filesystem::path& folder, const std::vector<std::string>& checksums);
+/// This is the moment at which the new checkpoint replaces the old one.
+void commit_folder(const std::string& path, bool is_folder, const Metadata& fields, std::span<const SealedSave> deltas,
+                   const std::function<void()>& write_manifest);
+
+/// Removes one file, or a folder's manifest and shards. Returns false if the save is still there.
+bool remove_save(const std::string& path);
+/// Removes what killed saves and jobs have left of the model at `path`. The caller must hold its lock. A member of a
+/// group may be late, so it removes only the hidden folders of other jobs.
+void remove_leftovers(const std::string& path, const detail::GroupMember* member);
 /// Removes a checkpoint and its deltas, whether it is a file or a folder. Other files in the folder stay.
 void remove_checkpoint(detail::GroupMember* member, const std::string& path);
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <memory>
+#include <array>
 #include <utility>
 
 #include "io/checkpoint/conversion.h"
@@ -26,39 +26,6 @@ std::string list_tensor_name(std::string_view list, const std::string& table) {
 
 int64_t rows_at_once(const VariableInfo& table) { return detail::ceil_div(1 << 18, table.row_bytes()); }
 
-/// Returns the keys of the listed rows.
-std::vector<int64_t> list_keys(const detail::Store::Reader& store, const VariableInfo& table, bool is_delta,
-                               SafetensorsContents& contents) {
-  const std::string name = variable_tensor_name(table.name);
-  const detail::KeyedRows& keys = store.keys(table.id);
-  const detail::ChangedRows& changed = store.changed_rows(table.id);
-  const bool is_change = is_delta && !changed.has_all();
-  std::vector<KeyRecord> rows = keys.rows(is_change ? &changed : nullptr);
-  std::vector<int64_t> ids(rows.size()), last_steps(rows.size());
-  std::ranges::transform(rows, ids.begin(), &KeyRecord::key);
-  std::ranges::transform(rows, last_steps.begin(), &KeyRecord::last_step);
-  contents.tensors[list_tensor_name("last_steps", name)] = owning_tensor("I64", std::move(last_steps));
-  TensorBytes& waiting = contents.tensors[list_tensor_name("waiting", name)];
-  waiting = owning_tensor("I64", keys.waiting(is_change));
-  waiting.type.shape.push_back(kRecordLength);
-  if (keys.idle_steps() > 0)
-    contents.tensors[list_tensor_name("idle_steps", name)] = owning_tensor("I64", std::vector{keys.idle_steps()});
-  if (!is_change) return ids;
-  contents.tensors[list_tensor_name("gone", name)] = owning_tensor("I64", keys.gone());
-  if (const detail::Age age = keys.forgotten_waiting(); age != detail::Age())
-    contents.tensors[list_tensor_name("forgotten", name)] = owning_tensor("I64", std::vector{age.last_step, age.key});
-  return ids;
-}
-
-std::vector<int64_t> changed_row_numbers(const detail::Store::Reader& store, const VariableInfo& table) {
-  const detail::ChangedRows& changed = store.changed_rows(table.id);
-  std::vector<int64_t> ids;
-  for (int64_t slot = 0, slots = table.held_rows(); slot < slots; ++slot) {
-    if (changed.has(slot) && table.shard.row_at(slot) < table.rows()) ids.push_back(table.shard.row_at(slot));
-  }
-  return ids;
-}
-
 }  // namespace
 
 std::string listed_tensor_key(const std::string& tensor) { return kListedKeyPrefix + tensor; }
@@ -67,29 +34,26 @@ std::string listed_shape(const VariableInfo& variable) {
   return fmt::format("{},{}", variable.is_keyed() ? "keys" : std::to_string(variable.rows()), variable.shape[1]);
 }
 
-std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span<const VariableInfo> group,
-                                   bool is_delta, SafetensorsContents& contents) {
-  const VariableInfo& table = group[0];
-  const auto ids = std::make_shared<const std::vector<int64_t>>(
-      table.is_keyed() ? list_keys(store, table, is_delta, contents) : changed_row_numbers(store, table));
-  contents.tensors[list_tensor_name("rows", variable_tensor_name(table.name))] = {
-      {"I64", {std::ssize(*ids)}}, [ids](const TensorBytes::Sink& sink) { sink(std::as_bytes(std::span(*ids))); }};
-  std::vector<TensorBytes> tensors;
-  for (const VariableInfo& variable : group) {
-    const auto copy_to = [&store, variable, ids](const TensorBytes::Sink& sink) {
-      std::vector<int64_t> slots;
-      std::vector<std::byte> rows;
-      for (int64_t first = 0; first < std::ssize(*ids); first += std::ssize(slots)) {
-        slots.resize(std::min(rows_at_once(variable), std::ssize(*ids) - first));
-        for (size_t i = 0; i < slots.size(); ++i) slots[i] = variable.shard.place_of((*ids)[first + i]).slot;
-        rows.resize(slots.size() * variable.row_bytes());
-        store.read_rows(variable.id, slots, rows);
-        sink(rows);
-      }
-    };
-    tensors.emplace_back(TensorType{"F32", {std::ssize(*ids), variable.shape[1]}}, copy_to);
-  }
-  return tensors;
+void list_rows(const detail::Snapshot& snapshot, const VariableInfo& table, SafetensorsContents& contents) {
+  const auto list = [&](std::string_view name) -> TensorBytes& {
+    return contents.tensors[list_tensor_name(name, variable_tensor_name(table.name))];
+  };
+  list("rows") = {{"I64", {snapshot.listed_rows(table)}},
+                  [&snapshot, table](const TensorBytes::Sink& sink) { snapshot.read_names(table, sink); }};
+  if (!table.is_keyed()) return;
+  const detail::KeyLists& keys = snapshot.keys(table);
+  list("last_steps") = list_tensor("I64", keys.last_steps);
+  (list("waiting") = list_tensor("I64", keys.waiting)).type.shape.push_back(kRecordLength);
+  if (keys.idle_steps > 0) list("idle_steps") = owning_tensor("I64", std::vector{keys.idle_steps});
+  if (!keys.losses) return;
+  list("gone") = list_tensor("I64", keys.losses->gone);
+  if (const detail::Age age = keys.losses->forgotten_waiting; age != detail::Age())
+    list("forgotten") = owning_tensor("I64", std::vector{age.last_step, age.key});
+}
+
+bool is_list_of_rows(const std::string& tensor) {
+  return std::ranges::any_of(std::array{"rows", "last_steps", "waiting", "idle_steps"},
+                             [&](const char* list) { return tensor.starts_with(list_tensor_name(list, "")); });
 }
 
 ListedLoad::ListedLoad(Archive& archive, std::vector<VariableInfo> group, std::vector<std::string> tensors,

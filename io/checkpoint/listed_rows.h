@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/store/store.h"
+#include "graph/store/snapshot.h"
 #include "io/checkpoint/archive.h"
 #include "io/checkpoint/variables.h"
 
@@ -18,10 +18,11 @@ std::string listed_tensor_key(const std::string& tensor);
 /// That field's value.
 std::string listed_shape(const detail::VariableInfo& variable);
 
-/// `group` is a table and then its states. Adds the list of all the table's rows or, for a delta, of those that have
-/// changed since the last save. Returns a tensor of the listed rows for each of the group, which borrows the store.
-std::vector<TensorBytes> list_rows(const detail::Store::Reader& store, std::span<const detail::VariableInfo> group,
-                                   bool is_delta, SafetensorsContents& contents);
+/// Adds the lists that name the table's rows in the snapshot. They borrow it.
+void list_rows(const detail::Snapshot& snapshot, const detail::VariableInfo& table, SafetensorsContents& contents);
+
+/// True for a list that it adds to a full save.
+bool is_list_of_rows(const std::string& tensor);
 
 /// A table with listed rows that is about to be loaded.
 class ListedLoad {

@@ -312,9 +312,13 @@ void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions
 
 void load_checkpoint(Runtime& runtime, const std::string& path, const LoadOptions& options) {
   std::optional<Archive> archive;
-  agree(detail::state_of(runtime).owners(), "open a checkpoint",
-        [&] { archive.emplace(path, Archive::Accepts::A_FOREIGN_FILE); });
-  load_variables(runtime, *archive, options);
+  std::optional<ModelFiles> chain;
+  agree(detail::state_of(runtime).owners(), "open a checkpoint", [&] {
+    if (!archive.emplace(path, Archive::Accepts::A_FOREIGN_FILE).has_field(kTakesDeltasKey)) return;
+    if (!chain.emplace(path).deltas().empty() && (!options.stored_as.empty() || options.grow_tables || options.partial))
+      throw Error(path + ": it has deltas, so it can be loaded only as it is; save a full checkpoint of it first");
+  });
+  chain ? load_variables(runtime, *chain, options) : load_variables(runtime, *archive, options);
 }
 
 void load_delta(Runtime& runtime, const std::string& path) {

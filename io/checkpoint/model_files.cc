@@ -92,12 +92,11 @@ bool ModelFiles::are_at(const std::string& path) const try {
   return false;
 }
 
-std::string ModelFiles::next_delta(const detail::SavePoint& reached) const {
+std::optional<std::string> ModelFiles::next_delta(const detail::SavePoint& reached) const {
   // A rerun may have saved the same full save again, and gone on with other deltas.
   const bool has_same_deltas = reached.number == 0 || full_save().is_at(path_) ||
                                checksum_at(delta_path(path_, reached.number)) == reached.checksum;
-  if (is_there(path_) && (!has_same_deltas || checksum_at(path_) != full_save().checksum()))
-    throw Error(path_ + " has been replaced by a full save, which starts a new chain; load it again");
+  if (is_there(path_) && (!has_same_deltas || checksum_at(path_) != full_save().checksum())) return std::nullopt;
   const std::string next = delta_path(path_, reached.number + 1);
   const bool has_old_deltas = noted_delta_count(path_, full_save().checksum()).has_value() ||
                               (reached.number == 0 && is_of_another_chain(next, full_save()));

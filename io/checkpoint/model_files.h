@@ -25,9 +25,9 @@ class ModelFiles {
 
   /// True if `path` has this very full save, and the same deltas.
   bool are_at(const std::string& path) const;
-  /// For a reader that has come as far as `reached`: a path that has no file until the next delta is there. Throws if
-  /// another model has taken this one's place.
-  std::string next_delta(const detail::SavePoint& reached) const;
+  /// For a reader that has come as far as `reached`: a path that has no file until the next delta is there. Nothing if
+  /// another full save has taken this one's place.
+  std::optional<std::string> next_delta(const detail::SavePoint& reached) const;
 
  private:
   void open_deltas(std::optional<int64_t> noted_count);

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "io/checkpoint/delta_names.h"
+#include "io/checkpoint/folder.h"
 #include "io/checkpoint/model_files.h"
 #include "io/checkpoint/shards.h"
 #include "io/checkpoint/writer_lock.h"
@@ -14,11 +15,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The deltas that a full save must remove. Those of sharded tables are folders, and are no part of a model.
+bool is_delta_at(const std::string& path) {
+  return output_at(path) == Output::DELTA || output_at(fs::path(path) / kManifestName) == Output::DELTA;
+}
+
+/// The deltas that a full save must remove.
 std::set<int64_t> delta_files_of(const std::string& model) {
   std::set<int64_t> numbers = delta_numbers(model);
   std::error_code unknown;
-  std::erase_if(numbers, [&](int64_t number) { return !fs::is_regular_file(delta_path(model, number), unknown); });
+  std::erase_if(numbers, [&](int64_t number) {
+    const std::string path = delta_path(model, number);
+    return !fs::is_regular_file(path, unknown) && !is_delta_at(path);
+  });
   return numbers;
 }
 
@@ -31,17 +39,20 @@ void tidy_deltas(const std::string& model) {
       fs::exists(note, unknown) ? noted_delta_count(model, checksum_at(model)) : std::nullopt;
   if (count) {
     for (int64_t number = 1; number <= *count; ++number) {
-      const std::string waiting = waiting_delta_path(model, number);
-      if (std::rename(waiting.c_str(), delta_path(model, number).c_str()) != 0 && fs::exists(waiting, unknown)) return;
+      const std::string waiting = waiting_delta_path(model, number), place = delta_path(model, number);
+      if (!fs::exists(waiting, unknown)) continue;
+      // Only a file can replace a file.
+      if (fs::is_directory(waiting, unknown) || fs::is_directory(place, unknown)) remove_save(place);
+      if (std::rename(waiting.c_str(), place.c_str()) != 0) return;
     }
     for (const int64_t number : delta_files_of(model)) {
-      if (number > *count && !remove_file(delta_path(model, number))) return;
+      if (number > *count && !remove_save(delta_path(model, number))) return;
     }
   }
   if (output_at(note) == Output::DELTA) remove_file(note);
   int64_t waiting = 0;
-  while (output_at(waiting_delta_path(model, waiting + 1)) == Output::DELTA) ++waiting;
-  for (; waiting > 0; --waiting) remove_file(waiting_delta_path(model, waiting));
+  while (is_delta_at(waiting_delta_path(model, waiting + 1))) ++waiting;
+  for (; waiting > 0; --waiting) remove_save(waiting_delta_path(model, waiting));
 }
 
 }  // namespace
@@ -72,13 +83,15 @@ void write_sealed(const std::string& path, Output kind, const SafetensorsContent
   file.commit();
 }
 
-void commit_with_deltas(const std::string& path, const Metadata& fields, std::span<const SafetensorsContents> deltas,
+void commit_with_deltas(const std::string& path, const Metadata& fields, std::span<const SealedSave> deltas,
                         const std::function<void()>& commit) {
   if (is_stream(path) && !deltas.empty()) throw Error(path + ": a model with deltas cannot go to a stream; pack it");
   if (is_stream(path) || output_for(fields) == Output::DELTA) return commit();
   tidy_deltas(path);
-  for (int64_t number = 0; const SafetensorsContents& delta : deltas)
-    write_sealed(waiting_delta_path(path, ++number), Output::DELTA, delta);
+  for (int64_t number = 0; const SealedSave& delta : deltas) {
+    const std::string waiting = waiting_delta_path(path, ++number);
+    delta.shards.empty() ? write_sealed(waiting, Output::DELTA, delta.whole) : save_sealed_folder(waiting, delta, {});
+  }
   // Old deltas name their full save, but that is not enough: a rerun may save the very same full save again.
   if (!deltas.empty() || !delta_files_of(path).empty())
     write_sealed(delta_path(path, 0), Output::DELTA,
@@ -88,7 +101,7 @@ void commit_with_deltas(const std::string& path, const Metadata& fields, std::sp
 }
 
 void save_file(detail::GroupMember* member, const std::string& path, const SafetensorsContents& sealed,
-               std::span<const SafetensorsContents> deltas, const std::function<void()>& after_copying) {
+               std::span<const SealedSave> deltas, const std::function<void()>& after_copying) {
   write_once(member, path, [&] {
     require_replaceable_model(path, output_for(sealed.metadata));
     AtomicFile file(path, output_for(sealed.metadata));

@@ -46,6 +46,16 @@ bool has_size(const TensorType& type, uint64_t size) {
   return bits % 8 == 0 && bits / 8 == size;
 }
 
+/// Widest elements first: the format allows no padding, and this order needs none.
+template <class Visit>
+void for_each_in_file_order(const SafetensorsContents& contents, const Visit& visit) {
+  for (const uint64_t width : {64, 32, 16, 8}) {
+    for (const auto& [name, tensor] : contents.tensors) {
+      if (element_bits(tensor.type.dtype) == width) visit(name, tensor);
+    }
+  }
+}
+
 [[noreturn]] void refuse_header(const InputFile& file, std::string_view problem) {
   file.fail(fmt::format("the safetensors header is corrupted: {}", problem));
 }
@@ -125,21 +135,14 @@ void check_coverage(const InputFile& file, const SafetensorsHeader& header, uint
 
 std::string describe(const TensorType& type) { return fmt::format("{}[{}]", type.dtype, fmt::join(type.shape, ", ")); }
 
-void write_safetensors(AtomicFile& file, const SafetensorsContents& contents) {
-  const std::string& path = file.path();
+std::string safetensors_header(const SafetensorsContents& contents, const std::string& path) {
   Json header = {{kMetadataKey, contents.metadata}};
-  std::vector<const TensorBytes*> in_order;
   uint64_t offset = 0;
-  // Widest elements first: the format allows no padding, and this order needs none.
-  for (const uint64_t width : {64, 32, 16, 8}) {
-    for (const auto& [name, tensor] : contents.tensors) {
-      if (element_bits(tensor.type.dtype) != width) continue;
-      const uint64_t end = offset + width / 8 * detail::element_count(tensor.type.shape);
-      header[name] = {{"dtype", tensor.type.dtype}, {"shape", tensor.type.shape}, {"data_offsets", {offset, end}}};
-      in_order.push_back(&tensor);
-      offset = end;
-    }
-  }
+  for_each_in_file_order(contents, [&](const std::string& name, const TensorBytes& tensor) {
+    const uint64_t end = offset + element_bits(tensor.type.dtype) / 8 * detail::element_count(tensor.type.shape);
+    header[name] = {{"dtype", tensor.type.dtype}, {"shape", tensor.type.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  });
   std::string text;
   try {
     text = header.dump();
@@ -149,11 +152,19 @@ void write_safetensors(AtomicFile& file, const SafetensorsContents& contents) {
   text.append((kLengthBytes - text.size() % kLengthBytes) % kLengthBytes, ' ');
   const uint64_t length = text.size();
   if (length > kMaxHeaderBytes) throw Error(fmt::format("{}: cannot write: the header would pass 100 MB", path));
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+}
 
-  file.write(std::as_bytes(std::span(&length, 1)));
-  file.write(text);
-  for (const TensorBytes* tensor : in_order)
-    tensor->copy_to([&](std::span<const std::byte> chunk) { file.write(chunk); });
+void write_safetensors(AtomicFile& file, const SafetensorsContents& contents) {
+  constexpr uint64_t kLargeBytes = 32 << 20;
+  uint64_t bytes = 0;
+  for (const auto& [name, tensor] : contents.tensors)
+    bytes += element_bits(tensor.type.dtype) / 8 * detail::element_count(tensor.type.shape);
+  if (bytes >= kLargeBytes) file.bypass_cache();
+  file.write(safetensors_header(contents, file.path()));
+  for_each_in_file_order(contents, [&](const std::string& /*name*/, const TensorBytes& tensor) {
+    tensor.copy_to([&](std::span<const std::byte> chunk) { file.write(chunk); });
+  });
 }
 
 SafetensorsHeader read_safetensors_header(const InputFile& file, UnknownTypes unknown) {

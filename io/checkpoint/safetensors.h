@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -62,11 +63,15 @@ TensorBytes owning_tensor(const std::string& dtype, Elements elements) {
 struct SafetensorsContents {
   Metadata metadata{};
   std::map<std::string, TensorBytes> tensors{};
+  /// Keeps alive what the tensors borrow.
+  std::shared_ptr<const void> borrowed{};
 };
 
 /// The same contents give the same bytes, and each tensor is aligned for its type. Names and metadata must be UTF-8.
 /// The caller commits the file.
 void write_safetensors(AtomicFile& file, const SafetensorsContents& contents);
+/// The bytes with which that file starts.
+std::string safetensors_header(const SafetensorsContents& contents, const std::string& path);
 
 /// Where in its file a tensor is.
 struct TensorExtent {

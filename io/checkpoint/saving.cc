@@ -1,4 +1,5 @@
-// From a Runtime's variables to a file.
+#include "io/checkpoint/saving.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -24,21 +25,30 @@
 namespace lacuna::io {
 namespace {
 
-/// A frozen variable may be a mask, so it may hold infinities.
-void require_finite(const detail::VariableInfo& variable, const TensorBytes& tensor, const std::string& path) {
+/// The same tensor, but reading it throws if it has a value that is not finite. A frozen variable may be a mask, so it
+/// may hold infinities.
+TensorBytes only_finite(const detail::VariableInfo& variable, const TensorBytes& tensor, const std::string& path) {
   constexpr int32_t kInfinity = 0x7F800000;
-  if (variable.is_counter) return;
-  // As integers, magnitudes keep their order and NaN is above infinity, whatever flags this was compiled with.
-  int32_t largest = 0;
-  tensor.copy_to([&](std::span<const std::byte> chunk) {
-    int32_t in_chunk = 0;
-    for (const float value : std::span(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float)))
-      in_chunk = std::max(in_chunk, std::bit_cast<int32_t>(value) & std::numeric_limits<int32_t>::max());
-    largest = std::max(largest, in_chunk);
-  });
-  if (largest < kInfinity || (largest == kInfinity && variable.role == detail::Role::FROZEN)) return;
-  throw NonFiniteError(fmt::format("{}: {} holds {}, so nothing was saved", path, quote(variable.name),
-                                   largest == kInfinity ? "an infinity" : "NaN"));
+  if (variable.is_counter) return tensor;
+  const auto copy_to = [variable, path, copy = tensor.copy_to](const TensorBytes::Sink& sink) {
+    // As integers, magnitudes keep their order and NaN is above infinity, whatever flags this was compiled with.
+    int32_t largest = 0;
+    copy([&](std::span<const std::byte> chunk) {
+      int32_t in_chunk = 0;
+      for (const float value : std::span(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float)))
+        in_chunk = std::max(in_chunk, std::bit_cast<int32_t>(value) & std::numeric_limits<int32_t>::max());
+      largest = std::max(largest, in_chunk);
+      sink(chunk);
+    });
+    if (largest < kInfinity || (largest == kInfinity && variable.role == detail::Role::FROZEN)) return;
+    throw NonFiniteError(fmt::format("{}: {} holds {}, so nothing was saved", path, quote(variable.name),
+                                     largest == kInfinity ? "an infinity" : "NaN"));
+  };
+  return {tensor.type, copy_to};
+}
+
+void require_finite(const detail::VariableInfo& variable, const TensorBytes& tensor, const std::string& path) {
+  only_finite(variable, tensor, path).copy_to([](std::span<const std::byte> /*chunk*/) {});
 }
 
 /// The tables of a packed model may be frozen, but they have been trained.
@@ -55,56 +65,39 @@ struct Save {
   detail::GroupMember* member;
 };
 
-/// Adds the sharded variables to `shard`, and all else to `whole`. The tensors borrow the store.
-void add_variables(detail::Store::Updater& store, const Save& save, SafetensorsContents& whole,
-                   SafetensorsContents& shard) {
+/// Returns the snapshot that the tensors borrow.
+std::unique_ptr<detail::Snapshot> add_now(detail::Store::Updater& store, const Save& save, SafetensorsContents& whole,
+                                          SafetensorsContents& shard) {
+  using Rows = detail::Snapshot::Rows;
   std::error_code unknown;
   const bool is_delta = save.extent == Extent::DELTA;
   // A member of a group cannot tell whether the file is an older one, or a peer's copy of this one.
   const bool must_be_finite = save.non_finite == NonFinite::REFUSED || is_delta || save.member != nullptr ||
                               std::filesystem::is_regular_file(save.path, unknown) || is_checkpoint_folder(save.path);
-  const auto add = [&](const detail::VariableInfo& variable, TensorBytes tensor) {
-    if (must_be_finite) require_finite(variable, tensor, save.path);
-    const std::vector<int64_t> shape = tensor.type.shape;
-    tensor = encoded(variable, std::move(tensor));
-    if (variable.is_table) tensor.type.shape[0] = shape[0];
-    (variable.shard.is_part() ? shard : whole).tensors[variable_tensor_name(variable.name)] = std::move(tensor);
-  };
   store.require_current();
+  if (const std::optional<detail::SavePoint>& last = store.save_point();
+      last && !last->chain.empty() && (is_delta || same_file(last->chain, save.path)))
+    throw Error(fmt::format("{}: a Checkpointer is saving this Runtime's changes to {}; call its save or its finish",
+                            save.path, last->chain));
   if (is_delta) describe_delta(store, save.path, whole.metadata);
-  const std::vector<detail::VariableInfo> variables = store.initialise_all();
-  for (const detail::VariableInfo& variable : variables) {
-    const std::string name = variable_tensor_name(variable.name);
-    mark_if_frozen(variable, whole.metadata);
-    if (variable.is_keyed() || (is_delta && variable.is_table)) {
-      whole.metadata[listed_tensor_key(name)] = listed_shape(variable);
-      if (variable.role == detail::Role::OPTIMIZER_STATE) continue;
-      const std::vector<detail::VariableInfo> group = store.with_states(variable, variables);
-      const std::vector<TensorBytes> tensors =
-          list_rows(store, group, is_delta, variable.shard.is_part() ? shard : whole);
-      for (size_t i = 0; i < group.size(); ++i) add(group[i], tensors[i]);
-      continue;
-    }
-    add(variable, {{stored_type(variable).dtype, variable.held_shape()},
-                   [&store, id = variable.id](const TensorBytes::Sink& sink) { store.read(id, sink); }});
-    if (variable.shard.is_part())
-      whole.metadata[sharded_tensor_key(name)] = fmt::to_string(fmt::join(variable.shape, ","));
-  }
-  whole.metadata[kStepKey] = std::to_string(store.step_count());
-  whole.metadata[kSeedKey] = std::to_string(store.seed());
+  auto snapshot = std::make_unique<detail::Snapshot>(store, is_delta ? Rows::CHANGED : Rows::ALL);
+  add_variables(*snapshot, must_be_finite ? FiniteCheck::AT_ONCE : FiniteCheck::NEVER, save.path, whole, shard);
+  return snapshot;
+}
+
+/// A backup leaves the changes that a ChainWriter has yet to save.
+void move_save_point(detail::Store::Updater& store, std::optional<detail::SavePoint> point) {
+  if (const std::optional<detail::SavePoint>& last = store.save_point(); !last || last->chain.empty())
+    store.set_save_point(std::move(point));
 }
 
 void save_as_folder(detail::State& state, const Save& save, SafetensorsContents manifest) {
   const detail::Ranks* const owners = state.owners();
   detail::Store::Updater store(state.store);
-  // The shard files of a keyed table must either all replace its keys, or all change them.
-  for (const auto& [table, is_sharded] : store.keyed_tables()) {
-    if (!is_sharded || save.extent != Extent::DELTA) continue;
-    if (std::ranges::max(owners->from_each<int64_t>("save", table->changed_rows().has_all() ? 1 : 0)) != 0)
-      table->changed_rows().add_all();
-  }
+  if (save.extent == Extent::DELTA) agree_on_changes(store, owners);
   SafetensorsContents shard;
-  agree(owners, "save", [&] { add_variables(store, save, manifest, shard); });
+  std::unique_ptr<detail::Snapshot> snapshot;
+  agree(owners, "save", [&] { snapshot = add_now(store, save, manifest, shard); });
   if (owners != nullptr) {
     std::string layout = manifest.metadata[kStepKey];
     // The lists of a shard's rows are left out: which lists it has depends on its own keys.
@@ -116,17 +109,17 @@ void save_as_folder(detail::State& state, const Save& save, SafetensorsContents 
                          "has other sharded tables, or another step count, than rank 0");
   }
   const Metadata fields = manifest.metadata;
-  store.set_save_point(
-      save_point_of(fields, save_folder(owners, save.member, save.path, std::move(manifest), std::move(shard))));
+  move_save_point(
+      store, save_point_of(fields, save_folder(owners, save.member, save.path, std::move(manifest), std::move(shard))));
 }
 
 void save_as_file(detail::State& state, const Save& save, SafetensorsContents contents) {
   // Training waits, and evaluation goes on.
   std::optional<detail::Store::Updater> store(std::in_place, state.store);
-  add_variables(*store, save, contents, contents);
+  const std::unique_ptr<detail::Snapshot> snapshot = add_now(*store, save, contents, contents);
   const std::string checksum = seal(contents);
   const std::function<void()> release_store = [&] {
-    store->set_save_point(save_point_of(contents.metadata, checksum));
+    move_save_point(*store, save_point_of(contents.metadata, checksum));
     store.reset();
   };
   try {
@@ -134,7 +127,7 @@ void save_as_file(detail::State& state, const Save& save, SafetensorsContents co
     save_file(save.member, save.path, contents, {}, save.member == nullptr ? release_store : nullptr);
   } catch (const Error&) {
     // No delta can follow a file that is not there.
-    if (!store) detail::Store::Updater(state.store).set_save_point({});
+    if (!store) move_save_point(store.emplace(state.store), {});
     throw;
   }
   // Every member learns the checksum, so that any of them can write the next delta.
@@ -142,11 +135,11 @@ void save_as_file(detail::State& state, const Save& save, SafetensorsContents co
 }
 
 /// A checkpoint's folder stays a folder, even for a model that is one file.
-void save_sealed(const std::string& path, const SafetensorsContents& whole, bool is_folder,
-                 std::span<const SafetensorsContents> shards = {}, std::span<const SafetensorsContents> deltas = {}) {
-  if (!is_folder && !is_checkpoint_folder(path)) return save_file(nullptr, path, whole, deltas);
+void save_sealed(const std::string& path, const SealedSave& save, bool is_folder,
+                 std::span<const SealedSave> deltas = {}) {
+  if (!is_folder && !is_checkpoint_folder(path)) return save_file(nullptr, path, save.whole, deltas);
   refuse_folder_of_data(path);
-  save_sealed_folder(path, whole, shards, deltas);
+  save_sealed_folder(path, save, deltas);
 }
 
 /// A tensor that is read from the source each time it is copied, a piece at a time.
@@ -164,6 +157,48 @@ TensorBytes streamed(const detail::VariableInfo& variable, detail::ChunkSource s
 }
 
 }  // namespace
+
+void add_variables(detail::Snapshot& snapshot, FiniteCheck check, const std::string& path, SafetensorsContents& whole,
+                   SafetensorsContents& shard) {
+  snapshot.collect_keys();
+  for (const detail::VariableInfo& variable : snapshot.variables()) {
+    const std::string name = variable_tensor_name(variable.name);
+    SafetensorsContents& file = variable.shard.is_part() ? shard : whole;
+    mark_if_frozen(variable, whole.metadata);
+    TensorBytes tensor({stored_type(variable).dtype, variable.held_shape()},
+                       [&snapshot, &variable](const TensorBytes::Sink& sink) { snapshot.read(variable, sink); });
+    if (check == FiniteCheck::AT_ONCE) require_finite(variable, tensor, path);
+    if (check == FiniteCheck::WHILE_WRITING) tensor = only_finite(variable, tensor, path);
+    tensor = encoded(variable, std::move(tensor));
+    if (variable.is_keyed() || (variable.is_table && snapshot.rows == detail::Snapshot::Rows::CHANGED)) {
+      whole.metadata[listed_tensor_key(name)] = listed_shape(variable);
+      tensor.type.shape[0] = snapshot.listed_rows(variable);
+      if (variable.role != detail::Role::OPTIMIZER_STATE) list_rows(snapshot, variable, file);
+    } else if (variable.shard.is_part()) {
+      whole.metadata[sharded_tensor_key(name)] = fmt::to_string(fmt::join(variable.shape, ","));
+    }
+    file.tensors[name] = std::move(tensor);
+  }
+  whole.metadata[kStepKey] = std::to_string(snapshot.step_count);
+  whole.metadata[kSeedKey] = std::to_string(snapshot.seed);
+}
+
+bool is_about_variables(const std::string& field) {
+  const auto starts_with = [&](const std::string& prefix) { return field.starts_with(prefix); };
+  if (starts_with(checksum_key("")))
+    return !starts_with(checksum_key(reserved_tensor_name(""))) ||
+           is_list_of_rows(field.substr(checksum_key("").size()));
+  return is_one_of(field, {kStepKey, kSeedKey, kVersionKey, kHeaderChecksumKey, kTakesDeltasKey}) ||
+         starts_with(kFrozenKeyPrefix) || starts_with(kListedKeyPrefix) || starts_with(kShardKey);
+}
+
+void agree_on_changes(detail::Store::Updater& store, const detail::Ranks* owners) {
+  for (const auto& [table, is_sharded] : store.keyed_tables()) {
+    if (is_sharded &&
+        std::ranges::max(owners->from_each<int64_t>("save", table->changed_rows().has_all() ? 1 : 0)) != 0)
+      table->changed_rows().count_all();
+  }
+}
 
 void save_variables(const Runtime& runtime, const std::string& path, SafetensorsContents extras, NonFinite non_finite,
                     Extent extent) {
@@ -196,19 +231,23 @@ void copy_weights(const Graph& graph, const ModelFiles& files, const std::string
   archive.verify();
   extras.metadata[kStepKey] = extras.metadata[kSeedKey] = "0";
   seal(extras);
-  save_sealed(path, extras, false);
+  save_sealed(path, {std::move(extras)}, false);
 }
 
 void copy_files(const ModelFiles& files, const std::string& path) {
   if (files.are_at(path)) return;
   Archive whole(files.full_save());
   std::deque<Archive> own_deltas = files.deltas();
-  std::vector<SafetensorsContents> shards, deltas;
-  for (int rank = 0; whole.shards() != nullptr && rank < whole.shards()->count(); ++rank)
-    shards.push_back(whole.shards()->file(rank).contents());
-  for (Archive& delta : own_deltas) deltas.push_back(delta.contents());
+  const auto sealed = [](Archive& file) {
+    SealedSave save{file.contents()};
+    for (int rank = 0; file.shards() != nullptr && rank < file.shards()->count(); ++rank)
+      save.shards.push_back(file.shards()->file(rank).contents());
+    return save;
+  };
+  std::vector<SealedSave> deltas(own_deltas.size());
+  std::ranges::transform(own_deltas, deltas.begin(), sealed);
   // A folder of one rank has only a manifest, and is copied as a folder too.
-  save_sealed(path, whole.contents(), whole.path() != files.path(), shards, deltas);
+  save_sealed(path, sealed(whole), whole.path() != files.path(), deltas);
 }
 
 void save_checkpoint(const Runtime& runtime, const std::string& path) { save_variables(runtime, path, {}); }

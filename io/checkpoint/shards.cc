@@ -30,6 +30,14 @@ TensorType sharded_type(const Archive& manifest, const std::string& key) {
 std::string shard_checksum_key(int rank) { return fmt::format("{}.{}", kShardCountKey, rank); }
 std::string sharded_tensor_key(const std::string& tensor) { return "lacuna.sharded." + tensor; }
 
+std::string shard_label(detail::Shard shard) { return fmt::format("{} of {}", shard.rank, shard.ranks); }
+
+void name_shard_files(SafetensorsContents& manifest, const std::vector<std::string>& checksums) {
+  const auto ranks = static_cast<int>(checksums.size());
+  if (ranks > 0) manifest.metadata[kShardCountKey] = std::to_string(ranks);
+  for (int rank = 0; rank < ranks; ++rank) manifest.metadata[shard_checksum_key(rank)] = checksums[rank];
+}
+
 std::string shard_file_name(detail::Shard shard, const std::string& checksum) {
   return fmt::format("shard-{}-of-{}-{}.safetensors", shard.rank, shard.ranks, checksum);
 }

@@ -20,6 +20,10 @@ inline constexpr const char* kShardCountKey = "lacuna.shards";
 std::string shard_checksum_key(int rank);
 /// The manifest's field that holds a sharded tensor's shape, as "ROWS,WIDTH".
 std::string sharded_tensor_key(const std::string& tensor);
+/// The value of a shard file's field `kShardKey`.
+std::string shard_label(detail::Shard shard);
+/// Gives a manifest the fields that name its shard files, if there are any.
+void name_shard_files(SafetensorsContents& manifest, const std::vector<std::string>& checksums);
 std::string shard_file_name(detail::Shard shard, const std::string& checksum);
 
 class ShardFiles {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "io/checkpoint/model_files.h"
 #include "io/text/text.h"
 
 namespace lacuna::io {
@@ -70,7 +71,8 @@ void for_each_word(Archive& archive, const std::string& vocabulary, const std::f
 }
 
 UserData load_user_data(const std::string& path) {
-  Archive archive(path, Archive::Accepts::A_FOREIGN_FILE);
+  const Archive first(path, Archive::Accepts::A_FOREIGN_FILE);
+  Archive archive = first.has_field(kTakesDeltasKey) ? Archive(ModelFiles(path).newest()) : first;
   UserData user_data{.metadata = archive.fields()};
   std::erase_if(user_data.metadata, [](const auto& field) { return field.first.starts_with(kOwnFields); });
   for (const auto& [name, size] : vocabulary_sizes(archive)) {

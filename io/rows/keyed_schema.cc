@@ -10,6 +10,7 @@
 #include "io/parse/row_sieve.h"
 #include "io/parse/streaming.h"
 #include "io/rows/fitting.h"
+#include "io/rows/row_cache.h"
 
 namespace lacuna::io {
 namespace {
@@ -148,7 +149,10 @@ void fit_keyed_schema(SchemaPlan& plan, ParsedBlock& block, const SchemaOptions&
   block.parse(layout());
 }
 
-Dataset read_keyed_rows(const std::vector<std::string>& paths, const Schema& schema, const ReadOptions& options) {
+namespace {
+
+CachedReading::Rows parse_keyed_rows(const std::vector<std::string>& paths, const Schema& schema,
+                                     const ReadOptions& options) {
   const auto rows = std::make_shared<detail::StoredRows>();
   rows->schema = detail::DatasetAccess::data(schema);
   rows->width = schema.ids_per_example();
@@ -188,7 +192,16 @@ Dataset read_keyed_rows(const std::vector<std::string>& paths, const Schema& sch
   if (rows->count == 0) throw Error(name_of_files(paths) + ": there are no rows");
   if (!weights.empty() && std::ranges::max(weights) == 0)
     throw Error(name_of_files(paths) + ": no row has a weight above 0");
-  return detail::DatasetAccess::dataset(rows);
+  return rows;
+}
+
+}  // namespace
+
+Dataset read_keyed_rows(const std::vector<std::string>& paths, const Schema& schema, const ReadOptions& options) {
+  const std::vector<std::string> files = files_to_stream(paths);
+  const CachedReading reading{files, options.split_among, [&] { return describe_reading(schema, options); },
+                              detail::DatasetAccess::data(schema)};
+  return detail::DatasetAccess::dataset(reading.rows([&] { return parse_keyed_rows(paths, schema, options); }));
 }
 
 }  // namespace lacuna::io

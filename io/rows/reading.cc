@@ -9,6 +9,7 @@
 
 #include "graph/system/threads.h"
 #include "io/rows/file_reader.h"
+#include "io/rows/row_cache.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
 
@@ -158,15 +159,19 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   SchemaPlan plan = plan_schema(first, paths[0], options, found, revise != nullptr, known);
   if (revise) revise_plan(plan, first.peek(plan.head ? plan.head->letter() : '\0'), options, revise);
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
-  const std::shared_ptr<detail::StoredRows> rows = read_files(
-      paths, options.threads, options.split_among, true,
-      [&] { return FileReader(plan.schema, plan.schema.get(), extras, &options, paths); },
-      [&](FileReader& reader) {
-        reader.read(first, FileLayout(*plan.schema, std::move(plan.head), extras), paths[0]);
-        for (const std::string& path : std::span(paths).subspan(1)) reader.read(path, check_later);
-      });
-  rows->notes.insert(rows->notes.begin(), plan.notes.begin(), plan.notes.end());
-  return rows;
+  const auto read = [&] {
+    std::shared_ptr<detail::StoredRows> rows = read_files(
+        paths, options.threads, options.split_among, true,
+        [&] { return FileReader(plan.schema, plan.schema.get(), extras, &options, paths); },
+        [&](FileReader& reader) {
+          reader.read(first, FileLayout(*plan.schema, std::move(plan.head), extras), paths[0]);
+          for (const std::string& path : std::span(paths).subspan(1)) reader.read(path, check_later);
+        });
+    rows->notes.insert(rows->notes.begin(), plan.notes.begin(), plan.notes.end());
+    return rows;
+  };
+  if (known != nullptr || check_later) return read();
+  return CachedReading{paths, options.split_among, [&] { return describe_reading(options); }}.rows(read);
 }
 
 std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std::string>& given,
@@ -178,13 +183,16 @@ std::shared_ptr<const detail::StoredRows> read_with_schema(const std::vector<std
   const Extras extras{.labels = options.labels,
                       .numbers = options.keep_numbers,
                       .notes_other_columns = options.extend && schema->task != Task::RANKING};
-  // Without labels, an empty row is refused if any row follows it, which one part cannot tell.
-  return read_files(
-      paths, options.threads, options.split_among, options.labels,
-      [&] { return FileReader(grown ? grown : schema, grown.get(), extras, nullptr, paths); },
-      [&](FileReader& reader) {
-        for (const std::string& path : paths) reader.read(path);
-      });
+  const auto describe = [&] { return describe_reading(detail::DatasetAccess::schema(schema), options); };
+  return CachedReading{paths, options.split_among, describe, grown ? nullptr : schema}.rows([&] {
+    // Without labels, an empty row is refused if any row follows it, which one part cannot tell.
+    return read_files(
+        paths, options.threads, options.split_among, options.labels,
+        [&] { return FileReader(grown ? grown : schema, grown.get(), extras, nullptr, paths); },
+        [&](FileReader& reader) {
+          for (const std::string& path : paths) reader.read(path);
+        });
+  });
 }
 
 }  // namespace lacuna::io

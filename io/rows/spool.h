@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -37,11 +38,18 @@ class Spool {
     values = {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
   }
 
+  /// In place of `append` and `finish`: the values are in this memory.
+  void adopt(std::shared_ptr<std::byte> memory, size_t bytes) {
+    adopted_ = std::move(memory);
+    values = {reinterpret_cast<T*>(adopted_.get()), bytes / sizeof(T)};
+  }
+
   /// Empty until `finish`.
   std::span<T> values;
 
  private:
   SpoolFile file_;
+  std::shared_ptr<std::byte> adopted_;
 };
 
 }  // namespace lacuna::io

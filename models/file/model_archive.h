@@ -28,6 +28,9 @@ void refuse_overwriting(std::string_view prefix, const std::string& path, io::Ou
 
 /// Throws unless the archive is the full save of a model.
 ModelSpec spec_of(const io::Archive& archive);
+/// Those fields of a sealed full save that come from `describe_model`. The weights of one save can take the place of
+/// another's if these are the same.
+io::Metadata description_in(io::Metadata fields);
 /// False if the run that saved the file was interrupted, or is still going on.
 bool is_finished(const io::Archive& newest);
 

@@ -9,6 +9,7 @@
 #include "io/checkpoint/chain.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/replacing.h"
+#include "io/checkpoint/saving.h"
 #include "io/schema/schema_file.h"
 #include "models/file/model_archive.h"
 #include "models/network/stored_network.h"
@@ -54,6 +55,13 @@ void refuse_overwriting(std::string_view prefix, const std::string& path, io::Ou
   if (is_sharded) io::refuse_folder_of_data(path);
 } catch (const io::OverwriteError& error) {
   throw OptionError(fmt::format("{}{}", prefix, error.what()));
+}
+
+io::Metadata description_in(io::Metadata fields) {
+  std::erase_if(fields, [](const auto& field) {
+    return field.first.starts_with("lacuna.training.") || io::is_about_variables(field.first);
+  });
+  return fields;
 }
 
 bool is_finished(const io::Archive& newest) {

@@ -9,6 +9,7 @@
 
 #include "models/run/event_log.h"
 #include "models/run/run_record.h"
+#include "models/run/save_places.h"
 #include "models/run/stop_request.h"
 #include "models/run/trainer.h"
 
@@ -25,6 +26,7 @@ struct RunContext {
   /// It is kept up to date, so that the report of a failed run tells how far the run came.
   RunRecord& record;
   EventLog& log;
+  SavePlaces& places;
   const Messenger& messenger = request.messenger();
 };
 
@@ -61,6 +63,9 @@ class BatchSource : protected RunContext {
   virtual const Catalog* catalog() const { return nullptr; }
   const Position& position() const { return position_; }
 
+  /// True if `continue_` has found the run's finished model, and the run has learnt nothing more.
+  bool was_finished() const { return was_finished_; }
+
   /// Begins or takes up the epoch at `position`, and says how far it has come.
   virtual Progress begin_epoch() = 0;
   /// Takes one step. Returns no rows if the batch has yet to arrive, and nothing if the epoch has no more batches.
@@ -85,6 +90,7 @@ class BatchSource : protected RunContext {
   }
 
   Position position_;
+  bool was_finished_ = false;
 };
 
 // `resumed` may be null.

@@ -31,9 +31,9 @@ BestEpoch::~BestEpoch() {
   if (!temporary_folder_.empty()) std::filesystem::remove_all(temporary_folder_, ignored);
 }
 
-void BestEpoch::take_over(const Position& position) const {
+void BestEpoch::take_over(const std::string& model, const Position& position) const {
   if (!run_.cluster.leads()) return;
-  const std::unique_ptr<ModelArchive> file = open(best_epoch_path(run_.options.resume), position);
+  const std::unique_ptr<ModelArchive> file = open(best_epoch_path(model), position);
   io::write_once(run_.cluster.member, path_, [&] { io::copy_files(file->files, path_); });
 }
 

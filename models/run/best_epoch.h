@@ -20,8 +20,8 @@ class BestEpoch {
   ~BestEpoch();
 
   const std::string& path() const { return path_; }
-  /// Brings the best epoch of the run that is resumed at `position` to `path`.
-  void take_over(const Position& position) const;
+  /// Brings the best epoch of the run that saved `model` at `position` to `path`.
+  void take_over(const std::string& model, const Position& position) const;
   std::unique_ptr<ModelArchive> open(const Position& position) const { return open(path_, position); }
 
  private:

@@ -14,6 +14,7 @@
 #include "models/kinds/training.h"
 #include "models/run/batch_source.h"
 #include "models/run/best_epoch.h"
+#include "models/run/continuing.h"
 #include "models/run/option_checks.h"
 #include "models/serve/scoring.h"
 
@@ -38,7 +39,8 @@ class EpochSource final : public BatchSource {
   void end_epoch(const LossTotal& total) override;
   void finish() override;
   void remove_spare_files() override {
-    if (best_ && cluster.leads()) io::remove_checkpoint(cluster.member, best_->path());
+    const std::string path = best_ ? best_->path() : best_epoch_path(options.out);
+    if (!options.validation.empty() && cluster.leads()) io::remove_checkpoint(cluster.member, path);
   }
   std::optional<Scores> score_test_rows() override {
     return examples_->has_test() ? std::optional(score(Examples::Part::TEST)) : std::nullopt;
@@ -46,6 +48,8 @@ class EpochSource final : public BatchSource {
 
  private:
   void resume(const ModelArchive& file, uint64_t validation);
+  /// Goes on with the first of the candidates that is this run's own work. Returns false if there is none.
+  bool take_up(uint64_t validation);
   void start_afresh(int64_t epochs);
   void new_trainer();
   void choose_held_out_rows();
@@ -67,6 +71,8 @@ class EpochSource final : public BatchSource {
   /// It is only about right, unless the time decides.
   int64_t held_out_rows_ = 0;
   std::optional<BestEpoch> best_;
+  /// The saved model that the run goes on from.
+  std::string origin_ = options.resume;
 };
 
 EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed) : BatchSource(context) {
@@ -78,6 +84,9 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
   const uint64_t validation = validation_fingerprint();
   if (resumed != nullptr) {
     resume(*resumed, validation);
+    was_finished_ = options.continue_ && resumed->archive.is_at(options.out) && is_finished(resumed->newest()) &&
+                    position_.rows == resumed->number<uint64_t>(kRowsKey) && position_.epochs == position_.epochs_done;
+    if (!was_finished_) take_up(validation);
   } else {
     if (!options.time.empty() && (options.epochs || validation != 0) && examples_->own_hold_out().empty())
       refuse_time_without_trial();
@@ -87,7 +96,8 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
     const bool is_too_small = needs_trial && !examples_->can_hold_out(hold_out_.value());
     if (is_too_small)
       messenger.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
-    start_afresh(is_too_small ? kEpochsWithoutTrial : needs_trial ? 0 : options.epochs.value_or(kMostEpochs));
+    position_.epochs = is_too_small ? kEpochsWithoutTrial : needs_trial ? 0 : options.epochs.value_or(kMostEpochs);
+    if (!take_up(validation)) start_afresh(position_.epochs);
   }
   // Ranks that feed only their own shares would not notice that they had other batches.
   const uint64_t batches =
@@ -95,7 +105,34 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
                                  position_.epochs_done, position_.batches_done));
   if (const auto own = static_cast<double>(batches >> 11); cluster.world.broadcast(own) != own)
     throw Error("this rank has other rows than rank 0, or another seed, batch size or checkpoint");
-  if (validation != 0) begin_validation(validation);
+  if (validation != 0 && !was_finished_) begin_validation(validation);
+}
+
+bool EpochSource::take_up(uint64_t validation) {
+  position_.plan = plan_of(options);
+  std::optional<std::string> refusal;
+  for (const std::unique_ptr<ModelArchive>& file : places.take_candidates()) {
+    const std::string& path = file->files.path();
+    const std::optional<std::string> difference =
+        difference_in_run(*file, schema(), catalog(), recipe_, position_, validation);
+    if (difference && (path == options.out || !is_finished(file->newest())) && !refusal) {
+      refusal = difference;
+      origin_ = path;
+    }
+    if (difference || (path != options.out && is_finished(file->newest()))) continue;
+    read_recipe(*file, recipe_ = {}, position_);
+    revise_recipe(options, schema(), examples_->size(), position_, recipe_);
+    new_trainer();
+    examples_->load(*file, *trainer_, recipe_);
+    places.take_up(origin_ = path);
+    was_finished_ = is_finished(file->newest());
+    if (!was_finished_)
+      messenger.info(fmt::format("going on with {} after step {}{}", path, trainer_->runtime().step_count(),
+                                 position_.is_trial() ? " of the trial" : ""));
+    return true;
+  }
+  if (refusal) refuse_to_continue(origin_, *refusal);
+  return false;
 }
 
 void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
@@ -135,7 +172,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
         fmt::format("{} is past epoch {} already; on the same rows, {{.epochs}} counts from the first run's start",
                     options.resume, position_.epochs));
   }
-  if (!position_.is_trial() && position_.epochs == position_.epochs_done) {
+  if (!position_.is_trial() && position_.epochs == position_.epochs_done && !options.continue_) {
     messenger.note(fmt::format("{} has had its {} on these rows; for more, give a larger {{.epochs}}", options.resume,
                                io::counted(position_.epochs, "epoch")));
   }
@@ -150,7 +187,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
 }
 
 void EpochSource::start_afresh(int64_t epochs) {
-  position_ = {.rows = position_.rows, .epochs = epochs};
+  position_ = {.rows = position_.rows, .epochs = epochs, .plan = position_.plan};
   new_trainer();
   for (const std::string& line : trainer_->start(options, schema())) messenger.info(line);
 }
@@ -188,7 +225,7 @@ void EpochSource::begin_validation(uint64_t fingerprint) {
   record.curves.has_validation = true;
   best_.emplace(static_cast<const RunContext&>(*this));
   if (std::exchange(position_.validation, fingerprint) != 0) {
-    if (std::isfinite(position_.best_loss)) is_at_best() ? keep_best() : best_->take_over(position_);
+    if (std::isfinite(position_.best_loss)) is_at_best() ? keep_best() : best_->take_over(origin_, position_);
     return;
   }
   position_.best_epoch = position_.epochs_done;
@@ -300,10 +337,10 @@ void EpochSource::finish() {
   }
   if (best_) messenger.info(fmt::format("keeping the weights of epoch {}", position_.epochs_done));
   position_.validation = 0;
-  examples_->finish(*trainer_, recipe_);
+  if (!was_finished_) examples_->finish(*trainer_, recipe_);
   record.report.train = score(Examples::Part::TRAINING);
   messenger.warn(examples_->doubt(Examples::Part::TRAINING, *record.report.train));
-  if (best_) record.report.validation = score(Examples::Part::VALIDATION);
+  if (!options.validation.empty()) record.report.validation = score(Examples::Part::VALIDATION);
   if (options.keyed) count_keys();
 }
 

@@ -142,6 +142,8 @@ void check_settings(const TrainOptions& options) {
     throw OptionError("{.shard_tables} cannot go with {.allreduce}, which keeps whole tables on every rank");
   if (options.no_coordinator && !is_coded(options))
     throw OptionError("{.no_coordinator} needs {.stragglers} or {.reduction}");
+  if (options.continue_ && io::is_stream(options.out))
+    throw OptionError("{.continue_} needs an {.out} that can be read again, and not a pipe or a device");
   check_paths(options);
   check_columns(schema);
 }
@@ -197,17 +199,12 @@ void check_stream_options(const TrainOptions& options, int ranks) {
     if (is_given && !is_keyed) throw OptionError(fmt::format("{} needs {{.stream}} or {{.keyed}}", option));
   }
   if (options.max_bad_share && !options.stream) throw OptionError("{.max_bad_share} needs {.stream}");
-  if (options.deltas && (options.shard_tables || is_grouped(options)))
-    throw OptionError("{.deltas} cannot go with {.shard_tables} or {.no_coordinator}, since one process writes them");
-  if (options.checkpoint_seconds && is_grouped(options))
-    throw OptionError(
-        "{.checkpoint_seconds} cannot go with groups of ranks, whose members have no common clock; use "
-        "{.checkpoint_every}");
   const auto refuse = [](bool is_given, std::string_view option, std::string_view other, std::string_view reason) {
     if (is_given) throw OptionError(fmt::format("{} cannot go with {}, {}", option, other, reason));
   };
   if (options.stream) {
     refuse(options.epochs.has_value(), "{.epochs}", "{.stream}", "which reads each row once");
+    refuse(!options.cache.empty(), "{.cache}", "{.stream}", "which reads each row once");
     refuse(!options.curves.empty(), "{.curves}", "{.stream}", "which has no epochs to plot");
     refuse(!options.validation.empty() || !options.time.empty() || options.patience || options.plateau_factor,
            "{.validation}, {.time}, {.patience} or {.plateau_factor}", "{.stream}",

@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/runtime/state.h"
-#include "io/checkpoint/delta_names.h"
 #include "io/rows/stored_rows.h"
 #include "io/text/lists.h"
 #include "io/text/text.h"
@@ -56,7 +54,7 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.l2", recipe.l2);
   visit("lacuna.training.initial_bias", recipe.model.initial_bias);
   visit("lacuna.seed", recipe.seed);
-  visit("lacuna.training.rows", position.rows);
+  visit(kRowsKey, position.rows);
   visit(kEpochsKey, position.epochs);
   visit(kEpochsDoneKey, position.epochs_done);
   visit("lacuna.training.batches_done", position.batches_done);
@@ -193,52 +191,54 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   revise_stopping(options, recipe);
 }
 
-void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
-                const Recipe& recipe, const Position& position, io::Extent extent) {
-  io::SafetensorsContents contents;
-  if (extent == io::Extent::FULL) contents = describe_model(recipe.model, schema, catalog);
+io::Metadata describe_training(const io::Schema& schema, const Recipe& recipe, const Position& position) {
+  io::Metadata fields;
   const Table::KeyOptions& keys = recipe.model.keys;
-  if (keys.forget_after) contents.metadata[kForgetAfterKey] = std::to_string(*keys.forget_after);
-  if (keys.max_rows) contents.metadata[kMaxRowsKey] = std::to_string(*keys.max_rows);
-  if (!position.row_marks.empty()) contents.metadata[kRowMarksKey] = position.row_marks;
-  if (recipe.has_start) contents.metadata[kHasStartKey] = "1";
-  if (position.is_trial() && !recipe.time.empty()) contents.metadata[kTimeKey] = recipe.time;
-  if (schema.is_keyed() && !recipe.optimizer.is_for_stream) contents.metadata[kStreamKey] = "0";
-  contents.metadata[kOptimizerKey] = recipe.optimizer.name();
+  if (keys.forget_after) fields[kForgetAfterKey] = std::to_string(*keys.forget_after);
+  if (keys.max_rows) fields[kMaxRowsKey] = std::to_string(*keys.max_rows);
+  if (!position.row_marks.empty()) fields[kRowMarksKey] = position.row_marks;
+  if (recipe.has_start) fields[kHasStartKey] = "1";
+  if (position.is_trial() && !recipe.time.empty()) fields[kTimeKey] = recipe.time;
+  if (schema.is_keyed() && !recipe.optimizer.is_for_stream) fields[kStreamKey] = "0";
+  fields[kOptimizerKey] = recipe.optimizer.name();
   if (const auto& [type, rate] = recipe.tables; type && rate) {
-    contents.metadata[kTableOptimizerKey] = OptimizerSettings{*type}.name();
-    contents.metadata[kTableRateKey] = fmt::to_string(*rate);
+    fields[kTableOptimizerKey] = OptimizerSettings{*type}.name();
+    fields[kTableRateKey] = fmt::to_string(*rate);
   }
-  contents.metadata[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
+  fields[kAggregationKey] = kAggregationNames[static_cast<size_t>(recipe.optimizer.aggregation_method)];
   for (const auto& [key, list] : lists_of(recipe)) {
-    if (!list->empty()) contents.metadata[key] = fmt::to_string(fmt::join(*list, ","));
+    if (!list->empty()) fields[key] = fmt::to_string(fmt::join(*list, ","));
   }
-  const auto store = [&](const char* key, auto number) { contents.metadata[key] = fmt::to_string(number); };
+  const auto store = [&](const char* key, auto number) { fields[key] = fmt::to_string(number); };
   for_each_training_number(recipe, position, schema, store);
   for_each_recent_number(recipe, schema, store);
   for_each_optional_number(recipe, position, [&](const char* key, auto number, auto usual) {
     if (number != usual) store(key, number);
   });
-  io::save_variables(runtime, path, std::move(contents), io::NonFinite::REFUSED, extent);
+  if (!position.plan.empty() && (position.is_trial() || position.epochs_done < position.epochs))
+    fields[kPlanKey] = position.plan;
+  return fields;
 }
 
-bool save_changes(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
-                  const Recipe& recipe, const Position& position, bool prefers_delta) {
-  const std::optional<detail::SavePoint> last = detail::Store::Updater(detail::state_of(runtime).store).save_point();
-  const std::optional<std::string> delta = prefers_delta && last ? io::path_for_delta_after(*last, path) : std::nullopt;
-  // A delta does not say these.
-  const auto has_same_form = [&](const ModelSpec& saved) {
-    return saved.table_precision == recipe.model.table_precision && saved.scale == recipe.model.scale &&
-           (!saved.network || saved.network->roles == recipe.model.network->roles);
-  };
-  if (delta && has_same_form(spec_of(io::Archive(path)))) {
-    save_model(*delta, runtime, schema, nullptr, recipe, position, io::Extent::DELTA);
-    return false;
+io::SafetensorsContents model_extras(const io::Schema& schema, const Catalog* catalog, const Recipe& recipe,
+                                     const Position& position, io::Extent extent) {
+  io::SafetensorsContents contents;
+  if (extent == io::Extent::FULL) {
+    const auto kept = std::make_shared<const std::pair<ModelSpec, io::Schema>>(recipe.model, schema);
+    contents = describe_model(kept->first, kept->second, catalog);
+    contents.borrowed = kept;
   }
-  const bool had_deltas = !io::delta_numbers(path).empty();
-  save_model(path, runtime, schema, catalog, recipe, position);
-  return had_deltas;
+  contents.metadata.merge(describe_training(schema, recipe, position));
+  return contents;
 }
+
+void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
+                const Recipe& recipe, const Position& position) {
+  io::save_variables(runtime, path, model_extras(schema, catalog, recipe, position, io::Extent::FULL),
+                     io::NonFinite::REFUSED);
+}
+
+bool has_recipe(const ModelArchive& file) { return file.archive.has_field(kOptimizerKey); }
 
 bool was_stream(const ModelArchive& file) { return file.schema.is_keyed() && !file.newest().has_field(kStreamKey); }
 
@@ -246,7 +246,7 @@ void require_recipe(const ModelArchive& file) {
   const io::Archive& archive = file.archive;
   if (file.is_packed())
     archive.fail("it is packed for serving, and has no optimizer state; use the model it was packed from");
-  if (!archive.has_field(kOptimizerKey)) archive.fail("it does not say how it was trained, so it can only predict");
+  if (!has_recipe(file)) archive.fail("it does not say how it was trained, so it can only predict");
 }
 
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {

@@ -74,6 +74,8 @@ struct Position {
   uint64_t first_rows = 0;
   /// For each of those few rows, four hexadecimal digits of the fingerprint up to it. An older file has none.
   std::string row_marks{};
+  /// See `plan_of`. Only an unfinished model keeps it, so that it leaves no trace in the result.
+  std::string plan{};
 };
 
 /// Makes a recipe from the options. Unset options get the defaults for `rows` examples of `features` features.
@@ -82,15 +84,20 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
 void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
                    Recipe& recipe);
 
-/// A delta has the recipe and the position, but not the schema.
+inline constexpr const char* kRowsKey = "lacuna.training.rows";
+inline constexpr const char* kPlanKey = "lacuna.training.plan";
+
+/// The fields that hold the recipe and the position.
+io::Metadata describe_training(const io::Schema& schema, const Recipe& recipe, const Position& position);
+/// All that a model's file holds besides the variables. It borrows the catalog. A delta has the recipe and the
+/// position, but not the schema.
+io::SafetensorsContents model_extras(const io::Schema& schema, const Catalog* catalog, const Recipe& recipe,
+                                     const Position& position, io::Extent extent);
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
-                const Recipe& recipe, const Position& position, io::Extent extent = io::Extent::FULL);
-/// Adds a delta to the model at `path`, if `prefers_delta` and that model ends with the Runtime's last save or load.
-/// Otherwise it saves the model whole. Returns true if that has replaced a chain of deltas.
-bool save_changes(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
-                  const Recipe& recipe, const Position& position, bool prefers_delta);
+                const Recipe& recipe, const Position& position);
 /// Whether the run that saved the model read a stream.
 bool was_stream(const ModelArchive& file);
+bool has_recipe(const ModelArchive& file);
 /// Throws if the file holds no recipe and position.
 void require_recipe(const ModelArchive& file);
 void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position);

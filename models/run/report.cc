@@ -125,6 +125,7 @@ void invalidate_report(const std::string& path) {
 void write_report(const std::string& path, const RunRecord& record) {
   const Report& report = record.report;
   Json json = {{"status", record.error ? "failed" : "ok"}, {"seconds", report.seconds}};
+  if (record.can_go_on) json["can_go_on"] = true;
   if (record.is_training) {
     json["epochs"] = report.epochs;
     json["steps"] = report.steps;

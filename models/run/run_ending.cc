@@ -8,6 +8,7 @@
 #include "distributed/world/job.h"
 #include "io/file.h"
 #include "io/write_once.h"
+#include "models/run/stop_request.h"
 
 namespace lacuna::models {
 namespace {
@@ -82,6 +83,7 @@ void RunEnding::conclude() {
   }
   write(options_.report, [this] {
     RunRecord reworded = record_;
+    reworded.can_go_on = record_.error && can_go_on(options_, *record_.error);
     if (record_.error) reworded.error = messenger_.reworded(*record_.error);
     write_report(options_.report, reworded);
   });
@@ -111,7 +113,9 @@ void RunEnding::finish(const distributed::World& processes) {
   // The other ranks speak only if rank 0 is the one that went silent.
   if (!record_.groups) messenger_.speaks = always(world_.rank() == 0 || !end.rank_0_has_left);
   if (!has_told_failure_) messenger_.fail(*end.failure);
-  throw RunError(record_.error.value_or(*end.failure));
+  const std::string cause = record_.error.value_or(*end.failure);
+  if (can_go_on(options_, cause)) throw StoppedError(cause);
+  throw RunError(cause);
 }
 
 }  // namespace lacuna::models

@@ -19,6 +19,8 @@ struct RunRecord {
   Report report;
   /// The cause, if the run failed.
   std::optional<std::string> error;
+  /// True if the run failed only because it was asked to stop, and its work is saved.
+  bool can_go_on = false;
   /// False for an evaluation, which has no epochs, steps or ranks to report.
   bool is_training = true;
   /// The statistics of the final model's epochs, without the trial. After a failed allreduce they cover only rank 0.

@@ -5,6 +5,7 @@
 #include "io/checkpoint/delta_names.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/replacing.h"
+#include "models/run/best_epoch.h"
 
 namespace lacuna::models {
 namespace {
@@ -16,12 +17,15 @@ std::string beside(const std::string& out, int place) {
 
 bool holds_a_model(const std::string& path) { return io::output_at(path) || io::is_checkpoint_folder(path); }
 
-/// True for data, and for a model that may be in use: a finished one, a packed one or that of a stream.
-bool must_outlast_checkpoints(const std::string& path) try {
+bool is_finished_at(const std::string& path) { return is_finished(io::ModelFiles(path).newest()); }
+
+/// True for data, and for a model that may be in use: a finished or a packed one. To a run with epochs, a stream's
+/// model is one too.
+bool must_outlast_checkpoints(const std::string& path, bool is_stream) try {
   io::require_replaceable_model(path, io::Output::MODEL);
   if (io::is_stream(path)) return false;
   const io::Archive file(path);
-  return file.has_field(io::kPackedKey) || io::lists_rows(file.fields()) || is_finished(io::ModelFiles(path).newest());
+  return file.has_field(io::kPackedKey) || (!is_stream && was_stream(ModelArchive(path))) || is_finished_at(path);
 } catch (const io::OverwriteError&) {
   return true;
 } catch (const Error&) {
@@ -33,22 +37,38 @@ bool must_outlast_checkpoints(const std::string& path) try {
 SavePlaces::SavePlaces(const TrainOptions& options, const ModelArchive* resumed, const distributed::World& world)
     : out_(options.out) {
   const auto is_resumed = [&](const std::string& path) { return resumed != nullptr && resumed->archive.is_at(path); };
-  const auto is_anothers = [&](const std::string& path) { return holds_a_model(path) && !is_resumed(path); };
+  // A stream and a chain of deltas are meant to grow in place.
+  const bool goes_on_in_place =
+      resumed != nullptr && (options.stream || options.deltas || !is_finished(resumed->newest()));
+  const auto is_own = [&](const std::string& path) { return goes_on_in_place && is_resumed(path); };
   const auto first_place_from = [&](int place) {
-    while (!out_.empty() && world.rank() == 0 && !is_resumed(beside(out_, place)) &&
-           must_outlast_checkpoints(beside(out_, place)))
+    while (!out_.empty() && world.rank() == 0 && !is_own(beside(out_, place)) &&
+           must_outlast_checkpoints(beside(out_, place), options.stream))
       ++place;
     return place;
   };
-  const auto agreed = [&](int place) { return beside(out_, static_cast<int>(world.broadcast(place))); };
-  checkpoints_ = agreed(first_place_from(0));
-  stopping_ = agreed(is_anothers(out_) ? first_place_from(1) : 0);
-  replaces_another_ = is_anothers(stopping_);
+  const auto agreed = [&](int place) { return static_cast<int>(world.broadcast(place)); };
+  const int last_place = agreed(first_place_from(0));
+  checkpoints_ = beside(out_, last_place);
+  stopping_ = beside(out_, agreed(holds_a_model(out_) && !is_own(out_) ? first_place_from(1) : 0));
+  replaces_another_ = !options.continue_ && holds_a_model(stopping_) && !is_resumed(stopping_);
+  for (int place = 0; options.continue_ && place <= std::max(1, last_place); ++place) {
+    const std::string path = beside(out_, place);
+    if (agreed(holds_a_model(path) && !is_resumed(path) ? 1 : 0) == 0) continue;
+    try {
+      candidates_.push_back(std::make_unique<ModelArchive>(path));
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}; so {{.continue_}} cannot go on from it", error.what()));
+    }
+  }
 }
 
 void SavePlaces::claim(const detail::GroupMember* member, const Messenger& messenger) {
+  io::remove_leftovers(out_, member);
+  io::remove_leftovers(best_epoch_path(out_), member);
   if (stopping_ == out_) return;
   lock_.emplace(stopping_, member, io::WriterLock::For::A_RUN);
+  io::remove_leftovers(stopping_, member);
   if (replaces_another_)
     messenger.note(stopping_ + " holds an earlier run's model, which this run's unfinished one may replace");
 }

@@ -1,11 +1,13 @@
-// Where a run saves its model before it has finished.
+// Where a run saves its model before it has finished, and where it looks for its own earlier work.
 #pragma once
 
 #include <lacuna/distributed/world.h>
 #include <lacuna/models/training.h>
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "io/checkpoint/writer_lock.h"
 #include "models/file/model_archive.h"
@@ -22,21 +24,25 @@ class SavePlaces {
   /// It is collective, so that all ranks use rank 0's answer. `resumed` may be null.
   SavePlaces(const TrainOptions& options, const ModelArchive* resumed, const distributed::World& world);
 
-  /// Keeps other runs away from the place beside `options.out`, and says if this run may replace a model there.
+  /// Keeps other runs away from the place beside `options.out`, removes what killed jobs have left, and says if this
+  /// run may replace a model.
   void claim(const detail::GroupMember* member, const Messenger& messenger);
 
-  /// For a run with epochs. A stream's checkpoints are its result, so those always go to `options.out`.
+  /// With `continue_`: the models at the places, apart from the resumed one. A run takes up the first that is its own.
+  std::vector<std::unique_ptr<ModelArchive>> take_candidates() { return std::move(candidates_); }
+  /// The run's own work is at `path`, so its saves go there.
+  void take_up(const std::string& path) { checkpoints_ = stopping_ = path; }
+
   const std::string& for_checkpoints() const { return checkpoints_; }
-  /// For a run that stops early.
+  /// For a run that stops early, and has no checkpoint.
   const std::string& for_stopping() const { return stopping_; }
-  /// From now on, a run that stops replaces the model that it has saved at `path`.
-  void saved_at(const std::string& path) { stopping_ = path; }
 
  private:
   std::string out_;
   std::string checkpoints_;
   std::string stopping_;
   bool replaces_another_ = false;
+  std::vector<std::unique_ptr<ModelArchive>> candidates_;
   std::optional<io::WriterLock> lock_;
 };
 

@@ -9,6 +9,17 @@
 
 namespace lacuna::models {
 
+/// The cause of a failure is all that the other ranks learn of it, so these words tell them what happened.
+inline constexpr const char* kStoppedBy = "stopped by ";
+inline constexpr const char* kToGoOn = "to go on, ";
+/// True if the run was asked to stop, and its work is saved.
+inline bool can_go_on(const TrainOptions& options, const std::string& cause) {
+  const auto has = [&](std::string_view words) { return cause.find(words) != std::string::npos; };
+  const bool is_saved_later =
+      (options.stragglers || options.reduction) && options.no_coordinator && !options.shard_tables;
+  return has(kStoppedBy) && !has("; also ") && (has(kToGoOn) || (is_saved_later && !options.out.empty()));
+}
+
 /// Remembers the first `stop_reason`. An exception from a callback is a reason too, so it does not interrupt a step or
 /// a save.
 class StopRequest {

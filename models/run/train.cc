@@ -88,9 +88,11 @@ void check_shared_outputs(const TrainOptions& options, const distributed::World&
   }
 }
 
-/// Sets `keyed` and `stream` to what the run will be.
+/// Sets `keyed` and `stream` to what the run will be. A run that is to continue gets checkpoints.
 TrainOptions with_kind_of_run(TrainOptions options, const ModelArchive* resumed) {
   options.keyed |= options.stream;
+  if (options.continue_ && !options.checkpoint_every && !options.checkpoint_seconds)
+    options.checkpoint_seconds = io::kDefaultCheckpointSeconds;
   if (resumed == nullptr) return options;
   if (options.keyed && !resumed->schema.is_keyed())
     throw OptionError(options.resume + " was not trained with {.stream} or {.keyed}, so it cannot go on with either");
@@ -112,7 +114,8 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
   if (!options.resume.empty())
     resumed =
         opened != nullptr ? std::make_unique<ModelArchive>(*opened) : std::make_unique<ModelArchive>(options.resume);
-  SavePlaces places(options, resumed.get(), world);
+  const TrainOptions settled = with_kind_of_run(options, resumed.get());
+  SavePlaces places(settled, resumed.get(), world);
   if (is_grouped(options)) {
     check_group_options(options, world.size());
     world = world.grouped(group_options(options));
@@ -131,17 +134,17 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
     messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
   const bool is_ranking = (resumed ? resumed->schema.task() : options.schema.task) == io::Task::RANKING;
   if (!is_ranking) refuse_ranking_options(options);
-  const TrainOptions settled = with_kind_of_run(options, resumed.get());
   check_stream_options(settled, world.size());
 
+  const io::RowCache cache(options.cache);
   StopRequest request(messenger);
   EventLog log(options.log_dir, request.messenger());
-  const RunContext context{settled, cluster, request, record, log};
+  const RunContext context{settled, cluster, request, record, log, places};
   const std::unique_ptr<BatchSource> source = (settled.stream ? open_stream : open_epochs)(context, resumed.get());
   resumed.reset();
   context.messenger.info(describe_recipe(source->recipe(), source->trainer()));
   describe_ranks(options, cluster, source->trainer().runtime(), context.messenger);
-  TrainingRun(context, *source, places).run();
+  TrainingRun(context, *source).run();
 }
 
 distributed::World join_job(const TrainOptions& options, const Messenger& messenger) {

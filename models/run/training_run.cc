@@ -13,6 +13,15 @@
 
 namespace lacuna::models {
 
+// A run that fails still wants the checkpoint that it has begun, if that needs no other rank.
+TrainingRun::~TrainingRun() {
+  try {
+    if (writer_ && !cluster.is_sharded && cluster.member == nullptr) writer_->wait(runtime());
+  } catch (const std::exception&) {
+    // The run's own error says more.
+  }
+}
+
 void TrainingRun::run() {
   if (cluster.leads() && !options.graph.empty())
     io::write_once(cluster.member, options.graph,
@@ -22,7 +31,7 @@ void TrainingRun::run() {
   try {
     learn();
   } catch (const StreamStopped& stopped) {
-    stop("stopped by " + stopped.reason);
+    stop(kStoppedBy + stopped.reason);
   } catch (const distributed::StragglerError&) {
     save_after_losses();
     throw;
@@ -47,10 +56,11 @@ void TrainingRun::run() {
 
 void TrainingRun::learn() {
   const Position& position = source_.position();
-  pause(false);
-  if (checkpoints_ != options.out && (options.checkpoint_every || options.checkpoint_seconds))
-    messenger.note(
-        fmt::format("{} keeps its model until this run ends; the checkpoints go to {}", options.out, checkpoints_));
+  if (cluster.saves() && !options.out.empty()) writer_for(places.for_checkpoints());
+  if (!source_.was_finished() || is_stream_) pause(false);
+  if (places.for_checkpoints() != options.out && (options.checkpoint_every || options.checkpoint_seconds))
+    messenger.note(fmt::format("{} keeps its model until this run ends; the checkpoints go to {}", options.out,
+                               places.for_checkpoints()));
   if (position.is_trial()) log.begin(true, steps());
   while (position.is_trial()) run_epoch();
 
@@ -78,7 +88,6 @@ void TrainingRun::run_epoch() {
     if (batch->rows > 0) {
       total = total + *batch;
       unlogged_ = unlogged_ + *batch;
-      has_unsaved_steps_ = true;
       has_learnt_ = !progress.is_trial;
       if (has_learnt_) record.report.steps = steps();
       progress.rows_done += batch->rows;
@@ -102,27 +111,17 @@ void TrainingRun::log_loss() {
 }
 
 void TrainingRun::pause(bool has_stepped) {
+  if (writer_) writer_->pause(*this, has_stepped);
   // A stream answers a request itself.
-  const bool must_stop = !is_stream_ && (request.has_just_come() || request.reason());
-  enum Action { GO_ON, SAVE, STOP };
-  const bool is_time = options.checkpoint_seconds && has_unsaved_steps_ &&
-                       std::chrono::duration<double>(Clock::now() - saved_at_).count() >= *options.checkpoint_seconds;
-  // A signal comes to each member of a group at another step, so the members cannot decide together.
-  auto action = cluster.member != nullptr || !cluster.leads() ? GO_ON : must_stop ? STOP : is_time ? SAVE : GO_ON;
-  // Sharded tables are saved by all the ranks, so all follow rank 0.
-  if (cluster.is_sharded && cluster.member == nullptr)
-    action = static_cast<Action>(static_cast<int>(cluster.world.broadcast(action)));
-
-  const bool is_due = has_stepped && options.checkpoint_every && steps() % *options.checkpoint_every == 0;
-  if (cluster.saves() && (is_due || action == SAVE)) save(checkpoints_, options.deltas);
-  if (action == STOP && !cluster.leads()) {
-    save_unfinished();
-    // It throws, with the cause that rank 0 gives.
-    cluster.world.barrier();
+  const std::optional<StopSignals::Decision> decision =
+      is_stream_ ? std::nullopt : signals_.decide(runtime(), writer_ && writer_->is_writing());
+  if (decision && decision->is_alone) {
+    if (writer_) writer_->close(runtime());
+    retire(with_progress(kStoppedBy + decision->reason));
   }
-  if (action == STOP || (must_stop && cluster.member != nullptr)) stop("stopped by " + request.reason().value());
-  // Only a rank that leads can stop the run in good order.
-  if (!cluster.leads()) request.rethrow_failure();
+  if (decision) stop(kStoppedBy + decision->reason);
+  // A worker cannot stop the run in good order.
+  if (!cluster.evaluates()) request.rethrow_failure();
 }
 
 void TrainingRun::finish() {
@@ -136,10 +135,7 @@ void TrainingRun::finish() {
     source_.tell_notes();
     messenger.note("the model is not saved; use {.out} to keep it");
   } else if (cluster.saves()) {
-    const bool has_checkpoint_beside = saved_step_ && checkpoints_ != options.out;
-    save(options.out, options.deltas);
-    if (has_checkpoint_beside && cluster.leads()) io::remove_checkpoint(cluster.member, checkpoints_);
-    source_.remove_spare_files();
+    save_finished();
   }
   request.rethrow_failure();
   report.test = source_.score_test_rows();
@@ -159,34 +155,75 @@ void TrainingRun::finish() {
   }
 }
 
-void TrainingRun::save(const std::string& path, bool prefers_delta) {
+io::SafetensorsContents TrainingRun::extras(io::Extent extent) {
   source_.tell_notes();
-  // A delta has no schema.
-  const bool has_same_schema =
-      detail::DatasetAccess::data(saved_schema_) == detail::DatasetAccess::data(source_.schema());
-  if (save_changes(path, source_.trainer().runtime(), source_.schema(), source_.catalog(), source_.recipe(),
-                   source_.position(), prefers_delta && has_same_schema))
-    messenger.note(fmt::format("{} is saved whole and its deltas go, so a server must load it again", path));
-  places_.saved_at(path);
-  saved_step_ = steps();
-  has_unsaved_steps_ = false;
-  saved_at_ = Clock::now();
   saved_schema_ = source_.schema();
+  return model_extras(source_.schema(), source_.catalog(), source_.recipe(), source_.position(), extent);
+}
+
+bool TrainingRun::can_follow(const io::Archive& full_save) const {
+  const ModelSpec saved = spec_of(full_save), &own = source_.recipe().model;
+  return detail::DatasetAccess::data(saved_schema_) == detail::DatasetAccess::data(source_.schema()) &&
+         saved.table_precision == own.table_precision && saved.scale == own.scale &&
+         (!saved.network || saved.network->roles == own.network->roles);
+}
+
+io::ChainWriter& TrainingRun::writer_for(const std::string& path) {
+  if (writer_ && writer_->path() == path) return *writer_;
+  if (writer_) writer_->close(runtime());
+  return writer_.emplace(
+      path, io::ChainWriter::Options{options.checkpoint_every, options.checkpoint_seconds, options.deltas});
+}
+
+const std::string& TrainingRun::unfinished_path() const {
+  return writer_ && writer_->has_begun_a_save() ? writer_->path() : places.for_stopping();
+}
+
+void TrainingRun::save_whole(const std::string& path) {
+  if (writer_) writer_->close(runtime());
+  io::save_variables(runtime(), path, extras(io::Extent::FULL), io::NonFinite::REFUSED);
+}
+
+void TrainingRun::save_finished() {
+  const std::string& checkpoints = places.for_checkpoints();
+  const bool has_checkpoint_beside =
+      checkpoints != options.out && (writer_.value().has_begun_a_save() || options.continue_);
+  if (source_.was_finished()) {
+    messenger.note(options.out + " is this run's finished model, and stays as it is");
+  } else if (options.deltas) {
+    writer_for(options.out).save(*this);
+  } else {
+    // A group's writer or another rank may still be at work.
+    if (cluster.is_sharded || cluster.member != nullptr) writer_.value().wait(runtime());
+    save_whole(options.out);
+  }
+  if (has_checkpoint_beside && cluster.leads()) io::remove_checkpoint(cluster.member, checkpoints);
+  source_.remove_spare_files();
+}
+
+std::string TrainingRun::how_to_go_on(const std::string& path) const {
+  return kToGoOn + (options.continue_ ? "run the same command again" : "add {.resume} " + path);
 }
 
 std::string TrainingRun::save_unfinished() {
   source_.tell_notes();
   if (options.out.empty()) return "there was no {.out} to save to";
-  save(places_.for_stopping(), options.deltas);
-  return "to go on, add {.resume} " + places_.for_stopping();
+  const std::string path = unfinished_path();
+  // A first save that is also the last needs no chain.
+  if (!source_.was_finished())
+    options.deltas || options.continue_ || writer_.value().has_begun_a_save() ? writer_for(path).save(*this)
+                                                                              : save_whole(path);
+  return how_to_go_on(path);
 }
 
 std::string TrainingRun::set_model_aside(const std::string& cause, const char* suffix) try {
   source_.tell_notes();
-  if (options.out.empty()) return cause;
+  if (!writer_) return cause;
+  writer_->wait(runtime());
+  const std::optional<int64_t> saved = writer_->saved_step();
   const std::string checkpoint =
-      saved_step_ ? fmt::format("; {} holds this run's step {}, so check it too", options.out, *saved_step_) : "";
-  save(options.out + suffix, false);
+      saved ? fmt::format("; {} holds this run's step {}, so check it too", writer_->path(), *saved) : "";
+  save_whole(options.out + suffix);
   return fmt::format("{}; the model of step {} is in {}{}{}", cause, steps(), options.out, suffix, checkpoint);
 } catch (const Error& also) {
   return fmt::format("{}; also {}", cause, also.what());
@@ -194,23 +231,33 @@ std::string TrainingRun::set_model_aside(const std::string& cause, const char* s
 
 void TrainingRun::save_after_losses() {
   if (cluster.is_sharded)
-    return messenger.note("nothing more is saved, since sharded tables need every group; see {.checkpoint_every}");
-  if (!cluster.leads()) return;
-  if (detail::Store::Reader(detail::state_of(source_.trainer().runtime()).store).is_stale()) return;
-  messenger.note(fmt::format("stopped after step {}; {}", steps(), save_unfinished()));
+    return messenger.note("nothing more is saved, since sharded tables need every group; see {.checkpoint_seconds}");
+  if (!writer_ || source_.was_finished()) return;
+  if (detail::Store::Reader(detail::state_of(runtime()).store).is_stale()) return;
+  const std::string path = unfinished_path();
+  save_whole(path);
+  messenger.note(fmt::format("stopped after step {}; {}", steps(), how_to_go_on(path)));
 }
 
-void TrainingRun::stop(const std::string& cause) {
+std::string TrainingRun::with_progress(const std::string& cause) const {
   const Position& position = source_.position();
   std::string text = fmt::format("{} after step {}", cause, steps());
   if (position.is_trial()) text += " of the trial";
   if (is_stream_) text += " and " + io::counted(position.rows_done, "row");
-  if (cluster.member != nullptr) retire(text);
+  return text;
+}
+
+void TrainingRun::stop(const std::string& cause) {
+  std::string text = with_progress(cause);
   try {
-    text += "; " + save_unfinished();
+    if (cluster.saves()) text += "; " + save_unfinished();
+  } catch (const distributed::LeftBehindError&) {
+    throw;
   } catch (const Error& also) {
     text += fmt::format("; also {}", also.what());
   }
+  // It throws, with the cause that rank 0 gives.
+  if (!cluster.leads()) cluster.world.barrier();
   throw Error(text);
 }
 

@@ -11,6 +11,7 @@
 #include "graph/system/fork.h"
 #include "graph/system/per_thread.h"
 #include "io/checkpoint/chain.h"
+#include "io/checkpoint/delta_names.h"
 #include "io/checkpoint/variables.h"
 #include "io/parse/block_pipeline.h"
 #include "io/parse/streaming.h"
@@ -60,19 +61,24 @@ class Predictor::Loaded {
 
   void apply_delta(const std::string& path) {
     if (own) throw OptionError("a ranking model takes no deltas while it serves; load it again");
-    io::Archive delta(path);
-    // Requests go on while the file is read from the disk and checked.
-    delta.verify();
     const detail::NoFork no_fork;
     const std::lock_guard one_at_a_time(applying_);
-    const std::lock_guard no_requests(requests_);
-    io::load_variables(runtime, delta, {}, {.extent = io::Extent::DELTA});
-    reached_ = io::save_point_of(delta);
+    if (path == file.path()) return catch_up();
+    try {
+      io::Archive delta(path);
+      take(delta, io::Extent::DELTA);
+    } catch (const Error&) {
+      // The chain may have been folded since the caller saw this delta.
+      if (path != io::delta_path(file.path(), reached_.number + 1) || followed_->next_delta(reached_)) throw;
+      catch_up();
+    }
   }
 
   std::string next_delta() const {
     const std::lock_guard no_delta(applying_);
-    return file.archive_->files.next_delta(reached_);
+    if (const std::optional<std::string> next = followed_->next_delta(reached_)) return *next;
+    require_successor(io::Archive(file.path()));
+    return file.path();
   }
 
   std::vector<io::UnknownValues> take_unknown_values() const { return unknown_.take().by_column(data); }
@@ -120,6 +126,37 @@ class Predictor::Loaded {
     RequestReader reader;
   };
 
+  /// Throws unless the full save holds the same model, with later weights.
+  void require_successor(const io::Archive& full_save) const {
+    if (own || file.is_packed() ||
+        description_in(file.archive_->archive.fields()) != description_in(full_save.fields()) ||
+        full_save.count_field(io::kStepKey) < reached_.step_count)
+      throw Error(file.path() + " has been replaced by a full save that does not continue this model; load it again");
+  }
+
+  void catch_up() {
+    auto files = std::make_shared<const io::ModelFiles>(file.path());
+    io::Archive full_save(files->full_save());
+    if (followed_->next_delta(reached_)) full_save.fail("it is a full save, and not a delta");
+    require_successor(full_save);
+    take(full_save, io::Extent::FULL);
+    followed_ = std::move(files);
+  }
+
+  void take(io::Archive& archive, io::Extent extent) {
+    // Requests go on while the file is read from the disk and checked.
+    archive.verify();
+    const std::lock_guard no_requests(requests_);
+    io::load_variables(runtime, archive, {.weights_only = true}, {.extent = extent});
+    reached_ = place_of(archive);
+  }
+
+  static detail::SavePoint place_of(const io::Archive& archive) {
+    detail::SavePoint place = io::save_point_of(archive);
+    place.step_count = archive.count_field(io::kStepKey);
+    return place;
+  }
+
   /// Sets the outputs of an encoded block.
   void run(const Scorer& scorer, io::ParsedBlock& block, Scratch& scratch) {
     const bool has_context = !own && std::ranges::count(block.in_context, 1) > 0;
@@ -140,7 +177,9 @@ class Predictor::Loaded {
   /// A request that reads the weights more than once holds this lock throughout.
   mutable detail::ReadWriteLock requests_;
   mutable std::mutex applying_;
-  detail::SavePoint reached_ = io::save_point_of(file.archive_->newest());
+  detail::SavePoint reached_ = place_of(file.archive_->newest());
+  /// The chain that `reached_` is in.
+  std::shared_ptr<const io::ModelFiles> followed_{file.archive_, &file.archive_->files};
 };
 
 bool LineLayout::has_header() const { return layout_->head && layout_->head->has_header; }

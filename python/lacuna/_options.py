@@ -85,6 +85,8 @@ class TrainOptions(TypedDict, total=False):
     max_bad_share: float | None
     checkpoint_seconds: float | None
     deltas: bool
+    continue_: bool
+    cache: Path | None
 
     shard_tables: bool
     allreduce: Literal["auto", "allgather", "doubling", "partition", "dense"] | None

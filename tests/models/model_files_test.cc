@@ -191,7 +191,7 @@ TEST_F(FilesOfAModel, AChainWithTheSameFullSaveReplacesTheOldOneInOneStep) {
   models::train(chain("other", 2, 1));
   io::ModelFiles other("other");
   std::deque<io::Archive> deltas = other.deltas();
-  const std::vector contents{deltas[0].contents(), deltas[1].contents()};
+  const std::vector<io::SealedSave> contents{{deltas[0].contents()}, {deltas[1].contents()}};
   EXPECT_ERROR(io::commit_with_deltas("old", other.full_save().fields(), contents, [] { throw Error("killed"); }),
                "killed");
   EXPECT_EQ(answers_at("old"), old_answers);
