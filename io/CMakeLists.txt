@@ -24,7 +24,7 @@ lacuna_library(data
     parse/bags.cc parse/block_encoding.cc parse/block_pipeline.cc parse/column_guess.cc parse/file_layout.cc
     parse/parsed_block.cc parse/row_sieve.cc parse/schema_plan.cc parse/source.cc parse/streaming.cc
     parse/table_parsing.cc parse/unknown_values.cc parse/vector_cells.cc
-    rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
+    rows/batches.cc rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
     rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_cache.cc rows/row_stream.cc rows/row_times.cc rows/split_reading.cc
     rows/spool.cc rows/stored_rows.cc rows/stream_reader.cc
     schema/buckets.cc schema/canonical.cc schema/first_recipe.cc schema/labels.cc schema/number_sample.cc

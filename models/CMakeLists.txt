@@ -56,15 +56,19 @@ lacuna_library(models
     run/event_log.cc
     run/fitting.cc
     run/hold_out.cc
+    run/joined_inputs.cc
     run/objective.cc
     run/optimizers.cc
     run/option_checks.cc
     run/option_table.cc
+    run/rank_inputs.cc
     run/recipe.cc
     run/report.cc
     run/run_ending.cc
     run/save_places.cc
     run/stop_signals.cc
+    run/stream_input.cc
+    run/stream_rows.cc
     run/stream_source.cc
     run/train.cc
     run/trainer.cc

@@ -201,10 +201,6 @@ class Coded final : public WorldDistribution {
 
   std::unique_ptr<DistributedStep> distribute(Program& program, State& state, Store::Updater& /*store*/,
                                               const PassLog& log) const override {
-    for (const Value& variable : state.graph.variables()) {
-      if (is_keyed(Access::node(variable)))
-        throw Error(fmt::format("coded: table \"{}\" is keyed; use allreduce or sharded", variable.name()));
-    }
     if (!code_) return lone_step(world());
     using distributed::Batches;
     const PlacedProgram placed = place_exchanges(program, options_.per_subset ? Batches::PER_RANK : Batches::GLOBAL,

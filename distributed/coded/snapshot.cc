@@ -27,6 +27,44 @@ struct SnapshotPart {
   std::span<const std::byte> values{};
 };
 
+/// The keys of a keyed table, which come before its rows.
+struct KeysPart {
+  int64_t idle_steps = 0;
+  std::span<const KeyRecord> rows{};
+  std::span<const KeyRecord> waiting{};
+};
+
+bool has_keys(const VariableInfo& variable) { return variable.is_keyed() && variable.role != Role::OPTIMIZER_STATE; }
+
+void put_keyed(const Store::Reader& store, const VariableInfo& variable, Message& message) {
+  const KeyedRows& table = store.keys(variable.id);
+  const std::vector<KeyRecord> records = table.rows();
+  if (has_keys(variable)) {
+    message.put(table.idle_steps());
+    message.put_list<KeyRecord>(records);
+    message.put_list<KeyRecord>(table.waiting());
+  }
+  std::vector<int64_t> keys(records.size());
+  std::ranges::transform(records, keys.begin(), &KeyRecord::key);
+  message.put_list<int64_t>(keys);
+  store.read_rows(variable.id, keys, message.add<std::byte>(std::ssize(keys) * variable.row_bytes()));
+}
+
+SnapshotPart take_keyed(Reader& snapshot, const VariableInfo& variable, KeysPart& keys) {
+  if (has_keys(variable))
+    keys = {snapshot.get<int64_t>(), snapshot.take_list<KeyRecord>(), snapshot.take_list<KeyRecord>()};
+  const std::span<const int64_t> rows = snapshot.take_list<int64_t>();
+  return {rows, snapshot.take<std::byte>(std::ssize(rows) * variable.row_bytes())};
+}
+
+void replace_keys(const KeysPart& keys, KeyedRows& table) {
+  table.clear();
+  table.set_idle_steps(keys.idle_steps);
+  for (const std::span<const KeyRecord> records : {keys.rows, keys.waiting}) {
+    for (const KeyRecord& record : records) table.put(record);
+  }
+}
+
 void put_whole(const Store::Reader& store, const VariableInfo& variable, Message& message) {
   auto out = message.add<std::byte>(variable.bytes()).begin();
   store.read(variable.id, [&](std::span<const std::byte> chunk) { out = std::ranges::copy(chunk, out).out; });
@@ -79,7 +117,10 @@ uint64_t origin_of(Store::Updater& store, Lineage& lineage, int64_t call) {
   // them.
   lineage.origin = mix(mix(mix(lineage.origin) + store.seed()) + store.step_count()) + call;
   for (const Change& change : changes_to_compare(store, lineage.edits))
-    lineage.origin = mix(lineage.origin) + digest_of_change(store, change);
+    lineage.origin =
+        mix(lineage.origin) + (has_keys(change.variable)
+                                   ? digest_of_keyed(store, store.with_states(change.variable, store.initialise_all()))
+                                   : digest_of_change(store, change));
   // So that it is never kNoOrigin.
   lineage.origin |= 1;
   lineage.edits = store.edits();
@@ -97,7 +138,8 @@ void write_snapshot(Store::Updater& store, const Lineage& lineage, Message& mess
   int64_t bytes = std::ssize(message.bytes());
   for (const VariableInfo& variable : variables) bytes += round_up(variable.bytes(), Message::kAlignment);
   message.reserve(bytes);
-  for (const VariableInfo& variable : variables) put_whole(store, variable, message);
+  for (const VariableInfo& variable : variables)
+    (variable.is_keyed() ? put_keyed : put_whole)(store, variable, message);
 }
 
 void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage, const EditDigests& own) {
@@ -110,12 +152,17 @@ void load_snapshot(Reader snapshot, Store::Updater& store, Lineage& lineage, con
   snapshot.require(is_whole || edited_rows_suffice(header.edits, own),
                    "it has only some rows, and this rank needs all");
   std::vector<SnapshotPart> parts;
-  for (const VariableInfo& variable : variables)
-    parts.push_back(is_whole ? take_whole(snapshot, variable) : take_edited_rows(snapshot, variable));
+  std::vector<KeysPart> keys(variables.size());
+  for (const VariableInfo& variable : variables) {
+    parts.push_back(!is_whole             ? take_edited_rows(snapshot, variable)
+                    : variable.is_keyed() ? take_keyed(snapshot, variable, keys[parts.size()])
+                                          : take_whole(snapshot, variable));
+  }
   snapshot.finish();
   Store::Writer writer(store);
   for (size_t i = 0; i < variables.size(); ++i) {
-    if (is_whole) {
+    if (is_whole && has_keys(variables[i])) replace_keys(keys[i], store.keys(variables[i].id));
+    if (is_whole && !variables[i].is_keyed()) {
       writer.copy_in(variables[i].id, source_of(parts[i].values));
     } else {
       writer.copy_in_rows(variables[i].id, parts[i].rows, parts[i].values);

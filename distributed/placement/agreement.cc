@@ -121,37 +121,50 @@ void take_from_rank_0(Link& link, const Store::Reader& store, Store::Writer& wri
   }
 }
 
+/// Calls `visit(variable, keys, rows)` on the rows of a keyed table and of its states, some at a time.
+template <class Visit>
+void for_each_piece(const Store::Reader& store, std::span<const VariableInfo> group, std::span<const KeyRecord> records,
+                    const Visit& visit) {
+  const size_t at_once = ceil_div(4 << 20, group[0].row_bytes());
+  std::vector<int64_t> keys;
+  for (size_t first = 0; first < records.size(); first += keys.size()) {
+    keys.resize(std::min(at_once, records.size() - first));
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] = records[first + i].key;
+    for (const VariableInfo& variable : group) visit(variable.id, keys, changed_rows(store, variable, keys));
+  }
+}
+
 /// Makes a keyed table and its optimizer state the same as rank 0's, unless they are already.
 void agree_on_keys(Link& link, const Store::Reader& store, Store::Writer& writer, std::span<const VariableInfo> group) {
   KeyedRows& table = store.keys(group[0].id);
   table.set_idle_steps(all_gather(link, table.idle_steps()).front());
-  std::array<std::vector<KeyRecord>, 2> records{table.rows(), table.waiting()};
-  const auto for_each_piece = [&](const auto& visit) {
-    const size_t at_once = ceil_div(4 << 20, group[0].row_bytes());
-    std::vector<int64_t> keys;
-    for (size_t first = 0; first < records[0].size(); first += keys.size()) {
-      keys.resize(std::min(at_once, records[0].size() - first));
-      for (size_t i = 0; i < keys.size(); ++i) keys[i] = records[0][first + i].key;
-      for (const VariableInfo& variable : group) visit(variable.id, keys, changed_rows(store, variable, keys));
-    }
-  };
-  uint64_t own = digest(std::as_bytes(std::span(records[0])), digest(std::as_bytes(std::span(records[1]))));
-  for_each_piece([&](NodeId /*variable*/, const auto& /*keys*/, const auto& rows) { own = digest(rows, own); });
+  const uint64_t own = digest_of_keyed(store, group);
   if (std::ranges::count(all_gather(link, own), own) == link.size()) return;
 
+  std::array<std::vector<KeyRecord>, 2> records{table.rows(), table.waiting()};
   if (link.rank() != 0) table.clear();
   for (std::vector<KeyRecord>& list : records) {
     list.resize(all_gather(link, list.size()).front());
     broadcast(link, std::as_writable_bytes(std::span(list)));
     for (const KeyRecord& record : list) table.put(record);
   }
-  for_each_piece([&](NodeId variable, const auto& keys, std::vector<std::byte> rows) {
+  for_each_piece(store, group, records[0], [&](NodeId variable, const auto& keys, std::vector<std::byte> rows) {
     broadcast(link, rows);
     writer.copy_in_rows(variable, keys, rows);
   });
 }
 
 }  // namespace
+
+uint64_t digest_of_keyed(const Store::Reader& store, std::span<const VariableInfo> group) {
+  const KeyedRows& table = store.keys(group[0].id);
+  const std::vector<KeyRecord> records = table.rows(), waiting = table.waiting();
+  uint64_t result =
+      digest(std::as_bytes(std::span(records)), digest(std::as_bytes(std::span(waiting)), table.idle_steps()));
+  for_each_piece(store, group, records,
+                 [&](NodeId /*variable*/, const auto& /*keys*/, const auto& rows) { result = digest(rows, result); });
+  return result;
+}
 
 uint64_t digest_of_step(const Program& program, const RuntimeOptions& options, uint64_t strategy) {
   return digest(to_text(program.graph) + (options.bfloat16_products ? "bfloat16" : ""), strategy);

@@ -37,6 +37,9 @@ std::vector<Change> changes_to_compare(Store::Updater& store, std::optional<int6
 /// A digest of the changed rows' numbers and values.
 uint64_t digest_of_change(const Store::Reader& store, const Change& change);
 
+/// A digest of a keyed table's keys and rows. `group` is the table and then its optimizer states.
+uint64_t digest_of_keyed(const Store::Reader& store, std::span<const VariableInfo> group);
+
 /// Fails the World unless every rank has the same variables and the same `step`, which is a digest of the compiled
 /// graph and its options. Then gives each rank rank 0's seed, step count and weights, apart from its shards.
 ///

@@ -68,4 +68,8 @@ struct State {
   std::unique_ptr<GroupReplica> owned_replica;
 };
 
+/// 1 for each key that has a row in the keyed table, and otherwise 0. Like `read_rows`, it is collective if the tables
+/// are sharded.
+std::vector<char> have_rows(const Runtime& runtime, const Table& table, std::span<const int64_t> keys);
+
 }  // namespace lacuna::detail

@@ -143,6 +143,21 @@ void Runtime::write(const Parameter& parameter, std::span<const float> values) {
   detail::write_variable(*state_, parameter, values);
 }
 
+std::vector<char> detail::have_rows(const Runtime& runtime, const Table& table, std::span<const int64_t> keys) {
+  State& state = state_of(runtime);
+  return state.reading(key_with(key_of(state, "have_rows", table), keys), [&] {
+    const NodeId id = ready_node(state, table);
+    const Ranks* const owners = state.owners();
+    std::vector<int64_t> slots(keys.size());
+    const Store::Reader store(state.store);
+    store.keys(id).resolve(keys, std::nullopt, false, slots.data());
+    std::vector<char> have(keys.size());
+    std::ranges::transform(slots, have.begin(), [](int64_t slot) { return slot != KeyedRows::kNoRow; });
+    if (store.shard(id).is_part()) owners->add_up<char>("keys of " + table.name(), have);
+    return have;
+  });
+}
+
 std::vector<int64_t> Runtime::keys(const Table& table) const {
   if (!table.is_keyed()) throw Error(fmt::format("table \"{}\" is not keyed", table.name()));
   return state_->reading(detail::key_of(*state_, "keys", table), [&] { return detail::read_keys(*state_, table); });

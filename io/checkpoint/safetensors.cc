@@ -167,6 +167,16 @@ void write_safetensors(AtomicFile& file, const SafetensorsContents& contents) {
   });
 }
 
+std::string safetensors_bytes(const SafetensorsContents& contents) {
+  std::string bytes = safetensors_header(contents, "a message");
+  for_each_in_file_order(contents, [&](const std::string& /*name*/, const TensorBytes& tensor) {
+    tensor.copy_to([&](std::span<const std::byte> chunk) {
+      bytes.append(reinterpret_cast<const char*>(chunk.data()), chunk.size());
+    });
+  });
+  return bytes;
+}
+
 SafetensorsHeader read_safetensors_header(const InputFile& file, UnknownTypes unknown) {
   const std::string text = read_header_text(file);
   const uint64_t data_offset = kLengthBytes + text.size();

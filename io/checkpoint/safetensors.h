@@ -70,7 +70,9 @@ struct SafetensorsContents {
 /// The same contents give the same bytes, and each tensor is aligned for its type. Names and metadata must be UTF-8.
 /// The caller commits the file.
 void write_safetensors(AtomicFile& file, const SafetensorsContents& contents);
-/// The bytes with which that file starts.
+/// The same in memory, for small contents.
+std::string safetensors_bytes(const SafetensorsContents& contents);
+/// The bytes with which such a file starts.
 std::string safetensors_header(const SafetensorsContents& contents, const std::string& path);
 
 /// Where in its file a tensor is.

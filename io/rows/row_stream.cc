@@ -9,6 +9,7 @@
 #include "graph/system/threads.h"
 #include "io/parse/block_pipeline.h"
 #include "io/parse/streaming.h"
+#include "io/rows/batches.h"
 #include "io/rows/keyed_schema.h"
 
 namespace lacuna::io {
@@ -39,44 +40,6 @@ Schema without_zooms(const Schema& schema) {
   return detail::DatasetAccess::schema(std::move(plain));
 }
 
-template <class From, class T>
-void append_range(const From& from, int64_t first, int64_t end, std::vector<T>& to) {
-  to.insert(to.end(), from.begin() + first, from.begin() + end);
-}
-
-void append_some_bags(const BagsView& from, int64_t first, int64_t end, std::vector<int64_t>& ids,
-                      std::vector<int64_t>& offsets, std::vector<float>& weights) {
-  const int64_t shift = std::ssize(ids) - from.offsets[first];
-  for (int64_t row = first; row < end; ++row) offsets.push_back(from.offsets[row + 1] + shift);
-  append_range(from.ids, from.offsets[first], from.offsets[end], ids);
-  append_range(from.weights, from.offsets[first], from.offsets[end], weights);
-}
-
-/// Calls `use` with each array that has the same length for every row, from each of the batches.
-template <class Use, class... Batches>
-void for_each_array(const Use& use, Batch& batch, const Batches&... others) {
-  use(batch.ids, others.ids...);
-  for (const auto array : {&Batch::numbers, &Batch::amounts, &Batch::labels, &Batch::weights})
-    use(batch.*array, others.*array...);
-  for (size_t i = 0; i < batch.more_labels.size(); ++i) use(batch.more_labels[i], others.more_labels[i]...);
-  for (size_t i = 0; i < batch.vectors.size(); ++i) use(batch.vectors[i], others.vectors[i]...);
-}
-
-/// Adds the rows [first, end) of one batch to another.
-void append_rows(const Batch& from, int64_t first, int64_t end, Batch& to) {
-  const auto append = [&](auto& some, const auto& all) {
-    const int64_t width = std::ssize(all) / std::ssize(from.labels);
-    append_range(all, first * width, end * width, some);
-  };
-  for_each_array(append, to, from);
-  if (from.bag_offsets.empty()) return;
-  append_some_bags(from.bags(), first, end, to.bag_ids, to.bag_offsets, to.bag_weights);
-  for (size_t i = 0; i < to.separate_bags.size(); ++i) {
-    Batch::NamedBags& bags = to.separate_bags[i];
-    append_some_bags(from.separate_bags[i].bags(), first, end, bags.ids, bags.offsets, bags.weights);
-  }
-}
-
 /// True if the block's last line has text, but no line end.
 bool ends_inside_line(std::string_view text) {
   return text.find_first_not_of(' ', end_of_last_line(text)) != std::string_view::npos;
@@ -84,9 +47,38 @@ bool ends_inside_line(std::string_view text) {
 
 }  // namespace
 
-RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions options,
+RowStream::RowStream(const std::vector<std::string>& paths, int threads)
+    : paths_(files_to_stream(paths)), threads_(threads), has_pipe_(std::ranges::any_of(paths_, is_stream)) {}
+
+RowStream::RowStream(const std::vector<std::string>& paths, const SchemaOptions& options,
                      const std::function<bool()>& should_stop, const ReviseOptions& revise)
-    : paths_(files_to_stream(paths)), threads_(options.threads), has_pipe_(std::ranges::any_of(paths_, is_stream)) {
+    : RowStream(paths, options.threads) {
+  fit_schema(options, should_stop, revise);
+}
+
+RowStream::RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads)
+    : RowStream(paths, threads) {
+  use_schema(schema);
+}
+
+void RowStream::use_schema(const Schema& schema) { schema_ = without_zooms(schema); }
+
+Source& RowStream::open_first() {
+  if (first_source_) return *first_source_;
+  Source& source = first_source_.emplace(paths_[0], Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
+  if (source.text) source.text->peek_at_lines(kFittedLines);
+  return source;
+}
+
+std::optional<bool> RowStream::has_first_rows() {
+  const auto look = [this] { return !open_first().text || !open_first().text->peek(0).text.empty(); };
+  if (!has_first_rows_.valid()) has_first_rows_ = std::async(std::launch::async, look);
+  return has_first_rows_.wait_for(kLongestWait) == std::future_status::ready ? std::optional(has_first_rows_.get())
+                                                                             : std::nullopt;
+}
+
+void RowStream::fit_schema(SchemaOptions options, const std::function<bool()>& should_stop,
+                           const ReviseOptions& revise) {
   check_schema_options(options);
   ParsedBlock block;
   std::future<SchemaPlan> top =
@@ -104,14 +96,8 @@ RowStream::RowStream(const std::vector<std::string>& paths, SchemaOptions option
   SchemaPlan plan = top.get();
   if (revise) revise_plan(plan, block, options, revise);
   if (!has_label(options.task)) throw Error("the rows of a stream need a label");
-  fit_schema(std::move(plan), block, options);
+  fit_to(std::move(plan), block, options);
 }
-
-RowStream::RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads)
-    : paths_(files_to_stream(paths)),
-      threads_(threads),
-      has_pipe_(std::ranges::any_of(paths_, is_stream)),
-      schema_(without_zooms(schema)) {}
 
 RowStream::~RowStream() {
   {
@@ -123,14 +109,13 @@ RowStream::~RowStream() {
 }
 
 SchemaPlan RowStream::read_top(SchemaOptions& options, bool will_be_revised, RawBlock& block) {
-  Source& source = first_source_.emplace(paths_[0], Pace::AS_ROWS_ARRIVE, ByteRange(), &stop_);
-  if (source.text) source.text->peek_at_lines(kFittedLines);
+  Source& source = open_first();
   SchemaPlan plan = plan_schema(source, paths_[0], options, nullptr, will_be_revised);
   block = source.peek(plan.head ? plan.head->letter() : '\0');
   return plan;
 }
 
-void RowStream::fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options) {
+void RowStream::fit_to(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options) {
   detail::Threads(threads_).execute([&] { fit_keyed_schema(plan, block, options); });
   schema_ = detail::DatasetAccess::schema(plan.schema);
   block.encode(*schema_);
@@ -138,6 +123,7 @@ void RowStream::fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOpti
   LabelFinisher(*plan.schema, extras).finish(block);
   first_rows_ = labelled_batch(block, *schema_);
   first_head_ = std::move(plan.head);
+  is_fitted_ = true;
   notes_ = std::move(plan.notes);
 }
 
@@ -160,9 +146,15 @@ void RowStream::stop() { stop_ = true; }
 
 void RowStream::read_files(RowLimits limits) {
   const detail::SchemaData& schema = *detail::DatasetAccess::data(*schema_);
-  const Extras extras{.labels = true, .notes_other_columns = !first_source_};
+  const Extras extras{.labels = true, .notes_other_columns = !is_fitted_};
   LabelFinisher labels(schema, extras, true);
-  if (first_source_) read_file(*first_source_, {schema, first_head_, extras}, paths_[0], limits, labels);
+  if (has_first_rows_.valid()) has_first_rows_.get();
+  if (first_source_) {
+    if (!is_fitted_ && first_source_->text) first_source_->text->peek_at_lines(0);
+    read_file(*first_source_,
+              is_fitted_ ? FileLayout(schema, first_head_, extras) : layout_for(*first_source_, schema, extras),
+              paths_[0], limits, labels);
+  }
   for (const std::string& path : std::span(paths_).subspan(first_source_ ? 1 : 0)) {
     if (stop_) return;
     Source source(path, Pace::AS_ROWS_ARRIVE, {}, &stop_);
@@ -233,11 +225,16 @@ void RowStream::set_file_notes(std::vector<std::string> notes, bool are_final) {
   file_notes_.clear();
 }
 
-Schema RowStream::with_classes(const Schema& schema, int64_t count) {
-  auto grown = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
+std::vector<std::string> RowStream::classes() {
   const std::lock_guard lock(mutex_);
-  grown->classes.all.assign(classes_.begin(), classes_.begin() + count);
-  return detail::DatasetAccess::schema(std::move(grown));
+  return classes_;
+}
+
+std::optional<int64_t> RowStream::ready_rows(int64_t count) {
+  const std::lock_guard lock(mutex_);
+  wanted_ = count;
+  if (held_ < count) changed_.notify_all();
+  return has_ended_ ? std::nullopt : std::optional(std::min(count, held_));
 }
 
 std::vector<std::string> RowStream::take_notes() {
@@ -267,11 +264,7 @@ bool RowStream::peek(int64_t count, Batch& batch) {
   if (!changed_.wait_for(lock, kLongestWait, [&] { return whole_rows() >= count || has_ended_; })) return false;
   if (held_ < count && error_ && !stop_ && (!has_pipe_ || held_ == 0)) std::rethrow_exception(error_);
   count = std::min(count, whole_rows());
-  const detail::SchemaData& schema = *detail::DatasetAccess::data(*schema_);
-  batch.more_labels.resize(schema.more_labels.size());
-  batch.vectors.resize(schema.vectors.size());
-  for_each_array([](auto& array) { array.clear(); }, batch);
-  clear_bags(schema, batch);
+  clear_rows(*schema_, batch);
   int64_t first = skipped_;
   for (auto block = blocks_.begin(); block != blocks_.end() && std::ssize(batch.labels) < count; ++block, first = 0)
     append_rows(*block, first, std::min(std::ssize(block->labels), first + count - std::ssize(batch.labels)), batch);

@@ -6,6 +6,7 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <future>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -30,16 +31,24 @@ struct SkippedRow {
 /// blocks of rows are held at a time. One thread may call the functions.
 class RowStream {
  public:
-  /// Waits for the first rows, and fits a keyed schema to them. Meanwhile it calls `should_stop` now and then. If that
-  /// returns true, a pipe is stopped, and the rows that have come are the first rows.
-  RowStream(const std::vector<std::string>& paths, SchemaOptions options, const std::function<bool()>& should_stop,
-            const ReviseOptions& revise = {});
+  /// Call `fit_schema` or `use_schema` before `start`. The other two constructors do that.
+  RowStream(const std::vector<std::string>& paths, int threads);
+  RowStream(const std::vector<std::string>& paths, const SchemaOptions& options,
+            const std::function<bool()>& should_stop, const ReviseOptions& revise = {});
   RowStream(const std::vector<std::string>& paths, const Schema& schema, int threads);
   RowStream(const RowStream&) = delete;
   RowStream& operator=(const RowStream&) = delete;
   /// It does not wait for a silent pipe.
   ~RowStream();
 
+  /// Whether the first file has anything in it. Nothing if its first rows have not come in a few hundredths of a
+  /// second.
+  std::optional<bool> has_first_rows();
+  /// Waits for the first rows, and fits a keyed schema to them. Meanwhile it calls `should_stop` now and then. If that
+  /// returns true, a pipe is stopped, and the rows that have come are the first rows.
+  void fit_schema(SchemaOptions options, const std::function<bool()>& should_stop, const ReviseOptions& revise);
+  void use_schema(const Schema& schema);
+  bool has_schema() const { return schema_.has_value(); }
   const Schema& schema() const { return *schema_; }
   /// The rows that the schema was fitted to, if it was not given. `peek` gives them too.
   const Batch& first_rows() const { return first_rows_; }
@@ -61,16 +70,18 @@ class RowStream {
   /// Removes the bad rows that are known to come before the last of the next `count` good ones. Reading pauses while
   /// too many have not been taken.
   std::vector<SkippedRow> take_bad_rows(int64_t count);
-  /// The first label that `peek` gives may be a class that came late. This is `schema` with the first `count` classes,
-  /// in the order in which they came.
-  Schema with_classes(const Schema& schema, int64_t count);
+  /// How many of the next `count` rows `peek` could give at once. Nothing if no more will come.
+  std::optional<int64_t> ready_rows(int64_t count);
+  /// The first label that `peek` gives may be a class that came late. These are all, in the order in which they came.
+  std::vector<std::string> classes();
   /// Returns the notes on what has been read so far, except for those that have been returned before.
   std::vector<std::string> take_notes();
 
  private:
   /// Opens the first file, and gives `block` its first rows.
   SchemaPlan read_top(SchemaOptions& options, bool will_be_revised, RawBlock& block);
-  void fit_schema(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options);
+  Source& open_first();
+  void fit_to(SchemaPlan plan, ParsedBlock& block, const SchemaOptions& options);
   void read_files(RowLimits limits);
   void read_file(Source& source, const FileLayout& layout, const std::string& path, RowLimits& limits,
                  LabelFinisher& labels);
@@ -83,9 +94,11 @@ class RowStream {
   const int threads_;
   const bool has_pipe_;
   std::atomic<bool> stop_ = false;
-  /// The first file and its header, if the schema was fitted to that file.
+  /// The first file if it was opened before `start`, and its header, if the schema was fitted to that file.
   std::optional<Source> first_source_;
   std::optional<CsvHead> first_head_;
+  bool is_fitted_ = false;
+  std::shared_future<bool> has_first_rows_;
   std::optional<Schema> schema_;
   Batch first_rows_;
 

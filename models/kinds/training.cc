@@ -74,10 +74,11 @@ std::unique_ptr<Examples> read_examples(const TrainOptions& options, const Model
   return (task == io::Task::RANKING ? read_interactions : read_labelled_rows)(options, resumed, cluster, messenger);
 }
 
-std::unique_ptr<StreamLearner> new_stream_learner(const TrainOptions& options, io::RowStream& rows,
-                                                  const ModelArchive* resumed, const Cluster& cluster,
-                                                  const Messenger& messenger, Position& position) {
-  return std::make_unique<StreamModel>(options, rows, resumed, cluster, messenger, position);
+std::unique_ptr<StreamLearner> new_stream_learner(const TrainOptions& options, const io::Schema& schema,
+                                                  const io::Batch& first_rows, const ModelArchive* resumed,
+                                                  const Cluster& cluster, const Messenger& messenger,
+                                                  Position& position) {
+  return std::make_unique<StreamModel>(options, schema, first_rows, resumed, cluster, messenger, position);
 }
 
 }  // namespace lacuna::models

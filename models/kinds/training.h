@@ -29,16 +29,19 @@ class StreamLearner {
   virtual const io::Schema& schema() const = 0;
   /// A new class brings a new Trainer.
   virtual Trainer& trainer() = 0;
+  virtual int64_t step_count() const = 0;
   /// A label or a weight beyond these would take one step so far that the model never came back.
   virtual io::RowLimits limits() const = 0;
   /// Takes a step, and returns the sum of the rows' weighted losses before it. It changes the batch.
-  virtual double learn(io::Batch& batch) = 0;
+  /// `classes` has those of a multiclass batch's labels, which may be more than the model has.
+  virtual double learn(io::Batch& batch, std::span<const std::string> classes) = 0;
   virtual Scores score(const std::vector<std::string>& paths) = 0;
 };
 
 /// Without a `resumed` model, the stream's first rows decide the recipe. With one, `position` becomes its own.
-std::unique_ptr<StreamLearner> new_stream_learner(const TrainOptions& options, io::RowStream& rows,
-                                                  const ModelArchive* resumed, const Cluster& cluster,
-                                                  const Messenger& messenger, Position& position);
+std::unique_ptr<StreamLearner> new_stream_learner(const TrainOptions& options, const io::Schema& schema,
+                                                  const io::Batch& first_rows, const ModelArchive* resumed,
+                                                  const Cluster& cluster, const Messenger& messenger,
+                                                  Position& position);
 
 }  // namespace lacuna::models

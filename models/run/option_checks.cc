@@ -154,7 +154,7 @@ void check_options(const TrainOptions& options) {
   check_data(options.data);
   check_settings(options);
   if (!options.resume.empty()) return;
-  check_stream_options(options, 1);
+  check_stream_options(options);
   if (options.schema.task != io::Task::RANKING) return refuse_ranking_options(options);
   if (options.user.empty() || options.item.empty())
     throw OptionError("{.task = Task::RANKING} needs the log's two columns named, with {.user} and {.item}");
@@ -191,7 +191,7 @@ void refuse_time_without_trial() {
   throw OptionError("{.time} cannot go with {.epochs} or {.validation}, since there is then no trial");
 }
 
-void check_stream_options(const TrainOptions& options, int ranks) {
+void check_stream_options(const TrainOptions& options) {
   const bool is_keyed = options.stream || options.keyed;
   for (const auto& [option, is_given] : {std::pair{"{.admit_after}", options.admit_after.has_value()},
                                          {"{.forget_after}", options.forget_after.has_value()},
@@ -209,9 +209,7 @@ void check_stream_options(const TrainOptions& options, int ranks) {
     refuse(!options.validation.empty() || !options.time.empty() || options.patience || options.plateau_factor,
            "{.validation}, {.time}, {.patience} or {.plateau_factor}", "{.stream}",
            "which has no epochs to choose from");
-    refuse(ranks > 1, "a job of several ranks", "{.stream}", "which runs in one process");
-    refuse(options.shard_tables || options.allreduce || is_coded(options),
-           "{.shard_tables}, {.allreduce}, {.stragglers} or {.reduction}", "{.stream}", "which runs in one process");
+    refuse(has_coordinator(options), "{.stragglers} or {.reduction}", "{.stream}", "unless there is {.no_coordinator}");
   }
   if (is_keyed) {
     const std::string_view keyed = options.stream ? "{.stream}" : "{.keyed}";
@@ -220,7 +218,6 @@ void check_stream_options(const TrainOptions& options, int ranks) {
     refuse(options.schema.hash_rows.has_value(), "{.hash_rows}", keyed, "which limits the table by {.max_rows}");
     refuse(options.optimizer == OptimizerType::ADAM, "{.optimizer = OptimizerType::ADAM}", keyed,
            "which updates only the rows in a batch; use lazy_adam");
-    refuse(has_coordinator(options), "{.stragglers} or {.reduction}", keyed, "unless there is {.no_coordinator}");
   }
   // A resumed run may be given the options of the run that it takes up.
   if (!options.resume.empty()) return;

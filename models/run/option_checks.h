@@ -15,7 +15,7 @@ void check_options(const DrawOptions& options);
 void refuse_ranking_options(const TrainOptions& options);
 [[noreturn]] void refuse_time_without_trial();
 /// Refuses what does not suit the kind of run: a stream or epochs, keyed or not, and its strategy.
-void check_stream_options(const TrainOptions& options, int ranks);
+void check_stream_options(const TrainOptions& options);
 /// Throws if any of the data is piped in. `reader` names the option that needs to read it twice.
 void refuse_pipes(const TrainOptions& options, std::string_view reader);
 /// For a run whose `ranks` are to form groups.

@@ -110,6 +110,22 @@ int64_t default_batch_size(const TrainOptions& options, int64_t rows) {
 
 }  // namespace
 
+std::string InputMark::text() const {
+  return fmt::format("{}:{}:{}:{}:{}", name, rows_done, rows, first_rows, row_marks);
+}
+
+std::optional<InputMark> InputMark::from_text(std::string_view text) {
+  std::array<std::string_view, 5> parts;
+  for (std::string_view& part : parts) {
+    part = text.substr(0, text.find(':'));
+    text.remove_prefix(std::min(text.size(), part.size() + 1));
+  }
+  const std::optional<int64_t> done = io::parse<int64_t>(parts[1]);
+  const std::optional<uint64_t> all = io::parse<uint64_t>(parts[2]), first = io::parse<uint64_t>(parts[3]);
+  if (!done || !detail::is_possible_count(*done) || !all || !first) return std::nullopt;
+  return InputMark{std::string(parts[0]), *done, *all, *first, std::string(parts[4])};
+}
+
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows) {
   const int64_t batch_size = options.batch_size.value_or(default_batch_size(options, rows));
   const bool is_deep = model_of(options).is_deep();
@@ -197,6 +213,8 @@ io::Metadata describe_training(const io::Schema& schema, const Recipe& recipe, c
   if (keys.forget_after) fields[kForgetAfterKey] = std::to_string(*keys.forget_after);
   if (keys.max_rows) fields[kMaxRowsKey] = std::to_string(*keys.max_rows);
   if (!position.row_marks.empty()) fields[kRowMarksKey] = position.row_marks;
+  for (const InputMark& input : position.inputs)
+    fields[kInputsKey] += (&input == position.inputs.data() ? "" : ",") + input.text();
   if (recipe.has_start) fields[kHasStartKey] = "1";
   if (position.is_trial() && !recipe.time.empty()) fields[kTimeKey] = recipe.time;
   if (schema.is_keyed() && !recipe.optimizer.is_for_stream) fields[kStreamKey] = "0";
@@ -259,6 +277,14 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
   if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);
   if (archive.has_field(kRowMarksKey)) position.row_marks = archive.field(kRowMarksKey);
+  position.inputs.clear();
+  if (archive.has_field(kInputsKey)) {
+    io::for_each_item(archive.field(kInputsKey), ',', false, [&](std::string_view item) {
+      const std::optional<InputMark> mark = InputMark::from_text(item);
+      if (!mark) archive.refuse_unknown(kInputsKey);
+      position.inputs.push_back(*mark);
+    });
+  }
   recipe.optimizer.type = archive.choice_field<OptimizerType>(kOptimizerKey, kOptimizerNames);
   if (archive.has_field(kTableOptimizerKey))
     recipe.tables = {archive.choice_field<OptimizerType>(kTableOptimizerKey, kOptimizerNames),

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <tuple>
 
 #include <lacuna/models/model.h>
 #include <lacuna/models/training.h>
@@ -53,9 +54,27 @@ struct Recipe {
   std::vector<int64_t> plateaus{};
 };
 
+/// How far a stream has come in one input. The fields are those of Position.
+struct InputMark {
+  std::string text() const;
+  static std::optional<InputMark> from_text(std::string_view text);
+
+  /// A hash of the input's path. It is empty if all the files are one input.
+  std::string name{};
+  int64_t rows_done = 0;
+  uint64_t rows = 0;
+  uint64_t first_rows = 0;
+  std::string row_marks{};
+};
+
 /// How far a run has come.
 struct Position {
   bool is_trial() const { return epochs == 0; }
+  InputMark only_input() const { return {"", rows_done, rows, first_rows, row_marks}; }
+  void set_only_input(const InputMark& mark) {
+    std::tie(rows_done, rows, first_rows, row_marks) =
+        std::tie(mark.rows_done, mark.rows, mark.first_rows, mark.row_marks);
+  }
 
   /// The fingerprint of the rows.
   uint64_t rows = 0;
@@ -74,6 +93,8 @@ struct Position {
   uint64_t first_rows = 0;
   /// For each of those few rows, four hexadecimal digits of the fingerprint up to it. An older file has none.
   std::string row_marks{};
+  /// In place of those, if each file is an input of its own. They are in the order of their names.
+  std::vector<InputMark> inputs{};
   /// See `plan_of`. Only an unfinished model keeps it, so that it leaves no trace in the result.
   std::string plan{};
 };
@@ -85,6 +106,7 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
                    Recipe& recipe);
 
 inline constexpr const char* kRowsKey = "lacuna.training.rows";
+inline constexpr const char* kInputsKey = "lacuna.training.inputs";
 inline constexpr const char* kPlanKey = "lacuna.training.plan";
 
 /// The fields that hold the recipe and the position.

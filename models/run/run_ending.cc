@@ -83,7 +83,7 @@ void RunEnding::conclude() {
   }
   write(options_.report, [this] {
     RunRecord reworded = record_;
-    reworded.can_go_on = record_.error && can_go_on(options_, *record_.error);
+    reworded.can_go_on |= record_.error && is_saved_stop(*record_.error);
     if (record_.error) reworded.error = messenger_.reworded(*record_.error);
     write_report(options_.report, reworded);
   });
@@ -114,7 +114,7 @@ void RunEnding::finish(const distributed::World& processes) {
   if (!record_.groups) messenger_.speaks = always(world_.rank() == 0 || !end.rank_0_has_left);
   if (!has_told_failure_) messenger_.fail(*end.failure);
   const std::string cause = record_.error.value_or(*end.failure);
-  if (can_go_on(options_, cause)) throw StoppedError(cause);
+  if (record_.can_go_on || is_saved_stop(cause)) throw StoppedError(cause);
   throw RunError(cause);
 }
 

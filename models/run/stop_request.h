@@ -13,11 +13,9 @@ namespace lacuna::models {
 inline constexpr const char* kStoppedBy = "stopped by ";
 inline constexpr const char* kToGoOn = "to go on, ";
 /// True if the run was asked to stop, and its work is saved.
-inline bool can_go_on(const TrainOptions& options, const std::string& cause) {
-  const auto has = [&](std::string_view words) { return cause.find(words) != std::string::npos; };
-  const bool is_saved_later =
-      (options.stragglers || options.reduction) && options.no_coordinator && !options.shard_tables;
-  return has(kStoppedBy) && !has("; also ") && (has(kToGoOn) || (is_saved_later && !options.out.empty()));
+inline bool is_saved_stop(const std::string& cause) {
+  const size_t stop = cause.find(kStoppedBy);
+  return stop != std::string::npos && cause.find(kToGoOn, stop) != std::string::npos;
 }
 
 /// Remembers the first `stop_reason`. An exception from a callback is a reason too, so it does not interrupt a step or
@@ -44,6 +42,8 @@ class StopRequest {
     call([&] { reason_ = outer_.stop_reason(); });
     return reason_.has_value();
   }
+  /// Takes over another rank's reason, unless there is one already.
+  void take(const std::string& reason) { reason_ = reason_.value_or(reason); }
   /// Throws what a callback has thrown, if anything.
   void rethrow_failure() const {
     if (failure_) std::rethrow_exception(failure_);

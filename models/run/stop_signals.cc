@@ -35,8 +35,10 @@ std::optional<StopSignals::Decision> StopSignals::decide(const Runtime& runtime,
   run_.request.has_just_come();
   const std::optional<std::string>& own = run_.request.reason();
   if (cluster.member != nullptr) {
-    // Any one member of group 0 can save a model that is not sharded, even after the others have gone.
-    const bool needs_every_group = cluster.is_sharded && !run_.options.out.empty() && !io::is_stream(run_.options.out);
+    // Otherwise the last member of group 0 saves the model, and the other groups need not see its folder.
+    const std::string& out = run_.options.out;
+    const bool needs_every_group =
+        (cluster.is_sharded || run_.options.continue_) && !out.empty() && !io::is_stream(out);
     if (own && (!needs_every_group || may_leave(*own)) && !is_saving) return Decision{*own, true};
     if (!needs_every_group) return std::nullopt;
   } else if (cluster.ranks == nullptr || (own && cluster.leads() && !cluster.is_sharded)) {

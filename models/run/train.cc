@@ -134,7 +134,7 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
     messenger.note(options.resume + " has sharded tables; without {.shard_tables}, every rank now holds them whole");
   const bool is_ranking = (resumed ? resumed->schema.task() : options.schema.task) == io::Task::RANKING;
   if (!is_ranking) refuse_ranking_options(options);
-  check_stream_options(settled, world.size());
+  check_stream_options(settled);
 
   const io::RowCache cache(options.cache);
   StopRequest request(messenger);

@@ -34,14 +34,23 @@ void TrainingRun::run() {
     stop(kStoppedBy + stopped.reason);
   } catch (const distributed::StragglerError&) {
     save_after_losses();
+    request.has_just_come();
+    record.can_go_on = cluster.member != nullptr && !cluster.is_sharded && !options.out.empty() && request.reason();
+    throw;
+  } catch (const distributed::LeftBehindError&) {
     throw;
   } catch (const NonFiniteError& error) {
     if (!must_save()) throw;
     // The weights may have been growing for some steps.
-    throw NonFiniteError(set_model_aside(error.what(), ".diverged"));
+    const std::string cause = set_model_aside(error.what(), ".diverged");
+    await_leader();
+    throw NonFiniteError(cause);
   } catch (const io::DamagedDataError& error) {
     if (!must_save()) throw;
-    throw Error(set_model_aside(fmt::format("{}, so rows that were learnt may be wrong", error.what()), ".damaged"));
+    const std::string cause =
+        set_model_aside(fmt::format("{}, so rows that were learnt may be wrong", error.what()), ".damaged");
+    await_leader();
+    throw Error(cause);
   } catch (const std::exception& error) {
     if (!must_save()) throw;
     stop(cause_of(error) + "; stopped");
@@ -112,9 +121,10 @@ void TrainingRun::log_loss() {
 
 void TrainingRun::pause(bool has_stepped) {
   if (writer_) writer_->pause(*this, has_stepped);
-  // A stream answers a request itself.
+  // A stream answers a request itself, unless its ranks are groups, which have no pipes.
   const std::optional<StopSignals::Decision> decision =
-      is_stream_ ? std::nullopt : signals_.decide(runtime(), writer_ && writer_->is_writing());
+      is_stream_ && cluster.member == nullptr ? std::nullopt
+                                              : signals_.decide(runtime(), writer_ && writer_->is_writing());
   if (decision && decision->is_alone) {
     if (writer_) writer_->close(runtime());
     retire(with_progress(kStoppedBy + decision->reason));
@@ -247,6 +257,10 @@ std::string TrainingRun::with_progress(const std::string& cause) const {
   return text;
 }
 
+void TrainingRun::await_leader() const {
+  if (!cluster.leads()) cluster.world.barrier();
+}
+
 void TrainingRun::stop(const std::string& cause) {
   std::string text = with_progress(cause);
   try {
@@ -256,8 +270,7 @@ void TrainingRun::stop(const std::string& cause) {
   } catch (const Error& also) {
     text += fmt::format("; also {}", also.what());
   }
-  // It throws, with the cause that rank 0 gives.
-  if (!cluster.leads()) cluster.world.barrier();
+  await_leader();
   throw Error(text);
 }
 

@@ -50,6 +50,8 @@ class TrainingRun final : RunContext, io::Saved {
   void save_after_losses();
   /// The cause, and how far the run has come.
   std::string with_progress(const std::string& cause) const;
+  /// On any other rank than 0, it throws with the cause that rank 0 gives.
+  void await_leader() const;
   [[noreturn]] void stop(const std::string& cause);
 
   BatchSource& source_;

@@ -17,19 +17,28 @@ void find_untrained(const Model& model, const Runtime& runtime, const io::Schema
   if (schema.is_hashed() && (model.inputs[0].source > Model::Input::JOINT_BAGS ||
                              detail::as_variable(model.tables[0].table)->initial->description != "0"))
     return;
-  const detail::Store::Reader store(detail::state_of(runtime).store);
+  // A model with joint feeds looks every value up in each of its tables.
+  const std::span tables =
+      std::span(model.tables).first(model.inputs[0].source <= Model::Input::JOINT_BAGS ? 1 : model.tables.size());
+  const detail::State& state = detail::state_of(runtime);
   const auto has_keys = [&](std::span<const int64_t> keys, std::span<char> has_learnt) {
-    thread_local std::vector<int64_t> slots;
-    slots.resize(keys.size());
     std::ranges::fill(has_learnt, 0);
-    // A model with joint feeds looks every value up in each of its tables.
-    const bool is_joint = model.inputs[0].source <= Model::Input::JOINT_BAGS;
-    for (const Model::ValueTable& one : std::span(model.tables).first(is_joint ? 1 : model.tables.size())) {
+    for (const Model::ValueTable& one : tables) {
+      if (state.replica != nullptr || state.owners() != nullptr) {
+        std::ranges::transform(detail::have_rows(runtime, one.table, keys), has_learnt, has_learnt.begin(),
+                               std::bit_or());
+        continue;
+      }
+      // A request allocates nothing.
+      thread_local std::vector<int64_t> slots;
+      slots.resize(keys.size());
+      const detail::Store::Reader store(state.store);
       store.keys(detail::Access::id(one.table)).resolve(keys, io::kUnseen, false, slots.data());
       for (size_t i = 0; i < keys.size(); ++i) has_learnt[i] |= slots[i] > detail::KeyedRows::kNoRow ? 1 : 0;
     }
   };
   const auto has_weights = [&](std::span<const int64_t> rows, std::span<char> has_learnt) {
+    const detail::Store::Reader store(state.store);
     const detail::RowView weights = store.view(detail::Access::id(model.tables[0].table));
     for (size_t i = 0; i < rows.size(); ++i) {
       has_learnt[i] = 0;

@@ -28,13 +28,23 @@ void for_some_rows(const Runtime& runtime, const Table& table,
   }
 }
 
+/// Like a Runtime's own readings, it works on a member of a group that has skipped steps.
+template <class Read>
+auto read_in_group(const Runtime& runtime, const Value& variable, const Read& read) {
+  detail::State& state = detail::state_of(runtime);
+  return state.reading(detail::key_with<char>(0, variable.name()), [&] {
+    Store::Updater store(state.store);
+    store.initialise(std::array{detail::Access::id(variable)});
+    return read(store, detail::Access::id(variable));
+  });
+}
+
 std::vector<std::byte> bytes_of(const Runtime& runtime, const Value& variable) {
-  std::vector<std::byte> bytes;
-  Store::Updater store(detail::state_of(runtime).store);
-  store.initialise(std::array{detail::Access::id(variable)});
-  store.read(detail::Access::id(variable),
-             [&](std::span<const std::byte> chunk) { bytes.insert(bytes.end(), chunk.begin(), chunk.end()); });
-  return bytes;
+  return read_in_group(runtime, variable, [](const Store::Reader& store, detail::NodeId id) {
+    std::vector<std::byte> bytes;
+    store.read(id, [&](std::span<const std::byte> chunk) { bytes.insert(bytes.end(), chunk.begin(), chunk.end()); });
+    return bytes;
+  });
 }
 
 /// Sets `to` from `from`, which may be the same variable. `change` gets some of the old rows, and the rows that take
@@ -54,21 +64,24 @@ void transfer(const Runtime& source, const Value& from, Runtime& target, const V
   const auto table = from.as<Table>();
   std::vector<detail::KeyRecord> records;
   if (table.is_keyed()) {
-    Store::Updater reader(detail::state_of(source).store);
-    reader.initialise(std::array{detail::Access::id(from)});
-    records = reader.keys(detail::Access::id(from)).rows();
-    std::ranges::copy(reader.keys(detail::Access::id(from)).waiting(), std::back_inserter(records));
+    records = read_in_group(source, from, [](const Store::Reader& reader, detail::NodeId id) {
+      std::vector<detail::KeyRecord> all = reader.keys(id).rows();
+      std::ranges::copy(reader.keys(id).waiting(), std::back_inserter(all));
+      return all;
+    });
   }
   for_some_rows(source, table, [&](const std::vector<int64_t>& rows) {
     std::vector<float> now = target.read_rows(to.as<Table>(), rows).values;
     change(source.read_rows(table, rows).values, now);
     target.write_rows(to.as<Table>(), rows, now);
   });
-  if (records.empty()) return;
+  if (!table.is_keyed()) return;
   Store::Updater updater(store);
   updater.initialise(std::array{detail::Access::id(to)});
   Store::Writer writer(updater);
-  for (const detail::KeyRecord& record : records) writer.edit_keys(detail::Access::id(to)).put(record);
+  // This counts as one edit, however many keys this rank has.
+  detail::KeyedRows& keys = writer.edit_keys(detail::Access::id(to));
+  for (const detail::KeyRecord& record : records) keys.put(record);
 }
 
 /// A variable is multiplied by this power of the ratio of the scales. A ReLU passes a factor on unchanged.
@@ -195,23 +208,24 @@ void start_outer_buckets(Trainer& trainer, const io::Schema& schema, const io::B
   if (outer.empty() || runtime.step_count() == 0) return;
 
   for (const Model::ValueTable& one : model.tables) {
-    // Each new key, and the one that it starts from.
+    // For each new key, itself and then the buckets on its way back to the range.
+    const std::vector<char> is_known = detail::have_rows(runtime, one.table, outer);
+    std::map<int64_t, std::vector<int64_t>> ways;
+    for (size_t i = 0; i < outer.size(); ++i) {
+      if (is_known[i] != 0 || ways.contains(outer[i])) continue;
+      const int64_t slot = outer[i] / layout.keys_per_feature();
+      std::vector<int64_t>& way = ways[outer[i]];
+      const int32_t inner = data.columns[slot].buckets.nearest_with_row(
+          static_cast<int32_t>(outer[i] % layout.keys_per_feature()), [&](int32_t bucket) {
+            way.push_back(layout.key(slot, bucket));
+            return false;
+          });
+      way.push_back(layout.key(slot, inner));
+    }
     std::map<int64_t, int64_t> sources;
-    {
-      const Store::Reader store(detail::state_of(runtime).store);
-      const auto has_row = [&keys = store.keys(detail::Access::id(one.table))](int64_t key) {
-        int64_t place = 0;
-        keys.resolve({&key, 1}, io::kUnseen, false, &place);
-        return place > detail::KeyedRows::kNoRow;
-      };
-      for (const int64_t key : outer) {
-        if (has_row(key) || sources.contains(key)) continue;
-        const int64_t slot = key / layout.keys_per_feature();
-        const int32_t bucket = data.columns[slot].buckets.nearest_with_row(
-            static_cast<int32_t>(key % layout.keys_per_feature()),
-            [&](int32_t inner) { return has_row(layout.key(slot, inner)); });
-        if (has_row(layout.key(slot, bucket))) sources[key] = layout.key(slot, bucket);
-      }
+    for (const auto& [key, way] : ways) {
+      const std::vector<char> have = detail::have_rows(runtime, one.table, way);
+      if (const auto first = std::ranges::find(have, 1); first != have.end()) sources[key] = way[first - have.begin()];
     }
     for (const auto& [key, source] : sources)
       runtime.write_rows(one.table, {key}, runtime.read_rows(one.table, {source}).values);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "io/parse/streaming.h"
+#include "io/rows/batches.h"
 #include "models/network/stored_network.h"
 #include "models/serve/scorer.h"
 #include "models/serve/trained_rows.h"
@@ -31,17 +32,16 @@ double label_limit_of(double scale, double mean) {
   return were_all_zero ? kWithoutScale : std::max(kDeviations * scale, kMeans * std::abs(mean));
 }
 
-Recipe new_recipe(const TrainOptions& options, const io::RowStream& rows) {
-  const io::Batch& first = rows.first_rows();
+Recipe new_recipe(const TrainOptions& options, const io::Schema& schema, const io::Batch& first) {
   const auto count = static_cast<double>(first.labels.size());
-  LabelStatistics labels(rows.schema(), first.labels, first.weights);
+  LabelStatistics labels(schema, first.labels, first.weights);
   if (labels.mean_weight == 0) throw Error(fmt::format("the weight of each of the first {} rows is 0", count));
   // The other class is yet to come.
-  if (rows.schema().task() == io::Task::BINARY) labels.mean = std::clamp(labels.mean, 0.5 / count, 1 - 0.5 / count);
+  if (schema.task() == io::Task::BINARY) labels.mean = std::clamp(labels.mean, 0.5 / count, 1 - 0.5 / count);
   const std::vector<float>& weights = first.bag_weights;
   const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
-  Recipe recipe = labelled_recipe(options, rows.schema(), labels, squares / count, kEndless, [&] {
-    Spreads found{spreads_of_numbers(rows.schema(), first.numbers), {spread_of(first.labels)}, true};
+  Recipe recipe = labelled_recipe(options, schema, labels, squares / count, kEndless, [&] {
+    Spreads found{spreads_of_numbers(schema, first.numbers), {spread_of(first.labels)}, true};
     for (const std::vector<float>& more : first.more_labels) found.labels.push_back(spread_of(more));
     return found;
   });
@@ -58,15 +58,12 @@ void prepare_for_stream(const LabelStatistics& labels, Recipe& recipe) {
   recipe.labels = {label_limit_of(scale, labels.mean), labels.mean, labels.deviation * labels.deviation};
 }
 
-StreamModel::StreamModel(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed,
-                         const Cluster& cluster, const Messenger& messenger, Position& position)
-    : rows_(rows),
-      cluster_(cluster),
-      messenger_(messenger),
-      schema_(resumed != nullptr ? resumed->schema : rows.schema()),
-      is_just_resumed_(resumed != nullptr) {
+StreamModel::StreamModel(const TrainOptions& options, const io::Schema& schema, const io::Batch& first_rows,
+                         const ModelArchive* resumed, const Cluster& cluster, const Messenger& messenger,
+                         Position& position)
+    : cluster_(cluster), messenger_(messenger), schema_(schema), is_just_resumed_(resumed != nullptr) {
   if (resumed == nullptr) {
-    recipe_ = new_recipe(options, rows);
+    recipe_ = new_recipe(options, schema, first_rows);
   } else {
     read_recipe(*resumed, recipe_, position);
     revise_recipe(options, schema_, kEndless, position, recipe_);
@@ -97,7 +94,7 @@ io::RowLimits StreamModel::limits() const {
   return limits;
 }
 
-double StreamModel::learn(io::Batch& batch) {
+double StreamModel::learn(io::Batch& batch, std::span<const std::string> classes) {
   follow_amounts(batch);
   const auto spread_in = [&](int64_t column) { return spread_since_change(schema_, batch.numbers, column); };
   if (fit_new_numbers(trainer_->model(), std::cref(spread_in), recipe_.model))
@@ -105,7 +102,7 @@ double StreamModel::learn(io::Batch& batch) {
   const bool has_unit = schema_.task() == io::Task::REGRESSION && !recipe_.model.network;
   const std::optional<double> loss_before = has_unit ? follow_unit(batch) : std::nullopt;
   if (has_unit) follow_scale(batch.labels);
-  if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels);
+  if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels, classes);
   if (std::exchange(is_just_resumed_, false)) note_new_columns(batch);
   strangers_->see(batch);
   // A stream has strangers of its own, but may have none for a long time.
@@ -113,7 +110,14 @@ double StreamModel::learn(io::Batch& batch) {
     Hider().hide(detail::mix(recipe_.seed + trainer_->runtime().step_count()), batch, trainer_->threads());
   // A row of the last, short batch counts no more than any other.
   const double full_weight = recipe_.mean_weight * static_cast<double>(recipe_.optimizer.batch_size);
-  recipe_.labels.last_loss = trainer_->step(trainer_->objective().feeder.all(batch, full_weight, recipe_.model.scale));
+  if (cluster_.ranks != nullptr) {
+    const std::span<const float> own = cluster_.share_of(std::span<const float>(batch.labels));
+    io::clear_rows(schema_, share_);
+    io::append_rows(batch, own.data() - batch.labels.data(), own.data() - batch.labels.data() + std::ssize(own),
+                    share_);
+  }
+  const io::Batch& fed = cluster_.ranks != nullptr ? share_ : batch;
+  recipe_.labels.last_loss = trainer_->step(trainer_->objective().feeder.all(fed, full_weight, recipe_.model.scale));
   return loss_before.value_or(full_weight * recipe_.labels.last_loss);
 }
 
@@ -224,10 +228,12 @@ void StreamModel::follow_scale(std::span<const float> labels) {
   if (wanted != scale && wanted >= kSmallestScale) rescale(*trainer_, recipe_, wanted);
 }
 
-void StreamModel::follow_classes(std::span<const float> labels) {
+void StreamModel::follow_classes(std::span<const float> labels, std::span<const std::string> classes) {
   const int64_t count = static_cast<int64_t>(std::ranges::max(labels)) + 1, known = std::ssize(schema_.classes());
   if (count <= known) return;
-  const io::Schema wider = rows_.with_classes(schema_, count);
+  auto grown = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema_));
+  grown->classes.all.assign(classes.begin(), classes.begin() + count);
+  const io::Schema wider = detail::DatasetAccess::schema(std::move(grown));
   auto trainer = std::make_unique<Trainer>(recipe_, wider, cluster_);
   copy_into_more_classes(trainer_->runtime(), *trainer);
   strangers_.emplace(*trainer, wider);

@@ -17,14 +17,15 @@ void prepare_for_stream(const LabelStatistics& labels, Recipe& recipe);
 
 class StreamModel final : public StreamLearner {
  public:
-  StreamModel(const TrainOptions& options, io::RowStream& rows, const ModelArchive* resumed, const Cluster& cluster,
-              const Messenger& messenger, Position& position);
+  StreamModel(const TrainOptions& options, const io::Schema& schema, const io::Batch& first_rows,
+              const ModelArchive* resumed, const Cluster& cluster, const Messenger& messenger, Position& position);
 
   const Recipe& recipe() const override { return recipe_; }
   const io::Schema& schema() const override { return schema_; }
   Trainer& trainer() override { return *trainer_; }
+  int64_t step_count() const override { return trainer_->runtime().step_count(); }
   io::RowLimits limits() const override;
-  double learn(io::Batch& batch) override;
+  double learn(io::Batch& batch, std::span<const std::string> classes) override;
   Scores score(const std::vector<std::string>& paths) override;
 
  private:
@@ -33,9 +34,8 @@ class StreamModel final : public StreamLearner {
   /// If it changes the predictions, it returns the sum of the rows' weighted losses before that.
   std::optional<double> follow_unit(const io::Batch& batch);
   void follow_scale(std::span<const float> labels);
-  void follow_classes(std::span<const float> labels);
+  void follow_classes(std::span<const float> labels, std::span<const std::string> classes);
 
-  io::RowStream& rows_;
   const Cluster& cluster_;
   const Messenger& messenger_;
   Recipe recipe_;
@@ -44,6 +44,7 @@ class StreamModel final : public StreamLearner {
   std::unique_ptr<Trainer> trainer_;
   std::optional<StrangerFollower> strangers_;
   std::optional<Step> forward_;
+  io::Batch share_;
 };
 
 }  // namespace lacuna::models

@@ -102,7 +102,8 @@ TEST_F(Resume, AKillLeavesAWholeCheckpoint) {
   const std::string train = "train train.csv --label clicked --batch-size 50 --epochs 100";
   succeed(train + " --out whole");
   interrupt(train + " --checkpoint-every 1 --out model", "epoch 1:", SIGKILL);
-  EXPECT_GE(io::Archive("model").count_field("lacuna.step"), 30);
+  // The save of the epoch's last step may have been under way.
+  EXPECT_GE(io::Archive("model").count_field("lacuna.step"), 29);
   succeed("train train.csv --resume model --out model");
   EXPECT_TRUE(read_file("model") == read_file("whole"));
 }

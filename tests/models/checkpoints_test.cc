@@ -2,6 +2,8 @@
 #include <lacuna/models/embeddings.h>
 #include <lacuna/models/training.h>
 
+#include <thread>
+
 #include "tests/models/library.h"
 #include "tests/models/shop.h"
 
@@ -75,21 +77,12 @@ TEST_F(EpochCheckpoints, ARankingGoesOnFromItsTimedSaves) {
   options.deltas = true;
   models::train(options, {.on_progress = [](const models::Progress& progress) {
                   if (progress.epoch != 2 || progress.rows_done > 0) return;
+                  while (!std::filesystem::exists("timed")) std::this_thread::yield();
                   models::ModelFile("timed").save("halfway");
                 }});
   EXPECT_FALSE(models::ModelFile("halfway").is_finished());
   models::train({.data = options.data, .out = "halfway", .resume = "halfway"});
   EXPECT_TRUE(read_file("halfway") == read_file("model"));
-}
-
-TEST_F(EpochCheckpoints, WhatRanksCannotAgreeOnIsRefused) {
-  models::TrainOptions options = shop_training();
-  options.shard_tables = options.deltas = true;
-  EXPECT_ERROR(models::train(options), "{.deltas} cannot go with {.shard_tables}");
-  options.deltas = false;
-  options.stragglers = 1;
-  options.checkpoint_seconds = 1;
-  EXPECT_ERROR(models::train(options), "{.checkpoint_seconds} cannot go with groups");
 }
 
 }  // namespace

@@ -200,7 +200,10 @@ TEST_F(Stream, AChainOfDeltasIsTheModelOfFullSaves) {
   const Predictor serving = Predictor::load("chain");
   // These rows are skipped, so the run only folds the chain into one file.
   models::train({.data = {"next.csv"}, .out = "chain", .resume = "chain"});
-  EXPECT_ERROR(serving.next_delta(), "chain has been replaced by a full save");
+  EXPECT_EQ(serving.next_delta(), "chain");
+  serving.apply_delta("chain");
+  EXPECT_EQ(answers(serving), expected);
+  EXPECT_EQ(serving.next_delta(), "chain.delta-1");
   EXPECT_THAT(files_here(), ElementsAre("chain", "full", "latest", "next.csv", "packed", "shop.csv"));
   EXPECT_TRUE(read_file("chain") == read_file("full"));
 }
@@ -304,7 +307,7 @@ TEST_F(Stream, RefusesWhatCannotGoWithIt) {
   };
   EXPECT_THAT(refusal([](TrainOptions& o) { o.epochs = 2; }), HasSubstr("{.epochs} cannot go with {.stream}"));
   EXPECT_THAT(refusal([](TrainOptions& o) { o.schema.min_count = 2; }), HasSubstr("{.admit_after}"));
-  EXPECT_THAT(refusal([](TrainOptions& o) { o.shard_tables = true; }), HasSubstr("runs in one process"));
+  EXPECT_THAT(refusal([](TrainOptions& o) { o.stragglers = 1; }), HasSubstr("unless there is {.no_coordinator}"));
   EXPECT_THAT(refusal([](TrainOptions& o) { o.schema = {.task = io::Task::RANKING}; }),
               HasSubstr("needs labelled rows"));
   const Predictor fixed = trained(shop_training());

@@ -82,6 +82,13 @@ struct KeyedSettings {
   bool expires = false;
 };
 
+struct SavingSettings {
+  int64_t rows = 4'000'000;
+  int64_t epochs = 4;
+  double seconds = 2;
+  int rounds = 3;
+};
+
 struct Settings {
   int threads = 0;
   bool json = false;
@@ -94,6 +101,7 @@ struct Settings {
   TopKSettings top_k;
   SasrecSettings sasrec;
   KeyedSettings keyed;
+  SavingSettings saving;
   int64_t checkpoint_mib = 1024;
 };
 
@@ -156,6 +164,9 @@ std::vector<Line> top_k(const Settings& settings);
 
 /// An epoch of SASRec on a file of histories. Without one, what a long history adds to a step.
 std::vector<Line> sasrec_epochs(const Settings& settings);
+
+/// A run that saves all the time, and one that does not, in turns.
+std::vector<Line> saving(const Settings& settings);
 
 /// The time to load a checkpoint, beside the time to read and hash its file.
 std::vector<Line> load(const Settings& settings);

@@ -98,6 +98,14 @@ int main(int argc, char** argv) try {
   add("load", "Time to load a checkpoint, and to read and hash its file", bench::load)
       ->add_option("--mib", settings.checkpoint_mib, "The checkpoint's size; 1024 by default")
       ->check(CLI::Range(1, 1 << 20));
+  CLI::App* saving =
+      add("saving", "A run of a 1 GB model that saves all the time, beside one that does not", bench::saving);
+  saving->add_option("--mib", settings.checkpoint_mib, "The model's size; 1024 by default")
+      ->check(CLI::Range(1, 1 << 17));
+  saving->add_option("--rows", settings.saving.rows, "4,000,000 by default")->check(CLI::Range(1'000, 1'000'000'000));
+  saving->add_option("--epochs", settings.saving.epochs, "4 by default")->check(CLI::Range(1, 1000));
+  saving->add_option("--seconds", settings.saving.seconds, "Between saves; 2 by default")->check(CLI::Range(0.01, 1e6));
+  saving->add_option("--rounds", settings.saving.rounds, "3 by default")->check(CLI::Range(1, 1000));
   add("accuracy", "The worst decoding error of two gradient codes; * marks one that is refused", bench::accuracy);
   add("chain", "Time to differentiate, compile and run chains of up to 200,000 nodes", bench::chain);
   try {

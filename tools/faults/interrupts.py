@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import shutil
 import signal
@@ -33,7 +34,7 @@ def prepare(work: Workload) -> Trial:
             time.sleep(chance.uniform(0, seconds / 3))
             run.send_signal(chance.choice([signal.SIGTERM, signal.SIGINT]))
             printed = run.stderr.read()
-        if run.returncode != 1 or f"to go on, add --resume {model}" not in printed:
+        if run.returncode != os.EX_TEMPFAIL or f"to go on, add --resume {model}" not in printed:
             raise FaultError(f"it did not save, and ended with {run.returncode}: {printed[-300:]}")
         epochs, expected = EPOCHS, whole
         if f"epoch {EPOCHS}:" in printed:

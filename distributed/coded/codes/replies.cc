@@ -14,10 +14,8 @@ namespace {
 
 void put_ids(std::span<const int64_t> ids, Message& message) {
   int64_t limit = 0;
-  for (const int64_t id : ids) {
-    if (id < 0 || id >= kMaxElements) throw Error(fmt::format("no table has a row {}", id));
-    limit = std::max(limit, id + 1);
-  }
+  // A key may be any int64.
+  for (const int64_t id : ids) limit = std::max(limit, id < 0 || id >= kMaxElements ? RowFormat::kNoLimit : id + 1);
   message.put(limit);
   RowFormat{.id_limit = limit}.write_ids(ids, message);
 }
@@ -25,7 +23,7 @@ void put_ids(std::span<const int64_t> ids, Message& message) {
 /// Adds them to `ids`, and returns how many there are.
 int64_t take_ids(Reader& message, std::vector<int64_t>& ids) {
   const auto limit = message.get<int64_t>();
-  message.require(limit >= 0 && limit <= kMaxElements, "it has an impossible row");
+  message.require(limit == RowFormat::kNoLimit || (limit >= 0 && limit <= kMaxElements), "it has an impossible row");
   return RowFormat{.id_limit = limit}.read_ids(message, ids);
 }
 

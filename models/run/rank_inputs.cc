@@ -1,0 +1,185 @@
+#include "models/run/rank_inputs.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "distributed/transport/digest.h"
+#include "io/parse/streaming.h"
+#include "io/rows/batches.h"
+#include "io/text/byte_layer.h"
+#include "models/run/continuing.h"
+
+namespace lacuna::models {
+namespace {
+
+bool is_standard_input(const std::string& path) { return path == "/dev/stdin" || path.starts_with("/dev/fd/"); }
+
+}  // namespace
+
+void Offer::write(detail::Message& message) const {
+  for (const int64_t number : {rows, int64_t{state}, bad_rows, int64_t{is_last}, std::ssize(notes), std::ssize(begun)})
+    message.put(number);
+  for (const std::string* const text : {&error, &reason}) message.put_text(*text);
+  for (const std::string& note : notes) message.put_text(note);
+  for (const auto& [mark, earlier] : begun) {
+    message.put_text(mark.text());
+    message.put_text(earlier);
+  }
+}
+
+Offer Offer::read(detail::Reader& message) {
+  Offer offer{message.get<int64_t>(), static_cast<State>(message.get<int64_t>()), message.get<int64_t>(),
+              message.get<int64_t>() != 0};
+  const auto notes = message.get<int64_t>(), begun = message.get<int64_t>();
+  offer.error = message.take_text();
+  offer.reason = message.take_text();
+  while (std::ssize(offer.notes) < notes) offer.notes.emplace_back(message.take_text());
+  while (std::ssize(offer.begun) < begun) {
+    const std::optional<InputMark> mark = InputMark::from_text(message.take_text());
+    message.require(mark.has_value(), "it has no mark of an input");
+    offer.begun.emplace_back(mark.value(), message.take_text());
+  }
+  return offer;
+}
+
+std::string RankInputs::name_of(const std::string& path, int rank) {
+  return fmt::format("{:016x}", detail::digest(path, is_standard_input(path) ? rank : 0));
+}
+
+RankInputs::RankInputs(const RunContext& run, SavedStream saved) : run_(run), saved_(std::move(saved)) {
+  const detail::Ranks* const ranks = run.cluster.ranks;
+  const int rank = run.cluster.world.rank(), size = run.cluster.world.size();
+  std::vector<std::string> paths;
+  agree(ranks, "find the inputs", [&] { paths = io::files_to_stream(run.options.data); });
+  const uint64_t own = detail::digest(fmt::format("{}", paths));
+  const bool are_same = ranks == nullptr || std::ranges::count(ranks->from_each("name the inputs", own), own) == size;
+  if (are_same && std::ranges::none_of(paths, io::is_stream)) common_files_ = paths;
+  std::vector<std::string> names;
+  for (int dealt = 0; const std::string& path : paths) {
+    if (are_same && !is_standard_input(path) && dealt++ % size != rank) continue;
+    paths_.push_back(path);
+    names.push_back(name_of(path, rank));
+  }
+  const auto add = [&](std::string_view name) {
+    if (!all_names_.emplace(name).second) throw Error("a stream on several ranks is given one of its files twice");
+  };
+  if (ranks == nullptr) {
+    std::ranges::for_each(names, add);
+    return;
+  }
+  ranks->all_gather(
+      "list the inputs",
+      [&](detail::Message& message) {
+        for (const std::string& name : names) message.put_text(name);
+      },
+      [&](int /*from*/, detail::Reader& message) {
+        while (!message.is_at_end()) add(message.take_text());
+      });
+}
+
+io::RowStream* RankInputs::first_stream() {
+  if (!unstarted_ && !paths_.empty())
+    unstarted_ = std::make_unique<io::RowStream>(std::vector{paths_.front()}, stream_reading(run_.options).threads);
+  return unstarted_.get();
+}
+
+void RankInputs::start(const StreamLearner& model, std::vector<InputMark> earlier, bool is_finished) {
+  model_ = &model;
+  earlier_ = std::move(earlier);
+  is_finished_ = is_finished;
+}
+
+void RankInputs::open_next() {
+  io::RowStream& rows = *first_stream();
+  if (!rows.has_schema()) rows.use_schema(model_->schema());
+  known_classes_ = rows.schema().classes().size();
+  rows.start(model_->limits());
+  InputMark fresh{name_of(paths_.front(), run_.cluster.world.rank())};
+  // A file may have been renamed, and a pipe may have gone to another rank.
+  std::deque<InputMark> candidates;
+  for (const InputMark& saved : earlier_) {
+    if (saved.name == fresh.name) {
+      candidates.push_front(saved);
+    } else if (rows.has_pipe() || !all_names_.contains(saved.name)) {
+      candidates.push_back(saved);
+    }
+  }
+  input_.emplace(run_, messenger_, saved_.path, std::vector{paths_.front()}, std::move(unstarted_), std::move(fresh),
+                 std::move(candidates));
+  paths_.pop_front();
+  has_caught_up_ = false;
+}
+
+bool RankInputs::go_on(Offer& offer) {
+  const bool is_stopping = run_.cluster.member == nullptr && run_.request.reason();
+  if (!input_) {
+    // A pipe that has been looked at has given rows already.
+    if (paths_.empty() || (is_stopping && !(unstarted_ && unstarted_->has_pipe()))) {
+      offer.state = Offer::HAS_ENDED;
+      return false;
+    }
+    open_next();
+  }
+  StreamInput& input = input_.value();
+  const bool is_pipe = input.rows().has_pipe();
+  if (!has_caught_up_) {
+    has_caught_up_ = input.catch_up();
+    // The members of a group must take as long as each other.
+    if (!has_caught_up_ && run_.cluster.member != nullptr) return true;
+    if (!has_caught_up_) offer.state = is_pipe ? Offer::HAS_MORE : Offer::IS_SKIPPING;
+    if (!has_caught_up_) return false;
+    const bool was_known = std::ranges::count(earlier_, input.mark.name, &InputMark::name) > 0;
+    if (saved_.is_own_work && input.has_other_rows && !is_pipe && (was_known || is_finished_))
+      refuse_to_continue(saved_.path, "other rows");
+    offer.begun.emplace_back(input.mark, input.earlier_name.value_or(""));
+  }
+  const std::optional<int64_t> count = input.look_for_some(model_->recipe().optimizer.batch_size);
+  if (count != 0) {
+    offer.rows = count.value_or(0);
+    offer.is_last = offer.rows > 0 && offer.rows < model_->recipe().optimizer.batch_size && input.has_ended();
+    return !count && !is_pipe;
+  }
+  input.judge();
+  input.tell_notes();
+  earlier_bad_rows_ += input.bad_rows();
+  input_.reset();
+  return true;
+}
+
+Offer RankInputs::offer() {
+  Offer offer = failure_.value_or(Offer());
+  if (run_.cluster.member == nullptr) run_.request.has_just_come();
+  try {
+    while (!failure_ && go_on(offer)) continue;
+  } catch (const OptionError&) {
+    throw;
+  } catch (const Error& error) {
+    offer.rows = 0;
+    offer.state = dynamic_cast<const io::DamagedDataError*>(&error) != nullptr ? Offer::IS_DAMAGED : Offer::HAS_FAILED;
+    offer.error = error.what();
+    failure_ = Offer{.state = offer.state, .error = offer.error};
+  }
+  offer.bad_rows = earlier_bad_rows_ + (input_ ? input_->bad_rows() : 0);
+  offer.notes = std::exchange(notes_, {});
+  if (run_.cluster.member == nullptr) offer.reason = run_.request.reason().value_or("");
+  return offer;
+}
+
+void RankInputs::put_rows(int64_t count, detail::Message& message) {
+  const StreamInput& input = input_.value();
+  io::clear_rows(model_->schema(), part_);
+  io::append_rows(input.batch, 0, count, part_);
+  message.put_text(input.mark.name);
+  io::put_rows(part_, message);
+  message.put(known_classes_);
+  if (model_->schema().task() != io::Task::MULTICLASS) return;
+  const auto needed = static_cast<size_t>(std::ranges::max(part_.labels)) + 1;
+  if (needed <= known_classes_) return;
+  const std::vector<std::string> classes = input.rows().classes();
+  for (size_t late = known_classes_; late < needed; ++late) message.put_text(classes[late]);
+}
+
+}  // namespace lacuna::models
