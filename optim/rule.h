@@ -50,6 +50,8 @@ struct RowsToUpdate {
   int64_t update_number = 0;
   /// Null unless the variable is a table.
   ChangedRows* changed = nullptr;
+  /// True if the step has only one thread.
+  bool is_alone = false;
 
   // The rest is for rounding bfloat16 weights.
   const RandomStream* rounding = nullptr;

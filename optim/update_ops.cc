@@ -45,6 +45,7 @@ struct ApplyRule final : Builtin {
                      .update_number = rule.counts_updates ? ++*after_state[0]->ints : 0};
     for (size_t k = 0; k < rule.state.size(); ++k) all.state[k] = frame.input(2 + k).row_view();
     all.changed = frame.input(0).changed;
+    all.is_alone = frame.environment->threads == 1;
     std::optional<RandomStream> rounding;
     if (all.weights.precision != Precision::FLOAT32) {
       // The stream of the table's name and the seed itself has given the initial values.
@@ -65,8 +66,11 @@ struct ApplyRule final : Builtin {
   void apply(const RowsToUpdate& rows) const {
     // Moments that decay towards zero pass through denormal numbers, which take some processors a hundred cycles each.
     const FloatMode flushing(FloatMode::WITHOUT_DENORMALS);
-    if (rows.changed != nullptr && rows.rows != nullptr) rows.changed->add({rows.rows, rows.rows + rows.count});
+    if (rows.changed == nullptr || rows.rows == nullptr) return method.rule->apply(rows);
+    const std::span slots(rows.rows, rows.count);
+    rows.changed->before_writing(slots);
     method.rule->apply(rows);
+    rows.changed->after_writing(slots, rows.is_alone);
   }
 
   /// Updates the rows that `ids` names. `slots` is empty unless the table is keyed. It then has the slots of all the

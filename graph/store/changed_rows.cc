@@ -1,9 +1,11 @@
 #include "graph/store/changed_rows.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
 #include "graph/store/kept_rows.h"
+#include "graph/system/prefetch.h"
 
 namespace lacuna::detail {
 namespace {
@@ -17,12 +19,40 @@ int64_t bytes_of_bits(int64_t slots) { return (slots / 64 + 1) * int64_t{sizeof(
 
 }  // namespace
 
-// Most rows are marked already, and reading leaves the cache line shared between the cores.
 void ChangedRows::add(std::span<const int64_t> slots) {
+  before_writing(slots);
+  after_writing(slots, false);
+}
+
+void ChangedRows::before_writing(std::span<const int64_t> slots) {
   if (kept_) kept_->keep(slots);
-  for (const int64_t slot : has_all() ? std::span<const int64_t>() : slots) {
-    if (!has(slot)) word_of(slot).fetch_or(uint64_t{1} << slot % 64, std::memory_order_relaxed);
+  if (!bits_) return;
+  const std::byte* const bits = bits_->data();
+  for (const int64_t slot : slots) prefetch(bits + (slot >> 3));
+}
+
+// An atomic write holds up all the cache misses around it, so it is made only where it must be.
+void ChangedRows::mark(std::span<const int64_t> slots, bool is_alone) {
+  if (is_alone) {
+    auto* const words = reinterpret_cast<uint64_t*>(bits_->data());
+    for (const int64_t slot : slots) words[slot >> 6] |= uint64_t{1} << (slot & 63);
+    return;
   }
+  // Most rows are marked already, and reading leaves the cache line shared between the cores.
+  std::array<int64_t, 64> unmarked;
+  for (size_t next = 0; next < slots.size();) {
+    size_t count = 0;
+    for (; next < slots.size() && count < unmarked.size(); ++next) {
+      unmarked[count] = slots[next];
+      count += has(slots[next]) ? 0 : 1;
+    }
+    for (const int64_t slot : std::span(unmarked).first(count))
+      word_of(slot).fetch_or(SlotSet::bit_of(slot), std::memory_order_relaxed);
+  }
+}
+
+void ChangedRows::after_writing(std::span<const int64_t> slots, bool is_alone) {
+  if (bits_) mark(slots, is_alone);
   const uint8_t now = stamp_at(time_);
   for (const int64_t slot : stamps_ ? slots : std::span<const int64_t>()) {
     const std::atomic_ref stamp(reinterpret_cast<uint8_t*>(stamps_->data())[slot]);
@@ -30,9 +60,8 @@ void ChangedRows::add(std::span<const int64_t> slots) {
   }
 }
 
-void ChangedRows::add_all() {
+void ChangedRows::keep_all() {
   if (kept_) kept_->keep_all();
-  count_all();
 }
 
 std::unique_lock<std::mutex> ChangedRows::lock_memory() const {
@@ -57,7 +86,11 @@ void ChangedRows::grow_to(int64_t slots) {
   if (stamps_) stamps_->grow_to(slots);
 }
 
-void ChangedRows::restart(int64_t slots) { bits_.emplace(bytes_of_bits(slots), kListOfChanges); }
+void ChangedRows::restart(int64_t slots) {
+  if (!bits_) return void(bits_.emplace(bytes_of_bits(slots), kListOfChanges));
+  std::fill_n(bits_->data(), bits_->size(), std::byte{0});
+  bits_->grow_to(bytes_of_bits(slots));
+}
 
 void ChangedRows::write(int64_t used, Message& message) const {
   message.put_list<std::byte>(has_all() ? std::span<std::byte>() : std::span(bits_->data(), bytes_of_bits(used)));

@@ -23,8 +23,15 @@ class ChangedRows {
  public:
   /// Call these two before the rows are written. Several threads may call `add` at once.
   void add(std::span<const int64_t> slots);
-  void add_all();
-  /// Like `add_all`, when no row is about to be written.
+  void add_all() {
+    keep_all();
+    count_all();
+  }
+  /// These two are `add` in halves, between which its cache misses pass. `is_alone` says that no other thread adds.
+  void before_writing(std::span<const int64_t> slots);
+  void after_writing(std::span<const int64_t> slots, bool is_alone);
+  /// These two are `add_all` in halves, each of which may be needed alone.
+  void keep_all();
   void count_all() {
     bits_.reset();
     add_all_to_recent();
@@ -59,6 +66,7 @@ class ChangedRows {
   std::optional<std::vector<int64_t>> since(int64_t time, int64_t used) const;
 
  private:
+  void mark(std::span<const int64_t> slots, bool is_alone);
   std::atomic_ref<uint64_t> word_of(int64_t slot) const {
     return std::atomic_ref(reinterpret_cast<uint64_t*>(bits_->data())[slot / 64]);
   }

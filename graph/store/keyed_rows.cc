@@ -179,9 +179,11 @@ std::span<const int64_t> KeyedRows::admit(const Kernel& kernel, std::span<const 
       waiting_.insert(absent[i], 1, step_);
     }
   });
+  std::vector<int64_t> fresh(admitted.size());
+  std::ranges::transform(admitted, fresh.begin(), [this](int64_t i) { return slots_[i]; });
+  changed_.add(fresh);
   kernel.parallel_for(std::ssize(admitted), ceil_div(kKeysInTask, table_.shape[1]), [&](int64_t begin, int64_t end) {
     for (const int64_t i : std::span(admitted).subspan(begin, end - begin)) {
-      changed_.add({&slots_[i], 1});
       for (const Member& member : members_) initialise(member, slots_[i], keys[i], seed_);
     }
   });
@@ -333,6 +335,7 @@ void KeyedRows::write(Message& message) const {
 
 void KeyedRows::read(Reader& message) {
   finish_keeping();
+  changed_.keep_all();
   const auto slots = message.get<int64_t>();
   make_room(slots - first_unused_ + std::ssize(free_slots_));
   first_unused_ = slots;
@@ -349,7 +352,8 @@ void KeyedRows::read(Reader& message) {
 
 void KeyedRows::clear() {
   finish_keeping();
-  changed_.count_all();
+  // Any slot may become a scratch slot, which is written without notice.
+  changed_.add_all();
   rows_ = {};
   waiting_ = {};
   first_unused_ = 1;

@@ -33,11 +33,16 @@ TensorBytes only_finite(const detail::VariableInfo& variable, const TensorBytes&
   const auto copy_to = [variable, path, copy = tensor.copy_to](const TensorBytes::Sink& sink) {
     // As integers, magnitudes keep their order and NaN is above infinity, whatever flags this was compiled with.
     int32_t largest = 0;
+    const auto magnitude = [](float value) {
+      return std::bit_cast<int32_t>(value) & std::numeric_limits<int32_t>::max();
+    };
     copy([&](std::span<const std::byte> chunk) {
-      int32_t in_chunk = 0;
-      for (const float value : std::span(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float)))
-        in_chunk = std::max(in_chunk, std::bit_cast<int32_t>(value) & std::numeric_limits<int32_t>::max());
-      largest = std::max(largest, in_chunk);
+      const std::span values(reinterpret_cast<const float*>(chunk.data()), chunk.size() / sizeof(float));
+      // Only an exponent of all ones carries into the sign. Every processor has vector instructions for this.
+      uint32_t carries = 0;
+      for (const float value : values) carries |= static_cast<uint32_t>(magnitude(value)) + (1U << 23);
+      for (const float value : values.first(carries >> 31 != 0 ? values.size() : 0))
+        largest = std::max(largest, magnitude(value));
       sink(chunk);
     });
     if (largest < kInfinity || (largest == kInfinity && variable.role == detail::Role::FROZEN)) return;

@@ -57,7 +57,7 @@ void append_rows(const Batch& from, int64_t first, int64_t end, Batch& to) {
     append_range(all, first * width, end * width, some);
   };
   for_each_array(append, to, from);
-  if (from.bag_offsets.empty()) return;
+  if (from.bag_offsets.size() <= 1) return;
   append_some_bags(from.bags(), first, end, to.bag_ids, to.bag_offsets, to.bag_weights);
   for (size_t i = 0; i < to.separate_bags.size(); ++i) {
     Batch::NamedBags& bags = to.separate_bags[i];

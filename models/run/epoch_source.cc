@@ -123,7 +123,7 @@ bool EpochSource::take_up(uint64_t validation) {
     read_recipe(*file, recipe_ = {}, position_);
     revise_recipe(options, schema(), examples_->size(), position_, recipe_);
     new_trainer();
-    examples_->load(*file, *trainer_, recipe_);
+    file->load(trainer_->runtime(), file->schema, {});
     places.take_up(origin_ = path);
     was_finished_ = is_finished(file->newest());
     if (!was_finished_)

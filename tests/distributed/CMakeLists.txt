@@ -1,6 +1,6 @@
 lacuna_test(distributed LINKS MPI::MPI_CXX hwy::hwy
   SOURCES
-    batch_norm_test.cc code_test.cc coded_test.cc erasure_code_test.cc failures_test.cc group_files_test.cc
+    batch_norm_test.cc checkpointer_test.cc code_test.cc coded_test.cc erasure_code_test.cc failures_test.cc group_files_test.cc
     groups_test.cc keyed_test.cc layers_test.cc ../ops/layer_cases.cc partitions_test.cc precision_test.cc profile_test.cc random_graphs_test.cc
     sharded_checkpoint_test.cc sharded_test.cc sparse_allreduce_test.cc split_reading_test.cc step_time_test.cc
     training_test.cc written_rows_test.cc)

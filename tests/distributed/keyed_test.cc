@@ -58,6 +58,38 @@ TEST_F(KeyedOnRanks, BagsTrainAndEvaluateAsInOneProcess) {
     on_ranks(3, [&](const World& world) { EXPECT_THAT(run(strategy_number(number, world)), near(alone)); });
 }
 
+TEST_F(KeyedOnRanks, AWorkerThatSkipsStepsIsSentTheKeys) {
+  for (uint32_t seed = 0; seed < seeds_to_try(6); ++seed) {
+    SCOPED_TRACE(seed);
+    Progress progress;
+    std::atomic<bool> has_skipped = false;
+    on_ranks(4, [&](const World& world) {
+      std::mt19937 random(seed);
+      const Table::KeyOptions options = random_key_options(30, random);
+      Counting model(options, {.threads = 1}, distributed::coded(world, {.stragglers = 1, .backlog_bytes = 0}));
+      PlainMap plain(options);
+      // Only rank 0's key counts.
+      model.runtime.write_rows(model.table, {INT64_MIN + world.rank()}, Floats{3});
+      plain.write(INT64_MIN, 3);
+      for (int step = 0; step < 60; ++step) {
+        // Rank 2 has to take the place of rank 1, once it has missed some steps.
+        if (world.rank() == 2 && step == 3) progress.wait_until(30);
+        if (world.rank() == 1 && step == 40) progress.wait_until(60);
+        const Ints keys = drifting_keys(30, step, random);
+        const Result result = model.step({{model.ids, keys}, {model.factor, Floats{1}}});
+        plain.train(keys);
+        if (world.rank() == 2 && result.skipped()) has_skipped = true;
+        if (world.rank() == 0) progress.reach(step + 1);
+      }
+      if (world.rank() != 0) return;
+      const std::map<int64_t, float> rows = model.rows();
+      ASSERT_EQ(rows.size(), plain.rows().size());
+      for (const auto& [key, value] : plain.rows()) EXPECT_NEAR(rows.at(key), value, 1e-2);
+    });
+    EXPECT_TRUE(has_skipped);
+  }
+}
+
 TEST_F(KeyedOnRanks, ReplicasTakeTheKeysOfRankZero) {
   on_ranks(3, [](const World& world) {
     Counting model({}, {.threads = 1}, distributed::allreduce(world));
@@ -144,15 +176,11 @@ TEST_F(KeyedOnRanks, StateThatIsMadeAfterItsShardsWereLoadedIsRefused) {
   });
 }
 
-TEST_F(KeyedOnRanks, TheRowLimitIsOfAllRanksTogetherAndCodingIsRefused) {
+TEST_F(KeyedOnRanks, TheRowLimitIsOfAllRanksTogether) {
   const auto overfill = [](const World& world) {
     Counting({.max_rows = 5}, {.threads = 1}, distributed::sharded(world)).train({1, 2, 3, 4, 5, 6});
   };
   EXPECT_THAT(errors_on_ranks(3, overfill), testing::Each(HasSubstr("6 different keys")));
-  const auto code = [](const World& world) {
-    Counting({}, {.threads = 1}, distributed::coded(world, {.stragglers = 1}));
-  };
-  EXPECT_THAT(errors_on_ranks(3, code), testing::Each(HasSubstr("table \"table\" is keyed")));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ lacuna_test(end_to_end LINKS nlohmann_json::nlohmann_json
   SOURCES
     classes_test.cc compatibility_test.cc containers_test.cc endings_test.cc examples_test.cc fields_test.cc
     mpirun_test.cc network_test.cc options_test.cc pictures_test.cc pipes_test.cc plan_test.cc predict_test.cc public_data_test.cc
-    plain_text_test.cc recommend_test.cc resume_test.cc
+    plain_text_test.cc rank_streams_test.cc recommend_test.cc resume_test.cc
     serving_test.cc sharded_test.cc stopping_test.cc stragglers_test.cc stream_test.cc train_test.cc)
 add_executable(ending ending.cc)
 add_executable(with_defaults with_defaults.cc)

@@ -1,3 +1,5 @@
+#include <sysexits.h>
+
 #include <future>
 #include <nlohmann/json.hpp>
 
@@ -26,7 +28,8 @@ class Resume : public InScratchFolder {
         return "it ended too soon: " + read_file("err");
     }
     ::kill(std::stoi(read_file("pid")), signal);
-    EXPECT_NE(job.get(), 0);
+    const int status = job.get();
+    EXPECT_TRUE(signal == SIGKILL ? status != 0 : WEXITSTATUS(status) == EX_TEMPFAIL) << status;
     return read_file("err");
   }
 };
@@ -96,6 +99,22 @@ TEST_F(Resume, ASignalLeavesAnotherModelInPlace) {
               HasSubstr("--resume model.unfinished"));
   EXPECT_TRUE(read_file("model") == previous);
   EXPECT_EQ(predictions("model.unfinished", "train.csv").size(), 1500);
+}
+
+TEST_F(Resume, TheSameCommandGoesOnAfterWarningsAndKillsAndRemovesWhatTheyLeft) {
+  const std::string train = "train train.csv --label clicked --model deepfm --dim 2 --batch-size 1 --threads 1";
+  const std::string job = train + " --out model --continue --checkpoint-every 500 --report report";
+  succeed(train + " --out whole");
+  EXPECT_THAT(interrupt(job, "trial epoch 1:", SIGUSR1), HasSubstr("to go on, run the same command again"));
+  EXPECT_EQ(nlohmann::json::parse(read_file("report"))["can_go_on"], true);
+  EXPECT_THAT(interrupt(job, "on every row", SIGKILL), HasSubstr("going on with model after step"));
+  for (const char* const folder :
+       {"model.saving", "model.delta-3.saving", ".lacuna-0123456789abcdef/model", ".lacuna-fedcba9876543210/other"})
+    std::filesystem::create_directories(folder);
+  succeed(job);
+  EXPECT_TRUE(read_file("model") == read_file("whole"));
+  EXPECT_THAT(files_here(),
+              ElementsAre(".lacuna-fedcba9876543210", "err", "model", "pid", "report", "train.csv", "whole"));
 }
 
 TEST_F(Resume, AKillLeavesAWholeCheckpoint) {

@@ -145,6 +145,25 @@ TEST_F(Stragglers, GroupsThatAreAllSignalledSaveTheirState) {
   expect_the_model_of_one_process();
 }
 
+TEST_F(Stragglers, AWarningToOneRankOrToEveryShardedGroupSavesAndSaysSo) {
+  for (const auto& [strategy, warned] : std::vector<std::pair<std::string, std::vector<int>>>{
+           {"", {2}}, {"--shard-tables", {3}}, {"--shard-tables --stragglers 1", {1, 3, 2, 0}}}) {
+    SCOPED_TRACE(strategy);
+    std::filesystem::remove_all("model");
+    std::filesystem::remove("job.err");
+    const std::string flags = "--hash-rows 40000 --epochs 12";
+    start("--mca btl self,vader", 4, strategy + " --continue", flags);
+    for (const int rank : warned) signal(rank, SIGUSR1);
+    const int status = finish();
+    EXPECT_EQ(WEXITSTATUS(status), 75) << read_file("job.err");
+    EXPECT_THAT(report()["error"].get<std::string>(), HasSubstr("stopped by SIGUSR1"));
+    const Outcome rest = succeed("train --label clicked train.csv --model fm --batch-size 4 " + flags +
+                                 " --continue --out model --report report");
+    EXPECT_THAT(rest.err, HasSubstr("going on with model"));
+    expect_the_model_of_one_process();
+  }
+}
+
 TEST_F(Stragglers, GroupsShareTheReadingAndTheTrialWhateverTheirThreads) {
   write_file("long.csv", run_program(LACUNA_CLICK_LOG, "9000 3").out);
   ASSERT_EQ(launch(ranks(2, "long.csv --out plain")).status, 0);

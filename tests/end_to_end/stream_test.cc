@@ -43,8 +43,8 @@ TEST_F(StreamCommand, NamesTheFlagsThatItRefuses) {
   expect_refusal("train rows.csv --label y --stream --optimizer adam", 2, "--optimizer adam cannot go with --stream");
   expect_refusal("train rows.csv --label y --forget-after 5", 2, "--forget-after needs --stream");
   expect_refusal("train rows.csv --stream", 2, "--label");
-  EXPECT_THAT(launch(" -np 2 '" LACUNA_COMMAND "' train rows.csv --label y --stream").err,
-              HasSubstr("a job of several ranks cannot go with --stream"));
+  EXPECT_THAT(launch(" -np 2 '" LACUNA_COMMAND "' train rows.csv rows.csv --label y --stream").err,
+              HasSubstr("is given one of its files twice"));
 }
 
 }  // namespace
