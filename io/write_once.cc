@@ -79,7 +79,7 @@ class Attempts {
   Attempts(detail::GroupMember& member, const std::string& path)
       : member_(member), path_(path), target_(write_target(path)) {
     if (!target_.has_filename()) target_ = target_.parent_path();
-    root_ = folder_near(target_) / job_folder_name(member);
+    root_ = folder_near(target_) / fmt::format(".lacuna-{:016x}", member.job());
     folder_ = root_ / target_.filename();
   }
 
@@ -244,8 +244,6 @@ WriteTurn begin_turn(detail::GroupMember& member, const std::string& path) {
 bool write_alone(const WriteTurn& turn, const std::string& path, const std::function<void()>& write) {
   return Attempts(*turn.member, path).attempt_at(turn.moment, write);
 }
-
-std::string job_folder_name(const detail::GroupMember& member) { return fmt::format(".lacuna-{:016x}", member.job()); }
 
 bool is_job_folder_name(const std::string& name) { return ::fnmatch(".lacuna-????????????????", name.c_str(), 0) == 0; }
 

@@ -26,8 +26,7 @@ WriteTurn begin_turn(detail::GroupMember& member, const std::string& path);
 /// false if that has happened.
 bool write_alone(const WriteTurn& turn, const std::string& path, const std::function<void()>& write);
 
-/// The name of a job's hidden folder.
-std::string job_folder_name(const detail::GroupMember& member);
+/// True for the name of any job's hidden folder.
 bool is_job_folder_name(const std::string& name);
 /// Where the job keeps its marks for `path`.
 std::filesystem::path job_folder_for(detail::GroupMember& member, const std::string& path);

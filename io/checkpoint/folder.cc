@@ -232,10 +232,10 @@ void remove_checkpoint(detail::GroupMember* member, const std::string& path) {
   });
 }
 
-void remove_leftovers(const std::string& path, const detail::GroupMember* member) {
+void remove_leftovers(const std::string& path) {
   if (path.empty() || is_stream(path)) return;
+  const WriterLock lock(path, nullptr, WriterLock::For::A_RUN);
   const fs::path target = write_target(without_last_slashes(path));
-  const std::string own_job = member != nullptr ? job_folder_name(*member) : "";
   std::vector<fs::path> entries;
   std::error_code ignored;
   for (const fs::path& folder : {target.parent_path(), target}) {
@@ -244,18 +244,16 @@ void remove_leftovers(const std::string& path, const detail::GroupMember* member
   }
   for (const fs::path& entry : entries) {
     const std::string name = entry.filename(), saved = fs::path(entry).replace_extension();
-    if (is_job_folder_name(name) && name != own_job && is_folder_now(entry / target.filename())) {
+    if (is_job_folder_name(name) && is_folder_now(entry / target.filename())) {
       // That job held this model's lock, so it has ended.
       fs::remove_all(entry, ignored);
-    } else if (member != nullptr) {
-      continue;
     } else if (entry.extension() == ".saving" && (saved == target || model_of_delta(saved) == target.string())) {
       if (is_folder_now(entry)) remove_save(entry);
     } else if (is_temporary_of(entry, target)) {
       fs::remove(entry, ignored);
     }
   }
-  if (member == nullptr && is_checkpoint_folder(target)) remove_unnamed_shards(target);
+  if (is_checkpoint_folder(target)) remove_unnamed_shards(target);
 }
 
 void check_checkpoint_path(const detail::Ranks* ranks, const std::string& path) {

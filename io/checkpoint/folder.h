@@ -37,9 +37,9 @@ void commit_folder(const std::string& path, bool is_folder, const Metadata& fiel
 
 /// Removes one file, or a folder's manifest and shards. Returns false if the save is still there.
 bool remove_save(const std::string& path);
-/// Removes what killed saves and jobs have left of the model at `path`. The caller must hold its lock. A member of a
-/// group may be late, so it removes only the hidden folders of other jobs.
-void remove_leftovers(const std::string& path, const detail::GroupMember* member);
+/// Removes what killed saves and jobs have left of the model at `path`. Throws if another run is writing that model.
+/// Call it before the ranks form groups.
+void remove_leftovers(const std::string& path);
 /// Removes a checkpoint and its deltas, whether it is a file or a folder. Other files in the folder stay.
 void remove_checkpoint(detail::GroupMember* member, const std::string& path);
 

@@ -52,6 +52,9 @@ SavePlaces::SavePlaces(const TrainOptions& options, const ModelArchive* resumed,
   checkpoints_ = beside(out_, last_place);
   stopping_ = beside(out_, agreed(holds_a_model(out_) && !is_own(out_) ? first_place_from(1) : 0));
   replaces_another_ = !options.continue_ && holds_a_model(stopping_) && !is_resumed(stopping_);
+  for (const std::string& path : {out_, stopping_, best_epoch_path(out_)}) {
+    if (world.rank() == 0) io::remove_leftovers(path);
+  }
   for (int place = 0; options.continue_ && place <= std::max(1, last_place); ++place) {
     const std::string path = beside(out_, place);
     if (agreed(holds_a_model(path) && !is_resumed(path) ? 1 : 0) == 0) continue;
@@ -64,11 +67,8 @@ SavePlaces::SavePlaces(const TrainOptions& options, const ModelArchive* resumed,
 }
 
 void SavePlaces::claim(const detail::GroupMember* member, const Messenger& messenger) {
-  io::remove_leftovers(out_, member);
-  io::remove_leftovers(best_epoch_path(out_), member);
   if (stopping_ == out_) return;
   lock_.emplace(stopping_, member, io::WriterLock::For::A_RUN);
-  io::remove_leftovers(stopping_, member);
   if (replaces_another_)
     messenger.note(stopping_ + " holds an earlier run's model, which this run's unfinished one may replace");
 }

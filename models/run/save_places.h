@@ -21,11 +21,11 @@ inline constexpr std::string_view kUnfinishedEnding = ".unfinished";
 /// that path, with ".unfinished" added. Every path is empty if `options.out` is.
 class SavePlaces {
  public:
-  /// It is collective, so that all ranks use rank 0's answer. `resumed` may be null.
+  /// It is collective, so that all ranks use rank 0's answer. It removes what killed jobs have left. `resumed` may be
+  /// null.
   SavePlaces(const TrainOptions& options, const ModelArchive* resumed, const distributed::World& world);
 
-  /// Keeps other runs away from the place beside `options.out`, removes what killed jobs have left, and says if this
-  /// run may replace a model.
+  /// Keeps other runs away from the place beside `options.out`, and says if this run may replace a model there.
   void claim(const detail::GroupMember* member, const Messenger& messenger);
 
   /// With `continue_`: the models at the places, apart from the resumed one. A run takes up the first that is its own.

@@ -28,7 +28,8 @@ Scorer::Scorer(const Model& model, Runtime& runtime, const io::Schema& schema, s
     : fetches_(first_outputs(model, outputs)),
       schema_(schema),
       step_(runtime.compile(fetches_)),
-      batch_size_(batch_size_for(model, schema)) {
+      batch_size_(batch_size_for(model, schema)),
+      is_local_(detail::state_of(runtime).owners() == nullptr && detail::state_of(runtime).replica == nullptr) {
   for (const Model::Output& output : std::span(model.outputs).first(outputs))
     starts_.push_back(starts_.back() + output.width());
 }
@@ -60,14 +61,20 @@ void Scorer::run(const Step& step, const std::function<std::span<const Feed>(con
   block.outputs.resize(block.size() * starts_.back());
   for (int64_t first = 0; first < block.size(); first += batch_size_) {
     const int64_t rows = std::min(batch_size_, block.size() - first);
+    const auto place_of = [&](size_t i) {
+      return block.outputs.begin() + block.size() * starts_[i] + first * (starts_[i + 1] - starts_[i]);
+    };
     const auto keep = [&](const detail::Workspace& workspace) {
-      for (size_t i = 0; i < size(); ++i) {
-        const int64_t place = block.size() * starts_[i] + first * (starts_[i + 1] - starts_[i]);
-        std::copy_n(workspace.fetched(i).floats, workspace.fetched(i).size, block.outputs.begin() + place);
-      }
+      for (size_t i = 0; i < size(); ++i)
+        std::copy_n(workspace.fetched(i).floats, workspace.fetched(i).size, place_of(i));
     };
     block.gather(schema_, first, first + rows, batch);
-    detail::compiled_of(step).evaluate(feeds_of(batch, rows), std::cref(keep));
+    if (is_local_) {
+      detail::compiled_of(step).evaluate(feeds_of(batch, rows), std::cref(keep));
+      continue;
+    }
+    const Result result = step(feeds_of(batch, rows));
+    for (size_t i = 0; i < size(); ++i) std::ranges::copy(result.tensor(fetches_[i].as<Dense>()).values, place_of(i));
   }
   require_finite_outputs(block.outputs);
 }

@@ -48,6 +48,8 @@ class Scorer {
   /// For each output, the sum of the widths before it; and last, that of them all.
   std::vector<int64_t> starts_{0};
   int64_t batch_size_;
+  /// False if a step involves other processes.
+  bool is_local_;
 };
 
 /// Adds up the Scores of all the labels that a model predicts.
