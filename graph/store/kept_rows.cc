@@ -16,6 +16,7 @@ namespace lacuna::detail {
 namespace {
 
 constexpr int64_t kSlabBytes = 2 << 20;
+constexpr const char* kPurpose = "the rows that change during a save";
 /// A stripe of the widest member fits in the core's cache.
 constexpr int64_t kStripeBytes = 1 << 19;
 constexpr int64_t kWordBits = SlotSet::kWordBits;
@@ -70,12 +71,26 @@ void CopyRoom::wait_for_room() {
   if (used_ > limit_) wait([this] { return used_ <= limit_; });
 }
 
+void CopyRoom::add_slab(Buffer slab) {
+  for (int64_t offset = kSlabBytes; offset > 0;) free_pages_.push_back(slab.data() + (offset -= kPageBytes));
+  slabs_.push_back(std::move(slab));
+}
+
+void CopyRoom::stock_up() {
+  constexpr int64_t kMostSpare = 8 << 20;
+  const NoFork no_fork;
+  std::unique_lock lock(mutex_);
+  if (std::ssize(free_pages_) * kPageBytes >= std::min<int64_t>(used_, kMostSpare) || used_ >= limit_) return;
+  lock.unlock();
+  Buffer slab(kSlabBytes, kPurpose);
+  touch_pages(std::span(slab.data(), kSlabBytes));
+  lock.lock();
+  add_slab(std::move(slab));
+}
+
 std::byte* CopyRoom::take_page() {
   const std::lock_guard lock(mutex_);
-  if (free_pages_.empty()) {
-    std::byte* const slab = slabs_.emplace_back(kSlabBytes, "the rows that change during a save").data();
-    for (int64_t offset = kSlabBytes; offset > 0;) free_pages_.push_back(slab + (offset -= kPageBytes));
-  }
+  if (free_pages_.empty()) add_slab(Buffer(kSlabBytes, kPurpose));
   used_ += kPageBytes;
   std::byte* const page = free_pages_.back();
   free_pages_.pop_back();
@@ -209,6 +224,7 @@ int64_t KeptRows::read_stripe(size_t member, int64_t stripe, std::byte* out) {
   }
   put_in_copies(copies, stripe, size, out);
   room_.give_back(copies.pages);
+  if (room_.is_in_use()) room_.stock_up();
   return count;
 }
 

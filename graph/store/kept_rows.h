@@ -32,11 +32,15 @@ class CopyRoom {
   bool is_in_use() const;
   void wait_for_room();
   std::byte* take_page();
+  /// The reader calls it now and then, so that the writers seldom wait for new memory.
+  void stock_up();
   void give_back(std::span<std::byte* const> pages);
 
  private:
   template <class Condition>
   void wait(const Condition& condition);
+
+  void add_slab(Buffer slab);
 
   std::mutex mutex_;
   std::condition_variable changed_;

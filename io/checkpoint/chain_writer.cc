@@ -61,6 +61,8 @@ struct ChainWriter::Plan {
 void ChainWriter::pause(Saved& saved, bool has_stepped) {
   if (!options_.every_steps && !options_.every_seconds) return;
   const Runtime& runtime = saved.runtime();
+  // The first step also makes the weights, which is no work worth saving.
+  if (has_stepped && saves_ == 0 && !has_unsaved_steps_) begun_at_ = Clock::now();
   has_unsaved_steps_ |= has_stepped;
   is_owed_ |= has_stepped && options_.every_steps && runtime.step_count() % *options_.every_steps == 0;
   // A large model's save is put off instead.

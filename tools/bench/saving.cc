@@ -18,11 +18,12 @@ struct TimedRuns {
     std::filesystem::remove(options.out);
     const PeakMemory memory;
     Clock::time_point last;
+    int64_t taken = 0;
     std::vector<double> steps;
     const auto time_step = [&](const models::Progress& progress) {
       const Clock::time_point now = Clock::now();
-      // The first step makes the weights, and each epoch starts with a shuffle.
-      if (progress.rows_done > 0 && last != Clock::time_point())
+      // The first two steps make the weights and plan the memory, and each epoch starts with a shuffle.
+      if (progress.rows_done > 0 && ++taken > 2 && last != Clock::time_point())
         steps.push_back(std::chrono::duration<double, std::milli>(now - last).count());
       last = progress.rows_done > 0 ? now : Clock::time_point();
     };
