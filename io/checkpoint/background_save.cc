@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "graph/dim_algebra.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/replacing.h"
 #include "io/checkpoint/saving.h"
@@ -61,6 +62,10 @@ void BackgroundSave::run() {
 }
 
 void BackgroundSave::stage(AtomicFile& file, SafetensorsContents& contents) const {
+  constexpr int64_t kManyElements = 8 << 20;
+  int64_t elements = 0;
+  for (const auto& [name, tensor] : contents.tensors) elements += detail::element_count(tensor.type.shape);
+  if (elements >= kManyElements) file.bypass_cache();
   write_unsealed(file, contents, [this] {
     if (is_given_up_) throw GivenUp();
   });

@@ -156,11 +156,6 @@ std::string safetensors_header(const SafetensorsContents& contents, const std::s
 }
 
 void write_safetensors(AtomicFile& file, const SafetensorsContents& contents) {
-  constexpr uint64_t kLargeBytes = 32 << 20;
-  uint64_t bytes = 0;
-  for (const auto& [name, tensor] : contents.tensors)
-    bytes += element_bits(tensor.type.dtype) / 8 * detail::element_count(tensor.type.shape);
-  if (bytes >= kLargeBytes) file.bypass_cache();
   file.write(safetensors_header(contents, file.path()));
   for_each_in_file_order(contents, [&](const std::string& /*name*/, const TensorBytes& tensor) {
     tensor.copy_to([&](std::span<const std::byte> chunk) { file.write(chunk); });
