@@ -46,10 +46,12 @@ void exit_on_warnings() {
   handle_warnings([](int /*number*/) { ::_exit(models::kExitCanGoOn); });
 }
 
+void note_warnings() { handle_warnings(note_signal); }
+
 std::optional<std::string> pending_interrupt() {
   static std::once_flag deferred;
   std::call_once(deferred, [] {
-    handle_warnings(note_signal);
+    note_warnings();
     std::signal(SIGINT, note_signal);
   });
   const int number = received_signal;

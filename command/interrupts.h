@@ -13,5 +13,7 @@ std::optional<std::string> pending_interrupt();
 /// Until the first call of `pending_interrupt`, SIGTERM, SIGUSR1 and SIGHUP end the process at once, with the status
 /// that says that the job can go on.
 void exit_on_warnings();
+/// Those three are only noted, from now on.
+void note_warnings();
 
 }  // namespace lacuna::cli

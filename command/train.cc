@@ -28,7 +28,8 @@ void print_message(std::string_view program, const models::Message& message) {
 void train(std::string_view program, const models::TrainOptions& options, bool ignores_schema_flags) {
   // A reader of the progress that goes away must not cost the model or the report.
   std::signal(SIGPIPE, SIG_IGN);
-  if (options.continue_) exit_on_warnings();
+  // A rank that the others do not wait for must not end a job that has trained without it.
+  if (options.continue_) options.stragglers || options.reduction ? note_warnings() : exit_on_warnings();
   if (ignores_schema_flags && distributed::launched_rank() == 0)
     print_progress("note: the columns, their kinds and the task are those in " + options.resume +
                    ", whatever the flags say");

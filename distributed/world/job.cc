@@ -8,6 +8,10 @@ distributed::World lone_world() { return WorldAccess::make(nullptr, {}); }
 
 bool is_coded(const distributed::World& world) { return WorldAccess::state(world)->protocol().is_coded(); }
 
+bool has_failed(const distributed::World& world) {
+  return WorldAccess::state(world)->link().locked([](Link& link) { return link.liveness().failure().has_value(); });
+}
+
 void reset_statistics(const distributed::World& world) { WorldAccess::state(world)->protocol().reset_statistics(); }
 
 JobStatistics gather_statistics(const distributed::World& world) {

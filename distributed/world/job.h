@@ -16,6 +16,9 @@ distributed::World lone_world();
 /// Whether the World's ranks have become a coordinator and its workers.
 bool is_coded(const distributed::World& world);
 
+/// Whether this rank knows of a failure of the job.
+bool has_failed(const distributed::World& world);
+
 /// Starts the statistics from zero. Every rank calls it at the same point of the program.
 void reset_statistics(const distributed::World& world);
 /// Returns the statistics since `reset_statistics`. This is a collective call, except in a coded run. There rank 0 gets

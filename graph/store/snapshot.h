@@ -16,7 +16,7 @@ class Snapshot {
   enum class Rows { ALL, CHANGED };
 
   /// Gives every variable its values. CHANGED lists only the rows that have changed since the last save.
-  Snapshot(Store::Updater& store, Rows rows);
+  Snapshot(Store::Updater& store, Rows which);
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
   /// Once it is detached, the caller must hold none of the Store's locks.

@@ -26,7 +26,7 @@ class Saved {
   /// All that a file holds besides the variables. What it borrows must last until the save has ended.
   virtual SafetensorsContents extras(Extent extent) = 0;
   /// False if something has changed that only a full save holds.
-  virtual bool can_follow(const Archive& /*full_save*/) const { return true; }
+  virtual bool can_follow(const Archive& full_save) const = 0;
 };
 
 /// If the tables are sharded, every function is collective. One thread must make all the calls.

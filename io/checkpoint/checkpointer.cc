@@ -16,6 +16,7 @@ struct Checkpointer::Parts final : Saved {
         writer(path, {options.every_steps, options.every_seconds}) {}
 
   const Runtime& runtime() const override { return trained; }
+  bool can_follow(const Archive& /*full_save*/) const override { return true; }
   SafetensorsContents extras(Extent /*extent*/) override {
     SafetensorsContents contents;
     if (user_data) store_user_data(user_data(), contents);

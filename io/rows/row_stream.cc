@@ -149,16 +149,19 @@ void RowStream::read_files(RowLimits limits) {
   const Extras extras{.labels = true, .notes_other_columns = !is_fitted_};
   LabelFinisher labels(schema, extras, true);
   if (has_first_rows_.valid()) has_first_rows_.get();
+  const auto read_unseen = [&](Source& source, const std::string& path) {
+    if (source.text) source.text->peek_at_lines(0);
+    if (allows_empty_files_ && source.text && source.text->peek(0).text.empty()) return;
+    read_file(source, layout_for(source, schema, extras), path, limits, labels);
+  };
   if (first_source_) {
-    if (!is_fitted_ && first_source_->text) first_source_->text->peek_at_lines(0);
-    read_file(*first_source_,
-              is_fitted_ ? FileLayout(schema, first_head_, extras) : layout_for(*first_source_, schema, extras),
-              paths_[0], limits, labels);
+    is_fitted_ ? read_file(*first_source_, {schema, first_head_, extras}, paths_[0], limits, labels)
+               : read_unseen(*first_source_, paths_[0]);
   }
   for (const std::string& path : std::span(paths_).subspan(first_source_ ? 1 : 0)) {
     if (stop_) return;
     Source source(path, Pace::AS_ROWS_ARRIVE, {}, &stop_);
-    read_file(source, layout_for(source, schema, extras), path, limits, labels);
+    read_unseen(source, path);
   }
 }
 

@@ -55,6 +55,8 @@ class RowStream {
   /// True if some of the input can be read only once.
   bool has_pipe() const { return has_pipe_; }
 
+  /// Call it before `start`. A file without even a header then has no rows, and is no error.
+  void allow_empty_files() { allows_empty_files_ = true; }
   /// Starts to read ahead. Call it once, before `peek`.
   void start(const RowLimits& limits);
   /// Takes nothing more from the input, which then ends with the last whole line that has been taken.
@@ -98,6 +100,7 @@ class RowStream {
   std::optional<Source> first_source_;
   std::optional<CsvHead> first_head_;
   bool is_fitted_ = false;
+  bool allows_empty_files_ = false;
   std::shared_future<bool> has_first_rows_;
   std::optional<Schema> schema_;
   Batch first_rows_;

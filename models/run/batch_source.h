@@ -45,8 +45,8 @@ struct LossTotal {
   double loss = 0;
 };
 
-/// A stream that is asked to stop first gives the rows that could not be read again, and then throws this.
-struct StreamStopped {
+/// Ends the steps of a run that is asked to stop. A stream first gives the rows that could not be read again.
+struct Stopped {
   std::string reason;
 };
 

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 #include <lacuna/models/option_table.h>
 
+#include <sys/xattr.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -13,6 +15,7 @@
 namespace lacuna::models {
 namespace {
 
+constexpr const char* kPlanAttribute = "user.lacuna.plan";
 constexpr std::string_view kTrainingFields = "lacuna.training.";
 
 /// The first key that only one of the two has, or for which `are_alike` is false.
@@ -53,9 +56,9 @@ bool are_alike_numbers(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-std::string plan_of(const TrainOptions& options) {
+std::string plan_of(const TrainOptions& options, uint64_t validation) {
   if (!options.continue_) return {};
-  std::string plan = "continue";
+  std::string plan = fmt::format("validation={:x}", validation);
   const auto spell = []<class Value>(const Value& value) {
     if constexpr (std::is_same_v<Value, std::monostate>) {
       return std::string();
@@ -64,8 +67,8 @@ std::string plan_of(const TrainOptions& options) {
     }
   };
   for (const Option& option : option_table()) {
-    const bool decides =
-        option.rules.on_resume != OptionRules::NOT_STORED || option.name == "time" || option.name.starts_with("start_");
+    const bool decides = option.rules.on_resume != OptionRules::NOT_STORED || option.name == "time" ||
+                         option.name == "resume" || option.name.starts_with("start_");
     if (decides && option.is_given(options))
       plan +=
           fmt::format(",{}={:08x}", option.name, detail::digest(std::visit(spell, option.field.get(options))) >> 32);
@@ -73,12 +76,30 @@ std::string plan_of(const TrainOptions& options) {
   return plan;
 }
 
+// The attribute starts with a checksum, since a later run may change a folder or add a delta.
+void attach_plan(const std::string& model, const std::string& plan) {
+  const std::string text = io::ModelFiles(model).newest().checksum() + plan;
+  ::setxattr(model.c_str(), kPlanAttribute, text.data(), text.size(), 0);
+}
+
+std::optional<std::string> saved_plan(const ModelArchive& file) {
+  if (file.newest().has_field(kPlanKey)) return file.newest().field(kPlanKey);
+  std::string text(1 << 12, ' ');
+  text.resize(std::max<ssize_t>(0, ::getxattr(file.files.path().c_str(), kPlanAttribute, text.data(), text.size())));
+  const std::string checksum = file.newest().checksum();
+  return text.starts_with(checksum) ? std::optional(text.substr(checksum.size())) : std::nullopt;
+}
+
+std::optional<std::string> difference_in_plans(const std::string& one, const std::string& other) {
+  const std::optional<std::string> option = first_unlike(options_in(one), options_in(other), std::equal_to());
+  return option ? std::optional(fmt::format("another {{.{}}}", *option)) : std::nullopt;
+}
+
 std::optional<std::string> difference_in_training(const ModelArchive& file, const io::Schema& schema,
                                                   const Recipe& recipe, const Position& position) {
   const io::Archive& saved = file.newest();
-  if (saved.has_field(kPlanKey)) {
-    if (const auto option = first_unlike(options_in(position.plan), options_in(saved.field(kPlanKey)), std::equal_to()))
-      return fmt::format("another {{.{}}}", *option);
+  if (const std::optional<std::string> plan = saved_plan(file)) {
+    if (std::optional<std::string> difference = difference_in_plans(position.plan, *plan)) return difference;
   }
   const std::optional<std::string> key = first_unlike(settings_in(describe_training(schema, recipe, position)),
                                                       settings_in(saved.fields()), are_alike_numbers);

@@ -8,8 +8,16 @@
 
 namespace lacuna::models {
 
-/// A digest of each given option that decides the model's bytes. Empty unless the run has `continue_`.
-std::string plan_of(const TrainOptions& options);
+/// A digest of each given option that decides the model's bytes. Empty unless the run has `continue_`. `validation` is
+/// as in Position.
+std::string plan_of(const TrainOptions& options, uint64_t validation = 0);
+/// A finished model has the same bytes with `continue_` and without. So its plan goes into an extended attribute, if
+/// the file system has those.
+void attach_plan(const std::string& model, const std::string& plan);
+/// Nothing if the model's plan is not known.
+std::optional<std::string> saved_plan(const ModelArchive& file);
+/// The first option in which two plans differ.
+std::optional<std::string> difference_in_plans(const std::string& one, const std::string& other);
 
 /// What sets the file's training apart from that of a run which starts with this recipe and position, if anything.
 std::optional<std::string> difference_in_training(const ModelArchive& file, const io::Schema& schema,

@@ -109,13 +109,13 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
 }
 
 bool EpochSource::take_up(uint64_t validation) {
-  position_.plan = plan_of(options);
+  position_.plan = plan_of(options, validation);
   std::optional<std::string> refusal;
   for (const std::unique_ptr<ModelArchive>& file : places.take_candidates()) {
     const std::string& path = file->files.path();
     const std::optional<std::string> difference =
         difference_in_run(*file, schema(), catalog(), recipe_, position_, validation);
-    if (difference && (path == options.out || !is_finished(file->newest())) && !refusal) {
+    if (difference && (path == options.out || path == places.for_checkpoints()) && !refusal) {
       refusal = difference;
       origin_ = path;
     }

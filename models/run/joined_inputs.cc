@@ -169,11 +169,9 @@ void JoinedInputs::start(const StreamLearner& model, Position& position) {
   if (position.inputs.empty() && position.rows_done > 0) position.inputs = marks_of_files(position.only_input());
   std::ranges::sort(position.inputs, {}, &InputMark::name);
   position.set_only_input({.rows_done = position.rows_done});
-  const auto is_given = [&](const InputMark& mark) { return own_.all_names().contains(mark.name); };
-  if (saved_.is_own_work && !own_.common_files().empty() && !position.inputs.empty() &&
-      std::ranges::none_of(position.inputs, is_given))
+  if (saved_.is_own_work && !position.inputs.empty() && !own_.may_go_on_from(position.inputs))
     refuse_to_continue(saved_.path, "other files");
-  own_.start(model, position.inputs, saved_.was_finished);
+  own_.start(model, position.inputs);
 }
 
 InputMark& JoinedInputs::mark_of(const std::string& name) {
@@ -217,7 +215,7 @@ void JoinedInputs::throw_ending(std::span<const Offer> offers) const {
   for (const Offer& offer : offers) {
     if (offer.state == Offer::HAS_FAILED) throw Error(offer.error);
   }
-  throw StreamStopped{std::ranges::find_if(offers, [](const Offer& offer) { return !offer.reason.empty(); })->reason};
+  throw Stopped{std::ranges::find_if(offers, [](const Offer& offer) { return !offer.reason.empty(); })->reason};
 }
 
 io::Batch* JoinedInputs::next() {
@@ -226,8 +224,7 @@ io::Batch* JoinedInputs::next() {
   const auto any = [&](const auto& is_so) { return std::ranges::any_of(offers, is_so); };
   const bool is_ending = any([](const Offer& offer) { return !offer.reason.empty() || !offer.error.empty(); });
   const bool has_ended = !any([](const Offer& offer) { return offer.state < Offer::HAS_ENDED; });
-  // The members of a group have no pipes.
-  if (is_ending && (has_ended || run_.cluster.member != nullptr)) throw_ending(offers);
+  if (is_ending && !any([](const Offer& offer) { return offer.has_pipe; })) throw_ending(offers);
   // So a run that goes on makes the batches of one that never stopped.
   if (any([](const Offer& offer) { return offer.state == Offer::IS_SKIPPING; })) return nullptr;
   const int64_t batch_size = model_->recipe().optimizer.batch_size;

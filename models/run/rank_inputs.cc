@@ -10,17 +10,21 @@
 #include "io/parse/streaming.h"
 #include "io/rows/batches.h"
 #include "io/text/byte_layer.h"
-#include "models/run/continuing.h"
 
 namespace lacuna::models {
 namespace {
+
+constexpr size_t kPathDigits = 16;
+/// One of these follows the path's digits in a name. The start of a short file changes as the file grows.
+constexpr char kPipe = 'p', kShortFile = 's', kFile = 'x';
 
 bool is_standard_input(const std::string& path) { return path == "/dev/stdin" || path.starts_with("/dev/fd/"); }
 
 }  // namespace
 
 void Offer::write(detail::Message& message) const {
-  for (const int64_t number : {rows, int64_t{state}, bad_rows, int64_t{is_last}, std::ssize(notes), std::ssize(begun)})
+  for (const int64_t number :
+       {rows, int64_t{state}, bad_rows, int64_t{is_last}, int64_t{has_pipe}, std::ssize(notes), std::ssize(begun)})
     message.put(number);
   for (const std::string* const text : {&error, &reason}) message.put_text(*text);
   for (const std::string& note : notes) message.put_text(note);
@@ -32,7 +36,7 @@ void Offer::write(detail::Message& message) const {
 
 Offer Offer::read(detail::Reader& message) {
   Offer offer{message.get<int64_t>(), static_cast<State>(message.get<int64_t>()), message.get<int64_t>(),
-              message.get<int64_t>() != 0};
+              message.get<int64_t>() != 0, message.get<int64_t>() != 0};
   const auto notes = message.get<int64_t>(), begun = message.get<int64_t>();
   offer.error = message.take_text();
   offer.reason = message.take_text();
@@ -46,22 +50,43 @@ Offer Offer::read(detail::Reader& message) {
 }
 
 std::string RankInputs::name_of(const std::string& path, int rank) {
-  return fmt::format("{:016x}", detail::digest(path, is_standard_input(path) ? rank : 0));
+  constexpr uint64_t kStartBytes = 1 << 12;
+  if (io::is_stream(path) || io::open_table(path))
+    return fmt::format("{:016x}{}", detail::digest(path, is_standard_input(path) ? rank : 0), kPipe);
+  const io::InputFile file(path);
+  std::vector<std::byte> start(std::min(kStartBytes, file.size()));
+  file.read_at(0, start);
+  return fmt::format("{:016x}{}{:016x}", detail::digest(io::write_target(path).string()),
+                     start.size() < kStartBytes ? kShortFile : kFile, detail::digest(start));
+}
+
+bool RankInputs::may_go_on_from(std::span<const InputMark> earlier) const {
+  return std::ranges::any_of(all_names_, [&](std::string_view name) {
+    const auto may_be_same = [&](std::string_view old) {
+      return old.size() > kPathDigits &&
+             (old.ends_with(name.substr(kPathDigits)) ||
+              (old[kPathDigits] == kShortFile && old.starts_with(name.substr(0, kPathDigits))));
+    };
+    return name[kPathDigits] == kPipe || std::ranges::any_of(earlier, may_be_same, &InputMark::name);
+  });
 }
 
 RankInputs::RankInputs(const RunContext& run, SavedStream saved) : run_(run), saved_(std::move(saved)) {
   const detail::Ranks* const ranks = run.cluster.ranks;
   const int rank = run.cluster.world.rank(), size = run.cluster.world.size();
-  std::vector<std::string> paths;
-  agree(ranks, "find the inputs", [&] { paths = io::files_to_stream(run.options.data); });
-  const uint64_t own = detail::digest(fmt::format("{}", paths));
+  std::vector<std::string> paths, given;
+  agree(ranks, "find the inputs", [&] {
+    paths = io::files_to_stream(run.options.data);
+    for (const std::string& path : paths) given.push_back(name_of(path, 0));
+  });
+  const uint64_t own = detail::digest(fmt::format("{}", given));
   const bool are_same = ranks == nullptr || std::ranges::count(ranks->from_each("name the inputs", own), own) == size;
   if (are_same && std::ranges::none_of(paths, io::is_stream)) common_files_ = paths;
   std::vector<std::string> names;
-  for (int dealt = 0; const std::string& path : paths) {
-    if (are_same && !is_standard_input(path) && dealt++ % size != rank) continue;
-    paths_.push_back(path);
-    names.push_back(name_of(path, rank));
+  for (size_t i = 0, dealt = 0; i < paths.size(); ++i) {
+    const bool is_own = is_standard_input(paths[i]);
+    if (are_same && !is_own && std::cmp_not_equal(dealt++ % size, rank)) continue;
+    waiting_.emplace_back(paths[i], names.emplace_back(is_own ? name_of(paths[i], rank) : given[i]));
   }
   const auto add = [&](std::string_view name) {
     if (!all_names_.emplace(name).second) throw Error("a stream on several ranks is given one of its files twice");
@@ -81,23 +106,24 @@ RankInputs::RankInputs(const RunContext& run, SavedStream saved) : run_(run), sa
 }
 
 io::RowStream* RankInputs::first_stream() {
-  if (!unstarted_ && !paths_.empty())
-    unstarted_ = std::make_unique<io::RowStream>(std::vector{paths_.front()}, stream_reading(run_.options).threads);
+  if (!unstarted_ && !waiting_.empty())
+    unstarted_ =
+        std::make_unique<io::RowStream>(std::vector{waiting_.front().first}, stream_reading(run_.options).threads);
   return unstarted_.get();
 }
 
-void RankInputs::start(const StreamLearner& model, std::vector<InputMark> earlier, bool is_finished) {
+void RankInputs::start(const StreamLearner& model, std::vector<InputMark> earlier) {
   model_ = &model;
   earlier_ = std::move(earlier);
-  is_finished_ = is_finished;
 }
 
 void RankInputs::open_next() {
   io::RowStream& rows = *first_stream();
   if (!rows.has_schema()) rows.use_schema(model_->schema());
   known_classes_ = rows.schema().classes().size();
+  rows.allow_empty_files();
   rows.start(model_->limits());
-  InputMark fresh{name_of(paths_.front(), run_.cluster.world.rank())};
+  InputMark fresh{waiting_.front().second};
   // A file may have been renamed, and a pipe may have gone to another rank.
   std::deque<InputMark> candidates;
   for (const InputMark& saved : earlier_) {
@@ -107,9 +133,9 @@ void RankInputs::open_next() {
       candidates.push_back(saved);
     }
   }
-  input_.emplace(run_, messenger_, saved_.path, std::vector{paths_.front()}, std::move(unstarted_), std::move(fresh),
-                 std::move(candidates));
-  paths_.pop_front();
+  input_.emplace(run_, messenger_, saved_.path, std::vector{waiting_.front().first}, std::move(unstarted_),
+                 std::move(fresh), std::move(candidates));
+  waiting_.pop_front();
   has_caught_up_ = false;
 }
 
@@ -117,7 +143,7 @@ bool RankInputs::go_on(Offer& offer) {
   const bool is_stopping = run_.cluster.member == nullptr && run_.request.reason();
   if (!input_) {
     // A pipe that has been looked at has given rows already.
-    if (paths_.empty() || (is_stopping && !(unstarted_ && unstarted_->has_pipe()))) {
+    if (waiting_.empty() || (is_stopping && !(unstarted_ && unstarted_->has_pipe()))) {
       offer.state = Offer::HAS_ENDED;
       return false;
     }
@@ -131,9 +157,6 @@ bool RankInputs::go_on(Offer& offer) {
     if (!has_caught_up_ && run_.cluster.member != nullptr) return true;
     if (!has_caught_up_) offer.state = is_pipe ? Offer::HAS_MORE : Offer::IS_SKIPPING;
     if (!has_caught_up_) return false;
-    const bool was_known = std::ranges::count(earlier_, input.mark.name, &InputMark::name) > 0;
-    if (saved_.is_own_work && input.has_other_rows && !is_pipe && (was_known || is_finished_))
-      refuse_to_continue(saved_.path, "other rows");
     offer.begun.emplace_back(input.mark, input.earlier_name.value_or(""));
   }
   const std::optional<int64_t> count = input.look_for_some(model_->recipe().optimizer.batch_size);
@@ -154,14 +177,13 @@ Offer RankInputs::offer() {
   if (run_.cluster.member == nullptr) run_.request.has_just_come();
   try {
     while (!failure_ && go_on(offer)) continue;
-  } catch (const OptionError&) {
-    throw;
   } catch (const Error& error) {
     offer.rows = 0;
     offer.state = dynamic_cast<const io::DamagedDataError*>(&error) != nullptr ? Offer::IS_DAMAGED : Offer::HAS_FAILED;
     offer.error = error.what();
     failure_ = Offer{.state = offer.state, .error = offer.error};
   }
+  offer.has_pipe = !failure_ && input_ && input_->rows().has_pipe();
   offer.bad_rows = earlier_bad_rows_ + (input_ ? input_->bad_rows() : 0);
   offer.notes = std::exchange(notes_, {});
   if (run_.cluster.member == nullptr) offer.reason = run_.request.reason().value_or("");

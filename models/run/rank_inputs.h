@@ -27,6 +27,8 @@ struct Offer {
   int64_t bad_rows = 0;
   /// True if the rows are the last of their input.
   bool is_last = false;
+  /// True if it has taken rows from a pipe that it has yet to give.
+  bool has_pipe = false;
   /// Its error, and its reason to stop. Each may be empty.
   std::string error{};
   std::string reason{};
@@ -42,15 +44,17 @@ class RankInputs {
 
   /// The first of this rank's inputs, before `start`. Null if it has none.
   io::RowStream* first_stream();
-  /// The names of all the ranks' inputs.
-  const std::set<std::string>& all_names() const { return all_names_; }
+  /// False if none of the ranks' inputs is a pipe, or can be one of these.
+  bool may_go_on_from(std::span<const InputMark> earlier) const;
   /// Every file that any rank reads, if all name the same and none is a pipe.
   const std::vector<std::string>& common_files() const { return common_files_; }
+  /// A hash of the path, and then one of how the file starts. So a file that takes another's path gets a name of its
+  /// own.
   static std::string name_of(const std::string& path, int rank);
 
   /// `earlier` says how far the saved run came in its inputs.
-  void start(const StreamLearner& model, std::vector<InputMark> earlier, bool is_finished);
-  /// It waits for the rows of a file, but not for those of a pipe. It throws nothing but a refusal to continue.
+  void start(const StreamLearner& model, std::vector<InputMark> earlier);
+  /// It waits for the rows of a file, but not for those of a pipe. An input's error goes into the offer.
   Offer offer();
   /// Adds the first rows of those that were offered, with the classes that the model lacked when their input began.
   void put_rows(int64_t count, detail::Message& message);
@@ -63,13 +67,13 @@ class RankInputs {
 
   const RunContext& run_;
   const SavedStream saved_;
-  std::deque<std::string> paths_;
+  /// Each has its path and its name.
+  std::deque<std::pair<std::string, std::string>> waiting_;
   std::set<std::string> all_names_;
   std::vector<std::string> common_files_;
 
   const StreamLearner* model_ = nullptr;
   std::vector<InputMark> earlier_;
-  bool is_finished_ = false;
   std::unique_ptr<io::RowStream> unstarted_;
   /// The notes wait here for the next offer.
   std::vector<std::string> notes_;

@@ -163,9 +163,10 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
 
 void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_t rows, const Position& position,
                    Recipe& recipe) {
+  const std::string& saved = options.resume.empty() ? options.out : options.resume;
   const auto require_same = [&](std::string_view option, const auto& given, const auto& stored) {
     if (given.value_or(stored) != stored)
-      throw OptionError(fmt::format("{} is {} in {}, and cannot change", option, stored, options.resume));
+      throw OptionError(fmt::format("{} is {} in {}, and cannot change", option, stored, saved));
   };
   if (options.model) require_same("{.model}", std::optional(ModelSpec{*options.model}.name()), recipe.model.name());
   require_same("{.dim}", options.dim, recipe.model.dim);

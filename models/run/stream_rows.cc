@@ -45,7 +45,7 @@ class OneInput final : public StreamRows {
     }
     input.judge();
     if (const std::optional<std::string>& reason = run_.request.reason(); reason && run_.cluster.member == nullptr)
-      throw StreamStopped{*reason};
+      throw Stopped{*reason};
     return &(input.batch = {});
   }
 

@@ -23,7 +23,7 @@ class StreamRows {
   /// Call it once. The rows keep `position` up to date from then on.
   virtual void start(const StreamLearner& model, Position& position) = 0;
   /// The next batch, which is the same on every rank. It is null if the rows have yet to arrive, and has no rows if all
-  /// have been learnt. Throws StreamStopped, or an input's error, once the rows that would be lost have been given.
+  /// have been learnt. Throws Stopped, or an input's error, once the rows that would be lost have been given.
   virtual io::Batch* next() = 0;
   /// The classes that the batch's labels number.
   virtual std::span<const std::string> classes() = 0;
@@ -40,7 +40,6 @@ struct SavedStream {
   std::string path{};
   /// True if `continue_` has found it, so that other files are another run's.
   bool is_own_work = false;
-  bool was_finished = false;
 };
 
 /// Reading is the smaller part of the work. Its threads sleep whenever they are ahead, so training keeps all of its

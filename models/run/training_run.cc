@@ -10,6 +10,7 @@
 #include "io/checkpoint/folder.h"
 #include "io/text/byte_layer.h"
 #include "io/write_once.h"
+#include "models/run/continuing.h"
 
 namespace lacuna::models {
 
@@ -26,11 +27,15 @@ void TrainingRun::run() {
   if (cluster.leads() && !options.graph.empty())
     io::write_once(cluster.member, options.graph,
                    [&] { io::save_picture(source_.trainer().step_graph(), options.graph); });
-  // A stream's rows may never come again, so its model is saved on every way out.
-  const auto must_save = [&] { return is_stream_ && has_learnt_; };
+  // A stream's rows may never come again, so its model is saved on every way out. Once the job has failed, that
+  // works only if rank 0 can save alone.
+  const auto must_save = [&] {
+    return is_stream_ && has_learnt_ &&
+           !((cluster.is_sharded || cluster.member != nullptr) && detail::has_failed(cluster.world));
+  };
   try {
     learn();
-  } catch (const StreamStopped& stopped) {
+  } catch (const Stopped& stopped) {
     stop(kStoppedBy + stopped.reason);
   } catch (const distributed::StragglerError&) {
     save_after_losses();
@@ -129,7 +134,7 @@ void TrainingRun::pause(bool has_stepped) {
     if (writer_) writer_->close(runtime());
     retire(with_progress(kStoppedBy + decision->reason));
   }
-  if (decision) stop(kStoppedBy + decision->reason);
+  if (decision) throw Stopped{decision->reason};
   // A worker cannot stop the run in good order.
   if (!cluster.evaluates()) request.rethrow_failure();
 }
@@ -196,8 +201,8 @@ void TrainingRun::save_whole(const std::string& path) {
 
 void TrainingRun::save_finished() {
   const std::string& checkpoints = places.for_checkpoints();
-  const bool has_checkpoint_beside =
-      checkpoints != options.out && (writer_.value().has_begun_a_save() || options.continue_);
+  const bool has_checkpoint_beside = checkpoints != options.out && !source_.was_finished() &&
+                                     (writer_.value().has_begun_a_save() || options.continue_);
   if (source_.was_finished()) {
     messenger.note(options.out + " is this run's finished model, and stays as it is");
   } else if (options.deltas) {
@@ -207,6 +212,8 @@ void TrainingRun::save_finished() {
     if (cluster.is_sharded || cluster.member != nullptr) writer_.value().wait(runtime());
     save_whole(options.out);
   }
+  if (options.continue_ && cluster.leads() && !source_.was_finished())
+    attach_plan(options.out, source_.position().plan);
   if (has_checkpoint_beside && cluster.leads()) io::remove_checkpoint(cluster.member, checkpoints);
   source_.remove_spare_files();
 }

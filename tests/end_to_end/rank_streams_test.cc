@@ -47,6 +47,29 @@ TEST_F(RankStreams, LearnEachRowOnceAsTheFilesGrowAndTheRanksChange) {
   }
 }
 
+TEST_F(RankStreams, KnowFilesByTheirContentsAndDoWithoutAnEmptyPipe) {
+  for (const int rank : {0, 1}) {
+    std::filesystem::create_directories(fmt::format("{}/logs", rank));
+    write_ids(fmt::format("{}/logs/a.csv", rank), 10'000 * rank, 900);
+  }
+  write_file("rank.sh", "cd $PMIX_RANK; exec '" LACUNA_COMMAND "' \"$@\"\n");
+  std::filesystem::create_symlink("../model", "0/model");
+  std::filesystem::create_symlink("../model", "1/model");
+  const std::string job = std::string(" -np 2 sh rank.sh train logs --label clicked --continue") + kCounting;
+  ASSERT_EQ(launch(job).status, 0);
+  expect_each_row_once(1800);
+  // One log is rotated, and the other dropped.
+  std::filesystem::rename("0/logs/a.csv", "0/logs/b.csv");
+  write_ids("0/logs/a.csv", 20'000, 700);
+  write_ids("1/logs/a.csv", 30'000, 500);
+  ASSERT_EQ(launch(job).status, 0);
+  expect_each_row_once(3000);
+
+  std::filesystem::remove("model");
+  ASSERT_EQ(launch(ranks(2, std::string("-") + kCounting + " <0/logs/a.csv")).status, 0);
+  expect_each_row_once(700);
+}
+
 TEST_F(RankStreams, ASilentPipeHoldsNobodyUpAndAWarningLosesNoRow) {
   write_ids("long.csv", 0, 12'000);
   write_ids("short.csv", 20'000, 50);

@@ -103,7 +103,6 @@ TEST_F(StoppingOnRanks, KeyedTablesTrainAsInOneProcess) {
     EXPECT_EQ(report()["keys"], report("alone.json")["keys"]);
     expect_close("model", "alone");
   }
-  expect_refusal("train train.csv --resume model --stragglers 1", 2, "cannot go with --keyed, unless");
   succeed("train test.csv --stream --resume model --out model");
 }
 

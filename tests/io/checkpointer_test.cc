@@ -165,7 +165,7 @@ TEST_F(Checkpointing, AStoredChainOfShardsStillLoads) {
   Runtime runtime(graph);
   io::load_checkpoint(runtime, LACUNA_IO_FIXTURES "/chain/model");
   Floats expected(40);
-  for (const int row : {4, 19}) expected[2 * row] = expected[2 * row + 1] = -1;
+  for (const size_t row : {4, 19}) expected[2 * row] = expected[2 * row + 1] = -1;
   EXPECT_EQ(runtime.read_rows(table).values, expected);
   EXPECT_EQ(runtime.step_count(), 2);
 }

@@ -1,5 +1,6 @@
 // Going on by running the same options again, and starting quickly from cached rows.
 #include <lacuna/models/training.h>
+#include <sys/xattr.h>
 
 #include "io/checkpoint/delta_names.h"
 #include "tests/models/library.h"
@@ -99,7 +100,7 @@ TEST_F(Continuing, AnotherRunsModelIsRefusedByName) {
     const auto refusal = [&](const auto& change) {
       Options other = own;
       change(other);
-      const std::string error = error_of([&] { models::train(other); });
+      std::string error = error_of([&] { models::train(other); });
       EXPECT_THAT(error, HasSubstr("model holds another run's model"));
       return error;
     };
@@ -125,6 +126,23 @@ TEST_F(Continuing, AStreamOfOtherFilesIsAnotherRun) {
   models::train(options);
   options.data = {"long.csv"};
   EXPECT_ERROR(models::train(options), "model holds another run's model, with other rows");
+  // A copy has no record of its options.
+  write_file("copy", read_file("model"));
+  options.data = {"shop.csv", "long.csv"};
+  options.schema.cross = true;
+  options.out = "copy";
+  EXPECT_ERROR(models::train(options), "copy holds another run's model, with other columns");
+}
+
+TEST_F(Continuing, AFinishedModelKnowsOptionsThatItsBytesDoNotShow) {
+  Options options = runs().at("trial");
+  options.plateau_factor.reset();
+  options.epochs = 1;
+  options.continue_ = true;
+  models::train(options);
+  if (::setxattr("shop.csv", "user.test", "", 0, 0) != 0) GTEST_SKIP() << "the file system has no extended attributes";
+  options.epochs.reset();
+  EXPECT_ERROR(models::train(options), "with another {.epochs}");
 }
 
 TEST_F(Continuing, UnfinishedWorkGoesBesideAFinishedModel) {

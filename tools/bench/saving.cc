@@ -40,7 +40,7 @@ struct TimedRuns {
 }  // namespace
 
 std::vector<Line> saving(const Settings& settings) {
-  constexpr int64_t kWidth = 16, kRowBytes = 2 * (kWidth + 1) * sizeof(float);
+  constexpr int64_t kDim = 16, kRowBytes = 2 * (kDim + 1) * sizeof(float);
   const TemporaryFile data("rows.tsv"), model("model"), cache("cache");
   std::ofstream file(data.path);
   std::string line;
@@ -54,7 +54,7 @@ std::vector<Line> saving(const Settings& settings) {
       .data = {data.path},
       .schema = {.label = "1", .header = false, .hash_rows = (settings.checkpoint_mib << 20) / kRowBytes},
       .model = models::ModelType::FM,
-      .dim = kWidth,
+      .dim = kDim,
       .epochs = 1,
       .threads = std::max(1, settings.threads),
       .out = model.path,
