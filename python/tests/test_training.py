@@ -82,7 +82,7 @@ def test_no_cell_becomes_a_python_object(clicks):
 def test_the_keywords_are_the_commands_flags(command):
     flags = set(re.findall(r"^\s+--([a-z0-9-]+)", command("train", "--help"), re.MULTILINE)) - {"help"}
     keywords = {"label", "weight", *lacuna.TrainOptions.__annotations__}
-    assert keywords == {flag.replace("-", "_") for flag in flags}
+    assert {keyword.rstrip("_") for keyword in keywords} == {flag.replace("-", "_") for flag in flags}
     hints = typing.get_type_hints(lacuna.TrainOptions)
     for name in hints:
         literals = [part for part in typing.get_args(hints[name]) if typing.get_origin(part) is typing.Literal]
