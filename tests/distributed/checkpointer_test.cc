@@ -51,18 +51,17 @@ TEST_F(CheckpointingOnRanks, AShardedChainGoesOnOnAnyNumberOfRanks) {
 }
 
 TEST_F(CheckpointingOnRanks, EveryRankHearsOfOneRanksFailure) {
-  const std::vector<std::string> errors = errors_on_ranks(3, [&](const World& world) {
+  on_ranks(3, [&](const World& world) {
     LargeModel model({}, sharded(world));
     io::Checkpointer checkpoints(model.runtime, "model", {.every_steps = 1});
     model.train(1);
     checkpoints.save();
     model.runtime.write_rows(model.keyed, {-1}, Floats{NAN, 0});
-    for (int step = 0; step < 2; ++step) {
-      model.train(1);
-      checkpoints.after_step();
-    }
+    model.train(1);
+    checkpoints.after_step();
+    model.train(1);
+    EXPECT_ERROR(checkpoints.after_step(), "\"keyed\" holds NaN");
   });
-  EXPECT_THAT(errors, testing::Each(HasSubstr("\"keyed\" holds NaN")));
   EXPECT_EQ(expect_a_step_of_one_process("model"), 1);
 }
 
