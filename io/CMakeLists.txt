@@ -13,7 +13,7 @@ find_library(LACUNA_CSV_LIBRARY csv REQUIRED)
 lacuna_library(data
   PUBLIC_HEADERS arrow.h checkpoint.h dataset.h interrupt.h plain_text.h stream_reader.h
   SOURCES
-    file.cc interrupt.cc mapping.cc noticeboard.cc output.cc write_once.cc
+    file.cc file_hash.cc interrupt.cc mapping.cc noticeboard.cc output.cc write_once.cc
     checkpoint/archive.cc checkpoint/background_save.cc checkpoint/chain.cc checkpoint/chain_writer.cc
     checkpoint/checkpointer.cc checkpoint/conversion.cc checkpoint/delta_names.cc checkpoint/folder.cc
     checkpoint/listed_rows.cc checkpoint/loading.cc checkpoint/meetings.cc checkpoint/model_files.cc

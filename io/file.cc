@@ -5,6 +5,7 @@
 #include <lacuna/graph/error.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -19,6 +20,8 @@ namespace lacuna::io {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kRemarkAttribute = "user.lacuna.remark";
 
 /// Empty outside a Staging.
 thread_local fs::path staging_folder;
@@ -112,6 +115,17 @@ void InputFile::read_at(uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
+void InputFile::drop_from_cache(uint64_t offset, uint64_t count) const {
+  const Descriptor again(descriptor_ ? -1 : ::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+  ::posix_fadvise(descriptor_ ? descriptor_.get() : again.get(), offset, count, POSIX_FADV_DONTNEED);
+}
+
+std::string InputFile::remark() const {
+  std::string text(1 << 12, ' ');
+  text.resize(std::max<ssize_t>(0, ::getxattr(path_.c_str(), kRemarkAttribute, text.data(), text.size())));
+  return text;
+}
+
 bool InputFile::is_at(const std::string& path) const {
   // Unlike `stat` alone, opening makes a network file system look again.
   const Descriptor now(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
@@ -137,6 +151,10 @@ void InputFile::give_up_descriptor(bool keeps_contents) {
 }
 
 void InputFile::fail(std::string_view problem) const { throw Error(fmt::format("{}: {}", path_, problem)); }
+
+bool takes_remarks(const std::string& path) {
+  return ::getxattr(write_target(path).parent_path().c_str(), kRemarkAttribute, nullptr, 0) >= 0 || errno != ENOTSUP;
+}
 
 AtomicFile::AtomicFile(std::string path, Output kind) : path_(std::move(path)) {
   if (path_.empty()) throw Error("cannot write a file whose name is empty");
@@ -215,6 +233,10 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
     waiting_ = (waiting_ + count) % blocks_.size();
     if (waiting_ == 0) write_through(blocks_);
   }
+}
+
+void AtomicFile::set_remark(std::string_view text) {
+  if (!target_.empty()) ::fsetxattr(descriptor_.get(), kRemarkAttribute, text.data(), text.size(), 0);
 }
 
 void AtomicFile::rewrite_start(std::string_view text) {

@@ -41,6 +41,10 @@ class InputFile {
   /// Throws if the file ends first.
   void read_at(uint64_t offset, std::span<std::byte> out) const;
   int descriptor() const { return descriptor_.get(); }
+  /// Lets the kernel's cache use the memory of these bytes again.
+  void drop_from_cache(uint64_t offset, uint64_t count) const;
+  /// What `AtomicFile::set_remark` was given, or an empty text.
+  std::string remark() const;
 
   /// True if this very file is at `path`, and not one that has replaced it.
   bool is_at(const std::string& path) const;
@@ -63,6 +67,9 @@ class InputFile {
   uint64_t kept_size_ = 0;
 };
 
+/// Whether the file system that a write to `path` goes to has extended attributes.
+bool takes_remarks(const std::string& path);
+
 /// Nothing at `path` changes until `commit` puts the whole new file there. A symbolic link is followed, and the old
 /// file's permissions are kept. A pipe or a device cannot be replaced, so it is written directly.
 class AtomicFile {
@@ -79,6 +86,8 @@ class AtomicFile {
   /// For a large file that will not be read soon. Its bytes go straight to the disk, if the file system can do that,
   /// and push nothing out of the kernel's cache. Call it before the first write.
   void bypass_cache();
+  /// Keeps a short text beside the file's bytes, if `takes_remarks`.
+  void set_remark(std::string_view text);
   /// Replaces the first bytes. Nothing more may be written afterwards.
   void rewrite_start(std::string_view text);
   /// Returns once the bytes are on the disk, after which `commit` is quick.

@@ -56,6 +56,7 @@ lacuna_library(models
     run/event_log.cc
     run/fitting.cc
     run/hold_out.cc
+    run/input_names.cc
     run/joined_inputs.cc
     run/objective.cc
     run/optimizers.cc

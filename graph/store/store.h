@@ -325,6 +325,7 @@ class Store::Updater : public Store::Reader {
   void require_restored(NodeId variable) const;
   /// How many processes, this one included, will hold such a Store in the same memory.
   void set_processes(int count) { owner_.processes_ = count; }
+  int processes() const { return owner_.processes_; }
 
  private:
   friend class Snapshot;

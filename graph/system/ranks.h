@@ -101,4 +101,14 @@ inline void agree(const Ranks* ranks, std::string_view call, const std::function
   ranks != nullptr ? ranks->agree(call, attempt) : attempt();
 }
 
+/// `ranks->all_gather(call, write, read)`. If there are no ranks, this process reads its own message.
+inline void all_gather(const Ranks* ranks, std::string_view call, const std::function<void(Message&)>& write,
+                       const Ranks::Read& read) {
+  if (ranks != nullptr) return ranks->all_gather(call, write, read);
+  Message own;
+  write(own);
+  Reader message(own.bytes(), 0);
+  read(0, message);
+}
+
 }  // namespace lacuna::detail

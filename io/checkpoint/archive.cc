@@ -77,6 +77,11 @@ int64_t version_for(const Metadata& fields) {
   return fields.contains(kShardKey) || fields.contains(kShardCountKey) ? kShardedVersion : kOneFileVersion;
 }
 
+// A remark starts with the checksum, since it outlives the bytes of a file that is overwritten in place.
+void add_remark(AtomicFile& file, const SafetensorsContents& sealed) {
+  if (!sealed.remark.empty()) file.set_remark(sealed.metadata.at(kHeaderChecksumKey) + sealed.remark);
+}
+
 std::string file_to_open(const std::string& path) {
   std::error_code unknown;
   if (!std::filesystem::is_directory(path, unknown)) return path;
@@ -109,6 +114,11 @@ std::string seal(SafetensorsContents& contents) {
   return contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
 }
 
+void write_sealed(AtomicFile& file, const SafetensorsContents& sealed) {
+  write_safetensors(file, sealed);
+  add_remark(file, sealed);
+}
+
 void write_unsealed(AtomicFile& file, SafetensorsContents& contents, const std::function<void()>& check) {
   Metadata& fields = contents.metadata;
   fields[kVersionKey] = std::to_string(version_for(fields));
@@ -131,6 +141,7 @@ void write_unsealed(AtomicFile& file, SafetensorsContents& contents, const std::
 std::string seal_written(AtomicFile& file, SafetensorsContents& contents) {
   std::string checksum = contents.metadata[kHeaderChecksumKey] = header_checksum(contents);
   file.rewrite_start(safetensors_header(contents, file.path()));
+  add_remark(file, contents);
   return checksum;
 }
 
@@ -189,6 +200,11 @@ bool Archive::is_foreign() const {
 }
 
 std::string Archive::checksum() const { return is_foreign() ? "" : field(kHeaderChecksumKey); }
+
+std::string Archive::remark() const {
+  const std::string text = file_->remark();
+  return text.starts_with(checksum()) ? text.substr(checksum().size()) : "";
+}
 
 void Archive::check_version() const {
   const int64_t version = count_field(kVersionKey);
@@ -295,6 +311,10 @@ void Archive::read(const std::string& name, std::span<std::byte> out, uint64_t o
   checksum.reset();
 }
 
+void Archive::drop_from_cache(const std::string& name, uint64_t count) const {
+  if (shards_of(name) == nullptr && count > 0) file_->drop_from_cache(extent(name).offset, count);
+}
+
 std::shared_ptr<std::byte> Archive::map(const std::string& name, size_t alignment) {
   if (extent(name).offset % alignment != 0 || shards_of(name) != nullptr)
     fail(fmt::format("tensor {} is not aligned, so it cannot be mapped; pack the model again", quote(name)));
@@ -303,7 +323,7 @@ std::shared_ptr<std::byte> Archive::map(const std::string& name, size_t alignmen
 }
 
 SafetensorsContents Archive::contents() {
-  SafetensorsContents contents{.metadata = fields()};
+  SafetensorsContents contents{.metadata = fields(), .remark = remark()};
   for (const auto& tensor : unchecked_) {
     const auto copy_to = [this, name = tensor.first](const TensorBytes::Sink& sink) {
       // The file may have been overwritten since an earlier check.

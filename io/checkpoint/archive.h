@@ -38,6 +38,7 @@ std::string variable_tensor_name(const std::string& variable);
 
 /// Adds the version and the checksums to the contents. Returns the header's checksum, which covers all the others.
 std::string seal(SafetensorsContents& contents);
+void write_sealed(AtomicFile& file, const SafetensorsContents& sealed);
 
 // These two write and seal a file, and read each tensor only once. In between, a field may be given another value of
 // the same length.
@@ -92,6 +93,8 @@ class Archive {
   void give_up_descriptor(bool keeps_contents);
   /// The header's checksum, or an empty text for a foreign file.
   std::string checksum() const;
+  /// The remark that the file was saved with. It is empty if there was none, or a copy has lost it.
+  std::string remark() const;
   const Metadata& fields() const { return header_.metadata; }
   bool has_field(const std::string& key) const { return header_.metadata.contains(key); }
   const std::string& field(const std::string& key) const;
@@ -119,6 +122,8 @@ class Archive {
   uint64_t size_of(const std::string& name) const { return extent(name).size; }
   /// Fills `out` with the tensor's bytes from `offset` on. `out` must not reach past the tensor's end.
   void read(const std::string& name, std::span<std::byte> out, uint64_t offset = 0);
+  /// Says that so many of the tensor's first bytes will not be read again; see `InputFile::drop_from_cache`.
+  void drop_from_cache(const std::string& name, uint64_t count) const;
   /// The elements of a tensor of any shape. `Element` is the C++ type of `dtype`.
   template <class Element>
   std::vector<Element> read_all(const std::string& name, const std::string& dtype) {

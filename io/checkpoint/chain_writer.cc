@@ -299,6 +299,8 @@ void ChainWriter::save(Saved& saved) {
     detail::Store::Updater store(detail::state_of(runtime).store);
     if (std::optional<detail::SavePoint>& point = store.save_point()) point->chain = chain;
   };
+  // `extras` may change what a delta follows, so none may follow an earlier save if this one fails.
+  if (next.delta == 0) detail::Store::Updater(detail::state_of(runtime).store).set_save_point({});
   set_chain("");
   save_variables(runtime, next.delta > 0 ? delta_path(path_, next.delta) : path_, extras(saved, next),
                  NonFinite::REFUSED, next.delta > 0 ? Extent::DELTA : Extent::FULL);

@@ -144,6 +144,8 @@ class Loader {
     };
     store.load(load);
     agree(owners_, "loaded", [&] { deferred_.rethrow(); });
+    for (const std::string& name : loading_.is_last_reading ? archive_.tensor_names() : std::set<std::string>())
+      archive_.drop_from_cache(name, archive_.size_of(name));
     return report_;
   }
 
@@ -242,9 +244,15 @@ class Loader {
       return sent_to_owners(*owners_, variable, std::move(source));
     }
     detail::Fill fill{variable.id, converted(archive_, tensor)};
+    if (loading_.is_last_reading && archive_.size_of(tensor.name) == static_cast<uint64_t>(stored.bytes())) {
+      fill.source = [this, tensor, read = std::move(fill.source)](int64_t offset, std::span<std::byte> chunk) {
+        read(offset, chunk);
+        archive_.drop_from_cache(tensor.name, offset + chunk.size());
+      };
+    }
     if (owners_ != nullptr) fill.source = deferred_.guard(std::move(fill.source));
     if (growth) return moved_rows(variable, std::move(fill.source), growth->moves);
-    if (loading_.maps && !tensor.transposed && !variable.is_counter &&
+    if (loading_.maps && loading_.extent == Extent::FULL && !tensor.transposed && !variable.is_counter &&
         archive_.type_of(tensor.name) == encoded_type(variable))
       fill.memory = archive_.map(tensor.name, detail::element_bytes(variable.precision));
     return fill;
@@ -296,16 +304,20 @@ void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& optio
   if (used.partial != nullptr) *used.partial = std::move(report);
 }
 
-void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, const Loading& loading) {
+void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, Loading loading) {
   Archive full_save(files.full_save());
+  // A run that goes on from a checkpoint soon replaces it.
+  loading.is_last_reading = full_save.has_field(kTakesDeltasKey) && !options.weights_only &&
+                            detail::Store::Updater(detail::state_of(runtime).store).processes() == 1;
   load_variables(runtime, full_save, options, loading);
+  loading.extent = Extent::DELTA;
   detail::SavePoint last = save_point_of(full_save);
   for (Archive delta : files.deltas()) {
     // A grown table is not as it was saved, but the chain's own deltas grow in the same way.
     last.has_weights_only = options.weights_only;
     if (loading.growth.old_rows != loading.growth.new_rows)
       detail::Store::Updater(detail::state_of(runtime).store).set_save_point(last);
-    load_variables(runtime, delta, {}, {.growth = loading.growth, .extent = Extent::DELTA});
+    load_variables(runtime, delta, {}, loading);
     last = save_point_of(delta);
   }
 }

@@ -50,13 +50,9 @@ void Meetings::hold(const Company& company, const std::function<void(detail::Mes
     say(own);
     std::string word(reinterpret_cast<const char*>(own.bytes().data()), own.bytes().size());
     if (company.replica != nullptr) word = word_of_group(*company.member(), std::move(word));
-    if (company.ranks == nullptr) {
-      all.put_text(word);
-    } else {
-      company.ranks->all_gather(
-          topic_, [&](detail::Message& message) { message.put_text(word); },
-          [&](int /*from*/, detail::Reader& message) { all.put_text(message.take_text()); });
-    }
+    all_gather(
+        company.ranks, topic_, [&](detail::Message& message) { message.put_text(word); },
+        [&](int /*from*/, detail::Reader& message) { all.put_text(message.take_text()); });
     return std::vector(all.bytes().begin(), all.bytes().end());
   };
   const std::vector<std::byte> words =

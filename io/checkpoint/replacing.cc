@@ -79,7 +79,7 @@ void require_replaceable_model(const std::string& path, Output kind) {
 
 void write_sealed(const std::string& path, Output kind, const SafetensorsContents& sealed) {
   AtomicFile file(path, kind);
-  write_safetensors(file, sealed);
+  write_sealed(file, sealed);
   file.commit();
 }
 
@@ -105,7 +105,7 @@ void save_file(detail::GroupMember* member, const std::string& path, const Safet
   write_once(member, path, [&] {
     require_replaceable_model(path, output_for(sealed.metadata));
     AtomicFile file(path, output_for(sealed.metadata));
-    write_safetensors(file, sealed);
+    write_sealed(file, sealed);
     if (after_copying) after_copying();
     // Other saves need not wait for the disk.
     file.sync();

@@ -63,6 +63,8 @@ TensorBytes owning_tensor(const std::string& dtype, Elements elements) {
 struct SafetensorsContents {
   Metadata metadata{};
   std::map<std::string, TensorBytes> tensors{};
+  /// It goes beside the file's bytes; see `Archive::remark`.
+  std::string remark{};
   /// Keeps alive what the tensors borrow.
   std::shared_ptr<const void> borrowed{};
 };

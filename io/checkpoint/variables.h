@@ -66,11 +66,13 @@ struct Loading {
   bool maps = false;
   /// A delta ignores the options, and is loaded as its full save was.
   Extent extent = Extent::FULL;
+  /// True if nobody is likely to read the file again. It then passes through a small part of the kernel's cache.
+  bool is_last_reading = false;
 };
 
 /// Like `load_checkpoint` or `load_delta`, for an open archive. The whole archive is verified.
 void load_variables(Runtime& runtime, Archive& archive, const LoadOptions& options, const Loading& loading = {});
 /// Loads the full save, and then each delta.
-void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, const Loading& loading = {});
+void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions& options, Loading loading = {});
 
 }  // namespace lacuna::io

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -10,7 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "graph/system/threads.h"
+#include "io/file_hash.h"
 #include "io/schema/schema_file.h"
 
 namespace lacuna::io {
@@ -22,34 +21,14 @@ constexpr const char* kCacheKey = "lacuna.cache";
 
 thread_local std::string cache_folder;
 
-std::string hash_text(std::span<const std::byte> bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
 /// The files as they are now.
 class Contents {
  public:
   explicit Contents(const std::vector<std::string>& paths) : paths_(paths), stamps_(stamps()) {}
 
   std::string hash() const {
-    constexpr int64_t kPart = 1 << 24, kPiece = 1 << 18;
     std::string all;
-    const detail::Threads threads(0);
-    for (const std::string& path : paths_) {
-      const InputFile file(path);
-      const auto size = static_cast<int64_t>(file.size());
-      std::vector<XXH128_hash_t> hashes(detail::ceil_div(size, kPiece));
-      threads.for_each(detail::ceil_div(size, kPart), [&](int64_t part) {
-        std::vector<std::byte> piece;
-        for (int64_t offset = part * kPart; offset < std::min(size, (part + 1) * kPart); offset += kPiece) {
-          piece.resize(std::min(kPiece, size - offset));
-          file.read_at(offset, piece);
-          hashes[offset / kPiece] = XXH3_128bits(piece.data(), piece.size());
-        }
-      });
-      all += fmt::format("{:?}{}", path, hash_text(std::as_bytes(std::span(hashes))));
-    }
+    for (const std::string& path : paths_) all += fmt::format("{:?}{}", path, hash_of_file(path));
     return all;
   }
   bool have_changed() const { return stamps() != stamps_; }

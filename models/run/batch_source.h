@@ -19,6 +19,9 @@ namespace lacuna::models {
 struct RunContext {
   /// Leaves this process's group, which may go on without it. It throws when the job has ended.
   [[noreturn]] void retire(const std::string& cause) const;
+  // A stream's inputs heed a request to stop through these two. The members of a group must not act on their own.
+  bool stop_has_just_come() const { return cluster.member == nullptr && request.has_just_come(); }
+  bool is_stopping() const { return cluster.member == nullptr && request.reason(); }
 
   const TrainOptions& options;
   const Cluster& cluster;
@@ -62,6 +65,8 @@ class BatchSource : protected RunContext {
   /// Null unless the task is a ranking.
   virtual const Catalog* catalog() const { return nullptr; }
   const Position& position() const { return position_; }
+  /// See `plan_of`.
+  const std::string& plan() const { return plan_; }
 
   /// True if `continue_` has found the run's finished model, and the run has learnt nothing more.
   bool was_finished() const { return was_finished_; }
@@ -90,6 +95,7 @@ class BatchSource : protected RunContext {
   }
 
   Position position_;
+  std::string plan_;
   bool was_finished_ = false;
 };
 

@@ -4,18 +4,18 @@
 #include <fmt/ranges.h>
 #include <lacuna/models/option_table.h>
 
-#include <sys/xattr.h>
-
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "distributed/transport/digest.h"
+#include "io/file_hash.h"
 #include "io/text/lists.h"
 
 namespace lacuna::models {
 namespace {
 
-constexpr const char* kPlanAttribute = "user.lacuna.plan";
+constexpr const char* kPlanKey = "lacuna.training.plan";
 constexpr std::string_view kTrainingFields = "lacuna.training.";
 
 /// The first key that only one of the two has, or for which `are_alike` is false.
@@ -54,11 +54,32 @@ bool are_alike_numbers(const std::string& a, const std::string& b) {
   return a == b || (x && y && a.find('.') != std::string::npos && std::abs(*x - *y) <= 1e-9 * std::abs(*x));
 }
 
+/// What stands for a model that the run starts from. The run's own saves change the one at `out`.
+std::string name_of_start(const std::string& path, const ModelArchive* opened, const std::string& out) try {
+  if (io::same_file(path, out)) return {};
+  return opened != nullptr ? opened->newest().checksum() : io::ModelFiles(path).newest().checksum();
+} catch (const Error&) {
+  // If the run needs the model, it says what is wrong with it.
+  return path;
+}
+
+/// `wish` is COLUMN=FILE, and either may hold an equals sign.
+std::string name_of_table(const std::string& wish) {
+  std::error_code unknown;
+  for (size_t end = wish.find('='); end != std::string::npos; end = wish.find('=', end + 1)) {
+    if (std::filesystem::is_regular_file(wish.substr(end + 1), unknown))
+      return wish.substr(0, end) + io::hash_of_file(wish.substr(end + 1));
+  }
+  return wish;
+}
+
 }  // namespace
 
-std::string plan_of(const TrainOptions& options, uint64_t validation) {
-  if (!options.continue_) return {};
+std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, uint64_t validation) {
   std::string plan = fmt::format("validation={:x}", validation);
+  const auto add = [&](std::string_view name, const std::string& value) {
+    plan += fmt::format(",{}={:08x}", name, detail::digest(value) >> 32);
+  };
   const auto spell = []<class Value>(const Value& value) {
     if constexpr (std::is_same_v<Value, std::monostate>) {
       return std::string();
@@ -67,67 +88,51 @@ std::string plan_of(const TrainOptions& options, uint64_t validation) {
     }
   };
   for (const Option& option : option_table()) {
-    const bool decides = option.rules.on_resume != OptionRules::NOT_STORED || option.name == "time" ||
-                         option.name == "resume" || option.name.starts_with("start_");
-    if (decides && option.is_given(options))
-      plan +=
-          fmt::format(",{}={:08x}", option.name, detail::digest(std::visit(spell, option.field.get(options))) >> 32);
+    const bool decides = option.rules.on_resume != OptionRules::NOT_STORED || option.name == "time";
+    if (decides && !option.name.starts_with("start_") && option.is_given(options))
+      add(option.name, std::visit(spell, option.field.get(options)));
   }
+  if (resumed != nullptr) add("resume", name_of_start(options.resume, resumed, options.out));
+  if (!options.start_from.empty()) add("start_from", name_of_start(options.start_from, nullptr, options.out));
+  std::string tables;
+  for (const std::string& wish : options.start_tables) tables += name_of_table(wish);
+  if (!tables.empty()) add("start_tables", tables);
   return plan;
 }
 
-// The attribute starts with a checksum, since a later run may change a folder or add a delta.
-void attach_plan(const std::string& model, const std::string& plan) {
-  const std::string text = io::ModelFiles(model).newest().checksum() + plan;
-  ::setxattr(model.c_str(), kPlanAttribute, text.data(), text.size(), 0);
+// A checkpoint may be copied to the next machine in a way that loses remarks.
+void add_plan(const std::string& plan, const TrainOptions& options, const Position& position,
+              io::SafetensorsContents& contents) {
+  contents.remark = plan;
+  const bool is_unfinished = position.is_trial() || position.epochs_done < position.epochs;
+  if (options.continue_ && (is_unfinished || !io::takes_remarks(options.out))) contents.metadata[kPlanKey] = plan;
 }
 
-std::optional<std::string> saved_plan(const ModelArchive& file) {
-  if (file.newest().has_field(kPlanKey)) return file.newest().field(kPlanKey);
-  std::string text(1 << 12, ' ');
-  text.resize(std::max<ssize_t>(0, ::getxattr(file.files.path().c_str(), kPlanAttribute, text.data(), text.size())));
-  const std::string checksum = file.newest().checksum();
-  return text.starts_with(checksum) ? std::optional(text.substr(checksum.size())) : std::nullopt;
-}
-
-std::optional<std::string> difference_in_plans(const std::string& one, const std::string& other) {
-  const std::optional<std::string> option = first_unlike(options_in(one), options_in(other), std::equal_to());
+std::optional<std::string> difference_in_plan(const ModelArchive& file, const std::string& plan) {
+  const std::string saved = file.newest().has_field(kPlanKey) ? file.newest().field(kPlanKey) : file.newest().remark();
+  if (saved.empty()) return "no record of its options";
+  const std::optional<std::string> option = first_unlike(options_in(plan), options_in(saved), std::equal_to());
   return option ? std::optional(fmt::format("another {{.{}}}", *option)) : std::nullopt;
 }
 
 std::optional<std::string> difference_in_training(const ModelArchive& file, const io::Schema& schema,
                                                   const Recipe& recipe, const Position& position) {
-  const io::Archive& saved = file.newest();
-  if (const std::optional<std::string> plan = saved_plan(file)) {
-    if (std::optional<std::string> difference = difference_in_plans(position.plan, *plan)) return difference;
-  }
   const std::optional<std::string> key = first_unlike(settings_in(describe_training(schema, recipe, position)),
-                                                      settings_in(saved.fields()), are_alike_numbers);
+                                                      settings_in(file.newest().fields()), are_alike_numbers);
   if (!key) return std::nullopt;
   return find_option(*key) != nullptr ? fmt::format("another {{.{}}}", *key) : "other settings";
 }
 
 std::optional<std::string> difference_in_run(const ModelArchive& file, const io::Schema& schema, const Catalog* catalog,
-                                             const Recipe& recipe, const Position& position, uint64_t validation) {
+                                             const Recipe& recipe, const Position& position, const std::string& plan) {
   if (file.is_packed() || !has_recipe(file)) return "no state to go on from";
-  Recipe saved_recipe;
-  Position saved;
-  read_recipe(file, saved_recipe, saved);
-  if (saved_recipe.model.name() != recipe.model.name()) return "another {.model}";
-  if (saved_recipe.model.dim != recipe.model.dim) return "another {.dim}";
-  if (saved.rows != position.rows) return "other rows or columns";
+  if (file.number<uint64_t>(kRowsKey) != position.rows) return "other rows or columns";
+  if (std::optional<std::string> difference = difference_in_plan(file, plan)) return difference;
   if (std::optional<std::string> difference = difference_in_training(file, schema, recipe, position)) return difference;
   io::SafetensorsContents own = describe_model(recipe.model, schema, catalog);
   io::seal(own);
   if (description_in(own.metadata) != description_in(file.archive.fields())) return "another model, or other columns";
-
-  // A finished model keeps its best loss, but not the fingerprint of its validation rows.
-  const bool has_ended = is_finished(file.newest());
-  if (has_ended ? (validation != 0) != std::isfinite(saved.best_loss) : validation != saved.validation)
-    return "other rows of {.validation}";
-  const bool has_its_epochs =
-      position.is_trial() || (validation != 0 ? saved.epochs <= position.epochs : saved.epochs == position.epochs);
-  return has_its_epochs ? std::nullopt : std::optional("another {.epochs}");
+  return std::nullopt;
 }
 
 void refuse_to_continue(const std::string& path, const std::string& difference) {

@@ -8,23 +8,21 @@
 
 namespace lacuna::models {
 
-/// A digest of each given option that decides the model's bytes. Empty unless the run has `continue_`. `validation` is
-/// as in Position.
-std::string plan_of(const TrainOptions& options, uint64_t validation = 0);
-/// A finished model has the same bytes with `continue_` and without. So its plan goes into an extended attribute, if
-/// the file system has those.
-void attach_plan(const std::string& model, const std::string& plan);
-/// Nothing if the model's plan is not known.
-std::optional<std::string> saved_plan(const ModelArchive& file);
-/// The first option in which two plans differ.
-std::optional<std::string> difference_in_plans(const std::string& one, const std::string& other);
+/// A digest of each given option that decides the model's bytes. A file that an option names counts by its contents.
+/// `resumed` may be null, and `validation` is as in Position.
+std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, uint64_t validation = 0);
+/// Makes a save remember the plan. That leaves no trace in its bytes, unless `continue_` needs one.
+void add_plan(const std::string& plan, const TrainOptions& options, const Position& position,
+              io::SafetensorsContents& contents);
 
-/// What sets the file's training apart from that of a run which starts with this recipe and position, if anything.
+// Each of these returns what sets the file's run apart from this one, if anything.
+std::optional<std::string> difference_in_plan(const ModelArchive& file, const std::string& plan);
+/// This run starts with the recipe and the position.
 std::optional<std::string> difference_in_training(const ModelArchive& file, const io::Schema& schema,
                                                   const Recipe& recipe, const Position& position);
-/// The same for the rows, the columns, the model and the number of epochs too. `validation` is as in Position.
+/// The same for the rows, the columns, the model and the plan too.
 std::optional<std::string> difference_in_run(const ModelArchive& file, const io::Schema& schema, const Catalog* catalog,
-                                             const Recipe& recipe, const Position& position, uint64_t validation);
+                                             const Recipe& recipe, const Position& position, const std::string& plan);
 
 [[noreturn]] void refuse_to_continue(const std::string& path, const std::string& difference);
 

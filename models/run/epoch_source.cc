@@ -48,8 +48,8 @@ class EpochSource final : public BatchSource {
 
  private:
   void resume(const ModelArchive& file, uint64_t validation);
-  /// Goes on with the first of the candidates that is this run's own work. Returns false if there is none.
-  bool take_up(uint64_t validation);
+  /// Goes on with this run's own work. Returns false if there is none.
+  bool take_up();
   void start_afresh(int64_t epochs);
   void new_trainer();
   void choose_held_out_rows();
@@ -82,11 +82,12 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
   record.curves.task = schema().task();
   position_.rows = examples_->fingerprint();
   const uint64_t validation = validation_fingerprint();
+  plan_ = plan_of(options, resumed, validation);
   if (resumed != nullptr) {
     resume(*resumed, validation);
     was_finished_ = options.continue_ && resumed->archive.is_at(options.out) && is_finished(resumed->newest()) &&
                     position_.rows == resumed->number<uint64_t>(kRowsKey) && position_.epochs == position_.epochs_done;
-    if (!was_finished_) take_up(validation);
+    if (!was_finished_) take_up();
   } else {
     if (!options.time.empty() && (options.epochs || validation != 0) && examples_->own_hold_out().empty())
       refuse_time_without_trial();
@@ -97,7 +98,7 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
     if (is_too_small)
       messenger.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
     position_.epochs = is_too_small ? kEpochsWithoutTrial : needs_trial ? 0 : options.epochs.value_or(kMostEpochs);
-    if (!take_up(validation)) start_afresh(position_.epochs);
+    if (!take_up()) start_afresh(position_.epochs);
   }
   // Ranks that feed only their own shares would not notice that they had other batches.
   const uint64_t batches =
@@ -108,31 +109,21 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
   if (validation != 0 && !was_finished_) begin_validation(validation);
 }
 
-bool EpochSource::take_up(uint64_t validation) {
-  position_.plan = plan_of(options, validation);
-  std::optional<std::string> refusal;
-  for (const std::unique_ptr<ModelArchive>& file : places.take_candidates()) {
-    const std::string& path = file->files.path();
-    const std::optional<std::string> difference =
-        difference_in_run(*file, schema(), catalog(), recipe_, position_, validation);
-    if (difference && (path == options.out || path == places.for_checkpoints()) && !refusal) {
-      refusal = difference;
-      origin_ = path;
-    }
-    if (difference || (path != options.out && is_finished(file->newest()))) continue;
-    read_recipe(*file, recipe_ = {}, position_);
-    revise_recipe(options, schema(), examples_->size(), position_, recipe_);
-    new_trainer();
-    file->load(trainer_->runtime(), file->schema, {});
-    places.take_up(origin_ = path);
-    was_finished_ = is_finished(file->newest());
-    if (!was_finished_)
-      messenger.info(fmt::format("going on with {} after step {}{}", path, trainer_->runtime().step_count(),
-                                 position_.is_trial() ? " of the trial" : ""));
-    return true;
-  }
-  if (refusal) refuse_to_continue(origin_, *refusal);
-  return false;
+bool EpochSource::take_up() {
+  const std::unique_ptr<ModelArchive> file = places.take_up([this](const ModelArchive& one) {
+    return difference_in_run(one, schema(), catalog(), recipe_, position_, plan_);
+  });
+  if (!file) return false;
+  origin_ = file->files.path();
+  read_recipe(*file, recipe_ = {}, position_);
+  revise_recipe(options, schema(), examples_->size(), position_, recipe_);
+  new_trainer();
+  file->load(trainer_->runtime(), file->schema, {});
+  was_finished_ = is_finished(file->newest());
+  if (!was_finished_)
+    messenger.info(fmt::format("going on with {} after step {}{}", origin_, trainer_->runtime().step_count(),
+                               position_.is_trial() ? " of the trial" : ""));
+  return true;
 }
 
 void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
@@ -187,7 +178,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
 }
 
 void EpochSource::start_afresh(int64_t epochs) {
-  position_ = {.rows = position_.rows, .epochs = epochs, .plan = position_.plan};
+  position_ = {.rows = position_.rows, .epochs = epochs};
   new_trainer();
   for (const std::string& line : trainer_->start(options, schema())) messenger.info(line);
 }

@@ -51,8 +51,6 @@ class JoinedInputs final : public StreamRows {
   }
 
  private:
-  void gather(std::string_view call, const std::function<void(detail::Message&)>& write,
-              const detail::Ranks::Read& read) const;
   int first_with_rows();
   void share_first_rows(int source);
   std::vector<InputMark> marks_of_files(const InputMark& of_all) const;
@@ -81,15 +79,6 @@ class JoinedInputs final : public StreamRows {
   std::vector<InputMark> after_;
 };
 
-void JoinedInputs::gather(std::string_view call, const std::function<void(detail::Message&)>& write,
-                          const detail::Ranks::Read& read) const {
-  if (run_.cluster.ranks != nullptr) return run_.cluster.ranks->all_gather(call, write, read);
-  detail::Message own;
-  write(own);
-  detail::Reader message(own.bytes(), 0);
-  read(0, message);
-}
-
 int JoinedInputs::first_with_rows() {
   enum Top : int64_t { HAS_ROWS, IS_SILENT, IS_EMPTY };
   for (;;) {
@@ -97,15 +86,14 @@ int JoinedInputs::first_with_rows() {
     agree(run_.cluster.ranks, "look for rows", [&] {
       io::RowStream* const rows = own_.first_stream();
       if (rows == nullptr) return;
-      if (run_.cluster.member == nullptr && (run_.request.has_just_come() || run_.request.reason()) && rows->has_pipe())
-        rows->stop();
+      if ((run_.stop_has_just_come() || run_.is_stopping()) && rows->has_pipe()) rows->stop();
       std::optional<bool> has_rows = rows->has_first_rows();
       while (!has_rows && !rows->has_pipe()) has_rows = rows->has_first_rows();
       own = !has_rows ? IS_SILENT : *has_rows ? HAS_ROWS : IS_EMPTY;
     });
     std::vector<Top> tops;
-    gather(
-        "first rows", [&](detail::Message& message) { message.put(own); },
+    all_gather(
+        run_.cluster.ranks, "first rows", [&](detail::Message& message) { message.put(own); },
         [&](int /*from*/, detail::Reader& message) { tops.push_back(message.get<Top>()); });
     // If all are empty, rank 0 says so.
     if (const auto best = std::ranges::min_element(tops); *best != IS_SILENT)
@@ -118,8 +106,8 @@ void JoinedInputs::share_first_rows(int source) {
   agree(run_.cluster.ranks, "fit a schema", [&] {
     if (rows != nullptr) fit_first_rows(run_, *rows);
   });
-  gather(
-      "share a schema",
+  all_gather(
+      run_.cluster.ranks, "share a schema",
       [&](detail::Message& message) {
         if (rows == nullptr) return;
         io::put_schema(rows->schema(), message);
@@ -135,16 +123,15 @@ void JoinedInputs::share_first_rows(int source) {
 
 /// One process has read all the files as one input. Every rank goes through them, to find where it stopped in each.
 std::vector<InputMark> JoinedInputs::marks_of_files(const InputMark& of_all) const {
-  constexpr int64_t kAtOnce = 1'000;
   std::vector<InputMark> marks;
   InputMark seen;
   io::Batch batch;
   for (const std::string& path : own_.common_files()) {
     io::RowStream rows({path}, model_->schema(), stream_reading(run_.options).threads);
     rows.start(model_->limits());
-    InputMark mark{RankInputs::name_of(path, 0)};
+    InputMark mark{input_name(path)};
     while (seen.rows_done < of_all.rows_done) {
-      const int64_t count = std::min(kAtOnce - seen.rows_done % kAtOnce, of_all.rows_done - seen.rows_done);
+      const int64_t count = std::min(kFirstRows - seen.rows_done % kFirstRows, of_all.rows_done - seen.rows_done);
       const bool has_come = rows.peek(count, batch);
       rows.take_bad_rows(count);
       if (!has_come) continue;
@@ -152,7 +139,7 @@ std::vector<InputMark> JoinedInputs::marks_of_files(const InputMark& of_all) con
       advance(seen, batch);
       advance(mark, batch);
       rows.skip(std::ssize(batch.labels));
-      if (seen.rows_done == std::min(kAtOnce, of_all.rows_done) && seen.first_rows != of_all.first_rows)
+      if (seen.rows_done == std::min(kFirstRows, of_all.rows_done) && seen.first_rows != of_all.first_rows)
         return {of_all};
     }
     marks.push_back(mark);
@@ -185,8 +172,8 @@ std::vector<Offer> JoinedInputs::exchange_offers() {
   // Which bad rows are named depends on the clock, and the members of a group must send the same.
   if (run_.cluster.member != nullptr) run_.messenger.notes(std::exchange(own.notes, {}));
   std::vector<Offer> offers;
-  gather(
-      "offer rows", [&](detail::Message& message) { own.write(message); },
+  all_gather(
+      run_.cluster.ranks, "offer rows", [&](detail::Message& message) { own.write(message); },
       [&](int /*from*/, detail::Reader& message) { offers.push_back(Offer::read(message)); });
   bad_rows_ = 0;
   for (const Offer& offer : offers) {
@@ -243,8 +230,8 @@ io::Batch* JoinedInputs::next() {
   }
   own_rows_ = parts[run_.cluster.world.rank()];
   after_.clear();
-  gather(
-      "share rows",
+  all_gather(
+      run_.cluster.ranks, "share rows",
       [&](detail::Message& message) {
         if (own_rows_ > 0) own_.put_rows(own_rows_, message);
       },

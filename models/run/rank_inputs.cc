@@ -12,15 +12,6 @@
 #include "io/text/byte_layer.h"
 
 namespace lacuna::models {
-namespace {
-
-constexpr size_t kPathDigits = 16;
-/// One of these follows the path's digits in a name. The start of a short file changes as the file grows.
-constexpr char kPipe = 'p', kShortFile = 's', kFile = 'x';
-
-bool is_standard_input(const std::string& path) { return path == "/dev/stdin" || path.starts_with("/dev/fd/"); }
-
-}  // namespace
 
 void Offer::write(detail::Message& message) const {
   for (const int64_t number :
@@ -49,59 +40,52 @@ Offer Offer::read(detail::Reader& message) {
   return offer;
 }
 
-std::string RankInputs::name_of(const std::string& path, int rank) {
-  constexpr uint64_t kStartBytes = 1 << 12;
-  if (io::is_stream(path) || io::open_table(path))
-    return fmt::format("{:016x}{}", detail::digest(path, is_standard_input(path) ? rank : 0), kPipe);
-  const io::InputFile file(path);
-  std::vector<std::byte> start(std::min(kStartBytes, file.size()));
-  file.read_at(0, start);
-  return fmt::format("{:016x}{}{:016x}", detail::digest(io::write_target(path).string()),
-                     start.size() < kStartBytes ? kShortFile : kFile, detail::digest(start));
-}
-
 bool RankInputs::may_go_on_from(std::span<const InputMark> earlier) const {
-  return std::ranges::any_of(all_names_, [&](std::string_view name) {
-    const auto may_be_same = [&](std::string_view old) {
-      return old.size() > kPathDigits &&
-             (old.ends_with(name.substr(kPathDigits)) ||
-              (old[kPathDigits] == kShortFile && old.starts_with(name.substr(0, kPathDigits))));
-    };
-    return name[kPathDigits] == kPipe || std::ranges::any_of(earlier, may_be_same, &InputMark::name);
+  bool may = std::ranges::any_of(waiting_, [&](const auto& input) {
+    return std::ranges::any_of(
+        earlier, [&](const InputMark& old) { return may_have_had_name(input.first, input.second, old.name); });
   });
+  all_gather(
+      run_.cluster.ranks, "know the inputs", [own = may](detail::Message& message) { message.put(own); },
+      [&](int /*from*/, detail::Reader& message) { may |= message.get<bool>(); });
+  return may;
 }
 
 RankInputs::RankInputs(const RunContext& run, SavedStream saved) : run_(run), saved_(std::move(saved)) {
   const detail::Ranks* const ranks = run.cluster.ranks;
   const int rank = run.cluster.world.rank(), size = run.cluster.world.size();
   std::vector<std::string> paths, given;
-  agree(ranks, "find the inputs", [&] {
-    paths = io::files_to_stream(run.options.data);
-    for (const std::string& path : paths) given.push_back(name_of(path, 0));
-  });
-  const uint64_t own = detail::digest(fmt::format("{}", given));
-  const bool are_same = ranks == nullptr || std::ranges::count(ranks->from_each("name the inputs", own), own) == size;
+  const auto are_alike = [&](uint64_t own) {
+    return ranks == nullptr || std::ranges::count(ranks->from_each("name the inputs", own), own) == size;
+  };
+  // The ranks may have seen a growing file or folder at different moments. So they look until they agree, or until
+  // none of them sees a change.
+  bool are_same = false;
+  for (bool has_changed = true; has_changed && !are_same;) {
+    const std::vector<std::string> before = std::exchange(given, {});
+    agree(ranks, "find the inputs", [&] {
+      paths = io::files_to_stream(run.options.data);
+      for (const std::string& path : paths) given.push_back(input_name(path));
+    });
+    are_same = are_alike(detail::digest(fmt::format("{}", given)));
+    has_changed = !are_alike(given == before ? 1 : 0) || given != before;
+  }
   if (are_same && std::ranges::none_of(paths, io::is_stream)) common_files_ = paths;
-  std::vector<std::string> names;
   for (size_t i = 0, dealt = 0; i < paths.size(); ++i) {
     const bool is_own = is_standard_input(paths[i]);
-    if (are_same && !is_own && std::cmp_not_equal(dealt++ % size, rank)) continue;
-    waiting_.emplace_back(paths[i], names.emplace_back(is_own ? name_of(paths[i], rank) : given[i]));
+    if (!are_same || is_own || std::cmp_equal(dealt++ % size, rank))
+      waiting_.emplace_back(paths[i], is_own ? input_name(paths[i], rank) : given[i]);
   }
-  const auto add = [&](std::string_view name) {
-    if (!all_names_.emplace(name).second) throw Error("a stream on several ranks is given one of its files twice");
-  };
-  if (ranks == nullptr) {
-    std::ranges::for_each(names, add);
-    return;
-  }
-  ranks->all_gather(
-      "list the inputs",
+  all_gather(
+      ranks, "list the inputs",
       [&](detail::Message& message) {
-        for (const std::string& name : names) message.put_text(name);
+        for (const auto& input : waiting_) message.put_text(input.second);
       },
       [&](int /*from*/, detail::Reader& message) {
-        while (!message.is_at_end()) add(message.take_text());
+        while (!message.is_at_end()) {
+          if (!all_names_.emplace(message.take_text()).second)
+            throw Error("a stream on several ranks is given one of its files twice");
+        }
       });
 }
 
@@ -140,10 +124,9 @@ void RankInputs::open_next() {
 }
 
 bool RankInputs::go_on(Offer& offer) {
-  const bool is_stopping = run_.cluster.member == nullptr && run_.request.reason();
   if (!input_) {
     // A pipe that has been looked at has given rows already.
-    if (waiting_.empty() || (is_stopping && !(unstarted_ && unstarted_->has_pipe()))) {
+    if (waiting_.empty() || (run_.is_stopping() && !(unstarted_ && unstarted_->has_pipe()))) {
       offer.state = Offer::HAS_ENDED;
       return false;
     }
@@ -174,7 +157,7 @@ bool RankInputs::go_on(Offer& offer) {
 
 Offer RankInputs::offer() {
   Offer offer = failure_.value_or(Offer());
-  if (run_.cluster.member == nullptr) run_.request.has_just_come();
+  run_.stop_has_just_come();
   try {
     while (!failure_ && go_on(offer)) continue;
   } catch (const Error& error) {
@@ -186,7 +169,7 @@ Offer RankInputs::offer() {
   offer.has_pipe = !failure_ && input_ && input_->rows().has_pipe();
   offer.bad_rows = earlier_bad_rows_ + (input_ ? input_->bad_rows() : 0);
   offer.notes = std::exchange(notes_, {});
-  if (run_.cluster.member == nullptr) offer.reason = run_.request.reason().value_or("");
+  if (run_.is_stopping()) offer.reason = run_.request.reason().value();
   return offer;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/system/message.h"
+#include "models/run/input_names.h"
 #include "models/run/stream_input.h"
 #include "models/run/stream_rows.h"
 
@@ -44,13 +45,10 @@ class RankInputs {
 
   /// The first of this rank's inputs, before `start`. Null if it has none.
   io::RowStream* first_stream();
-  /// False if none of the ranks' inputs is a pipe, or can be one of these.
+  /// Collective, and only before the first offer. False if none of the ranks' inputs is a pipe, or can be one of these.
   bool may_go_on_from(std::span<const InputMark> earlier) const;
   /// Every file that any rank reads, if all name the same and none is a pipe.
   const std::vector<std::string>& common_files() const { return common_files_; }
-  /// A hash of the path, and then one of how the file starts. So a file that takes another's path gets a name of its
-  /// own.
-  static std::string name_of(const std::string& path, int rank);
 
   /// `earlier` says how far the saved run came in its inputs.
   void start(const StreamLearner& model, std::vector<InputMark> earlier);

@@ -27,6 +27,7 @@ constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
 constexpr const char* kMaxRowsKey = "lacuna.training.max_rows";
 constexpr const char* kRowMarksKey = "lacuna.training.row_marks";
+constexpr const char* kRowsDoneKey = "lacuna.training.rows_done";
 constexpr const char* kTimeKey = "lacuna.training.time";
 constexpr const char* kStreamKey = "lacuna.training.stream";
 
@@ -63,7 +64,7 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
   if (schema.is_keyed()) {
     visit("lacuna.training.mean_weight", recipe.mean_weight);
     visit("lacuna.training.admit_after", recipe.model.keys.admit_after);
-    visit("lacuna.training.rows_done", position.rows_done);
+    visit(kRowsDoneKey, position.rows_done);
     visit("lacuna.training.first_rows", position.first_rows);
   }
   if (schema.task() != io::Task::RANKING) return;
@@ -234,8 +235,6 @@ io::Metadata describe_training(const io::Schema& schema, const Recipe& recipe, c
   for_each_optional_number(recipe, position, [&](const char* key, auto number, auto usual) {
     if (number != usual) store(key, number);
   });
-  if (!position.plan.empty() && (position.is_trial() || position.epochs_done < position.epochs))
-    fields[kPlanKey] = position.plan;
   return fields;
 }
 
@@ -259,7 +258,7 @@ void save_model(const std::string& path, const Runtime& runtime, const io::Schem
 
 bool has_recipe(const ModelArchive& file) { return file.archive.has_field(kOptimizerKey); }
 
-bool was_stream(const ModelArchive& file) { return file.schema.is_keyed() && !file.newest().has_field(kStreamKey); }
+bool was_stream(const io::Archive& newest) { return newest.has_field(kRowsDoneKey) && !newest.has_field(kStreamKey); }
 
 void require_recipe(const ModelArchive& file) {
   const io::Archive& archive = file.archive;
@@ -273,7 +272,7 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   const io::Archive& archive = file.newest();
   recipe.model = file.spec;
   recipe.has_start = archive.has_field(kHasStartKey);
-  recipe.optimizer.is_for_stream = was_stream(file);
+  recipe.optimizer.is_for_stream = was_stream(archive);
   if (archive.has_field(kTimeKey)) recipe.time = archive.field(kTimeKey);
   if (archive.has_field(kForgetAfterKey)) recipe.model.keys.forget_after = archive.count_field(kForgetAfterKey);
   if (archive.has_field(kMaxRowsKey)) recipe.model.keys.max_rows = archive.count_field(kMaxRowsKey);

@@ -95,8 +95,6 @@ struct Position {
   std::string row_marks{};
   /// In place of those, if each file is an input of its own. They are in the order of their names.
   std::vector<InputMark> inputs{};
-  /// See `plan_of`. Only an unfinished model keeps it, so that it leaves no trace in the result.
-  std::string plan{};
 };
 
 /// Makes a recipe from the options. Unset options get the defaults for `rows` examples of `features` features.
@@ -107,7 +105,6 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
 
 inline constexpr const char* kRowsKey = "lacuna.training.rows";
 inline constexpr const char* kInputsKey = "lacuna.training.inputs";
-inline constexpr const char* kPlanKey = "lacuna.training.plan";
 
 /// The fields that hold the recipe and the position.
 io::Metadata describe_training(const io::Schema& schema, const Recipe& recipe, const Position& position);
@@ -118,7 +115,7 @@ io::SafetensorsContents model_extras(const io::Schema& schema, const Catalog* ca
 void save_model(const std::string& path, const Runtime& runtime, const io::Schema& schema, const Catalog* catalog,
                 const Recipe& recipe, const Position& position);
 /// Whether the run that saved the model read a stream.
-bool was_stream(const ModelArchive& file);
+bool was_stream(const io::Archive& newest);
 bool has_recipe(const ModelArchive& file);
 /// Throws if the file holds no recipe and position.
 void require_recipe(const ModelArchive& file);

@@ -1,11 +1,13 @@
 #include "models/run/save_places.h"
 
 #include <filesystem>
+#include <utility>
 
 #include "io/checkpoint/delta_names.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/replacing.h"
 #include "models/run/best_epoch.h"
+#include "models/run/continuing.h"
 
 namespace lacuna::models {
 namespace {
@@ -17,15 +19,14 @@ std::string beside(const std::string& out, int place) {
 
 bool holds_a_model(const std::string& path) { return io::output_at(path) || io::is_checkpoint_folder(path); }
 
-bool is_finished_at(const std::string& path) { return is_finished(io::ModelFiles(path).newest()); }
-
 /// True for data, and for a model that may be in use: a finished or a packed one. To a run with epochs, a stream's
 /// model is one too.
 bool must_outlast_checkpoints(const std::string& path, bool is_stream) try {
   io::require_replaceable_model(path, io::Output::MODEL);
   if (io::is_stream(path)) return false;
-  const io::Archive file(path);
-  return file.has_field(io::kPackedKey) || (!is_stream && was_stream(ModelArchive(path))) || is_finished_at(path);
+  const io::ModelFiles files(path);
+  return files.full_save().has_field(io::kPackedKey) || (!is_stream && was_stream(files.newest())) ||
+         is_finished(files.newest());
 } catch (const io::OverwriteError&) {
   return true;
 } catch (const Error&) {
@@ -59,11 +60,28 @@ SavePlaces::SavePlaces(const TrainOptions& options, const ModelArchive* resumed,
     const std::string path = beside(out_, place);
     if (agreed(holds_a_model(path) && !is_resumed(path) ? 1 : 0) == 0) continue;
     try {
-      candidates_.push_back(std::make_unique<ModelArchive>(path));
+      candidates_.insert(path == checkpoints_ ? candidates_.begin() : candidates_.end(),
+                         std::make_unique<ModelArchive>(path));
     } catch (const Error& error) {
       throw Error(fmt::format("{}; so {{.continue_}} cannot go on from it", error.what()));
     }
   }
+}
+
+std::unique_ptr<ModelArchive> SavePlaces::take_up(
+    const std::function<std::optional<std::string>(const ModelArchive&)>& difference) {
+  std::optional<std::pair<std::string, std::string>> refusal;
+  for (std::unique_ptr<ModelArchive>& file : std::exchange(candidates_, {})) {
+    const std::string& path = file->files.path();
+    if (const std::optional<std::string> found = difference(*file)) {
+      if (path == out_ || path == checkpoints_) refusal = {path, *found};
+    } else if (path == out_ || !is_finished(file->newest())) {
+      checkpoints_ = stopping_ = path;
+      return std::move(file);
+    }
+  }
+  if (refusal) refuse_to_continue(refusal->first, refusal->second);
+  return nullptr;
 }
 
 void SavePlaces::claim(const detail::GroupMember* member, const Messenger& messenger) {

@@ -4,6 +4,7 @@
 #include <lacuna/distributed/world.h>
 #include <lacuna/models/training.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,10 +29,10 @@ class SavePlaces {
   /// Keeps other runs away from the place beside `options.out`, and says if this run may replace a model there.
   void claim(const detail::GroupMember* member, const Messenger& messenger);
 
-  /// With `continue_`: the models at the places, apart from the resumed one. A run takes up the first that is its own.
-  std::vector<std::unique_ptr<ModelArchive>> take_candidates() { return std::move(candidates_); }
-  /// The run's own work is at `path`, so its saves go there.
-  void take_up(const std::string& path) { checkpoints_ = stopping_ = path; }
+  /// With `continue_`, returns this run's own work, to which its saves then go. Null if there is none. Throws if the
+  /// run would replace a model for which `difference` returns a text.
+  std::unique_ptr<ModelArchive> take_up(
+      const std::function<std::optional<std::string>(const ModelArchive&)>& difference);
 
   const std::string& for_checkpoints() const { return checkpoints_; }
   /// For a run that stops early, and has no checkpoint.
@@ -42,6 +43,7 @@ class SavePlaces {
   std::string checkpoints_;
   std::string stopping_;
   bool replaces_another_ = false;
+  /// With `continue_`, the models at the places, apart from the resumed one. That of the checkpoints comes first.
   std::vector<std::unique_ptr<ModelArchive>> candidates_;
   std::optional<io::WriterLock> lock_;
 };

@@ -11,8 +11,6 @@
 namespace lacuna::models {
 namespace {
 
-/// A resumed run takes its input for the saved run's if so many rows at the start are the same.
-constexpr int64_t kFirstRows = 1'000;
 /// A job may have thousands of inputs with names, and each save holds all their marks.
 constexpr int64_t kMarkedRowsOfNamed = 16;
 
@@ -51,8 +49,8 @@ StreamInput::StreamInput(const RunContext& run, const Messenger& messenger, cons
 
 std::optional<int64_t> StreamInput::look_for(int64_t count, BadRowsAre bad_rows) {
   if (excess_) count = rows_->has_pipe() ? std::min(count, rows_before_excess_ - passed_) : 0;
-  if (is_stopping()) rows_->stop();
-  if (count <= 0 || (is_stopping() && !rows_->has_pipe())) return 0;
+  if (run_.is_stopping()) rows_->stop();
+  if (count <= 0 || (run_.is_stopping() && !rows_->has_pipe())) return 0;
   bool has_rows = false;
   std::exception_ptr failure;
   try {
@@ -61,14 +59,13 @@ std::optional<int64_t> StreamInput::look_for(int64_t count, BadRowsAre bad_rows)
     failure = std::current_exception();
   }
   // This comes second, because the same signal may have ended the pipe's writer in the middle of a row.
-  if ((run_.cluster.member == nullptr && run_.request.has_just_come()) || meets_too_many(count, bad_rows))
-    return std::nullopt;
+  if (run_.stop_has_just_come() || meets_too_many(count, bad_rows)) return std::nullopt;
   if (failure) std::rethrow_exception(failure);
   return has_rows ? std::optional(std::ssize(batch.labels)) : std::nullopt;
 }
 
 std::optional<int64_t> StreamInput::look_for_some(int64_t count) {
-  if (!rows_->has_pipe() || is_stopping() || excess_) return look_for(count);
+  if (!rows_->has_pipe() || run_.is_stopping() || excess_) return look_for(count);
   if (const std::optional<int64_t> ready = rows_->ready_rows(count); ready != 0) return look_for(ready.value_or(count));
   meets_too_many(1, BadRowsAre::NEW);
   return std::nullopt;
@@ -86,7 +83,7 @@ bool StreamInput::meets_too_many(int64_t count, BadRowsAre bad_rows) {
     excess_ = bad_rows_.add(undecided_.front());
     rows_before_excess_ = bad_rows == BadRowsAre::NEW ? undecided_.front().rows_before : 0;
     // The rows that are left are few, and would be lost.
-    if (is_stopping()) excess_.reset();
+    if (run_.is_stopping()) excess_.reset();
   }
   return excess_.has_value();
 }
@@ -98,7 +95,7 @@ void StreamInput::skip(int64_t count) {
 }
 
 void StreamInput::judge() {
-  if (!excess_ && !is_stopping()) excess_ = bad_rows_.judge_whole_input(learnt_);
+  if (!excess_ && !run_.is_stopping()) excess_ = bad_rows_.judge_whole_input(learnt_);
   if (excess_) throw Error(*excess_);
 }
 
@@ -120,7 +117,7 @@ bool StreamInput::catch_up() {
   // It waits no longer than it takes to see the inputs differ.
   while (!earlier_.empty() && !seen_) {
     const InputMark& saved = earlier_.front();
-    if (!mark.name.empty() && rows_->has_pipe() && !is_stopping() &&
+    if (!mark.name.empty() && rows_->has_pipe() && !run_.is_stopping() &&
         rows_->ready_rows(compared_).value_or(compared_) < compared_)
       return false;
     const std::optional<int64_t> rows = look_for(compared_, BadRowsAre::UNDECIDED);
@@ -144,7 +141,7 @@ bool StreamInput::skip_learnt_rows(const InputMark& saved) {
   InputMark& seen = seen_.value();
   for (int turn = 0;; ++turn) {
     int64_t count = std::min(kFirstRows, saved.rows_done - seen.rows_done);
-    if (!mark.name.empty() && rows_->has_pipe() && !is_stopping() && count > 0) {
+    if (!mark.name.empty() && rows_->has_pipe() && !run_.is_stopping() && count > 0) {
       count = rows_->ready_rows(count).value_or(count);
       if (count == 0) return false;
     }
@@ -155,7 +152,7 @@ bool StreamInput::skip_learnt_rows(const InputMark& saved) {
     rows_->skip(*rows);
     passed_ += *rows;
   }
-  if (seen.rows_done < saved.rows_done && is_stopping()) {
+  if (seen.rows_done < saved.rows_done && run_.is_stopping()) {
     end_catching_up(saved);
     return true;
   }

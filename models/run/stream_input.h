@@ -13,6 +13,9 @@
 
 namespace lacuna::models {
 
+/// A resumed run takes its input for the saved run's if so many rows at the start are the same.
+inline constexpr int64_t kFirstRows = 1'000;
+
 /// Counts the batch's rows as done, and adds them to the fingerprints. How rows are cut into batches makes no
 /// difference.
 void advance(InputMark& mark, const io::Batch& batch);
@@ -46,7 +49,7 @@ class StreamInput {
 
   io::RowStream& rows() const { return *rows_; }
   /// Whether a short batch is short for good.
-  bool has_ended() const { return !rows_->has_pipe() || is_stopping() || excess_ || !rows_->ready_rows(0); }
+  bool has_ended() const { return !rows_->has_pipe() || run_.is_stopping() || excess_ || !rows_->ready_rows(0); }
   int64_t bad_rows() const { return bad_rows_.count(); }
   void tell_notes();
 
@@ -54,8 +57,6 @@ class StreamInput {
   /// Bad rows among those that the saved run has learnt from are OLD, and are not counted again.
   enum class BadRowsAre { NEW, OLD, UNDECIDED };
 
-  /// The members of a group must not act on their own signals.
-  bool is_stopping() const { return run_.cluster.member == nullptr && run_.request.reason(); }
   std::optional<int64_t> look_for(int64_t count, BadRowsAre bad_rows);
   /// Deals with the bad rows among the next `count` good ones. Returns true if one of them is one too many.
   bool meets_too_many(int64_t count, BadRowsAre bad_rows);

@@ -44,8 +44,7 @@ class OneInput final : public StreamRows {
       return &input.batch;
     }
     input.judge();
-    if (const std::optional<std::string>& reason = run_.request.reason(); reason && run_.cluster.member == nullptr)
-      throw Stopped{*reason};
+    if (run_.is_stopping()) throw Stopped{run_.request.reason().value()};
     return &(input.batch = {});
   }
 
@@ -91,9 +90,7 @@ io::SchemaOptions stream_reading(const TrainOptions& options) {
 }
 
 void fit_first_rows(const RunContext& run, io::RowStream& rows) {
-  const auto should_stop = [&] {
-    return run.cluster.member == nullptr && (run.request.has_just_come() || run.request.reason());
-  };
+  const auto should_stop = [&] { return run.stop_has_just_come() || run.is_stopping(); };
   try {
     rows.fit_schema(stream_reading(run.options), should_stop, revision_of(run.options));
   } catch (const Error& error) {

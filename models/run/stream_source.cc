@@ -18,7 +18,10 @@ namespace {
 class StreamSource final : public BatchSource {
  public:
   StreamSource(const RunContext& context, const ModelArchive* resumed) : BatchSource(context) {
-    const std::unique_ptr<ModelArchive> own_work = take_up();
+    plan_ = plan_of(options, resumed);
+    const std::unique_ptr<ModelArchive> own_work = places.take_up([this](const ModelArchive& one) {
+      return was_stream(one.newest()) ? difference_in_plan(one, plan_) : "no stream to go on with";
+    });
     const ModelArchive* const file = own_work ? own_work.get() : resumed;
     const SavedStream saved{file, own_work ? own_work->files.path() : options.resume, own_work != nullptr};
     const bool has_inputs = cluster.ranks != nullptr || (file != nullptr && file->newest().has_field(kInputsKey));
@@ -29,8 +32,7 @@ class StreamSource final : public BatchSource {
     }
     model_ = new_stream_learner(options, file != nullptr ? file->schema : rows_->first_schema(), rows_->first_rows(),
                                 file, cluster, messenger, position_);
-    if (file != nullptr && !was_stream(*file)) position_ = {};
-    position_.plan = plan_of(options);
+    if (file != nullptr && !was_stream(file->newest())) position_ = {};
     if (const auto difference = own_work ? difference_in_training(*file, schema(), recipe(), position_) : std::nullopt)
       refuse_to_continue(saved.path, *difference);
     was_finished_ =
@@ -77,43 +79,6 @@ class StreamSource final : public BatchSource {
   }
 
  private:
-  /// What sets a model apart from this run's, as far as that shows before its rows are skipped.
-  std::optional<std::string> difference_from(const ModelArchive& file) const {
-    if (file.is_packed() || !has_recipe(file) || !was_stream(file)) return "no stream to go on with";
-    if (const std::optional<std::string> plan = saved_plan(file)) return difference_in_plans(plan_of(options), *plan);
-    if (std::ranges::any_of(options.data, io::is_stream)) return "no record of its options";
-    if (!options.resume.empty()) return std::nullopt;
-    const io::RowStream fresh(
-        options.data, stream_reading(options), [] { return false; }, revision_of(options));
-    const detail::SchemaData &own = *detail::DatasetAccess::data(fresh.schema()),
-                             &saved = *detail::DatasetAccess::data(file.schema);
-    const auto are_alike = [](const io::ColumnFeature& a, const io::ColumnFeature& b) {
-      return a.name == b.name && a.encoding == b.encoding;
-    };
-    const bool is_same = std::ranges::equal(own.columns, saved.columns, are_alike) &&
-                         own.crosses.size() == saved.crosses.size() && own.weight == saved.weight &&
-                         own.task == saved.task;
-    return is_same ? std::nullopt : std::optional("other columns");
-  }
-
-  /// With `continue_`, the model that may be this run's own. Work beside another run's model comes first.
-  std::unique_ptr<ModelArchive> take_up() const {
-    std::vector<std::unique_ptr<ModelArchive>> candidates = places.take_candidates();
-    std::optional<std::pair<std::string, std::string>> refusal;
-    for (; !candidates.empty(); candidates.pop_back()) {
-      const std::string path = candidates.back()->files.path();
-      if (path != options.out && path != places.for_checkpoints()) continue;
-      if (const std::optional<std::string> difference = difference_from(*candidates.back())) {
-        refusal = {path, *difference};
-        continue;
-      }
-      places.take_up(path);
-      return std::move(candidates.back());
-    }
-    if (refusal) refuse_to_continue(refusal->first, refusal->second);
-    return nullptr;
-  }
-
   io::Batch* next_batch() try {
     io::Batch* const batch = rows_->next();
     record.report.bad_rows = rows_->bad_rows();

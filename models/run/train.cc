@@ -97,7 +97,7 @@ TrainOptions with_kind_of_run(TrainOptions options, const ModelArchive* resumed)
   if (options.keyed && !resumed->schema.is_keyed())
     throw OptionError(options.resume + " was not trained with {.stream} or {.keyed}, so it cannot go on with either");
   options.keyed = resumed->schema.is_keyed();
-  options.stream |= was_stream(*resumed) && !options.epochs && options.validation.empty();
+  options.stream |= was_stream(resumed->newest()) && !options.epochs && options.validation.empty();
   return options;
 }
 

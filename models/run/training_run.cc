@@ -173,7 +173,10 @@ void TrainingRun::finish() {
 io::SafetensorsContents TrainingRun::extras(io::Extent extent) {
   source_.tell_notes();
   saved_schema_ = source_.schema();
-  return model_extras(source_.schema(), source_.catalog(), source_.recipe(), source_.position(), extent);
+  io::SafetensorsContents contents =
+      model_extras(source_.schema(), source_.catalog(), source_.recipe(), source_.position(), extent);
+  add_plan(source_.plan(), options, source_.position(), contents);
+  return contents;
 }
 
 bool TrainingRun::can_follow(const io::Archive& full_save) const {
@@ -212,8 +215,6 @@ void TrainingRun::save_finished() {
     if (cluster.is_sharded || cluster.member != nullptr) writer_.value().wait(runtime());
     save_whole(options.out);
   }
-  if (options.continue_ && cluster.leads() && !source_.was_finished())
-    attach_plan(options.out, source_.position().plan);
   if (has_checkpoint_beside && cluster.leads()) io::remove_checkpoint(cluster.member, checkpoints);
   source_.remove_spare_files();
 }

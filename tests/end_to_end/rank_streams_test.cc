@@ -64,6 +64,9 @@ TEST_F(RankStreams, KnowFilesByTheirContentsAndDoWithoutAnEmptyPipe) {
   write_ids("1/logs/a.csv", 30'000, 500);
   ASSERT_EQ(launch(job).status, 0);
   expect_each_row_once(3000);
+  for (const char* const path : {"0/logs/a.csv", "0/logs/b.csv", "1/logs/a.csv"}) write_ids(path, 40'000, 50);
+  EXPECT_THAT(launch(job).err, HasSubstr("another run's model, with other files"));
+  write_ids("0/logs/a.csv", 20'000, 700);
 
   std::filesystem::remove("model");
   ASSERT_EQ(launch(ranks(2, std::string("-") + kCounting + " <0/logs/a.csv")).status, 0);

@@ -1,8 +1,10 @@
 // Going on by running the same options again, and starting quickly from cached rows.
+#include <fmt/ranges.h>
 #include <lacuna/models/training.h>
-#include <sys/xattr.h>
 
 #include "io/checkpoint/delta_names.h"
+#include "io/file.h"
+#include "models/run/input_names.h"
 #include "tests/models/library.h"
 #include "tests/models/shop.h"
 
@@ -126,23 +128,79 @@ TEST_F(Continuing, AStreamOfOtherFilesIsAnotherRun) {
   models::train(options);
   options.data = {"long.csv"};
   EXPECT_ERROR(models::train(options), "model holds another run's model, with other rows");
-  // A copy has no record of its options.
-  write_file("copy", read_file("model"));
   options.data = {"shop.csv", "long.csv"};
   options.schema.cross = true;
-  options.out = "copy";
-  EXPECT_ERROR(models::train(options), "copy holds another run's model, with other columns");
+  EXPECT_ERROR(models::train(options), "model holds another run's model, with another {.cross}");
 }
 
 TEST_F(Continuing, AFinishedModelKnowsOptionsThatItsBytesDoNotShow) {
   Options options = runs().at("trial");
   options.plateau_factor.reset();
   options.epochs = 1;
-  options.continue_ = true;
+  options.continue_ = !io::takes_remarks("model");
   models::train(options);
-  if (::setxattr("shop.csv", "user.test", "", 0, 0) != 0) GTEST_SKIP() << "the file system has no extended attributes";
+  options.continue_ = true;
+  EXPECT_THAT(messages_of(options), HasSubstr("stays as it is"));
   options.epochs.reset();
   EXPECT_ERROR(models::train(options), "with another {.epochs}");
+
+  Options plain = options;
+  plain.continue_ = false;
+  plain.epochs = 2;
+  plain.out = "other";
+  models::train(plain);
+  write_file("copy", read_file("other"));
+  options.out = "copy";
+  EXPECT_ERROR(models::train(options), "copy holds another run's model, with no record of its options");
+  // The record of the file that is overwritten stays, but is not that of these bytes.
+  write_file("model", read_file("other"));
+  options.out = "model";
+  options.epochs = 1;
+  EXPECT_ERROR(models::train(options), "with no record of its options");
+}
+
+TEST_F(Continuing, WhatARunStartsFromCountsByItsContents) {
+  const auto write_starts = [](int number) {
+    Options first = shop_training();
+    first.seed = number;
+    first.out = "start";
+    models::train(first);
+    write_file("users.txt",
+               fmt::format("u1 {}\n", fmt::join(std::vector(models::ModelFile("start").spec().dim, number), " ")));
+  };
+  std::map<std::string, Options> all{
+      {"resume", shop_training()}, {"start_from", shop_training()}, {"start_tables", shop_training()}};
+  all["resume"].resume = all["start_from"].start_from = "start";
+  all["resume"].epochs = 5;
+  all["resume"].seed.reset();
+  all["start_tables"].start_tables = {"user=users.txt"};
+  for (auto& [name, options] : all) {
+    SCOPED_TRACE(name);
+    write_starts(1);
+    options.continue_ = true;
+    models::train(options);
+    write_starts(1);
+    EXPECT_THAT(messages_of(options), HasSubstr("stays as it is"));
+    write_starts(2);
+    EXPECT_ERROR(models::train(options), "with another {." + name + "}");
+    std::filesystem::remove("model");
+  }
+}
+
+TEST_F(Continuing, AnInputIsKnownWhenItHasGrownOrMovedButNotWhenItIsAnother) {
+  const auto may_follow = [](const std::string& before, const std::string& now, const std::string& path) {
+    write_file("input", before);
+    const std::string old_name = models::input_name("input");
+    write_file(path, now);
+    return models::may_have_had_name(path, models::input_name(path), old_name);
+  };
+  const std::string header(10'000, 'h'), rows(100'000, 'a'), others(100'000, 'b'), parquet = "PAR1\x15" + rows;
+  EXPECT_TRUE(may_follow("y\n1\n", "y\n1\n" + rows, "input"));
+  EXPECT_FALSE(may_follow("y\n1\n", "y\n0\n" + rows, "input"));
+  EXPECT_TRUE(may_follow(header + rows, header + rows + others, "moved"));
+  EXPECT_FALSE(may_follow(header + rows, header + others, "input"));
+  EXPECT_TRUE(may_follow(parquet + "1PAR1", parquet + "1PAR1", "moved"));
+  EXPECT_FALSE(may_follow(parquet + "1PAR1", parquet + "2PAR1", "input"));
 }
 
 TEST_F(Continuing, UnfinishedWorkGoesBesideAFinishedModel) {

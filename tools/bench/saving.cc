@@ -66,8 +66,9 @@ std::vector<Line> saving(const Settings& settings) {
   saved.checkpoint_seconds = settings.saving.seconds;
   TimedRuns without, with;
   for (int round = 0; round < settings.saving.rounds; ++round) {
-    without.add(plain);
+    if (round % 2 == 0) without.add(plain);
     with.add(saved);
+    if (round % 2 != 0) without.add(plain);
   }
   std::filesystem::remove_all(cache.path);
   const auto line_of = [&](const char* name, const TimedRuns& runs) {

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import random
 import re
 import signal
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -34,6 +36,7 @@ SAVES = ["--checkpoint-seconds 0.01", "--checkpoint-seconds 0.1 --deltas", "--ch
 WARNINGS = [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP]
 STREAM_FILES, ROWS_IN_FILE, STREAM_RATE, STREAM_BATCH = 5, 12_000, 0.01, 20
 MOST_FAULTS = 4
+LAST_WAIT = 10
 
 
 @dataclass
@@ -67,7 +70,13 @@ def run_once(command: list[str], strategy: str, folder: Path, chance: random.Ran
             must_hit_all = fault != signal.SIGKILL and "--stragglers" in flags
             for rank in chance.sample(range(ranks), ranks if must_hit_all or chance.random() < 0.5 else 1):
                 job.send(rank, fault)
-        job.await_end()
+        if fault == signal.SIGKILL:
+            job.await_all_but(set())
+            # Open MPI 4's mpirun may hang if a rank dies as it starts. A scheduler would kill it too.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                job.mpirun.wait(LAST_WAIT)
+            job.mpirun.kill()
+        job.await_end(may_be_killed=fault == signal.SIGKILL)
     finally:
         job.close()
     status, log = job.mpirun.returncode, job.log()
