@@ -19,7 +19,8 @@ namespace lacuna::detail {
 /// The memory for the copies, which a Store uses again for each snapshot. One snapshot at a time may have it.
 class CopyRoom {
  public:
-  static constexpr int64_t kPageBytes = 1 << 14;
+  /// The first step of a save takes a page for each stripe, and has to wait for that memory.
+  static constexpr int64_t kPageBytes = 1 << 11;
 
   /// Waits for the last snapshot to leave.
   void enter();

@@ -166,7 +166,7 @@ TEST_F(Continuing, WhatARunStartsFromCountsByItsContents) {
     first.out = "start";
     models::train(first);
     write_file("users.txt",
-               fmt::format("u1 {}\n", fmt::join(std::vector(models::ModelFile("start").spec().dim, number), " ")));
+               fmt::format("1 {}\n", fmt::join(std::vector(models::ModelFile("start").spec().dim, number), " ")));
   };
   std::map<std::string, Options> all{
       {"resume", shop_training()}, {"start_from", shop_training()}, {"start_tables", shop_training()}};
