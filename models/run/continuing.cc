@@ -54,13 +54,16 @@ bool are_alike_numbers(const std::string& a, const std::string& b) {
   return a == b || (x && y && a.find('.') != std::string::npos && std::abs(*x - *y) <= 1e-9 * std::abs(*x));
 }
 
-/// What stands for a model that the run starts from. The run's own saves change the one at `out`.
-std::string name_of_start(const std::string& path, const ModelArchive* opened, const std::string& out) try {
-  if (io::same_file(path, out)) return {};
-  return opened != nullptr ? opened->newest().checksum() : io::ModelFiles(path).newest().checksum();
+std::string name_of_start(const TrainOptions& options) try {
+  return io::ModelFiles(options.start_from).newest().checksum();
 } catch (const Error&) {
-  // If the run needs the model, it says what is wrong with it.
-  return path;
+  // A resumed run may do without the model.
+  if (options.continue_) throw;
+  return options.start_from;
+}
+
+io::Metadata options_of(const ModelArchive& file) {
+  return options_in(file.newest().has_field(kPlanKey) ? file.newest().field(kPlanKey) : file.newest().remark());
 }
 
 /// `wish` is COLUMN=FILE, and either may hold an equals sign.
@@ -92,8 +95,9 @@ std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, ui
     if (decides && !option.name.starts_with("start_") && option.is_given(options))
       add(option.name, std::visit(spell, option.field.get(options)));
   }
-  if (resumed != nullptr) add("resume", name_of_start(options.resume, resumed, options.out));
-  if (!options.start_from.empty()) add("start_from", name_of_start(options.start_from, nullptr, options.out));
+  if (resumed != nullptr) add("resume", resumed->newest().checksum());
+  if (resumed != nullptr && resumed->archive.is_at(options.out)) add("out", "in place");
+  if (!options.start_from.empty()) add("start_from", name_of_start(options));
   std::string tables;
   for (const std::string& wish : options.start_tables) tables += name_of_table(wish);
   if (!tables.empty()) add("start_tables", tables);
@@ -109,10 +113,17 @@ void add_plan(const std::string& plan, const TrainOptions& options, const Positi
 }
 
 std::optional<std::string> difference_in_plan(const ModelArchive& file, const std::string& plan) {
-  const std::string saved = file.newest().has_field(kPlanKey) ? file.newest().field(kPlanKey) : file.newest().remark();
-  if (saved.empty()) return "no record of its options";
-  const std::optional<std::string> option = first_unlike(options_in(plan), options_in(saved), std::equal_to());
+  const io::Metadata saved = options_of(file);
+  if (!saved.contains("validation")) return "no record of its options";
+  const std::optional<std::string> option = first_unlike(options_in(plan), saved, std::equal_to());
   return option ? std::optional(fmt::format("another {{.{}}}", *option)) : std::nullopt;
+}
+
+bool has_replaced_its_start(const ModelArchive& resumed, const std::string& plan) {
+  io::Metadata own = options_in(plan), saved = options_of(resumed);
+  own.erase("resume");
+  saved.erase("resume");
+  return own.contains("out") && own == saved && is_finished(resumed.newest());
 }
 
 std::optional<std::string> difference_in_training(const ModelArchive& file, const io::Schema& schema,

@@ -15,6 +15,9 @@ std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, ui
 void add_plan(const std::string& plan, const TrainOptions& options, const Position& position,
               io::SafetensorsContents& contents);
 
+/// True if a run with this plan has finished, and saved its result in the place of the model that it resumed.
+bool has_replaced_its_start(const ModelArchive& resumed, const std::string& plan);
+
 // Each of these returns what sets the file's run apart from this one, if anything.
 std::optional<std::string> difference_in_plan(const ModelArchive& file, const std::string& plan);
 /// This run starts with the recipe and the position.

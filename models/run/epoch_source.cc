@@ -50,6 +50,7 @@ class EpochSource final : public BatchSource {
   void resume(const ModelArchive& file, uint64_t validation);
   /// Goes on with this run's own work. Returns false if there is none.
   bool take_up();
+  void go_on_with(const ModelArchive& file);
   void start_afresh(int64_t epochs);
   void new_trainer();
   void choose_held_out_rows();
@@ -83,11 +84,12 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
   position_.rows = examples_->fingerprint();
   const uint64_t validation = validation_fingerprint();
   plan_ = plan_of(options, resumed, validation);
-  if (resumed != nullptr) {
+  if (resumed != nullptr && options.continue_ && position_.rows == resumed->number<uint64_t>(kRowsKey) &&
+      has_replaced_its_start(*resumed, plan_)) {
+    go_on_with(*resumed);
+  } else if (resumed != nullptr) {
     resume(*resumed, validation);
-    was_finished_ = options.continue_ && resumed->archive.is_at(options.out) && is_finished(resumed->newest()) &&
-                    position_.rows == resumed->number<uint64_t>(kRowsKey) && position_.epochs == position_.epochs_done;
-    if (!was_finished_) take_up();
+    take_up();
   } else {
     if (!options.time.empty() && (options.epochs || validation != 0) && examples_->own_hold_out().empty())
       refuse_time_without_trial();
@@ -113,17 +115,20 @@ bool EpochSource::take_up() {
   const std::unique_ptr<ModelArchive> file = places.take_up([this](const ModelArchive& one) {
     return difference_in_run(one, schema(), catalog(), recipe_, position_, plan_);
   });
-  if (!file) return false;
-  origin_ = file->files.path();
-  read_recipe(*file, recipe_ = {}, position_);
+  if (file) go_on_with(*file);
+  return file != nullptr;
+}
+
+void EpochSource::go_on_with(const ModelArchive& file) {
+  origin_ = file.files.path();
+  read_recipe(file, recipe_ = {}, position_);
   revise_recipe(options, schema(), examples_->size(), position_, recipe_);
   new_trainer();
-  file->load(trainer_->runtime(), file->schema, {});
-  was_finished_ = is_finished(file->newest());
+  file.load(trainer_->runtime(), file.schema, {});
+  was_finished_ = is_finished(file.newest());
   if (!was_finished_)
     messenger.info(fmt::format("going on with {} after step {}{}", origin_, trainer_->runtime().step_count(),
                                position_.is_trial() ? " of the trial" : ""));
-  return true;
 }
 
 void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
@@ -163,7 +168,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
         fmt::format("{} is past epoch {} already; on the same rows, {{.epochs}} counts from the first run's start",
                     options.resume, position_.epochs));
   }
-  if (!position_.is_trial() && position_.epochs == position_.epochs_done && !options.continue_) {
+  if (!position_.is_trial() && position_.epochs == position_.epochs_done) {
     messenger.note(fmt::format("{} has had its {} on these rows; for more, give a larger {{.epochs}}", options.resume,
                                io::counted(position_.epochs, "epoch")));
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 namespace lacuna::models {
 
@@ -11,7 +10,5 @@ bool is_standard_input(const std::string& path);
 /// A hash of the path, and for a file one of some of its bytes. So a file that takes another's path gets a name of its
 /// own. So does a short file that has grown. `rank` tells the ranks' standard inputs apart.
 std::string input_name(const std::string& path, int rank = 0);
-/// True if the input, whose name is now `name`, is a pipe, or was the file `old_name` before it was moved or grew.
-bool may_have_had_name(const std::string& path, std::string_view name, std::string_view old_name);
 
 }  // namespace lacuna::models

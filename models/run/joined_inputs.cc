@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <thread>
+#include <utility>
 
 #include "io/rows/batches.h"
 #include "io/text/byte_layer.h"
@@ -58,6 +59,8 @@ class JoinedInputs final : public StreamRows {
   void take_part(detail::Reader& message);
   [[noreturn]] void throw_ending(std::span<const Offer> offers) const;
   InputMark& mark_of(const std::string& name);
+  void begin_input(const InputMark& mark, const std::string& earlier_name);
+  void forget_some_absent_inputs();
 
   const RunContext& run_;
   const SavedStream saved_;
@@ -156,9 +159,32 @@ void JoinedInputs::start(const StreamLearner& model, Position& position) {
   if (position.inputs.empty() && position.rows_done > 0) position.inputs = marks_of_files(position.only_input());
   std::ranges::sort(position.inputs, {}, &InputMark::name);
   position.set_only_input({.rows_done = position.rows_done});
-  if (saved_.is_own_work && !position.inputs.empty() && !own_.may_go_on_from(position.inputs))
-    refuse_to_continue(saved_.path, "other files");
   own_.start(model, position.inputs);
+  if (std::ranges::none_of(position.inputs, &InputMark::rows_done) || own_.may_have_earlier_input()) return;
+  if (saved_.is_own_work) refuse_to_continue(saved_.path, "other files");
+  run_.messenger.info(fmt::format("going on from {} with other rows", saved_.path));
+}
+
+void JoinedInputs::begin_input(const InputMark& mark, const std::string& earlier_name) {
+  std::vector<InputMark>& inputs = position_->inputs;
+  const auto earlier = std::ranges::find_if(inputs, [&](const InputMark& old) {
+    return old.name.starts_with(earlier_name) && old.rows == mark.rows && !begun_.contains(old.name);
+  });
+  if (earlier != inputs.end()) inputs.erase(earlier);
+  // The input that had this name may yet come back under another.
+  if (InputMark other = std::exchange(mark_of(mark.name), mark); other.rows_done > 0) {
+    other.name += fmt::format("-{:x}", other.rows);
+    mark_of(other.name) = other;
+  }
+  begun_.insert(mark.name);
+}
+
+void JoinedInputs::forget_some_absent_inputs() {
+  constexpr int64_t kMostAbsent = 10'000;
+  int64_t absent = 0;
+  std::erase_if(position_->inputs, [&](const InputMark& mark) {
+    return !begun_.contains(mark.name) && (mark.rows_done == 0 || ++absent > kMostAbsent);
+  });
 }
 
 InputMark& JoinedInputs::mark_of(const std::string& name) {
@@ -179,12 +205,7 @@ std::vector<Offer> JoinedInputs::exchange_offers() {
   for (const Offer& offer : offers) {
     bad_rows_ += offer.bad_rows;
     run_.messenger.notes(offer.notes);
-    for (const auto& begun : offer.begun) {
-      if (!begun_.contains(begun.second))
-        std::erase_if(position_->inputs, [&](const InputMark& mark) { return mark.name == begun.second; });
-      mark_of(begun.first.name) = begun.first;
-      begun_.insert(begun.first.name);
-    }
+    for (const auto& [mark, earlier_name] : offer.begun) begin_input(mark, earlier_name);
     // The other ranks then give what they have taken from their pipes.
     if (!offer.reason.empty() || !offer.error.empty())
       run_.request.take(offer.error.empty() ? offer.reason : offer.error);
@@ -224,8 +245,7 @@ io::Batch* JoinedInputs::next() {
   }
   io::clear_rows(model_->schema(), batch_);
   if (has_ended) {
-    if (position_->rows_done > 0)
-      std::erase_if(position_->inputs, [&](const InputMark& mark) { return !begun_.contains(mark.name); });
+    forget_some_absent_inputs();
     return &batch_;
   }
   own_rows_ = parts[run_.cluster.world.rank()];

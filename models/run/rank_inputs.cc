@@ -40,11 +40,25 @@ Offer Offer::read(detail::Reader& message) {
   return offer;
 }
 
-bool RankInputs::may_go_on_from(std::span<const InputMark> earlier) const {
-  bool may = std::ranges::any_of(waiting_, [&](const auto& input) {
-    return std::ranges::any_of(
-        earlier, [&](const InputMark& old) { return may_have_had_name(input.first, input.second, old.name); });
+bool RankInputs::starts_as_earlier(const std::string& path) const try {
+  io::RowStream rows({path}, model_->schema(), 1);
+  rows.start(model_->limits());
+  io::Batch batch;
+  while (!rows.peek(kMarkedRowsOfNamed, batch)) rows.take_bad_rows(kMarkedRowsOfNamed);
+  InputMark seen;
+  advance(seen, batch);
+  return std::ranges::any_of(earlier_, [&](const InputMark& old) {
+    return old.rows_done > 0 && seen.rows_done >= std::min(old.rows_done, kMarkedRowsOfNamed) &&
+           (old.row_marks.starts_with(seen.row_marks) || seen.row_marks.starts_with(old.row_marks));
   });
+} catch (const Error&) {
+  // It is told if the run comes to this file.
+  return false;
+}
+
+bool RankInputs::may_have_earlier_input() const {
+  bool may = std::ranges::any_of(
+      waiting_, [this](const auto& input) { return io::is_stream(input.first) || starts_as_earlier(input.first); });
   all_gather(
       run_.cluster.ranks, "know the inputs", [own = may](detail::Message& message) { message.put(own); },
       [&](int /*from*/, detail::Reader& message) { may |= message.get<bool>(); });
@@ -99,6 +113,8 @@ io::RowStream* RankInputs::first_stream() {
 void RankInputs::start(const StreamLearner& model, std::vector<InputMark> earlier) {
   model_ = &model;
   earlier_ = std::move(earlier);
+  // A short input may look like the start of another.
+  std::ranges::stable_sort(earlier_, std::greater(), &InputMark::rows_done);
 }
 
 void RankInputs::open_next() {

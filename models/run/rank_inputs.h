@@ -45,13 +45,13 @@ class RankInputs {
 
   /// The first of this rank's inputs, before `start`. Null if it has none.
   io::RowStream* first_stream();
-  /// Collective, and only before the first offer. False if none of the ranks' inputs is a pipe, or can be one of these.
-  bool may_go_on_from(std::span<const InputMark> earlier) const;
   /// Every file that any rank reads, if all name the same and none is a pipe.
   const std::vector<std::string>& common_files() const { return common_files_; }
 
   /// `earlier` says how far the saved run came in its inputs.
   void start(const StreamLearner& model, std::vector<InputMark> earlier);
+  /// Collective, and only before the first offer. True if any rank has a pipe, or a file that starts as one of those.
+  bool may_have_earlier_input() const;
   /// It waits for the rows of a file, but not for those of a pipe. An input's error goes into the offer.
   Offer offer();
   /// Adds the first rows of those that were offered, with the classes that the model lacked when their input began.
@@ -59,6 +59,7 @@ class RankInputs {
   void skip(int64_t count) { input_.value().skip(count); }
 
  private:
+  bool starts_as_earlier(const std::string& path) const;
   void open_next();
   /// Returns false if the offer is complete.
   bool go_on(Offer& offer);

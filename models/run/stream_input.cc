@@ -9,12 +9,6 @@
 #include "graph/random.h"
 
 namespace lacuna::models {
-namespace {
-
-/// A job may have thousands of inputs with names, and each save holds all their marks.
-constexpr int64_t kMarkedRowsOfNamed = 16;
-
-}  // namespace
 
 void advance(InputMark& mark, const io::Batch& batch) {
   const auto bits = [](float number) { return uint64_t{std::bit_cast<uint32_t>(number)}; };

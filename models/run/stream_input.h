@@ -15,6 +15,8 @@ namespace lacuna::models {
 
 /// A resumed run takes its input for the saved run's if so many rows at the start are the same.
 inline constexpr int64_t kFirstRows = 1'000;
+/// A job may have thousands of inputs with names, and each save holds all their marks.
+inline constexpr int64_t kMarkedRowsOfNamed = 16;
 
 /// Counts the batch's rows as done, and adds them to the fingerprints. How rows are cut into batches makes no
 /// difference.

@@ -23,7 +23,10 @@ class StreamSource final : public BatchSource {
       return was_stream(one.newest()) ? difference_in_plan(one, plan_) : "no stream to go on with";
     });
     const ModelArchive* const file = own_work ? own_work.get() : resumed;
-    const SavedStream saved{file, own_work ? own_work->files.path() : options.resume, own_work != nullptr};
+    // Until its first step, a run knows only the inputs of the model that it resumed.
+    const bool knows_own_inputs = own_work && (resumed == nullptr || own_work->number<int64_t>(io::kStepKey) >
+                                                                         resumed->number<int64_t>(io::kStepKey));
+    const SavedStream saved{file, own_work ? own_work->files.path() : options.resume, knows_own_inputs};
     const bool has_inputs = cluster.ranks != nullptr || (file != nullptr && file->newest().has_field(kInputsKey));
     rows_ = (has_inputs ? inputs_of_ranks : one_input)(*this, saved);
     if (file == nullptr) {

@@ -73,6 +73,26 @@ TEST_F(RankStreams, KnowFilesByTheirContentsAndDoWithoutAnEmptyPipe) {
   expect_each_row_once(700);
 }
 
+TEST_F(RankStreams, RememberInputsThatAreAwayOrWhoseNameAnotherHasTaken) {
+  const auto run = [&](const std::string& inputs) { return launch(ranks(2, inputs + " --continue" + kCounting)); };
+  write_ids("a.csv", 0, 300);
+  write_ids("b.csv", 10'000, 300);
+  write_ids("empty.csv", 0, 0);
+  ASSERT_EQ(run("a.csv b.csv empty.csv").status, 0);
+  write_ids("c.csv", 20'000, 300);
+  EXPECT_THAT(run("c.csv empty.csv").err, HasSubstr("with other files"));
+  write_ids("moved.csv", 0, 400);
+  ASSERT_EQ(run("moved.csv c.csv").status, 0);
+  ASSERT_EQ(run("b.csv c.csv").status, 0);
+  expect_each_row_once(1000);
+  // Each of these pipes has the name of the one before.
+  write_ids("d.csv", 30'000, 100);
+  write_ids("e.csv", 40'000, 100);
+  for (const char* const pipe : {"d.csv", "e.csv", "d.csv"})
+    ASSERT_EQ(launch(ranks(2, std::string("- --continue") + kCounting + " <" + pipe)).status, 0);
+  expect_each_row_once(1200);
+}
+
 TEST_F(RankStreams, ASilentPipeHoldsNobodyUpAndAWarningLosesNoRow) {
   write_ids("long.csv", 0, 12'000);
   write_ids("short.csv", 20'000, 50);

@@ -187,20 +187,48 @@ TEST_F(Continuing, WhatARunStartsFromCountsByItsContents) {
   }
 }
 
-TEST_F(Continuing, AnInputIsKnownWhenItHasGrownOrMovedButNotWhenItIsAnother) {
-  const auto may_follow = [](const std::string& before, const std::string& now, const std::string& path) {
-    write_file("input", before);
-    const std::string old_name = models::input_name("input");
-    write_file(path, now);
-    return models::may_have_had_name(path, models::input_name(path), old_name);
+TEST_F(Continuing, AnInputKeepsItsNameAsItGrowsAndAnotherAtItsPathGetsANewOne) {
+  const auto name_of = [](const std::string& bytes) {
+    write_file("input", bytes);
+    return models::input_name("input");
   };
   const std::string header(10'000, 'h'), rows(100'000, 'a'), others(100'000, 'b'), parquet = "PAR1\x15" + rows;
-  EXPECT_TRUE(may_follow("y\n1\n", "y\n1\n" + rows, "input"));
-  EXPECT_FALSE(may_follow("y\n1\n", "y\n0\n" + rows, "input"));
-  EXPECT_TRUE(may_follow(header + rows, header + rows + others, "moved"));
-  EXPECT_FALSE(may_follow(header + rows, header + others, "input"));
-  EXPECT_TRUE(may_follow(parquet + "1PAR1", parquet + "1PAR1", "moved"));
-  EXPECT_FALSE(may_follow(parquet + "1PAR1", parquet + "2PAR1", "input"));
+  EXPECT_EQ(name_of(header + rows), name_of(header + rows + others));
+  EXPECT_NE(name_of(header + rows), name_of(header + others));
+  EXPECT_NE(name_of(parquet + "1PAR1"), name_of(parquet + "2PAR1"));
+}
+
+TEST_F(Continuing, AResumedStreamThatIsStoppedBeforeItsFirstStepGoesOn) {
+  Options options = runs().at("stream");
+  options.out = "base";
+  models::train(options);
+  options.resume = "base";
+  options.data = {"long.csv"};
+  options.out = "unbroken";
+  models::train(options);
+  options.out = "model";
+  options.continue_ = true;
+  ASSERT_FALSE(runs_to_end(options, 0));
+  models::train(options);
+  EXPECT_TRUE(read_file("model") == read_file("unbroken"));
+}
+
+TEST_F(Continuing, ARunInThePlaceOfItsStartKnowsItsResultAndANewerStart) {
+  Options first = runs().at("epochs"), second = first;
+  models::train(first);
+  second.data = {"long.csv"};
+  second.validation = {"shop.csv"};
+  second.resume = "model";
+  second.continue_ = true;
+  ASSERT_FALSE(runs_to_end(second, 20));
+  first.learning_rate = 0.01;
+  models::train(first);
+  EXPECT_ERROR(models::train(second), "model.unfinished holds another run's model, with another {.resume}");
+  std::filesystem::remove("model.unfinished");
+  models::train(second);
+  EXPECT_THAT(messages_of(second), HasSubstr("stays as it is"));
+  second.learning_rate = 0.02;
+  EXPECT_THAT(messages_of(second), testing::Not(HasSubstr("stays as it is")));
 }
 
 TEST_F(Continuing, UnfinishedWorkGoesBesideAFinishedModel) {
