@@ -174,8 +174,9 @@ TEST_F(Continuing, WhatARunStartsFromCountsByItsContents) {
   all["resume"].epochs = 5;
   all["resume"].seed.reset();
   all["start_tables"].start_tables = {"user=users.txt"};
-  for (auto& [name, options] : all) {
+  for (const std::string name : {"resume", "start_from", "start_tables"}) {
     SCOPED_TRACE(name);
+    Options& options = all.at(name);
     write_starts(1);
     options.continue_ = true;
     models::train(options);
