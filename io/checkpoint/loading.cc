@@ -252,7 +252,7 @@ class Loader {
     }
     if (owners_ != nullptr) fill.source = deferred_.guard(std::move(fill.source));
     if (growth) return moved_rows(variable, std::move(fill.source), growth->moves);
-    if (loading_.maps && loading_.extent == Extent::FULL && !tensor.transposed && !variable.is_counter &&
+    if (loading_.maps && !tensor.transposed && !variable.is_counter &&
         archive_.type_of(tensor.name) == encoded_type(variable))
       fill.memory = archive_.map(tensor.name, detail::element_bytes(variable.precision));
     return fill;
@@ -310,14 +310,14 @@ void load_variables(Runtime& runtime, const ModelFiles& files, const LoadOptions
   loading.is_last_reading = full_save.has_field(kTakesDeltasKey) && !options.weights_only &&
                             detail::Store::Updater(detail::state_of(runtime).store).processes() == 1;
   load_variables(runtime, full_save, options, loading);
-  loading.extent = Extent::DELTA;
   detail::SavePoint last = save_point_of(full_save);
   for (Archive delta : files.deltas()) {
     // A grown table is not as it was saved, but the chain's own deltas grow in the same way.
     last.has_weights_only = options.weights_only;
     if (loading.growth.old_rows != loading.growth.new_rows)
       detail::Store::Updater(detail::state_of(runtime).store).set_save_point(last);
-    load_variables(runtime, delta, {}, loading);
+    load_variables(runtime, delta, {},
+                   {.growth = loading.growth, .extent = Extent::DELTA, .is_last_reading = loading.is_last_reading});
     last = save_point_of(delta);
   }
 }

@@ -79,6 +79,7 @@ std::string name_of_table(const std::string& wish) {
 }  // namespace
 
 std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, uint64_t validation) {
+  if (options.out.empty()) return {};
   std::string plan = fmt::format("validation={:x}", validation);
   const auto add = [&](std::string_view name, const std::string& value) {
     plan += fmt::format(",{}={:08x}", name, detail::digest(value) >> 32);
@@ -108,8 +109,8 @@ std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, ui
 void add_plan(const std::string& plan, const TrainOptions& options, const Position& position,
               io::SafetensorsContents& contents) {
   contents.remark = plan;
-  const bool is_unfinished = position.is_trial() || position.epochs_done < position.epochs;
-  if (options.continue_ && (is_unfinished || !io::takes_remarks(options.out))) contents.metadata[kPlanKey] = plan;
+  if (options.continue_ && (!position.is_finished() || !io::takes_remarks(options.out)))
+    contents.metadata[kPlanKey] = plan;
 }
 
 std::optional<std::string> difference_in_plan(const ModelArchive& file, const std::string& plan) {

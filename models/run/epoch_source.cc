@@ -136,7 +136,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
   read_recipe(file, recipe_, position_);
   const bool has_new_rows = rows != position_.rows;
   if (has_new_rows) {
-    if (position_.is_trial() || position_.epochs_done < position_.epochs)
+    if (!position_.is_finished())
       messenger.warn(fmt::format("{} had not finished, and these are not its rows, so that run cannot be taken up",
                                  options.resume));
     // A trial would need the saved weights twice over, so the new rows get as many epochs as the old ones.

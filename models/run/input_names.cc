@@ -19,8 +19,6 @@ constexpr uint64_t kEndInText = 1 << 16;
 
 }  // namespace
 
-bool is_standard_input(const std::string& path) { return path == "/dev/stdin" || path.starts_with("/dev/fd/"); }
-
 std::string input_name(const std::string& path, int rank) {
   if (io::is_stream(path) || io::find_arrow_table(path)) return fmt::format("{:016x}", detail::digest(path, rank));
   const io::InputFile file(path);

@@ -5,8 +5,6 @@
 
 namespace lacuna::models {
 
-bool is_standard_input(const std::string& path);
-
 /// A hash of the path, and for a file one of some of its bytes. So a file that takes another's path gets a name of its
 /// own. So does a short file that has grown. `rank` tells the ranks' standard inputs apart.
 std::string input_name(const std::string& path, int rank = 0);

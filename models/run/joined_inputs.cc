@@ -10,6 +10,7 @@
 #include "io/rows/batches.h"
 #include "io/text/byte_layer.h"
 #include "models/run/continuing.h"
+#include "models/run/input_names.h"
 #include "models/run/rank_inputs.h"
 
 namespace lacuna::models {

@@ -10,8 +10,18 @@
 #include "io/parse/streaming.h"
 #include "io/rows/batches.h"
 #include "io/text/byte_layer.h"
+#include "models/run/input_names.h"
 
 namespace lacuna::models {
+namespace {
+
+bool is_standard_input(const std::string& path) { return path == "/dev/stdin" || path.starts_with("/dev/fd/"); }
+
+bool is_so_on_any(const detail::Ranks* ranks, std::string_view call, bool own) {
+  return ranks == nullptr ? own : std::ranges::max(ranks->from_each(call, own ? 1 : 0)) != 0;
+}
+
+}  // namespace
 
 void Offer::write(detail::Message& message) const {
   for (const int64_t number :
@@ -57,21 +67,16 @@ bool RankInputs::starts_as_earlier(const std::string& path) const try {
 }
 
 bool RankInputs::may_have_earlier_input() const {
-  bool may = std::ranges::any_of(
-      waiting_, [this](const auto& input) { return io::is_stream(input.first) || starts_as_earlier(input.first); });
-  all_gather(
-      run_.cluster.ranks, "know the inputs", [own = may](detail::Message& message) { message.put(own); },
-      [&](int /*from*/, detail::Reader& message) { may |= message.get<bool>(); });
-  return may;
+  const auto may_be_earlier = [this](const auto& input) {
+    return io::is_stream(input.first) || starts_as_earlier(input.first);
+  };
+  return is_so_on_any(run_.cluster.ranks, "know the inputs", std::ranges::any_of(waiting_, may_be_earlier));
 }
 
 RankInputs::RankInputs(const RunContext& run, SavedStream saved) : run_(run), saved_(std::move(saved)) {
   const detail::Ranks* const ranks = run.cluster.ranks;
   const int rank = run.cluster.world.rank(), size = run.cluster.world.size();
   std::vector<std::string> paths, given;
-  const auto are_alike = [&](uint64_t own) {
-    return ranks == nullptr || std::ranges::count(ranks->from_each("name the inputs", own), own) == size;
-  };
   // The ranks may have seen a growing file or folder at different moments. So they look until they agree, or until
   // none of them sees a change.
   bool are_same = false;
@@ -81,8 +86,9 @@ RankInputs::RankInputs(const RunContext& run, SavedStream saved) : run_(run), sa
       paths = io::files_to_stream(run.options.data);
       for (const std::string& path : paths) given.push_back(input_name(path));
     });
-    are_same = are_alike(detail::digest(fmt::format("{}", given)));
-    has_changed = !are_alike(given == before ? 1 : 0) || given != before;
+    const uint64_t own = detail::digest(fmt::format("{}", given));
+    are_same = ranks == nullptr || std::ranges::count(ranks->from_each("name the inputs", own), own) == size;
+    has_changed = is_so_on_any(ranks, "look at the inputs again", given != before);
   }
   if (are_same && std::ranges::none_of(paths, io::is_stream)) common_files_ = paths;
   for (size_t i = 0, dealt = 0; i < paths.size(); ++i) {

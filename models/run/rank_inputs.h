@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "graph/system/message.h"
-#include "models/run/input_names.h"
 #include "models/run/stream_input.h"
 #include "models/run/stream_rows.h"
 

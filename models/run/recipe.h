@@ -70,6 +70,7 @@ struct InputMark {
 /// How far a run has come.
 struct Position {
   bool is_trial() const { return epochs == 0; }
+  bool is_finished() const { return !is_trial() && epochs_done >= epochs; }
   InputMark only_input() const { return {"", rows_done, rows, first_rows, row_marks}; }
   void set_only_input(const InputMark& mark) {
     std::tie(rows_done, rows, first_rows, row_marks) =
