@@ -122,7 +122,7 @@ void InputFile::drop_from_cache(uint64_t offset, uint64_t count) const {
 
 std::string InputFile::remark() const {
   std::string text(1 << 12, ' ');
-  text.resize(std::max<ssize_t>(0, ::getxattr(path_.c_str(), kRemarkAttribute, text.data(), text.size())));
+  text.resize(std::max<ssize_t>(0, ::fgetxattr(descriptor_.get(), kRemarkAttribute, text.data(), text.size())));
   return text;
 }
 

@@ -173,6 +173,8 @@ void Archive::open_file(const std::string& path, Accepts accepts) {
   check_version();
   if (field(kHeaderChecksumKey) != header_checksum(header_))
     fail("the file is corrupted: its header fails its checksum");
+  const std::string remark = file_->remark();
+  remark_ = remark.starts_with(checksum()) ? remark.substr(checksum().size()) : "";
   for (const auto& tensor : header_.tensors) unchecked_.emplace(tensor.first, std::make_unique<Checksum>());
   if (accepts != Accepts::A_SHARD && has_field(kShardKey))
     fail("it is only one shard of a checkpoint; name the folder that it is in");
@@ -187,7 +189,7 @@ void Archive::open_shards() {
   }
 }
 
-Archive::Archive(const Archive& other) : file_(other.file_), header_(other.header_) {
+Archive::Archive(const Archive& other) : file_(other.file_), header_(other.header_), remark_(other.remark_) {
   for (const auto& [name, checksum] : other.unchecked_)
     unchecked_.emplace(name, checksum != nullptr ? std::make_unique<Checksum>() : nullptr);
   if (other.shards_) shards_ = std::make_unique<ShardFiles>(*other.shards_);
@@ -200,11 +202,6 @@ bool Archive::is_foreign() const {
 }
 
 std::string Archive::checksum() const { return is_foreign() ? "" : field(kHeaderChecksumKey); }
-
-std::string Archive::remark() const {
-  const std::string text = file_->remark();
-  return text.starts_with(checksum()) ? text.substr(checksum().size()) : "";
-}
 
 void Archive::check_version() const {
   const int64_t version = count_field(kVersionKey);

@@ -94,7 +94,7 @@ class Archive {
   /// The header's checksum, or an empty text for a foreign file.
   std::string checksum() const;
   /// The remark that the file was saved with. It is empty if there was none, or a copy has lost it.
-  std::string remark() const;
+  const std::string& remark() const { return remark_; }
   const Metadata& fields() const { return header_.metadata; }
   bool has_field(const std::string& key) const { return header_.metadata.contains(key); }
   const std::string& field(const std::string& key) const;
@@ -164,6 +164,7 @@ class Archive {
 
   std::shared_ptr<InputFile> file_;
   SafetensorsHeader header_;
+  std::string remark_;
   /// For each tensor, the checksum of the bytes that have been read from its start so far. The pointer is null once the
   /// tensor has been checked.
   std::map<std::string, std::unique_ptr<Checksum>> unchecked_;

@@ -78,7 +78,8 @@ std::string name_of_table(const std::string& wish) {
 
 }  // namespace
 
-std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, uint64_t validation) {
+std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, uint64_t validation,
+                    const std::vector<bool>& is_latest) {
   if (options.out.empty()) return {};
   std::string plan = fmt::format("validation={:x}", validation);
   const auto add = [&](std::string_view name, const std::string& value) {
@@ -92,10 +93,12 @@ std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, ui
     }
   };
   for (const Option& option : option_table()) {
-    const bool decides = option.rules.on_resume != OptionRules::NOT_STORED || option.name == "time";
+    const bool decides = option.rules.on_resume != OptionRules::NOT_STORED && option.name != "time";
     if (decides && !option.name.starts_with("start_") && option.is_given(options))
       add(option.name, std::visit(spell, option.field.get(options)));
   }
+  // The column of times may be no feature, so that the rows' fingerprint leaves it out.
+  if (!options.time.empty()) add("time", options.time + std::string(is_latest.begin(), is_latest.end()));
   if (resumed != nullptr) add("resume", resumed->newest().checksum());
   if (resumed != nullptr && resumed->archive.is_at(options.out)) add("out", "in place");
   if (!options.start_from.empty()) add("start_from", name_of_start(options));

@@ -3,14 +3,17 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "models/run/recipe.h"
 
 namespace lacuna::models {
 
 /// A digest of each given option that decides the model's bytes. A file that an option names counts by its contents.
-/// `resumed` may be null, and `validation` is as in Position. A run that saves nothing has no plan.
-std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, uint64_t validation = 0);
+/// `resumed` may be null, and `validation` is as in Position, and `is_latest` as in HoldOut. A run that saves nothing
+/// has no plan.
+std::string plan_of(const TrainOptions& options, const ModelArchive* resumed, uint64_t validation = 0,
+                    const std::vector<bool>& is_latest = {});
 /// Makes a save remember the plan. That leaves no trace in its bytes, unless `continue_` needs one.
 void add_plan(const std::string& plan, const TrainOptions& options, const Position& position,
               io::SafetensorsContents& contents);

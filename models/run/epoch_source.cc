@@ -83,7 +83,7 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
   record.curves.task = schema().task();
   position_.rows = examples_->fingerprint();
   const uint64_t validation = validation_fingerprint();
-  plan_ = plan_of(options, resumed, validation);
+  if (resumed != nullptr) plan_ = plan_of(options, resumed, validation);
   if (resumed != nullptr && options.continue_ && position_.rows == resumed->number<uint64_t>(kRowsKey) &&
       has_replaced_its_start(*resumed, plan_)) {
     go_on_with(*resumed);
@@ -100,6 +100,7 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
     if (is_too_small)
       messenger.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
     position_.epochs = is_too_small ? kEpochsWithoutTrial : needs_trial ? 0 : options.epochs.value_or(kMostEpochs);
+    plan_ = plan_of(options, nullptr, validation, hold_out_ ? hold_out_->is_latest : std::vector<bool>());
     if (!take_up()) start_afresh(position_.epochs);
   }
   // Ranks that feed only their own shares would not notice that they had other batches.

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 #include <lacuna/models/training.h>
 
+#include "io/checkpoint/archive.h"
 #include "io/checkpoint/delta_names.h"
 #include "io/file.h"
 #include "models/run/input_names.h"
@@ -157,6 +158,35 @@ TEST_F(Continuing, AFinishedModelKnowsOptionsThatItsBytesDoNotShow) {
   options.out = "model";
   options.epochs = 1;
   EXPECT_ERROR(models::train(options), "with no record of its options");
+}
+
+TEST_F(Continuing, OtherTimesMakeAnotherRunThoughTheyAreNoFeature) {
+  const auto write_rows = [](int direction) {
+    std::string rows = "y,x,t\n";
+    for (int row = 0; row < 300; ++row) rows += fmt::format("{},x{},{}\n", row % 2, row % 7, 1000 + direction * row);
+    write_file("timed.csv", rows);
+  };
+  Options options{.data = {"timed.csv"}, .schema = {.label = "y", .ignore = {"t"}}, .out = "model"};
+  options.time = "t";
+  options.continue_ = true;
+  write_rows(1);
+  models::train(options);
+  EXPECT_THAT(messages_of(options), HasSubstr("stays as it is"));
+  write_rows(-1);
+  EXPECT_ERROR(models::train(options), "with another {.time}");
+}
+
+TEST_F(Continuing, AnOpenModelKeepsItsRecordWhenAnotherTakesItsPlace) {
+  if (!io::takes_remarks("model")) GTEST_SKIP() << "the file system has no extended attributes";
+  Options options = shop_training();
+  options.epochs = 1;
+  models::train(options);
+  const io::Archive opened("model");
+  const std::string record = io::Archive("model").remark();
+  ASSERT_THAT(record, HasSubstr("epochs="));
+  options.epochs = 2;
+  models::train(options);
+  EXPECT_EQ(opened.remark(), record);
 }
 
 TEST_F(Continuing, WhatARunStartsFromCountsByItsContents) {
