@@ -244,10 +244,14 @@ void remove_leftovers(const std::string& path) {
   }
   for (const fs::path& entry : entries) {
     const std::string name = entry.filename(), saved = fs::path(entry).replace_extension();
-    if (is_job_folder_name(name) && is_folder_now(entry / target.filename())) {
-      // That job held this model's lock, so it has ended.
+    const bool is_half_removed = entry.extension() == ".removed" && is_job_folder_name(entry.stem());
+    if (is_half_removed || (is_job_folder_name(name) && is_folder_now(entry / target.filename()))) {
+      // That job was ending, or held this model's lock, so it has ended.
       fs::remove_all(entry, ignored);
     } else if (entry.extension() == ".saving" && (saved == target || model_of_delta(saved) == target.string())) {
+      for (fs::directory_iterator inner(entry, ignored), end; inner != end; inner.increment(ignored)) {
+        if (is_temporary_of(inner->path(), entry)) remove_file(inner->path());
+      }
       if (is_folder_now(entry)) remove_save(entry);
     } else if (is_temporary_of(entry, target)) {
       fs::remove(entry, ignored);

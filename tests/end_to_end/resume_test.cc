@@ -108,9 +108,10 @@ TEST_F(Resume, TheSameCommandGoesOnAfterWarningsAndKillsAndRemovesWhatTheyLeft) 
   EXPECT_THAT(interrupt(job, "trial epoch 1:", SIGUSR1), HasSubstr("to go on, run the same command again"));
   EXPECT_EQ(nlohmann::json::parse(read_file("report"))["can_go_on"], true);
   EXPECT_THAT(interrupt(job, "on every row", SIGKILL), HasSubstr("going on with model after step"));
-  for (const char* const folder :
-       {"model.saving", "model.delta-3.saving", ".lacuna-0123456789abcdef/model", ".lacuna-fedcba9876543210/other"})
+  for (const char* const folder : {"model.saving", "model.delta-3.saving", ".lacuna-0123456789abcdef/model",
+                                   ".lacuna-fedcba9876543210/other", ".lacuna-00000000000000ff.removed/report"})
     std::filesystem::create_directories(folder);
+  write_file("model.delta-3.saving/.lacuna-1-0-0123456789abcdef.tmp", "");
   succeed(job);
   EXPECT_TRUE(read_file("model") == read_file("whole"));
   EXPECT_THAT(files_here(),
