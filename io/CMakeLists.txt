@@ -1,4 +1,5 @@
 find_package(BZip2 REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
 find_package(LibArchive REQUIRED)
 find_package(LibLZMA REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -33,11 +34,11 @@ lacuna_library(data
     tables/value_text.cc
     text/byte_layer.cc text/byte_source.cc text/cell_values.cc text/csv.cc text/csv_head.cc text/dates.cc
     text/decoders.cc text/folders.cc text/lines.cc text/plain_text.cc text/sparse_text.cc text/text.cc
-    text/text_source.cc text/unpacker.cc text/word2vec.cc
+    text/text_source.cc text/unpacker.cc text/word2vec.cc text/words.cc
   USES lacuna::graph
   LINKS
-    BZip2::BZip2 LibArchive::LibArchive LibLZMA::LibLZMA nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::zstd
-    TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
+    BZip2::BZip2 ICU::uc LibArchive::LibArchive LibLZMA::LibLZMA nlohmann_json::nlohmann_json PkgConfig::xxhash
+    PkgConfig::zstd TBB::tbb ZLIB::ZLIB ${LACUNA_CSV_LIBRARY})
 target_compile_definitions(lacuna_data PRIVATE LACUNA_VERSION="${PROJECT_VERSION}")
 # Most cells are a few bytes long, so a call into the shared xxHash would cost as much as the hash.
 set_source_files_properties(schema/vocabulary.cc PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL SKIP_UNITY_BUILD_INCLUSION ON)

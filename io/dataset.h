@@ -28,8 +28,9 @@ enum class Format { CSV, LIBSVM, LIBFFM };
 enum class Task { BINARY, REGRESSION, MULTICLASS, NONE, RANKING };
 
 /// MULTI is a list of categories. SPARSE is the indices and values of LIBSVM or libffm, which count as one column.
-/// ORDERED is whole numbers or dates, each of which is both a category and an amount. VECTOR is a VectorColumn.
-enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE, ORDERED, VECTOR };
+/// ORDERED is whole numbers or dates, each of which is both a category and an amount. VECTOR is a VectorColumn. TEXT
+/// is sentences, each of which is a bag of words and pairs of words.
+enum class ColumnKind { CATEGORICAL, NUMERIC, MULTI, SPARSE, ORDERED, VECTOR, TEXT };
 
 /// The id of a value that the schema does not have. Pass kUnseen as the `padding_id` of a lookup.
 inline constexpr int64_t kUnseen = -1;
@@ -123,6 +124,10 @@ struct SchemaOptions {
   std::vector<VectorColumn> vectors{};
   /// Both columns of each must be in `multi`. They imply `separate_bags`.
   std::vector<ParallelList> parallel_lists{};
+  /// Columns of sentences, in case they are not guessed to be.
+  std::vector<std::string> text{};
+  /// With `keep_numbers`, a column of dates or times counts as numbers too: its seconds since 1970.
+  bool keep_times = false;
 };
 
 /// How much of one column was unknown to a schema or a model. A list counts by its items.
@@ -151,12 +156,12 @@ class Schema {
   /// The classes of a multiclass task. A label is a position in this list. For any other task, the list is empty.
   const std::vector<std::string>& classes() const;
   int64_t table_rows() const;
-  /// An example has one id for each single-valued column, then one for the bucket of each ORDERED column, and then one
-  /// for each crossed pair of columns.
+  /// An example has one id for each single-valued column, then one for the bucket of each ORDERED column and for the
+  /// weekday and the hour of each time, and then one for each crossed pair of columns.
   int64_t ids_per_example() const;
   /// An example has one number for each of `number_columns`.
   int64_t numbers_per_example() const;
-  /// The numeric columns and those that were guessed to hold whole numbers, in the file's order.
+  /// The numeric columns, those that were guessed to hold whole numbers, and any kept times, in the file's order.
   std::vector<std::string> number_columns() const;
   /// True if there are multi-valued columns, or the format is LIBSVM or libffm.
   bool has_bags() const;

@@ -8,6 +8,7 @@ lacuna_library(serving
     file/embeddings.cc
     file/model_file.cc
     kinds/serving.cc
+    network/amounts.cc
     network/builder.cc
     network/columns.cc
     network/losses.cc
@@ -76,7 +77,9 @@ lacuna_library(models
     run/training_run.cc
     tabular/arrivals.cc
     tabular/carry_over.cc
+    tabular/deep.cc
     tabular/hiding.cc
+    tabular/label_shape.cc
     tabular/labelled_examples.cc
     tabular/labelled_rows.cc
     tabular/strangers.cc

@@ -3,6 +3,7 @@
 
 #include <lacuna/graph/runtime/runtime.h>
 #include <lacuna/io/dataset.h>
+#include <lacuna/models/scores.h>
 
 #include <array>
 #include <cstdint>
@@ -29,12 +30,14 @@ using Definition = std::function<void(Network&)>;
 
 /// FM is a factorization machine: LINEAR plus the dot product of the factors of every pair of features. DEEPFM adds a
 /// small perceptron over those factors. A ranking model is an FM whose only pairs join a user's factors with an item's.
-/// SASREC is a ranking model that reads each user's items in order. NETWORK is a model of your own.
-enum class ModelType { LINEAR, FM, DEEPFM, SASREC, NETWORK };
+/// SASREC is a ranking model that reads each user's items in order. DEEP is a perceptron over each column's vector. AUTO is
+/// no model, but lets a trial choose between LINEAR and DEEP. NETWORK is a model of your own.
+enum class ModelType { LINEAR, FM, DEEPFM, SASREC, DEEP, AUTO, NETWORK };
 /// The ready-made ones, as files and messages spell them, in the order of ModelType.
-inline constexpr std::array<std::string_view, 4> kModelNames{"linear", "fm", "deepfm", "sasrec"};
+inline constexpr std::array<std::string_view, 6> kModelNames{"linear", "fm", "deepfm", "sasrec", "deep", "auto"};
 
 inline constexpr int64_t kDefaultDim = 8;
+inline constexpr int64_t kDefaultDeepDim = 16;
 inline constexpr int64_t kDefaultRankingDim = 64;
 inline constexpr int64_t kMaxDim = 4096;
 
@@ -56,12 +59,12 @@ struct ModelSpec {
     return type == ModelType::NETWORK ? "network" : kModelNames[static_cast<size_t>(type)];
   }
   bool has_factors() const { return type == ModelType::FM || type == ModelType::DEEPFM; }
-  bool has_dim() const { return has_factors() || type == ModelType::SASREC; }
+  bool has_dim() const { return has_factors() || type == ModelType::SASREC || type == ModelType::DEEP; }
   /// True for the models with deep layers, whose files hold their graphs.
-  bool is_deep() const { return type == ModelType::SASREC || type == ModelType::NETWORK; }
+  bool is_deep() const { return type == ModelType::SASREC || type == ModelType::DEEP || type == ModelType::NETWORK; }
 
   ModelType type = ModelType::LINEAR;
-  /// The width of the factors, or of SASREC's layers.
+  /// The width of the factors, of SASREC's layers, or of DEEP's vectors.
   int64_t dim = kDefaultDim;
   double initial_bias = 0;
   /// A ready-made regression predicts its output times this. Training picks a power of 4 near the labels' deviation, so
@@ -76,6 +79,11 @@ struct ModelSpec {
   double known_share = 1;
   /// The graph of a model that `is_deep`.
   std::shared_ptr<const StoredNetwork> network{};
+  /// For a regression's first label. If it `has_long_tail`, that has decided the loss, and training draws in the few
+  /// labels that lie far beyond the rest. If it `has_floor`, no prediction is negative until a label has been.
+  Loss loss = Loss::SQUARED;
+  bool has_long_tail = false;
+  bool has_floor = false;
 };
 
 struct Model {
@@ -178,8 +186,11 @@ struct Model {
   /// What training lowers, and what it adds to that for each unit of `l2`. The second may be null.
   Dense objective;
   Dense penalty;
-  /// If a label has a loss of the user's own, the labels' part of `objective`. It then decides when to stop.
+  /// If a label has a loss of the user's own or a `loss_type`, the labels' part of `objective`. It then decides when to
+  /// stop.
   Dense own_loss;
+  /// Set if the first label has another Loss than SQUARED.
+  std::optional<Loss> loss_type;
   /// Variables with an optimizer or a rate of their own.
   std::vector<Group> groups;
   std::optional<double> clip_norm;
@@ -195,6 +206,9 @@ class Feeder {
   static constexpr float kFarDistance = 8, kFarthest = 1e6;
 
   Feeder(const Model& model, const io::Schema& schema);
+
+  /// A number as a NUMBER feeds it.
+  static float scaled(float number, double mean, double deviation);
 
   /// What the outputs need.
   std::span<const Feed> features(const io::Batch& batch);

@@ -33,6 +33,8 @@ struct Report {
   std::optional<int64_t> bad_rows{};
   /// The finished model's scores on `TrainOptions::validation`. `epochs` and `steps` are then those of the best epoch.
   std::optional<Scores> validation{};
+  /// The finished model's type, such as "linear". The trial may have chosen it.
+  std::string model{};
 };
 
 /// If an earlier run's report is at `path`, this replaces it with one whose status is "failed", or empties it if it

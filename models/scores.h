@@ -3,6 +3,7 @@
 
 #include <lacuna/io/dataset.h>
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,11 @@
 #include <vector>
 
 namespace lacuna::models {
+
+/// What a regression lowers. The last two predict amounts above 0, and take no negative label.
+enum class Loss { SQUARED, ABSOLUTE, HUBER, POISSON, TWEEDIE };
+/// As files and messages spell them, in the order of Loss.
+inline constexpr std::array<std::string_view, 5> kLossNames{"squared", "absolute", "huber", "poisson", "tweedie"};
 
 /// Means over the users, each of whom counts once.
 struct RankingScores {
@@ -61,13 +67,16 @@ struct Scores {
   /// Set for a regression.
   std::optional<double> mean_absolute_error{};
 
-  /// In training, if a label has a loss of your own: what the model lowers for all its labels together.
+  /// In training, if a label has a loss of your own or another Loss than SQUARED: what the model lowers for all its
+  /// labels together.
   std::optional<double> own_loss{};
 
   /// The label's column. Set only if the model has several labels.
   std::string label{};
   /// The scores of the model's further labels, each over the rows that have that label.
   std::vector<Scores> more_labels{};
+  /// The Loss that `own_loss` measures, if it is not one of your own.
+  std::optional<Loss> loss_type{};
 };
 
 }  // namespace lacuna::models

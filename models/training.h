@@ -33,6 +33,7 @@ struct TrainOptions {
   /// The label, the task and the columns. A resumed model keeps its own.
   io::SchemaOptions schema{};
 
+  /// AUTO by default. That is LINEAR wherever no trial can choose, and FM for a ranking.
   std::optional<ModelType> model{};
   std::optional<int64_t> dim{};
   std::optional<OptimizerType> optimizer{};
@@ -134,6 +135,8 @@ struct TrainOptions {
   bool continue_ = false;  // NOLINT(readability-identifier-naming): the name itself is a keyword.
   /// A folder in which the parsed rows are kept for later runs.
   std::string cache{};
+  /// For a regression. By default the labels decide it.
+  std::optional<Loss> loss{};
 };
 
 /// Some lines for the user, with no line end after the last.

@@ -11,6 +11,7 @@ dependencies:
   - eigen
   - fmt
   - graphviz
+  - icu
   - isa-l
   - libarchive
   - libhwy

@@ -14,6 +14,7 @@
 #include "interop/onnx/utf8.h"
 #include "io/text/cell_values.h"
 #include "io/text/text.h"
+#include "io/text/words.h"
 
 namespace lacuna::interop {
 namespace {
@@ -50,6 +51,10 @@ struct Entries {
   Name weights;
 };
 
+/// The key of two numbers is the first times this, plus the second.
+constexpr int64_t kShift = int64_t{1} << 32;
+constexpr int64_t kHour = 3'600, kDay = 24 * kHour;
+
 class ColumnEncoder {
  public:
   ColumnEncoder(OnnxGraph& onnx, const detail::SchemaData& schema)
@@ -58,7 +63,7 @@ class ColumnEncoder {
       switch (schema_.columns[i].encoding) {
         case io::Encoding::VOCABULARY: rows_.push_back(category(i)); break;
         case io::Encoding::BUCKETS: rows_.push_back(bucket(i)); break;
-        case io::Encoding::MULTI: lists_.push_back(list(i)); break;
+        case io::Encoding::MULTI: lists_.push_back(schema_.columns[i].holds_words() ? words(i) : list(i)); break;
         case io::Encoding::SPARSE: lists_.push_back(sparse_features()); break;
       }
     }
@@ -146,7 +151,11 @@ class ColumnEncoder {
       return onnx_.add("Expand", {onnx_.integer(io::kUnseen), onnx_.length(amounts, 0)});
     }
     const Name texts = add_text_input(onnx_, column);
-    if (has_buckets) {
+    if (column.part == io::TimePart::DAY) {
+      const Name& seconds = seconds_[column.name] = onnx_.add_input(
+          {column.name + ":seconds", Element::FLOAT64, {Dim::batch()}, "the same cell in seconds since 1970, or NaN"});
+      amounts_[column.name] = onnx_.cast(seconds, Element::FLOAT32);
+    } else if (has_buckets) {
       amounts_[column.name] =
           holds_times ? add_number_input(column.name + ":seconds", "the same cell in seconds since 1970, or NaN")
                       : add_number_input(column.name + ":number", "the same cell as a number, or NaN");
@@ -159,7 +168,6 @@ class ColumnEncoder {
   /// Finds a value by its amount, however its text is spelled. That works for whole numbers that a float32 holds, and
   /// for dates without a time.
   Name rows_of_amounts(int64_t position) {
-    constexpr int64_t kDay = 86'400;
     const io::ColumnFeature& column = schema_.columns[position];
     Integers amounts, rows;
     for (int32_t number = 0; number < column.values.size(); ++number) {
@@ -172,16 +180,31 @@ class ColumnEncoder {
       amounts.push_back(static_cast<int64_t>(static_cast<float>(*exact)));
       rows.push_back(first_rows_[position] + number);
     }
-    const Name& given = amounts_.at(column.name);
+    const Name given =
+        column.part == io::TimePart::DAY
+            ? onnx_.cast(onnx_.add("Mul", {whole_units(seconds_.at(column.name), kDay), onnx_.number64(kDay)}), Element::FLOAT32)
+            : amounts_.at(column.name);
     const Name whole = onnx_.cast(given, Element::INT64);
     const Name is_whole = onnx_.add("Equal", {onnx_.cast(whole, Element::FLOAT32), given});
     return onnx_.where(is_whole, onnx_.look_up(whole, std::move(amounts), std::move(rows)), onnx_.integer(io::kUnseen));
   }
 
+  Name whole_units(const Name& x, double unit) { return onnx_.add("Floor", {onnx_.add("Div", {x, onnx_.number64(unit)})}); }
+
+  /// Does what `ColumnFeature::amount_at` does.
+  Name place_in_cycle(const io::ColumnFeature& column) {
+    const bool is_hour = column.part == io::TimePart::HOUR;
+    const double period = is_hour ? 24 : 7;
+    const Name count = onnx_.add(
+        "Add", {whole_units(seconds_.at(column.name), is_hour ? kHour : kDay), onnx_.number64(column.amount_at(0))});
+    const Name cycles = onnx_.add("Mul", {whole_units(count, period), onnx_.number64(period)});
+    return onnx_.cast(onnx_.add("Sub", {count, cycles}), Element::FLOAT32);
+  }
+
   Name bucket(int64_t position) {
     const io::ColumnFeature& column = schema_.columns[position];
     if (!column.is_companion()) amounts_[column.name] = add_number_input(column.name, "NaN if missing");
-    const Name& amounts = amounts_.at(column.name);
+    const Name amounts = column.is_cyclic() ? place_in_cycle(column) : amounts_.at(column.name);
     // Every number is at or above the first of these edges, and NaN is at or above none.
     std::vector<float> edges{-std::numeric_limits<float>::infinity()};
     edges.insert(edges.end(), column.buckets.edges.begin(), column.buckets.edges.end());
@@ -194,7 +217,6 @@ class ColumnEncoder {
 
   /// A pair's key joins the rows of its two values. A row of -1 makes a key that no pair has.
   Name cross(size_t position, const std::vector<Name>& rows) {
-    constexpr int64_t kShift = int64_t{1} << 32;
     const io::CrossFeature& feature = schema_.crosses[position];
     const auto [a, b] = feature.columns;
     Integers keys, pair_rows;
@@ -224,10 +246,38 @@ class ColumnEncoder {
     }
     const Name texts =
         onnx_.add_input({column.name, Element::STRING, shape, "the items of each list, padded with empty texts"});
-    const Name is_item = onnx_.cast(onnx_.add("Neg", {onnx_.look_up(texts, Texts{""}, {0})}), Element::FLOAT32);
-    const Name count = onnx_.add("Max", {onnx_.sum(is_item, {1}, true), onnx_.number(1)});
-    return {rows_of_texts(position, texts), onnx_.add("Div", {is_item, count})};
+    const Name is_item = is_not_empty(texts);
+    return {rows_of_texts(position, texts), onnx_.add("Div", {is_item, count_of(is_item)})};
   }
+
+  /// ONNX cannot split a text, so the caller does. The graph adds the pairs.
+  Entries words(int64_t position) {
+    const io::ColumnFeature& column = schema_.columns[position];
+    const Name texts =
+        onnx_.add_input({column.name + ":words", Element::STRING, {Dim::batch(), Dim::symbol(column.name + ".words")},
+                         "the words in lower case, without punctuation, padded with empty texts"});
+    Texts known;
+    Integers rows, keys, pair_rows;
+    const auto row_of = [&](std::string_view word) { return schema_.row_of(first_rows_, position, column.values.find(word)); };
+    for (int32_t number = 0; number < column.values.size(); ++number) {
+      const std::string_view item = column.values[number];
+      const size_t space = item.find(' ');
+      (space == item.npos ? rows : pair_rows).push_back(first_rows_[position] + number);
+      space == item.npos ? known.push_back(as_utf8(item))
+                         : keys.push_back(row_of(item.substr(0, space)) * kShift + row_of(item.substr(space + 1)));
+    }
+    const Name ids = onnx_.look_up(texts, std::move(known), std::move(rows));
+    const Name key = onnx_.add("Add", {onnx_.add("Mul", {onnx_.slice(ids, 1, 0, -1), onnx_.integer(kShift)}), onnx_.slice(ids, 1, 1)});
+    const Name is_word = is_not_empty(texts), of_pairs = onnx_.add("Mul", {onnx_.slice(is_word, 1, 1), onnx_.number(io::kWeightOfWordPair)});
+    const Name weights = onnx_.concat({is_word, of_pairs}, 1);
+    return {onnx_.concat({ids, onnx_.look_up(key, std::move(keys), std::move(pair_rows))}, 1),
+            onnx_.add("Div", {weights, onnx_.add("Sqrt", {count_of(onnx_.add("Mul", {weights, weights}))})})};
+  }
+
+  Name is_not_empty(const Name& texts) {
+    return onnx_.cast(onnx_.add("Neg", {onnx_.look_up(texts, Texts{""}, {0})}), Element::FLOAT32);
+  }
+  Name count_of(const Name& is_item) { return onnx_.add("Max", {onnx_.sum(is_item, {1}, true), onnx_.number(1)}); }
 
   /// 1 at each of a sequence's last items, and otherwise 0. A sequence ends with its last text that is not empty.
   Name is_read(int64_t list, int64_t last) {
@@ -297,6 +347,8 @@ class ColumnEncoder {
   std::vector<int64_t> first_rows_;
   /// The input that has the amounts of each column that has some.
   std::map<std::string, Name> amounts_;
+  /// The same in float64, for times.
+  std::map<std::string, Name> seconds_;
   /// By feature, with the joint numbers of their rows.
   std::vector<Name> rows_;
   std::vector<Entries> lists_;

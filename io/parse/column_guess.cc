@@ -10,6 +10,7 @@
 #include "io/schema/vocabulary.h"
 #include "io/text/cell_values.h"
 #include "io/text/lists.h"
+#include "io/text/words.h"
 
 namespace lacuna::io {
 namespace {
@@ -126,6 +127,35 @@ bool ColumnSample::holds_lists(char given_separator) const {
   // "Doe, John" and "Paris, France" have commas too, so any but the given separator needs both signs.
   const bool items_recur = items.size() < lists.size();
   return mark == given_separator ? items_recur || (lengths_vary && places > items.size()) : items_recur && lengths_vary;
+}
+
+bool ColumnSample::holds_sentences() const {
+  constexpr int64_t kFewestWords = 3, kManyCells = 1'000;
+  // A code such as ab-12-cd has several words too. Only scripts beyond ASCII do without spaces.
+  const auto may_be_sentence = [](std::string_view cell) {
+    return std::ranges::any_of(cell, [](char letter) { return letter == ' ' || isascii(letter) == 0; });
+  };
+  if (2 * std::ranges::count_if(cells_, may_be_sentence) <= std::ssize(cells_)) return false;
+  Vocabulary distinct;
+  int64_t words = 0;
+  for (size_t i = 0; i < cells_.size() && distinct.size() < kManyCells; ++i) {
+    if (const int32_t known = distinct.size(); distinct.add(cells_[i]) == known)
+      words += 1 + std::ranges::count(words_of(cells_[i]), ' ');
+  }
+  return words >= kFewestWords * distinct.size() &&
+         (distinct.size() == kManyCells || 2 * int64_t{distinct.size()} > std::ssize(cells_));
+}
+
+TimePart ColumnSample::finest_part() const {
+  constexpr int64_t kDay = 86'400;
+  TimePart finest = TimePart::WHOLE;
+  for (const std::string_view cell : cells_) {
+    const DateText date(cell);
+    if (date.form == DateText::Form::NONE || date.form == DateText::Form::TIME) continue;
+    if (date.day_first.value_or(date.month_first.value_or(0)) % kDay != 0) return TimePart::HOUR;
+    finest = TimePart::WEEKDAY;
+  }
+  return finest;
 }
 
 std::optional<std::string_view> ColumnSample::code_with_decimals(char separator) const {

@@ -12,6 +12,7 @@
 #include "io/parse/source.h"
 #include "io/text/csv.h"
 #include "io/text/dates.h"
+#include "io/schema/schema.h"
 
 namespace lacuna::io {
 
@@ -41,6 +42,10 @@ class ColumnSample {
   bool has(char letter) const;
   /// True if the cells are lists whose items come again in other lists, or are all in brackets.
   bool holds_lists(char given_separator) const;
+  /// True if the cells have several words each, and are too varied to be categories.
+  bool holds_sentences() const;
+  /// The finest part of a time that the cells have: WHOLE if they have no date, and WEEKDAY if they have no hour.
+  TimePart finest_part() const;
   /// An item such as the version 3.10, if others have more or fewer decimals. No program writes amounts in that way.
   std::optional<std::string_view> code_with_decimals(char separator) const;
   /// True if each cell is 0, 1, -1 or a word for those.

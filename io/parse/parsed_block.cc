@@ -10,6 +10,7 @@
 
 #include "io/text/dates.h"
 #include "io/text/lists.h"
+#include "io/text/words.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
 
@@ -120,6 +121,8 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
     add_cells(column, {&text, 1});
   } else if (feature.encoding == Encoding::BUCKETS) {
     add_number(column, block_.numbers[column].read({block_.text, line_, feature.name, text}, kAdvice));
+  } else if (feature.holds_words()) {
+    add_words(column, text);
   } else {
     const size_t first = block_.entries.size();
     const bool may_be_enclosed = feature.has_separator();
@@ -127,6 +130,17 @@ void BlockBuilder::add_cell(size_t column, std::string_view text) {
                   [&](std::string_view item) { add_item(column, item); });
     end_list(column, first);
   }
+}
+
+// The weights' squares add up to 1, so that a long text neither outweighs the other columns nor fades.
+void BlockBuilder::add_words(size_t column, std::string_view text) {
+  const size_t first = block_.entries.size();
+  double squares = 0;
+  for_each_word_and_pair(block_.spare_texts.emplace_front(words_of(text)), [&](std::string_view item, float weight) {
+    add_entry(column, item, weight, static_cast<int32_t>(column - singles_));
+    squares += weight * weight;
+  });
+  for (size_t i = first; i < block_.entries.size(); ++i) block_.entries[i].weight /= static_cast<float>(std::sqrt(squares));
 }
 
 [[gnu::flatten]] void BlockBuilder::add_waiting() {
@@ -153,7 +167,7 @@ void BlockBuilder::add_cells(size_t column, std::span<const std::string_view> te
   for (const size_t width = width_; const std::string_view text : texts) {
     const float amount = feature.amount_in(text, rules);
     block_.ids[std::exchange(place, place + width)] = std::bit_cast<int32_t>(amount);
-    if (std::isnan(amount) && !text.empty()) block_.unknown[column].add_unreadable(text);
+    if (std::isnan(amount) && !text.empty() && !feature.is_cyclic()) block_.unknown[column].add_unreadable(text);
   }
 }
 

@@ -186,6 +186,7 @@ class BlockBuilder {
   void keep_number(size_t column, size_t rows_back, float number);
   [[noreturn]] void refuse(size_t column, size_t rows_back, std::string_view text, const UnclearValue& error) const;
   void add_item(size_t column, std::string_view item);
+  void add_words(size_t column, std::string_view text);
   /// Weights the entries from `first` on, which are one list.
   void end_list(size_t column, size_t first);
   /// Refuses the row that is ending, if its parallel lists differ in length.

@@ -4,6 +4,7 @@
 #include <lacuna/graph/error.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "io/parse/column_guess.h"
@@ -35,6 +36,7 @@ class ColumnRoles {
         kinds_(head.names.size()),
         is_used_(head.names.size(), options.columns.empty()),
         is_id_(head.names.size()),
+        is_text_(head.names.size()),
         is_vector_(head.names.size()),
         groups_(head.names.size()) {
     for (const std::string& name : options.columns) is_used_[head.column(name)] = true;
@@ -55,6 +57,8 @@ class ColumnRoles {
     tell(options.categorical, Encoding::VOCABULARY);
     tell(options.ids, Encoding::VOCABULARY);
     tell(options.multi, Encoding::MULTI);
+    tell(options.text, Encoding::MULTI);
+    for (const std::string& name : options.text) is_text_[head.column(name)] = true;
     for (size_t column = 0; column < kinds_.size(); ++column) {
       if (!is_used(column)) continue;
       head.require_values(column, kinds_[column].value_or(Encoding::MULTI) == Encoding::MULTI);
@@ -72,6 +76,7 @@ class ColumnRoles {
   /// A vector column does not count as used.
   bool is_vector(size_t column) const { return is_vector_[column]; }
   bool is_id(size_t column) const { return is_id_[column]; }
+  bool is_text(size_t column) const { return is_text_[column] && !group(column) && head_.shape(column) != CellShape::LIST; }
   /// The column's position in `shared_vocabularies`.
   std::optional<size_t> group(size_t column) const { return groups_[column]; }
   std::optional<Encoding> kind(size_t column) const { return kinds_[column]; }
@@ -113,6 +118,7 @@ class ColumnRoles {
   std::vector<std::optional<Encoding>> kinds_;
   std::vector<bool> is_used_;
   std::vector<bool> is_id_;
+  std::vector<bool> is_text_;
   std::vector<bool> is_vector_;
   std::vector<std::optional<size_t>> groups_;
 };
@@ -131,9 +137,11 @@ class FeaturePlanner {
         options_.guess_by_value && !holds_ids && told.value_or(Encoding::VOCABULARY) == Encoding::VOCABULARY;
     const Content content = may_guess ? sample.content() : Content::TEXT;
     ColumnFeature feature{.name = head_.names[column], .encoding = told.value_or(Encoding::VOCABULARY)};
-    if (told == Encoding::MULTI ||
-        (!told && content == Content::TEXT && sample.holds_lists(options_.multi_separator))) {
+    const bool is_open = !told && content == Content::TEXT;
+    if (told == Encoding::MULTI ? !roles_.is_text(column) : is_open && sample.holds_lists(options_.multi_separator)) {
       make_list(column, sample, feature);
+    } else if (roles_.is_text(column) || (is_open && has_label(options_.task) && sample.holds_sentences())) {
+      return features_.push_back({.name = feature.name, .encoding = Encoding::MULTI, .reading = Reading::WORDS});
     } else if (holds_ids) {
       feature.reading = Reading::ID;
     } else if (content == Content::DATES) {
@@ -149,12 +157,27 @@ class FeaturePlanner {
     const bool has_texts = !feature.is_numeric() && !feature.lists_numbers();
     if (!holds_ids && has_texts && !feature.is_ordered()) look_for_codes(sample, feature);
     if (has_texts && !sample.cells().empty()) feature.example = example_of(feature, sample.cells()[0]);
+    if (!told && feature.is_ordered()) return add_ordered(feature, sample);
     features_.push_back(feature);
-    if (!told && feature.is_ordered())
-      features_.push_back({.name = feature.name, .encoding = Encoding::BUCKETS, .reading = feature.reading});
   }
 
  private:
+  void add_ordered(ColumnFeature feature, const ColumnSample& sample) {
+    const TimePart finest = feature.holds_dates() && has_label(options_.task) ? sample.finest_part() : TimePart::WHOLE;
+    feature.part = std::min(finest, TimePart::DAY);
+    feature.keeps_time = feature.holds_dates() && options_.keep_times;
+    features_.push_back(feature);
+    const ColumnFeature companion{.name = feature.name, .encoding = Encoding::BUCKETS, .reading = feature.reading};
+    features_.push_back(companion);
+    for (const auto& [part, period] : {std::pair{TimePart::WEEKDAY, 7}, {TimePart::HOUR, 24}}) {
+      if (part > finest) break;
+      ColumnFeature& cycle = features_.emplace_back(companion);
+      cycle.part = part;
+      cycle.buckets = {.edges = std::vector<double>(period - 1), .has_missing_row = true};
+      std::iota(cycle.buckets.edges.begin(), cycle.buckets.edges.end(), 1);
+    }
+  }
+
   void note(const ColumnFeature& feature, std::string_view text) {
     notes_.push_back(fmt::format("{}: column {} {}", head_.path, quote(feature.name), text));
   }
@@ -357,7 +380,7 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
 detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path,
                                       const std::optional<CsvHead>& table) {
   const auto lists = {&options.columns,     &options.ignore, &options.numeric,
-                      &options.categorical, &options.multi,  &options.ids};
+                      &options.categorical, &options.multi,  &options.ids, &options.text};
   if (options.cross || (!options.weight.empty() && !table) || !options.more_labels.empty() ||
       !options.shared_vocabularies.empty() || !options.vectors.empty() ||
       !std::ranges::all_of(lists, [](const auto* list) { return list->empty(); })) {

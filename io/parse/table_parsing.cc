@@ -90,7 +90,7 @@ class SliceParser {
   float amount(const Input& input, int64_t row) {
     const ArrowType& type = input.cells.type();
     const bool wants_number = input.feature.reading == Reading::WHOLE_NUMBER;
-    if (!wants_number && type.is_time()) return to_float(input.cells.seconds(row));
+    if (!wants_number && type.is_time()) return input.feature.amount_at(input.cells.seconds(row));
     if (wants_number && type.is_number()) {
       // Under the first recipe, whether a fraction counts in such a column depends on its spelling.
       const double number = input.cells.number(row);
@@ -98,7 +98,7 @@ class SliceParser {
     }
     const std::string_view text = input.cells.text(row, arena_);
     const float found = input.feature.amount_in(text, builder_.rules_of(input.column));
-    if (std::isnan(found)) block_.unknown[input.column].add_unreadable(text);
+    if (std::isnan(found) && !input.feature.is_cyclic()) block_.unknown[input.column].add_unreadable(text);
     return found;
   }
 

@@ -74,7 +74,7 @@ void FileReader::number_column(size_t column, ParsedBlock& block) {
     if (i + kAhead < keys.size()) met.texts.prefetch(keys[i + kAhead].number);
     keys[i].number = met.texts.add(block.query(keys[i]));
   }
-  if (schema_.min_count == 1 && !schema_.columns[column].is_ordered()) return;
+  if (schema_.min_count == 1 && !schema_.columns[column].is_ordered() && !schema_.columns[column].holds_words()) return;
   for (const ParsedBlock::Key& key : keys) met.count(static_cast<int32_t>(key.number));
 }
 
@@ -178,7 +178,8 @@ void FileReader::note_rounded_numbers() const {
   if (ranks_ != nullptr) ranks_->add_up<int64_t>("count rounded numbers", rounded);
   size_t numeric = 0;
   for (const ColumnFeature& column : schema_.columns) {
-    if (!column.keeps_number() || rounded[numeric++] == 0) continue;
+    // An ordered column tells such numbers apart by their texts.
+    if (!column.keeps_number() || rounded[numeric++] == 0 || column.is_ordered()) continue;
     rows_->notes.push_back(fmt::format("{}: column {} has numbers above 2^24, whose last digits float32 does not keep",
                                        name_, quote(column.name)));
   }

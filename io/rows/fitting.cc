@@ -92,7 +92,7 @@ void for_each_sampled_column(const detail::StoredRows& rows, const RowSample& sa
   constexpr size_t kColumnsAtOnce = 64;
   std::vector<int64_t> numeric;
   for (int64_t column = 0; column < schema.single_columns(); ++column) {
-    if (schema.columns[column].encoding == Encoding::BUCKETS) numeric.push_back(column);
+    if (schema.columns[column].encoding == Encoding::BUCKETS && !schema.columns[column].is_cyclic()) numeric.push_back(column);
   }
   for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
     const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
@@ -156,6 +156,14 @@ bool has_several_words(const Vocabulary& texts, const ColumnFeature& companion) 
   return words > 1;
 }
 
+/// Most pairs of words come once, so a large corpus would otherwise need a row for nearly each of its words' places.
+int64_t min_count_of_words(std::vector<uint32_t> counts) {
+  constexpr size_t kMostRows = 1 << 20;
+  if (counts.size() <= kMostRows) return 1;
+  std::ranges::nth_element(counts, counts.begin() + kMostRows, std::greater());
+  return int64_t{counts[kMostRows]} + 1;
+}
+
 /// Removes single-valued columns that no cross uses.
 void remove_columns(const std::vector<bool>& is_removed, detail::StoredRows& rows, Codes& codes,
                     detail::SchemaData& schema) {
@@ -212,12 +220,12 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
   std::vector<bool> is_removed(singles);
   for (int32_t column = 0; column < singles; ++column) {
     const int32_t own = positions.try_emplace(schema.columns[column].name, column).first->second;
-    if (!schema.columns[column].is_companion()) continue;
+    if (!schema.columns[column].is_companion() || schema.columns[column].is_cyclic()) continue;
     const Evidence& found = evidence[column];
     const bool seldom_repeats = 2 * int64_t{codes.values[own].texts.size()} > rows.count;
     const bool is_smooth = found.order_matters && found.repeats_often && !found.values_matter;
     // A column that has not varied yet may hold amounts in later rows.
-    is_removed[column] = !found.order_matters && !(found.never_varies && rows.count >= kFewestRows);
+    is_removed[column] = !found.order_matters && schema.columns[own].part == TimePart::WHOLE && !(found.never_varies && rows.count >= kFewestRows);
     // Pairs with a rare amount would be too rare to learn from.
     const bool has_rare_values = kCommonOneIn * int64_t{codes.values[own].texts.size()} > rows.count;
     if (found.order_matters && (has_rare_values || is_smooth)) crossed_as[own] = column;
@@ -228,6 +236,10 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
                                     : has_several_words(codes.values[own].texts, schema.columns[column])
                                         ? rows.count / kCommonOneIn
                                         : kNeverCommon;
+  }
+  for (size_t column = singles; column < schema.columns.size(); ++column) {
+    if (schema.columns[column].holds_words())
+      schema.columns[column].min_count = min_count_of_words(codes.values[column].counts);
   }
   for (CrossFeature& cross : schema.crosses)
     cross.columns = {crossed_as[cross.columns[0]], crossed_as[cross.columns[1]]};

@@ -16,7 +16,7 @@ namespace lacuna::io {
 namespace {
 
 /// Raise it when the same files and options come to give other rows within one release.
-constexpr int kCacheVersion = 1;
+constexpr int kCacheVersion = 2;
 constexpr const char* kCacheKey = "lacuna.cache";
 
 thread_local std::string cache_folder;
@@ -175,12 +175,12 @@ std::string describe_reading(const SchemaOptions& options) {
   const auto& [label, task, positive, weight, format, header, columns, ignore, numeric, categorical, multi,
                multi_separator, cross, min_count, hash_rows, keep_numbers, threads, split_among, guess_by_value,
                delimiter, pad_rows, ids, more_labels, separate_bags, shared_vocabularies, classes, vectors,
-               parallel_lists] = options;
+               parallel_lists, sentences, keep_times] = options;
   std::string text = fmt::format(
       "{}", std::tuple(label, static_cast<int>(task), spelled(positive), weight,
                        format ? static_cast<int>(*format) : -1, header, columns, ignore, numeric, categorical, multi,
                        int{multi_separator}, cross, min_count, spelled(hash_rows), keep_numbers, guess_by_value,
-                       delimiter, pad_rows, ids, separate_bags, shared_vocabularies, classes));
+                       delimiter, pad_rows, ids, separate_bags, shared_vocabularies, classes, sentences, keep_times));
   for (const auto& [name, its_task, its_positive] : more_labels)
     text += fmt::format("label{}", std::tuple(name, static_cast<int>(its_task), spelled(its_positive)));
   for (const auto& [name, width] : vectors) text += fmt::format("vector{}", std::tuple(name, width));

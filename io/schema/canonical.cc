@@ -191,13 +191,15 @@ std::string_view rewritten(std::string_view text, const ValueRules& rules, Spare
   return may_be_date(text) ? date_text(text, rules, spare) : text;
 }
 
+double seconds_of(std::string_view text, const ValueRules& rules) {
+  const std::optional<int64_t> seconds = date_in(without_spaces(text), rules).seconds(rules.order);
+  return seconds ? static_cast<double>(*seconds) : std::numeric_limits<double>::quiet_NaN();
+}
+
 float amount_of(std::string_view text, const ValueRules& rules) {
   constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
+  if (rules.holds == Holds::DATES) return static_cast<float>(seconds_of(text, rules));
   text = without_spaces(text);
-  if (rules.holds == Holds::DATES) {
-    const std::optional<int64_t> seconds = date_in(text, rules).seconds(rules.order);
-    return seconds ? static_cast<float>(*seconds) : kMissing;
-  }
   if (const std::optional<int32_t> count = count_before_zero(text)) return static_cast<float>(*count);
   if (const std::optional<double> number = to_number(text))
     return may_group_thousands(text) && text.find(',') != text.npos ? kMissing : to_float(*number);

@@ -78,5 +78,12 @@ inline constexpr const char* kRoundedId =
 
 /// The number that a cell among NUMBERS stands for, or its seconds among DATES. NaN if it has none.
 [[gnu::noinline]] float amount_of(std::string_view text, const ValueRules& rules);
+/// The seconds of a cell among DATES, which a float would round to minutes. NaN if it has none.
+double seconds_of(std::string_view text, const ValueRules& rules);
+
+/// A canonical value without its time of day, if it is a date that has one.
+inline std::string_view day_of(std::string_view value) {
+  return value.size() > 10 && value[4] == '-' && value[7] == '-' && value[10] == ' ' ? value.substr(0, 10) : value;
+}
 
 }  // namespace lacuna::io

@@ -11,6 +11,7 @@
 #include <set>
 
 #include "io/text/text.h"
+#include "io/text/words.h"
 
 namespace lacuna {
 
@@ -86,9 +87,13 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
   const bool is_hashed = schema.hash_rows > 0 || schema.is_keyed;
   const std::string hashed = schema.is_keyed ? "keyed" : "hashed";
   if (const std::optional<int32_t> companion = column.is_ordered() ? schema.companion_of(column.name) : std::nullopt) {
-    const std::string values = counted(column.size(), column.min_count > 1 ? "common value" : "value");
-    return fmt::format("{:12} {} and {}", column.holds_dates() ? "times" : "ordered",
-                       is_hashed ? hashed + " values" : values,
+    const std::string unit = column.part == TimePart::DAY ? "day" : "value";
+    const std::string values = counted(column.size(), column.min_count > 1 ? "common " + unit : unit);
+    std::string cycles;
+    for (const ColumnFeature& other : schema.columns)
+      cycles += other.is_cyclic() && other.name == column.name ? fmt::format(", the {}", other.role()) : "";
+    return fmt::format("{:12} {}{} and {}", column.holds_dates() ? "times" : "ordered",
+                       is_hashed ? fmt::format("{} {}s", hashed, unit) : values, cycles,
                        counted(std::ssize(schema.columns[*companion].buckets.edges) + 1, "bucket"));
   }
   if (column.encoding == Encoding::BUCKETS) {
@@ -99,6 +104,8 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
                        column.buckets.has_missing_row ? " and one for missing" : "",
                        may_be_ids ? " (if these are ids, use {.categorical})" : "");
   }
+  if (column.holds_words())
+    return fmt::format("text         {} words and pairs", is_hashed ? hashed : std::to_string(column.size()));
   if (column.lists_numbers())
     return fmt::format("multi-valued {}", column.reading == Reading::AGE_LIST ? "times" : "numbers");
   constexpr int64_t kManyValues = 20;
@@ -154,6 +161,15 @@ int64_t row_of_bucket(const detail::SchemaData& schema, std::span<const int64_t>
 
 }  // namespace
 
+float ColumnFeature::amount_at(double seconds) const {
+  constexpr double kHour = 3'600, kDay = 24 * kHour, kFirstWeekday = 3;
+  if (!is_cyclic()) return to_float(seconds);
+  const bool is_hour = part == TimePart::HOUR;
+  const double count = is_hour ? std::floor(seconds / kHour) : std::floor(seconds / kDay) + kFirstWeekday;
+  const double period = is_hour ? 24 : 7;
+  return static_cast<float>(count - period * std::floor(count / period));
+}
+
 std::string ColumnFeature::key(int32_t number) const {
   return encoding == Encoding::BUCKETS ? buckets.describe(number).value() : std::string(values[number]);
 }
@@ -198,7 +214,7 @@ std::vector<Schema::Column> Schema::columns() const {
     const int64_t owner = data_->owner_of(i);
     all.push_back(
         {column.name,
-         with_buckets.contains(column.name) ? ColumnKind::ORDERED : kKinds[static_cast<size_t>(column.encoding)],
+         with_buckets.contains(column.name) ? ColumnKind::ORDERED : column.holds_words() ? ColumnKind::TEXT : kKinds[static_cast<size_t>(column.encoding)],
          first_rows_[owner], is_hashed() ? 0 : first_rows_[owner + 1] - first_rows_[owner]});
   }
   for (const VectorColumn& column : vectors()) all.push_back({column.name, ColumnKind::VECTOR, 0, 0});
@@ -238,7 +254,7 @@ Schema::Key Schema::key(int64_t row) const {
     const ColumnFeature& column = columns[feature];
     const bool is_known =
         !is_keyed() || (column.encoding == Encoding::BUCKETS && column.buckets.describe(row - first_rows_[feature]));
-    return {column.is_companion() ? unlike_any_column(column.name + ":bucket") : column.name,
+    return {column.is_companion() ? unlike_any_column(fmt::format("{}:{}", column.name, column.role())) : column.name,
             is_known ? column.key(number) : as_key()};
   }
   const CrossFeature& cross = data_->crosses[feature - columns.size()];
@@ -267,7 +283,10 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
   std::forward_list<std::string> spare;
   std::string_view text = trim(value);
   try {
-    if (feature->encoding != Encoding::SPARSE) text = feature->value_in(text, feature->rules(), spare);
+    if (feature->holds_words()) {
+      text = spare.emplace_front(words_of(text));
+    } else if (feature->encoding != Encoding::SPARSE) { text = feature->value_in(text, feature->rules(), spare);
+}
   } catch (const UnclearValue& error) {
     throw Error(fmt::format("column {}: {} {}", quote(column), quote(value), error.what()));
   }

@@ -55,13 +55,19 @@ enum class Reading {
   SCALED,
   /// For a VOCABULARY of ids, or a shared one: an empty cell has no row.
   ID,
+  /// For MULTI: the cell is a sentence, whose items are its words and their pairs.
+  WORDS,
   /// For MULTI: like LIST, for the items of a ParallelList. Its entries have no ids.
   NUMBER_LIST,
   AGE_LIST
 };
 
-/// An ordered column is two features with one name: a VOCABULARY and, after all the other single-valued columns, its
-/// BUCKETS. It has only the first if its numbers turn out to be ids.
+/// What a feature takes of a time, in UTC. Monday is weekday 0.
+enum class TimePart { WHOLE, DAY, WEEKDAY, HOUR };
+
+/// An ordered column is several features with one name: a VOCABULARY and, after all the other single-valued columns,
+/// its companions. Those are its BUCKETS and, for a time, a bucket for each weekday and hour. It has no companion if its
+/// numbers turn out to be ids.
 struct ColumnFeature {
   bool is_numeric() const { return encoding == Encoding::BUCKETS && reading == Reading::EXACT; }
   bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT && !is_id(); }
@@ -70,12 +76,15 @@ struct ColumnFeature {
   bool has_separator() const { return reading == Reading::LIST || lists_numbers(); }
   /// True for a list of ids too.
   bool holds_ids() const { return is_id() || owner; }
-  /// True for the second feature of an ordered column.
   bool is_companion() const { return encoding == Encoding::BUCKETS && reading != Reading::EXACT; }
   bool holds_dates() const { return reading >= Reading::DATE && reading <= Reading::MONTH_FIRST_DATE; }
+  bool is_cyclic() const { return part >= TimePart::WEEKDAY; }
+  /// What tells a companion from the other features of its column.
+  std::string_view role() const { return part == TimePart::HOUR ? "hour" : is_cyclic() ? "weekday" : "bucket"; }
+  bool holds_words() const { return reading == Reading::WORDS; }
   /// True if `Batch::numbers` has the column.
   bool keeps_number() const {
-    return is_numeric() || (is_canonical && encoding == Encoding::VOCABULARY && reading == Reading::WHOLE_NUMBER);
+    return is_numeric() || keeps_time || (is_canonical && encoding == Encoding::VOCABULARY && reading == Reading::WHOLE_NUMBER);
   }
   DateOrder date_order() const {
     return holds_dates() ? static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE))
@@ -94,15 +103,19 @@ struct ColumnFeature {
   /// `spare`. Throws UnclearValue.
   std::string_view value_in(std::string_view text, const ValueRules& with,
                             std::forward_list<std::string>& spare) const {
-    return is_canonical ? canonical(text, with, spare) : first_recipe::value_in(*this, text, spare);
+    if (!is_canonical) return first_recipe::value_in(*this, text, spare);
+    return part == TimePart::DAY ? day_of(canonical(text, with, spare)) : canonical(text, with, spare);
   }
   /// For an ordered column, the amount that a cell stands for, or NaN.
   float amount_in(std::string_view text, const ValueRules& with) const {
     if (text.empty()) return std::numeric_limits<float>::quiet_NaN();
     if (const std::optional<int32_t> whole = holds_dates() ? std::nullopt : short_count(text))
       return static_cast<float>(*whole);
+    if (is_cyclic()) return amount_at(seconds_of(text, with));
     return is_canonical ? amount_of(text, with) : first_recipe::amount_in(*this, text);
   }
+  /// The same for a time that is given in seconds.
+  float amount_at(double seconds) const;
   /// True for a single-valued column in which a cell need not be a number.
   bool takes_any_text() const { return encoding == Encoding::VOCABULARY || is_companion(); }
   bool is_bag() const { return encoding == Encoding::MULTI || encoding == Encoding::SPARSE; }
@@ -121,6 +134,9 @@ struct ColumnFeature {
   Vocabulary values{};
   Buckets buckets{};
   Reading reading = Reading::EXACT;
+  TimePart part = TimePart::WHOLE;
+  /// See `SchemaOptions::keep_times`.
+  bool keeps_time = false;
   /// Above 1 for an ordered column of amounts. A rarer value then has only its bucket. If the column holds ids, this
   /// takes the place of the schema's `min_count`.
   int64_t min_count = 1;
@@ -201,7 +217,7 @@ struct SchemaData {
   /// How many columns are single-valued. They come before the others.
   int64_t single_columns() const;
   int64_t ids_per_example() const { return single_columns() + std::ssize(crosses); }
-  /// The position of the companion of an ordered column, if it has one.
+  /// The position of an ordered column's buckets, if it has any.
   std::optional<int32_t> companion_of(const std::string& name) const;
   /// The position of the feature whose values and table rows this feature uses, which is usually itself.
   int64_t owner_of(int64_t feature) const {

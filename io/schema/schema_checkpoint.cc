@@ -25,7 +25,7 @@ TableGrowth growth_between(const Schema& saved, const Schema& grown, const Archi
   // Comparing a mapped schema with itself would bring all of it into memory.
   if (&from == &to) return {};
   const auto column_extends = [](const ColumnFeature& old, const ColumnFeature& now) {
-    return now.name == old.name && now.encoding == old.encoding && now.reading == old.reading &&
+    return now.name == old.name && now.encoding == old.encoding && now.reading == old.reading && now.part == old.part &&
            now.owner == old.owner && now.along == old.along && now.fields == old.fields &&
            std::ranges::mismatch(old.scales.exponents(), now.scales.exponents()).in1 == old.scales.exponents().end() &&
            now.is_canonical == old.is_canonical && now.keeps_decimals == old.keeps_decimals &&

@@ -29,7 +29,7 @@ constexpr const char* kCrossCountKey = "lacuna.crosses";
 constexpr auto kEncodingNames = std::to_array<std::string_view>(
     {"vocabulary", "buckets", "multi", "sparse", "whole_numbers", "whole_number_buckets", "dates", "date_buckets",
      "day_first_date_buckets", "month_first_date_buckets", "list", "scaled_sparse", "ids", "day_first_dates",
-     "month_first_dates", "number_list", "age_list"});
+     "month_first_dates", "number_list", "age_list", "words"});
 constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamedEncodings{
     {{Encoding::VOCABULARY, Reading::EXACT},
      {Encoding::BUCKETS, Reading::EXACT},
@@ -47,7 +47,9 @@ constexpr std::array<std::pair<Encoding, Reading>, kEncodingNames.size()> kNamed
      {Encoding::VOCABULARY, Reading::DAY_FIRST_DATE},
      {Encoding::VOCABULARY, Reading::MONTH_FIRST_DATE},
      {Encoding::MULTI, Reading::NUMBER_LIST},
-     {Encoding::MULTI, Reading::AGE_LIST}}};
+     {Encoding::MULTI, Reading::AGE_LIST},
+     {Encoding::MULTI, Reading::WORDS}}};
+constexpr std::array<std::string_view, 4> kTimePartNames{"whole", "day", "weekday", "hour"};
 constexpr std::array<std::string_view, 3> kFormatNames{"csv", "libsvm", "libffm"};
 constexpr std::array<std::string_view, 5> kTaskNames{"binary", "regression", "multiclass", "none", "ranking"};
 
@@ -206,6 +208,9 @@ void store_column(const ColumnFeature& column, const FeatureNames& names, Safete
     const std::span<const IndexExponent> exponents = column.scales.exponents();
     contents.tensors[names.tensor("exponents")] = {{"I32", {std::ssize(exponents), 2}}, std::as_bytes(exponents)};
   }
+  if (column.part != TimePart::WHOLE)
+    contents.metadata[names.field("part")] = kTimePartNames[static_cast<size_t>(column.part)];
+  if (column.keeps_time) contents.metadata[names.field("keeps_time")] = "1";
   if (column.keeps_decimals) contents.metadata[names.field("keeps_decimals")] = "1";
   if (!column.example.empty()) contents.tensors[names.tensor("example")] = text_tensor(column.example);
   if (column.encoding == Encoding::BUCKETS) return store_buckets(column.buckets, names, contents);
@@ -249,7 +254,7 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
       archive.refuse_unknown(names.field("vocabulary"));
     column.owner = static_cast<int32_t>(owner);
   }
-  if ((column.is_ordered() || column.owner) && archive.has_field(names.field("min_count")))
+  if ((column.is_ordered() || column.owner || column.holds_words()) && archive.has_field(names.field("min_count")))
     column.min_count = std::max<int64_t>(1, archive.count_field(names.field("min_count")));
   if (archive.has_field(names.field("along")))
     column.along = static_cast<int32_t>(std::min<int64_t>(archive.count_field(names.field("along")), kMaxTableRows));
@@ -263,6 +268,11 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
   if (column.has_separator()) column.separator = static_cast<char>(archive.count_field(names.field("separator")));
   if (column.reading == Reading::SCALED) column.scales.append(load_exponents(archive, names));
   column.is_canonical = archive.has_field(kRecipeKey);
+  if (archive.has_field(names.field("part"))) {
+    column.part = archive.choice_field<TimePart>(names.field("part"), kTimePartNames);
+    if (!column.holds_dates() || column.is_cyclic() != column.is_companion()) archive.refuse_unknown(names.field("part"));
+  }
+  column.keeps_time = column.is_ordered() && archive.has_field(names.field("keeps_time"));
   column.keeps_decimals = archive.has_field(names.field("keeps_decimals"));
   if (archive.has_tensor(names.tensor("example"))) column.example = load_text(archive, names.tensor("example"));
   if (column.encoding == Encoding::BUCKETS) {

@@ -23,6 +23,9 @@ constexpr const char* kGraphTensor = "network/graph";
 constexpr const char* kRolesTensor = "network/roles";
 constexpr const char* kDimKey = "lacuna.dim";
 constexpr const char* kScaleKey = "lacuna.scale";
+constexpr const char* kLossKey = "lacuna.loss";
+constexpr const char* kLongTailKey = "lacuna.long_tail";
+constexpr const char* kFloorKey = "lacuna.floor";
 constexpr const char* kPrecisionKey = "lacuna.table_precision";
 
 std::string read_network_part(io::Archive& archive, const char* part) {
@@ -41,6 +44,9 @@ io::SafetensorsContents describe_model(const ModelSpec& spec, const io::Schema& 
   if (spec.has_dim()) contents.metadata[kDimKey] = std::to_string(spec.dim);
   if (spec.table_precision != Table::Precision::FLOAT32)
     contents.metadata[kPrecisionKey] = Table::kPrecisionNames[static_cast<size_t>(spec.table_precision)];
+  if (spec.loss != Loss::SQUARED) contents.metadata[kLossKey] = kLossNames[static_cast<size_t>(spec.loss)];
+  if (spec.has_long_tail) contents.metadata[kLongTailKey] = "1";
+  if (spec.has_floor) contents.metadata[kFloorKey] = "1";
   if (spec.network) {
     contents.tensors[io::reserved_tensor_name(kGraphTensor)] = io::list_tensor("U8", spec.network->graph);
     contents.tensors[io::reserved_tensor_name(kRolesTensor)] = io::list_tensor("U8", spec.network->roles);
@@ -75,6 +81,10 @@ ModelSpec spec_of(const io::Archive& archive) {
   if (!archive.has_field(kModelKey)) archive.fail("a checkpoint of the library, not a model made by `lacuna train`");
   ModelSpec found{.type = ModelType::NETWORK};
   if (archive.field(kModelKey) != found.name()) found.type = archive.choice_field<ModelType>(kModelKey, kModelNames);
+  if (found.type == ModelType::AUTO) archive.refuse_unknown(kModelKey);
+  if (archive.has_field(kLossKey)) found.loss = archive.choice_field<Loss>(kLossKey, kLossNames);
+  found.has_long_tail = archive.has_field(kLongTailKey);
+  found.has_floor = archive.has_field(kFloorKey);
   if (found.is_deep()) {
     io::Archive own(archive);
     found.network = std::make_shared<StoredNetwork>(

@@ -15,7 +15,7 @@ Model::Model(const ModelSpec& spec, const io::Schema& schema) {
   if (spec.has_dim() && (spec.dim < 1 || spec.dim > kMaxDim))
     throw OptionError(fmt::format("{{.dim}} must be from 1 to {}, not {}", kMaxDim, spec.dim));
   if (schema.task() == io::Task::NONE) throw Error("a model needs a task, and this schema has none");
-  if (spec.type == ModelType::NETWORK && !spec.network) throw Error("the spec of a network must come from its file");
+  if (spec.type >= ModelType::DEEP && !spec.network) throw Error("the spec of a network must come from its file");
   const bool is_ranking = schema.task() == io::Task::RANKING;
   if (spec.type == ModelType::SASREC && !is_ranking)
     throw OptionError("{.model = ModelType::SASREC} needs {.task = Task::RANKING}");

@@ -11,12 +11,13 @@ namespace {
 
 void check_ranking(const TrainOptions& options) {
   const io::SchemaOptions& schema = options.schema;
+  const ModelType type = model_of(options).type;
   for (const auto& [option, is_given] : {std::pair{"{.label}", !schema.label.empty()},
                                          {"{.cross}", schema.cross},
                                          {"{.hash_rows}", schema.hash_rows.has_value()},
                                          {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
                                          {"a {.model} other than fm and sasrec",
-                                          model_of(options).type != ModelType::FM && !model_of(options).is_deep()}}) {
+                                          type == ModelType::LINEAR || type == ModelType::DEEPFM || type == ModelType::DEEP}}) {
     if (is_given) throw OptionError(fmt::format("{} cannot go with {{.task = Task::RANKING}}", option));
   }
   if (schema.min_count > 1 && options.user_features.empty() && options.item_features.empty())
@@ -27,11 +28,28 @@ void check_ranking(const TrainOptions& options) {
 
 ModelSpec model_of(const TrainOptions& options) {
   const bool is_ranking = options.schema.task == io::Task::RANKING;
-  ModelSpec spec{.type = options.model.value_or(is_ranking ? ModelType::FM : ModelType::LINEAR), .dim = 0};
+  ModelSpec spec{.type = options.model.value_or(ModelType::AUTO), .dim = 0};
+  if (spec.type == ModelType::AUTO) spec.type = is_ranking ? ModelType::FM : kCandidates[0];
   if (options.network) spec.type = ModelType::NETWORK;
-  if (spec.has_dim()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : kDefaultDim);
+  if (spec.has_dim()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : spec.is_deep() ? kDefaultDeepDim : kDefaultDim);
   spec.table_precision = options.table_precision.value_or(spec.table_precision);
   return spec;
+}
+
+bool leaves_model_open(const TrainOptions& options) {
+  const bool has_trial = !options.epochs && !options.stream && !options.keyed;
+  // What suits one model would not suit the other.
+  const bool is_tuned = options.optimizer || options.table_optimizer || options.learning_rate || options.table_learning_rate ||
+                        options.l2 || options.schema.cross || options.schema.hash_rows || !options.start_from.empty() ||
+                        !options.start_tables.empty();
+  return options.model.value_or(ModelType::AUTO) == ModelType::AUTO && !options.network &&
+         options.schema.task != io::Task::RANKING && has_trial && !is_tuned;
+}
+
+std::string obstacle_to_choosing(const io::Schema& schema) {
+  constexpr int64_t kMostColumns = 500, kMostValues = 1 << 24;
+  if (std::ssize(schema.columns()) > kMostColumns) return fmt::format("there are more than {} columns", kMostColumns);
+  return schema.table_rows() > kMostValues ? fmt::format("there are more than {} values", kMostValues) : "";
 }
 
 void check_model_options(const TrainOptions& options) {
@@ -41,7 +59,11 @@ void check_model_options(const TrainOptions& options) {
   if (options.network && (options.model || options.dim))
     throw OptionError("{.model} and {.dim} choose a ready-made model, and cannot go with a network");
   if (is_new && options.dim && !spec.has_dim())
-    throw OptionError("{.dim} needs {.model = ModelType::FM}, deepfm or sasrec");
+    throw OptionError("{.dim} needs {.model = ModelType::FM}, deepfm, deep or sasrec");
+  if (is_new && options.loss && schema.task != io::Task::REGRESSION && !options.network)
+    throw OptionError("{.loss} needs {.task = Task::REGRESSION}");
+  if (spec.type == ModelType::DEEP && schema.cross)
+    throw OptionError("{.cross} has no effect on {.model = ModelType::DEEP}, which finds the pairs that matter");
   if (is_new && spec.type == ModelType::SASREC &&
       (schema.task != io::Task::RANKING || (options.time.empty() && !options.data.empty())))
     throw OptionError(
@@ -62,9 +84,12 @@ io::SchemaOptions schema_options(const TrainOptions& options) {
 }
 
 io::ReviseOptions revision_of(const TrainOptions& options) {
-  if (!options.network) return {};
-  return [&](const io::Schema& guessed, io::SchemaOptions& reading) {
-    ask_for_columns(options.network, guessed, reading);
+  if (options.network)
+    return [&](const io::Schema& guessed, io::SchemaOptions& reading) { ask_for_columns(options.network, guessed, reading); };
+  if (options.schema.label.empty() || !(options.model == ModelType::DEEP || leaves_model_open(options))) return {};
+  return [](const io::Schema& guessed, io::SchemaOptions& reading) {
+    if (detail::DatasetAccess::data(guessed)->format == io::Format::CSV)
+      reading.separate_bags = reading.keep_numbers = reading.keep_times = true;
   };
 }
 

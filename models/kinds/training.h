@@ -8,12 +8,18 @@ namespace lacuna::models {
 
 /// The model that the options ask for, or the default for their task. A keyed table's options are not set.
 ModelSpec model_of(const TrainOptions& options);
+/// The models that a trial tries, in order, if the options leave the choice open.
+inline constexpr std::array kCandidates{ModelType::LINEAR, ModelType::DEEP};
+bool leaves_model_open(const TrainOptions& options);
+/// Why the last candidate is not to be tried on rows of this schema, or an empty text.
+std::string obstacle_to_choosing(const io::Schema& schema);
+
 /// Throws an OptionError for an option that this model cannot take.
 void check_model_options(const TrainOptions& options);
 
 /// The options that the files of a new model are read with.
 io::SchemaOptions schema_options(const TrainOptions& options);
-/// Empty unless the model is a Network, which chooses its own columns.
+/// Lets a deep model say how it needs its columns. Empty for any other.
 io::ReviseOptions revision_of(const TrainOptions& options);
 
 /// Reads the run's files, and tells the user what those hold. A resumed model's schema is extended.

@@ -52,7 +52,7 @@ class Builder {
  public:
   /// How a definition has used its columns.
   struct Wishes {
-    std::set<std::string> embedded, as_numbers, as_ids, as_lists;
+    std::set<std::string> embedded, as_numbers, as_ids, as_lists, as_sequences;
     std::vector<io::VectorColumn> vectors;
     std::vector<std::vector<std::string>> shared;
     std::vector<io::ParallelList> parallel_lists;

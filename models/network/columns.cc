@@ -4,10 +4,13 @@
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/math.h>
+#include <lacuna/ops/nn.h>
 #include <lacuna/ops/ragged.h>
 #include <lacuna/ops/shape.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "graph/node.h"
 #include "io/text/text.h"
@@ -41,7 +44,7 @@ class ColumnScope {
 Ids ids_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
   const io::ColumnFeature& column = builder.data.columns[feature];
   const ColumnScope scope(builder.model.graph, column.name, where);
-  const auto make = [&] { return builder.model.graph.ids(column.is_companion() ? "bucket" : "id"); };
+  const auto make = [&] { return builder.model.graph.ids(column.is_companion() ? column.role() : "id"); };
   return builder.input(Input::IDS, feature, make).as<Ids>();
 }
 
@@ -71,7 +74,7 @@ Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const T
   if (column.lists_numbers())
     builder.fail(where, "embed", fmt::format("the model also reads column {} as numbers", io::quote(column.name)));
   const std::string name =
-      fmt::format("{}_{}{}", options.name, width, column.is_companion() && !is_joint ? "_buckets" : "");
+      fmt::format("{}_{}{}", options.name, width, column.is_companion() && !is_joint ? fmt::format("_{}s", column.role()) : "");
   {
     const ColumnScope scope(builder.model.graph, column.name, where);
     const bool exists = detail::Access::nodes(builder.model.graph)
@@ -87,6 +90,7 @@ Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const T
 int64_t list_of(Builder& builder, std::string_view column, std::string_view function, SourceLocation where) {
   const int64_t feature = builder.feature(column, function, where);
   builder.wishes.as_lists.insert(builder.data.columns[feature].name);
+  builder.wishes.as_sequences.insert(builder.data.columns[feature].name);
   if (!builder.is_planning && !builder.is_ranking && builder.data.columns[feature].encoding != io::Encoding::MULTI)
     builder.fail(where, function, fmt::format("column {} is not read as lists", io::quote(column)));
   return feature - builder.data.single_columns();
@@ -121,6 +125,50 @@ Value items_along(Builder& builder, std::string_view column, const Bags& sequenc
                                 where);
 }
 
+/// `x` times the parameter of this name, which is added if it is not there yet.
+Dense mapped(Builder& builder, const Dense& x, const std::string& name, int64_t width, const Initializer& initializer,
+             bool is_trainable) {
+  Graph& graph = builder.model.graph;
+  const auto known = builder.model.find<Parameter>(detail::Access::nodes(graph).context.prefix + name);
+  return matmul(x, known ? known : graph.parameter(name, {x.shape()[1], width}, initializer, {is_trainable}));
+}
+
+/// The column's position among those that keep their numbers.
+int64_t number_position(const Builder& builder, int64_t feature) {
+  const auto first = builder.data.columns.begin();
+  return builder.is_planning ? feature : std::count_if(first, first + feature, std::mem_fn(&io::ColumnFeature::keeps_number));
+}
+
+Dense number_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
+  const ColumnScope scope(builder.model.graph, builder.data.columns[feature].name, where);
+  const auto make = [&] { return builder.model.graph.input("number", {1}); };
+  return builder.input(Input::NUMBER, number_position(builder, feature), make).as<Dense>();
+}
+
+/// [batch, pieces + 1]: how far the number has come through each piece between two knots, from -1 to 1, and then the
+/// number itself. It is null unless the column holds amounts.
+Dense pieces_of_number(Builder& builder, int64_t feature, SourceLocation where) {
+  const io::ColumnFeature& column = builder.data.columns[feature];
+  const size_t position = number_position(builder, feature);
+  if (!column.keeps_number() || position >= builder.spreads.numbers.size() ||
+      !(column.is_numeric() || builder.data.companion_of(column.name)))
+    return {};
+  const std::vector<float>& knots = builder.spreads.numbers[position].knots;
+  if (knots.size() < 2) return {};
+  std::vector<float> middles, slopes;
+  for (size_t i = 1; i < knots.size(); ++i) {
+    middles.push_back(std::midpoint(knots[i - 1], knots[i]));
+    slopes.push_back(2 / (knots[i] - knots[i - 1]));
+  }
+  Graph& graph = builder.model.graph;
+  const Shape shape{std::ssize(slopes)};
+  const Dense x = number_of_feature(builder, feature, where);
+  const Dense all = nn::clip((x - graph.constant(shape, middles)) * graph.constant(shape, slopes), -1, 1);
+  // A trend goes on past the numbers that training saw, but not for ever.
+  const double reach = (knots.back() - knots.front()) / 2;
+  return concat({all, nn::clip(x, knots.front() - reach, knots.back() + reach)}, 1);
+}
+
 /// The position of the vector column of this name, if there is one.
 std::optional<int64_t> find_vector(const std::vector<io::VectorColumn>& all, std::string_view name) {
   const auto found = std::ranges::find_if(all, [&](const auto& one) { return io::is_one_of(one.name, {name}); });
@@ -143,12 +191,8 @@ Dense Network::embed(std::string_view column, int64_t width, const TableOptions&
     const io::VectorColumn own = schema().vectors()[*position];
     const Dense x = vector(column, own.width, where);
     const ColumnScope scope(graph(), own.name, where);
-    const std::string name = fmt::format("{}_{}", options.name, width);
-    auto map = builder_.model.find<Parameter>(detail::Access::nodes(graph()).context.prefix + name);
-    if (!map)
-      map = graph().parameter(name, {own.width, width}, options.initializer.value_or(init::glorot_uniform()),
-                              {options.trainable.value_or(true)});
-    return matmul(x, map);
+    return mapped(builder_, x, fmt::format("{}_{}", options.name, width), width,
+                  options.initializer.value_or(init::glorot_uniform()), options.trainable.value_or(true));
   }
   const int64_t feature = builder_.feature(column, "embed", where);
   const io::ColumnFeature& own = builder_.data.columns[feature];
@@ -162,8 +206,21 @@ Dense Network::embed(std::string_view column, int64_t width, const TableOptions&
     if (options.trainable.value_or(true)) penalize(square(rows), where);
     return rows;
   };
-  const std::optional<int32_t> companion = builder_.data.companion_of(own.name);
-  return companion ? rows_of(feature) + rows_of(*companion) : rows_of(feature);
+  const bool is_plain = options.trainable.value_or(true) && !options.initializer;
+  const Dense pieces = is_plain ? pieces_of_number(builder_, feature, where) : Dense();
+  Dense rows = rows_of(feature), cycles;
+  for (int64_t other = feature + 1; own.is_ordered() && other < builder_.data.single_columns(); ++other) {
+    if (builder_.data.columns[other].name != own.name) continue;
+    Dense& total = builder_.data.columns[other].is_cyclic() ? cycles : rows;
+    total = total ? total + rows_of(other) : rows_of(other);
+  }
+  if (pieces) {
+    // The rows only correct the curve, as for a missing number or a code such as 999. So they learn more slowly.
+    constexpr double kShareOfRows = 0.3, kShareOfPieces = 0.7;
+    const Dense curve = mapped(builder_, pieces, fmt::format("{}_{}_pieces", options.name, width), width, init::normal(0.3), true);
+    rows = kShareOfRows * rows + kShareOfPieces / std::sqrt(pieces.shape()[1].value()) * curve;
+  }
+  return cycles ? rows + cycles : rows;
 }
 
 Bags Network::sequence(std::string_view column, const SequenceOptions& options, SourceLocation where) {
@@ -198,11 +255,7 @@ Dense Network::number(std::string_view column, SourceLocation where) {
   builder_.wishes.as_numbers.insert(all[feature].name);
   if (!builder_.is_planning && !(all[feature].keeps_number() && builder_.data.keeps_numbers))
     builder_.fail(where, "number", fmt::format("column {} is not read as numbers", io::quote(column)));
-  const int64_t position = builder_.is_planning ? feature
-                                                : std::count_if(all.begin(), all.begin() + feature,
-                                                                std::mem_fn(&io::ColumnFeature::keeps_number));
-  const ColumnScope scope(graph(), all[feature].name, where);
-  return builder_.input(Input::NUMBER, position, [&] { return graph().input("number", {1}); }).as<Dense>();
+  return number_of_feature(builder_, feature, where);
 }
 
 Dense Network::vector(std::string_view column, int64_t width, SourceLocation where) {
@@ -224,7 +277,7 @@ Ids Network::ids(std::string_view column, SourceLocation where) {
   builder_.wishes.as_ids.insert(own.name);
   if (own.is_bag())
     builder_.fail(where, "ids", fmt::format("column {} holds lists; use bags, or {{.categorical}}", io::quote(column)));
-  if (!builder_.is_planning && own.is_ordered() && own.min_count > 1)
+  if (!builder_.is_planning && own.min_count > 1 && builder_.data.companion_of(own.name))
     builder_.fail(where, "ids",
                   fmt::format("column {} holds amounts, most of which have no id; use embed", io::quote(column)));
   return ids_of_feature(builder_, feature, where);

@@ -11,6 +11,7 @@
 #include "graph/dim_algebra.h"
 #include "graph/sources.h"
 #include "io/text/text.h"
+#include "models/network/amounts.h"
 #include "models/network/builder.h"
 
 namespace lacuna::models {
@@ -94,16 +95,28 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
                     "model on a file with {{.keyed}}, and resume it with {{.stream}}",
                     io::quote(column.name)));
   if (spread.deviation == 0) spread.deviation = 1;
+  const ModelSpec& spec = builder_.spec;
+  const bool is_free = unit == Unit::NONE || !has_spread;
+  // What the definition says of its output comes before what the labels' shape suggests.
+  const bool takes_loss = is_amount && position == 0 && (!spec.has_long_tail || (is_free && !options.loss && !options.is_scaled));
+  const Loss type = takes_loss ? spec.loss : Loss::SQUARED;
+  if (type != Loss::SQUARED && options.loss) throw OptionError("{.loss} cannot go with a model that has its own loss");
+  const double size = has_log_link(type) && has_spread ? spread.mean : spread.deviation;
+
   const auto finished = [&](const Dense& x) {
     const Dense flat = is_single && x.shape().size() > 1 ? reshape(x, {Dim::batch()}) : x;
+    if (has_log_link(type) && is_free) return from_logarithm(flat) * size;
     return unit == Unit::OWN    ? flat
            : unit == Unit::SIGN ? flat * std::hypot(spread.mean, spread.deviation)
                                 : flat * spread.deviation + spread.mean;
   };
   const Dense predicted = finished(outputs), trained = options.in_training ? finished(options.in_training) : predicted;
-  add_output(builder_, {column.name.empty() ? "prediction" : column.name, predicted, position}, "predict", where);
 
   const detail::ContextGuard root(graph(), detail::Context{.where = where});
+  const bool has_floor = is_amount && (has_spread ? spread.is_never_negative : spec.has_floor) && unit != Unit::SIGN &&
+                         !options.loss && !(has_log_link(type) && is_free);
+  add_output(builder_, {column.name.empty() ? "prediction" : column.name, has_floor ? with_floor(predicted, position) : predicted, position}, "predict", where);
+
   const NameScope scope(graph(), "loss");
   const LossOptions each{.reduction = Reduction::NONE};
   const Dense of_task = sum(weights(label) * (is_amount   ? squared_loss(trained, this->label(label), each)
@@ -112,7 +125,12 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
   if (position == 0) builder_.model.loss = of_task;
   Dense loss = of_task;
   double factor = options.weight / (spread.deviation * spread.deviation);
-  if (options.loss) {
+  if (type != Loss::SQUARED) {
+    builder_.model.loss_type = type;
+    builder_.has_own_loss |= options.weight > 0;
+    loss = sum(weights(label) * loss_of_amounts(type, trained / size, this->label(label) / size));
+    factor = options.weight;
+  } else if (options.loss) {
     const auto scaled = [&](const Dense& x) { return unit == Unit::NONE ? (x - spread.mean) / spread.deviation : x; };
     const Dense own = options.loss(scaled(trained), scaled(this->label(label)));
     builder_.has_own_loss |= options.weight > 0;

@@ -62,6 +62,13 @@ Feeder::Feeder(const Model& model, const io::Schema& schema) {
   }
 }
 
+float Feeder::scaled(float number, double mean, double deviation) {
+  const float distance = (number - static_cast<float>(mean)) / static_cast<float>(deviation);
+  if (std::isnan(distance) || deviation == 0) return 0;
+  const float size = std::min(std::abs(distance), kFarthest);
+  return size <= kFarDistance ? distance : std::copysign(kFarDistance + std::log(size / kFarDistance), distance);
+}
+
 void Feeder::copy_sequences(Part& part, const io::Batch& batch) {
   const io::Batch::NamedBags& own = batch.separate_bags.at(part.input.position);
   const std::vector<int64_t>& ends = batch.separate_bags.at(part.lengths_from).offsets;
@@ -100,14 +107,8 @@ BagsView Feeder::feature_data(Part& part, const io::Batch& batch) {
     case Model::Input::NUMBERS_ALONG: copy_sequences(part, batch); return {.weights = part.floats};
     case Model::Input::NUMBER:
       part.floats.resize(batch.numbers.size() / part.width);
-      for (size_t i = 0; i < part.floats.size(); ++i) {
-        const float distance = (batch.numbers[i * part.width + input.position] - static_cast<float>(input.mean)) /
-                               static_cast<float>(input.deviation);
-        const float size = std::min(std::abs(distance), kFarthest);
-        part.floats[i] = std::isnan(distance) || input.deviation == 0 ? 0
-                         : size <= kFarDistance                       ? distance
-                                                : std::copysign(kFarDistance + std::log(size / kFarDistance), distance);
-      }
+      for (size_t i = 0; i < part.floats.size(); ++i)
+        part.floats[i] = scaled(batch.numbers[i * part.width + input.position], input.mean, input.deviation);
       return {.weights = part.floats};
     case Model::Input::VECTOR: return {.weights = batch.vectors.at(input.position)};
     default:

@@ -10,15 +10,27 @@
 namespace lacuna::models {
 namespace {
 
+/// The values must ascend.
 void remove_outliers(std::vector<float>& values) {
   constexpr double kMostReaches = 100;
   constexpr size_t kFewest = 20;
   if (values.size() < kFewest) return;
-  std::ranges::sort(values);
   const size_t tail = std::max<size_t>(1, values.size() / 100);
   const double median = values[values.size() / 2];
   const double reach = std::max(values[values.size() - 1 - tail] - median, median - values[tail]);
   if (reach > 0) std::erase_if(values, [&](float value) { return std::abs(value - median) > kMostReaches * reach; });
+}
+
+/// The ends of the ascending values, and quantiles between them.
+std::vector<float> knots_of(std::span<const float> values, const Spread& spread) {
+  constexpr float kLeastGap = 1e-6;
+  const auto pieces = static_cast<size_t>(std::clamp(std::cbrt(values.size()), 2.0, 48.0));
+  std::vector<float> knots;
+  for (size_t i = 0; i <= pieces; ++i) {
+    const float knot = Feeder::scaled(values[(values.size() - 1) * i / pieces], spread.mean, spread.deviation);
+    if (knots.empty() || knot - knots.back() > kLeastGap) knots.push_back(knot);
+  }
+  return knots;
 }
 
 std::vector<std::string> label_names(const io::Schema& schema) {
@@ -38,7 +50,9 @@ Spread spread_of(std::span<const float> values) {
     squares += distance * (value - mean);
   }
   const float deviation = io::to_float(std::sqrt(squares / std::max(1.0, count)));
-  return {io::to_float(mean), std::isnormal(deviation) ? deviation : 0};
+  return {.mean = io::to_float(mean),
+          .deviation = std::isnormal(deviation) ? deviation : 0,
+          .is_never_negative = count > 0 && std::ranges::none_of(values, [](float value) { return value < 0; })};
 }
 
 Spread spread_of_number(const io::Schema& schema, std::span<const float> numbers, int64_t column) {
@@ -46,8 +60,11 @@ Spread spread_of_number(const io::Schema& schema, std::span<const float> numbers
   for (size_t i = column; i < numbers.size(); i += schema.numbers_per_example()) {
     if (std::isfinite(numbers[i])) values.push_back(numbers[i]);
   }
+  std::ranges::sort(values);
   remove_outliers(values);
-  return spread_of(values);
+  Spread spread = spread_of(values);
+  if (spread.deviation > 0) spread.knots = knots_of(values, spread);
+  return spread;
 }
 
 Spread spread_since_change(const io::Schema& schema, std::span<const float> numbers, int64_t column) {
@@ -67,20 +84,21 @@ std::vector<Spread> spreads_of_numbers(const io::Schema& schema, std::span<const
   return spreads;
 }
 
-void take_spreads(const Model& other, const io::Schema& its_schema, const io::Schema& schema, Spreads& spreads) {
-  constexpr double kMostRatio = 8;
-  for (const Model::Input& input : other.inputs) {
-    const bool is_number = input.source == Model::Input::NUMBER;
-    if (!is_number && input.source != Model::Input::LABEL) continue;
-    const auto names_in = [&](const io::Schema& one) { return is_number ? one.number_columns() : label_names(one); };
-    const std::vector<std::string> names = names_in(schema), its_names = names_in(its_schema);
-    const auto found = std::ranges::find(names, its_names.at(input.position));
-    if (found == names.end()) continue;
-    Spread& own = (is_number ? spreads.numbers : spreads.labels).at(found - names.begin());
-    const double reach = std::max(own.deviation, std::abs(own.mean - input.mean));
-    if (reach < kMostRatio * input.deviation && (own.deviation == 0 || reach > input.deviation / kMostRatio))
-      own = {input.mean, input.deviation};
-  }
+void take_spreads(const Spreads& other, const io::Schema& its_schema, const io::Schema& schema, Spreads& spreads) {
+  const auto take = [](const std::vector<Spread>& from, const std::vector<std::string>& its_names,
+                       const std::vector<std::string>& names, std::vector<Spread>& to) {
+    constexpr double kMostRatio = 8;
+    for (size_t i = 0; i < std::min(from.size(), its_names.size()); ++i) {
+      const size_t position = std::ranges::find(names, its_names[i]) - names.begin();
+      if (position >= to.size()) continue;
+      Spread& own = to[position];
+      const double reach = std::max(own.deviation, std::abs(own.mean - from[i].mean));
+      if (reach < kMostRatio * from[i].deviation && (own.deviation == 0 || reach > from[i].deviation / kMostRatio))
+        own = {from[i].mean, from[i].deviation, from[i].knots, own.is_never_negative};
+    }
+  };
+  take(other.numbers, its_schema.number_columns(), schema.number_columns(), spreads.numbers);
+  take(other.labels, label_names(its_schema), label_names(schema), spreads.labels);
 }
 
 }  // namespace lacuna::models

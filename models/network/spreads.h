@@ -9,6 +9,10 @@ struct Spread {
   double mean = 0;
   /// It is 0 if the numbers have not varied.
   double deviation = 0;
+  /// For a number: where its piecewise-linear encoding bends, in ascending order. They are scaled as the number is.
+  std::vector<float> knots{};
+  /// For a label.
+  bool is_never_negative = false;
 };
 
 /// By position.
@@ -29,6 +33,6 @@ Spread spread_of(std::span<const float> values);
 
 /// Takes the spreads of another model's columns and labels, so that its weights keep their meaning. A column whose unit
 /// or level has changed keeps its own.
-void take_spreads(const Model& other, const io::Schema& its_schema, const io::Schema& schema, Spreads& spreads);
+void take_spreads(const Spreads& other, const io::Schema& its_schema, const io::Schema& schema, Spreads& spreads);
 
 }  // namespace lacuna::models

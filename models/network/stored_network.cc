@@ -37,6 +37,10 @@ void require_role(bool holds, std::string_view role) {
   if (!holds) throw Error(fmt::format("the model's graph does not fit its {}", role));
 }
 
+[[noreturn]] void refuse_roles(const Json::exception& error) {
+  throw Error(fmt::format("the roles of the model's graph are damaged: {}", error.what()));
+}
+
 template <class Enum>
 Enum choice_in(const Json& name, std::span<const std::string_view> names) {
   const auto found = std::ranges::find(names, name.get<std::string>());
@@ -89,9 +93,10 @@ Json roles_of(const Model& model, const Spreads& spreads, std::vector<Value>& ro
     if (*value) roles[role] = root(*value);
   }
   if (model.ranking.queries) roles["queries"] = root(model.ranking.queries);
+  if (model.loss_type) roles["loss_type"] = kLossNames[static_cast<size_t>(*model.loss_type)];
   if (model.clip_norm) roles["clip_norm"] = *model.clip_norm;
-  for (const Spread& spread : spreads.numbers) roles["numbers"].push_back({spread.mean, spread.deviation});
-  for (const Spread& spread : spreads.labels) roles["labels"].push_back({spread.mean, spread.deviation});
+  for (const Spread& spread : spreads.numbers) roles["numbers"].push_back({spread.mean, spread.deviation, spread.knots});
+  for (const Spread& spread : spreads.labels) roles["labels"].push_back({spread.mean, spread.deviation, spread.is_never_negative});
   return roles;
 }
 
@@ -105,8 +110,10 @@ Json parse_roles(const StoredNetwork& network) {
 
 Spreads spreads_in(const Json& roles) {
   Spreads spreads;
-  for (const Json& pair : roles.at("numbers")) spreads.numbers.push_back({pair.at(0), pair.at(1)});
-  for (const Json& pair : roles.at("labels")) spreads.labels.push_back({pair.at(0), pair.at(1)});
+  for (const Json& one : roles.at("numbers"))
+    spreads.numbers.push_back({one.at(0), one.at(1), one.size() > 2 ? one[2].get<std::vector<float>>() : std::vector<float>()});
+  for (const Json& one : roles.at("labels"))
+    spreads.labels.push_back({one.at(0), one.at(1), {}, one.size() > 2 && one[2].get<bool>()});
   return spreads;
 }
 
@@ -290,10 +297,17 @@ Model load_network(const ModelSpec& spec, const io::Schema& schema) try {
     require_role(root(roles[role]).type() == Type::dense(shape), role);
     *value = root(roles[role]).as<Dense>();
   }
+  if (roles.contains("loss_type")) model.loss_type = choice_in<Loss>(roles["loss_type"], kLossNames);
   model.clip_norm = number_in(roles, "clip_norm");
   return model;
 } catch (const Json::exception& error) {
-  throw Error(fmt::format("the roles of the model's graph are damaged: {}", error.what()));
+  refuse_roles(error);
+}
+
+Spreads spreads_of(const StoredNetwork& network) try {
+  return spreads_in(parse_roles(network));
+} catch (const Json::exception& error) {
+  refuse_roles(error);
 }
 
 bool fit_new_numbers(const Model& model, const std::function<Spread(int64_t column)>& spread_in, ModelSpec& spec) {
@@ -314,7 +328,7 @@ bool defines_network(const Definition& define, const ModelSpec& spec, const io::
   const std::string stored = structure_of(load_network(spec, schema));
   try {
     ModelSpec own = spec;
-    own.network = store_network(define, spec, schema, spreads_in(parse_roles(*spec.network)));
+    own.network = store_network(define, spec, schema, spreads_of(*spec.network));
     return structure_of(load_network(own, schema)) == stored;
   } catch (const Error&) {
     // It asks for a column or a label that the stored model lacks.

@@ -19,6 +19,9 @@ std::shared_ptr<const StoredNetwork> store_network(const Definition& define, con
 /// Throws unless the stored network is whole, and fits the schema.
 Model load_network(const ModelSpec& spec, const io::Schema& schema);
 
+/// Those that the network was stored with.
+Spreads spreads_of(const StoredNetwork& network);
+
 /// Gives `spec` a spread for each of the model's numbers that varies for the first time. Returns true if there is one.
 bool fit_new_numbers(const Model& model, const std::function<Spread(int64_t column)>& spread_in, ModelSpec& spec);
 

@@ -34,7 +34,7 @@ class NewFiles {
   io::Dataset log() {
     io::SchemaOptions schema = common_;
     schema.columns = schema.ids = {options_.user, options_.item};
-    schema.numeric = schema.categorical = schema.multi = {};
+    schema.numeric = schema.categorical = schema.multi = schema.text = {};
     std::erase_if(schema.ignore, [&](const std::string& name) {
       return io::is_one_of(name, {options_.user, options_.item, schema.weight});
     });
@@ -58,7 +58,7 @@ class NewFiles {
 
   void require_named_columns() const {
     for (const auto* names :
-         {&common_.columns, &common_.ignore, &common_.numeric, &common_.categorical, &common_.multi}) {
+         {&common_.columns, &common_.ignore, &common_.numeric, &common_.categorical, &common_.multi, &common_.text}) {
       for (const std::string& name : *names) {
         if (found_.contains(name) || name == options_.user || name == options_.item) continue;
         throw Error(

@@ -29,7 +29,7 @@ io::Schema stand_in_schema(io::Task task) {
 
 std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
   const TrainOptions& training = options.training;
-  if (training.resume.empty() && training.network)
+  if (training.resume.empty() && (training.network || training.model == ModelType::DEEP))
     throw OptionError("this model's graph depends on the data; name a saved MODEL, or train with {.graph}");
   if (training.resume.empty()) {
     const io::Schema schema = stand_in_schema(training.schema.task);

@@ -52,6 +52,11 @@ class EpochSource final : public BatchSource {
   bool take_up();
   void go_on_with(const ModelArchive& file);
   void start_afresh(int64_t epochs);
+  /// The recipe of this run, if it had been for another model.
+  Recipe recipe_for(ModelType type) const;
+  void begin_contest();
+  /// Goes on to the next candidate's trial, or to the final model.
+  void end_trial();
   void new_trainer();
   void choose_held_out_rows();
   uint64_t validation_fingerprint() const;
@@ -61,6 +66,7 @@ class EpochSource final : public BatchSource {
   bool is_at_best() const { return position_.best_epoch == position_.epochs_done && position_.batches_done == 0; }
   void keep_best();
   int64_t rows_in_epoch() const { return examples_->size() - (position_.is_trial() ? held_out_rows_ : 0); }
+  int64_t batches_in_epoch() const { return (rows_in_epoch() + recipe_.optimizer.batch_size - 1) / recipe_.optimizer.batch_size; }
   Scores score(Examples::Part part);
 
   std::unique_ptr<Examples> examples_;
@@ -72,6 +78,11 @@ class EpochSource final : public BatchSource {
   /// It is only about right, unless the time decides.
   int64_t held_out_rows_ = 0;
   std::optional<BestEpoch> best_;
+  /// The fingerprint of the validation rows, or 0.
+  uint64_t validation_ = 0;
+  /// The held-out scores of a contest's first model, if this process has seen them.
+  std::optional<Scores> first_scores_;
+  std::pair<Curve, decltype(record.curves.held_out)> first_curves_;
   /// The saved model that the run goes on from.
   std::string origin_ = options.resume;
 };
@@ -82,7 +93,7 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
   examples_ = read_examples(options, resumed, cluster, messenger);
   record.curves.task = schema().task();
   position_.rows = examples_->fingerprint();
-  const uint64_t validation = validation_fingerprint();
+  const uint64_t validation = validation_ = validation_fingerprint();
   if (resumed != nullptr) plan_ = plan_of(options, resumed, validation);
   if (resumed != nullptr && options.continue_ && position_.rows == resumed->number<uint64_t>(kRowsKey) &&
       has_replaced_its_start(*resumed, plan_)) {
@@ -94,9 +105,11 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
     if (!options.time.empty() && (options.epochs || validation != 0) && examples_->own_hold_out().empty())
       refuse_time_without_trial();
     recipe_ = examples_->new_recipe(options);
-    const bool needs_trial = !options.epochs && validation == 0;
-    if (needs_trial) choose_held_out_rows();
-    const bool is_too_small = needs_trial && !examples_->can_hold_out(hold_out_.value());
+    const bool holds_out = !options.epochs && validation == 0;
+    if (holds_out) choose_held_out_rows();
+    const bool is_too_small = holds_out && !examples_->can_hold_out(hold_out_.value());
+    if (leaves_model_open(options) && !is_too_small) begin_contest();
+    const bool needs_trial = holds_out || recipe_.contest.round > 0;
     if (is_too_small)
       messenger.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
     position_.epochs = is_too_small ? kEpochsWithoutTrial : needs_trial ? 0 : options.epochs.value_or(kMostEpochs);
@@ -109,12 +122,14 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
                                  position_.epochs_done, position_.batches_done));
   if (const auto own = static_cast<double>(batches >> 11); cluster.world.broadcast(own) != own)
     throw Error("this rank has other rows than rank 0, or another seed, batch size or checkpoint");
-  if (validation != 0 && !was_finished_) begin_validation(validation);
+  if (validation != 0 && !was_finished_ && !position_.is_trial()) begin_validation(validation);
 }
 
 bool EpochSource::take_up() {
-  const std::unique_ptr<ModelArchive> file = places.take_up([this](const ModelArchive& one) {
-    return difference_in_run(one, schema(), catalog(), recipe_, position_, plan_);
+  const std::optional<Recipe> last = options.continue_ && recipe_.contest.round > 0 ? std::optional(recipe_for(kCandidates.back())) : std::nullopt;
+  const std::unique_ptr<ModelArchive> file = places.take_up([&](const ModelArchive& one) {
+    const bool is_of_last = last && one.spec.type == last->model.type;
+    return difference_in_run(one, schema(), catalog(), is_of_last ? *last : recipe_, position_, plan_);
   });
   if (file) go_on_with(*file);
   return file != nullptr;
@@ -151,6 +166,8 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
   }
   revise_recipe(options, schema(), examples_->size(), position_, recipe_);
   if (has_new_rows) {
+    recipe_.contest = {};
+    examples_->extend(file, recipe_);
     recipe_.known_values.clear();
     for (const io::ColumnFeature& column : detail::DatasetAccess::data(file.schema)->columns)
       recipe_.known_values.push_back(column.size());
@@ -159,8 +176,12 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
   if (position_.validation != 0 && position_.validation != validation)
     throw OptionError(options.resume + " has not finished, and needs the same rows of {.validation} to go on");
   if (position_.is_trial() && (options.epochs || validation != 0)) {
+    const bool had_contest = recipe_.contest.round > 0;
+    // The trial so far may have been scored on other rows.
+    if (had_contest) recipe_ = recipe_for(kCandidates.front());
     recipe_.plateaus.clear();
-    return start_afresh(options.epochs.value_or(kMostEpochs));
+    if (had_contest && !options.epochs) begin_contest();
+    return start_afresh(recipe_.contest.round > 0 ? 0 : options.epochs.value_or(kMostEpochs));
   }
   if (validation != position_.validation) position_.epochs = position_.epochs_done + kMostEpochs;
   position_.epochs = options.epochs.value_or(position_.epochs);
@@ -187,6 +208,66 @@ void EpochSource::start_afresh(int64_t epochs) {
   position_ = {.rows = position_.rows, .epochs = epochs};
   new_trainer();
   for (const std::string& line : trainer_->start(options, schema())) messenger.info(line);
+}
+
+Recipe EpochSource::recipe_for(ModelType type) const {
+  // A resumed run need not have been given its options again.
+  TrainOptions own = options;
+  own.schema.task = schema().task();
+  own.model = type;
+  own.seed = recipe_.seed;
+  own.batch_size = recipe_.optimizer.batch_size;
+  own.aggregation_method = recipe_.optimizer.aggregation_method;
+  own.table_precision = recipe_.model.table_precision;
+  own.time = recipe_.time;
+  own.patience = recipe_.patience;
+  // The first candidate has a factor only if it was given one.
+  if (recipe_.contest.round == 1 ? recipe_.optimizer.plateau_factor != 1 : !recipe_.contest.first_plateaus.empty())
+    own.plateau_factor = recipe_.optimizer.plateau_factor;
+  if (!recipe_.model.has_long_tail) own.loss = recipe_.model.loss;
+  return examples_->new_recipe(own);
+}
+
+void EpochSource::begin_contest() {
+  const std::string obstacle = obstacle_to_choosing(schema());
+  recipe_.contest = {.round = obstacle.empty() ? 1 : 0};
+  if (!obstacle.empty()) messenger.note(obstacle + ", so the trial leaves out the deep model; see {.model}");
+}
+
+void EpochSource::end_trial() {
+  int64_t epochs = std::max<int64_t>(1, position_.best_epoch);
+  const Contest contest = recipe_.contest;
+  if (contest.round == 1) {
+    const Contest next{2, std::max(position_.best_loss, std::numeric_limits<double>::min()), epochs, recipe_.plateaus};
+    (recipe_ = recipe_for(kCandidates.back())).contest = next;
+    first_scores_ = record.report.held_out;
+    first_curves_ = {std::exchange(record.curves.trial, {}), std::exchange(record.curves.held_out, {})};
+    start_afresh(0);
+    return messenger.info(trainer_->describe(recipe_));
+  }
+  if (contest.round == 2) {
+    const bool keeps_first = contest.first_loss <= position_.best_loss;
+    const ModelSpec winner{kCandidates[keeps_first ? 0 : 1]}, loser{kCandidates[keeps_first ? 1 : 0]};
+    messenger.info(fmt::format("the trial chose the {} model: its loss is {:.4g}, and the {} model's {:.4g}", winner.name(),
+                               std::min(contest.first_loss, position_.best_loss), loser.name(),
+                               std::max(contest.first_loss, position_.best_loss)));
+    if (keeps_first) {
+      (recipe_ = recipe_for(winner.type)).plateaus = contest.first_plateaus;
+      epochs = contest.first_epochs;
+      record.report.held_out = first_scores_;
+      std::tie(record.curves.trial, record.curves.held_out) = first_curves_;
+    }
+    recipe_.contest = {};
+  }
+  if (const std::optional<Scores>& best = record.report.held_out)
+    messenger.warn(examples_->doubt(Examples::Part::HELD_OUT, *best));
+  start_afresh(validation_ == 0 ? epochs : kMostEpochs);
+  if (validation_ == 0) return;
+  recipe_.plateaus.clear();
+  record.report.held_out.reset();
+  record.curves.trial = {};
+  record.curves.held_out.clear();
+  begin_validation(validation_);
 }
 
 void EpochSource::new_trainer() {
@@ -236,9 +317,9 @@ void EpochSource::begin_validation(uint64_t fingerprint) {
 Scores EpochSource::judge() {
   const bool is_trial = position_.is_trial();
   Scores scores =
-      cluster.evaluates() ? score(is_trial ? Examples::Part::HELD_OUT : Examples::Part::VALIDATION) : Scores();
+      cluster.evaluates() ? score(validation_ == 0 ? Examples::Part::HELD_OUT : Examples::Part::VALIDATION) : Scores();
   const double loss = cluster.world.broadcast(examples_->trial_loss(scores));
-  if (!is_trial && std::isnan(loss)) throw Error("no row of {.validation} has a weight above 0");
+  if (validation_ != 0 && std::isnan(loss)) throw Error("no row of {.validation} has a weight above 0");
   record.curves.held_out.push_back(point_of(position_.epochs_done, scores));
   log.add(trainer_->runtime().step_count(), is_trial ? "held_out/" : "validation/", scores.measures());
   if (loss < position_.best_loss * (1 - std::copysign(kLeastEpochGain, position_.best_loss))) {
@@ -266,19 +347,23 @@ Scores EpochSource::score(Examples::Part part) try {
 }
 
 Progress EpochSource::begin_epoch() {
-  if (!epoch_ && position_.is_trial()) {
+  if (!epoch_ && position_.is_trial() && (validation_ != 0 || recipe_.contest.round == 2)) {
+    if (recipe_.contest.round == 1) messenger.info("trying two models on the validation rows");
+  } else if (!epoch_ && position_.is_trial()) {
     const std::string rows =
         !examples_->own_hold_out().empty() ? examples_->own_hold_out()
         : recipe_.time.empty()
             ? fmt::format("one row in {}", hold_out_.value().one_in)
             : fmt::format("the latest {} by {}", io::counted(held_out_rows_, "row"), io::quote(recipe_.time));
-    messenger.info(fmt::format("holding out {} to choose the number of epochs", rows));
+    messenger.info(fmt::format("holding out {} to choose the {}number of epochs", rows, recipe_.contest.round > 0 ? "model and the " : ""));
   } else if (!epoch_) {
     messenger.info(
         fmt::format("training for {}{} on every row", best_ ? "up to " : "", io::counted(position_.epochs, "epoch")));
   }
-  *recipe_.optimizer.plateaus =
-      std::ranges::count_if(recipe_.plateaus, [&](int64_t epoch) { return epoch <= position_.epochs_done; });
+  const bool cools = recipe_.optimizer.cools && position_.epochs_done + 1 == position_.epochs && !best_;
+  *recipe_.optimizer.stage = {
+      std::ranges::count_if(recipe_.plateaus, [&](int64_t epoch) { return epoch <= position_.epochs_done; }),
+      trainer_->runtime().step_count() - position_.batches_done, cools ? batches_in_epoch() : 0};
   io::EpochOptions order{
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return examples_->is_trained_on(row); };
@@ -293,8 +378,7 @@ std::optional<LossTotal> EpochSource::learn_batch() {
   if (!epoch_ || !epoch_->next()) return std::nullopt;
   const std::span<const int64_t> rows = epoch_->rows();
   const double loss = trainer_->step(examples_->feeds(*trainer_, recipe_, rows));
-  const int64_t batches = (rows_in_epoch() + recipe_.optimizer.batch_size - 1) / recipe_.optimizer.batch_size;
-  const double part_done = static_cast<double>(position_.batches_done++) / static_cast<double>(batches);
+  const double part_done = static_cast<double>(position_.batches_done++) / static_cast<double>(batches_in_epoch());
   Curve& curve = position_.is_trial() ? record.curves.trial : record.curves.final;
   curve.add({static_cast<double>(position_.epochs_done) + part_done, loss});
   const auto weight = static_cast<double>(rows.size());
@@ -320,9 +404,7 @@ void EpochSource::end_epoch(const LossTotal& total) {
     position_.epochs = position_.epochs_done;
     return;
   }
-  if (const std::optional<Scores>& best = record.report.held_out)
-    messenger.warn(examples_->doubt(Examples::Part::HELD_OUT, *best));
-  start_afresh(std::max<int64_t>(1, position_.best_epoch));
+  end_trial();
 }
 
 void EpochSource::finish() {

@@ -28,6 +28,8 @@ class Examples {
   virtual uint64_t fingerprint() const = 0;
   /// Collective. Options that are not set get defaults that suit the rows.
   virtual Recipe new_recipe(const TrainOptions& options) const = 0;
+  /// Fits a saved model's recipe to what these rows have added to its schema.
+  virtual void extend(const ModelArchive& /*file*/, Recipe& /*recipe*/) const {}
   /// Gives a new Trainer the variables of a model whose schema these rows have extended.
   virtual void load(const ModelArchive& file, Trainer& trainer, const Recipe& /*recipe*/) const {
     file.load(trainer.runtime(), schema(), {});

@@ -60,18 +60,21 @@ double deep_learning_rate(OptimizerType optimizer, bool is_for_tables) {
 }
 
 optim::Schedule schedule_of(const OptimizerSettings& settings) {
-  if (settings.half_life == 0 && settings.plateau_factor == 1) return settings.learning_rate;
+  if (settings.half_life == 0 && settings.plateau_factor == 1 && !settings.cools) return settings.learning_rate;
   std::string description = fmt::to_string(settings.learning_rate);
   if (settings.half_life > 0)
     description += fmt::format(", halved every {} steps from step {}", settings.half_life, settings.first_step);
   if (settings.plateau_factor != 1) description += fmt::format(", times {} on a plateau", settings.plateau_factor);
+  if (settings.cools) description += ", falling to 0 in the last epoch";
   return {description, [settings](int64_t step) {
             constexpr double kMostHalvings = 4;
             const double halvings = settings.half_life == 0 ? 0
                                                             : static_cast<double>(step - settings.first_step) /
                                                                   static_cast<double>(settings.half_life);
-            return settings.learning_rate * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings)) *
-                   std::pow(settings.plateau_factor, *settings.plateaus);
+            const auto [plateaus, begin, steps] = *settings.stage;
+            const double cooled = steps == 0 ? 0 : std::clamp(static_cast<double>(step - begin) / static_cast<double>(steps + 1), 0.0, 1.0);
+            return settings.learning_rate * (1 - cooled) * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings)) *
+                   std::pow(settings.plateau_factor, plateaus);
           }};
 }
 

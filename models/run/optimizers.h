@@ -29,10 +29,19 @@ struct OptimizerSettings {
   int64_t first_step = 0;
   /// The accumulators then forget, so that the rate does not fall without limit.
   bool is_for_stream = false;
-  /// The rate is multiplied by the factor once for each plateau. The run counts those between epochs, and every copy of
-  /// the settings shares that count.
+  /// The rate is multiplied by the factor once for each plateau.
   double plateau_factor = 1;
-  std::shared_ptr<int64_t> plateaus = std::make_shared<int64_t>(0);
+  /// If true, the rate falls to 0 over the last epoch. Deep layers would otherwise end wherever the last batches threw
+  /// them.
+  bool cools = false;
+  /// The run sets this between epochs, and every copy of the settings shares it.
+  struct Stage {
+    int64_t plateaus = 0;
+    /// The steps of the last epoch, once it has begun.
+    int64_t last_epoch_begin = 0;
+    int64_t last_epoch_steps = 0;
+  };
+  std::shared_ptr<Stage> stage = std::make_shared<Stage>();
 };
 
 optim::Schedule schedule_of(const OptimizerSettings& settings);

@@ -106,7 +106,8 @@ void check_columns(const io::SchemaOptions& options) {
   const Names numeric{"{.numeric}", options.numeric};
   const Names categorical{"{.categorical}", options.categorical};
   const Names multi{"{.multi}", options.multi};
-  for (const Names& used : {columns, numeric, categorical, multi}) {
+  const Names text{"{.text}", options.text};
+  for (const Names& used : {columns, numeric, categorical, multi, text}) {
     check_apart({"{.weight}", {options.weight}}, used);
     check_apart(label, used);
     check_apart(ignore, used);
@@ -118,6 +119,7 @@ void check_columns(const io::SchemaOptions& options) {
   check_apart(numeric, categorical);
   check_apart(numeric, multi);
   check_apart(categorical, multi);
+  for (const Names& other : {numeric, categorical, multi}) check_apart(other, text);
 }
 
 /// Checks all but the data, which a drawing does not need.

@@ -18,10 +18,13 @@ namespace {
 constexpr int64_t kBatchSize = 256;
 constexpr double kClassesL2 = 0.003;
 constexpr double kRegressionL2 = 0.05;
+constexpr double kDeepL2 = 0.01;
+constexpr double kDeepPlateauFactor = 0.3;
 
 constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
 constexpr const char* kTableOptimizerKey = "lacuna.training.table_optimizer";
 constexpr const char* kTableRateKey = "lacuna.training.table_learning_rate";
+constexpr const char* kCoolsKey = "lacuna.training.cools";
 constexpr const char* kHasStartKey = "lacuna.training.has_start";
 constexpr const char* kAggregationKey = "lacuna.training.aggregation_method";
 constexpr const char* kForgetAfterKey = "lacuna.training.forget_after";
@@ -78,7 +81,8 @@ template <class SomeRecipe>
 auto lists_of(SomeRecipe& recipe) {
   return std::array{std::pair{"lacuna.training.known_values", &recipe.known_values},
                     std::pair{"lacuna.training.crowd_medians", &recipe.crowd_medians},
-                    std::pair{"lacuna.training.plateaus", &recipe.plateaus}};
+                    std::pair{"lacuna.training.plateaus", &recipe.plateaus},
+ std::pair{"lacuna.training.first_plateaus", &recipe.contest.first_plateaus}};
 }
 
 /// As `for_each_training_number`, for the numbers that a file of format version 3 lacks.
@@ -97,6 +101,9 @@ void for_each_optional_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.patience", recipe.patience, int64_t{0});
   visit("lacuna.training.plateau_factor", recipe.optimizer.plateau_factor, 1.0);
   visit("lacuna.training.validation", position.validation, uint64_t{0});
+  visit("lacuna.training.round", recipe.contest.round, int64_t{0});
+  visit("lacuna.training.first_loss", recipe.contest.first_loss, Contest().first_loss);
+  visit("lacuna.training.first_epochs", recipe.contest.first_epochs, int64_t{0});
 }
 
 /// A small file still gets some dozens of steps in an epoch. A large one gets a thousand or more, and then a batch that
@@ -140,6 +147,11 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
       .has_start = names_a_start(options)};
   if (options.stream || options.keyed) revise_keys(options, recipe.model.keys);
   recipe.time = options.time;
+  const bool is_judged = (!options.epochs || !options.validation.empty()) && !options.stream;
+  if (is_deep && is_judged && options.schema.task != io::Task::RANKING) {
+ recipe.optimizer.plateau_factor = kDeepPlateauFactor;
+ recipe.optimizer.cools = options.validation.empty();
+}
   revise_stopping(options, recipe);
   const auto default_rate = [&](OptimizerType type, bool is_for_tables) {
     // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
@@ -158,6 +170,7 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
         type, options.table_learning_rate.value_or(has_same_rate ? *options.learning_rate : default_rate(type, true))};
   }
   if (recipe.model.has_factors()) recipe.l2 = options.schema.task == io::Task::REGRESSION ? kRegressionL2 : kClassesL2;
+  if (recipe.model.type == ModelType::DEEP) recipe.l2 = kDeepL2;
   recipe.l2 = options.l2.value_or(recipe.l2);
   return recipe;
 }
@@ -169,7 +182,9 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
     if (given.value_or(stored) != stored)
       throw OptionError(fmt::format("{} is {} in {}, and cannot change", option, stored, saved));
   };
-  if (options.model) require_same("{.model}", std::optional(ModelSpec{*options.model}.name()), recipe.model.name());
+  if (options.loss)
+    require_same("{.loss}", std::optional(kLossNames[static_cast<size_t>(*options.loss)]), kLossNames[static_cast<size_t>(recipe.model.loss)]);
+  if (options.model.value_or(ModelType::AUTO) != ModelType::AUTO) require_same("{.model}", std::optional(ModelSpec{*options.model}.name()), recipe.model.name());
   require_same("{.dim}", options.dim, recipe.model.dim);
   if (options.optimizer)
     require_same("{.optimizer}", std::optional(OptimizerSettings{*options.optimizer}.name()), recipe.optimizer.name());
@@ -217,6 +232,7 @@ io::Metadata describe_training(const io::Schema& schema, const Recipe& recipe, c
   if (!position.row_marks.empty()) fields[kRowMarksKey] = position.row_marks;
   for (const InputMark& input : position.inputs)
     fields[kInputsKey] += (&input == position.inputs.data() ? "" : ",") + input.text();
+  if (recipe.optimizer.cools) fields[kCoolsKey] = "1";
   if (recipe.has_start) fields[kHasStartKey] = "1";
   if (position.is_trial() && !recipe.time.empty()) fields[kTimeKey] = recipe.time;
   if (schema.is_keyed() && !recipe.optimizer.is_for_stream) fields[kStreamKey] = "0";
@@ -271,6 +287,7 @@ void read_recipe(const ModelArchive& file, Recipe& recipe, Position& position) {
   require_recipe(file);
   const io::Archive& archive = file.newest();
   recipe.model = file.spec;
+  recipe.optimizer.cools = archive.has_field(kCoolsKey);
   recipe.has_start = archive.has_field(kHasStartKey);
   recipe.optimizer.is_for_stream = was_stream(archive);
   if (archive.has_field(kTimeKey)) recipe.time = archive.field(kTimeKey);

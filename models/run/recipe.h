@@ -26,6 +26,16 @@ struct RecentLabels {
   double last_loss = 0;
 };
 
+/// How far a trial has come in choosing between two models.
+struct Contest {
+  /// The model that is being tried, counted from 1. It is 0 if there is nothing to choose.
+  int64_t round = 0;
+  // What the first model's trial found.
+  double first_loss = std::numeric_limits<double>::infinity();
+  int64_t first_epochs = 0;
+  std::vector<int64_t> first_plateaus{};
+};
+
 struct Recipe {
   /// Whether a value of a column has come with these rows, to a model that had others before.
   bool is_new_value(size_t column, int64_t value) const {
@@ -52,6 +62,7 @@ struct Recipe {
   std::string time{};
   /// The epochs after which the rate falls by `optimizer.plateau_factor`.
   std::vector<int64_t> plateaus{};
+  Contest contest{};
 };
 
 /// How far a stream has come in one input. The fields are those of Position.

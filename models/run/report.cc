@@ -139,6 +139,7 @@ void write_report(const std::string& path, const RunRecord& record) {
                       {"late_ranks", late_ranks(record.statistics)}};
   }
   if (record.error) json["error"] = *record.error;
+  if (!report.model.empty()) json["model"] = report.model;
   if (report.train) json["train"] = scores_json(*report.train);
   if (report.progressive) json["progressive"] = scores_json(*report.progressive);
   if (report.keys) json["keys"] = *report.keys;

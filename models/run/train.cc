@@ -24,17 +24,6 @@
 namespace lacuna::models {
 namespace {
 
-std::string describe_recipe(const Recipe& recipe, Trainer& trainer) {
-  const std::optional<int64_t> keys = recipe.model.keys.max_rows;
-  const std::string size = keys ? "up to " + io::counted(*keys, "key")
-                                : io::counted(trainer.model().weight_count(trainer.runtime()), "weight");
-  const auto& [type, rate] = recipe.tables;
-  const std::string tables =
-      type && rate ? fmt::format(", and {} at rate {:.3g} for tables,", OptimizerSettings{*type}.name(), *rate) : "";
-  return fmt::format("{} model of {}; {} at rate {:.3g}{} in batches of {}", recipe.model.name(), size,
-                     recipe.optimizer.name(), recipe.optimizer.learning_rate, tables, recipe.optimizer.batch_size);
-}
-
 std::string describe_shards(const Runtime& runtime) {
   std::vector<std::string> names;
   for (const detail::VariableInfo& variable : detail::Store::Updater(detail::state_of(runtime).store).place_all()) {
@@ -142,9 +131,10 @@ void run_training(const TrainOptions& options, const ModelFile* opened, distribu
   const RunContext context{settled, cluster, request, record, log, places};
   const std::unique_ptr<BatchSource> source = (settled.stream ? open_stream : open_epochs)(context, resumed.get());
   resumed.reset();
-  context.messenger.info(describe_recipe(source->recipe(), source->trainer()));
+  context.messenger.info(source->trainer().describe(source->recipe()));
   describe_ranks(options, cluster, source->trainer().runtime(), context.messenger);
   TrainingRun(context, *source).run();
+  record.report.model = source->recipe().model.name();
 }
 
 distributed::World join_job(const TrainOptions& options, const Messenger& messenger) {

@@ -6,6 +6,7 @@
 
 #include "distributed/groups/groups.h"
 #include "models/file/starting.h"
+#include "io/text/text.h"
 
 namespace lacuna::models {
 
@@ -30,6 +31,18 @@ std::vector<std::string> Trainer::start(const TrainOptions& options, const io::S
   if (!options.start_from.empty()) lines.push_back(start_from(options.start_from, model(), schema, runtime_));
   for (const std::string& wish : options.start_tables) lines.push_back(start_table(wish, model(), schema, runtime_));
   return lines;
+}
+
+std::string Trainer::describe(const Recipe& recipe) const {
+  const std::optional<int64_t> keys = recipe.model.keys.max_rows;
+  const std::string size = keys ? "up to " + io::counted(*keys, "key") : io::counted(model().weight_count(runtime_), "weight");
+  const std::string loss = !model().loss_type ? ""
+      : fmt::format(" with the {} loss{}", kLossNames[static_cast<size_t>(recipe.model.loss)], recipe.model.has_long_tail ? ", for the labels' long tail" : "");
+  const auto& [type, rate] = recipe.tables;
+  const std::string tables =
+      type && rate ? fmt::format(", and {} at rate {:.3g} for tables,", OptimizerSettings{*type}.name(), *rate) : "";
+  return fmt::format("{} model of {}{}; {} at rate {:.3g}{} in batches of {}", recipe.model.name(), size, loss,
+                     recipe.optimizer.name(), recipe.optimizer.learning_rate, tables, recipe.optimizer.batch_size);
 }
 
 void Trainer::set_spreads(const ModelSpec& spec, const io::Schema& schema) {

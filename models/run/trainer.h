@@ -69,6 +69,9 @@ class Trainer {
   /// Returns the examples' mean loss before the update, or zero if a worker skipped the step.
   double step(std::span<const Feed> feeds);
 
+  /// A line about the model's size and its optimizers.
+  std::string describe(const Recipe& recipe) const;
+
   const ModelSpec& spec() const { return spec_; }
   /// Scales the numbers as this spec does. It has the same graph.
   void set_spreads(const ModelSpec& spec, const io::Schema& schema);

@@ -182,7 +182,7 @@ namespace {
 auto plain_fields_of(auto& scores) {
   return std::tie(scores.task, scores.examples, scores.loss, scores.auc, scores.accuracy, scores.ranking,
                   scores.group_auc, scores.groups, scores.groups_with_both_classes, scores.average_precision,
-                  scores.calibration, scores.mean_absolute_error, scores.own_loss);
+                  scores.calibration, scores.mean_absolute_error, scores.own_loss, scores.loss_type);
 }
 
 }  // namespace

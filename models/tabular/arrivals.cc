@@ -56,7 +56,7 @@ void Arrivals::find_time(const detail::SchemaData& schema, std::span<const int64
   constexpr int64_t kFewestTimes = 8;
   for (int64_t slot = 0; slot < schema.single_columns(); ++slot) {
     const io::ColumnFeature& column = schema.columns[slot];
-    if (!column.holds_dates() || column.min_count > 1 || column.size() < kFewestTimes) continue;
+    if (!column.holds_dates() || column.is_cyclic() || column.min_count > 1 || column.size() < kFewestTimes) continue;
     std::vector<int32_t> in_order(column.size());
     std::iota(in_order.begin(), in_order.end(), 0);
     if (column.encoding == io::Encoding::BUCKETS) {

@@ -9,6 +9,8 @@
 #include "graph/dim_algebra.h"
 #include "io/checkpoint/stored_variables.h"
 #include "models/tabular/ready_made.h"
+#include "models/tabular/label_shape.h"
+#include "models/network/amounts.h"
 
 namespace lacuna::models {
 namespace {
@@ -89,7 +91,8 @@ double power_of(std::string_view variable) {
   for (const std::string_view linear : {"weights", "bias", "unknown/weights", "output/bias"}) {
     if (variable == linear) return 1;
   }
-  return variable.starts_with("hidden") && variable.ends_with("weights") ? 0 : variable == "unknown/evidence" ? 0 : 0.5;
+  if (variable == "unknown/evidence" || variable == floor_switch_name(0)) return 0;
+  return variable.starts_with("hidden") && variable.ends_with("weights") ? 0 : 0.5;
 }
 
 }  // namespace
@@ -122,6 +125,13 @@ void rescale(Trainer& trainer, Recipe& recipe, double scale) {
   trainer.set_scale(recipe.model.scale = scale);
 }
 
+void follow_sign(Trainer& trainer, int64_t label, std::span<const float> labels) {
+  if (std::ranges::none_of(labels, [](float one) { return one < 0; })) return;
+  if (label == 0) check_labels(labels, trainer.model().loss_type.value_or(Loss::SQUARED));
+  const auto is_off = trainer.model().find<Parameter>(floor_switch_name(label));
+  if (is_off && trainer.runtime().read(is_off).values[0] == 0) trainer.runtime().write(is_off, std::vector{1.0F});
+}
+
 void copy_into_more_classes(const Runtime& narrow, Trainer& wide) {
   constexpr float kBelowOtherLogits = 2;
   {
@@ -138,7 +148,7 @@ void copy_into_more_classes(const Runtime& narrow, Trainer& wide) {
     };
     const size_t old_width = width_of(from), width = width_of(to);
     transfer(narrow, from, wide.runtime(), to, [&](std::span<const float> old, std::span<float> now) {
-      if (to.name() == "bias") std::ranges::fill(now, std::ranges::min(old) - kBelowOtherLogits);
+      if (to.name() == "bias" || (to.name() == "output/bias" && wide.spec().network)) std::ranges::fill(now, std::ranges::min(old) - kBelowOtherLogits);
       for (size_t row = 0; row < old.size() / old_width; ++row)
         std::ranges::copy(old.subspan(row * old_width, old_width), now.subspan(row * width).begin());
     });

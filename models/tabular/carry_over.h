@@ -11,6 +11,9 @@ double scale_for(double deviation);
 /// Changes a regression's scale and its variables together, so that its predictions stay as they are.
 void rescale(Trainer& trainer, Recipe& recipe, double scale);
 
+/// Lets the model predict negative amounts for a label, if some of these are. 0 is the first label.
+void follow_sign(Trainer& trainer, int64_t label, std::span<const float> labels);
+
 /// `narrow` has the graph of `wide`, but with fewer classes. The further classes start as unlikely ones.
 void copy_into_more_classes(const Runtime& narrow, Trainer& wide);
 

@@ -12,6 +12,9 @@
 #include "models/serve/scorer.h"
 #include "models/tabular/carry_over.h"
 #include "models/tabular/hiding.h"
+#include "models/tabular/deep.h"
+#include "models/tabular/label_shape.h"
+#include "models/network/amounts.h"
 #include "models/tabular/labelled_rows.h"
 #include "models/tabular/strangers.h"
 #include "models/tabular/stream_model.h"
@@ -82,12 +85,18 @@ class LabelledExamples final : public Examples {
     return recipe;
   }
 
+  void extend(const ModelArchive& file, Recipe& recipe) const override {
+    if (schema().classes().size() != file.schema.classes().size()) fit_to_classes(recipe.model, file.schema, schema().classes());
+  }
+
   void load(const ModelArchive& file, Trainer& trainer, const Recipe& recipe) const override {
     if (schema().classes().size() == file.schema.classes().size()) return Examples::load(file, trainer, recipe);
     auto narrow = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema()));
     narrow->classes.all = file.schema.classes();
     const io::Schema old_classes = detail::DatasetAccess::schema(std::move(narrow));
-    const Objective objective(recipe, old_classes);
+    Recipe old = recipe;
+    old.model.network = file.spec.network;
+    const Objective objective(old, old_classes);
     // This adds the optimizer's state to the graph.
     static_cast<void>(objective.update(recipe));
     Runtime saved(objective.model.graph, {.seed = recipe.seed, .threads = cluster_.threads});
@@ -99,20 +108,22 @@ class LabelledExamples final : public Examples {
     constexpr int64_t kFewestRows = 100;
     constexpr double kMostRatio = 8, kFar = 2;
     start_new_rows(trainer, saved, schema());
+    const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
+    for (int64_t i = 0; i <= std::ssize(rows.more_labels); ++i) follow_sign(trainer, i, rows.label(i).values);
     if (recipe.model.network) {
       const std::vector<float> numbers = sampled_numbers();
       const auto spread_in = [&](int64_t column) { return spread_of_number(schema(), numbers, column); };
       if (fit_new_numbers(trainer.model(), spread_in, recipe.model)) trainer.set_spreads(recipe.model, schema());
-      return;
     }
-    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows) return;
+    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows || recipe.model.type == ModelType::NETWORK) return;
     const auto error_with = [&](double scale) {
       trainer.set_scale(scale);
       return cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
     };
     // The scale decides how far a step goes, so it must suit the distance that the model has to go.
     const double scale = recipe.model.scale, error = error_with(scale), size = std::max(error, labels_.deviation);
-    const bool suits = size / scale <= kMostRatio && size / scale >= 1 / kMostRatio;
+    const bool can_rescale = !recipe.model.network && !has_log_link(recipe.model.loss);
+    const bool suits = !can_rescale || (size / scale <= kMostRatio && size / scale >= 1 / kMostRatio);
     if (labels_.deviation == 0 || (suits && error < kFar * labels_.deviation)) return;
     // The labels may only have another unit. The squared error is a parabola in the scale, so one more point finds it.
     const double variance = labels_.deviation * labels_.deviation, squares = variance + labels_.mean * labels_.mean;
@@ -126,7 +137,7 @@ class LabelledExamples final : public Examples {
   }
 
   void finish(Trainer& trainer, const Recipe& recipe) override {
-    fit_strangers(trainer, detail::DatasetAccess::rows(data_), recipe.known_values, ranks_);
+    fit_strangers(trainer, detail::DatasetAccess::rows(data_), recipe.known_values, range_for(trainer), ranks_);
   }
 
   bool has_test() const override { return test_.has_value(); }
@@ -175,6 +186,7 @@ class LabelledExamples final : public Examples {
             [&] { hider_.emplace(Arrivals(detail::DatasetAccess::rows(data_), recipe.known_values, ranks_)); });
       hider_.value().hide(detail::mix(recipe.seed + rows.front()), batch_, trainer.threads());
     }
+    range_for(trainer).limit(batch_.labels);
     const std::span all = trainer.objective().feeder.all(batch_, labels_.mean_weight * static_cast<double>(rows.size()),
                                                          recipe.model.scale);
     return {all.begin(), all.end()};
@@ -205,14 +217,20 @@ class LabelledExamples final : public Examples {
       }
       stored.gather(rows, scratch.batch, &trainer.threads());
       scorer.run(scratch, outputs);
-      if (own_step) own_total += (*own_step)(scratch.feeder.all(scratch.batch, 1)).scalar(own_loss);
       if (!are_finite(outputs)) refused = outputs;
       if (refused.empty()) keeper.add(outputs, scratch.batch);
+      if (!own_step) continue;
+      range_for(trainer).limit(scratch.batch.labels);
+      // Rows that are only scored may have labels that the loss cannot take.
+      if (has_log_link(trainer.model().loss_type.value_or(Loss::SQUARED)))
+        for (float& label : scratch.batch.labels) label = std::max(label, 0.0F);
+      own_total += (*own_step)(scratch.feeder.all(scratch.batch, 1, trainer.spec().scale)).scalar(own_loss);
     }
     agree(ranks_, "evaluate", [&] { require_finite_outputs(refused); });
     Scores scores = keeper.finish(ranks_);
     if (own_step && ranks_ != nullptr) ranks_->add_up<double>("own loss", {&own_total, 1});
     if (own_step) scores.own_loss = own_total / keeper.total_weight();
+    scores.loss_type = trainer.model().loss_type;
     return scores;
   }
 
@@ -230,6 +248,13 @@ class LabelledExamples final : public Examples {
   }
 
  private:
+  /// The range into which training draws the labels.
+  LabelRange range_for(const Trainer& trainer) {
+    if (!trainer.spec().has_long_tail || !trainer.model().loss_type) return {};
+    if (!range_) range_.emplace(labels_.all);
+    return *range_;
+  }
+
   // These two are collective.
 
   std::vector<float> sampled_numbers() const {
@@ -257,6 +282,7 @@ class LabelledExamples final : public Examples {
                           detail::DatasetAccess::rows(data_).weights.values};
   std::optional<io::Dataset> test_;
   std::optional<io::Dataset> validation_;
+  std::optional<LabelRange> range_;
   std::optional<Copies> copies_;
   std::optional<Hider> hider_;
   io::Batch batch_;

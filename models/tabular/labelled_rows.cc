@@ -8,11 +8,14 @@
 #include "models/network/stored_network.h"
 #include "models/tabular/carry_over.h"
 #include "models/tabular/ready_made.h"
+#include "models/tabular/deep.h"
+#include "models/tabular/label_shape.h"
+#include "models/network/amounts.h"
 
 namespace lacuna::models {
 
 LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float> labels,
-                                 std::span<const float> weights) {
+                                 std::span<const float> weights) : all(labels) {
   const auto weighted_sum = [&](const auto& term) {
     double total = 0;
     for (size_t i = 0; i < labels.size(); ++i)
@@ -43,19 +46,28 @@ Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, co
   const double features =
       static_cast<double>(schema.ids_per_example()) - pairs * (1 - pair_share(schema)) + bag_squares;
   Recipe recipe = default_recipe(options, features > 0 ? features : 1, rows);
-  if (options.network) {
+  ModelSpec& spec = recipe.model;
+  const bool is_regression = schema.task() == io::Task::REGRESSION;
+  // A stream's first rows say little of its tail.
+  if (is_regression) choose_loss(labels.all, options.keyed ? options.loss.value_or(Loss::SQUARED) : options.loss, spec);
+  const std::optional<Spread> robust = spec.loss != Loss::SQUARED ? std::optional(spread_for_loss(labels.all, spec)) : std::nullopt;
+  if (schema.task() == io::Task::BINARY && !options.network) spec.initial_bias = std::log(labels.mean / (1 - labels.mean));
+  if (spec.is_deep()) {
     Spreads found = spreads();
+    if (robust) found.labels[0] = {robust->mean, robust->deviation, {}, found.labels[0].is_never_negative};
     if (!options.start_from.empty()) {
       const ModelFile other(options.start_from);
-      if (other.spec().network) take_spreads(other.model(), other.schema(), schema, found);
+      if (other.spec().network) take_spreads(spreads_of(*other.spec().network), other.schema(), schema, found);
     }
-    recipe.model.network = store_network(options.network, recipe.model, schema, found);
+    const Definition deep = [&](Network& net) { define_deep(net, spec); };
+    spec.network = store_network(options.network ? options.network : deep, spec, schema, found);
     return recipe;
   }
-  if (schema.task() == io::Task::BINARY) recipe.model.initial_bias = std::log(labels.mean / (1 - labels.mean));
-  if (schema.task() == io::Task::REGRESSION) {
-    if (labels.deviation > 0) recipe.model.scale = scale_for(labels.deviation);
-    recipe.model.initial_bias = labels.mean / recipe.model.scale;
+  if (has_log_link(spec.loss)) {
+    spec.scale = robust.value().mean;
+  } else if (is_regression) {
+    if (labels.deviation > 0) spec.scale = robust ? robust->deviation : scale_for(labels.deviation);
+    spec.initial_bias = (robust ? robust->mean : labels.mean) / spec.scale;
   }
   return recipe;
 }

@@ -13,6 +13,8 @@ namespace lacuna::models {
 struct LabelStatistics {
   LabelStatistics(const io::Schema& schema, std::span<const float> labels, std::span<const float> weights);
 
+  /// It borrows them.
+  std::span<const float> all;
   double mean_weight = 1;
   double mean = 0;
   double deviation = 0;

@@ -148,7 +148,7 @@ void define_ready_made(Network& net, const ModelSpec& spec) {
 }
 
 ReadyMade::ReadyMade(const Model& model, const ModelSpec& spec) {
-  if (spec.type == ModelType::NETWORK) return;
+  if (spec.is_deep()) return;
   ids = model.find<Ids>("ids");
   bags = model.find<Bags>("bags");
   weights = model.find<Table>("weights");

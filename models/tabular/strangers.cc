@@ -11,6 +11,7 @@
 #include "models/serve/scoring.h"
 #include "models/tabular/arrivals.h"
 #include "models/tabular/ready_made.h"
+#include "models/network/amounts.h"
 
 namespace lacuna::models {
 namespace {
@@ -100,24 +101,29 @@ struct Outcomes {
                                    : predicted.push_back(prediction_from(outputs[row], task, 1));
       for (size_t j = 0; j < width; ++j) {
         const double label = task != io::Task::MULTICLASS ? labels[row] / scale : static_cast<size_t>(labels[row]) == j;
-        slopes[j] += share * (predicted[j] - label);
+        const double error = predicted[j] - label;
+        slopes[j] += share * (loss == Loss::ABSOLUTE || loss == Loss::HUBER ? std::clamp(error, -1.0, 1.0) : error);
         // The classes of a softmax all move at once, and so each must move half as far.
         curvatures[j] +=
-            share * (task == io::Task::REGRESSION ? 1 : (width > 1 ? 2 : 1) * predicted[j] * (1 - predicted[j]));
+            share * (has_log_link(loss) ? predicted[j] : task == io::Task::REGRESSION ? 1 : (width > 1 ? 2 : 1) * predicted[j] * (1 - predicted[j]));
       }
     }
     for (size_t j = 0; j < width; ++j) {
       evidence[j] += static_cast<float>(curvatures[j]);
       const double pull = prior.empty() ? 0 : kPriorEvidence * (weights[j] - prior[j]);
       double step = -(slopes[j] + pull) / (evidence[j] + kPriorEvidence);
-      if (task != io::Task::REGRESSION) step = std::clamp(step, -kLargestLogitStep, kLargestLogitStep);
+      if (task != io::Task::REGRESSION || has_log_link(loss)) step = std::clamp(step, -kLargestLogitStep, kLargestLogitStep);
       weights[j] += static_cast<float>(step);
-      for (size_t row = 0; row < labels.size(); ++row)
-        outputs[row * width + j] += is_unknown[row * slots + slot] * static_cast<float>(step);
+      const auto factor = static_cast<float>(std::exp(has_log_link(loss) ? step : 0));
+      for (size_t row = 0; row < labels.size(); ++row) {
+        float& output = outputs[row * width + j];
+        if (is_unknown[row * slots + slot] != 0) output = has_log_link(loss) ? output * factor : output + static_cast<float>(step);
+      }
     }
   }
 
   io::Task task;
+  Loss loss;
   double scale;
   int64_t slots;
   std::vector<float> outputs;
@@ -226,6 +232,7 @@ Outcomes outcomes_of(const Trainer& trainer, const Probe& probe, io::Task task, 
   // An empty list cannot be hidden.
   std::ranges::transform(cells.shares, is_unknown, cells.shares.begin(), std::multiplies());
   return {task,
+          trainer.spec().loss,
           trainer.spec().scale,
           cells.slots,
           result.tensor(trainer.model().outputs[0].value).values,
@@ -271,7 +278,7 @@ Probe::Probe(Trainer& trainer, const ReadyMade& parts)
     : unknown(unknown_slots(parts.weights, parts.ids, parts.bags)),
       step(trainer.runtime().compile({trainer.model().outputs[0].value, unknown})) {}
 
-void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known,
+void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known, const LabelRange& range,
                    const detail::Ranks* ranks) {
   // A few new rows say less of strangers than the earlier ones did.
   constexpr int64_t kFewestNewRows = 1'000;
@@ -285,6 +292,7 @@ void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<c
   std::optional<HiddenSample> made;
   const auto sample = [&]() -> const HiddenSample& {
     trainer.threads().execute([&] { made.emplace(model, rows, Arrivals(rows, known, ranks), ranks); });
+    range.limit(made->batch.labels);
     return *made;
   };
   if (model.factors)

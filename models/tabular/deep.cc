@@ -1,0 +1,88 @@
+// The variables' names are those that `copy_into_more_classes` and `start_from` match.
+#include "models/tabular/deep.h"
+
+#include <lacuna/ops/embedding.h>
+#include <lacuna/ops/layers.h>
+#include <lacuna/ops/math.h>
+#include <lacuna/ops/shape.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/schema/schema.h"
+#include "models/network/stored_network.h"
+
+namespace lacuna::models {
+namespace {
+
+using Column = io::Schema::Column;
+
+bool has_many_values(const Column& column) {
+  constexpr int64_t kFewValues = 32;
+  return column.kind == io::ColumnKind::CATEGORICAL && column.rows > kFewValues;
+}
+
+Dense vector_of(Network& net, const Column& column, int64_t dim, size_t columns) {
+  // A bag of words or features stands for many columns, but must not learn so fast that it drowns the others.
+  if (column.kind == io::ColumnKind::TEXT || column.kind == io::ColumnKind::SPARSE)
+    return dropout(net.embed(column.name, std::min(8 * dim, kMaxDim)) / std::sqrt(columns), 0.5);
+  const Dense rows = net.embed(column.name, dim);
+  // At full speed, the layers would know the rare values by heart after one epoch.
+  return has_many_values(column) ? dropout(0.3 * rows, 0.3) : rows;
+}
+
+/// [batch, 1]: a weight for each pair of the columns' values, found by a hash. Layers cannot remember so many pairs.
+Dense weights_of_pairs(Network& net, const std::vector<Column>& columns) {
+  constexpr int64_t kColumnStride = 16'777'259, kFirstFactor = 2'147'483'659, kRowsForEachValue = 8;
+  constexpr int64_t kAmple = 1 << 20, kMostRows = 1 << 22;
+  const NameScope scope(net.graph(), "pairs");
+  const int64_t count = std::ssize(columns);
+  std::vector<Ids> each, firsts, seconds;
+  int64_t values = 0, possible = 0;
+  for (const Column& column : columns) {
+    each.push_back(expand_dims(net.ids(column.name) + kColumnStride * std::ssize(each), 1));
+    possible = std::min(kAmple, possible + values * column.rows);
+    values += column.rows;
+  }
+  const Ids all = concat(each, 1);
+  for (int64_t apart = 1; apart < count; ++apart) {
+    firsts.push_back(slice(all, 1, 0, count - apart));
+    seconds.push_back(slice(all, 1, apart, count - apart));
+  }
+  // Most rows must stay empty, or a new pair would get the weight of another.
+  const int64_t rows = 1 + std::clamp(kRowsForEachValue * values * (count - 1), std::min(kAmple, 4 * possible), kMostRows);
+  const Table weights = net.graph().table("weights", rows, 1, init::zeros());
+  return sum(lookup(weights, (concat(firsts, 1) * kFirstFactor + concat(seconds, 1)) % rows), 1);
+}
+
+}  // namespace
+
+void define_deep(Network& net, const ModelSpec& spec) {
+  constexpr size_t kMostPaired = 10;
+  const int64_t outputs = net.width();
+  std::vector<Dense> vectors;
+  std::vector<Column> paired;
+  const std::vector<Column> columns = net.schema().columns();
+  for (const Column& column : columns) {
+    vectors.push_back(vector_of(net, column, spec.dim, columns.size()));
+    if (has_many_values(column) && paired.size() < kMostPaired) paired.push_back(column);
+  }
+  const Dense all = concat(vectors, 1);
+  Dense x = dropout(dense("hidden_1", all, 128, {Activation::RELU}), 0.1);
+  x = dense("hidden_2", x, 64, {Activation::RELU});
+  const Parameter shortcut =
+      net.graph().parameter("shortcut", {all.shape()[1], outputs}, outputs > 1 ? init::glorot_uniform() : init::zeros());
+  x = dense("output", x, outputs) + matmul(all, shortcut);
+  if (paired.size() > 1 && outputs == 1 && !net.schema().is_keyed()) x = x + weights_of_pairs(net, paired);
+  net.predict(net.schema().task() == io::Task::BINARY ? x + spec.initial_bias : x);
+}
+
+void fit_to_classes(ModelSpec& spec, const io::Schema& schema, const std::vector<std::string>& classes) {
+  if (spec.type != ModelType::DEEP) return;
+  auto wider = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
+  wider->classes.all = classes;
+  spec.network = store_network([&](Network& net) { define_deep(net, spec); }, spec, detail::DatasetAccess::schema(wider),
+                               spreads_of(*spec.network));
+}
+
+}  // namespace lacuna::models

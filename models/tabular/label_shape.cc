@@ -1,0 +1,84 @@
+#include "models/tabular/label_shape.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "models/network/amounts.h"
+
+namespace lacuna::models {
+namespace {
+
+std::vector<float> limited_labels(std::span<const float> labels) {
+  std::vector<float> copy(labels.begin(), labels.end());
+  LabelRange(labels).limit(copy);
+  return copy;
+}
+
+float label_of_rank(std::vector<float>& labels, int64_t rank) {
+  std::ranges::nth_element(labels, labels.begin() + rank);
+  return labels[rank];
+}
+
+double standard_moment(std::span<const float> labels, const Spread& spread, int power) {
+  double total = 0;
+  for (const float label : labels) total += std::pow((label - spread.mean) / spread.deviation, power);
+  return total / static_cast<double>(labels.size());
+}
+
+}  // namespace
+
+LabelRange::LabelRange(std::span<const float> labels) {
+  constexpr int64_t kFewest = 20, kFarOneIn = 1'000;
+  constexpr float kReaches = 3;
+  std::vector<float> others(labels.begin(), labels.end());
+  if (others.empty()) return;
+  // Most labels may be equal, as the zeros among insurance claims are. The others are not far for that reason.
+  const float median = label_of_rank(others, std::ssize(others) / 2);
+  std::erase(others, median);
+  const int64_t count = std::ssize(others), far = 2 + count / kFarOneIn;
+  if (count < kFewest) return;
+  const float reach = kReaches * std::max(median - label_of_rank(others, far), label_of_rank(others, count - 1 - far) - median);
+  low = median - reach;
+  high = median + reach;
+}
+
+void LabelRange::limit(std::span<float> labels) const {
+  for (float& label : labels) label = std::clamp(label, low, high);
+}
+
+void choose_loss(std::span<const float> labels, std::optional<Loss> wanted, ModelSpec& spec) {
+  // An exponential law has the first, and a Laplace law half of the second.
+  constexpr double kMostSkewness = 2, kMostKurtosis = 12, kLeastVariation = 0.3;
+  const bool is_never_negative = std::ranges::min(labels) >= 0;
+  spec.loss = wanted.value_or(Loss::SQUARED);
+  if (const Spread all = spread_of(labels); !wanted && all.deviation > 0) {
+    spec.has_long_tail =
+        is_never_negative ? standard_moment(labels, all, 3) > kMostSkewness : standard_moment(labels, all, 4) > kMostKurtosis;
+    // Labels that differ by a small part of their size would have nearly equal logarithms.
+    const Spread most = spread_of(limited_labels(labels));
+    if (spec.has_long_tail)
+      spec.loss = is_never_negative && most.deviation > kLeastVariation * most.mean ? Loss::TWEEDIE : Loss::HUBER;
+  }
+  check_labels(labels, spec.loss);
+  spec.has_floor = is_never_negative && !has_log_link(spec.loss);
+}
+
+Spread spread_for_loss(std::span<const float> labels, const ModelSpec& spec) {
+  std::vector<float> most = limited_labels(labels);
+  Spread spread = spread_of(most);
+  if (has_log_link(spec.loss)) return {spread.mean > 0 ? spread.mean : 1, spread.deviation};
+  spread = {label_of_rank(most, std::ssize(most) / 2), 0};
+  // A normal law's deviation is a quarter more than its mean distance. Twice that distance leaves most errors squared.
+  for (const float label : most) spread.deviation += 2 * std::abs(label - spread.mean) / static_cast<double>(most.size());
+  return spread;
+}
+
+void check_labels(std::span<const float> labels, Loss loss) {
+  if (!has_log_link(loss) || labels.empty() || std::ranges::min(labels) >= 0) return;
+  throw Error(fmt::format("the {} loss takes no negative label, such as {}; train a new model with another {{.loss}}",
+                          kLossNames[static_cast<size_t>(loss)], std::ranges::min(labels)));
+}
+
+}  // namespace lacuna::models
