@@ -21,6 +21,15 @@ struct PredictOptions {
   bool is_raw = false;
 };
 
+struct ExplainOptions {
+  std::string model;
+  std::vector<std::string> data;
+  bool is_importance = false;
+  std::string picture;
+  int threads = 0;
+  bool is_raw = false;
+};
+
 struct RecommendOptions {
   std::string model;
   models::Queries queries;
@@ -57,6 +66,7 @@ struct PlanOptions {
 void train(std::string_view program, const models::TrainOptions& options, bool ignores_schema_flags);
 void eval(std::string_view program, const models::EvaluateOptions& options);
 void predict(const PredictOptions& options);
+void explain(const ExplainOptions& options);
 void recommend(RecommendOptions options);
 void pack(const std::string& model, const std::string& out, const models::PackOptions& options);
 void export_table(const ExportOptions& options);

@@ -1,4 +1,4 @@
-// `lacuna predict` and `lacuna recommend`.
+// `lacuna predict`, `lacuna explain` and `lacuna recommend`.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <lacuna/models/predictor.h>
@@ -48,6 +48,24 @@ std::string header_of(const models::Output& output, bool is_named, Names& names)
   return cells;
 }
 
+/// Each is followed by a comma.
+void append_cells(std::span<const double> numbers, std::string& lines) {
+  for (const double number : numbers) {
+    std::array<char, 32> text{};
+    lines.append(text.begin(), std::to_chars(text.begin(), text.end(), number, std::chars_format::general, 9).ptr) +=
+        ',';
+  }
+}
+
+void print_importance(const models::Predictor& predictor, const ExplainOptions& options, Names& names) {
+  std::string lines =
+      predictor.schema().task() == io::Task::REGRESSION ? "column,rmse_increase\n" : "column,log_loss_increase\n";
+  for (const auto& [column, increase] :
+       predictor.importance(options.data, options.picture, {options.threads, print_note}))
+    lines += fmt::format("{},{:.6g}\n", names.cell(column, ','), increase);
+  print_data(lines);
+}
+
 void note_positive_labels(const io::Schema& schema, bool is_named) {
   std::vector<io::Schema::Label> labels = schema.more_labels();
   labels.insert(labels.begin(), {schema.label(), schema.task(), schema.positive_label(), {}});
@@ -89,17 +107,41 @@ void predict(const PredictOptions& options) {
         const std::span<const double> row = left[i].first(outputs[i].width);
         left[i] = left[i].subspan(row.size());
         if (!outputs[i].classes.empty()) lines += outputs[i].classes[std::ranges::max_element(row) - row.begin()] + ',';
-        for (const double number : row) {
-          std::array<char, 32> text{};
-          lines.append(text.begin(),
-                       std::to_chars(text.begin(), text.end(), number, std::chars_format::general, 9).ptr) += ',';
-        }
+        append_cells(row, lines);
       }
       lines.back() = '\n';
     }
     print_data(std::exchange(lines, {}));
   };
   predictor.predict_outputs(options.data, print, {options.threads, print_note});
+  print_data(lines);
+}
+
+void explain(const ExplainOptions& options) {
+  const models::Predictor predictor = models::Predictor::load(options.model, {}, {options.threads, print_note});
+  note_if_unfinished(predictor.file(), options.model);
+  Names names(options.is_raw);
+  if (options.is_importance) return print_importance(predictor, options, names);
+  const std::vector<std::string> columns = predictor.explained_columns(), &classes = predictor.schema().classes();
+  note_positive_labels(predictor.schema(), !predictor.schema().more_labels().empty());
+  std::string lines;
+  for (std::string own : {"prediction", "probability", "base"}) {
+    if (own == "probability" && classes.empty()) continue;
+    while (std::ranges::count(columns, own) > 0) own += '_';
+    lines += own + ',';
+  }
+  for (const std::string& column : columns) lines += names.cell(column, ',') + ',';
+  lines.back() = '\n';
+  const auto print = [&](const models::Explanation& rows) {
+    for (size_t row = 0; row < rows.bases.size(); ++row) {
+      if (!classes.empty()) lines += names.cell(classes[rows.classes[row]], ',') + ',';
+      append_cells(std::array{rows.predictions[row], rows.bases[row]}, lines);
+      append_cells(std::span(rows.parts).subspan(row * columns.size(), columns.size()), lines);
+      lines.back() = '\n';
+    }
+    print_data(std::exchange(lines, {}));
+  };
+  predictor.explain(options.data, print, {options.threads, print_note});
   print_data(lines);
 }
 

@@ -27,6 +27,8 @@ void dispatch(const std::string& program, int argc, char** argv, const models::T
   const CLI::App* const eval_command = add_eval(app, eval_options);
   PredictOptions predict_options;
   const CLI::App* const predict_command = add_predict(app, predict_options);
+  ExplainOptions explain_options;
+  const CLI::App* const explain_command = add_explain(app, explain_options);
   RecommendOptions recommend_options;
   const CLI::App* const recommend_command = add_recommend(app, recommend_options);
   std::string to_pack;
@@ -63,11 +65,13 @@ void dispatch(const std::string& program, int argc, char** argv, const models::T
   }
   if (plan_command->parsed()) return plan(plan_options);
   if (app.get_subcommands().empty())
-    throw models::OptionError("a command is needed: train, eval, predict, recommend, pack, export, graph or plan");
+    throw models::OptionError(
+        "a command is needed: train, eval, predict, explain, recommend, pack, export, graph or plan");
   // Under mpirun, the others still do their work once.
   if (distributed::launched_rank() != 0) return;
   if (eval_command->parsed()) return eval(program, eval_options);
   if (predict_command->parsed()) return predict(predict_options);
+  if (explain_command->parsed()) return explain(explain_options);
   if (recommend_command->parsed()) return recommend(recommend_options);
   if (pack_command->parsed()) return pack(to_pack, packed, pack_options);
   if (export_command->parsed())

@@ -1,4 +1,4 @@
-// The flags of the commands that read a saved model: eval, predict, recommend, pack and export.
+// The flags of the commands that read a saved model: eval, predict, explain, recommend, pack and export.
 #include "flags.h"
 #include "subcommands.h"
 
@@ -44,6 +44,21 @@ CLI::App* add_predict(CLI::App& app, PredictOptions& options) {
   add_threads_flag(command, options.threads);
   add_examples(command,
                {"model.safetensors new.csv > predictions.csv", "tail -n +1 -f requests.csv | model.safetensors -"});
+  return &command;
+}
+
+CLI::App* add_explain(CLI::App& app, ExplainOptions& options) {
+  CLI::App& command = *app.add_subcommand("explain", "Print each column's part in each prediction, or its importance");
+  add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
+  add_paths(command, "DATA", into(options.data), "Has the model's columns, in any order; - is standard input")
+      ->required();
+  CLI::Option* const importance = command.add_flag(
+      "--importance", options.is_importance, "Print how much the loss rises without each column; DATA needs labels");
+  add_text(command, "--picture", options.picture, "FILE", "Also draw the importance, as .svg")->needs(importance);
+  add_raw_flag(command, options.is_raw);
+  add_threads_flag(command, options.threads);
+  add_examples(command, {"model.safetensors new.csv > parts.csv",
+                         "model.safetensors later.csv --importance --picture importance.svg"});
   return &command;
 }
 

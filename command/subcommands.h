@@ -25,6 +25,7 @@ void check_graph_flags(const CLI::App& graph_command);
 // In saved_model_flags.cc.
 CLI::App* add_eval(CLI::App& app, models::EvaluateOptions& options);
 CLI::App* add_predict(CLI::App& app, PredictOptions& options);
+CLI::App* add_explain(CLI::App& app, ExplainOptions& options);
 CLI::App* add_recommend(CLI::App& app, RecommendOptions& options);
 CLI::App* add_pack(CLI::App& app, std::string& model, std::string& out, models::PackOptions& options);
 CLI::App* add_export(CLI::App& app, ExportOptions& options);

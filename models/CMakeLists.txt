@@ -27,6 +27,8 @@ lacuna_library(serving
     ranking/two_towers.cc
     serve/context_scorer.cc
     serve/context_split.cc
+    serve/explainer.cc
+    serve/mixed_rows.cc
     serve/predictor.cc
     serve/requests.cc
     serve/scorer.cc

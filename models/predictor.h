@@ -140,6 +140,26 @@ struct Output {
 /// By name, each as [rows, width].
 using Outputs = std::map<std::string, std::vector<double>, std::less<>>;
 
+/// Why some rows got their predictions. A row's base and its parts add up to the amount of a regression, or else to the
+/// log odds of its prediction.
+struct Explanation {
+  /// The amount or the probability. In a multiclass task, it is that of the likeliest class.
+  std::vector<double> predictions;
+  /// In a multiclass task, that class's position in `schema().classes()`. Otherwise it is empty.
+  std::vector<int64_t> classes;
+  /// What the model gives with every column hidden.
+  std::vector<double> bases;
+  /// [rows, `explained_columns`]: each column's Shapley value.
+  std::vector<double> parts;
+};
+
+struct Importance {
+  std::string column;
+  /// How much the log loss, or a regression's RMSE, rises when the column is shuffled among the rows. It may be
+  /// negative.
+  double loss_increase;
+};
+
 /// A loaded model. It is a handle: its copies share the weights. Every function may be called from any number of
 /// threads at once, and a request runs wholly on the thread that makes it.
 ///
@@ -201,6 +221,19 @@ class Predictor {
   /// model the files are a log, and `options.exclude` should name the training log, unless the model keeps histories.
   Scores evaluate(const std::vector<std::string>& paths, const std::string& group = {},
                   const FileOptions& options = {}) const;
+
+  // The next four explain the first output, and throw for a ranking model. See docs/explaining.md.
+
+  /// The schema's columns or, for LIBSVM and libffm, its indices.
+  std::vector<std::string> explained_columns() const;
+  /// Like `predict_batch` and `predict_files`, with each column's part in each prediction.
+  Explanation explain(std::span<const Row> rows) const;
+  void explain(const std::vector<std::string>& paths, const std::function<void(const Explanation&)>& use,
+               const FileOptions& options = {}) const;
+  /// Measures the columns on labelled files, and puts the most important first. If `picture` names an .svg file, it
+  /// draws them there too.
+  std::vector<Importance> importance(const std::vector<std::string>& paths, const std::string& picture = {},
+                                     const FileOptions& options = {}) const;
 
   /// For each column, how many values the model did not know, in all that it has predicted since it was loaded or this
   /// was last called. A service should call it now and then, and log each column that `is_nearly_all` unknown.

@@ -10,15 +10,18 @@
 #include "graph/system/float_mode.h"
 #include "graph/system/fork.h"
 #include "graph/system/per_thread.h"
+#include "graph/system/threads.h"
 #include "io/checkpoint/chain.h"
 #include "io/checkpoint/delta_names.h"
 #include "io/checkpoint/variables.h"
+#include "io/file.h"
 #include "io/parse/block_pipeline.h"
 #include "io/parse/streaming.h"
 #include "io/text/text.h"
 #include "models/file/model_archive.h"
 #include "models/kinds/serving.h"
 #include "models/serve/context_scorer.h"
+#include "models/serve/explainer.h"
 #include "models/serve/requests.h"
 #include "models/serve/scorer.h"
 #include "models/serve/trained_rows.h"
@@ -57,6 +60,11 @@ class Predictor::Loaded {
     stream.work = [&](io::ParsedBlock& block) { run(scorer, block, *scratches_.borrow(*this)); };
     const std::vector<std::string> notes = io::stream_files(paths, schema, stream);
     if (options.on_note) std::ranges::for_each(notes, options.on_note);
+  }
+
+  Explainer explainer() const {
+    if (own) throw OptionError("a ranking model cannot be explained, since it has no label that columns add up to");
+    return {model, file.spec(), schema, first, requests_};
   }
 
   void apply_delta(const std::string& path) {
@@ -307,6 +315,51 @@ Scores Predictor::evaluate(const std::vector<std::string>& paths, const std::str
                                     ? "no row has a value of " + io::quote(group)
                                     : fmt::format("no value of {} has rows of both classes", io::quote(group))));
   return scores;
+}
+
+std::vector<std::string> Predictor::explained_columns() const { return loaded_->explainer().columns(); }
+
+Explanation Predictor::explain(std::span<const Row> rows) const {
+  Explainer explainer = loaded_->explainer();
+  Explanation explanation;
+  loaded_->answer(
+      loaded_->first, [&](RequestReader& reader) -> io::ParsedBlock& { return reader.read_rows(rows); },
+      [&](const io::ParsedBlock& block) { explainer.explain(block, false, explanation); });
+  return explanation;
+}
+
+void Predictor::explain(const std::vector<std::string>& paths, const std::function<void(const Explanation&)>& use,
+                        const FileOptions& options) const {
+  Explainer explainer = loaded_->explainer();
+  Explanation waiting;
+  const auto keep = [&](const io::ParsedBlock& block) { explainer.explain(block, true, waiting); };
+  const auto hand_over = [&] {
+    if (!waiting.bases.empty()) use(std::exchange(waiting, {}));
+  };
+  loaded_->read_files(loaded_->first, paths, {.use = keep, .confirm = hand_over}, options);
+}
+
+std::vector<Importance> Predictor::importance(const std::vector<std::string>& paths, const std::string& picture,
+                                              const FileOptions& options) const {
+  Explainer explainer = loaded_->explainer();
+  if (!picture.empty()) {
+    if (!picture.ends_with(".svg")) throw OptionError(picture + ": the name of the picture must end in .svg");
+    io::check_writable(picture, io::Output::PICTURE);
+  }
+  const auto add = [&](const io::ParsedBlock& block) { explainer.keep(block); };
+  loaded_->read_files(loaded_->first, paths, {.extras = {.labels = true}, .use = add}, options);
+  if (explainer.rows_kept() == 0) throw Error(io::name_of_files(paths) + ": there is no row with a weight above 0");
+  if (explainer.rows_kept() < explainer.rows_offered() && options.on_note)
+    options.on_note(
+        fmt::format("measured on a random {} of the {} rows", explainer.rows_kept(), explainer.rows_offered()));
+  std::vector<Importance> columns;
+  detail::Threads(options.threads).execute([&] { columns = explainer.importance(); });
+  if (!picture.empty()) {
+    io::AtomicFile file(picture, io::Output::PICTURE);
+    file.write(importance_as_svg(columns, schema().task()));
+    file.commit();
+  }
+  return columns;
 }
 
 std::vector<io::UnknownValues> Predictor::take_unknown_values() const { return loaded_->take_unknown_values(); }

@@ -26,6 +26,24 @@ TEST_F(Predict, LeavesOutAndCountsAValueThatTrainingNeverSaw) {
   EXPECT_THAT(succeed("predict model new.csv").err, HasSubstr("1 value not seen in training: 1 in \"x\""));
 }
 
+TEST_F(Predict, ExplainPrintsPartsAndImportance) {
+  write_file("train.csv", "y,=1+2,base\n1,a,s\n0,b,s\n");
+  succeed("train train.csv --label y --out model");
+  const std::string parts = succeed("explain model - < train.csv").out;
+  EXPECT_THAT(parts, ::testing::MatchesRegex("prediction,base_,'=1\\+2,base\n(0\\.[0-9]+(,[-+.e0-9]+){3}\n){2}"));
+  for (int run = 0; run < 2; ++run) {
+    EXPECT_THAT(succeed("explain model train.csv --importance --picture bars.svg").out,
+                ::testing::MatchesRegex("column,log_loss_increase\n'=1\\+2,[.0-9]+\nbase,0\n"));
+  }
+  EXPECT_THAT(read_file("bars.svg"), HasSubstr(">=1+2</text>"));
+  write_file("mine.svg", "<svg/>");
+  write_file("new.csv", "=1+2,base\na,s\n");
+  expect_refusal("explain model train.csv --importance --picture mine.svg", 1, "mine.svg would overwrite");
+  expect_refusal("explain model train.csv --importance --picture bars.png", 2, "must end in .svg");
+  expect_refusal("explain model train.csv --picture bars.svg", 2, "--importance");
+  expect_refusal("explain model new.csv --importance", 1, "there is no column \"y\"");
+}
+
 TEST_F(Predict, MatchesColumnsByNameInAnyDialect) {
   write_file("train.csv", "y,a,b\n1,p,0.5\n0,q,1.5\n1,q,0.5\n");
   succeed("train train.csv --label y --cross --out model");
