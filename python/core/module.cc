@@ -163,6 +163,32 @@ py::tuple evaluate(const Predictor& predictor, const Paths& paths, const std::st
   return py::make_tuple(fields_of(scores), notes);
 }
 
+py::tuple explain(const Predictor& predictor, const Paths& paths, int threads) {
+  models::Explanation all;
+  const auto keep = [&](const models::Explanation& more) {
+    const auto append = [&](auto field) { std::ranges::copy(more.*field, std::back_inserter(all.*field)); };
+    append(&models::Explanation::predictions);
+    append(&models::Explanation::classes);
+    append(&models::Explanation::bases);
+    append(&models::Explanation::parts);
+  };
+  const py::list notes = with_notes(
+      threads, [&](const models::FileOptions& options, LongCall&) { predictor.explain(paths, keep, options); });
+  return py::make_tuple(list_of(predictor.explained_columns()), array_of(std::move(all.parts)),
+                        array_of(std::move(all.bases)), array_of(std::move(all.predictions)),
+                        array_of(std::move(all.classes)), notes);
+}
+
+py::tuple importance(const Predictor& predictor, const Paths& paths, const std::string& picture, int threads) {
+  std::vector<models::Importance> all;
+  const py::list notes = with_notes(threads, [&](const models::FileOptions& options, LongCall&) {
+    all = predictor.importance(paths, picture, options);
+  });
+  py::dict columns;
+  for (const auto& [column, increase] : all) columns[python_text(column)] = increase;
+  return py::make_tuple(columns, notes);
+}
+
 py::tuple recommend(const Predictor& predictor, bool similar_items, const Paths& from, int64_t top,
                     const Paths& exclude, const Paths& among, const std::vector<std::string>& excluded_items,
                     const std::optional<std::vector<std::string>>& history, int threads) {
@@ -261,6 +287,8 @@ PYBIND11_MODULE(_core, module) {
       .def("apply_delta", apply_delta)
       .def("next_delta", next_delta)
       .def("evaluate", evaluate)
+      .def("explain", explain)
+      .def("importance", importance)
       .def("recommend", recommend);
   const py::call_guard<WithoutGil> without_gil;
   py::class_<distributed::World>(module, "World")

@@ -14,13 +14,14 @@ from ._core import VERSION, launched_rank
 from ._errors import DataWarning, Error, OptionError
 from ._model import Model, load, train
 from ._options import TrainOptions
-from ._results import Embeddings, Output, Report, Scores, UnknownValues
+from ._results import Embeddings, Explanation, Output, Report, Scores, UnknownValues
 
 __version__ = VERSION
 __all__ = [
     "DataWarning",
     "Embeddings",
     "Error",
+    "Explanation",
     "Model",
     "OptionError",
     "Output",

@@ -56,6 +56,12 @@ class Predictor:
     def evaluate(
         self, paths: list[str], group: str, exclude: list[str], threads: int, /
     ) -> tuple[dict[str, Any], list[str]]: ...
+    def explain(
+        self, paths: list[str], threads: int, /
+    ) -> tuple[
+        list[str], NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], NDArray[np.int64], list[str]
+    ]: ...
+    def importance(self, paths: list[str], picture: str, threads: int, /) -> tuple[dict[str, float], list[str]]: ...
     def recommend(
         self,
         similar_items: bool,

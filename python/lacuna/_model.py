@@ -22,7 +22,7 @@ from ._errors import DataWarning, Error, OptionError
 from ._files import ModelFiles, path_of_all_ranks
 from ._options import SCHEMA_KEYWORDS, Data, Names, Path, TrainOptions, plain_keywords
 from ._progress import Listener
-from ._results import Embeddings, Output, Report, Scores, UnknownValues, report_of, scores_of
+from ._results import Embeddings, Explanation, Output, Report, Scores, UnknownValues, report_of, scores_of
 from ._tables import column_of, is_one_value
 
 
@@ -175,6 +175,30 @@ class Model:
         warn_of(notes)
         return scores_of(scores)
 
+    def explain(self, data: Data, *, threads: int = 0) -> Explanation:
+        """Each column's part in each row's prediction."""
+        inputs = Inputs()
+        columns, parts, bases, predictions, best, notes = self._predictor.explain(
+            inputs.paths(data, "data"), operator.index(threads)
+        )
+        warn_of(notes)
+        names = self.classes
+        classes = [names[position] for position in best] if self.task == "multiclass" else None
+        return Explanation(columns, parts.reshape(-1, len(columns)), bases, predictions, classes)
+
+    def importance(
+        self, data: Data, label: Any = None, *, weight: Any = None, picture: Path | None = None, threads: int = 0
+    ) -> dict[str, float]:
+        """How much the log loss, or a regression's RMSE, rises when each column is shuffled. The largest comes first.
+
+        `label` and `weight` are as in `evaluate`. `picture` names an .svg file for a bar chart.
+        """
+        inputs = Inputs()
+        paths = inputs.labelled_paths(data, "data", self._targets, label, weight)
+        columns, notes = self._predictor.importance(paths, os.fspath(picture or ""), operator.index(threads))
+        warn_of(notes)
+        return columns
+
     def recommend(
         self,
         users: Any = None,
@@ -248,7 +272,7 @@ class Model:
     def apply_delta(self, path: Path) -> None:
         """Takes the next delta, while other threads go on predicting. A delta that is refused changes nothing.
 
-        The model then still predicts and evaluates. To save, pack, export, pickle or train it, load it again.
+        The model then still predicts, evaluates and explains. To save, pack, export, pickle or train it, load it again.
         """
         self._predictor.apply_delta(os.fspath(path))
         self._has_taken_deltas = True
@@ -270,6 +294,16 @@ class Model:
         for name in sorted(keywords.keys() & {"resume", *SCHEMA_KEYWORDS}):
             raise OptionError(f"{name}= cannot go with Model.train, which keeps this model's task and columns")
         return run(data, label, weight, self._targets, verbose, keywords, self._files.file)
+
+    def _train_once_more(self, data: pa.Table, **options: Any) -> Model:
+        """One more epoch, whether or not the rows are those of this model's run. It needs that run's `report`."""
+        assert self.report is not None
+        # Only the library can tell whether the rows are the same. It then takes no step, or finds epoch 1 long past.
+        with contextlib.suppress(OptionError):
+            model = self.train(data, epochs=1, **options)
+            if model.report is not None and model.report.steps > self.report.steps:
+                return model
+        return self.train(data, epochs=self.report.epochs + 1, **options)
 
 
 # Python 3.11 computes these under a lock, which would stay held in a child that another thread forks meanwhile.

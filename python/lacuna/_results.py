@@ -75,6 +75,24 @@ class Output:
 
 
 @dataclasses.dataclass(frozen=True)
+class Explanation:
+    """Why some rows got their predictions.
+
+    `bases + parts.sum(axis=1)` is a regression's `predictions`, or else their log odds.
+    """
+
+    columns: list[str]
+    parts: NDArray[np.float64]
+    """The Shapley value of each of `columns`, for each row."""
+    bases: NDArray[np.float64]
+    """What the model gives with every column hidden."""
+    predictions: NDArray[np.float64]
+    """An amount or a probability for each row."""
+    classes: list[str] | None = dataclasses.field(repr=False)
+    """In a multiclass task, each row's likeliest class, which is the one that is explained."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Embeddings:
     """Row i of `vectors` stands for `values[i]` of the column, or the crossed columns, `features[i]`."""
 
