@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <chrono>
 #include <cmath>
@@ -44,20 +43,7 @@ int python_decimals(const SplitTime& time) { return time.nanoseconds == 0 ? 0 : 
 
 }  // namespace
 
-char* write_integer(char* out, int64_t number) {
-  if (number < 0 || number >= 100'000'000) return std::to_chars(out, out + 20, number).ptr;
-  // The eight digits are made together, as the bytes of one integer, since a processor cannot predict their number.
-  // Each step cuts every group of digits in two. The products with 10,486 and 103 divide by 100 and 10.
-  const uint64_t fours = number / 10'000 | number % 10'000 << 32;
-  const uint64_t hundreds = fours * 10'486 >> 20 & 0x0000007F0000007F;
-  const uint64_t pairs = hundreds | (fours - 100 * hundreds) << 16;
-  const uint64_t tens = pairs * 103 >> 10 & 0x000F000F000F000F;
-  const uint64_t digits = tens | (pairs - 10 * tens) << 8;
-  const int zeros = std::countr_zero(digits | uint64_t{1} << 56) / 8;
-  const uint64_t text = (digits + 0x3030303030303030) >> 8 * zeros;
-  std::memcpy(out, &text, sizeof text);
-  return out + 8 - zeros;
-}
+char* write_integer(char* out, int64_t number) { return std::to_chars(out, out + 20, number).ptr; }
 
 char* write_float(char* out, double number, bool is_float32) {
   if (std::isnan(number)) return out;

@@ -6,7 +6,7 @@
 
 namespace lacuna::io {
 
-/// It may overwrite up to 20 bytes, whatever the number's length.
+/// It needs room for 20 bytes.
 char* write_integer(char* out, int64_t number);
 /// The shortest text that gives the number back, such as 7.0, 0.1 or 1e-05. NaN gives no text.
 char* write_float(char* out, double number, bool is_float32);
