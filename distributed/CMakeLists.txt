@@ -1,7 +1,6 @@
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 lacuna_library(distributed
   PUBLIC_HEADERS allreduce.h code.h coded.h sharded.h step_time.h world.h
@@ -19,10 +18,10 @@ lacuna_library(distributed
     placement/shares.cc
     sharded/fetching.cc sharded/pooling.cc sharded/scattering.cc sharded/searching.cc sharded/shard_pass.cc
     sharded/sharded.cc sharded/table_placement.cc sharded/table_uses.cc sharded/vote.cc
-    transport/digest.cc transport/launcher.cc transport/link.cc transport/liveness.cc transport/mpi_transport.cc
+    transport/launcher.cc transport/link.cc transport/liveness.cc transport/mpi_transport.cc
     transport/transfer.cc transport/watchdog.cc
     world/communication_thread.cc world/exit_hook.cc world/gather_profile.cc world/guarded_link.cc world/hardware.cc
     world/job.cc world/sparse_allreduce.cc world/world.cc world/world_protocol.cc world/world_ranks.cc
     world/world_state.cc
   USES lacuna::ops
-  LINKS Eigen3::Eigen MPI::MPI_CXX PkgConfig::isal PkgConfig::xxhash)
+  LINKS Eigen3::Eigen MPI::MPI_CXX PkgConfig::isal)

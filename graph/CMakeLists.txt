@@ -1,5 +1,6 @@
 find_package(hwy REQUIRED)
 find_package(TBB REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 
 lacuna_library(graph
   PUBLIC_HEADERS error.h graph.h init.h op.h op_settings.h tensor.h type.h picture/picture.h profile/profile.h
@@ -15,6 +16,6 @@ lacuna_library(graph
     runtime/runtime.cc runtime/scheduler.cc runtime/tile_runner.cc runtime/weights.cc runtime/workspace.cc
     store/changed_rows.cc store/edit_log.cc store/image.cc store/kept_keys.cc store/kept_rows.cc store/key_index.cc
     store/keyed_rows.cc store/layout.cc store/precision.cc store/sharded_rows.cc store/snapshot.cc store/store.cc
-    system/crew.cc system/effort.cc system/fork.cc system/sorting.cc
+    system/crew.cc system/digest.cc system/effort.cc system/fork.cc system/sorting.cc
     system/buffer.cc system/limits.cc system/message.cc system/per_thread.cc system/ranks.cc system/threads.cc
-  LINKS hwy::hwy_contrib TBB::tbb ${CMAKE_DL_LIBS})
+  LINKS hwy::hwy_contrib PkgConfig::xxhash TBB::tbb ${CMAKE_DL_LIBS})

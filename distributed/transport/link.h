@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "distributed/transport/counters.h"
-#include "distributed/transport/digest.h"
 #include "distributed/transport/liveness.h"
 #include "distributed/transport/transport.h"
+#include "graph/system/digest.h"
 #include "graph/system/message.h"
 
 namespace lacuna::detail {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graph/random.h"
+#include "graph/system/digest.h"
 #include "graph/system/group_member.h"
 #include "graph/system/message.h"
 
@@ -53,7 +54,7 @@ class GroupReplica {
 /// Adds some values to a KeptCall's key.
 template <class T>
 uint64_t key_with(uint64_t key, std::span<const T> values) {
-  return mix(key) + std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  return digest(std::as_bytes(values), key);
 }
 
 /// How an outcome of type T goes into a message, and comes out of it.

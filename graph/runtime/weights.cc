@@ -8,6 +8,7 @@
 
 #include "graph/runtime/state.h"
 #include "graph/store/sharded_rows.h"
+#include "graph/system/digest.h"
 
 namespace lacuna {
 namespace detail {
@@ -52,10 +53,7 @@ void require_size(const Value& variable, std::span<const float> given, int64_t w
 /// Each owner takes its rows from its own arguments, so the ranks' arguments must be the same.
 void require_same_write(const Ranks& owners, const Value& table, std::span<const int64_t> rows,
                         std::span<const float> values) {
-  const auto hash = [](std::span<const std::byte> bytes) {
-    return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  };
-  owners.require_same("write_rows " + table.name(), mix(hash(std::as_bytes(rows))) + hash(std::as_bytes(values)),
+  owners.require_same("write_rows " + table.name(), digest(std::as_bytes(values), digest(std::as_bytes(rows))),
                       fmt::format("writes other rows or values to \"{}\" than rank 0; with sharded tables, every rank "
                                   "passes the same arguments to write_rows",
                                   table.name()));

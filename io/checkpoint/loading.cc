@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/runtime/state.h"
+#include "graph/system/digest.h"
 #include "io/checkpoint/chain.h"
 #include "io/checkpoint/conversion.h"
 #include "io/checkpoint/listed_rows.h"
@@ -129,7 +130,7 @@ class Loader {
     detail::Store::Updater::Load load;
     agree(owners_, "load", [&] { load = plan(store); });
     if (owners_ != nullptr) {
-      owners_->require_same("load", std::hash<std::string>()(archive_.checksum() + sharded_names_),
+      owners_->require_same("load", detail::digest(archive_.checksum() + sharded_names_),
                             "loads another checkpoint than rank 0, or into other tables");
     }
     load.verify = [&] {

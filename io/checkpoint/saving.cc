@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "graph/runtime/state.h"
+#include "graph/system/digest.h"
 #include "io/checkpoint/chain.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/listed_rows.h"
@@ -110,7 +111,7 @@ void save_as_folder(detail::State& state, const Save& save, SafetensorsContents 
       if (name.starts_with(reserved_tensor_name(""))) continue;
       layout += name + (manifest.metadata.contains(sharded_tensor_key(name)) ? describe(tensor.type) : "");
     }
-    owners->require_same("save", std::hash<std::string>()(layout),
+    owners->require_same("save", detail::digest(layout),
                          "has other sharded tables, or another step count, than rank 0");
   }
   const Metadata fields = manifest.metadata;

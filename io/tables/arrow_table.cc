@@ -9,7 +9,7 @@
 #include <numeric>
 #include <system_error>
 
-#include "graph/random.h"
+#include "graph/system/digest.h"
 #include "graph/system/fork.h"
 #include "io/tables/data_table.h"
 
@@ -56,7 +56,7 @@ class MemoryTable final : public io::DataTable {
     std::forward_list<std::string> texts;
     io::TextArena arena(texts);
     uint64_t sum = rows;
-    const auto add = [&](std::string_view text) { sum = mix(sum) + std::hash<std::string_view>()(text); };
+    const auto add = [&](std::string_view text) { sum = detail::digest(text, sum); };
     for (size_t column = 0; column < names.size(); ++column) {
       add(names[column]);
       int64_t left = types[column].shape() == io::CellShape::VALUE ? kRowsHashed : 0;

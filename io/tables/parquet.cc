@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <span>
 
+#include "graph/system/digest.h"
 #include "io/tables/data_table.h"
 
 namespace lacuna::io {
@@ -82,7 +83,7 @@ class ParquetTable final : public DataTable {
     };
   }
 
-  uint64_t digest() const override { return std::hash<std::string>()(metadata_->SerializeToString()); }
+  uint64_t digest() const override { return detail::digest(metadata_->SerializeToString()); }
 
  private:
   /// Some writers leave the footer's own total at 0.

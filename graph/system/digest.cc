@@ -1,4 +1,4 @@
-#include "distributed/transport/digest.h"
+#include "graph/system/digest.h"
 
 #include <xxhash.h>
 
