@@ -1,4 +1,6 @@
 // Packets between the processes of a grouped World. Sending never waits, and little piles up for a late receiver.
+// At most 16 packets are on their way to a receiver, or waiting there. Each header carries the sender's Status. A
+// process counts as silent once it has owed a reply for the grace, which is at most a second.
 #pragma once
 
 #include <chrono>

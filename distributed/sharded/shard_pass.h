@@ -13,6 +13,8 @@ namespace lacuna::detail {
 /// - A lookup fetches its rows, or is pooled at the owners.
 /// - A table's gradient is summed only at the owners of its rows, and is checked, clipped and applied there. With
 ///   `averages`, the sum is divided by the number of ranks.
+/// - The ops between that sum and its update say `is_row_wise`, and run on each owner's rows. A global norm becomes the
+///   norm of the owners' norms.
 ///
 /// The new PendingExchange nodes need new GlobalLengths, which are added to `placed.lengths`.
 Program shard_tables(PlacedProgram& placed, const TableUses& uses, Shard shard,

@@ -19,7 +19,8 @@ class Fusion {
  public:
   /// The stages run in this order, since each hides ops that the ones before it look for.
   enum class Stage {
-    /// Moves broadcasts after the elementwise ops that read them.
+    /// Moves broadcasts after the elementwise ops that read them. It also takes repeated parts out of a layer's input,
+    /// and narrows a product to the slices of it that are read.
     BROADCASTS,
     /// Fuses lookups and their gradients.
     ROWS,

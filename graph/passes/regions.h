@@ -1,4 +1,14 @@
 // Finds regions: sets of nodes that can all run on one tile of examples before any of them runs on the next tile.
+//
+// A node that could be in several regions goes to that of its first reader. But if its value is no larger than its
+// inputs, it goes to the region of those inputs.
+//
+// A sum over examples stays outside a region if its term is larger than the tile's inputs, as the gradient of a wide
+// layer's weights is. A sum over a [batch, batch] value always stays inside.
+//
+// A tile has at most 128 examples, whose values fit in about 512 KiB. It is made larger if reading the weights, or
+// calling the kernels, would cost more than the cache saves. A batch that would have fewer than 32 tiles gets smaller
+// ones, as far as those costs allow. The size depends on the graph and the batch size alone.
 #pragma once
 
 #include <map>

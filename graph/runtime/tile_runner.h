@@ -4,6 +4,12 @@
 // after another. A sum over examples gets a partial sum from each stretch, and the partial sums are added in order. The
 // tiles and the stretches depend only on the feeds' shapes and on the lengths of their bags, so the result does not
 // depend on the number of threads.
+//
+// There are 32 stretches: up to 256 if the sums are small, and fewer if their partial sums would pass 16 MiB. Threads
+// that have no stretch to run take parts of the kernels that are still running.
+//
+// A ragged axis is cut at whole examples, so that each tile's values take about the same bytes. A long sequence may
+// have a tile to itself, and the symbol `AXIS.longest` gives the room for it.
 #pragma once
 
 #include <atomic>

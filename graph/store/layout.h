@@ -15,6 +15,10 @@
 namespace lacuna::detail {
 
 /// Divides variables into groups that share their memory. A group of several is a table and then its state.
+///
+/// A table is joined with its state if a row and its state take at most 128 bytes. It stays apart if `as_dense` has
+/// been called on it, or if a row fills a cache line exactly and would come to straddle two. It also stays apart if it
+/// gets its values before its state does, as when it is evaluated first.
 std::vector<std::vector<NodeId>> group_by_memory(const Nodes& nodes, std::span<const NodeId> variables);
 
 /// The memory of one variable. Offsets count the bytes of its plain form, which is float32 with no gaps.

@@ -1,4 +1,11 @@
-// Matrix products: cutting them into parts for the threads.
+// Matrix products: cutting them into parts for the threads. The activation is applied while a part is in cache.
+//
+// oneDNN takes the products in bfloat16 and, in training, float32 layers of at least 512 by 512. It has the
+// instructions for bfloat16, AMX included, and is slightly quicker on wide layers. Any cut may change its last bits, so
+// its parts depend on the shape alone, and each runs on one thread.
+//
+// Lacuna's kernel takes all the others, and everything on a processor without AVX-512. It reads small operands where
+// they lie, generates no code, and costs no time to call. No cut changes a bit, so the cut follows the threads.
 #pragma once
 
 #include <lacuna/graph/op.h>

@@ -1,4 +1,5 @@
-// Whether products may use oneDNN.
+// Whether products may use oneDNN. Only its `brg` implementations are used: before version 3.11.2, its older GEMM
+// kernels corrupt memory when a signal arrives.
 #pragma once
 
 #include <string>
