@@ -13,9 +13,6 @@
 namespace lacuna::interop {
 namespace {
 
-/// How data frames and databases write a missing value.
-constexpr std::array kMissingSpellings{"",     "NA",   "N/A",  "n/a",  "#N/A", "<NA>", "NaN", "nan", "NaT",
-                                       "null", "NULL", "None", "none", "\\N",  "?",    "-",   "."};
 constexpr std::array kDateForms{"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",    "%d.%m.%Y",  "%d/%m/%Y", "%m/%d/%Y",
                                 "%d-%m-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%d-%b-%y"};
 constexpr std::array kTimeForms{" %H:%M:%S",        "T%H:%M:%S",       "T%H:%M:%SZ",     " %H:%M:%S+00:00",
@@ -91,7 +88,12 @@ void for_each_spelling(const io::ColumnFeature& column, const io::Vocabulary& va
          candidates_for(values[number], column.is_canonical && values.size() <= kMostSpelledThoroughly))
       offer(std::move(text));
   }
-  std::ranges::for_each(kMissingSpellings, offer);
+  for (const std::string_view missing : io::kMissingSpellings) {
+    std::string lower(missing);
+    std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    std::ranges::for_each(std::array{std::string(missing), lower}, offer);
+  }
+  offer("NaT");
   if (!column.is_canonical) std::ranges::for_each(std::array{"true", "True", "TRUE", "false", "False", "FALSE"}, offer);
 }
 

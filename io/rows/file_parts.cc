@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <functional>
 
 #include "graph/random.h"
+#include "graph/system/digest.h"
 #include "io/file.h"
 #include "io/tables/data_table.h"
 
@@ -42,7 +42,7 @@ class JoinedFiles {
       const std::string top = text_at(file, 0, 4096);
       kinds_.push_back(is_packed(top) ? Kind::COMPRESSED : Kind::PLAIN);
       starts_.push_back(starts_.back() + static_cast<int64_t>(file.size()));
-      digest = detail::mix(digest + file.size()) + std::hash<std::string>()(top);
+      digest = detail::mix(digest + file.size()) + detail::digest(top);
     }
   }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "graph/system/digest.h"
 #include "io/rows/file_reader.h"
 
 namespace lacuna::io {
@@ -32,7 +33,7 @@ uint64_t digest_of_plan(const detail::SchemaData& schema) {
   for (const ColumnFeature& column : schema.columns)
     plan += fmt::format(" {} {} {} {} {} {}", column.name, static_cast<int>(column.encoding),
                         static_cast<int>(column.reading), column.size(), column.owner.value_or(-1), column.min_count);
-  return Vocabulary::wide_hash(plan);
+  return detail::digest(plan);
 }
 
 FileLayout layout_at_top(const std::string& path, const detail::SchemaData& schema, const Extras& extras) {

@@ -22,7 +22,7 @@ std::string_view without_sign(std::string_view text) {
 }  // namespace
 
 bool is_missing(std::string_view text) {
-  return is_one_of(text, {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n", "?", "-", "."});
+  return std::ranges::any_of(kMissingSpellings, [&](std::string_view spelling) { return is_one_of(text, {spelling}); });
 }
 
 std::optional<double> to_number(std::string_view text) {

@@ -1,6 +1,7 @@
 // What texts mean as numbers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,7 +13,10 @@
 
 namespace lacuna::io {
 
-/// True for a text that stands for a missing value: an empty text, NA, null and their like.
+/// How data frames and databases write a missing value.
+inline constexpr auto kMissingSpellings = std::to_array<std::string_view>(
+    {"", "NA", "N/A", "#N/A", "<NA>", "NaN", "-nan", "NULL", "None", "\\N", "?", "-", "."});
+/// True for one of those, in any letter case.
 bool is_missing(std::string_view text);
 /// Parses a number whose decimal mark is a point or a comma.
 std::optional<double> to_number(std::string_view text);

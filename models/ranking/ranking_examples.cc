@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "distributed/transport/digest.h"
+#include "graph/system/digest.h"
 #include "io/parse/block_pipeline.h"
 #include "models/ranking/ranking_loss.h"
 

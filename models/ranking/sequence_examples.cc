@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "distributed/transport/digest.h"
 #include "graph/random.h"
+#include "graph/system/digest.h"
 #include "io/parse/block_pipeline.h"
 #include "models/ranking/ranking_examples.h"
 

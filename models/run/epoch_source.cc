@@ -7,7 +7,7 @@
 #include <cmath>
 #include <utility>
 
-#include "distributed/transport/digest.h"
+#include "graph/system/digest.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
 #include "io/text/text.h"
@@ -66,7 +66,9 @@ class EpochSource final : public BatchSource {
   bool is_at_best() const { return position_.best_epoch == position_.epochs_done && position_.batches_done == 0; }
   void keep_best();
   int64_t rows_in_epoch() const { return examples_->size() - (position_.is_trial() ? held_out_rows_ : 0); }
-  int64_t batches_in_epoch() const { return (rows_in_epoch() + recipe_.optimizer.batch_size - 1) / recipe_.optimizer.batch_size; }
+  int64_t batches_in_epoch() const {
+    return (rows_in_epoch() + recipe_.optimizer.batch_size - 1) / recipe_.optimizer.batch_size;
+  }
   Scores score(Examples::Part part);
 
   std::unique_ptr<Examples> examples_;
@@ -126,7 +128,8 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
 }
 
 bool EpochSource::take_up() {
-  const std::optional<Recipe> last = options.continue_ && recipe_.contest.round > 0 ? std::optional(recipe_for(kCandidates.back())) : std::nullopt;
+  const std::optional<Recipe> last =
+      options.continue_ && recipe_.contest.round > 0 ? std::optional(recipe_for(kCandidates.back())) : std::nullopt;
   const std::unique_ptr<ModelArchive> file = places.take_up([&](const ModelArchive& one) {
     const bool is_of_last = last && one.spec.type == last->model.type;
     return difference_in_run(one, schema(), catalog(), is_of_last ? *last : recipe_, position_, plan_);
@@ -248,8 +251,8 @@ void EpochSource::end_trial() {
   if (contest.round == 2) {
     const bool keeps_first = contest.first_loss <= position_.best_loss;
     const ModelSpec winner{kCandidates[keeps_first ? 0 : 1]}, loser{kCandidates[keeps_first ? 1 : 0]};
-    messenger.info(fmt::format("the trial chose the {} model: its loss is {:.4g}, and the {} model's {:.4g}", winner.name(),
-                               std::min(contest.first_loss, position_.best_loss), loser.name(),
+    messenger.info(fmt::format("the trial chose the {} model: its loss is {:.4g}, and the {} model's {:.4g}",
+                               winner.name(), std::min(contest.first_loss, position_.best_loss), loser.name(),
                                std::max(contest.first_loss, position_.best_loss)));
     if (keeps_first) {
       (recipe_ = recipe_for(winner.type)).plateaus = contest.first_plateaus;
@@ -355,7 +358,8 @@ Progress EpochSource::begin_epoch() {
         : recipe_.time.empty()
             ? fmt::format("one row in {}", hold_out_.value().one_in)
             : fmt::format("the latest {} by {}", io::counted(held_out_rows_, "row"), io::quote(recipe_.time));
-    messenger.info(fmt::format("holding out {} to choose the {}number of epochs", rows, recipe_.contest.round > 0 ? "model and the " : ""));
+    messenger.info(fmt::format("holding out {} to choose the {}number of epochs", rows,
+                               recipe_.contest.round > 0 ? "model and the " : ""));
   } else if (!epoch_) {
     messenger.info(
         fmt::format("training for {}{} on every row", best_ ? "up to " : "", io::counted(position_.epochs, "epoch")));

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "distributed/transport/digest.h"
+#include "graph/system/digest.h"
 #include "io/file.h"
 #include "io/tables/data_table.h"
 #include "io/text/byte_source.h"

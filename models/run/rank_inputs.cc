@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "distributed/transport/digest.h"
+#include "graph/system/digest.h"
 #include "io/parse/streaming.h"
 #include "io/rows/batches.h"
 #include "io/text/byte_layer.h"

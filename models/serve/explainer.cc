@@ -13,6 +13,7 @@
 #include "graph/random.h"
 #include "graph/system/float_mode.h"
 #include "graph/system/threads.h"
+#include "models/network/amounts.h"
 
 namespace lacuna::models {
 namespace {
@@ -60,8 +61,8 @@ Explainer::Explainer(const Model& model, const ModelSpec& spec, const io::Schema
       map_(schema),
       scale_(data_.task == io::Task::REGRESSION ? spec.scale : 1),
       // All of a row's lists share one row for strangers, through which they interact.
-      is_pairwise_(!spec.has_factors() && !spec.is_deep() && width_ == 1 &&
-                   std::ranges::count_if(data_.columns, &io::ColumnFeature::is_bag) < 3) {}
+      is_pairwise_(!spec.has_factors() && !spec.is_deep() && width_ == 1 && !spec.has_floor &&
+                   !has_log_link(spec.loss) && std::ranges::count_if(data_.columns, &io::ColumnFeature::is_bag) < 3) {}
 
 void Explainer::for_each_row(int64_t rows, bool is_parallel, const std::function<void(int64_t, RowMixer&)>& run) {
   const auto run_row = [&](int64_t row) {

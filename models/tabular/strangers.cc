@@ -5,13 +5,13 @@
 #include <functional>
 #include <numeric>
 
-#include "distributed/transport/digest.h"
 #include "graph/random.h"
+#include "graph/system/digest.h"
 #include "graph/system/threads.h"
+#include "models/network/amounts.h"
 #include "models/serve/scoring.h"
 #include "models/tabular/arrivals.h"
 #include "models/tabular/ready_made.h"
-#include "models/network/amounts.h"
 
 namespace lacuna::models {
 namespace {
@@ -105,19 +105,23 @@ struct Outcomes {
         slopes[j] += share * (loss == Loss::ABSOLUTE || loss == Loss::HUBER ? std::clamp(error, -1.0, 1.0) : error);
         // The classes of a softmax all move at once, and so each must move half as far.
         curvatures[j] +=
-            share * (has_log_link(loss) ? predicted[j] : task == io::Task::REGRESSION ? 1 : (width > 1 ? 2 : 1) * predicted[j] * (1 - predicted[j]));
+            share * (has_log_link(loss)             ? predicted[j]
+                     : task == io::Task::REGRESSION ? 1
+                                                    : (width > 1 ? 2 : 1) * predicted[j] * (1 - predicted[j]));
       }
     }
     for (size_t j = 0; j < width; ++j) {
       evidence[j] += static_cast<float>(curvatures[j]);
       const double pull = prior.empty() ? 0 : kPriorEvidence * (weights[j] - prior[j]);
       double step = -(slopes[j] + pull) / (evidence[j] + kPriorEvidence);
-      if (task != io::Task::REGRESSION || has_log_link(loss)) step = std::clamp(step, -kLargestLogitStep, kLargestLogitStep);
+      if (task != io::Task::REGRESSION || has_log_link(loss))
+        step = std::clamp(step, -kLargestLogitStep, kLargestLogitStep);
       weights[j] += static_cast<float>(step);
       const auto factor = static_cast<float>(std::exp(has_log_link(loss) ? step : 0));
       for (size_t row = 0; row < labels.size(); ++row) {
         float& output = outputs[row * width + j];
-        if (is_unknown[row * slots + slot] != 0) output = has_log_link(loss) ? output * factor : output + static_cast<float>(step);
+        if (is_unknown[row * slots + slot] != 0)
+          output = has_log_link(loss) ? output * factor : output + static_cast<float>(step);
       }
     }
   }
@@ -278,8 +282,8 @@ Probe::Probe(Trainer& trainer, const ReadyMade& parts)
     : unknown(unknown_slots(parts.weights, parts.ids, parts.bags)),
       step(trainer.runtime().compile({trainer.model().outputs[0].value, unknown})) {}
 
-void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known, const LabelRange& range,
-                   const detail::Ranks* ranks) {
+void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known,
+                   const LabelRange& range, const detail::Ranks* ranks) {
   // A few new rows say less of strangers than the earlier ones did.
   constexpr int64_t kFewestNewRows = 1'000;
   const ReadyMade model(trainer.model(), trainer.spec());

@@ -80,7 +80,8 @@ py::dict train(const py::dict& keywords, const py::object& listener, const Model
   return py::dict("train"_a = fields_of(report.train), "test"_a = fields_of(report.test),
                   "held_out"_a = fields_of(report.held_out), "progressive"_a = fields_of(report.progressive),
                   "epochs"_a = report.epochs, "steps"_a = report.steps, "seconds"_a = report.seconds,
-                  "bad_rows"_a = report.bad_rows, "validation"_a = fields_of(report.validation));
+                  "bad_rows"_a = report.bad_rows, "validation"_a = fields_of(report.validation),
+                  "model"_a = report.model);
 }
 
 /// Runs `work` as a LongCall, and returns the notes that it made.

@@ -13,6 +13,7 @@ Names: TypeAlias = str | Iterable[str]
 Optimizer: TypeAlias = Literal[
     "sgd", "momentum", "nesterov", "adagrad", "row_wise_adagrad", "adam", "lazy_adam", "ftrl"
 ]
+Loss: TypeAlias = Literal["squared", "absolute", "huber", "poisson", "tweedie"]
 Data: TypeAlias = Any
 """A path or a list of paths; a table of pandas, Polars or PyArrow; a dict of columns; a NumPy or SciPy matrix."""
 
@@ -41,13 +42,15 @@ class TrainOptions(TypedDict, total=False):
     numeric: Names | None
     categorical: Names | None
     multi: Names | None
+    text: Names | None
     multi_separator: str | None
     cross: bool
     min_count: int | None
     hash_rows: int | None
 
-    model: Literal["linear", "fm", "deepfm", "sasrec"] | None
+    model: Literal["auto", "linear", "fm", "deepfm", "deep", "sasrec"] | None
     dim: int | None
+    loss: Loss | None
     table_precision: Literal["float32", "bfloat16"] | None
     optimizer: Optimizer | None
     table_optimizer: Optimizer | None

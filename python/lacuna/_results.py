@@ -57,6 +57,8 @@ class Report:
     """For a stream: how many bad rows the run met."""
     validation: Scores | None = None
     """The finished model's scores on the rows that decided when to stop."""
+    model: str = ""
+    """The model's type, such as "linear". The trial may have chosen it."""
 
 
 def report_of(fields: dict[str, Any]) -> Report:

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from ._data import Inputs
 from ._errors import Error
 from ._model import Model, train, warn_of
-from ._options import Data, Names
+from ._options import Data, Loss, Names
 from ._tables import is_sparse, table_of
 
 __all__ = ["LacunaClassifier", "LacunaRegressor"]
@@ -74,6 +74,7 @@ class _Estimator(BaseEstimator):
     numeric: Names | None = None
     categorical: Names | None = None
     multi: Names | None = None
+    text: Names | None = None
     cross: bool = False
     min_count: int | None = None
     hash_rows: int | None = None
@@ -273,8 +274,11 @@ class LacunaClassifier(ClassifierMixin, _Estimator):
         return np.asarray(self.classes_[likeliest])
 
 
+@dataclasses.dataclass(repr=False, eq=False, kw_only=True)
 class LacunaRegressor(RegressorMixin, _Estimator):
     """A model of a number. The parameters are those of `lacuna.train`, and `model_` is its result."""
+
+    loss: Loss | None = None
 
     def _targets(self, y: Any, sample_weight: Any) -> tuple[NDArray[Any], NDArray[np.float64] | None]:
         return check_array(_labels(y), ensure_2d=False, dtype=float, input_name="y"), _weights(sample_weight)
@@ -293,8 +297,8 @@ class LacunaRegressor(RegressorMixin, _Estimator):
         return self._fit(X, y, sample_weight, (X_val, y_val, sample_weight_val), task="regression")
 
     def partial_fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
-        """One pass over these rows."""
-        return self._partial_fit(X, y, sample_weight, task="regression")
+        """One pass over these rows. The first batch says little of the labels' tail, so the default loss is squared."""
+        return self._partial_fit(X, y, sample_weight, task="regression", loss=self.loss or "squared")
 
     def predict(self, X: Data) -> NDArray[np.float64]:
         return self._predict(X)
