@@ -7,6 +7,8 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/store/bfloat16-inl.h"
+
 namespace lacuna::detail {
 namespace {
 
@@ -21,13 +23,12 @@ Element unaligned_element(const std::byte* elements, int64_t index) {
   return element;
 }
 
-/// A tie goes to the even one. A finite value stays finite, and NaN stays NaN.
+/// A finite value stays finite.
 uint16_t nearest_bfloat16(float value) {
-  constexpr int32_t kLargestBits = 0x7F7F0000, kInfinityBits = 0x7F800000;
-  const auto bits = std::bit_cast<uint32_t>(value);
-  const auto magnitude = static_cast<int32_t>(bits & 0x7FFFFFFF);
-  const uint32_t added = magnitude < kLargestBits ? 0x7FFF + (bits >> 16 & 1) : 0;
-  return magnitude > kInfinityBits ? kBfloat16Nan : (bits + added) >> 16;
+  constexpr float kLargest = from_bfloat16(0x7F7F);
+  if (std::isfinite(value)) value = std::clamp(value, -kLargest, kLargest);
+  return hwy::HWY_NAMESPACE::GetLane(HWY_NAMESPACE::rounded_words(hwy::HWY_NAMESPACE::CappedTag<float, 1>(), &value)) >>
+         16;
 }
 
 uint16_t bfloat16_at_most(float value) {

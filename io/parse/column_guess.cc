@@ -130,7 +130,7 @@ bool ColumnSample::holds_lists(char given_separator) const {
 }
 
 bool ColumnSample::holds_sentences() const {
-  constexpr int64_t kFewestWords = 3, kManyCells = 1'000;
+  constexpr int64_t kFewestWords = 3, kFewestCells = 8, kManyCells = 1'000;
   // A code such as ab-12-cd has several words too. Only scripts beyond ASCII do without spaces.
   const auto may_be_sentence = [](std::string_view cell) {
     return std::ranges::any_of(cell, [](char letter) { return letter == ' ' || isascii(letter) == 0; });
@@ -142,7 +142,7 @@ bool ColumnSample::holds_sentences() const {
     if (const int32_t known = distinct.size(); distinct.add(cells_[i]) == known)
       words += 1 + std::ranges::count(words_of(cells_[i]), ' ');
   }
-  return words >= kFewestWords * distinct.size() &&
+  return distinct.size() >= kFewestCells && words >= kFewestWords * distinct.size() &&
          (distinct.size() == kManyCells || 2 * int64_t{distinct.size()} > std::ssize(cells_));
 }
 

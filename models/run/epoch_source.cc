@@ -225,8 +225,9 @@ Recipe EpochSource::recipe_for(ModelType type) const {
   own.time = recipe_.time;
   own.patience = recipe_.patience;
   // The first candidate has a factor only if it was given one.
-  if (recipe_.contest.round == 1 ? recipe_.optimizer.plateau_factor != 1 : !recipe_.contest.first_plateaus.empty())
-    own.plateau_factor = recipe_.optimizer.plateau_factor;
+  const double factor =
+      recipe_.contest.round == 1 ? recipe_.optimizer.plateau_factor : recipe_.contest.first_plateau_factor;
+  if (factor != 1) own.plateau_factor = factor;
   if (!recipe_.model.has_long_tail) own.loss = recipe_.model.loss;
   return examples_->new_recipe(own);
 }
@@ -241,7 +242,8 @@ void EpochSource::end_trial() {
   int64_t epochs = std::max<int64_t>(1, position_.best_epoch);
   const Contest contest = recipe_.contest;
   if (contest.round == 1) {
-    const Contest next{2, std::max(position_.best_loss, std::numeric_limits<double>::min()), epochs, recipe_.plateaus};
+    const Contest next{2, std::max(position_.best_loss, std::numeric_limits<double>::min()), epochs,
+                       recipe_.optimizer.plateau_factor, recipe_.plateaus};
     (recipe_ = recipe_for(kCandidates.back())).contest = next;
     first_scores_ = record.report.held_out;
     first_curves_ = {std::exchange(record.curves.trial, {}), std::exchange(record.curves.held_out, {})};

@@ -246,7 +246,7 @@ void Option::check(const Value& value) const {
 std::string with_option_names(std::string_view message,
                               const std::function<std::string(std::string_view name, std::string_view value)>& rename) {
   // Messages also name these, which are the opposite of no_header and the options of other commands.
-  constexpr std::array kOthers{"header", "collapse", "exclude", "group", "history", "stage", "table", "top"};
+  constexpr std::array kOthers{"header", "collapse", "column", "exclude", "group", "history", "stage", "table", "top"};
   std::string text(message);
   for (size_t begin = text.find("{."); begin != std::string::npos; begin = text.find("{.", begin + 1)) {
     const size_t end = text.find('}', begin);

@@ -82,7 +82,7 @@ auto lists_of(SomeRecipe& recipe) {
   return std::array{std::pair{"lacuna.training.known_values", &recipe.known_values},
                     std::pair{"lacuna.training.crowd_medians", &recipe.crowd_medians},
                     std::pair{"lacuna.training.plateaus", &recipe.plateaus},
- std::pair{"lacuna.training.first_plateaus", &recipe.contest.first_plateaus}};
+                    std::pair{"lacuna.training.first_plateaus", &recipe.contest.first_plateaus}};
 }
 
 /// As `for_each_training_number`, for the numbers that a file of format version 3 lacks.
@@ -103,6 +103,7 @@ void for_each_optional_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.validation", position.validation, uint64_t{0});
   visit("lacuna.training.round", recipe.contest.round, int64_t{0});
   visit("lacuna.training.first_loss", recipe.contest.first_loss, Contest().first_loss);
+  visit("lacuna.training.first_plateau_factor", recipe.contest.first_plateau_factor, 1.0);
   visit("lacuna.training.first_epochs", recipe.contest.first_epochs, int64_t{0});
 }
 
@@ -149,9 +150,9 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
   recipe.time = options.time;
   const bool is_judged = (!options.epochs || !options.validation.empty()) && !options.stream;
   if (is_deep && is_judged && options.schema.task != io::Task::RANKING) {
- recipe.optimizer.plateau_factor = kDeepPlateauFactor;
- recipe.optimizer.cools = options.validation.empty();
-}
+    recipe.optimizer.plateau_factor = kDeepPlateauFactor;
+    recipe.optimizer.cools = options.validation.empty();
+  }
   revise_stopping(options, recipe);
   const auto default_rate = [&](OptimizerType type, bool is_for_tables) {
     // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
@@ -183,8 +184,10 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
       throw OptionError(fmt::format("{} is {} in {}, and cannot change", option, stored, saved));
   };
   if (options.loss)
-    require_same("{.loss}", std::optional(kLossNames[static_cast<size_t>(*options.loss)]), kLossNames[static_cast<size_t>(recipe.model.loss)]);
-  if (options.model.value_or(ModelType::AUTO) != ModelType::AUTO) require_same("{.model}", std::optional(ModelSpec{*options.model}.name()), recipe.model.name());
+    require_same("{.loss}", std::optional(kLossNames[static_cast<size_t>(*options.loss)]),
+                 kLossNames[static_cast<size_t>(recipe.model.loss)]);
+  if (options.model.value_or(ModelType::AUTO) != ModelType::AUTO)
+    require_same("{.model}", std::optional(ModelSpec{*options.model}.name()), recipe.model.name());
   require_same("{.dim}", options.dim, recipe.model.dim);
   if (options.optimizer)
     require_same("{.optimizer}", std::optional(OptimizerSettings{*options.optimizer}.name()), recipe.optimizer.name());

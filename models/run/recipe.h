@@ -30,9 +30,10 @@ struct RecentLabels {
 struct Contest {
   /// The model that is being tried, counted from 1. It is 0 if there is nothing to choose.
   int64_t round = 0;
-  // What the first model's trial found.
+  // The first model's trial.
   double first_loss = std::numeric_limits<double>::infinity();
   int64_t first_epochs = 0;
+  double first_plateau_factor = 1;
   std::vector<int64_t> first_plateaus{};
 };
 

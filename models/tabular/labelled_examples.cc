@@ -7,14 +7,14 @@
 #include "io/rows/keyed_schema.h"
 #include "io/rows/reading.h"
 #include "io/rows/row_stream.h"
+#include "models/network/amounts.h"
 #include "models/network/stored_network.h"
 #include "models/run/examples.h"
 #include "models/serve/scorer.h"
 #include "models/tabular/carry_over.h"
-#include "models/tabular/hiding.h"
 #include "models/tabular/deep.h"
+#include "models/tabular/hiding.h"
 #include "models/tabular/label_shape.h"
-#include "models/network/amounts.h"
 #include "models/tabular/labelled_rows.h"
 #include "models/tabular/strangers.h"
 #include "models/tabular/stream_model.h"
@@ -86,7 +86,8 @@ class LabelledExamples final : public Examples {
   }
 
   void extend(const ModelArchive& file, Recipe& recipe) const override {
-    if (schema().classes().size() != file.schema.classes().size()) fit_to_classes(recipe.model, file.schema, schema().classes());
+    if (schema().classes().size() != file.schema.classes().size())
+      fit_to_classes(recipe.model, file.schema, schema().classes());
   }
 
   void load(const ModelArchive& file, Trainer& trainer, const Recipe& recipe) const override {
@@ -115,7 +116,8 @@ class LabelledExamples final : public Examples {
       const auto spread_in = [&](int64_t column) { return spread_of_number(schema(), numbers, column); };
       if (fit_new_numbers(trainer.model(), spread_in, recipe.model)) trainer.set_spreads(recipe.model, schema());
     }
-    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows || recipe.model.type == ModelType::NETWORK) return;
+    if (schema().task() != io::Task::REGRESSION || size() < kFewestRows || recipe.model.type == ModelType::NETWORK)
+      return;
     const auto error_with = [&](double scale) {
       trainer.set_scale(scale);
       return cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
@@ -179,6 +181,12 @@ class LabelledExamples final : public Examples {
   }
 
   std::vector<Feed> feeds(const Trainer& trainer, const Recipe& recipe, std::span<const int64_t> rows) override {
+    if (recipe.model.network) {
+      // Ranks that each hold some of the rows take them in this order, and dropout must find each in the same place.
+      sorted_.assign(rows.begin(), rows.end());
+      std::ranges::sort(sorted_);
+      rows = sorted_;
+    }
     detail::DatasetAccess::rows(data_).gather_share(rows, batch_, &trainer.threads());
     if (recipe.model.network) {
       if (!hider_)
@@ -285,6 +293,7 @@ class LabelledExamples final : public Examples {
   std::optional<LabelRange> range_;
   std::optional<Copies> copies_;
   std::optional<Hider> hider_;
+  std::vector<int64_t> sorted_;
   io::Batch batch_;
 };
 

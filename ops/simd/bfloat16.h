@@ -1,5 +1,4 @@
-// Rounding to the nearest bfloat16, with ties to even. Highway's own conversion truncates, which would shrink every
-// number a little.
+// Rounding arrays to the nearest bfloat16, with ties to even.
 #pragma once
 
 #include <cstdint>

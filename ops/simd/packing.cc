@@ -8,21 +8,12 @@
 #define HWY_TARGET_INCLUDE "ops/simd/packing.cc"
 #include <hwy/foreach_target.h>
 
+#include "graph/store/bfloat16-inl.h"
 #include "ops/simd/panels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lacuna::detail::HWY_NAMESPACE {
 namespace {
-
-/// Words whose upper halves are the nearest bfloat16s.
-template <class D>
-HWY_INLINE auto rounded_words(D d, const float* values) {
-  const hn::RebindToUnsigned<D> words;
-  const auto x = hn::LoadU(d, values);
-  const auto bits = hn::BitCast(words, x);
-  const auto bias = hn::Add(hn::Set(words, 0x7FFFU), hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1U)));
-  return hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC00000U), hn::Add(bits, bias));
-}
 
 void round_each_row(const float* values, int64_t rows, int64_t width, int64_t step, uint16_t* out, int64_t out_step) {
   for (int64_t row = 0; row < rows; ++row, values += step, out += out_step) {

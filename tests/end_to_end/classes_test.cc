@@ -27,7 +27,7 @@ void write_rows(const std::string& path, int rows, bool by_pair = false) {
 TEST_F(ManyClasses, AreLearntPredictedAndScoredAlike) {
   write_rows("train.csv", 4000);
   write_rows("test.csv", 500);
-  succeed("train train.csv --label kind --task multiclass --test test.csv --out model --report report");
+  succeed("train train.csv --label kind --task multiclass --model linear --test test.csv --out model --report report");
   const nlohmann::json scores = test_scores();
   EXPECT_GT(scores["accuracy"], 0.84);
 

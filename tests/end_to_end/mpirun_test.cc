@@ -37,9 +37,9 @@ TEST_F(Mpirun, AFileThatOneRankCannotReadEndsTheJob) {
 }
 
 TEST_F(Mpirun, ARankWithOtherOptionsEndsTheJob) {
-  expect_failure(
-      launch(ranks(1, "train.csv --out model --report report") + " :" + ranks(1, "train.csv --optimizer sgd")),
-      "rank 1 has another graph, or other options");
+  expect_failure(launch(ranks(1, "train.csv --model linear --out model --report report") + " :" +
+                        ranks(1, "train.csv --optimizer sgd")),
+                 "rank 1 has another graph, or other options");
   expect_failure(launch(ranks(1, "train.csv --out model --report report") + " :" + ranks(1, "test.csv")),
                  "rank 1: this rank has other rows");
 }

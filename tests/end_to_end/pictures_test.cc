@@ -85,7 +85,7 @@ TEST_F(Pictures, TraceHasNestedEventsOnALaneForEachThreadOfEachRank) {
 }
 
 TEST_F(Pictures, CurvesHaveTheLossesThatWerePrinted) {
-  const Outcome outcome = succeed("train train.csv --label clicked --test test.csv --curves c.svg");
+  const Outcome outcome = succeed("train train.csv --label clicked --model linear --test test.csv --curves c.svg");
   const std::string svg = read_file("c.svg");
   const auto loss_after = [](const std::string& text, const std::string& mark) {
     return text.substr(text.find("log loss ", text.find(mark)) + 9, 6);

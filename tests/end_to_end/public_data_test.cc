@@ -39,7 +39,8 @@ class PublicData : public InScratchFolder {
 
 TEST_F(PublicData, AmazonAccess) {
   const std::string data = split("amazon-access/access.csv") + "--label ACTION";
-  EXPECT_GE(measure("auc", data), 0.845);
+  EXPECT_GE(measure("auc", data), 0.865);
+  EXPECT_GE(measure("auc", data + " --model linear"), 0.845);
   EXPECT_GE(measure("auc", data + " --cross"), 0.865);
   EXPECT_GE(measure("auc", data + " --model fm"), 0.862);
 }
@@ -58,9 +59,20 @@ TEST_F(PublicData, A9a) { EXPECT_GE(measure("auc", "data/a9a/a9a --test data/a9a
 
 TEST_F(PublicData, BankIsNoWorseWithPairs) {
   const std::string data = split("bank/bank.csv") + "--label y";
-  const double plain = measure("auc", data);
+  EXPECT_GE(measure("auc", data), 0.925);
+  const double plain = measure("auc", data + " --model linear");
   EXPECT_GE(plain, 0.91);
   EXPECT_GE(measure("auc", data + " --cross"), plain - 0.01);
+}
+
+TEST_F(PublicData, Houses) {
+  EXPECT_LE(measure("rmse", split("houses/houses.csv") + "--label price --task regression"), 140'000);
+}
+
+TEST_F(PublicData, Banking77) {
+  EXPECT_GE(
+      measure("accuracy", "data/banking77/train.csv --test data/banking77/test.csv --label category --task multiclass"),
+      0.89);
 }
 
 TEST_F(PublicData, NewRetailCustomersBuyAUsualAmount) {
@@ -73,7 +85,10 @@ TEST_F(PublicData, NewRetailCustomersBuyAUsualAmount) {
   for (auto lines = lines_of("test"); std::getline(lines, line);)
     newcomers += newcomers.empty() || !customers.contains(line.substr(0, line.find(','))) ? line + '\n' : "";
   write_file("new.csv", newcomers);
-  succeed("train data/retail/train.csv.gz --label Quantity --task regression --out model");
+  EXPECT_LE(
+      measure("mean_absolute_error",
+              "data/retail/train.csv.gz --test data/retail/test.csv.gz --label Quantity --task regression --out model"),
+      11.5);
   const std::vector<double> amounts = predictions("model", "new.csv");
   const double mean = std::reduce(amounts.begin(), amounts.end()) / static_cast<double>(amounts.size());
   EXPECT_THAT(mean, AllOf(testing::Gt(6), testing::Lt(15)));

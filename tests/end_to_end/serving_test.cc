@@ -91,7 +91,7 @@ TEST_F(Serving, MessagesNameFlagsAndNotTheLibrarysOptions) {
   write_file("text.csv", "y,x\n1,cheap\n");
   EXPECT_THAT(succeed("train amounts.csv --label y --task regression").err, HasSubstr("use --out to keep it"));
   succeed("train amounts.csv --label y --task regression --out regression");
-  expect_refusal("train train.csv --label y --dim 2", 2, "--dim needs --model fm, deepfm or sasrec");
+  expect_refusal("train train.csv --label y --dim 2", 2, "--dim needs --model fm, deepfm, deep or sasrec");
   expect_refusal("train train.csv --label y --checkpoint-every 2", 2, "--checkpoint-every needs --out");
   expect_refusal("eval regression amounts.csv --group x", 2, "--group measures the AUC");
   expect_refusal("predict regression text.csv", 1, "with this column in --categorical");

@@ -76,11 +76,12 @@ TEST_F(Train, EveryOptimizerLearnsAtItsDefaultRate) {
   }
 }
 
-TEST_F(Train, OnlyCrossesAndFactorsLearnExclusiveOr) {
+TEST_F(Train, OnlyTheLinearModelCannotLearnExclusiveOr) {
   std::string table = "y,a,b\n";
   for (int i = 0; i < 50; ++i) table += "0,p,p\n1,p,q\n1,q,p\n0,q,q\n";
   write_file("test.csv", table);
-  EXPECT_LE(test_auc("train test.csv --label y"), 0.75);
+  EXPECT_LE(test_auc("train test.csv --label y --model linear"), 0.75);
+  EXPECT_EQ(test_auc("train test.csv --label y"), 1);
   EXPECT_EQ(test_auc("train test.csv --label y --cross"), 1);
   EXPECT_EQ(test_auc("train test.csv --label y --model fm --dim 4 --epochs 5"), 1);
 }
@@ -144,10 +145,10 @@ TEST_F(Train, SameSeedGivesTheSameBytesOnAnyNumberOfThreads) {
 }
 
 TEST_F(Train, FinalModelLearnsFromEveryRowAndNotFromTheTestFile) {
-  const int epochs = report_of(on_log("--test test.csv --out stopped"))["epochs"];
+  const int epochs = report_of(on_log("--model linear --test test.csv --out stopped"))["epochs"];
   EXPECT_LT(epochs, 100);
   EXPECT_TRUE(model_of("--epochs " + std::to_string(epochs)) == read_file("stopped"));
-  EXPECT_TRUE(model_of("") == read_file("stopped"));
+  EXPECT_TRUE(model_of("--model linear") == read_file("stopped"));
 }
 
 TEST_F(Train, AggregationMethodsAgree) {
@@ -242,7 +243,7 @@ TEST_F(Train, BadUsageExitsWithTwoAndTouchesNothing) {
       {"--verbose", "--verbose"}};
   for (const auto& [flags, cause] : cases) expect_refusal(on_log(flags), 2, cause);
   expect_refusal("train train.csv", 2, "--label");
-  expect_refusal("", 2, "train, eval, predict, recommend, pack, export, graph or plan");
+  expect_refusal("", 2, "train, eval, predict, explain, recommend, pack, export, graph or plan");
   EXPECT_THAT(succeed("train --help").out, HasSubstr("--aggregation-method"));
   EXPECT_TRUE(read_file("train.csv") == data);
   EXPECT_THAT(files_here(), ElementsAre("link", "test.csv", "train.csv"));

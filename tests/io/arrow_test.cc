@@ -167,7 +167,7 @@ TEST_F(ArrowTables, ValuesAreFoundInAnotherWritersSpelling) {
   EXPECT_EQ(all_of(io::Dataset(table, saved_and_loaded(polars.schema()))).ids, expected);
   EXPECT_EQ(all_of(io::Dataset({"t.csv"}, from_table.schema())).ids, expected);
   EXPECT_EQ(from_table.schema().row("new", "FALSE"), expected[expected.size() / 2]);
-  EXPECT_EQ(from_table.schema().row("at", "1970-01-01 00:00:01"), io::kUnseen);
+  EXPECT_EQ(from_table.schema().row("at", "1970-01-02 00:00:01"), io::kUnseen);
   const io::Dataset integers = dataset_of("y,code\n0,8\n1,7\n", options);
   EXPECT_THAT(all_of(io::Dataset(table, integers.schema())).ids, ElementsAre(1, 0));
 }

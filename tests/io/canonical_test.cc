@@ -168,16 +168,21 @@ TEST_F(ColumnValues, KeepTheDecimalsOfVersionsButNotOfAmounts) {
 }
 
 TEST_F(ColumnValues, OfDatesFollowTheOrderThatTheirOwnFileShows) {
+  const auto days_in = [](const io::Dataset& data) {
+    std::vector<int64_t> ids = all_of(data).ids;
+    std::erase_if(ids, [&](int64_t id) { return data.schema().key(id).feature != "x"; });
+    return ids;
+  };
   const io::Dataset days = dataset_of(with_labels({"2025-01-02", "2025-02-01", "2025-01-31", "2025-01-02"}));
-  EXPECT_THAT(all_of(read_like(days, "x\n01/02/2025\n31/01/2025\n")).ids, ElementsAre(1, 2));
-  EXPECT_THAT(all_of(read_like(days, "x\n01/02/2025\n01/31/2025\n")).ids, ElementsAre(0, 2));
+  EXPECT_THAT(days_in(read_like(days, "x\n01/02/2025\n31/01/2025\n")), ElementsAre(1, 2));
+  EXPECT_THAT(days_in(read_like(days, "x\n01/02/2025\n01/31/2025\n")), ElementsAre(0, 2));
   EXPECT_ERROR(read_like(days, "x\n2025-01-02\n01/02/2025\n2025-01-02\n"),
                "u.csv:3: column \"x\": \"01/02/2025\" may have its day or its month first");
   EXPECT_ERROR(read_like(days, "x\n31/01/2025\n30/01/2025\n01/31/2025\n"),
                "u.csv:4: column \"x\": \"01/31/2025\" has its month first");
   const io::Dataset european = dataset_of(with_labels({"02/01/2025", "31/01/2025"}));
   EXPECT_EQ(saved_and_loaded(european.schema()).row("x", "2025-01-02"), 0);
-  EXPECT_THAT(all_of(read_like(european, "x\n02/01/2025\n")).ids, ElementsAre(0));
+  EXPECT_THAT(days_in(read_like(european, "x\n02/01/2025\n")), ElementsAre(0));
   EXPECT_THAT(dataset_of(with_labels({"02/01/2025", "03/01/2025"})).notes(),
               ElementsAre(HasSubstr("do not show which part is the day")));
 }

@@ -148,7 +148,8 @@ TEST_F(Guessing, DatesAreOrderedIfTheyShowWhichPartIsTheDay) {
     std::string text = "y;x\n";
     for (int i = 0; i < 24; ++i)
       text += std::to_string(i) + ';' + cells[i / 8] + " 00:" + std::to_string(10 + i % 8 * 5) + '\n';
-    return keys_of(dataset_of(text, {.task = io::Task::REGRESSION}), cell).back();
+    const auto keys = keys_of(dataset_of(text, {.task = io::Task::REGRESSION}), cell);
+    return keys.at(keys.size() > 1 ? 1 : 0);
   };
   // The last bucket starts on the third date, 1 March 2021, whose midnight is second 1614556800.
   const auto from_march = testing::MatchesRegex("x:bucket=.16145[56][0-9]{4},inf.");

@@ -157,7 +157,7 @@ class Spellings : public MadeUp, public testing::WithParamInterface<std::string>
                                  .model = models::ModelType::FM,
                                  .dim = 2,
                                  .stream = GetParam() == "keyed"};
-    if (GetParam() == "hashed") options.schema.hash_rows = 50'000;
+    if (GetParam() == "hashed") options.schema.hash_rows = 500'000;
     if (!options.stream) options.epochs = 1;
     train(options);
     return Predictor::load("model");

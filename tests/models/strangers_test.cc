@@ -150,7 +150,9 @@ TEST_F(Strangers, AmongPairsDoNotSpoilACrossedModel) {
     return text;
   };
   const std::string header = "y,seconds,a,b,c,d,e,f,g,h,i,j,k,l,m,n";
-  TrainOptions options{.data = {file("log", header, 3'200, row)}, .test = {file("test", header, 2'000, row)}};
+  TrainOptions options{.data = {file("log", header, 3'200, row)},
+                       .test = {file("test", header, 2'000, row)},
+                       .model = models::ModelType::LINEAR};
   const double plain = train(options).test.value().auc.value();
   options.schema.cross = true;
   EXPECT_GT(train(options).test.value().auc, plain - 0.01);
