@@ -73,8 +73,8 @@ Table table_of_feature(Builder& builder, int64_t feature, int64_t width, const T
   const io::ColumnFeature& column = builder.data.columns[owner];
   if (column.lists_numbers())
     builder.fail(where, "embed", fmt::format("the model also reads column {} as numbers", io::quote(column.name)));
-  const std::string name =
-      fmt::format("{}_{}{}", options.name, width, column.is_companion() && !is_joint ? fmt::format("_{}s", column.role()) : "");
+  const std::string name = fmt::format("{}_{}{}", options.name, width,
+                                       column.is_companion() && !is_joint ? fmt::format("_{}s", column.role()) : "");
   {
     const ColumnScope scope(builder.model.graph, column.name, where);
     const bool exists = detail::Access::nodes(builder.model.graph)
@@ -136,7 +136,8 @@ Dense mapped(Builder& builder, const Dense& x, const std::string& name, int64_t 
 /// The column's position among those that keep their numbers.
 int64_t number_position(const Builder& builder, int64_t feature) {
   const auto first = builder.data.columns.begin();
-  return builder.is_planning ? feature : std::count_if(first, first + feature, std::mem_fn(&io::ColumnFeature::keeps_number));
+  return builder.is_planning ? feature
+                             : std::count_if(first, first + feature, std::mem_fn(&io::ColumnFeature::keeps_number));
 }
 
 Dense number_of_feature(Builder& builder, int64_t feature, SourceLocation where) {
@@ -145,8 +146,8 @@ Dense number_of_feature(Builder& builder, int64_t feature, SourceLocation where)
   return builder.input(Input::NUMBER, number_position(builder, feature), make).as<Dense>();
 }
 
-/// [batch, pieces + 1]: how far the number has come through each piece between two knots, from -1 to 1, and then the
-/// number itself. It is null unless the column holds amounts.
+/// [batch, pieces + 1]: how far the number has come through each piece between two knots, from -1 to 1, and then
+/// twice the number itself. It is null unless the column holds amounts.
 Dense pieces_of_number(Builder& builder, int64_t feature, SourceLocation where) {
   const io::ColumnFeature& column = builder.data.columns[feature];
   const size_t position = number_position(builder, feature);
@@ -166,7 +167,7 @@ Dense pieces_of_number(Builder& builder, int64_t feature, SourceLocation where) 
   const Dense all = nn::clip((x - graph.constant(shape, middles)) * graph.constant(shape, slopes), -1, 1);
   // A trend goes on past the numbers that training saw, but not for ever.
   const double reach = (knots.back() - knots.front()) / 2;
-  return concat({all, nn::clip(x, knots.front() - reach, knots.back() + reach)}, 1);
+  return concat({all, 2 * nn::clip(x, knots.front() - reach, knots.back() + reach)}, 1);
 }
 
 /// The position of the vector column of this name, if there is one.
@@ -208,19 +209,21 @@ Dense Network::embed(std::string_view column, int64_t width, const TableOptions&
   };
   const bool is_plain = options.trainable.value_or(true) && !options.initializer;
   const Dense pieces = is_plain ? pieces_of_number(builder_, feature, where) : Dense();
-  Dense rows = rows_of(feature), cycles;
+  // Beside a curve, the rows only make corrections, as for a missing number or a code such as 999. At full speed they
+  // would turn it into a staircase. But only the rows can follow a stream to new amounts.
+  const auto slowed_rows_of = [&](int64_t one) {
+    const io::ColumnFeature& part = builder_.data.columns[one];
+    if (!pieces || part.is_cyclic() || schema().is_keyed()) return rows_of(one);
+    return (part.encoding == io::Encoding::BUCKETS ? 0.1 : 0.3) * rows_of(one);
+  };
+  Dense total = slowed_rows_of(feature);
   for (int64_t other = feature + 1; own.is_ordered() && other < builder_.data.single_columns(); ++other) {
-    if (builder_.data.columns[other].name != own.name) continue;
-    Dense& total = builder_.data.columns[other].is_cyclic() ? cycles : rows;
-    total = total ? total + rows_of(other) : rows_of(other);
+    if (builder_.data.columns[other].name == own.name) total = total + slowed_rows_of(other);
   }
-  if (pieces) {
-    // The rows only correct the curve, as for a missing number or a code such as 999. So they learn more slowly.
-    constexpr double kShareOfRows = 0.3, kShareOfPieces = 0.7;
-    const Dense curve = mapped(builder_, pieces, fmt::format("{}_{}_pieces", options.name, width), width, init::normal(0.3), true);
-    rows = kShareOfRows * rows + kShareOfPieces / std::sqrt(pieces.shape()[1].value()) * curve;
-  }
-  return cycles ? rows + cycles : rows;
+  if (!pieces) return total;
+  const Dense curve =
+      mapped(builder_, pieces, fmt::format("{}_{}_pieces", options.name, width), width, init::normal(0.03), true);
+  return total + 3 / std::sqrt(pieces.shape()[1].value()) * curve;
 }
 
 Bags Network::sequence(std::string_view column, const SequenceOptions& options, SourceLocation where) {

@@ -17,7 +17,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from lacuna import Error, load, train
 
 BUILD = Path(os.environ.get("LACUNA_BUILD", Path(__file__).parents[2] / "build")).resolve()
-TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(string)": object}
+TYPES = {"tensor(double)": np.float64, "tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(string)": object}
 
 
 def session_of(path, **settings):
@@ -184,8 +184,33 @@ def train_on_shop(task, model, *flags, ranks=1):
     lacuna("train", "train.csv", *columns, "--model", model, "--epochs", "2", "--out", "model", *flags, ranks=ranks)
 
 
+@pytest.mark.parametrize("model", ["linear", "deep"])
+def test_times_sentences_pairs_and_a_long_tail(tmp_path, monkeypatch, model):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+
+    def rows(count, days):
+        # The last minute of an hour is what a float32 would get wrong.
+        seconds = 1.7e9 - 800 + 3600 * random.integers(24 * days, size=count) - random.integers(2, size=count)
+        words = [[f"w{n}" for n in random.integers(days, size=random.integers(7))] for _ in seconds]
+        user, item = random.integers(2 * days, size=(2, count))
+        y = np.exp(seconds // 3600 % 24 / 8 + user % 2 + [len(some) / 3 for some in words] + random.normal(size=count))
+        at = [str(time) for time in seconds.astype("datetime64[s]")]
+        cells = {"y": y, "at": at, "user": [f"u{n}" for n in user], "item": [f"i{n}" for n in item]}
+        cells["text"] = [", ".join(some).upper() for some in words]
+        return cells, {"at:seconds": seconds, "text:words": padded(words, "")}
+
+    write_columns("train.csv", rows(2000, 30)[0])
+    new, inputs = rows(200, 40)
+    new["at"][0], inputs["at:seconds"][0] = "", np.nan
+    write_columns("new.csv", new)
+    flags = ["--label", "y", "--task", "regression", "--text", "text", "--epochs", "2", "--model", model]
+    assert "tweedie" in lacuna("train", "train.csv", *flags, "--out", "model").stderr
+    assert re.search(r"at:seconds +float64", assert_predicts_as_the_command("new.csv", new | inputs))
+
+
 @pytest.mark.parametrize("task", ["binary", "regression", "multiclass"])
-@pytest.mark.parametrize("model", ["linear", "fm", "deepfm"])
+@pytest.mark.parametrize("model", ["linear", "fm", "deepfm", "deep"])
 def test_raw_columns(shop_inputs, model, task):
     train_on_shop(task, model)
     summary = assert_predicts_as_the_command("new.csv", shop_inputs)
