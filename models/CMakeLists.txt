@@ -61,6 +61,7 @@ lacuna_library(models
     run/hold_out.cc
     run/input_names.cc
     run/joined_inputs.cc
+    run/model_choice.cc
     run/objective.cc
     run/optimizers.cc
     run/option_checks.cc

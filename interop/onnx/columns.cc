@@ -140,6 +140,20 @@ class ColumnEncoder {
     return onnx_.add_input({name, Element::FLOAT32, {Dim::batch()}, meaning});
   }
 
+  /// A float32 rounds a time by up to two minutes. That will do for dates, once each is moved that far past midnight.
+  void add_seconds_input(const io::ColumnFeature& column) {
+    const bool has_hour = std::ranges::any_of(schema_.columns, [&](const io::ColumnFeature& other) {
+      return other.part == io::TimePart::HOUR && other.name == column.name;
+    });
+    const Name given = onnx_.add_input({column.name + ":seconds",
+                                        has_hour ? Element::FLOAT64 : Element::FLOAT32,
+                                        {Dim::batch()},
+                                        "the same cell in seconds since 1970, or NaN"});
+    amounts_[column.name] = has_hour ? onnx_.cast(given, Element::FLOAT32) : given;
+    seconds_[column.name] =
+        has_hour ? given : onnx_.add("Add", {onnx_.cast(given, Element::FLOAT64), onnx_.number64(128)});
+  }
+
   /// An ordered column needs its text for the vocabulary, and its amount for the buckets. The amount is an input too,
   /// because Cast cannot read a date, and fails on a word.
   Name category(int64_t position) {
@@ -151,14 +165,10 @@ class ColumnEncoder {
       return onnx_.add("Expand", {onnx_.integer(io::kUnseen), onnx_.length(amounts, 0)});
     }
     const Name texts = add_text_input(onnx_, column);
-    if (column.part == io::TimePart::DAY) {
-      const Name& seconds = seconds_[column.name] = onnx_.add_input(
-          {column.name + ":seconds", Element::FLOAT64, {Dim::batch()}, "the same cell in seconds since 1970, or NaN"});
-      amounts_[column.name] = onnx_.cast(seconds, Element::FLOAT32);
+    if (has_buckets && holds_times) {
+      add_seconds_input(column);
     } else if (has_buckets) {
-      amounts_[column.name] =
-          holds_times ? add_number_input(column.name + ":seconds", "the same cell in seconds since 1970, or NaN")
-                      : add_number_input(column.name + ":number", "the same cell as a number, or NaN");
+      amounts_[column.name] = add_number_input(column.name + ":number", "the same cell as a number, or NaN");
     }
     Name rows = rows_of_texts(position, texts);
     if (!has_buckets || !column.is_canonical) return rows;
@@ -182,14 +192,17 @@ class ColumnEncoder {
     }
     const Name given =
         column.part == io::TimePart::DAY
-            ? onnx_.cast(onnx_.add("Mul", {whole_units(seconds_.at(column.name), kDay), onnx_.number64(kDay)}), Element::FLOAT32)
+            ? onnx_.cast(onnx_.add("Mul", {whole_units(seconds_.at(column.name), kDay), onnx_.number64(kDay)}),
+                         Element::FLOAT32)
             : amounts_.at(column.name);
     const Name whole = onnx_.cast(given, Element::INT64);
     const Name is_whole = onnx_.add("Equal", {onnx_.cast(whole, Element::FLOAT32), given});
     return onnx_.where(is_whole, onnx_.look_up(whole, std::move(amounts), std::move(rows)), onnx_.integer(io::kUnseen));
   }
 
-  Name whole_units(const Name& x, double unit) { return onnx_.add("Floor", {onnx_.add("Div", {x, onnx_.number64(unit)})}); }
+  Name whole_units(const Name& x, double unit) {
+    return onnx_.add("Floor", {onnx_.add("Div", {x, onnx_.number64(unit)})});
+  }
 
   /// Does what `ColumnFeature::amount_at` does.
   Name place_in_cycle(const io::ColumnFeature& column) {
@@ -253,12 +266,15 @@ class ColumnEncoder {
   /// ONNX cannot split a text, so the caller does. The graph adds the pairs.
   Entries words(int64_t position) {
     const io::ColumnFeature& column = schema_.columns[position];
-    const Name texts =
-        onnx_.add_input({column.name + ":words", Element::STRING, {Dim::batch(), Dim::symbol(column.name + ".words")},
-                         "the words in lower case, without punctuation, padded with empty texts"});
+    const Name texts = onnx_.add_input({column.name + ":words",
+                                        Element::STRING,
+                                        {Dim::batch(), Dim::symbol(column.name + ".words")},
+                                        "the words in lower case, without punctuation, padded with empty texts"});
     Texts known;
     Integers rows, keys, pair_rows;
-    const auto row_of = [&](std::string_view word) { return schema_.row_of(first_rows_, position, column.values.find(word)); };
+    const auto row_of = [&](std::string_view word) {
+      return schema_.row_of(first_rows_, position, column.values.find(word));
+    };
     for (int32_t number = 0; number < column.values.size(); ++number) {
       const std::string_view item = column.values[number];
       const size_t space = item.find(' ');
@@ -267,8 +283,10 @@ class ColumnEncoder {
                          : keys.push_back(row_of(item.substr(0, space)) * kShift + row_of(item.substr(space + 1)));
     }
     const Name ids = onnx_.look_up(texts, std::move(known), std::move(rows));
-    const Name key = onnx_.add("Add", {onnx_.add("Mul", {onnx_.slice(ids, 1, 0, -1), onnx_.integer(kShift)}), onnx_.slice(ids, 1, 1)});
-    const Name is_word = is_not_empty(texts), of_pairs = onnx_.add("Mul", {onnx_.slice(is_word, 1, 1), onnx_.number(io::kWeightOfWordPair)});
+    const Name key = onnx_.add(
+        "Add", {onnx_.add("Mul", {onnx_.slice(ids, 1, 0, -1), onnx_.integer(kShift)}), onnx_.slice(ids, 1, 1)});
+    const Name is_word = is_not_empty(texts),
+               of_pairs = onnx_.add("Mul", {onnx_.slice(is_word, 1, 1), onnx_.number(io::kWeightOfWordPair)});
     const Name weights = onnx_.concat({is_word, of_pairs}, 1);
     return {onnx_.concat({ids, onnx_.look_up(key, std::move(keys), std::move(pair_rows))}, 1),
             onnx_.add("Div", {weights, onnx_.add("Sqrt", {count_of(onnx_.add("Mul", {weights, weights}))})})};

@@ -92,7 +92,8 @@ void for_each_sampled_column(const detail::StoredRows& rows, const RowSample& sa
   constexpr size_t kColumnsAtOnce = 64;
   std::vector<int64_t> numeric;
   for (int64_t column = 0; column < schema.single_columns(); ++column) {
-    if (schema.columns[column].encoding == Encoding::BUCKETS && !schema.columns[column].is_cyclic()) numeric.push_back(column);
+    if (schema.columns[column].encoding == Encoding::BUCKETS && !schema.columns[column].is_cyclic())
+      numeric.push_back(column);
   }
   for (size_t first = 0; first < numeric.size(); first += kColumnsAtOnce) {
     const std::span columns = std::span(numeric).subspan(first, std::min(kColumnsAtOnce, numeric.size() - first));
@@ -223,12 +224,14 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
     if (!schema.columns[column].is_companion() || schema.columns[column].is_cyclic()) continue;
     const Evidence& found = evidence[column];
     const bool seldom_repeats = 2 * int64_t{codes.values[own].texts.size()} > rows.count;
-    const bool is_smooth = found.order_matters && found.repeats_often && !found.values_matter;
+    // A row for each day would take what the weekday and the trend must learn, and later days would not have it.
+    const bool has_days = schema.columns[own].part == TimePart::DAY;
+    const bool is_smooth = has_days || (found.order_matters && found.repeats_often && !found.values_matter);
     // A column that has not varied yet may hold amounts in later rows.
-    is_removed[column] = !found.order_matters && schema.columns[own].part == TimePart::WHOLE && !(found.never_varies && rows.count >= kFewestRows);
+    is_removed[column] = !found.order_matters && !has_days && !(found.never_varies && rows.count >= kFewestRows);
     // Pairs with a rare amount would be too rare to learn from.
     const bool has_rare_values = kCommonOneIn * int64_t{codes.values[own].texts.size()} > rows.count;
-    if (found.order_matters && (has_rare_values || is_smooth)) crossed_as[own] = column;
+    if (is_smooth || (found.order_matters && has_rare_values)) crossed_as[own] = column;
     if (rows.count < kFewestRows || !(seldom_repeats || is_smooth)) continue;
     // A row for each price or time would only learn the training rows by heart.
     // A row for a smooth amount would only repeat its bucket, and factors would overfit the two.

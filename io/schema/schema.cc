@@ -87,13 +87,12 @@ std::string describe_column(const ColumnFeature& column, const detail::SchemaDat
   const bool is_hashed = schema.hash_rows > 0 || schema.is_keyed;
   const std::string hashed = schema.is_keyed ? "keyed" : "hashed";
   if (const std::optional<int32_t> companion = column.is_ordered() ? schema.companion_of(column.name) : std::nullopt) {
-    const std::string unit = column.part == TimePart::DAY ? "day" : "value";
-    const std::string values = counted(column.size(), column.min_count > 1 ? "common " + unit : unit);
+    const std::string values = counted(column.size(), column.min_count > 1 ? "common value" : "value");
     std::string cycles;
     for (const ColumnFeature& other : schema.columns)
       cycles += other.is_cyclic() && other.name == column.name ? fmt::format(", the {}", other.role()) : "";
     return fmt::format("{:12} {}{} and {}", column.holds_dates() ? "times" : "ordered",
-                       is_hashed ? fmt::format("{} {}s", hashed, unit) : values, cycles,
+                       is_hashed ? hashed + " values" : values, cycles,
                        counted(std::ssize(schema.columns[*companion].buckets.edges) + 1, "bucket"));
   }
   if (column.encoding == Encoding::BUCKETS) {
@@ -212,10 +211,11 @@ std::vector<Schema::Column> Schema::columns() const {
     const ColumnFeature& column = data_->columns[i];
     if (column.is_companion()) continue;
     const int64_t owner = data_->owner_of(i);
-    all.push_back(
-        {column.name,
-         with_buckets.contains(column.name) ? ColumnKind::ORDERED : column.holds_words() ? ColumnKind::TEXT : kKinds[static_cast<size_t>(column.encoding)],
-         first_rows_[owner], is_hashed() ? 0 : first_rows_[owner + 1] - first_rows_[owner]});
+    all.push_back({column.name,
+                   with_buckets.contains(column.name) ? ColumnKind::ORDERED
+                   : column.holds_words()             ? ColumnKind::TEXT
+                                                      : kKinds[static_cast<size_t>(column.encoding)],
+                   first_rows_[owner], is_hashed() ? 0 : first_rows_[owner + 1] - first_rows_[owner]});
   }
   for (const VectorColumn& column : vectors()) all.push_back({column.name, ColumnKind::VECTOR, 0, 0});
   return all;
@@ -285,8 +285,9 @@ int64_t Schema::row(std::string_view column, std::string_view value) const {
   try {
     if (feature->holds_words()) {
       text = spare.emplace_front(words_of(text));
-    } else if (feature->encoding != Encoding::SPARSE) { text = feature->value_in(text, feature->rules(), spare);
-}
+    } else if (feature->encoding != Encoding::SPARSE) {
+      text = feature->value_in(text, feature->rules(), spare);
+    }
   } catch (const UnclearValue& error) {
     throw Error(fmt::format("column {}: {} {}", quote(column), quote(value), error.what()));
   }

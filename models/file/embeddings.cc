@@ -9,6 +9,7 @@
 
 #include "io/schema/schema.h"
 #include "io/text/text.h"
+#include "models/network/amounts.h"
 
 namespace lacuna::models {
 namespace {
@@ -65,7 +66,8 @@ Embeddings::Embeddings(ModelFile file, const EmbeddingOptions& options)
   const auto [table, feature] = wants_towers ? Model::ValueTable() : table_named(model_, file_, options);
   table_ = table;
   width_ = wants_towers ? model_.outputs[0].width() : table_.row_width();
-  scale_ = static_cast<float>(are_factors() ? std::sqrt(file_.spec().scale) : file_.spec().scale);
+  const double scale = has_log_link(file_.spec().loss) || file_.spec().network ? 1 : file_.spec().scale;
+  scale_ = static_cast<float>(are_factors() ? std::sqrt(scale) : scale);
   const std::span<const int64_t> firsts = detail::DatasetAccess::first_rows(file_.schema());
   int64_t end = 0;
   std::tie(first_row_, end) =
@@ -103,7 +105,9 @@ std::vector<float> Embeddings::biases() const {
   if (file_.spec().network) return {};
   const auto stored = model_.find<Parameter>("bias");
   std::vector<float> values = (runtime_ ? runtime_->read(stored) : file_.read(stored)).values;
-  for (float& bias : values) bias *= static_cast<float>(file_.spec().scale);
+  const double scale = file_.spec().scale;
+  for (float& bias : values)
+    bias = static_cast<float>(has_log_link(file_.spec().loss) ? bias + std::log(scale) : bias * scale);
   return values;
 }
 

@@ -1,5 +1,5 @@
 // The epochs of a run. A trial first finds the number of epochs, and the model then trains for that many on every row.
-// With validation rows there is no trial: the model is scored on those after each epoch, and goes back to the best.
+// With validation rows, the model is instead scored on those after each epoch, and goes back to the best.
 // The batches depend only on the seed and the position, so every rank makes the same batches.
 #include <fmt/format.h>
 
@@ -15,6 +15,7 @@
 #include "models/run/batch_source.h"
 #include "models/run/best_epoch.h"
 #include "models/run/continuing.h"
+#include "models/run/model_choice.h"
 #include "models/run/option_checks.h"
 #include "models/serve/scoring.h"
 
@@ -52,9 +53,6 @@ class EpochSource final : public BatchSource {
   bool take_up();
   void go_on_with(const ModelArchive& file);
   void start_afresh(int64_t epochs);
-  /// The recipe of this run, if it had been for another model.
-  Recipe recipe_for(ModelType type) const;
-  void begin_contest();
   /// Goes on to the next candidate's trial, or to the final model.
   void end_trial();
   void new_trainer();
@@ -71,7 +69,8 @@ class EpochSource final : public BatchSource {
   }
   Scores score(Examples::Part part);
 
-  std::unique_ptr<Examples> examples_;
+  const std::unique_ptr<Examples> examples_;
+  ModelChoice choice_{*this, *examples_};
   Recipe recipe_;
   std::optional<Trainer> trainer_;
   /// Empty before the trainer's first epoch.
@@ -82,17 +81,12 @@ class EpochSource final : public BatchSource {
   std::optional<BestEpoch> best_;
   /// The fingerprint of the validation rows, or 0.
   uint64_t validation_ = 0;
-  /// The held-out scores of a contest's first model, if this process has seen them.
-  std::optional<Scores> first_scores_;
-  std::pair<Curve, decltype(record.curves.held_out)> first_curves_;
   /// The saved model that the run goes on from.
   std::string origin_ = options.resume;
 };
 
-EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed) : BatchSource(context) {
-  if (!options.time.empty() && resumed == nullptr) refuse_pipes(options, "{.time}");
-  if (options.keyed && resumed == nullptr) refuse_pipes(options, "{.keyed} without {.stream}");
-  examples_ = read_examples(options, resumed, cluster, messenger);
+EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
+    : BatchSource(context), examples_(read_examples(options, resumed, cluster, messenger)) {
   record.curves.task = schema().task();
   position_.rows = examples_->fingerprint();
   const uint64_t validation = validation_ = validation_fingerprint();
@@ -110,7 +104,7 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
     const bool holds_out = !options.epochs && validation == 0;
     if (holds_out) choose_held_out_rows();
     const bool is_too_small = holds_out && !examples_->can_hold_out(hold_out_.value());
-    if (leaves_model_open(options) && !is_too_small) begin_contest();
+    if (leaves_model_open(options) && !is_too_small) choice_.begin(recipe_);
     const bool needs_trial = holds_out || recipe_.contest.round > 0;
     if (is_too_small)
       messenger.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
@@ -128,8 +122,9 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
 }
 
 bool EpochSource::take_up() {
-  const std::optional<Recipe> last =
-      options.continue_ && recipe_.contest.round > 0 ? std::optional(recipe_for(kCandidates.back())) : std::nullopt;
+  const std::optional<Recipe> last = options.continue_ && recipe_.contest.round > 0
+                                         ? std::optional(choice_.recipe_for(kCandidates[1], recipe_))
+                                         : std::nullopt;
   const std::unique_ptr<ModelArchive> file = places.take_up([&](const ModelArchive& one) {
     const bool is_of_last = last && one.spec.type == last->model.type;
     return difference_in_run(one, schema(), catalog(), is_of_last ? *last : recipe_, position_, plan_);
@@ -181,9 +176,9 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
   if (position_.is_trial() && (options.epochs || validation != 0)) {
     const bool had_contest = recipe_.contest.round > 0;
     // The trial so far may have been scored on other rows.
-    if (had_contest) recipe_ = recipe_for(kCandidates.front());
+    if (had_contest) recipe_ = choice_.recipe_for(kCandidates[0], recipe_);
     recipe_.plateaus.clear();
-    if (had_contest && !options.epochs) begin_contest();
+    if (had_contest && !options.epochs) choice_.begin(recipe_);
     return start_afresh(recipe_.contest.round > 0 ? 0 : options.epochs.value_or(kMostEpochs));
   }
   if (validation != position_.validation) position_.epochs = position_.epochs_done + kMostEpochs;
@@ -213,65 +208,20 @@ void EpochSource::start_afresh(int64_t epochs) {
   for (const std::string& line : trainer_->start(options, schema())) messenger.info(line);
 }
 
-Recipe EpochSource::recipe_for(ModelType type) const {
-  // A resumed run need not have been given its options again.
-  TrainOptions own = options;
-  own.schema.task = schema().task();
-  own.model = type;
-  own.seed = recipe_.seed;
-  own.batch_size = recipe_.optimizer.batch_size;
-  own.aggregation_method = recipe_.optimizer.aggregation_method;
-  own.table_precision = recipe_.model.table_precision;
-  own.time = recipe_.time;
-  own.patience = recipe_.patience;
-  // The first candidate has a factor only if it was given one.
-  const double factor =
-      recipe_.contest.round == 1 ? recipe_.optimizer.plateau_factor : recipe_.contest.first_plateau_factor;
-  if (factor != 1) own.plateau_factor = factor;
-  if (!recipe_.model.has_long_tail) own.loss = recipe_.model.loss;
-  return examples_->new_recipe(own);
-}
-
-void EpochSource::begin_contest() {
-  const std::string obstacle = obstacle_to_choosing(schema());
-  recipe_.contest = {.round = obstacle.empty() ? 1 : 0};
-  if (!obstacle.empty()) messenger.note(obstacle + ", so the trial leaves out the deep model; see {.model}");
-}
-
 void EpochSource::end_trial() {
-  int64_t epochs = std::max<int64_t>(1, position_.best_epoch);
-  const Contest contest = recipe_.contest;
-  if (contest.round == 1) {
-    const Contest next{2, std::max(position_.best_loss, std::numeric_limits<double>::min()), epochs,
-                       recipe_.optimizer.plateau_factor, recipe_.plateaus};
-    (recipe_ = recipe_for(kCandidates.back())).contest = next;
-    first_scores_ = record.report.held_out;
-    first_curves_ = {std::exchange(record.curves.trial, {}), std::exchange(record.curves.held_out, {})};
+  const int64_t epochs = choice_.end_trial(position_, recipe_);
+  if (epochs == 0) {
     start_afresh(0);
     return messenger.info(trainer_->describe(recipe_));
   }
-  if (contest.round == 2) {
-    const bool keeps_first = contest.first_loss <= position_.best_loss;
-    const ModelSpec winner{kCandidates[keeps_first ? 0 : 1]}, loser{kCandidates[keeps_first ? 1 : 0]};
-    messenger.info(fmt::format("the trial chose the {} model: its loss is {:.4g}, and the {} model's {:.4g}",
-                               winner.name(), std::min(contest.first_loss, position_.best_loss), loser.name(),
-                               std::max(contest.first_loss, position_.best_loss)));
-    if (keeps_first) {
-      (recipe_ = recipe_for(winner.type)).plateaus = contest.first_plateaus;
-      epochs = contest.first_epochs;
-      record.report.held_out = first_scores_;
-      std::tie(record.curves.trial, record.curves.held_out) = first_curves_;
-    }
-    recipe_.contest = {};
-  }
   if (const std::optional<Scores>& best = record.report.held_out)
     messenger.warn(examples_->doubt(Examples::Part::HELD_OUT, *best));
-  start_afresh(validation_ == 0 ? epochs : kMostEpochs);
-  if (validation_ == 0) return;
+  if (validation_ == 0) return start_afresh(epochs);
+  // The trial only chose the model. The validation rows steer the final one afresh.
   recipe_.plateaus.clear();
   record.report.held_out.reset();
-  record.curves.trial = {};
-  record.curves.held_out.clear();
+  record.curves = {.task = schema().task()};
+  start_afresh(kMostEpochs);
   begin_validation(validation_);
 }
 
@@ -432,6 +382,9 @@ void EpochSource::finish() {
 }  // namespace
 
 std::unique_ptr<BatchSource> open_epochs(const RunContext& context, const ModelArchive* resumed) {
+  const TrainOptions& options = context.options;
+  if (!options.time.empty() && resumed == nullptr) refuse_pipes(options, "{.time}");
+  if (options.keyed && resumed == nullptr) refuse_pipes(options, "{.keyed} without {.stream}");
   return std::make_unique<EpochSource>(context, resumed);
 }
 

@@ -48,7 +48,7 @@ class TrainOptions(TypedDict, total=False):
     min_count: int | None
     hash_rows: int | None
 
-    model: Literal["auto", "linear", "fm", "deepfm", "deep", "sasrec"] | None
+    model: Literal["linear", "fm", "deepfm", "sasrec", "deep", "auto"] | None
     dim: int | None
     loss: Loss | None
     table_precision: Literal["float32", "bfloat16"] | None

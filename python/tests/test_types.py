@@ -119,7 +119,7 @@ def test_a_single_value_among_lists_is_a_list():
 def test_a_time_among_dates_is_kept():
     times = [datetime.date(2025, 1, 1), datetime.datetime(2025, 1, 1, 14, 30)]
     for rows in (pd.DataFrame({"at": pd.Series(times, dtype=object)}), [{"at": time} for time in times]):
-        assert values_of(rows) == ["2025-01-01", "2025-01-01 14:30:00"]
+        assert values_of(rows, categorical="at") == ["2025-01-01", "2025-01-01 14:30:00"]
 
 
 def test_periods_are_their_texts_or_are_refused(command):

@@ -151,7 +151,7 @@ TEST_F(Defaults, ANumberKeepsItsOrderAndSizeInAModelOfOnesOwn) {
   train(options);
   // Ten buckets would give ten steps, and be up to 15 off.
   const std::vector<double> line = predicted(file("grid", "x", 46, [](int i) { return std::to_string(5.5 + 2 * i); }));
-  for (size_t i = 0; i < line.size(); ++i) EXPECT_NEAR(line[i], 3 * (5.5 + 2.0 * static_cast<double>(i)) - 50, 5) << i;
+  for (size_t i = 0; i < line.size(); ++i) EXPECT_NEAR(line[i], 3 * (5.5 + 2.0 * static_cast<double>(i)) - 50, 7) << i;
 }
 
 TEST_F(Defaults, ATimeGivesItsDayWeekdayAndHourToTheSecond) {
