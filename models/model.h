@@ -30,8 +30,8 @@ using Definition = std::function<void(Network&)>;
 
 /// FM is a factorization machine: LINEAR plus the dot product of the factors of every pair of features. DEEPFM adds a
 /// small perceptron over those factors. A ranking model is an FM whose only pairs join a user's factors with an item's.
-/// SASREC is a ranking model that reads each user's items in order. DEEP is a perceptron over each column's vector. AUTO is
-/// no model, but lets a trial choose between LINEAR and DEEP. NETWORK is a model of your own.
+/// SASREC is a ranking model that reads each user's items in order. DEEP is a perceptron over each column's vector.
+/// AUTO is no model, but lets a trial choose between LINEAR and DEEP. NETWORK is a model of your own.
 enum class ModelType { LINEAR, FM, DEEPFM, SASREC, DEEP, AUTO, NETWORK };
 /// The ready-made ones, as files and messages spell them, in the order of ModelType.
 inline constexpr std::array<std::string_view, 6> kModelNames{"linear", "fm", "deepfm", "sasrec", "deep", "auto"};

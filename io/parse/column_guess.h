@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "io/parse/source.h"
+#include "io/schema/schema.h"
 #include "io/text/csv.h"
 #include "io/text/dates.h"
-#include "io/schema/schema.h"
 
 namespace lacuna::io {
 

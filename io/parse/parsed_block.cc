@@ -10,9 +10,9 @@
 
 #include "io/text/dates.h"
 #include "io/text/lists.h"
-#include "io/text/words.h"
 #include "io/text/sparse_text.h"
 #include "io/text/text.h"
+#include "io/text/words.h"
 
 namespace lacuna::io {
 namespace {
@@ -140,7 +140,8 @@ void BlockBuilder::add_words(size_t column, std::string_view text) {
     add_entry(column, item, weight, static_cast<int32_t>(column - singles_));
     squares += weight * weight;
   });
-  for (size_t i = first; i < block_.entries.size(); ++i) block_.entries[i].weight /= static_cast<float>(std::sqrt(squares));
+  for (size_t i = first; i < block_.entries.size(); ++i)
+    block_.entries[i].weight /= static_cast<float>(std::sqrt(squares));
 }
 
 [[gnu::flatten]] void BlockBuilder::add_waiting() {

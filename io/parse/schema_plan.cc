@@ -76,7 +76,9 @@ class ColumnRoles {
   /// A vector column does not count as used.
   bool is_vector(size_t column) const { return is_vector_[column]; }
   bool is_id(size_t column) const { return is_id_[column]; }
-  bool is_text(size_t column) const { return is_text_[column] && !group(column) && head_.shape(column) != CellShape::LIST; }
+  bool is_text(size_t column) const {
+    return is_text_[column] && !group(column) && head_.shape(column) != CellShape::LIST;
+  }
   /// The column's position in `shared_vocabularies`.
   std::optional<size_t> group(size_t column) const { return groups_[column]; }
   std::optional<Encoding> kind(size_t column) const { return kinds_[column]; }
@@ -379,8 +381,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
 
 detail::SchemaData plan_sparse_schema(const SchemaOptions& options, Format format, const std::string& path,
                                       const std::optional<CsvHead>& table) {
-  const auto lists = {&options.columns,     &options.ignore, &options.numeric,
-                      &options.categorical, &options.multi,  &options.ids, &options.text};
+  const auto lists = {&options.columns, &options.ignore, &options.numeric, &options.categorical,
+                      &options.multi,   &options.ids,    &options.text};
   if (options.cross || (!options.weight.empty() && !table) || !options.more_labels.empty() ||
       !options.shared_vocabularies.empty() || !options.vectors.empty() ||
       !std::ranges::all_of(lists, [](const auto* list) { return list->empty(); })) {

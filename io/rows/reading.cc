@@ -39,7 +39,8 @@ std::shared_ptr<detail::StoredRows> read_files(const std::vector<std::string>& p
 /// The lists that may name absent columns, if the caller allows that.
 template <class Options>
 auto column_lists(Options& options) {
-  return std::array{&options.columns, &options.categorical, &options.numeric, &options.multi, &options.text, &options.ignore};
+  return std::array{&options.columns, &options.categorical, &options.numeric,
+                    &options.multi,   &options.text,        &options.ignore};
 }
 
 /// A name by which the header can be told from a title, or an empty name if the options give none.

@@ -66,8 +66,8 @@ enum class Reading {
 enum class TimePart { WHOLE, DAY, WEEKDAY, HOUR };
 
 /// An ordered column is several features with one name: a VOCABULARY and, after all the other single-valued columns,
-/// its companions. Those are its BUCKETS and, for a time, a bucket for each weekday and hour. It has no companion if its
-/// numbers turn out to be ids.
+/// its companions. Those are its BUCKETS and, for a time, a bucket for each weekday and hour. It has no companion if
+/// its numbers turn out to be ids.
 struct ColumnFeature {
   bool is_numeric() const { return encoding == Encoding::BUCKETS && reading == Reading::EXACT; }
   bool is_ordered() const { return encoding == Encoding::VOCABULARY && reading != Reading::EXACT && !is_id(); }
@@ -84,7 +84,8 @@ struct ColumnFeature {
   bool holds_words() const { return reading == Reading::WORDS; }
   /// True if `Batch::numbers` has the column.
   bool keeps_number() const {
-    return is_numeric() || keeps_time || (is_canonical && encoding == Encoding::VOCABULARY && reading == Reading::WHOLE_NUMBER);
+    return is_numeric() || keeps_time ||
+           (is_canonical && encoding == Encoding::VOCABULARY && reading == Reading::WHOLE_NUMBER);
   }
   DateOrder date_order() const {
     return holds_dates() ? static_cast<DateOrder>(static_cast<int>(reading) - static_cast<int>(Reading::DATE))

@@ -270,7 +270,8 @@ ColumnFeature load_column(Archive& archive, const FeatureNames& names) {
   column.is_canonical = archive.has_field(kRecipeKey);
   if (archive.has_field(names.field("part"))) {
     column.part = archive.choice_field<TimePart>(names.field("part"), kTimePartNames);
-    if (!column.holds_dates() || column.is_cyclic() != column.is_companion()) archive.refuse_unknown(names.field("part"));
+    if (!column.holds_dates() || column.is_cyclic() != column.is_companion())
+      archive.refuse_unknown(names.field("part"));
   }
   column.keeps_time = column.is_ordered() && archive.has_field(names.field("keeps_time"));
   column.keeps_decimals = archive.has_field(names.field("keeps_decimals"));

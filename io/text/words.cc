@@ -57,7 +57,8 @@ std::string words_of(std::string_view text) {
       continue;
     if (!words.empty()) words += ' ';
     std::string_view word = std::string_view(own.folded).substr(begin, end - begin);
-    for (size_t at = 0; (at = word.find(kCurlyApostrophe)) != word.npos; word.remove_prefix(at + kCurlyApostrophe.size()))
+    for (size_t at = 0; (at = word.find(kCurlyApostrophe)) != word.npos;
+         word.remove_prefix(at + kCurlyApostrophe.size()))
       words.append(word.substr(0, at)) += '\'';
     words += word;
   }

@@ -12,12 +12,13 @@ namespace {
 void check_ranking(const TrainOptions& options) {
   const io::SchemaOptions& schema = options.schema;
   const ModelType type = model_of(options).type;
-  for (const auto& [option, is_given] : {std::pair{"{.label}", !schema.label.empty()},
-                                         {"{.cross}", schema.cross},
-                                         {"{.hash_rows}", schema.hash_rows.has_value()},
-                                         {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
-                                         {"a {.model} other than fm and sasrec",
-                                          type == ModelType::LINEAR || type == ModelType::DEEPFM || type == ModelType::DEEP}}) {
+  for (const auto& [option, is_given] :
+       {std::pair{"{.label}", !schema.label.empty()},
+        {"{.cross}", schema.cross},
+        {"{.hash_rows}", schema.hash_rows.has_value()},
+        {"{.format} libsvm or libffm", schema.format > io::Format::CSV},
+        {"a {.model} other than fm and sasrec",
+         type == ModelType::LINEAR || type == ModelType::DEEPFM || type == ModelType::DEEP}}) {
     if (is_given) throw OptionError(fmt::format("{} cannot go with {{.task = Task::RANKING}}", option));
   }
   if (schema.min_count > 1 && options.user_features.empty() && options.item_features.empty())
@@ -31,7 +32,8 @@ ModelSpec model_of(const TrainOptions& options) {
   ModelSpec spec{.type = options.model.value_or(ModelType::AUTO), .dim = 0};
   if (spec.type == ModelType::AUTO) spec.type = is_ranking ? ModelType::FM : kCandidates[0];
   if (options.network) spec.type = ModelType::NETWORK;
-  if (spec.has_dim()) spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : spec.is_deep() ? kDefaultDeepDim : kDefaultDim);
+  if (spec.has_dim())
+    spec.dim = options.dim.value_or(is_ranking ? kDefaultRankingDim : spec.is_deep() ? kDefaultDeepDim : kDefaultDim);
   spec.table_precision = options.table_precision.value_or(spec.table_precision);
   return spec;
 }
@@ -39,9 +41,9 @@ ModelSpec model_of(const TrainOptions& options) {
 bool leaves_model_open(const TrainOptions& options) {
   const bool has_trial = !options.epochs && !options.stream && !options.keyed;
   // What suits one model would not suit the other.
-  const bool is_tuned = options.optimizer || options.table_optimizer || options.learning_rate || options.table_learning_rate ||
-                        options.l2 || options.schema.cross || options.schema.hash_rows || !options.start_from.empty() ||
-                        !options.start_tables.empty();
+  const bool is_tuned = options.optimizer || options.table_optimizer || options.learning_rate ||
+                        options.table_learning_rate || options.l2 || options.schema.cross || options.schema.hash_rows ||
+                        !options.start_from.empty() || !options.start_tables.empty();
   return options.model.value_or(ModelType::AUTO) == ModelType::AUTO && !options.network &&
          options.schema.task != io::Task::RANKING && has_trial && !is_tuned;
 }
@@ -85,7 +87,9 @@ io::SchemaOptions schema_options(const TrainOptions& options) {
 
 io::ReviseOptions revision_of(const TrainOptions& options) {
   if (options.network)
-    return [&](const io::Schema& guessed, io::SchemaOptions& reading) { ask_for_columns(options.network, guessed, reading); };
+    return [&](const io::Schema& guessed, io::SchemaOptions& reading) {
+      ask_for_columns(options.network, guessed, reading);
+    };
   if (options.schema.label.empty() || !(options.model == ModelType::DEEP || leaves_model_open(options))) return {};
   return [](const io::Schema& guessed, io::SchemaOptions& reading) {
     if (detail::DatasetAccess::data(guessed)->format == io::Format::CSV)

@@ -82,7 +82,8 @@ void ask_for_columns(const Definition& define, const io::Schema& guessed, io::Sc
     throw OptionError("{.cross} has no effect on this model, which reads its columns one by one");
 
   options.separate_bags = true;
-  options.keep_numbers = options.keep_times = !wishes.as_numbers.empty() || (!builder.is_ranking && !wishes.embedded.empty());
+  options.keep_numbers = options.keep_times =
+      !wishes.as_numbers.empty() || (!builder.is_ranking && !wishes.embedded.empty());
   options.vectors.insert(options.vectors.end(), wishes.vectors.begin(), wishes.vectors.end());
   options.shared_vocabularies.insert(options.shared_vocabularies.end(), wishes.shared.begin(), wishes.shared.end());
   options.parallel_lists = wishes.parallel_lists;
@@ -109,7 +110,8 @@ void ask_for_columns(const Definition& define, const io::Schema& guessed, io::Sc
     const bool holds_dates = builder.data.columns[builder.feature(name, "number", {})].holds_dates();
     if (is_number && !is_embedded && !is_id && !holds_dates) options.numeric.push_back(name);
     // A rare value of an ordered column would have no id.
-    if (is_id && !is_number && (column.kind == io::ColumnKind::ORDERED || column.kind == io::ColumnKind::TEXT)) options.categorical.push_back(name);
+    if (is_id && !is_number && (column.kind == io::ColumnKind::ORDERED || column.kind == io::ColumnKind::TEXT))
+      options.categorical.push_back(name);
   }
   for (const io::VectorColumn& column : options.vectors) options.columns.push_back(column.name);
   if (options.columns.empty()) throw Error("the model reads no column");

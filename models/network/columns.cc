@@ -151,9 +151,9 @@ Dense number_of_feature(Builder& builder, int64_t feature, SourceLocation where)
 Dense pieces_of_number(Builder& builder, int64_t feature, SourceLocation where) {
   const io::ColumnFeature& column = builder.data.columns[feature];
   const size_t position = number_position(builder, feature);
-  if (!column.keeps_number() || position >= builder.spreads.numbers.size() ||
-      !(column.is_numeric() || builder.data.companion_of(column.name)))
-    return {};
+  // Whole numbers that show no order by themselves may do so beside others. If they seldom repeat, they are no ids.
+  const bool holds_amounts = column.is_numeric() || builder.data.companion_of(column.name) || column.min_count > 1;
+  if (!column.keeps_number() || position >= builder.spreads.numbers.size() || !holds_amounts) return {};
   const std::vector<float>& knots = builder.spreads.numbers[position].knots;
   if (knots.size() < 2) return {};
   std::vector<float> middles, slopes;

@@ -98,7 +98,8 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
   const ModelSpec& spec = builder_.spec;
   const bool is_free = unit == Unit::NONE || !has_spread;
   // What the definition says of its output comes before what the labels' shape suggests.
-  const bool takes_loss = is_amount && position == 0 && (!spec.has_long_tail || (is_free && !options.loss && !options.is_scaled));
+  const bool takes_loss =
+      is_amount && position == 0 && (!spec.has_long_tail || (is_free && !options.loss && !options.is_scaled));
   const Loss type = takes_loss ? spec.loss : Loss::SQUARED;
   if (type != Loss::SQUARED && options.loss) throw OptionError("{.loss} cannot go with a model that has its own loss");
   const double size = has_log_link(type) && has_spread ? spread.mean : spread.deviation;
@@ -115,7 +116,10 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
   const detail::ContextGuard root(graph(), detail::Context{.where = where});
   const bool has_floor = is_amount && (has_spread ? spread.is_never_negative : spec.has_floor) && unit != Unit::SIGN &&
                          !options.loss && !(has_log_link(type) && is_free);
-  add_output(builder_, {column.name.empty() ? "prediction" : column.name, has_floor ? with_floor(predicted, position) : predicted, position}, "predict", where);
+  add_output(builder_,
+             {column.name.empty() ? "prediction" : column.name, has_floor ? with_floor(predicted, position) : predicted,
+              position},
+             "predict", where);
 
   const NameScope scope(graph(), "loss");
   const LossOptions each{.reduction = Reduction::NONE};

@@ -95,8 +95,10 @@ Json roles_of(const Model& model, const Spreads& spreads, std::vector<Value>& ro
   if (model.ranking.queries) roles["queries"] = root(model.ranking.queries);
   if (model.loss_type) roles["loss_type"] = kLossNames[static_cast<size_t>(*model.loss_type)];
   if (model.clip_norm) roles["clip_norm"] = *model.clip_norm;
-  for (const Spread& spread : spreads.numbers) roles["numbers"].push_back({spread.mean, spread.deviation, spread.knots});
-  for (const Spread& spread : spreads.labels) roles["labels"].push_back({spread.mean, spread.deviation, spread.is_never_negative});
+  for (const Spread& spread : spreads.numbers)
+    roles["numbers"].push_back({spread.mean, spread.deviation, spread.knots});
+  for (const Spread& spread : spreads.labels)
+    roles["labels"].push_back({spread.mean, spread.deviation, spread.is_never_negative});
   return roles;
 }
 
@@ -111,7 +113,8 @@ Json parse_roles(const StoredNetwork& network) {
 Spreads spreads_in(const Json& roles) {
   Spreads spreads;
   for (const Json& one : roles.at("numbers"))
-    spreads.numbers.push_back({one.at(0), one.at(1), one.size() > 2 ? one[2].get<std::vector<float>>() : std::vector<float>()});
+    spreads.numbers.push_back(
+        {one.at(0), one.at(1), one.size() > 2 ? one[2].get<std::vector<float>>() : std::vector<float>()});
   for (const Json& one : roles.at("labels"))
     spreads.labels.push_back({one.at(0), one.at(1), {}, one.size() > 2 && one[2].get<bool>()});
   return spreads;

@@ -72,7 +72,9 @@ optim::Schedule schedule_of(const OptimizerSettings& settings) {
                                                             : static_cast<double>(step - settings.first_step) /
                                                                   static_cast<double>(settings.half_life);
             const auto [plateaus, begin, steps] = *settings.stage;
-            const double cooled = steps == 0 ? 0 : std::clamp(static_cast<double>(step - begin) / static_cast<double>(steps + 1), 0.0, 1.0);
+            const double cooled =
+                steps == 0 ? 0
+                           : std::clamp(static_cast<double>(step - begin) / static_cast<double>(steps + 1), 0.0, 1.0);
             return settings.learning_rate * (1 - cooled) * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings)) *
                    std::pow(settings.plateau_factor, plateaus);
           }};

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "distributed/groups/groups.h"
-#include "models/file/starting.h"
 #include "io/text/text.h"
+#include "models/file/starting.h"
 
 namespace lacuna::models {
 
@@ -35,9 +35,12 @@ std::vector<std::string> Trainer::start(const TrainOptions& options, const io::S
 
 std::string Trainer::describe(const Recipe& recipe) const {
   const std::optional<int64_t> keys = recipe.model.keys.max_rows;
-  const std::string size = keys ? "up to " + io::counted(*keys, "key") : io::counted(model().weight_count(runtime_), "weight");
-  const std::string loss = !model().loss_type ? ""
-      : fmt::format(" with the {} loss{}", kLossNames[static_cast<size_t>(recipe.model.loss)], recipe.model.has_long_tail ? ", for the labels' long tail" : "");
+  const std::string size =
+      keys ? "up to " + io::counted(*keys, "key") : io::counted(model().weight_count(runtime_), "weight");
+  const std::string loss = !model().loss_type
+                               ? ""
+                               : fmt::format(" with the {} loss{}", kLossNames[static_cast<size_t>(recipe.model.loss)],
+                                             recipe.model.has_long_tail ? ", for the labels' long tail" : "");
   const auto& [type, rate] = recipe.tables;
   const std::string tables =
       type && rate ? fmt::format(", and {} at rate {:.3g} for tables,", OptimizerSettings{*type}.name(), *rate) : "";

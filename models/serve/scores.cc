@@ -41,7 +41,8 @@ std::string Scores::describe() const {
     if (more.examples != examples) text += fmt::format(" ({})", io::counted(more.examples, "row"));
   }
   if (!own_loss) return text;
-  return fmt::format("{}; {} loss {:.4g}", text, loss_type ? kLossNames[static_cast<size_t>(*loss_type)] : "own", *own_loss);
+  return fmt::format("{}; {} loss {:.4g}", text, loss_type ? kLossNames[static_cast<size_t>(*loss_type)] : "own",
+                     *own_loss);
 }
 
 std::vector<std::pair<std::string, double>> Scores::measures() const {

@@ -8,9 +8,9 @@
 
 #include "graph/dim_algebra.h"
 #include "io/checkpoint/stored_variables.h"
-#include "models/tabular/ready_made.h"
-#include "models/tabular/label_shape.h"
 #include "models/network/amounts.h"
+#include "models/tabular/label_shape.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 namespace {
@@ -148,7 +148,8 @@ void copy_into_more_classes(const Runtime& narrow, Trainer& wide) {
     };
     const size_t old_width = width_of(from), width = width_of(to);
     transfer(narrow, from, wide.runtime(), to, [&](std::span<const float> old, std::span<float> now) {
-      if (to.name() == "bias" || (to.name() == "output/bias" && wide.spec().network)) std::ranges::fill(now, std::ranges::min(old) - kBelowOtherLogits);
+      if (to.name() == "bias" || (to.name() == "output/bias" && wide.spec().network))
+        std::ranges::fill(now, std::ranges::min(old) - kBelowOtherLogits);
       for (size_t row = 0; row < old.size() / old_width; ++row)
         std::ranges::copy(old.subspan(row * old_width, old_width), now.subspan(row * width).begin());
     });

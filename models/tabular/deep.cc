@@ -50,7 +50,8 @@ Dense weights_of_pairs(Network& net, const std::vector<Column>& columns) {
     seconds.push_back(slice(all, 1, apart, count - apart));
   }
   // Most rows must stay empty, or a new pair would get the weight of another.
-  const int64_t rows = 1 + std::clamp(kRowsForEachValue * values * (count - 1), std::min(kAmple, 4 * possible), kMostRows);
+  const int64_t rows =
+      1 + std::clamp(kRowsForEachValue * values * (count - 1), std::min(kAmple, 4 * possible), kMostRows);
   const Table weights = net.graph().table("weights", rows, 1, init::zeros());
   return sum(lookup(weights, (concat(firsts, 1) * kFirstFactor + concat(seconds, 1)) % rows), 1);
 }
@@ -70,8 +71,8 @@ void define_deep(Network& net, const ModelSpec& spec) {
   const Dense all = concat(vectors, 1);
   Dense x = dropout(dense("hidden_1", all, 128, {Activation::RELU}), 0.1);
   x = dense("hidden_2", x, 64, {Activation::RELU});
-  const Parameter shortcut =
-      net.graph().parameter("shortcut", {all.shape()[1], outputs}, outputs > 1 ? init::glorot_uniform() : init::zeros());
+  const Parameter shortcut = net.graph().parameter("shortcut", {all.shape()[1], outputs},
+                                                   outputs > 1 ? init::glorot_uniform() : init::zeros());
   x = dense("output", x, outputs) + matmul(all, shortcut);
   if (paired.size() > 1 && outputs == 1 && !net.schema().is_keyed()) x = x + weights_of_pairs(net, paired);
   net.predict(net.schema().task() == io::Task::BINARY ? x + spec.initial_bias : x);
@@ -81,8 +82,8 @@ void fit_to_classes(ModelSpec& spec, const io::Schema& schema, const std::vector
   if (spec.type != ModelType::DEEP) return;
   auto wider = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
   wider->classes.all = classes;
-  spec.network = store_network([&](Network& net) { define_deep(net, spec); }, spec, detail::DatasetAccess::schema(wider),
-                               spreads_of(*spec.network));
+  spec.network = store_network([&](Network& net) { define_deep(net, spec); }, spec,
+                               detail::DatasetAccess::schema(wider), spreads_of(*spec.network));
 }
 
 }  // namespace lacuna::models

@@ -39,7 +39,8 @@ LabelRange::LabelRange(std::span<const float> labels) {
   std::erase(others, median);
   const int64_t count = std::ssize(others), far = 2 + count / kFarOneIn;
   if (count < kFewest) return;
-  const float reach = kReaches * std::max(median - label_of_rank(others, far), label_of_rank(others, count - 1 - far) - median);
+  const float reach =
+      kReaches * std::max(median - label_of_rank(others, far), label_of_rank(others, count - 1 - far) - median);
   low = median - reach;
   high = median + reach;
 }
@@ -54,8 +55,8 @@ void choose_loss(std::span<const float> labels, std::optional<Loss> wanted, Mode
   const bool is_never_negative = std::ranges::min(labels) >= 0;
   spec.loss = wanted.value_or(Loss::SQUARED);
   if (const Spread all = spread_of(labels); !wanted && all.deviation > 0) {
-    spec.has_long_tail =
-        is_never_negative ? standard_moment(labels, all, 3) > kMostSkewness : standard_moment(labels, all, 4) > kMostKurtosis;
+    spec.has_long_tail = is_never_negative ? standard_moment(labels, all, 3) > kMostSkewness
+                                           : standard_moment(labels, all, 4) > kMostKurtosis;
     // Labels that differ by a small part of their size would have nearly equal logarithms.
     const Spread most = spread_of(limited_labels(labels));
     if (spec.has_long_tail)
@@ -71,7 +72,8 @@ Spread spread_for_loss(std::span<const float> labels, const ModelSpec& spec) {
   if (has_log_link(spec.loss)) return {spread.mean > 0 ? spread.mean : 1, spread.deviation};
   spread = {label_of_rank(most, std::ssize(most) / 2), 0};
   // A normal law's deviation is a quarter more than its mean distance. Twice that distance leaves most errors squared.
-  for (const float label : most) spread.deviation += 2 * std::abs(label - spread.mean) / static_cast<double>(most.size());
+  for (const float label : most)
+    spread.deviation += 2 * std::abs(label - spread.mean) / static_cast<double>(most.size());
   return spread;
 }
 

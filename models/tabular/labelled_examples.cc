@@ -259,8 +259,15 @@ class LabelledExamples final : public Examples {
   /// The range into which training draws the labels.
   LabelRange range_for(const Trainer& trainer) {
     if (!trainer.spec().has_long_tail || !trainer.model().loss_type) return {};
-    if (!range_) range_.emplace(labels_.all);
-    return *range_;
+    if (range_) return *range_;
+    const LabelRange range = range_.emplace(labels_.all);
+    const auto is_far = [&](float label) { return label < range.low || label > range.high; };
+    if (const int64_t far = std::ranges::count_if(labels_.all, is_far); far > 0) {
+      messenger_.note(fmt::format(
+          "training draws in {} to a distance of {:.3g} from the median; to count them in full, name a {{.loss}}",
+          io::counted(far, "far label"), (range.high - range.low) / 2));
+    }
+    return range;
   }
 
   // These two are collective.

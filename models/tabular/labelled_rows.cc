@@ -5,17 +5,18 @@
 #include <cmath>
 
 #include "io/text/text.h"
+#include "models/network/amounts.h"
 #include "models/network/stored_network.h"
 #include "models/tabular/carry_over.h"
-#include "models/tabular/ready_made.h"
 #include "models/tabular/deep.h"
 #include "models/tabular/label_shape.h"
-#include "models/network/amounts.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 
 LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float> labels,
-                                 std::span<const float> weights) : all(labels) {
+                                 std::span<const float> weights)
+    : all(labels) {
   const auto weighted_sum = [&](const auto& term) {
     double total = 0;
     for (size_t i = 0; i < labels.size(); ++i)
@@ -50,8 +51,10 @@ Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, co
   const bool is_regression = schema.task() == io::Task::REGRESSION;
   // A stream's first rows say little of its tail.
   if (is_regression) choose_loss(labels.all, options.keyed ? options.loss.value_or(Loss::SQUARED) : options.loss, spec);
-  const std::optional<Spread> robust = spec.loss != Loss::SQUARED ? std::optional(spread_for_loss(labels.all, spec)) : std::nullopt;
-  if (schema.task() == io::Task::BINARY && !options.network) spec.initial_bias = std::log(labels.mean / (1 - labels.mean));
+  const std::optional<Spread> robust =
+      spec.loss != Loss::SQUARED ? std::optional(spread_for_loss(labels.all, spec)) : std::nullopt;
+  if (schema.task() == io::Task::BINARY && !options.network)
+    spec.initial_bias = std::log(labels.mean / (1 - labels.mean));
   if (spec.is_deep()) {
     Spreads found = spreads();
     if (robust) found.labels[0] = {robust->mean, robust->deviation, {}, found.labels[0].is_never_negative};

@@ -11,15 +11,15 @@
 
 #include "io/rows/stored_rows.h"
 #include "models/run/trainer.h"
-#include "models/tabular/ready_made.h"
 #include "models/tabular/label_shape.h"
+#include "models/tabular/ready_made.h"
 
 namespace lacuna::models {
 
 /// Fits the unknown rows of a model that has been trained on `rows`. `known` has the number of values that each column
 /// had before those rows, or is empty. All the ranks that evaluate call it together.
-void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known, const LabelRange& range,
-                   const detail::Ranks* ranks);
+void fit_strangers(Trainer& trainer, const detail::StoredRows& rows, std::span<const int64_t> known,
+                   const LabelRange& range, const detail::Ranks* ranks);
 
 /// A step that gives a model's outputs, and its `unknown_slots`.
 struct Probe {

@@ -13,8 +13,8 @@
 #include "models/serve/scorer.h"
 #include "models/serve/trained_rows.h"
 #include "models/tabular/carry_over.h"
-#include "models/tabular/hiding.h"
 #include "models/tabular/deep.h"
+#include "models/tabular/hiding.h"
 #include "models/tabular/labelled_rows.h"
 #include "models/tabular/ready_made.h"
 #include "models/tabular/zooms.h"
@@ -100,9 +100,11 @@ double StreamModel::learn(io::Batch& batch, std::span<const std::string> classes
   const auto spread_in = [&](int64_t column) { return spread_since_change(schema_, batch.numbers, column); };
   if (fit_new_numbers(trainer_->model(), std::cref(spread_in), recipe_.model))
     trainer_->set_spreads(recipe_.model, schema_);
-  const bool has_unit = schema_.task() == io::Task::REGRESSION && !recipe_.model.network && recipe_.model.loss == Loss::SQUARED;
+  const bool has_unit =
+      schema_.task() == io::Task::REGRESSION && !recipe_.model.network && recipe_.model.loss == Loss::SQUARED;
   follow_sign(*trainer_, 0, batch.labels);
-  for (int64_t more = 0; more < std::ssize(batch.more_labels); ++more) follow_sign(*trainer_, more + 1, batch.more_labels[more]);
+  for (int64_t more = 0; more < std::ssize(batch.more_labels); ++more)
+    follow_sign(*trainer_, more + 1, batch.more_labels[more]);
   const std::optional<double> loss_before = has_unit ? follow_unit(batch) : std::nullopt;
   if (has_unit) follow_scale(batch.labels);
   if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels, classes);

@@ -154,6 +154,16 @@ TEST_F(Defaults, ANumberKeepsItsOrderAndSizeInAModelOfOnesOwn) {
   for (size_t i = 0; i < line.size(); ++i) EXPECT_NEAR(line[i], 3 * (5.5 + 2.0 * static_cast<double>(i)) - 50, 7) << i;
 }
 
+TEST_F(Defaults, WholeNumbersThatMatterOnlyTogetherAreLearnt) {
+  const auto row = [&](int /*row*/) {
+    const int a = below(100'000), b = below(100'000);
+    return fmt::format("{},{},{}", (a < 50'000) == (b < 50'000) ? 1 : 0, a, b);
+  };
+  EXPECT_GT(
+      train({.data = {file("log", "y,a,b", 600, row)}, .test = {file("test", "y,a,b", 200, row)}}).test.value().auc,
+      0.95);
+}
+
 TEST_F(Defaults, ATimeGivesItsDayWeekdayAndHourToTheSecond) {
   write_file(
       "log",
@@ -239,6 +249,7 @@ TEST_F(Defaults, ALongTailDoesNotRuinTheRestInAnyModel) {
                 ElementsAre(testing::DoubleNear(2, 0.5), testing::DoubleNear(20, 5), testing::DoubleNear(200, 50)))
         << kind;
   }
+  EXPECT_THAT(said, HasSubstr("draws in 1 far label"));
   write_file("refund", "y,kind,noise\n-3,few,n1\n");
   EXPECT_ERROR(train({.data = {"refund"}, .resume = "model"}), "tweedie loss takes no negative label, such as -3");
 

@@ -63,7 +63,9 @@ def main() -> None:
             score = run(flags)
             results[name].append((time.perf_counter() - start, score))
     for name, runs in results.items():
-        print(f"{name}: {statistics.median(seconds for seconds, _ in runs):.2f} s, {SCORES[flags.task]} {runs[0][1]:.6g}")
+        print(
+            f"{name}: {statistics.median(seconds for seconds, _ in runs):.2f} s, {SCORES[flags.task]} {runs[0][1]:.6g}"
+        )
 
 
 if __name__ == "__main__":
