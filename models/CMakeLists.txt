@@ -85,6 +85,7 @@ lacuna_library(models
     tabular/label_shape.cc
     tabular/labelled_examples.cc
     tabular/labelled_rows.cc
+    tabular/new_unit.cc
     tabular/strangers.cc
     tabular/stream_model.cc
     tabular/zooms.cc

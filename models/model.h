@@ -189,7 +189,7 @@ struct Model {
   /// If a label has a loss of the user's own or a `loss_type`, the labels' part of `objective`. It then decides when to
   /// stop.
   Dense own_loss;
-  /// Set if the first label has another Loss than SQUARED.
+  /// Set if the first label has a long tail, or another Loss than SQUARED.
   std::optional<Loss> loss_type;
   /// Variables with an optimizer or a rate of their own.
   std::vector<Group> groups;

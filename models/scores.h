@@ -67,8 +67,8 @@ struct Scores {
   /// Set for a regression.
   std::optional<double> mean_absolute_error{};
 
-  /// In training, if a label has a loss of your own or another Loss than SQUARED: what the model lowers for all its
-  /// labels together.
+  /// In training, if a label has a loss of your own, a long tail or another Loss than SQUARED: what the model lowers
+  /// for all its labels together.
   std::optional<double> own_loss{};
 
   /// The label's column. Set only if the model has several labels.

@@ -100,7 +100,9 @@ bool ColumnSample::holds_lists(char given_separator) const {
   if (!cells_.empty() && std::ranges::all_of(cells_, is_enclosed)) return true;
   const char mark = separator(given_separator);
   const auto is_split = [&](std::string_view cell) { return cell.find(mark) != cell.npos; };
-  if (cells_.empty() || 10 * std::ranges::count_if(cells_, is_split) < std::ssize(cells_)) return false;
+  const int64_t split = std::ranges::count_if(cells_, is_split);
+  if (cells_.empty() || 10 * split < std::ssize(cells_) || (2 * split < std::ssize(cells_) && holds_sentences()))
+    return false;
   // A list's item would not be 029, as in the amount 12 029.
   const auto has_thousands = [&](std::string_view cell) {
     return cell.size() > 4 && cell[cell.size() - 4] == mark && cell[cell.size() - 3] == '0' && cell[0] != '0';
@@ -130,7 +132,7 @@ bool ColumnSample::holds_lists(char given_separator) const {
 }
 
 bool ColumnSample::holds_sentences() const {
-  constexpr int64_t kFewestWords = 3, kFewestCells = 8, kManyCells = 1'000;
+  constexpr int64_t kFewestWords = 3, kFewestCells = 8, kCellsSplit = 1'000;
   // A code such as ab-12-cd has several words too. Only scripts beyond ASCII do without spaces.
   const auto may_be_sentence = [](std::string_view cell) {
     return std::ranges::any_of(cell, [](char letter) { return letter == ' ' || isascii(letter) == 0; });
@@ -138,12 +140,13 @@ bool ColumnSample::holds_sentences() const {
   if (2 * std::ranges::count_if(cells_, may_be_sentence) <= std::ssize(cells_)) return false;
   Vocabulary distinct;
   int64_t words = 0;
-  for (size_t i = 0; i < cells_.size() && distinct.size() < kManyCells; ++i) {
-    if (const int32_t known = distinct.size(); distinct.add(cells_[i]) == known)
-      words += 1 + std::ranges::count(words_of(cells_[i]), ' ');
+  for (const std::string_view cell : cells_) {
+    if (const int32_t known = distinct.size(); distinct.add(cell) == known && known < kCellsSplit)
+      words += 1 + std::ranges::count(words_of(cell), ' ');
   }
-  return distinct.size() >= kFewestCells && words >= kFewestWords * distinct.size() &&
-         (distinct.size() == kManyCells || 2 * int64_t{distinct.size()} > std::ssize(cells_));
+  const int64_t count = distinct.size();
+  return count >= kFewestCells && 2 * count > std::ssize(cells_) &&
+         words >= kFewestWords * std::min(count, kCellsSplit);
 }
 
 TimePart ColumnSample::finest_part() const {

@@ -38,14 +38,24 @@ ModelSpec model_of(const TrainOptions& options) {
   return spec;
 }
 
+bool names_a_model(const TrainOptions& options) { return options.model.value_or(ModelType::AUTO) != ModelType::AUTO; }
+
+bool graph_needs_rows(const TrainOptions& options) { return options.network || options.model == ModelType::DEEP; }
+
+double default_l2(const TrainOptions& options) {
+  const ModelSpec spec = model_of(options);
+  if (spec.has_factors()) return options.schema.task == io::Task::REGRESSION ? 0.05 : 0.003;
+  return spec.type == ModelType::DEEP ? 0.01 : 0;
+}
+
 bool leaves_model_open(const TrainOptions& options) {
   const bool has_trial = !options.epochs && !options.stream && !options.keyed;
   // What suits one model would not suit the other.
   const bool is_tuned = options.optimizer || options.table_optimizer || options.learning_rate ||
                         options.table_learning_rate || options.l2 || options.schema.cross || options.schema.hash_rows ||
                         !options.start_from.empty() || !options.start_tables.empty();
-  return options.model.value_or(ModelType::AUTO) == ModelType::AUTO && !options.network &&
-         options.schema.task != io::Task::RANKING && has_trial && !is_tuned;
+  return !names_a_model(options) && !options.network && options.schema.task != io::Task::RANKING && has_trial &&
+         !is_tuned;
 }
 
 std::string obstacle_to_choosing(const io::Schema& schema) {

@@ -8,6 +8,12 @@ namespace lacuna::models {
 
 /// The model that the options ask for, or the default for their task. A keyed table's options are not set.
 ModelSpec model_of(const TrainOptions& options);
+/// False if the options name no model, or AUTO.
+bool names_a_model(const TrainOptions& options);
+/// True if the model's graph cannot be made before its columns are known.
+bool graph_needs_rows(const TrainOptions& options);
+double default_l2(const TrainOptions& options);
+
 /// The models that a trial tries, in order, if the options leave the choice open.
 inline constexpr std::array kCandidates{ModelType::LINEAR, ModelType::DEEP};
 bool leaves_model_open(const TrainOptions& options);

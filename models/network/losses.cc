@@ -129,7 +129,7 @@ Dense Network::predict(std::string_view label, Dense outputs, const PredictOptio
   if (position == 0) builder_.model.loss = of_task;
   Dense loss = of_task;
   double factor = options.weight / (spread.deviation * spread.deviation);
-  if (type != Loss::SQUARED) {
+  if (type != Loss::SQUARED || (takes_loss && spec.has_long_tail)) {
     builder_.model.loss_type = type;
     builder_.has_own_loss |= options.weight > 0;
     loss = sum(weights(label) * loss_of_amounts(type, trained / size, this->label(label) / size));

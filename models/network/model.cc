@@ -136,7 +136,8 @@ std::span<const Feed> Feeder::all(const io::Batch& batch, double total_weight, d
     part.floats.resize(labels.size());
     for (size_t row = 0; row < labels.size(); ++row) {
       const double value = is_weight ? batch.weights[row] * factor : labels[row] / divisor;
-      part.floats[row] = std::isnan(labels[row]) ? 0 : static_cast<float>(value);
+      // A row of weight 0 may hold a label that the loss cannot take.
+      part.floats[row] = std::isnan(labels[row]) || batch.weights[row] == 0 ? 0 : static_cast<float>(value);
     }
     BagsView& data = detail::FeedAccess::data(feeds_[i]) = {.weights = part.floats};
     if (part.input.source != Model::Input::CLASSES) continue;

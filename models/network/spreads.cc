@@ -14,11 +14,14 @@ namespace {
 void remove_outliers(std::vector<float>& values) {
   constexpr double kMostReaches = 100;
   constexpr size_t kFewest = 20;
-  if (values.size() < kFewest) return;
-  const size_t tail = std::max<size_t>(1, values.size() / 100);
-  const double median = values[values.size() / 2];
-  const double reach = std::max(values[values.size() - 1 - tail] - median, median - values[tail]);
-  if (reach > 0) std::erase_if(values, [&](float value) { return std::abs(value - median) > kMostReaches * reach; });
+  // A code such as 999999999 may fill some percent of the rows. But in a column of mostly zeros, so may the amounts.
+  for (const size_t one_in : {10, 100}) {
+    if (values.size() < kFewest) return;
+    const size_t tail = std::max<size_t>(1, values.size() / one_in);
+    const double median = values[values.size() / 2];
+    const double reach = std::max(values[values.size() - 1 - tail] - median, median - values[tail]);
+    if (reach > 0) std::erase_if(values, [&](float value) { return std::abs(value - median) > kMostReaches * reach; });
+  }
 }
 
 /// The ends of the ascending values, and quantiles between them.

@@ -12,6 +12,7 @@
 #include "io/rows/stored_rows.h"
 #include "io/text/text.h"
 #include "models/file/model_archive.h"
+#include "models/kinds/training.h"
 #include "models/run/option_checks.h"
 #include "models/run/trainer.h"
 
@@ -29,7 +30,7 @@ io::Schema stand_in_schema(io::Task task) {
 
 std::pair<Recipe, io::Schema> model_to_draw(const DrawOptions& options) {
   const TrainOptions& training = options.training;
-  if (training.resume.empty() && (training.network || training.model == ModelType::DEEP))
+  if (training.resume.empty() && graph_needs_rows(training))
     throw OptionError("this model's graph depends on the data; name a saved MODEL, or train with {.graph}");
   if (training.resume.empty()) {
     const io::Schema schema = stand_in_schema(training.schema.task);

@@ -19,18 +19,16 @@ namespace lacuna::models {
 /// Passes messages to the callbacks. Only one process of a job speaks, and the others stay silent.
 struct Messenger {
   std::string reworded(const std::string& text) const { return callbacks.reword ? callbacks.reword(text) : text; }
+  /// An empty text says nothing.
   void say(Message::Kind kind, const std::string& text) const {
-    if (callbacks.on_message && speaks(true)) callbacks.on_message({kind, reworded(text)});
+    if (!text.empty() && callbacks.on_message && speaks(true)) callbacks.on_message({kind, reworded(text)});
   }
   void info(const std::string& text) const { say(Message::INFO, text); }
   void note(const std::string& text) const { say(Message::NOTE, text); }
   void notes(const std::vector<std::string>& texts) const {
     for (const std::string& text : texts) note(text);
   }
-  /// An empty text says nothing.
-  void warn(const std::string& text) const {
-    if (!text.empty()) say(Message::WARNING, text);
-  }
+  void warn(const std::string& text) const { say(Message::WARNING, text); }
   void rows(const std::vector<std::string>& paths, int64_t count, const io::Schema& schema) const {
     std::string columns = schema.describe();
     columns.pop_back();

@@ -35,9 +35,10 @@ int64_t ModelChoice::end_trial(const Position& position, Recipe& recipe) {
   }
   const bool keeps_first = contest.first_loss <= position.best_loss;
   const ModelSpec winner{kCandidates[keeps_first ? 0 : 1]}, loser{kCandidates[keeps_first ? 1 : 0]};
+  const auto losses = std::array{contest.first_loss, position.best_loss};
   run_.messenger.info(fmt::format("the trial chose the {} model: its loss is {:.4g}, and the {} model's {:.4g}",
-                                  winner.name(), std::min(contest.first_loss, position.best_loss), loser.name(),
-                                  std::max(contest.first_loss, position.best_loss)));
+                                  winner.name(), static_cast<float>(std::ranges::min(losses)), loser.name(),
+                                  static_cast<float>(std::ranges::max(losses))));
   if (keeps_first) {
     recipe = recipe_for(winner.type, recipe);
     recipe.plateaus = contest.first_plateaus;

@@ -16,9 +16,6 @@ namespace lacuna::models {
 namespace {
 
 constexpr int64_t kBatchSize = 256;
-constexpr double kClassesL2 = 0.003;
-constexpr double kRegressionL2 = 0.05;
-constexpr double kDeepL2 = 0.01;
 constexpr double kDeepPlateauFactor = 0.3;
 
 constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
@@ -170,9 +167,7 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
     recipe.tables = {
         type, options.table_learning_rate.value_or(has_same_rate ? *options.learning_rate : default_rate(type, true))};
   }
-  if (recipe.model.has_factors()) recipe.l2 = options.schema.task == io::Task::REGRESSION ? kRegressionL2 : kClassesL2;
-  if (recipe.model.type == ModelType::DEEP) recipe.l2 = kDeepL2;
-  recipe.l2 = options.l2.value_or(recipe.l2);
+  recipe.l2 = options.l2.value_or(default_l2(options));
   return recipe;
 }
 
@@ -186,8 +181,7 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   if (options.loss)
     require_same("{.loss}", std::optional(kLossNames[static_cast<size_t>(*options.loss)]),
                  kLossNames[static_cast<size_t>(recipe.model.loss)]);
-  if (options.model.value_or(ModelType::AUTO) != ModelType::AUTO)
-    require_same("{.model}", std::optional(ModelSpec{*options.model}.name()), recipe.model.name());
+  if (names_a_model(options)) require_same("{.model}", std::optional(model_of(options).name()), recipe.model.name());
   require_same("{.dim}", options.dim, recipe.model.dim);
   if (options.optimizer)
     require_same("{.optimizer}", std::optional(OptimizerSettings{*options.optimizer}.name()), recipe.optimizer.name());

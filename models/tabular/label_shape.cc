@@ -27,6 +27,23 @@ double standard_moment(std::span<const float> labels, const Spread& spread, int 
   return total / static_cast<double>(labels.size());
 }
 
+/// The median, and twice the mean distance from it. Most errors are then below 1, where Huber's loss is a square.
+Spread spread_around_median(std::vector<float> labels) {
+  Spread spread{label_of_rank(labels, std::ssize(labels) / 2), 0};
+  for (const float label : labels)
+    spread.deviation += 2 * std::abs(label - spread.mean) / static_cast<double>(labels.size());
+  return spread;
+}
+
+Loss loss_for_long_tail(const std::vector<float>& labels, bool is_never_negative) {
+  constexpr double kLeastVariation = 0.3, kMostLean = 0.1;
+  // Labels that differ by a small part of their size would have nearly equal logarithms.
+  const Spread spread = spread_of(labels), middle = spread_around_median(labels);
+  if (is_never_negative && spread.deviation > kLeastVariation * spread.mean) return Loss::TWEEDIE;
+  // With a tail on one side only, Huber's loss would miss the mean.
+  return std::abs(spread.mean - middle.mean) < kMostLean * middle.deviation ? Loss::HUBER : Loss::SQUARED;
+}
+
 }  // namespace
 
 LabelRange::LabelRange(std::span<const float> labels) {
@@ -51,30 +68,23 @@ void LabelRange::limit(std::span<float> labels) const {
 
 void choose_loss(std::span<const float> labels, std::optional<Loss> wanted, ModelSpec& spec) {
   // An exponential law has the first, and a Laplace law half of the second.
-  constexpr double kMostSkewness = 2, kMostKurtosis = 12, kLeastVariation = 0.3;
+  constexpr double kMostSkewness = 2, kMostKurtosis = 12;
   const bool is_never_negative = std::ranges::min(labels) >= 0;
   spec.loss = wanted.value_or(Loss::SQUARED);
   if (const Spread all = spread_of(labels); !wanted && all.deviation > 0) {
     spec.has_long_tail = is_never_negative ? standard_moment(labels, all, 3) > kMostSkewness
                                            : standard_moment(labels, all, 4) > kMostKurtosis;
-    // Labels that differ by a small part of their size would have nearly equal logarithms.
-    const Spread most = spread_of(limited_labels(labels));
-    if (spec.has_long_tail)
-      spec.loss = is_never_negative && most.deviation > kLeastVariation * most.mean ? Loss::TWEEDIE : Loss::HUBER;
+    if (spec.has_long_tail) spec.loss = loss_for_long_tail(limited_labels(labels), is_never_negative);
   }
   check_labels(labels, spec.loss);
   spec.has_floor = is_never_negative && !has_log_link(spec.loss);
 }
 
 Spread spread_for_loss(std::span<const float> labels, const ModelSpec& spec) {
-  std::vector<float> most = limited_labels(labels);
-  Spread spread = spread_of(most);
-  if (has_log_link(spec.loss)) return {spread.mean > 0 ? spread.mean : 1, spread.deviation};
-  spread = {label_of_rank(most, std::ssize(most) / 2), 0};
-  // A normal law's deviation is a quarter more than its mean distance. Twice that distance leaves most errors squared.
-  for (const float label : most)
-    spread.deviation += 2 * std::abs(label - spread.mean) / static_cast<double>(most.size());
-  return spread;
+  const std::vector<float> most = limited_labels(labels);
+  if (spec.loss == Loss::ABSOLUTE || spec.loss == Loss::HUBER) return spread_around_median(most);
+  const Spread spread = spread_of(most);
+  return {has_log_link(spec.loss) && spread.mean == 0 ? 1 : spread.mean, spread.deviation};
 }
 
 void check_labels(std::span<const float> labels, Loss loss) {

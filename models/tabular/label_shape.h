@@ -26,7 +26,7 @@ struct LabelRange {
 /// Sets the spec's `loss`, `has_long_tail` and `has_floor`. Without `wanted`, the labels decide the loss.
 void choose_loss(std::span<const float> labels, std::optional<Loss> wanted, ModelSpec& spec);
 
-/// The centre and the unit of a model's outputs, for any loss but the squared one.
+/// The centre and the unit of a model's outputs, without the sway of the far labels.
 Spread spread_for_loss(std::span<const float> labels, const ModelSpec& spec);
 
 /// Throws if the loss cannot take one of the labels.

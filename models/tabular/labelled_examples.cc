@@ -16,6 +16,7 @@
 #include "models/tabular/hiding.h"
 #include "models/tabular/label_shape.h"
 #include "models/tabular/labelled_rows.h"
+#include "models/tabular/new_unit.h"
 #include "models/tabular/strangers.h"
 #include "models/tabular/stream_model.h"
 
@@ -49,7 +50,12 @@ io::Dataset read_training_rows(const TrainOptions& options, const ModelArchive* 
       known > 0 && data.schema().classes().size() > known)
     messenger.note(describe_new_classes(std::span(data.schema().classes()).subspan(known)));
   messenger.rows(options.data, data.size(), data.schema());
-  if (!options.keyed && data.schema().table_rows() == 0 && data.schema().vectors().empty())
+  const detail::SchemaData& found = *detail::DatasetAccess::data(data.schema());
+  const bool has_curves =
+      found.keeps_numbers && std::ranges::any_of(found.columns, [](const io::ColumnFeature& column) {
+        return column.keeps_number() && column.min_count > 1;
+      });
+  if (!options.keyed && !has_curves && data.schema().table_rows() == 0 && data.schema().vectors().empty())
     throw Error("there is no value to learn from; is {.min_count} too high?");
   return data;
 } catch (const io::MissingLabelError& error) {
@@ -107,10 +113,10 @@ class LabelledExamples final : public Examples {
 
   void adapt(Trainer& trainer, Recipe& recipe, const io::Schema& saved) override {
     constexpr int64_t kFewestRows = 100;
-    constexpr double kMostRatio = 8, kFar = 2;
     start_new_rows(trainer, saved, schema());
     const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
-    for (int64_t i = 0; i <= std::ssize(rows.more_labels); ++i) follow_sign(trainer, i, rows.label(i).values);
+    for (int64_t i = 0; i <= std::ssize(rows.more_labels); ++i)
+      follow_sign(trainer, i, counted_labels(rows.label(i).values, rows.weights.values));
     if (recipe.model.network) {
       const std::vector<float> numbers = sampled_numbers();
       const auto spread_in = [&](int64_t column) { return spread_of_number(schema(), numbers, column); };
@@ -118,24 +124,11 @@ class LabelledExamples final : public Examples {
     }
     if (schema().task() != io::Task::REGRESSION || size() < kFewestRows || recipe.model.type == ModelType::NETWORK)
       return;
-    const auto error_with = [&](double scale) {
-      trainer.set_scale(scale);
-      return cluster_.world.broadcast(cluster_.evaluates() ? score(Part::TRAINING, trainer).loss : 0);
-    };
-    // The scale decides how far a step goes, so it must suit the distance that the model has to go.
-    const double scale = recipe.model.scale, error = error_with(scale), size = std::max(error, labels_.deviation);
-    const bool can_rescale = !recipe.model.network && !has_log_link(recipe.model.loss);
-    const bool suits = !can_rescale || (size / scale <= kMostRatio && size / scale >= 1 / kMostRatio);
-    if (labels_.deviation == 0 || (suits && error < kFar * labels_.deviation)) return;
-    // The labels may only have another unit. The squared error is a parabola in the scale, so one more point finds it.
-    const double variance = labels_.deviation * labels_.deviation, squares = variance + labels_.mean * labels_.mean;
-    const double product = (std::pow(error_with(-scale), 2) - error * error) / 4;
-    const double factor = product / (error * error - squares + 2 * product);
-    const bool has_new_unit =
-        factor > 0 && (factor > kFar || factor < 1 / kFar) && squares - factor * product < variance;
-    trainer.set_scale(recipe.model.scale = has_new_unit ? factor * scale : scale);
-    if (has_new_unit) messenger_.note(describe_new_unit(factor, 0));
-    if (!has_new_unit && !suits) rescale(trainer, recipe, scale_for(size));
+    messenger_.note(follow_new_labels(trainer, recipe, labels_, [&] {
+      const Scores scores = cluster_.evaluates() ? score(Part::TRAINING, trainer) : Scores();
+      return std::pair{cluster_.world.broadcast(scores.loss),
+                       cluster_.world.broadcast(scores.mean_absolute_error.value_or(0))};
+    }));
   }
 
   void finish(Trainer& trainer, const Recipe& recipe) override {
@@ -243,6 +236,13 @@ class LabelledExamples final : public Examples {
   }
 
   std::string doubt(Part part, const Scores& scores) const override {
+    // A long tail makes the RMSE a matter of luck.
+    if (scores.loss_type && part == Part::TRAINING && scores.mean_absolute_error > 1.5 * labels_.mean_distance) {
+      return fmt::format(
+          "the MAE on the training rows, {:.4g}, is worse than a constant guess's {:.4g}; try a new model, "
+          "another {{.loss}} or a lower {{.learning_rate}}",
+          scores.mean_absolute_error.value_or(0), labels_.mean_distance);
+    }
     // A quantile, for one, is meant to miss the mean.
     if (scores.own_loss) return {};
     if (part == Part::HELD_OUT && scores.loss > 0.99 * labels_.constant_loss && scores.auc.value_or(0) < 0.7)
@@ -260,9 +260,9 @@ class LabelledExamples final : public Examples {
   LabelRange range_for(const Trainer& trainer) {
     if (!trainer.spec().has_long_tail || !trainer.model().loss_type) return {};
     if (range_) return *range_;
-    const LabelRange range = range_.emplace(labels_.all);
+    const LabelRange range = range_.emplace(labels_.counted);
     const auto is_far = [&](float label) { return label < range.low || label > range.high; };
-    if (const int64_t far = std::ranges::count_if(labels_.all, is_far); far > 0) {
+    if (const int64_t far = std::ranges::count_if(labels_.counted, is_far); far > 0) {
       messenger_.note(fmt::format(
           "training draws in {} to a distance of {:.3g} from the median; to count them in full, name a {{.loss}}",
           io::counted(far, "far label"), (range.high - range.low) / 2));
@@ -285,7 +285,8 @@ class LabelledExamples final : public Examples {
   Spreads spreads() const {
     const detail::StoredRows& rows = detail::DatasetAccess::rows(data_);
     Spreads found{spreads_of_numbers(schema(), sampled_numbers())};
-    for (size_t i = 0; i <= rows.more_labels.size(); ++i) found.labels.push_back(spread_of(rows.label(i).values));
+    for (size_t i = 0; i <= rows.more_labels.size(); ++i)
+      found.labels.push_back(spread_of(counted_labels(rows.label(i).values, rows.weights.values)));
     return found;
   }
 

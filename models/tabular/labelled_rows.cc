@@ -14,9 +14,17 @@
 
 namespace lacuna::models {
 
+std::vector<float> counted_labels(std::span<const float> labels, std::span<const float> weights) {
+  std::vector<float> counted;
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (weights.empty() || weights[i] > 0) counted.push_back(labels[i]);
+  }
+  return counted;
+}
+
 LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float> labels,
-                                 std::span<const float> weights)
-    : all(labels) {
+                                 std::span<const float> weights) {
+  if (schema.task() == io::Task::REGRESSION) counted = counted_labels(labels, weights);
   const auto weighted_sum = [&](const auto& term) {
     double total = 0;
     for (size_t i = 0; i < labels.size(); ++i)
@@ -27,6 +35,7 @@ LabelStatistics::LabelStatistics(const io::Schema& schema, std::span<const float
   mean_weight = total_weight / static_cast<double>(labels.size());
   mean = weighted_sum([](double label) { return label; }) / total_weight;
   deviation = std::sqrt(weighted_sum([this](double label) { return (label - mean) * (label - mean); }) / total_weight);
+  mean_distance = weighted_sum([this](double label) { return std::abs(label - mean); }) / total_weight;
   // Weights of very different sizes may round one class's share away.
   constexpr double kLeastShare = 1e-15;
   if (schema.task() == io::Task::BINARY) mean = std::clamp(mean, kLeastShare, 1 - kLeastShare);
@@ -50,14 +59,22 @@ Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, co
   ModelSpec& spec = recipe.model;
   const bool is_regression = schema.task() == io::Task::REGRESSION;
   // A stream's first rows say little of its tail.
-  if (is_regression) choose_loss(labels.all, options.keyed ? options.loss.value_or(Loss::SQUARED) : options.loss, spec);
-  const std::optional<Spread> robust =
-      spec.loss != Loss::SQUARED ? std::optional(spread_for_loss(labels.all, spec)) : std::nullopt;
+  if (is_regression)
+    choose_loss(labels.counted, options.keyed ? options.loss.value_or(Loss::SQUARED) : options.loss, spec);
+  const std::optional<Spread> robust = spec.loss != Loss::SQUARED || spec.has_long_tail
+                                           ? std::optional(spread_for_loss(labels.counted, spec))
+                                           : std::nullopt;
   if (schema.task() == io::Task::BINARY && !options.network)
     spec.initial_bias = std::log(labels.mean / (1 - labels.mean));
   if (spec.is_deep()) {
     Spreads found = spreads();
     if (robust) found.labels[0] = {robust->mean, robust->deviation, {}, found.labels[0].is_never_negative};
+    if (Spread& label = found.labels[0]; is_regression && !options.network && label.deviation > 0) {
+      // The square of a label in its own unit may not fit a float.
+      spec.scale = scale_for(label.deviation);
+      label.mean /= spec.scale;
+      label.deviation /= spec.scale;
+    }
     if (!options.start_from.empty()) {
       const ModelFile other(options.start_from);
       if (other.spec().network) take_spreads(spreads_of(*other.spec().network), other.schema(), schema, found);
@@ -69,7 +86,8 @@ Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, co
   if (has_log_link(spec.loss)) {
     spec.scale = robust.value().mean;
   } else if (is_regression) {
-    if (labels.deviation > 0) spec.scale = robust ? robust->deviation : scale_for(labels.deviation);
+    if (labels.deviation > 0)
+      spec.scale = robust && robust->deviation > 0 ? robust->deviation : scale_for(labels.deviation);
     spec.initial_bias = (robust ? robust->mean : labels.mean) / spec.scale;
   }
   return recipe;

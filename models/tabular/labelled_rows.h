@@ -9,15 +9,20 @@
 
 namespace lacuna::models {
 
+/// The labels whose weight is above 0. `weights` may be empty.
+std::vector<float> counted_labels(std::span<const float> labels, std::span<const float> weights);
+
 /// If `weights` is not empty, the statistics are weighted.
 struct LabelStatistics {
   LabelStatistics(const io::Schema& schema, std::span<const float> labels, std::span<const float> weights);
 
-  /// It borrows them.
-  std::span<const float> all;
+  /// For a regression, its `counted_labels`.
+  std::vector<float> counted;
   double mean_weight = 1;
   double mean = 0;
   double deviation = 0;
+  /// The mean absolute error of guessing the mean.
+  double mean_distance = 0;
   /// The log loss or the RMSE of guessing the mean.
   double constant_loss = 0;
 };

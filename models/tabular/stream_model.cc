@@ -42,8 +42,10 @@ Recipe new_recipe(const TrainOptions& options, const io::Schema& schema, const i
   const std::vector<float>& weights = first.bag_weights;
   const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
   Recipe recipe = labelled_recipe(options, schema, labels, squares / count, kEndless, [&] {
-    Spreads found{spreads_of_numbers(schema, first.numbers), {spread_of(first.labels)}, true};
-    for (const std::vector<float>& more : first.more_labels) found.labels.push_back(spread_of(more));
+    Spreads found{
+        spreads_of_numbers(schema, first.numbers), {spread_of(counted_labels(first.labels, first.weights))}, true};
+    for (const std::vector<float>& more : first.more_labels)
+      found.labels.push_back(spread_of(counted_labels(more, first.weights)));
     return found;
   });
   prepare_for_stream(labels, recipe);
@@ -101,10 +103,10 @@ double StreamModel::learn(io::Batch& batch, std::span<const std::string> classes
   if (fit_new_numbers(trainer_->model(), std::cref(spread_in), recipe_.model))
     trainer_->set_spreads(recipe_.model, schema_);
   const bool has_unit =
-      schema_.task() == io::Task::REGRESSION && !recipe_.model.network && recipe_.model.loss == Loss::SQUARED;
-  follow_sign(*trainer_, 0, batch.labels);
+      schema_.task() == io::Task::REGRESSION && !recipe_.model.network && !trainer_->model().loss_type;
+  if (schema_.task() == io::Task::REGRESSION) follow_sign(*trainer_, 0, counted_labels(batch.labels, batch.weights));
   for (int64_t more = 0; more < std::ssize(batch.more_labels); ++more)
-    follow_sign(*trainer_, more + 1, batch.more_labels[more]);
+    follow_sign(*trainer_, more + 1, counted_labels(batch.more_labels[more], batch.weights));
   const std::optional<double> loss_before = has_unit ? follow_unit(batch) : std::nullopt;
   if (has_unit) follow_scale(batch.labels);
   if (schema_.task() == io::Task::MULTICLASS) follow_classes(batch.labels, classes);

@@ -261,6 +261,44 @@ TEST_F(Defaults, ALongTailDoesNotRuinTheRestInAnyModel) {
   EXPECT_THAT(predicted("kinds"), ElementsAre(testing::DoubleNear(-5, 0.5), testing::DoubleNear(5, 0.5)));
 }
 
+TEST_F(Defaults, OneRefundOrRowsOfWeightZeroLeaveTheMeanAsItIs) {
+  write_file("one", "a\na\n");
+  for (const std::string stray : {"-0.01,1", "-5,0", "999999,0"}) {
+    const auto row = [&](int i) { return (i % 100 == 1 ? stray : i % 20 == 0 ? "1000,1" : "0,1") + ",a"; };
+    TrainOptions options = regression(file("log", "y,w,a", 2'000, row));
+    options.schema.weight = "w";
+    options.model = ModelType::DEEP;
+    train(options);
+    EXPECT_NEAR(predicted("one").at(0), 50, 10) << stray;
+  }
+}
+
+TEST_F(Defaults, TheDeepModelFollowsLabelsToAnotherUnitOrLevel) {
+  for (const auto& [power, factor, shift] : {std::tuple{1, 1e3, 0.0}, {1, 1.0, 1e3}, {1, 1e25, 0.0}, {8, 1e3, 0.0}}) {
+    const auto rows = [&, exponent = power](const std::string& path, double times, double plus) {
+      return file(path, "y,a", 500, [&](int i) {
+        return fmt::format("{},a{}", std::pow(1 + i % 25 / 10.0, exponent) * times + plus, i % 25);
+      });
+    };
+    TrainOptions options = regression(rows("monday", 1, 0));
+    options.model = ModelType::DEEP;
+    if (power > 1) options.loss = Loss::TWEEDIE;
+    const double before = train(options).train.value().mean_absolute_error.value();
+    const models::Report after = train({.data = {rows("tuesday", factor, shift)}, .epochs = 2, .resume = "model"});
+    EXPECT_LT(after.train.value().mean_absolute_error.value() / factor, 4 * before + 0.1) << factor << ' ' << shift;
+  }
+}
+
+TEST_F(Defaults, RecurringNamesStayCategoriesAndHeadlinesWithABarAreSentences) {
+  const auto row = [&](int i) {
+    return fmt::format("{},Red Glass Mug {},Shares of w{} fall by {}{}", i % 2, i % 1'200, i, i % 7,
+                       i % 8 == 0 ? " | Wire" : "");
+  };
+  const io::Dataset data({file("log", "y,product,headline", 3'000, row)}, {.label = "y"});
+  EXPECT_EQ(data.schema().columns().at(0).kind, io::ColumnKind::CATEGORICAL);
+  EXPECT_EQ(data.schema().columns().at(1).kind, io::ColumnKind::TEXT);
+}
+
 TEST_F(Defaults, EachLossFindsItsOwnCentre) {
   // The mean is 4, and the median 1.
   const std::string log = file("log", "y,a", 1'000, [](int row) { return row % 4 == 0 ? "13,a" : "1,a"; });
