@@ -46,7 +46,7 @@ class Defaults : public MadeUp {
     return file(path, "y,kind,noise", 1'500, [&](int row) {
       const int size = row % 50 == 0 ? 2 : row % 2;
       return fmt::format("{},{},n{}", row == 7 ? 1e7 : std::pow(10, size) * (1 + 2 * uniform()),
-                         std::array{"few", "many", "most"}[size], below(5));
+                         std::array{"few", "many", "most"}[size], row % 5);
     });
   }
 
@@ -174,7 +174,7 @@ TEST_F(Defaults, ATimeGivesItsDayWeekdayAndHourToTheSecond) {
   data.gather(std::vector<int64_t>{0, 1, 2, 3, 4}, batch);
   for (const int64_t id : batch.ids) {
     if (const auto [feature, value] = data.schema().key(id); feature != "at:bucket")
-      keys.push_back(feature + '=' + value);
+      keys.push_back(fmt::format("{}={}", feature, value));
   }
   // The first is a Sunday, and the fourth a Wednesday.
   EXPECT_THAT(keys, ElementsAre("at=2025-03-02", "at:weekday=[6,inf)", "at:hour=[23,inf)", "at=2025-03-03",
@@ -244,7 +244,7 @@ TEST_F(Defaults, ALongTailDoesNotRuinTheRestInAnyModel) {
     if (kind == 1) options.model = ModelType::LINEAR;
     if (kind == 2) options.network = own;
     EXPECT_EQ(train(options).train.value().loss_type, Loss::TWEEDIE);
-    write_file("kinds", "kind,noise\nfew,n1\nmany,n1\nmost,n1\n");
+    write_file("kinds", "kind,noise\nfew,n0\nmany,n0\nmost,n0\n");
     EXPECT_THAT(predicted("kinds"),
                 ElementsAre(testing::DoubleNear(2, 0.5), testing::DoubleNear(20, 5), testing::DoubleNear(200, 50)))
         << kind;
