@@ -147,7 +147,8 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
   recipe.time = options.time;
   const bool is_judged = (!options.epochs || !options.validation.empty()) && !options.stream;
   if (is_deep && is_judged && options.schema.task != io::Task::RANKING) {
-    recipe.optimizer.plateau_factor = kDeepPlateauFactor;
+    // A user's model may be slow to start, and a lower rate would then keep it from learning at all.
+    if (!options.network) recipe.optimizer.plateau_factor = kDeepPlateauFactor;
     recipe.optimizer.cools = options.validation.empty();
   }
   revise_stopping(options, recipe);
