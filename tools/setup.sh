@@ -5,8 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(
   cmake fonts-dejavu-core g++ libarchive-dev libbz2-dev libcli11-dev libcsv-dev libdnnl-dev libeigen3-dev libfmt-dev
-  libgmock-dev libgraphviz-dev libgtest-dev libhwy-dev libisal-dev liblzma-dev libonnx-dev libopenmpi-dev
-  libicu-dev libprotobuf-dev libtbb-dev libxxhash-dev libzstd-dev ninja-build nlohmann-json3-dev openmpi-bin pkgconf zlib1g-dev
+  libgmock-dev libgraphviz-dev libgtest-dev libhwy-dev libicu-dev libisal-dev liblzma-dev libonnx-dev
+  libopenmpi-dev libprotobuf-dev libtbb-dev libxxhash-dev libzstd-dev ninja-build nlohmann-json3-dev openmpi-bin
+  pkgconf zlib1g-dev
 )
 clang_packages=(clang libclang-rt-dev lld llvm)
 # shellcheck disable=SC2034 # The scripts that source this file use these.

@@ -228,19 +228,33 @@ class ColumnEncoder {
     return onnx_.add("Gather", {onnx_.integers(rows), onnx_.sum(onnx_.cast(passes, Element::INT64), {1})});
   }
 
-  /// A pair's key joins the rows of its two values. A row of -1 makes a key that no pair has.
+  /// Pairs of table rows that have a row of their own.
+  struct Pairs {
+    void add(int64_t first, int64_t second, int64_t row) {
+      keys.push_back(first * kShift + second);
+      rows.push_back(row);
+    }
+
+    Integers keys, rows;
+  };
+
+  /// A row of -1 makes a key that no pair has.
+  Name rows_of_pairs(const Name& firsts, const Name& seconds, Pairs known) {
+    const Name keys = onnx_.add("Add", {onnx_.add("Mul", {firsts, onnx_.integer(kShift)}), seconds});
+    return onnx_.look_up(keys, std::move(known.keys), std::move(known.rows));
+  }
+
   Name cross(size_t position, const std::vector<Name>& rows) {
     const io::CrossFeature& feature = schema_.crosses[position];
     const auto [a, b] = feature.columns;
-    Integers keys, pair_rows;
+    Pairs pairs;
     for (int32_t number = 0; number < feature.pairs.size(); ++number) {
       io::ValuePair pair{};
       std::memcpy(&pair, feature.pairs[number].data(), sizeof pair);
-      keys.push_back(schema_.row_of(first_rows_, a, pair.first) * kShift + schema_.row_of(first_rows_, b, pair.second));
-      pair_rows.push_back(first_rows_[schema_.columns.size() + position] + number);
+      pairs.add(schema_.row_of(first_rows_, a, pair.first), schema_.row_of(first_rows_, b, pair.second),
+                first_rows_[schema_.columns.size() + position] + number);
     }
-    const Name key = onnx_.add("Add", {onnx_.add("Mul", {rows[a], onnx_.integer(kShift)}), rows[b]});
-    return onnx_.look_up(key, std::move(keys), std::move(pair_rows));
+    return rows_of_pairs(rows[a], rows[b], std::move(pairs));
   }
 
   Entries list(int64_t position) {
@@ -271,24 +285,26 @@ class ColumnEncoder {
                                         {Dim::batch(), Dim::symbol(column.name + ".words")},
                                         "the words in lower case, without punctuation, padded with empty texts"});
     Texts known;
-    Integers rows, keys, pair_rows;
+    Integers rows;
+    Pairs pairs;
     const auto row_of = [&](std::string_view word) {
       return schema_.row_of(first_rows_, position, column.values.find(word));
     };
     for (int32_t number = 0; number < column.values.size(); ++number) {
       const std::string_view item = column.values[number];
-      const size_t space = item.find(' ');
-      (space == item.npos ? rows : pair_rows).push_back(first_rows_[position] + number);
-      space == item.npos ? known.push_back(as_utf8(item))
-                         : keys.push_back(row_of(item.substr(0, space)) * kShift + row_of(item.substr(space + 1)));
+      if (const size_t space = item.find(' '); space != item.npos) {
+        pairs.add(row_of(item.substr(0, space)), row_of(item.substr(space + 1)), first_rows_[position] + number);
+      } else {
+        known.push_back(as_utf8(item));
+        rows.push_back(first_rows_[position] + number);
+      }
     }
     const Name ids = onnx_.look_up(texts, std::move(known), std::move(rows));
-    const Name key = onnx_.add(
-        "Add", {onnx_.add("Mul", {onnx_.slice(ids, 1, 0, -1), onnx_.integer(kShift)}), onnx_.slice(ids, 1, 1)});
+    const Name pair_ids = rows_of_pairs(onnx_.slice(ids, 1, 0, -1), onnx_.slice(ids, 1, 1), std::move(pairs));
     const Name is_word = is_not_empty(texts),
                of_pairs = onnx_.add("Mul", {onnx_.slice(is_word, 1, 1), onnx_.number(io::kWeightOfWordPair)});
     const Name weights = onnx_.concat({is_word, of_pairs}, 1);
-    return {onnx_.concat({ids, onnx_.look_up(key, std::move(keys), std::move(pair_rows))}, 1),
+    return {onnx_.concat({ids, pair_ids}, 1),
             onnx_.add("Div", {weights, onnx_.add("Sqrt", {count_of(onnx_.add("Mul", {weights, weights}))})})};
   }
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <utility>
 
+#include "graph/system/buffer.h"
 #include "graph/system/digest.h"
 #include "io/checkpoint/folder.h"
 #include "io/checkpoint/variables.h"
@@ -48,7 +49,7 @@ class EpochSource final : public BatchSource {
   }
 
  private:
-  void resume(const ModelArchive& file, uint64_t validation);
+  void resume(const ModelArchive& file);
   /// Goes on with this run's own work. Returns false if there is none.
   bool take_up();
   void go_on_with(const ModelArchive& file);
@@ -58,15 +59,13 @@ class EpochSource final : public BatchSource {
   void new_trainer();
   void choose_held_out_rows();
   uint64_t validation_fingerprint() const;
-  void begin_validation(uint64_t fingerprint);
+  void begin_validation();
   /// Scores the model on the rows that it does not train on, and keeps it if it is the best so far. Returns the scores.
   Scores judge();
   bool is_at_best() const { return position_.best_epoch == position_.epochs_done && position_.batches_done == 0; }
   void keep_best();
   int64_t rows_in_epoch() const { return examples_->size() - (position_.is_trial() ? held_out_rows_ : 0); }
-  int64_t batches_in_epoch() const {
-    return (rows_in_epoch() + recipe_.optimizer.batch_size - 1) / recipe_.optimizer.batch_size;
-  }
+  int64_t batches_in_epoch() const { return detail::ceil_div(rows_in_epoch(), recipe_.optimizer.batch_size); }
   Scores score(Examples::Part part);
 
   const std::unique_ptr<Examples> examples_;
@@ -89,19 +88,19 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
     : BatchSource(context), examples_(read_examples(options, resumed, cluster, messenger)) {
   record.curves.task = schema().task();
   position_.rows = examples_->fingerprint();
-  const uint64_t validation = validation_ = validation_fingerprint();
-  if (resumed != nullptr) plan_ = plan_of(options, resumed, validation);
+  validation_ = validation_fingerprint();
+  if (resumed != nullptr) plan_ = plan_of(options, resumed, validation_);
   if (resumed != nullptr && options.continue_ && position_.rows == resumed->number<uint64_t>(kRowsKey) &&
       has_replaced_its_start(*resumed, plan_)) {
     go_on_with(*resumed);
   } else if (resumed != nullptr) {
-    resume(*resumed, validation);
+    resume(*resumed);
     take_up();
   } else {
-    if (!options.time.empty() && (options.epochs || validation != 0) && examples_->own_hold_out().empty())
+    if (!options.time.empty() && (options.epochs || validation_ != 0) && examples_->own_hold_out().empty())
       refuse_time_without_trial();
     recipe_ = examples_->new_recipe(options);
-    const bool holds_out = !options.epochs && validation == 0;
+    const bool holds_out = !options.epochs && validation_ == 0;
     if (holds_out) choose_held_out_rows();
     const bool is_too_small = holds_out && !examples_->can_hold_out(hold_out_.value());
     if (leaves_model_open(options) && !is_too_small) choice_.begin(recipe_);
@@ -109,7 +108,7 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
     if (is_too_small)
       messenger.info(fmt::format("too few rows to hold some out, so training takes {} epochs", kEpochsWithoutTrial));
     position_.epochs = is_too_small ? kEpochsWithoutTrial : needs_trial ? 0 : options.epochs.value_or(kMostEpochs);
-    plan_ = plan_of(options, nullptr, validation, hold_out_ ? hold_out_->is_latest : std::vector<bool>());
+    plan_ = plan_of(options, nullptr, validation_, hold_out_ ? hold_out_->is_latest : std::vector<bool>());
     if (!take_up()) start_afresh(position_.epochs);
   }
   // Ranks that feed only their own shares would not notice that they had other batches.
@@ -118,7 +117,7 @@ EpochSource::EpochSource(const RunContext& context, const ModelArchive* resumed)
                                  position_.epochs_done, position_.batches_done));
   if (const auto own = static_cast<double>(batches >> 11); cluster.world.broadcast(own) != own)
     throw Error("this rank has other rows than rank 0, or another seed, batch size or checkpoint");
-  if (validation != 0 && !was_finished_ && !position_.is_trial()) begin_validation(validation);
+  if (validation_ != 0 && !was_finished_ && !position_.is_trial()) begin_validation();
 }
 
 bool EpochSource::take_up() {
@@ -145,7 +144,7 @@ void EpochSource::go_on_with(const ModelArchive& file) {
                                position_.is_trial() ? " of the trial" : ""));
 }
 
-void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
+void EpochSource::resume(const ModelArchive& file) {
   const uint64_t rows = position_.rows;
   read_recipe(file, recipe_, position_);
   const bool has_new_rows = rows != position_.rows;
@@ -159,7 +158,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
     const std::string added = io::counted(schema().table_rows() - file.schema.table_rows(), "row");
     messenger.info(fmt::format("going on from {} with other rows{}", options.resume,
                                options.keyed ? "" : fmt::format(", which add {} to its table", added)));
-    if (validation == 0 && ((!options.time.empty() && examples_->own_hold_out().empty()) || options.patience))
+    if (validation_ == 0 && ((!options.time.empty() && examples_->own_hold_out().empty()) || options.patience))
       messenger.note("other rows get no trial, so {.time} and {.patience} do nothing; see {.validation}");
   }
   revise_recipe(options, schema(), examples_->size(), position_, recipe_);
@@ -171,9 +170,9 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
       recipe_.known_values.push_back(column.size());
     examples_->take_as_new_rows(recipe_, file.archive.count_field(io::kStepKey));
   }
-  if (position_.validation != 0 && position_.validation != validation)
+  if (position_.validation != 0 && position_.validation != validation_)
     throw OptionError(options.resume + " has not finished, and needs the same rows of {.validation} to go on");
-  if (position_.is_trial() && (options.epochs || validation != 0)) {
+  if (position_.is_trial() && (options.epochs || validation_ != 0)) {
     const bool had_contest = recipe_.contest.round > 0;
     // The trial so far may have been scored on other rows.
     if (had_contest) recipe_ = choice_.recipe_for(kCandidates[0], recipe_);
@@ -181,7 +180,7 @@ void EpochSource::resume(const ModelArchive& file, uint64_t validation) {
     if (had_contest && !options.epochs) choice_.begin(recipe_);
     return start_afresh(recipe_.contest.round > 0 ? 0 : options.epochs.value_or(kMostEpochs));
   }
-  if (validation != position_.validation) position_.epochs = position_.epochs_done + kMostEpochs;
+  if (validation_ != position_.validation) position_.epochs = position_.epochs_done + kMostEpochs;
   position_.epochs = options.epochs.value_or(position_.epochs);
   if (!position_.is_trial() && position_.epochs < position_.epochs_done + (position_.batches_done > 0 ? 1 : 0)) {
     throw OptionError(
@@ -222,7 +221,7 @@ void EpochSource::end_trial() {
   record.report.held_out.reset();
   record.curves = {.task = schema().task()};
   start_afresh(kMostEpochs);
-  begin_validation(validation_);
+  begin_validation();
 }
 
 void EpochSource::new_trainer() {
@@ -254,10 +253,10 @@ uint64_t EpochSource::validation_fingerprint() const {
   return static_cast<uint64_t>(cluster.world.broadcast(static_cast<double>(own >> 11 | 1)));
 }
 
-void EpochSource::begin_validation(uint64_t fingerprint) {
+void EpochSource::begin_validation() {
   record.curves.has_validation = true;
   best_.emplace(static_cast<const RunContext&>(*this));
-  if (std::exchange(position_.validation, fingerprint) != 0) {
+  if (std::exchange(position_.validation, validation_) != 0) {
     if (std::isfinite(position_.best_loss)) is_at_best() ? keep_best() : best_->take_over(origin_, position_);
     return;
   }

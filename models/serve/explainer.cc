@@ -14,6 +14,7 @@
 #include "graph/system/float_mode.h"
 #include "graph/system/threads.h"
 #include "models/network/amounts.h"
+#include "models/serve/scoring.h"
 
 namespace lacuna::models {
 namespace {
@@ -26,14 +27,6 @@ constexpr size_t kMostExplainedIndices = 1024;
 constexpr size_t kMostSampleBytes = 64 << 20, kFewestSampledRows = 1000;
 /// Few rows are shuffled again and again, until the model has run about so many times.
 constexpr int64_t kEnoughMixtures = 1 << 18;
-
-/// log(sum(exp(logits))), without the one at `skipped`.
-double log_sum_without(std::span<const float> logits, size_t skipped) {
-  double largest = -HUGE_VAL, total = 0;
-  for (size_t i = 0; i < logits.size(); ++i) largest = i == skipped ? largest : std::max<double>(largest, logits[i]);
-  for (size_t i = 0; i < logits.size(); ++i) total += i == skipped ? 0 : std::exp(logits[i] - largest);
-  return largest + std::log(total);
-}
 
 /// A name as the text of an SVG element, cut short. XML forbids control characters, U+FFFE and U+FFFF.
 std::string bar_name(std::string_view name) {
@@ -82,7 +75,7 @@ std::vector<double> Explainer::take_outputs(RowMixer& mixer, Parts& parts) const
   std::vector<double> values(outputs.size() / width_);
   for (size_t i = 0; i < values.size(); ++i) {
     const std::span own = std::span(outputs).subspan(i * width_, width_);
-    values[i] = width_ == 1 ? own[0] * scale_ : own[parts.best_class] - log_sum_without(own, parts.best_class);
+    values[i] = width_ == 1 ? own[0] * scale_ : own[parts.best_class] - log_of_total(own, parts.best_class);
   }
   parts.base = values.front();
   parts.whole = values.back();
@@ -174,8 +167,8 @@ void Explainer::keep(const io::ParsedBlock& block) {
 
 double Explainer::loss_of(std::span<const float> outputs, float label) const {
   if (data_.task == io::Task::REGRESSION) return std::pow(outputs[0] * scale_ - label, 2);
-  if (width_ > 1) return log_sum_without(outputs, width_) - outputs[static_cast<size_t>(label)];
-  return log_sum_without(std::array{0.0F, outputs[0]}, 2) - double{label} * outputs[0];
+  if (width_ > 1) return log_of_total(outputs) - outputs[static_cast<size_t>(label)];
+  return log_of_total(std::array{0.0F, outputs[0]}) - double{label} * outputs[0];
 }
 
 // Hiding a column would not do. Every column holds some of a model's bias, so even a constant one would seem to matter.

@@ -12,14 +12,6 @@ namespace lacuna::models {
 
 namespace {
 
-/// log(sum(exp(logits)))
-double log_of_total(std::span<const float> logits) {
-  const double largest = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - largest);
-  return largest + std::log(total);
-}
-
 /// `values` has equally many for each label.
 template <class T>
 std::vector<T> of_labelled_rows(std::span<const T> values, std::span<const float> labels) {
@@ -44,6 +36,13 @@ void require_finite_outputs(std::span<const float> outputs) {
 double prediction_from(float output, io::Task task, double scale) {
   if (task == io::Task::RANKING) return output;
   return task == io::Task::REGRESSION ? output * scale : 1 / (1 + std::exp(-static_cast<double>(output)));
+}
+
+double log_of_total(std::span<const float> logits, size_t skipped) {
+  double largest = -HUGE_VAL, total = 0;
+  for (size_t i = 0; i < logits.size(); ++i) largest = i == skipped ? largest : std::max<double>(largest, logits[i]);
+  for (size_t i = 0; i < logits.size(); ++i) total += i == skipped ? 0 : std::exp(logits[i] - largest);
+  return largest + std::log(total);
 }
 
 void append_probabilities(std::span<const float> logits, std::vector<double>& probabilities) {

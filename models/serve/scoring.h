@@ -26,6 +26,8 @@ void require_finite_outputs(std::span<const float> outputs);
 /// result is a double because a float would round a confident prediction to 1.
 double prediction_from(float output, io::Task task, double scale);
 
+/// log(sum(exp(logits))), without the one at `skipped`.
+double log_of_total(std::span<const float> logits, size_t skipped = SIZE_MAX);
 /// Appends the softmax of one example's outputs in a multiclass task.
 void append_probabilities(std::span<const float> logits, std::vector<double>& probabilities);
 

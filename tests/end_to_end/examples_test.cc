@@ -107,6 +107,15 @@ TEST_F(Examples, TheReadmesProgramRunsAsTheReadmeSays) {
               testing::ElementsAre(testing::Gt(0.9), testing::Lt(0.1), testing::Lt(0.1)));
 }
 
+TEST_F(Examples, ANewcomersFirstProgramsTrainOnTwoRanksAndServe) {
+  write_file("train.csv", run_program(LACUNA_CLICK_LOG, "5000 1").out);
+  output_of_example("mine train train.csv --label clicked --epochs 1 --out model.safetensors", 2);
+  succeed("graph model.safetensors --stage forward --out forward.svg");
+  succeed("pack model.safetensors --out packed.safetensors");
+  write_file("one.csv", "user,ad,site\nuser499,ad9,site14\n");
+  EXPECT_NEAR(std::stod(output_of_example("serve")), predictions("model.safetensors", "one.csv").at(0), 1e-5);
+}
+
 TEST_F(Examples, ALoopOfOnesOwnFitsItsRatingsAloneAndOnThreeRanks) {
   EXPECT_LT(figure(output_of_example("own_loop"), "loss"), 1e-3);
   EXPECT_LT(figure(output_of_example("own_loop", 3), "loss"), 1e-3);
