@@ -38,10 +38,9 @@ io::Metadata options_in(const std::string& plan) {
 
 /// The fields that stay as they are while a run goes on, by their last names.
 io::Metadata settings_in(const io::Metadata& fields) {
-  constexpr std::array kProgress{"epochs",        "epochs_done", "batches_done", "best_epoch",   "best_loss",
-                                 "validation",    "plateaus",    "time",         "plan",         "rows",
-                                 "inputs",        "round",       "first_loss",   "first_epochs", "first_plateau_factor",
-                                 "first_plateaus"};
+  constexpr std::array kProgress{"epochs",     "epochs_done", "batches_done", "best_epoch",   "best_loss",
+                                 "validation", "plateaus",    "time",         "plan",         "rows",
+                                 "inputs",     "round",       "first_loss",   "first_epochs", "first_plateaus"};
   io::Metadata settings{{"seed", fields.at(io::kSeedKey)}};
   for (const auto& [key, value] : fields) {
     if (key.starts_with(kTrainingFields)) settings[key.substr(kTrainingFields.size())] = value;

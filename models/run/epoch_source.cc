@@ -316,9 +316,11 @@ Progress EpochSource::begin_epoch() {
         fmt::format("training for {}{} on every row", best_ ? "up to " : "", io::counted(position_.epochs, "epoch")));
   }
   const bool cools = recipe_.optimizer.cools && position_.epochs_done + 1 == position_.epochs && !best_;
+  // Cooling takes half of its steps' effect, and a short run must still get as far as its trial did.
+  const int64_t batches = batches_in_epoch(), cooling = cools ? std::min(batches, position_.epochs * batches / 3) : 0;
   *recipe_.optimizer.stage = {
       std::ranges::count_if(recipe_.plateaus, [&](int64_t epoch) { return epoch <= position_.epochs_done; }),
-      trainer_->runtime().step_count() - position_.batches_done, cools ? batches_in_epoch() : 0};
+      trainer_->runtime().step_count() - position_.batches_done + batches - cooling, cooling};
   io::EpochOptions order{
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return examples_->is_trained_on(row); };

@@ -23,8 +23,7 @@ int64_t ModelChoice::end_trial(const Position& position, Recipe& recipe) {
   if (contest.round == 0) return epochs;
   if (contest.round == 1) {
     // A file cannot hold a loss of 0 here.
-    const Contest next{2, std::max(position.best_loss, std::numeric_limits<double>::min()), epochs,
-                       recipe.optimizer.plateau_factor, recipe.plateaus};
+    const Contest next{2, std::max(position.best_loss, std::numeric_limits<double>::min()), epochs, recipe.plateaus};
     recipe = recipe_for(kCandidates[1], recipe);
     recipe.contest = next;
     first_scores_ = record.report.held_out;
@@ -61,10 +60,7 @@ Recipe ModelChoice::recipe_for(ModelType type, const Recipe& recipe) const {
   own.table_precision = recipe.model.table_precision;
   own.time = recipe.time;
   own.patience = recipe.patience;
-  // The first candidate has a factor only if it was given one.
-  const double factor =
-      recipe.contest.round == 1 ? recipe.optimizer.plateau_factor : recipe.contest.first_plateau_factor;
-  if (factor != 1) own.plateau_factor = factor;
+  if (recipe.optimizer.plateau_factor != 1) own.plateau_factor = recipe.optimizer.plateau_factor;
   if (!recipe.model.has_long_tail) own.loss = recipe.model.loss;
   return examples_.new_recipe(own);
 }

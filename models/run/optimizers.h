@@ -31,15 +31,15 @@ struct OptimizerSettings {
   bool is_for_stream = false;
   /// The rate is multiplied by the factor once for each plateau.
   double plateau_factor = 1;
-  /// If true, the rate falls to 0 over the last epoch. Deep layers would otherwise end wherever the last batches threw
-  /// them.
+  /// If true, the rate falls to 0 at the end of the run. Deep layers would otherwise end wherever the last batches
+  /// threw them.
   bool cools = false;
   /// The run sets this between epochs, and every copy of the settings shares it.
   struct Stage {
     int64_t plateaus = 0;
-    /// The steps of the last epoch, once it has begun.
-    int64_t last_epoch_begin = 0;
-    int64_t last_epoch_steps = 0;
+    /// The steps over which the rate falls to 0, once the last epoch has begun.
+    int64_t cooling_begin = 0;
+    int64_t cooling_steps = 0;
   };
   std::shared_ptr<Stage> stage = std::make_shared<Stage>();
 };

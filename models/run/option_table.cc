@@ -162,7 +162,7 @@ std::vector<Option> make_option_table() {
     {"patience", field(&T::patience), "", "Stop after so many epochs without a better held-out loss",
      "3 by default, 5 for ranking and 10 for sasrec", {.range = Range{1, 1e9}, .on_resume = STORED}},
     {"plateau_factor", field(&T::plateau_factor), "", "Multiply the learning rates by this after each such epoch",
-     "0.3 by default for deep",
+     "",
      {.range = Range{0, 1, true}, .on_resume = STORED}},
   });
   add("Saving and going on", {

@@ -16,7 +16,6 @@ namespace lacuna::models {
 namespace {
 
 constexpr int64_t kBatchSize = 256;
-constexpr double kDeepPlateauFactor = 0.3;
 
 constexpr const char* kOptimizerKey = "lacuna.training.optimizer";
 constexpr const char* kTableOptimizerKey = "lacuna.training.table_optimizer";
@@ -100,7 +99,6 @@ void for_each_optional_number(SomeRecipe& recipe, SomePosition& position, const 
   visit("lacuna.training.validation", position.validation, uint64_t{0});
   visit("lacuna.training.round", recipe.contest.round, int64_t{0});
   visit("lacuna.training.first_loss", recipe.contest.first_loss, Contest().first_loss);
-  visit("lacuna.training.first_plateau_factor", recipe.contest.first_plateau_factor, 1.0);
   visit("lacuna.training.first_epochs", recipe.contest.first_epochs, int64_t{0});
 }
 
@@ -145,12 +143,8 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
       .has_start = names_a_start(options)};
   if (options.stream || options.keyed) revise_keys(options, recipe.model.keys);
   recipe.time = options.time;
-  const bool is_judged = (!options.epochs || !options.validation.empty()) && !options.stream;
-  if (is_deep && is_judged && options.schema.task != io::Task::RANKING) {
-    // A user's model may be slow to start, and a lower rate would then keep it from learning at all.
-    if (!options.network) recipe.optimizer.plateau_factor = kDeepPlateauFactor;
-    recipe.optimizer.cools = options.validation.empty();
-  }
+  recipe.optimizer.cools = is_deep && !options.epochs && options.validation.empty() && !options.stream &&
+                           options.schema.task != io::Task::RANKING;
   revise_stopping(options, recipe);
   const auto default_rate = [&](OptimizerType type, bool is_for_tables) {
     // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.

@@ -33,7 +33,6 @@ struct Contest {
   // The first model's trial.
   double first_loss = std::numeric_limits<double>::infinity();
   int64_t first_epochs = 0;
-  double first_plateau_factor = 1;
   std::vector<int64_t> first_plateaus{};
 };
 

@@ -1,6 +1,7 @@
 // The variables' names are those that `copy_into_more_classes` and `start_from` match.
 #include "models/tabular/deep.h"
 
+#include <fmt/format.h>
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/math.h>
@@ -8,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "io/schema/schema.h"
 #include "models/network/stored_network.h"
@@ -17,18 +19,35 @@ namespace {
 
 using Column = io::Schema::Column;
 
-bool has_many_values(const Column& column) {
-  constexpr int64_t kFewValues = 32;
-  return column.kind == io::ColumnKind::CATEGORICAL && column.rows > kFewValues;
-}
+/// Which columns have many values. The layout of the model follows from that.
+using ManyValues = std::function<bool(const Column&)>;
 
-Dense vector_of(Network& net, const Column& column, int64_t dim, size_t columns) {
+/// The name of such a column's table. A saved model is known by it, since the column may have grown since.
+constexpr const char* kManyValues = "many";
+
+Dense vector_of(Network& net, const Column& column, bool has_many_values, int64_t dim, size_t columns) {
   // A bag of words or features stands for many columns, but must not learn so fast that it drowns the others.
   if (column.kind == io::ColumnKind::TEXT || column.kind == io::ColumnKind::SPARSE)
     return dropout(net.embed(column.name, std::min(8 * dim, kMaxDim)) / std::sqrt(columns), 0.5);
-  const Dense rows = net.embed(column.name, dim);
+  if (!has_many_values) return net.embed(column.name, dim);
+  const Dense rows = net.embed(column.name, dim, {.name = kManyValues});
   // At full speed, the layers would know the rare values by heart after one epoch.
-  return has_many_values(column) ? dropout(0.3 * rows, 0.3) : rows;
+  return column.kind == io::ColumnKind::CATEGORICAL ? dropout(0.3 * rows, 0.3) : rows;
+}
+
+/// [batch, outputs]: a factorization machine. Layers would need many epochs to learn which users like which items.
+Dense products_of_factors(Network& net, const std::vector<Column>& columns, int64_t dim) {
+  const NameScope scope(net.graph(), "factors");
+  Dense total, squares;
+  for (const Column& column : columns) {
+    const Dense rows = net.embed(column.name, dim, {.name = "factors"});
+    total = total ? total + rows : rows;
+    squares = squares ? squares + square(rows) : square(rows);
+  }
+  net.penalize(1.5 * squares);
+  const Parameter weights =
+      net.graph().parameter("weights", {dim, net.width()}, net.width() > 1 ? init::normal(1) : init::constant(1));
+  return matmul(0.75 / std::sqrt(columns.size() - 1) * (square(total) - squares), weights);
 }
 
 /// [batch, 1]: a weight for each pair of the columns' values, found by a hash. Layers cannot remember so many pairs.
@@ -56,17 +75,17 @@ Dense weights_of_pairs(Network& net, const std::vector<Column>& columns) {
   return sum(lookup(weights, (concat(firsts, 1) * kFirstFactor + concat(seconds, 1)) % rows), 1);
 }
 
-}  // namespace
-
-void define_deep(Network& net, const ModelSpec& spec) {
+void define(Network& net, const ModelSpec& spec, const ManyValues& has_many_values) {
   constexpr size_t kMostPaired = 10;
   const int64_t outputs = net.width();
   std::vector<Dense> vectors;
-  std::vector<Column> paired;
+  std::vector<Column> factored, paired;
   const std::vector<Column> columns = net.schema().columns();
   for (const Column& column : columns) {
-    vectors.push_back(vector_of(net, column, spec.dim, columns.size()));
-    if (has_many_values(column) && paired.size() < kMostPaired) paired.push_back(column);
+    const bool has_many = has_many_values(column);
+    vectors.push_back(vector_of(net, column, has_many, spec.dim, columns.size()));
+    if (has_many) factored.push_back(column);
+    if (has_many && column.kind == io::ColumnKind::CATEGORICAL && paired.size() < kMostPaired) paired.push_back(column);
   }
   const Dense all = concat(vectors, 1);
   Dense x = dropout(dense("hidden_1", all, 128, {Activation::RELU}), 0.1);
@@ -74,15 +93,33 @@ void define_deep(Network& net, const ModelSpec& spec) {
   const Parameter shortcut = net.graph().parameter("shortcut", {all.shape()[1], outputs},
                                                    outputs > 1 ? init::glorot_uniform() : init::zeros());
   x = dense("output", x, outputs) + matmul(all, shortcut);
+  if (factored.size() > 1) x = x + products_of_factors(net, factored, spec.dim);
   if (paired.size() > 1 && outputs == 1 && !net.schema().is_keyed()) x = x + weights_of_pairs(net, paired);
   net.predict(net.schema().task() == io::Task::BINARY ? x + spec.initial_bias : x);
+}
+
+}  // namespace
+
+void define_deep(Network& net, const ModelSpec& spec) {
+  constexpr int64_t kFewValues = 32;
+  define(net, spec, [](const Column& column) {
+    return (column.kind == io::ColumnKind::CATEGORICAL || column.kind == io::ColumnKind::MULTI) &&
+           column.rows > kFewValues;
+  });
 }
 
 void fit_to_classes(ModelSpec& spec, const io::Schema& schema, const std::vector<std::string>& classes) {
   if (spec.type != ModelType::DEEP) return;
   auto wider = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
   wider->classes.all = classes;
-  spec.network = store_network([&](Network& net) { define_deep(net, spec); }, spec,
+  const Model saved = load_network(spec, schema);
+  const auto had_many_values = [&](const Column& column) {
+    return std::ranges::any_of(saved.tables, [&](const Model::ValueTable& one) {
+      return one.table.name().ends_with(fmt::format("/{}_{}", kManyValues, spec.dim)) && one.feature &&
+             wider->columns[*one.feature].name == column.name;
+    });
+  };
+  spec.network = store_network([&](Network& net) { define(net, spec, had_many_values); }, spec,
                                detail::DatasetAccess::schema(wider), spreads_of(*spec.network));
 }
 

@@ -70,6 +70,23 @@ TEST_F(Defaults, TheTrialChoosesTheDeepModelWhereColumnsInteract) {
   EXPECT_TRUE(read_file("model") == chosen);
 }
 
+TEST_F(Defaults, TastesAreLearntForPairsThatTrainingNeverSaw) {
+  constexpr int kUsers = 300, kItems = 200;
+  std::vector<std::array<double, 3>> tastes(kUsers + kItems);
+  for (auto& taste : tastes) std::ranges::generate(taste, [&] { return normal(); });
+  for (const std::string second_tag : {"", "|all"}) {
+    const auto rows = [&](const std::string& path, int count, bool is_for_test) {
+      return file(path, "y,user,item", count, [&](int /*row*/) {
+        const int user = below(kUsers), item = below(kItems / 5) * 5 + (user + (is_for_test ? 0 : 1 + below(4))) % 5;
+        const double liking =
+            std::inner_product(tastes[user].begin(), tastes[user].end(), tastes[kUsers + item].begin(), 0.0);
+        return fmt::format("{:d},u{}{},i{}", liking > 0, user, second_tag, item);
+      });
+    };
+    EXPECT_GT(train({.data = {rows("log", 10'000, false)}, .test = {rows("test", 1'000, true)}}).test.value().auc, 0.9);
+  }
+}
+
 TEST_F(Defaults, TheTrialKeepsTheLinearModelWhereManyRareValuesAddUp) {
   const auto row = [&](int /*row*/) {
     std::string cells;
@@ -130,15 +147,20 @@ TEST_F(Defaults, ARunThatStopsInEitherTrialOrAfterBothEndsWithTheSameBytes) {
 
 TEST_F(Defaults, TheDeepModelTakesNewClassesAndValues) {
   const auto rows = [&](const std::string& path, int classes, int users) {
-    return file(path, "y,shape,user", 600,
-                [&](int row) { return fmt::format("c{0},s{0},u{1}", row % classes, below(users)); });
+    return file(path, "y,shape,user,item", 600,
+                [&](int row) { return fmt::format("c{0},s{0},u{1},i{2}", row % classes, below(users), below(40)); });
   };
-  train({.data = {rows("monday", 3, 20)},
-         .schema = {.task = io::Task::MULTICLASS},
-         .model = ModelType::DEEP,
-         .epochs = 3});
-  const std::string later = rows("tuesday", 4, 60);
-  EXPECT_EQ(train({.data = {later}, .test = {later}, .epochs = 10, .resume = "model"}).test.value().accuracy, 1);
+  // A model that starts with few users keeps its layout when they have become many.
+  for (const int first_users : {20, 40}) {
+    train({.data = {rows("monday", 3, first_users)},
+           .schema = {.task = io::Task::MULTICLASS},
+           .model = ModelType::DEEP,
+           .epochs = 3});
+    for (const int classes : {4, 5}) {
+      const std::string later = rows("later", classes, 60);
+      EXPECT_EQ(train({.data = {later}, .test = {later}, .epochs = 10, .resume = "model"}).test.value().accuracy, 1);
+    }
+  }
 }
 
 TEST_F(Defaults, ANumberKeepsItsOrderAndSizeInAModelOfOnesOwn) {
