@@ -103,11 +103,9 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   CLI::App& command =
       *app.add_subcommand("export", "Print a model's table with its values, or write the model as ONNX");
   add_text(command, "MODEL", options.model, "FILE", kSavedModel)->required();
-  static constexpr std::array<std::string_view, 2> kTables{"factors", "weights"};
   static constexpr std::array<std::string_view, 3> kFormats{"tsv", "word2vec", "onnx"};
-  add_choice(
-      command, "--table", kTables, [&](int64_t choice) { options.table = kTables.at(choice); },
-      "By default the first that the model has");
+  add_text(command, "--table", options.table, "NAME",
+           "factors, weights, or a table of deep or of your own model. By default the first that the model has");
   add_text(command, "--column", options.column, "COLUMN", "Only this column's rows");
   add_choice(
       command, "--format", kFormats, [&](int64_t choice) { options.format = kFormats.at(choice); }, "tsv by default");

@@ -152,9 +152,10 @@ void EpochSource::resume(const ModelArchive& file) {
     if (!position_.is_finished())
       messenger.warn(fmt::format("{} had not finished, and these are not its rows, so that run cannot be taken up",
                                  options.resume));
-    // A trial would need the saved weights twice over, so the new rows get as many epochs as the old ones.
+    // A trial would need the saved weights twice over, so the number of epochs follows that of the old rows.
     const bool has_chosen = !position_.is_trial() && position_.validation == 0;
-    position_ = {.rows = rows, .epochs = !has_chosen ? std::max<int64_t>(1, position_.best_epoch) : position_.epochs};
+    const int64_t before = has_chosen ? position_.epochs : std::max<int64_t>(1, position_.best_epoch);
+    position_ = {.rows = rows, .epochs = examples_->epochs_on_new_rows(recipe_, before)};
     const std::string added = io::counted(schema().table_rows() - file.schema.table_rows(), "row");
     messenger.info(fmt::format("going on from {} with other rows{}", options.resume,
                                options.keyed ? "" : fmt::format(", which add {} to its table", added)));

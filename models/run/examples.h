@@ -30,6 +30,8 @@ class Examples {
   virtual Recipe new_recipe(const TrainOptions& options) const = 0;
   /// Fits a saved model's recipe to what these rows have added to its schema.
   virtual void extend(const ModelArchive& /*file*/, Recipe& /*recipe*/) const {}
+  /// The default for a model that had `before` epochs on other rows.
+  virtual int64_t epochs_on_new_rows(const Recipe& /*recipe*/, int64_t before) const { return before; }
   /// Gives a new Trainer the variables of a model whose schema these rows have extended.
   virtual void load(const ModelArchive& file, Trainer& trainer, const Recipe& /*recipe*/) const {
     file.load(trainer.runtime(), schema(), {});

@@ -76,6 +76,7 @@ void for_each_training_number(SomeRecipe& recipe, SomePosition& position, const 
 template <class SomeRecipe>
 auto lists_of(SomeRecipe& recipe) {
   return std::array{std::pair{"lacuna.training.known_values", &recipe.known_values},
+                    std::pair{"lacuna.training.many_valued", &recipe.many_valued},
                     std::pair{"lacuna.training.crowd_medians", &recipe.crowd_medians},
                     std::pair{"lacuna.training.plateaus", &recipe.plateaus},
                     std::pair{"lacuna.training.first_plateaus", &recipe.contest.first_plateaus}};

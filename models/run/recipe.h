@@ -55,6 +55,8 @@ struct Recipe {
   RecentLabels labels{};
   /// If the model has had other rows before these: how many values each of its columns had then.
   std::vector<int64_t> known_values{};
+  /// For the deep model, the positions in `Schema::columns` of those that had many values when it was made.
+  std::vector<int64_t> many_valued{};
   /// For a stream, what `with_more_zooms` remembers.
   std::vector<int64_t> crowd_medians{};
   /// See TrainOptions. A `patience` of 0 leaves it to the task.

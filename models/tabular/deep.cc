@@ -1,7 +1,6 @@
 // The variables' names are those that `copy_into_more_classes` and `start_from` match.
 #include "models/tabular/deep.h"
 
-#include <fmt/format.h>
 #include <lacuna/ops/embedding.h>
 #include <lacuna/ops/layers.h>
 #include <lacuna/ops/math.h>
@@ -9,7 +8,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "io/schema/schema.h"
 #include "models/network/stored_network.h"
@@ -19,20 +17,13 @@ namespace {
 
 using Column = io::Schema::Column;
 
-/// Which columns have many values. The layout of the model follows from that.
-using ManyValues = std::function<bool(const Column&)>;
-
-/// The name of such a column's table. A saved model is known by it, since the column may have grown since.
-constexpr const char* kManyValues = "many";
-
 Dense vector_of(Network& net, const Column& column, bool has_many_values, int64_t dim, size_t columns) {
   // A bag of words or features stands for many columns, but must not learn so fast that it drowns the others.
   if (column.kind == io::ColumnKind::TEXT || column.kind == io::ColumnKind::SPARSE)
     return dropout(net.embed(column.name, std::min(8 * dim, kMaxDim)) / std::sqrt(columns), 0.5);
-  if (!has_many_values) return net.embed(column.name, dim);
-  const Dense rows = net.embed(column.name, dim, {.name = kManyValues});
+  const Dense rows = net.embed(column.name, dim);
   // At full speed, the layers would know the rare values by heart after one epoch.
-  return column.kind == io::ColumnKind::CATEGORICAL ? dropout(0.3 * rows, 0.3) : rows;
+  return has_many_values && column.kind == io::ColumnKind::CATEGORICAL ? dropout(0.3 * rows, 0.3) : rows;
 }
 
 /// [batch, outputs]: a factorization machine. Layers would need many epochs to learn which users like which items.
@@ -72,54 +63,58 @@ Dense weights_of_pairs(Network& net, const std::vector<Column>& columns) {
   const int64_t rows =
       1 + std::clamp(kRowsForEachValue * values * (count - 1), std::min(kAmple, 4 * possible), kMostRows);
   const Table weights = net.graph().table("weights", rows, 1, init::zeros());
-  return sum(lookup(weights, (concat(firsts, 1) * kFirstFactor + concat(seconds, 1)) % rows), 1);
+  const Dense total = sum(lookup(weights, (concat(firsts, 1) * kFirstFactor + concat(seconds, 1)) % rows), 1);
+  // Every pair takes a full step towards an example's label. Dozens of those would go far past an amount.
+  const auto pairs = static_cast<double>(count * (count - 1)) / 2;
+  return net.schema().task() == io::Task::REGRESSION && pairs > 3 ? 3 / pairs * total : total;
 }
 
-void define(Network& net, const ModelSpec& spec, const ManyValues& has_many_values) {
-  constexpr size_t kMostPaired = 10;
-  const int64_t outputs = net.width();
-  std::vector<Dense> vectors;
-  std::vector<Column> factored, paired;
-  const std::vector<Column> columns = net.schema().columns();
-  for (const Column& column : columns) {
-    const bool has_many = has_many_values(column);
-    vectors.push_back(vector_of(net, column, has_many, spec.dim, columns.size()));
-    if (has_many) factored.push_back(column);
-    if (has_many && column.kind == io::ColumnKind::CATEGORICAL && paired.size() < kMostPaired) paired.push_back(column);
+}  // namespace
+
+std::vector<int64_t> columns_of_many_values(const io::Schema& schema) {
+  constexpr int64_t kFewValues = 32;
+  const std::vector<Column> columns = schema.columns();
+  std::vector<int64_t> positions;
+  for (int64_t i = 0; i < std::ssize(columns); ++i) {
+    const bool holds_ids = columns[i].kind == io::ColumnKind::CATEGORICAL || columns[i].kind == io::ColumnKind::MULTI;
+    if (holds_ids && columns[i].rows > kFewValues) positions.push_back(i);
   }
+  return positions;
+}
+
+void define_deep(Network& net, const Recipe& recipe) {
+  constexpr size_t kMostPaired = 10;
+  const ModelSpec& spec = recipe.model;
+  const int64_t outputs = net.width();
+  const std::vector<Column> columns = net.schema().columns();
+  std::vector<Column> factored, paired;
+  for (const int64_t position : recipe.many_valued) {
+    const Column& column = factored.emplace_back(columns.at(position));
+    if (column.kind == io::ColumnKind::CATEGORICAL && paired.size() < kMostPaired) paired.push_back(column);
+  }
+  // The factors come first, since a column's first table is the one that is exported.
+  const Dense products = factored.size() > 1 ? products_of_factors(net, factored, spec.dim) : Dense();
+  std::vector<Dense> vectors;
+  for (int64_t i = 0; i < std::ssize(columns); ++i)
+    vectors.push_back(
+        vector_of(net, columns[i], std::ranges::count(recipe.many_valued, i) > 0, spec.dim, columns.size()));
   const Dense all = concat(vectors, 1);
   Dense x = dropout(dense("hidden_1", all, 128, {Activation::RELU}), 0.1);
   x = dense("hidden_2", x, 64, {Activation::RELU});
   const Parameter shortcut = net.graph().parameter("shortcut", {all.shape()[1], outputs},
                                                    outputs > 1 ? init::glorot_uniform() : init::zeros());
   x = dense("output", x, outputs) + matmul(all, shortcut);
-  if (factored.size() > 1) x = x + products_of_factors(net, factored, spec.dim);
+  if (products) x = x + products;
   if (paired.size() > 1 && outputs == 1 && !net.schema().is_keyed()) x = x + weights_of_pairs(net, paired);
   net.predict(net.schema().task() == io::Task::BINARY ? x + spec.initial_bias : x);
 }
 
-}  // namespace
-
-void define_deep(Network& net, const ModelSpec& spec) {
-  constexpr int64_t kFewValues = 32;
-  define(net, spec, [](const Column& column) {
-    return (column.kind == io::ColumnKind::CATEGORICAL || column.kind == io::ColumnKind::MULTI) &&
-           column.rows > kFewValues;
-  });
-}
-
-void fit_to_classes(ModelSpec& spec, const io::Schema& schema, const std::vector<std::string>& classes) {
+void fit_to_classes(Recipe& recipe, const io::Schema& schema, const std::vector<std::string>& classes) {
+  ModelSpec& spec = recipe.model;
   if (spec.type != ModelType::DEEP) return;
   auto wider = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema));
   wider->classes.all = classes;
-  const Model saved = load_network(spec, schema);
-  const auto had_many_values = [&](const Column& column) {
-    return std::ranges::any_of(saved.tables, [&](const Model::ValueTable& one) {
-      return one.table.name().ends_with(fmt::format("/{}_{}", kManyValues, spec.dim)) && one.feature &&
-             wider->columns[*one.feature].name == column.name;
-    });
-  };
-  spec.network = store_network([&](Network& net) { define(net, spec, had_many_values); }, spec,
+  spec.network = store_network([&](Network& net) { define_deep(net, recipe); }, spec,
                                detail::DatasetAccess::schema(wider), spreads_of(*spec.network));
 }
 

@@ -3,11 +3,16 @@
 
 #include <lacuna/models/network.h>
 
+#include "models/run/recipe.h"
+
 namespace lacuna::models {
 
-void define_deep(Network& net, const ModelSpec& spec);
+/// What a new recipe gets as `many_valued`.
+std::vector<int64_t> columns_of_many_values(const io::Schema& schema);
 
-/// If the spec is of a deep model that was made for `schema`, gives its graph an output for each of these classes.
-void fit_to_classes(ModelSpec& spec, const io::Schema& schema, const std::vector<std::string>& classes);
+void define_deep(Network& net, const Recipe& recipe);
+
+/// If the recipe is of a deep model that was made for `schema`, gives its graph an output for each of these classes.
+void fit_to_classes(Recipe& recipe, const io::Schema& schema, const std::vector<std::string>& classes);
 
 }  // namespace lacuna::models

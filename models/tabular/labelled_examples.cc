@@ -93,7 +93,12 @@ class LabelledExamples final : public Examples {
 
   void extend(const ModelArchive& file, Recipe& recipe) const override {
     if (schema().classes().size() != file.schema.classes().size())
-      fit_to_classes(recipe.model, file.schema, schema().classes());
+      fit_to_classes(recipe, file.schema, schema().classes());
+  }
+
+  // The first run's epochs got the factors started. With as many again, they would learn the new rows by heart.
+  int64_t epochs_on_new_rows(const Recipe& recipe, int64_t before) const override {
+    return recipe.many_valued.size() > 1 ? std::min<int64_t>(before, 2) : before;
   }
 
   void load(const ModelArchive& file, Trainer& trainer, const Recipe& recipe) const override {

@@ -79,7 +79,8 @@ Recipe labelled_recipe(const TrainOptions& options, const io::Schema& schema, co
       const ModelFile other(options.start_from);
       if (other.spec().network) take_spreads(spreads_of(*other.spec().network), other.schema(), schema, found);
     }
-    const Definition deep = [&](Network& net) { define_deep(net, spec); };
+    if (!options.network) recipe.many_valued = columns_of_many_values(schema);
+    const Definition deep = [&](Network& net) { define_deep(net, recipe); };
     spec.network = store_network(options.network ? options.network : deep, spec, schema, found);
     return recipe;
   }

@@ -241,7 +241,7 @@ void StreamModel::follow_classes(std::span<const float> labels, std::span<const 
   auto grown = std::make_shared<detail::SchemaData>(*detail::DatasetAccess::data(schema_));
   grown->classes.all.assign(classes.begin(), classes.begin() + count);
   const io::Schema wider = detail::DatasetAccess::schema(std::move(grown));
-  fit_to_classes(recipe_.model, schema_, wider.classes());
+  fit_to_classes(recipe_, schema_, wider.classes());
   auto trainer = std::make_unique<Trainer>(recipe_, wider, cluster_);
   copy_into_more_classes(trainer_->runtime(), *trainer);
   strangers_.emplace(*trainer, wider);

@@ -250,7 +250,7 @@ class Model:
         return pa.table([pa.array(firsts, pa.string()), pa.array(items, pa.string()), scores], names=["a", "b", "c"])
 
     def embeddings(self, column: str = "", *, table: str = "") -> Embeddings:
-        """The learnt vectors of one column's values, or of all values. `table` is "factors" or "weights"."""
+        """The learnt vectors of one column's values, or of all values. `table` is "factors", "weights" or a name."""
         return Embeddings(*_core.embeddings(self._files.file, table, column))
 
     def save(self, path: Path) -> None:

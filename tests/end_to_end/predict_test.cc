@@ -147,6 +147,17 @@ TEST_F(Predict, ExportedWeightsGiveTheToolsPredictionOnSparseRows) {
               ElementsAre(testing::DoubleNear(w[0] + 2 * w[1] + 3 * w[2] + 2 * v[0] * 3 * v[1], 0.01)));
 }
 
+TEST_F(Predict, ADeepModelExportsAColumnsFactorsOrTheTableThatIsNamed) {
+  std::string text = "y,user,item\n";
+  for (int row = 0; row < 200; ++row) text += fmt::format("{},u{},i{}\n", row % 2, row % 41, row % 43);
+  write_file("t.csv", text);
+  succeed("train t.csv --label y --model deep --epochs 1 --out model");
+  const std::string usual = succeed("export model --column item").out;
+  EXPECT_EQ(succeed("export model --column item --table embed/item/factors_16").out, usual);
+  EXPECT_NE(succeed("export model --column item --table embed/item/table_16").out, usual);
+  expect_refusal("export model --table rows", 2, R"("embed/user/factors_16")");
+}
+
 TEST_F(Predict, ExportedKeysStayOneCellOrOneWord) {
   write_file("t.csv", "y,x\n1,\"a\tb \"\"5%\"\"\"\n0,\n");
   succeed("train t.csv --label y --out model");

@@ -83,8 +83,23 @@ TEST_F(Defaults, TastesAreLearntForPairsThatTrainingNeverSaw) {
         return fmt::format("{:d},u{}{},i{}", liking > 0, user, second_tag, item);
       });
     };
-    EXPECT_GT(train({.data = {rows("log", 10'000, false)}, .test = {rows("test", 1'000, true)}}).test.value().auc, 0.9);
+    const models::Report first = train({.data = {rows("log", 10'000, false)}, .test = {rows("test", 1'000, true)}});
+    EXPECT_GT(first.test.value().auc, 0.9);
+    EXPECT_GT(first.epochs, 2);
+    EXPECT_EQ(train({.data = {rows("later", 2'000, false)}, .resume = "model"}).epochs, 2);
   }
+}
+
+TEST_F(Defaults, ManyColumnsOfIdsDoNotThrowARegressionPastItsLabels) {
+  const auto row = [&](int /*row*/) {
+    std::string cells = std::to_string(normal());
+    for (int column = 0; column < 10; ++column) cells += fmt::format(",v{}", below(200));
+    return cells;
+  };
+  TrainOptions options = regression(file("log", "y,a,b,c,d,e,f,g,h,i,j", 2'000, row));
+  options.model = ModelType::DEEP;
+  options.epochs = 1;
+  EXPECT_LT(train(options).train.value().loss, 1);
 }
 
 TEST_F(Defaults, TheTrialKeepsTheLinearModelWhereManyRareValuesAddUp) {
@@ -150,6 +165,12 @@ TEST_F(Defaults, TheDeepModelTakesNewClassesAndValues) {
     return file(path, "y,shape,user,item", 600,
                 [&](int row) { return fmt::format("c{0},s{0},u{1},i{2}", row % classes, below(users), below(40)); });
   };
+  train({.data = {rows("first", 3, 20)},
+         .schema = {.task = io::Task::MULTICLASS},
+         .model = ModelType::DEEP,
+         .stream = true});
+  train({.data = {rows("second", 4, 20)}, .resume = "model", .stream = true});
+  EXPECT_EQ(models::ModelFile("model").schema().classes().size(), 4);
   // A model that starts with few users keeps its layout when they have become many.
   for (const int first_users : {20, 40}) {
     train({.data = {rows("monday", 3, first_users)},
