@@ -226,7 +226,9 @@ void fit_columns(detail::StoredRows& rows, Codes& codes, detail::SchemaData& sch
     const bool seldom_repeats = 2 * int64_t{codes.values[own].texts.size()} > rows.count;
     // A row for each day would take what the weekday and the trend must learn, and later days would not have it.
     const bool has_days = schema.columns[own].part == TimePart::DAY;
-    const bool is_smooth = has_days || (found.order_matters && found.repeats_often && !found.values_matter);
+    // Items may differ only in who likes them, which no test of one column can show.
+    const bool is_smooth = has_days || (found.order_matters && found.repeats_often && !found.values_matter &&
+                                        !are_serial_numbers(codes.values[own].texts));
     // A column that has not varied yet may hold amounts in later rows.
     is_removed[column] = !found.order_matters && !has_days && !(found.never_varies && rows.count >= kFewestRows);
     // Pairs with a rare amount would be too rare to learn from.

@@ -199,6 +199,19 @@ std::vector<std::string> Schema::separate_bags() const {
   return names;
 }
 
+bool are_serial_numbers(const Vocabulary& texts) {
+  constexpr double kFewest = 200;
+  double count = 0, lowest = HUGE_VAL, highest = -HUGE_VAL;
+  for (int32_t i = 0; i < texts.size(); ++i) {
+    const std::optional<int64_t> number = parse<int64_t>(texts[i]);
+    if (!number) continue;
+    ++count;
+    lowest = std::min(lowest, static_cast<double>(*number));
+    highest = std::max(highest, static_cast<double>(*number));
+  }
+  return count >= kFewest && 2 * count > highest - lowest;
+}
+
 std::vector<Schema::Column> Schema::columns() const {
   // In the order of Encoding.
   constexpr std::array kKinds{ColumnKind::CATEGORICAL, ColumnKind::NUMERIC, ColumnKind::MULTI, ColumnKind::SPARSE};

@@ -169,6 +169,9 @@ struct ColumnFeature {
 /// In a hashed schema, this takes the place of a text's number in a vocabulary.
 inline int32_t hashed_number(uint32_t text_hash) { return static_cast<int32_t>(text_hash >> 1); }
 
+/// True if hundreds of the texts are whole numbers that fill most of their range, as ids that were counted up do.
+bool are_serial_numbers(const Vocabulary& texts);
+
 /// The numbers that two columns have for their values in one row.
 struct ValuePair {
   bool is_seen() const { return first != kUnseen && second != kUnseen; }

@@ -17,6 +17,14 @@ namespace {
 
 using Column = io::Schema::Column;
 
+bool holds_ids(const io::Schema& schema, const Column& column) {
+  if (column.kind != io::ColumnKind::ORDERED)
+    return column.kind == io::ColumnKind::CATEGORICAL || column.kind == io::ColumnKind::MULTI;
+  const io::ColumnFeature& own =
+      *std::ranges::find(detail::DatasetAccess::data(schema)->columns, column.name, &io::ColumnFeature::name);
+  return own.min_count <= 1 && io::are_serial_numbers(own.values);
+}
+
 Dense vector_of(Network& net, const Column& column, bool has_many_values, int64_t dim, size_t columns) {
   // A bag of words or features stands for many columns, but must not learn so fast that it drowns the others.
   if (column.kind == io::ColumnKind::TEXT || column.kind == io::ColumnKind::SPARSE)
@@ -26,12 +34,21 @@ Dense vector_of(Network& net, const Column& column, bool has_many_values, int64_
   return has_many_values && column.kind == io::ColumnKind::CATEGORICAL ? dropout(0.3 * rows, 0.3) : rows;
 }
 
+/// Those of an ordered column belong to its values, and not to its buckets or its curve.
+Dense factors_of(Network& net, const Column& column, int64_t dim) {
+  const TableOptions options{.name = "factors"};
+  if (column.kind != io::ColumnKind::ORDERED) return net.embed(column.name, dim, options);
+  const Dense rows = lookup(net.table(column.name, dim, options), net.ids(column.name), {.padding_id = io::kUnseen});
+  net.penalize(square(rows));
+  return rows;
+}
+
 /// [batch, outputs]: a factorization machine. Layers would need many epochs to learn which users like which items.
 Dense products_of_factors(Network& net, const std::vector<Column>& columns, int64_t dim) {
   const NameScope scope(net.graph(), "factors");
   Dense total, squares;
   for (const Column& column : columns) {
-    const Dense rows = net.embed(column.name, dim, {.name = "factors"});
+    const Dense rows = factors_of(net, column, dim);
     total = total ? total + rows : rows;
     squares = squares ? squares + square(rows) : square(rows);
   }
@@ -76,8 +93,7 @@ std::vector<int64_t> columns_of_many_values(const io::Schema& schema) {
   const std::vector<Column> columns = schema.columns();
   std::vector<int64_t> positions;
   for (int64_t i = 0; i < std::ssize(columns); ++i) {
-    const bool holds_ids = columns[i].kind == io::ColumnKind::CATEGORICAL || columns[i].kind == io::ColumnKind::MULTI;
-    if (holds_ids && columns[i].rows > kFewValues) positions.push_back(i);
+    if (holds_ids(schema, columns[i]) && columns[i].rows > kFewValues) positions.push_back(i);
   }
   return positions;
 }

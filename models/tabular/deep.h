@@ -7,7 +7,7 @@
 
 namespace lacuna::models {
 
-/// What a new recipe gets as `many_valued`.
+/// The positions of the columns that hold many ids. A new recipe keeps them as `many_valued`.
 std::vector<int64_t> columns_of_many_values(const io::Schema& schema);
 
 void define_deep(Network& net, const Recipe& recipe);

@@ -96,9 +96,11 @@ class LabelledExamples final : public Examples {
       fit_to_classes(recipe, file.schema, schema().classes());
   }
 
-  // The first run's epochs got the factors started. With as many again, they would learn the new rows by heart.
+  // The first run's epochs got the ids' vectors started. As many again would learn the new rows by heart.
   int64_t epochs_on_new_rows(const Recipe& recipe, int64_t before) const override {
-    return recipe.many_valued.size() > 1 ? std::min<int64_t>(before, 2) : before;
+    // A keyed schema does not count its values.
+    const size_t id_columns = (schema().is_keyed() ? recipe.many_valued : columns_of_many_values(schema())).size();
+    return recipe.model.type != ModelType::LINEAR && id_columns > 1 ? std::min<int64_t>(before, 2) : before;
   }
 
   void load(const ModelArchive& file, Trainer& trainer, const Recipe& recipe) const override {

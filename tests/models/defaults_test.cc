@@ -90,6 +90,25 @@ TEST_F(Defaults, TastesAreLearntForPairsThatTrainingNeverSaw) {
   }
 }
 
+TEST_F(Defaults, NumberedItemsKeepTheirTastesBesideATrendAndLaterRowsGetTwoEpochs) {
+  std::vector<double> tastes(500);
+  std::ranges::generate(tastes, [&] { return below(2) * 2 - 1; });
+  const auto row = [&](int /*row*/) {
+    const int user = below(250), item = 250 + below(250);
+    return fmt::format("{},{},{}", tastes[user] * tastes[item] + (user + item) / 125.0, user, item);
+  };
+  TrainOptions options = regression(file("log", "y,user,item", 10'000, row));
+  options.test = {file("test", "y,user,item", 500, row)};
+  for (const ModelType model : {ModelType::AUTO, ModelType::FM}) {
+    options.model = model;
+    const models::Report first = train(options);
+    // The trends alone leave an error of 1.
+    EXPECT_LT(first.test.value().loss, 0.5);
+    EXPECT_GT(first.epochs, 2);
+    EXPECT_EQ(train({.data = options.test, .resume = "model"}).epochs, 2);
+  }
+}
+
 TEST_F(Defaults, ManyColumnsOfIdsDoNotThrowARegressionPastItsLabels) {
   const auto row = [&](int /*row*/) {
     std::string cells = std::to_string(normal());
