@@ -22,7 +22,7 @@ lacuna_library(data
     checkpoint/saving.cc checkpoint/shards.cc checkpoint/stored_variables.cc checkpoint/user_data.cc
     checkpoint/writer_lock.cc
     parse/bags.cc parse/block_encoding.cc parse/block_pipeline.cc parse/column_guess.cc parse/file_layout.cc
-    parse/parsed_block.cc parse/row_sieve.cc parse/schema_plan.cc parse/source.cc parse/streaming.cc
+    parse/later_cells.cc parse/parsed_block.cc parse/row_sieve.cc parse/schema_plan.cc parse/source.cc parse/streaming.cc
     parse/table_parsing.cc parse/unknown_values.cc parse/vector_cells.cc
     rows/batches.cc rows/dataset.cc rows/encoding.cc rows/epoch.cc rows/file_parts.cc rows/file_reader.cc rows/fitting.cc
     rows/keyed_schema.cc rows/merging.cc rows/reading.cc rows/row_cache.cc rows/row_stream.cc rows/row_times.cc rows/split_reading.cc

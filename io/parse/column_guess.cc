@@ -3,6 +3,7 @@
 #include <lacuna/io/dataset.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <set>
 
@@ -40,6 +41,11 @@ void ColumnSample::see_typed(std::string_view text) {
   see(text);
 }
 
+void ColumnSample::see_copies(const ColumnSample& other, std::forward_list<std::string>& texts) {
+  has_decimal_commas_ = other.has_decimal_commas_;
+  for (const std::string_view cell : other.cells_) cells_.push_back(texts.emplace_front(cell));
+}
+
 Content ColumnSample::content() const {
   int64_t whole = 0, real = 0, dates = 0, unclear_dates = 0;
   std::forward_list<std::string> spare;
@@ -72,10 +78,19 @@ Content ColumnSample::content() const {
 
 DateOrder ColumnSample::date_order() const {
   int64_t lead_of_days = 0;
+  std::set<int> firsts, lasts;
   for (const std::string_view cell : cells_) {
     const DateText date(cell);
     lead_of_days += (date.day_first ? 1 : 0) - (date.month_first ? 1 : 0);
+    if (!date.has_short_year || !date.day_first) continue;
+    const std::chrono::year_month_day day(
+        std::chrono::floor<std::chrono::days>(std::chrono::sys_seconds(std::chrono::seconds(*date.day_first))));
+    firsts.insert(static_cast<int>(unsigned{day.day()}));
+    lasts.insert(int{day.year()} % 100);
   }
+  // 25/04/03 may have its year first. It is taken not to only if the first part varies more, or the last is no day.
+  if (lead_of_days > 0 && !lasts.empty() && firsts.size() <= lasts.size() && *lasts.rbegin() <= 31)
+    return DateOrder::UNKNOWN;
   return lead_of_days == 0 ? DateOrder::UNKNOWN : lead_of_days > 0 ? DateOrder::DAY_FIRST : DateOrder::MONTH_FIRST;
 }
 
@@ -133,20 +148,25 @@ bool ColumnSample::holds_lists(char given_separator) const {
 
 bool ColumnSample::holds_sentences() const {
   constexpr int64_t kFewestWords = 3, kFewestCells = 8, kCellsSplit = 1'000;
+  constexpr int64_t kManyWords = 6, kManyCells = 100;
   // A code such as ab-12-cd has several words too. Only scripts beyond ASCII do without spaces.
   const auto may_be_sentence = [](std::string_view cell) {
     return std::ranges::any_of(cell, [](char letter) { return letter == ' ' || isascii(letter) == 0; });
   };
-  if (2 * std::ranges::count_if(cells_, may_be_sentence) <= std::ssize(cells_)) return false;
+  if (10 * std::ranges::count_if(cells_, may_be_sentence) <= std::ssize(cells_)) return false;
   Vocabulary distinct;
-  int64_t words = 0;
+  int64_t words = 0, sentences = 0;
   for (const std::string_view cell : cells_) {
-    if (const int32_t known = distinct.size(); distinct.add(cell) == known && known < kCellsSplit)
-      words += 1 + std::ranges::count(words_of(cell), ' ');
+    const int32_t known = distinct.size();
+    if (distinct.add(cell) < known) continue;
+    sentences += may_be_sentence(cell) ? 1 : 0;
+    if (known < kCellsSplit) words += 1 + std::ranges::count(words_of(cell), ' ');
   }
-  const int64_t count = distinct.size();
-  return count >= kFewestCells && 2 * count > std::ssize(cells_) &&
-         words >= kFewestWords * std::min(count, kCellsSplit);
+  const int64_t count = distinct.size(), split = std::min(count, kCellsSplit);
+  // Short texts that come again are names, such as the titles of films.
+  const int64_t most_repeats = count >= kManyCells && words >= kManyWords * split ? 10 : 2;
+  return count >= kFewestCells && 2 * sentences > count && most_repeats * count > std::ssize(cells_) &&
+         words >= kFewestWords * split;
 }
 
 TimePart ColumnSample::finest_part() const {
@@ -188,15 +208,15 @@ bool ColumnSample::holds_signals() const {
   });
 }
 
-FirstCells::FirstCells(const CsvHead& head, const RawBlock& top, std::span<const size_t> columns, BadRows bad_rows)
+FirstCells::FirstCells(const CsvHead& head, const RawBlock& top, std::span<const size_t> columns, BadRows bad_rows,
+                       int64_t most_rows)
     : samples_(head.names.size()) {
-  constexpr int64_t kSampledRows = 10'000;
   std::vector<size_t> distinct(columns.begin(), columns.end());
   std::ranges::sort(distinct);
   distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
   if (!head.is_table) {
     CsvRows& rows = rows_.emplace(top.text, head.delimiter, &head);
-    for (int64_t row = 0; row < kSampledRows && (bad_rows == BadRows::SKIPPED ? rows.next_well_formed() : rows.next());
+    for (int64_t row = 0; row < most_rows && (bad_rows == BadRows::SKIPPED ? rows.next_well_formed() : rows.next());
          ++row) {
       for (const size_t column : distinct) samples_[column].see(rows.cells()[column]);
     }
@@ -208,7 +228,7 @@ FirstCells::FirstCells(const CsvHead& head, const RawBlock& top, std::span<const
     for (const TableSlice& slice : top.table.slices) {
       if (head.shape(column) != CellShape::VALUE && head.shape(column) != CellShape::LIST) break;
       const ArrowCells cells = top.table.cells(slice, column);
-      for (int64_t row = 0; row < slice.count && std::ssize(sample.cells()) < kSampledRows; ++row) {
+      for (int64_t row = 0; row < slice.count && std::ssize(sample.cells()) < most_rows; ++row) {
         const bool is_list = head.shape(column) == CellShape::LIST;
         for (auto [i, end] = is_list ? cells.items(row) : std::pair(row, row + 1); i < end; ++i)
           sample.see_typed((is_list ? cells.child(0) : cells).text(i, arena));

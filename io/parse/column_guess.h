@@ -27,12 +27,16 @@ enum class Content {
   UNCLEAR_DATES
 };
 
+inline constexpr int64_t kSampledRows = 10'000;
+
 /// The first cells of a column. It borrows their texts.
 class ColumnSample {
  public:
   void see(std::string_view text);
   /// For a table's cell, in which a comma is no decimal mark.
   void see_typed(std::string_view text);
+  /// `texts` keeps the copies of the other sample's cells.
+  void see_copies(const ColumnSample& other, std::forward_list<std::string>& texts);
 
   /// Each of these looks at all the cells again.
   Content content() const;
@@ -59,12 +63,13 @@ class ColumnSample {
   bool has_decimal_commas_ = true;
 };
 
-/// The cells of some columns in the first 10,000 rows. It borrows the block.
+/// The cells of some columns in the first rows of a block. It borrows the block.
 class FirstCells {
  public:
   enum class BadRows { REFUSED, SKIPPED };
 
-  FirstCells(const CsvHead& head, const RawBlock& top, std::span<const size_t> columns, BadRows bad_rows);
+  FirstCells(const CsvHead& head, const RawBlock& top, std::span<const size_t> columns, BadRows bad_rows,
+             int64_t most_rows = kSampledRows);
   /// By position in the file. The sample is empty if the column was not asked for. Of a table's lists, it has the
   /// items.
   const ColumnSample& of(size_t column) const { return samples_[column]; }

@@ -32,7 +32,7 @@ long double listed_number(const Cell& item, Reading reading) {
     item.fail("is not a finite number such as -0.25, as each item of this list must be");
   const DateText date(item.text);
   const std::optional<int64_t> seconds = date.seconds(DateOrder::UNKNOWN);
-  if (!seconds || date.form == DateText::Form::TIME || date.form == DateText::Form::NUMERIC)
+  if (!seconds || date.form == DateText::Form::TIME || date.form == DateText::Form::NUMERIC || date.has_short_year)
     item.fail("is neither a number nor a date with its year first, as each item of this list must be");
   return static_cast<long double>(*seconds) + static_cast<long double>(date.nanoseconds) / 1e9L;
 }

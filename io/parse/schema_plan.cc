@@ -150,7 +150,7 @@ class FeaturePlanner {
       feature.reading = static_cast<Reading>(static_cast<int>(Reading::DATE) + static_cast<int>(sample.date_order()));
     } else if (content == Content::UNCLEAR_DATES) {
       note(feature,
-           "has dates that do not show which part is the day, so they are read as texts; write the year first");
+           "has dates that do not show which part is the day, so they are read as texts; write them as 2025-04-03");
     } else if (!told && content == Content::WHOLE_NUMBERS) {
       feature.reading = Reading::WHOLE_NUMBER;
     } else if (!told && content == Content::REAL_NUMBERS) {
@@ -326,7 +326,7 @@ void check_schema_options(const SchemaOptions& options) {
 }
 
 detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& head, const RawBlock& sample,
-                                   std::vector<std::string>& notes, bool is_revised) {
+                                   std::vector<std::string>& notes, bool is_revised, const LaterCells* later) {
   detail::SchemaData schema = common_settings(options, Format::CSV);
   schema.unnamed_columns = head.has_header ? 0 : std::ssize(head.names);
   if (head.has_rare_delimiter() || !options.delimiter.empty()) schema.delimiter = head.delimiter;
@@ -346,7 +346,8 @@ detail::SchemaData plan_csv_schema(const SchemaOptions& options, const CsvHead& 
   const FirstCells cells(head, sample, sampled, sample.text.skips_bad_rows ? BadRows::SKIPPED : BadRows::REFUSED);
   FeaturePlanner planner(options, head, roles, schema.columns, notes);
   for (size_t i = 0; i < head.names.size(); ++i) {
-    if (roles.is_used(i)) planner.add(i, cells.of(i));
+    const ColumnSample* const late = later != nullptr ? later->of(head.names[i]) : nullptr;
+    if (roles.is_used(i)) planner.add(i, late != nullptr ? *late : cells.of(i));
   }
   for (const size_t i : unused) {
     if (!cells.of(i).holds_signals()) continue;

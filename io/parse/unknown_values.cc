@@ -63,7 +63,7 @@ std::vector<UnknownValues> UnknownTally::by_column(const detail::SchemaData& sch
     const auto [first, is_first] = firsts.try_emplace(column.name, all.size(), &column);
     if (is_first) {
       all.push_back({column.name, count.values, count.unknown, count.example, schema.example_of(i)});
-    } else if (const auto [place, own] = first->second; own->min_count > 1) {
+    } else if (const auto [place, own] = first->second; own->min_count > 1 && !column.is_cyclic()) {
       // A rare amount still has its bucket.
       all[place].unknown = std::min(all[place].unknown, count.unreadable);
       all[place].example = count.example;

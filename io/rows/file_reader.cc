@@ -50,8 +50,8 @@ void FileReader::read_blocks(Source& source, const FileLayout& layout, FileTally
   stages.number = [&](ParsedBlock& block) {
     number_labels(block, label_texts_);
     tally.add(block);
-    if (growing_ != nullptr) return number_texts(block);
     unknown_.add(block.unknown);
+    if (growing_ != nullptr) number_texts(block);
   };
   if (growing_ != nullptr) {
     stages.place = [&](ParsedBlock& block) { block.place_codes(schema_); };
@@ -144,6 +144,7 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
     if (schema_.uses_fields()) fit_fields(*rows_, *growing_, name_, ranks_);
   }
   if (extras_.numbers) note_rounded_numbers();
+  if (growing_ != nullptr) take_unreadable_cells();
   if (growing_ != nullptr) unknown_ = encode_rows(*rows_, codes_, *growing_, new_options_ != nullptr, name_, ranks_);
   if (growing_ != nullptr) first_recipe::index_instants(*growing_);
   if (ranks_ != nullptr) unknown_.add_up(*ranks_);
@@ -151,6 +152,22 @@ std::shared_ptr<detail::StoredRows> FileReader::finish() {
   rows_->unknown_values = unknown_.by_column(schema_);
   if (!starts_with_table_) new_options_ != nullptr ? note_label_in_header() : note_header_in_rows();
   return rows_;
+}
+
+void FileReader::take_unreadable_cells() {
+  if (ranks_ != nullptr) unknown_.add_up(*ranks_);
+  for (size_t i = 0; i < schema_.columns.size(); ++i) {
+    const ColumnFeature& column = schema_.columns[i];
+    const UnknownTally::Count& count = unknown_[i];
+    if (count.unreadable == 0 || !column.is_companion()) continue;
+    if (new_options_ != nullptr) {
+      rows_->columns_with_texts.push_back(column.name);
+    } else if (column.holds_dates()) {
+      rows_->notes.push_back(fmt::format(
+          "{}: column {}: {} cannot be read as dates, and count as missing; write them as 2025-04-03 14:30:00", name_,
+          quote(column.name), counted(count.unreadable, "cell")));
+    }
+  }
 }
 
 void FileReader::note_label_in_header() const {

@@ -47,6 +47,8 @@ class FileReader {
   void join_notes();
   void join_rows(const std::vector<std::vector<int32_t>>& label_numbers);
 
+  /// Collective. Call it before the rows are encoded, which may drop companions.
+  void take_unreadable_cells();
   void note_label_in_header() const;
   void note_header_in_rows() const;
   void note_rounded_numbers() const;

@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <utility>
 
 #include "graph/system/threads.h"
+#include "io/file.h"
 #include "io/rows/file_reader.h"
 #include "io/rows/row_cache.h"
 #include "io/text/sparse_text.h"
@@ -158,18 +160,36 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   check_schema_options(options);
   Source first(paths[0]);
   SchemaPlan plan = plan_schema(first, paths[0], options, found, revise != nullptr, known);
-  if (revise) revise_plan(plan, first.peek(plan.head ? plan.head->letter() : '\0'), options, revise);
+  const RawBlock top = first.peek(plan.head ? plan.head->letter() : '\0');
+  if (revise) revise_plan(plan, top, options, revise);
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
-  const auto read = [&] {
+  const auto read_as_planned = [&](const std::function<void(FileReader&)>& read_first) {
     std::shared_ptr<detail::StoredRows> rows = read_files(
         paths, options.threads, options.split_among, true,
         [&] { return FileReader(plan.schema, plan.schema.get(), extras, &options, paths); },
         [&](FileReader& reader) {
-          reader.read(first, FileLayout(*plan.schema, std::move(plan.head), extras), paths[0]);
+          read_first(reader);
           for (const std::string& path : std::span(paths).subspan(1)) reader.read(path, check_later);
         });
     rows->notes.insert(rows->notes.begin(), plan.notes.begin(), plan.notes.end());
     return rows;
+  };
+  // A column that is empty at the top is taken for numbers. If it then has texts, its kind is guessed anew from those.
+  const auto read = [&] {
+    std::shared_ptr<detail::StoredRows> rows = read_as_planned(
+        [&](FileReader& reader) { reader.read(first, FileLayout(*plan.schema, plan.head, extras), paths[0]); });
+    if (rows->columns_with_texts.empty()) return rows;
+    const std::vector<std::string> late = empty_columns(rows->columns_with_texts, plan.head.value(), top);
+    if (late.empty()) return rows;
+    if (std::ranges::any_of(paths, is_stream)) {
+      rows->notes.push_back(describe_empty_columns(paths[0], late));
+      return rows;
+    }
+    const LaterCells later(paths, *std::exchange(rows, nullptr)->schema, late);
+    plan.notes.clear();
+    plan.schema = std::make_shared<detail::SchemaData>(
+        plan_csv_schema(options, plan.head.value(), top, plan.notes, revise != nullptr, &later));
+    return read_as_planned([&](FileReader& reader) { reader.read(paths[0]); });
   };
   if (known != nullptr || check_later) return read();
   return CachedReading{paths, options.split_among, [&] { return describe_reading(options); }}.rows(read);

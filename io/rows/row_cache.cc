@@ -16,7 +16,7 @@ namespace lacuna::io {
 namespace {
 
 /// Raise it when the same files and options come to give other rows within one release.
-constexpr int kCacheVersion = 2;
+constexpr int kCacheVersion = 3;
 constexpr const char* kCacheKey = "lacuna.cache";
 
 thread_local std::string cache_folder;

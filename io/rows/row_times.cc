@@ -31,6 +31,8 @@ class TimeCells {
     const std::optional<RowTime> number = parse<RowTime>(cell.text);
     if (number ? !std::isfinite(*number) : date.form <= DateText::Form::TIME || !(date.day_first || date.month_first))
       cell.fail("is neither a date nor a plain number, so it cannot be the {.time}");
+    if (date.has_short_year && !date.month_first)
+      cell.fail("may have its day or its year first; write the year of {.time} in four digits");
     (number ? has_numbers_ : has_dates_) = true;
     if (has_numbers_ && has_dates_) cell.fail("mixes dates and numbers in the column of {.time}");
     if (number) return {*number, *number};
@@ -38,7 +40,8 @@ class TimeCells {
     may_be_month_first_ &= date.month_first.has_value();
     if (!may_be_day_first_ && !may_be_month_first_)
       cell.fail("has its day and month in another order than earlier dates");
-    if (example_.empty() && date.form == DateText::Form::NUMERIC && date.day_first != date.month_first)
+    if (example_.empty() && (date.form == DateText::Form::NUMERIC || date.has_short_year) &&
+        date.day_first != date.month_first)
       example_ = cell.text;
     const auto time_of = [&](std::optional<int64_t> seconds) {
       return static_cast<RowTime>(seconds.value_or(0)) * 1e9L + static_cast<RowTime>(date.nanoseconds);

@@ -73,6 +73,8 @@ struct StoredRows {
   /// For each vector column, [held.count, its width].
   std::deque<io::Spool<float>> vectors;
   std::vector<std::string> notes;
+  /// Under a new schema, the ordered columns in which some cells are no amounts. The cache does not keep this list.
+  std::vector<std::string> columns_with_texts;
   std::vector<io::UnknownValues> unknown_values;
 };
 

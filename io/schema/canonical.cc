@@ -138,13 +138,18 @@ DateText date_in(std::string_view text, const ValueRules& rules) {
   return DateText({dashed.data(), dashed.size()});
 }
 
+constexpr const char* kUnclearShortYear =
+    "does not show which part is the day and which the year; write the year first, in four digits";
+
 std::string_view date_text(std::string_view text, const ValueRules& rules, Spare& spare) {
   const bool has_seconds = text.size() == 19 && text[10] == ' ' && text[13] == ':' && text[16] == ':';
   if ((text.size() == 10 || (has_seconds && !text.ends_with("00:00:00"))) && text[4] == '-' && text[7] == '-')
     return text;
   const DateText date = date_in(text, rules);
+  if (date.has_short_year && rules.holds != Holds::DATES) return text;
   const std::optional<int64_t> seconds = date.seconds(rules.order);
   if (!seconds && date.form != DateText::Form::NONE && rules.holds == Holds::DATES) {
+    if (date.has_short_year && rules.order == DateOrder::UNKNOWN) throw UnclearValue(kUnclearShortYear);
     throw UnclearValue(rules.order == DateOrder::UNKNOWN
                            ? "may have its day or its month first, and no date near the top shows which; write the "
                              "year first"

@@ -29,8 +29,8 @@ std::string_view plain_spelling(std::string_view text, std::forward_list<std::st
 
 std::optional<double> to_seconds(std::string_view text, DateOrder order) {
   const DateText date(text);
-  if (date.form == DateText::Form::NAMED || date.form == DateText::Form::COMPACT ||
-      (date.needs_order() && order == DateOrder::UNKNOWN))
+  if (date.form == DateText::Form::NAMED || date.form == DateText::Form::COMPACT || date.has_short_year ||
+      date.is_informal || (date.needs_order() && order == DateOrder::UNKNOWN))
     return std::nullopt;
   return date.seconds(order);
 }

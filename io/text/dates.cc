@@ -52,7 +52,14 @@ struct DateParts {
   int year;
   int month;
   int day;
+  bool has_short_year = false;
 };
+
+/// Two digits are read as strptime reads them.
+int take_short_year(std::string_view& text) {
+  const int digits = take_digits(text, 2, 2);
+  return digits == kNone ? kNone : digits + (digits < 69 ? 2000 : 1900);
+}
 
 /// 31 Jan 2025, 31-Jan-25, 31JAN2025, 2025-Jan-31 or January 31, 2025. A weekday may come first.
 DateParts take_named_date(std::string_view& text) {
@@ -70,11 +77,8 @@ DateParts take_named_date(std::string_view& text) {
   // May 2025 has no day.
   if (first == kNone && !take_one_of(text, " ,-/.")) return {DateText::Form::NONE, kNone, kNone, kNone};
   skip_marks();
-  int year = take_digits(text, 4, 4);
-  // Two digits are read as strptime reads them.
-  if (const int last = year == kNone ? take_digits(text, 2, 2) : kNone; last != kNone)
-    year = last + (last < 69 ? 2000 : 1900);
-  return {DateText::Form::NAMED, year, month, day};
+  const int year = take_digits(text, 4, 4);
+  return {DateText::Form::NAMED, year == kNone ? take_short_year(text) : year, month, day};
 }
 
 bool is_compact(std::string_view text) {
@@ -93,10 +97,13 @@ DateParts take_date(std::string_view& text) {
   };
   const int second = take_part(1, 2);
   if (std::min(first, second) < 0) return take_named_date(text);
+  // 1.2.10 is more likely a version, and 1-2-10 a code.
+  const bool may_have_short_year = rest.starts_with('/') || (text.size() - rest.size() == 5 && !rest.empty());
   const int third = starts_with_year ? take_part(1, 2) : take_part(4, 4);
+  const int year = third == kNone && may_have_short_year && !starts_with_year ? take_short_year(rest) : third;
   text = rest;
   if (starts_with_year) return {DateText::Form::YEAR_FIRST, first, second, third};
-  return {is_dotted ? DateText::Form::DOTTED : DateText::Form::NUMERIC, third, second, first};
+  return {is_dotted ? DateText::Form::DOTTED : DateText::Form::NUMERIC, year, second, first, year != third};
 }
 
 std::optional<int64_t> start_of_day(int year, int month, int day) {
@@ -104,6 +111,28 @@ std::optional<int64_t> start_of_day(int year, int month, int day) {
   const std::chrono::year_month_day date = std::chrono::year(year) / month / day;
   if (!date.ok()) return std::nullopt;
   return std::chrono::sys_seconds(std::chrono::sys_days(date)).time_since_epoch().count();
+}
+
+/// Takes the name of a zone off the end of the text. Returns the seconds that the zone is ahead of UTC.
+std::optional<int> take_named_zone(std::string_view& text) {
+  // Those of North America are as in RFC 5322.
+  constexpr auto kZones = std::to_array<std::pair<std::string_view, int>>({{" EST", -5},
+                                                                           {" EDT", -4},
+                                                                           {" CST", -6},
+                                                                           {" CDT", -5},
+                                                                           {" MST", -7},
+                                                                           {" MDT", -6},
+                                                                           {" PST", -8},
+                                                                           {" PDT", -7},
+                                                                           {" CET", 1},
+                                                                           {" CEST", 2}});
+  if (!text.ends_with('T')) return std::nullopt;
+  for (const auto& [name, hours] : kZones) {
+    if (!text.ends_with(name)) continue;
+    text.remove_suffix(name.size());
+    return hours * 3600;
+  }
+  return std::nullopt;
 }
 
 /// The seconds that a zone is ahead of UTC.
@@ -144,6 +173,10 @@ DateText::DateText(std::string_view text) {
   }
   const DateParts date = take_date(text);
   if (std::min({date.year, date.month, date.day}) < 0) return;
+  const std::optional<int> zone = take_named_zone(text);
+  has_short_year = date.has_short_year;
+  is_informal = zone || text.starts_with(", ");
+  if (text.starts_with(", ")) text.remove_prefix(1);
   // A web server's log has 31/Jan/2025:14:30:00.
   const std::optional<int64_t> time = text.empty() ? 0
                                       : take_one_of(text, date.form == Form::NAMED ? " T:" : " T")
@@ -152,7 +185,7 @@ DateText::DateText(std::string_view text) {
   if (!time) return;
   const auto reading = [&](int month, int day) {
     const std::optional<int64_t> start = start_of_day(date.year, month, day);
-    return start ? std::optional(*start + *time) : std::nullopt;
+    return start ? std::optional(*start + *time - zone.value_or(0)) : std::nullopt;
   };
   form = date.form;
   day_first = reading(date.month, date.day);
@@ -163,6 +196,7 @@ DateText::DateText(std::string_view text) {
 std::optional<int64_t> DateText::seconds(DateOrder order) const {
   if (order != DateOrder::UNKNOWN) return order == DateOrder::DAY_FIRST ? day_first : month_first;
   if (!day_first) return month_first;
+  if (has_short_year) return std::nullopt;
   return form == Form::DOTTED || !month_first || day_first == month_first ? day_first : std::nullopt;
 }
 

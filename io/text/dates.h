@@ -20,7 +20,8 @@ struct DateText {
 
   bool needs_order() const { return form == Form::DOTTED || form == Form::NUMERIC; }
   /// The whole seconds since 1970 in UTC or, for a time alone, since midnight. If the order is unknown, a DOTTED date
-  /// has its day first, and a NUMERIC one counts only if it has a single reading.
+  /// has its day first, and a NUMERIC one counts only if it has a single reading. A short year could also be the
+  /// first part, so such a date then counts only if its month must be first.
   std::optional<int64_t> seconds(DateOrder order) const;
 
   Form form = Form::NONE;
@@ -28,6 +29,10 @@ struct DateText {
   std::optional<int64_t> day_first;
   std::optional<int64_t> month_first;
   int64_t nanoseconds = 0;
+  /// True for 03/04/25 and 03.04.25.
+  bool has_short_year = false;
+  /// True if a comma comes before the time, or the zone has a name such as EST.
+  bool is_informal = false;
 };
 
 /// A quick test. If it is false, the text is no date, though it may be a time alone.

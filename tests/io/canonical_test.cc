@@ -113,12 +113,13 @@ TEST(Dates, AreReadAsTheDateCommandReadsThem) {
   using enum io::DateOrder;
   // From `date -u -d TEXT +%s`.
   for (const char* text : {"2024-02-29 13:05:09", "2024/2/29T13:05:09.123Z", "2024-02-29T15:35:09+02:30",
-                           "2024-02-29 08:05:09-05", "29.02.2024 1:05:09 PM", "Thu, 29 Feb 2024 13:05:09 +0000"})
+                           "2024-02-29 08:05:09-05", "29.02.2024 1:05:09 PM", "Thu, 29 Feb 2024 13:05:09 +0000",
+                           "2024-02-29 08:05:09 EST", "29.02.24 15:05:09 CEST", "29/2/2024, 1:05:09 PM"})
     EXPECT_EQ(io::DateText(text).seconds(DAY_FIRST), 1709211909) << text;
   EXPECT_EQ(io::DateText("03/04/1969").seconds(MONTH_FIRST), -26179200);
   EXPECT_EQ(io::DateText("12:30 am").seconds(UNKNOWN), 1800);
   for (const char* text : {"", "2023-02-29", "2024-13-01", "03/04/2024", "2024-01-01x", "10.0.0.1", "12:60", "20240101",
-                           "1:2", "3 Mayo 2024"})
+                           "1:2", "3 Mayo 2024", "29/02/24", "2.29.24", "2/29/245"})
     EXPECT_EQ(io::DateText(text).seconds(UNKNOWN), std::nullopt) << text;
 }
 
@@ -185,6 +186,25 @@ TEST_F(ColumnValues, OfDatesFollowTheOrderThatTheirOwnFileShows) {
   EXPECT_THAT(days_in(read_like(european, "x\n02/01/2025\n")), ElementsAre(0));
   EXPECT_THAT(dataset_of(with_labels({"02/01/2025", "03/01/2025"})).notes(),
               ElementsAre(HasSubstr("do not show which part is the day")));
+}
+
+TEST_F(ColumnValues, OfDatesMayHaveShortYearsIfTheYearCannotBeFirst) {
+  const io::Dataset days = dataset_of(with_labels({"2025-01-02", "2025-01-30", "2025-01-31"}));
+  for (const char* text : {"x\n1/2/25\n1/30/25\n1/31/25\n", "x\n02.01.25\n30.01.25\n31.01.25\n"})
+    EXPECT_EQ(all_of(read_like(days, text)).ids, all_of(days).ids) << text;
+  EXPECT_ERROR(read_like(days, "x\n25/01/02\n25/01/30\n25/01/31\n"), "write the year first, in four digits");
+  EXPECT_THAT(dataset_of(with_labels({"25/01/02", "25/01/30"})).notes(),
+              ElementsAre(HasSubstr("do not show which part is the day")));
+  EXPECT_EQ(canonical_text("1/31/25", {}), "1/31/25");
+}
+
+TEST_F(ColumnValues, ThatAreNoDatesAreReportedInLaterRows) {
+  std::vector<std::string> times, others(600, "soon");
+  for (int row = 0; row < 600; ++row) times.push_back("2025-01-1" + std::to_string(row % 7) + " 12:30");
+  const io::Dataset first = dataset_of(with_labels(times));
+  EXPECT_THAT(read_like(first, with_labels(others)).notes(), testing::Contains(HasSubstr("600 of 600 values")));
+  EXPECT_THAT(read_like(first, with_labels(others), {.extend = true}).notes(),
+              testing::Contains(HasSubstr("600 cells cannot be read as dates")));
 }
 
 TEST_F(ColumnValues, AreAllCategoriesIfNothingIsGuessed) {

@@ -109,6 +109,32 @@ TEST_F(Guessing, FractionsBelowTheFirstRowsStillGetBuckets) {
   EXPECT_THAT(keys_of(guessed(cells), "5000.25"), ElementsAre("unseen", HasSubstr(",inf)")));
 }
 
+TEST_F(Guessing, AColumnThatIsEmptyAtTheTopIsGuessedAsIfItsValuesCameFirst) {
+  const std::vector<std::function<std::string(const std::string&)>> kinds{
+      [](const std::string& n) { return "2025-01-" + n + " 10:00"; },
+      [](const std::string& n) { return "a|b" + n.substr(0, 1) + "|c" + n.substr(1); },
+      [](const std::string& n) { return "this is sentence " + n; }};
+  for (const auto& cell_of : kinds) {
+    std::vector<std::string> cells(10'000);
+    for (int n = 10; n < 30; ++n) cells.push_back(cell_of(std::to_string(n)));
+    const io::Schema late = guessed(cells).schema();
+    std::rotate(cells.begin(), cells.begin() + 10'000, cells.end());
+    const io::Schema early = guessed(cells).schema();
+    EXPECT_EQ(late.describe(), early.describe());
+    EXPECT_NE(late.columns()[0].kind, io::ColumnKind::CATEGORICAL);
+  }
+}
+
+TEST_F(Guessing, LongSentencesMayRepeatOrStandAmongDefaultAnswers) {
+  const auto kind_of = [](const std::string& start) {
+    std::vector<std::string> cells(600, "none");
+    for (int row = 0; row < 400; ++row) cells.push_back(start + std::to_string(row / 2));
+    return guessed(cells).schema().columns()[0].kind;
+  };
+  EXPECT_EQ(kind_of("we had to wait for minutes: "), io::ColumnKind::TEXT);
+  EXPECT_EQ(kind_of("The Long Wait "), io::ColumnKind::CATEGORICAL);
+}
+
 TEST_F(Guessing, AnExtendedSchemaScalesItsNewIndicesAndThoseThatHaveGrownLarge) {
   const io::Dataset data = dataset_of("1 1:1 3:1\n0 1:1\n");
   EXPECT_THAT(all_of(read_like(data, "1 1:4 2:4 3:64\n", {.extend = true})).bag_weights, ElementsAre(4, 1, 1));
