@@ -66,6 +66,7 @@ class EpochSource final : public BatchSource {
   void keep_best();
   int64_t rows_in_epoch() const { return examples_->size() - (position_.is_trial() ? held_out_rows_ : 0); }
   int64_t batches_in_epoch() const { return detail::ceil_div(rows_in_epoch(), recipe_.optimizer.batch_size); }
+  OptimizerSettings::Stage stage_of_epoch();
   Scores score(Examples::Part part);
 
   const std::unique_ptr<Examples> examples_;
@@ -156,6 +157,7 @@ void EpochSource::resume(const ModelArchive& file) {
     const bool has_chosen = !position_.is_trial() && position_.validation == 0;
     const int64_t before = has_chosen ? position_.epochs : std::max<int64_t>(1, position_.best_epoch);
     position_ = {.rows = rows, .epochs = examples_->epochs_on_new_rows(recipe_, before)};
+    recipe_.optimizer.cools |= needs_cooling(options, recipe_.model, schema().task());
     const std::string added = io::counted(schema().table_rows() - file.schema.table_rows(), "row");
     messenger.info(fmt::format("going on from {} with other rows{}", options.resume,
                                options.keyed ? "" : fmt::format(", which add {} to its table", added)));
@@ -301,6 +303,24 @@ Scores EpochSource::score(Examples::Part part) try {
       fmt::format("after step {}: {}; lower the learning rate", trainer_->runtime().step_count(), error.what()));
 }
 
+OptimizerSettings::Stage EpochSource::stage_of_epoch() {
+  constexpr double kStepsToSettle = 200;
+  OptimizerSettings::Stage stage{
+      std::ranges::count_if(recipe_.plateaus, [&](int64_t epoch) { return epoch <= position_.epochs_done; })};
+  if (!recipe_.optimizer.cools || best_) return stage;
+  const int64_t batches = batches_in_epoch();
+  if (!recipe_.known_values.empty()) {
+    // A few steps at the full rate would throw trained layers off, and leave them no time to settle.
+    const auto steps = static_cast<double>(position_.epochs * batches) * recipe_.batch_fill;
+    stage.layer_share = std::min(1.0, steps / kStepsToSettle);
+  }
+  if (position_.epochs_done + 1 != position_.epochs) return stage;
+  // Cooling takes half of its steps' effect, and a short run must still get as far as its trial did.
+  stage.cooling_steps = std::min(batches, position_.epochs * batches / 3);
+  stage.cooling_begin = trainer_->runtime().step_count() - position_.batches_done + batches - stage.cooling_steps;
+  return stage;
+}
+
 Progress EpochSource::begin_epoch() {
   if (!epoch_ && position_.is_trial() && (validation_ != 0 || recipe_.contest.round == 2)) {
     if (recipe_.contest.round == 1) messenger.info("trying two models on the validation rows");
@@ -316,12 +336,7 @@ Progress EpochSource::begin_epoch() {
     messenger.info(
         fmt::format("training for {}{} on every row", best_ ? "up to " : "", io::counted(position_.epochs, "epoch")));
   }
-  const bool cools = recipe_.optimizer.cools && position_.epochs_done + 1 == position_.epochs && !best_;
-  // Cooling takes half of its steps' effect, and a short run must still get as far as its trial did.
-  const int64_t batches = batches_in_epoch(), cooling = cools ? std::min(batches, position_.epochs * batches / 3) : 0;
-  *recipe_.optimizer.stage = {
-      std::ranges::count_if(recipe_.plateaus, [&](int64_t epoch) { return epoch <= position_.epochs_done; }),
-      trainer_->runtime().step_count() - position_.batches_done + batches - cooling, cooling};
+  *recipe_.optimizer.stage = stage_of_epoch();
   io::EpochOptions order{
       .batch_size = recipe_.optimizer.batch_size, .seed = recipe_.seed, .epoch = position_.epochs_done};
   if (position_.is_trial()) order.keep = [this](int64_t row) { return examples_->is_trained_on(row); };

@@ -23,6 +23,7 @@ Update Objective::update(const Recipe& recipe) const {
     const NameScope scope(model.graph, "loss");
     total = total + recipe.l2 * model.penalty;
   }
+  if (recipe.batch_fill < 1) total = recipe.batch_fill * total;
   std::vector<optim::Gradient> left = make_optimizer(recipe.optimizer).compute_gradients(total);
   for (optim::Gradient& one : left) {
     // All the users and items of the earlier logs depend on these.
@@ -43,8 +44,8 @@ Update Objective::update(const Recipe& recipe) const {
       std::ranges::copy_if(left, std::back_inserter(taken), is_taken);
       std::erase_if(left, is_taken);
       if (taken.empty()) continue;
-      const OptimizerSettings usual =
-          with_choice(recipe.optimizer, is_for_tables ? recipe.tables : OptimizerChoice(), true);
+      OptimizerSettings usual = with_choice(recipe.optimizer, is_for_tables ? recipe.tables : OptimizerChoice(), true);
+      usual.has_layers = !is_apart || !is_for_tables;
       all = Update{all, make_optimizer(with_choice(usual, choice, is_for_tables)).apply_gradients(taken)};
     }
   };

@@ -71,12 +71,12 @@ optim::Schedule schedule_of(const OptimizerSettings& settings) {
             const double halvings = settings.half_life == 0 ? 0
                                                             : static_cast<double>(step - settings.first_step) /
                                                                   static_cast<double>(settings.half_life);
-            const auto [plateaus, begin, steps] = *settings.stage;
+            const auto [plateaus, begin, steps, layer_share] = *settings.stage;
             const double cooled =
                 steps == 0 ? 0
                            : std::clamp(static_cast<double>(step - begin) / static_cast<double>(steps + 1), 0.0, 1.0);
             return settings.learning_rate * (1 - cooled) * std::exp2(-std::clamp(halvings, 0.0, kMostHalvings)) *
-                   std::pow(settings.plateau_factor, plateaus);
+                   std::pow(settings.plateau_factor, plateaus) * (settings.has_layers ? layer_share : 1);
           }};
 }
 

@@ -34,12 +34,16 @@ struct OptimizerSettings {
   /// If true, the rate falls to 0 at the end of the run. Deep layers would otherwise end wherever the last batches
   /// threw them.
   bool cools = false;
+  /// False if the optimizer updates only tables.
+  bool has_layers = true;
   /// The run sets this between epochs, and every copy of the settings shares it.
   struct Stage {
     int64_t plateaus = 0;
     /// The steps over which the rate falls to 0, once the last epoch has begun.
     int64_t cooling_begin = 0;
     int64_t cooling_steps = 0;
+    /// A factor on the rate, if the optimizer has layers.
+    double layer_share = 1;
   };
   std::shared_ptr<Stage> stage = std::make_shared<Stage>();
 };

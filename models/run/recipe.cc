@@ -131,6 +131,11 @@ std::optional<InputMark> InputMark::from_text(std::string_view text) {
   return InputMark{std::string(parts[0]), *done, *all, *first, std::string(parts[4])};
 }
 
+bool needs_cooling(const TrainOptions& options, const ModelSpec& model, io::Task task) {
+  return model.is_deep() && !options.epochs && options.validation.empty() && !options.stream &&
+         task != io::Task::RANKING;
+}
+
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows) {
   const int64_t batch_size = options.batch_size.value_or(default_batch_size(options, rows));
   const bool is_deep = model_of(options).is_deep();
@@ -144,8 +149,7 @@ Recipe default_recipe(const TrainOptions& options, double features, int64_t rows
       .has_start = names_a_start(options)};
   if (options.stream || options.keyed) revise_keys(options, recipe.model.keys);
   recipe.time = options.time;
-  recipe.optimizer.cools = is_deep && !options.epochs && options.validation.empty() && !options.stream &&
-                           options.schema.task != io::Task::RANKING;
+  recipe.optimizer.cools = needs_cooling(options, recipe.model, options.schema.task);
   revise_stopping(options, recipe);
   const auto default_rate = [&](OptimizerType type, bool is_for_tables) {
     // The squared loss is eight times as curved as the logistic, and plain descent would diverge on it.
@@ -204,8 +208,10 @@ void revise_recipe(const TrainOptions& options, const io::Schema& schema, int64_
   if (options.batch_size && std::min(rows, *options.batch_size) != std::min(rows, recipe.optimizer.batch_size)) {
     if (position.batches_done > 0)
       require_same("{.batch_size}, within an epoch,", options.batch_size, recipe.optimizer.batch_size);
-    recipe.optimizer.batch_size = *options.batch_size;
+    recipe.optimizer.batch_size = std::min(rows, *options.batch_size);
   }
+  if (recipe.optimizer.cools)
+    recipe.batch_fill = std::min(1.0, static_cast<double>(rows) / static_cast<double>(recipe.optimizer.batch_size));
   recipe.optimizer.learning_rate = options.learning_rate.value_or(recipe.optimizer.learning_rate);
   recipe.optimizer.aggregation_method = options.aggregation_method.value_or(recipe.optimizer.aggregation_method);
   if (options.table_learning_rate)

@@ -52,6 +52,8 @@ struct Recipe {
   bool has_start = false;
   /// For a stream, the mean weight of its first rows. Every row's weight is divided by it.
   double mean_weight = 1;
+  /// A factor on the gradients, which is not stored. It keeps each of a few later rows from counting as many.
+  double batch_fill = 1;
   RecentLabels labels{};
   /// If the model has had other rows before these: how many values each of its columns had then.
   std::vector<int64_t> known_values{};
@@ -110,6 +112,9 @@ struct Position {
   /// In place of those, if each file is an input of its own. They are in the order of their names.
   std::vector<InputMark> inputs{};
 };
+
+/// True if the run is to end with falling rates. That is for deep layers, where Lacuna chooses the number of epochs.
+bool needs_cooling(const TrainOptions& options, const ModelSpec& model, io::Task task);
 
 /// Makes a recipe from the options. Unset options get the defaults for `rows` examples of `features` features.
 Recipe default_recipe(const TrainOptions& options, double features, int64_t rows = std::numeric_limits<int64_t>::max());
