@@ -14,15 +14,22 @@
 namespace lacuna::models {
 namespace {
 
+/// The position of the feature that has a column's rows. A time, or a smooth amount, has only those of its buckets.
+std::optional<int64_t> feature_named(const detail::SchemaData& data, const std::string& name) {
+  const auto column = std::ranges::find(data.columns, name, &io::ColumnFeature::name);
+  if (column == data.columns.end()) return std::nullopt;
+  const std::optional<int32_t> buckets = column->size() == 0 && !data.is_keyed ? data.companion_of(name) : std::nullopt;
+  return buckets.value_or(column - data.columns.begin());
+}
+
 /// A column's own table comes before one that all the columns share.
 Model::ValueTable table_named(const Model& model, const ModelFile& file, const EmbeddingOptions& options) {
   const detail::SchemaData& data = *detail::DatasetAccess::data(file.schema());
-  const auto column = std::ranges::find(data.columns, options.column, &io::ColumnFeature::name);
+  const std::optional<int64_t> feature = feature_named(data, options.column);
   const std::string name = options.table.empty() && file.spec().has_factors() ? "factors" : options.table;
   std::vector<std::string> names;
   for (const Model::ValueTable& one : model.tables) {
-    const bool has_column =
-        !one.feature || (column != data.columns.end() && one.feature == data.owner_of(column - data.columns.begin()));
+    const bool has_column = !one.feature || (feature && one.feature == data.owner_of(*feature));
     if (name.empty() ? has_column : one.table.name() == name && (has_column || options.column.empty())) return one;
     names.push_back(one.table.name());
   }
@@ -37,11 +44,13 @@ Model::ValueTable table_named(const Model& model, const ModelFile& file, const E
 std::pair<int64_t, int64_t> rows_of_column(const io::Schema& schema, const std::string& column) {
   if (column.empty()) return {0, schema.is_keyed() ? std::numeric_limits<int64_t>::max() : schema.table_rows()};
   if (schema.is_hashed()) throw Error("the model is hashed, so its rows belong to no one column");
-  std::vector<std::string> names;
-  for (const io::Schema::Column& candidate : schema.columns()) {
-    if (candidate.name == column) return {candidate.first_row, candidate.first_row + candidate.rows};
-    names.push_back(candidate.name);
+  const detail::SchemaData& data = *detail::DatasetAccess::data(schema);
+  if (const std::optional<int64_t> feature = feature_named(data, column)) {
+    const auto firsts = detail::DatasetAccess::first_rows(schema).subspan(data.owner_of(*feature));
+    return {firsts[0], firsts[1]};
   }
+  std::vector<std::string> names;
+  for (const io::Schema::Column& candidate : schema.columns()) names.push_back(candidate.name);
   throw Error(fmt::format("the model has no column {}; it has {}", io::quote(column), io::quote_list(names)));
 }
 

@@ -10,9 +10,10 @@
 namespace lacuna::models {
 namespace {
 
+constexpr double kMostReaches = 100;
+
 /// The values must ascend.
 void remove_outliers(std::vector<float>& values) {
-  constexpr double kMostReaches = 100;
   constexpr size_t kFewest = 20;
   // A code such as 999999999 may fill some percent of the rows. But in a column of mostly zeros, so may the amounts.
   for (const size_t one_in : {10, 100}) {
@@ -22,6 +23,16 @@ void remove_outliers(std::vector<float>& values) {
     const double reach = std::max(values[values.size() - 1 - tail] - median, median - values[tail]);
     if (reach > 0) std::erase_if(values, [&](float value) { return std::abs(value - median) > kMostReaches * reach; });
   }
+}
+
+/// A code such as 999999 is one value, much farther out than any other. It may fill too many rows to count as rare.
+void remove_placeholder(std::vector<float>& values, float median) {
+  if (values.empty()) return;
+  const auto distance = [&](float value) { return std::abs(double{value} - median); };
+  const float farthest = std::ranges::max(values, {}, distance);
+  const auto is_near = [&](float value) { return kMostReaches * distance(value) < distance(farthest); };
+  const int64_t copies = std::ranges::count(values, farthest), near = std::ranges::count_if(values, is_near);
+  if (copies + near == std::ssize(values) && 10 * copies < near) std::erase(values, farthest);
 }
 
 /// The ends of the ascending values, and quantiles between them.
@@ -56,6 +67,32 @@ Spread spread_of(std::span<const float> values) {
   return {.mean = io::to_float(mean),
           .deviation = std::isnormal(deviation) ? deviation : 0,
           .is_never_negative = count > 0 && std::ranges::none_of(values, [](float value) { return value < 0; })};
+}
+
+float number_of_rank(std::vector<float>& numbers, int64_t rank) {
+  std::ranges::nth_element(numbers, numbers.begin() + rank);
+  return numbers[rank];
+}
+
+LabelRange::LabelRange(std::span<const float> labels) {
+  constexpr int64_t kFewest = 20, kFarOneIn = 1'000;
+  constexpr float kReaches = 3;
+  std::vector<float> others(labels.begin(), labels.end());
+  if (others.empty()) return;
+  // Most labels may be equal, as the zeros among insurance claims are. The others are not far for that reason.
+  const float median = number_of_rank(others, std::ssize(others) / 2);
+  std::erase(others, median);
+  remove_placeholder(others, median);
+  const int64_t count = std::ssize(others), far = 2 + count / kFarOneIn;
+  if (count < kFewest) return;
+  const float reach =
+      kReaches * std::max(median - number_of_rank(others, far), number_of_rank(others, count - 1 - far) - median);
+  low = median - reach;
+  high = median + reach;
+}
+
+void LabelRange::limit(std::span<float> labels) const {
+  for (float& label : labels) label = std::clamp(label, low, high);
 }
 
 Spread spread_of_number(const io::Schema& schema, std::span<const float> numbers, int64_t column) {

@@ -3,6 +3,8 @@
 
 #include <lacuna/models/model.h>
 
+#include <limits>
+
 namespace lacuna::models {
 
 struct Spread {
@@ -14,6 +16,20 @@ struct Spread {
   /// For a label.
   bool is_never_negative = false;
 };
+
+/// The range of all but the few labels that lie far beyond the rest.
+struct LabelRange {
+  LabelRange() = default;
+  explicit LabelRange(std::span<const float> labels);
+  /// Moves each label into the range.
+  void limit(std::span<float> labels) const;
+
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+/// The number of this rank in ascending order. It reorders the numbers.
+float number_of_rank(std::vector<float>& numbers, int64_t rank);
 
 /// By position.
 struct Spreads {

@@ -14,6 +14,7 @@
 #include "graph/system/float_mode.h"
 #include "graph/system/threads.h"
 #include "models/network/amounts.h"
+#include "models/network/spreads.h"
 #include "models/serve/scoring.h"
 
 namespace lacuna::models {
@@ -171,8 +172,23 @@ double Explainer::loss_of(std::span<const float> outputs, float label) const {
   return log_of_total(std::array{0.0F, outputs[0]}) - double{label} * outputs[0];
 }
 
+// A squared error changes in proportion to the error itself, so the noise of one such row would drown all the others.
+void Explainer::limit_far_errors() {
+  std::vector<float> errors(sample_.size());
+  for_each_row(rows_kept(), true, [&](int64_t position, RowMixer& mixer) {
+    const LabelledRow& row = sample_[position];
+    for (const int32_t column : map_.columns_of(row.cells, blank_)) mixer.is_own[column] = 1;
+    mixer.add(row.cells, blank_);
+    errors[position] = static_cast<float>(row.label - mixer.take_outputs()[0] * scale_);
+  });
+  const LabelRange range(errors);
+  for (size_t i = 0; i < errors.size(); ++i)
+    sample_[i].label -= errors[i] - std::clamp(errors[i], range.low, range.high);
+}
+
 // Hiding a column would not do. Every column holds some of a model's bias, so even a constant one would seem to matter.
 std::vector<Importance> Explainer::importance() {
+  if (data_.task == io::Task::REGRESSION) limit_far_errors();
   // The rows lie on a circle in a random order, each on an arc as long as its weight. A row takes its cells from the
   // one that is some way further round.
   std::ranges::sort(sample_, {}, &LabelledRow::lot);

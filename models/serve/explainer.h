@@ -50,6 +50,8 @@ class Explainer {
   /// Each mixture's amount or log odds. The first must be the blank row. The last must be the whole row, and chooses
   /// the class.
   std::vector<double> take_outputs(RowMixer& mixer, Parts& parts) const;
+  /// Moves each label whose error lies far beyond the others' towards its prediction.
+  void limit_far_errors();
   double loss_of(std::span<const float> outputs, float label) const;
 
   const Model& model_;

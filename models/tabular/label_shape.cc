@@ -16,11 +16,6 @@ std::vector<float> limited_labels(std::span<const float> labels) {
   return copy;
 }
 
-float label_of_rank(std::vector<float>& labels, int64_t rank) {
-  std::ranges::nth_element(labels, labels.begin() + rank);
-  return labels[rank];
-}
-
 double standard_moment(std::span<const float> labels, const Spread& spread, int power) {
   double total = 0;
   for (const float label : labels) total += std::pow((label - spread.mean) / spread.deviation, power);
@@ -29,7 +24,7 @@ double standard_moment(std::span<const float> labels, const Spread& spread, int 
 
 /// The median, and twice the mean distance from it. Most errors are then below 1, where Huber's loss is a square.
 Spread spread_around_median(std::vector<float> labels) {
-  Spread spread{label_of_rank(labels, std::ssize(labels) / 2), 0};
+  Spread spread{number_of_rank(labels, std::ssize(labels) / 2), 0};
   for (const float label : labels)
     spread.deviation += 2 * std::abs(label - spread.mean) / static_cast<double>(labels.size());
   return spread;
@@ -45,26 +40,6 @@ Loss loss_for_long_tail(const std::vector<float>& labels, bool is_never_negative
 }
 
 }  // namespace
-
-LabelRange::LabelRange(std::span<const float> labels) {
-  constexpr int64_t kFewest = 20, kFarOneIn = 1'000;
-  constexpr float kReaches = 3;
-  std::vector<float> others(labels.begin(), labels.end());
-  if (others.empty()) return;
-  // Most labels may be equal, as the zeros among insurance claims are. The others are not far for that reason.
-  const float median = label_of_rank(others, std::ssize(others) / 2);
-  std::erase(others, median);
-  const int64_t count = std::ssize(others), far = 2 + count / kFarOneIn;
-  if (count < kFewest) return;
-  const float reach =
-      kReaches * std::max(median - label_of_rank(others, far), label_of_rank(others, count - 1 - far) - median);
-  low = median - reach;
-  high = median + reach;
-}
-
-void LabelRange::limit(std::span<float> labels) const {
-  for (float& label : labels) label = std::clamp(label, low, high);
-}
 
 void choose_loss(std::span<const float> labels, std::optional<Loss> wanted, ModelSpec& spec) {
   // An exponential law has the first, and a Laplace law half of the second.

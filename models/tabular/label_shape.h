@@ -3,7 +3,6 @@
 
 #include <lacuna/models/model.h>
 
-#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
@@ -11,17 +10,6 @@
 #include "models/network/spreads.h"
 
 namespace lacuna::models {
-
-/// The range of all but the few labels that lie far beyond the rest.
-struct LabelRange {
-  LabelRange() = default;
-  explicit LabelRange(std::span<const float> labels);
-  /// Moves each label into the range.
-  void limit(std::span<float> labels) const;
-
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-};
 
 /// Sets the spec's `loss`, `has_long_tail` and `has_floor`. Without `wanted`, the labels decide the loss.
 void choose_loss(std::span<const float> labels, std::optional<Loss> wanted, ModelSpec& spec);

@@ -209,6 +209,17 @@ TEST_F(Explain, WeightsCountInImportance) {
   EXPECT_THAT([&] { model.importance({"new.csv"}); }, testing::ThrowsMessage<Error>(HasSubstr("no row with a weight")));
 }
 
+TEST_F(Explain, OneMistypedLabelLeavesImportanceNearlyAsItIs) {
+  std::string rows = "y,strong,weak\n";
+  for (int row = 0; row < 600; ++row)
+    rows += fmt::format("{},s{},w{}\n", row % 2 * 10 + row % 3 + row % 7 * 0.1, row % 2, row % 3);
+  write_file("log.csv", rows);
+  const models::Predictor model = trained({.schema = {.label = "y", .task = io::Task::REGRESSION}});
+  write_file("new.csv", rows + "99999,s0,w0\n");
+  const std::vector<models::Importance> clean = model.importance({"log.csv"}), found = model.importance({"new.csv"});
+  for (size_t i = 0; i < 2; ++i) EXPECT_NEAR(found.at(i).loss_increase / clean.at(i).loss_increase, 1, 0.1);
+}
+
 TEST_F(Explain, EachIndexOfLibsvmIsAColumn) {
   write_file("log.svm", "1 10:1 2:0.5\n0 7:1 2:0.5\n1 10:1 2:0.5\n0 7:1 2:0.5\n");
   const models::Predictor model = trained({.data = {"log.svm"}, .schema = {.task = io::Task::REGRESSION}});
