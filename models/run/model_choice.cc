@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -32,12 +33,15 @@ int64_t ModelChoice::end_trial(const Position& position, Recipe& recipe) {
     record.curves.held_out.clear();
     return 0;
   }
-  const bool keeps_first = contest.first_loss <= position.best_loss;
+  // The deep model's loss varies more from epoch to epoch, so its best one flatters it. A small lead is such luck.
+  const double least_lead = contest.first_loss * std::min(0.01, 1 / std::sqrt(examples_.size()));
+  const bool keeps_first = contest.first_loss - least_lead <= position.best_loss;
   const ModelSpec winner{kCandidates[keeps_first ? 0 : 1]}, loser{kCandidates[keeps_first ? 1 : 0]};
-  const auto losses = std::array{contest.first_loss, position.best_loss};
-  run_.messenger.info(fmt::format("the trial chose the {} model: its loss is {:.4g}, and the {} model's {:.4g}",
-                                  winner.name(), static_cast<float>(std::ranges::min(losses)), loser.name(),
-                                  static_cast<float>(std::ranges::max(losses))));
+  const double own = keeps_first ? contest.first_loss : position.best_loss;
+  const double other = keeps_first ? position.best_loss : contest.first_loss;
+  run_.messenger.info(fmt::format("the trial chose the {} model: its loss is {:.4g}, and the {} model's {:.4g}{}",
+                                  winner.name(), static_cast<float>(own), loser.name(), static_cast<float>(other),
+                                  other < own ? ", which is too near to be more than luck" : ""));
   if (keeps_first) {
     recipe = recipe_for(winner.type, recipe);
     recipe.plateaus = contest.first_plateaus;

@@ -59,7 +59,7 @@ Dense products_of_factors(Network& net, const std::vector<Column>& columns, int6
 }
 
 /// [batch, 1]: a weight for each pair of the columns' values, found by a hash. Layers cannot remember so many pairs.
-Dense weights_of_pairs(Network& net, const std::vector<Column>& columns) {
+Dense weights_of_pairs(Network& net, const std::vector<Column>& columns, double usual_output) {
   constexpr int64_t kColumnStride = 16'777'259, kFirstFactor = 2'147'483'659, kRowsForEachValue = 8;
   constexpr int64_t kAmple = 1 << 20, kMostRows = 1 << 22;
   const NameScope scope(net.graph(), "pairs");
@@ -81,9 +81,11 @@ Dense weights_of_pairs(Network& net, const std::vector<Column>& columns) {
       1 + std::clamp(kRowsForEachValue * values * (count - 1), std::min(kAmple, 4 * possible), kMostRows);
   const Table weights = net.graph().table("weights", rows, 1, init::zeros());
   const Dense total = sum(lookup(weights, (concat(firsts, 1) * kFirstFactor + concat(seconds, 1)) % rows), 1);
-  // Every pair takes a full step towards an example's label. Dozens of those would go far past an amount.
+  // Every pair takes a step towards an example's label. Together they must not go past it, which they do the sooner
+  // the more the loss is curved.
   const auto pairs = static_cast<double>(count * (count - 1)) / 2;
-  return net.schema().task() == io::Task::REGRESSION && pairs > 3 ? 3 / pairs * total : total;
+  const double curvature = net.schema().task() == io::Task::BINARY ? 1 / (2 + 2 * std::cosh(usual_output)) : 2;
+  return std::sqrt(std::min(1.0, 2 / (pairs * curvature))) * total;
 }
 
 }  // namespace
@@ -121,7 +123,8 @@ void define_deep(Network& net, const Recipe& recipe) {
                                                    outputs > 1 ? init::glorot_uniform() : init::zeros());
   x = dense("output", x, outputs) + matmul(all, shortcut);
   if (products) x = x + products;
-  if (paired.size() > 1 && outputs == 1 && !net.schema().is_keyed()) x = x + weights_of_pairs(net, paired);
+  if (paired.size() > 1 && outputs == 1 && !net.schema().is_keyed())
+    x = x + weights_of_pairs(net, paired, spec.initial_bias);
   net.predict(net.schema().task() == io::Task::BINARY ? x + spec.initial_bias : x);
 }
 

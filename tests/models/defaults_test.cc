@@ -121,6 +121,41 @@ TEST_F(Defaults, ManyColumnsOfIdsDoNotThrowARegressionPastItsLabels) {
   EXPECT_LT(train(options).train.value().loss, 1);
 }
 
+TEST_F(Defaults, ManyColumnsOfIdsDoNotMakeClicksNoisy) {
+  const auto row = [&](int /*row*/) {
+    std::string cells = std::to_string(coin(0));
+    for (int column = 0; column < 10; ++column) cells += fmt::format(",v{}", below(3) == 0 ? below(200) : below(3));
+    return cells;
+  };
+  const std::string header = "y,a,b,c,d,e,f,g,h,i,j";
+  const TrainOptions options{
+      .data = {file("log", header, 2'000, row)}, .test = {file("test", header, 2'000, row)}, .model = ModelType::DEEP};
+  EXPECT_LT(train(options).test.value().loss, std::log(2) + 0.02);
+}
+
+TEST_F(Defaults, AFewLaterRowsDoNotUndoTheDeepModelButTeachItNewValues) {
+  const auto row = [&](int /*row*/) {
+    const int kind = below(3);
+    const double x = uniform();
+    return fmt::format("{},k{},{},{}", 10 * x * kind + 0.2 * normal(), kind, x, uniform());
+  };
+  TrainOptions options = regression(file("log", "y,kind,x,noise", 3'000, row));
+  options.test = {file("test", "y,kind,x,noise", 500, row)};
+  const double before = train(options).test.value().loss;
+  std::filesystem::copy("model", "first");
+  for (const int rows : {10, 30, 90}) {
+    const TrainOptions later{
+        .data = {file("few", "y,kind,x,noise", rows, row)}, .test = options.test, .resume = "first"};
+    EXPECT_LT(train(later).test.value().loss, 1.25 * before) << rows;
+  }
+  file("new", "y,kind,x,noise", 30, [&](int /*row*/) { return fmt::format("20,new,{},{}", uniform(), uniform()); });
+  const auto at_new = [](const char* path) {
+    return Predictor::load(path).predict({{"kind", "new"}, {"x", 0.5}, {"noise", 0.5}});
+  };
+  train({.data = {"new"}, .resume = "first"});
+  EXPECT_GT(at_new("model"), at_new("first") + 2);
+}
+
 TEST_F(Defaults, TheTrialKeepsTheLinearModelWhereManyRareValuesAddUp) {
   const auto row = [&](int /*row*/) {
     std::string cells;
@@ -138,6 +173,18 @@ TEST_F(Defaults, TheTrialKeepsTheLinearModelWhereManyRareValuesAddUp) {
               HasSubstr(fmt::format("chose the linear model: its loss is {:.4g},", report.held_out.value().loss)));
 }
 
+TEST_F(Defaults, ANearTieGoesToTheLinearModel) {
+  const std::string path =
+      file("log", "y,a", 4'000, [&](int row) { return fmt::format("{},a{}", coin(row % 3), row % 3); });
+  int ties = 0;
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    said.clear();
+    EXPECT_EQ(train({.data = {path}, .seed = seed}).model, "linear");
+    ties += said.find("too near") != std::string::npos ? 1 : 0;
+  }
+  EXPECT_GT(ties, 0);
+}
+
 TEST_F(Defaults, WithoutATrialOrWithAnOptimizerTheModelIsLinear) {
   const std::vector<std::string> data{parities("log")};
   for (const TrainOptions& options : std::vector<TrainOptions>{{.data = data, .epochs = 1},
@@ -146,6 +193,12 @@ TEST_F(Defaults, WithoutATrialOrWithAnOptimizerTheModelIsLinear) {
                                                                {.data = {parities("few", 50)}}})
     EXPECT_EQ(train(options).model, "linear");
   EXPECT_THAT(said, Not(HasSubstr("chose")));
+}
+
+TEST_F(Defaults, AStreamSaysWhichColumnsItCannotJudge) {
+  train({.data = {file("log", "y,late,n", 200, [](int row) { return fmt::format("{},,{}", row % 2, row % 9); })},
+         .stream = true});
+  EXPECT_THAT(said, HasSubstr("the first rows have nothing in \"late\", and"));
 }
 
 TEST_F(Defaults, ValidationRowsChooseTheModelToo) {
@@ -263,6 +316,18 @@ TEST_F(Defaults, LaterTimesArePredictedByTheirHourWeekdayAndTrend) {
   EXPECT_LT(train(options).test.value().loss, 3);
 }
 
+TEST_F(Defaults, TheRowsOfATimeAreThoseOfItsTrend) {
+  TrainOptions options = regression(
+      file("log", "y,day", 600, [&](int row) { return fmt::format("{},2025-01-{}", row % 20, 10 + row % 20); }));
+  for (const ModelType model : {ModelType::LINEAR, ModelType::DEEP}) {
+    options.model = model;
+    train(options);
+    const models::Embeddings rows("model", {.table = model == ModelType::LINEAR ? "weights" : "", .column = "day"});
+    ASSERT_GT(rows.size(), 3);
+    EXPECT_EQ(rows.key(0).feature, "day:bucket");
+  }
+}
+
 TEST_F(Defaults, ASentenceIsItsWordsAndTheirPairsInAnyScript) {
   const auto items_of = [](const std::string& sentence) {
     write_file("log", "y,text\n1,\"" + sentence + "\"\n0,\n");
@@ -321,6 +386,14 @@ TEST_F(Defaults, ALongTailDoesNotRuinTheRestInAnyModel) {
   train(regression(file("log", "y,kind", 600, signed_row)));
   write_file("kinds", "kind\nk0\nk1\n");
   EXPECT_THAT(predicted("kinds"), ElementsAre(testing::DoubleNear(-5, 0.5), testing::DoubleNear(5, 0.5)));
+}
+
+TEST_F(Defaults, APlaceholderInSomeLabelsDoesNotRuinTheRest) {
+  train(regression(file("log", "y,x", 2'000, [&](int row) {
+    return fmt::format("{},x{}", row % 101 == 0 ? 999'999 : 100 + row % 2 * 20 + uniform(), row % 2);
+  })));
+  EXPECT_THAT(said, HasSubstr("draws in 20 far labels"));
+  EXPECT_NEAR(Predictor::load("model").predict({{"x", "x1"}}), 120.5, 3);
 }
 
 TEST_F(Defaults, OneRefundOrRowsOfWeightZeroLeaveTheMeanAsItIs) {
