@@ -9,11 +9,12 @@
 
 namespace lacuna::io {
 
-std::vector<std::string> empty_columns(std::vector<std::string> names, const CsvHead& head, const RawBlock& top) {
-  std::vector<size_t> positions(names.size());
-  std::ranges::transform(names, positions.begin(), [&](const std::string& name) { return head.column(name); });
-  const FirstCells cells(head, top, positions, FirstCells::BadRows::SKIPPED);
-  std::erase_if(names, [&](const std::string& name) { return !cells.of(head.column(name)).cells().empty(); });
+std::vector<std::string> empty_columns(const detail::SchemaData& planned) {
+  std::vector<std::string> names;
+  for (const ColumnFeature& column : planned.columns) {
+    // The plan takes such a column for whole numbers, and finds no example of them.
+    if (column.is_ordered() && !column.holds_dates() && column.example.empty()) names.push_back(column.name);
+  }
   return names;
 }
 

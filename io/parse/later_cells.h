@@ -10,8 +10,8 @@
 
 namespace lacuna::io {
 
-/// Those of the named columns that are empty in `top`.
-std::vector<std::string> empty_columns(std::vector<std::string> names, const CsvHead& head, const RawBlock& top);
+/// The columns whose kinds were guessed from no cell at all.
+std::vector<std::string> empty_columns(const detail::SchemaData& planned);
 /// A note for a pipe or a stream, whose later cells come too late.
 std::string describe_empty_columns(const std::string& path, const std::vector<std::string>& names);
 

@@ -160,7 +160,9 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   check_schema_options(options);
   Source first(paths[0]);
   SchemaPlan plan = plan_schema(first, paths[0], options, found, revise != nullptr, known);
-  const RawBlock top = first.peek(plan.head ? plan.head->letter() : '\0');
+  // Peeking decodes a table's first rows again, so it is done only for a plan that may change.
+  const bool may_change = revise || !empty_columns(*plan.schema).empty();
+  const RawBlock top = may_change ? first.peek(plan.head ? plan.head->letter() : '\0') : RawBlock();
   if (revise) revise_plan(plan, top, options, revise);
   const Extras extras{.labels = true, .numbers = options.keep_numbers};
   const auto read_as_planned = [&](const std::function<void(FileReader&)>& read_first) {
@@ -176,10 +178,11 @@ std::shared_ptr<const detail::StoredRows> read_with_new_schema(const std::vector
   };
   // A column that is empty at the top is taken for numbers. If it then has texts, its kind is guessed anew from those.
   const auto read = [&] {
+    std::vector<std::string> late = empty_columns(*plan.schema);
     std::shared_ptr<detail::StoredRows> rows = read_as_planned(
         [&](FileReader& reader) { reader.read(first, FileLayout(*plan.schema, plan.head, extras), paths[0]); });
-    if (rows->columns_with_texts.empty()) return rows;
-    const std::vector<std::string> late = empty_columns(rows->columns_with_texts, plan.head.value(), top);
+    std::erase_if(late,
+                  [&](const std::string& name) { return std::ranges::count(rows->columns_with_texts, name) == 0; });
     if (late.empty()) return rows;
     if (std::ranges::any_of(paths, is_stream)) {
       rows->notes.push_back(describe_empty_columns(paths[0], late));

@@ -45,15 +45,6 @@ bool ends_inside_line(std::string_view text) {
   return text.find_first_not_of(' ', end_of_last_line(text)) != std::string_view::npos;
 }
 
-void note_empty_columns(SchemaPlan& plan, const RawBlock& top) {
-  std::vector<std::string> names;
-  for (const ColumnFeature& column : plan.schema->columns) {
-    if (column.is_ordered()) names.push_back(column.name);
-  }
-  if (!names.empty()) names = empty_columns(std::move(names), plan.head.value(), top);
-  if (!names.empty()) plan.notes.push_back(describe_empty_columns(top.text.path, names));
-}
-
 }  // namespace
 
 RowStream::RowStream(const std::vector<std::string>& paths, int threads)
@@ -105,7 +96,8 @@ void RowStream::fit_schema(SchemaOptions options, const std::function<bool()>& s
   SchemaPlan plan = top.get();
   if (revise) revise_plan(plan, block, options, revise);
   if (!has_label(options.task)) throw Error("the rows of a stream need a label");
-  note_empty_columns(plan, block);
+  if (const std::vector<std::string> empty = empty_columns(*plan.schema); !empty.empty())
+    plan.notes.push_back(describe_empty_columns(block.text.path, empty));
   fit_to(std::move(plan), block, options);
 }
 
